@@ -1,0 +1,203 @@
+//! What a measurement was made on, and how a device is chosen.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::error::{Error, Result, invalid, require};
+
+/// A device and toolchain. Times are comparable only within one target.
+#[derive(
+    Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, bincode::Encode, bincode::Decode,
+)]
+#[non_exhaustive]
+pub struct Target {
+    /// The architecture, such as `gfx90a` or `sm_90`.
+    pub arch: String,
+    /// Compute units, or a CPU's threads. Zero if unknown.
+    pub units: u32,
+    /// Driver and compiler versions. Empty if unknown.
+    pub toolchain: String,
+}
+
+impl Target {
+    /// A target with the given parts.
+    pub fn new(arch: impl Into<String>, units: u32, toolchain: impl Into<String>) -> Self {
+        Self { arch: arch.into(), units, toolchain: toolchain.into() }
+    }
+
+    /// The device's short name, as MIOpen writes it for AMD GPUs: `gfx906_60`, `gfx90a68`.
+    /// Other devices get `sm_90-132`.
+    pub fn device_name(&self) -> String {
+        let Self { arch, units, .. } = self;
+        match (arch.starts_with("gfx"), *units) {
+            (_, 0) => arch.clone(),
+            (true, ..=64) => format!("{arch}_{units}"),
+            (true, _) => format!("{arch}{units:x}"),
+            (false, _) => format!("{arch}-{units}"),
+        }
+    }
+
+    /// Reads a [`device_name`](Self::device_name) back. The toolchain is left unknown.
+    pub(crate) fn from_device_name(name: &str) -> Self {
+        let decimal = |separator| {
+            let (arch, units) = name.rsplit_once(separator)?;
+            Some((arch, units.parse().ok()?))
+        };
+        let parts = match name.strip_prefix("gfx") {
+            Some(number) => decimal('_').or_else(|| {
+                // Architectures since gfx10 have four characters, older ones three.
+                let length = if number.starts_with('1') { 7 } else { 6 };
+                let (arch, units) = name.split_at_checked(length)?;
+                Some((arch, u32::from_str_radix(units, 16).ok()?))
+            }),
+            None => decimal('-'),
+        };
+        let (arch, units) = parts.unwrap_or((name, 0));
+        Self::new(arch, units, "")
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.toolchain.as_str() {
+            "" => f.write_str(&self.device_name()),
+            toolchain => write!(f, "{} ({toolchain})", self.device_name()),
+        }
+    }
+}
+
+/// What runs the candidates.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, bincode::Encode, bincode::Decode)]
+#[non_exhaustive]
+pub enum Backend {
+    /// This machine's processor.
+    Cpu,
+    /// An AMD GPU.
+    Hip,
+    /// An NVIDIA GPU.
+    Cuda,
+    /// Nothing: a target known only from stored rows.
+    Recorded,
+}
+
+/// A device as solvers see it.
+#[derive(Debug, Clone, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+#[non_exhaustive]
+pub struct Device {
+    /// What runs the candidates.
+    pub backend: Backend,
+    /// The product's name, for people.
+    pub name: String,
+    /// What its measurements are filed under.
+    pub target: Target,
+    /// Total memory in bytes.
+    pub memory: u64,
+    /// The most threads in a block.
+    pub max_block_threads: u32,
+    /// The bytes of shared memory that a block may declare statically.
+    pub shared_memory: u32,
+    /// Threads in a warp or wavefront.
+    pub warp_size: u32,
+}
+
+impl Device {
+    /// A device with the limits that every supported GPU has. Runners put in the real ones.
+    pub(crate) fn new(backend: Backend, target: Target) -> Self {
+        Self {
+            backend,
+            name: target.device_name(),
+            warp_size: if target.arch.starts_with("gfx9") { 64 } else { 32 },
+            target,
+            memory: u64::MAX,
+            max_block_threads: 1024,
+            shared_memory: 48 << 10,
+        }
+    }
+
+    /// Whether this is a GPU, present or recorded.
+    pub fn is_gpu(&self) -> bool {
+        match self.backend {
+            Backend::Cpu => false,
+            Backend::Hip | Backend::Cuda => true,
+            Backend::Recorded => !self.target.arch.starts_with("cpu"),
+        }
+    }
+}
+
+/// Which device a handle uses. Parses from `auto`, `cpu`, `gpu`, `hip:N`, `cuda:N` or the
+/// name of a recorded target.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceChoice {
+    /// The first GPU if there is one, else the CPU.
+    #[default]
+    Auto,
+    /// The CPU.
+    Cpu,
+    /// The first GPU of either vendor.
+    Gpu,
+    /// An AMD GPU by its number.
+    Hip(u32),
+    /// An NVIDIA GPU by its number.
+    Cuda(u32),
+    /// A target such as `gfx90a68`, to look up without the hardware.
+    Recorded(String),
+}
+
+impl FromStr for DeviceChoice {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim();
+        let lower = text.to_ascii_lowercase();
+        let (family, number) = lower.split_once(':').unwrap_or((&lower, "0"));
+        let number =
+            || number.parse().map_err(|_| invalid!("device `{text}`: `{number}` is not a number"));
+        Ok(match (family, lower.contains(':')) {
+            ("auto", false) => Self::Auto,
+            ("cpu", false) => Self::Cpu,
+            ("gpu", false) => Self::Gpu,
+            ("hip", _) => Self::Hip(number()?),
+            ("cuda", _) => Self::Cuda(number()?),
+            (_, has_number) => {
+                require!(
+                    !has_number && !text.is_empty(),
+                    "unknown device `{text}`: use cpu, gpu, hip:N, cuda:N or a recorded target"
+                );
+                Self::Recorded(text.to_owned())
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn device_names_round_trip() {
+        for (name, arch, units) in [
+            ("gfx906_60", "gfx906", 60),
+            ("gfx90a68", "gfx90a", 104),
+            ("gfx942130", "gfx942", 304),
+            ("gfx1030_36", "gfx1030", 36),
+            ("gfx110060", "gfx1100", 96),
+            ("gfx942", "gfx942", 0),
+            ("sm_90-132", "sm_90", 132),
+            ("sm_90", "sm_90", 0),
+        ] {
+            assert_eq!(Target::new(arch, units, "").device_name(), name);
+            assert_eq!(Target::from_device_name(name), Target::new(arch, units, ""));
+        }
+    }
+
+    #[test]
+    fn choices_parse() {
+        assert_eq!("CUDA:1".parse(), Ok(DeviceChoice::Cuda(1)));
+        assert_eq!("hip".parse(), Ok(DeviceChoice::Hip(0)));
+        assert_eq!("gfx90a68".parse(), Ok(DeviceChoice::Recorded("gfx90a68".into())));
+        for bad in ["", "cuda:x", "tpu:0"] {
+            assert!(bad.parse::<DeviceChoice>().is_err(), "{bad}");
+        }
+    }
+}

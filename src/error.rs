@@ -1,0 +1,70 @@
+//! The library's one error type.
+
+use std::path::PathBuf;
+
+/// The result of a finddb call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call gave no result. The message names the cause.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A problem, setting, space or buffer that makes no sense.
+    #[error("{0}")]
+    Invalid(String),
+
+    /// The device that was asked for, its driver or its compiler is missing.
+    #[error("no device: {0}")]
+    NoDevice(String),
+
+    /// The device or its driver failed.
+    #[error("device error: {0}")]
+    Device(String),
+
+    /// The problem's own buffers do not fit in the device's memory.
+    #[error("too big for the device: needs {needed} bytes, {available} are free")]
+    #[non_exhaustive]
+    TooBig {
+        /// Bytes that measuring the problem takes.
+        needed: u64,
+        /// Bytes that the device has free.
+        available: u64,
+    },
+
+    /// No solver can serve the request.
+    #[error("no answer for {problem}: {reason}")]
+    #[non_exhaustive]
+    NoAnswer {
+        /// The problem's key.
+        problem: String,
+        /// What ruled the solvers out.
+        reason: String,
+    },
+
+    /// A store could not be opened, read or written.
+    #[error("store {}: {message}", path.display())]
+    #[non_exhaustive]
+    Store {
+        /// The store's file.
+        path: PathBuf,
+        /// What went wrong.
+        message: String,
+    },
+}
+
+/// An [`Error::Invalid`] with a formatted message.
+macro_rules! invalid {
+    ($($message:tt)*) => { $crate::Error::Invalid(format!($($message)*)) };
+}
+pub(crate) use invalid;
+
+/// Returns an [`Error::Invalid`] unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)*) => {{
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::error::invalid!($($message)*).into());
+        }
+    }};
+}
+pub(crate) use require;

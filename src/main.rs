@@ -1,0 +1,3 @@
+//! The `finddb` command.
+
+fn main() {}

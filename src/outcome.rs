@@ -1,0 +1,143 @@
+//! What came of trying one candidate: a timing or a failure.
+
+use std::fmt;
+
+use crate::Error;
+
+/// How a candidate failed. The numbers are stored.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, bincode::Encode, bincode::Decode,
+)]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// It did not compile, or the compiler crashed.
+    Compile = 1,
+    /// It asks for more threads, registers or shared memory than the device has.
+    Limit = 2,
+    /// It could not be started, or reported an error.
+    Launch = 3,
+    /// Its output was wrong, or it wrote outside its buffers.
+    Wrong = 4,
+    /// It faulted or panicked.
+    Crash = 5,
+    /// It ran past the time limit.
+    Timeout = 6,
+    /// Its workspace could not be allocated.
+    Memory = 7,
+}
+
+impl FailureKind {
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Compile,
+        Self::Limit,
+        Self::Launch,
+        Self::Wrong,
+        Self::Crash,
+        Self::Timeout,
+        Self::Memory,
+    ];
+
+    /// The word for this kind in tables and JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Compile => "compile",
+            Self::Limit => "limit",
+            Self::Launch => "launch",
+            Self::Wrong => "wrong",
+            Self::Crash => "crash",
+            Self::Timeout => "timeout",
+            Self::Memory => "memory",
+        }
+    }
+
+    /// Whether the cause may lie with the moment, not the candidate.
+    pub(crate) fn may_pass(self) -> bool {
+        matches!(self, Self::Timeout | Self::Memory)
+    }
+}
+
+/// A candidate's failure. It costs that candidate, and is stored like a time.
+#[derive(Debug, Clone, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+#[non_exhaustive]
+pub struct Failure {
+    /// How it failed.
+    pub kind: FailureKind,
+    /// The details.
+    pub message: String,
+}
+
+impl Failure {
+    /// A failure of the given kind.
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.kind.name(), self.message)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+/// Lets a solver's body use `?` on config look-ups.
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::new(FailureKind::Launch, error.to_string())
+    }
+}
+
+/// A time with its spread, from samples less their high outliers.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Estimate {
+    pub time_ms: f64,
+    /// The standard deviation of the samples that were kept.
+    pub spread_ms: f64,
+}
+
+impl Estimate {
+    /// Interruptions only ever add time, so only high samples are dropped: those more than
+    /// three robust standard deviations above the median. `None` without a usable sample.
+    pub fn of(samples: &[f32]) -> Option<Self> {
+        let mut kept: Vec<f64> =
+            samples.iter().map(|&ms| f64::from(ms)).filter(|&ms| is_usable(ms)).collect();
+        let middle = median(&mut kept)?;
+        let mut deviations: Vec<f64> = kept.iter().map(|ms| (ms - middle).abs()).collect();
+        let robust_deviation = 1.4826 * median(&mut deviations)?;
+        kept.retain(|&ms| ms <= middle + 3.0 * robust_deviation);
+
+        let count = kept.len() as f64;
+        let time_ms = kept.iter().sum::<f64>() / count;
+        let squares: f64 = kept.iter().map(|ms| (ms - time_ms).powi(2)).sum();
+        Some(Self { time_ms, spread_ms: (squares / (count - 1.0).max(1.0)).sqrt() })
+    }
+}
+
+/// Whether a time can be ranked. Zero, negative and infinite ones never win.
+pub(crate) fn is_usable(time_ms: f64) -> bool {
+    time_ms.is_finite() && time_ms > 0.0
+}
+
+fn median(values: &mut [f64]) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    let upper = *values.get(values.len() / 2)?;
+    Some((upper + values[(values.len() - 1) / 2]) / 2.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_high_outlier_is_dropped() {
+        let estimate = Estimate::of(&[1.0, 1.25, 0.75, 1.0, 40.0]).unwrap();
+        assert_eq!(estimate.time_ms, 1.0);
+        assert!((estimate.spread_ms - 0.204).abs() < 0.001);
+    }
+
+    #[test]
+    fn unusable_samples_give_no_time() {
+        assert_eq!(Estimate::of(&[0.0, -1.0, f32::NAN, f32::INFINITY]), None);
+    }
+}

@@ -1,0 +1,25 @@
+//! Where finddb keeps its files when nobody names a place.
+
+use std::env;
+use std::path::PathBuf;
+
+/// The default user store. It is data, not cache: cleaners must leave it alone.
+pub(crate) fn default_store() -> Option<PathBuf> {
+    Some(base("XDG_DATA_HOME", ".local/share")?.join("finddb/user.db"))
+}
+
+/// The directory for compiled code, which is safe to delete.
+pub(crate) fn cache_dir() -> Option<PathBuf> {
+    variable("FINDDB_CACHE_DIR").or_else(|| Some(base("XDG_CACHE_HOME", ".cache")?.join("finddb")))
+}
+
+/// A path from the environment. Empty means unset.
+pub(crate) fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn base(xdg_variable: &str, under_home: &str) -> Option<PathBuf> {
+    variable(xdg_variable)
+        .filter(|path| path.is_absolute())
+        .or_else(|| Some(variable("HOME")?.join(under_home)))
+}

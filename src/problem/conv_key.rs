@@ -1,0 +1,138 @@
+//! MIOpen's dash key, such as `64-56-56-3x3-64-56-56-32-1x1-1x1-1x1-0-NCHW-FP32-F`.
+
+use super::conv::three_axes;
+use super::{Conv, ConvDescriptor, DataType, Direction, Layout, parse_number};
+use crate::error::{Result, invalid, require};
+use crate::util::join;
+
+/// Each layout's name in 2D and in 3D.
+const LAYOUTS: [(Layout, [&str; 2]); 5] = [
+    (Layout::Nchw, ["NCHW", "NCDHW"]),
+    (Layout::Nhwc, ["NHWC", "NDHWC"]),
+    (Layout::Chwn, ["CHWN", "CDHWN"]),
+    (Layout::NchwVector, ["NCHWc", "NCDHWc"]),
+    (Layout::ChwnVector, ["CHWNc", "CDHWNc"]),
+];
+const DIRECTIONS: [(Direction, &str); 3] =
+    [(Direction::Forward, "F"), (Direction::BackwardData, "B"), (Direction::BackwardWeights, "W")];
+const CAST_SUFFIXES: [&str; 3] = ["ci", "cw", "co"];
+
+/// A key lists its tensors as in, filter, out. Going backward, "in" is `y`.
+fn key_order<T>([x, w, y]: [T; 3], direction: Direction) -> [T; 3] {
+    if direction == Direction::Forward { [x, w, y] } else { [y, w, x] }
+}
+
+pub(super) fn write(conv: &Conv) -> String {
+    let ConvDescriptor { pads, strides, dilations, groups, tf32, .. } = &conv.descriptor;
+    let dims = pads.len();
+    let tensors = key_order(conv.tensors, conv.direction);
+    let [input, filter, output] = tensors.map(|tensor| tensor.shape);
+    let sizes = |shape: [u32; 5], separator| join(&shape[5 - dims..], separator);
+
+    let all_nchw = tensors.iter().all(|tensor| tensor.layout == Layout::Nchw);
+    let layouts = tensors.iter().take(if all_nchw { 1 } else { 3 }).flat_map(|tensor| {
+        LAYOUTS.iter().find(|(layout, _)| *layout == tensor.layout).map(|(_, name)| name[dims - 2])
+    });
+    let types = tensors.map(|tensor| tensor.data_type);
+    let one_type = types == [types[0]; 3];
+    let direction = DIRECTIONS.iter().filter(|(direction, _)| *direction == conv.direction);
+
+    let mut key = [
+        format!("{}-{}-{}", input[1], sizes(input, "-"), sizes(filter, "x")),
+        format!("{}-{}-{}", output[1], sizes(output, "-"), input[0]),
+        join([pads, strides, dilations].map(|list| join(list, "x")), "-"),
+        u8::from(conv.bias).to_string(),
+        join(layouts, "-"),
+        join(&types[..if one_type { 1 } else { 3 }], ""),
+        join(direction.map(|(_, letter)| letter), ""),
+    ]
+    .join("-");
+    if *groups != 1 {
+        key += &format!("_g{groups}");
+    }
+    for (suffix, tensor) in CAST_SUFFIXES.iter().zip(tensors) {
+        key.extend(tensor.cast.map(|cast| format!("_{suffix}{cast}")));
+    }
+    if *tf32 && types.contains(&DataType::F32) {
+        key += "_tf32";
+    }
+    key
+}
+
+pub(super) fn parse(key: &str) -> Result<Conv> {
+    let key = key.to_ascii_lowercase();
+    let mut parts = key.split('_');
+    let fields: Vec<&str> = parts.next().unwrap_or_default().split('-').collect();
+    let dims = if fields.get(3).is_some_and(|field| field.contains('x')) { 2 } else { 3 };
+    let numeric = 2 * dims + 8;
+    require!(
+        fields.len() == numeric + 3 || fields.len() == numeric + 5,
+        "a {dims}D convolution key has {} or {} fields, not {}",
+        numeric + 3,
+        numeric + 5,
+        fields.len()
+    );
+    let (input, rest) = fields.split_at(dims + 1);
+    let (filter, (output, rest)) = (rest[0], rest[1..].split_at(dims + 1));
+    let [batch, pads, strides, dilations, bias, layouts @ .., types, letter] = rest else {
+        return Err(invalid!("the convolution key is too short"));
+    };
+
+    let list = |what, text: &str| -> Result<Vec<u32>> {
+        require!(text.split('x').count() == dims, "{what} `{text}` must have {dims} parts");
+        text.split('x').map(|number| parse_number(what, number)).collect()
+    };
+    let batch = parse_number("batch size", batch)?;
+    let shape = |fields: &[&str]| -> Result<[u32; 5]> {
+        let [depth, height, width] = three_axes(&list("size", &fields[1..].join("x"))?, 1);
+        Ok([batch, parse_number("channel count", fields[0])?, depth, height, width])
+    };
+    let direction = DIRECTIONS.iter().find(|(_, known)| known.eq_ignore_ascii_case(letter));
+    let (direction, _) = *direction.ok_or_else(|| invalid!("unknown direction `{letter}`"))?;
+    let mut descriptor = ConvDescriptor::new(
+        &list("pad", pads)?,
+        &list("stride", strides)?,
+        &list("dilation", dilations)?,
+    );
+    let mut casts = [None; 3];
+    for suffix in parts {
+        let cast = CAST_SUFFIXES.iter().position(|known| suffix.starts_with(known));
+        match (suffix, cast, suffix.strip_prefix('g')) {
+            ("tf32", ..) => descriptor.tf32 = true,
+            (_, Some(tensor), _) => casts[tensor] = Some(suffix[2..].parse()?),
+            (_, _, Some(groups)) => descriptor.groups = parse_number("group count", groups)?,
+            _ => return Err(invalid!("unknown key suffix `_{suffix}`")),
+        }
+    }
+    descriptor.validate()?;
+
+    let [x, _, y] = key_order([shape(input)?, [0; 5], shape(output)?], direction);
+    let [depth, height, width] = three_axes(&list("filter size", filter)?, 1);
+    let w = [y[1], x[1] / descriptor.groups, depth, height, width];
+    let mut conv = Conv::of_shapes([x, w, y], descriptor).with_direction(direction);
+    require!(matches!(*bias, "0" | "1"), "the bias field is `{bias}`, not 0 or 1");
+    conv.bias = *bias == "1";
+    let types = parse_types(types)?;
+    for (at, tensor) in key_order(conv.tensors.each_mut(), direction).into_iter().enumerate() {
+        tensor.layout = parse_layout(layouts[at % layouts.len()], dims)?;
+        (tensor.data_type, tensor.cast) = (types[at % types.len()], casts[at]);
+    }
+    conv.validate().map(|()| conv)
+}
+
+pub(super) fn parse_layout(name: &str, dims: usize) -> Result<Layout> {
+    let known = LAYOUTS.iter().find(|(_, names)| names[dims - 2].eq_ignore_ascii_case(name));
+    let unknown = || invalid!("unknown {dims}D layout `{}`", name.to_ascii_uppercase());
+    known.map(|(layout, _)| *layout).ok_or_else(unknown)
+}
+
+/// One type for all tensors, or three names run together.
+fn parse_types(text: &str) -> Result<Vec<DataType>> {
+    let (mut types, mut rest) = (Vec::new(), text);
+    while let Some((data_type, after)) = DataType::split_prefix(rest) {
+        types.push(data_type);
+        rest = after;
+    }
+    require!(rest.is_empty() && matches!(types.len(), 1 | 3), "unknown data type `{text}`");
+    Ok(types)
+}

@@ -1,0 +1,213 @@
+//! Operations to tune, each with one canonical text key.
+
+mod conv;
+mod conv_key;
+mod data_type;
+mod descriptor;
+mod gemm;
+mod gemm_key;
+
+use std::fmt;
+use std::num::{IntErrorKind, ParseIntError};
+use std::str::FromStr;
+use std::sync::Arc;
+
+pub use conv::{Conv, ConvTensor, Direction, Layout};
+pub use data_type::DataType;
+pub use descriptor::ConvDescriptor;
+pub use gemm::{Gemm, Matrix};
+
+use crate::error::{Error, Result, invalid, require};
+use crate::space::{Config, Value, is_identifier};
+use crate::util::stable_hash;
+
+/// The largest size along one axis.
+const MAX_EXTENT: u64 = i32::MAX as u64;
+/// The most elements in a tensor, which leaves room to count its bytes in 64 bits.
+const MAX_ELEMENTS: u64 = 1 << 56;
+
+/// An operation and everything that changes its result or who can run it.
+///
+/// Make one from a [`Conv`] or a [`Gemm`] with `try_into`, from a key with `parse`, or define
+/// your own with [`Problem::new`]. Problems are equal when their keys are. Clones are cheap.
+#[derive(Clone)]
+pub struct Problem {
+    /// Kept inline, so that a warm look-up follows no pointer.
+    key_hash: u128,
+    deterministic: bool,
+    details: Arc<Details>,
+}
+
+struct Details {
+    key: String,
+    primitive: String,
+    kind: Kind,
+}
+
+enum Kind {
+    Conv(Conv),
+    Gemm(Gemm),
+    Host(Config),
+}
+
+impl Problem {
+    /// The primitive of every convolution.
+    pub const CONV: &str = "conv";
+    /// The primitive of every GEMM.
+    pub const GEMM: &str = "gemm";
+
+    /// A problem that the host defines: the name of a primitive, and the fields that decide
+    /// which candidate is fastest. Its key is `blur:height=1080,width=1920`, sorted by field.
+    pub fn new<N: AsRef<str>, V: Into<Value>>(
+        primitive: &str,
+        fields: impl IntoIterator<Item = (N, V)>,
+    ) -> Result<Self> {
+        require!(is_identifier(primitive), "primitive name `{primitive}` is not an identifier");
+        let mut fields: Vec<(N, V)> = fields.into_iter().collect();
+        fields.sort_by(|(a, _), (b, _)| a.as_ref().cmp(b.as_ref()));
+        let mut previous = None;
+        for name in fields.iter().map(|(name, _)| name.as_ref()) {
+            require!(is_identifier(name), "field name `{name}` is not an identifier");
+            require!(previous.replace(name) != Some(name), "field `{name}` is repeated");
+        }
+        let fields = Config::new(fields);
+        Ok(Self::assemble(format!("{primitive}:{fields}"), primitive, Kind::Host(fields)))
+    }
+
+    fn assemble(key: String, primitive: &str, kind: Kind) -> Self {
+        Self {
+            key_hash: stable_hash([&key]),
+            deterministic: matches!(&kind, Kind::Conv(conv) if conv.descriptor.deterministic),
+            details: Arc::new(Details { key, primitive: primitive.to_owned(), kind }),
+        }
+    }
+
+    /// The canonical key.
+    pub fn key(&self) -> &str {
+        &self.details.key
+    }
+
+    /// The kind of operation: `conv`, `gemm`, or the name that a host gave.
+    pub fn primitive(&self) -> &str {
+        &self.details.primitive
+    }
+
+    /// The convolution, if this is one.
+    pub fn as_conv(&self) -> Option<&Conv> {
+        match &self.details.kind {
+            Kind::Conv(conv) => Some(conv),
+            _ => None,
+        }
+    }
+
+    /// The GEMM, if this is one.
+    pub fn as_gemm(&self) -> Option<&Gemm> {
+        match &self.details.kind {
+            Kind::Gemm(gemm) => Some(gemm),
+            _ => None,
+        }
+    }
+
+    /// The fields, if a host defined this problem.
+    pub fn fields(&self) -> Option<&Config> {
+        match &self.details.kind {
+            Kind::Host(fields) => Some(fields),
+            _ => None,
+        }
+    }
+
+    /// The floating-point operations in one run, where finddb knows the operation.
+    pub fn flops(&self) -> Option<f64> {
+        self.as_conv().map(Conv::flops).or_else(|| self.as_gemm().map(Gemm::flops))
+    }
+
+    pub(crate) fn key_hash(&self) -> u128 {
+        self.key_hash
+    }
+
+    /// Whether the descriptor asks for determinism, which filters answers but is not in the key.
+    pub(crate) fn wants_determinism(&self) -> bool {
+        self.deterministic
+    }
+}
+
+impl TryFrom<Conv> for Problem {
+    type Error = Error;
+
+    fn try_from(conv: Conv) -> Result<Self> {
+        conv.validate()?;
+        Ok(Self::assemble(conv_key::write(&conv), Self::CONV, Kind::Conv(conv)))
+    }
+}
+
+impl TryFrom<Gemm> for Problem {
+    type Error = Error;
+
+    fn try_from(gemm: Gemm) -> Result<Self> {
+        gemm.validate()?;
+        Ok(Self::assemble(gemm_key::write(&gemm), Self::GEMM, Kind::Gemm(gemm)))
+    }
+}
+
+impl FromStr for Problem {
+    type Err = Error;
+
+    /// Reads a key of any kind.
+    fn from_str(key: &str) -> Result<Self> {
+        let key = key.trim();
+        if let Some((primitive, fields)) = key.split_once(':') {
+            let fields = Config::parse(fields)
+                .ok_or_else(|| invalid!("`{fields}` is not a list of name=value fields"))?;
+            Self::new(primitive, fields.iter().map(|(name, value)| (name, value.clone())))
+        } else if key.starts_with(|c: char| c.is_ascii_digit()) {
+            conv_key::parse(key)?.try_into()
+        } else {
+            let is_gemm = key.to_ascii_lowercase().starts_with(gemm_key::PREFIX);
+            require!(is_gemm, "`{key}` is not a problem key");
+            gemm_key::parse(key)?.try_into()
+        }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.key())
+    }
+}
+
+impl fmt::Debug for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Problem({self})")
+    }
+}
+
+impl PartialEq for Problem {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Problem {}
+
+impl std::hash::Hash for Problem {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.key_hash.hash(state);
+    }
+}
+
+fn check_size(what: &str, extents: &[u64]) -> Result<()> {
+    let elements = extents.iter().fold(1, |count: u64, &extent| count.saturating_mul(extent));
+    require!(
+        elements <= MAX_ELEMENTS && extents.iter().all(|&extent| extent <= MAX_EXTENT),
+        "the size of {what} overflows: the limits are 2^31 - 1 an axis and 2^56 elements"
+    );
+    Ok(())
+}
+
+fn parse_number<T: FromStr<Err = ParseIntError>>(what: &str, text: &str) -> Result<T> {
+    text.parse().map_err(|error: ParseIntError| match error.kind() {
+        IntErrorKind::PosOverflow => invalid!("{what} {text} overflows"),
+        _ if text.parse::<i128>().is_ok() => invalid!("{what} {text} is negative"),
+        _ => invalid!("{what} `{text}` is not a whole number"),
+    })
+}

@@ -1,0 +1,85 @@
+//! Runners check and time candidates on a device.
+
+pub(crate) mod cpu;
+pub(crate) mod gpu;
+
+use std::time::Duration;
+
+use crate::solver::Candidate;
+use crate::{Device, Error, Failure, Harness, Problem, Result};
+
+/// Why a candidate gave no time.
+#[derive(Debug)]
+pub(crate) enum Fault {
+    /// The candidate is to blame. The failure is stored and the work goes on.
+    Candidate(Failure),
+    /// Nothing more can be measured. With `culprit`, the candidate brought that about.
+    Fatal { error: Error, culprit: Option<Failure> },
+}
+
+impl From<Failure> for Fault {
+    fn from(failure: Failure) -> Self {
+        Self::Candidate(failure)
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Fatal { error, culprit: None }
+    }
+}
+
+/// What a candidate's first run showed.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct FirstRun {
+    /// Its output was compared with a reference.
+    pub checked: bool,
+    /// Good only for deciding how many samples to take: the run was cold.
+    pub rough_ms: f32,
+}
+
+/// The caller's number for a candidate on a bench. Each is submitted once.
+pub(crate) type Ticket = usize;
+
+/// A device that can measure.
+pub(crate) trait Runner: Send + Sync {
+    fn device(&self) -> &Device;
+
+    /// Sets a problem up for measuring. Fails with [`Error::TooBig`] if its buffers do not fit.
+    fn bench<'a>(
+        &'a self,
+        problem: &'a Problem,
+        harness: Harness,
+    ) -> Result<Box<dyn Bench<'a> + 'a>>;
+
+    /// A hint that a later bench will want this candidate, so idle compilers may start on it.
+    fn prefetch(&self, _problem: &Problem, _candidate: &Candidate<'_>) {}
+}
+
+/// One problem's buffers and reference output on a device, and the candidates under test.
+///
+/// Nothing else of finddb's runs on the device during `first_run` and `sample`.
+pub(crate) trait Bench<'a> {
+    /// How many submitted candidates it takes to keep the compilers busy.
+    fn lanes(&self) -> usize {
+        1
+    }
+
+    /// Starts to compile a candidate, and returns at once.
+    fn submit(&mut self, ticket: Ticket, candidate: Candidate<'a>);
+
+    /// One of `tickets` that has finished compiling, well or badly. `None` after `patience`.
+    fn wait(&mut self, tickets: &[Ticket], _patience: Duration) -> Option<Ticket> {
+        tickets.first().copied()
+    }
+
+    /// Runs a candidate on poisoned outputs and checks outputs and guard bands. It also serves
+    /// as the warm-up. Waits for the compiler if need be.
+    fn first_run(&mut self, ticket: Ticket) -> Result<FirstRun, Fault>;
+
+    /// Times a candidate that passed its first run: `count` samples, in milliseconds a run.
+    fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault>;
+
+    /// Frees what a candidate holds. Its ticket is not used again.
+    fn release(&mut self, ticket: Ticket);
+}

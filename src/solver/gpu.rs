@@ -1,0 +1,104 @@
+//! A GPU solver's work for one problem and config: kernels and their launches.
+
+use std::sync::Arc;
+
+use crate::Config;
+
+/// HIP source with the macros and options to compile it with. Equal kernels are compiled once.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, bincode::Encode, bincode::Decode)]
+pub struct Kernel {
+    pub(crate) source: Arc<str>,
+    /// The `extern "C"` entry point.
+    pub(crate) name: String,
+    pub(crate) defines: Vec<(String, String)>,
+    pub(crate) options: Vec<String>,
+}
+
+impl Kernel {
+    /// The kernel `name` in `source`.
+    pub fn new(source: impl Into<Arc<str>>, name: &str) -> Self {
+        Self { source: source.into(), name: name.into(), defines: Vec::new(), options: Vec::new() }
+    }
+
+    /// Defines a macro.
+    #[must_use]
+    pub fn define(mut self, name: &str, value: impl ToString) -> Self {
+        self.defines.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    /// Defines a macro for each of a config's parameters.
+    #[must_use]
+    pub fn define_all(self, config: &Config) -> Self {
+        config.iter().fold(self, |kernel, (name, value)| match value.as_int() {
+            Some(number) => kernel.define(name, number),
+            None => kernel.define(name, value),
+        })
+    }
+
+    /// Passes an option to the compiler.
+    #[must_use]
+    pub fn option(mut self, option: &str) -> Self {
+        self.options.push(option.to_owned());
+        self
+    }
+}
+
+/// One argument of a launch.
+#[derive(Debug, Clone, PartialEq, bincode::Encode, bincode::Decode)]
+#[non_exhaustive]
+pub enum Arg {
+    /// A pointer to the problem's buffer of this number.
+    Buffer(usize),
+    /// A pointer this many bytes into the workspace.
+    Workspace(u64),
+    /// A value, or a struct passed by value, as its bytes.
+    Bytes(Vec<u8>),
+}
+
+macro_rules! arg_from {
+    ($($number:ty),*) => {$(
+        impl From<$number> for Arg {
+            fn from(number: $number) -> Self {
+                Self::Bytes(number.to_ne_bytes().into())
+            }
+        }
+    )*};
+}
+arg_from!(i32, u32, i64, u64, f32, f64);
+
+/// One launch of a kernel.
+#[derive(Debug, Clone, PartialEq, bincode::Encode, bincode::Decode)]
+pub struct Launch {
+    pub(crate) kernel: Kernel,
+    pub(crate) grid: [u32; 3],
+    pub(crate) block: [u32; 3],
+    pub(crate) shared_memory: u32,
+    pub(crate) args: Vec<Arg>,
+}
+
+impl Launch {
+    /// A launch of `grid` blocks with `block` threads each.
+    pub fn new(kernel: Kernel, grid: [u32; 3], block: [u32; 3], args: Vec<Arg>) -> Self {
+        Self { kernel, grid, block, shared_memory: 0, args }
+    }
+
+    /// Sets the bytes of dynamic shared memory.
+    #[must_use]
+    pub fn shared_memory(self, shared_memory: u32) -> Self {
+        Self { shared_memory, ..self }
+    }
+}
+
+/// Launches that run in order on one stream, and are timed together.
+#[derive(Debug, Clone, PartialEq, bincode::Encode, bincode::Decode)]
+pub struct GpuProgram {
+    pub(crate) launches: Vec<Launch>,
+}
+
+impl GpuProgram {
+    /// A program of these launches.
+    pub fn new(launches: impl IntoIterator<Item = Launch>) -> Self {
+        Self { launches: launches.into_iter().collect() }
+    }
+}

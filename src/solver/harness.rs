@@ -1,0 +1,191 @@
+//! The buffers that a problem's solvers work on, and how their output is judged.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{CpuBuffers, GpuProgram};
+use crate::error::{Result, invalid};
+use crate::{Conv, DataType, Direction, Gemm, Problem};
+
+/// What a solver does with a buffer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+#[non_exhaustive]
+pub enum Role {
+    /// Read only. Filled with random values from -1 to 1.
+    Input,
+    /// Written in full. Poisoned before a check.
+    Output,
+    /// Read and written. Filled like an input, and restored before a check.
+    InOut,
+}
+
+/// One of the buffers that the runner gives to a solver.
+#[derive(Debug, Clone, PartialEq, bincode::Encode, bincode::Decode)]
+#[non_exhaustive]
+pub struct Buffer {
+    /// What a solver does with it.
+    pub role: Role,
+    /// The elements' type.
+    pub data_type: DataType,
+    /// The number of elements.
+    pub elements: u64,
+}
+
+impl Buffer {
+    /// A buffer of `elements` values.
+    pub fn new(role: Role, data_type: DataType, elements: u64) -> Self {
+        Self { role, data_type, elements }
+    }
+
+    /// The size in bytes.
+    pub fn bytes(&self) -> u64 {
+        self.elements.saturating_mul(self.data_type.size())
+    }
+}
+
+/// How far an output may lie from the reference: `absolute + relative * |reference|`.
+#[derive(Debug, Clone, Copy, PartialEq, bincode::Encode, bincode::Decode)]
+#[non_exhaustive]
+pub struct Tolerance {
+    /// The error allowed whatever the value.
+    pub absolute: f64,
+    /// The further error allowed, as a fraction of the value.
+    pub relative: f64,
+}
+
+impl Tolerance {
+    /// A tolerance with the given parts.
+    pub fn new(absolute: f64, relative: f64) -> Self {
+        Self { absolute, relative }
+    }
+
+    /// What rounding can do to a sum of `length` products of random values from -1 to 1, kept in
+    /// at least fp32 and rounded once to `data_type`. A single lost product is far outside it.
+    pub fn for_sum(data_type: DataType, length: u64) -> Self {
+        let accumulator = if data_type == DataType::F64 { data_type } else { DataType::F32 };
+        // Each of `length` additions errs by an epsilon of a sum that grows as its root.
+        Self::new(epsilon(accumulator) * (length as f64 + 16.0), 2.0 * epsilon(data_type))
+    }
+
+    /// Widens the tolerance for inputs that are cut to TF32's ten bits.
+    fn allowing_tf32(self, length: u64) -> Self {
+        let cut = 2.0 * epsilon(DataType::F16);
+        Self::new(self.absolute + cut * (length as f64).sqrt(), self.relative + cut)
+    }
+
+    /// For values of unknown making: half the type's digits must agree, at their typical size.
+    pub(crate) fn at_scale(data_type: DataType, reference: &[f64]) -> Self {
+        let finite = reference.iter().filter(|value| value.is_finite());
+        let scale = finite.map(|value| value.abs()).sum::<f64>() / reference.len().max(1) as f64;
+        let digits = epsilon(data_type).sqrt();
+        Self::new(digits * scale, digits)
+    }
+
+    /// Whether `got` is close enough. A NaN passes only where the reference has one.
+    pub(crate) fn accepts(&self, got: f64, reference: f64) -> bool {
+        if !reference.is_finite() {
+            return got == reference || (got.is_nan() && reference.is_nan());
+        }
+        (got - reference).abs() <= self.absolute + self.relative * reference.abs()
+    }
+}
+
+/// The gap between 1 and the next value of the type.
+fn epsilon(data_type: DataType) -> f64 {
+    match data_type {
+        DataType::F64 => f64::EPSILON,
+        DataType::F32 => f32::EPSILON.into(),
+        DataType::F16 => 2f64.powi(-10),
+        DataType::Bf16 => 2f64.powi(-7),
+        DataType::F8 => 2f64.powi(-3),
+        DataType::Bf8 => 2f64.powi(-2),
+        DataType::I8 | DataType::I32 | DataType::I64 => 0.0,
+    }
+}
+
+type CpuReference = dyn Fn(CpuBuffers<'_>) -> Result<()> + Send + Sync;
+
+/// What computes the right output. It gets the same buffers as a solver, with no workspace.
+#[derive(Clone)]
+#[non_exhaustive]
+pub enum Reference {
+    /// Nothing: only writes outside the buffers are caught, and answers say they are unchecked.
+    None,
+    /// finddb's own, for a convolution or a GEMM.
+    BuiltIn,
+    /// A function, for the CPU runner.
+    Cpu(Arc<CpuReference>),
+    /// Kernels, for the GPU runner.
+    Gpu(GpuProgram),
+}
+
+impl fmt::Debug for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::None => "None",
+            Self::BuiltIn => "BuiltIn",
+            Self::Cpu(_) => "Cpu",
+            Self::Gpu(_) => "Gpu",
+        })
+    }
+}
+
+/// The buffers of one problem, and the judge of what solvers write to them.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Harness {
+    /// The buffers, in the order solvers get them.
+    pub buffers: Vec<Buffer>,
+    /// What computes the right output.
+    pub reference: Reference,
+    /// How far outputs may lie from it.
+    pub tolerance: Tolerance,
+}
+
+impl Harness {
+    /// A harness with the given parts.
+    pub fn new(buffers: Vec<Buffer>, reference: Reference, tolerance: Tolerance) -> Self {
+        Self { buffers, reference, tolerance }
+    }
+
+    /// The harness of a convolution or a GEMM.
+    pub fn built_in(problem: &Problem) -> Result<Self> {
+        let harness = problem.as_conv().map(Self::of_conv);
+        harness.or_else(|| problem.as_gemm().map(Self::of_gemm)).ok_or_else(|| {
+            invalid!("the buffers of `{problem}` are unknown: give its solvers a harness")
+        })
+    }
+
+    fn of_conv(conv: &Conv) -> Self {
+        let output = match conv.direction() {
+            Direction::BackwardData => 0,
+            Direction::BackwardWeights => 1,
+            Direction::Forward => 2,
+        };
+        let buffers = conv.tensors().iter().enumerate().map(|(at, tensor)| {
+            let role = if at == output { Role::Output } else { Role::Input };
+            Buffer::new(role, tensor.data_type, tensor.elements())
+        });
+        let data_type = conv.tensors()[output].data_type;
+        let tolerance = sum_tolerance(data_type, conv.sum_length(), conv.descriptor().tf32);
+        let reference = conv.plain_type().map_or(Reference::None, |_| Reference::BuiltIn);
+        Self::new(buffers.collect(), reference, tolerance)
+    }
+
+    fn of_gemm(gemm: &Gemm) -> Self {
+        let [a, b, c] = gemm.matrices();
+        // Gaps between columns belong to the caller, so a solver must leave them as they were.
+        let has_gaps = c.elements != c.rows * c.columns * u64::from(gemm.batch);
+        let c_role = if gemm.beta != 0.0 || has_gaps { Role::InOut } else { Role::Output };
+        let buffers = [(Role::Input, a), (Role::Input, b), (c_role, c)]
+            .map(|(role, matrix)| Buffer::new(role, gemm.data_type, matrix.elements));
+        let mut tolerance = sum_tolerance(gemm.data_type, gemm.k.into(), gemm.tf32);
+        tolerance.absolute *= gemm.alpha.abs().max(gemm.beta.abs());
+        Self::new(buffers.into(), Reference::BuiltIn, tolerance)
+    }
+}
+
+fn sum_tolerance(data_type: DataType, length: u64, tf32: bool) -> Tolerance {
+    let tolerance = Tolerance::for_sum(data_type, length);
+    if tf32 && data_type == DataType::F32 { tolerance.allowing_tf32(length) } else { tolerance }
+}

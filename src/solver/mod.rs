@@ -1,0 +1,215 @@
+//! Implementations that compete, and the sets they compete in.
+
+mod cpu;
+mod gpu;
+mod harness;
+mod output;
+mod set;
+
+use std::fmt;
+use std::hint::black_box;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use cpu::CpuBuffers;
+pub use gpu::{Arg, GpuProgram, Kernel, Launch};
+pub use harness::{Buffer, Harness, Reference, Role, Tolerance};
+pub use output::Output;
+pub use set::Solvers;
+
+use crate::util::stable_hash;
+use crate::{Config, Device, Failure, Problem, Result, Space};
+
+pub(crate) type HostFn<'a> =
+    dyn Fn(&Problem, &Config, u32) -> (Duration, Output) + Send + Sync + 'a;
+type TimedFn<'a> = dyn Fn(&Problem, &Config) -> Result<f64, Failure> + Send + Sync + 'a;
+pub(crate) type CpuFn<'a> =
+    dyn Fn(&Problem, &Config, CpuBuffers<'_>) -> Result<()> + Send + Sync + 'a;
+type GpuFn<'a> = dyn Fn(&Problem, &Config, &Device) -> Result<GpuProgram> + Send + Sync + 'a;
+type OnDevice<'a, T> = Arc<dyn Fn(&Problem, &Device) -> T + Send + Sync + 'a>;
+type WorkspaceFn<'a> = dyn Fn(&Problem, &Config) -> Result<u64> + Send + Sync + 'a;
+
+/// How a solver runs, which decides who times and checks it.
+#[derive(Clone)]
+pub(crate) enum Body<'a> {
+    /// Runs the host's closure so many times, and gives the time taken and the last result.
+    Host(Arc<HostFn<'a>>),
+    Timed(Arc<TimedFn<'a>>),
+    Cpu(Arc<CpuFn<'a>>),
+    Gpu(Arc<GpuFn<'a>>),
+}
+
+/// One implementation of an operation.
+///
+/// Unless told otherwise it applies to every problem, needs no workspace, has one config, and is
+/// dynamic and deterministic.
+#[derive(Clone)]
+pub struct Solver<'a> {
+    name: Arc<str>,
+    fingerprint: u64,
+    dynamic: bool,
+    deterministic: bool,
+    applies: Option<OnDevice<'a, bool>>,
+    space: Option<OnDevice<'a, Space>>,
+    workspace: Option<Arc<WorkspaceFn<'a>>>,
+    pub(crate) body: Body<'a>,
+}
+
+impl<'a> Solver<'a> {
+    /// A closure that finddb times by the wall clock. What it returns must agree with what the
+    /// first such solver of its set returns; one that returns `()` goes unchecked.
+    pub fn new<T: Into<Output>>(
+        name: &str,
+        run: impl Fn(&Problem, &Config) -> T + Send + Sync + 'a,
+    ) -> Self {
+        let run = move |problem: &Problem, config: &Config, runs: u32| {
+            let start = Instant::now();
+            for _ in 1..runs {
+                black_box(run(problem, config));
+            }
+            let result = black_box(run(problem, config));
+            (start.elapsed(), result.into())
+        };
+        Self::with_body(name, Body::Host(Arc::new(run)))
+    }
+
+    /// A closure that times one run by its own means and returns the milliseconds.
+    /// finddb cannot check its output.
+    pub fn timed(
+        name: &str,
+        measure: impl Fn(&Problem, &Config) -> Result<f64, Failure> + Send + Sync + 'a,
+    ) -> Self {
+        Self::with_body(name, Body::Timed(Arc::new(measure)))
+    }
+
+    /// A function over buffers in main memory, which the CPU runner supplies and checks.
+    pub fn cpu(
+        name: &str,
+        run: impl Fn(&Problem, &Config, CpuBuffers<'_>) -> Result<()> + Send + Sync + 'a,
+    ) -> Self {
+        Self::with_body(name, Body::Cpu(Arc::new(run)))
+    }
+
+    /// HIP kernels, which the GPU runner compiles, checks and times.
+    pub fn gpu(
+        name: &str,
+        program: impl Fn(&Problem, &Config, &Device) -> Result<GpuProgram> + Send + Sync + 'a,
+    ) -> Self {
+        Self::with_body(name, Body::Gpu(Arc::new(program)))
+    }
+
+    fn with_body(name: &str, body: Body<'a>) -> Self {
+        Self {
+            name: name.into(),
+            fingerprint: 1,
+            dynamic: true,
+            deterministic: true,
+            applies: None,
+            space: None,
+            workspace: None,
+            body,
+        }
+    }
+
+    /// Adds to the fingerprint something that changes when the solver does: its source, options
+    /// or version. Times measured under another fingerprint never answer a look-up.
+    #[must_use]
+    pub fn version(mut self, content: impl AsRef<[u8]>) -> Self {
+        let hash = stable_hash([&self.fingerprint.to_le_bytes(), content.as_ref()]);
+        // Zero is how a row says that it has no fingerprint.
+        self.fingerprint = (hash as u64).max(1);
+        self
+    }
+
+    /// Says whether one compiled form serves every shape. The dynamic modes time only those.
+    #[must_use]
+    pub fn dynamic(self, dynamic: bool) -> Self {
+        Self { dynamic, ..self }
+    }
+
+    /// Says whether every run gives the same bits.
+    #[must_use]
+    pub fn deterministic(self, deterministic: bool) -> Self {
+        Self { deterministic, ..self }
+    }
+
+    /// Limits the problems that the solver takes.
+    #[must_use]
+    pub fn applies(self, test: impl Fn(&Problem, &Device) -> bool + Send + Sync + 'a) -> Self {
+        Self { applies: Some(Arc::new(test)), ..self }
+    }
+
+    /// Gives the solver the same configs for every problem.
+    #[must_use]
+    pub fn space(self, space: Space) -> Self {
+        self.space_with(move |_, _| space.clone())
+    }
+
+    /// Gives the solver configs that depend on the problem or the device.
+    #[must_use]
+    pub fn space_with(self, space: impl Fn(&Problem, &Device) -> Space + Send + Sync + 'a) -> Self {
+        Self { space: Some(Arc::new(space)), ..self }
+    }
+
+    /// Says how many bytes of scratch memory a config needs.
+    #[must_use]
+    pub fn workspace(
+        self,
+        bytes: impl Fn(&Problem, &Config) -> Result<u64> + Send + Sync + 'a,
+    ) -> Self {
+        Self { workspace: Some(Arc::new(bytes)), ..self }
+    }
+
+    /// The solver's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether one compiled form serves every shape.
+    pub fn is_dynamic(&self) -> bool {
+        self.dynamic
+    }
+
+    /// Whether every run gives the same bits.
+    pub fn is_deterministic(&self) -> bool {
+        self.deterministic
+    }
+
+    /// Whether the solver can run this problem on this device.
+    pub fn is_applicable(&self, problem: &Problem, device: &Device) -> bool {
+        let runs_there = match self.body {
+            Body::Host(_) | Body::Timed(_) => true,
+            Body::Cpu(_) => !device.is_gpu(),
+            Body::Gpu(_) => device.is_gpu(),
+        };
+        runs_there && self.applies.as_ref().is_none_or(|test| test(problem, device))
+    }
+
+    /// The solver's configs for a problem that it takes.
+    pub fn space_for(&self, problem: &Problem, device: &Device) -> Space {
+        self.space.as_ref().map(|space| space(problem, device)).unwrap_or_default()
+    }
+
+    /// The bytes of scratch memory that a config needs.
+    pub fn workspace_for(&self, problem: &Problem, config: &Config) -> Result<u64> {
+        self.workspace.as_ref().map_or(Ok(0), |bytes| bytes(problem, config))
+    }
+
+    pub(crate) fn fingerprint(&self) -> u64 {
+        self.fingerprint
+    }
+}
+
+impl fmt::Debug for Solver<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Solver({})", self.name)
+    }
+}
+
+/// A solver with one config.
+#[derive(Debug, Clone)]
+pub(crate) struct Candidate<'a> {
+    pub solver: &'a Solver<'a>,
+    pub config: Config,
+    pub workspace: u64,
+}

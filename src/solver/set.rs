@@ -1,0 +1,104 @@
+//! A set of competing solvers.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Harness, Output, Solver};
+use crate::error::{Result, require};
+use crate::util::stable_hash;
+use crate::{Device, Problem};
+
+type HarnessFn<'a> = dyn Fn(&Problem, &Device) -> Result<Harness> + Send + Sync + 'a;
+
+/// The solvers that compete for a problem. Build a set once and keep it: building allocates.
+#[derive(Clone, Default)]
+pub struct Solvers<'a> {
+    solvers: Vec<Solver<'a>>,
+    harnesses: Vec<(String, Arc<HarnessFn<'a>>)>,
+    identity: u64,
+}
+
+impl<'a> Solvers<'a> {
+    /// An empty set.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a solver.
+    #[must_use]
+    pub fn with(mut self, solver: Solver<'a>) -> Self {
+        self.identity = stable_hash([
+            &self.identity.to_le_bytes(),
+            solver.name().as_bytes(),
+            &solver.fingerprint().to_le_bytes(),
+            &[solver.is_dynamic().into(), solver.is_deterministic().into()],
+        ]) as u64;
+        self.solvers.push(solver);
+        self
+    }
+
+    /// Adds a closure with nothing to tune, as [`Solver::new`] would.
+    #[must_use]
+    pub fn with_fn<T: Into<Output>>(
+        self,
+        name: &str,
+        run: impl Fn() -> T + Send + Sync + 'a,
+    ) -> Self {
+        self.with(Solver::new(name, move |_, _| run()))
+    }
+
+    /// Says which buffers the [`Solver::cpu`] and [`Solver::gpu`] solvers of a primitive work on,
+    /// and how to check them. Convolution and GEMM need no such word.
+    #[must_use]
+    pub fn with_harness(
+        mut self,
+        primitive: &str,
+        harness: impl Fn(&Problem, &Device) -> Result<Harness> + Send + Sync + 'a,
+    ) -> Self {
+        self.harnesses.push((primitive.to_owned(), Arc::new(harness)));
+        self
+    }
+
+    /// The solvers, in the order they were added.
+    pub fn iter(&self) -> impl Iterator<Item = &Solver<'a>> {
+        self.solvers.iter()
+    }
+
+    /// The solver of this name.
+    pub fn get(&self, name: &str) -> Option<&Solver<'a>> {
+        self.iter().find(|solver| solver.name() == name)
+    }
+
+    /// Equal for sets that hold the same solvers, so that they share cached answers.
+    pub(crate) fn identity(&self) -> u64 {
+        self.identity
+    }
+
+    pub(crate) fn harness(&self, problem: &Problem, device: &Device) -> Result<Harness> {
+        match self.harnesses.iter().rfind(|(primitive, _)| primitive == problem.primitive()) {
+            Some((_, harness)) => harness(problem, device),
+            None => Harness::built_in(problem),
+        }
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        for (at, name) in self.iter().map(Solver::name).enumerate() {
+            require!(!name.is_empty(), "a solver has an empty name");
+            let repeated = self.solvers[..at].iter().any(|earlier| earlier.name() == name);
+            require!(!repeated, "two solvers are named `{name}`");
+        }
+        Ok(())
+    }
+}
+
+impl<'a> FromIterator<Solver<'a>> for Solvers<'a> {
+    fn from_iter<I: IntoIterator<Item = Solver<'a>>>(solvers: I) -> Self {
+        solvers.into_iter().fold(Self::new(), Self::with)
+    }
+}
+
+impl fmt::Debug for Solvers<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
+    }
+}
