@@ -1,1 +1,3 @@
 //! The GPU runner.
+
+mod reference;
