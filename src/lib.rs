@@ -2,6 +2,7 @@
 
 mod device;
 mod error;
+mod formats;
 mod outcome;
 mod paths;
 mod problem;

@@ -119,6 +119,8 @@ impl Conv {
         let [x, w] = shapes(x, w, &descriptor)?;
         let dims = descriptor.spatial_dims();
         require!(output_pads.len() == dims, "expected {dims} output pads");
+        check_groups(descriptor.groups, "input", x[1])?;
+        require!(w[0] == x[1], "the filter's first size must be {}, not {}", x[1], w[0]);
         let y = [x[0], w[1].saturating_mul(descriptor.groups), 1, 1, 1];
         let mut conv = Self::of_shapes([y, w, x], descriptor);
         conv.validate()?;
@@ -251,10 +253,7 @@ impl Conv {
         require!(x[0] > 0, "the batch size is zero");
         for (what, channels) in [("input", x[1]), ("output", y[1])] {
             require!(channels > 0, "the number of {what} channels is zero");
-            require!(
-                channels % groups == 0,
-                "{groups} groups do not divide the {channels} {what} channels"
-            );
+            check_groups(groups, what, channels)?;
         }
         require!(
             w[..2] == [y[1], x[1] / groups],
@@ -278,6 +277,14 @@ impl Conv {
         }
         Ok(())
     }
+}
+
+pub(super) fn check_groups(groups: u32, what: &str, channels: u32) -> Result<()> {
+    require!(
+        channels.is_multiple_of(groups),
+        "{groups} groups do not divide the {channels} {what} channels"
+    );
+    Ok(())
 }
 
 /// `values` for depth, height and width, with `missing` for the depth of a 2D problem.

@@ -1,7 +1,7 @@
 //! MIOpen's dash key, such as `64-56-56-3x3-64-56-56-32-1x1-1x1-1x1-0-NCHW-FP32-F`.
 
 use super::conv::three_axes;
-use super::{Conv, ConvDescriptor, DataType, Direction, Layout, parse_number};
+use super::{Conv, ConvDescriptor, DataType, Direction, Layout, parse_number, set_once};
 use crate::error::{Result, invalid, require};
 use crate::util::join;
 
@@ -63,7 +63,11 @@ pub(super) fn parse(key: &str) -> Result<Conv> {
     let key = key.to_ascii_lowercase();
     let mut parts = key.split('_');
     let fields: Vec<&str> = parts.next().unwrap_or_default().split('-').collect();
-    let dims = if fields.get(3).is_some_and(|field| field.contains('x')) { 2 } else { 3 };
+    require!(
+        fields.iter().all(|field| !field.is_empty()),
+        "the key has an empty or negative field"
+    );
+    let dims = if fields.get(4).is_some_and(|field| field.contains('x')) { 3 } else { 2 };
     let numeric = 2 * dims + 8;
     require!(
         fields.len() == numeric + 3 || fields.len() == numeric + 5,
@@ -94,16 +98,19 @@ pub(super) fn parse(key: &str) -> Result<Conv> {
         &list("stride", strides)?,
         &list("dilation", dilations)?,
     );
-    let mut casts = [None; 3];
+    let (mut casts, mut groups) = ([None; 3], None);
     for suffix in parts {
         let cast = CAST_SUFFIXES.iter().position(|known| suffix.starts_with(known));
         match (suffix, cast, suffix.strip_prefix('g')) {
             ("tf32", ..) => descriptor.tf32 = true,
-            (_, Some(tensor), _) => casts[tensor] = Some(suffix[2..].parse()?),
-            (_, _, Some(groups)) => descriptor.groups = parse_number("group count", groups)?,
+            (_, Some(tensor), _) => set_once(&mut casts[tensor], suffix[2..].parse()?, suffix)?,
+            (_, _, Some(count)) => {
+                set_once(&mut groups, parse_number("group count", count)?, suffix)?
+            }
             _ => return Err(invalid!("unknown key suffix `_{suffix}`")),
         }
     }
+    descriptor.groups = groups.unwrap_or(1);
     descriptor.validate()?;
 
     let [x, _, y] = key_order([shape(input)?, [0; 5], shape(output)?], direction);

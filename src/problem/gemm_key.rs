@@ -2,13 +2,17 @@
 //!
 //! Whatever has its default is left out, so a feature added later changes no existing key.
 
-use super::{DataType, Gemm, parse_number};
+use super::{DataType, Gemm, parse_number, set_once};
 use crate::error::{Result, invalid, require};
 
-pub(super) const PREFIX: &str = "gemm-";
+const PREFIX: &str = "gemm-";
 const OPERANDS: [&str; 3] = ["a", "b", "c"];
 /// What `alphaX` and `betaX` are measured with.
 const OTHER_SCALAR: f64 = 0.5;
+
+pub(super) fn has_prefix(text: &str) -> bool {
+    text.get(..PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(PREFIX))
+}
 
 pub(super) fn write(gemm: &Gemm) -> String {
     let Gemm { m, n, k, batch, data_type, .. } = *gemm;
@@ -63,26 +67,29 @@ pub(super) fn parse(key: &str) -> Result<Gemm> {
         .with_data_type(data_type.parse()?);
 
     let (mut leading, mut strides) = ([None; 3], [None; 3]);
+    let (mut batch, mut alpha, mut beta) = (None, None, None);
     for suffix in parts {
         let operand_value = |prefix| {
             let rest = suffix.strip_prefix(prefix)?;
             (0..3).find_map(|operand| Some((operand, rest.strip_prefix(OPERANDS[operand])?)))
         };
         if let Some(count) = suffix.strip_prefix("batch") {
-            gemm.batch = parse_number("batch", count)?;
+            set_once(&mut batch, parse_number("batch", count)?, suffix)?;
         } else if let Some((operand, number)) = operand_value("ld") {
-            leading[operand] = Some(parse_number("leading dimension", number)?);
+            set_once(&mut leading[operand], parse_number("leading dimension", number)?, suffix)?;
         } else if let Some((operand, number)) = operand_value("stride") {
-            strides[operand] = Some(parse_number("batch stride", number)?);
+            set_once(&mut strides[operand], parse_number("batch stride", number)?, suffix)?;
         } else if let Some(class) = suffix.strip_prefix("alpha") {
-            gemm.alpha = parse_class(class)?;
+            set_once(&mut alpha, parse_class(class)?, suffix)?;
         } else if let Some(class) = suffix.strip_prefix("beta") {
-            gemm.beta = parse_class(class)?;
+            set_once(&mut beta, parse_class(class)?, suffix)?;
         } else {
             require!(suffix == "tf32", "unknown key suffix `_{suffix}`");
             gemm.tf32 = true;
         }
     }
+    gemm =
+        gemm.with_batch(batch.unwrap_or(1)).with_scalars(alpha.unwrap_or(1.0), beta.unwrap_or(0.0));
     let packed = gemm.matrices();
     gemm = gemm.with_leading(std::array::from_fn(|at| leading[at].unwrap_or(packed[at].leading)));
     let packed = gemm.matrices();

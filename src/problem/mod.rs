@@ -1,11 +1,16 @@
 //! Operations to tune, each with one canonical text key.
 
+pub(crate) mod command;
 mod conv;
 mod conv_key;
 mod data_type;
 mod descriptor;
 mod gemm;
 mod gemm_key;
+#[cfg(test)]
+pub(crate) mod samples;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::num::{IntErrorKind, ParseIntError};
@@ -72,6 +77,15 @@ impl Problem {
         }
         let fields = Config::new(fields);
         Ok(Self::assemble(format!("{primitive}:{fields}"), primitive, Kind::Host(fields)))
+    }
+
+    /// Reads a MIOpenDriver convolution command, alone or inside a log line. It gives one problem
+    /// for each direction that it selects: forward, backward-data, backward-weights.
+    pub fn from_command(line: &str) -> Result<Vec<Self>> {
+        let command = command::Command::find(line);
+        command
+            .ok_or_else(|| invalid!("`{}` is not a MIOpenDriver command", excerpt(line)))?
+            .problems()
     }
 
     fn assemble(key: String, primitive: &str, kind: Kind) -> Self {
@@ -155,16 +169,18 @@ impl FromStr for Problem {
     /// Reads a key of any kind.
     fn from_str(key: &str) -> Result<Self> {
         let key = key.trim();
-        if let Some((primitive, fields)) = key.split_once(':') {
-            let fields = Config::parse(fields)
-                .ok_or_else(|| invalid!("`{fields}` is not a list of name=value fields"))?;
-            Self::new(primitive, fields.iter().map(|(name, value)| (name, value.clone())))
-        } else if key.starts_with(|c: char| c.is_ascii_digit()) {
+        if key.starts_with(|c: char| c.is_ascii_digit()) {
             conv_key::parse(key)?.try_into()
-        } else {
-            let is_gemm = key.to_ascii_lowercase().starts_with(gemm_key::PREFIX);
-            require!(is_gemm, "`{key}` is not a problem key");
+        } else if gemm_key::has_prefix(key) {
             gemm_key::parse(key)?.try_into()
+        } else {
+            let parts = key.split_once(':');
+            let (primitive, fields) =
+                parts.ok_or_else(|| invalid!("`{}` is not a problem key", excerpt(key)))?;
+            let fields = Config::parse(fields).ok_or_else(|| {
+                invalid!("`{}` is not a list of name=value fields", excerpt(fields))
+            })?;
+            Self::new(primitive, fields.iter().map(|(name, value)| (name, value.clone())))
         }
     }
 }
@@ -210,4 +226,19 @@ fn parse_number<T: FromStr<Err = ParseIntError>>(what: &str, text: &str) -> Resu
         _ if text.parse::<i128>().is_ok() => invalid!("{what} {text} is negative"),
         _ => invalid!("{what} `{text}` is not a whole number"),
     })
+}
+
+/// The start of a user's text, short and printable enough for a message.
+pub(crate) fn excerpt(text: &str) -> String {
+    const LENGTH: usize = 80;
+    let printable = |c: char| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c };
+    let mut characters = text.trim().chars().map(printable);
+    let start: String = characters.by_ref().take(LENGTH).collect();
+    if characters.next().is_some() { start + "..." } else { start }
+}
+
+/// Fails if a key names one thing twice, as in `_g2_g4`: either reading would be a guess.
+fn set_once<T>(slot: &mut Option<T>, value: T, suffix: &str) -> Result<()> {
+    require!(slot.replace(value).is_none(), "key suffix `_{suffix}` repeats an earlier one");
+    Ok(())
 }

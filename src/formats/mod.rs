@@ -1,0 +1,4 @@
+//! Users' and other tools' files, one module a format.
+
+pub(crate) mod problem_list;
+pub(crate) mod text;

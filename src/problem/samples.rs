@@ -1,0 +1,102 @@
+//! Seeded random problems of every kind that the built-in solvers run, for tests.
+
+use fastrand::Rng;
+
+use super::{Conv, ConvDescriptor, DataType, Direction, Gemm, Layout, Problem};
+
+pub(crate) const TYPES: [DataType; 3] = [DataType::F32, DataType::F16, DataType::Bf16];
+pub(crate) const DIRECTIONS: [Direction; 3] =
+    [Direction::Forward, Direction::BackwardData, Direction::BackwardWeights];
+
+pub(crate) fn pick<T: Clone>(random: &mut Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())].clone()
+}
+
+/// A small convolution, at times transposed, or with a filter wider than its padded input.
+pub(crate) fn conv(random: &mut Rng) -> Conv {
+    let dims = pick(random, &[2, 2, 3]);
+    let largest = if dims == 2 { 20 } else { 7 };
+    let mut axes = |choices: &[u32]| -> Vec<u32> {
+        // Square windows are the common case, which some solvers insist on.
+        let (shared, is_square) = (pick(random, choices), random.bool());
+        (0..dims).map(|_| if is_square { shared } else { pick(random, choices) }).collect()
+    };
+    let descriptor =
+        ConvDescriptor::new(&axes(&[0, 0, 1, 3]), &axes(&[1, 1, 2, 3]), &axes(&[1, 1, 1, 2]));
+    let (filter, output_pads) = (axes(&[1, 1, 2, 3, 3, 5]), axes(&[0, 1]));
+    let sizes: Vec<u32> = (0..dims).map(|_| random.u32(1..=largest)).collect();
+    let groups = pick(random, &[1, 1, 2, 5]);
+    let [inputs, outputs] = [(); 2].map(|()| pick(random, &[1, 2, 3, 8, 19]));
+    let x = [vec![random.u32(1..=3), groups * inputs], sizes].concat();
+    let descriptor = descriptor.groups(groups);
+    let conv = if random.u8(..4) == 0 {
+        Conv::transposed(
+            &x,
+            &[vec![groups * inputs, outputs], filter].concat(),
+            descriptor,
+            &output_pads,
+        )
+    } else {
+        Conv::new(&x, &[vec![groups * outputs, inputs], filter].concat(), descriptor)
+    };
+    let [x, w, y] = [(); 3].map(|()| pick(random, &[Layout::Nchw, Layout::Nhwc]));
+    let conv = conv.unwrap().with_layouts(x, w, y).with_data_type(pick(random, &TYPES));
+    conv.with_direction(pick(random, &DIRECTIONS))
+}
+
+/// A small GEMM, at times with gaps, a repeated input or interleaved outputs.
+pub(crate) fn gemm(random: &mut Rng) -> Gemm {
+    let [m, n, k] = [150, 150, 700].map(|large| {
+        let largest = pick(random, &[3, 40, large]);
+        random.u32(1..=largest)
+    });
+    let mut gemm = Gemm::new(m, n, k)
+        .with_batch(pick(random, &[1, 1, 2, 3]))
+        .with_transposes(random.bool(), random.bool())
+        .with_data_type(pick(random, &TYPES))
+        .with_scalars(pick(random, &[1.0, 1.0, -1.5, 0.0]), pick(random, &[0.0, 0.0, 1.0, 0.25]));
+    let leading = gemm.matrices().map(|matrix| matrix.rows + pick(random, &[0, 0, 3]));
+    gemm = gemm.with_leading(leading);
+    let [a, b, c] = gemm.matrices().map(|matrix| matrix.stride + pick(random, &[0, 0, 5]));
+    match random.u8(..6) {
+        0 => gemm.with_strides([0, b, c]),
+        1 => gemm.with_leading([leading[0], leading[1], 3 * u64::from(m)]).with_strides([
+            a,
+            b,
+            m.into(),
+        ]),
+        _ => gemm.with_strides([a, b, c]),
+    }
+}
+
+/// A convolution or a GEMM.
+pub(crate) fn problem(random: &mut Rng) -> Problem {
+    if random.u8(..3) == 0 { gemm(random).try_into() } else { conv(random).try_into() }.unwrap()
+}
+
+/// The text with a few characters dropped, or replaced by troublesome ones.
+pub(crate) fn mangle(random: &mut Rng, text: &str) -> String {
+    let pieces = [
+        "",
+        "",
+        "0",
+        "-",
+        "x",
+        "_",
+        " ",
+        ":",
+        "=",
+        "%",
+        "#",
+        "\"",
+        "é",
+        "2147483647",
+        "18446744073709551615",
+    ];
+    let mut characters: Vec<String> = text.chars().map(String::from).collect();
+    for _ in 0..random.u8(1..4) {
+        let at = random.usize(..characters.len());
+        characters[at] = pick(random, &pieces).into();
+    }
+    characters.concat()
+}
