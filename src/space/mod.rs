@@ -1,31 +1,53 @@
 //! The configs a solver can run with.
 
 mod config;
+mod expr;
+mod restriction;
+mod sample;
+#[cfg(test)]
+mod tests;
 mod value;
+mod walk;
 
+use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use config::Config;
 pub(crate) use config::is_identifier;
+pub(crate) use expr::{Expr, Object};
+use restriction::{Restriction, Rule};
+pub(crate) use sample::Sampler;
 pub use value::Value;
+pub(crate) use walk::{Step, Walk};
 
 use crate::error::{Result, invalid, require};
 
 /// A config as the position of each value in its parameter's list.
 pub(crate) type Point = Vec<u32>;
 
-type Restriction = Arc<dyn Fn(&Config) -> Result<bool> + Send + Sync>;
-
 /// Parameters with the values each may take, and restrictions on their combinations.
 ///
 /// A space with no parameters holds one config, the empty one.
+///
+/// ```
+/// let space = finddb::Space::new()
+///     .param("x", [8, 16, 32])
+///     .param("y", [1, 2, 4])
+///     .restrict("32 <= x * y <= 64");
+/// assert_eq!(space.count()?, Some(5));
+/// # Ok::<(), finddb::Error>(())
+/// ```
 #[derive(Clone, Default)]
 pub struct Space {
     names: Arc<[Arc<str>]>,
     choices: Vec<Vec<Value>>,
     restrictions: Vec<Restriction>,
     preferred: Config,
+    /// If the space was made from a table, its rows in sorted order.
+    rows: Option<Arc<[Point]>>,
+    /// The restrictions once parsed, or why the space is ill-formed.
+    rules: OnceLock<Result<Arc<[Rule]>>>,
 }
 
 impl Space {
@@ -34,21 +56,58 @@ impl Space {
         Self::default()
     }
 
-    /// Adds a parameter.
+    /// The space of exactly these rows, each with a value for every name. Numbers are put in
+    /// ascending order. Add no parameters to it.
+    pub(crate) fn from_rows(names: &[impl AsRef<str>], rows: &[Vec<Value>]) -> Result<Self> {
+        require!(!rows.is_empty(), "the table has no rows");
+        let ragged = rows.iter().any(|row| row.len() != names.len());
+        require!(!ragged, "a row of the table does not have {} values", names.len());
+        let mut space = Self::new();
+        let mut points = vec![Point::with_capacity(names.len()); rows.len()];
+        for (axis, name) in names.iter().enumerate() {
+            let mut values = distinct(rows.iter().map(|row| row[axis].clone()).collect());
+            let number = |value: &Value| value.as_float().unwrap_or(f64::INFINITY);
+            values.sort_by(|a, b| number(a).total_cmp(&number(b)));
+            let positions: HashMap<_, _> = values.iter().zip(0..).collect();
+            points.iter_mut().zip(rows).for_each(|(point, row)| point.push(positions[&row[axis]]));
+            space = space.param(name.as_ref(), values);
+        }
+        points.sort_unstable();
+        points.dedup();
+        space.rows = Some(points.into());
+        space.rules()?;
+        Ok(space)
+    }
+
+    /// Adds a parameter. A repeated value counts once.
     #[must_use]
     pub fn param(mut self, name: &str, values: impl IntoIterator<Item: Into<Value>>) -> Self {
         self.names = self.names.iter().cloned().chain([name.into()]).collect();
-        self.choices.push(values.into_iter().map(Into::into).collect());
+        self.choices.push(distinct(values.into_iter().map(Into::into).collect()));
+        self.rules.take();
         self
     }
 
-    /// Keeps only the configs for which `allowed` is true.
+    /// Keeps only the configs for which a Python expression over the parameters is true.
+    /// A mistake in it is reported when the space is first used.
+    #[must_use]
+    pub fn restrict(self, expression: &str) -> Self {
+        self.with_restriction(Restriction::Written(expression.into()))
+    }
+
+    /// Keeps only the configs for which `allowed` is true. It sees whole configs only, so a
+    /// large space is listed and sampled faster with [`restrict`](Self::restrict).
     #[must_use]
     pub fn restrict_with(
-        mut self,
+        self,
         allowed: impl Fn(&Config) -> Result<bool> + Send + Sync + 'static,
     ) -> Self {
-        self.restrictions.push(Arc::new(allowed));
+        self.with_restriction(Restriction::Closure(Arc::new(allowed)))
+    }
+
+    fn with_restriction(mut self, restriction: Restriction) -> Self {
+        self.restrictions.push(restriction);
+        self.rules.take();
         self
     }
 
@@ -62,7 +121,7 @@ impl Space {
 
     /// The config to use before any is measured. Fails if the space is ill-formed or empty.
     pub fn default_config(&self) -> Result<Config> {
-        self.validate()?;
+        self.rules()?;
         let mut point = vec![0; self.choices.len()];
         for (name, value) in self.preferred.iter() {
             let axis = self.names.iter().position(|known| **known == *name);
@@ -71,12 +130,10 @@ impl Space {
                 invalid!("the default `{name}` = {value} is not among its values")
             })?;
         }
-        for point in std::iter::once(point).chain(self.combinations()) {
-            if self.allows(&point)? {
-                return Ok(self.config_at(&point));
-            }
+        if !self.allows(&point)? {
+            point = self.first()?;
         }
-        Err(invalid!("the restrictions leave no config"))
+        Ok(self.config_at(&point))
     }
 
     /// Whether `config` is one of this space's.
@@ -108,42 +165,48 @@ impl Space {
         names.map(|(axis, name)| self.position(axis, config.get(name)?)).collect()
     }
 
+    /// A restriction's error, such as a division by zero, counts only for a config that no
+    /// other restriction rules out. So the order of the restrictions does not matter.
     pub(crate) fn allows(&self, point: &[u32]) -> Result<bool> {
-        let config = self.config_at(point);
-        for allowed in &self.restrictions {
-            if !allowed(&config)? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        let is_in = |rows: &Arc<[Point]>| rows.binary_search_by(|row| row[..].cmp(point)).is_ok();
+        Ok(self.rows.as_ref().is_none_or(is_in) && restriction::all_hold(self.rules()?, self, point)?)
     }
 
-    /// Every combination of values, allowed or not. The last parameter varies fastest.
-    pub(crate) fn combinations(&self) -> impl Iterator<Item = Point> + '_ {
-        let first = vec![0; self.choices.len()];
-        let exists = self.choices.iter().all(|values| !values.is_empty());
-        std::iter::successors(exists.then_some(first), |point| {
-            let has_next = |&axis: &usize| point[axis] as usize + 1 < self.choices[axis].len();
-            let axis = (0..point.len()).rfind(has_next)?;
-            let mut next = point.clone();
-            next[axis] += 1;
-            next[axis + 1..].fill(0);
-            Some(next)
-        })
+    /// How many values each parameter has.
+    pub(crate) fn extents(&self) -> impl Iterator<Item = u32> + '_ {
+        self.choices.iter().map(|values| values.len() as u32)
     }
 
     fn position(&self, axis: usize, value: &Value) -> Option<u32> {
         self.choices[axis].iter().position(|known| known == value).map(|at| at as u32)
     }
 
+    fn rules(&self) -> Result<&[Rule]> {
+        let rules = self.rules.get_or_init(|| {
+            self.validate()?;
+            self.restrictions.iter().map(|restriction| restriction.compile(&self.names)).collect()
+        });
+        rules.as_deref().map_err(Clone::clone)
+    }
+
     fn validate(&self) -> Result<()> {
         for (axis, (name, values)) in self.params().enumerate() {
             require!(is_identifier(name), "parameter name `{name}` is not an identifier");
             require!(!values.is_empty(), "parameter `{name}` has no values");
-            require!(!self.names[..axis].contains(&name.into()), "parameter `{name}` is repeated");
+            let repeated = self.names[..axis].iter().any(|earlier| **earlier == *name);
+            require!(!repeated, "parameter `{name}` is repeated");
         }
         Ok(())
     }
+}
+
+fn distinct(mut values: Vec<Value>) -> Vec<Value> {
+    // Most lists ascend, which proves them distinct without a set.
+    if !values.is_sorted_by(|a, b| a.as_float() < b.as_float()) {
+        let mut seen = foldhash::HashSet::default();
+        values.retain(|value| seen.insert(value.clone()));
+    }
+    values
 }
 
 impl fmt::Debug for Space {

@@ -1,0 +1,179 @@
+//! Expressions with Python's meaning, for restrictions, sizes and lists of values.
+
+mod arithmetic;
+mod eval;
+mod function;
+mod object;
+mod parse;
+#[cfg(test)]
+mod tests;
+mod token;
+
+use std::borrow::Cow;
+use std::fmt;
+
+use arithmetic::to_whole;
+use eval::Evaluator;
+pub(crate) use object::Object;
+use parse::{Node, Tree};
+
+use crate::Value;
+use crate::error::{Error, Result, invalid, require};
+use crate::util::join;
+
+/// The most bytes in an expression.
+const MAX_LENGTH: usize = 16_384;
+/// The deepest nesting of brackets, signs, powers and conditionals.
+const MAX_NESTING: usize = 32;
+/// The most list items that one evaluation may make or visit.
+const MAX_ITEMS: usize = 1_000_000;
+/// How many characters of an expression a message quotes on each side of the fault.
+const QUOTED: usize = 80;
+
+/// A parsed expression. The methods that evaluate it take a `lookup` from a name to its value.
+#[derive(Debug, Clone)]
+pub(crate) struct Expr {
+    text: String,
+    tree: Tree,
+}
+
+impl Expr {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        require!(
+            text.len() <= MAX_LENGTH,
+            "`{}` is longer than the limit of {MAX_LENGTH} bytes",
+            excerpt(text, 0)
+        );
+        let tree = parse::parse(text).map_err(|fault| fault.within(text, ""))?;
+        Ok(Self { text: text.into(), tree })
+    }
+
+    /// The names it needs values for, in order of appearance.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.tree.names.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// Where each of [`names`](Self::names) is in `known`. Fails on one that is not there.
+    pub(crate) fn bind(&self, known: &[impl AsRef<str>]) -> Result<Vec<usize>> {
+        let positions = self.tree.names.iter().map(|(name, at)| {
+            known.iter().position(|known| known.as_ref() == name).ok_or_else(|| {
+                let known = join(known.iter().map(AsRef::as_ref), ", ");
+                self.unknown(name, *at, &format!("; the names are: {known}"))
+            })
+        });
+        positions.collect()
+    }
+
+    /// The result, which must be one value.
+    pub(crate) fn value<O: Into<Object>>(&self, lookup: impl Fn(&str) -> Option<O>) -> Result<Value> {
+        self.evaluate(lookup, |result| result.scalar().cloned())
+    }
+
+    /// The result, which must be a whole number. `8 / 2` is one.
+    pub(crate) fn int<O: Into<Object>>(&self, lookup: impl Fn(&str) -> Option<O>) -> Result<i64> {
+        self.evaluate(lookup, |result| match result.scalar()? {
+            value @ Value::Float(real) if real.fract() == 0.0 => {
+                Object::from(to_whole(value, f64::trunc)?).whole()
+            }
+            _ => result.whole(),
+        })
+    }
+
+    /// The result, which must be a list of values.
+    pub(crate) fn list<O: Into<Object>>(
+        &self,
+        lookup: impl Fn(&str) -> Option<O>,
+    ) -> Result<Vec<Value>> {
+        self.evaluate(lookup, |list| list.items()?.iter().map(|item| item.scalar().cloned()).collect())
+    }
+
+    fn evaluate<O: Into<Object>, T>(
+        &self,
+        lookup: impl Fn(&str) -> Option<O>,
+        convert: impl FnOnce(&Object) -> Result<T, Cause>,
+    ) -> Result<T> {
+        let values = self.tree.names.iter().map(|(name, at)| {
+            lookup(name).map(Into::into).ok_or_else(|| self.unknown(name, *at, ""))
+        });
+        let values: Vec<Object> = values.collect::<Result<_>>()?;
+        let lookup = |index: usize| values[index].clone();
+        let result = Evaluator::new(&lookup).eval(&self.tree.root);
+        let result = result.and_then(|result| convert(&result).map_err(|cause| Fault::new(0, cause)));
+        result.map_err(|fault| self.explain(&fault, &lookup))
+    }
+
+    /// For each operand of the outermost `and`, how many names appear up to its end.
+    pub(super) fn names_by_clause(&self) -> Vec<usize> {
+        let ends = self.tree.clause_starts.iter().copied().chain([self.text.len()]);
+        ends.map(|end| self.tree.names.iter().filter(|(_, at)| *at < end).count()).collect()
+    }
+
+    /// Whether the first `clauses` operands of the outermost `and` are true, or `None` on an
+    /// error. `lookup` takes an index into [`names`](Self::names).
+    pub(super) fn holds_up_to(&self, clauses: usize, lookup: &dyn Fn(usize) -> Object) -> Option<bool> {
+        let operands = match &self.tree.root {
+            Node::And(operands) if clauses <= self.tree.clause_starts.len() => &operands[..clauses],
+            whole => std::slice::from_ref(whole),
+        };
+        Evaluator::new(lookup).until(false, operands).ok().map(|result| result.is_true())
+    }
+
+    /// Whether the result is true. `lookup` takes an index into [`names`](Self::names).
+    pub(super) fn holds(&self, lookup: &dyn Fn(usize) -> Object) -> Result<bool> {
+        let result = Evaluator::new(lookup).eval(&self.tree.root);
+        result.map(|result| result.is_true()).map_err(|fault| self.explain(&fault, lookup))
+    }
+
+    fn unknown(&self, name: &str, at: usize, advice: &str) -> Error {
+        Fault::new(at, format!("unknown name `{name}`")).within(&self.text, advice)
+    }
+
+    fn explain(&self, fault: &Fault, lookup: &dyn Fn(usize) -> Object) -> Error {
+        let values = self.names().enumerate().map(|(at, name)| format!("{name} = {}", lookup(at)));
+        let with = if self.tree.names.is_empty() { "" } else { ", with " };
+        fault.within(&self.text, &format!("{with}{}", join(values, ", ")))
+    }
+}
+
+impl fmt::Display for Expr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.text)
+    }
+}
+
+type Cause = Cow<'static, str>;
+
+/// What went wrong, and at which byte. Boxed, to keep the evaluator's results small.
+#[derive(Debug)]
+struct Fault(Box<(usize, Cause)>);
+
+impl Fault {
+    fn new(at: usize, cause: impl Into<Cause>) -> Self {
+        Self(Box::new((at, cause.into())))
+    }
+
+    fn within(&self, text: &str, ending: &str) -> Error {
+        let (at, cause) = &*self.0;
+        let column = text[..*at].chars().count();
+        invalid!("{cause} at column {} of `{}`{ending}", column + 1, excerpt(text, column))
+    }
+}
+
+fn excerpt(text: &str, column: usize) -> String {
+    let skipped = column.saturating_sub(QUOTED);
+    let mut rest = text.chars().skip(skipped);
+    let quoted: String = rest.by_ref().take(2 * QUOTED).collect();
+    let dots = |cut: bool| if cut { "..." } else { "" };
+    format!("{}{quoted}{}", dots(skipped > 0), dots(rest.next().is_some()))
+}
+
+/// How many more list items an evaluation may make or visit.
+struct Fuel(usize);
+
+impl Fuel {
+    fn spend(&mut self, items: usize) -> Result<(), Cause> {
+        let left = self.0.checked_sub(items);
+        self.0 = left.ok_or_else(|| format!("lists go past the limit of {MAX_ITEMS} items"))?;
+        Ok(())
+    }
+}

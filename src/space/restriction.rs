@@ -1,0 +1,84 @@
+//! Restrictions as they were given, and as they are checked.
+
+use std::sync::Arc;
+
+use super::{Config, Expr, Object, Space};
+use crate::Result;
+
+type Closure = Arc<dyn Fn(&Config) -> Result<bool> + Send + Sync>;
+
+#[derive(Clone)]
+pub(super) enum Restriction {
+    Written(Arc<str>),
+    Closure(Closure),
+}
+
+/// A restriction that is ready to be checked.
+pub(super) enum Rule {
+    /// An expression, and the axis of each of its names.
+    Written(Expr, Vec<usize>),
+    Closure(Closure),
+}
+
+impl Restriction {
+    pub(super) fn compile(&self, names: &[Arc<str>]) -> Result<Rule> {
+        match self {
+            Self::Written(text) => {
+                let expr = Expr::parse(text)?;
+                expr.bind(names).map(|axes| Rule::Written(expr, axes))
+            }
+            Self::Closure(allowed) => Ok(Rule::Closure(allowed.clone())),
+        }
+    }
+}
+
+impl Rule {
+    /// The axes that each stage of the check needs. An `and` has a stage for every operand.
+    pub(super) fn stages(&self, space: &Space) -> Vec<Vec<usize>> {
+        match self {
+            Self::Written(expr, axes) => {
+                expr.names_by_clause().into_iter().map(|names| axes[..names].to_vec()).collect()
+            }
+            Self::Closure(_) => vec![(0..space.choices.len()).collect()],
+        }
+    }
+
+    /// Whether the stages up to `stage` hold, or `None` on an error.
+    pub(super) fn holds_up_to(&self, stage: usize, space: &Space, point: &[u32]) -> Option<bool> {
+        match self {
+            Self::Written(expr, axes) => expr.holds_up_to(stage + 1, &lookup(space, axes, point)),
+            Self::Closure(_) => self.holds(space, point).ok(),
+        }
+    }
+
+    fn holds(&self, space: &Space, point: &[u32]) -> Result<bool> {
+        match self {
+            Self::Written(expr, axes) => expr.holds(&lookup(space, axes, point)),
+            Self::Closure(allowed) => allowed(&space.config_at(point)),
+        }
+    }
+
+    /// How a message names this rule, which is at `index` among the space's.
+    pub(super) fn describe(&self, index: usize) -> String {
+        match self {
+            Self::Written(expr, _) => format!("restriction `{expr}`"),
+            Self::Closure(_) => format!("restriction {} (a closure)", index + 1),
+        }
+    }
+}
+
+fn lookup(space: &Space, axes: &[usize], point: &[u32]) -> impl Fn(usize) -> Object {
+    move |name| space.choices[axes[name]][point[axes[name]] as usize].clone().into()
+}
+
+/// A rule that is false outweighs one that fails.
+pub(super) fn all_hold(rules: &[Rule], space: &Space, point: &[u32]) -> Result<bool> {
+    let mut verdict = Ok(true);
+    for rule in rules {
+        match rule.holds(space, point) {
+            Ok(false) => return Ok(false),
+            other => verdict = verdict.and(other),
+        }
+    }
+    verdict
+}
