@@ -169,7 +169,8 @@ impl Space {
     /// other restriction rules out. So the order of the restrictions does not matter.
     pub(crate) fn allows(&self, point: &[u32]) -> Result<bool> {
         let is_in = |rows: &Arc<[Point]>| rows.binary_search_by(|row| row[..].cmp(point)).is_ok();
-        Ok(self.rows.as_ref().is_none_or(is_in) && restriction::all_hold(self.rules()?, self, point)?)
+        Ok(self.rows.as_ref().is_none_or(is_in)
+            && restriction::all_hold(self.rules()?, self, point)?)
     }
 
     /// How many values each parameter has.

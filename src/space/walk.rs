@@ -54,7 +54,8 @@ impl Walk {
             waiting.extend(stages.map(|(stage, axes)| ((index, stage), axes)));
         }
         let extents: Vec<u32> = space.extents().collect();
-        let size = |axes: &[usize]| axes.iter().map(|&axis| f64::from(extents[axis])).product::<f64>();
+        let size =
+            |axes: &[usize]| axes.iter().map(|&axis| f64::from(extents[axis])).product::<f64>();
         let mut unbound: Vec<usize> = (0..extents.len()).collect();
         let mut levels = Vec::new();
         while let Some(&first) = unbound.first() {

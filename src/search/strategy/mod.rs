@@ -1,6 +1,11 @@
 //! Strategies decide which config to measure next.
 
-use std::collections::HashSet;
+mod plain;
+#[cfg(test)]
+mod tests;
+mod unvisited;
+
+pub use plain::{Exhaustive, Random};
 
 use crate::{Config, Result, Space};
 
@@ -22,6 +27,19 @@ pub struct Start<'a> {
     pub hints: &'a [Hint],
 }
 
+impl<'a> Start<'a> {
+    /// A cold start.
+    pub fn new(space: &'a Space, seed: u64) -> Self {
+        Self { space, seed, hints: &[] }
+    }
+
+    /// Makes it a warm start.
+    #[must_use]
+    pub fn with_hints(self, hints: &'a [Hint]) -> Self {
+        Self { hints, ..self }
+    }
+}
+
 /// One solver's results on another shape, another device or an older version of itself.
 /// Times compare only within one hint, and its configs may lie outside today's space.
 #[derive(Debug, Clone)]
@@ -29,6 +47,13 @@ pub struct Start<'a> {
 pub struct Hint {
     /// Each config with its time in milliseconds, or `None` if it failed.
     pub results: Vec<(Config, Option<f64>)>,
+}
+
+impl Hint {
+    /// A hint from configs, each with its time in milliseconds or `None` if it failed.
+    pub fn new(results: impl IntoIterator<Item = (Config, Option<f64>)>) -> Self {
+        Self { results: results.into_iter().collect() }
+    }
 }
 
 /// The state of a search of one space.
@@ -51,37 +76,4 @@ pub trait Explorer {
 /// The strategy that is used unless another is set.
 pub(crate) fn default_strategy() -> &'static dyn Strategy {
     &Random
-}
-
-/// Tries configs in a random order.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Random;
-
-struct Shuffled {
-    space: Space,
-    remaining: Vec<Vec<u32>>,
-    observed: HashSet<Vec<u32>>,
-}
-
-impl Strategy for Random {
-    fn start(&self, start: Start<'_>) -> Result<Box<dyn Explorer>> {
-        let mut remaining: Vec<_> = start.space.combinations().collect();
-        fastrand::Rng::with_seed(start.seed).shuffle(&mut remaining);
-        Ok(Box::new(Shuffled { space: start.space.clone(), remaining, observed: HashSet::new() }))
-    }
-}
-
-impl Explorer for Shuffled {
-    fn propose(&mut self) -> Result<Option<Config>> {
-        while let Some(point) = self.remaining.pop() {
-            if !self.observed.contains(&point) && self.space.allows(&point)? {
-                return Ok(Some(self.space.config_at(&point)));
-            }
-        }
-        Ok(None)
-    }
-
-    fn observe(&mut self, config: &Config, _: Option<f64>) {
-        self.observed.extend(self.space.point_of(config));
-    }
 }

@@ -101,7 +101,9 @@ impl Binary {
             Self::Floor => floor_divide(a, b).0,
             Self::Modulo => floor_divide(a, b).1,
             Self::Power if a == 0.0 && b < 0.0 => return Err(DIVISION_BY_ZERO),
-            Self::Power if a < 0.0 && b.fract() != 0.0 => return Err("a root of a negative number"),
+            Self::Power if a < 0.0 && b.fract() != 0.0 => {
+                return Err("a root of a negative number");
+            }
             Self::Power => a.powf(b),
             _ => return Err(NOT_WHOLE),
         };
@@ -114,7 +116,8 @@ fn floor_divide(a: f64, b: f64) -> (f64, f64) {
     let remainder = a % b;
     let exact = (a - remainder) / b;
     let wraps = remainder != 0.0 && (remainder < 0.0) != (b < 0.0);
-    let (quotient, remainder) = if wraps { (exact - 1.0, remainder + b) } else { (exact, remainder) };
+    let (quotient, remainder) =
+        if wraps { (exact - 1.0, remainder + b) } else { (exact, remainder) };
     let whole = quotient.floor() + f64::from(quotient - quotient.floor() > 0.5);
     (whole.copysign(a / b), remainder.copysign(b))
 }

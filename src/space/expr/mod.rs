@@ -65,7 +65,10 @@ impl Expr {
     }
 
     /// The result, which must be one value.
-    pub(crate) fn value<O: Into<Object>>(&self, lookup: impl Fn(&str) -> Option<O>) -> Result<Value> {
+    pub(crate) fn value<O: Into<Object>>(
+        &self,
+        lookup: impl Fn(&str) -> Option<O>,
+    ) -> Result<Value> {
         self.evaluate(lookup, |result| result.scalar().cloned())
     }
 
@@ -84,7 +87,9 @@ impl Expr {
         &self,
         lookup: impl Fn(&str) -> Option<O>,
     ) -> Result<Vec<Value>> {
-        self.evaluate(lookup, |list| list.items()?.iter().map(|item| item.scalar().cloned()).collect())
+        self.evaluate(lookup, |list| {
+            list.items()?.iter().map(|item| item.scalar().cloned()).collect()
+        })
     }
 
     fn evaluate<O: Into<Object>, T>(
@@ -98,7 +103,8 @@ impl Expr {
         let values: Vec<Object> = values.collect::<Result<_>>()?;
         let lookup = |index: usize| values[index].clone();
         let result = Evaluator::new(&lookup).eval(&self.tree.root);
-        let result = result.and_then(|result| convert(&result).map_err(|cause| Fault::new(0, cause)));
+        let result =
+            result.and_then(|result| convert(&result).map_err(|cause| Fault::new(0, cause)));
         result.map_err(|fault| self.explain(&fault, &lookup))
     }
 
@@ -110,7 +116,11 @@ impl Expr {
 
     /// Whether the first `clauses` operands of the outermost `and` are true, or `None` on an
     /// error. `lookup` takes an index into [`names`](Self::names).
-    pub(super) fn holds_up_to(&self, clauses: usize, lookup: &dyn Fn(usize) -> Object) -> Option<bool> {
+    pub(super) fn holds_up_to(
+        &self,
+        clauses: usize,
+        lookup: &dyn Fn(usize) -> Object,
+    ) -> Option<bool> {
         let operands = match &self.tree.root {
             Node::And(operands) if clauses <= self.tree.clause_starts.len() => &operands[..clauses],
             whole => std::slice::from_ref(whole),
