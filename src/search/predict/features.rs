@@ -1,0 +1,182 @@
+//! Describes a problem by numbers, and says how alike two problems are.
+
+use crate::util::stable_hash;
+use crate::{Config, Conv, Gemm, Problem, Value};
+
+/// How far apart a different type, layout or direction puts two problems, in doublings of a size.
+const LABEL_DISTANCE: f64 = 4.0;
+
+/// One fact about a problem.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Feature {
+    /// An extent, compared on a log scale.
+    Size(f64),
+    /// A number that follows from the sizes. Models use it, and distances do not.
+    Derived(f64),
+    /// One of several kinds, with no order among them.
+    Label(u64),
+}
+
+/// A problem's features by name.
+#[derive(Debug, Clone)]
+pub(super) struct Features<'a>(pub Vec<(&'a str, Feature)>);
+
+/// How unlike two problems are: about the number of doublings between their sizes, taken along
+/// each dimension. Zero for equal problems, and infinite across primitives.
+pub(crate) fn distance(a: &Problem, b: &Problem) -> f64 {
+    if a.primitive() != b.primitive() {
+        return f64::INFINITY;
+    }
+    Features::of(a).distance(&Features::of(b))
+}
+
+/// A log scale that has room for zero and for negative numbers.
+pub(super) fn log_scale(size: f64) -> f64 {
+    (size.abs() + 0.25).log2().mul_add(size.signum(), 2.0 * size.signum())
+}
+
+impl<'a> Features<'a> {
+    pub(super) fn of(problem: &'a Problem) -> Self {
+        let built_in = problem.as_conv().map(of_conv).or_else(|| problem.as_gemm().map(of_gemm));
+        Self(built_in.or_else(|| problem.fields().map(of_fields)).unwrap_or_default())
+    }
+
+    /// `guess` is where the feature probably is.
+    pub(super) fn get(&self, name: &str, guess: usize) -> Option<Feature> {
+        let is_it = |(known, _): &&(&str, Feature)| *known == name;
+        self.0.get(guess).filter(is_it).or_else(|| self.0.iter().find(is_it)).map(|found| found.1)
+    }
+
+    pub(super) fn distance(&self, other: &Self) -> f64 {
+        let mut unmatched = other.0.len();
+        let mut squares = 0.0;
+        for (at, &(name, ours)) in self.0.iter().enumerate() {
+            let theirs = other.get(name, at);
+            unmatched -= usize::from(theirs.is_some());
+            let gap = match (ours, theirs) {
+                (Feature::Derived(_), Some(_)) => 0.0,
+                _ if Some(ours) == theirs => 0.0,
+                (Feature::Size(a), Some(Feature::Size(b))) => log_scale(a) - log_scale(b),
+                _ => LABEL_DISTANCE,
+            };
+            squares += gap * gap;
+        }
+        (squares + unmatched as f64 * LABEL_DISTANCE.powi(2)).sqrt()
+    }
+}
+
+fn of_conv(conv: &Conv) -> Vec<(&'static str, Feature)> {
+    let [x, w, y] = conv.tensors();
+    let [batch, channels, depth, height, width] = x.shape.map(f64::from);
+    let [filters, group_channels, taps_d, taps_h, taps_w] = w.shape.map(f64::from);
+    let groups = f64::from(conv.descriptor().groups);
+    let [pads, strides, dilations] =
+        [conv.pads(), conv.strides(), conv.dilations()].map(|axes| axes.map(f64::from));
+    let [inputs, weights, outputs] = [x, w, y].map(|tensor| tensor.elements() as f64);
+    let (taps, pixels) = (taps_d * taps_h * taps_w, outputs / filters);
+    let sizes = [
+        ("batch", batch),
+        ("channels", channels),
+        ("filters", filters),
+        ("groups", groups),
+        ("depth", depth),
+        ("height", height),
+        ("width", width),
+        ("filter_depth", taps_d),
+        ("filter_height", taps_h),
+        ("filter_width", taps_w),
+        ("stride", strides.iter().product()),
+        ("dilation", dilations.iter().product()),
+    ];
+    let derived = [
+        ("pad", pads.iter().sum()),
+        ("taps", taps),
+        ("group_channels", group_channels),
+        ("group_filters", filters / groups),
+        ("image", pixels / batch),
+        ("pixels", pixels),
+        ("window", group_channels * taps),
+        ("sum_length", conv.sum_length() as f64),
+        ("inputs", inputs),
+        ("weights", weights),
+        ("outputs", outputs),
+        ("products", pixels * weights),
+        ("intensity", pixels * weights / (inputs + weights + outputs)),
+        ("widening", filters / channels),
+    ];
+    let labels = [
+        ("direction", conv.direction() as u64),
+        ("layout", x.layout as u64 * 256 + w.layout as u64 * 16 + y.layout as u64),
+        ("type", (x.data_type as u64) << 16 | (w.data_type as u64) << 8 | y.data_type as u64),
+        ("tf32", conv.descriptor().tf32.into()),
+    ];
+    assemble(&sizes, &derived, &labels)
+}
+
+fn of_gemm(gemm: &Gemm) -> Vec<(&'static str, Feature)> {
+    let [m, n, k, batch] = [gemm.m, gemm.n, gemm.k, gemm.batch].map(f64::from);
+    let derived = [
+        ("outputs", m * n * batch),
+        ("products", m * n * k * batch),
+        ("intensity", m * n * k / (m * k + k * n + m * n)),
+        ("aspect", m / n),
+        ("narrowest", m.min(n)),
+    ];
+    let labels = [
+        ("transpose_a", gemm.transpose_a.into()),
+        ("transpose_b", gemm.transpose_b.into()),
+        ("type", gemm.data_type as u64),
+        ("tf32", gemm.tf32.into()),
+    ];
+    assemble(&[("m", m), ("n", n), ("k", k), ("batch", batch)], &derived, &labels)
+}
+
+fn assemble<'a>(
+    sizes: &[(&'a str, f64)],
+    derived: &[(&'a str, f64)],
+    labels: &[(&'a str, u64)],
+) -> Vec<(&'a str, Feature)> {
+    let sizes = sizes.iter().map(|&(name, size)| (name, Feature::Size(size)));
+    let derived = derived.iter().map(|&(name, number)| (name, Feature::Derived(number)));
+    let labels = labels.iter().map(|&(name, label)| (name, Feature::Label(label)));
+    sizes.chain(derived).chain(labels).collect()
+}
+
+fn of_fields(fields: &Config) -> Vec<(&str, Feature)> {
+    fields.iter().map(|(name, value)| (name, Feature::from(value))).collect()
+}
+
+impl From<&Value> for Feature {
+    fn from(value: &Value) -> Self {
+        match *value {
+            Value::Int(number) => Self::Size(number as f64),
+            Value::Float(number) if number.is_finite() => Self::Size(number),
+            _ => Self::Label(stable_hash([value.to_string()]) as u64),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn gemm(m: u32, n: u32) -> Problem {
+        Gemm::new(m, n, 512).try_into().unwrap()
+    }
+
+    #[test]
+    fn sizes_are_compared_along_each_dimension() {
+        assert_eq!(distance(&gemm(64, 64), &gemm(64, 64)), 0.0);
+        assert!((distance(&gemm(64, 64), &gemm(128, 64)) - 1.0).abs() < 0.01);
+        assert!(distance(&gemm(64, 64), &gemm(4096, 1)) > 8.0);
+    }
+
+    #[test]
+    fn a_hosts_fields_are_matched_by_name() {
+        let between = |a: &str, b: &str| distance(&a.parse().unwrap(), &b.parse().unwrap());
+        assert_eq!(between("blur:type=f16,width=8", "blur:type=f32,width=8"), LABEL_DISTANCE);
+        assert_eq!(between("blur:width=8", "blur:radius=2,width=8"), LABEL_DISTANCE);
+        assert_eq!(between("blur:radius=2,width=8", "blur:width=8"), LABEL_DISTANCE);
+        assert_eq!(between("blur:width=8", "sharpen:width=8"), f64::INFINITY);
+    }
+}
