@@ -1,0 +1,216 @@
+//! One problem's buffers and right answer, against which candidates are checked and timed.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use rayon::prelude::*;
+
+use super::exclusive::isolated;
+use super::memory::{self, CHUNK, Guarded, Operand};
+use super::{element, reference};
+use crate::error::{Result, invalid};
+use crate::runner::{Bench, Fault, FirstRun, Ticket};
+use crate::solver::{Body, Candidate};
+use crate::util::catch_panic;
+use crate::{
+    Buffer, CpuBuffers, DataType, Failure, FailureKind, Harness, Problem, Reference, Role,
+    Tolerance,
+};
+
+/// Shorter runs are repeated within a sample, so that the clock and waking threads count little.
+const SHORTEST_SAMPLE: Duration = Duration::from_micros(200);
+
+pub(super) struct CpuBench<'a> {
+    rig: Rig<'a>,
+    candidates: HashMap<Ticket, Candidate<'a>>,
+}
+
+struct Rig<'a> {
+    problem: &'a Problem,
+    operands: Vec<Operand>,
+    workspace: Guarded,
+    /// What each output should hold, if there is a reference.
+    expected: Option<Vec<Vec<u8>>>,
+    tolerance: Tolerance,
+}
+
+impl<'a> CpuBench<'a> {
+    pub fn new(problem: &'a Problem, harness: Harness) -> Result<Self> {
+        Ok(Self { rig: isolated(|| Rig::new(problem, harness))??, candidates: HashMap::new() })
+    }
+
+    fn with_candidate<T: Send>(
+        &mut self,
+        ticket: Ticket,
+        work: impl FnOnce(&mut Rig<'a>, &Candidate<'a>) -> Result<T, Failure> + Send,
+    ) -> Result<T, Fault> {
+        let candidate = self.candidates.get(&ticket);
+        let candidate =
+            candidate.ok_or_else(|| invalid!("candidate {ticket} was not submitted"))?;
+        let rig = &mut self.rig;
+        Ok(isolated(|| rig.prepare(candidate.workspace).and_then(|()| work(rig, candidate)))??)
+    }
+}
+
+impl<'a> Bench<'a> for CpuBench<'a> {
+    fn submit(&mut self, ticket: Ticket, candidate: Candidate<'a>) {
+        self.candidates.insert(ticket, candidate);
+    }
+
+    fn first_run(&mut self, ticket: Ticket) -> Result<FirstRun, Fault> {
+        self.with_candidate(ticket, |rig, candidate| {
+            let rough_ms = rig.watch(|rig| rig.time(candidate, Duration::ZERO))?;
+            rig.compare()?;
+            Ok(FirstRun { checked: rig.expected.is_some(), rough_ms })
+        })
+    }
+
+    fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault> {
+        self.with_candidate(ticket, |rig, candidate| {
+            rig.watch(|rig| (0..count).map(|_| rig.time(candidate, SHORTEST_SAMPLE)).collect())
+        })
+    }
+
+    fn release(&mut self, ticket: Ticket) {
+        self.candidates.remove(&ticket);
+    }
+}
+
+/// The bytes that a bench holds at its peak.
+fn footprint(harness: &Harness) -> u64 {
+    let bytes = |buffer: &Buffer| {
+        let copies = if buffer.role == Role::Input { 1 } else { 2 };
+        let as_f64 = if matches!(harness.reference, Reference::BuiltIn) { 8 } else { 0 };
+        buffer.elements.saturating_mul(copies * buffer.data_type.size() + as_f64)
+    };
+    harness.buffers.iter().map(bytes).fold(0, u64::saturating_add)
+}
+
+impl<'a> Rig<'a> {
+    fn new(problem: &'a Problem, harness: Harness) -> Result<Self> {
+        memory::check_room(footprint(&harness))?;
+        let Harness { buffers, reference, tolerance } = harness;
+        let operands = buffers.into_iter().zip(0..).map(|(spec, seed)| Operand::new(spec, seed));
+        let (operands, workspace) = (operands.collect::<Result<_>>()?, Guarded::new(0)?);
+        let mut rig = Self { problem, operands, workspace, expected: None, tolerance };
+        match reference {
+            Reference::None => return Ok(rig),
+            Reference::Gpu(_) => return Err(invalid!("the reference of `{problem}` needs a GPU")),
+            Reference::BuiltIn => catch_panic(|| reference::compute(problem, rig.buffers())),
+            Reference::Cpu(compute) => catch_panic(|| compute(rig.buffers())),
+        }
+        .map_err(|panic| invalid!("the reference of `{problem}` {panic}"))??;
+        if let Some(damage) = rig.mend() {
+            return Err(invalid!("the reference of `{problem}` {damage}"));
+        }
+        let copies = rig.outputs().map(|output| {
+            let mut copy = memory::filled(output.spec.bytes(), 0)?;
+            copy.copy_from_slice(output.memory.bytes());
+            Ok(copy)
+        });
+        rig.expected = Some(copies.collect::<Result<_>>()?);
+        Ok(rig)
+    }
+
+    fn outputs(&self) -> impl Iterator<Item = &Operand> {
+        self.operands.iter().filter(|operand| !operand.is_input())
+    }
+
+    fn buffers(&mut self) -> CpuBuffers<'_> {
+        let buffers = CpuBuffers::new().with_workspace(self.workspace.bytes_mut());
+        self.operands.iter_mut().fold(buffers, |buffers, operand| match operand.spec.role {
+            Role::Input => buffers.with_input(operand.memory.bytes()),
+            Role::Output | Role::InOut => buffers.with_output(operand.memory.bytes_mut()),
+        })
+    }
+
+    /// Wipes out what the last candidate left, and provides the workspace.
+    fn prepare(&mut self, workspace: u64) -> Result<(), Failure> {
+        if self.workspace.bytes().len() as u64 != workspace {
+            let mut resize = || {
+                // The old one goes first, to make room.
+                self.workspace = Guarded::new(0)?;
+                memory::check_room(workspace)?;
+                Guarded::new(workspace)
+            };
+            let failure =
+                |error| Failure::new(FailureKind::Memory, format!("its workspace is {error}"));
+            self.workspace = resize().map_err(failure)?;
+        }
+        self.workspace.bytes_mut().fill(element::poison(DataType::F32));
+        self.operands.iter_mut().filter(|operand| !operand.is_input()).for_each(Operand::reset);
+        Ok(())
+    }
+
+    /// The milliseconds a run, over as many runs as it takes to fill `at_least`.
+    fn time(&mut self, candidate: &Candidate<'_>, at_least: Duration) -> Result<f32, Failure> {
+        let Body::Cpu(run) = &candidate.solver.body else {
+            return Err(Failure::new(FailureKind::Launch, "it is not a CPU solver"));
+        };
+        let repeat = || {
+            let (start, mut runs) = (Instant::now(), 0u32);
+            loop {
+                // Doubling keeps readings of the clock few.
+                for _ in 0..runs.max(1) {
+                    run(self.problem, &candidate.config, self.buffers())?;
+                    runs += 1;
+                }
+                let elapsed = start.elapsed();
+                if elapsed >= at_least {
+                    return Ok(elapsed.as_secs_f32() * 1e3 / runs as f32);
+                }
+            }
+        };
+        catch_panic(repeat).unwrap_or_else(|panic| Err(Failure::new(FailureKind::Crash, panic)))
+    }
+
+    /// Runs `work`, and fails it if it wrote where it must not. The next candidate never suffers.
+    fn watch<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let result = work(self);
+        self.mend()
+            .map_or(result, |damage| Err(Failure::new(FailureKind::Wrong, format!("it {damage}"))))
+    }
+
+    /// Repairs guard bands and inputs, and tells of the damage if there was any.
+    fn mend(&mut self) -> Option<String> {
+        let mut damage =
+            self.workspace.mend_guards().map(|side| format!("wrote {side} the workspace"));
+        for (at, operand) in self.operands.iter_mut().enumerate() {
+            if let Some(side) = operand.memory.mend_guards() {
+                damage = Some(format!("wrote {side} buffer {at}"));
+            }
+            if operand.mend_input() {
+                damage = Some(format!("changed buffer {at}, which is an input"));
+            }
+        }
+        damage
+    }
+
+    fn compare(&self) -> Result<(), Failure> {
+        for (number, (output, expected)) in
+            self.outputs().zip(self.expected.iter().flatten()).enumerate()
+        {
+            let (data_type, count) = (output.spec.data_type, output.spec.elements as usize);
+            let actual = output.memory.bytes();
+            let pair =
+                |at| (element::get(data_type, actual, at), element::get(data_type, expected, at));
+            let is_wrong = |&at: &usize| {
+                let (got, wanted) = pair(at);
+                !self.tolerance.accepts(got, wanted)
+            };
+            let starts = (0..count).into_par_iter().step_by(CHUNK);
+            if let Some(at) =
+                starts.find_map_first(|start| (start..count.min(start + CHUNK)).find(is_wrong))
+            {
+                let (got, wanted) = pair(at);
+                let message =
+                    format!("element {at} of output {number} is {got}, the reference has {wanted}");
+                return Err(Failure::new(FailureKind::Wrong, message));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! One measurement at a time in this process.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::util::{catch_panic, lock};
+use crate::{Error, Result};
+
+/// How long a rayon worker waits for a holder that may in turn be waiting for that worker.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// One holding of the lock.
+#[derive(Clone, Copy, PartialEq)]
+struct Turn {
+    since: Instant,
+    thread: std::thread::ThreadId,
+    /// A child of `fork` inherits the lock but not the thread that would release it.
+    process: u32,
+    /// The holder needs no thread of the host's in order to finish.
+    is_isolated: bool,
+}
+
+static TURN: Mutex<Option<Turn>> = Mutex::new(None);
+static RELEASED: Condvar = Condvar::new();
+
+thread_local! {
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Holds no turn when it is nested in another. It must stay on its thread.
+struct Guard(Option<Turn>, PhantomData<*const ()>);
+
+/// Keeps finddb's other CPU work waiting until the result is dropped. It may be nested.
+///
+/// The holder may run code that needs the host's rayon workers, so those cannot wait for ever:
+/// after [`PATIENCE`] a worker takes the lock over, at the price of one noisy sample.
+pub(crate) fn exclusive() -> impl Drop {
+    acquire(false)
+}
+
+fn acquire(is_isolated: bool) -> Guard {
+    if IS_INSIDE.replace(true) {
+        return Guard(None, PhantomData);
+    }
+    let (process, is_worker) = (std::process::id(), rayon::current_thread_index().is_some());
+    let must_wait = |turn: Turn| {
+        let may_be_stuck = is_worker && !turn.is_isolated && turn.since.elapsed() >= PATIENCE;
+        turn.process == process && !may_be_stuck
+    };
+    let mut turn = lock(&TURN);
+    while turn.is_some_and(must_wait) {
+        turn = RELEASED.wait_timeout(turn, PATIENCE / 8).unwrap_or_else(PoisonError::into_inner).0;
+    }
+    let thread = std::thread::current().id();
+    *turn = Some(Turn { since: Instant::now(), thread, process, is_isolated });
+    Guard(*turn, PhantomData)
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        if self.0.is_some() {
+            IS_INSIDE.set(false);
+            lock(&TURN).take_if(|turn| Some(*turn) == self.0);
+            RELEASED.notify_one();
+        }
+    }
+}
+
+/// Runs `work` under the lock and on our own rayon pool, where no job of the host's can get
+/// between a solver's tasks.
+pub(super) fn isolated<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
+    let _turn = acquire(true);
+    let pool = pool()?;
+    let run = || catch_panic(|| pool.install(work));
+    let is_hosts_worker =
+        rayon::current_thread_index().is_some() && pool.current_thread_index().is_none();
+    let result = if is_hosts_worker {
+        // A worker that waits in `install` runs its own pool's jobs meanwhile.
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, run);
+            let thread = thread.map_err(|error| format!("could not start a thread: {error}"))?;
+            thread.join().unwrap_or_else(|_| Err("lost a thread".into()))
+        })
+    } else {
+        run()
+    };
+    result.map_err(|cause| Error::Device(format!("the CPU runner {cause}")))
+}
+
+/// Started on first use, and again in a child of `fork`, which inherits no threads.
+fn pool() -> Result<&'static ThreadPool> {
+    static POOL: Mutex<Option<(u32, &'static ThreadPool)>> = Mutex::new(None);
+    let mut current = lock(&POOL);
+    if let Some((_, pool)) = current.filter(|(process, _)| *process == std::process::id()) {
+        return Ok(pool);
+    }
+    let pool = ThreadPoolBuilder::new()
+        .num_threads(super::machine::threads())
+        .thread_name(|index| format!("finddb-cpu-{index}"))
+        // These threads only ever work for the lock's holder.
+        .start_handler(|_| IS_INSIDE.set(true))
+        .build()
+        .map_err(|error| {
+            Error::Device(format!("the CPU runner could not start its threads: {error}"))
+        })?;
+    Ok(current.insert((std::process::id(), Box::leak(Box::new(pool)))).1)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+    use std::sync::mpsc;
+
+    use rayon::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn it_nests_on_one_thread_and_into_the_pool() {
+        let _outer = exclusive();
+        drop(exclusive());
+        let nested = || (0..8).into_par_iter().map(|at| isolated(|| at).unwrap()).sum::<u32>();
+        assert_eq!(isolated(nested), Ok(28));
+    }
+
+    #[test]
+    fn a_host_s_workers_take_turns() {
+        let inside = AtomicUsize::new(0);
+        let work = || {
+            let others = inside.fetch_add(1, SeqCst);
+            (0..4).into_par_iter().for_each(|_| std::thread::sleep(Duration::from_micros(200)));
+            inside.fetch_sub(1, SeqCst);
+            others
+        };
+        let host = ThreadPoolBuilder::new().num_threads(4).build().unwrap();
+        let overlaps = || (0..32).into_par_iter().map(|_| isolated(work).unwrap()).sum::<usize>();
+        assert_eq!(host.install(overlaps), 0);
+    }
+
+    #[test]
+    fn a_holder_that_needs_a_waiting_worker_is_not_stuck() {
+        let host = ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+        let (started, has_started) = mpsc::channel();
+        let _turn = exclusive();
+        host.spawn(move || {
+            started.send(()).unwrap();
+            drop(exclusive());
+        });
+        has_started.recv().unwrap();
+        assert_eq!(host.install(|| 7), 7);
+    }
+}

@@ -1,0 +1,124 @@
+//! Buffers between guard bands, from allocations that may fail.
+
+use rayon::prelude::*;
+use twox_hash::XxHash3_64;
+
+use super::{element, machine};
+use crate::{Buffer, Error, Result, Role};
+
+const ALIGNMENT: usize = 64;
+const GUARD: usize = 4096;
+/// Unlike any poison, so that copying an unwritten element out of bounds shows too.
+const GUARD_BYTE: u8 = 0xc5;
+/// Elements in one parallel task.
+pub(super) const CHUNK: usize = 1 << 14;
+
+/// Fails unless `needed` more bytes can be touched. Linux would grant them and kill us later.
+pub(super) fn check_room(needed: u64) -> Result<()> {
+    // Asking costs more than a small buffer does.
+    let available = if needed < 1 << 20 { u64::MAX } else { machine::free_memory() };
+    if needed > available { Err(Error::TooBig { needed, available }) } else { Ok(()) }
+}
+
+/// `count` copies of `value`, or [`Error::TooBig`].
+pub(super) fn filled<T: Clone>(count: u64, value: T) -> Result<Vec<T>> {
+    let needed = count.saturating_mul(size_of::<T>() as u64);
+    let count = usize::try_from(count).unwrap_or(usize::MAX);
+    let mut values = Vec::new();
+    if values.try_reserve_exact(count).is_err() {
+        return Err(Error::TooBig { needed, available: machine::free_memory().min(needed - 1) });
+    }
+    values.resize(count, value);
+    Ok(values)
+}
+
+/// Aligned bytes with a guard band on each side.
+pub(super) struct Guarded {
+    storage: Vec<u8>,
+    start: usize,
+    end: usize,
+}
+
+impl Guarded {
+    pub fn new(length: u64) -> Result<Self> {
+        let storage = filled(length.saturating_add((2 * GUARD + ALIGNMENT) as u64), GUARD_BYTE)?;
+        let start = GUARD + storage.as_ptr().align_offset(ALIGNMENT);
+        Ok(Self { storage, start, end: start + length as usize })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.storage[self.start..self.end]
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.storage[self.start..self.end]
+    }
+
+    /// Mends the guard bands, and says on which side of the buffer one was written.
+    pub fn mend_guards(&mut self) -> Option<&'static str> {
+        let mut damaged = None;
+        for (side, band) in
+            [("before", 0..self.start), ("past the end of", self.end..self.storage.len())]
+        {
+            if self.storage[band.clone()].iter().any(|&byte| byte != GUARD_BYTE) {
+                self.storage[band].fill(GUARD_BYTE);
+                damaged = Some(side);
+            }
+        }
+        damaged
+    }
+}
+
+/// One of a harness's buffers, and how to give it its first contents again.
+pub(super) struct Operand {
+    pub spec: Buffer,
+    pub memory: Guarded,
+    seed: u64,
+    /// Stands in for a copy of an input.
+    input_hash: Option<u64>,
+}
+
+impl Operand {
+    pub fn new(spec: Buffer, seed: u64) -> Result<Self> {
+        let mut operand =
+            Self { memory: Guarded::new(spec.bytes())?, spec, seed, input_hash: None };
+        operand.reset();
+        operand.input_hash = operand.is_input().then(|| operand.hash());
+        Ok(operand)
+    }
+
+    pub fn is_input(&self) -> bool {
+        self.spec.role == Role::Input
+    }
+
+    /// Poisons an output. Fills any other buffer with its random values, whatever the threads.
+    pub fn reset(&mut self) {
+        let (data_type, size) = (self.spec.data_type, self.spec.data_type.size() as usize);
+        if self.spec.role == Role::Output {
+            return self.memory.bytes_mut().fill(element::poison(data_type));
+        }
+        let chunks = self.memory.bytes_mut().par_chunks_mut(CHUNK * size);
+        chunks.enumerate().for_each(|(at, chunk)| {
+            let mut random = fastrand::Rng::with_seed(XxHash3_64::oneshot_with_seed(
+                self.seed,
+                &at.to_le_bytes(),
+            ));
+            for index in 0..chunk.len() / size {
+                element::set(data_type, chunk, index, 2.0 * random.f64() - 1.0);
+            }
+        });
+    }
+
+    /// Restores an input that was written to, and says whether it was.
+    pub fn mend_input(&mut self) -> bool {
+        let changed = self.input_hash.is_some_and(|hash| hash != self.hash());
+        if changed {
+            self.reset();
+        }
+        changed
+    }
+
+    fn hash(&self) -> u64 {
+        XxHash3_64::oneshot(self.memory.bytes())
+    }
+}
