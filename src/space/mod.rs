@@ -121,6 +121,10 @@ impl Space {
 
     /// The config to use before any is measured. Fails if the space is ill-formed or empty.
     pub fn default_config(&self) -> Result<Config> {
+        self.default_point().map(|point| self.config_at(&point))
+    }
+
+    pub(crate) fn default_point(&self) -> Result<Point> {
         self.rules()?;
         let mut point = vec![0; self.choices.len()];
         for (name, value) in self.preferred.iter() {
@@ -130,10 +134,7 @@ impl Space {
                 invalid!("the default `{name}` = {value} is not among its values")
             })?;
         }
-        if !self.allows(&point)? {
-            point = self.first()?;
-        }
-        Ok(self.config_at(&point))
+        if self.allows(&point)? { Ok(point) } else { self.first() }
     }
 
     /// Whether `config` is one of this space's.

@@ -61,7 +61,7 @@ impl Sampler {
     fn wander(&mut self, space: &Space) -> Result<Point> {
         let mut point = match self.known.take() {
             Some(point) => point,
-            None => space.point_of(&space.default_config()?).unwrap_or_default(),
+            None => space.default_point()?,
         };
         for _ in 0..CHANGES_PER_AXIS * point.len() {
             let changed = space.perturb(&point, &mut self.rng);

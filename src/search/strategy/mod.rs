@@ -6,6 +6,7 @@ mod tests;
 mod unvisited;
 
 pub use plain::{Exhaustive, Random};
+pub(super) use unvisited::Unvisited;
 
 use crate::{Config, Result, Space};
 
@@ -75,5 +76,5 @@ pub trait Explorer {
 
 /// The strategy that is used unless another is set.
 pub(crate) fn default_strategy() -> &'static dyn Strategy {
-    &Random
+    &super::model::ModelBased
 }

@@ -49,7 +49,7 @@ impl Unvisited {
 
     fn new(space: &Space, source: Source) -> Result<Self> {
         // Says why, if the space is empty.
-        space.default_config()?;
+        space.default_point()?;
         Ok(Self { space: space.clone(), visited: HashSet::default(), source })
     }
 
@@ -57,9 +57,31 @@ impl Unvisited {
         &self.space
     }
 
+    pub(crate) fn has_visited(&self, point: &[u32]) -> bool {
+        self.visited.contains(point)
+    }
+
+    /// If the space is small enough to list: every unvisited config, and some visited ones.
+    pub(crate) fn listed(&self) -> Option<&[Point]> {
+        match &self.source {
+            Source::Listed(points) => Some(points),
+            Source::Sampled(_) | Source::Walked(_) => None,
+        }
+    }
+
+    /// A random config, which stays unvisited, or `None` if the one drawn was visited.
+    pub(crate) fn sample(&mut self, rng: &mut Rng) -> Result<Option<Point>> {
+        let point = match &mut self.source {
+            Source::Listed(points) => points.get(rng.u64(..points.len().max(1) as u64) as usize).cloned(),
+            Source::Sampled(sampler) => Some(sampler.draw(&self.space)?),
+            Source::Walked(_) => None,
+        };
+        Ok(point.filter(|point| !self.has_visited(point)))
+    }
+
     /// Marks a config as visited, and says whether it was new.
     pub(crate) fn visit(&mut self, point: &[u32]) -> bool {
-        !self.visited.contains(point) && self.visited.insert(point.to_vec())
+        !self.has_visited(point) && self.visited.insert(point.to_vec())
     }
 
     /// The next config that is new, which then counts as visited.

@@ -1,0 +1,146 @@
+//! The configs that were proposed or observed, and what the model is told of them.
+
+use std::ops::Index;
+
+use foldhash::HashMap;
+
+use super::encoding::Encoding;
+use super::kernel::row_of;
+use crate::outcome::is_usable;
+use crate::space::Point;
+
+/// How much of a score comes from the rank. The rest comes from the speed.
+const RANK_SHARE: f64 = 0.7;
+/// A failure counts as the time at this quantile, and as at least so many times the best.
+const FAILURE_QUANTILE: f32 = 0.8;
+const FAILURE_SLOWDOWN: f64 = 1.5;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum State {
+    Pending,
+    Failed,
+    Timed(f64),
+}
+
+pub(super) struct Trial {
+    point: Point,
+    pub features: Vec<f32>,
+    /// The score that is expected before anything is measured.
+    pub prior: f32,
+    state: State,
+}
+
+#[derive(Default)]
+pub(super) struct Trials {
+    all: Vec<Trial>,
+    index: HashMap<Point, usize>,
+    finished: usize,
+}
+
+impl Trial {
+    fn time_ms(&self) -> Option<f64> {
+        match self.state {
+            State::Timed(ms) => Some(ms),
+            State::Pending | State::Failed => None,
+        }
+    }
+}
+
+impl Trials {
+    pub(super) fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub(super) fn finished(&self) -> usize {
+        self.finished
+    }
+
+    pub(super) fn any_timed(&self) -> bool {
+        self.all.iter().any(|trial| trial.time_ms().is_some())
+    }
+
+    /// The index of the trial of `point`, which is added if it is new.
+    pub(super) fn begin(&mut self, point: Point, encoding: &Encoding) -> usize {
+        *self.index.entry(point).or_insert_with_key(|point| {
+            let (columns, priors) = encoding.encode(std::slice::from_ref(point));
+            let (point, features) = (point.clone(), row_of(&columns, 0));
+            self.all.push(Trial { point, features, prior: priors[0], state: State::Pending });
+            self.all.len() - 1
+        })
+    }
+
+    pub(super) fn finish(&mut self, trial: usize, time_ms: Option<f64>) {
+        let state = time_ms.filter(|&ms| is_usable(ms)).map_or(State::Failed, State::Timed);
+        let before = std::mem::replace(&mut self.all[trial].state, state);
+        self.finished += usize::from(before == State::Pending);
+    }
+
+    pub(super) fn fastest(&self, count: usize) -> Vec<Point> {
+        let timed = self.by_speed().into_iter().filter(|&at| self[at].time_ms().is_some());
+        timed.take(count).map(|at| self[at].point.clone()).collect()
+    }
+
+    /// At most `most` trials for a model to learn from: the latest pending ones, the fastest,
+    /// and an even spread of the rest.
+    pub(super) fn selection(&self, most: usize) -> Vec<usize> {
+        let pending = (0..self.len()).rev().filter(|&at| self[at].state == State::Pending);
+        let mut selected: Vec<usize> = pending.take(most / 3).collect();
+        selected.extend(fastest_and_spread(&self.by_speed(), most - selected.len()));
+        selected
+    }
+
+    /// The finished trials, fastest first and failures last.
+    fn by_speed(&self) -> Vec<usize> {
+        let mut order: Vec<_> = (0..self.len()).filter(|&at| self[at].state != State::Pending).collect();
+        let time = |at: usize| self[at].time_ms().unwrap_or(f64::INFINITY);
+        order.sort_by(|&a, &b| time(a).total_cmp(&time(b)));
+        order
+    }
+
+    /// A score from 0 to 1 for each of `members` that has finished, higher for the faster.
+    /// Rank keeps small differences among the best visible; speed keeps large ones large.
+    pub(super) fn scores(&self, members: &[usize]) -> Vec<Option<f32>> {
+        self.map_times(members, |ms, sorted| {
+            let rank = (sorted.partition_point(|&other| other < ms) as f64 + 0.5) / sorted.len() as f64;
+            RANK_SHARE * (1.0 - rank.sqrt()) + (1.0 - RANK_SHARE) * sorted[0] / ms
+        })
+    }
+
+    /// For each of `members` that has finished, the logarithm of its speed-up over `base_ms`.
+    pub(super) fn log_speedups(&self, members: &[usize], base_ms: f64) -> Vec<Option<f32>> {
+        self.map_times(members, |ms, _| base_ms.ln() - ms.ln())
+    }
+
+    /// `score` takes a time and all times in order. A failure counts as slow, but not as the
+    /// slowest: the fastest configs often lie next to those that exceed a limit.
+    fn map_times(&self, members: &[usize], score: impl Fn(f64, &[f64]) -> f64) -> Vec<Option<f32>> {
+        let mut sorted: Vec<f64> = members.iter().filter_map(|&at| self[at].time_ms()).collect();
+        sorted.sort_by(f64::total_cmp);
+        let slow = sorted.get((sorted.len() as f32 * FAILURE_QUANTILE) as usize);
+        let failure = slow.map_or(0.0, |&ms| score(ms.max(FAILURE_SLOWDOWN * sorted[0]), &sorted));
+        let scores = members.iter().map(|&at| match self[at].state {
+            State::Pending => None,
+            State::Failed => Some(failure as f32),
+            State::Timed(ms) => Some(score(ms, &sorted) as f32),
+        });
+        scores.collect()
+    }
+}
+
+impl Index<usize> for Trials {
+    type Output = Trial;
+
+    fn index(&self, at: usize) -> &Trial {
+        &self.all[at]
+    }
+}
+
+/// At most `most` of `sorted`: half from its front, and half spread over the rest.
+pub(super) fn fastest_and_spread<T: Clone>(sorted: &[T], most: usize) -> Vec<T> {
+    if sorted.len() <= most {
+        return sorted.to_vec();
+    }
+    let (front, rest) = sorted.split_at(most / 2);
+    let wanted = most - front.len();
+    front.iter().chain((0..wanted).map(|at| &rest[at * rest.len() / wanted])).cloned().collect()
+}
