@@ -19,6 +19,7 @@ pub use outcome::{Failure, FailureKind};
 pub use problem::{
     Conv, ConvDescriptor, ConvTensor, DataType, Direction, Gemm, Layout, Matrix, Problem,
 };
+pub use search::model::ModelBased;
 pub use search::strategy::{Exhaustive, Explorer, Hint, Random, Start, Strategy};
 pub use solver::{
     Arg, Buffer, CpuBuffers, GpuProgram, Harness, Kernel, Launch, Output, Reference, Role, Solver,

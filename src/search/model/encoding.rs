@@ -89,7 +89,8 @@ impl Encoding {
         let flags: Vec<f32> = values.iter().map(|value| f32::from(is_round(value))).collect();
         if flags.contains(&0.0) {
             self.add_scaled(vec![(axis, flags)], ROUNDNESS_WEIGHT);
-            let twos = values.iter().map(|v| v.as_int().map_or(0, |n| n.trailing_zeros() % 64) as f32);
+            let twos =
+                values.iter().map(|v| v.as_int().map_or(0, |n| n.trailing_zeros() % 64) as f32);
             self.add_scaled(vec![(axis, twos.collect())], ALIGNMENT_WEIGHT);
         }
     }

@@ -43,31 +43,44 @@ impl Guide {
         let best_ms = times.first().map(|best| best.1).filter(|ms| ms.is_finite())?;
         let mut speeds = HashMap::default();
         times.retain(|(point, ms)| {
-            !speeds.contains_key(point) && speeds.insert(point.clone(), (best_ms / ms) as f32).is_none()
+            !speeds.contains_key(point)
+                && speeds.insert(point.clone(), (best_ms / ms) as f32).is_none()
         });
-        let is_allowed = |(point, ms): &&(Point, f64)| ms.is_finite() && space.allows(point) == Ok(true);
+        let is_allowed =
+            |(point, ms): &&(Point, f64)| ms.is_finite() && space.allows(point) == Ok(true);
         let favourite = times.iter().find(is_allowed).map(|(point, _)| point.clone());
 
-        let points: Vec<Point> = fastest_and_spread(&times, MOST_ANCHORS).into_iter().map(|(point, _)| point).collect();
+        let points: Vec<Point> =
+            fastest_and_spread(&times, MOST_ANCHORS).into_iter().map(|(point, _)| point).collect();
         // What a search measured is better than what it left out.
         let baseline = speeds[&times[times.len() * 3 / 4].0].min(HIGHEST_BASELINE);
         let columns = encode(&points);
         let mut weights: Vec<f32> = points.iter().map(|point| speeds[point] - baseline).collect();
         kernel.factor(&columns, points.len()).solve_both(&mut weights);
-        let anchors = weights.into_iter().enumerate().map(|(at, weight)| (row_of(&columns, at), weight));
+        let anchors =
+            weights.into_iter().enumerate().map(|(at, weight)| (row_of(&columns, at), weight));
         Some(Self { anchors: anchors.collect(), speeds, favourite, kernel, baseline })
     }
 
     /// The speed at each of `points`, whose features are `columns`.
     pub(super) fn speeds(&self, points: &[Point], columns: &Columns) -> Vec<f32> {
-        let known: Vec<Option<f32>> = points.iter().map(|point| self.speeds.get(point).copied()).collect();
+        let known: Vec<Option<f32>> =
+            points.iter().map(|point| self.speeds.get(point).copied()).collect();
         let mut guesses = vec![self.baseline; points.len()];
         if known.contains(&None) {
             for (features, weight) in &self.anchors {
-                add_scaled(&mut guesses, *weight, &self.kernel.covariances(columns, points.len(), features));
+                add_scaled(
+                    &mut guesses,
+                    *weight,
+                    &self.kernel.covariances(columns, points.len(), features),
+                );
             }
         }
-        known.iter().zip(guesses).map(|(known, guess)| known.unwrap_or(guess.clamp(0.0, 1.0))).collect()
+        known
+            .iter()
+            .zip(guesses)
+            .map(|(known, guess)| known.unwrap_or(guess.clamp(0.0, 1.0)))
+            .collect()
     }
 }
 
@@ -88,7 +101,10 @@ fn nearest_point(space: &Space, default: &[u32], config: &Config) -> Option<Poin
 fn nearest_value(values: &[Value], wanted: &Value) -> Option<usize> {
     values.iter().position(|value| value == wanted).or_else(|| {
         let wanted = wanted.as_float()?;
-        let gaps = values.iter().enumerate().filter_map(|(at, value)| Some((at, (value.as_float()? - wanted).abs())));
+        let gaps = values
+            .iter()
+            .enumerate()
+            .filter_map(|(at, value)| Some((at, (value.as_float()? - wanted).abs())));
         gaps.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(at, _)| at)
     })
 }

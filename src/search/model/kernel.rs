@@ -60,7 +60,10 @@ impl Kernel {
         covariances.iter_mut().for_each(|entry| *entry = self.level + closeness(*entry).powi(4));
         for at in row.len() - self.hints..row.len() {
             let factor = self.slope() * (row[at] - PIVOT);
-            covariances.iter_mut().zip(&these[at]).for_each(|(sum, speed)| *sum += factor * (speed - PIVOT));
+            covariances
+                .iter_mut()
+                .zip(&these[at])
+                .for_each(|(sum, speed)| *sum += factor * (speed - PIVOT));
         }
         covariances
     }
@@ -72,7 +75,10 @@ impl Kernel {
     pub(super) fn variances(&self, these: &Columns, count: usize) -> Vec<f32> {
         let mut variances = vec![self.level + 1.0; count];
         for column in &these[these.len() - self.hints..] {
-            variances.iter_mut().zip(column).for_each(|(sum, speed)| *sum += self.slope() * (speed - PIVOT).powi(2));
+            variances
+                .iter_mut()
+                .zip(column)
+                .for_each(|(sum, speed)| *sum += self.slope() * (speed - PIVOT).powi(2));
         }
         variances
     }
@@ -100,7 +106,8 @@ impl Kernel {
             let gradient = self.gradient(measured, targets);
             let values = self.weights.iter_mut().chain([&mut self.noise]);
             let priors = self.prior.iter().copied().chain([NOISE]);
-            for (((value, prior), slope), step) in values.zip(priors).zip(gradient).zip(&mut steps) {
+            for (((value, prior), slope), step) in values.zip(priors).zip(gradient).zip(&mut steps)
+            {
                 let slope = slope - (*value / prior).ln() / PRIOR_SPREAD.powi(2);
                 let growth = if slope * *step > 0.0 { 1.2 } else { 0.5 };
                 *step = if *step == 0.0 { 0.3 } else { step.abs() * growth }.copysign(slope);
@@ -121,7 +128,8 @@ impl Kernel {
         let mut gaps = vec![0.0; count];
         for at in 0..count {
             let pull = |other: usize| {
-                precision * solved[at] * solved[other] - dot(&inverse[at][at..], &inverse[other][at..])
+                precision * solved[at] * solved[other]
+                    - dot(&inverse[at][at..], &inverse[other][at..])
             };
             let row = row_of(measured, at);
             let mut pulls = self.distances(measured, at, &row);
@@ -129,7 +137,9 @@ impl Kernel {
                 *entry = pull(other) * closeness(*entry).powi(5);
             }
             for (feature, column) in measured.iter().enumerate() {
-                gaps.iter_mut().zip(&column[..at]).for_each(|(g, other)| *g = gap(row[feature], *other));
+                gaps.iter_mut()
+                    .zip(&column[..at])
+                    .for_each(|(g, other)| *g = gap(row[feature], *other));
                 gradient[feature] -= self.weights[feature] * dot(&pulls, &gaps);
             }
             gradient[self.weights.len()] += 0.5 * self.noise * pull(at);

@@ -110,7 +110,13 @@ impl Learner {
             previous => {
                 let mut centres = self.trials.fastest(pool::CENTRES);
                 centres.extend(self.encoding.favourites());
-                Pool::gather(&mut self.unvisited, &self.encoding, &centres, previous, &mut self.rng)?
+                Pool::gather(
+                    &mut self.unvisited,
+                    &self.encoding,
+                    &centres,
+                    previous,
+                    &mut self.rng,
+                )?
             }
         };
         Ok(Surrogate::new(&mut self.kernel, pool, &self.trials))

@@ -4,9 +4,9 @@ use fastrand::Rng;
 use foldhash::HashSet;
 
 use super::encoding::Encoding;
+use crate::Result;
 use crate::search::strategy::Unvisited;
 use crate::space::Point;
-use crate::Result;
 
 /// A space with more configs than this is not rated whole.
 const MOST_WHOLE: usize = 12_288;
@@ -63,7 +63,8 @@ impl Pool {
 
     fn new(points: Vec<Point>, encoding: &Encoding, is_whole: bool) -> Self {
         let (columns, priors) = encoding.encode(&points);
-        let odd_values = points.iter().map(|point| encoding.odd_values(point).min(255) as u8).collect();
+        let odd_values =
+            points.iter().map(|point| encoding.odd_values(point).min(255) as u8).collect();
         Self { merits: vec![0.0; points.len()], points, columns, priors, odd_values, is_whole }
     }
 

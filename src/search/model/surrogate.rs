@@ -44,7 +44,10 @@ impl Surrogate {
         let members = trials.selection(MOST_SELECTED);
         if is_outgrown(kernel, trials) {
             let (targets, _) = centred(residuals(trials, &members));
-            let finished = members.iter().zip(targets).filter_map(|(&at, target)| Some((&trials[at].features, target?)));
+            let finished = members
+                .iter()
+                .zip(targets)
+                .filter_map(|(&at, target)| Some((&trials[at].features, target?)));
             let (rows, targets): (Vec<_>, Vec<_>) = finished.unzip();
             let column = |feature: usize| rows.iter().map(|row| row[feature]).collect();
             kernel.fit(&(0..pool.columns.len()).map(column).collect::<Vec<_>>(), &targets);
@@ -86,9 +89,12 @@ impl Surrogate {
         let (targets, centre) = centred(residuals(trials, &self.members));
         let threshold = best.unwrap_or(1.0) - centre;
         let evidence = self.process.weigh(&targets);
-        let (means, deviations) = (self.process.means(&evidence), self.process.deviations(&evidence));
+        let (means, deviations) =
+            (self.process.means(&evidence), self.process.deviations(&evidence));
         let Pool { merits, priors, odd_values, .. } = &mut self.pool;
-        for (((merit, prior), mean), deviation) in merits.iter_mut().zip(&*priors).zip(means).zip(deviations) {
+        for (((merit, prior), mean), deviation) in
+            merits.iter_mut().zip(&*priors).zip(means).zip(deviations)
+        {
             *merit = expected_excess(prior + mean - threshold, deviation);
         }
         // Powers of two are favoured at first. That fades as results come in.
@@ -100,7 +106,12 @@ impl Surrogate {
     }
 
     /// The share of `best_ms` that measuring a candidate can be expected to save.
-    pub(super) fn expected_gain(&self, candidate: usize, trials: &Trials, best_ms: f64) -> Option<f64> {
+    pub(super) fn expected_gain(
+        &self,
+        candidate: usize,
+        trials: &Trials,
+        best_ms: f64,
+    ) -> Option<f64> {
         if !is_usable(best_ms) {
             return None;
         }

@@ -91,7 +91,8 @@ impl Trials {
 
     /// The finished trials, fastest first and failures last.
     fn by_speed(&self) -> Vec<usize> {
-        let mut order: Vec<_> = (0..self.len()).filter(|&at| self[at].state != State::Pending).collect();
+        let mut order: Vec<_> =
+            (0..self.len()).filter(|&at| self[at].state != State::Pending).collect();
         let time = |at: usize| self[at].time_ms().unwrap_or(f64::INFINITY);
         order.sort_by(|&a, &b| time(a).total_cmp(&time(b)));
         order
@@ -101,7 +102,8 @@ impl Trials {
     /// Rank keeps small differences among the best visible; speed keeps large ones large.
     pub(super) fn scores(&self, members: &[usize]) -> Vec<Option<f32>> {
         self.map_times(members, |ms, sorted| {
-            let rank = (sorted.partition_point(|&other| other < ms) as f64 + 0.5) / sorted.len() as f64;
+            let rank =
+                (sorted.partition_point(|&other| other < ms) as f64 + 0.5) / sorted.len() as f64;
             RANK_SHARE * (1.0 - rank.sqrt()) + (1.0 - RANK_SHARE) * sorted[0] / ms
         })
     }

@@ -1,8 +1,9 @@
 use std::collections::HashSet;
 
 use super::*;
+use crate::ModelBased;
 
-const STRATEGIES: [&dyn Strategy; 2] = [&Exhaustive, &Random];
+const STRATEGIES: [&dyn Strategy; 3] = [&Exhaustive, &Random, &ModelBased];
 
 fn small_space() -> Space {
     Space::new().param("x", 1..=12).param("y", 1..=12).param("t", ["a", "b"]).restrict("x % y != 1")
@@ -90,4 +91,83 @@ fn an_empty_space_is_refused() {
         let error = strategy.start(Start::new(&space, 0)).err().unwrap();
         assert!(error.to_string().contains("`x > 12`"), "{error}");
     }
+}
+
+fn bowl() -> Space {
+    ["x", "y", "z"].into_iter().fold(Space::new(), |space, name| space.param(name, 1..=16))
+}
+
+fn best_time(configs: &[Config]) -> f64 {
+    configs.iter().filter_map(time_of).fold(f64::INFINITY, f64::min)
+}
+
+#[test]
+fn the_model_finds_the_bottom_of_a_bowl() {
+    for (seed, in_flight) in [(0, 1), (1, 1), (2, 16), (3, 16)] {
+        let proposed = run(&ModelBased, Start::new(&bowl(), seed), in_flight, 100);
+        assert_eq!(best_time(&proposed), 1.0, "seed {seed}");
+    }
+}
+
+#[test]
+fn the_model_climbs_in_a_huge_space() {
+    let best_of = |strategy| best_time(&run(strategy, Start::new(&huge_space(), 5), 4, 150));
+    let (model, random) = (best_of(&ModelBased), best_of(&Random));
+    assert!(model < 0.7 * random, "{model} against {random}");
+}
+
+#[test]
+fn the_model_steers_clear_of_failures() {
+    let space = bowl();
+    let mut explorer = ModelBased.start(Start::new(&space, 0)).unwrap();
+    let mut failures = 0;
+    for _ in 0..60 {
+        let config = explorer.propose().unwrap().unwrap();
+        // Three quarters of the space fail.
+        let time_ms = time_of(&config).filter(|_| config.int::<i32>("y").unwrap() <= 4);
+        failures += usize::from(time_ms.is_none());
+        explorer.observe(&config, time_ms);
+    }
+    assert!(failures < 25, "{failures}");
+}
+
+/// Results from a version of the bowl that had no `z`, one more parameter and a wider `x`.
+fn older_version(time_of: impl Fn(&Config) -> Option<f64>) -> Hint {
+    let pairs = (1..=20).flat_map(|x| (1..=16).map(move |y| [("x", x), ("y", y)]));
+    Hint::new(pairs.map(|[x, y]| (Config::new([x, y, ("gone", 1)]), time_of(&Config::new([x, y])))))
+}
+
+#[test]
+fn a_hint_from_an_older_version_is_followed() {
+    let unusable =
+        Hint::new([(Config::from_text("7,8"), Some(1.0)), (Config::new([("x", 1)]), None)]);
+    let hints = [unusable, older_version(time_of)];
+    let proposed = run(&ModelBased, Start::new(&bowl(), 0).with_hints(&hints), 1, 30);
+    assert_eq!(proposed[0].to_string(), "x=7,y=7,z=1");
+    assert_eq!(best_time(&proposed), 1.0);
+}
+
+#[test]
+fn a_misleading_hint_is_outgrown() {
+    let hints = [older_version(|config| time_of(config).map(f64::recip))];
+    let proposed = run(&ModelBased, Start::new(&bowl(), 0).with_hints(&hints), 1, 100);
+    assert_eq!(best_time(&proposed), 1.0);
+}
+
+#[test]
+fn expected_gain_falls_with_knowledge_and_with_a_faster_rival() {
+    let space = bowl();
+    let mut explorer = ModelBased.start(Start::new(&space, 0)).unwrap();
+    assert_eq!(explorer.expected_gain(1.0), None);
+    let proposed = run(&ModelBased, Start::new(&space, 0), 1, 100);
+    let mut gains_after = |count: usize| {
+        proposed[..count].iter().for_each(|config| explorer.observe(config, time_of(config)));
+        let best_ms = best_time(&proposed[..count]);
+        [best_ms, best_ms / 2.0].map(|best_ms| explorer.expected_gain(best_ms).unwrap())
+    };
+    let ([early, outclassed], [late, _]) = (gains_after(10), gains_after(100));
+    assert!(
+        early < 1.0 && early > 2.0 * late && early > 2.0 * outclassed,
+        "{early} {late} {outclassed}"
+    );
 }

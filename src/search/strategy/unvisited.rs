@@ -72,7 +72,9 @@ impl Unvisited {
     /// A random config, which stays unvisited, or `None` if the one drawn was visited.
     pub(crate) fn sample(&mut self, rng: &mut Rng) -> Result<Option<Point>> {
         let point = match &mut self.source {
-            Source::Listed(points) => points.get(rng.u64(..points.len().max(1) as u64) as usize).cloned(),
+            Source::Listed(points) => {
+                points.get(rng.u64(..points.len().max(1) as u64) as usize).cloned()
+            }
             Source::Sampled(sampler) => Some(sampler.draw(&self.space)?),
             Source::Walked(_) => None,
         };
