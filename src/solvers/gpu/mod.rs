@@ -1,7 +1,55 @@
 //! Convolution and GEMM on the GPU.
 
-use crate::Solver;
+mod code;
+mod contraction;
+mod direct;
+mod direct_weights;
+mod geometry;
+mod im2col;
+mod lowering;
+#[cfg(test)]
+mod tests;
+mod tiled;
+mod tiling;
+
+use code::{Plan, Source};
+
+use crate::{Config, Device, Error, Problem, Result, Solver};
 
 pub(super) fn solvers() -> Vec<Solver<'static>> {
-    Vec::new()
+    tiled::solvers().chain([im2col::solver()]).chain(direct::solvers()).collect()
+}
+
+/// A solver whose launches and workspace come from one plan, so that they cannot disagree.
+fn planned<const N: usize>(
+    name: &str,
+    sources: [Source; N],
+    plan: impl Fn(&Problem, &Config) -> Result<Plan> + Copy + Send + Sync + 'static,
+) -> Solver<'static> {
+    let solver =
+        Solver::gpu(name, move |problem, config, _| Ok(plan(problem, config)?.into_program()))
+            .workspace(move |problem, config| Ok(plan(problem, config)?.workspace));
+    sources.iter().fold(solver, |solver, source| solver.version(source.text))
+}
+
+fn unfit(problem: &Problem) -> Error {
+    Error::Invalid(format!("the solver does not apply to `{problem}`"))
+}
+
+/// A parameter that must have one of `values`.
+fn choice(config: &Config, name: &str, values: &[u64]) -> Result<u64> {
+    let value = config.int(name)?;
+    let unknown = || Error::Invalid(format!("`{name}` = {value} is not one of {values:?}"));
+    values.contains(&value).then_some(value).ok_or_else(unknown)
+}
+
+/// The rising `values`, as far as the first that reaches `size`.
+fn up_to(values: &[u64], size: u64) -> Vec<u64> {
+    let short = values.iter().filter(|&&value| value < size).count();
+    values.iter().copied().take(short + 1).collect()
+}
+
+/// The device's compute units, or a typical number if a recorded target does not say.
+fn units(device: &Device) -> u64 {
+    if device.target.units == 0 { 64 } else { device.target.units.into() }
 }

@@ -1,0 +1,48 @@
+// What every solver's kernel starts with.
+//
+// T      the elements' type
+// WIDE   indices have 64 bits; otherwise every count is below 2^31
+// SHAPE  if defined, the kernel's Shape as a list of constants, which replaces the argument
+
+// Offsets wrap around, so a negative step is a large one and one comparison checks two bounds.
+#if WIDE
+typedef u64 Index;
+#else
+typedef u32 Index;
+#endif
+
+typedef decltype(widen(T())) Sum;
+
+#ifdef SHAPE
+#define SHAPE_OR(argument) {SHAPE}
+#else
+#define SHAPE_OR(argument) argument
+#endif
+
+template <class Number> INLINE constexpr Number least(Number a, Number b) { return a < b ? a : b; }
+
+// A size with the multiplier and shift that divide by it.
+struct Divisor { Index size, multiplier, shift; };
+
+// Takes the fastest axis off a flat index.
+INLINE Index take(Index& index, const Divisor& by) {
+#if WIDE || defined(SHAPE)
+    Index rest = index / by.size;
+#else
+    Index rest = (u32)((u64)(2 * index) * by.multiplier >> 32) >> by.shift;
+#endif
+    Index taken = index - rest * by.size;
+    index = rest;
+    return taken;
+}
+
+// A grid is one row of blocks, folded to fit the limits. It may have a few blocks too many.
+INLINE Index block_index() {
+    return ((Index)blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+}
+
+// Neighbours that move in one access. COUNT is a power of two.
+template <class Element, int COUNT>
+struct alignas(sizeof(Element) * COUNT < 16 ? sizeof(Element) * COUNT : 16) Pack {
+    Element at[COUNT];
+};
