@@ -48,7 +48,8 @@ impl Types {
 
     /// With indices that can also count this far.
     pub fn counting(self, count: u64) -> Self {
-        Self { wide: self.wide || count >= 1 << 31, ..self }
+        // The margin is for the spare blocks of a folded grid.
+        Self { wide: self.wide || count >= (1 << 31) - (1 << 16), ..self }
     }
 
     /// The type that sums are kept in.

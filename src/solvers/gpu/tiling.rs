@@ -18,6 +18,10 @@ pub(super) const BLOCKS: &str = "BLOCKS";
 const BLOCKS_PER_UNIT: [u64; 7] = [1, 2, 4, 6, 8, 12, 16];
 /// The fewest products that are worth a slice of their own.
 const MIN_SLICE: u64 = 64;
+/// The multiply-adds that a unit could do in the time it takes to launch a kernel.
+const LAUNCH_COST: f64 = 1e6;
+/// A tiling whose estimate is more than this many times the best one is not worth measuring.
+const MAX_SLOWDOWN: f64 = 1.5;
 
 /// Whether a solver splits its sums.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -118,7 +122,7 @@ impl Tiling {
         let product = 1.0 + shared_loads + global_loads + 0.5 / bk + crowding;
         let stores = if slices > 1 { 96.0 } else { 32.0 };
         let idleness = (512.0 / (rounds * self.threads() as f64)).max(1.0).sqrt();
-        rounds * bm * bn * (depth as f64 * product + stores) * idleness
+        LAUNCH_COST + rounds * bm * bn * (depth as f64 * product + stores) * idleness
     }
 }
 
@@ -149,10 +153,13 @@ pub(super) fn space(part: &Contraction, device: &Device, splitting: Splitting) -
         allowed.extend(tilings.into_iter().skip(skips_whole.into()));
     }
 
-    let estimate = |tiling: &&Tiling| tiling.estimate(part, units) as u128;
-    let best = allowed.iter().min_by_key(estimate).into_iter();
+    let estimate = |tiling: &Tiling| tiling.estimate(part, units);
+    let best = allowed.iter().copied().min_by_key(|tiling| estimate(tiling) as u128);
+    let limit = MAX_SLOWDOWN * best.as_ref().map_or(0.0, estimate);
+    allowed.retain(|tiling| estimate(tiling) <= limit);
+
     let values = |tiling: &Tiling| tiling.macros().chain(splits.then_some((BLOCKS, tiling.blocks)));
-    let mut space = Space::new().with_default(Config::new(best.flat_map(values)));
+    let mut space = Space::new().with_default(Config::new(best.iter().flat_map(values)));
     // A parameter offers only the values that some allowed tiling has.
     for name in PARAMS.iter().map(|(name, _)| *name).chain(splits.then_some(BLOCKS)) {
         let pairs = allowed.iter().flat_map(values).filter(|(known, _)| *known == name);

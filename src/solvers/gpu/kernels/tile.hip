@@ -21,7 +21,7 @@ struct alignas(16) Step { Index a, b, window, exists; };
 
 // Where products number `k` start in a shared tile. The gaps keep transposing stores on
 // different banks. For numbers with no bit in common, the start of a sum is the sum of the starts.
-INLINE constexpr int line(int width, int k) { return k * (width + 4) + k / 8 * 8; }
+__host__ INLINE constexpr int line(int width, int k) { return k * (width + 4) + k / 8 * 8; }
 
 // Keeps a number in a register. NVRTC would otherwise work it out again for every use.
 INLINE int opaque(int number) {
