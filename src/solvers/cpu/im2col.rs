@@ -1,0 +1,55 @@
+//! Convolution as a copy of the patches into the workspace, a slab at a time, and a plain GEMM.
+
+use super::input::Input;
+use super::packed::Packed;
+use super::product::{Product, products};
+use super::view::Blocks;
+use super::{Job, workspace_bytes};
+use crate::{Config, CpuBuffers, Device, Problem, Result, Space};
+
+/// However long its lines are, a slab holds this many, or the GEMM would be all edges.
+const FEWEST_LINES: usize = 16;
+
+pub(super) fn space(product: Product, device: &Device) -> Space {
+    Packed::space(Space::new().param("SLAB_MB", [8, 2, 32]), product, device)
+}
+
+/// The floats in a slab. The first product has the most lines, and none sums more than
+/// `sum_length`.
+fn slab_length(problem: &Problem, config: &Config) -> Result<usize> {
+    let lines = products(problem).next().map_or(0, |product| product.a.lines.len);
+    let depth = problem.as_conv().map_or(1, |conv| conv.sum_length() as usize);
+    let budget = usize::from(config.int::<u16>("SLAB_MB")?) << 18;
+    Ok(lines.min((budget / depth).max(FEWEST_LINES)).saturating_mul(depth))
+}
+
+pub(super) fn workspace(problem: &Problem, config: &Config) -> Result<u64> {
+    slab_length(problem, config).map(workspace_bytes)
+}
+
+pub(super) fn run(problem: &Problem, config: &Config, mut buffers: CpuBuffers<'_>) -> Result<()> {
+    let (Job { inputs, output }, packed) = (Job::new(problem, &mut buffers)?, Packed::new(config)?);
+    let slab = buffers.take_workspace::<f32>(slab_length(problem, config)?)?;
+    for product in products(problem) {
+        let Product { a, a_input, .. } = product;
+        let slabs = Blocks::new(a.lines.len, slab.len() / a.depth.len.max(1), 1);
+        for (group, lines) in
+            (0..product.batch).flat_map(|group| slabs.iter().map(move |lines| (group, lines)))
+        {
+            let mut part = product.single(group);
+            (part.a.lines, part.c.lines) =
+                (a.lines.part(lines.clone()), product.c.lines.part(lines));
+            let unfold =
+                |view, slab: &mut _| inputs[a_input].unfold(&view, 0, slab, packed.tiling.parallel);
+            part.a = if a.reads_along_depth() {
+                unfold(part.a, slab)
+            } else {
+                unfold(part.a.transposed(), slab).transposed()
+            };
+            let mut inputs = inputs;
+            inputs[a_input] = Input::F32(slab);
+            packed.multiply(part, inputs, &output);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! Where finished sums go.
+
+use std::marker::PhantomData;
+
+use half::{bf16, f16};
+
+use crate::{CpuBuffers, DataType, Result};
+
+/// Takes fp32 sums from many threads.
+pub(super) trait Sink: Sync {
+    /// Stores `sums` at places that start at `first` and lie `step` apart.
+    ///
+    /// # Safety
+    ///
+    /// No other thread may be storing to any of these places.
+    unsafe fn store(&self, first: usize, step: usize, sums: &[f32]);
+}
+
+/// A buffer that takes `alpha * sum + beta * old`, rounded once.
+pub(super) struct Output<'a> {
+    elements: Elements,
+    len: usize,
+    alpha: f32,
+    beta: f32,
+    borrow: PhantomData<&'a mut [u8]>,
+}
+
+enum Elements {
+    F32(*mut f32),
+    F16(*mut f16),
+    Bf16(*mut bf16),
+}
+
+// SAFETY: it holds the only borrow of the buffer, and `store` leaves each place to one thread.
+unsafe impl Sync for Output<'_> {}
+
+impl<'a> Output<'a> {
+    pub fn new(
+        buffers: &mut CpuBuffers<'a>,
+        data_type: DataType,
+        [alpha, beta]: [f32; 2],
+    ) -> Result<Self> {
+        let output = match data_type {
+            DataType::F16 => Self::of(buffers.take_output(0)?, Elements::F16),
+            DataType::Bf16 => Self::of(buffers.take_output(0)?, Elements::Bf16),
+            _ => Self::plain(buffers.take_output(0)?),
+        };
+        Ok(Self { alpha, beta, ..output })
+    }
+
+    /// Takes the sums as they are.
+    pub fn plain(values: &'a mut [f32]) -> Self {
+        Self::of(values, Elements::F32)
+    }
+
+    fn of<T>(values: &'a mut [T], kind: fn(*mut T) -> Elements) -> Self {
+        Self {
+            len: values.len(),
+            elements: kind(values.as_mut_ptr()),
+            alpha: 1.0,
+            beta: 0.0,
+            borrow: PhantomData,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The places must lie in the buffer and belong to this thread.
+    #[inline(always)]
+    unsafe fn write<T: Copy + Into<f32>>(
+        &self,
+        first: *mut T,
+        step: usize,
+        sums: &[f32],
+        round: impl Fn(f32) -> T,
+    ) {
+        let Self { alpha, beta, .. } = *self;
+        let update = |place: &mut T, sum: f32| *place = round(alpha * sum + beta * (*place).into());
+        if step == 1 {
+            // SAFETY: the caller vouches for these places.
+            let places =
+                unsafe { std::slice::from_raw_parts_mut(first, sums.len()) }.iter_mut().zip(sums);
+            // With `beta` zero the old contents may be NaN, and must not be read.
+            if beta == 0.0 {
+                places.for_each(|(place, sum)| *place = round(alpha * sum));
+            } else {
+                places.for_each(|(place, &sum)| update(place, sum));
+            }
+            return;
+        }
+        for (at, &sum) in sums.iter().enumerate() {
+            // SAFETY: the caller vouches for this place.
+            let place = unsafe { &mut *first.add(at * step) };
+            if beta == 0.0 { *place = round(alpha * sum) } else { update(place, sum) }
+        }
+    }
+}
+
+impl Sink for Output<'_> {
+    #[inline(always)]
+    unsafe fn store(&self, first: usize, step: usize, sums: &[f32]) {
+        let last = first.saturating_add(step.saturating_mul(sums.len().saturating_sub(1)));
+        assert!(last < self.len, "the output buffer is too short");
+        // SAFETY: the places lie in the buffer, and the caller keeps other threads off them.
+        unsafe {
+            match self.elements {
+                Elements::F32(start) => self.write(start.add(first), step, sums, |sum| sum),
+                Elements::F16(start) => self.write(start.add(first), step, sums, f16::from_f32),
+                Elements::Bf16(start) => self.write(start.add(first), step, sums, bf16::from_f32),
+            }
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Copying a block of a matrix into panels: a few lines side by side, in the order that the
+//! micro-kernel reads them.
+
+use std::ops::Range;
+
+use super::input::Input;
+use super::simd::transpose;
+use super::view::{Run, View};
+
+/// The floats from one panel to the next. The spare ones keep panels out of each other's cache
+/// sets, and take what [`Block::pack_along_depth`] spills.
+pub(super) fn panel_pitch(width: usize, depth: usize) -> usize {
+    (width * depth).next_multiple_of(16) + 16
+}
+
+/// A part of one matrix of a view.
+pub(super) struct Block<'a> {
+    pub input: Input<'a>,
+    pub view: &'a View,
+    pub batch: usize,
+    pub lines: Range<usize>,
+    pub depth: Range<usize>,
+}
+
+impl Block<'_> {
+    /// Fills panels of `width` lines, the last one up with zeros. `rows` is scratch memory for four
+    /// of the block's longer side.
+    pub fn pack(&self, width: usize, panels: &mut [f32], rows: &mut [f32]) {
+        if self.depth.is_empty() {
+            return;
+        }
+        if self.view.reads_along_depth() {
+            return self.pack_along_depth(width, panels, rows);
+        }
+        // With the width known, a copy is a few instructions and not a call.
+        match width {
+            4 => self.pack_across_lines::<4>(panels, rows),
+            6 => self.pack_across_lines::<6>(panels, rows),
+            8 => self.pack_across_lines::<8>(panels, rows),
+            12 => self.pack_across_lines::<12>(panels, rows),
+            16 => self.pack_across_lines::<16>(panels, rows),
+            24 => self.pack_across_lines::<24>(panels, rows),
+            32 => self.pack_across_lines::<32>(panels, rows),
+            48 => self.pack_across_lines::<48>(panels, rows),
+            64 => self.pack_across_lines::<64>(panels, rows),
+            _ => self.pack_along_depth(width, panels, rows),
+        }
+    }
+
+    fn pack_across_lines<const WIDTH: usize>(&self, panels: &mut [f32], row: &mut [f32]) {
+        let (view, pitch) = (self.view, panel_pitch(WIDTH, self.depth.len()));
+        let runs: Vec<Run> = view.lines.runs(self.lines.clone()).collect();
+        let origin = view.origin(self.batch);
+        view.depth.places(self.depth.clone()).enumerate().for_each(|(step, place)| {
+            let (whole, rest) =
+                self.input.row(view, origin + place, &runs, row).as_chunks::<WIDTH>();
+            for (panel, values) in whole.iter().enumerate() {
+                panels[panel * pitch + step * WIDTH..][..WIDTH].copy_from_slice(values);
+            }
+            if !rest.is_empty() {
+                let last = &mut panels[whole.len() * pitch + step * WIDTH..][..WIDTH];
+                last.fill(0.0);
+                last[..rest.len()].copy_from_slice(rest);
+            }
+        });
+    }
+
+    /// Reads four lines at a time. Where the width is no multiple of four, the last four spill
+    /// into the places of the first, so those are written after them.
+    fn pack_along_depth(&self, width: usize, panels: &mut [f32], rows: &mut [f32]) {
+        let (view, depth) = (self.view, self.depth.len());
+        let runs: Vec<Run> = view.depth.runs(self.depth.clone()).collect();
+        let origin = view.origin(self.batch);
+        let starts = self.lines.clone().step_by(width);
+        for (start, panel) in starts.zip(panels.chunks_mut(panel_pitch(width, depth))) {
+            let end = self.lines.end.min(start + width);
+            for lane in (0..width).step_by(4).rev() {
+                let mut places = view.lines.places(start + lane..end);
+                let mut rest = &mut *rows;
+                let lines = [(); 4].map(|()| {
+                    let row = rest.split_off_mut(..depth).unwrap_or_default();
+                    let Some(place) = places.next() else {
+                        row.fill(0.0);
+                        return &*row;
+                    };
+                    self.input.row(view, origin + place, &runs, row)
+                });
+                interleave(lines, &mut panel[lane..], width);
+            }
+        }
+    }
+}
+
+/// Puts the lines' values side by side, each four `width` after the last.
+fn interleave(lines: [&[f32]; 4], panel: &mut [f32], width: usize) {
+    let [a, b, c, d] = lines.map(|line| line.as_chunks::<4>().0);
+    let mut at = 0;
+    let mut put = |values: [f32; 4]| {
+        panel[at..at + 4].copy_from_slice(&values);
+        at += width;
+    };
+    for (((a, b), c), d) in a.iter().zip(b).zip(c).zip(d) {
+        let [first, second, third, fourth] = transpose([*a, *b, *c, *d]);
+        put(first);
+        put(second);
+        put(third);
+        put(fourth);
+    }
+    (4 * a.len()..lines[0].len()).for_each(|step| put(lines.map(|line| line[step])));
+}

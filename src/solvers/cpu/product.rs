@@ -1,0 +1,283 @@
+//! Every problem as matrix products.
+
+use super::view::{Axis, Digit, Place, View};
+use crate::{Conv, ConvTensor, DataType, Direction, Gemm, Layout, Matrix, Problem};
+
+/// `c[i, j] = sum of a[i, k] * b[j, k] over k`, for each of a batch. No two elements of `c`
+/// share a place. A convolution's patches are `a`, and its groups are the batch.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Product {
+    pub a: View,
+    pub b: View,
+    /// Its lines are those of `a`, and its depth is the lines of `b`.
+    pub c: View,
+    pub batch: usize,
+    /// Which of the solver's two inputs holds `a`.
+    pub a_input: usize,
+}
+
+impl Product {
+    /// One product of the batch.
+    pub fn single(self, batch: usize) -> Self {
+        let [a, b, c] = [self.a, self.b, self.c].map(|view| view.single(batch));
+        Self { a, b, c, batch: 1, ..self }
+    }
+
+    /// The same work with `a` and `b` exchanged, if `swap` says so.
+    pub fn swapped_if(self, swap: bool) -> Self {
+        let Self { a, b, c, batch, a_input } = self;
+        if swap {
+            Self { a: b, b: a, c: c.transposed(), batch, a_input: 1 - a_input }
+        } else {
+            self
+        }
+    }
+}
+
+/// The element type, if the CPU solvers can run this problem.
+pub(super) fn data_type(problem: &Problem) -> Option<DataType> {
+    let of_gemm = problem.as_gemm().map(|gemm| gemm.data_type);
+    let data_type = problem.as_conv().and_then(Conv::plain_type).or(of_gemm);
+    data_type
+        .filter(|data_type| matches!(data_type, DataType::F32 | DataType::F16 | DataType::Bf16))
+}
+
+/// The products that together write each element of the output once.
+pub(super) fn products(problem: &Problem) -> impl Iterator<Item = Product> + '_ {
+    let conv = problem.as_conv().map(Geometry::new);
+    let count = conv.as_ref().map_or(1, Geometry::products);
+    (0..count).filter_map(move |number| match &conv {
+        Some(conv) => Some(conv.product(number)),
+        None => problem.as_gemm().map(of_gemm),
+    })
+}
+
+fn of_gemm(gemm: &Gemm) -> Product {
+    let view = |matrix: Matrix, transposed: bool| {
+        let (rows, columns) = (matrix.rows as usize, matrix.columns as usize);
+        let view = View::new(
+            Axis::strided(rows, 1),
+            Axis::strided(columns, matrix.leading),
+            matrix.stride,
+        );
+        if transposed { view.transposed() } else { view }
+    };
+    let [a, b, c] = gemm.matrices();
+    let (a, b, c) = (view(a, gemm.transpose_a), view(b, !gemm.transpose_b), view(c, false));
+    Product { a, b, c, batch: gemm.batch as usize, a_input: 0 }
+}
+
+/// A tensor's strides.
+#[derive(Clone, Copy)]
+pub(super) struct Steps {
+    pub image: u64,
+    pub channel: u64,
+    /// One pixel along depth, height and width.
+    pub pixel: [Place; 3],
+    pub extents: [u32; 3],
+    channels_last: bool,
+}
+
+impl Steps {
+    pub fn new(tensor: &ConvTensor) -> Self {
+        let [image, channel, spatial @ ..] = tensor.strides().unwrap_or_default();
+        let pixel = [0, 1, 2].map(|axis| Place {
+            offset: spatial[axis] as isize,
+            at: [0, 1, 2].map(|other| isize::from(other == axis)),
+        });
+        Self {
+            image,
+            channel,
+            pixel,
+            extents: tensor.spatial(),
+            channels_last: tensor.layout == Layout::Nhwc,
+        }
+    }
+
+    pub fn place(&self, at: [isize; 3]) -> Place {
+        (0..3).fold(Place::default(), |place, axis| place + self.pixel[axis] * at[axis])
+    }
+
+    /// Digits for `counts` pixels that are `steps` apart, width first.
+    fn grid(&self, counts: [u32; 3], steps: [isize; 3]) -> [Digit; 3] {
+        [2, 1, 0].map(|axis| (counts[axis] as usize, self.pixel[axis] * steps[axis]))
+    }
+
+    fn view(&self, lines: Axis, depth: Axis, group_stride: u64, origin: [isize; 3]) -> View {
+        View::new(lines, depth, group_stride).within(self.place(origin), self.extents)
+    }
+}
+
+struct Geometry {
+    x: Steps,
+    w: Steps,
+    y: Steps,
+    direction: Direction,
+    images: usize,
+    groups: usize,
+    /// The channels of `x` and of `y` in one group.
+    inputs: u64,
+    outputs: u64,
+    pads: [isize; 3],
+    strides: [isize; 3],
+    dilations: [isize; 3],
+}
+
+/// Along one axis, the pixels of `x` that are a whole number of strides apart. The same evenly
+/// spaced taps reach all of them, so that backward-data multiplies no zeros.
+#[derive(Clone, Copy)]
+struct Phase {
+    first_pixel: isize,
+    pixels: u32,
+    first_tap: isize,
+    taps: u32,
+    tap_step: isize,
+    /// The pixel of `y` that the first tap links to the first pixel, and its step for each tap.
+    first_source: isize,
+    source_step: isize,
+}
+
+impl Geometry {
+    fn new(conv: &Conv) -> Self {
+        let [x, w, y] = conv.tensors();
+        let groups = conv.descriptor().groups;
+        let signed = |axes: [u32; 3]| axes.map(|value| value as isize);
+        Self {
+            x: Steps::new(x),
+            w: Steps::new(w),
+            y: Steps::new(y),
+            direction: conv.direction(),
+            images: x.shape[0] as usize,
+            groups: groups as usize,
+            inputs: w.shape[1].into(),
+            outputs: (w.shape[0] / groups).into(),
+            pads: signed(conv.pads()),
+            strides: signed(conv.strides()),
+            dilations: signed(conv.dilations()),
+        }
+    }
+
+    fn phase_counts(&self) -> [usize; 3] {
+        [0, 1, 2].map(|axis| (self.strides[axis] as usize).min(self.x.extents[axis] as usize))
+    }
+
+    fn products(&self) -> usize {
+        if self.direction == Direction::BackwardData {
+            self.phase_counts().iter().product()
+        } else {
+            1
+        }
+    }
+
+    fn product(&self, number: usize) -> Product {
+        let Product { a: x, b: w, c: y, .. } = match self.direction {
+            Direction::Forward => return self.forward(),
+            Direction::BackwardData => return self.backward_data(number),
+            Direction::BackwardWeights => self.forward(),
+        };
+        // The same three matrices, summed along the pixels.
+        Product {
+            a: x.transposed(),
+            b: y.transposed(),
+            c: w.transposed(),
+            batch: self.groups,
+            a_input: 0,
+        }
+    }
+
+    fn pixels(&self, tensor: &Steps, counts: [u32; 3], steps: [isize; 3]) -> Axis {
+        Axis::new(
+            tensor
+                .grid(counts, steps)
+                .into_iter()
+                .chain([(self.images, Place::offset(tensor.image))]),
+        )
+    }
+
+    fn forward(&self) -> Product {
+        let Self { x, w, y, inputs, outputs, .. } = *self;
+        let window = |tensor: &Steps, steps| {
+            window(
+                (inputs as usize, Place::offset(tensor.channel)),
+                tensor.grid(w.extents, steps),
+                x.channels_last,
+            )
+        };
+        let filters = |stride| Axis::strided(outputs as usize, stride);
+        let patches = self.pixels(&x, y.extents, self.strides);
+        Product {
+            a: x.view(
+                patches,
+                window(&x, self.dilations),
+                inputs * x.channel,
+                self.pads.map(|pad| -pad),
+            ),
+            b: w.view(filters(w.image), window(&w, [1; 3]), outputs * w.image, [0; 3]),
+            c: y.view(
+                self.pixels(&y, y.extents, [1; 3]),
+                filters(y.channel),
+                outputs * y.channel,
+                [0; 3],
+            ),
+            batch: self.groups,
+            a_input: 0,
+        }
+    }
+
+    fn backward_data(&self, number: usize) -> Product {
+        let Self { x, w, y, inputs, outputs, .. } = *self;
+        let [_, high, wide] = self.phase_counts();
+        let firsts = [number / (high * wide), number / wide % high, number % wide];
+        let phases = [0, 1, 2].map(|axis| self.phase(axis, firsts[axis] as isize));
+        let each = |field: fn(Phase) -> isize| phases.map(field);
+        let (pixels, taps) = (phases.map(|phase| phase.pixels), phases.map(|phase| phase.taps));
+        let window = |tensor: &Steps, filter_stride, steps| {
+            window(
+                (outputs as usize, Place::offset(filter_stride)),
+                tensor.grid(taps, steps),
+                y.channels_last,
+            )
+        };
+        let channels = |tensor: &Steps| Axis::strided(inputs as usize, tensor.channel);
+        let sources = window(&y, y.channel, each(|phase| phase.source_step));
+        let weights = window(&w, w.image, each(|phase| phase.tap_step));
+        let targets = self.pixels(&x, pixels, self.strides);
+        Product {
+            a: y.view(
+                self.pixels(&y, pixels, [1; 3]),
+                sources,
+                outputs * y.channel,
+                each(|phase| phase.first_source),
+            ),
+            b: w.view(channels(&w), weights, outputs * w.image, each(|phase| phase.first_tap)),
+            c: x.view(targets, channels(&x), inputs * x.channel, each(|phase| phase.first_pixel)),
+            batch: self.groups,
+            a_input: 1,
+        }
+    }
+
+    fn phase(&self, axis: usize, first_pixel: isize) -> Phase {
+        let (stride, dilation) = (self.strides[axis], self.dilations[axis]);
+        let distance = |tap: isize| first_pixel + self.pads[axis] - tap * dilation;
+        let mut taps =
+            (0..self.w.extents[axis] as isize).filter(|&tap| distance(tap) % stride == 0);
+        let (first, second) = (taps.next(), taps.next());
+        let first_tap = first.unwrap_or(0);
+        let tap_step = second.map_or(0, |second| second - first_tap);
+        let later_taps = (self.w.extents[axis] as isize - 1 - first_tap).checked_div(tap_step);
+        Phase {
+            first_pixel,
+            pixels: (self.x.extents[axis] - first_pixel as u32).div_ceil(stride as u32),
+            first_tap,
+            taps: first.map_or(0, |_| 1 + later_taps.unwrap_or(0) as u32),
+            tap_step,
+            first_source: distance(first_tap) / stride,
+            source_step: -tap_step * dilation / stride,
+        }
+    }
+}
+
+/// Channels and taps, in the order that the patches' tensor stores them.
+fn window(channels: Digit, [w, h, d]: [Digit; 3], channels_last: bool) -> Axis {
+    Axis::new(if channels_last { [channels, w, h, d] } else { [w, h, d, channels] })
+}
