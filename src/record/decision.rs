@@ -1,0 +1,113 @@
+//! Rows that judge measurements: verdicts, retractions, bans and pins.
+
+use bincode::{Decode, Encode};
+
+use super::RowId;
+use crate::Target;
+
+/// A decision as a row.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Decided {
+    pub id: RowId,
+    pub date: Option<i64>,
+    pub decision: Decision,
+}
+
+#[derive(Debug, Clone, PartialEq, Encode, Decode)]
+pub(crate) enum Decision {
+    Verdict(Verdict),
+    Retraction(Retraction),
+    Rule(Rule),
+}
+
+/// How a Find or Search ended. It takes over what still holds from the verdicts that it saw,
+/// and a retraction of those is stored with it.
+#[derive(Debug, Clone, PartialEq, Encode, Decode)]
+pub(crate) struct Verdict {
+    pub target: Target,
+    /// Best first.
+    pub finalists: Vec<Finalist>,
+    pub searches: Vec<FinishedSearch>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Encode, Decode)]
+pub(crate) struct Finalist {
+    pub row: RowId,
+    /// The time it ranks by. An incumbent that was not beaten beyond noise has its rival's.
+    pub rank_ms: f64,
+}
+
+/// The terms on which one solver's Search ran to its end.
+#[derive(Debug, Clone, PartialEq, Encode, Decode)]
+pub(crate) struct FinishedSearch {
+    pub solver: String,
+    pub fingerprint: u64,
+    /// A hash of the parameters and their values.
+    pub space: u64,
+    /// The workspace limit. Like the next two, `u64::MAX` if it held nothing back.
+    pub workspace: u64,
+    pub evals: u64,
+    pub patience: u64,
+    /// How many configs of the solver had a result by then.
+    pub results: u64,
+}
+
+impl FinishedSearch {
+    pub fn is_of_same_space(&self, other: &Self) -> bool {
+        (&self.solver, self.fingerprint, self.space)
+            == (&other.solver, other.fingerprint, other.space)
+    }
+
+    /// Whether a Search on the terms of `wanted` has nothing left to do.
+    pub fn covers(&self, wanted: &Self) -> bool {
+        self.is_of_same_space(wanted)
+            && self.workspace >= wanted.workspace
+            && self.evals >= wanted.evals
+            && self.patience >= wanted.patience
+    }
+}
+
+/// Names rows of its problem that no longer count. Rows that it never saw survive it.
+#[derive(Debug, Clone, PartialEq, Encode, Decode)]
+pub(crate) struct Retraction {
+    pub reason: RetractionReason,
+    pub rows: Vec<RowId>,
+}
+
+impl Retraction {
+    /// The decision that retracts these rows, unless there are none.
+    pub fn of(reason: RetractionReason, rows: impl IntoIterator<Item = RowId>) -> Option<Decision> {
+        let mut rows: Vec<_> = rows.into_iter().collect();
+        rows.sort();
+        (!rows.is_empty()).then_some(Decision::Retraction(Self { reason, rows }))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
+pub(crate) enum RetractionReason {
+    /// A later verdict took their place.
+    Replace,
+    Supersede,
+    Clean,
+    Prune,
+    /// A ban or pin was lifted.
+    Lift,
+}
+
+/// A person's word on a candidate, or on all configs of a solver.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Rule {
+    pub kind: RuleKind,
+    /// Architecture and units. `None` is every device.
+    pub device: Option<Target>,
+    pub solver: String,
+    /// As `stored_text` writes it.
+    pub config: Option<String>,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
+pub(crate) enum RuleKind {
+    Ban,
+    Pin,
+}

@@ -1,0 +1,123 @@
+//! Orders the configs of one solver on one target. The order in which rows arrived plays no part.
+
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, HashMap};
+
+use super::{Measurement, Record, RowId};
+use crate::FailureKind;
+
+/// Where a row stands among others. Smaller is better, and the order is total.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Place {
+    pub rank_ms: f64,
+    /// The verdict that lists the row, and the row's position in it.
+    pub listed: Option<(RowId, usize)>,
+}
+
+impl Place {
+    /// The place of a row with no time.
+    pub const LAST: Self = Self { rank_ms: f64::INFINITY, listed: None };
+
+    pub fn compare(&self, other: &Self) -> Ordering {
+        let listing = |place: &Self| (place.listed.is_none(), place.listed);
+        self.rank_ms.total_cmp(&other.rank_ms).then_with(|| listing(self).cmp(&listing(other)))
+    }
+}
+
+/// The one row that speaks for a candidate.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Standing<'r> {
+    pub row: &'r Measurement,
+    pub place: Place,
+}
+
+impl Standing<'_> {
+    /// Finalists come first, since only they were timed side by side, and lone samples last.
+    fn compare(&self, other: &Self) -> Ordering {
+        let trust = |this: &Self| (this.place.listed.is_none(), !this.row.is_confirmed());
+        (trust(self).cmp(&trust(other)))
+            .then_with(|| self.place.compare(&other.place))
+            .then_with(|| (&self.row.config, self.row.id).cmp(&(&other.row.config, other.row.id)))
+    }
+}
+
+/// Rows whose times can be compared: one version of a solver, one target, measured or imported.
+#[derive(Debug)]
+pub(crate) struct Group<'r> {
+    /// Any of its rows, for what they all share.
+    pub shared: &'r Measurement,
+    /// Candidates with a time and no lasting failure, best first.
+    pub timed: Vec<Standing<'r>>,
+    /// Imported configs that came without a time.
+    pub untimed: Vec<&'r Measurement>,
+    pub failed: Vec<&'r Measurement>,
+}
+
+impl Record {
+    pub fn groups(&self) -> Vec<Group<'_>> {
+        let mut places: HashMap<RowId, Place> = HashMap::new();
+        for (id, verdict) in &self.verdicts {
+            for (position, finalist) in verdict.finalists.iter().enumerate() {
+                let place = Place { rank_ms: finalist.rank_ms, listed: Some((*id, position)) };
+                let known = places.entry(finalist.row).or_insert(place);
+                *known = std::cmp::min_by(*known, place, Place::compare);
+            }
+        }
+        let mut groups: BTreeMap<_, Vec<&Measurement>> = BTreeMap::new();
+        for row in &self.measurements {
+            let shared = (&row.solver, row.fingerprint, &row.target, row.imported);
+            groups.entry(shared).or_default().push(row);
+        }
+        groups.into_values().map(|rows| Group::new(rows, &places)).collect()
+    }
+}
+
+impl<'r> Group<'r> {
+    fn new(mut rows: Vec<&'r Measurement>, places: &HashMap<RowId, Place>) -> Self {
+        rows.sort_by(|a, b| (&a.config, a.id).cmp(&(&b.config, b.id)));
+        let mut group = Self { shared: rows[0], timed: vec![], untimed: vec![], failed: vec![] };
+        for candidate in rows.chunk_by(|a, b| a.config == b.config) {
+            group.failed.extend(candidate.iter().filter(|row| row.failure.is_some()));
+            if candidate.iter().any(|row| row.disqualifies()) {
+                continue;
+            }
+            let standings = candidate.iter().filter_map(|&row| {
+                let unlisted = Place { rank_ms: row.usable_time()?, listed: None };
+                Some(Standing { row, place: places.get(&row.id).copied().unwrap_or(unlisted) })
+            });
+            // Unless a verdict has chosen, the row with the most samples speaks.
+            let weight = |this: &Standing| match this.place.listed {
+                Some(_) => usize::MAX,
+                None => this.row.samples.len(),
+            };
+            match standings.min_by(|a, b| weight(b).cmp(&weight(a)).then_with(|| a.compare(b))) {
+                Some(standing) => group.timed.push(standing),
+                None => group.untimed.extend(
+                    candidate.iter().find(|row| row.time_ms.is_none() && row.failure.is_none()),
+                ),
+            }
+        }
+        group.timed.sort_by(Standing::compare);
+        group
+    }
+
+    /// The rows that settle a look-up: the finalists, the best under each workspace limit, and
+    /// enough of the rest to show that there are failures, wrong outputs or untimed configs.
+    pub(super) fn shortlist(&self) -> Vec<RowId> {
+        let timed = self.timed.iter().map(|standing| (standing.row, standing.place.listed));
+        let untimed = self.untimed.iter().map(|&row| (row, None));
+        let mut least = None;
+        let front = timed.chain(untimed).filter(|(row, listed)| {
+            let leaner = least.is_none_or(|least| row.workspace < least);
+            least = if leaner { Some(row.workspace) } else { least };
+            leaner || listed.is_some()
+        });
+        let witnesses = [
+            self.untimed.first(),
+            self.failed.iter().min_by_key(|row| row.workspace),
+            self.failed.iter().find(|row| row.failure == Some(FailureKind::Wrong)),
+        ];
+        let witnesses = witnesses.into_iter().flatten().copied();
+        front.map(|(row, _)| row).chain(witnesses).map(|row| row.id).collect()
+    }
+}

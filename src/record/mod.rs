@@ -1,0 +1,88 @@
+//! The immutable rows that a store holds, and what follows from one problem's rows.
+//!
+//! The types that derive `Encode` are part of the store's format: a change to one needs a new
+//! blob version in `store::codec`.
+
+mod decision;
+mod group;
+mod measurement;
+
+use std::collections::HashSet;
+
+use bincode::{Decode, Encode};
+
+pub(crate) use decision::{
+    Decided, Decision, Finalist, FinishedSearch, Retraction, RetractionReason, Rule, RuleKind,
+    Verdict,
+};
+pub(crate) use group::{Group, Place, Standing};
+pub(crate) use measurement::{Measurement, stored_text};
+
+/// A row's identity in every store that holds it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+pub(crate) struct RowId {
+    pub run: u64,
+    pub seq: u64,
+}
+
+/// Rows of one problem as they are stored, retracted ones included.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Rows {
+    pub measurements: Vec<Measurement>,
+    pub decisions: Vec<Decided>,
+}
+
+/// The rows of one problem, from one store, that still count.
+#[derive(Debug, Clone, Default, PartialEq, Encode, Decode)]
+pub(crate) struct Record {
+    pub measurements: Vec<Measurement>,
+    pub verdicts: Vec<(RowId, Verdict)>,
+    pub rules: Vec<(RowId, Rule)>,
+    /// Measurements that cannot win were left out.
+    pub abridged: bool,
+}
+
+impl Rows {
+    /// The ids that a retraction names.
+    pub fn retracted(&self) -> HashSet<RowId> {
+        let retractions = self.decisions.iter().filter_map(|row| match &row.decision {
+            Decision::Retraction(retraction) => Some(&retraction.rows),
+            _ => None,
+        });
+        retractions.flatten().copied().collect()
+    }
+
+    /// Applies the retractions.
+    pub fn into_record(mut self) -> Record {
+        let retracted = self.retracted();
+        self.measurements.retain(|row| !retracted.contains(&row.id));
+        let mut record = Record { measurements: self.measurements, ..Record::default() };
+        for row in self.decisions.into_iter().filter(|row| !retracted.contains(&row.id)) {
+            match row.decision {
+                Decision::Verdict(verdict) => record.verdicts.push((row.id, verdict)),
+                Decision::Rule(rule) => record.rules.push((row.id, rule)),
+                Decision::Retraction(_) => {}
+            }
+        }
+        record
+    }
+}
+
+impl Record {
+    /// Leaves out the measurements that cannot win under any workspace limit, so that the size
+    /// no longer depends on how much was measured.
+    pub fn abridge(mut self) -> Self {
+        let kept: HashSet<RowId> = self.groups().iter().flat_map(Group::shortlist).collect();
+        self.abridged |= kept.len() < self.measurements.len();
+        self.measurements.retain(|row| kept.contains(&row.id));
+        self.measurements.sort_by_key(|row| row.id);
+        self.verdicts.sort_by_key(|(id, _)| *id);
+        self.rules.sort_by_key(|(id, _)| *id);
+        self
+    }
+}
+
+/// Seconds since 1970, for the date of a row.
+pub(crate) fn today() -> Option<i64> {
+    std::time::UNIX_EPOCH.elapsed().ok()?.as_secs().try_into().ok()
+}

@@ -1,0 +1,64 @@
+//! Looks for damage in a store.
+
+use rusqlite::Connection;
+
+use super::{ALL_PROBLEMS, Store, read};
+use crate::Result;
+
+/// Each column that holds another table's id.
+const REFERENCES: [(&str, &str, &str); 9] = [
+    ("measurement", "problem", "problem"),
+    ("measurement", "run", "run"),
+    ("measurement", "target", "target"),
+    ("measurement", "solver", "solver"),
+    ("measurement", "config", "phrase"),
+    ("measurement", "note", "phrase"),
+    ("decision", "problem", "problem"),
+    ("decision", "run", "run"),
+    ("summary", "problem", "problem"),
+];
+
+impl Store {
+    /// What is wrong with the store: its pages, its references, its blobs or its summaries.
+    pub fn check(&self) -> Result<Vec<String>> {
+        self.read(|connection| {
+            let mut findings = Vec::new();
+            if let Err(error) = check_all(connection, &mut findings) {
+                findings.push(error.to_string());
+            }
+            Ok(findings)
+        })
+    }
+}
+
+fn check_all(connection: &Connection, findings: &mut Vec<String>) -> rusqlite::Result<()> {
+    connection.pragma_query(None, "integrity_check", |row| {
+        findings.extend(Some(row.get::<_, String>(0)?).filter(|line| line != "ok"));
+        Ok(())
+    })?;
+    for (table, column, other) in REFERENCES {
+        let sql = format!(
+            "SELECT count(*) FROM {table}
+             WHERE {column} IS NOT NULL AND {column} NOT IN (SELECT id FROM {other})"
+        );
+        let dangling: i64 = connection.query_row(&sql, [], |row| row.get(0))?;
+        if dangling > 0 {
+            findings.push(format!("{dangling} {table} rows name a missing {column}"));
+        }
+    }
+    let mut problems = connection.prepare("SELECT key, id FROM problem")?;
+    for problem in problems.query_map([], |row| <(String, i64)>::try_from(row))? {
+        let (key, id) = problem?;
+        let name = if key == ALL_PROBLEMS { "the rules for all problems" } else { &key };
+        match (read::rows(connection, id), read::summary(connection, id)?) {
+            (Err(error), _) => findings.push(format!("{name}: {error}")),
+            (Ok(rows), Some(summary)) => {
+                if rows.into_record().abridge() != summary {
+                    findings.push(format!("{name}: the summary does not match the rows"));
+                }
+            }
+            (Ok(_), None) => {}
+        }
+    }
+    Ok(())
+}
