@@ -2,23 +2,29 @@
 
 mod device;
 mod error;
+mod find;
 mod formats;
 mod outcome;
 mod paths;
 mod problem;
+mod record;
 mod runner;
 mod search;
 mod solver;
 mod solvers;
 mod space;
+mod store;
+mod units;
 mod util;
 
 pub use device::{Backend, Device, DeviceChoice, Target};
 pub use error::{Error, Result};
+pub use find::{Answer, Builder, Enforce, FindDb, FindMode, Progress, Request, Settings, Source};
 pub use outcome::{Failure, FailureKind};
 pub use problem::{
     Conv, ConvDescriptor, ConvTensor, DataType, Direction, Gemm, Layout, Matrix, Problem,
 };
+pub use runner::Plan;
 pub use search::model::ModelBased;
 pub use search::strategy::{Exhaustive, Explorer, Hint, Random, Start, Strategy};
 pub use solver::{

@@ -2,8 +2,16 @@
 
 pub(crate) mod cpu;
 pub(crate) mod gpu;
+mod host;
+mod opened;
+mod plan;
+mod rig;
 
 use std::time::Duration;
+
+pub(crate) use opened::Opened;
+pub use plan::Plan;
+pub(crate) use rig::Rig;
 
 use crate::solver::Candidate;
 use crate::{Device, Error, Failure, Harness, Problem, Result};

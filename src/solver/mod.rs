@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 pub use cpu::CpuBuffers;
 pub use gpu::{Arg, GpuProgram, Kernel, Launch};
 pub use harness::{Buffer, Harness, Reference, Role, Tolerance};
+pub(crate) use output::Content;
 pub use output::Output;
 pub use set::Solvers;
 
@@ -47,6 +48,8 @@ pub(crate) enum Body<'a> {
 pub struct Solver<'a> {
     name: Arc<str>,
     fingerprint: u64,
+    /// The identity of a space that is the same for every problem.
+    fixed_space: u64,
     dynamic: bool,
     deterministic: bool,
     applies: Option<OnDevice<'a, bool>>,
@@ -102,6 +105,7 @@ impl<'a> Solver<'a> {
         Self {
             name: name.into(),
             fingerprint: 1,
+            fixed_space: 0,
             dynamic: true,
             deterministic: true,
             applies: None,
@@ -142,7 +146,8 @@ impl<'a> Solver<'a> {
     /// Gives the solver the same configs for every problem.
     #[must_use]
     pub fn space(self, space: Space) -> Self {
-        self.space_with(move |_, _| space.clone())
+        let fixed_space = space.identity();
+        Self { fixed_space, ..self.space_with(move |_, _| space.clone()) }
     }
 
     /// Gives the solver configs that depend on the problem or the device.
@@ -163,6 +168,16 @@ impl<'a> Solver<'a> {
     /// The solver's name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// A number that stands for the name, and is the same in every release.
+    pub fn number(&self) -> u32 {
+        number_of(&self.name)
+    }
+
+    /// Whether `label` is the name `name` in any letter case, or its number.
+    pub(crate) fn is_called(name: &str, label: &str) -> bool {
+        label.eq_ignore_ascii_case(name) || label.parse() == Ok(number_of(name))
     }
 
     /// Whether one compiled form serves every shape.
@@ -198,6 +213,10 @@ impl<'a> Solver<'a> {
     pub(crate) fn fingerprint(&self) -> u64 {
         self.fingerprint
     }
+}
+
+fn number_of(name: &str) -> u32 {
+    (stable_hash([name]) % 1_000_000_000) as u32
 }
 
 impl fmt::Debug for Solver<'_> {

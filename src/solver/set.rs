@@ -11,6 +11,8 @@ use crate::{Device, Problem};
 type HarnessFn<'a> = dyn Fn(&Problem, &Device) -> Result<Harness> + Send + Sync + 'a;
 
 /// The solvers that compete for a problem. Build a set once and keep it: building allocates.
+///
+/// Sets whose solvers have the same names and [versions](Solver::version) share their results.
 #[derive(Clone, Default)]
 pub struct Solvers<'a> {
     solvers: Vec<Solver<'a>>,
@@ -31,6 +33,7 @@ impl<'a> Solvers<'a> {
             &self.identity.to_le_bytes(),
             solver.name().as_bytes(),
             &solver.fingerprint().to_le_bytes(),
+            &solver.fixed_space.to_le_bytes(),
             &[solver.is_dynamic().into(), solver.is_deterministic().into()],
         ]) as u64;
         self.solvers.push(solver);
@@ -57,6 +60,13 @@ impl<'a> Solvers<'a> {
     ) -> Self {
         self.harnesses.push((primitive.to_owned(), Arc::new(harness)));
         self
+    }
+
+    /// Adds the solvers and harnesses of another set.
+    #[must_use]
+    pub fn with_all(mut self, other: Self) -> Self {
+        self.harnesses.extend(other.harnesses);
+        other.solvers.into_iter().fold(self, Self::with)
     }
 
     /// The solvers, in the order they were added.

@@ -152,6 +152,14 @@ impl Space {
         self.choices.iter().any(|values| values.len() > 1)
     }
 
+    /// A hash of the parameters and their values, which may be stored.
+    pub(crate) fn identity(&self) -> u64 {
+        let params = self.params().flat_map(|(name, values)| {
+            std::iter::once(format!("{name}=")).chain(values.iter().map(Value::encode))
+        });
+        crate::util::stable_hash(params) as u64
+    }
+
     pub(crate) fn config_at(&self, point: &[u32]) -> Config {
         let values = self.choices.iter().zip(point).map(|(all, &at)| all[at as usize].clone());
         Config::from_parts(self.names.clone(), values.collect())

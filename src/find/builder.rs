@@ -1,0 +1,155 @@
+//! Opens a handle.
+
+use std::path::PathBuf;
+
+use super::environment::Dialect;
+use super::{FindDb, Settings};
+use crate::error::{Error, Result, invalid};
+use crate::runner::Opened;
+use crate::store::{Layers, Store};
+use crate::util::join;
+use crate::{DeviceChoice, Solvers, Target, paths};
+
+/// The choices behind a [`FindDb`]. What is not chosen here comes from the `FINDDB_*` variables.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Builder {
+    store: UserStore,
+    system_stores: Vec<PathBuf>,
+    device: Option<DeviceChoice>,
+    solvers: Option<Solvers<'static>>,
+    settings: Settings,
+    worker: Option<PathBuf>,
+    miopen_variables: bool,
+    ignores_environment: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+enum UserStore {
+    #[default]
+    Usual,
+    File(PathBuf),
+    Memory,
+}
+
+impl Builder {
+    /// The user store's file, which is made when there is something to write.
+    pub fn store(self, path: impl Into<PathBuf>) -> Self {
+        Self { store: UserStore::File(path.into()), ..self }
+    }
+
+    /// Keeps the user store in memory, so that nothing outlives the handle.
+    pub fn in_memory(self) -> Self {
+        Self { store: UserStore::Memory, ..self }
+    }
+
+    /// Adds a store that is only read.
+    pub fn system_store(mut self, path: impl Into<PathBuf>) -> Self {
+        self.system_stores.push(path.into());
+        self
+    }
+
+    /// The device.
+    pub fn device(self, device: DeviceChoice) -> Self {
+        Self { device: Some(device), ..self }
+    }
+
+    /// The handle's solvers, in place of [`Solvers::built_in`].
+    pub fn solvers(self, solvers: Solvers<'static>) -> Self {
+        Self { solvers: Some(solvers), ..self }
+    }
+
+    /// The handle's settings.
+    pub fn settings(self, settings: Settings) -> Self {
+        Self { settings, ..self }
+    }
+
+    /// A `finddb` executable of this version. Kernels are then compiled and tried in its
+    /// processes, where a crash costs one candidate and cannot harm the host.
+    pub fn worker(self, executable: impl Into<PathBuf>) -> Self {
+        Self { worker: Some(executable.into()), ..self }
+    }
+
+    /// Also reads MIOpen's variables, such as `MIOPEN_FIND_MODE`. The `FINDDB_*` ones prevail.
+    pub fn miopen_variables(self, honour: bool) -> Self {
+        Self { miopen_variables: honour, ..self }
+    }
+
+    /// Takes no setting, store or device from the environment.
+    pub fn ignore_environment(self) -> Self {
+        Self { ignores_environment: true, ..self }
+    }
+
+    /// Opens the stores and the device. It reads no rows.
+    pub fn open(self) -> Result<FindDb> {
+        let settings = self.resolved_settings()?;
+        let choice = match (&self.device, self.variable("FINDDB_DEVICE")) {
+            (Some(choice), _) => choice.clone(),
+            (None, Some(text)) => {
+                text.to_string_lossy().parse().map_err(|e| invalid!("FINDDB_DEVICE: {e}"))?
+            }
+            (None, None) => DeviceChoice::Auto,
+        };
+        let layers = self.open_stores()?;
+        let device = Opened::new(&choice, |name| recorded_target(&layers, name))?;
+        let solvers = self.solvers.unwrap_or_else(Solvers::built_in);
+        solvers.validate()?;
+        Ok(FindDb::new(layers, device, solvers, settings))
+    }
+
+    fn resolved_settings(&self) -> Result<Settings> {
+        let dialects = [(Dialect::Finddb, true), (Dialect::Miopen, self.miopen_variables)];
+        let mut read = dialects.into_iter().filter(|(_, read)| *read && !self.ignores_environment);
+        read.try_fold(self.settings.clone(), |settings, (dialect, _)| {
+            Ok(settings.or(&Settings::from_environment(dialect)?))
+        })
+    }
+
+    pub(crate) fn open_stores(&self) -> Result<Layers> {
+        let path = match &self.store {
+            UserStore::File(path) => Some(path.clone()),
+            UserStore::Memory => None,
+            UserStore::Usual => {
+                self.variable("FINDDB_DB").or_else(paths::default_store).or_else(|| {
+                    log::warn!("there is no home directory, so results are kept in memory only");
+                    None
+                })
+            }
+        };
+        let user = path.map_or_else(Store::in_memory, |path| Store::user(&path))?;
+        let mut system = self.system_stores.clone();
+        if let (true, Some(list)) = (system.is_empty(), self.variable("FINDDB_SYSTEM_DB")) {
+            system.extend(std::env::split_paths(&list).filter(|it| !it.as_os_str().is_empty()));
+        }
+        Ok(Layers::new(user, system.iter().map(|path| Store::system(path)).collect::<Result<_>>()?))
+    }
+
+    fn variable(&self, name: &str) -> Option<PathBuf> {
+        paths::variable(name).filter(|_| !self.ignores_environment)
+    }
+}
+
+/// The device of this name in the stores, under any toolchain. A bare architecture matches
+/// every number of units.
+fn recorded_target(layers: &Layers, name: &str) -> Result<Target> {
+    let mut known = Vec::new();
+    for store in layers.iter() {
+        known.extend(store.targets()?);
+    }
+    let wanted = match known.iter().find(|it| it.device_name().eq_ignore_ascii_case(name)) {
+        Some(target) => Target::new(&target.arch, target.units, ""),
+        None if known.iter().any(|it| it.arch == name) => Target::new(name, 0, ""),
+        None => Target::from_device_name(&name.to_ascii_lowercase()),
+    };
+    let is_gpu_name = ["gfx", "sm_"].iter().any(|family| wanted.arch.starts_with(family));
+    if is_gpu_name || known.iter().any(|it| it.arch == wanted.arch) {
+        return Ok(wanted);
+    }
+    let mut names: Vec<_> = known.iter().map(Target::device_name).collect();
+    names.sort();
+    names.dedup();
+    let recorded = if names.is_empty() { "none".to_owned() } else { join(names, ", ") };
+    Err(Error::NoDevice(format!(
+        "`{name}` is not cpu, gpu, hip:N, cuda:N or a recorded target (the stores have: {recorded})"
+    )))
+}

@@ -1,0 +1,32 @@
+//! The handle: settings, policy, ranking, prediction and the hot cache.
+
+mod answer;
+mod builder;
+mod cache;
+mod controls;
+mod effort;
+mod environment;
+mod flight;
+mod handle;
+mod hints;
+mod journal;
+mod lineup;
+mod no_answer;
+mod policy;
+mod predict;
+mod query;
+mod ranking;
+mod request;
+mod resolve;
+mod settings;
+mod survey;
+mod task;
+mod verdict;
+
+pub use answer::{Answer, Source};
+pub use builder::Builder;
+pub use controls::{Enforce, FindMode};
+pub use handle::FindDb;
+pub use journal::Progress;
+pub use request::Request;
+pub use settings::Settings;

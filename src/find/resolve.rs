@@ -1,0 +1,181 @@
+//! The cold path: read, decide, measure, and again until there is an answer.
+
+use std::time::Instant;
+
+use super::cache::Key;
+use super::flight::Flight;
+use super::journal::CallJournal;
+use super::lineup::Scene;
+use super::policy::{Done, Policy, Step};
+use super::query::Query;
+use super::ranking::Ranking;
+use super::survey::Survey;
+use super::{Answer, Request, no_answer, predict, task, verdict};
+use crate::record::Record;
+use crate::runner::Runner;
+use crate::search::Stop;
+use crate::search::strategy::default_strategy;
+use crate::store::Depth;
+use crate::{Backend, Enforce, Error, FailureKind, Result};
+
+/// Each task settles a candidate for good, so only a store full of failing rows gets this far.
+const MOST_TASKS: usize = 64;
+
+/// One call that missed the cache.
+struct Call<'c> {
+    request: &'c Request<'c>,
+    query: Query<'c>,
+    policy: Policy,
+    key: Key,
+    stop: Stop<'c>,
+    journal: CallJournal<'c>,
+    depth: Depth,
+    done: Done,
+    tasks: usize,
+    /// Cleared once measuring has turned out to be impossible.
+    runner: Option<&'c dyn Runner>,
+    flight: Option<Flight<'c>>,
+}
+
+pub(super) fn resolve(request: &Request<'_>, key: Key) -> Result<Answer> {
+    let shared = &*request.db.shared;
+    let settings = request.effective_settings();
+    let query = request.query(&settings)?;
+    let policy = Policy {
+        mode: settings.effective_mode(request.problem.primitive()),
+        enforce: settings.effective_enforce(),
+        asked: key.asked,
+    };
+    let runner = shared.device.runner();
+    if runner.is_none() && policy.asked {
+        let name = &query.device.name;
+        return Err(Error::NoDevice(format!(
+            "{name} is only a recorded target: it cannot measure"
+        )));
+    }
+    let time_left = shared.effort.time_left(&settings.values);
+    let deadline = time_left.and_then(|time| Instant::now().checked_add(time));
+    let mut call = Call {
+        request,
+        query,
+        policy,
+        key,
+        stop: Stop { deadline, cancel: request.cancel },
+        journal: CallJournal::new(shared, request.problem, request.listener),
+        depth: Depth::Summary,
+        done: Done::default(),
+        tasks: 0,
+        runner,
+        flight: None,
+    };
+    loop {
+        if let Some(answer) = call.step()? {
+            return Ok(answer);
+        }
+    }
+}
+
+impl Call<'_> {
+    /// Reads the rows afresh and does the one thing that they call for.
+    fn step(&mut self) -> Result<Option<Answer>> {
+        let (shared, query) = (&*self.request.db.shared, self.query);
+        let stamp = shared.cache.stamp(self.key.problem);
+        let records = self.read()?;
+        let ranking = Ranking::new(&query, &records);
+        if ranking.needs_all_rows {
+            self.depth = Depth::Whole;
+            return Ok(None);
+        }
+        let was_timed = |solver: &crate::Solver| shared.effort.was_timed(query.problem, solver);
+        let survey = Survey::new(&query, self.policy, &records, &ranking, was_timed)?;
+        let scene = Scene {
+            query: &query,
+            layers: &shared.layers,
+            records: &records,
+            ranking: &ranking,
+            survey: &survey,
+            strategy: self.request.strategy.unwrap_or(default_strategy()),
+        };
+
+        let step = self.policy.next_step(survey.facts, self.done);
+        let is_recorded = query.device.backend == Backend::Recorded;
+        let answer = match step {
+            Step::Clean | Step::Measure(_) if self.act(step, &scene)? => return Ok(None),
+            Step::Use => ranking.answer(),
+            _ if ranking.winner().is_some() => ranking.answer(),
+            Step::Measure(_) if is_recorded => None,
+            _ => predict::predict(&scene)?,
+        };
+        let answer = answer.ok_or_else(|| no_answer::explain(&scene))?;
+
+        // Only what the same request would give again without doing anything may be cached.
+        match self.policy.next_step(survey.facts, Done::default()) {
+            Step::Clean => {}
+            Step::Measure(_) if !is_recorded => {}
+            _ => shared.cache.insert(self.key, stamp, answer.clone()),
+        }
+        let winner = ranking.winner().and_then(|pick| pick.row);
+        let is_fresh = winner.is_some_and(|row| self.journal.wrote(row));
+        Ok(Some(answer.after_measuring(self.journal.measured(), is_fresh)))
+    }
+
+    fn read(&self) -> Result<Vec<Record>> {
+        let layers = &self.request.db.shared.layers;
+        let mut records = layers.records(self.query.problem.key(), self.depth)?;
+        if self.done.cleaned && self.runner.is_some() {
+            // The Find after a clean is at default configs, not at shipped ones.
+            for record in &mut records[1..] {
+                record.measurements.retain(|row| row.failure == Some(FailureKind::Wrong));
+            }
+        }
+        Ok(records)
+    }
+
+    /// Takes a step that writes. Returns false if it cannot, so that the call answers as it is.
+    fn act(&mut self, step: Step, scene: &Scene<'_, '_>) -> Result<bool> {
+        let (shared, query) = (&*self.request.db.shared, scene.query);
+        let runner = self.runner.filter(|_| {
+            !self.stop.is_due()
+                && self.tasks < MOST_TASKS
+                && shared.effort.evals_left(&query.settings.values) > 0
+        });
+        if step != Step::Clean && (runner.is_none() || self.request.is_capturing()?) {
+            return Ok(false);
+        }
+        if self.flight.is_none() {
+            // Another thread may have done the work meanwhile, so the rows are read again.
+            self.flight = shared.flights.board(self.key.problem, self.stop);
+            self.depth = Depth::Whole;
+            return Ok(self.flight.is_some());
+        }
+        let (Step::Measure(task), Some(runner)) = (step, runner) else {
+            shared.effort.forget(query.problem);
+            shared
+                .decide(query.problem, Vec::from_iter(verdict::clean(query, &scene.records[0])))?;
+            self.done.cleaned = true;
+            return Ok(true);
+        };
+
+        let start = Instant::now();
+        let outcome = task::carry_out(task, scene, shared, runner, &mut self.journal, self.stop);
+        shared.effort.note_time(start.elapsed());
+        self.tasks += 1;
+        self.done.searched |= task.is_search();
+        match outcome {
+            Ok(failed_verification) => self.done.failed_verification |= failed_verification,
+            // A host that has filled the device still gets what is stored.
+            Err(error @ Error::TooBig { .. }) if self.may_settle_for(scene) => {
+                log::warn!("{} is answered without measuring: {error}", query.problem);
+                self.runner = None;
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(true)
+    }
+
+    fn may_settle_for(&self, scene: &Scene<'_, '_>) -> bool {
+        scene.ranking.winner().is_some()
+            && !self.policy.asked
+            && self.policy.enforce == Enforce::None
+    }
+}

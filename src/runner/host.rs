@@ -1,0 +1,96 @@
+//! Times a host's closures, and compares what they return.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::{Bench, Fault, FirstRun, Ticket, cpu};
+use crate::solver::{Body, Candidate, Content};
+use crate::util::catch_panic;
+use crate::{Failure, FailureKind, Problem, Tolerance};
+
+/// Shorter runs are repeated within a sample, since the clock's own cost would show.
+const SHORTEST_SAMPLE: Duration = Duration::from_micros(100);
+const MOST_REPEATS: u32 = 10_000;
+
+pub(super) struct HostBench<'a> {
+    problem: &'a Problem,
+    tolerance: Option<Tolerance>,
+    /// The first of these that returns something says what is right.
+    authorities: Vec<Candidate<'a>>,
+    reference: Option<Content>,
+    candidates: HashMap<Ticket, Candidate<'a>>,
+}
+
+impl<'a> HostBench<'a> {
+    pub fn new(
+        problem: &'a Problem,
+        authorities: Vec<Candidate<'a>>,
+        tolerance: Option<Tolerance>,
+    ) -> Self {
+        Self { problem, tolerance, authorities, reference: None, candidates: HashMap::new() }
+    }
+
+    /// Milliseconds a run, and what the last run returned.
+    fn run(&self, candidate: &Candidate<'_>, repeats: u32) -> Result<(f64, Content), Failure> {
+        let _alone = cpu::exclusive();
+        let outcome = catch_panic(|| match &candidate.solver.body {
+            Body::Host(run) => {
+                let (elapsed, output) = run(self.problem, &candidate.config, repeats);
+                let elapsed = elapsed.max(Duration::from_nanos(1));
+                Ok((elapsed.as_secs_f64() * 1e3 / f64::from(repeats), output.0?))
+            }
+            Body::Timed(measure) => {
+                Ok((measure(self.problem, &candidate.config)?, Content::Nothing))
+            }
+            Body::Cpu(_) | Body::Gpu(_) => Err(Failure::new(FailureKind::Launch, "not a closure")),
+        });
+        outcome.map_err(|message| Failure::new(FailureKind::Crash, message))?
+    }
+
+    /// Whether `output` could be compared with a reference. A difference is a failure.
+    fn check(&mut self, output: &Content) -> Result<bool, Failure> {
+        if *output == Content::Nothing {
+            return Ok(false);
+        }
+        if self.reference.is_none() {
+            let outputs = self.authorities.iter().filter_map(|it| self.run(it, 1).ok());
+            self.reference = outputs.map(|(_, it)| it).find(|it| *it != Content::Nothing);
+        }
+        let Some(reference) = &self.reference else {
+            return Ok(false);
+        };
+        let difference = output.difference(reference, self.tolerance);
+        difference.map_or(Ok(true), |message| Err(Failure::new(FailureKind::Wrong, message)))
+    }
+}
+
+impl<'a> Bench<'a> for HostBench<'a> {
+    fn submit(&mut self, ticket: Ticket, candidate: Candidate<'a>) {
+        self.candidates.insert(ticket, candidate);
+    }
+
+    fn first_run(&mut self, ticket: Ticket) -> Result<FirstRun, Fault> {
+        let (ms, output) = self.run(&self.candidates[&ticket], 1)?;
+        Ok(FirstRun { checked: self.check(&output)?, rough_ms: ms as f32 })
+    }
+
+    fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault> {
+        let candidate = &self.candidates[&ticket];
+        let is_timed_here = matches!(candidate.solver.body, Body::Host(_));
+        let (mut samples, mut repeats) = (Vec::new(), 1);
+        while samples.len() < count {
+            let (ms, _) = self.run(candidate, repeats)?;
+            let enough = (SHORTEST_SAMPLE.as_secs_f64() * 1e3 / ms).min(MOST_REPEATS.into()) as u32;
+            if is_timed_here && enough > 2 * repeats {
+                repeats = enough;
+            } else {
+                samples.push(ms as f32);
+            }
+        }
+        Ok(samples)
+    }
+
+    fn release(&mut self, ticket: Ticket) {
+        self.candidates.remove(&ticket);
+    }
+}

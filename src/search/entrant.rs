@@ -1,0 +1,97 @@
+//! One solver's part in a Find or Search.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::strategy::Explorer;
+use crate::record::{Measurement, stored_text};
+use crate::runner::Ticket;
+use crate::solver::Candidate;
+use crate::{Problem, Result, Solver};
+
+/// A solver whose proposals are refused this many times in a row has nothing more to offer.
+const MOST_REFUSALS: usize = 500;
+
+/// A candidate with a confirmed time, which may become a finalist.
+#[derive(Debug, Clone)]
+pub(crate) struct Contestant<'a> {
+    pub candidate: Candidate<'a>,
+    pub row: Measurement,
+    /// An earlier verdict lists it.
+    pub settled: bool,
+    /// Set while it is on the bench and has passed its first run.
+    pub ticket: Option<Ticket>,
+}
+
+impl Contestant<'_> {
+    pub fn time_ms(&self) -> f64 {
+        self.row.usable_time().unwrap_or(f64::INFINITY)
+    }
+}
+
+pub(crate) struct Entrant<'a> {
+    pub solver: &'a Solver<'a>,
+    /// Timed whatever the count.
+    pub required: Vec<Candidate<'a>>,
+    /// `None` in a Find, and once the space is used up.
+    pub explorer: Option<Box<dyn Explorer>>,
+    /// Configs that must not be proposed: measured, on their way, or banned.
+    pub taken: HashSet<Arc<str>>,
+    pub contestants: Vec<Contestant<'a>>,
+    /// How many configs have a result.
+    pub results: u64,
+    /// The workspace limit kept a config out.
+    pub held_back: bool,
+    pub(super) proposals: u64,
+}
+
+impl<'a> Entrant<'a> {
+    /// An entrant that only has the given candidates timed.
+    pub fn new(solver: &'a Solver<'a>, required: Vec<Candidate<'a>>) -> Self {
+        Self {
+            solver,
+            taken: required.iter().map(|candidate| stored_text(&candidate.config)).collect(),
+            required,
+            explorer: None,
+            contestants: Vec::new(),
+            results: 0,
+            held_back: false,
+            proposals: 0,
+        }
+    }
+
+    /// The best time among configs that need no more than `workspace`.
+    pub(super) fn best_ms(&self, workspace: u64) -> f64 {
+        let fitting = self.contestants.iter().filter(|it| it.candidate.workspace <= workspace);
+        fitting.map(Contestant::time_ms).fold(f64::INFINITY, f64::min)
+    }
+
+    /// The next candidate that the request allows.
+    pub(super) fn propose(
+        &mut self,
+        problem: &Problem,
+        workspace_limit: u64,
+    ) -> Result<Option<Candidate<'a>>> {
+        let mut refusals = 0;
+        while refusals < MOST_REFUSALS
+            && let Some(explorer) = &mut self.explorer
+            && let Some(config) = explorer.propose()?
+        {
+            if !self.taken.insert(stored_text(&config)) {
+                refusals += 1;
+                continue;
+            }
+            let workspace = self.solver.workspace_for(problem, &config)?;
+            if workspace <= workspace_limit {
+                self.proposals += 1;
+                return Ok(Some(Candidate { solver: self.solver, config, workspace }));
+            }
+            // Told as a failure, so that a model steers away from such configs.
+            explorer.observe(&config, None);
+            self.held_back = true;
+            refusals += 1;
+        }
+        self.explorer = None;
+        Ok(None)
+    }
+}

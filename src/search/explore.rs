@@ -1,0 +1,124 @@
+//! The compile-check-time pipeline: candidates compile while earlier ones are timed.
+
+use super::budget::{Budget, Ending, has_passed};
+use super::entrant::{Contestant, Entrant};
+use super::meter::{Loaded, Meter};
+use crate::{Problem, Result};
+
+/// A config further than this behind its solver's best is a clear loser.
+pub(super) const CONTENDER_MARGIN: f64 = 1.10;
+
+struct Pending<'a> {
+    entrant: usize,
+    loaded: Loaded<'a>,
+    required: bool,
+}
+
+/// Times each entrant's required candidates, then its proposals while the budget lasts.
+pub(crate) fn explore<'a>(
+    meter: &mut Meter<'a, '_>,
+    problem: &Problem,
+    entrants: &mut [Entrant<'a>],
+    workspace_limit: u64,
+    budget: Budget<'_>,
+) -> Result<Ending> {
+    let mut pending = Vec::new();
+    for (entrant, it) in entrants.iter_mut().enumerate() {
+        let loaded = it.required.drain(..).map(|candidate| meter.submit(candidate));
+        pending.extend(loaded.map(|loaded| Pending { entrant, loaded, required: true }));
+    }
+    let (mut spent, mut fruitless) = (pending.len() as u64, 0);
+    loop {
+        let is_late = has_passed(budget.explore_until);
+        let is_patient = fruitless < budget.patience;
+        while pending.len() < meter.lanes()
+            && spent < budget.evals
+            && is_patient
+            && !is_late
+            && let Some(entrant) = most_promising(entrants)
+        {
+            if let Some(candidate) = entrants[entrant].propose(problem, workspace_limit)? {
+                pending.push(Pending { entrant, loaded: meter.submit(candidate), required: false });
+                spent += 1;
+            }
+        }
+        if pending.is_empty() {
+            let is_spent = spent >= budget.evals || entrants.iter().all(|it| it.explorer.is_none());
+            return Ok(match (is_spent, is_patient) {
+                (true, _) => Ending::Count,
+                (false, false) => Ending::Patience,
+                (false, true) => Ending::Cut,
+            });
+        }
+        if budget.stop.is_due() || (is_late && !pending.iter().any(|it| it.required)) {
+            pending.iter().for_each(|it| meter.release(it.loaded.ticket));
+            return Ok(Ending::Cut);
+        }
+
+        let tickets: Vec<_> = pending.iter().map(|it| it.loaded.ticket).collect();
+        let ready = meter.wait(&tickets);
+        if let Some(at) = tickets.iter().position(|&ticket| Some(ticket) == ready) {
+            let next = pending.remove(at);
+            let (best_before, required) = (best_ms(entrants), next.required);
+            measure(meter, &mut entrants[next.entrant], next)?;
+            let improved = best_ms(entrants) < best_before;
+            fruitless = if improved { 0 } else { fruitless + u64::from(!required) };
+        }
+    }
+}
+
+fn measure<'a>(
+    meter: &mut Meter<'a, '_>,
+    entrant: &mut Entrant<'a>,
+    Pending { loaded, required, .. }: Pending<'a>,
+) -> Result<()> {
+    // A config that needs less workspace than its betters may yet win under a limit.
+    let bar_ms = CONTENDER_MARGIN * entrant.best_ms(loaded.candidate.workspace);
+    let row = meter.measure(&loaded, if required { f64::INFINITY } else { bar_ms })?;
+    entrant.results += 1;
+    if let Some(explorer) = &mut entrant.explorer {
+        explorer.observe(&loaded.candidate.config, row.usable_time());
+    }
+    let Loaded { ticket, candidate } = loaded;
+    entrant.contestants.retain(|earlier| earlier.row.config != row.config);
+    if row.usable_time().is_some() && row.is_confirmed() {
+        entrant.contestants.push(Contestant {
+            candidate,
+            row,
+            settled: false,
+            ticket: Some(ticket),
+        });
+    } else {
+        meter.release(ticket);
+    }
+    Ok(())
+}
+
+fn best_ms(entrants: &[Entrant<'_>]) -> f64 {
+    entrants.iter().map(|entrant| entrant.best_ms(u64::MAX)).fold(f64::INFINITY, f64::min)
+}
+
+/// The solver whose turn it is. Turns go by how close a solver is to the best, so that a poor
+/// default does not starve it, and by how much its strategy expects to gain.
+fn most_promising(entrants: &mut [Entrant<'_>]) -> Option<usize> {
+    let best = best_ms(entrants);
+    let exploring: Vec<_> =
+        (0..entrants.len()).filter(|&at| entrants[at].explorer.is_some()).collect();
+    if exploring.len() < 2 {
+        return exploring.first().copied();
+    }
+    let mut expected_gain = |at: usize| {
+        let explorer = entrants[at].explorer.as_mut().filter(|_| best.is_finite())?;
+        explorer.expected_gain(best).filter(|gain| gain.is_finite())
+    };
+    let gains: Vec<_> = exploring.iter().map(|&at| expected_gain(at)).collect();
+    let top_gain = gains.iter().flatten().fold(f64::MIN_POSITIVE, |top, &gain| top.max(gain));
+
+    let claims = exploring.iter().zip(gains).map(|(&at, gain)| {
+        let own = entrants[at].best_ms(u64::MAX);
+        let closeness = if own.is_finite() { (best / own).powi(3) } else { 0.25 };
+        let promise = gain.map_or(1.0, |gain| 0.25 + gain.max(0.0) / top_gain);
+        (at, closeness * promise / (entrants[at].proposals + 1) as f64)
+    });
+    claims.rev().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(at, _)| at)
+}

@@ -1,0 +1,87 @@
+//! Re-times the leaders in turns, so that drift and luck do not pick the winner.
+
+use super::budget::Stop;
+use super::entrant::{Contestant, Entrant};
+use super::explore::CONTENDER_MARGIN;
+use super::meter::{LONG_RUN_MS, Loaded, Meter, Timing};
+use crate::Result;
+use crate::record::Measurement;
+
+const MOST_CONTENDERS: usize = 4;
+/// The incumbent defends its place from further behind, since its time may be an old one.
+const INCUMBENT_MARGIN: f64 = 1.25;
+
+/// The rows for the verdict: the re-timed leaders, and each solver's best under each workspace
+/// limit that no leader covers.
+pub(crate) fn finals<'a>(
+    meter: &mut Meter<'a, '_>,
+    entrants: &mut [Entrant<'a>],
+    is_incumbent: impl Fn(&Measurement) -> bool,
+    stop: Stop<'_>,
+) -> Result<Vec<Measurement>> {
+    let mut field: Vec<_> = entrants.iter_mut().flat_map(|it| it.contestants.drain(..)).collect();
+    field.sort_by(|a, b| a.time_ms().total_cmp(&b.time_ms()));
+    let best_ms = field.first().map_or(0.0, Contestant::time_ms);
+    let (contenders, others): (Vec<_>, Vec<_>) =
+        field.into_iter().enumerate().partition(|(position, it)| {
+            let lag = it.time_ms() / best_ms;
+            (*position < MOST_CONTENDERS && lag <= CONTENDER_MARGIN)
+                || (is_incumbent(&it.row) && lag <= INCUMBENT_MARGIN)
+        });
+    let contenders: Vec<_> = contenders.into_iter().map(|(_, it)| it).collect();
+
+    let is_open = contenders.len() > 1 && contenders.iter().any(|it| !it.settled);
+    let mut rows = if is_open && !stop.is_due() {
+        retime(meter, contenders, best_ms, stop)?
+    } else {
+        contenders.into_iter().map(|it| it.row).collect()
+    };
+    for (_, Contestant { row, .. }) in others {
+        if !rows.iter().any(|it| it.solver == row.solver && it.workspace <= row.workspace) {
+            rows.push(row);
+        }
+    }
+    Ok(rows)
+}
+
+fn retime<'a>(
+    meter: &mut Meter<'a, '_>,
+    contenders: Vec<Contestant<'a>>,
+    best_ms: f64,
+    stop: Stop<'_>,
+) -> Result<Vec<Measurement>> {
+    let load = |it: &Contestant<'a>| match it.ticket {
+        Some(ticket) => Loaded { ticket, candidate: it.candidate.clone() },
+        None => meter.submit(it.candidate.clone()),
+    };
+    let loaded: Vec<_> = contenders.iter().map(load).collect();
+    let mut timings = Vec::new();
+    for (it, loaded) in contenders.iter().zip(&loaded) {
+        let timing = match it.ticket {
+            Some(_) => Ok(Timing { samples: Vec::new(), checked: it.row.checked }),
+            None => meter.check(loaded),
+        };
+        timings.push(meter.unless_fatal(loaded, timing)?);
+    }
+
+    let samples_a_turn = if best_ms > LONG_RUN_MS / 4.0 { 1 } else { 3 };
+    for round in 0..5 {
+        if round >= 2 && stop.is_due() {
+            break;
+        }
+        // Each round starts with another contender, so that none always follows the same one.
+        for at in (0..loaded.len()).map(|turn| (turn + round) % loaded.len()) {
+            if let Ok(timing) = &mut timings[at] {
+                let sampled = meter.sample(&loaded[at], timing, samples_a_turn);
+                if let Err(failure) = meter.unless_fatal(&loaded[at], sampled)? {
+                    timings[at] = Err(failure);
+                }
+            }
+        }
+    }
+    let mut rows = Vec::new();
+    for (loaded, timing) in loaded.iter().zip(timings) {
+        rows.extend(Some(meter.record(loaded, timing)?).filter(|row| row.failure.is_none()));
+    }
+    Ok(rows)
+}
