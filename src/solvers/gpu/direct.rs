@@ -2,7 +2,7 @@
 
 use super::code::{DIRECT, DIRECT_WEIGHTS, FINISH, Plan, divisor, launch};
 use super::geometry::Geometry;
-use super::{choice, direct_weights, planned, tiled, unfit, units, up_to};
+use super::{at_most, choice, direct_weights, planned, tiled, unfit, units, up_to};
 use crate::{Arg, Config, Device, Direction, Problem, Result, Solver, Space};
 
 const THREADS: [u64; 3] = [64, 128, 256];
@@ -58,10 +58,8 @@ fn space(conv: &Geometry, device: &Device) -> Space {
         (up_to(&ROWS, rows_in_phase(conv)), up_to(&FILTERS, conv.channels_from_to()[1]));
     // A thread takes more outputs only while there are threads enough to fill the device.
     let spare = conv.elements[conv.roles()[2]] / (units(device) * 1024);
-    let largest =
-        |values: &[u64], limit: u64| values.iter().copied().rfind(|&n| n <= limit).unwrap_or(1);
-    let default_filters = largest(&filters, spare.min(8));
-    let default_rows = largest(&rows, (spare / default_filters).min(4));
+    let default_filters = at_most(&filters, spare.min(8));
+    let default_rows = at_most(&rows, (spare / default_filters).min(4));
     let default = [("THREADS", 128), ("ROWS", default_rows), ("FILTERS", default_filters)];
     Space::new()
         .param("THREADS", THREADS)

@@ -4,7 +4,7 @@ use super::code::{DIRECT_WEIGHTS, Plan, divisor, launch};
 use super::contraction::{Along, Axis, Contraction, Digit, Window};
 use super::geometry::Geometry;
 use super::tiled::finish;
-use super::{choice, units, up_to};
+use super::{at_most, choice, units, up_to};
 use crate::{Arg, Config, Device, Result, Space};
 
 const THREADS: [u64; 4] = [64, 128, 256, 512];
@@ -48,18 +48,17 @@ pub(super) fn space(conv: &Geometry, device: &Device, splits: bool) -> Space {
     let slices = up_to(&SLICES, if splits { most_slices } else { 1 });
 
     // The most reuse that leaves blocks enough, then the fewest slices that supply them.
-    let top = |values: &[u64], limit| values.iter().copied().rfind(|&n| n <= limit).unwrap_or(1);
     let fills = |&(patch, filters): &(u64, u64)| {
-        blocks(patch, filters) * top(&slices, u64::MAX) >= units(device)
+        blocks(patch, filters) * at_most(&slices, u64::MAX) >= units(device)
     };
-    let (patch, many) = (top(&sides, 3), top(&filters, 4));
+    let (patch, many) = (at_most(&sides, 3), at_most(&filters, 4));
     let (patch, many) =
         [(patch, many), (1, many), (patch, 1)].into_iter().find(fills).unwrap_or((1, 1));
     let default = [
-        ("THREADS", top(&threads, 256)),
+        ("THREADS", at_most(&threads, 256)),
         ("PATCH", patch),
         ("FILTERS", many),
-        ("SLICES", top(&slices, 2 * wanted / blocks(patch, many))),
+        ("SLICES", at_most(&slices, 2 * wanted / blocks(patch, many))),
     ];
     let shared_memory = u64::from(device.shared_memory);
     Space::new()

@@ -49,6 +49,11 @@ fn up_to(values: &[u64], size: u64) -> Vec<u64> {
     values.iter().copied().take(short + 1).collect()
 }
 
+/// The largest of `values` that is within `limit`, or one.
+fn at_most(values: &[u64], limit: u64) -> u64 {
+    values.iter().copied().filter(|&value| value <= limit).max().unwrap_or(1)
+}
+
 /// The device's compute units, or a typical number if a recorded target does not say.
 fn units(device: &Device) -> u64 {
     if device.target.units == 0 { 64 } else { device.target.units.into() }

@@ -24,7 +24,8 @@ struct Shape {
 
 INLINE Place advance(Place place, const Digit& digit, Index count) {
 #pragma unroll
-    for (int operand = 0; operand < 4; operand++) place.at[operand] += count * digit.step.at[operand];
+    for (int operand = 0; operand < 4; operand++)
+        place.at[operand] += count * digit.step.at[operand];
     return place;
 }
 

@@ -56,7 +56,8 @@ struct Sums {
     INLINE void add_tap(const T* sources, const T* weights, const Shape& shape, Visit d, Visit h,
                         Visit w) {
         const Axis &depth = shape.depth, &height = shape.height, &width = shape.width;
-        if (BACKWARD && (d.tap >= depth.taps || h.tap >= height.taps || w.tap >= width.taps)) return;
+        if (BACKWARD && (d.tap >= depth.taps || h.tap >= height.taps || w.tap >= width.taps))
+            return;
         const Index tap = d.tap * depth.tap_step + h.tap * height.tap_step + w.tap * width.tap_step;
         const Index column = source + d.source * depth.source_step + w.source * width.source_step;
         const bool column_exists = (d.source < depth.sources) & (w.source < width.sources);
@@ -65,7 +66,8 @@ struct Sums {
             Sum weight[FILTERS];
 #pragma unroll
             for (int filter = 0; filter < FILTERS; filter++)
-                weight[filter] = widen(weights[filters[filter] + tap + channel * shape.weight_channel]);
+                weight[filter] =
+                    widen(weights[filters[filter] + tap + channel * shape.weight_channel]);
 #pragma unroll
             for (int row = 0; row < ROWS; row++) {
                 // A load that always happens can be shared with other taps when unrolled.

@@ -9,7 +9,9 @@ struct Axis {
     // Distances in memory.
     Index x_step, w_step, y_step;
 
-    INLINE Index input(Index output, Index tap) const { return output * stride + tap * dilation - pad; }
+    INLINE Index input(Index output, Index tap) const {
+        return output * stride + tap * dilation - pad;
+    }
 };
 
 struct Shape {
@@ -36,11 +38,13 @@ INLINE void add_position(Sum (&sums)[FILTERS][TAPS], const T* x, const T* y, con
 #pragma unroll
     for (int filter = 0; filter < FILTERS; filter++) {
         Index existing = least<Index>(piece.first_filter + filter, shape.filters - 1);
-        gradients[filter] = widen(y[y_at + (piece.group * shape.filters + existing) * shape.y_channel]);
+        Index channel = piece.group * shape.filters + existing;
+        gradients[filter] = widen(y[y_at + channel * shape.y_channel]);
     }
 #pragma unroll
     for (int tap = 0; tap < TAPS; tap++) {
-        Index ih = height.input(oh, piece.h + tap / PATCH), iw = width.input(ow, piece.w + tap % PATCH);
+        Index ih = height.input(oh, piece.h + tap / PATCH);
+        Index iw = width.input(ow, piece.w + tap % PATCH);
         bool exists = (id < depth.inputs) & (ih < height.inputs) & (iw < width.inputs);
         Sum value = widen(x[exists ? x_at + ih * height.x_step + iw * width.x_step : 0]);
 #pragma unroll
@@ -59,7 +63,8 @@ INLINE void add_shares(Sum (&shares)[TAPS][THREADS], const Sum (&sums)[TAPS]) {
     for (u32 half = THREADS / 2; half >= PIECES; half /= 2) {
         if (threadIdx.x < half) {
 #pragma unroll
-            for (int tap = 0; tap < TAPS; tap++) shares[tap][threadIdx.x] += shares[tap][threadIdx.x + half];
+            for (int tap = 0; tap < TAPS; tap++)
+                shares[tap][threadIdx.x] += shares[tap][threadIdx.x + half];
         }
         __syncthreads();
     }
@@ -100,7 +105,8 @@ direct_weights(const T* __restrict__ x, OUT* w, const T* __restrict__ y, Shape g
 #pragma unroll 1
         for (u32 tap = sharer; tap < TAPS; tap += SHARERS) {
             Index row = piece.h + tap / PATCH, column = piece.w + tap % PATCH;
-            Index at = first + filter * shape.w_filter + row * height.w_step + column * width.w_step;
+            Index at =
+                first + filter * shape.w_filter + row * height.w_step + column * width.w_step;
             if (exists && piece.first_filter + filter < shape.filters && row < height.taps &&
                 column < width.taps)
                 narrow(w[at], shares[tap][own]);

@@ -127,7 +127,9 @@ struct Sums {
     INLINE static u32 n_lane() {
         return threadIdx.x % 2 + threadIdx.x / (2 * M_LANES) % (N_THREADS / 2) * 2;
     }
-    INLINE static u32 row(int m, u32 lane = m_lane()) { return (m / 4 * M_THREADS + lane) * 4 + m % 4; }
+    INLINE static u32 row(int m, u32 lane = m_lane()) {
+        return (m / 4 * M_THREADS + lane) * 4 + m % 4;
+    }
     INLINE static u32 column(int n, u32 lane = n_lane()) {
         return (n / 4 * N_THREADS + lane) * 4 + n % 4;
     }
@@ -230,7 +232,8 @@ constexpr int RESIDENT = sizeof(Sums) > 256 || WIDE ? 256 : MANY_ROWS ? 384 : 51
 #endif
 
 extern "C" __global__ void BOUNDS tile(const T* __restrict__ a, const T* __restrict__ b, OUT* c,
-                                       Shape given, Place origin, Split split, Sum alpha, Sum beta) {
+                                       Shape given, Place origin, Split split, Sum alpha,
+                                       Sum beta) {
     static_assert(THREADS >= RING / 2 && N_THREADS * BM <= 2 * BOTH_TILES, "the tile is unfit");
     __shared__ Pack<Sum, 4> storage[2 * BOTH_TILES / 4];
     __shared__ Step ring[RING];
