@@ -6,6 +6,7 @@ mod host;
 mod opened;
 mod plan;
 mod rig;
+pub(crate) mod worker;
 
 use std::time::Duration;
 

@@ -1,3 +1,203 @@
-//! The GPU runner.
+//! The GPU runner: one for HIP and CUDA, which compiles kernels at run time.
 
+pub(super) mod api;
+mod bench;
+pub(super) mod compile;
+mod gate;
+mod loaded;
+pub(super) mod measure;
+pub(super) mod program;
 mod reference;
+mod station;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
+mod trouble;
+
+use std::ffi::c_void;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+pub use loaded::LoadedProgram;
+pub(super) use trouble::Trouble;
+
+use self::api::{Gpu, Handle, Locations, Vendor};
+use self::bench::GpuBench;
+use self::compile::{Compiler, DiskCache, Pool, Urgency};
+use self::gate::Gate;
+use self::program::{Pending, check_shapes};
+use self::station::Station;
+use super::worker::Recipe;
+use super::{Bench, Runner};
+use crate::error::invalid;
+use crate::solver::{Body, Candidate};
+use crate::util::{catch_panic, join};
+use crate::{
+    Device, DeviceChoice, Error, FailureKind, GpuProgram, Harness, Problem, Result, paths,
+};
+
+/// A compilation may take this many times the time limit of a run.
+const COMPILE_TIMEOUTS: u32 = 12;
+/// And so may a reference, which is simple rather than fast. It is never held to less than with
+/// the default limit.
+const SETUP_TIMEOUTS: u32 = 60;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone)]
+pub(crate) struct GpuOptions {
+    /// A `finddb` executable in which to compile and run candidates. Without one, they compile
+    /// and run in this process.
+    pub worker: Option<PathBuf>,
+    /// Where to keep compiled code. Without one, it is kept only in memory.
+    pub cache_dir: Option<PathBuf>,
+    /// The time limit of one run.
+    pub timeout: Duration,
+}
+
+impl Default for GpuOptions {
+    fn default() -> Self {
+        Self { worker: None, cache_dir: paths::cache_dir(), timeout: DEFAULT_TIMEOUT }
+    }
+}
+
+pub(crate) struct GpuRunner {
+    device: Device,
+    timeout: Duration,
+    pool: Pool,
+    station: Arc<Station>,
+    warming_up: OnceLock<Option<JoinHandle<()>>>,
+}
+
+impl GpuRunner {
+    /// Finds the device. No context, thread or worker exists until something is compiled or run.
+    pub fn open(choice: &DeviceChoice, options: GpuOptions) -> Result<Self> {
+        Self::open_at(choice, &options, &Locations::from_env())
+    }
+
+    fn open_at(choice: &DeviceChoice, options: &GpuOptions, locations: &Locations) -> Result<Self> {
+        let wanted = match *choice {
+            DeviceChoice::Auto | DeviceChoice::Gpu => vec![(Vendor::Amd, 0), (Vendor::Nvidia, 0)],
+            DeviceChoice::Hip(ordinal) => vec![(Vendor::Amd, ordinal)],
+            DeviceChoice::Cuda(ordinal) => vec![(Vendor::Nvidia, ordinal)],
+            _ => return Err(invalid!("the device {choice:?} is not a GPU")),
+        };
+        let mut causes = Vec::new();
+        for (vendor, ordinal) in wanted {
+            match Self::open_one(vendor, ordinal, options, locations) {
+                Ok(runner) => return Ok(runner),
+                Err(cause) => causes.push(format!("{}: {cause}", vendor.pick("HIP", "CUDA"))),
+            }
+        }
+        Err(Error::NoDevice(join(causes, "; ")))
+    }
+
+    fn open_one(
+        vendor: Vendor,
+        ordinal: u32,
+        options: &GpuOptions,
+        locations: &Locations,
+    ) -> Result<Self, String> {
+        let gpu = Gpu::open(vendor, ordinal, locations)?;
+        let compiler = Compiler::open(vendor, &gpu.architecture, locations)
+            .map_err(|cause| format!("{} has no compiler: {cause}", gpu.device.name))?;
+        let mut device = gpu.device.clone();
+        device.target.toolchain += &format!(", {}", compiler.name());
+
+        let recipe = options.worker.clone().map(|executable| Recipe {
+            executable,
+            vendor,
+            ordinal,
+            architecture: gpu.architecture.clone(),
+            locations: locations.clone(),
+        });
+        let cache = options.cache_dir.as_deref().map(DiskCache::new);
+        let timeout = options.timeout;
+        let pool =
+            Pool::new(compiler, cache, recipe.clone(), timeout.saturating_mul(COMPILE_TIMEOUTS));
+        let gate = Gate::of(&gpu.pci_id, locations.lock_dir.as_deref());
+        let setup_patience = timeout.max(DEFAULT_TIMEOUT).saturating_mul(SETUP_TIMEOUTS);
+        let station = Arc::new(Station::new(gpu, gate, recipe, setup_patience));
+        Ok(Self { device, timeout, pool, station, warming_up: OnceLock::new() })
+    }
+
+    /// Compiles a program and loads it into this process.
+    pub fn load(&self, program: &GpuProgram) -> Result<LoadedProgram> {
+        let pending = self.compile(program, Urgency::Needed)?;
+        let loader = self.station.loader()?;
+        let plan = pending.plan()?;
+        let gate = Arc::clone(&self.station.gate);
+        let program = {
+            let _pass = gate.pass();
+            loader.load(&loader.context.enter()?, &plan)?
+        };
+        Ok(LoadedProgram { program, context: Arc::clone(&loader.context), gate })
+    }
+
+    /// Whether a stream of the host's is being captured into a graph. It must be null or alive.
+    pub fn is_capturing(&self, stream: *mut c_void) -> Result<bool> {
+        Ok(self.station.loader()?.context.enter()?.is_capturing(Handle(stream))?)
+    }
+
+    /// Starts to make the context, which takes about as long as the first kernels take to compile.
+    fn warm_up(&self) {
+        self.warming_up.get_or_init(|| {
+            let station = Arc::clone(&self.station);
+            thread::Builder::new()
+                .name("finddb-warm-up".into())
+                .spawn(move || station.warm_up())
+                .ok()
+        });
+    }
+
+    fn compile(&self, program: &GpuProgram, urgency: Urgency) -> Result<Pending, Trouble> {
+        check_shapes(program, &self.station.gpu)?;
+        Ok(Pending::new(program, &self.pool, urgency))
+    }
+
+    fn compile_candidate(
+        &self,
+        problem: &Problem,
+        candidate: &Candidate<'_>,
+        urgency: Urgency,
+    ) -> Result<Pending, Trouble> {
+        let Body::Gpu(build) = &candidate.solver.body else {
+            return Err(Trouble::failed(FailureKind::Launch, "it is not a GPU solver"));
+        };
+        let program = catch_panic(|| build(problem, &candidate.config, &self.device))
+            .map_err(|message| Trouble::failed(FailureKind::Crash, message))?;
+        self.compile(&program.map_err(|error| Trouble::Candidate(error.into()))?, urgency)
+    }
+}
+
+impl Runner for GpuRunner {
+    fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Returns at once, so that candidates compile while the context is made. Buffers that would
+    /// fit the device, but not its free memory, give [`Error::TooBig`] from the first run.
+    fn bench<'a>(
+        &'a self,
+        problem: &'a Problem,
+        harness: Harness,
+    ) -> Result<Box<dyn Bench<'a> + 'a>> {
+        Ok(Box::new(GpuBench::new(self, problem, harness)?))
+    }
+
+    fn prefetch(&self, problem: &Problem, candidate: &Candidate<'_>) {
+        self.warm_up();
+        _ = self.compile_candidate(problem, candidate, Urgency::Hint);
+    }
+}
+
+impl Drop for GpuRunner {
+    fn drop(&mut self) {
+        // A driver that is still starting when the process exits may crash it.
+        if let Some(thread) = self.warming_up.take().flatten() {
+            _ = thread.join();
+        }
+    }
+}

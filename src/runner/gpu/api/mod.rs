@@ -1,0 +1,29 @@
+//! HIP and CUDA behind one set of names.
+
+mod context;
+mod gpu;
+mod library;
+#[cfg(feature = "hip-sys")]
+mod linked;
+mod resources;
+mod table;
+
+pub(crate) use context::{Context, Entered};
+pub(crate) use gpu::Gpu;
+pub(crate) use library::{Library, Locations};
+pub(crate) use resources::{Event, Function, Memory, Shape, Stream};
+pub(crate) use table::{CallError, Called, Errors, Handle, Rtc, status, text, written};
+
+/// Whose libraries fill the tables.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub(crate) enum Vendor {
+    Amd,
+    Nvidia,
+}
+
+impl Vendor {
+    /// Of two things, the one that is this vendor's.
+    pub fn pick<T>(self, amd: T, nvidia: T) -> T {
+        if self == Self::Amd { amd } else { nvidia }
+    }
+}

@@ -1,0 +1,143 @@
+//! One problem's candidates, on their way from the compilers to the device.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use super::compile::{Job, Urgency};
+use super::measure::{Setup, Task, Trial, bytes_needed, checker_kernel};
+use super::program::Pending;
+use super::{GpuRunner, Trouble, reference};
+use crate::error::{invalid, require};
+use crate::runner::{Bench, Fault, FirstRun, Runner, Ticket};
+use crate::solver::Candidate;
+use crate::{Error, Harness, Problem, Reference, Result, Role};
+
+static BENCHES_MADE: AtomicU64 = AtomicU64::new(0);
+
+struct Entry {
+    program: Result<Pending, Trouble>,
+    workspace: u64,
+    /// The best guess so far at one run's time.
+    expected_ms: f32,
+}
+
+pub(super) struct GpuBench<'a> {
+    runner: &'a GpuRunner,
+    problem: &'a Problem,
+    id: u64,
+    harness: Harness,
+    checker: Arc<Job>,
+    reference: Option<Pending>,
+    /// Made on the first run, so that the candidates compile while its kernels do.
+    setup: Option<Setup>,
+    entries: HashMap<Ticket, Entry>,
+}
+
+impl<'a> GpuBench<'a> {
+    pub fn new(runner: &'a GpuRunner, problem: &'a Problem, harness: Harness) -> Result<Self> {
+        let reference = match &harness.reference {
+            Reference::None => None,
+            Reference::BuiltIn => Some(reference::program(problem, runner.device())?),
+            Reference::Gpu(program) => Some(program.clone()),
+            Reference::Cpu(_) => {
+                return Err(invalid!("`{problem}` has a CPU reference, and a GPU needs kernels"));
+            }
+        };
+        require!(
+            reference.is_none() || harness.buffers.iter().any(|buffer| buffer.role != Role::Input),
+            "the harness of `{problem}` has a reference, but no output to compare"
+        );
+        let needed = bytes_needed(&harness.buffers, reference.is_some());
+        if needed > runner.device().memory {
+            return Err(Error::TooBig { needed, available: runner.device().memory });
+        }
+        runner.warm_up();
+        let checker = runner.pool.request(&checker_kernel(), Urgency::Needed);
+        let reference = reference.map(|program| runner.compile(&program, Urgency::Needed));
+        let reference =
+            reference.transpose().map_err(|trouble| trouble.blaming("the reference"))?;
+        let (id, entries) = (BENCHES_MADE.fetch_add(1, Ordering::Relaxed), HashMap::new());
+        Ok(Self { runner, problem, id, harness, checker, reference, setup: None, entries })
+    }
+
+    fn make_setup(&self) -> Result<Setup, Trouble> {
+        let checker = self.checker.code().map_err(|trouble| trouble.blaming("finddb's checker"))?;
+        let reference = self.reference.as_ref().map(Pending::plan).transpose();
+        let Harness { buffers, tolerance, .. } = self.harness.clone();
+        // A convolution or a GEMM takes the same time whatever it finds in its output.
+        let restore_every_run = !matches!(self.harness.reference, Reference::BuiltIn)
+            && buffers.iter().any(|buffer| buffer.role == Role::InOut);
+        let reference = reference.map_err(|trouble| trouble.blaming("the reference"))?;
+        Ok(Setup { buffers, tolerance, reference, checker, restore_every_run })
+    }
+
+    /// Runs the task that `task` makes of a candidate and its expected time, about `runs` runs.
+    fn run(
+        &mut self,
+        ticket: Ticket,
+        runs: usize,
+        task: impl FnOnce(Trial, f32) -> Task,
+    ) -> Result<Vec<f32>, Fault> {
+        // First, since if the compiler cannot make these, no candidate is to blame either.
+        let setup = self.setup.take().map_or_else(|| self.make_setup(), Ok)?;
+        let setup = self.setup.insert(setup);
+        let entry = self.entries.get_mut(&ticket);
+        let entry = entry.ok_or_else(|| invalid!("candidate {ticket} was never submitted"))?;
+        let plan = entry.program.as_ref().map_err(Trouble::clone)?.plan()?;
+        let task = task(Trial { plan, workspace: entry.workspace }, entry.expected_ms);
+
+        let expected = Duration::try_from_secs_f32(entry.expected_ms * runs as f32 / 1000.0);
+        let patience = self.runner.timeout.saturating_add(4 * expected.unwrap_or_default());
+        let times = self.runner.station.run(self.id, setup, task, patience)?;
+        entry.expected_ms = times.iter().copied().reduce(f32::min).unwrap_or(entry.expected_ms);
+        Ok(times)
+    }
+}
+
+impl<'a> Bench<'a> for GpuBench<'a> {
+    fn lanes(&self) -> usize {
+        // One more than the compilers take, so that they work while a candidate is measured.
+        self.runner.pool.width + 1
+    }
+
+    fn submit(&mut self, ticket: Ticket, candidate: Candidate<'a>) {
+        let program = self.runner.compile_candidate(self.problem, &candidate, Urgency::Needed);
+        let entry = Entry { program, workspace: candidate.workspace, expected_ms: 0.0 };
+        self.entries.insert(ticket, entry);
+    }
+
+    fn wait(&mut self, tickets: &[Ticket], patience: Duration) -> Option<Ticket> {
+        tickets.first()?;
+        let is_done = |ticket: &Ticket| match self.entries.get(ticket) {
+            Some(Entry { program: Ok(program), .. }) => program.is_done(),
+            _ => true,
+        };
+        self.runner.pool.wait_for(patience, || {
+            let can_run = self.checker.is_done() && self.reference.iter().all(Pending::is_done);
+            tickets.iter().copied().find(is_done).filter(|_| can_run)
+        })
+    }
+
+    fn first_run(&mut self, ticket: Ticket) -> Result<FirstRun, Fault> {
+        let times = self.run(ticket, 1, |trial, _| Task::Check(trial))?;
+        Ok(FirstRun { checked: self.reference.is_some(), rough_ms: times.iter().sum() })
+    }
+
+    fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault> {
+        self.run(ticket, count, |trial, expected_ms| Task::Sample { trial, count, expected_ms })
+    }
+
+    fn release(&mut self, ticket: Ticket) {
+        self.entries.remove(&ticket);
+    }
+}
+
+impl Drop for GpuBench<'_> {
+    fn drop(&mut self) {
+        if self.setup.is_some() {
+            self.runner.station.tear_down(self.id);
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! hipRTC or NVRTC, in this process.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::path::{Path, PathBuf};
+use std::ptr;
+use std::sync::OnceLock;
+
+use super::Code;
+use crate::runner::gpu::Trouble;
+use crate::runner::gpu::api::{
+    Called, Errors, Handle, Library, Locations, Rtc, Vendor, text, written,
+};
+use crate::util::{join, stable_hash};
+use crate::{FailureKind, Kernel};
+
+/// Both compilers have its contents built in, but HIP source may still ask for it.
+const RUNTIME_HEADER: &CStr = c"hip/hip_runtime.h";
+const MAX_MESSAGE_BYTES: usize = 2000;
+
+pub(crate) struct Compiler {
+    rtc: Rtc,
+    library: Library,
+    file: PathBuf,
+    pub vendor: Vendor,
+    architecture: String,
+    version: (c_int, c_int),
+    /// Tells builds apart that report one version, as all of hipRTC's do.
+    build: String,
+    ready: OnceLock<Result<(), Trouble>>,
+}
+
+impl Compiler {
+    pub fn open(vendor: Vendor, architecture: &str, locations: &Locations) -> Result<Self, String> {
+        let library = locations.compiler(vendor)?;
+        let error_string = vendor.pick("hiprtcGetErrorString", "nvrtcGetErrorString");
+        // SAFETY: the signature is that of the vendors' headers.
+        let errors = Errors::Compiler(unsafe { library.function(error_string) }?);
+        let rtc = Rtc::load(&library, vendor, errors)?;
+        let mut version = (0, 0);
+        // SAFETY: the out-parameters are valid.
+        unsafe { rtc.version(&raw mut version.0, &raw mut version.1) }
+            .map_err(|e| e.to_string())?;
+        let file = library.file_of(error_string).unwrap_or_default();
+        let size = file.metadata().map_or(0, |metadata| metadata.len());
+        let build = format!("{version:?} {:?} {size}", file.file_name());
+        let architecture = architecture.into();
+        Ok(Self {
+            rtc,
+            library,
+            file,
+            vendor,
+            architecture,
+            version,
+            build,
+            ready: OnceLock::new(),
+        })
+    }
+
+    /// The compiler's name and version.
+    pub fn name(&self) -> String {
+        format!("{} {}.{}", self.vendor.pick("hipRTC", "NVRTC"), self.version.0, self.version.1)
+    }
+
+    /// A hash of all that decides a kernel's code.
+    pub fn key(&self, kernel: &Kernel) -> u128 {
+        let options = self.options(kernel);
+        let parts = [&*self.build, &kernel.name, &kernel.source];
+        stable_hash(parts.into_iter().chain(options.iter().map(String::as_str)))
+    }
+
+    fn options(&self, kernel: &Kernel) -> Vec<String> {
+        let sets = |names: &[&str]| {
+            let mut options = kernel.options.iter().map(|option| option.trim_start_matches('-'));
+            options.any(|option| names.iter().any(|name| option.starts_with(name)))
+        };
+        let mut options = Vec::new();
+        // NVRTC takes one architecture, and a kernel may need a variant such as `sm_90a`.
+        if self.vendor == Vendor::Amd || !sets(&["arch", "gpu-architecture"]) {
+            options.push(format!("--gpu-architecture={}", self.architecture));
+        }
+        if !sets(&["std"]) {
+            options.push("-std=c++17".into());
+        }
+        // NVRTC's own cache would start the driver in every process that compiles.
+        if self.vendor == Vendor::Nvidia && self.version >= (12, 9) {
+            options.push("--no-cache".into());
+        }
+        options.extend(kernel.defines.iter().map(|(name, value)| format!("-D{name}={value}")));
+        options.extend(kernel.options.iter().cloned());
+        options
+    }
+
+    pub fn compile(&self, kernel: &Kernel) -> Result<Code, Trouble> {
+        self.ready.get_or_init(|| self.prepare().map_err(Trouble::Device)).clone()?;
+        let name = c_string(&kernel.name)?;
+        let options = self.options(kernel);
+        let options: Vec<_> =
+            options.iter().map(|text| c_string(text)).collect::<Result<_, _>>()?;
+
+        let program = Program::new(&self.rtc, &c_string(&kernel.source)?)?;
+        if let Err(error) = program.compile(&name, &options) {
+            const INVALID_OPTION: u32 = 5;
+            const COMPILATION: u32 = 6;
+            let log = program.log().unwrap_or_default();
+            return Err(match error.status {
+                INVALID_OPTION | COMPILATION => rejection(&log, &error.to_string()),
+                _ => Trouble::Device(format!("{error} {}", summary(&log)).trim_end().into()),
+            });
+        }
+        let (symbol, image) = (program.symbol(&name)?, program.image()?);
+        if image.is_empty() {
+            return Err(Trouble::failed(
+                FailureKind::Compile,
+                "the options ask for no machine code",
+            ));
+        }
+        Ok(Code { key: self.key(kernel), name: kernel.name.clone(), symbol, image })
+    }
+
+    fn prepare(&self) -> Result<(), String> {
+        let dir = self.file.parent().unwrap_or(Path::new(""));
+        if self.vendor == Vendor::Nvidia {
+            // NVRTC asks for this by name alone, which finds it only if it is loaded already or
+            // on the system's path.
+            let (major, minor) = self.version;
+            _ = Library::open(&dir.join(format!("libnvrtc-builtins.so.{major}.{minor}")));
+            return Ok(());
+        }
+        // hipRTC crashes on an architecture that its back end does not know.
+        let names = ["libamd_comgr.so.3", "libamd_comgr.so.2"];
+        let files = names.map(|name| dir.join(name)).into_iter().chain(names.map(PathBuf::from));
+        let mut back_ends = files.filter_map(|file| Library::open(&file).ok());
+        let known = known_architectures(&self.library)
+            .or_else(|| known_architectures(&back_ends.next()?))
+            .ok_or("hipRTC's back end, libamd_comgr, cannot be loaded")?;
+        let wanted = self.architecture.split(':').next().unwrap_or_default();
+        if known.iter().any(|name| name == wanted) {
+            return Ok(());
+        }
+        let file = self.file.display();
+        Err(format!("{file} cannot compile for {wanted}: it knows {}", join(known, ", ")))
+    }
+}
+
+fn known_architectures(library: &Library) -> Option<Vec<String>> {
+    type Count = unsafe extern "C" fn(*mut usize) -> c_int;
+    type Name = unsafe extern "C" fn(usize, *mut *const c_char) -> c_int;
+    // SAFETY: the signatures are those of amd_comgr.h, and the names are static C strings.
+    unsafe {
+        let count_of: Count = library.function("amd_comgr_get_isa_count").ok()?;
+        let name_of: Name = library.function("amd_comgr_get_isa_name").ok()?;
+        let (mut count, mut name) = (0, ptr::null());
+        (count_of(&raw mut count) == 0).then_some(())?;
+        let names = (0..count).map(|index| {
+            (name_of(index, &raw mut name) == 0).then_some(())?;
+            Some(CStr::from_ptr(name).to_str().ok()?.split_once("--")?.1.to_owned())
+        });
+        names.collect()
+    }
+}
+
+fn c_string(text: &str) -> Result<CString, Trouble> {
+    let message = "the kernel's source, name or options hold a zero byte";
+    CString::new(text).map_err(|_| Trouble::failed(FailureKind::Compile, message))
+}
+
+fn rejection(log: &str, otherwise: &str) -> Trouble {
+    const SIGNS_OF_A_LIMIT: [&str; 4] =
+        ["too much shared data", "too much local data", "exceeds limit", "ran out of registers"];
+    let is_limit = SIGNS_OF_A_LIMIT.iter().any(|sign| log.contains(sign));
+    let kind = if is_limit { FailureKind::Limit } else { FailureKind::Compile };
+    Trouble::failed(kind, summary(if log.trim().is_empty() { otherwise } else { log }))
+}
+
+/// The log from its first error on, cut to a size that is fit to store.
+fn summary(log: &str) -> &str {
+    let error = log.find("error").unwrap_or(0);
+    let log = log[log[..error].rfind('\n').unwrap_or(0)..].trim();
+    let end = log.char_indices().map(|(at, _)| at).find(|&at| at >= MAX_MESSAGE_BYTES);
+    &log[..end.unwrap_or(log.len())]
+}
+
+struct Program<'a> {
+    rtc: &'a Rtc,
+    handle: Handle,
+}
+
+impl<'a> Program<'a> {
+    fn new(rtc: &'a Rtc, source: &CStr) -> Called<Self> {
+        let (names, headers) = ([RUNTIME_HEADER.as_ptr()], [c"\n".as_ptr()]);
+        let (source, file) = (source.as_ptr(), c"kernel.hip".as_ptr());
+        // SAFETY: all are C strings, which the compiler copies, and each array holds one.
+        let create =
+            |at| unsafe { rtc.create(at, source, file, 1, headers.as_ptr(), names.as_ptr()) };
+        Ok(Self { rtc, handle: written(create)? })
+    }
+
+    fn compile(&self, name: &CStr, options: &[CString]) -> Called {
+        let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+        // SAFETY: the program is alive, and the count is that of the C strings.
+        unsafe {
+            self.rtc.add_name(self.handle, name.as_ptr())?;
+            self.rtc.compile(self.handle, options.len() as c_int, options.as_ptr())
+        }
+    }
+
+    fn symbol(&self, name: &CStr) -> Called<CString> {
+        // SAFETY: the program is alive, and its lowered name is a C string for as long.
+        unsafe {
+            let lowered = written(|at| self.rtc.lowered_name(self.handle, name.as_ptr(), at))?;
+            let lowered = lowered.as_ref().map(|start| CStr::from_ptr(start));
+            Ok(lowered.filter(|lowered| !lowered.is_empty()).unwrap_or(name).into())
+        }
+    }
+
+    fn log(&self) -> Called<String> {
+        Ok(text(&self.read(Rtc::log_size, Rtc::log)?))
+    }
+
+    fn image(&self) -> Called<Vec<u8>> {
+        self.read(Rtc::code_size, Rtc::code)
+    }
+
+    fn read(
+        &self,
+        size: unsafe fn(&Rtc, Handle, *mut usize) -> Called,
+        content: unsafe fn(&Rtc, Handle, *mut c_char) -> Called,
+    ) -> Called<Vec<u8>> {
+        // SAFETY: the program is alive, and the out-parameter is valid.
+        let size = written(|at| unsafe { size(self.rtc, self.handle, at) })?;
+        let mut bytes = vec![0; size + 1];
+        if size > 0 {
+            // SAFETY: there is room for the content, and for a final zero that was not counted.
+            unsafe { content(self.rtc, self.handle, bytes.as_mut_ptr().cast()) }?;
+        }
+        bytes.truncate(size);
+        Ok(bytes)
+    }
+}
+
+impl Drop for Program<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the program is ours, and not used again.
+        _ = unsafe { self.rtc.destroy(&raw mut self.handle) };
+    }
+}

@@ -1,0 +1,266 @@
+//! Threads that compile, each by itself or through a worker process of its own.
+
+use std::collections::{HashMap, VecDeque};
+use std::num::NonZero;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError, Weak};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use super::{Code, Compiler, DiskCache};
+use crate::runner::gpu::Trouble;
+use crate::runner::gpu::api::Vendor;
+use crate::runner::worker::{Recipe, Worker};
+use crate::util::lock;
+use crate::{FailureKind, Kernel};
+
+/// Each compiler may take some hundred megabytes.
+const MAX_THREADS: usize = 32;
+/// An idle thread ends after this long, and its worker with it.
+const LINGER: Duration = Duration::from_secs(20);
+/// How many finished jobs are kept, and how many hints.
+const MAX_KEPT: usize = 1024;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Urgency {
+    /// Somebody will wait for it. It is called off if they drop the job before it starts.
+    Needed,
+    /// Done only when nothing is needed.
+    Hint,
+}
+
+/// One kernel's way through the pool.
+pub(crate) struct Job {
+    key: u128,
+    kernel: Kernel,
+    started: AtomicBool,
+    result: OnceLock<Result<Arc<Code>, Trouble>>,
+}
+
+impl Job {
+    pub fn is_done(&self) -> bool {
+        self.result.get().is_some()
+    }
+
+    /// Waits for the compiler.
+    pub fn code(&self) -> Result<Arc<Code>, Trouble> {
+        self.result.wait().clone()
+    }
+}
+
+#[derive(Default)]
+struct Queues {
+    by_key: HashMap<u128, Weak<Job>>,
+    needed: VecDeque<Weak<Job>>,
+    hints: VecDeque<Arc<Job>>,
+    finished: VecDeque<Arc<Job>>,
+    threads: Vec<JoinHandle<()>>,
+    alive: usize,
+    busy: usize,
+}
+
+impl Queues {
+    fn next(&mut self) -> Option<Arc<Job>> {
+        let claim = |job: &Arc<Job>| !job.started.swap(true, Ordering::Relaxed);
+        let needed = std::iter::from_fn(|| self.needed.pop_front()).filter_map(|job| job.upgrade());
+        needed.chain(std::iter::from_fn(|| self.hints.pop_front())).find(claim)
+    }
+
+    fn finish(&mut self, job: Arc<Job>, result: Result<Arc<Code>, Trouble>) {
+        let lasts = match &result {
+            Ok(_) => true,
+            Err(Trouble::Candidate(failure)) => !failure.kind.may_pass(),
+            Err(_) => false,
+        };
+        _ = job.result.set(result);
+        if lasts && !reads_files(&job.kernel) {
+            self.finished.push_back(job);
+        } else {
+            self.by_key.remove(&job.key);
+        }
+        if self.finished.len() > MAX_KEPT {
+            self.finished.drain(..MAX_KEPT / 4);
+            self.by_key.retain(|_, job| job.strong_count() > 0);
+        }
+    }
+}
+
+/// Whether the code may depend on files, whose contents its key does not cover.
+fn reads_files(kernel: &Kernel) -> bool {
+    let names_files = |option: &String| {
+        ["-I", "-i", "--include", "--pre-include"].iter().any(|start| option.starts_with(start))
+    };
+    kernel.options.iter().any(names_files)
+}
+
+struct Shared {
+    compiler: Compiler,
+    cache: Option<DiskCache>,
+    recipe: Option<Recipe>,
+    timeout: Duration,
+    queues: Mutex<Queues>,
+    job_added: Condvar,
+    job_done: Condvar,
+    closed: AtomicBool,
+}
+
+pub(crate) struct Pool {
+    shared: Arc<Shared>,
+    /// The most jobs that run at once.
+    pub width: usize,
+}
+
+impl Pool {
+    /// Starts nothing yet. With a recipe it compiles in workers, which get `timeout` for a kernel.
+    pub fn new(
+        compiler: Compiler,
+        cache: Option<DiskCache>,
+        recipe: Option<Recipe>,
+        timeout: Duration,
+    ) -> Self {
+        let width = match (compiler.vendor, &recipe) {
+            // hipRTC takes one kernel at a time in each process.
+            (Vendor::Amd, None) => 1,
+            _ => thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS),
+        };
+        let (queues, job_added, job_done, closed) = Default::default();
+        let shared =
+            Shared { compiler, cache, recipe, timeout, queues, job_added, job_done, closed };
+        Self { shared: Arc::new(shared), width }
+    }
+
+    pub fn request(&self, kernel: &Kernel, urgency: Urgency) -> Arc<Job> {
+        let key = self.shared.compiler.key(kernel);
+        let mut queues = lock(&self.shared.queues);
+        let known = queues.by_key.get(&key).and_then(Weak::upgrade);
+        let job = known.clone().unwrap_or_else(|| {
+            let (started, result) = Default::default();
+            Arc::new(Job { key, kernel: kernel.clone(), started, result })
+        });
+        match urgency {
+            _ if job.started.load(Ordering::Relaxed) => return job,
+            Urgency::Hint if known.is_some() || queues.hints.len() >= MAX_KEPT => return job,
+            Urgency::Hint => queues.hints.push_back(Arc::clone(&job)),
+            Urgency::Needed => queues.needed.push_back(Arc::downgrade(&job)),
+        }
+        queues.by_key.insert(key, Arc::downgrade(&job));
+        if queues.alive < self.width.min(queues.busy + queues.needed.len() + queues.hints.len()) {
+            self.add_thread(&mut queues);
+        }
+        self.shared.job_added.notify_one();
+        job
+    }
+
+    fn add_thread(&self, queues: &mut Queues) {
+        let shared = Arc::clone(&self.shared);
+        // The compilers recurse deeply.
+        let builder = thread::Builder::new().name("finddb-compile".into()).stack_size(16 << 20);
+        queues.threads.retain(|thread| !thread.is_finished());
+        match builder.spawn(move || shared.work()) {
+            Ok(thread) => {
+                queues.threads.push(thread);
+                queues.alive += 1;
+            }
+            Err(error) if queues.alive == 0 => {
+                while let Some(job) = queues.next() {
+                    let message = format!("cannot start a thread to compile: {error}");
+                    queues.finish(job, Err(Trouble::Device(message)));
+                }
+            }
+            Err(_) => {}
+        }
+    }
+
+    /// Asks `find` again whenever a job finishes, until it has an answer or patience runs out.
+    pub fn wait_for<T>(&self, patience: Duration, find: impl Fn() -> Option<T>) -> Option<T> {
+        let start = Instant::now();
+        let mut queues = lock(&self.shared.queues);
+        loop {
+            let (found, left) = (find(), patience.saturating_sub(start.elapsed()));
+            if found.is_some() || left.is_zero() {
+                return found;
+            }
+            let woken = self.shared.job_done.wait_timeout(queues, left);
+            queues = woken.unwrap_or_else(PoisonError::into_inner).0;
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.closed.store(true, Ordering::Relaxed);
+        // Taking the lock also means that each thread has seen the flag or is waiting.
+        let threads = std::mem::take(&mut lock(&self.shared.queues).threads);
+        self.shared.job_added.notify_all();
+        // A compiler that is still at work when the process exits would crash it. Threads that
+        // wait for a worker give up at once.
+        for thread in threads {
+            _ = thread.join();
+        }
+    }
+}
+
+impl Shared {
+    fn work(&self) {
+        let mut worker = None;
+        let mut queues = lock(&self.queues);
+        let mut idle_too_long = false;
+        while !self.closed.load(Ordering::Relaxed) {
+            if let Some(job) = queues.next() {
+                queues.busy += 1;
+                drop(queues);
+                let result = self.obtain(&job, &mut worker).map(Arc::new);
+                queues = lock(&self.queues);
+                queues.busy -= 1;
+                queues.finish(job, result);
+                self.job_done.notify_all();
+                idle_too_long = false;
+            } else if idle_too_long {
+                break;
+            } else {
+                let woken = self.job_added.wait_timeout(queues, LINGER);
+                let (guard, wait) = woken.unwrap_or_else(PoisonError::into_inner);
+                (queues, idle_too_long) = (guard, wait.timed_out());
+            }
+        }
+        queues.alive -= 1;
+    }
+
+    fn obtain(&self, job: &Job, worker: &mut Option<Worker>) -> Result<Code, Trouble> {
+        let cache = self.cache.as_ref().filter(|_| !reads_files(&job.kernel));
+        if let Some(code) = cache.and_then(|cache| cache.read(job.key)) {
+            return Ok(code);
+        }
+        let code = match &self.recipe {
+            Some(recipe) => self.compile_in_worker(&job.kernel, recipe, worker)?,
+            None => self.compiler.compile(&job.kernel)?,
+        };
+        if let Some(cache) = cache {
+            cache.write(&code);
+        }
+        Ok(code)
+    }
+
+    fn compile_in_worker(
+        &self,
+        kernel: &Kernel,
+        recipe: &Recipe,
+        slot: &mut Option<Worker>,
+    ) -> Result<Code, Trouble> {
+        let mut worker = match slot.take().filter(Worker::is_alive) {
+            Some(worker) => worker,
+            None => Worker::for_compiling(recipe)?,
+        };
+        match worker.compile(kernel, self.timeout, &self.closed) {
+            Err(Trouble::Lost(failure)) => {
+                let crashed = failure.kind == FailureKind::Crash;
+                let kind = if crashed { FailureKind::Compile } else { failure.kind };
+                Err(Trouble::failed(kind, format!("while compiling, {}", failure.message)))
+            }
+            result => {
+                *slot = Some(worker);
+                result
+            }
+        }
+    }
+}

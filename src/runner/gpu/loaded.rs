@@ -1,0 +1,55 @@
+//! A winner, ready to run on the host's own buffers and stream.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::sync::Arc;
+
+use super::api::{Context, Handle};
+use super::gate::Gate;
+use super::program::Program;
+use crate::Result;
+
+/// A GPU program that is compiled and loaded into the device's primary context.
+pub struct LoadedProgram {
+    pub(super) program: Program,
+    pub(super) context: Arc<Context>,
+    pub(super) gate: Arc<Gate>,
+}
+
+impl LoadedProgram {
+    /// Puts the program's launches on `stream`, a `hipStream_t` or `CUstream`, and returns without
+    /// waiting for them. The stream may be capturing. If another thread is measuring on this
+    /// device, the call first waits for the candidate in hand.
+    ///
+    /// # Safety
+    /// `buffers` must be the problem's buffers, in order, and `workspace` must have the size that
+    /// the winner asked for. All must be on this device, and valid until the launches end.
+    /// `stream` must be null or a live stream of this device. The program must outlive its
+    /// launches, and any graph that has captured them.
+    pub unsafe fn launch(
+        &self,
+        buffers: &[*mut c_void],
+        workspace: *mut c_void,
+        stream: *mut c_void,
+    ) -> Result<()> {
+        self.program.check_reach(buffers.len(), u64::MAX)?;
+        let stream = Handle(stream);
+        let entered = self.context.enter()?;
+        let _pass = self.gate.pass();
+        let runs_now = !entered.is_capturing(stream)?;
+        // SAFETY: the caller vouches for the buffers and the stream.
+        unsafe {
+            let launched = self.program.launch(buffers, workspace, stream);
+            // Even after a failure, the earlier launches are running.
+            let noted = if runs_now { self.gate.note(&entered, stream) } else { Ok(()) };
+            launched?;
+            Ok(noted?)
+        }
+    }
+}
+
+impl fmt::Debug for LoadedProgram {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "LoadedProgram(on {})", self.context.gpu.device.name)
+    }
+}

@@ -1,0 +1,179 @@
+//! Launches the kernel that fills and checks buffers.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+
+use super::Lane;
+use crate::runner::gpu::Trouble;
+use crate::runner::gpu::api::{Memory, Shape};
+use crate::runner::gpu::compile::Code;
+use crate::runner::gpu::program::Module;
+use crate::{DataType, Kernel, Tolerance};
+
+const SOURCE: &str = concat!(include_str!("../portable.hip"), include_str!("checker.hip"));
+const THREADS: u32 = 256;
+const BLOCKS_PER_UNIT: u32 = 8;
+/// What a result starts as, and so what a check that passes leaves.
+const PASSED: u64 = u64::MAX;
+
+pub(crate) fn kernel() -> Kernel {
+    Kernel::new(SOURCE, "finddb_checker")
+}
+
+/// Elements on the device.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Span {
+    pub start: *mut c_void,
+    pub data_type: DataType,
+    pub elements: u64,
+}
+
+impl Span {
+    pub fn bytes(self) -> u64 {
+        self.elements * self.data_type.size()
+    }
+
+    pub fn element(self, at: u64) -> Self {
+        let offset = (at * self.data_type.size()) as usize;
+        Self { start: self.start.wrapping_byte_add(offset), elements: 1, ..self }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Operation {
+    FillRandom {
+        seed: u64,
+    },
+    FillPattern {
+        bits: u64,
+    },
+    CheckRandom {
+        seed: u64,
+    },
+    CheckPattern {
+        bits: u64,
+    },
+    Compare {
+        wanted: *mut c_void,
+        tolerance: Tolerance,
+    },
+    Checksum,
+    /// Gives the bits of the one element as an `f64`.
+    Read,
+}
+
+impl Operation {
+    /// The kernel's number for it, and its seed or pattern.
+    fn encode(self) -> (u32, u64) {
+        match self {
+            Self::FillRandom { seed } => (0, seed),
+            Self::FillPattern { bits } => (1, bits),
+            Self::CheckRandom { seed } => (2, seed),
+            Self::CheckPattern { bits } => (3, bits),
+            Self::Compare { .. } => (4, 0),
+            Self::Checksum => (5, 0),
+            Self::Read => (6, 0),
+        }
+    }
+}
+
+fn type_number(data_type: DataType) -> u32 {
+    match data_type {
+        DataType::F32 => 0,
+        DataType::F16 => 1,
+        DataType::Bf16 => 2,
+        DataType::F64 => 3,
+        DataType::I8 | DataType::I32 | DataType::I64 => 4,
+        DataType::F8 => 5,
+        DataType::Bf8 => 6,
+    }
+}
+
+pub(super) struct Checker {
+    module: Arc<Module>,
+    results: Memory,
+    capacity: usize,
+}
+
+impl Checker {
+    /// A checker that takes up to `capacity` questions at once.
+    pub fn new(lane: &Lane<'_>, code: &Arc<Code>, capacity: usize) -> Result<Self, Trouble> {
+        let module = lane.loader.module(lane.entered, code)?;
+        Ok(Self { module, results: Memory::new(lane.entered, 8 * capacity as u64)?, capacity })
+    }
+
+    /// Starts to fill a span.
+    pub fn fill(&self, lane: &Lane<'_>, span: Span, operation: Operation) -> Result<(), Trouble> {
+        self.launch(lane, span, operation, 0)
+    }
+
+    /// Waits for the result of each operation. A check gives the first element that fails.
+    pub fn ask(
+        &self,
+        lane: &Lane<'_>,
+        questions: &[(Span, Operation)],
+    ) -> Result<Vec<u64>, Trouble> {
+        assert!(questions.len() <= self.capacity);
+        // SAFETY: the range is that of the allocation.
+        unsafe { lane.stream.fill(self.results.at(0), PASSED as u8, 8 * self.capacity as u64) }?;
+        for (slot, &(span, operation)) in questions.iter().enumerate() {
+            self.launch(lane, span, operation, slot)?;
+        }
+        lane.finish()?;
+        let mut results = lane.stream.download(&self.results, self.capacity)?;
+        results.truncate(questions.len());
+        Ok(results)
+    }
+
+    /// The first of these checks that fails, and its first element that does.
+    pub fn first_failure(
+        &self,
+        lane: &Lane<'_>,
+        checks: &[(Span, Operation)],
+    ) -> Result<Option<(usize, u64)>, Trouble> {
+        Ok(self.ask(lane, checks)?.into_iter().enumerate().find(|&(_, at)| at != PASSED))
+    }
+
+    fn launch(
+        &self,
+        lane: &Lane<'_>,
+        span: Span,
+        operation: Operation,
+        slot: usize,
+    ) -> Result<(), Trouble> {
+        if span.elements == 0 {
+            return Ok(());
+        }
+        let (number, word) = operation.encode();
+        let (wanted, tolerance) = match operation {
+            Operation::Compare { wanted, tolerance } => (wanted, tolerance),
+            _ => (ptr::null_mut(), Tolerance::new(0.0, 0.0)),
+        };
+        let (kind, size) = (type_number(span.data_type), span.data_type.size() as u32);
+        let result = self.results.at(8 * slot as u64);
+        let arguments = [
+            address(&number),
+            address(&kind),
+            address(&size),
+            address(&span.start),
+            address(&span.elements),
+            address(&word),
+            address(&wanted),
+            address(&tolerance.absolute),
+            address(&tolerance.relative),
+            address(&result),
+        ];
+        let function = &self.module.function;
+        let threads = THREADS.min(function.max_block_threads);
+        let most_blocks = lane.loader.context.gpu.device.target.units.max(1) * BLOCKS_PER_UNIT;
+        let blocks = span.elements.div_ceil(threads.into()).min(most_blocks.into()) as u32;
+        let shape = Shape { grid: [blocks, 1, 1], block: [threads, 1, 1], shared_memory: 0 };
+        // SAFETY: the arguments are the kernel's, and spans are made only of the rig's memory.
+        Ok(unsafe { function.launch(shape, &arguments, lane.stream.handle()) }?)
+    }
+}
+
+fn address<T>(value: &T) -> *const c_void {
+    ptr::from_ref(value).cast()
+}

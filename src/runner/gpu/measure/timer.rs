@@ -1,0 +1,94 @@
+//! Times runs by events on the device.
+
+use super::Lane;
+use crate::runner::gpu::Trouble;
+use crate::runner::gpu::api::Event;
+
+/// A sample lasts at least this long, so that the cost of its events is lost in it.
+const MIN_SAMPLE_MS: f32 = 0.2;
+const MAX_RUNS: usize = 64;
+
+/// Something to put on the stream.
+pub(super) type Work<'a> = &'a dyn Fn() -> Result<(), Trouble>;
+
+#[derive(Default)]
+pub(super) struct Timer {
+    events: Vec<Event>,
+}
+
+impl Timer {
+    /// Times `count` single runs, each after an untimed `prepare`, and waits for them once.
+    pub fn singly(
+        &mut self,
+        lane: &Lane<'_>,
+        count: usize,
+        prepare: Work<'_>,
+        run: Work<'_>,
+    ) -> Result<Vec<f32>, Trouble> {
+        let events = self.events(lane, 2 * count)?;
+        for pair in events.chunks(2) {
+            prepare()?;
+            record(lane, &pair[0])?;
+            run()?;
+            record(lane, &pair[1])?;
+        }
+        lane.finish()?;
+        events.chunks(2).map(|pair| Ok(pair[1].milliseconds_since(&pair[0])?)).collect()
+    }
+
+    /// Takes `count` samples with no gap between them. A short run is repeated within each.
+    pub fn back_to_back(
+        &mut self,
+        lane: &Lane<'_>,
+        count: usize,
+        expected_ms: f32,
+        run: Work<'_>,
+    ) -> Result<Vec<f32>, Trouble> {
+        let runs = runs_for(expected_ms);
+        let samples = self.batches(lane, count, runs, run)?;
+        // The expectation may come from a cold run, which can be many times slower.
+        let better_runs = runs_for(samples.iter().copied().fold(f32::INFINITY, f32::min));
+        if better_runs > 2 * runs {
+            self.batches(lane, count, better_runs, run)
+        } else {
+            Ok(samples)
+        }
+    }
+
+    fn batches(
+        &mut self,
+        lane: &Lane<'_>,
+        count: usize,
+        runs: usize,
+        run: Work<'_>,
+    ) -> Result<Vec<f32>, Trouble> {
+        let events = self.events(lane, count + 1)?;
+        // While the device is busy with these, the first timed launch is already on its way.
+        let lead_in = if runs > 1 { runs.div_ceil(4) } else { 0 };
+        for (at, event) in events.iter().enumerate() {
+            (0..if at == 0 { lead_in } else { runs }).try_for_each(|_| run())?;
+            record(lane, event)?;
+        }
+        lane.finish()?;
+        events
+            .windows(2)
+            .map(|pair| Ok(pair[1].milliseconds_since(&pair[0])? / runs as f32))
+            .collect()
+    }
+
+    fn events(&mut self, lane: &Lane<'_>, count: usize) -> Result<&[Event], Trouble> {
+        while self.events.len() < count {
+            self.events.push(Event::new(lane.entered, true)?);
+        }
+        Ok(&self.events[..count])
+    }
+}
+
+fn record(lane: &Lane<'_>, event: &Event) -> Result<(), Trouble> {
+    // SAFETY: the lane's stream is alive.
+    Ok(unsafe { event.record(lane.stream.handle()) }?)
+}
+
+fn runs_for(run_ms: f32) -> usize {
+    ((MIN_SAMPLE_MS / run_ms).ceil() as usize).clamp(1, MAX_RUNS)
+}

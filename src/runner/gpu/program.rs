@@ -1,0 +1,240 @@
+//! Compiled programs: loading them, holding them to the device's limits, and launching them.
+
+use std::collections::VecDeque;
+use std::ffi::c_void;
+use std::sync::{Arc, Mutex};
+
+use super::Trouble;
+use super::api::{CallError, Context, Entered, Function, Gpu, Handle, Shape, Vendor, status};
+use super::compile::{Code, Job, Pool, Urgency};
+use crate::util::lock;
+use crate::{Arg, FailureKind, GpuProgram};
+
+/// How many modules stay loaded with nobody using them.
+const MAX_MODULES: usize = 256;
+
+/// A launch of a kernel at some stage: with the compiler, compiled, or loaded.
+#[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
+pub(crate) struct Step<K> {
+    pub kernel: K,
+    pub shape: Shape,
+    pub args: Vec<Arg>,
+}
+
+impl<K> Step<K> {
+    fn with<L>(&self, kernel: L) -> Step<L> {
+        Step { kernel, shape: self.shape, args: self.args.clone() }
+    }
+}
+
+pub(crate) type Plan = Vec<Step<Arc<Code>>>;
+
+/// A program whose kernels are with the compilers.
+pub(super) struct Pending(Vec<Step<Arc<Job>>>);
+
+impl Pending {
+    pub fn new(program: &GpuProgram, pool: &Pool, urgency: Urgency) -> Self {
+        let steps = program.launches.iter().map(|launch| Step {
+            kernel: pool.request(&launch.kernel, urgency),
+            shape: launch.shape(),
+            args: launch.args.clone(),
+        });
+        Self(steps.collect())
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.0.iter().all(|step| step.kernel.is_done())
+    }
+
+    /// Waits for the compilers.
+    pub fn plan(&self) -> Result<Plan, Trouble> {
+        self.0.iter().map(|step| Ok(step.with(step.kernel.code()?))).collect()
+    }
+}
+
+impl crate::Launch {
+    fn shape(&self) -> Shape {
+        Shape { grid: self.grid, block: self.block, shared_memory: self.shared_memory }
+    }
+}
+
+/// Refuses what no compiler could make fit the device.
+pub(super) fn check_shapes(program: &GpuProgram, gpu: &Gpu) -> Result<(), Trouble> {
+    if program.launches.is_empty() {
+        return Err(Trouble::failed(FailureKind::Launch, "the program has no launches"));
+    }
+    program.launches.iter().try_for_each(|launch| {
+        let Shape { grid, block, .. } = launch.shape();
+        let name = &launch.kernel.name;
+        let shape = || format!("{name} has a grid of {grid:?} and blocks of {block:?}");
+        if grid.contains(&0) || block.contains(&0) {
+            return Err(Trouble::failed(FailureKind::Launch, shape() + ", which is no threads"));
+        }
+        let fits = match gpu.vendor {
+            Vendor::Amd => grid.iter().zip(block).all(|(g, b)| g.checked_mul(b).is_some()),
+            Vendor::Nvidia => grid[0] < 1 << 31 && grid[1].max(grid[2]) < 1 << 16 && block[2] <= 64,
+        };
+        if !fits {
+            return Err(Trouble::failed(FailureKind::Limit, shape() + ", too long on one axis"));
+        }
+        check_block(name, launch.shape(), gpu.device.max_block_threads, 0, gpu)
+    })
+}
+
+fn check_block(
+    name: &str,
+    shape: Shape,
+    max_threads: u32,
+    static_shared: u32,
+    gpu: &Gpu,
+) -> Result<(), Trouble> {
+    let threads: u128 = shape.block.map(u128::from).iter().product();
+    let shared = u64::from(static_shared) + u64::from(shape.shared_memory);
+    let max_shared = gpu.shared_memory_limit;
+    let message = if threads > max_threads.into() {
+        let limit = if max_threads < gpu.device.max_block_threads {
+            "its registers or launch bounds allow"
+        } else {
+            "the device allows"
+        };
+        format!("{name} has {threads} threads in a block, and {limit} {max_threads}")
+    } else if shared > max_shared.into() {
+        format!("{name} needs {shared} bytes of shared memory, and the device has {max_shared}")
+    } else {
+        return Ok(());
+    };
+    Err(Trouble::failed(FailureKind::Limit, message))
+}
+
+/// A loaded kernel. AMD's runtime may keep reading the image that it was loaded from.
+pub(super) struct Module {
+    pub function: Function,
+    code: Arc<Code>,
+}
+
+/// A context, and the modules last used in it.
+pub(crate) struct Loader {
+    pub context: Arc<Context>,
+    recent: Mutex<VecDeque<Arc<Module>>>,
+}
+
+impl Loader {
+    pub fn new(gpu: Arc<Gpu>) -> Result<Self, Trouble> {
+        let context = Context::retain(gpu).map_err(|error| Trouble::Device(error.to_string()))?;
+        Ok(Self { context, recent: Mutex::default() })
+    }
+
+    pub(super) fn module(
+        &self,
+        on: &Entered<'_>,
+        code: &Arc<Code>,
+    ) -> Result<Arc<Module>, Trouble> {
+        let mut recent = lock(&self.recent);
+        let known = recent.iter().position(|module| module.code.key == code.key);
+        let module = match known.and_then(|at| recent.remove(at)) {
+            Some(module) => module,
+            None => {
+                // SAFETY: a compiler made the image, and the cache has checked that it is whole.
+                let function = unsafe { Function::load(on, &code.image, &code.symbol) };
+                let function = function.map_err(|error| refusal(&code.name, error))?;
+                Arc::new(Module { function, code: Arc::clone(code) })
+            }
+        };
+        recent.push_front(Arc::clone(&module));
+        recent.truncate(MAX_MODULES);
+        Ok(module)
+    }
+
+    pub(super) fn load(&self, on: &Entered<'_>, plan: &Plan) -> Result<Program, Trouble> {
+        let gpu = &self.context.gpu;
+        let steps = plan.iter().map(|step| {
+            let module = self.module(on, &step.kernel)?;
+            let (function, name) = (&module.function, &step.kernel.name);
+            let static_shared = function.static_shared_memory;
+            check_block(name, step.shape, function.max_block_threads, static_shared, gpu)?;
+            check_arguments(name, &step.args, function)?;
+            if static_shared + step.shape.shared_memory > gpu.device.shared_memory {
+                function.allow_all_shared_memory().map_err(|error| refusal(name, error))?;
+            }
+            Ok(step.with(module))
+        });
+        steps.collect::<Result<_, _>>().map(Program)
+    }
+}
+
+/// The driver would read past arguments that are too few or too short.
+fn check_arguments(name: &str, args: &[Arg], function: &Function) -> Result<(), Trouble> {
+    let size = |arg: &Arg| match arg {
+        Arg::Bytes(bytes) => bytes.len(),
+        Arg::Buffer(_) | Arg::Workspace(_) => size_of::<*mut c_void>(),
+    };
+    match &function.parameter_sizes {
+        Some(sizes) if !args.iter().map(size).eq(sizes.iter().copied()) => {
+            let given: Vec<_> = args.iter().map(size).collect();
+            let message = format!("{name} takes arguments of {sizes:?} bytes, and got {given:?}");
+            Err(Trouble::failed(FailureKind::Launch, message))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Why the driver would not load or launch a kernel.
+fn refusal(name: &str, error: CallError) -> Trouble {
+    let kind = match error.status {
+        status::OUT_OF_MEMORY => FailureKind::Memory,
+        status::OUT_OF_RESOURCES | status::INVALID_CONFIGURATION => FailureKind::Limit,
+        status if status::blames_kernel(status) => FailureKind::Launch,
+        _ => return error.into(),
+    };
+    Trouble::failed(kind, format!("{name}: {error}"))
+}
+
+/// A program that is ready to launch.
+pub(super) struct Program(Vec<Step<Arc<Module>>>);
+
+impl Program {
+    /// Refuses a program that names a buffer or a place in the workspace that is not there.
+    pub fn check_reach(&self, buffers: usize, workspace_bytes: u64) -> Result<(), Trouble> {
+        for step in &self.0 {
+            let name = &step.kernel.code.name;
+            let beyond = step.args.iter().find_map(|arg| match *arg {
+                Arg::Buffer(at) if at >= buffers => {
+                    Some(format!("{name} takes buffer {at}, and there are {buffers}"))
+                }
+                Arg::Workspace(at) if at > workspace_bytes => {
+                    Some(format!("{name} takes byte {at} of a workspace of {workspace_bytes}"))
+                }
+                _ => None,
+            });
+            beyond.map_or(Ok(()), |message| Err(Trouble::failed(FailureKind::Launch, message)))?;
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// The buffers must have passed [`check_reach`](Self::check_reach), the kernels must be sound
+    /// to run on them, and the stream must be alive.
+    pub unsafe fn launch(
+        &self,
+        buffers: &[*mut c_void],
+        workspace: *mut c_void,
+        stream: Handle,
+    ) -> Result<(), Trouble> {
+        for Step { kernel, shape, args } in &self.0 {
+            let address = |arg: &Arg| match *arg {
+                Arg::Buffer(at) => buffers[at],
+                Arg::Workspace(offset) => workspace.wrapping_byte_add(offset as usize),
+                Arg::Bytes(_) => std::ptr::null_mut(),
+            };
+            let addresses: Vec<_> = args.iter().map(address).collect();
+            let values = args.iter().zip(&addresses).map(|(arg, address)| match arg {
+                Arg::Bytes(bytes) => bytes.as_ptr().cast(),
+                _ => std::ptr::from_ref(address).cast(),
+            });
+            // SAFETY: each pointer is to a live value, and the caller vouches for the rest.
+            unsafe { kernel.function.launch(*shape, &values.collect::<Vec<_>>(), stream) }
+                .map_err(|error| refusal(&kernel.code.name, error))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! The runner on an emulated GPU, and with `needs_gpu` on a real one.
+
+mod checking;
+
+use super::GpuRunner;
+use super::testing::{MockHip, candidate, check_all, options};
+use crate::{
+    Arg, Buffer, Config, DataType, DeviceChoice, Failure, GpuProgram, Harness, Kernel, Launch,
+    Problem, Reference, Role, Solver, Tolerance,
+};
+
+const ELEMENTS: u32 = 1000;
+
+/// Doubles a vector, unless `flaw` names a way not to.
+const DOUBLE: &str = r#"
+#include <hip/hip_runtime.h>
+extern "C" __global__ void twice(float* in, float* out, float* scratch, int n, int flaw, long long far) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n || (flaw == 1 && i >= n / 2)) return;
+    out[i] = 2 * in[i];
+    if (i != 7) return;
+    if (flaw == 2) out[i] += 0.001f;
+    if (flaw == 3) out[n] = 0;
+    if (flaw == 4) out[-2] = 0;
+    if (flaw == 5) in[i] = 5;
+    if (flaw == 6) out[i] += 0 * in[n];
+    if (flaw == 7) scratch[25] = 0;
+    if (flaw == 8) out[i] += 0 * scratch[3];
+    if (flaw == 9) out[n + 1] = in[n + 1];
+    if (flaw == 10) out[far] = 0;
+    while (flaw == 11 && *(volatile float*)in < 2) {}
+}"#;
+
+#[derive(Debug, Clone, Copy)]
+enum Flaw {
+    None,
+    WritesHalf,
+    SlightlyOff,
+    WritesAfter,
+    WritesBefore,
+    WritesInput,
+    ReadsAfter,
+    WritesAfterWorkspace,
+    ReadsFreshWorkspace,
+    CopiesGuard,
+}
+
+fn problem() -> Problem {
+    Problem::new("twice", [("n", i64::from(ELEMENTS))]).unwrap()
+}
+
+fn launch_of(kernel: Kernel, flaw: Flaw) -> Launch {
+    let pointers = [Arg::Buffer(0), Arg::Buffer(1), Arg::Workspace(0)];
+    let values = [ELEMENTS.into(), (flaw as i32).into(), (1_i64 << 44).into()];
+    Launch::new(kernel, [ELEMENTS.div_ceil(128), 1, 1], [128, 1, 1], [pointers, values].concat())
+}
+
+fn launch(flaw: Flaw) -> Launch {
+    launch_of(Kernel::new(DOUBLE, "twice"), flaw)
+}
+
+fn solver_of(launch: Launch) -> Solver<'static> {
+    Solver::gpu("twice", move |_, _, _| Ok(GpuProgram::new([launch.clone()])))
+        .workspace(|_, _| Ok(100))
+}
+
+fn solver(flaw: Flaw) -> Solver<'static> {
+    solver_of(launch(flaw))
+}
+
+fn harness() -> Harness {
+    let buffers =
+        [Role::Input, Role::Output].map(|role| Buffer::new(role, DataType::F32, ELEMENTS.into()));
+    let reference = Reference::Gpu(GpuProgram::new([launch(Flaw::None)]));
+    Harness::new(buffers.into(), reference, Tolerance::new(1e-6, 0.0))
+}
+
+/// The first run of each solver, one after another on one bench.
+fn check_with(
+    runner: &GpuRunner,
+    harness: Harness,
+    solvers: &[Solver<'_>],
+) -> Vec<Result<(), Failure>> {
+    let problem = problem();
+    let candidates = solvers.iter().map(|solver| candidate(solver, &problem, Config::default()));
+    check_all(runner, &problem, harness, candidates)
+}
+
+/// Runs a test through each vendor's names, and checks that it left the device clean.
+fn on_both_vendors(test: impl Fn(&GpuRunner, &MockHip)) {
+    for choice in [DeviceChoice::Hip(0), DeviceChoice::Cuda(0)] {
+        let mock = MockHip::default();
+        test(&mock.open(&choice, &options()).unwrap(), &mock);
+        mock.assert_clean();
+    }
+}

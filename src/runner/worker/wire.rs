@@ -1,0 +1,73 @@
+//! Messages between a parent and its worker: a length, then bincode.
+
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+
+use bincode::config::standard;
+use bincode::{Decode, Encode};
+
+/// The first message each way. It is a string in every version, and the two must be equal.
+/// Raise the protocol's number with any change to what is sent.
+pub(super) const GREETING: &str = concat!("finddb ", env!("CARGO_PKG_VERSION"), ", protocol 1");
+const MAX_BYTES: usize = 1 << 30;
+
+/// Asked whenever the socket's own time limit passes. An error ends the transfer.
+pub(super) type KeepWaiting<'a> = &'a dyn Fn() -> io::Result<()>;
+
+pub(super) fn send(
+    socket: &UnixStream,
+    message: &impl Encode,
+    keep_waiting: KeepWaiting<'_>,
+) -> io::Result<()> {
+    let mut frame = vec![0; 4];
+    let length = bincode::encode_into_std_write(message, &mut frame, standard());
+    frame[..4].copy_from_slice(&checked_length(length.map_err(io::Error::other)?)?.to_le_bytes());
+    transfer(frame.len(), keep_waiting, |sent| {
+        let (rest, socket) = (&frame[sent..], socket.as_raw_fd());
+        // SAFETY: the range is that of a live slice. A plain write to a dead worker would raise
+        // SIGPIPE, which a host may not be ignoring.
+        let sent =
+            unsafe { libc::send(socket, rest.as_ptr().cast(), rest.len(), libc::MSG_NOSIGNAL) };
+        usize::try_from(sent).map_err(|_| io::Error::last_os_error())
+    })
+}
+
+pub(super) fn receive<T: Decode<()>>(
+    mut socket: &UnixStream,
+    keep_waiting: KeepWaiting<'_>,
+) -> io::Result<T> {
+    let mut fill = |bytes: &mut [u8]| {
+        transfer(bytes.len(), keep_waiting, |filled| socket.read(&mut bytes[filled..]))
+    };
+    let mut length = [0; 4];
+    fill(&mut length)?;
+    let mut bytes = vec![0; checked_length(u32::from_le_bytes(length) as usize)? as usize];
+    fill(&mut bytes)?;
+    let decoded = bincode::decode_from_slice(&bytes, standard().with_limit::<MAX_BYTES>());
+    Ok(decoded.map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?.0)
+}
+
+fn checked_length(length: usize) -> io::Result<u32> {
+    let too_long = || io::Error::new(ErrorKind::InvalidData, "a message is too long");
+    (length <= MAX_BYTES).then_some(length as u32).ok_or_else(too_long)
+}
+
+/// Repeats `step`, which is told how many bytes have moved, until all have.
+fn transfer(
+    length: usize,
+    keep_waiting: KeepWaiting<'_>,
+    mut step: impl FnMut(usize) -> io::Result<usize>,
+) -> io::Result<()> {
+    let mut moved = 0;
+    while moved < length {
+        match step(moved) {
+            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+            Ok(bytes) => moved += bytes,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == ErrorKind::WouldBlock => keep_waiting()?,
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

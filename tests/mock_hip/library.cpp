@@ -1,0 +1,5 @@
+// A stand-in for libamdhip64, libhiprtc, libcuda and libnvrtc that runs kernels on the host.
+// mod.rs builds it, and lists its settings.
+#include "cuda_names.h"
+#include "rtc.h"
+#include "runtime.h"

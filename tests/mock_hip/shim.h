@@ -1,0 +1,134 @@
+// What HIP source needs in order to compile for the host. Like the real run-time compilers, it
+// brings no standard header.
+#pragma once
+#include "emulated.h"
+
+#define FINDDB_EMULATED 1
+#define __global__
+#define __device__
+#define __host__
+#define __constant__
+#define __forceinline__ inline
+#define __noinline__
+#define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+// Blocks run one at a time, and a module's thread-local size tells how much it declares.
+#define __shared__ thread_local
+
+typedef __SIZE_TYPE__ size_t;
+
+extern "C" {
+__attribute__((visibility("default"))) emulated::Machine emulated_machine;
+__attribute__((visibility("default"), aligned(128))) char emulated_dynamic_shared[emulated::kMaxSharedBytes];
+}
+
+#define threadIdx (emulated_machine.thread)
+#define blockIdx (emulated_machine.block)
+#define blockDim (emulated_machine.block_size)
+#define gridDim (emulated_machine.grid_size)
+#define warpSize (emulated_machine.warp_size)
+
+inline void __syncthreads() { emulated_machine.meet_block(); }
+inline void __syncwarp(unsigned = 0) { emulated_machine.meet_warp(); }
+inline void __threadfence() {}
+// Sets the time that events report: the sum of these calls, in place of the time really taken.
+inline void emulated_delay(double milliseconds) { emulated_machine.delay_ms += milliseconds; }
+
+#define VECTORS(name, T)                                                       \
+    struct alignas(2 * sizeof(T)) name##2 { T x, y; };                         \
+    struct alignas(4 * sizeof(T) < 16 ? 4 * sizeof(T) : 16) name##4 { T x, y, z, w; }; \
+    inline name##2 make_##name##2(T x, T y) { return {x, y}; }                 \
+    inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
+VECTORS(float, float)
+VECTORS(double, double)
+VECTORS(int, int)
+VECTORS(uint, unsigned)
+VECTORS(short, short)
+VECTORS(ushort, unsigned short)
+VECTORS(uchar, unsigned char)
+#undef VECTORS
+
+inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
+inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
+inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
+inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
+inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+    return (unsigned __int128)a * b >> 64;
+}
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
+template <class T> T __ldg(const T* at) { return *at; }
+template <class A, class B> auto min(A a, B b) { return a < b ? a : b; }
+template <class A, class B> auto max(A a, B b) { return a < b ? b : a; }
+
+extern "C" {
+float fmaf(float, float, float), fabsf(float), fminf(float, float), fmaxf(float, float);
+float sqrtf(float), expf(float), logf(float), tanhf(float), sinf(float), cosf(float);
+float floorf(float), ceilf(float), rintf(float), powf(float, float), erff(float);
+double fma(double, double, double), fabs(double), sqrt(double), exp(double), log(double);
+}
+template <class T> bool isnan(T x) { return __builtin_isnan(x); }
+template <class T> bool isinf(T x) { return __builtin_isinf(x); }
+
+// Threads switch only at barriers, so plain updates are atomic.
+#define ATOMIC(name, result)                                \
+    template <class T, class V> T name(T* at, V operand) {  \
+        const T old = *at, value = operand;                 \
+        *at = result;                                       \
+        return old;                                         \
+    }
+ATOMIC(atomicAdd, old + value)
+ATOMIC(atomicMin, min(old, value))
+ATOMIC(atomicMax, max(old, value))
+ATOMIC(atomicOr, old | value)
+ATOMIC(atomicExch, value)
+#undef ATOMIC
+template <class T> T atomicCAS(T* at, T expected, T value) {
+    return atomicExch(at, *at == expected ? value : *at);
+}
+
+namespace emulated {
+
+inline unsigned rank() {
+    return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+}
+
+// The `value` of the thread `lane` places into this thread's group of `width`.
+template <class T> T exchange(T value, unsigned lane, unsigned width) {
+    static T posted[kMaxThreads];
+    posted[rank()] = value;
+    __syncwarp();
+    if (lane < width) value = posted[rank() / width * width + lane];
+    __syncwarp();
+    return value;
+}
+
+template <size_t... I> struct Indices {};
+
+template <class... P, size_t... I>
+void call(void (*kernel)(P...), void** arguments, Indices<I...>) {
+    kernel(*static_cast<P*>(arguments[I])...);
+}
+
+template <auto kernel, class... P> Entry entry(void (*)(P...)) {
+    static const size_t sizes[] = {sizeof(P)..., 0};
+    auto run = [](void** arguments) {
+        call(kernel, arguments, Indices<__integer_pack(sizeof...(P))...>{});
+    };
+    return {run, sizes};
+}
+
+}  // namespace emulated
+
+template <class T> T __shfl(T value, int lane, int width = warpSize) {
+    return emulated::exchange(value, lane % width, width);
+}
+template <class T> T __shfl_down(T value, unsigned by, int width = warpSize) {
+    return emulated::exchange(value, emulated::rank() % width + by, width);
+}
+template <class T> T __shfl_xor(T value, int mask, int width = warpSize) {
+    return emulated::exchange(value, emulated::rank() % width ^ mask, width);
+}
