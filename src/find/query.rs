@@ -81,16 +81,11 @@ impl<'a> Query<'a> {
         !ours.is_empty() && !theirs.is_empty() && ours != theirs
     }
 
-    /// The bans and pins for this device: the user's first, and in a fixed order within a store.
+    /// The bans and pins for this device: the user's first, and within a store the narrowest.
     pub fn rules<'r>(&self, records: &'r [Record]) -> Rules<'r> {
-        let mut rules = Vec::new();
-        for (layer, record) in records.iter().enumerate() {
-            let here = |rule: &Rule| rule.device.as_ref().is_none_or(|it| self.is_same_device(it));
-            let found = record.rules.iter().filter(|(_, rule)| here(rule));
-            rules.extend(found.map(|(id, rule)| ((layer, *id), rule)));
-        }
-        rules.sort_by_key(|(order, _)| *order);
-        Rules(rules.into_iter().map(|(_, rule)| rule).collect())
+        let rules = records.iter().flat_map(|record| &record.rules).map(|(_, rule)| rule);
+        let here = |rule: &&Rule| rule.device.as_ref().is_none_or(|it| self.is_same_device(it));
+        Rules(rules.filter(here).collect())
     }
 
     pub fn candidate(&self, solver: &'a Solver<'a>, config: Config) -> Result<Candidate<'a>> {

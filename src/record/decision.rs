@@ -106,6 +106,14 @@ pub(crate) struct Rule {
     pub reason: String,
 }
 
+impl Rule {
+    /// Narrowest first, then by content, so that stores with the same rules agree.
+    pub(super) fn order(&self) -> impl Ord {
+        let breadth = (self.device.is_none(), self.config.is_none());
+        (breadth, &self.solver, &self.config, &self.device)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
 pub(crate) enum RuleKind {
     Ban,

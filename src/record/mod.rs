@@ -43,6 +43,23 @@ pub(crate) struct Record {
 }
 
 impl Rows {
+    pub fn len(&self) -> usize {
+        self.measurements.len() + self.decisions.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = RowId> {
+        self.measurements.iter().map(|row| row.id).chain(self.decisions.iter().map(|row| row.id))
+    }
+
+    pub fn remove(&mut self, ids: &HashSet<RowId>) {
+        self.measurements.retain(|row| !ids.contains(&row.id));
+        self.decisions.retain(|row| !ids.contains(&row.id));
+    }
+
     /// The ids that a retraction names.
     pub fn retracted(&self) -> HashSet<RowId> {
         let retractions = self.decisions.iter().filter_map(|row| match &row.decision {
@@ -54,16 +71,17 @@ impl Rows {
 
     /// Applies the retractions.
     pub fn into_record(mut self) -> Record {
-        let retracted = self.retracted();
-        self.measurements.retain(|row| !retracted.contains(&row.id));
+        self.remove(&self.retracted());
         let mut record = Record { measurements: self.measurements, ..Record::default() };
-        for row in self.decisions.into_iter().filter(|row| !retracted.contains(&row.id)) {
+        for row in self.decisions {
             match row.decision {
                 Decision::Verdict(verdict) => record.verdicts.push((row.id, verdict)),
                 Decision::Rule(rule) => record.rules.push((row.id, rule)),
                 Decision::Retraction(_) => {}
             }
         }
+        // The earlier pin prevails, so the narrower rules come first.
+        record.rules.sort_by(|(a_id, a), (b_id, b)| (a.order(), a_id).cmp(&(b.order(), b_id)));
         record
     }
 }
@@ -77,7 +95,6 @@ impl Record {
         self.measurements.retain(|row| kept.contains(&row.id));
         self.measurements.sort_by_key(|row| row.id);
         self.verdicts.sort_by_key(|(id, _)| *id);
-        self.rules.sort_by_key(|(id, _)| *id);
         self
     }
 }

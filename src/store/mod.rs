@@ -1,10 +1,16 @@
 //! Rows in SQLite. No other room knows SQL.
 
+mod batch;
 mod check;
 mod codec;
+mod copy;
+mod digest;
 mod layers;
+mod merge;
 mod open;
+mod pages;
 mod read;
+mod vacuum;
 mod write;
 
 use std::path::{Path, PathBuf};
@@ -12,8 +18,10 @@ use std::sync::Mutex;
 
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
+pub(crate) use batch::Batches;
 pub(crate) use layers::Layers;
 pub(crate) use open::FORMAT;
+pub(crate) use pages::{each_problem, pages};
 
 use crate::record::{Record, Rows};
 use crate::util::lock;
