@@ -1,5 +1,8 @@
 //! An embedded tuning database with a search engine.
 
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod device;
 mod error;
 mod find;

@@ -1,3 +1,5 @@
 //! The `finddb` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    finddb::cli::main()
+}

@@ -53,17 +53,27 @@ pub struct Answer {
     shared: Arc<(Choice, Vec<Arc<str>>)>,
     source: Source,
     measured: usize,
+    provisional: bool,
 }
 
 impl Answer {
     pub(super) fn new(choice: Choice, ranking: Vec<Arc<str>>) -> Self {
-        Self { source: choice.source, measured: 0, shared: Arc::new((choice, ranking)) }
+        Self {
+            source: choice.source,
+            measured: 0,
+            provisional: false,
+            shared: Arc::new((choice, ranking)),
+        }
     }
 
     /// The same answer, as the call that did the measuring gives it.
     pub(super) fn after_measuring(self, measured: usize, timed_the_winner: bool) -> Self {
         let source = if timed_the_winner { Source::Measured } else { self.source };
         Self { source, measured, ..self }
+    }
+
+    pub(super) fn provisional(self, provisional: bool) -> Self {
+        Self { provisional, ..self }
     }
 
     /// The winning solver's name.
@@ -99,6 +109,11 @@ impl Answer {
     /// How many candidates this call tried, failures included.
     pub fn measured(&self) -> usize {
         self.measured
+    }
+
+    /// Whether a limit or a signal ended the measuring early. The same request continues it.
+    pub fn is_provisional(&self) -> bool {
+        self.provisional
     }
 
     /// The solvers that could serve the request, best first.

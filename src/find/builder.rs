@@ -1,11 +1,13 @@
 //! Opens a handle.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::environment::Dialect;
 use super::{FindDb, Settings};
 use crate::error::{Error, Result, invalid};
 use crate::runner::Opened;
+use crate::runner::gpu::GpuOptions;
 use crate::store::{Layers, Store};
 use crate::util::join;
 use crate::{DeviceChoice, Solvers, Target, paths};
@@ -19,7 +21,7 @@ pub struct Builder {
     device: Option<DeviceChoice>,
     solvers: Option<Solvers<'static>>,
     settings: Settings,
-    worker: Option<PathBuf>,
+    gpu: GpuOptions,
     miopen_variables: bool,
     ignores_environment: bool,
 }
@@ -66,8 +68,21 @@ impl Builder {
 
     /// A `finddb` executable of this version. Kernels are then compiled and tried in its
     /// processes, where a crash costs one candidate and cannot harm the host.
-    pub fn worker(self, executable: impl Into<PathBuf>) -> Self {
-        Self { worker: Some(executable.into()), ..self }
+    pub fn worker(mut self, executable: impl Into<PathBuf>) -> Self {
+        self.gpu.worker = Some(executable.into());
+        self
+    }
+
+    /// How long one run of a kernel may take before it counts as hung. 10 seconds unless set.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.gpu.timeout = timeout;
+        self
+    }
+
+    /// Where to keep compiled kernels, in place of `~/.cache/finddb`.
+    pub fn cache_dir(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.gpu.cache_dir = Some(directory.into());
+        self
     }
 
     /// Also reads MIOpen's variables, such as `MIOPEN_FIND_MODE`. The `FINDDB_*` ones prevail.
@@ -91,7 +106,7 @@ impl Builder {
             (None, None) => DeviceChoice::Auto,
         };
         let layers = self.open_stores()?;
-        let device = Opened::new(&choice, |name| recorded_target(&layers, name))?;
+        let device = Opened::new(&choice, self.gpu, |name| recorded_target(&layers, name))?;
         let solvers = self.solvers.unwrap_or_else(Solvers::built_in);
         solvers.validate()?;
         Ok(FindDb::new(layers, device, solvers, settings))

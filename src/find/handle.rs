@@ -95,6 +95,11 @@ impl FindDb {
         Self { shared: self.shared.clone(), settings: settings.or(&self.settings) }
     }
 
+    /// The handle's settings, with those from the environment.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
     /// The handle's settings, with the problem's default workspace filled in if none is cached.
     /// Their [`selected_workspace`](Settings::selected_workspace) is what to allocate.
     pub fn settings_for(&self, problem: &Problem) -> Result<Settings> {

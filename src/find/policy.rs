@@ -39,6 +39,8 @@ pub(super) struct Done {
     pub cleaned: bool,
     pub searched: bool,
     pub failed_verification: bool,
+    /// The clock or a signal ended a task.
+    pub cut: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,5 +1,6 @@
 //! One call, with whatever is special to it.
 
+use std::ffi::c_void;
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 
@@ -7,6 +8,7 @@ use super::cache::Key;
 use super::query::{Query, room, some_configs};
 use super::{Answer, FindDb, Progress, Settings, resolve};
 use crate::error::{Result, invalid, require};
+use crate::runner::Opened;
 use crate::util::{catch_panic, join};
 use crate::{Plan, Problem, Solver, Solvers, Strategy};
 
@@ -21,13 +23,23 @@ pub struct Request<'a> {
     pub(super) strategy: Option<&'a dyn Strategy>,
     pub(super) listener: Option<&'a dyn Fn(Progress<'_>)>,
     pub(super) cancel: Option<&'a AtomicBool>,
+    stream: Option<*mut c_void>,
 }
 
 impl<'a> Request<'a> {
     #[inline]
     pub(super) fn new(db: &'a FindDb, problem: &'a Problem) -> Self {
         let solvers = &db.shared.solvers;
-        Self { db, problem, solvers, settings: None, strategy: None, listener: None, cancel: None }
+        Self {
+            db,
+            problem,
+            solvers,
+            settings: None,
+            strategy: None,
+            listener: None,
+            cancel: None,
+            stream: None,
+        }
     }
 
     /// Lets these solvers compete, in place of the handle's.
@@ -55,6 +67,16 @@ impl<'a> Request<'a> {
     /// Stops measuring once `flag` is set, and answers with the best so far.
     pub fn cancel_on(self, flag: &'a AtomicBool) -> Self {
         Self { cancel: Some(flag), ..self }
+    }
+
+    /// Names the stream that the host is working on. While it is being captured into a graph,
+    /// nothing is measured and the answer is [provisional](Answer::is_provisional).
+    ///
+    /// # Safety
+    /// `stream` must be null, or a `hipStream_t` or `CUstream` of the handle's device that
+    /// outlives the request.
+    pub unsafe fn on_stream(self, stream: *mut c_void) -> Self {
+        Self { stream: Some(stream), ..self }
     }
 
     /// The winner. The mode and the enforce action decide what is measured first.
@@ -127,8 +149,26 @@ impl<'a> Request<'a> {
         })
     }
 
+    /// The recorded time of the answer's solver at its default config.
+    #[cfg(feature = "cli")]
+    pub(crate) fn default_time_ms(&self, answer: &Answer) -> Result<Option<f64>> {
+        let settings = self.effective_settings();
+        let records = self.db.layers().records(self.problem.key(), crate::store::Depth::Whole)?;
+        let query = self.query(&settings)?;
+        let ranking = super::ranking::Ranking::new(&query, &records);
+        let entry = ranking.entries.iter().find(|entry| *entry.name == *answer.solver());
+        Ok(entry.and_then(|entry| {
+            let default = Some(crate::record::stored_text(&entry.config_of(None)?));
+            let mut timed = entry.groups.iter().flat_map(|it| &it.group.timed);
+            timed.find(|standing| standing.row.config == default)?.row.usable_time()
+        }))
+    }
+
     pub(super) fn is_capturing(&self) -> Result<bool> {
-        Ok(false)
+        match (&self.db.shared.device, self.stream) {
+            (Opened::Gpu(runner), Some(stream)) => runner.is_capturing(stream),
+            _ => Ok(false),
+        }
     }
 
     pub(crate) fn effective_settings(&self) -> Settings {

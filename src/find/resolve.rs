@@ -6,7 +6,7 @@ use super::cache::Key;
 use super::flight::Flight;
 use super::journal::CallJournal;
 use super::lineup::Scene;
-use super::policy::{Done, Policy, Step};
+use super::policy::{Done, Policy, Step, Task};
 use super::query::Query;
 use super::ranking::Ranking;
 use super::survey::Survey;
@@ -116,6 +116,8 @@ impl Call<'_> {
         }
         let winner = ranking.winner().and_then(|pick| pick.row);
         let is_fresh = winner.is_some_and(|row| self.journal.wrote(row));
+        let is_put_off = matches!(step, Step::Measure(_)) && !is_recorded;
+        let answer = answer.provisional(is_put_off || self.done.cut);
         Ok(Some(answer.after_measuring(self.journal.measured(), is_fresh)))
     }
 
@@ -162,7 +164,11 @@ impl Call<'_> {
         self.tasks += 1;
         self.done.searched |= task.is_search();
         match outcome {
-            Ok(failed_verification) => self.done.failed_verification |= failed_verification,
+            Ok(report) => {
+                self.done.failed_verification |= task == Task::Verify && !report.is_verified;
+                // The short Search is meant to end by its clock, and nothing continues it.
+                self.done.cut |= report.is_cut && !matches!(task, Task::SearchDynamic { .. });
+            }
             // A host that has filled the device still gets what is stored.
             Err(error @ Error::TooBig { .. }) if self.may_settle_for(scene) => {
                 log::warn!("{} is answered without measuring: {error}", query.problem);

@@ -18,7 +18,11 @@ const SHORT_TIME: Duration = Duration::from_secs(1);
 /// The share of a time limit that goes to exploring. The rest is for the finals.
 const EXPLORING_SHARE: f64 = 0.85;
 
-/// Returns whether the task was a verification that failed.
+pub(super) struct Report {
+    pub is_verified: bool,
+    pub is_cut: bool,
+}
+
 pub(super) fn carry_out(
     task: Task,
     scene: &Scene<'_, '_>,
@@ -26,7 +30,7 @@ pub(super) fn carry_out(
     runner: &dyn Runner,
     journal: &mut CallJournal<'_>,
     stop: Stop<'_>,
-) -> Result<bool> {
+) -> Result<Report> {
     let query = scene.query;
     let Lineup { mut entrants, searches, evals } = scene.lineup(task)?;
     let first: Vec<_> = entrants.iter().flat_map(|it| it.required.iter().cloned()).collect();
@@ -68,7 +72,7 @@ pub(super) fn carry_out(
     if !(is_cut && findings.finalists.is_empty()) {
         shared.decide(query.problem, verdict::conclude(query, &scene.records[0], &findings))?;
     }
-    Ok(task == Task::Verify && !is_verified)
+    Ok(Report { is_verified, is_cut })
 }
 
 fn budget<'s>(task: Task, scene: &Scene<'_, '_>, evals: u64, stop: Stop<'s>) -> Budget<'s> {

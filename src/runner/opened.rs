@@ -1,12 +1,16 @@
 //! Turns a choice of device into a runner.
 
+use std::path::Path;
+
 use super::Runner;
 use super::cpu::CpuRunner;
-use crate::{Backend, Device, DeviceChoice, Error, Result, Target};
+use super::gpu::{GpuOptions, GpuRunner};
+use crate::{Backend, Device, DeviceChoice, Result, Target};
 
 /// The device behind a handle.
 pub(crate) enum Opened {
     Cpu(CpuRunner),
+    Gpu(GpuRunner),
     /// A target with no hardware behind it.
     Recorded(Device),
 }
@@ -15,20 +19,37 @@ impl Opened {
     /// `recorded` resolves the name of a recorded target.
     pub fn new(
         choice: &DeviceChoice,
+        options: GpuOptions,
         recorded: impl FnOnce(&str) -> Result<Target>,
     ) -> Result<Self> {
-        match choice {
-            DeviceChoice::Cpu | DeviceChoice::Auto => Ok(Self::Cpu(CpuRunner::new())),
+        Ok(match choice {
+            DeviceChoice::Cpu => Self::Cpu(CpuRunner::new()),
             DeviceChoice::Recorded(name) => {
-                Ok(Self::Recorded(Device::new(Backend::Recorded, recorded(name)?)))
+                Self::Recorded(Device::new(Backend::Recorded, recorded(name)?))
             }
-            _ => Err(Error::NoDevice("no GPU runner".to_owned())),
-        }
+            DeviceChoice::Auto => GpuRunner::open(choice, options).map_or_else(
+                |error| {
+                    // With a GPU driver in the kernel, the CPU is hardly what the user expects.
+                    let has_driver =
+                        ["/dev/kfd", "/dev/nvidiactl"].map(Path::new).map(Path::exists);
+                    let level = if has_driver.contains(&true) {
+                        log::Level::Warn
+                    } else {
+                        log::Level::Info
+                    };
+                    log::log!(level, "using the CPU: {error}");
+                    Self::Cpu(CpuRunner::new())
+                },
+                Self::Gpu,
+            ),
+            _ => Self::Gpu(GpuRunner::open(choice, options)?),
+        })
     }
 
     pub fn device(&self) -> &Device {
         match self {
             Self::Cpu(runner) => runner.device(),
+            Self::Gpu(runner) => runner.device(),
             Self::Recorded(device) => device,
         }
     }
@@ -36,6 +57,7 @@ impl Opened {
     pub fn runner(&self) -> Option<&dyn Runner> {
         match self {
             Self::Cpu(runner) => Some(runner),
+            Self::Gpu(runner) => Some(runner),
             Self::Recorded(_) => None,
         }
     }

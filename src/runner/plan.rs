@@ -1,10 +1,12 @@
 //! A winner, ready to run on a host's own buffers.
 
+use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Opened, cpu};
-use crate::error::{Result, invalid};
+use super::gpu::LoadedProgram;
+use super::{Opened, Runner, cpu};
+use crate::error::{Result, invalid, require};
 use crate::solver::{Body, CpuFn};
 use crate::{Buffer, Config, CpuBuffers, Problem, Solver};
 
@@ -19,6 +21,7 @@ pub struct Plan<'a> {
 
 enum Code<'a> {
     Cpu(Arc<CpuFn<'a>>),
+    Gpu(LoadedProgram),
 }
 
 impl<'a> Plan<'a> {
@@ -31,6 +34,9 @@ impl<'a> Plan<'a> {
     ) -> Result<Self> {
         let code = match (&solver.body, device) {
             (Body::Cpu(run), Opened::Cpu(_)) => Code::Cpu(run.clone()),
+            (Body::Gpu(program), Opened::Gpu(runner)) => {
+                Code::Gpu(runner.load(&program(problem, config, runner.device())?)?)
+            }
             _ => {
                 let device = &device.device().name;
                 return Err(invalid!("finddb cannot run {} on {device}", solver.name()));
@@ -52,8 +58,38 @@ impl<'a> Plan<'a> {
 
     /// Runs a CPU solver. Buffers that are missing or too short are an error.
     pub fn run(&self, buffers: CpuBuffers<'_>) -> Result<()> {
-        let Code::Cpu(run) = &self.code;
+        let Code::Cpu(run) = &self.code else {
+            return Err(invalid!("this plan is for a GPU: use `launch`"));
+        };
         cpu::run(&**run, &self.problem, &self.config, &self.buffers, self.workspace, buffers)
+    }
+
+    /// Puts a GPU solver's kernels on `stream`, a `hipStream_t` or `CUstream`, and returns without
+    /// waiting for them. The stream may be capturing a graph. If another thread is measuring on
+    /// the device, the call first waits for the candidate in hand.
+    ///
+    /// # Safety
+    /// `buffers` must point to device memory as large as [`buffers`](Self::buffers) says, and
+    /// `workspace` to [`workspace`](Self::workspace) bytes, all aligned to 16 bytes and valid until
+    /// the kernels end. `stream` must be null or a live stream of the handle's device. The plan
+    /// must outlive its launches, and any graph that has captured them.
+    pub unsafe fn launch(
+        &self,
+        buffers: &[*mut c_void],
+        workspace: *mut c_void,
+        stream: *mut c_void,
+    ) -> Result<()> {
+        let Code::Gpu(program) = &self.code else {
+            return Err(invalid!("this plan is for the CPU: use `run`"));
+        };
+        let (wanted, given) = (self.buffers.len(), buffers.len());
+        require!(given == wanted, "`{}` takes {wanted} buffers, not {given}", self.problem);
+        require!(!buffers.iter().any(|it| it.is_null()), "a buffer is null");
+        require!(self.workspace == 0 || !workspace.is_null(), "the workspace is null");
+        let mut pointers = buffers.iter().chain([&workspace]);
+        require!(pointers.all(|it| it.addr() % 16 == 0), "a buffer is not aligned to 16 bytes");
+        // SAFETY: the caller has promised what `LoadedProgram::launch` asks for.
+        unsafe { program.launch(buffers, workspace, stream) }
     }
 }
 

@@ -1,0 +1,61 @@
+//! `finddb find`.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::flags::{PolicyFlags, SearchFlags};
+use super::inputs::Inputs;
+use super::results::{Asker, Outcome, print_table};
+use super::{Globals, Status};
+use crate::{FindMode, Problem, Settings};
+
+#[derive(Args)]
+pub(super) struct Find {
+    #[command(flatten)]
+    inputs: Inputs,
+    /// Ask for a Search, as `tune` does
+    #[arg(long)]
+    search: bool,
+    #[command(flatten)]
+    policy: PolicyFlags,
+    #[command(flatten)]
+    limits: SearchFlags,
+}
+
+impl Find {
+    pub fn run(self, globals: &Globals) -> Result<Status> {
+        let problems = self.inputs.read()?;
+        let mut settings = self.policy.settings();
+        settings = self.limits.budget.into_iter().fold(settings, Settings::total_time_limit);
+        let db = self.limits.open(globals.builder(), &settings)?;
+        let asker = Asker::new(globals, &db, self.limits.strategy.strategy(), problems.len())?;
+
+        // A log repeats its problems thousands of times, and each must be enforced only once.
+        let look_only = Settings::new().enforcement(false).mode(FindMode::Fast);
+        let mut first_seen: HashMap<&Problem, usize> = HashMap::new();
+        let mut outcomes: Vec<Outcome> = Vec::new();
+        for problem in &problems {
+            let outcome = match outcomes.get(*first_seen.entry(problem).or_insert(outcomes.len())) {
+                None => asker.ask(problem, &Settings::new(), self.search)?,
+                Some(first) if first.measured > 0 && first.answer.is_ok() => {
+                    asker.ask(problem, &look_only, false)?
+                }
+                Some(first) => {
+                    asker.bar.advance(None);
+                    first.repeated()
+                }
+            };
+            if globals.json {
+                outcome.print_json()?;
+            }
+            outcomes.push(outcome);
+        }
+        let status = asker.finish(&outcomes);
+        if !globals.json {
+            print_table(&outcomes, "source", |_, answer| answer.source().to_string())?;
+        }
+        Ok(status)
+    }
+}

@@ -1,0 +1,151 @@
+//! The flags that `find` and `tune` share, as settings.
+
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+
+use crate::error::{Result, invalid, require};
+use crate::units::{parse_bytes, parse_duration};
+use crate::{
+    Builder, Enforce, Exhaustive, FindDb, FindMode, ModelBased, Random, Settings, Strategy,
+    Tolerance,
+};
+
+#[derive(Args)]
+#[command(next_help_heading = "Policy")]
+pub(super) struct PolicyFlags {
+    /// normal, fast, hybrid, dynamic-hybrid, trust-verify, trust-verify-full, or 1 to 7.
+    /// `gemm=fast` sets one primitive's; may be repeated
+    #[arg(long, value_parser = parse_mode, value_name = "[PRIMITIVE=]MODE")]
+    mode: Vec<(Option<String>, FindMode)>,
+    /// none, db-update, search, search-db-update, db-clean, or 1 to 5
+    #[arg(long, value_name = "ACTION")]
+    enforce: Option<Enforce>,
+    /// Ignore the enforce action and the benchmarking flag, wherever they were set
+    #[arg(long)]
+    no_enforce: bool,
+    /// The benchmarking flag, which stands for `--enforce search`
+    #[arg(long)]
+    benchmarking: bool,
+    /// The most workspace that an answer may need, such as 0 or 64MiB
+    #[arg(long, value_parser = parse_bytes, value_name = "BYTES")]
+    workspace_limit: Option<u64>,
+    /// The workspace to assume without a limit [default: whatever fits the device]
+    #[arg(long, value_parser = parse_bytes, value_name = "BYTES")]
+    default_workspace: Option<u64>,
+    /// Only solvers that give the same bits on every run
+    #[arg(long)]
+    deterministic: bool,
+    /// Only this solver, by name or number; may be repeated
+    #[arg(long, value_delimiter = ';', value_name = "SOLVER")]
+    only_solver: Vec<String>,
+    /// How much slower a winner may re-time in the trust-verify modes [default: 15]
+    #[arg(long, value_name = "PERCENT")]
+    verify_margin: Option<u32>,
+    /// How far outputs may lie from the reference [default: by type and size]
+    #[arg(long, value_parser = parse_tolerance, value_name = "ABSOLUTE[,RELATIVE]")]
+    tolerance: Option<Tolerance>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Search")]
+pub(super) struct SearchFlags {
+    /// The time for the whole run, such as 30s or 5m. A rerun continues where it stopped
+    #[arg(long, value_parser = parse_duration, value_name = "TIME")]
+    pub budget: Option<Duration>,
+    /// Candidates to measure for each problem [default: 60]
+    #[arg(long, value_name = "N")]
+    evals: Option<u64>,
+    /// End a Search after this many candidates in a row that do not beat the best
+    #[arg(long, value_name = "N")]
+    patience: Option<u64>,
+    /// The seed of the random choices [default: 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// How long one run of a kernel may take before it counts as hung [default: 10s]
+    #[arg(long, value_parser = parse_duration, value_name = "TIME")]
+    timeout: Option<Duration>,
+    /// How to choose the next config
+    #[arg(long, value_enum, default_value_t)]
+    pub strategy: StrategyName,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub(super) enum StrategyName {
+    /// Learns from the times so far
+    #[default]
+    Model,
+    /// In a random order
+    Random,
+    /// In order; all of them unless --evals is given
+    Exhaustive,
+}
+
+impl StrategyName {
+    pub fn strategy(self) -> &'static dyn Strategy {
+        match self {
+            Self::Model => &ModelBased,
+            Self::Random => &Random,
+            Self::Exhaustive => &Exhaustive,
+        }
+    }
+}
+
+/// Applies a setter if its flag was given.
+fn with<T>(settings: Settings, value: Option<T>, set: fn(Settings, T) -> Settings) -> Settings {
+    value.into_iter().fold(settings, set)
+}
+
+impl PolicyFlags {
+    pub fn settings(&self) -> Settings {
+        let mut it = Settings::new();
+        for (primitive, mode) in &self.mode {
+            it = match primitive {
+                Some(primitive) => it.mode_for(primitive, *mode),
+                None => it.mode(*mode),
+            };
+        }
+        let only = self.only_solver.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
+        it = with(it, (!self.only_solver.is_empty()).then_some(only), Settings::only_solvers);
+        it = with(it, self.enforce, Settings::enforce);
+        it = with(it, self.no_enforce.then_some(false), Settings::enforcement);
+        it = with(it, self.benchmarking.then_some(true), Settings::benchmarking);
+        it = with(it, self.workspace_limit, Settings::workspace_limit);
+        it = with(it, self.default_workspace, Settings::default_workspace);
+        it = with(it, self.deterministic.then_some(true), Settings::deterministic);
+        it = with(it, self.verify_margin, Settings::verify_margin);
+        with(it, self.tolerance, Settings::tolerance)
+    }
+}
+
+impl SearchFlags {
+    /// A handle with these flags' settings over `settings`.
+    pub fn open(&self, builder: Builder, settings: &Settings) -> Result<FindDb> {
+        let builder = self.timeout.into_iter().fold(builder, Builder::timeout);
+        builder.settings(self.settings().or(settings)).open()
+    }
+
+    /// The budget is left to the command, which shares it among the problems.
+    fn settings(&self) -> Settings {
+        let every_config = (self.strategy == StrategyName::Exhaustive).then_some(u64::MAX);
+        let it = with(Settings::new(), self.evals.or(every_config), Settings::evals);
+        with(with(it, self.patience, Settings::patience), self.seed, Settings::seed)
+    }
+}
+
+fn parse_mode(text: &str) -> Result<(Option<String>, FindMode)> {
+    match text.split_once('=') {
+        Some((primitive, mode)) => Ok((Some(primitive.trim().to_owned()), mode.parse()?)),
+        None => Ok((None, text.parse()?)),
+    }
+}
+
+fn parse_tolerance(text: &str) -> Result<Tolerance> {
+    let part = |part: &str| -> Result<f64> {
+        let number: f64 = part.trim().parse().map_err(|_| invalid!("`{part}` is not a number"))?;
+        require!(number.is_finite() && number >= 0.0, "a tolerance is finite and not negative");
+        Ok(number)
+    };
+    let (absolute, relative) = text.split_once(',').unwrap_or((text, "0"));
+    Ok(Tolerance::new(part(absolute)?, part(relative)?))
+}

@@ -1,0 +1,70 @@
+//! `finddb problems` and `finddb solvers`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::json;
+
+use super::inputs::{self, Inputs};
+use super::{Globals, Status, output};
+use crate::Solver;
+use crate::solver::Body;
+
+#[derive(Args)]
+pub(super) struct Problems {
+    #[command(flatten)]
+    inputs: Inputs,
+}
+
+impl Problems {
+    pub fn run(self, globals: &Globals) -> Result<Status> {
+        for problem in self.inputs.read()? {
+            if globals.json {
+                output::json(
+                    &json!({ "problem": problem.key(), "primitive": problem.primitive() }),
+                )?;
+            } else {
+                output::line(problem)?;
+            }
+        }
+        Ok(Status::Done)
+    }
+}
+
+#[derive(Args)]
+pub(super) struct Solvers {
+    /// List only the solvers that take a problem of this input
+    #[arg(value_name = "INPUT")]
+    input: Option<PathBuf>,
+}
+
+impl Solvers {
+    pub fn run(self, globals: &Globals) -> Result<Status> {
+        let problems = self.input.map(|input| inputs::read_one(&input, 1)).transpose()?;
+        let db = globals.builder().open()?;
+        let takes_part = |solver: &&Solver| match &problems {
+            Some(problems) => problems.iter().any(|it| solver.is_applicable(it, db.device())),
+            None => matches!(solver.body, Body::Gpu(_)) == db.device().is_gpu(),
+        };
+        let solvers = db.solvers().iter().filter(takes_part);
+        if globals.json {
+            for solver in solvers {
+                output::json(&json!({
+                    "solver": solver.name(),
+                    "number": solver.number(),
+                    "dynamic": solver.is_dynamic(),
+                    "deterministic": solver.is_deterministic(),
+                }))?;
+            }
+        } else {
+            let yes = |on| if on { "yes" } else { "no" }.to_owned();
+            let row = |it: &Solver| {
+                let number = it.number().to_string();
+                vec![it.name().to_owned(), number, yes(it.is_dynamic()), yes(it.is_deterministic())]
+            };
+            output::table(&["solver", ">number", "dynamic", "deterministic"], solvers.map(row))?;
+        }
+        Ok(Status::Done)
+    }
+}

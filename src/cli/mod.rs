@@ -1,0 +1,119 @@
+//! The `finddb` command. No other room prints.
+
+mod find;
+mod flags;
+mod inputs;
+mod listing;
+mod output;
+mod progress;
+mod replay;
+mod results;
+mod schedule;
+mod tune;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+
+use crate::{Builder, DeviceChoice, FindDb};
+
+/// Finds the fastest correct way to run an operation on a device, and remembers it.
+#[derive(Parser)]
+#[command(name = "finddb", version)]
+#[command(after_help = "Exit status: 0 done, 1 some problem has no answer, 2 error, 130 Ctrl-C.")]
+struct Cli {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+struct Globals {
+    /// The user store [default: $FINDDB_DB, else ~/.local/share/finddb/user.db]
+    #[arg(long, global = true, value_name = "FILE")]
+    db: Option<PathBuf>,
+    /// A read-only store to look in as well; may be repeated
+    #[arg(long, global = true, value_name = "FILE")]
+    system_db: Vec<PathBuf>,
+    /// cpu, gpu, hip:N, cuda:N, or a recorded target such as gfx90a68 [default: a GPU if any]
+    #[arg(long, global = true)]
+    device: Option<DeviceChoice>,
+    /// Print JSON Lines in place of tables
+    #[arg(long, global = true)]
+    json: bool,
+    /// Show no progress
+    #[arg(long, short, global = true)]
+    quiet: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Search for the best config of each problem that has no finished Search
+    Tune(tune::Tune),
+    /// Look problems up, measuring as the find mode says
+    Find(find::Find),
+    /// Print the canonical key of each problem
+    Problems(listing::Problems),
+    /// List the solvers of the device, or those that take a problem
+    Solvers(listing::Solvers),
+    /// Run a Search on a table of recorded times
+    Replay(replay::Replay),
+}
+
+/// How a command that met no error ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Status {
+    Done = 0,
+    /// Some problem has no answer.
+    Gaps = 1,
+    Interrupted = 130,
+}
+
+impl Globals {
+    /// The stores and the device that the flags and the environment name.
+    fn builder(&self) -> Builder {
+        let mut builder = FindDb::builder().miopen_variables(true);
+        if let Some(path) = &self.db {
+            builder = builder.store(path);
+        }
+        if let Some(device) = &self.device {
+            builder = builder.device(device.clone());
+        }
+        if let Ok(executable) = std::env::current_exe() {
+            builder = builder.worker(executable);
+        }
+        self.system_db.iter().fold(builder, Builder::system_store)
+    }
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == "__worker") {
+        return crate::runner::worker::serve();
+    }
+    let Cli { globals, command } = Cli::parse();
+    progress::show_warnings();
+    match run(&globals, command) {
+        Ok(status) => ExitCode::from(status as u8),
+        // Whoever reads our output has seen enough.
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            progress::note(format_args!("error: {error:#}"));
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(globals: &Globals, command: Command) -> Result<Status> {
+    match command {
+        Command::Tune(tune) => tune.run(globals),
+        Command::Find(find) => find.run(globals),
+        Command::Problems(problems) => problems.run(globals),
+        Command::Solvers(solvers) => solvers.run(globals),
+        Command::Replay(replay) => replay.run(globals),
+    }
+}

@@ -1,0 +1,125 @@
+//! Progress and warnings, on standard error.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+
+use super::output::{figure, printable};
+use super::{Globals, Status};
+use crate::{Problem, Progress};
+
+/// Lets a message step round whatever bar is being drawn.
+static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Prints a message. There is nowhere to report it if that fails.
+pub(super) fn note(message: impl Display) {
+    let lines: Vec<_> = message.to_string().lines().map(printable).collect();
+    let _ = beside_bar(|| writeln!(io::stderr(), "{}", lines.join("\n")));
+}
+
+pub(super) fn beside_bar<T>(print: impl FnOnce() -> T) -> T {
+    SCREEN.suspend(print)
+}
+
+struct Warnings;
+
+impl log::Log for Warnings {
+    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+        metadata.level() <= log::max_level()
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        let label = if record.level() <= log::Level::Warn { "warning" } else { "note" };
+        note(format_args!("{label}: {}", record.args()));
+    }
+
+    fn flush(&self) {}
+}
+
+/// Shows the library's warnings, or as much of its log as `FINDDB_LOG` asks for.
+pub(super) fn show_warnings() {
+    let level = std::env::var("FINDDB_LOG").ok().and_then(|level| level.parse().ok());
+    if log::set_logger(&Warnings).is_ok() {
+        log::set_max_level(level.unwrap_or(log::LevelFilter::Warn));
+    }
+}
+
+/// A flag that the first Ctrl-C or SIGTERM sets. A second one ends the process.
+pub(super) fn catch_interrupts() -> io::Result<Arc<AtomicBool>> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_conditional_shutdown(
+            signal,
+            Status::Interrupted as i32,
+            interrupted.clone(),
+        )?;
+        flag::register(signal, interrupted.clone())?;
+    }
+    Ok(interrupted)
+}
+
+/// A bar on a terminal. In a log file, a line for each problem that was measured.
+pub(super) struct Bar {
+    bar: ProgressBar,
+    prints_lines: bool,
+}
+
+impl Bar {
+    pub fn new(globals: &Globals, problems: usize) -> Self {
+        let is_drawn = !globals.quiet && io::stderr().is_terminal();
+        let mut bar = ProgressBar::hidden();
+        bar.set_length(problems as u64);
+        if is_drawn {
+            let template = "{elapsed_precise} [{bar:24}] {pos}/{len} eta {eta} {wide_msg}";
+            let style = ProgressStyle::with_template(template);
+            bar = SCREEN.add(bar);
+            bar.set_style(style.unwrap_or(ProgressStyle::default_bar()).progress_chars("=> "));
+            bar.enable_steady_tick(Duration::from_millis(250));
+        }
+        Self { bar, prints_lines: !globals.quiet && !is_drawn }
+    }
+
+    pub fn start(&self, problem: &Problem) {
+        self.bar.set_message(printable(problem));
+    }
+
+    pub fn update(&self, problem: &Problem, progress: Progress<'_>) {
+        let Progress { solver, config, outcome, measured, .. } = progress;
+        let shown = match outcome {
+            Ok(time_ms) => format!("{} ms", figure(Some(time_ms))),
+            Err(failure) => {
+                let cause = failure.to_string();
+                log::warn!("{problem}: {solver} {config}: {}", cause.lines().next().unwrap_or(""));
+                failure.kind.name().to_owned()
+            }
+        };
+        log::debug!("{problem}: {solver} {config}: {shown}");
+        self.bar.set_message(printable(format_args!("#{measured} {solver} {shown}  {problem}")));
+    }
+
+    /// Counts a problem as done. `summary` is `None` if nothing was measured for it.
+    pub fn advance(&self, summary: Option<String>) {
+        self.bar.inc(1);
+        if let Some(summary) = summary.filter(|_| self.prints_lines) {
+            let (done, all) = (self.bar.position(), self.bar.length().unwrap_or(0));
+            note(format_args!("[{done}/{all}] {summary}"));
+        }
+    }
+
+    /// Adds problems that get another turn.
+    pub fn extend(&self, problems: usize) {
+        self.bar.inc_length(problems as u64);
+    }
+}
+
+impl Drop for Bar {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}

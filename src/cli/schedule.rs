@@ -1,0 +1,113 @@
+//! Divides work among shards, and a time budget among problems.
+
+use std::collections::HashMap;
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+
+use crate::Problem;
+use crate::error::{Error, Result, invalid};
+
+/// What a Search costs whatever the problem's size, as the operations that take as long.
+const FIXED_COST_FLOPS: f64 = 1e11;
+
+/// A distinct problem, and how often the input named it.
+pub(super) struct Job {
+    pub problem: Problem,
+    pub calls: u64,
+}
+
+/// The distinct problems, in the order they first appear.
+pub(super) fn jobs(problems: Vec<Problem>) -> Vec<Job> {
+    let (mut jobs, mut positions) = (Vec::new(), HashMap::new());
+    for problem in problems {
+        let at = *positions.entry(problem.clone()).or_insert(jobs.len());
+        if at == jobs.len() {
+            jobs.push(Job { problem, calls: 0 });
+        }
+        jobs[at].calls += 1;
+    }
+    jobs
+}
+
+/// One of several processes that share a list.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Shard {
+    index: usize,
+    count: usize,
+}
+
+impl FromStr for Shard {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parts = text.split_once('/').and_then(|(index, count)| {
+            Some(Self { index: index.trim().parse().ok()?, count: count.trim().parse().ok()? })
+        });
+        let shard = parts.filter(|shard| shard.index < shard.count);
+        shard.ok_or_else(|| invalid!("`{text}` is not I/N with I from 0 to N - 1"))
+    }
+}
+
+impl Shard {
+    /// This shard's jobs. The costliest job goes to the lightest shard, and so on, so every
+    /// process comes to the same split whatever the order of its list.
+    pub fn select(self, jobs: Vec<Job>) -> Vec<Job> {
+        let cost = |job: &Job| FIXED_COST_FLOPS + job.problem.flops().unwrap_or(0.0);
+        let mut order: Vec<_> = jobs.iter().enumerate().collect();
+        order.sort_by(|(_, a), (_, b)| {
+            cost(b).total_cmp(&cost(a)).then_with(|| a.problem.key().cmp(b.problem.key()))
+        });
+        let mut loads = vec![0.0f64; self.count.min(jobs.len())];
+        let mut is_ours = vec![false; jobs.len()];
+        for (at, job) in order {
+            let lightest = (0..loads.len()).min_by(|&a, &b| loads[a].total_cmp(&loads[b]));
+            loads[lightest.unwrap_or(0)] += cost(job);
+            is_ours[at] = lightest == Some(self.index);
+        }
+        jobs.into_iter().zip(is_ours).filter_map(|(job, is_ours)| is_ours.then_some(job)).collect()
+    }
+}
+
+/// Hands out the time until a deadline in proportion to weights. What one problem leaves unused
+/// goes to those after it.
+pub(super) struct Round {
+    until: Instant,
+    weight_left: f64,
+}
+
+impl Round {
+    pub fn new(until: Instant, weights: impl IntoIterator<Item = f64>) -> Self {
+        Self { until, weight_left: weights.into_iter().sum() }
+    }
+
+    pub fn take(&mut self, weight: f64) -> Duration {
+        let share = if weight < self.weight_left { weight / self.weight_left } else { 1.0 };
+        self.weight_left -= weight;
+        self.until.saturating_duration_since(Instant::now()).mul_f64(share)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Gemm;
+
+    #[test]
+    fn shards_cover_the_list_once_and_evenly() {
+        let problems: Vec<Problem> =
+            (1..=30).map(|size| Gemm::new(500 * size, 8192, 8192).try_into().unwrap()).collect();
+        let shards: Vec<_> =
+            (0..4).map(|index| Shard { index, count: 4 }.select(jobs(problems.clone()))).collect();
+
+        let mut keys: Vec<_> = shards.iter().flatten().map(|job| job.problem.key()).collect();
+        assert_eq!(keys.len(), 30);
+        keys.sort();
+        keys.dedup();
+        assert_eq!(keys.len(), 30);
+        let total: f64 = problems.iter().flat_map(Problem::flops).sum();
+        for shard in &shards {
+            let flops: f64 = shard.iter().flat_map(|job| job.problem.flops()).sum();
+            assert!((flops / total - 0.25).abs() < 0.02);
+        }
+    }
+}
