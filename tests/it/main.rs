@@ -1,0 +1,4 @@
+//! Tests of the library and the command as users see them. One binary, since each costs a link.
+
+mod commands;
+mod support;
