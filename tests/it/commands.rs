@@ -30,7 +30,7 @@ fn every_recorded_command_gives_its_key() {
     let header = rows.next().unwrap();
     let column = |name| header.iter().position(|it| *it == name).unwrap();
     let (commands, keys): (Vec<_>, Vec<_>) =
-        rows.map(|row| (row[column("command")], row[column("key")])).unzip();
+        rows.map(|row| (row[column("command")], row[column("find_db_key")])).unzip();
     assert_eq!(keys.len(), 884);
 
     let sandbox = Sandbox::new();
