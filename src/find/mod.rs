@@ -13,6 +13,8 @@ mod journal;
 mod lineup;
 mod no_answer;
 mod policy;
+#[cfg(test)]
+mod policy_table;
 mod predict;
 mod query;
 mod ranking;

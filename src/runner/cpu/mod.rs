@@ -5,6 +5,8 @@ mod element;
 mod exclusive;
 mod machine;
 mod memory;
+#[cfg(test)]
+pub(crate) mod pytorch;
 mod reference;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -25,6 +27,13 @@ pub(crate) struct CpuRunner {
 impl CpuRunner {
     pub fn new() -> Self {
         Self { device: machine::device() }
+    }
+
+    #[cfg(test)]
+    pub fn with_toolchain(toolchain: &str) -> Self {
+        let mut device = machine::device();
+        device.target.toolchain = toolchain.into();
+        Self { device }
     }
 }
 
