@@ -112,6 +112,14 @@ impl Builder {
         Ok(FindDb::new(layers, device, solvers, settings))
     }
 
+    /// A handle on a device that is open already.
+    #[cfg(test)]
+    pub(crate) fn open_on_gpu(self, runner: crate::runner::gpu::GpuRunner) -> Result<FindDb> {
+        let layers = self.open_stores()?;
+        let solvers = self.solvers.unwrap_or_else(Solvers::built_in);
+        Ok(FindDb::new(layers, Opened::Gpu(runner), solvers, self.settings))
+    }
+
     fn resolved_settings(&self) -> Result<Settings> {
         let dialects = [(Dialect::Finddb, true), (Dialect::Miopen, self.miopen_variables)];
         let mut read = dialects.into_iter().filter(|(_, read)| *read && !self.ignores_environment);

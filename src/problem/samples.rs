@@ -74,6 +74,33 @@ pub(crate) fn problem(random: &mut Rng) -> Problem {
     if random.u8(..3) == 0 { gemm(random).try_into() } else { conv(random).try_into() }.unwrap()
 }
 
+/// A convolution for each number of axes, direction and type, then a GEMM for each type and pair
+/// of transposes. Between them, the convolutions are grouped or not and transposed or not in each
+/// direction, and have every mix of layouts.
+pub(crate) fn of_every_kind(random: &mut Rng) -> Vec<Problem> {
+    let convs = (0..18).map(|at| {
+        let [direction, data_type, depth] = [at % 3, at / 3 % 3, at / 9];
+        let (grouped, transposed) = (at / 3 % 2 == 1, at / 6 == 1);
+        let is_wanted = |conv: &Conv| {
+            conv.descriptor().spatial_dims() == 2 + depth
+                && (conv.descriptor().groups > 1) == grouped
+                && conv.swapped == transposed
+        };
+        let conv = std::iter::repeat_with(|| conv(random)).find(is_wanted).unwrap();
+        let [x, w, y] = [1, 2, 4].map(|bit| [Layout::Nchw, Layout::Nhwc][at / bit % 2]);
+        let conv = conv.with_layouts(x, w, y).with_data_type(TYPES[data_type]);
+        conv.with_direction(DIRECTIONS[direction]).try_into().unwrap()
+    });
+    let mut problems: Vec<Problem> = convs.collect();
+    while problems.len() < 30 {
+        let (at, gemm) = (problems.len(), gemm(random));
+        if [gemm.transpose_a, gemm.transpose_b] == [at % 2 == 1, at % 4 > 1] {
+            problems.push(gemm.with_data_type(TYPES[at % 3]).try_into().unwrap());
+        }
+    }
+    problems
+}
+
 /// The text with a few characters dropped, or replaced by troublesome ones.
 pub(crate) fn mangle(random: &mut Rng, text: &str) -> String {
     let pieces = [

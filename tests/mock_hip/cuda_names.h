@@ -1,7 +1,7 @@
 // The same device under the names of CUDA's driver API and NVRTC. Calls are logged by HIP's names.
 #pragma once
+#include "modules.h"
 #include "rtc.h"
-#include "runtime.h"
 
 namespace {
 

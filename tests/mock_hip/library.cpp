@@ -1,5 +1,7 @@
 // A stand-in for libamdhip64, libhiprtc, libcuda and libnvrtc that runs kernels on the host.
 // mod.rs builds it, and lists its settings.
 #include "cuda_names.h"
+#include "host_calls.h"
+#include "modules.h"
 #include "rtc.h"
 #include "runtime.h"

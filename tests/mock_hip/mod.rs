@@ -12,11 +12,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-const SOURCES: [(&str, &str); 8] = [
+const SOURCES: [(&str, &str); 10] = [
     ("library.cpp", include_str!("library.cpp")),
     ("cuda_names.h", include_str!("cuda_names.h")),
     ("emulated.h", include_str!("emulated.h")),
     ("emulator.h", include_str!("emulator.h")),
+    ("host_calls.h", include_str!("host_calls.h")),
+    ("modules.h", include_str!("modules.h")),
     ("rtc.h", include_str!("rtc.h")),
     ("runtime.h", include_str!("runtime.h")),
     ("shim.h", include_str!("shim.h")),

@@ -1,46 +1,43 @@
 // The HIP runtime, on host memory. Work runs at once, but counts as pending until it is waited for.
 #pragma once
 #include <hip/hip_runtime_api.h>
-#include <link.h>
+#include <sys/file.h>
 #include <time.h>
+
+#include <functional>
 
 #include "emulator.h"
 
+// Launches, each with its own copy of its arguments.
+struct ihipGraph {
+    std::vector<std::function<hipError_t(hipStream_t)>> launches;
+};
+
 struct ihipStream_t {
     int number;
-    bool capturing = false;
+    ihipGraph* capturing = nullptr;
+    // Until its work is waited for, a stream holds a lock that every process sees: a shared one,
+    // or while it is timing the sole one.
+    int busy = open_record("busy");
+    bool timing = false;
     double clock_ms = 0;
     unsigned long enqueued = 0, finished = 0;
     std::vector<std::pair<void*, string>> downloads;
 };
 
 struct ihipEvent_t {
+    bool timed;
     ihipStream_t* stream = nullptr;
     unsigned long position;
     double time_ms;
 };
-
-struct ihipModuleSymbol_t {
-    ihipModule_t* module;
-    string name;
-    emulated::Entry entry;
-    size_t dynamic_shared_limit;
-};
-
-struct ihipModule_t {
-    void* library;
-    size_t static_shared = 0, tls_module = 0;
-    std::vector<ihipModuleSymbol_t*> functions;
-};
-
-extern "C" void* __tls_get_addr(size_t* module_and_offset);
 
 namespace {
 
 constexpr size_t kPage = 4096;
 
 bool initialised, faulted;
-size_t allocated;
+size_t allocated, captures;
 auto& allocations = *new std::map<char*, size_t>;
 auto& default_stream = *new ihipStream_t{0};
 thread_local int current_device;
@@ -70,11 +67,19 @@ double thread_time_ms() {
     return now.tv_sec * 1e3 + now.tv_nsec * 1e-6;
 }
 
+void occupy(ihipStream_t* stream, bool timing) {
+    stream->timing |= timing;
+    if (flock(stream->busy, LOCK_NB | (stream->timing ? LOCK_EX : LOCK_SH)))
+        complain(name_of(stream), "timed work overlaps that of another stream");
+}
+
 hipError_t finish(ihipStream_t* stream) {
     if (number_setting("stalled", 0)) return last_error = hipErrorNotReady;
     for (auto& [to, bytes] : stream->downloads) memcpy(to, bytes.data(), bytes.size());
     stream->downloads.clear();
     stream->finished = stream->enqueued;
+    stream->timing = false;
+    flock(stream->busy, LOCK_UN);
     return hipSuccess;
 }
 
@@ -88,11 +93,13 @@ hipError_t finish(ihipStream_t* stream) {
 #define CALL(...)      \
     BEGIN(__VA_ARGS__); \
     if (injected) return last_error = injected
-// A call that works on the current device, and fails for good after a fault.
+// A call that works on the current device, and fails for good after a fault. Unless it is relaxed,
+// it may break any thread's capture.
 #define DEVICE_CALL(...)                                                  \
     CALL(__VA_ARGS__);                                                    \
     REQUIRE(initialised);                                                 \
     REQUIRE(current_device == int(number_setting("expected_device", 0))); \
+    REQUIRE(!captures || capture_mode == hipStreamCaptureModeRelaxed);    \
     if (faulted) return last_error = hipErrorIllegalAddress
 // Frees even when an error is injected, as nobody could do better than to go on.
 #define RELEASE(kind, handle)         \
@@ -245,6 +252,8 @@ hipError_t hipStreamCreateWithFlags(hipStream_t* stream, unsigned flags) {
 // The stream's memory stays, as events may still point to it.
 hipError_t hipStreamDestroy(hipStream_t stream) {
     RELEASE("stream", stream);
+    flock(stream->busy, LOCK_UN);
+    close(stream->busy);
     return injected;
 }
 
@@ -261,14 +270,6 @@ hipError_t hipStreamSynchronize(hipStream_t stream) {
     return faulted ? hipErrorIllegalAddress : injected;
 }
 
-// Captured launches are logged and not run.
-hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode) {
-    DEVICE_CALL(name_of(stream));
-    REQUIRE(is_live("stream", stream));
-    stream->capturing = true;
-    return hipSuccess;
-}
-
 hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus* status) {
     DEVICE_CALL();
     REQUIRE(is_stream(stream));
@@ -279,7 +280,7 @@ hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus* stat
 hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned flags) {
     DEVICE_CALL();
     REQUIRE(flags == hipEventDefault || flags == hipEventDisableTiming);
-    *event = track("event", new ihipEvent_t);
+    *event = track("event", new ihipEvent_t{flags == hipEventDefault});
     return hipSuccess;
 }
 
@@ -293,7 +294,8 @@ hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
     DEVICE_CALL(name_of(stream));
     REQUIRE(is_live("event", event) && is_stream(stream) && !resolve(stream)->capturing);
     stream = resolve(stream);
-    *event = {stream, ++stream->enqueued, stream->clock_ms};
+    if (event->timed) occupy(stream, true);
+    *event = {event->timed, stream, ++stream->enqueued, stream->clock_ms};
     return hipSuccess;
 }
 
@@ -305,83 +307,9 @@ hipError_t hipEventQuery(hipEvent_t event) {
 
 hipError_t hipEventElapsedTime(float* milliseconds, hipEvent_t start, hipEvent_t stop) {
     DEVICE_CALL();
-    REQUIRE(is_live("event", start) && is_live("event", stop));
+    REQUIRE(is_live("event", start) && is_live("event", stop) && start->timed && stop->timed);
     REQUIRE(start->stream && start->stream == stop->stream && start->position < stop->position);
     REQUIRE(stop->position <= stop->stream->finished);
     *milliseconds = stop->time_ms - start->time_ms;
-    return hipSuccess;
-}
-
-hipError_t hipModuleLoadData(hipModule_t* module, const void* image) {
-    DEVICE_CALL();
-    const auto* header = static_cast<const ImageHeader*>(image);
-    if (memcmp(header->magic, kMagic, sizeof kMagic)) return last_error = hipErrorInvalidImage;
-    const string path = write_scratch(header + 1, header->size);
-    void* library = dlopen(path.c_str(), RTLD_NOW);
-    unlink(path.c_str());
-    if (!library) return last_error = hipErrorInvalidImage;
-    *module = track("module", new ihipModule_t{library});
-    dlinfo(library, RTLD_DI_TLS_MODID, &(*module)->tls_module);
-    const auto* elf = reinterpret_cast<const Elf64_Ehdr*>(header + 1);
-    const auto* segments = reinterpret_cast<const Elf64_Phdr*>(elf->e_ident + elf->e_phoff);
-    for (int at = 0; at < elf->e_phnum; ++at)
-        if (segments[at].p_type == PT_TLS) (*module)->static_shared = segments[at].p_memsz;
-    return hipSuccess;
-}
-
-hipError_t hipModuleUnload(hipModule_t module) {
-    RELEASE("module", module);
-    for (auto* function : module->functions) untrack(function), delete function;
-    dlclose(module->library);
-    delete module;
-    return injected;
-}
-
-hipError_t hipModuleGetFunction(hipFunction_t* function, hipModule_t module, const char* name) {
-    DEVICE_CALL(name);
-    REQUIRE(is_live("module", module));
-    auto* entry = static_cast<emulated::Entry*>(dlsym(module->library, name));
-    if (!entry || strncmp(name, "lowered_", 8)) return last_error = hipErrorNotFound;
-    const size_t room = shared_limit() - std::min(shared_limit(), module->static_shared);
-    *function = track("function", new ihipModuleSymbol_t{module, name + 8, *entry, room});
-    module->functions.push_back(*function);
-    return hipSuccess;
-}
-
-hipError_t hipFuncGetAttribute(int* value, hipFunction_attribute attribute, hipFunction_t function) {
-    DEVICE_CALL();
-    REQUIRE(is_live("function", function));
-    const bool threads = attribute == HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
-    REQUIRE(threads || attribute == HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
-    *value = threads ? number_setting("function_threads", kMaxThreads) : function->module->static_shared;
-    return hipSuccess;
-}
-
-hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsigned grid_y,
-                                 unsigned grid_z, unsigned block_x, unsigned block_y,
-                                 unsigned block_z, unsigned shared_bytes, hipStream_t stream,
-                                 void** arguments, void** extra) {
-    char shape[128];
-    snprintf(shape, sizeof shape, " grid=%u,%u,%u block=%u,%u,%u shared=%u ", grid_x, grid_y, grid_z,
-             block_x, block_y, block_z, shared_bytes);
-    DEVICE_CALL((is_live("function", function) ? function->name : "?") + shape + name_of(stream));
-    REQUIRE(is_live("function", function) && is_stream(stream) && arguments && !extra);
-    REQUIRE(grid_x && grid_y && grid_z && block_x && block_y && block_z);
-    REQUIRE(size_t(block_x) * block_y * block_z <= number_setting("function_threads", kMaxThreads));
-    REQUIRE(shared_bytes <= function->dynamic_shared_limit);
-    stream = resolve(stream);
-    if (stream->capturing) return hipSuccess;
-
-    ihipModule_t& module = *function->module;
-    auto& machine = *static_cast<Machine*>(dlsym(module.library, "emulated_machine"));
-    machine = {{}, {}, {block_x, block_y, block_z}, {grid_x, grid_y, grid_z}, warp_size()};
-    size_t tls_start[] = {module.tls_module, 0};
-    const Span fixed = {module.static_shared ? __tls_get_addr(tls_start) : nullptr, module.static_shared};
-    const Span dynamic = {dlsym(module.library, "emulated_dynamic_shared"), shared_bytes};
-    const double start = thread_time_ms();
-    faulted = !run_grid(machine, function->entry.run, arguments, fixed, dynamic);
-    // AMD's runtime ends the process on a memory fault, where NVIDIA's reports it.
-    if (faulted && number_setting("abort_on_fault", 0)) fputs("Memory access fault\n", stderr), abort();
-    stream->clock_ms += machine.delay_ms ? machine.delay_ms : thread_time_ms() - start + 1e-4;
     return hipSuccess;
 }

@@ -6,6 +6,8 @@ mod exclusive;
 mod machine;
 mod memory;
 #[cfg(test)]
+pub(crate) mod oracle;
+#[cfg(test)]
 pub(crate) mod pytorch;
 mod reference;
 #[cfg(test)]

@@ -2,7 +2,6 @@
 
 use super::*;
 use crate::FailureKind;
-use crate::runner::gpu::testing::real_runner;
 
 fn each_flaw_is_named_and_spoils_nothing(runner: &GpuRunner) {
     let cases = [

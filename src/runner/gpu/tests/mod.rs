@@ -1,12 +1,17 @@
 //! The runner on an emulated GPU, and with `needs_gpu` on a real one.
 
 mod checking;
+mod host;
+mod plans;
+mod references;
 
+use self::host::Host;
 use super::GpuRunner;
-use super::testing::{MockHip, candidate, check_all, options};
+use super::api::Locations;
+use super::testing::{MockHip, candidate, check_all, options, real_runner};
 use crate::{
-    Arg, Buffer, Config, DataType, DeviceChoice, Failure, GpuProgram, Harness, Kernel, Launch,
-    Problem, Reference, Role, Solver, Tolerance,
+    Arg, Buffer, Builder, Config, DataType, DeviceChoice, Failure, FindDb, GpuProgram, Harness,
+    Kernel, Launch, Problem, Reference, Role, Solver, Tolerance,
 };
 
 const ELEMENTS: u32 = 1000;
@@ -93,4 +98,24 @@ fn on_both_vendors(test: impl Fn(&GpuRunner, &MockHip)) {
         test(&mock.open(&choice, &options()).unwrap(), &mock);
         mock.assert_clean();
     }
+}
+
+/// Runs a test beside a host on an emulated AMD GPU, and checks that it left the device clean.
+fn emulated(test: impl FnOnce(GpuRunner, &Host, &MockHip)) {
+    let mock = MockHip::default();
+    let runner = mock.runner();
+    let host = Host::beside(&runner, &mock.locations());
+    test(runner, &host, &mock);
+    drop(host);
+    mock.assert_clean();
+}
+
+fn on_hardware(test: impl FnOnce(GpuRunner, &Host)) {
+    let runner = real_runner();
+    let host = Host::beside(&runner, &Locations::from_env());
+    test(runner, &host);
+}
+
+fn handle(runner: GpuRunner, builder: Builder) -> FindDb {
+    builder.in_memory().ignore_environment().open_on_gpu(runner).unwrap()
 }

@@ -1,4 +1,5 @@
 mod offers;
+mod runs;
 
 use fastrand::Rng;
 

@@ -1,0 +1,105 @@
+//! The solvers' outputs, as the runner's own check judges them.
+
+use std::collections::BTreeSet;
+
+use super::*;
+use crate::Harness;
+use crate::runner::Runner;
+use crate::runner::gpu::GpuRunner;
+use crate::runner::gpu::testing::{MockHip, candidate, check_all, real_runner};
+use crate::solvers::gpu::solvers;
+use crate::util::catch_panic;
+
+/// Checks every solver that applies, at its default and at up to the given number of other
+/// configs. Returns the solvers that ran, or fails with every wrong case.
+fn check(runner: &GpuRunner, sets: &[(Vec<Problem>, usize)]) -> BTreeSet<String> {
+    let (solvers, device) = (solvers(), runner.device());
+    let mut cases = Vec::new();
+    for (problem, others) in
+        sets.iter().flat_map(|(set, others)| set.iter().map(|one| (one, *others)))
+    {
+        let mut candidates = Vec::new();
+        for solver in solvers.iter().filter(|solver| solver.is_applicable(problem, device)) {
+            let configs = configs(solver, problem, device, others).into_iter();
+            candidates.extend(configs.map(|config| candidate(solver, problem, config)));
+        }
+        candidates.iter().for_each(|candidate| runner.prefetch(problem, candidate));
+        cases.push((problem, candidates));
+    }
+
+    let (mut ran, mut failures) = (BTreeSet::new(), Vec::new());
+    for (problem, candidates) in &cases {
+        let names = candidates.iter().map(|one| format!("{} {}", one.solver.name(), one.config));
+        let harness = Harness::built_in(problem).unwrap();
+        match catch_panic(|| check_all(runner, problem, harness, candidates.clone())) {
+            Ok(results) => failures.extend(names.zip(results).filter_map(|(name, result)| {
+                result.err().map(|failure| format!("{problem}: {name}: {failure:?}"))
+            })),
+            Err(fault) => {
+                // The device is lost, so later problems would say nothing.
+                failures.push(format!("{fault}, of {:#?}", names.collect::<Vec<_>>()));
+                break;
+            }
+        }
+        ran.extend(candidates.iter().map(|one| one.solver.name().to_owned()));
+    }
+    assert!(failures.is_empty(), "{} failures:\n{}", failures.len(), failures.join("\n"));
+    ran
+}
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn chosen_problems_come_out_right_when_emulated() {
+    let gpu = MockHip::default();
+    gpu.set("units", 8);
+    let share = chosen_problems().into_iter().step_by(2).collect();
+    assert_eq!(check(&gpu.runner(), &[(share, 0)]).len(), solvers().len());
+    gpu.assert_clean();
+}
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn random_problems_come_out_right_when_emulated() {
+    let gpu = MockHip::default();
+    gpu.set("arch", "gfx1100");
+    let share = every_kind(3).into_iter().step_by(5).collect();
+    assert!(check(&gpu.runner(), &[(share, 1)]).len() >= 6);
+    gpu.assert_clean();
+}
+
+fn every_kind(seed: u64) -> Vec<Problem> {
+    samples::of_every_kind(&mut Rng::with_seed(seed))
+}
+
+/// Problems with blocks enough to show races.
+fn layers() -> Vec<Problem> {
+    let mut problems = in_every_direction([
+        conv(&[32, 128, 28, 28], &[128, 128, 3, 3], [1, 1, 1]),
+        conv(&[64, 512, 7, 7], &[520, 512, 1, 1], [0, 1, 1]).with_data_type(DataType::F16),
+        channels_last(conv(&[16, 88, 56, 56], &[88, 1, 3, 3], [1, 2, 1])),
+    ]);
+    problems.push(Gemm::new(1500, 1000, 2000).with_transposes(true, false).try_into().unwrap());
+    problems
+}
+
+fn beyond_32_bits() -> Vec<Problem> {
+    let huge = conv(&[33, 4, 4096, 4096], &[3, 4, 3, 3], [1, 2, 1]);
+    let mut problems = in_every_direction([huge.with_data_type(DataType::F16)]);
+    let spread = Gemm::new(64, 40, 300).with_leading([1 << 23, 300, 64]);
+    problems.push(spread.with_data_type(DataType::Bf16).try_into().unwrap());
+    problems
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn chosen_and_random_problems_come_out_right_needs_gpu() {
+    let ran = check(&real_runner(), &[(chosen_problems(), 0), (every_kind(4), 1)]);
+    assert_eq!(ran.len(), solvers().len());
+}
+
+#[test]
+#[ignore = "needs a GPU with 32 GB"]
+fn large_problems_come_out_right_needs_gpu() {
+    let ran = check(&real_runner(), &[(layers(), 1), (beyond_32_bits(), 0)]);
+    assert!(ran.len() >= 10, "{ran:?}");
+}
