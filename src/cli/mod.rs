@@ -1,5 +1,6 @@
 //! The `finddb` command. No other room prints.
 
+mod admin;
 mod find;
 mod flags;
 mod inputs;
@@ -62,6 +63,9 @@ enum Command {
     Solvers(listing::Solvers),
     /// Run a Search on a table of recorded times
     Replay(replay::Replay),
+    /// Inspect, exchange and maintain stores
+    #[command(subcommand)]
+    DbAdmin(admin::Admin),
 }
 
 /// How a command that met no error ended.
@@ -115,5 +119,6 @@ fn run(globals: &Globals, command: Command) -> Result<Status> {
         Command::Problems(problems) => problems.run(globals),
         Command::Solvers(solvers) => solvers.run(globals),
         Command::Replay(replay) => replay.run(globals),
+        Command::DbAdmin(admin) => admin.run(globals),
     }
 }

@@ -19,6 +19,12 @@ const SHRINK: &str = "
     VACUUM;";
 
 impl Store {
+    /// The size of the file and its write-ahead log.
+    pub fn bytes(&self) -> u64 {
+        let size = |suffix| std::fs::metadata(open::sibling(self.path(), suffix));
+        ["", "-wal"].into_iter().flat_map(size).map(|it| it.len()).sum()
+    }
+
     /// Deletes the retracted rows and mends the summaries. Returns how many rows went.
     pub fn sweep(&self) -> Result<usize> {
         let mut batches = Batches::new(self);
