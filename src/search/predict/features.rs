@@ -4,7 +4,7 @@ use crate::util::stable_hash;
 use crate::{Config, Conv, Gemm, Problem, Value};
 
 /// How far apart a different type, layout or direction puts two problems, in doublings of a size.
-const LABEL_DISTANCE: f64 = 4.0;
+pub(super) const LABEL_DISTANCE: f64 = 4.0;
 
 /// One fact about a problem.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -39,6 +39,15 @@ impl<'a> Features<'a> {
     pub(super) fn of(problem: &'a Problem) -> Self {
         let built_in = problem.as_conv().map(of_conv).or_else(|| problem.as_gemm().map(of_gemm));
         Self(built_in.or_else(|| problem.fields().map(of_fields)).unwrap_or_default())
+    }
+
+    /// The names of the sizes that a solver may cut into tiles, those of the output first.
+    pub(super) fn tiled(problem: &'a Problem) -> Vec<&'a str> {
+        if problem.as_conv().is_some() {
+            return vec!["pixels", "group_filters", "group_channels", "window"];
+        }
+        let sizes = Self::of(problem).0.into_iter().filter(|(_, feature)| matches!(feature, Feature::Size(_)));
+        sizes.map(|(name, _)| name).collect()
     }
 
     /// `guess` is where the feature probably is.
