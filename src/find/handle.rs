@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::cache::HotCache;
 use super::effort::Effort;
 use super::flight::Flights;
-use super::{Answer, Builder, Request, Settings};
+use super::shelf::Shelf;
+use super::{Answer, Builder, Request, Settings, hints};
 use crate::record::Decision;
 use crate::runner::Opened;
 use crate::store::Layers;
@@ -27,6 +28,7 @@ pub(super) struct Shared {
     pub cache: HotCache,
     pub flights: Flights,
     pub effort: Effort,
+    pub relatives: Shelf<hints::Index>,
 }
 
 impl Shared {
@@ -35,6 +37,7 @@ impl Shared {
             self.layers.decide(problem.key(), decisions)?;
         }
         self.cache.invalidate(problem.key_hash());
+        self.relatives.note(problem);
         Ok(())
     }
 }
@@ -57,8 +60,9 @@ impl FindDb {
         settings: Settings,
     ) -> Self {
         let (cache, flights, effort) = (HotCache::new(), Flights::default(), Effort::default());
+        let relatives = Shelf::default();
         Self {
-            shared: Arc::new(Shared { layers, device, solvers, cache, flights, effort }),
+            shared: Arc::new(Shared { layers, device, solvers, cache, flights, effort, relatives }),
             settings,
         }
     }

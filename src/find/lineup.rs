@@ -1,6 +1,9 @@
 //! Who takes part in a Find or Search, and with what head start.
 
-use super::hints;
+use std::sync::Arc;
+
+use super::handle::Shared;
+use super::hints::Relatives;
 use super::policy::Task;
 use super::query::Query;
 use super::ranking::Ranking;
@@ -8,14 +11,13 @@ use super::settings::DEFAULT_EVALS;
 use super::survey::{Prospect, Survey, wanted_search};
 use crate::record::{FinishedSearch, Record, RuleKind, stored_text};
 use crate::search::{Contestant, Entrant};
-use crate::store::Layers;
 use crate::util::stable_hash;
-use crate::{FailureKind, Result, Start, Strategy};
+use crate::{Enforce, FailureKind, Result, Start, Strategy};
 
 /// Everything that is known when a task starts.
 pub(super) struct Scene<'a, 'r> {
     pub query: &'r Query<'a>,
-    pub layers: &'r Layers,
+    pub shared: &'r Arc<Shared>,
     pub records: &'r [Record],
     pub ranking: &'r Ranking<'a, 'r>,
     pub survey: &'r Survey<'a, 'r>,
@@ -34,6 +36,7 @@ impl<'a> Scene<'a, '_> {
     pub fn lineup(&self, task: Task) -> Result<Lineup<'a>> {
         let winner = self.ranking.winner().map(|pick| &*pick.choice.solver);
         let mut lineup = Lineup { entrants: Vec::new(), searches: Vec::new(), evals: 0 };
+        let relatives = self.relatives(task)?;
         for prospect in &self.survey.prospects {
             let takes_part = match task {
                 Task::FindMissing => prospect.in_mode && prospect.is_missing(),
@@ -45,13 +48,11 @@ impl<'a> Scene<'a, '_> {
             };
             let entrant = match (task.is_search(), takes_part) {
                 (false, false) => continue,
-                (false, true) => {
-                    Entrant::new(prospect.solver, Vec::from_iter(prospect.starter.clone()))
-                }
+                (false, true) => self.finder(prospect, &relatives)?,
                 (true, false) => {
                     self.resumed(prospect, Entrant::new(prospect.solver, Vec::new()))?
                 }
-                (true, true) => self.searcher(prospect, task == Task::SearchAfresh)?,
+                (true, true) => self.searcher(prospect, &relatives, task == Task::SearchAfresh)?,
             };
             if entrant.explorer.is_some() {
                 let terms = wanted_search(self.query, prospect.solver, prospect.space);
@@ -83,7 +84,33 @@ impl<'a> Scene<'a, '_> {
         spent + others.map(|it| it.results).sum::<u64>()
     }
 
-    fn searcher(&self, prospect: &Prospect<'a, '_>, afresh: bool) -> Result<Entrant<'a>> {
+    /// The other problems to learn from, if the task has a use for them.
+    fn relatives(&self, task: Task) -> Result<Relatives> {
+        let is_clean = self.query.settings.effective_enforce() == Enforce::DbClean;
+        let mut tunable = self.survey.prospects.iter().filter(|it| it.space.is_tunable());
+        if !is_clean && tunable.any(|it| task.is_search() || it.entry.pick.is_none()) {
+            Relatives::of(self)
+        } else {
+            Ok(Relatives::default())
+        }
+    }
+
+    /// A solver that knows no config for this problem also tries one that won on another.
+    fn finder(&self, prospect: &Prospect<'a, '_>, relatives: &Relatives) -> Result<Entrant<'a>> {
+        let mut required = Vec::from_iter(prospect.starter.clone());
+        if prospect.entry.pick.is_none() {
+            required.extend(relatives.favourite(self, prospect)?);
+            required.dedup_by(|a, b| a.config == b.config);
+        }
+        Ok(Entrant::new(prospect.solver, required))
+    }
+
+    fn searcher(
+        &self,
+        prospect: &Prospect<'a, '_>,
+        relatives: &Relatives,
+        afresh: bool,
+    ) -> Result<Entrant<'a>> {
         let Prospect { entry, solver, space, .. } = *prospect;
         let default = self.query.default_candidate(solver, space, &self.ranking.rules)?;
         // The best known config runs even afresh: it is the incumbent that others must beat.
@@ -101,7 +128,7 @@ impl<'a> Scene<'a, '_> {
         let bans = self.ranking.rules.of(RuleKind::Ban, solver.name());
         entrant.taken.extend(bans.filter_map(|ban| ban.config.as_deref().map(Into::into)));
         if space.is_tunable() {
-            let hints = hints::gather(self, prospect, afresh)?;
+            let hints = relatives.hints(self, prospect, afresh);
             let seed = self.query.settings.values.seed.unwrap_or(0).to_le_bytes();
             let seed = stable_hash([&seed, solver.name().as_bytes()]) as u64;
             entrant.explorer =

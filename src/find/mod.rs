@@ -21,6 +21,7 @@ mod ranking;
 mod request;
 mod resolve;
 mod settings;
+mod shelf;
 mod survey;
 mod task;
 mod verdict;

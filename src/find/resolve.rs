@@ -90,7 +90,7 @@ impl Call<'_> {
         let survey = Survey::new(&query, self.policy, &records, &ranking, was_timed)?;
         let scene = Scene {
             query: &query,
-            layers: &shared.layers,
+            shared: &self.request.db.shared,
             records: &records,
             ranking: &ranking,
             survey: &survey,

@@ -1,6 +1,7 @@
 //! Rows in SQLite. No other room knows SQL.
 
 mod batch;
+mod census;
 mod check;
 mod codec;
 mod copy;

@@ -2,3 +2,4 @@
 
 mod commands;
 mod support;
+mod warm_start;

@@ -56,16 +56,19 @@ pub(super) struct Sum {
 
 impl Binned {
     pub(super) fn new(values: &[f32]) -> Self {
-        let mut sample: Vec<f32> = values.iter().copied().step_by(values.len() / 4096 + 1).collect();
+        let mut sample: Vec<f32> =
+            values.iter().copied().step_by(values.len() / 4096 + 1).collect();
         sample.sort_by(f32::total_cmp);
         let mut distinct = sample.clone();
         distinct.dedup();
         let source = if distinct.len() <= BINS { &distinct } else { &sample };
-        let mut edges: Vec<f32> = (0..BINS).filter_map(|at| source.get(at * source.len() / BINS)).copied().collect();
+        let mut edges: Vec<f32> =
+            (0..BINS).filter_map(|at| source.get(at * source.len() / BINS)).copied().collect();
         edges.dedup();
         edges.retain(|edge| Some(edge) != distinct.last());
         edges.truncate(BINS - 1);
-        let bins = values.iter().map(|value| edges.partition_point(|edge| edge < value) as u8).collect();
+        let bins =
+            values.iter().map(|value| edges.partition_point(|edge| edge < value) as u8).collect();
         Self { edges, bins }
     }
 }
@@ -94,16 +97,21 @@ impl Forest {
     /// Adds a tree that fits `residuals`, and adds its output to each row's prediction.
     pub(super) fn grow(&mut self, features: &[Binned], residuals: &[Sum], predictions: &mut [f32]) {
         let mut rng = Rng::with_seed(self.trees.len() as u64);
-        let mut chosen: Vec<usize> = (0..features.len()).filter(|&at| !features[at].edges.is_empty()).collect();
+        let mut chosen: Vec<usize> =
+            (0..features.len()).filter(|&at| !features[at].edges.is_empty()).collect();
         let feature_share = FEATURE_SHARE.max(4.0 / chosen.len() as f32);
         chosen.retain(|_| rng.f32() < feature_share);
         let (rows, sampled) = sample(residuals, &mut rng);
         let depth = ((residuals.len() / ROWS_PER_LEAF).max(8).ilog2() as usize).min(MOST_DEPTH);
         let tree = Tree::grow(depth, features, &chosen, &rows, &sampled);
         for (chunk, predictions) in predictions.chunks_mut(LANES).enumerate() {
-            let leaves = descend(predictions.len(), |_| &tree, |split, lane| {
-                features[usize::from(split.feature)].bins[chunk * LANES + lane] > split.bin
-            });
+            let leaves = descend(
+                predictions.len(),
+                |_| &tree,
+                |split, lane| {
+                    features[usize::from(split.feature)].bins[chunk * LANES + lane] > split.bin
+                },
+            );
             predictions.iter_mut().zip(leaves).for_each(|(sum, leaf)| *sum += leaf);
         }
         self.trees.push(tree);
@@ -114,7 +122,8 @@ impl Forest {
         let mut sums = vec![0.0; rows.len()];
         for trees in self.trees.chunks(LANES) {
             for (sum, row) in sums.iter_mut().zip(rows) {
-                let goes_right = |split: Split, _| row[usize::from(split.feature)] > split.threshold;
+                let goes_right =
+                    |split: Split, _| row[usize::from(split.feature)] > split.threshold;
                 *sum += descend(trees.len(), |lane| &trees[lane], goes_right).sum::<f32>();
             }
         }
@@ -130,13 +139,20 @@ fn sample(residuals: &[Sum], rng: &mut Rng) -> (Vec<usize>, Vec<Sum>) {
     let scale = wanted / residuals.iter().map(importance).sum::<f32>();
     let drawn = residuals.iter().enumerate().filter_map(|(row, sum)| {
         let chance = (scale * importance(sum)).min(1.0);
-        (rng.f32() < chance).then(|| (row, Sum { total: sum.total / chance, weight: sum.weight / chance }))
+        (rng.f32() < chance)
+            .then(|| (row, Sum { total: sum.total / chance, weight: sum.weight / chance }))
     });
     drawn.unzip()
 }
 
 impl Tree {
-    fn grow(depth: usize, features: &[Binned], chosen: &[usize], rows: &[usize], residuals: &[Sum]) -> Self {
+    fn grow(
+        depth: usize,
+        features: &[Binned],
+        chosen: &[usize],
+        rows: &[usize],
+        residuals: &[Sum],
+    ) -> Self {
         let gather = |&at: &usize| rows.iter().map(|&row| features[at].bins[row]).collect();
         let sampled: Vec<Vec<u8>> = chosen.iter().map(gather).collect();
         // Each row's node, counted within its level.
@@ -154,13 +170,21 @@ impl Tree {
                 for (best, histogram) in best.iter_mut().zip(histograms.chunks(width)) {
                     let (gain, bin) = best_cut(histogram);
                     if gain > best.0 {
-                        *best = (gain, Split { feature: feature as u16, bin: bin as u8, threshold: edges[bin] });
+                        *best = (
+                            gain,
+                            Split {
+                                feature: feature as u16,
+                                bin: bin as u8,
+                                threshold: edges[bin],
+                            },
+                        );
                     }
                 }
             }
             for (node, &row) in nodes.iter_mut().zip(rows) {
                 let split = best[*node].1;
-                *node = 2 * *node + usize::from(features[usize::from(split.feature)].bins[row] > split.bin);
+                *node = 2 * *node
+                    + usize::from(features[usize::from(split.feature)].bins[row] > split.bin);
             }
             splits.extend(best.iter().map(|(_, split)| *split));
         }

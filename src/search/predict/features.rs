@@ -30,6 +30,12 @@ pub(crate) fn distance(a: &Problem, b: &Problem) -> f64 {
     Features::of(a).distance(&Features::of(b))
 }
 
+/// What the keys of one primitive start with, so that they can be told apart unparsed.
+pub(crate) fn family(key: &str) -> &str {
+    let is_conv = key.starts_with(|c: char| c.is_ascii_digit());
+    &key[..key.find([':', '-']).filter(|_| !is_conv).map_or(0, |at| at + 1)]
+}
+
 /// A log scale that has room for zero and for negative numbers.
 pub(super) fn log_scale(size: f64) -> f64 {
     (size.abs() + 0.25).log2().mul_add(size.signum(), 2.0 * size.signum())
@@ -46,7 +52,10 @@ impl<'a> Features<'a> {
         if problem.as_conv().is_some() {
             return vec!["pixels", "group_filters", "group_channels", "window"];
         }
-        let sizes = Self::of(problem).0.into_iter().filter(|(_, feature)| matches!(feature, Feature::Size(_)));
+        let sizes = Self::of(problem)
+            .0
+            .into_iter()
+            .filter(|(_, feature)| matches!(feature, Feature::Size(_)));
         sizes.map(|(name, _)| name).collect()
     }
 

@@ -14,9 +14,10 @@ use foldhash::HashMap;
 
 use crate::outcome::is_usable;
 use crate::{Config, Problem};
-pub(crate) use features::distance;
+pub(crate) use features::{distance, family};
 use solver_model::{Example, SolverModel};
-use table::{Shape, Table};
+use table::Shape;
+pub(crate) use table::Table;
 
 /// How many problems have a say in the first answer.
 const NEIGHBOURS: usize = 12;
@@ -64,7 +65,8 @@ impl Predictor {
     /// Takes time in proportion to the rows, and trains nothing. Unusable times are ignored,
     /// and of several for one candidate the least counts.
     pub(crate) fn new(timings: impl IntoIterator<Item = Timing>) -> Self {
-        let (mut problems, mut candidates, mut solvers) = (Numbering::new(), Numbering::new(), Numbering::new());
+        let (mut problems, mut candidates, mut solvers) =
+            (Numbering::new(), Numbering::new(), Numbering::new());
         let mut times: Vec<Vec<(usize, f64)>> = Vec::new();
         for timing in timings.into_iter().filter(|timing| is_usable(timing.time_ms)) {
             let problem = problems.number(timing.problem);
@@ -72,13 +74,16 @@ impl Predictor {
             times[problem].push((candidates.number(timing.candidate), timing.time_ms));
         }
         let candidates = candidates.items;
-        let solver_of: Vec<usize> = candidates.iter().map(|known| solvers.number(&known.solver)).collect();
+        let solver_of: Vec<usize> =
+            candidates.iter().map(|known| solvers.number(&known.solver)).collect();
         let results: Vec<_> = times.into_iter().map(scores).collect();
 
         let mut totals = vec![0.0; candidates.len()];
         results.iter().flatten().for_each(|&(candidate, score)| totals[candidate] += score);
         let mut all_rounders: Vec<usize> = (0..candidates.len()).collect();
-        all_rounders.sort_by(|&a, &b| solver_of[a].cmp(&solver_of[b]).then(totals[b].total_cmp(&totals[a])));
+        all_rounders.sort_by(|&a, &b| {
+            solver_of[a].cmp(&solver_of[b]).then(totals[b].total_cmp(&totals[a]))
+        });
         all_rounders.dedup_by_key(|candidate| solver_of[*candidate]);
         let table = Table::new(&problems.items);
         Self { table, candidates, solver_of, results, all_rounders, models: OnceLock::new() }
@@ -90,9 +95,12 @@ impl Predictor {
         self.models.get_or_init(|| {
             let shape = |row| self.table.shape(&self.table.values_at(row));
             let shapes: Vec<_> = (0..self.results.len()).map(shape).collect();
-            let mut examples: Vec<Vec<Example<'_>>> = self.all_rounders.iter().map(|_| Vec::new()).collect();
+            let mut examples: Vec<Vec<Example<'_>>> =
+                self.all_rounders.iter().map(|_| Vec::new()).collect();
             // A lone result says nothing of how candidates compare.
-            for (problem, results) in self.results.iter().enumerate().filter(|(_, all)| all.len() > 1) {
+            for (problem, results) in
+                self.results.iter().enumerate().filter(|(_, all)| all.len() > 1)
+            {
                 for &(candidate, speed) in results {
                     let config = self.candidates[candidate].config.as_ref();
                     examples[self.solver_of[candidate]].push(Example { problem, config, speed });
@@ -104,12 +112,18 @@ impl Predictor {
 
     /// The likeliest winners among the recorded candidates that are `allowed`, best first.
     /// Every solver is there whose best candidate overall is allowed.
-    pub(crate) fn rank(&self, problem: &Problem, mut allowed: impl FnMut(&Candidate) -> bool) -> Vec<&Candidate> {
+    pub(crate) fn rank(
+        &self,
+        problem: &Problem,
+        mut allowed: impl FnMut(&Candidate) -> bool,
+    ) -> Vec<&Candidate> {
         let values = self.table.values_of(problem);
         let votes = self.votes(&values);
         let is_allowed = |(candidate, _): &&(usize, f32)| allowed(&self.candidates[*candidate]);
-        let mut ranked: Vec<(usize, f32)> = votes.iter().filter(is_allowed).take(SHORTLIST).copied().collect();
-        let mut unranked: Vec<Option<usize>> = self.all_rounders.iter().copied().map(Some).collect();
+        let mut ranked: Vec<(usize, f32)> =
+            votes.iter().filter(is_allowed).take(SHORTLIST).copied().collect();
+        let mut unranked: Vec<Option<usize>> =
+            self.all_rounders.iter().copied().map(Some).collect();
         ranked.iter().for_each(|&(candidate, _)| unranked[self.solver_of[candidate]] = None);
         let others = unranked.into_iter().flatten().filter(|&at| allowed(&self.candidates[at]));
         ranked.extend(others.map(|candidate| (candidate, 0.0)));
@@ -146,7 +160,7 @@ impl Predictor {
         let mut tallies = vec![(0.0, 0.0); self.candidates.len()];
         let mut solver_weights = vec![(usize::MAX, 0.0); self.all_rounders.len()];
         let mut all_weight = 0.0;
-        for (row, square) in self.table.nearest(values, NEIGHBOURS) {
+        for (row, square) in self.table.nearest(values, vec![0.0; self.results.len()], NEIGHBOURS) {
             let weight = (square + NEAR).powf(-FALL_OFF);
             all_weight += weight;
             for &(candidate, score) in &self.results[row] {
@@ -161,7 +175,8 @@ impl Predictor {
         let voted = tallies.iter().enumerate().filter(|(_, tally)| tally.1 > 0.0);
         let means = voted.map(|(candidate, &(total, weight))| {
             let solver_weight: f32 = solver_weights[self.solver_of[candidate]].1;
-            let against = ABSENCE * (solver_weight - weight) + SOLVER_ABSENCE * (all_weight - solver_weight);
+            let against =
+                ABSENCE * (solver_weight - weight) + SOLVER_ABSENCE * (all_weight - solver_weight);
             (candidate, total / (weight + against))
         });
         let mut votes: Vec<_> = means.collect();

@@ -61,13 +61,18 @@ pub(super) fn fit_all(solvers: &[Vec<Example<'_>>], shapes: &[Shape]) -> Vec<Opt
             }
         }
         let mut shared = vec![Sum::default(); shapes.len()];
-        for (problem, residual, weight) in learners.iter().flatten().flat_map(|learner| learner.residuals(&highest)) {
+        for (problem, residual, weight) in
+            learners.iter().flatten().flat_map(|learner| learner.residuals(&highest))
+        {
             shared[problem].add(Sum::of(residual, weight));
         }
         for learner in learners.iter_mut().flatten() {
             let own = learner.residuals(&highest).map(|(problem, residual, weight)| {
                 let all = shared[problem];
-                let own = Sum::of((residual - CENTRE * all.total / all.weight).clamp(-CLIP, CLIP), weight);
+                let own = Sum::of(
+                    (residual - CENTRE * all.total / all.weight).clamp(-CLIP, CLIP),
+                    weight,
+                );
                 Sum { weight: own.weight * (1.0 - HESS * weight / all.weight), ..own }
             });
             let own: Vec<Sum> = own.collect();
@@ -109,7 +114,11 @@ impl<'a> Learner<'a> {
 }
 
 impl SolverModel {
-    pub(super) fn scores<'a>(&self, shape: &Shape, configs: impl Iterator<Item = Option<&'a Config>>) -> Vec<f32> {
+    pub(super) fn scores<'a>(
+        &self,
+        shape: &Shape,
+        configs: impl Iterator<Item = Option<&'a Config>>,
+    ) -> Vec<f32> {
         let rows: Vec<_> = configs.map(|config| self.parameters.features(shape, config)).collect();
         self.forest.predict(&rows)
     }
@@ -118,7 +127,9 @@ impl SolverModel {
 impl Parameters {
     fn of(examples: &[Example<'_>]) -> Self {
         let mut ranges: Vec<(&str, f32, f32)> = Vec::new();
-        for (name, value) in examples.iter().filter_map(|example| example.config).flat_map(Config::iter) {
+        for (name, value) in
+            examples.iter().filter_map(|example| example.config).flat_map(Config::iter)
+        {
             let number = number(value);
             if let Some((_, least, most)) = ranges.iter_mut().find(|range| range.0 == name) {
                 (*least, *most) = (least.min(number), most.max(number));
@@ -141,7 +152,9 @@ impl Parameters {
         let tiles: Vec<f32> = self.tiles.iter().map(|&at| values[at].max(1.0)).collect();
         let mut features = [&shape.numbers[..], &values].concat();
         for size in &shape.tiled {
-            features.extend(tiles.iter().flat_map(|tile| [size / tile, size / tile / (size / tile).ceil()]));
+            features.extend(
+                tiles.iter().flat_map(|tile| [size / tile, size / tile / (size / tile).ceil()]),
+            );
         }
         for (at, &a) in tiles.iter().enumerate() {
             for &b in &tiles[..at] {

@@ -26,8 +26,9 @@ struct Column {
     places: Vec<f32>,
 }
 
-/// Holds the features that differ among its problems.
-pub(super) struct Table {
+/// The features of some problems, a column each.
+#[derive(Default)]
+pub(crate) struct Table {
     columns: Vec<Column>,
     /// The columns of the sizes that a solver may cut into tiles.
     tiled: Vec<usize>,
@@ -84,30 +85,38 @@ impl Column {
 }
 
 impl Table {
+    /// A table of only the features that differ among these problems. Add no more to it.
     pub(super) fn new(problems: &[Problem]) -> Self {
-        let mut columns: Vec<Column> = Vec::new();
-        for (row, problem) in problems.iter().enumerate() {
-            let features = Features::of(problem);
-            for (at, &(name, feature)) in features.0.iter().enumerate() {
-                let is_known = columns.get(at).into_iter().chain(&columns).any(|known| known.name == name);
-                if !is_known && columns.len() < MOST_COLUMNS {
-                    let mut column = Column::new(name, feature);
-                    (0..row).for_each(|_| column.push(None));
-                    columns.push(column);
-                }
-            }
-            for (at, column) in columns.iter_mut().enumerate() {
-                column.push(features.get(&column.name, at));
-            }
-        }
+        let mut table = Self::default();
+        problems.iter().for_each(|problem| table.push(problem));
+        let mut columns = table.columns;
         columns.retain(|column| column.values.iter().any(|value| *value != column.values[0]));
         let names = problems.first().map(Features::tiled).unwrap_or_default();
-        let tiled = names.iter().filter_map(|name| columns.iter().position(|column| column.name == *name));
+        let tiled =
+            names.iter().filter_map(|name| columns.iter().position(|column| column.name == *name));
         Self { tiled: tiled.take(MOST_TILED).collect(), columns, problems: problems.len() }
     }
 
+    pub(crate) fn push(&mut self, problem: &Problem) {
+        let features = Features::of(problem);
+        let columns = &mut self.columns;
+        for (at, &(name, feature)) in features.0.iter().enumerate() {
+            let is_known =
+                columns.get(at).into_iter().chain(&*columns).any(|known| known.name == name);
+            if !is_known && columns.len() < MOST_COLUMNS {
+                let mut column = Column::new(name, feature);
+                (0..self.problems).for_each(|_| column.push(None));
+                columns.push(column);
+            }
+        }
+        for (at, column) in columns.iter_mut().enumerate() {
+            column.push(features.get(&column.name, at));
+        }
+        self.problems += 1;
+    }
+
     /// The value of each column for a problem that need not be in the table.
-    pub(super) fn values_of(&self, problem: &Problem) -> Vec<f32> {
+    pub(crate) fn values_of(&self, problem: &Problem) -> Vec<f32> {
         let features = Features::of(problem);
         self.columns.iter().map(|column| column.value(features.get(&column.name, 0))).collect()
     }
@@ -118,7 +127,8 @@ impl Table {
 
     /// Adds how often two divides each size, since vector loads and tiles depend on that.
     pub(super) fn shape(&self, values: &[f32]) -> Shape {
-        let sizes = self.columns.iter().zip(values).filter(|(column, _)| matches!(column.kind, Kind::Size));
+        let sizes =
+            self.columns.iter().zip(values).filter(|(column, _)| matches!(column.kind, Kind::Size));
         let alignments = sizes.map(|(_, &size)| (size as u64).trailing_zeros().min(8) as f32);
         Shape {
             numbers: values.iter().copied().chain(alignments).collect(),
@@ -127,8 +137,13 @@ impl Table {
     }
 
     /// The `count` nearest rows, nearest first, each with its squared distance.
-    pub(super) fn nearest(&self, values: &[f32], count: usize) -> Vec<(usize, f32)> {
-        let mut squares = vec![0.0f32; self.problems];
+    /// `squares` holds what is added to each row's.
+    pub(crate) fn nearest(
+        &self,
+        values: &[f32],
+        mut squares: Vec<f32>,
+        count: usize,
+    ) -> Vec<(usize, f32)> {
         for (column, &value) in self.columns.iter().zip(values) {
             let Some(own) = column.place(value) else { continue };
             let is_label = matches!(column.kind, Kind::Label(_));

@@ -1,0 +1,87 @@
+//! Keeps what was derived from many problems' rows, and notices when it falls behind.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use super::query::Query;
+use crate::search::predict::family;
+use crate::store::{Layers, Store};
+use crate::util::lock;
+use crate::{Problem, Result};
+
+/// A handle that has been asked with this many sets of solvers starts over.
+const MOST_SLOTS: usize = 64;
+/// Reading the stores anew waits until this many times its last cost has passed.
+const REST: u32 = 20;
+
+/// One `T` for each primitive and set of solvers.
+#[derive(Default)]
+pub(super) struct Shelf<T>(Mutex<HashMap<(String, u64), Arc<Slot<T>>>>);
+
+#[derive(Default)]
+pub(super) struct Slot<T> {
+    pub content: Mutex<T>,
+    /// Apart from the content, so that a writer never waits for it to be made.
+    written: Mutex<BTreeMap<String, Problem>>,
+}
+
+impl<T: Default> Shelf<T> {
+    pub fn slot(&self, query: &Query<'_>) -> Arc<Slot<T>> {
+        let subject = (family(query.problem.key()).to_owned(), query.solvers.identity());
+        let mut slots = lock(&self.0);
+        if slots.len() >= MOST_SLOTS && !slots.contains_key(&subject) {
+            slots.clear();
+        }
+        slots.entry(subject).or_default().clone()
+    }
+
+    /// Notes that this handle has changed a problem's rows. Returns whether any slot cares.
+    pub fn note(&self, problem: &Problem) -> bool {
+        let slots = lock(&self.0);
+        let related = slots.iter().filter(|((known, _), _)| known == family(problem.key()));
+        related.fold(false, |_, (_, slot)| {
+            lock(&slot.written).insert(problem.key().to_owned(), problem.clone());
+            true
+        })
+    }
+}
+
+impl<T> Slot<T> {
+    /// The problems that this handle has changed since the last call.
+    pub fn take_written(&self) -> Vec<Problem> {
+        std::mem::take(&mut *lock(&self.written)).into_values().collect()
+    }
+}
+
+/// One reading of the stores.
+pub(super) struct Reading {
+    revisions: Vec<Option<i64>>,
+    began: Instant,
+    rests_until: Instant,
+}
+
+impl Reading {
+    pub fn begin(layers: &Layers) -> Result<Self> {
+        let now = Instant::now();
+        Ok(Self { revisions: revisions(layers)?, began: now, rests_until: now })
+    }
+
+    pub fn end(&mut self) {
+        self.rests_until = Instant::now() + REST * self.began.elapsed();
+    }
+
+    /// Whether others have written since it began.
+    pub fn is_behind(&self, layers: &Layers) -> Result<bool> {
+        Ok(revisions(layers)? != self.revisions)
+    }
+
+    /// Whether another reading would keep the share of time spent on them small.
+    pub fn has_rested(&self) -> bool {
+        Instant::now() >= self.rests_until
+    }
+}
+
+fn revisions(layers: &Layers) -> Result<Vec<Option<i64>>> {
+    layers.iter().map(Store::revision).collect()
+}

@@ -1,0 +1,77 @@
+//! Finds the problems that others can learn from.
+
+use foldhash::HashMap;
+use rusqlite::{Connection, Row};
+
+use super::{Store, data_version, read};
+use crate::record::Record;
+use crate::util::join;
+use crate::{Result, Target};
+
+/// A problem that has rows of interest.
+pub(crate) struct Counted {
+    pub key: Box<str>,
+    /// Retracted and unfinished ones included.
+    pub rows: u32,
+    id: read::ProblemId,
+}
+
+impl Store {
+    /// The problems with a row of a wanted solver on a wanted target, in the order of their keys.
+    /// It scans the store, unless that has no such solver or no such target.
+    pub fn census(
+        &self,
+        wants_target: impl Fn(&Target) -> bool,
+        wants_solver: impl Fn(&str) -> bool,
+        wants_key: impl Fn(&str) -> bool,
+    ) -> Result<Vec<Counted>> {
+        self.read(|connection| {
+            let targets = ids(connection, "SELECT id, arch, units FROM target", |row| {
+                Ok(wants_target(&Target::new(row.get_ref(1)?.as_str()?, row.get(2)?, "")))
+            })?;
+            let solvers = ids(connection, "SELECT id, name FROM solver", |row| {
+                Ok(wants_solver(row.get_ref(1)?.as_str()?))
+            })?;
+            if targets.is_empty() || solvers.is_empty() {
+                return Ok(Vec::new());
+            }
+            let mut count = connection.prepare(&format!(
+                "SELECT problem, count(*) FROM measurement
+                 WHERE solver IN ({solvers}) AND target IN ({targets}) GROUP BY problem"
+            ))?;
+            let counts = count.query_map([], |row| <(i64, u32)>::try_from(row))?;
+            let counts: HashMap<_, _> = counts.collect::<rusqlite::Result<_>>()?;
+
+            let mut problems = connection.prepare("SELECT key, id FROM problem ORDER BY key")?;
+            let counted = problems.query_map([], |row| {
+                let (key, id) = (row.get_ref(0)?.as_str()?, row.get(1)?);
+                let rows = counts.get(&id).filter(|_| wants_key(key));
+                Ok(rows.map(|&rows| Counted { key: key.into(), rows, id }))
+            })?;
+            counted.filter_map(rusqlite::Result::transpose).collect()
+        })
+    }
+
+    /// The records of problems from this store's census, without the rules for all problems.
+    pub fn records_of(&self, problems: &[Counted]) -> Result<Vec<Record>> {
+        self.read(|connection| {
+            problems.iter().map(|it| Ok(read::rows(connection, it.id)?.into_record())).collect()
+        })
+    }
+
+    /// A value that changes when another handle or process writes.
+    pub fn revision(&self) -> Result<Option<i64>> {
+        self.read(|connection| Ok(data_version(connection)))
+    }
+}
+
+/// The first column of the wanted rows, as a list in SQL.
+fn ids(
+    connection: &Connection,
+    select: &str,
+    wanted: impl Fn(&Row<'_>) -> rusqlite::Result<bool>,
+) -> rusqlite::Result<String> {
+    let mut query = connection.prepare_cached(select)?;
+    let ids = query.query_map([], |row| Ok(wanted(row)?.then_some(row.get::<_, i64>(0)?)))?;
+    Ok(join(ids.collect::<rusqlite::Result<Vec<_>>>()?.into_iter().flatten(), ","))
+}

@@ -1,0 +1,91 @@
+//! What was measured on other problems, or with an older solver, guides a Search and a Find.
+
+use std::cell::RefCell;
+
+use finddb::{
+    Builder, Config, DeviceChoice, Enforce, FindDb, Problem, Progress, Settings, Solver, Solvers,
+    Space,
+};
+
+use crate::support::Sandbox;
+
+/// Fastest with a `tile` of a sixteenth of the size, and an `unroll` of 3.
+fn tiled() -> Solver<'static> {
+    let time = |problem: &Problem, config: &Config| {
+        let size: i32 = problem.fields().unwrap().int("size")?;
+        let [tile, unroll]: [i32; 2] = config.ints(["tile", "unroll"])?;
+        Ok(1.0 + f64::from((size / 16 - tile).abs() + (unroll - 3).abs()) / 4.0)
+    };
+    let space = Space::new().param("tile", 1..=40).param("unroll", 1..=4);
+    Solver::timed("tiled", time).space(space).workspace(|_, config| config.int("tile"))
+}
+
+fn builder(solver: Solver<'static>) -> Builder {
+    let builder = FindDb::builder().ignore_environment().in_memory().device(DeviceChoice::Cpu);
+    builder.solvers(Solvers::new().with(solver))
+}
+
+fn sized(size: i32) -> Problem {
+    Problem::new("blur", [("size", size)]).unwrap()
+}
+
+fn search_all(db: &FindDb, size: i32) {
+    db.request(&sized(size)).with(&Settings::new().evals(160)).search().unwrap();
+}
+
+/// The first two configs that a Search tries after the default.
+fn openings(db: &FindDb, size: i32) -> Vec<String> {
+    let tried = RefCell::new(Vec::new());
+    let listener = |progress: Progress<'_>| tried.borrow_mut().push(progress.config.to_string());
+    let (problem, settings) = (sized(size), Settings::new().evals(3));
+    db.request(&problem).with(&settings).on_progress(&listener).search().unwrap();
+    tried.into_inner()[1..3].to_vec()
+}
+
+#[test]
+fn a_search_starts_with_the_winners_of_the_nearest_shapes() {
+    let db = builder(tiled()).open().unwrap();
+    let cold = openings(&builder(tiled()).open().unwrap(), 500);
+    for size in [112, 608, 480] {
+        search_all(&db, size);
+    }
+    assert_eq!(openings(&db, 500), ["tile=30,unroll=3", "tile=38,unroll=3"]);
+    assert_ne!(cold[0], "tile=30,unroll=3");
+    assert_eq!(openings(&db, 100)[0], "tile=7,unroll=3");
+}
+
+#[test]
+fn a_system_store_and_an_older_version_guide_a_search() {
+    let sandbox = Sandbox::new();
+    search_all(&builder(tiled().version("old")).store(sandbox.path("old.db")).open().unwrap(), 480);
+    for size in [480, 500] {
+        let db = builder(tiled().version("new")).system_store(sandbox.path("old.db"));
+        assert_eq!(openings(&db.open().unwrap(), size)[0], "tile=30,unroll=3");
+    }
+}
+
+#[test]
+fn many_near_problems_with_only_a_default_do_not_hide_a_searched_one() {
+    let db = builder(tiled()).open().unwrap();
+    for size in 490..510 {
+        assert_eq!(db.find(&sized(size)).unwrap().measured(), 1);
+    }
+    search_all(&db, 320);
+    assert_eq!(openings(&db, 511)[0], "tile=20,unroll=3");
+}
+
+#[test]
+fn a_find_also_times_the_nearest_winner_that_the_request_allows() {
+    let db = builder(tiled()).open().unwrap();
+    search_all(&db, 480);
+    search_all(&db, 112);
+    let find = |size, settings: Settings| {
+        let answer = db.request(&sized(size)).with(&settings).find().unwrap();
+        (answer.config().to_string(), answer.measured())
+    };
+    assert_eq!(find(500, Settings::new()), ("tile=30,unroll=3".into(), 2));
+    assert_eq!(find(501, Settings::new().workspace_limit(20)), ("tile=7,unroll=3".into(), 2));
+    assert_eq!(find(502, Settings::new().enforce(Enforce::DbClean)), ("tile=1,unroll=1".into(), 1));
+    // The default is the better one here.
+    assert_eq!(find(16, Settings::new()), ("tile=1,unroll=1".into(), 2));
+}
