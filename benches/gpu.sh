@@ -1,0 +1,90 @@
+#!/usr/bin/env bash
+# Checks and times everything that needs a GPU, on a machine that need not have cargo.
+#
+#   benches/gpu.sh pack DIR            builds the executables, and copies them and the data to DIR
+#   benches/gpu.sh run DIR [STEP...]   runs the steps, or all of them; logs go to $LOGS, or DIR/logs
+set -uo pipefail
+
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+mkdir -p "${2:?usage: benches/gpu.sh pack DIR | run DIR [STEP...]}"
+kit=$(cd "$2" && pwd)
+lists=$kit/shared/data/miopen/commands
+
+pack() {
+    set -e
+    cd "$checkout"
+    local target=${CARGO_TARGET_DIR:-target}
+    cargo build --release
+    strip -o "$kit/finddb" "$target/release/finddb"
+    cargo test --no-run --tests --message-format=json | python3 -c '
+import json, sys
+for built in map(json.loads, sys.stdin):
+    if built.get("executable") and built["profile"]["test"] and built["target"]["kind"] != ["bin"]:
+        print(built["target"]["name"], built["executable"])' |
+        while read -r name executable; do strip -o "$kit/test-$name" "$executable"; done
+    mkdir -p "$kit/shared"
+    (cd ../shared && cp -rL --parents data/miopen/commands data/sgemm workloads "$kit/shared")
+}
+
+# Tunes a list with an empty store and cold caches.
+tune_cold() {
+    local home=$scratch/$1 list=$lists/$1.txt
+    shift
+    FINDDB_CACHE_DIR=$home/cache CUDA_CACHE_PATH=$home/jit \
+        "$kit/finddb" --device gpu --db "$home/user.db" tune "$list" "$@"
+}
+
+# Fails unless each winner is stored and checked, and only problems that are too big have none.
+all_checked() {
+    "$kit/finddb" --device gpu --db "$scratch/$1/user.db" --json tune "$lists/$1.txt" "${@:2}" |
+        python3 -c '
+import json, sys
+rows = [json.loads(line) for line in sys.stdin]
+answered = [row for row in rows if row["solver"]]
+print("second run:", len(answered), "of", len(rows), "answered,",
+      sum(row["measured"] for row in rows), "measured")
+assert answered and all(row["checked"] and row["measured"] == 0 for row in answered)
+assert all("bytes" in row["error"] for row in rows if not row["solver"])'
+    return "${PIPESTATUS[1]}"
+}
+
+# Status 1 says that a problem was skipped, which all_checked looks into.
+tune_and_check() {
+    tune_cold "$@"
+    (($? <= 1)) && all_checked "$@"
+}
+
+step_resnet() { tune_and_check Resnet50_v1.5_FP32_BS128; }
+step_fp16() { tune_and_check Resnet50_v1.5_FP16_BS256 --evals 1; }
+step_grouped() { tune_and_check Shufflenet_v2_FP16_BS128 --evals 1; }
+step_3d() { tune_and_check wan2_2.default --evals 1; }
+
+step_tests() {
+    local executable status=0
+    for executable in "$kit"/test-*; do
+        FINDDB_TEST_ROOT=$checkout FINDDB_TEST_SHARED=$kit/shared FINDDB_TEST_BINARY=$kit/finddb \
+            "$executable" --ignored needs_gpu || status=1
+    done
+    return $status
+}
+
+run() {
+    local steps=("$@") logs=${LOGS:-$kit/logs} step start status=0
+    (($#)) || steps=(tests resnet fp16 grouped 3d)
+    scratch=$(mktemp -d)
+    trap 'rm -rf "$scratch"' EXIT
+    mkdir -p "$logs"
+    for step in "${steps[@]}"; do
+        start=$SECONDS
+        if "step_$step" >"$logs/$step.log" 2>&1; then result=passed; else result=FAILED status=1; fi
+        echo "== $step $result in $((SECONDS - start)) s"
+        tail -n 4 "$logs/$step.log"
+    done
+    return $status
+}
+
+case $1 in
+pack) pack ;;
+run) run "${@:3}" ;;
+*) echo "unknown command $1" >&2 && exit 2 ;;
+esac
