@@ -4,12 +4,16 @@ use super::budget::Stop;
 use super::entrant::{Contestant, Entrant};
 use super::explore::CONTENDER_MARGIN;
 use super::meter::{LONG_RUN_MS, Loaded, Meter, Timing};
-use crate::Result;
+use crate::outcome::Estimate;
 use crate::record::Measurement;
+use crate::{Failure, Result};
 
 const MOST_CONTENDERS: usize = 4;
-/// The incumbent defends its place from further behind, since its time may be an old one.
-const INCUMBENT_MARGIN: f64 = 1.25;
+/// The incumbent defends its place from further behind, since its time may be old or unlucky.
+const INCUMBENT_MARGIN: f64 = 2.0;
+const ROUNDS: usize = 5;
+/// The finals go on this long while the incumbent trails: a new winner takes more evidence.
+const MOST_ROUNDS: usize = 15;
 
 /// The rows for the verdict: the re-timed leaders, and each solver's best under each workspace
 /// limit that no leader covers.
@@ -32,7 +36,8 @@ pub(crate) fn finals<'a>(
 
     let is_open = contenders.len() > 1 && contenders.iter().any(|it| !it.settled);
     let mut rows = if is_open && !stop.is_due() {
-        retime(meter, contenders, best_ms, stop)?
+        let incumbent = contenders.iter().position(|it| is_incumbent(&it.row));
+        retime(meter, contenders, incumbent, best_ms, stop)?
     } else {
         contenders.into_iter().map(|it| it.row).collect()
     };
@@ -47,6 +52,7 @@ pub(crate) fn finals<'a>(
 fn retime<'a>(
     meter: &mut Meter<'a, '_>,
     contenders: Vec<Contestant<'a>>,
+    incumbent: Option<usize>,
     best_ms: f64,
     stop: Stop<'_>,
 ) -> Result<Vec<Measurement>> {
@@ -65,8 +71,9 @@ fn retime<'a>(
     }
 
     let samples_a_turn = if best_ms > LONG_RUN_MS / 4.0 { 1 } else { 3 };
-    for round in 0..5 {
-        if round >= 2 && stop.is_due() {
+    for round in 0..MOST_ROUNDS {
+        let is_decided = round >= ROUNDS && !incumbent.is_some_and(|at| trails(at, &timings));
+        if is_decided || (round >= 2 && stop.is_due()) {
             break;
         }
         // Each round starts with another contender, so that none always follows the same one.
@@ -84,4 +91,11 @@ fn retime<'a>(
         rows.extend(Some(meter.record(loaded, timing)?).filter(|row| row.failure.is_none()));
     }
     Ok(rows)
+}
+
+/// Whether a contender is behind another by enough that it might lose its place to it.
+fn trails(at: usize, timings: &[Result<Timing, Failure>]) -> bool {
+    let time_ms = |it: &Result<Timing, _>| Some(Estimate::of(&it.as_ref().ok()?.samples)?.time_ms);
+    let lead = |own: f64| timings.iter().filter_map(time_ms).any(|other| other < 0.99 * own);
+    time_ms(&timings[at]).is_some_and(lead)
 }

@@ -12,12 +12,20 @@ use crate::{Failure, FailureKind, Result};
 const HEARTBEAT: Duration = Duration::from_millis(20);
 /// A run longer than this gets fewer samples: it is steadier, and they cost more.
 pub(super) const LONG_RUN_MS: f64 = 20.0;
+/// An interruption can stretch a short run this much, so a nearer miss gets a second chance.
+const HICCUP: f64 = 1.5;
 
 /// The samples of a candidate that ran.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Timing {
     pub samples: Vec<f32>,
     pub checked: bool,
+}
+
+impl Timing {
+    fn least_ms(&self) -> f64 {
+        self.samples.iter().copied().fold(f32::INFINITY, f32::min).into()
+    }
 }
 
 /// Where results go.
@@ -66,12 +74,15 @@ impl<'a, 'j> Meter<'a, 'j> {
         self.bench.release(ticket);
     }
 
-    /// Checks, times and stores a candidate. One that is slower than `bar_ms` gets one sample.
+    /// Checks, times and stores a candidate. One far slower than `bar_ms` gets one sample.
     pub(super) fn measure(&mut self, loaded: &Loaded<'_>, bar_ms: f64) -> Result<Measurement> {
         let timing = self.check(loaded).and_then(|mut timing| {
             self.sample(loaded, &mut timing, 1)?;
-            let first_ms = timing.samples.first().map_or(f64::INFINITY, |&ms| ms.into());
-            if first_ms <= bar_ms {
+            let first_ms = timing.least_ms();
+            if first_ms > bar_ms && first_ms <= HICCUP * bar_ms && first_ms <= LONG_RUN_MS {
+                self.sample(loaded, &mut timing, 1)?;
+            }
+            if timing.least_ms() <= bar_ms {
                 self.sample(loaded, &mut timing, if first_ms > LONG_RUN_MS { 2 } else { 4 })?;
             }
             Ok(timing)
