@@ -17,6 +17,8 @@ const LEAST_EXPECTED_GAIN: f64 = 0.03;
 /// The gain expected of one that has yet to show a time.
 const UNKNOWN_GAIN: f64 = 0.5;
 const MOST_ROUNDS: usize = 4;
+/// How many problems ahead idle compilers work.
+const LOOKAHEAD: usize = 6;
 
 #[derive(Args)]
 pub(super) struct Tune {
@@ -50,7 +52,12 @@ impl Tune {
             outcomes = tune_until(deadline, rounds, &asker, &jobs)?;
             outcomes.iter().filter(|_| globals.json).try_for_each(Outcome::print_json)?;
         } else {
+            let mut upcoming = jobs.iter();
+            upcoming.by_ref().take(LOOKAHEAD).for_each(|job| db.request(&job.problem).prefetch());
             for job in &jobs {
+                if let Some(job) = upcoming.next().filter(|_| !asker.is_interrupted()) {
+                    db.request(&job.problem).prefetch();
+                }
                 let outcome = asker.ask(&job.problem, &Settings::new(), true)?;
                 if globals.json {
                     outcome.print_json()?;

@@ -111,7 +111,8 @@ impl Answer {
         self.measured
     }
 
-    /// Whether a limit or a signal ended the measuring early. The same request continues it.
+    /// Whether there is more to measure: a limit or a signal ended it early, or it goes on in the
+    /// background. The same request continues it.
     pub fn is_provisional(&self) -> bool {
         self.provisional
     }

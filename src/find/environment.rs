@@ -10,8 +10,8 @@ use crate::units::{parse_bytes, parse_count, parse_duration, parse_switch};
 type Apply = fn(Settings, &str) -> Result<Settings>;
 
 /// Each setting's name after `FINDDB_`, and the variable that MIOpen or hipDNN reads for it.
-const VARIABLES: [(&str, &str, Apply); 15] =
-    [
+const VARIABLES: &[(&str, &str, Apply)] =
+    &[
         ("FIND_MODE", "MIOPEN_FIND_MODE", |s, text| Ok(s.mode(text.parse()?))),
         ("FIND_ENFORCE", "MIOPEN_FIND_ENFORCE", |s, text| Ok(s.enforce(text.parse()?))),
         ("ENFORCEMENT", "", |s, text| Ok(s.enforcement(parse_switch(text)?))),
@@ -33,6 +33,7 @@ const VARIABLES: [(&str, &str, Apply); 15] =
         }),
         ("TOTAL_EVALS", "", |s, text| Ok(s.total_evals(parse_count(text)?))),
         ("TOTAL_TIME_LIMIT", "", |s, text| Ok(s.total_time_limit(parse_duration(text)?))),
+        ("BACKGROUND", "", |s, text| Ok(s.background(parse_switch(text)?))),
         ("SEED", "", |s, text| Ok(s.seed(parse_count(text)?))),
         ("VERIFY_TOLERANCE_PCT", "MIOPEN_VERIFY_TOLERANCE_PCT", |s, text| {
             Ok(s.verify_margin(parse_count(text)?))

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::background::Background;
 use super::cache::HotCache;
 use super::effort::Effort;
 use super::flight::Flights;
@@ -16,6 +17,8 @@ use crate::{Device, Plan, Problem, Result, Solvers};
 /// A store, a device and a set of solvers. Share one among threads, or clone it cheaply.
 #[derive(Clone)]
 pub struct FindDb {
+    /// `None` in the handle that the background thread itself uses.
+    pub(super) background: Option<Arc<Background>>,
     pub(super) shared: Arc<Shared>,
     pub(super) settings: Settings,
 }
@@ -62,9 +65,14 @@ impl FindDb {
         let (cache, flights, effort) = (HotCache::new(), Flights::default(), Effort::default());
         let relatives = Shelf::default();
         Self {
+            background: Some(Arc::default()),
             shared: Arc::new(Shared { layers, device, solvers, cache, flights, effort, relatives }),
             settings,
         }
+    }
+
+    pub(super) fn without_background(shared: Arc<Shared>) -> Self {
+        Self { background: None, shared, settings: Settings::new() }
     }
 
     /// The winner among the handle's solvers.
@@ -96,7 +104,7 @@ impl FindDb {
     /// the enforce action uses `db.scoped(&Settings::new().enforcement(false))`.
     #[must_use]
     pub fn scoped(&self, settings: &Settings) -> Self {
-        Self { shared: self.shared.clone(), settings: settings.or(&self.settings) }
+        Self { settings: settings.or(&self.settings), ..self.clone() }
     }
 
     /// The handle's settings, with those from the environment.

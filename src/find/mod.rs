@@ -1,6 +1,7 @@
 //! The handle: settings, policy, ranking, prediction and the hot cache.
 
 mod answer;
+mod background;
 mod builder;
 mod cache;
 mod controls;
@@ -16,6 +17,8 @@ mod policy;
 #[cfg(test)]
 mod policy_table;
 mod predict;
+#[cfg(feature = "cli")]
+mod prefetch;
 mod query;
 mod ranking;
 mod request;

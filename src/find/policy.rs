@@ -1,6 +1,7 @@
 //! What a request does next: a pure function of its settings and of what is stored.
 
-use super::{Enforce, FindMode};
+use super::{Enforce, FindMode, Settings};
+use crate::Problem;
 
 /// What the request asks for.
 #[derive(Debug, Clone, Copy)]
@@ -76,6 +77,16 @@ impl Task {
 }
 
 impl Policy {
+    pub fn new(settings: &Settings, problem: &Problem, asked: bool) -> Self {
+        let mode = settings.effective_mode(problem.primitive());
+        Self { mode, enforce: settings.effective_enforce(), asked }
+    }
+
+    /// Whether every call measures, so that there is never a final answer to wait for.
+    pub fn always_measures(self) -> bool {
+        self.is_afresh() || self.enforce == Enforce::DbClean
+    }
+
     /// Whether only dynamic solvers are timed on a miss.
     pub fn is_dynamic_only(self) -> bool {
         !matches!(self.mode, FindMode::Normal | FindMode::Fast | FindMode::Hybrid)

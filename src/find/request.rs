@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 
+use super::background::Background;
 use super::cache::Key;
 use super::query::{Query, room, some_configs};
 use super::{Answer, FindDb, Progress, Settings, resolve};
@@ -164,6 +165,14 @@ impl<'a> Request<'a> {
         }))
     }
 
+    /// The handle's thread, if it is asked for and the request lends nothing that it would need.
+    pub(super) fn background(&self, settings: &Settings) -> Option<&Background> {
+        let lends = self.solvers.identity() != self.db.solvers().identity()
+            || self.strategy.is_some()
+            || self.listener.is_some();
+        self.db.background.as_deref().filter(|_| settings.values.background == Some(true) && !lends)
+    }
+
     pub(super) fn is_capturing(&self) -> Result<bool> {
         match (&self.db.shared.device, self.stream) {
             (Opened::Gpu(runner), Some(stream)) => runner.is_capturing(stream),
@@ -192,7 +201,7 @@ impl<'a> Request<'a> {
 
     /// Runs code that calls back into the host, whose panic must not come out of a look-up.
     #[cold]
-    fn guarded<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(super) fn guarded<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
         catch_panic(body)
             .map_err(|message| invalid!("a callback for {} {message}", self.problem))?
     }

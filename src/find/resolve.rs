@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::background::{Background, Job};
 use super::cache::Key;
 use super::flight::Flight;
 use super::journal::CallJournal;
@@ -35,17 +36,15 @@ struct Call<'c> {
     /// Cleared once measuring has turned out to be impossible.
     runner: Option<&'c dyn Runner>,
     flight: Option<Flight<'c>>,
+    /// Where the measuring goes, if not into this call.
+    background: Option<&'c Background>,
 }
 
 pub(super) fn resolve(request: &Request<'_>, key: Key) -> Result<Answer> {
     let shared = &*request.db.shared;
     let settings = request.effective_settings();
     let query = request.query(&settings)?;
-    let policy = Policy {
-        mode: settings.effective_mode(request.problem.primitive()),
-        enforce: settings.effective_enforce(),
-        asked: key.asked,
-    };
+    let policy = Policy::new(&settings, request.problem, key.asked);
     let runner = shared.device.runner();
     if runner.is_none() && policy.asked {
         let name = &query.device.name;
@@ -53,6 +52,8 @@ pub(super) fn resolve(request: &Request<'_>, key: Key) -> Result<Answer> {
             "{name} is only a recorded target: it cannot measure"
         )));
     }
+    let may_put_off = runner.is_some() && !policy.always_measures();
+    let background = request.background(&settings).filter(|_| may_put_off);
     let time_left = shared.effort.time_left(&settings.values);
     let deadline = time_left.and_then(|time| Instant::now().checked_add(time));
     let mut call = Call {
@@ -65,8 +66,9 @@ pub(super) fn resolve(request: &Request<'_>, key: Key) -> Result<Answer> {
         depth: Depth::Summary,
         done: Done::default(),
         tasks: 0,
-        runner,
+        runner: runner.filter(|_| background.is_none()),
         flight: None,
+        background,
     };
     loop {
         if let Some(answer) = call.step()? {
@@ -108,6 +110,13 @@ impl Call<'_> {
         };
         let answer = answer.ok_or_else(|| no_answer::explain(&scene))?;
 
+        if let (Step::Measure(_), Some(background)) = (step, self.background) {
+            let answer = answer.provisional(true);
+            shared.cache.insert(self.key, stamp, answer.clone());
+            let (problem, settings) = (query.problem.clone(), query.settings.clone());
+            background.add(&self.request.db.shared, Job { key: self.key, problem, settings });
+            return Ok(Some(answer));
+        }
         // Only what the same request would give again without doing anything may be cached.
         match self.policy.next_step(survey.facts, Done::default()) {
             Step::Clean => {}

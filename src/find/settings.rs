@@ -37,6 +37,7 @@ pub(crate) struct Values {
     pub time_limit: Option<Duration>,
     pub total_evals: Option<u64>,
     pub total_time_limit: Option<Duration>,
+    pub background: Option<bool>,
     pub seed: Option<u64>,
     pub verify_margin: Option<u32>,
     /// The bits of the absolute and the relative part.
@@ -85,6 +86,11 @@ impl Settings {
         total_evals: u64;
         /// How long the handle may measure in its life. Then it only looks up.
         total_time_limit: Duration;
+        /// On, a look-up that would measure answers at once with a
+        /// [provisional](super::Answer::is_provisional) guess. A thread of the handle's measures,
+        /// and later look-ups get its winner. A request that brings its own solvers, strategy or
+        /// listener still measures in the call, and so do the actions that always measure.
+        background: bool;
         /// The seed of a Search's random choices. 0 unless set.
         seed: u64;
         /// How many percent slower than recorded a winner may re-time in the TrustVerify modes.
@@ -157,7 +163,7 @@ impl Settings {
                 )*};
             }
             inherit!(mode enforcement only_solvers deterministic workspace_limit default_workspace);
-            inherit!(evals patience time_limit total_evals total_time_limit);
+            inherit!(evals patience time_limit total_evals total_time_limit background);
             inherit!(seed verify_margin tolerance);
         })
     }

@@ -1,6 +1,6 @@
 //! `problems`, `find` and `tune`, on the CPU.
 
-use crate::support::{Sandbox, shared};
+use crate::support::{Ended, Sandbox, shared};
 
 const SMALL_CONV: &str = "conv -n 1 -c 4 -H 8 -W 8 -k 4 -y 3 -x 3 -p 1 -q 1 -F 1";
 const SMALL_GEMM: &str = "gemm-NN-24x16x32-FP32";
@@ -37,4 +37,78 @@ fn every_recorded_command_gives_its_key() {
     sandbox.write("commands.txt", commands.join("\n"));
     let printed = sandbox.run(&["problems", "commands.txt"]).expect(0).stdout;
     assert_eq!(printed.lines().collect::<Vec<_>>(), keys);
+}
+
+#[test]
+fn bad_input_names_its_place_and_cause_and_leaves_the_store_alone() {
+    let sandbox = Sandbox::new();
+    let fails = |arguments: &[&str], message: &str| {
+        let stderr = sandbox.run(arguments).expect(2).stderr;
+        assert!(stderr.contains(message), "{stderr}");
+    };
+    let all_fail = || {
+        for (flags, cause) in [
+            ("--bogus 1", "unknown flag `--bogus`"),
+            ("-m sideways", "unknown mode `sideways`"),
+            ("-n 0", "--batchsize is zero"),
+            ("-n 99999999999", "--batchsize 99999999999 overflows"),
+            ("-c 5 -g 2", "2 groups do not divide the 5 input channels"),
+        ] {
+            sandbox.write("list.txt", format!("{SMALL_CONV}\n\nMIOpenDriver conv {flags}\n"));
+            fails(&["tune", "list.txt"], &format!("list.txt:3: {cause}"));
+        }
+        fails(&["tune", "missing.txt"], "missing.txt");
+        fails(&["find", SMALL_CONV, "--mode", "9"], "unknown find mode `9`");
+        fails(&["find", SMALL_CONV, "--enforce", "all"], "unknown enforce action `all`");
+        fails(&["find", SMALL_CONV, "--only-solver", "Typo"], "unknown solver `Typo`");
+        fails(&["find", SMALL_CONV, "--bogus"], "--bogus");
+    };
+    all_fail();
+    assert!(!sandbox.path("user.db").exists());
+    sandbox.json(&["find", SMALL_GEMM]);
+    let before = std::fs::read(sandbox.path("user.db")).unwrap();
+    all_fail();
+    assert_eq!(std::fs::read(sandbox.path("user.db")).unwrap(), before);
+}
+
+#[test]
+fn a_flag_beats_our_variable_which_beats_miopens() {
+    let measures = |flags: &[&str], variables: &[(&str, &str)]| {
+        let sandbox = Sandbox::new();
+        let mut command = sandbox.command(&["--json", "find", SMALL_GEMM, "--evals", "6"]);
+        let ended = Ended::from(command.args(flags).envs(variables.to_vec()).output().unwrap());
+        ended.expect(0).lines()[0]["measured"].as_u64().unwrap()
+    };
+    let find = measures(&[], &[]);
+    assert!((1..6).contains(&find));
+    assert_eq!(measures(&[], &[("MIOPEN_FIND_MODE", "FAST")]), 0);
+    assert_eq!(measures(&[], &[("MIOPEN_FIND_MODE", "2"), ("FINDDB_FIND_MODE", "5")]), find);
+    assert_eq!(measures(&["--mode", "2"], &[("FINDDB_FIND_MODE", "hybrid")]), 0);
+    assert_eq!(measures(&["--mode", "conv=fast"], &[]), find);
+    assert_eq!(measures(&[], &[("FINDDB_FIND_MODE_GEMM", "fast")]), 0);
+    assert_eq!(measures(&["--mode", "fast"], &[("MIOPEN_FIND_ENFORCE", "3")]), 6);
+    assert_eq!(measures(&["--mode", "fast", "--no-enforce"], &[("FINDDB_BENCHMARKING", "1")]), 0);
+    assert_eq!(measures(&[], &[("FINDDB_FIND_ONLY_SOLVER", "CpuGemmDirect")]), 1);
+    // A command that ends must not leave its measuring to a thread.
+    assert_eq!(measures(&[], &[("FINDDB_BACKGROUND", "1")]), find);
+}
+
+#[test]
+fn the_default_store_needs_no_set_up() {
+    let sandbox = Sandbox::new();
+    for source in ["measured", "user"] {
+        let mut command = sandbox.command(&["--json", "find", SMALL_GEMM]);
+        let ended = Ended::from(command.env_remove("FINDDB_DB").output().unwrap());
+        assert_eq!(ended.expect(0).lines()[0]["source"], source);
+    }
+    assert!(sandbox.path(".local/share/finddb/user.db").exists());
+}
+
+#[test]
+fn a_problem_with_no_answer_is_reported_and_the_rest_go_on() {
+    let huge = "gemm-NN-4000000x4000000x16-FP32";
+    let ended = Sandbox::new().run(&["--json", "tune", huge, SMALL_GEMM, "--evals", "1"]).expect(1);
+    assert!(ended.stderr.contains(&format!("skipped {huge}: too big")), "{}", ended.stderr);
+    let solved: Vec<_> = ended.lines().iter().map(|line| line["solver"].is_string()).collect();
+    assert_eq!(solved, [false, true]);
 }

@@ -1,0 +1,153 @@
+//! Budgets, signals, noise and the background mode.
+
+use std::collections::HashSet;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex, RwLock};
+use std::time::{Duration, Instant};
+
+use finddb::{
+    Answer, Enforce, Error, Failure, FailureKind, Settings, Solver, Solvers, Source, Space,
+};
+
+use crate::embedding::{builder, problem};
+use crate::support::{Ended, Sandbox};
+
+const TUNE: [&str; 6] =
+    ["tune", "gemm-NN-96x96x96-FP32", "--evals", "40", "--only-solver", "CpuGemmPacked"];
+
+/// Starts a Search, and returns once it has reported five results.
+fn start_tuning(sandbox: &Sandbox) -> Child {
+    let mut command = sandbox.command(&TUNE);
+    command.arg("--json").env("FINDDB_LOG", "debug").stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    let lines = BufReader::new(child.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(lines.filter(|line| line.contains("CpuGemmPacked ")).take(5).count(), 5);
+    child
+}
+
+#[test]
+fn a_search_that_was_killed_repeats_nothing_that_it_had_finished() {
+    let sandbox = Sandbox::new();
+    let mut child = start_tuning(&sandbox);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    let kept = sandbox.json(&["db-admin", "stats"])[0]["measurements"].as_u64().unwrap();
+    assert!(kept >= 5);
+    assert_eq!(sandbox.json(&TUNE)[0]["measured"], 40u64.saturating_sub(kept));
+}
+
+#[test]
+fn ctrl_c_prints_the_best_so_far() {
+    let sandbox = Sandbox::new();
+    let child = start_tuning(&sandbox);
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -INT {}", child.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
+    let cut = Ended::from(child.wait_with_output().unwrap()).expect(130).lines().remove(0);
+    assert!(cut["time_ms"].is_number() && cut["checked"] == true, "{cut}");
+    let measured = cut["measured"].as_u64().unwrap();
+    assert_eq!(sandbox.json(&TUNE)[0]["measured"], 40 - measured);
+}
+
+#[test]
+fn a_spent_budget_still_answers_every_problem() {
+    let sandbox = Sandbox::new();
+    let keys: Vec<_> = (1..=16).map(|size| format!("gemm-NN-{size}00x512x512-FP32")).collect();
+    sandbox.write("list.txt", keys.join("\n"));
+    let answers = sandbox.json(&["tune", "list.txt", "--budget", "1ms"]);
+    assert_eq!(answers.len(), 16);
+    assert!(answers.iter().all(|it| it["solver"].is_string() && it["provisional"] == true));
+}
+
+/// Configs whose time does not depend on `X`.
+fn flat(count: i64) -> Solvers<'static> {
+    let solver = Solver::timed("flat", |_, _| Ok(1.0));
+    Solvers::new().with(solver.space(Space::new().param("X", 0..count)))
+}
+
+#[test]
+fn patience_and_the_handles_count_end_a_search() {
+    let db = builder().solvers(flat(100)).open().unwrap();
+    let search = |size, settings: &Settings| {
+        let problem = finddb::Problem::new("op", [("size", size)]).unwrap();
+        let answer = db.request(&problem).with(settings).search().unwrap();
+        (answer.measured(), answer.is_provisional())
+    };
+    assert_eq!(search(1, &Settings::new().patience(4)), (5, false));
+    assert_eq!(search(1, &Settings::new().patience(4)), (0, false));
+    assert_eq!(search(2, &Settings::new().total_evals(12)), (7, true));
+    assert_eq!(search(3, &Settings::new().total_evals(12)), (0, true));
+}
+
+#[test]
+fn twenty_retunes_of_noisy_near_ties_keep_one_winner_until_a_rival_is_really_faster() {
+    for seed in 0..8 {
+        let (random, boosted) = (Mutex::new(fastrand::Rng::with_seed(seed)), Mutex::new(None));
+        let solver = Solver::timed("noisy", |_, config| {
+            let (x, mut random) = (config.int::<i64>("X")?, random.lock().unwrap());
+            // Within 0.7% of each other, under 5% of noise and a hiccup now and then.
+            let hiccup = if random.usize(..20) == 0 { 1.5 } else { 1.0 };
+            let boost = if *boosted.lock().unwrap() == Some(x) { 0.8 } else { 1.0 };
+            Ok((1.0 + 0.001 * x as f64) * (0.95 + 0.1 * random.f64()) * hiccup * boost)
+        });
+        let solvers = Solvers::new().with(solver.space(Space::new().param("X", 0..8)));
+        let db =
+            builder().settings(Settings::new().enforce(Enforce::SearchDbUpdate)).open().unwrap();
+        let retune =
+            |_| db.find_among(&problem(), &solvers).unwrap().config().int::<i64>("X").unwrap();
+        let winners: HashSet<_> = (0..21).map(retune).collect();
+        assert_eq!(winners.len(), 1, "seed {seed}: {winners:?}");
+
+        let rival = (winners.iter().sum::<i64>() + 1) % 8;
+        *boosted.lock().unwrap() = Some(rival);
+        assert_eq!(retune(0), rival, "seed {seed}");
+    }
+}
+
+fn eventually(find: impl Fn() -> Result<Answer, Error>) -> Result<Answer, Error> {
+    let start = Instant::now();
+    while find().is_ok_and(|answer| answer.is_provisional()) {
+        assert!(start.elapsed() < Duration::from_secs(120), "the background never finished");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    find()
+}
+
+#[test]
+fn the_background_mode_answers_at_once_and_swaps_the_winner_in() {
+    let gate = Arc::new(RwLock::new(()));
+    let solver = Solver::timed("gated", {
+        let gate = gate.clone();
+        move |_, config| {
+            let _open = gate.read().unwrap();
+            Ok(10.0 - config.int::<i64>("X")? as f64)
+        }
+    });
+    let solvers = Solvers::new().with(solver.space(Space::new().param("X", 1..=4)));
+    let settings = Settings::new().background(true).benchmarking(true);
+    let db = builder().solvers(solvers).settings(settings).open().unwrap();
+
+    let closed = gate.write().unwrap();
+    for _ in 0..2 {
+        let guess = db.find(&problem()).unwrap();
+        assert_eq!((guess.source(), guess.is_provisional()), (Source::Default, true));
+    }
+    drop(closed);
+    let winner = eventually(|| db.find(&problem())).unwrap();
+    assert_eq!((winner.config().to_string().as_str(), winner.time_ms()), ("X=4", Some(6.0)));
+    assert_eq!((winner.source(), winner.measured()), (Source::User, 0));
+}
+
+#[test]
+fn a_guess_that_fails_in_the_background_is_withdrawn() {
+    let solver = Solver::timed("broken", |_, _| Err(Failure::new(FailureKind::Wrong, "it is")));
+    let db =
+        builder().solvers(Solvers::new().with(solver)).settings(Settings::new().background(true));
+    let db = db.open().unwrap();
+    assert!(matches!(eventually(|| db.find(&problem())), Err(Error::NoAnswer { .. })));
+}
