@@ -2,6 +2,11 @@
 
 mod commands;
 mod embedding;
+mod gpu;
+#[path = "../mock_hip/mod.rs"]
+pub mod mock_hip;
+mod no_gpu;
+mod own_process;
 mod stalls;
 mod support;
 mod warm_start;

@@ -116,10 +116,20 @@ impl MockHip {
         self.lines("calls")
     }
 
+    /// Empties the list of calls.
+    pub fn forget_calls(&self) {
+        fs::write(self.dir().join("calls"), "").unwrap();
+    }
+
+    /// Every misuse of the API so far, which includes timing while another stream has work.
+    pub fn complaints(&self) -> Vec<String> {
+        self.lines("complaints")
+    }
+
     /// Fails if the API was misused, or if anything that was created still exists.
     #[track_caller]
     pub fn assert_clean(&self) {
-        assert_eq!(self.lines("complaints"), [""; 0], "the API was misused");
+        assert_eq!(self.complaints(), [""; 0], "the API was misused");
         let mut live = BTreeMap::new();
         for line in self.lines("ledger") {
             let (sign, kind) = line.split_at(1);

@@ -32,6 +32,7 @@ inline void __syncthreads() { emulated_machine.meet_block(); }
 inline void __syncwarp(unsigned = 0) { emulated_machine.meet_warp(); }
 inline void __threadfence() {}
 // Sets the time that events report: the sum of these calls, in place of the time really taken.
+// After an infinite one, no work of this process ever finishes.
 inline void emulated_delay(double milliseconds) { emulated_machine.delay_ms += milliseconds; }
 
 #define VECTORS(name, T)                                                       \

@@ -49,6 +49,15 @@ impl Host {
         self.stream.handle().0
     }
 
+    /// Fails if HIP holds an error for this thread, which the host would take for its own.
+    pub fn assert_no_last_error(&self) {
+        // SAFETY: the signature is that of HIP's header.
+        let status = unsafe {
+            self.library.function::<unsafe extern "C" fn() -> c_uint>("hipGetLastError").unwrap()()
+        };
+        assert_eq!(status, 0);
+    }
+
     pub fn upload(&self, buffers: &[Vec<u8>]) -> Uploaded {
         let entered = self.context.enter().unwrap();
         let upload = |bytes: &Vec<u8>| {

@@ -1,9 +1,16 @@
 //! The runner on an emulated GPU, and with `needs_gpu` on a real one.
 
+mod cache;
+mod calls;
 mod checking;
+mod compilers;
+mod errors;
 mod host;
+#[path = "../../../../tests/it/own_process.rs"]
+mod own_process;
 mod plans;
 mod references;
+mod turns;
 
 use self::host::Host;
 use super::GpuRunner;
@@ -11,7 +18,7 @@ use super::api::Locations;
 use super::testing::{MockHip, candidate, check_all, options, real_runner};
 use crate::{
     Arg, Buffer, Builder, Config, DataType, DeviceChoice, Failure, FindDb, GpuProgram, Harness,
-    Kernel, Launch, Problem, Reference, Role, Solver, Tolerance,
+    Kernel, Launch, Problem, Reference, Role, Solver, Solvers, Tolerance,
 };
 
 const ELEMENTS: u32 = 1000;
@@ -24,6 +31,9 @@ extern "C" __global__ void twice(float* in, float* out, float* scratch, int n, i
     if (i >= n || (flaw == 1 && i >= n / 2)) return;
     out[i] = 2 * in[i];
     if (i != 7) return;
+#ifdef DELAY
+    emulated_delay(DELAY);
+#endif
     if (flaw == 2) out[i] += 0.001f;
     if (flaw == 3) out[n] = 0;
     if (flaw == 4) out[-2] = 0;
@@ -33,7 +43,6 @@ extern "C" __global__ void twice(float* in, float* out, float* scratch, int n, i
     if (flaw == 8) out[i] += 0 * scratch[3];
     if (flaw == 9) out[n + 1] = in[n + 1];
     if (flaw == 10) out[far] = 0;
-    while (flaw == 11 && *(volatile float*)in < 2) {}
 }"#;
 
 #[derive(Debug, Clone, Copy)]
@@ -48,6 +57,7 @@ enum Flaw {
     WritesAfterWorkspace,
     ReadsFreshWorkspace,
     CopiesGuard,
+    WritesFarAway,
 }
 
 fn problem() -> Problem {
@@ -71,6 +81,15 @@ fn solver_of(launch: Launch) -> Solver<'static> {
 
 fn solver(flaw: Flaw) -> Solver<'static> {
     solver_of(launch(flaw))
+}
+
+/// A right solver whose runs take this long by the emulated device's events.
+fn taking(milliseconds: f32) -> Solver<'static> {
+    solver_of(launch_of(Kernel::new(DOUBLE, "twice").define("DELAY", milliseconds), Flaw::None))
+}
+
+fn with_harness(solvers: impl IntoIterator<Item = Solver<'static>>) -> Solvers<'static> {
+    Solvers::from_iter(solvers).with_harness("twice", |_, _| Ok(harness()))
 }
 
 fn harness() -> Harness {
@@ -114,6 +133,16 @@ fn on_hardware(test: impl FnOnce(GpuRunner, &Host)) {
     let runner = real_runner();
     let host = Host::beside(&runner, &Locations::from_env());
     test(runner, &host);
+}
+
+/// The calls whose line starts in this way.
+fn count(mock: &MockHip, start: &str) -> usize {
+    mock.calls().iter().filter(|call| call.starts_with(start)).count()
+}
+
+/// A handle with one right solver, whose runs take 2 ms.
+fn doubler(runner: GpuRunner) -> FindDb {
+    handle(runner, FindDb::builder().solvers(with_harness([taking(2.0)])))
 }
 
 fn handle(runner: GpuRunner, builder: Builder) -> FindDb {

@@ -8,7 +8,7 @@ use crate::runner::Runner;
 use crate::runner::cpu::oracle::Oracle;
 use crate::runner::gpu::reference;
 use crate::solver::Body;
-use crate::{Conv, ConvDescriptor, Direction, FailureKind, Gemm, Solvers};
+use crate::{Conv, ConvDescriptor, Direction, FailureKind, Gemm};
 
 fn agrees_with_the_cpu(runner: GpuRunner, host: &Host, rounds: usize) {
     let mut random = Rng::with_seed(5);

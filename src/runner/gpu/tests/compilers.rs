@@ -1,0 +1,182 @@
+//! The vendors' real compilers, beside an emulated driver that reports the architecture.
+//!
+//! Each test has a process of its own: hipRTC compiles one kernel at a time in a process, and
+//! cannot share one with the libraries of another release.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use fastrand::Rng;
+
+use super::own_process::in_own_process;
+use super::*;
+use crate::problem::samples::{self, DIRECTIONS};
+use crate::runner::Runner;
+use crate::runner::gpu::compile::Urgency;
+use crate::runner::gpu::measure::checker_kernel;
+use crate::runner::gpu::{Trouble, reference};
+use crate::solver::Body;
+use crate::{Conv, ConvDescriptor, Device, Error, FailureKind, Gemm};
+
+const ELF_AMD_GPU: u16 = 224;
+const ELF_CUDA: u16 = 190;
+
+fn with_real_compiler(architecture: &str, test: impl FnOnce(GpuRunner)) {
+    let file = |variable, name| {
+        let dir = std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set"));
+        Some(PathBuf::from(dir).join(name))
+    };
+    in_own_process([("", ""); 0], || {
+        let mock = MockHip::default();
+        mock.set("arch", architecture).set("units", 100);
+        let mut locations = mock.locations();
+        let choice = if architecture == "sm_90" {
+            locations.nvrtc = file("FINDDB_TEST_NVRTC_DIR", "libnvrtc.so.13");
+            DeviceChoice::Cuda(0)
+        } else {
+            locations.hiprtc = file("FINDDB_TEST_HIP_DIR", "libhiprtc.so");
+            DeviceChoice::Hip(0)
+        };
+        test(GpuRunner::open_at(&choice, &options(), &locations).unwrap());
+    });
+}
+
+/// Problems of every kind, one in fp64, and some that need 64-bit indices.
+fn problems() -> Vec<Problem> {
+    let mut problems = samples::of_every_kind(&mut Rng::with_seed(8));
+    problems.push(Gemm::new(512, 512, 512).with_data_type(DataType::F64).try_into().unwrap());
+    for (images, groups) in [(32, 1), (32, 64), (1 << 16, 1), (1 << 16, 64)] {
+        let descriptor = ConvDescriptor::new(&[1, 1], &[2, 2], &[1, 1]).groups(groups);
+        let conv = Conv::new(&[images, 64, 56, 56], &[64, 64 / groups, 3, 3], descriptor).unwrap();
+        let turned = DIRECTIONS.map(|direction| conv.clone().with_direction(direction));
+        problems.extend(turned.map(|conv| Problem::try_from(conv).unwrap()));
+    }
+    problems
+}
+
+/// The checker, and the kernels of the references and of each solver's default config.
+fn built_in_kernels(device: &Device) -> Vec<Kernel> {
+    let (solvers, mut programs) = (Solvers::built_in(), Vec::new());
+    for problem in &problems() {
+        programs.push(reference::program(problem, device).unwrap());
+        for solver in solvers.iter().filter(|solver| solver.is_applicable(problem, device)) {
+            let Body::Gpu(program) = &solver.body else { panic!("{solver:?} has no kernels") };
+            let config = solver.space_for(problem, device).default_config().unwrap();
+            programs.push(program(problem, &config, device).unwrap());
+        }
+    }
+    let launches = programs.into_iter().flat_map(|program| program.launches);
+    launches.map(|launch| launch.kernel).chain([checker_kernel()]).collect()
+}
+
+/// Its entry point, and each macro's value in its source. A size counts only as 0, 1 or more.
+fn traits(kernel: &Kernel) -> BTreeSet<(&str, &str, &str)> {
+    let macros = kernel.defines.iter().map(|(name, value)| {
+        let is_size = value.starts_with(char::is_numeric) && !matches!(&**value, "0" | "1");
+        (&*kernel.source, &**name, if is_size { "more" } else { value })
+    });
+    macros.chain([("", "", &*kernel.name)]).collect()
+}
+
+/// A few kernels that between them have every trait.
+fn cover(kernels: &[Kernel]) -> Vec<&Kernel> {
+    let mut left: Vec<_> = kernels.iter().map(|kernel| (kernel, traits(kernel))).collect();
+    let mut chosen = Vec::new();
+    while let Some((kernel, covered)) = left.iter().max_by_key(|(_, new)| new.len()).cloned() {
+        chosen.push(kernel);
+        left.iter_mut().for_each(|(_, new)| *new = &*new - &covered);
+        left.retain(|(_, new)| !new.is_empty());
+    }
+    chosen
+}
+
+fn entry_points_under(path: &Path) -> usize {
+    if path.is_dir() {
+        path.read_dir().unwrap().map(|entry| entry_points_under(&entry.unwrap().path())).sum()
+    } else if path.extension().is_some_and(|it| it == "hip") {
+        std::fs::read_to_string(path).unwrap().matches("__global__").count()
+    } else {
+        0
+    }
+}
+
+/// `is_for_device` gets an ELF file's machine and flags.
+fn compiles_every_kernel(architecture: &str, is_for_device: impl Fn(u16, u32) -> bool) {
+    with_real_compiler(architecture, |runner| {
+        let kernels = built_in_kernels(runner.device());
+        let kernels = cover(&kernels);
+        let names: BTreeSet<_> = kernels.iter().map(|kernel| &kernel.name).collect();
+        let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+        assert_eq!(names.len(), entry_points_under(&sources), "only {names:?} are tried");
+
+        let request = |kernel: &&Kernel| runner.pool.request(kernel, Urgency::Needed);
+        for (kernel, job) in kernels.iter().zip(kernels.iter().map(request).collect::<Vec<_>>()) {
+            let Kernel { name, defines, .. } = kernel;
+            let code = job.code().unwrap_or_else(|why| panic!("{name} {defines:?}: {why:?}"));
+            let machine = bytemuck::pod_read_unaligned(&code.image[18..20]);
+            let flags = bytemuck::pod_read_unaligned(&code.image[48..52]);
+            assert!(code.image.starts_with(b"\x7fELF"));
+            assert!(is_for_device(machine, flags), "{name}: {machine}, {flags:#x}");
+            assert!(memchr::memmem::find(&code.image, code.symbol.to_bytes_with_nul()).is_some());
+        }
+        rejects_bad_kernels(&runner);
+    });
+}
+
+fn rejects_bad_kernels(runner: &GpuRunner) {
+    let source = r#"extern "C" __global__ void f(float* x) {
+        __shared__ float tile[SIZE];
+        tile[threadIdx.x] = *x;
+        __syncthreads();
+        *x = tile[(int)x[1]];
+    }"#;
+    for (size, kind) in [("unheard_of", FailureKind::Compile), ("100000", FailureKind::Limit)] {
+        let kernel = Kernel::new(source, "f").define("SIZE", size);
+        let result = runner.pool.request(&kernel, Urgency::Needed).code();
+        let Err(Trouble::Candidate(failure)) = result else { panic!("{size}: {:?}", result.err()) };
+        assert_eq!(failure.kind, kind, "{failure}");
+        assert!(kind == FailureKind::Limit || failure.message.contains(size), "{failure}");
+    }
+}
+
+fn hiprtc_compiles_every_kernel(architecture: &str, number: u32) {
+    compiles_every_kernel(architecture, |machine, flags| {
+        (machine, flags & 0xff) == (ELF_AMD_GPU, number)
+    });
+}
+
+#[test]
+#[ignore = "needs hipRTC in FINDDB_TEST_HIP_DIR"]
+fn hiprtc_compiles_every_kernel_for_gfx90a() {
+    hiprtc_compiles_every_kernel("gfx90a:sramecc+:xnack-", 0x3f);
+}
+
+#[test]
+#[ignore = "needs hipRTC in FINDDB_TEST_HIP_DIR"]
+fn hiprtc_compiles_every_kernel_for_gfx942() {
+    hiprtc_compiles_every_kernel("gfx942:sramecc+:xnack-", 0x4c);
+}
+
+#[test]
+#[ignore = "needs hipRTC in FINDDB_TEST_HIP_DIR"]
+fn hiprtc_compiles_every_kernel_for_gfx1100() {
+    hiprtc_compiles_every_kernel("gfx1100", 0x41);
+}
+
+#[test]
+#[ignore = "needs NVRTC in FINDDB_TEST_NVRTC_DIR"]
+fn nvrtc_compiles_every_kernel_for_sm_90() {
+    compiles_every_kernel("sm_90", |machine, flags| machine == ELF_CUDA && flags >> 8 & 0xff == 90);
+}
+
+#[test]
+#[ignore = "needs hipRTC in FINDDB_TEST_HIP_DIR"]
+fn an_architecture_that_would_crash_hiprtc_is_an_error() {
+    with_real_compiler("gfx950:sramecc+:xnack-", |runner| {
+        let db = handle(runner, FindDb::builder());
+        let error = db.find(&Gemm::new(8, 8, 8).try_into().unwrap()).unwrap_err();
+        let Error::Device(message) = &error else { panic!("{error}") };
+        assert!(message.contains("cannot compile for gfx950: it knows "), "{message}");
+        assert!(message.contains("gfx942"), "{message}");
+    });
+}

@@ -1,0 +1,112 @@
+//! The command on an emulated GPU, which it uses through worker processes.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use crate::mock_hip::MockHip;
+use crate::support::{Ended, Sandbox};
+
+const GEMM: &str = "gemm-NN-24x16x32-FP32";
+
+/// With one solver, and no config but its default, so that there is little to compile.
+fn command(sandbox: &Sandbox, mock: &MockHip, arguments: &[&str]) -> Command {
+    let mut command = sandbox.command(arguments);
+    command.args(["--only-solver", "GemmTiled", "--evals", "1"]);
+    command.envs(mock.env()).env_remove("FINDDB_DEVICE");
+    command
+}
+
+fn run(command: &mut Command) -> Ended {
+    command.output().unwrap().into()
+}
+
+fn count(mock: &MockHip, function: &str) -> usize {
+    mock.calls().iter().filter(|call| call.starts_with(function)).count()
+}
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn a_second_run_leaves_the_device_alone_and_a_new_store_compiles_nothing() {
+    let (sandbox, mock) = (Sandbox::new(), MockHip::default());
+    let tune = |store| {
+        mock.forget_calls();
+        let arguments = ["--db", store, "tune", GEMM, "--json"];
+        let line = run(&mut command(&sandbox, &mock, &arguments)).expect(0).lines().remove(0);
+        assert_eq!((&line["solver"], &line["checked"]), (&"GemmTiled".into(), &true.into()));
+        let [compiled, launched] =
+            ["hiprtcCompileProgram", "hipModuleLaunchKernel"].map(|name| count(&mock, name));
+        (line["source"].as_str().unwrap().to_owned(), compiled, launched > 0)
+    };
+    assert_eq!(tune("first.db"), ("measured".into(), 3, true));
+    assert_eq!(tune("first.db"), ("user".into(), 0, false));
+    assert_eq!(tune("second.db"), ("measured".into(), 0, true));
+    assert_eq!(mock.complaints(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn a_problem_too_big_for_the_device_is_reported_and_skipped() {
+    let (sandbox, mock) = (Sandbox::new(), MockHip::default());
+    mock.set("memory", 16 << 20);
+    let big = "gemm-NN-2048x2048x32-FP32";
+    let ended = run(&mut command(&sandbox, &mock, &["tune", big, GEMM, "--json"])).expect(1);
+    assert!(ended.stderr.contains(&format!("skipped {big}: too big")), "{}", ended.stderr);
+    let [skipped, tuned] = &ended.lines()[..] else { panic!("{}", ended.stdout) };
+    assert!(skipped["solver"].is_null() && skipped["measured"] == 0, "{skipped}");
+    assert!(skipped["error"].as_str().unwrap().contains("16777216 are free"), "{skipped}");
+    assert_eq!(tuned["checked"], true);
+
+    // This one fits the device, but not the memory that the worker finds free.
+    mock.fail("hipMalloc", 2, 2);
+    let crowded = "gemm-NN-24x16x64-FP32";
+    let table = run(&mut command(&sandbox, &mock, &["tune", big, crowded, GEMM])).expect(1).stdout;
+    assert_eq!(table.matches("(too big)").count(), 2, "{table}");
+    assert!(table.contains("1 of 3 problems answered"), "{table}");
+
+    mock.fail("nothing", 0, 1);
+    run(&mut command(&sandbox, &mock, &["tune", crowded])).expect(0);
+}
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn processes_that_share_a_device_take_turns() {
+    let (sandbox, mock) = (Sandbox::new(), MockHip::default());
+    sandbox.write(
+        "list",
+        (1..=12).map(|k| format!("gemm-NN-24x16x{}-FP32\n", 32 * k)).collect::<String>(),
+    );
+    let children = ["first.db", "second.db"].map(|store| {
+        let mut command = command(&sandbox, &mock, &["--db", store, "tune", "list"]);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    });
+    for child in children {
+        Ended::from(child.wait_with_output().unwrap()).expect(0);
+    }
+    assert_eq!(mock.complaints(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs hipRTC in FINDDB_TEST_HIP_DIR"]
+fn an_architecture_that_hiprtc_does_not_know_is_an_error() {
+    let (sandbox, mock) = (Sandbox::new(), MockHip::default());
+    mock.set("arch", "gfx950:sramecc+:xnack-");
+    let dir = std::env::var_os("FINDDB_TEST_HIP_DIR").expect("FINDDB_TEST_HIP_DIR is not set");
+    let mut command = command(&sandbox, &mock, &["tune", GEMM]);
+    command.env("FINDDB_HIPRTC_LIBRARY", PathBuf::from(dir).join("libhiprtc.so"));
+    let stderr = run(&mut command).expect(2).stderr;
+    assert!(stderr.contains("cannot compile for gfx950: it knows "), "{stderr}");
+    assert!(!sandbox.path("user.db").exists(), "a candidate was blamed");
+}
+
+#[cfg(feature = "hip-sys")]
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn the_functions_that_hip_sys_links_tune_a_problem() {
+    let (sandbox, mock) = (Sandbox::new(), MockHip::default());
+    let mut command = command(&sandbox, &mock, &["--device", "hip:0", "tune", GEMM, "--json"]);
+    // Preloading replaces linked functions. A library opened by name would be the real one.
+    command.env_remove("FINDDB_HIP_LIBRARY").env("LD_PRELOAD", &mock.env()[0].1);
+    assert_eq!(run(&mut command).expect(0).lines()[0]["checked"], true);
+    assert!(count(&mock, "hipModuleLaunchKernel tile") > 0);
+    assert_eq!(mock.complaints(), [""; 0]);
+}
