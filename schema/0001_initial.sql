@@ -72,3 +72,16 @@ CREATE TABLE summary (
     problem INTEGER PRIMARY KEY,
     body    BLOB NOT NULL
 ) STRICT;
+
+-- Look-ups that found no winner. Notes of one file, which no answer depends on and no merge copies.
+CREATE TABLE miss (
+    problem       TEXT NOT NULL,
+    arch          TEXT NOT NULL,
+    units         INTEGER NOT NULL,
+    workspace     INTEGER NOT NULL, -- the request's limit; -1: none
+    deterministic INTEGER NOT NULL,
+    passed_over   BLOB NOT NULL,    -- solvers whose rows were of no use
+    count         INTEGER NOT NULL,
+    date          INTEGER,
+    PRIMARY KEY (problem, arch, units, workspace, deterministic)
+) STRICT, WITHOUT ROWID;

@@ -6,6 +6,7 @@ pub mod cli;
 mod device;
 mod error;
 mod find;
+mod fork;
 mod formats;
 mod outcome;
 mod paths;

@@ -8,7 +8,8 @@ use super::{FindDb, Settings};
 use crate::error::{Error, Result, invalid};
 use crate::runner::Opened;
 use crate::runner::gpu::GpuOptions;
-use crate::store::{Layers, Store};
+use crate::store::{Access, Layers, Store};
+use crate::units::parse_switch;
 use crate::util::join;
 use crate::{DeviceChoice, Solvers, Target, paths};
 
@@ -24,6 +25,7 @@ pub struct Builder {
     gpu: GpuOptions,
     miopen_variables: bool,
     ignores_environment: bool,
+    strict: Option<bool>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -90,12 +92,22 @@ impl Builder {
         Self { miopen_variables: honour, ..self }
     }
 
+    /// Strict replay: every request gets the stored winner, or else [`Error::NoAnswer`]. Nothing
+    /// is measured, predicted or written, whatever the mode and the enforce action, and a store
+    /// that cannot be read is an error. Unless this is called, `FINDDB_STRICT` decides.
+    pub fn strict(self, strict: bool) -> Self {
+        Self { strict: Some(strict), ..self }
+    }
+
     /// Takes no setting, store or device from the environment.
     pub fn ignore_environment(self) -> Self {
         Self { ignores_environment: true, ..self }
     }
 
     /// Opens the stores and the device. It reads no rows.
+    ///
+    /// A store that is locked, damaged, full or unwritable is no error, now or later: the handle
+    /// logs one warning and goes on from memory. See [`FindDb::flush`].
     pub fn open(self) -> Result<FindDb> {
         let settings = self.resolved_settings()?;
         let choice = match (&self.device, self.variable("FINDDB_DEVICE")) {
@@ -128,23 +140,39 @@ impl Builder {
         })
     }
 
-    pub(crate) fn open_stores(&self) -> Result<Layers> {
-        let path = match &self.store {
-            UserStore::File(path) => Some(path.clone()),
-            UserStore::Memory => None,
-            UserStore::Usual => {
-                self.variable("FINDDB_DB").or_else(paths::default_store).or_else(|| {
-                    log::warn!("there is no home directory, so results are kept in memory only");
-                    None
-                })
-            }
+    fn open_stores(&self) -> Result<Layers> {
+        let is_strict = match (self.strict, self.variable("FINDDB_STRICT")) {
+            (None, Some(text)) => parse_switch(text.to_string_lossy().trim())
+                .map_err(|error| invalid!("FINDDB_STRICT: {error}"))?,
+            (choice, _) => choice.unwrap_or(false),
         };
-        let user = path.map_or_else(Store::in_memory, |path| Store::user(&path))?;
         let mut system = self.system_stores.clone();
         if let (true, Some(list)) = (system.is_empty(), self.variable("FINDDB_SYSTEM_DB")) {
             system.extend(std::env::split_paths(&list).filter(|it| !it.as_os_str().is_empty()));
         }
-        Ok(Layers::new(user, system.iter().map(|path| Store::system(path)).collect::<Result<_>>()?))
+        let system = system.iter().map(|path| match is_strict {
+            true => Store::system(path),
+            false => Store::for_host(path, Access::System, true),
+        });
+        let system = system.collect::<Result<_>>()?;
+        let mut layers = Layers::new(self.open_user_store(is_strict)?, system);
+        layers.is_frozen = is_strict;
+        Ok(layers)
+    }
+
+    fn open_user_store(&self, is_strict: bool) -> Result<Store> {
+        let (named, usual) = match &self.store {
+            UserStore::File(path) => (Some(path.clone()), None),
+            UserStore::Memory => return Store::in_memory(),
+            UserStore::Usual => (self.variable("FINDDB_DB"), paths::default_store()),
+        };
+        let was_named = named.is_some();
+        match (named.or(usual), is_strict) {
+            (Some(path), true) => Store::open(&path, Access::Frozen),
+            (Some(path), false) => Store::for_host(&path, Access::User, was_named),
+            (None, true) => Store::in_memory(),
+            (None, false) => Ok(Store::homeless()),
+        }
     }
 
     fn variable(&self, name: &str) -> Option<PathBuf> {

@@ -6,6 +6,7 @@
 mod decision;
 mod group;
 mod measurement;
+mod miss;
 
 use std::collections::HashSet;
 
@@ -17,6 +18,7 @@ pub(crate) use decision::{
 };
 pub(crate) use group::{Group, Place, Standing};
 pub(crate) use measurement::{Measurement, stored_text};
+pub(crate) use miss::{Miss, SolverVersions, Wanted};
 
 /// A row's identity in every store that holds it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]

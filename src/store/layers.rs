@@ -1,24 +1,26 @@
 //! A writable user store over read-only system stores.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Mutex;
 
 use super::{Depth, Store};
-use crate::Result;
 use crate::record::{Decided, Decision, Record, RowId, Rows, today};
+use crate::util::lock;
+use crate::{Result, fork};
 
 /// The stores behind one handle, and the run that its rows belong to.
 pub(crate) struct Layers {
     pub user: Store,
     pub system: Vec<Store>,
-    run: u64,
-    next_seq: AtomicU64,
+    /// The handle is in strict replay.
+    pub is_frozen: bool,
+    /// The last id that was given out, and the generation of the process that gave it.
+    last_id: Mutex<Option<(RowId, u64)>>,
 }
 
 impl Layers {
     pub fn new(user: Store, system: Vec<Store>) -> Self {
-        let run = RandomState::new().hash_one((std::process::id(), std::time::SystemTime::now()));
-        Self { user, system, run, next_seq: AtomicU64::new(0) }
+        Self { user, system, is_frozen: false, last_id: Mutex::default() }
     }
 
     /// The user store, then the system stores.
@@ -31,9 +33,20 @@ impl Layers {
         self.iter().map(|store| store.record(key, depth)).collect()
     }
 
-    /// An id that no other row has, here or anywhere.
+    /// An id that no other row has, here or anywhere. A child of `fork` starts a run of its own.
     pub fn new_id(&self) -> RowId {
-        RowId { run: self.run, seq: self.next_seq.fetch_add(1, Ordering::Relaxed) }
+        let _unforked = fork::delay();
+        let mut last = lock(&self.last_id);
+        let id = match *last {
+            Some((id, generation)) if generation == fork::generation() => {
+                RowId { seq: id.seq + 1, ..id }
+            }
+            _ => {
+                let now = std::time::SystemTime::now();
+                RowId { run: RandomState::new().hash_one((std::process::id(), now)), seq: 0 }
+            }
+        };
+        last.insert((id, fork::generation())).0
     }
 
     /// Adds rows to the user store, all or none.

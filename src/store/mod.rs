@@ -5,31 +5,45 @@ mod census;
 mod check;
 mod codec;
 mod copy;
+mod damage;
 mod digest;
+mod fallback;
 mod layers;
+mod link;
 mod merge;
+mod misses;
 mod open;
 mod pages;
 mod read;
+mod trouble;
 mod vacuum;
 mod write;
 
-use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use rusqlite::Connection;
 
 pub(crate) use batch::Batches;
 pub(crate) use layers::Layers;
+pub(crate) use link::Access;
+pub(crate) use misses::Tally;
 pub(crate) use open::FORMAT;
 pub(crate) use pages::{each_problem, pages};
 
+use self::fallback::Fallback;
+use self::link::Link;
+use self::misses::Misses;
+use self::trouble::Trouble;
 use crate::record::{Record, Rows};
-use crate::util::lock;
-use crate::{Error, Result, Target};
+use crate::{Error, Result, Target, fork};
 
 /// The key under which rules for every problem are stored.
 pub(crate) const ALL_PROBLEMS: &str = "";
+
+/// How long a store that is being dropped waits for a lock, to write what it still holds.
+const PARTING_PATIENCE: Duration = Duration::from_secs(2);
 
 // The bits of a measurement's `flags`.
 const CHECKED: i64 = 1;
@@ -43,94 +57,94 @@ pub(crate) enum Depth {
     Whole,
 }
 
-/// A failure that does not know its file yet.
-#[derive(Debug, thiserror::Error)]
-enum Trouble {
-    #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
-    #[error("{0}")]
-    Refused(String),
-}
-
-impl Trouble {
-    fn code(&self) -> Option<ErrorCode> {
-        match self {
-            Self::Sqlite(error) => error.sqlite_error_code(),
-            Self::Io(_) | Self::Refused(_) => None,
-        }
-    }
-}
-
 /// One file of rows.
 pub(crate) struct Store {
-    path: PathBuf,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    /// `None` while a user store's file does not exist.
-    connection: Option<Connection>,
-    data_version: Option<i64>,
+    link: Arc<Link>,
+    misses: Arc<Misses>,
+    /// Without one, trouble is an error.
+    fallback: Option<Fallback>,
 }
 
 impl Store {
     /// A writable store. Its file is not made before there is a row to write.
     pub fn user(path: &Path) -> Result<Self> {
-        Self::new(path, |path| path.exists().then(|| open::writable(path)).transpose())
+        Self::open(path, Access::User)
     }
 
     /// A store that is only read.
     pub fn system(path: &Path) -> Result<Self> {
-        Self::new(path, |path| open::read_only(path).map(Some))
+        Self::open(path, Access::System)
     }
 
     /// A writable store that ends with the process.
     pub fn in_memory() -> Result<Self> {
-        Self::new("in memory".as_ref(), |_| open::in_memory().map(Some))
+        Self::open("in memory".as_ref(), Access::Memory)
     }
 
-    fn new(
-        path: &Path,
-        connect: impl FnOnce(&Path) -> Result<Option<Connection>, Trouble>,
-    ) -> Result<Self> {
-        // Absolute, since the host may change directory, and SQLite reads `file:` as a URI.
-        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        let store = Self { path, state: Mutex::default() };
-        let connection = connect(&store.path).map_err(|trouble| store.error(trouble))?;
-        let data_version = connection.as_ref().and_then(data_version);
-        *lock(&store.state) = State { connection, data_version };
+    /// A store that reports any trouble as an error.
+    pub fn open(path: &Path, access: Access) -> Result<Self> {
+        let store = Self::new(path, access, None);
+        store.link.start().map_err(|trouble| store.error(trouble))?;
         Ok(store)
     }
 
+    /// A store whose reads and appends never fail. Opening does only if the choice of file was a
+    /// mistake: one that `was_named` has a newer format, or is a system store that is missing.
+    pub fn for_host(path: &Path, access: Access, was_named: bool) -> Result<Self> {
+        let store = Self::new(path, access, Some(Fallback::default()));
+        match store.link.start() {
+            Ok(()) => {}
+            Err(trouble) if was_named && trouble.is_wrong_file() => {
+                return Err(store.error(trouble));
+            }
+            Err(trouble) => store.bear(trouble)?,
+        }
+        Ok(store)
+    }
+
+    /// A host's user store when there is no place for one.
+    pub fn homeless() -> Self {
+        let fallback = Fallback::default();
+        let store = Self::new("in memory".as_ref(), Access::Homeless, Some(fallback));
+        store.fallback.iter().for_each(|it| it.warn(&store.link, &Trouble::Homeless));
+        store
+    }
+
+    fn new(path: &Path, access: Access, fallback: Option<Fallback>) -> Self {
+        let link = fork::watch(Link::new(path, access, fallback.is_some()));
+        Self { link, misses: fork::watch(Misses::default()), fallback }
+    }
+
     pub fn path(&self) -> &Path {
-        &self.path
+        &self.link.path
     }
 
     /// The rows of a problem that still count, with the rules for all problems.
     pub fn record(&self, key: &str, depth: Depth) -> Result<Record> {
-        self.read(|connection| {
-            let mut record = Record::default();
+        let held = self.fallback.as_ref().and_then(|fallback| fallback.rows(key));
+        let (summary, mut rows, general): (Option<Record>, Rows, _) = self.read(|connection| {
+            let (mut summary, mut rows, mut general) = Default::default();
             if let Some(problem) = read::problem_id(connection, key)? {
-                let summary = match depth {
-                    Depth::Summary => read::summary(connection, problem)?,
-                    Depth::Whole => None,
-                };
-                record = match summary {
-                    Some(summary) => summary,
-                    None => read::rows(connection, problem)?.into_record(),
-                };
+                if depth == Depth::Summary && held.is_none() {
+                    summary = read::summary(connection, problem)?;
+                }
+                if Option::is_none(&summary) {
+                    rows = read::rows(connection, problem)?;
+                }
             }
             if key != ALL_PROBLEMS
                 && let Some(all) = read::problem_id(connection, ALL_PROBLEMS)?
             {
-                let decisions = read::decisions(connection, all)?;
-                record.rules.extend(Rows { decisions, ..Rows::default() }.into_record().rules);
+                general = read::decisions(connection, all)?;
             }
-            Ok(record)
-        })
+            Ok((summary, rows, general))
+        })?;
+        if let Some(held) = held {
+            fallback::add_missing(&mut rows, held);
+        }
+        let mut record = summary.unwrap_or_else(|| rows.into_record());
+        record.rules.extend(Rows { decisions: general, ..Rows::default() }.into_record().rules);
+        Ok(record)
     }
 
     /// Visits each problem's rows in the order of the keys, holding few in memory.
@@ -164,71 +178,72 @@ impl Store {
         self.read(|connection| read::has_solver(connection, name))
     }
 
-    /// Adds rows of one problem, all or none. They survive a crash once this returns.
+    /// Adds rows of one problem, all or none. They survive a crash once this returns, unless a
+    /// host's store has warned that it goes on from memory.
     pub fn append(&self, key: &str, rows: &Rows) -> Result<()> {
-        self.write(|connection| write::append(connection, key, rows))
+        match &self.fallback {
+            Some(fallback) => fallback.append(&self.link, key, rows),
+            None => self.write(|connection| write::append(connection, key, rows))?,
+        }
+        Ok(())
+    }
+
+    /// Writes what is only in memory. It fails if rows remain there.
+    pub fn flush(&self) -> Result<()> {
+        self.flush_within(open::BUSY_TIMEOUT).map_err(|trouble| self.error(trouble))
+    }
+
+    fn flush_within(&self, patience: Duration) -> Result<(), Trouble> {
+        if let Some(fallback) = &self.fallback {
+            fallback.catch_up(&self.link, Some(patience))?;
+        }
+        self.misses.save(&self.link, patience.min(PARTING_PATIENCE));
+        Ok(())
+    }
+
+    /// The rows that the file has not taken, oldest first.
+    #[cfg(feature = "cli")]
+    pub fn unwritten(&self) -> Vec<(String, Rows)> {
+        self.fallback.iter().flat_map(Fallback::backlog).collect()
     }
 
     /// Whether another connection has written since the last call. It never waits for a writer.
     pub fn has_changed(&self) -> bool {
-        let Ok(mut state) = self.state.try_lock() else {
-            return false;
-        };
-        let version = match &state.connection {
-            Some(connection) => data_version(connection),
-            None => return self.path.exists(),
-        };
-        std::mem::replace(&mut state.data_version, version) != version
+        if let Some(fallback) = &self.fallback {
+            fallback.poll(&self.link);
+        }
+        self.link.has_changed()
     }
 
-    /// Runs queries on one snapshot. A store with no file yet gives the default.
+    /// Runs queries on one snapshot. A store with no file yet gives the default, and so does a
+    /// host's store that cannot be read.
     fn read<T: Default>(&self, body: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        let mut state = lock(&self.state);
-        if state.connection.is_none() && !self.path.exists() {
-            return Ok(T::default());
-        }
-        self.transact(&mut state, TransactionBehavior::Deferred, body)
+        let value = self.link.read(body).or_else(|trouble| self.bear(trouble).map(|()| None));
+        value.map(Option::unwrap_or_default)
     }
 
     fn write<T>(&self, body: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        // The busy timeout cannot help a read that turns into a write, so lock at once.
-        self.transact(&mut lock(&self.state), TransactionBehavior::Immediate, body)
+        self.link.write(None, body).map_err(|trouble| self.error(trouble))
     }
 
-    fn transact<T>(
-        &self,
-        state: &mut State,
-        behavior: TransactionBehavior,
-        body: impl FnOnce(&Connection) -> rusqlite::Result<T>,
-    ) -> Result<T> {
-        let attempt = || -> Result<T, Trouble> {
-            let connection = match &mut state.connection {
-                Some(connection) => connection,
-                absent => {
-                    let connection = absent.insert(open::writable(&self.path)?);
-                    // Answers cached while there was no file must not outlive the next poll.
-                    let is_new = matches!(behavior, TransactionBehavior::Immediate)
-                        && read::problems_after(connection, ALL_PROBLEMS, 1)?.is_empty();
-                    state.data_version = data_version(connection).filter(|_| is_new);
-                    connection
-                }
-            };
-            let transaction = connection.transaction_with_behavior(behavior)?;
-            let value = body(&transaction)?;
-            if matches!(behavior, TransactionBehavior::Immediate) {
-                transaction.commit()?;
-            }
-            Ok(value)
-        };
-        attempt().map_err(|trouble| self.error(trouble))
+    /// A warning for a host, and an error for anyone else.
+    fn bear(&self, trouble: Trouble) -> Result<()> {
+        match &self.fallback {
+            Some(fallback) => fallback.warn(&self.link, &trouble),
+            None => return Err(self.error(trouble)),
+        }
+        Ok(())
     }
 
     fn error(&self, trouble: Trouble) -> Error {
-        Error::Store { path: self.path.clone(), message: trouble.to_string() }
+        Error::Store { path: self.path().to_owned(), message: trouble.to_string() }
     }
 }
 
-/// A number that moves when another connection commits.
-fn data_version(connection: &Connection) -> Option<i64> {
-    connection.prepare_cached("PRAGMA data_version").ok()?.query_row([], |row| row.get(0)).ok()
+impl Drop for Store {
+    fn drop(&mut self) {
+        // A host has been warned already. One that must know calls `flush`.
+        let _ = self.flush_within(PARTING_PATIENCE);
+        self.link.close();
+    }
 }

@@ -1,34 +1,52 @@
 //! Opens a store's file, and brings it up to today's format.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
-use super::Trouble;
+use super::{Trouble, damage};
 
 /// Format `n` is what the first `n` of these leave.
 const MIGRATIONS: [&str; 1] = [include_str!("../../schema/0001_initial.sql")];
 pub(crate) const FORMAT: usize = MIGRATIONS.len();
 /// "FDDB", which tells our files from other SQLite files.
-const APPLICATION_ID: i64 = 0x4644_4442;
-const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const APPLICATION_ID: i64 = 0x4644_4442;
+/// How long a command waits for another writer.
+pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+/// Every page size is a multiple of this.
+const SMALLEST_PAGE: u64 = 512;
 
 /// Opens a user store for writing, and makes it if need be.
 pub(super) fn writable(path: &Path) -> Result<Connection, Trouble> {
+    let mut connection = created(path, BUSY_TIMEOUT)?;
+    prepare_for_writing(&mut connection, BUSY_TIMEOUT)?;
+    Ok(connection)
+}
+
+/// Opens a user store, or makes an empty file for one. [`prepare_for_writing`] comes next.
+pub(super) fn created(path: &Path, patience: Duration) -> Result<Connection, Trouble> {
     if let Some(directory) = path.parent() {
         std::fs::create_dir_all(directory)?;
     }
+    has_content(path)?;
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
-    let mut connection = connect(path, flags)?;
-    // Before any change, so that a foreign or newer file stays as it is.
-    let format = format_of(&connection)?;
-    switch_to_wal(&connection)?;
-    connection.pragma_update(None, "synchronous", "NORMAL")?;
-    if format < FORMAT {
-        migrate(&mut connection, &MIGRATIONS)?;
+    Ok(connect(path, path, flags, patience)?.0)
+}
+
+/// Opens a user store without changing it, and gives its format. `None` if there is none yet.
+pub(super) fn existing(
+    path: &Path,
+    patience: Duration,
+) -> Result<Option<(Connection, usize)>, Trouble> {
+    if !has_content(path)? {
+        return Ok(None);
     }
-    Ok(connection)
+    // Unlike a read-only connection, this one tidies the logs away when it closes.
+    let opened = connect_or_freeze(path, OpenFlags::SQLITE_OPEN_READ_WRITE, patience)?;
+    Ok(Some(opened).filter(|(_, format)| *format > 0))
 }
 
 pub(super) fn in_memory() -> Result<Connection, Trouble> {
@@ -38,27 +56,57 @@ pub(super) fn in_memory() -> Result<Connection, Trouble> {
 }
 
 pub(super) fn read_only(path: &Path) -> Result<Connection, Trouble> {
+    read_only_within(path, BUSY_TIMEOUT)
+}
+
+pub(super) fn read_only_within(path: &Path, patience: Duration) -> Result<Connection, Trouble> {
     // SQLite's own message would not say what is wrong with the path.
     std::fs::metadata(path)?;
-    let attempt = |path: &Path, flags| {
-        let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY | flags)?;
-        match format_of(&connection)? {
-            FORMAT => Ok(connection),
-            _ => Err(Trouble::Refused("it is empty, not a finddb store".to_owned())),
-        }
-    };
-    attempt(path, OpenFlags::empty()).or_else(|trouble| {
-        // A WAL file in a read-only directory opens only as immutable, which would miss the
-        // rows of a log that lies beside it.
-        let unwritable =
-            matches!(trouble.code(), Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen));
-        if !unwritable || sibling(path, "-wal").exists() {
-            return Err(trouble);
-        }
-        let bytes = path.as_os_str().as_encoded_bytes().iter();
-        let escaped: String = bytes.map(|byte| format!("%{byte:02X}")).collect();
-        attempt(format!("file:{escaped}?immutable=1").as_ref(), OpenFlags::SQLITE_OPEN_URI)
-    })
+    has_content(path)?;
+    let (connection, format) = connect_or_freeze(path, OpenFlags::SQLITE_OPEN_READ_ONLY, patience)?;
+    require_current(format)?;
+    Ok(connection)
+}
+
+/// A store that is only read cannot be migrated.
+pub(super) fn require_current(format: usize) -> Result<(), Trouble> {
+    match format {
+        FORMAT => Ok(()),
+        0 => Err(Trouble::refused("it is empty, not a finddb store")),
+        _ => Err(Trouble::Refused(format!(
+            "it has the older format {format}: `finddb --db FILE db-admin vacuum` upgrades it"
+        ))),
+    }
+}
+
+/// Makes or upgrades the tables, and switches to a write-ahead log.
+pub(super) fn prepare_for_writing(
+    connection: &mut Connection,
+    patience: Duration,
+) -> Result<(), Trouble> {
+    connection.pragma_update(None, "synchronous", "NORMAL")?;
+    // Before the switch, so that the file itself says whose it is, and not just its log.
+    if format_of(connection)? < FORMAT {
+        migrate(connection, &MIGRATIONS)?;
+    }
+    switch_to_wal(connection, patience)?;
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+    Ok(())
+}
+
+/// Fails if a newer finddb has upgraded the store since it was opened.
+pub(super) fn require_known_format(connection: &Connection) -> Result<(), Trouble> {
+    let mut query = connection.prepare_cached("PRAGMA user_version")?;
+    match query.query_row([], |row| row.get(0))? {
+        format if format > FORMAT as i64 => Err(Trouble::Newer(format)),
+        _ => Ok(()),
+    }
+}
+
+/// Keeps the connection from copying the log into the file when it closes.
+pub(super) fn spare_file(connection: &Connection) {
+    // This fails only for an option that SQLite does not know.
+    let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
 }
 
 pub(super) fn sibling(path: &Path, suffix: &str) -> PathBuf {
@@ -67,11 +115,70 @@ pub(super) fn sibling(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
-fn connect(path: &Path, flags: OpenFlags) -> Result<Connection, Trouble> {
-    let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
-    connection.busy_timeout(BUSY_TIMEOUT)?;
+fn has_log(path: &Path, suffix: &str) -> bool {
+    std::fs::metadata(sibling(&damage::resolved(path), suffix)).is_ok_and(|log| log.len() > 0)
+}
+
+/// Whether there is a file with something in it. It fails for what SQLite would get wrong: that
+/// pads a cut page with zeros, takes one byte for none, and deletes the log of an empty file.
+fn has_content(path: &Path) -> Result<bool, Trouble> {
+    // In this order, since a new store gets its first page before its log.
+    let has_wal = has_log(path, "-wal");
+    let length = match std::fs::metadata(path) {
+        Ok(file) if file.is_file() => file.len(),
+        Ok(_) => return Err(Trouble::refused("it is not a regular file")),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        Err(error) => return Err(error.into()),
+    };
+    // A log mends a page that a full disk has cut.
+    let is_cut = match length {
+        0 | 1 => length == 1 || has_wal,
+        _ => !length.is_multiple_of(SMALLEST_PAGE) && !has_wal && !has_log(path, "-journal"),
+    };
+    if is_cut {
+        return Err(damage::diagnose(path, "the file is cut short".to_owned()));
+    }
+    Ok(length > 0)
+}
+
+/// Where a WAL file's index cannot be made, it opens only as immutable. That would miss the rows
+/// of a log that lies beside it.
+fn connect_or_freeze(
+    path: &Path,
+    flags: OpenFlags,
+    patience: Duration,
+) -> Result<(Connection, usize), Trouble> {
+    connect(path, path, flags, patience).or_else(|trouble| {
+        if !trouble.is_unwritable() || has_log(path, "-wal") || has_log(path, "-journal") {
+            return Err(trouble);
+        }
+        let bytes = path.as_os_str().as_encoded_bytes().iter();
+        let escaped: String = bytes.map(|byte| format!("%{byte:02X}")).collect();
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+        connect(path, format!("file:{escaped}?immutable=1").as_ref(), flags, patience)
+            .map_err(|second| if second.is_unwritable() { trouble } else { second })
+    })
+}
+
+/// Opens the file that SQLite knows as `name`, and reads its format. A file that is refused
+/// stays as it is.
+fn connect(
+    path: &Path,
+    name: &Path,
+    flags: OpenFlags,
+    patience: Duration,
+) -> Result<(Connection, usize), Trouble> {
+    let connection = Connection::open_with_flags(name, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    connection.busy_timeout(patience)?;
     connection.set_prepared_statement_cache_capacity(32);
-    Ok(connection)
+    if has_log(path, "-wal") {
+        spare_file(&connection);
+    }
+    match format_of(&connection) {
+        Ok(format) => Ok((connection, format)),
+        Err(trouble) if trouble.shows_damage() => Err(damage::diagnose(path, trouble.to_string())),
+        Err(trouble) => Err(trouble),
+    }
 }
 
 /// The file's format: 0 if it is still empty.
@@ -83,32 +190,34 @@ fn format_of(connection: &Connection) -> Result<usize, Trouble> {
         |row| row.try_into(),
     )?;
     match usize::try_from(format) {
-        Ok(0) if tables == 0 => Ok(0),
-        Ok(format @ 1..=FORMAT) if application == APPLICATION_ID => Ok(format),
-        Ok(1..) if application == APPLICATION_ID => Err(Trouble::Refused(format!(
-            "it has format {format}, and this finddb knows formats up to {FORMAT}: upgrade finddb"
-        ))),
-        _ => Err(Trouble::Refused("it is an SQLite file, but not a finddb store".to_owned())),
+        Ok(0) if tables == 0 && application == 0 => Ok(0),
+        Ok(known @ 1..=FORMAT) if application == APPLICATION_ID => Ok(known),
+        Ok(1..) if application == APPLICATION_ID => Err(Trouble::Newer(format)),
+        _ => Err(Trouble::refused("it is an SQLite file, but not a finddb store")),
     }
 }
 
 /// The switch ignores the busy timeout when processes race to a new file, so it is retried.
-fn switch_to_wal(connection: &Connection) -> rusqlite::Result<()> {
-    let deadline = Instant::now() + BUSY_TIMEOUT;
+fn switch_to_wal(connection: &Connection, patience: Duration) -> Result<(), Trouble> {
+    let deadline = Instant::now() + patience;
     loop {
-        let result = connection.pragma_update(None, "journal_mode", "WAL");
-        let code = result.as_ref().err().and_then(rusqlite::Error::sqlite_error_code);
-        if code != Some(ErrorCode::DatabaseBusy) || Instant::now() > deadline {
-            return result;
+        match connection.pragma_update(None, "journal_mode", "WAL").map_err(Trouble::from) {
+            Err(trouble) if trouble.is_busy() && Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(fastrand::u64(1..20)));
+            }
+            result => return result,
         }
-        std::thread::sleep(Duration::from_millis(fastrand::u64(1..20)));
     }
 }
 
 fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<(), Trouble> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // Asked again under the lock: another process may have got here first.
-    for migration in migrations.iter().skip(format_of(&transaction)?) {
+    let missing = migrations.get(format_of(&transaction)?..).unwrap_or_default();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    for migration in missing {
         transaction.execute_batch(migration)?;
     }
     transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
@@ -120,20 +229,29 @@ fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<(), Troub
 mod tests {
     use super::*;
 
-    fn version(connection: &Connection) -> usize {
-        connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)).unwrap()
-            as _
+    fn number(connection: &Connection, sql: &str) -> usize {
+        connection.query_row(sql, [], |row| row.get::<_, u32>(0)).unwrap() as usize
     }
 
     #[test]
     fn only_the_missing_migrations_run_and_all_or_none() {
-        let mut connection = in_memory().unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("user.db");
+        let mut connection = writable(&path).unwrap();
+        connection.execute("INSERT INTO phrase (text) VALUES ('kept')", []).unwrap();
         let with = |more: &[&'static str]| [&MIGRATIONS[..], more].concat();
+        let widen = "ALTER TABLE phrase ADD COLUMN size INTEGER";
 
-        assert!(migrate(&mut connection, &with(&["CREATE TABLE later (x)", "nonsense"])).is_err());
-        assert_eq!(version(&connection), FORMAT);
+        assert!(migrate(&mut connection, &with(&[widen, "nonsense"])).is_err());
+        assert_eq!(number(&connection, "PRAGMA user_version"), FORMAT);
+        assert!(connection.prepare("SELECT size FROM phrase").is_err());
 
-        migrate(&mut connection, &with(&["CREATE TABLE later (x)"])).unwrap();
-        assert_eq!(version(&connection), FORMAT + 1);
+        let bystander = writable(&path).unwrap();
+        migrate(&mut connection, &with(&[widen, "UPDATE phrase SET size = length(text)"])).unwrap();
+        assert_eq!(number(&connection, "PRAGMA user_version"), FORMAT + 2);
+        assert_eq!(number(&connection, "SELECT size FROM phrase WHERE text = 'kept'"), 4);
+
+        assert!(matches!(require_known_format(&bystander), Err(Trouble::Newer(_))));
+        assert!(matches!(writable(&path), Err(Trouble::Newer(_))));
     }
 }

@@ -1,0 +1,62 @@
+//! A request that the stores had no winner for.
+
+use std::collections::BTreeSet;
+
+use super::{Measurement, Record, RuleKind};
+use crate::Target;
+
+/// What was asked for.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Wanted {
+    pub problem: String,
+    /// Architecture and units.
+    pub device: Target,
+    pub workspace_limit: Option<u64>,
+    pub deterministic: bool,
+}
+
+/// Solvers' names and fingerprints.
+pub(crate) type SolverVersions = BTreeSet<(String, u64)>;
+
+/// How often something was asked for in vain. It is no row: no answer depends on it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Miss {
+    pub wanted: Wanted,
+    /// The solvers whose rows fitted and were still of no use, such as an older version's.
+    pub passed_over: SolverVersions,
+    pub count: u64,
+    pub date: Option<i64>,
+}
+
+impl Wanted {
+    /// The solvers with a result that fits.
+    pub fn offers(&self, records: &[Record]) -> SolverVersions {
+        let rules = records.iter().flat_map(|record| &record.rules).map(|(_, rule)| rule);
+        let bans: Vec<_> = rules
+            .filter(|it| it.kind == RuleKind::Ban && it.device.iter().all(|it| self.is_for(it)))
+            .collect();
+        let fits = |row: &&Measurement| {
+            let is_banned = bans.iter().any(|ban| {
+                ban.solver == *row.solver
+                    && (ban.config.is_none() || ban.config.as_deref() == row.config.as_deref())
+            });
+            self.is_for(&row.target)
+                && self.workspace_limit.is_none_or(|limit| row.workspace <= limit)
+                && (row.deterministic || !self.deterministic)
+                && !is_banned
+        };
+        let mut offers = SolverVersions::new();
+        for group in records.iter().flat_map(Record::groups) {
+            let mut rows = group.timed.iter().map(|it| it.row).chain(group.untimed);
+            offers.extend(rows.find(fits).map(|row| (row.solver.to_string(), row.fingerprint)));
+        }
+        offers
+    }
+
+    /// As in a look-up, unknown units match any.
+    pub fn is_for(&self, target: &Target) -> bool {
+        let ours = &self.device;
+        target.arch == ours.arch
+            && (target.units == ours.units || target.units == 0 || ours.units == 0)
+    }
+}

@@ -1,0 +1,159 @@
+//! Counts what hosts asked for and did not get.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rusqlite::Connection;
+
+use super::link::Link;
+use super::{Store, codec};
+use crate::fork;
+use crate::record::{Miss, SolverVersions, Wanted, today};
+use crate::util::lock;
+
+/// A handle counts this many different misses at most, since shapes may be endless.
+const MOST_MISSES: usize = 1 << 16;
+/// A look-up waits no longer than this to write a miss, and after a failure leaves it for a while.
+const PATIENCE: Duration = Duration::from_millis(50);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
+/// Every write makes other processes read their answers again, so repeats are saved up.
+const SAVING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// The look-ups of one miss that the file has yet to be told of.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Tally(Arc<AtomicU64>);
+
+impl Tally {
+    #[inline]
+    pub fn add_one(&self) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Misses(Mutex<Counted>);
+
+#[derive(Default)]
+struct Counted {
+    misses: HashMap<Wanted, (SolverVersions, Tally)>,
+    next_saving: Option<Instant>,
+    paused_until: Option<Instant>,
+}
+
+impl Store {
+    /// Counts a look-up that found no winner, and gives the means to count its repeats.
+    pub fn note_miss(&self, wanted: Wanted, passed_over: SolverVersions) -> Option<Tally> {
+        let _unforked = fork::delay();
+        let mut counted = lock(&self.misses.0);
+        let is_new = !counted.misses.contains_key(&wanted);
+        if is_new && counted.misses.len() >= MOST_MISSES {
+            return None;
+        }
+        let entry = counted.misses.entry(wanted.clone()).or_default();
+        entry.0 = passed_over;
+        entry.1.add_one();
+        let tally = entry.1.clone();
+
+        let now = Instant::now();
+        let is_due = *counted.next_saving.get_or_insert(now + SAVING_INTERVAL) <= now;
+        if (is_new || is_due) && counted.paused_until.is_none_or(|until| until <= now) {
+            let only = Some(&wanted).filter(|_| !is_due && counted.paused_until.is_none());
+            counted.save(&self.link, only, PATIENCE);
+        }
+        Some(tally)
+    }
+
+    /// Every miss in the file, in the order of the keys.
+    #[cfg(feature = "cli")]
+    pub fn misses(&self) -> crate::Result<Vec<Miss>> {
+        self.read(|connection| {
+            let mut query = connection.prepare(
+                "SELECT problem, arch, units, workspace, deterministic, passed_over, count, date
+                 FROM miss",
+            )?;
+            let decoded = query.query_map([], |row| {
+                let wanted = Wanted {
+                    problem: row.get(0)?,
+                    device: crate::Target::new(row.get::<_, String>(1)?, row.get(2)?, ""),
+                    workspace_limit: u64::try_from(row.get::<_, i64>(3)?).ok(),
+                    deterministic: row.get(4)?,
+                };
+                let passed_over = codec::decode(row.get_ref(5)?.as_blob()?)?;
+                let count = row.get::<_, i64>(6)?.cast_unsigned();
+                Ok(Miss { wanted, passed_over, count, date: row.get(7)? })
+            })?;
+            decoded.collect()
+        })
+    }
+
+    #[cfg(feature = "cli")]
+    pub fn forget_misses(&self, misses: &[Miss]) -> crate::Result<()> {
+        self.write(|connection| {
+            let mut delete = connection.prepare(
+                "DELETE FROM miss
+                 WHERE (problem, arch, units, workspace, deterministic) = (?, ?, ?, ?, ?)",
+            )?;
+            misses.iter().try_for_each(|miss| delete.execute(columns(&miss.wanted)).map(drop))
+        })
+    }
+}
+
+impl Misses {
+    pub fn save(&self, link: &Link, patience: Duration) {
+        let _unforked = fork::delay();
+        lock(&self.0).save(link, None, patience);
+    }
+}
+
+impl Counted {
+    /// Counts are not worth a warning: if the file does not take them, they stay for next time.
+    fn save(&mut self, link: &Link, only: Option<&Wanted>, patience: Duration) {
+        let chosen: Vec<_> = match only {
+            Some(wanted) => self.misses.get_key_value(wanted).into_iter().collect(),
+            None => self.misses.iter().collect(),
+        };
+        let unsaved = chosen.into_iter().filter_map(|(wanted, (passed_over, tally))| {
+            let count = Some(tally.0.load(Ordering::Relaxed)).filter(|&count| count > 0)?;
+            let (wanted, passed_over) = (wanted.clone(), passed_over.clone());
+            Some((Miss { wanted, passed_over, count, date: today() }, tally))
+        });
+        let unsaved: Vec<_> = unsaved.collect();
+        let add_all = |it: &Connection| unsaved.iter().try_for_each(|(miss, _)| add(it, miss));
+        if !unsaved.is_empty() && link.write_in_passing(patience, add_all).is_err() {
+            self.paused_until = Some(Instant::now() + PAUSE_AFTER_FAILURE);
+            return;
+        }
+        for (miss, tally) in unsaved {
+            tally.0.fetch_sub(miss.count, Ordering::Relaxed);
+        }
+        if only.is_none() {
+            (self.next_saving, self.paused_until) = (None, None);
+        }
+    }
+}
+
+impl fork::Watcher for Misses {
+    /// The parent saves what was counted so far.
+    fn in_child(&self) {
+        lock(&self.0).misses.values().for_each(|(_, tally)| tally.0.store(0, Ordering::Relaxed));
+    }
+}
+
+fn add(connection: &Connection, miss: &Miss) -> rusqlite::Result<()> {
+    let mut insert = connection.prepare_cached(
+        "INSERT INTO miss VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+         SET passed_over = excluded.passed_over, count = count + excluded.count,
+             date = excluded.date",
+    )?;
+    let (problem, arch, units, workspace, deterministic) = columns(&miss.wanted);
+    let (passed_over, count) = (codec::encode(&miss.passed_over)?, miss.count.cast_signed());
+    let values = (problem, arch, units, workspace, deterministic, passed_over, count, miss.date);
+    insert.execute(values).map(drop)
+}
+
+fn columns(wanted: &Wanted) -> (&str, &str, u32, i64, bool) {
+    let workspace = wanted.workspace_limit.and_then(|limit| limit.try_into().ok()).unwrap_or(-1);
+    (&wanted.problem, &wanted.device.arch, wanted.device.units, workspace, wanted.deterministic)
+}
