@@ -2,12 +2,12 @@
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{
-    Arc, Mutex, Once, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, TryLockError, Weak,
+    Arc, Mutex, MutexGuard, Once, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard,
+    TryLockError, Weak,
 };
-
-use crate::util::lock;
 
 /// State that must not cross a fork as it is. No thread is in a [`delay`] when these are called.
 pub(crate) trait Watcher: Send + Sync {
@@ -37,16 +37,11 @@ pub(crate) fn delay() -> Delay {
     Delay((!is_nested).then(|| GATE.read().unwrap_or_else(PoisonError::into_inner)))
 }
 
-/// As [`delay`], but `None` if a fork is under way.
-pub(crate) fn try_delay() -> Option<Delay> {
+fn try_delay() -> Option<Delay> {
     if IS_DELAYING.get() {
         return Some(Delay(None));
     }
-    let guard = match GATE.try_read() {
-        Ok(guard) => guard,
-        Err(TryLockError::Poisoned(error)) => error.into_inner(),
-        Err(TryLockError::WouldBlock) => return None,
-    };
+    let guard = unpoisoned(GATE.try_read())?;
     IS_DELAYING.set(true);
     Some(Delay(Some(guard)))
 }
@@ -55,6 +50,77 @@ impl Drop for Delay {
     fn drop(&mut self) {
         if self.0.is_some() {
             IS_DELAYING.set(false);
+        }
+    }
+}
+
+/// A locked mutex that no child inherits. The fields are dropped in this order.
+pub(crate) struct Locked<'m, T>(MutexGuard<'m, T>, #[expect(dead_code)] Delay);
+
+/// Locks a mutex under a [`delay`].
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> Locked<'_, T> {
+    let unforked = delay();
+    Locked(crate::util::lock(mutex), unforked)
+}
+
+/// As [`lock`], but `None` in place of waiting.
+pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<Locked<'_, T>> {
+    let unforked = try_delay()?;
+    Some(Locked(unpoisoned(mutex.try_lock())?, unforked))
+}
+
+fn unpoisoned<G>(tried: Result<G, TryLockError<G>>) -> Option<G> {
+    match tried {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(error)) => Some(error.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
+}
+
+impl<T> Deref for Locked<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Locked<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}
+
+/// Something with threads, processes or a driver behind it, which a child can neither use nor
+/// shut down.
+pub(crate) struct Uninherited<T> {
+    value: ManuallyDrop<T>,
+    generation: u64,
+}
+
+impl<T> Uninherited<T> {
+    pub fn new(value: T) -> Self {
+        Self { value: ManuallyDrop::new(value), generation: generation() }
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.generation == generation()
+    }
+}
+
+impl<T> Deref for Uninherited<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T> Drop for Uninherited<T> {
+    fn drop(&mut self) {
+        if self.is_ours() {
+            // SAFETY: this is the only place that drops the value, and nothing uses it afterwards.
+            unsafe { ManuallyDrop::drop(&mut self.value) };
         }
     }
 }
@@ -72,7 +138,6 @@ pub(crate) fn watch<W: Watcher + 'static>(watcher: W) -> Arc<W> {
         unsafe { libc::pthread_atfork(Some(prepare), Some(resume), Some(resume_in_child)) };
     });
     let watcher = Arc::new(watcher);
-    let _unforked = delay();
     let mut watchers = lock(&WATCHERS);
     watchers.retain(|it| it.strong_count() > 0);
     watchers.push(Arc::<W>::downgrade(&watcher));

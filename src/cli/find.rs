@@ -9,7 +9,7 @@ use super::flags::{PolicyFlags, SearchFlags};
 use super::inputs::Inputs;
 use super::results::{Asker, Outcome, print_table};
 use super::{Globals, Status};
-use crate::{FindMode, Problem, Settings};
+use crate::{Answer, FindMode, Problem, Settings, Source};
 
 #[derive(Args)]
 pub(super) struct Find {
@@ -39,7 +39,7 @@ impl Find {
         for problem in &problems {
             let outcome = match outcomes.get(*first_seen.entry(problem).or_insert(outcomes.len())) {
                 None => asker.ask(problem, &Settings::new(), self.search)?,
-                Some(first) if first.measured > 0 && first.answer.is_ok() => {
+                Some(first) if first.answer.as_ref().is_ok_and(is_new_or_a_miss) => {
                     asker.ask(problem, &look_only, false)?
                 }
                 Some(first) => {
@@ -58,4 +58,9 @@ impl Find {
         }
         Ok(status)
     }
+}
+
+/// Whether a repeat is looked up: it would read differently, or must be counted.
+fn is_new_or_a_miss(answer: &Answer) -> bool {
+    answer.measured() > 0 || matches!(answer.source(), Source::Predicted | Source::Default)
 }

@@ -8,6 +8,7 @@ mod listing;
 mod output;
 mod progress;
 mod replay;
+mod rescue;
 mod results;
 mod schedule;
 mod tune;
@@ -43,6 +44,9 @@ struct Globals {
     /// cpu, gpu, hip:N, cuda:N, or a recorded target such as gfx90a68 [default: a GPU if any]
     #[arg(long, global = true)]
     device: Option<DeviceChoice>,
+    /// Strict replay: answer only from the stores, and write nothing. A miss is an error
+    #[arg(long, global = true)]
+    strict: bool,
     /// Print JSON Lines in place of tables
     #[arg(long, global = true)]
     json: bool,
@@ -87,6 +91,9 @@ impl Globals {
         if let Some(device) = &self.device {
             builder = builder.device(device.clone());
         }
+        if self.strict {
+            builder = builder.strict(true);
+        }
         if let Ok(executable) = std::env::current_exe() {
             builder = builder.worker(executable);
         }
@@ -101,6 +108,8 @@ pub fn main() -> ExitCode {
     }
     let Cli { globals, command } = Cli::parse();
     progress::show_warnings();
+    // With a handler, a limit on file sizes is an error from `write` and not the process's end.
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
     match run(&globals, command) {
         Ok(status) => ExitCode::from(status as u8),
         // Whoever reads our output has seen enough.

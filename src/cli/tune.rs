@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::flags::{PolicyFlags, SearchFlags};
 use super::inputs::Inputs;
 use super::results::{Asker, Outcome, print_table};
 use super::schedule::{self, Job, Round, Shard};
-use super::{Globals, Status, output};
+use super::{Globals, Status, output, rescue};
 use crate::{Enforce, FindDb, Settings};
 
 /// The gain expected of a problem whose last turn brought none.
@@ -41,6 +41,10 @@ impl Tune {
             jobs = shard.select(jobs);
         }
         let db = self.limits.open(globals.builder(), &self.policy.settings())?;
+        ensure!(
+            !db.layers().is_frozen,
+            "strict replay measures nothing: use `find`, or turn it off"
+        );
         let asker = Asker::new(globals, &db, self.limits.strategy.strategy(), jobs.len())?;
 
         let mut outcomes = Vec::new();
@@ -74,6 +78,7 @@ impl Tune {
             output::line("")?;
             output::line(summary(&db, &outcomes, start.elapsed()))?;
         }
+        rescue::require_kept(&db)?;
         Ok(status)
     }
 }

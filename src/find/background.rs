@@ -9,7 +9,7 @@ use super::cache::Key;
 use super::handle::Shared;
 use super::{FindDb, Settings};
 use crate::Problem;
-use crate::util::lock;
+use crate::fork::lock;
 
 /// A request whose measuring was put off.
 pub(super) struct Job {

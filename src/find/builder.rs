@@ -129,7 +129,7 @@ impl Builder {
     pub(crate) fn open_on_gpu(self, runner: crate::runner::gpu::GpuRunner) -> Result<FindDb> {
         let layers = self.open_stores()?;
         let solvers = self.solvers.unwrap_or_else(Solvers::built_in);
-        Ok(FindDb::new(layers, Opened::Gpu(runner), solvers, self.settings))
+        Ok(FindDb::new(layers, Opened::gpu(runner), solvers, self.settings))
     }
 
     fn resolved_settings(&self) -> Result<Settings> {
@@ -140,7 +140,7 @@ impl Builder {
         })
     }
 
-    fn open_stores(&self) -> Result<Layers> {
+    pub(super) fn open_stores(&self) -> Result<Layers> {
         let is_strict = match (self.strict, self.variable("FINDDB_STRICT")) {
             (None, Some(text)) => parse_switch(text.to_string_lossy().trim())
                 .map_err(|error| invalid!("FINDDB_STRICT: {error}"))?,

@@ -1,4 +1,4 @@
-//! Answers already given. A hit takes no lock and writes no memory that threads share.
+//! Answers already given. A hit takes no lock, and only a guess writes memory that threads share.
 
 use std::cell::RefCell;
 use std::hash::{Hash, Hasher};
@@ -9,6 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 use thread_local::ThreadLocal;
 
 use super::Answer;
+use crate::store::Tally;
 
 /// How long other processes' writes may go unnoticed.
 const POLL_INTERVAL_MS: u64 = 100;
@@ -39,8 +40,11 @@ impl Hash for Key {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Stamp(u64);
 
+/// A guess comes with the tally of its miss.
+type Cached = (Stamp, Answer, Option<Tally>);
+
 pub(super) struct HotCache {
-    answers: ThreadLocal<RefCell<HashMap<Key, (Stamp, Answer)>>>,
+    answers: ThreadLocal<RefCell<HashMap<Key, Cached>>>,
     /// Counts changes, for the problems whose hashes share a stripe.
     changes: Box<[AtomicU64; STRIPES]>,
     next_poll_ms: AtomicU64,
@@ -58,8 +62,11 @@ impl HotCache {
     #[inline]
     pub fn get(&self, key: &Key) -> Option<Answer> {
         let answers = self.answers.get()?.try_borrow().ok()?;
-        let (stamp, answer) = answers.get(key)?;
-        (*stamp == self.stamp(key.problem)).then(|| answer.clone())
+        let (stamp, answer, tally) = answers.get(key)?;
+        (*stamp == self.stamp(key.problem)).then(|| {
+            tally.iter().for_each(Tally::add_one);
+            answer.clone()
+        })
     }
 
     /// Take the stamp before reading the rows, so that a write in between voids the answer.
@@ -68,12 +75,12 @@ impl HotCache {
         Stamp(self.stripe(problem).load(Ordering::Acquire))
     }
 
-    pub fn insert(&self, key: Key, stamp: Stamp, answer: Answer) {
+    pub fn insert(&self, key: Key, stamp: Stamp, answer: Answer, tally: Option<Tally>) {
         if let Ok(mut answers) = self.answers.get_or_default().try_borrow_mut() {
             if answers.len() >= MOST_ANSWERS {
                 answers.clear();
             }
-            answers.insert(key, (stamp, answer));
+            answers.insert(key, (stamp, answer, tally));
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use super::settings::Values;
-use crate::util::lock;
+use crate::fork::lock;
 use crate::{Problem, Solver};
 
 #[derive(Default)]

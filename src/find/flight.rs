@@ -1,10 +1,12 @@
 //! Lets one thread at a time measure a problem, so that threads which miss together share a Search.
 
 use std::collections::HashMap;
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::collections::hash_map::Entry;
+use std::sync::{Condvar, Mutex};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
+use crate::fork;
 use crate::search::Stop;
 use crate::util::lock;
 
@@ -12,7 +14,8 @@ const HEARTBEAT: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub(super) struct Flights {
-    pilots: Mutex<HashMap<u128, ThreadId>>,
+    /// By problem and process: a child of `fork` lacks the pilots that it inherits.
+    pilots: Mutex<HashMap<(u128, u64), ThreadId>>,
     landed: Condvar,
 }
 
@@ -27,22 +30,24 @@ impl Flights {
     /// right already: a solver that looks its own problem up must not wait for itself.
     pub fn board(&self, problem: u128, stop: Stop<'_>) -> Option<Flight<'_>> {
         let me = thread::current().id();
-        let mut pilots = lock(&self.pilots);
-        while let Some(&pilot) = pilots.get(&problem) {
-            if pilot == me || stop.is_due() {
-                return None;
+        loop {
+            let _unforked = fork::delay();
+            let mut pilots = lock(&self.pilots);
+            match pilots.entry((problem, fork::generation())) {
+                Entry::Vacant(seat) => {
+                    seat.insert(me);
+                    return Some(Flight { flights: self, problem });
+                }
+                Entry::Occupied(pilot) if *pilot.get() == me || stop.is_due() => return None,
+                Entry::Occupied(_) => drop(self.landed.wait_timeout(pilots, HEARTBEAT)),
             }
-            let woken = self.landed.wait_timeout(pilots, HEARTBEAT);
-            pilots = woken.unwrap_or_else(PoisonError::into_inner).0;
         }
-        pilots.insert(problem, me);
-        Some(Flight { flights: self, problem })
     }
 }
 
 impl Drop for Flight<'_> {
     fn drop(&mut self) {
-        lock(&self.flights.pilots).remove(&self.problem);
+        fork::lock(&self.flights.pilots).remove(&(self.problem, fork::generation()));
         self.flights.landed.notify_all();
     }
 }

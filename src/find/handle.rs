@@ -107,6 +107,13 @@ impl FindDb {
         Self { settings: settings.or(&self.settings), ..self.clone() }
     }
 
+    /// Writes whatever a store in trouble has left in memory, and the counts of misses. An error
+    /// means that some results would be lost if the process ended now. Dropping the last clone of
+    /// a handle tries the same, but cannot report.
+    pub fn flush(&self) -> Result<()> {
+        self.layers().user.flush()
+    }
+
     /// The handle's settings, with those from the environment.
     pub fn settings(&self) -> &Settings {
         &self.settings

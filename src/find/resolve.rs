@@ -12,12 +12,12 @@ use super::query::Query;
 use super::ranking::Ranking;
 use super::survey::Survey;
 use super::{Answer, Request, no_answer, predict, task, verdict};
-use crate::record::Record;
+use crate::record::{Record, Wanted};
 use crate::runner::Runner;
 use crate::search::Stop;
 use crate::search::strategy::default_strategy;
-use crate::store::Depth;
-use crate::{Backend, Enforce, Error, FailureKind, Result};
+use crate::store::{Depth, Tally};
+use crate::{Backend, Enforce, Error, FailureKind, FindMode, Result, Target};
 
 /// Each task settles a candidate for good, so only a store full of failing rows gets this far.
 const MOST_TASKS: usize = 64;
@@ -38,19 +38,25 @@ struct Call<'c> {
     flight: Option<Flight<'c>>,
     /// Where the measuring goes, if not into this call.
     background: Option<&'c Background>,
+    /// Set once the call has been counted as a miss.
+    tally: Option<Tally>,
 }
 
 pub(super) fn resolve(request: &Request<'_>, key: Key) -> Result<Answer> {
     let shared = &*request.db.shared;
     let settings = request.effective_settings();
     let query = request.query(&settings)?;
-    let policy = Policy::new(&settings, request.problem, key.asked);
+    let policy = match shared.layers.is_frozen {
+        true => Policy { mode: FindMode::Fast, enforce: Enforce::None, asked: false },
+        false => Policy::new(&settings, request.problem, key.asked),
+    };
     let runner = shared.device.runner();
     if runner.is_none() && policy.asked {
-        let name = &query.device.name;
-        return Err(Error::NoDevice(format!(
-            "{name} is only a recorded target: it cannot measure"
-        )));
+        let cause = match query.device.backend {
+            Backend::Recorded => "is only a recorded target",
+            _ => "was opened before a fork",
+        };
+        return Err(Error::NoDevice(format!("{} {cause}: it cannot measure", query.device.name)));
     }
     let may_put_off = runner.is_some() && !policy.always_measures();
     let background = request.background(&settings).filter(|_| may_put_off);
@@ -69,6 +75,7 @@ pub(super) fn resolve(request: &Request<'_>, key: Key) -> Result<Answer> {
         runner: runner.filter(|_| background.is_none()),
         flight: None,
         background,
+        tally: None,
     };
     loop {
         if let Some(answer) = call.step()? {
@@ -88,6 +95,10 @@ impl Call<'_> {
             self.depth = Depth::Whole;
             return Ok(None);
         }
+        if ranking.winner().is_none() {
+            self.note_miss(&records)?;
+        }
+        let tally = self.tally.clone().filter(|_| ranking.winner().is_none());
         let was_timed = |solver: &crate::Solver| shared.effort.was_timed(query.problem, solver);
         let survey = Survey::new(&query, self.policy, &records, &ranking, was_timed)?;
         let scene = Scene {
@@ -112,7 +123,7 @@ impl Call<'_> {
 
         if let (Step::Measure(_), Some(background)) = (step, self.background) {
             let answer = answer.provisional(true);
-            shared.cache.insert(self.key, stamp, answer.clone());
+            shared.cache.insert(self.key, stamp, answer.clone(), tally);
             let (problem, settings) = (query.problem.clone(), query.settings.clone());
             background.add(&self.request.db.shared, Job { key: self.key, problem, settings });
             return Ok(Some(answer));
@@ -121,13 +132,35 @@ impl Call<'_> {
         match self.policy.next_step(survey.facts, Done::default()) {
             Step::Clean => {}
             Step::Measure(_) if !is_recorded => {}
-            _ => shared.cache.insert(self.key, stamp, answer.clone()),
+            _ => shared.cache.insert(self.key, stamp, answer.clone(), tally),
         }
         let winner = ranking.winner().and_then(|pick| pick.row);
         let is_fresh = winner.is_some_and(|row| self.journal.wrote(row));
         let is_put_off = matches!(step, Step::Measure(_)) && !is_recorded;
         let answer = answer.provisional(is_put_off || self.done.cut);
         Ok(Some(answer.after_measuring(self.journal.measured(), is_fresh)))
+    }
+
+    /// Counts a host's look-up that has found no winner. In strict replay it is an error.
+    fn note_miss(&mut self, records: &[Record]) -> Result<()> {
+        let (layers, query) = (self.request.db.layers(), self.query);
+        if layers.is_frozen {
+            let reason =
+                format!("strict replay, and no stored result for {} fits", query.device.name);
+            return Err(Error::NoAnswer { problem: query.problem.key().to_owned(), reason });
+        }
+        let is_hosts = !self.policy.asked && self.request.db.background.is_some();
+        if is_hosts && self.tally.is_none() && !self.done.cleaned {
+            let wanted = Wanted {
+                problem: query.problem.key().to_owned(),
+                device: Target { toolchain: String::new(), ..query.device.target.clone() },
+                workspace_limit: query.settings.values.workspace_bound(),
+                deterministic: query.deterministic,
+            };
+            let passed_over = wanted.offers(records);
+            self.tally = layers.user.note_miss(wanted, passed_over);
+        }
+        Ok(())
     }
 
     fn read(&self) -> Result<Vec<Record>> {

@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::query::Query;
+use crate::fork::{self, lock};
 use crate::search::predict::family;
 use crate::store::{Layers, Store};
-use crate::util::lock;
 use crate::{Problem, Result};
 
 /// A handle that has been asked with this many sets of solvers starts over.
@@ -15,9 +15,12 @@ const MOST_SLOTS: usize = 64;
 /// Reading the stores anew waits until this many times its last cost has passed.
 const REST: u32 = 20;
 
+/// The primitive, the set of solvers, and the process: a child of `fork` may find a slot locked.
+type Subject = (String, u64, u64);
+
 /// One `T` for each primitive and set of solvers.
 #[derive(Default)]
-pub(super) struct Shelf<T>(Mutex<HashMap<(String, u64), Arc<Slot<T>>>>);
+pub(super) struct Shelf<T>(Mutex<HashMap<Subject, Arc<Slot<T>>>>);
 
 #[derive(Default)]
 pub(super) struct Slot<T> {
@@ -28,7 +31,8 @@ pub(super) struct Slot<T> {
 
 impl<T: Default> Shelf<T> {
     pub fn slot(&self, query: &Query<'_>) -> Arc<Slot<T>> {
-        let subject = (family(query.problem.key()).to_owned(), query.solvers.identity());
+        let subject =
+            (family(query.problem.key()).to_owned(), query.solvers.identity(), fork::generation());
         let mut slots = lock(&self.0);
         if slots.len() >= MOST_SLOTS && !slots.contains_key(&subject) {
             slots.clear();
@@ -39,7 +43,7 @@ impl<T: Default> Shelf<T> {
     /// Notes that this handle has changed a problem's rows. Returns whether any slot cares.
     pub fn note(&self, problem: &Problem) -> bool {
         let slots = lock(&self.0);
-        let related = slots.iter().filter(|((known, _), _)| known == family(problem.key()));
+        let related = slots.iter().filter(|((known, ..), _)| known == family(problem.key()));
         related.fold(false, |_, (_, slot)| {
             lock(&slot.written).insert(problem.key().to_owned(), problem.clone());
             true

@@ -5,12 +5,13 @@ use std::path::Path;
 use super::Runner;
 use super::cpu::CpuRunner;
 use super::gpu::{GpuOptions, GpuRunner};
+use crate::fork::Uninherited;
 use crate::{Backend, Device, DeviceChoice, Result, Target};
 
 /// The device behind a handle.
 pub(crate) enum Opened {
     Cpu(CpuRunner),
-    Gpu(GpuRunner),
+    Gpu(Uninherited<GpuRunner>),
     /// A target with no hardware behind it.
     Recorded(Device),
 }
@@ -40,10 +41,14 @@ impl Opened {
                     log::log!(level, "using the CPU: {error}");
                     Self::Cpu(CpuRunner::new())
                 },
-                Self::Gpu,
+                Self::gpu,
             ),
-            _ => Self::Gpu(GpuRunner::open(choice, options)?),
+            _ => Self::gpu(GpuRunner::open(choice, options)?),
         })
+    }
+
+    pub fn gpu(runner: GpuRunner) -> Self {
+        Self::Gpu(Uninherited::new(runner))
     }
 
     pub fn device(&self) -> &Device {
@@ -57,7 +62,7 @@ impl Opened {
     pub fn runner(&self) -> Option<&dyn Runner> {
         match self {
             Self::Cpu(runner) => Some(runner),
-            Self::Gpu(runner) => Some(runner),
+            Self::Gpu(runner) => runner.is_ours().then_some(&**runner),
             Self::Recorded(_) => None,
         }
     }

@@ -35,6 +35,10 @@ impl<'a> Plan<'a> {
         let code = match (&solver.body, device) {
             (Body::Cpu(run), Opened::Cpu(_)) => Code::Cpu(run.clone()),
             (Body::Gpu(program), Opened::Gpu(runner)) => {
+                require!(
+                    runner.is_ours(),
+                    "a GPU that was opened before a fork is of no use after it"
+                );
                 Code::Gpu(runner.load(&program(problem, config, runner.device())?)?)
             }
             _ => {

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use rusqlite::{Connection, Row};
 
-use super::{Store, data_version, read};
+use super::{Store, read};
 use crate::record::Record;
 use crate::util::join;
 use crate::{Result, Target};
@@ -61,7 +61,7 @@ impl Store {
 
     /// A value that changes when another handle or process writes.
     pub fn revision(&self) -> Result<Option<i64>> {
-        self.read(|connection| Ok(data_version(connection)))
+        self.link.revision().or_else(|trouble| self.bear(trouble).map(|()| None))
     }
 }
 

@@ -7,9 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::link::{Access, BRIEFLY, Link};
 use super::{Trouble, write};
-use crate::fork;
+use crate::fork::{self, lock};
 use crate::record::{RowId, Rows};
-use crate::util::lock;
 
 /// How many held appends go into one transaction.
 const CATCH_UP_BATCH: usize = 256;
@@ -99,8 +98,7 @@ impl Fallback {
     /// Tries to catch up now and then, and never waits.
     pub fn poll(&self, link: &Link) {
         let is_due = || {
-            let _unforked = fork::try_delay()?;
-            let mut held = self.held.try_lock().ok()?;
+            let mut held = fork::try_lock(&self.held)?;
             held.retry_at.take_if(|at| *at <= Instant::now())
         };
         if self.is_troubled.load(Ordering::Relaxed) && is_due().is_some() {
@@ -110,7 +108,6 @@ impl Fallback {
     }
 
     fn with_held<T>(&self, body: impl FnOnce(&mut Held) -> T) -> T {
-        let _unforked = fork::delay();
         body(&mut lock(&self.held))
     }
 }

@@ -4,9 +4,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Mutex;
 
 use super::{Depth, Store};
+use crate::Result;
+use crate::fork::{self, lock};
 use crate::record::{Decided, Decision, Record, RowId, Rows, today};
-use crate::util::lock;
-use crate::{Result, fork};
 
 /// The stores behind one handle, and the run that its rows belong to.
 pub(crate) struct Layers {
@@ -35,7 +35,6 @@ impl Layers {
 
     /// An id that no other row has, here or anywhere. A child of `fork` starts a run of its own.
     pub fn new_id(&self) -> RowId {
-        let _unforked = fork::delay();
         let mut last = lock(&self.last_id);
         let id = match *last {
             Some((id, generation)) if generation == fork::generation() => {

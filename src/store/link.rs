@@ -9,8 +9,7 @@ use rusqlite::{Connection, MAIN_DB, TransactionBehavior};
 
 use super::damage::{self, Identity};
 use super::{ALL_PROBLEMS, FORMAT, Trouble, open, read};
-use crate::fork;
-use crate::util::lock;
+use crate::fork::{self, lock};
 
 /// How long a host waits for a lock.
 const HOST_PATIENCE: Duration = Duration::from_secs(5);
@@ -48,6 +47,8 @@ struct State {
     /// As of the last poll.
     data_version: Option<i64>,
     is_blocked: bool,
+    /// Each connection counts changes from the same start, so this tells them apart.
+    closings: i64,
 }
 
 impl Link {
@@ -98,14 +99,12 @@ impl Link {
         patience: Duration,
         body: impl FnOnce(&Connection) -> rusqlite::Result<()>,
     ) -> Result<(), Trouble> {
-        let _unforked = fork::delay();
         self.transact(&mut lock(&self.state), patience, body)
     }
 
     /// Whether another connection has written since the last call. It never waits for a writer.
     pub fn has_changed(&self) -> bool {
-        let Some(_unforked) = fork::try_delay() else { return false };
-        let Ok(mut state) = self.state.try_lock() else { return false };
+        let Some(mut state) = fork::try_lock(&self.state) else { return false };
         let had_rows = state.data_version.is_some();
         self.let_go_if_replaced(&mut state);
         // The next read meets the same trouble, and reports it.
@@ -115,9 +114,14 @@ impl Link {
         version.is_some() && std::mem::replace(&mut state.data_version, version) != version
     }
 
+    /// A value that changes when another connection writes. `None` if there is no file yet.
+    pub fn revision(&self) -> Result<Option<i64>, Trouble> {
+        let version = self.read(|connection| Ok(data_version(connection)))?.flatten();
+        Ok(version.map(|version| version + (lock(&self.state).closings << 32)))
+    }
+
     /// Closes the file until it is next needed.
     pub fn close(&self) {
-        let _unforked = fork::delay();
         lock(&self.state).close();
     }
 
@@ -126,7 +130,6 @@ impl Link {
         patience: Option<Duration>,
         body: impl FnOnce(&mut State, Duration) -> Result<T, Trouble>,
     ) -> Result<T, Trouble> {
-        let _unforked = fork::delay();
         let mut state = lock(&self.state);
         let usual = match (self.is_hosts, state.is_blocked) {
             (false, _) => open::BUSY_TIMEOUT,
@@ -275,7 +278,8 @@ impl Link {
 
 impl State {
     fn close(&mut self) {
-        *self = Self { is_blocked: self.is_blocked, ..Self::default() };
+        let Self { is_blocked, closings, .. } = *self;
+        *self = Self { is_blocked, closings: closings + 1, ..Self::default() };
     }
 }
 

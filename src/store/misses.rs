@@ -9,9 +9,8 @@ use rusqlite::Connection;
 
 use super::link::Link;
 use super::{Store, codec};
-use crate::fork;
+use crate::fork::{self, lock};
 use crate::record::{Miss, SolverVersions, Wanted, today};
-use crate::util::lock;
 
 /// A handle counts this many different misses at most, since shapes may be endless.
 const MOST_MISSES: usize = 1 << 16;
@@ -45,7 +44,6 @@ struct Counted {
 impl Store {
     /// Counts a look-up that found no winner, and gives the means to count its repeats.
     pub fn note_miss(&self, wanted: Wanted, passed_over: SolverVersions) -> Option<Tally> {
-        let _unforked = fork::delay();
         let mut counted = lock(&self.misses.0);
         let is_new = !counted.misses.contains_key(&wanted);
         if is_new && counted.misses.len() >= MOST_MISSES {
@@ -102,7 +100,6 @@ impl Store {
 
 impl Misses {
     pub fn save(&self, link: &Link, patience: Duration) {
-        let _unforked = fork::delay();
         lock(&self.0).save(link, None, patience);
     }
 }

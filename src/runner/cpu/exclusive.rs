@@ -2,13 +2,13 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::util::{catch_panic, lock};
-use crate::{Error, Result};
+use crate::{Error, Result, fork};
 
 /// How long a rayon worker waits for a holder that may in turn be waiting for that worker.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -51,20 +51,23 @@ fn acquire(is_isolated: bool) -> Guard {
         let may_be_stuck = is_worker && !turn.is_isolated && turn.since.elapsed() >= PATIENCE;
         turn.process == process && !may_be_stuck
     };
-    let mut turn = lock(&TURN);
-    while turn.is_some_and(must_wait) {
-        turn = RELEASED.wait_timeout(turn, PATIENCE / 8).unwrap_or_else(PoisonError::into_inner).0;
-    }
     let thread = std::thread::current().id();
-    *turn = Some(Turn { since: Instant::now(), thread, process, is_isolated });
-    Guard(*turn, PhantomData)
+    loop {
+        let _unforked = fork::delay();
+        let mut turn = lock(&TURN);
+        if !turn.is_some_and(must_wait) {
+            *turn = Some(Turn { since: Instant::now(), thread, process, is_isolated });
+            return Guard(*turn, PhantomData);
+        }
+        drop(RELEASED.wait_timeout(turn, PATIENCE / 40));
+    }
 }
 
 impl Drop for Guard {
     fn drop(&mut self) {
         if self.0.is_some() {
             IS_INSIDE.set(false);
-            lock(&TURN).take_if(|turn| Some(*turn) == self.0);
+            fork::lock(&TURN).take_if(|turn| Some(*turn) == self.0);
             RELEASED.notify_one();
         }
     }
@@ -91,10 +94,17 @@ pub(super) fn isolated<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
     result.map_err(|cause| Error::Device(format!("the CPU runner {cause}")))
 }
 
+/// Runs `work` on the caller's rayon pool. A child of `fork` may have inherited the global one
+/// without its threads, so there it runs on ours.
+pub(super) fn with_threads<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
+    let is_safe = fork::generation() == 0 || rayon::current_thread_index().is_some();
+    Ok(if is_safe { work() } else { pool()?.install(work) })
+}
+
 /// Started on first use, and again in a child of `fork`, which inherits no threads.
 fn pool() -> Result<&'static ThreadPool> {
     static POOL: Mutex<Option<(u32, &'static ThreadPool)>> = Mutex::new(None);
-    let mut current = lock(&POOL);
+    let mut current = fork::lock(&POOL);
     if let Some((_, pool)) = current.filter(|(process, _)| *process == std::process::id()) {
         return Ok(pool);
     }

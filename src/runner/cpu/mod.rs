@@ -82,7 +82,7 @@ pub(crate) fn run(
         workspace >= workspace_needed,
         "the workspace has {workspace} bytes, but {workspace_needed} are needed"
     );
-    catch_panic(|| solver(problem, config, buffers))
+    exclusive::with_threads(|| catch_panic(|| solver(problem, config, buffers)))?
         .unwrap_or_else(|panic| Err(Error::Device(format!("the solver {panic}"))))
 }
 

@@ -1,0 +1,29 @@
+//! Saves the results that a store would not take.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+
+use crate::FindDb;
+use crate::record::Rows;
+use crate::store::{Batches, Store};
+
+/// Fails if results are only in memory, after trying to write them to the temporary directory.
+pub(super) fn require_kept(db: &FindDb) -> Result<()> {
+    let Err(error) = db.flush() else { return Ok(()) };
+    match write_elsewhere(&db.layers().user.unwritten()) {
+        Ok(path) => bail!(
+            "results could not be kept: {error}. They are in a file of their own, which this adds \
+             to a store:\n  finddb db-admin merge {}",
+            path.display()
+        ),
+        Err(second) => bail!("results could not be kept, and are lost: {error}; {second:#}"),
+    }
+}
+
+fn write_elsewhere(rows: &[(String, Rows)]) -> Result<PathBuf> {
+    let file = tempfile::Builder::new().prefix("finddb-results-").suffix(".db").tempfile()?;
+    let path = file.into_temp_path();
+    Batches::new(&Store::user(&path)?).append(rows)?;
+    Ok(path.keep()?)
+}
