@@ -1,4 +1,4 @@
-//! An embedded tuning database with a search engine.
+#![doc = include_str!("../README.md")]
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -36,3 +36,7 @@ pub use solver::{
     Solvers, Tolerance,
 };
 pub use space::{Config, Space, Value};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+mod manual {}
