@@ -27,7 +27,9 @@ fn find(sandbox: &Sandbox, runtime: &str, device: &str) -> Ended {
 #[test]
 #[ignore = "needs the system's HIP runtime, another in FINDDB_TEST_HIP_DIR, and no AMD GPU"]
 fn the_command_says_that_there_is_no_device_or_uses_the_cpu() {
-    for runtime in ["", &newer_runtime()] {
+    // A process that links one release cannot load another.
+    let newer = (!cfg!(feature = "hip-sys")).then(newer_runtime);
+    for runtime in [""].into_iter().chain(newer.as_deref()) {
         let sandbox = Sandbox::new();
         for device in ["hip:0", "gpu"] {
             let Ended { stdout, stderr, .. } = find(&sandbox, runtime, device).expect(2);
@@ -76,6 +78,7 @@ fn the_library_falls_back_to_the_cpu_and_prints_nothing() {
     the_library_is_silent_with("");
 }
 
+#[cfg(not(feature = "hip-sys"))]
 #[test]
 #[ignore = "needs a HIP runtime in FINDDB_TEST_HIP_DIR, and no AMD GPU"]
 fn the_library_prints_nothing_with_a_newer_runtime_either() {

@@ -101,7 +101,11 @@ impl Library {
 
     fn open_first(chosen: &Option<PathBuf>, usual: &[PathBuf]) -> Result<Self, String> {
         if let Some(chosen) = chosen {
-            return Self::open(chosen).map_err(|why| format!("cannot load {why}"));
+            // The loader's message names the file at fault, which may be a dependency.
+            let start = format!("{}: ", chosen.display());
+            let explain =
+                |why: String| format!("cannot load {start}{}", why.trim_start_matches(&start));
+            return Self::open(chosen).map_err(explain);
         }
         // A copy that the host has loaded comes first, as its streams and buffers belong to it.
         let stem = |name: &Path| name.file_name()?.to_str()?.split('.').next().map(str::to_owned);
@@ -155,6 +159,21 @@ mod tests {
             join(files.iter().map(|file| file.display()), " "),
             "/mine/libx.so.2 /mine/libx.so libx.so.2 libx.so /opt/libx.so.2 /opt/libx.so"
         );
+    }
+
+    #[test]
+    #[ignore = "needs g++"]
+    fn a_chosen_file_is_named_even_if_it_is_its_dependency_that_is_missing() {
+        let dir = tempfile::tempdir().unwrap();
+        for options in ["-o libgone.so", "-o libhip.so -Wl,--no-as-needed -L. -lgone"] {
+            let mut compiler = std::process::Command::new("g++");
+            compiler.args(["-shared", "-xc", "/dev/null"]).args(options.split(' '));
+            assert!(compiler.current_dir(&dir).status().unwrap().success());
+        }
+        let chosen = dir.path().join("libhip.so");
+        let error = Library::open_first(&Some(chosen.clone()), &[]).err().unwrap();
+        let start = format!("cannot load {}: libgone.so: ", chosen.display());
+        assert!(error.starts_with(&start), "{error}");
     }
 
     #[test]
