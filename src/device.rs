@@ -37,6 +37,18 @@ impl Target {
         }
     }
 
+    /// Whether both are one kind of device. Unknown units match any.
+    pub(crate) fn is_same_device(&self, other: &Self) -> bool {
+        self.arch == other.arch
+            && (self.units == other.units || self.units == 0 || other.units == 0)
+    }
+
+    /// Whether both toolchains are known, and differ.
+    pub(crate) fn has_other_toolchain(&self, other: &Self) -> bool {
+        let [ours, theirs] = [&self.toolchain, &other.toolchain];
+        !ours.is_empty() && !theirs.is_empty() && ours != theirs
+    }
+
     /// Reads a [`device_name`](Self::device_name) back. The toolchain is left unknown.
     pub(crate) fn from_device_name(name: &str) -> Self {
         let decimal = |separator| {

@@ -32,7 +32,7 @@ pub(crate) fn parse_bytes(text: &str) -> Result<u64> {
     bytes.ok_or_else(|| invalid!("`{text}` is not a size such as 1048576 or 64MiB"))
 }
 
-/// `500ms`, `30s`, `1.5m`, `2h`, or a number of seconds.
+/// `500ms`, `30s`, `1.5m`, `2h`, `7d`, or a number of seconds.
 pub(crate) fn parse_duration(text: &str) -> Result<Duration> {
     let (number, unit) = split_unit(text);
     let scale = match &*unit {
@@ -40,6 +40,7 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration> {
         "" | "s" => Some(1.0),
         "m" | "min" => Some(60.0),
         "h" => Some(3600.0),
+        "d" => Some(86_400.0),
         _ => None,
     };
     let seconds = scale.and_then(|scale| Some(number.parse::<f64>().ok()? * scale));

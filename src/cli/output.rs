@@ -10,10 +10,9 @@ use crate::{Config, Value};
 
 /// Text with its control characters escaped, so that a name from a file cannot drive the terminal.
 pub(super) fn printable(text: impl Display) -> String {
-    let is_bidi = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut shown = String::new();
     for c in text.to_string().chars() {
-        if c.is_control() || is_bidi(c) {
+        if drives_terminal(c) {
             shown.extend(c.escape_default());
         } else {
             shown.push(c);
@@ -22,12 +21,34 @@ pub(super) fn printable(text: impl Display) -> String {
     shown
 }
 
+fn drives_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 pub(super) fn line(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", printable(text))
 }
 
 pub(super) fn json(value: &Json) -> io::Result<()> {
-    writeln!(io::stdout(), "{value}")
+    // JSON itself escapes only the controls below the space.
+    let mut text = String::new();
+    for c in value.to_string().chars() {
+        if drives_terminal(c) {
+            text += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            text.push(c);
+        }
+    }
+    writeln!(io::stdout(), "{text}")
+}
+
+/// One object with the fields of several, in order.
+pub(super) fn joined(objects: impl IntoIterator<Item = Json>) -> Json {
+    let fields = objects.into_iter().flat_map(|object| match object {
+        Json::Object(fields) => fields,
+        _ => Map::new(),
+    });
+    fields.collect::<Map<_, _>>().into()
 }
 
 /// Prints a table. A heading that starts with `>` stands over a right-aligned column.

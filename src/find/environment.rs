@@ -53,6 +53,16 @@ impl Settings {
         Self::from_variables(dialect, std::env::vars_os())
     }
 
+    /// Each variable's name, with what it alone says.
+    #[cfg(feature = "cli")]
+    pub(super) fn by_variable(dialect: Dialect) -> Result<Vec<(String, Self)>> {
+        let alone = |(name, value): (OsString, OsString)| {
+            let label = name.to_string_lossy().into_owned();
+            Ok((label, Self::from_variables(dialect, [(name, value)])?))
+        };
+        std::env::vars_os().map(alone).collect()
+    }
+
     fn from_variables(
         dialect: Dialect,
         variables: impl IntoIterator<Item = (OsString, OsString)>,

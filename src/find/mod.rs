@@ -1,12 +1,16 @@
 //! The handle: settings, policy, ranking, prediction and the hot cache.
 
 mod answer;
+#[cfg(feature = "cli")]
+pub(crate) mod archive;
 mod background;
 mod builder;
 mod cache;
 mod controls;
 mod effort;
 mod environment;
+#[cfg(feature = "cli")]
+pub(crate) mod explain;
 mod flight;
 mod handle;
 mod hints;

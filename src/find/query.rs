@@ -71,14 +71,11 @@ impl<'a> Query<'a> {
 
     /// Whether a row was made on this kind of device. Unknown units match any.
     pub fn is_same_device(&self, target: &Target) -> bool {
-        let ours = &self.device.target;
-        target.arch == ours.arch
-            && (target.units == ours.units || target.units == 0 || ours.units == 0)
+        self.device.target.is_same_device(target)
     }
 
     pub fn is_stale(&self, target: &Target) -> bool {
-        let [ours, theirs] = [&self.device.target.toolchain, &target.toolchain];
-        !ours.is_empty() && !theirs.is_empty() && ours != theirs
+        self.device.target.has_other_toolchain(target)
     }
 
     /// The bans and pins for this device: the user's first, and within a store the narrowest.

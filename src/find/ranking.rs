@@ -277,3 +277,6 @@ impl<'r> Judge<'_, '_, 'r> {
         })
     }
 }
+
+#[cfg(test)]
+mod summary_tests;

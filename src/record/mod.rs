@@ -7,6 +7,8 @@ mod decision;
 mod group;
 mod measurement;
 mod miss;
+#[cfg(test)]
+pub(crate) mod samples;
 
 use std::collections::HashSet;
 

@@ -7,6 +7,10 @@ use super::{Store, pages};
 use crate::Result;
 use crate::record::{RowId, Rows};
 
+const FORGET_SUMMARIES: &str = "DELETE FROM summary WHERE problem IN (
+    SELECT problem FROM measurement WHERE run = (SELECT id FROM run WHERE uid = ?)
+)";
+
 /// How many rows a store gained.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Added {
@@ -45,7 +49,16 @@ impl Store {
         batches.write(|connection| {
             let sql = "INSERT OR IGNORE INTO run (uid, imported, source) VALUES (?, 1, ?)";
             let mut insert = connection.prepare(sql)?;
-            imports.iter().try_for_each(|(uid, source)| insert.execute((uid, source)).map(drop))
+            let mut reveal =
+                connection.prepare("UPDATE run SET visible = 1 WHERE uid = ? AND NOT visible")?;
+            for (uid, source) in &imports {
+                insert.execute((uid, source))?;
+                // An import of the same file that was cut short here would hide the merged rows.
+                if reveal.execute([uid])? > 0 {
+                    connection.execute(FORGET_SUMMARIES, [uid])?;
+                }
+            }
+            Ok(())
         })
     }
 }
@@ -57,3 +70,6 @@ fn missing(mut theirs: Rows, ours: &Rows) -> Rows {
     theirs.remove(&unwanted);
     theirs
 }
+
+#[cfg(test)]
+mod tests;

@@ -92,6 +92,22 @@ impl Store {
         Ok(found.unwrap_or_else(|| vec![Rows::default(); keys.len()]))
     }
 
+    /// The name of every solver that a row was ever filed under.
+    pub fn solver_names(&self) -> Result<Vec<String>> {
+        self.read(|connection| {
+            let mut query = connection.prepare("SELECT DISTINCT name FROM solver")?;
+            query.query_map([], |row| row.get(0))?.collect()
+        })
+    }
+
+    /// Whether any problem has a row of this solver with this config. It may scan the store.
+    pub fn has_candidate(&self, solver: &str, config: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM measurement
+                   WHERE solver IN (SELECT id FROM solver WHERE name = ?)
+                     AND config = (SELECT id FROM phrase WHERE text = ?)";
+        self.read(|connection| connection.prepare(sql)?.exists([solver, config]))
+    }
+
     /// A problem's rows as they are stored.
     pub fn rows(&self, key: &str) -> Result<Rows> {
         Ok(self.some_rows(&[key])?.pop().unwrap_or_default())

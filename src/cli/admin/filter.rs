@@ -5,7 +5,7 @@ use clap::Args;
 
 use super::stores;
 use crate::cli::Globals;
-use crate::record::Record;
+use crate::record::{Measurement, Record, Rule};
 use crate::store::{ALL_PROBLEMS, Store};
 use crate::{Problem, Settings, Solver, Target};
 
@@ -49,12 +49,28 @@ impl Filter {
                 && matching.as_ref().is_none_or(|text| key.contains(text)))
     }
 
-    /// As in a look-up, unknown units match any.
     pub fn takes_target(&self, target: &Target) -> bool {
-        self.device.as_ref().is_none_or(|ours| {
-            target.arch == ours.arch
-                && (target.units == ours.units || target.units == 0 || ours.units == 0)
-        })
+        self.device.as_ref().is_none_or(|ours| ours.is_same_device(target))
+    }
+
+    pub fn takes_row(&self, row: &Measurement) -> bool {
+        self.takes_target(&row.target) && self.takes_solver(&row.solver)
+    }
+
+    pub fn takes_rule(&self, rule: &Rule) -> bool {
+        self.takes_solver(&rule.solver) && rule.device.iter().all(|it| self.takes_target(it))
+    }
+
+    /// Whether any flag was given.
+    fn is_narrow(&self) -> bool {
+        self.device.is_some() || self.goes_beyond_device()
+    }
+
+    /// Whether any flag but `--device` was given.
+    pub fn goes_beyond_device(&self) -> bool {
+        let FilterFlags { operation, solver, matching } = &self.flags;
+        let is_matching = matching.as_ref().is_some_and(|text| !text.is_empty());
+        is_matching || !operation.is_empty() || !solver.is_empty()
     }
 
     pub fn takes_solver(&self, name: &str) -> bool {
@@ -68,14 +84,14 @@ impl Filter {
             *record = Record::default();
         }
         let Record { measurements, verdicts, rules, .. } = record;
-        measurements.retain(|row| self.takes_target(&row.target) && self.takes_solver(&row.solver));
-        verdicts.retain(|(_, it)| self.takes_target(&it.target) && !measurements.is_empty());
+        measurements.retain(|row| self.takes_row(row));
+        verdicts.retain(|(_, it)| {
+            self.takes_target(&it.target) && (!measurements.is_empty() || !self.is_narrow())
+        });
         for (_, verdict) in verdicts {
             verdict.searches.retain(|search| self.takes_solver(&search.solver));
         }
-        rules.retain(|(_, rule)| {
-            self.takes_solver(&rule.solver) && rule.device.iter().all(|it| self.takes_target(it))
-        });
+        rules.retain(|(_, rule)| self.takes_rule(rule));
     }
 }
 

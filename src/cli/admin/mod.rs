@@ -1,24 +1,114 @@
 //! `finddb db-admin`: one file for each command or family of commands.
 
+mod completions;
+mod copies;
+mod coverage;
+mod diff;
+mod explain;
 mod filter;
+mod lines;
+mod list;
+mod prune;
+mod rules;
+mod show;
+mod stale;
 mod stats;
 mod stores;
+mod upkeep;
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Subcommand;
 
-use super::{Globals, Status};
+use super::{Globals, Status, inputs};
+use crate::Problem;
+use crate::record::RuleKind;
 
 #[derive(Subcommand)]
 pub(super) enum Admin {
     /// Count problems and measurements, by device, operation and solver
     Stats(stats::Stats),
+    /// The winner of each problem on each device
+    List(list::List),
+    /// Every candidate of a problem, with its spread or its failure
+    Show(show::Show),
+    /// Why a look-up gives this answer, or misses. It never measures
+    Explain(explain::Explain),
+    /// Which problems of a list have an answer. Exits with 1 if some have none
+    Coverage(coverage::Coverage),
+    /// The problems that were measured with another toolchain or solver version
+    Stale(stale::Stale),
+    /// The winners that differ between two stores
+    Diff(diff::Diff),
+    /// A hash that is equal for stores with the same content
+    Digest(upkeep::Digest),
+    /// Add the rows of other stores to the user store
+    Merge(upkeep::Merge),
+    /// Keep a solver or a config from answering
+    Ban(rules::Impose),
+    /// Lift a ban
+    Unban(rules::Lift),
+    /// Make a solver or a config the answer, whatever its time
+    Pin(rules::Impose),
+    /// Lift a pin
+    Unpin(rules::Lift),
+    /// List the bans and pins
+    Rules(rules::Rules),
+    /// Retract measurements, in a way that no merge undoes
+    Prune(prune::Prune),
+    /// Delete the retracted rows, and shrink the file
+    Vacuum(upkeep::Vacuum),
+    /// Copy the user store, even while it is being written
+    Backup(copies::Backup),
+    /// Write a small read-only store to ship
+    Pack(copies::Pack),
+    /// Look for damage. Exits with 2 if there is any
+    Check(upkeep::Check),
+    /// Print a completion script for a shell
+    Completions(completions::Completions),
 }
 
 impl Admin {
     pub fn run(self, globals: &Globals) -> Result<Status> {
         match self {
             Self::Stats(command) => command.run(globals),
+            Self::List(command) => command.run(globals),
+            Self::Show(command) => command.run(globals),
+            Self::Explain(command) => command.run(globals),
+            Self::Coverage(command) => command.run(globals),
+            Self::Stale(command) => command.run(globals),
+            Self::Diff(command) => command.run(globals),
+            Self::Digest(command) => command.run(globals),
+            Self::Merge(command) => command.run(globals),
+            Self::Ban(command) => command.run(globals, RuleKind::Ban),
+            Self::Unban(command) => command.run(globals, RuleKind::Ban),
+            Self::Pin(command) => command.run(globals, RuleKind::Pin),
+            Self::Unpin(command) => command.run(globals, RuleKind::Pin),
+            Self::Rules(command) => command.run(globals),
+            Self::Prune(command) => command.run(globals),
+            Self::Vacuum(command) => command.run(globals),
+            Self::Backup(command) => command.run(globals),
+            Self::Pack(command) => command.run(globals),
+            Self::Check(command) => command.run(globals),
+            Self::Completions(command) => command.run(),
         }
     }
+}
+
+/// The problems in order, each once.
+fn distinct(mut problems: Vec<Problem>) -> Vec<Problem> {
+    let mut seen = HashSet::new();
+    problems.retain(|problem| seen.insert((problem.key_hash(), problem.wants_determinism())));
+    problems
+}
+
+/// The keys that optional INPUT arguments name, or `None` if there are no such arguments.
+fn keys_of(arguments: &[PathBuf]) -> Result<Option<BTreeSet<String>>> {
+    let mut keys = BTreeSet::new();
+    for (at, argument) in arguments.iter().enumerate() {
+        keys.extend(inputs::read_one(argument, at + 1)?.iter().map(|it| it.key().to_owned()));
+    }
+    Ok((!arguments.is_empty()).then_some(keys))
 }

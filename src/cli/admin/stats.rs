@@ -77,10 +77,7 @@ impl Tally {
         self.problems_seen += 1;
         let problem = self.problems_seen;
         for rows in layers {
-            let is_taken = |row: &&Measurement| {
-                filter.takes_target(&row.target) && filter.takes_solver(&row.solver)
-            };
-            let stored = rows.measurements.iter().filter(is_taken).count();
+            let stored = rows.measurements.iter().filter(|row| filter.takes_row(row)).count();
             let mut record = rows.into_record();
             filter.narrow(key, &mut record);
             self.retracted += stored - record.measurements.len();

@@ -1,11 +1,13 @@
 //! Opens stores for `db-admin`. Unlike a look-up, it never goes on from memory.
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::cli::Globals;
-use crate::store::Store;
+use crate::record::{Decided, Decision, Record, RowId, Rows, today};
+use crate::store::{Depth, Store};
 use crate::{FindDb, Settings, paths};
 
 /// The user store and the system stores, all opened for reading only.
@@ -18,18 +20,33 @@ pub(super) struct Stores {
 impl Stores {
     /// The stores that a look-up would read. The user's may be missing if there is another.
     pub fn open(globals: &Globals) -> Result<Self> {
-        let system = system_paths(globals);
-        let user = match user_path(globals) {
-            Ok(path) if system.is_empty() || path.exists() => Some(read_only(&path)?),
-            Err(error) if system.is_empty() => return Err(error),
-            _ => None,
-        };
-        let has_user = user.is_some();
-        let mut layers = vec![user.map_or_else(Store::in_memory, Ok)?];
-        for path in &system {
-            layers.push(read_only(path)?);
+        Self::new(globals, system_paths(globals).is_empty())
+    }
+
+    /// For a command that may be the first to write, or to which no store is just a miss.
+    pub fn open_or_empty(globals: &Globals) -> Result<Self> {
+        Self::new(globals, false)
+    }
+
+    fn new(globals: &Globals, needs_user: bool) -> Result<Self> {
+        let user = existing_user_path(globals, needs_user)?;
+        let mut layers = vec![user.as_deref().map_or_else(|| Ok(Store::in_memory()?), read_only)?];
+        for path in system_paths(globals) {
+            layers.push(read_only(&path)?);
         }
-        Ok(Self { layers, has_user })
+        Ok(Self { layers, has_user: user.is_some() })
+    }
+
+    /// A mistyped path would otherwise look like a store that lacks everything.
+    pub fn note_if_empty(&self, globals: &Globals) {
+        if let (true, Ok(path)) = (self.files().is_empty(), user_path(globals)) {
+            log::warn!("store {}: there is no such file", path.display());
+        }
+    }
+
+    /// A problem's whole record in each layer.
+    pub fn records(&self, key: &str) -> Result<Vec<Record>> {
+        self.layers.iter().map(|store| Ok(store.record(key, Depth::Whole)?)).collect()
     }
 
     /// Every layer, in the order that ranking expects.
@@ -57,7 +74,20 @@ pub(super) fn user_path(globals: &Globals) -> Result<PathBuf> {
     path.or_else(paths::default_store).context("there is no home directory: name a store with --db")
 }
 
-fn system_paths(globals: &Globals) -> Vec<PathBuf> {
+/// The files that [`Stores::open`] would open.
+pub(super) fn paths(globals: &Globals) -> Result<Vec<PathBuf>> {
+    let system = system_paths(globals);
+    Ok(existing_user_path(globals, system.is_empty())?.into_iter().chain(system).collect())
+}
+
+fn existing_user_path(globals: &Globals, is_needed: bool) -> Result<Option<PathBuf>> {
+    let path = user_path(globals);
+    // A path that cannot be looked at is kept, so that opening it says why.
+    let may_exist = |path: &PathBuf| path.try_exists().unwrap_or(true);
+    if is_needed { path.map(Some) } else { Ok(path.ok().filter(may_exist)) }
+}
+
+pub(super) fn system_paths(globals: &Globals) -> Vec<PathBuf> {
     match paths::variable("FINDDB_SYSTEM_DB").filter(|_| globals.system_db.is_empty()) {
         Some(list) => {
             std::env::split_paths(&list).filter(|path| !path.as_os_str().is_empty()).collect()
@@ -82,5 +112,24 @@ fn require_file(path: &Path) -> Result<()> {
 
 /// The user store, for a command that adds rows. Its file is made with the first of them.
 pub(super) fn writable(globals: &Globals) -> Result<Store> {
+    ensure!(!globals.strict, "--strict writes nothing, and this command would");
     Ok(Store::user(&user_path(globals)?)?)
+}
+
+/// Gives the decisions of one command their ids.
+pub(super) struct Author(RowId);
+
+impl Author {
+    pub fn new() -> Self {
+        let run = RandomState::new().hash_one((std::process::id(), std::time::SystemTime::now()));
+        Self(RowId { run, seq: 0 })
+    }
+
+    pub fn rows(&mut self, decisions: impl IntoIterator<Item = Decision>) -> Rows {
+        let row = |decision| {
+            self.0.seq += 1;
+            Decided { id: self.0, date: today(), decision }
+        };
+        Rows { decisions: decisions.into_iter().map(row).collect(), ..Rows::default() }
+    }
 }
