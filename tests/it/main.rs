@@ -1,5 +1,6 @@
 //! Tests of the library and the command as users see them. One binary, since each costs a link.
 
+mod admin;
 mod commands;
 mod embedding;
 mod gpu;

@@ -15,8 +15,8 @@ fn entangled(seed: u64) -> [Store; 3] {
         let [here, other] = [(); 2].map(|()| &stores[writer.random.usize(..3)]);
         let key = KEYS[writer.random.usize(..KEYS.len())];
         match writer.random.u32(..8) {
-            0 => drop(here.merge(other).unwrap()),
-            1 => drop(here.sweep().unwrap()),
+            0 => _ = here.merge(other).unwrap(),
+            1 => _ = here.sweep().unwrap(),
             2..5 if key != ALL_PROBLEMS => here.append(key, &writer.measurements(6)).unwrap(),
             _ => here.append(key, &writer.decision(&here.rows(key).unwrap())).unwrap(),
         }
@@ -26,7 +26,9 @@ fn entangled(seed: u64) -> [Store; 3] {
 
 fn union(stores: &[&Store]) -> Store {
     let union = Store::in_memory().unwrap();
-    stores.iter().for_each(|store| drop(union.merge(store).unwrap()));
+    for store in stores {
+        union.merge(store).unwrap();
+    }
     union
 }
 
