@@ -169,9 +169,11 @@ impl<'a, 'r> Entry<'a, 'r> {
         let pick = judge.pinned().or_else(|| judge.best(None));
         let passed_over = judge.passed_over;
 
-        let has_wrong = self.failures().any(|(row, _)| row.failure == Some(FailureKind::Wrong));
-        let is_inherited = pick.as_ref().is_some_and(|pick| !pick.is_local);
-        self.is_doubtful = passed_over || (self.groups.len() > 1 && (has_wrong || is_inherited));
+        // A summary is made group by group, and one group's rows can rule another's out.
+        let may_disqualify = (self.failures())
+            .any(|(row, is_local)| is_local || row.failure == Some(FailureKind::Wrong));
+        let is_local = pick.as_ref().is_some_and(|pick| pick.is_local);
+        self.is_doubtful = passed_over || (self.groups.len() > 1 && (may_disqualify || !is_local));
         self.has_result =
             pick.is_some() || self.failures().any(|(row, _)| row.workspace <= query.workspace);
         self.pick = pick;

@@ -74,7 +74,7 @@ fn merging_is_commutative_associative_and_idempotent() {
 #[test]
 fn a_union_holds_just_the_rows_that_nobody_retracted_even_after_a_sweep() {
     let (mut rules, mut revivable, mut swept) = (0, 0, 0);
-    for seed in 100..125 {
+    for seed in 100..150 {
         let stores = entangled(seed);
         let [a, b, c] = &stores;
         let expected = KEYS.map(|key| {
