@@ -24,6 +24,8 @@ mod util;
 pub use device::{Backend, Device, DeviceChoice, Target};
 pub use error::{Error, Result};
 pub use find::{Answer, Builder, Enforce, FindDb, FindMode, Progress, Request, Settings, Source};
+#[cfg(feature = "formats")]
+pub use formats::spec::KernelSpec;
 pub use outcome::{Failure, FailureKind};
 pub use problem::{
     Conv, ConvDescriptor, ConvTensor, DataType, Direction, Gemm, Layout, Matrix, Problem,
@@ -32,7 +34,7 @@ pub use runner::Plan;
 pub use search::model::ModelBased;
 pub use search::strategy::{Exhaustive, Explorer, Hint, Random, Start, Strategy};
 pub use solver::{
-    Arg, Buffer, CpuBuffers, GpuProgram, Harness, Kernel, Launch, Output, Reference, Role, Solver,
+    Arg, Buffer, CpuBuffers, GpuProgram, Harness, Includes, Kernel, Launch, Output, Reference, Role, Solver,
     Solvers, Tolerance,
 };
 pub use space::{Config, Space, Value};

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -16,6 +16,9 @@ use crate::{Problem, Progress};
 
 /// Lets a message step round whatever bar is being drawn.
 static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// What the seconds in a debug log count from.
+static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// Prints a message. There is nowhere to report it if that fails.
 pub(super) fn note(message: impl Display) {
@@ -36,7 +39,11 @@ impl log::Log for Warnings {
 
     fn log(&self, record: &log::Record<'_>) {
         let label = if record.level() <= log::Level::Warn { "warning" } else { "note" };
-        note(format_args!("{label}: {}", record.args()));
+        if log::max_level() >= log::Level::Debug {
+            note(format_args!("{:7.3} {label}: {}", START.elapsed().as_secs_f64(), record.args()));
+        } else {
+            note(format_args!("{label}: {}", record.args()));
+        }
     }
 
     fn flush(&self) {}
@@ -44,6 +51,7 @@ impl log::Log for Warnings {
 
 /// Shows the library's warnings, or as much of its log as `FINDDB_LOG` asks for.
 pub(super) fn show_warnings() {
+    LazyLock::force(&START);
     let level = std::env::var("FINDDB_LOG").ok().and_then(|level| level.parse().ok());
     if log::set_logger(&Warnings).is_ok() {
         log::set_max_level(level.unwrap_or(log::LevelFilter::Warn));

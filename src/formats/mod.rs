@@ -2,4 +2,6 @@
 
 pub(crate) mod problem_list;
 pub(crate) mod replay_table;
+#[cfg(feature = "formats")]
+pub(crate) mod spec;
 pub(crate) mod text;

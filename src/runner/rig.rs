@@ -29,6 +29,8 @@ impl<'a> Rig<'a> {
         if needs_device {
             let mut harness = solvers.harness(problem, runner.device())?;
             harness.tolerance = tolerance.unwrap_or(harness.tolerance);
+            harness.tolerance_by_scale &= tolerance.is_none();
+            harness.validate()?;
             for candidate in first.iter().filter(|first| Self::is_for_device(first.solver)) {
                 runner.prefetch(problem, candidate);
             }

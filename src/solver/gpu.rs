@@ -2,22 +2,38 @@
 
 use std::sync::Arc;
 
-use crate::Config;
+use crate::{Config, Includes};
 
 /// HIP source with the macros and options to compile it with. Equal kernels are compiled once.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, bincode::Encode, bincode::Decode)]
 pub struct Kernel {
     pub(crate) source: Arc<str>,
-    /// The `extern "C"` entry point.
+    /// The entry point, as C++ would name it: `scale` or `scale<float, 4>`.
     pub(crate) name: String,
     pub(crate) defines: Vec<(String, String)>,
     pub(crate) options: Vec<String>,
+    pub(crate) includes: Includes,
+    /// A code object that takes the place of the source.
+    pub(crate) image: Option<Arc<[u8]>>,
 }
 
 impl Kernel {
     /// The kernel `name` in `source`.
     pub fn new(source: impl Into<Arc<str>>, name: &str) -> Self {
-        Self { source: source.into(), name: name.into(), defines: Vec::new(), options: Vec::new() }
+        let (defines, options, includes, image) = Default::default();
+        Self { source: source.into(), name: name.into(), defines, options, includes, image }
+    }
+
+    /// The kernel with the symbol `name` in code that is compiled already: an hsaco or offload
+    /// bundle, a cubin, a fat binary or PTX.
+    pub fn compiled(image: impl Into<Arc<[u8]>>, name: &str) -> Self {
+        Self { image: Some(image.into()), ..Self::new("", name) }
+    }
+
+    /// Says where the source's `#include`s are.
+    #[must_use]
+    pub fn includes(self, includes: Includes) -> Self {
+        Self { includes, ..self }
     }
 
     /// Defines a macro.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{CpuBuffers, GpuProgram};
-use crate::error::{Result, invalid};
+use crate::error::{Result, invalid, require};
 use crate::{Conv, DataType, Direction, Gemm, Problem};
 
 /// What a solver does with a buffer.
@@ -29,12 +29,29 @@ pub struct Buffer {
     pub data_type: DataType,
     /// The number of elements.
     pub elements: u64,
+    /// What messages call it, in place of its number.
+    pub name: Option<String>,
+    /// What an input holds in place of random values: the bytes of every element, or of one that
+    /// is repeated.
+    pub content: Option<Arc<[u8]>>,
 }
 
 impl Buffer {
     /// A buffer of `elements` values.
     pub fn new(role: Role, data_type: DataType, elements: u64) -> Self {
-        Self { role, data_type, elements }
+        Self { role, data_type, elements, name: None, content: None }
+    }
+
+    /// Sets its [`name`](Self::name).
+    #[must_use]
+    pub fn named(self, name: &str) -> Self {
+        Self { name: Some(name.to_owned()), ..self }
+    }
+
+    /// Sets its [`content`](Self::content).
+    #[must_use]
+    pub fn holding(self, content: impl Into<Arc<[u8]>>) -> Self {
+        Self { content: Some(content.into()), ..self }
     }
 
     /// The size in bytes.
@@ -54,6 +71,9 @@ pub struct Tolerance {
 }
 
 impl Tolerance {
+    /// The most elements in [`sample_of`](Self::sample_of).
+    pub(crate) const SAMPLE: usize = 128;
+
     /// A tolerance with the given parts.
     pub fn new(absolute: f64, relative: f64) -> Self {
         Self { absolute, relative }
@@ -81,6 +101,14 @@ impl Tolerance {
         Self::new(digits * scale, digits)
     }
 
+    /// The elements that stand for the scale of an output.
+    pub(crate) fn sample_of(elements: u64) -> impl Iterator<Item = u64> {
+        // Not at even steps, which could all fall on one column.
+        let mut random = fastrand::Rng::with_seed(0);
+        let is_short = elements <= Self::SAMPLE as u64;
+        (0..elements).take(Self::SAMPLE).map(move |at| if is_short { at } else { random.u64(..elements) })
+    }
+
     /// Whether `got` is close enough. A NaN passes only where the reference has one.
     pub(crate) fn accepts(&self, got: f64, reference: f64) -> bool {
         if !reference.is_finite() {
@@ -105,7 +133,8 @@ fn epsilon(data_type: DataType) -> f64 {
 
 type CpuReference = dyn Fn(CpuBuffers<'_>) -> Result<()> + Send + Sync;
 
-/// What computes the right output. It gets the same buffers as a solver, with no workspace.
+/// What computes the right output. It gets the same buffers as a solver, with no workspace
+/// unless the harness says so.
 #[derive(Clone)]
 #[non_exhaustive]
 pub enum Reference {
@@ -117,6 +146,8 @@ pub enum Reference {
     Cpu(Arc<CpuReference>),
     /// Kernels, for the GPU runner.
     Gpu(GpuProgram),
+    /// The right bytes of each buffer that is written, in order.
+    Values(Vec<Arc<[u8]>>),
 }
 
 impl fmt::Debug for Reference {
@@ -126,6 +157,7 @@ impl fmt::Debug for Reference {
             Self::BuiltIn => "BuiltIn",
             Self::Cpu(_) => "Cpu",
             Self::Gpu(_) => "Gpu",
+            Self::Values(_) => "Values",
         })
     }
 }
@@ -140,12 +172,33 @@ pub struct Harness {
     pub reference: Reference,
     /// How far outputs may lie from it.
     pub tolerance: Tolerance,
+    /// In place of the tolerance, asks that half the digits of each output's type agree, at the
+    /// typical size of the reference's values. It suits operations whose rounding is unknown.
+    pub tolerance_by_scale: bool,
+    /// The bytes of workspace that a [`Reference::Gpu`] needs.
+    pub reference_workspace: u64,
 }
 
 impl Harness {
     /// A harness with the given parts.
     pub fn new(buffers: Vec<Buffer>, reference: Reference, tolerance: Tolerance) -> Self {
-        Self { buffers, reference, tolerance }
+        Self { buffers, reference, tolerance, tolerance_by_scale: false, reference_workspace: 0 }
+    }
+
+    /// Fails if given bytes do not fit their buffers.
+    pub(crate) fn validate(&self) -> Result<()> {
+        for (at, buffer) in self.buffers.iter().enumerate() {
+            let length = buffer.content.as_ref().map_or(buffer.bytes(), |it| it.len() as u64);
+            let fits = [buffer.bytes(), buffer.data_type.size()].contains(&length);
+            require!(fits, "buffer {at} has {} bytes, and its content {length}", buffer.bytes());
+        }
+        if let Reference::Values(values) = &self.reference {
+            let written = self.buffers.iter().filter(|buffer| buffer.role != Role::Input);
+            let wanted: Vec<_> = written.map(Buffer::bytes).collect();
+            let given: Vec<_> = values.iter().map(|bytes| bytes.len() as u64).collect();
+            require!(given == wanted, "the outputs have {wanted:?} bytes, the reference {given:?}");
+        }
+        Ok(())
     }
 
     /// The harness of a convolution or a GEMM.

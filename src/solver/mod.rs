@@ -3,6 +3,7 @@
 mod cpu;
 mod gpu;
 mod harness;
+mod includes;
 mod output;
 mod set;
 
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 pub use cpu::CpuBuffers;
 pub use gpu::{Arg, GpuProgram, Kernel, Launch};
 pub use harness::{Buffer, Harness, Reference, Role, Tolerance};
+pub use includes::Includes;
 pub(crate) use output::Content;
 pub use output::Output;
 pub use set::Solvers;

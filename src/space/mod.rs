@@ -43,6 +43,8 @@ pub struct Space {
     names: Arc<[Arc<str>]>,
     choices: Vec<Vec<Value>>,
     restrictions: Vec<Restriction>,
+    /// Further names that the restrictions may use.
+    constants: Vec<(Arc<str>, Value)>,
     preferred: Config,
     /// If the space was made from a table, its rows in sorted order.
     rows: Option<Arc<[Point]>>,
@@ -84,6 +86,14 @@ impl Space {
     pub fn param(mut self, name: &str, values: impl IntoIterator<Item: Into<Value>>) -> Self {
         self.names = self.names.iter().cloned().chain([name.into()]).collect();
         self.choices.push(distinct(values.into_iter().map(Into::into).collect()));
+        self.rules.take();
+        self
+    }
+
+    /// Gives restrictions a name that is no parameter, such as a size of the problem.
+    #[must_use]
+    pub fn constant(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.constants.push((name.into(), value.into()));
         self.rules.take();
         self
     }
@@ -194,7 +204,9 @@ impl Space {
     fn rules(&self) -> Result<&[Rule]> {
         let rules = self.rules.get_or_init(|| {
             self.validate()?;
-            self.restrictions.iter().map(|restriction| restriction.compile(&self.names)).collect()
+            let constants = self.constants.iter().map(|(name, _)| name);
+            let names: Vec<_> = self.names.iter().chain(constants).cloned().collect();
+            self.restrictions.iter().map(|restriction| restriction.compile(&names)).collect()
         });
         rules.as_deref().map_err(Clone::clone)
     }

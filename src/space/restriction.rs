@@ -15,7 +15,7 @@ pub(super) enum Restriction {
 
 /// A restriction that is ready to be checked.
 pub(super) enum Rule {
-    /// An expression, and the axis of each of its names.
+    /// An expression, and the axis of each of its names. Constants count on from the last axis.
     Written(Expr, Vec<usize>),
     Closure(Closure),
 }
@@ -37,7 +37,9 @@ impl Rule {
     pub(super) fn stages(&self, space: &Space) -> Vec<Vec<usize>> {
         match self {
             Self::Written(expr, axes) => {
-                expr.names_by_clause().into_iter().map(|names| axes[..names].to_vec()).collect()
+                let is_axis = |axis: &usize| *axis < space.choices.len();
+                let needed = |names: usize| axes[..names].iter().copied().filter(is_axis).collect();
+                expr.names_by_clause().into_iter().map(needed).collect()
             }
             Self::Closure(_) => vec![(0..space.choices.len()).collect()],
         }
@@ -68,7 +70,10 @@ impl Rule {
 }
 
 fn lookup(space: &Space, axes: &[usize], point: &[u32]) -> impl Fn(usize) -> Object {
-    move |name| space.choices[axes[name]][point[axes[name]] as usize].clone().into()
+    move |name| match space.choices.get(axes[name]) {
+        Some(values) => values[point[axes[name]] as usize].clone().into(),
+        None => space.constants[axes[name] - space.choices.len()].1.clone().into(),
+    }
 }
 
 /// A rule that is false outweighs one that fails.

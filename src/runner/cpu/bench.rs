@@ -31,7 +31,8 @@ struct Rig<'a> {
     workspace: Guarded,
     /// What each output should hold, if there is a reference.
     expected: Option<Vec<Vec<u8>>>,
-    tolerance: Tolerance,
+    /// `None` goes by the scale of each output.
+    tolerance: Option<Tolerance>,
 }
 
 impl<'a> CpuBench<'a> {
@@ -89,12 +90,17 @@ fn footprint(harness: &Harness) -> u64 {
 impl<'a> Rig<'a> {
     fn new(problem: &'a Problem, harness: Harness) -> Result<Self> {
         memory::check_room(footprint(&harness))?;
-        let Harness { buffers, reference, tolerance } = harness;
+        let Harness { buffers, reference, tolerance, tolerance_by_scale, .. } = harness;
+        let tolerance = (!tolerance_by_scale).then_some(tolerance);
         let operands = buffers.into_iter().zip(0..).map(|(spec, seed)| Operand::new(spec, seed));
         let (operands, workspace) = (operands.collect::<Result<_>>()?, Guarded::new(0)?);
         let mut rig = Self { problem, operands, workspace, expected: None, tolerance };
         match reference {
             Reference::None => return Ok(rig),
+            Reference::Values(values) => {
+                rig.expected = Some(values.iter().map(|bytes| bytes.to_vec()).collect());
+                return Ok(rig);
+            }
             Reference::Gpu(_) => return Err(invalid!("the reference of `{problem}` needs a GPU")),
             Reference::BuiltIn => catch_panic(|| reference::compute(problem, rig.buffers())),
             Reference::Cpu(compute) => catch_panic(|| compute(rig.buffers())),
@@ -197,9 +203,13 @@ impl<'a> Rig<'a> {
             let actual = output.memory.bytes();
             let pair =
                 |at| (element::get(data_type, actual, at), element::get(data_type, expected, at));
+            let tolerance = self.tolerance.unwrap_or_else(|| {
+                let sample = Tolerance::sample_of(count as u64).map(|at| pair(at as usize).1);
+                Tolerance::at_scale(data_type, &sample.collect::<Vec<_>>())
+            });
             let is_wrong = |&at: &usize| {
                 let (got, wanted) = pair(at);
-                !self.tolerance.accepts(got, wanted)
+                !tolerance.accepts(got, wanted)
             };
             let starts = (0..count).into_par_iter().step_by(CHUNK);
             if let Some(at) =

@@ -7,7 +7,7 @@ use crate::DataType;
 
 /// The element at `index`.
 #[inline]
-pub(super) fn get(data_type: DataType, bytes: &[u8], index: usize) -> f64 {
+pub(crate) fn get(data_type: DataType, bytes: &[u8], index: usize) -> f64 {
     let of = |size: usize| &bytes[index * size..][..size];
     match data_type {
         DataType::F32 => read::<f32>(of(4)).into(),
@@ -24,7 +24,7 @@ pub(super) fn get(data_type: DataType, bytes: &[u8], index: usize) -> f64 {
 
 /// Stores the type's nearest value at `index`.
 #[inline]
-pub(super) fn set(data_type: DataType, bytes: &mut [u8], index: usize, value: f64) {
+pub(crate) fn set(data_type: DataType, bytes: &mut [u8], index: usize, value: f64) {
     let mut put = |new: &[u8]| bytes[index * new.len()..][..new.len()].copy_from_slice(new);
     match data_type {
         DataType::F32 => put(&(value as f32).to_ne_bytes()),

@@ -97,6 +97,10 @@ impl Operand {
         if self.spec.role == Role::Output {
             return self.memory.bytes_mut().fill(element::poison(data_type));
         }
+        if let Some(content) = self.spec.content.as_ref().filter(|it| !it.is_empty()) {
+            let copies = self.memory.bytes_mut().chunks_exact_mut(content.len());
+            return copies.for_each(|copy| copy.copy_from_slice(content));
+        }
         let chunks = self.memory.bytes_mut().par_chunks_mut(CHUNK * size);
         chunks.enumerate().for_each(|(at, chunk)| {
             let mut random = fastrand::Rng::with_seed(XxHash3_64::oneshot_with_seed(

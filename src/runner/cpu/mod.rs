@@ -1,7 +1,7 @@
 //! The CPU runner.
 
 mod bench;
-mod element;
+pub(crate) mod element;
 mod exclusive;
 mod machine;
 mod memory;

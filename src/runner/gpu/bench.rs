@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::compile::{Job, Urgency};
-use super::measure::{Setup, Task, Trial, bytes_needed, checker_kernel};
+use super::measure::{Authority, Setup, Task, Trial, bytes_needed, checker_kernel};
 use super::program::Pending;
 use super::{GpuRunner, Trouble, reference};
 use crate::error::{invalid, require};
@@ -38,18 +38,19 @@ pub(super) struct GpuBench<'a> {
 impl<'a> GpuBench<'a> {
     pub fn new(runner: &'a GpuRunner, problem: &'a Problem, harness: Harness) -> Result<Self> {
         let reference = match &harness.reference {
-            Reference::None => None,
+            Reference::None | Reference::Values(_) => None,
             Reference::BuiltIn => Some(reference::program(problem, runner.device())?),
             Reference::Gpu(program) => Some(program.clone()),
             Reference::Cpu(_) => {
                 return Err(invalid!("`{problem}` has a CPU reference, and a GPU needs kernels"));
             }
         };
+        let is_checked = !matches!(harness.reference, Reference::None);
         require!(
-            reference.is_none() || harness.buffers.iter().any(|buffer| buffer.role != Role::Input),
+            !is_checked || harness.buffers.iter().any(|buffer| buffer.role != Role::Input),
             "the harness of `{problem}` has a reference, but no output to compare"
         );
-        let needed = bytes_needed(&harness.buffers, reference.is_some());
+        let needed = bytes_needed(&harness.buffers, is_checked);
         if needed > runner.device().memory {
             return Err(Error::TooBig { needed, available: runner.device().memory });
         }
@@ -65,11 +66,16 @@ impl<'a> GpuBench<'a> {
     fn make_setup(&self) -> Result<Setup, Trouble> {
         let checker = self.checker.code().map_err(|trouble| trouble.blaming("finddb's checker"))?;
         let reference = self.reference.as_ref().map(Pending::plan).transpose();
-        let Harness { buffers, tolerance, .. } = self.harness.clone();
+        let Harness { buffers, tolerance, tolerance_by_scale, reference_workspace, .. } = self.harness.clone();
+        let tolerance = (!tolerance_by_scale).then_some(tolerance);
         // A convolution or a GEMM takes the same time whatever it finds in its output.
         let restore_every_run = !matches!(self.harness.reference, Reference::BuiltIn)
             && buffers.iter().any(|buffer| buffer.role == Role::InOut);
         let reference = reference.map_err(|trouble| trouble.blaming("the reference"))?;
+        let reference = match &self.harness.reference {
+            Reference::Values(values) => Some(Authority::Values(values.clone())),
+            _ => reference.map(|plan| Authority::Kernels(Trial { plan, workspace: reference_workspace })),
+        };
         Ok(Setup { buffers, tolerance, reference, checker, restore_every_run })
     }
 
@@ -122,7 +128,8 @@ impl<'a> Bench<'a> for GpuBench<'a> {
 
     fn first_run(&mut self, ticket: Ticket) -> Result<FirstRun, Fault> {
         let times = self.run(ticket, 1, |trial, _| Task::Check(trial))?;
-        Ok(FirstRun { checked: self.reference.is_some(), rough_ms: times.iter().sum() })
+        let checked = !matches!(self.harness.reference, Reference::None);
+        Ok(FirstRun { checked, rough_ms: times.iter().sum() })
     }
 
     fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault> {

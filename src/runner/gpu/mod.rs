@@ -101,8 +101,10 @@ impl GpuRunner {
         locations: &Locations,
     ) -> Result<Self, String> {
         let gpu = Gpu::open(vendor, ordinal, locations)?;
+        log::debug!("the driver has found {}", gpu.device.name);
         let compiler = Compiler::open(vendor, &gpu.architecture, locations)
             .map_err(|cause| format!("{} has no compiler: {cause}", gpu.device.name))?;
+        log::debug!("loaded {}", compiler.name());
         let mut device = gpu.device.clone();
         device.target.toolchain += &format!(", {}", compiler.name());
 

@@ -100,6 +100,7 @@ impl Station {
         if !session.benches.contains(&bench) {
             let set_up = session.execute(bench, Task::SetUp(setup.clone()), self.setup_patience);
             set_up.map_err(|trouble| trouble.blaming("the reference"))?;
+            log::debug!("the buffers and the reference are ready");
             session.benches.insert(bench);
         }
         match (session.execute(bench, task, patience), &session.place) {

@@ -49,6 +49,7 @@ impl Worker {
     }
 
     fn start(recipe: &Recipe, role: Role) -> Result<Self, Trouble> {
+        let start = Instant::now();
         let name = format!("the worker {}", recipe.executable.display());
         let mut worker = Self::spawn(recipe)
             .map_err(|error| Trouble::Device(format!("cannot start {name}: {error}")))?;
@@ -58,6 +59,7 @@ impl Worker {
             return Err(Trouble::Device(format!("{name} is {greeting}, and this is {GREETING}")));
         }
         worker.call::<()>(&(role, recipe), START_PATIENCE, &NEVER).map_err(blame)?;
+        log::debug!("started a worker ({role:?}) in {:.0?}", start.elapsed());
         Ok(worker)
     }
 

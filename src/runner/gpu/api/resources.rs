@@ -100,6 +100,19 @@ impl Stream {
         unsafe { self.0.driver().copy(to, from, bytes as usize, self.handle()) }
     }
 
+    /// Sets the first bytes of an allocation. It waits for the stream, without a time limit.
+    pub fn upload(&self, to: &Memory, bytes: &[u8]) -> Called {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let (driver, from) = (self.0.driver(), bytes.as_ptr().cast_mut().cast());
+        // SAFETY: the bytes are only read, and outlive the copy. The driver checks its own range.
+        unsafe {
+            driver.upload(to.at(0), from, bytes.len(), self.handle())?;
+            driver.synchronize(self.handle())
+        }
+    }
+
     /// The first words of an allocation. It waits for the stream, without a time limit.
     pub fn download(&self, from: &Memory, words: usize) -> Called<Vec<u64>> {
         let (driver, mut to) = (self.0.driver(), vec![0; words]);

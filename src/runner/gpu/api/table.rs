@@ -164,6 +164,8 @@ linkable_table!(Driver {
     fill = hipMemsetD8Async | cuMemsetD8Async(to: *mut c_void, byte: u8, bytes: usize, stream: Handle);
     copy = hipMemcpyDtoDAsync | cuMemcpyDtoDAsync_v2(
         to: *mut c_void, from: *mut c_void, bytes: usize, stream: Handle);
+    upload = hipMemcpyHtoDAsync | cuMemcpyHtoDAsync_v2(
+        to: *mut c_void, from: *mut c_void, bytes: usize, stream: Handle);
     download = hipMemcpyDtoHAsync | cuMemcpyDtoHAsync_v2(
         to: *mut c_void, from: *mut c_void, bytes: usize, stream: Handle);
 

@@ -65,7 +65,9 @@ impl Compiler {
     pub fn key(&self, kernel: &Kernel) -> u128 {
         let options = self.options(kernel);
         let parts = [&*self.build, &kernel.name, &kernel.source];
-        stable_hash(parts.into_iter().chain(options.iter().map(String::as_str)))
+        let texts = parts.into_iter().chain(options.iter().map(String::as_str)).map(str::as_bytes);
+        let (headers, image) = (kernel.includes.digest(), kernel.image.as_deref());
+        stable_hash(texts.chain([&headers[..], image.unwrap_or_default()]))
     }
 
     fn options(&self, kernel: &Kernel) -> Vec<String> {
@@ -93,12 +95,18 @@ impl Compiler {
     pub fn compile(&self, kernel: &Kernel) -> Result<Code, Trouble> {
         self.ready.get_or_init(|| self.prepare().map_err(Trouble::Device)).clone()?;
         let name = c_string(&kernel.name)?;
-        let options = self.options(kernel);
+        let mut options = self.options(kernel);
+        options.extend(kernel.includes.folders.iter().map(|it| format!("-I{}", it.display())));
         let options: Vec<_> =
             options.iter().map(|text| c_string(text)).collect::<Result<_, _>>()?;
 
         let program = Program::new(&self.rtc, &c_string(&kernel.source)?)?;
-        if let Err(error) = program.compile(&name, &options) {
+        let compiled = program.compile(&name, &options);
+        // What came of it would be filed under the old contents.
+        if let Some(file) = kernel.includes.changed_file() {
+            return Err(Trouble::Device(format!("{} has changed during the run", file.display())));
+        }
+        if let Err(error) = compiled {
             const INVALID_OPTION: u32 = 5;
             const COMPILATION: u32 = 6;
             let log = program.log().unwrap_or_default();

@@ -2,6 +2,7 @@
 
 mod cache;
 mod compiler;
+mod image;
 mod pool;
 
 pub(super) use cache::DiskCache;

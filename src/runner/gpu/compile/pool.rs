@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::{Code, Compiler, DiskCache};
+use super::{Code, Compiler, DiskCache, image};
 use crate::runner::gpu::Trouble;
 use crate::runner::gpu::api::Vendor;
 use crate::runner::worker::{Recipe, Worker};
@@ -227,14 +227,19 @@ impl Shared {
     }
 
     fn obtain(&self, job: &Job, worker: &mut Option<Worker>) -> Result<Code, Trouble> {
+        if let Some(compiled) = &job.kernel.image {
+            return image::adopt(&job.kernel, compiled, job.key);
+        }
         let cache = self.cache.as_ref().filter(|_| !reads_files(&job.kernel));
         if let Some(code) = cache.and_then(|cache| cache.read(job.key)) {
             return Ok(code);
         }
+        let start = Instant::now();
         let code = match &self.recipe {
             Some(recipe) => self.compile_in_worker(&job.kernel, recipe, worker)?,
             None => self.compiler.compile(&job.kernel)?,
         };
+        log::debug!("compiled {} in {:.0?}", code.name, start.elapsed());
         if let Some(cache) = cache {
             cache.write(&code);
         }

@@ -26,11 +26,19 @@ use crate::{Buffer, Tolerance};
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
 pub(crate) struct Setup {
     pub buffers: Vec<Buffer>,
-    pub tolerance: Tolerance,
-    pub reference: Option<Plan>,
+    /// `None` goes by the scale of each output.
+    pub tolerance: Option<Tolerance>,
+    pub reference: Option<Authority>,
     pub checker: Arc<Code>,
     /// Whether a run's time may depend on what earlier runs left in the buffers.
     pub restore_every_run: bool,
+}
+
+/// Where the right output comes from.
+#[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
+pub(crate) enum Authority {
+    Kernels(Trial),
+    Values(Vec<Arc<[u8]>>),
 }
 
 /// A compiled candidate.

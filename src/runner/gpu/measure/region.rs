@@ -4,7 +4,7 @@ use super::Lane;
 use super::checker::{Checker, Operation, Span};
 use crate::runner::gpu::Trouble;
 use crate::runner::gpu::api::{Called, Memory};
-use crate::{Buffer, DataType, Role};
+use crate::{Buffer, DataType, Role, Tolerance};
 
 /// A multiple of every alignment that a kernel may count on.
 const GUARD_BYTES: u64 = 64 << 10;
@@ -12,6 +12,8 @@ const SEED: u64 = 0x6669_6e64_6462;
 
 pub(super) struct Region {
     memory: Memory,
+    /// A copy of content that cannot be computed again.
+    original: Option<Memory>,
     pub buffer: Buffer,
     /// The elements that there is room for.
     pub capacity: u64,
@@ -21,12 +23,14 @@ pub(super) struct Region {
 
 impl Region {
     pub fn bytes_for(buffer: &Buffer) -> u64 {
-        buffer.bytes().saturating_add(2 * GUARD_BYTES)
+        let copies = if whole_content(buffer).is_some() { 2 } else { 1 };
+        buffer.bytes().saturating_mul(copies).saturating_add(2 * GUARD_BYTES)
     }
 
     pub fn new(lane: &Lane<'_>, buffer: Buffer, number: usize) -> Called<Self> {
-        let memory = Memory::new(lane.entered, Self::bytes_for(&buffer))?;
-        Ok(Self { memory, capacity: buffer.elements, buffer, number: number as u64 })
+        let memory = Memory::new(lane.entered, buffer.bytes().saturating_add(2 * GUARD_BYTES))?;
+        let original = whole_content(&buffer).map(|_| Memory::new(lane.entered, buffer.bytes())).transpose()?;
+        Ok(Self { memory, original, capacity: buffer.elements, buffer, number: number as u64 })
     }
 
     pub fn data(&self) -> Span {
@@ -43,7 +47,24 @@ impl Region {
         Span { start: self.memory.at(offset), data_type, elements: bytes / data_type.size() }
     }
 
-    pub fn seed(&self) -> u64 {
+    /// Sends the buffer's own content to the device, for [`fill_data`](Self::fill_data) to copy.
+    pub fn upload(&self, lane: &Lane<'_>) -> Called {
+        let copy = self.original.as_ref().zip(whole_content(&self.buffer));
+        copy.map_or(Ok(()), |(memory, bytes)| lane.stream.upload(memory, bytes))
+    }
+
+    /// The check that an input holds what it was given.
+    pub fn intact(&self) -> Operation {
+        match (&self.original, &self.buffer.content) {
+            (Some(original), _) => {
+                Operation::Compare { wanted: original.at(0), tolerance: Tolerance::new(0.0, 0.0) }
+            }
+            (None, Some(element)) => Operation::CheckPattern { bits: bits_of(element) },
+            (None, None) => Operation::CheckRandom { seed: self.seed() },
+        }
+    }
+
+    fn seed(&self) -> u64 {
         // Far apart, since a seed is a place in one long sequence.
         (SEED + self.number).wrapping_mul(0xd134_2543_de82_ef95)
     }
@@ -68,11 +89,19 @@ impl Region {
         self.guards().into_iter().try_for_each(|guard| checker.fill(lane, guard, pattern))
     }
 
-    /// Gives an input its random values, or poisons an output.
+    /// Gives an input its values, or poisons an output.
     pub fn fill_data(&self, lane: &Lane<'_>, checker: &Checker) -> Result<(), Trouble> {
         let data = self.data();
         if self.buffer.role != Role::Output {
-            return checker.fill(lane, data, Operation::FillRandom { seed: self.seed() });
+            let fill = match (&self.original, &self.buffer.content) {
+                (Some(original), _) => {
+                    // SAFETY: the two are allocations of ours, of this size.
+                    return Ok(unsafe { lane.stream.copy(data.start, original.at(0), data.bytes()) }?);
+                }
+                (None, Some(element)) => Operation::FillPattern { bits: bits_of(element) },
+                (None, None) => Operation::FillRandom { seed: self.seed() },
+            };
+            return checker.fill(lane, data, fill);
         }
         // All ones is a NaN in every floating-point type, but as an integer a likely result.
         let is_integer = matches!(data.data_type, DataType::I8 | DataType::I32 | DataType::I64);
@@ -80,4 +109,14 @@ impl Region {
         // SAFETY: the span lies in our allocation.
         Ok(unsafe { lane.stream.fill(data.start, poison, data.bytes()) }?)
     }
+}
+
+/// An input's content, unless that is one element to repeat.
+fn whole_content(buffer: &Buffer) -> Option<&[u8]> {
+    let is_whole = |bytes: &&[u8]| bytes.len() as u64 != buffer.data_type.size();
+    buffer.content.as_deref().filter(is_whole).filter(|_| buffer.role != Role::Output)
+}
+
+fn bits_of(element: &[u8]) -> u64 {
+    element.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
 }

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use super::checker::{Checker, Operation, Span};
 use super::region::Region;
 use super::timer::Timer;
-use super::{Lane, Setup, Trial};
+use super::{Authority, Lane, Setup, Trial};
 use crate::runner::gpu::Trouble;
 use crate::runner::gpu::api::{Called, Memory, status};
 use crate::runner::gpu::program::Program;
@@ -28,6 +28,7 @@ pub(crate) fn bytes_needed(buffers: &[Buffer], has_reference: bool) -> u64 {
 struct Wanted {
     buffer: usize,
     memory: Memory,
+    tolerance: Tolerance,
 }
 
 pub(super) struct Rig {
@@ -37,9 +38,8 @@ pub(super) struct Rig {
     wanted: Vec<Wanted>,
     /// Tell whether a wild write has reached `wanted`.
     checksums: Vec<u64>,
-    reference: Option<Program>,
+    reference: Option<Authority>,
     checker: Checker,
-    tolerance: Tolerance,
     restore_every_run: bool,
     /// A candidate may have written anywhere.
     spoilt: bool,
@@ -56,9 +56,8 @@ enum Offence {
 
 impl Rig {
     pub fn new(lane: &Lane<'_>, setup: &Setup) -> Result<Self, Trouble> {
-        let checker = Checker::new(lane, &setup.checker, 3 * setup.buffers.len() + 2)?;
-        let reference = setup.reference.as_ref().map(|plan| lane.loader.load(lane.entered, plan));
-        let reference = reference.transpose()?;
+        let checker = Checker::new(lane, &setup.checker, Tolerance::SAMPLE.max(3 * setup.buffers.len() + 2))?;
+        let reference = setup.reference.clone();
         let (buffers, wanted) = match allocate(lane, setup) {
             Err(error) if error.status == status::OUT_OF_MEMORY => {
                 let needed = bytes_needed(&setup.buffers, reference.is_some());
@@ -73,12 +72,14 @@ impl Rig {
             checksums: Vec::new(),
             reference,
             checker,
-            tolerance: setup.tolerance,
             restore_every_run: setup.restore_every_run,
             spoilt: false,
         };
         rig.fill_all(lane)?;
-        rig.run_reference(lane)?;
+        rig.consult_reference(lane)?;
+        if setup.tolerance.is_none() {
+            rig.scale_tolerances(lane)?;
+        }
         lane.finish()?;
         Ok(rig)
     }
@@ -91,10 +92,7 @@ impl Rig {
         trial: &Trial,
     ) -> Result<Vec<f32>, Trouble> {
         let program = self.prepare(lane, trial)?;
-        if let Some(workspace) = &self.workspace {
-            workspace.fill_guards(lane, &self.checker)?;
-            workspace.fill_data(lane, &self.checker)?;
-        }
+        self.fill_workspace(lane)?;
         self.spoilt = true;
         let refresh = || self.fill_data(lane, |role| role != Role::Input);
         let time = timer.singly(lane, 1, &refresh, &self.launcher(lane, &program))?;
@@ -125,6 +123,10 @@ impl Rig {
         if self.spoilt {
             self.repair(lane).map_err(|trouble| trouble.blaming("restoring the buffers"))?;
         }
+        self.load(lane, trial)
+    }
+
+    fn load(&mut self, lane: &Lane<'_>, trial: &Trial) -> Result<Program, Trouble> {
         let program = lane.loader.load(lane.entered, &trial.plan)?;
         program.check_reach(self.buffers.len(), trial.workspace)?;
         self.size_workspace(lane, trial.workspace)?;
@@ -134,7 +136,7 @@ impl Rig {
     fn repair(&mut self, lane: &Lane<'_>) -> Result<(), Trouble> {
         self.fill_all(lane)?;
         if self.wanted_checksums(lane)? != self.checksums {
-            self.run_reference(lane)?;
+            self.consult_reference(lane)?;
         }
         self.spoilt = false;
         Ok(())
@@ -171,7 +173,14 @@ impl Rig {
         move || unsafe { program.launch(&buffers, workspace, lane.stream.handle()) }
     }
 
+    fn fill_workspace(&self, lane: &Lane<'_>) -> Result<(), Trouble> {
+        let Some(workspace) = &self.workspace else { return Ok(()) };
+        workspace.fill_guards(lane, &self.checker)?;
+        workspace.fill_data(lane, &self.checker)
+    }
+
     fn fill_all(&self, lane: &Lane<'_>) -> Result<(), Trouble> {
+        self.buffers.iter().try_for_each(|region| region.upload(lane))?;
         self.buffers.iter().try_for_each(|region| region.fill_guards(lane, &self.checker))?;
         self.fill_data(lane, |_| true)
     }
@@ -182,10 +191,34 @@ impl Rig {
     }
 
     /// Needs freshly filled buffers.
-    fn run_reference(&mut self, lane: &Lane<'_>) -> Result<(), Trouble> {
-        self.workspace = None;
-        let Some(reference) = &self.reference else { return Ok(()) };
-        reference.check_reach(self.buffers.len(), 0)?;
+    fn consult_reference(&mut self, lane: &Lane<'_>) -> Result<(), Trouble> {
+        match self.reference.clone() {
+            Some(Authority::Kernels(trial)) => self.run_reference(lane, &trial)?,
+            Some(Authority::Values(values)) => {
+                for (wanted, bytes) in self.wanted.iter().zip(values) {
+                    lane.stream.upload(&wanted.memory, &bytes)?;
+                }
+                self.checksums = self.wanted_checksums(lane)?;
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn scale_tolerances(&mut self, lane: &Lane<'_>) -> Result<(), Trouble> {
+        for at in 0..self.wanted.len() {
+            let span = self.wanted_span(&self.wanted[at]);
+            let reads = Tolerance::sample_of(span.elements).map(|at| (span.element(at), Operation::Read));
+            let bits = self.checker.ask(lane, &reads.collect::<Vec<_>>())?;
+            let sample: Vec<_> = bits.into_iter().map(f64::from_bits).collect();
+            self.wanted[at].tolerance = Tolerance::at_scale(span.data_type, &sample);
+        }
+        Ok(())
+    }
+
+    fn run_reference(&mut self, lane: &Lane<'_>, trial: &Trial) -> Result<(), Trouble> {
+        let reference = &self.load(lane, trial)?;
+        self.fill_workspace(lane)?;
         let written = || self.wanted.iter().map(|wanted| self.buffers[wanted.buffer].data());
         let before = self.checksums(lane, written())?;
         self.launcher(lane, reference)()?;
@@ -200,10 +233,15 @@ impl Rig {
         let mut outputs = self.wanted.iter().enumerate().filter(|(_, wanted)| is_output(wanted));
         match outputs.find(|&(at, _)| before[at] == self.checksums[at]) {
             Some((_, Wanted { buffer, .. })) if self.buffers[*buffer].buffer.elements > 0 => {
-                Err(Trouble::failed(FailureKind::Wrong, format!("it never wrote buffer {buffer}")))
+                Err(Trouble::failed(FailureKind::Wrong, format!("it never wrote {}", self.name_of(*buffer))))
             }
             _ => Ok(()),
         }
+    }
+
+    fn name_of(&self, buffer: usize) -> String {
+        let name = self.buffers[buffer].buffer.name.as_ref();
+        name.map_or_else(|| format!("buffer {buffer}"), |name| format!("`{name}`"))
     }
 
     fn wanted_span(&self, wanted: &Wanted) -> Span {
@@ -233,13 +271,12 @@ impl Rig {
         }
         for (number, region) in self.buffers.iter().enumerate() {
             if region.buffer.role == Role::Input {
-                let intact = Operation::CheckRandom { seed: region.seed() };
-                checks.push(((region.data(), intact), (number, Offence::Input)));
+                checks.push(((region.data(), region.intact()), (number, Offence::Input)));
             }
         }
         for output in outputs {
             let (got, wanted) = (self.buffers[output.buffer].data(), self.wanted_span(output));
-            let agrees = Operation::Compare { wanted: wanted.start, tolerance: self.tolerance };
+            let agrees = Operation::Compare { wanted: wanted.start, tolerance: output.tolerance };
             checks.push(((got, agrees), (output.buffer, Offence::Output(wanted))));
         }
         let (checks, offences): (Vec<_>, Vec<_>) = checks.into_iter().unzip();
@@ -260,7 +297,7 @@ impl Rig {
             (None, Some(workspace)) => {
                 ("the workspace".into(), "byte", WORKSPACE_TYPE.size(), workspace.buffer.bytes())
             }
-            _ => (format!("buffer {number}"), "element", 1, self.buffers[number].buffer.elements),
+            _ => (self.name_of(number), "element", 1, self.buffers[number].buffer.elements),
         };
         let outside =
             |place: String| format!("it wrote {unit} {place} of {name}, which has {length}");
@@ -296,6 +333,7 @@ fn allocate(lane: &Lane<'_>, setup: &Setup) -> Called<(Vec<Region>, Vec<Wanted>)
             wanted.push(Wanted {
                 buffer: number,
                 memory: Memory::new(lane.entered, buffer.bytes())?,
+                tolerance: setup.tolerance.unwrap_or(Tolerance::new(0.0, 0.0)),
             });
         }
     }

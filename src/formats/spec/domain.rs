@@ -1,0 +1,135 @@
+//! What a spec has tuned: its problems, and the space of each.
+
+use super::formula::{DEVICE_NAMES, Formula, device_values};
+use super::node::{Content, Node, Place};
+use crate::space::{Expr, is_identifier};
+use crate::{Config, Device, Error, Problem, Result, Space, Value};
+
+pub(super) struct Domain {
+    pub name: String,
+    pub problems: Vec<Problem>,
+    /// The parameters and the default, with no restriction.
+    pub params: Space,
+    pub restrictions: Vec<Formula>,
+    /// The problem's fields.
+    pub field_names: Vec<String>,
+    /// Those and the parameters.
+    pub host_names: Vec<String>,
+    /// Those and the device's limits.
+    pub names: Vec<String>,
+    default: Vec<(String, Value)>,
+    file: Place,
+}
+
+impl Domain {
+    /// A domain with one problem for each of `problems`, which must all have the same fields.
+    pub fn new(file: &Place, name: &str, problems: &[(&Place, Config)]) -> Result<Self> {
+        let names_of = |problem: &Problem| -> Vec<String> {
+            problem.fields().iter().flat_map(|it| it.iter()).map(|it| it.0.to_owned()).collect()
+        };
+        let mut listed: Vec<Problem> = Vec::new();
+        for (place, fields) in problems {
+            let problem = Problem::new(name, fields.iter().map(|(name, it)| (name, it.clone())));
+            let problem = problem.map_err(|cause| place.error(cause))?;
+            if let Some(first) = listed.first().filter(|it| names_of(it) != names_of(&problem)) {
+                return Err(place.error(format!("`{problem}` has other fields than `{first}`")));
+            }
+            listed.push(problem);
+        }
+        let field_names = names_of(listed.first().ok_or_else(|| file.error("it has no problem"))?);
+        Ok(Self {
+            name: name.to_owned(),
+            problems: listed,
+            params: Space::new(),
+            restrictions: Vec::new(),
+            host_names: field_names.clone(),
+            names: field_names.iter().cloned().chain(DEVICE_NAMES.map(String::from)).collect(),
+            field_names,
+            default: Vec::new(),
+            file: file.clone(),
+        })
+    }
+
+    /// `values` is a list, or a string with an expression that gives one.
+    pub fn add_param(&mut self, name: &str, values: &Node) -> Result<()> {
+        let place = &values.place;
+        place.require(is_identifier(name), format!("`{name}` is not an identifier"))?;
+        let is_free = !self.names.iter().any(|known| known == name);
+        place.require(is_free, format!("the name `{name}` is taken"))?;
+        let values = match &values.content {
+            Content::Scalar(Value::Text(text)) => Expr::parse(text)
+                .and_then(|expr| expr.list(|_| None::<Value>))
+                .map_err(|cause| place.error(cause))?,
+            _ => values.items().iter().map(|it| it.scalar().cloned()).collect::<Result<_>>()?,
+        };
+        place.require(!values.is_empty(), "it has no values")?;
+        self.params = std::mem::take(&mut self.params).param(name, values);
+        self.names.insert(self.host_names.len(), name.to_owned());
+        self.host_names.push(name.to_owned());
+        Ok(())
+    }
+
+    pub fn add_default(&mut self, name: &str, value: &Node) -> Result<()> {
+        let param = self.params.params().find(|it| it.0 == name);
+        let (_, values) = param.ok_or_else(|| value.error("there is no such parameter"))?;
+        let wanted = value.scalar()?;
+        let is_wanted = |it: &&Value| {
+            *it == wanted || (it.as_float().is_some() && it.as_float() == wanted.as_float())
+        };
+        let known = values.iter().find(is_wanted).cloned();
+        let known = known.ok_or_else(|| value.error(format!("{value} is not among its values")))?;
+        self.default.push((name.to_owned(), known));
+        self.params = std::mem::take(&mut self.params).with_default(Config::new(self.default.clone()));
+        Ok(())
+    }
+
+    pub fn add_restriction(&mut self, restriction: &Node) -> Result<()> {
+        restriction.text()?;
+        self.restrictions.push(Formula::read(restriction, &self.names)?);
+        Ok(())
+    }
+
+    /// The fields of a problem that is of this kind, listed or not.
+    pub fn fields_of<'p>(&self, problem: &'p Problem) -> Option<&'p Config> {
+        let fields = problem.fields().filter(|_| problem.primitive() == self.name)?;
+        fields.iter().map(|it| it.0).eq(&self.field_names).then_some(fields)
+    }
+
+    /// With no device, restrictions that need one are left out.
+    pub fn space(&self, problem: &Problem, device: Option<&Device>) -> Space {
+        let mut space = self.params.clone();
+        for (name, value) in problem.fields().iter().flat_map(|fields| fields.iter()) {
+            space = space.constant(name, value.clone());
+        }
+        for (name, value) in device_values(device) {
+            space = space.constant(name, value);
+        }
+        let can_tell = |it: &&Formula| {
+            device.is_some() || !it.expr.names().any(|name| DEVICE_NAMES.contains(&name))
+        };
+        let restrictions = self.restrictions.iter().filter(can_tell);
+        restrictions.fold(space, |space, it| space.restrict(&it.expr.to_string()))
+    }
+
+    /// Fails if the space is empty.
+    pub fn default_config(&self, problem: &Problem, device: Option<&Device>) -> Result<Config> {
+        let config = self.space(problem, device).default_config();
+        config.map_err(|cause| self.locate(problem, cause))
+    }
+
+    /// Whether `config` has every value that the spec gives as a default.
+    pub fn is_as_preferred(&self, config: &Config) -> bool {
+        self.default.iter().all(|(name, value)| config.get(name) == Some(value))
+    }
+
+    /// A space's error, at the line of the restriction that it quotes.
+    pub fn locate(&self, problem: &Problem, cause: Error) -> Error {
+        let message = cause.to_string();
+        let quoted = self.restrictions.iter().find(|it| message.contains(&format!("`{}`", it.expr)));
+        let place = quoted.map_or(&self.file, |it| &it.place);
+        let is_own = self.restrictions.iter().flat_map(|it| it.expr.names()).any(|name| {
+            self.field_names.iter().any(|field| field == name)
+        });
+        place.error(if is_own { format!("{message}, for {problem}") } else { message })
+    }
+}

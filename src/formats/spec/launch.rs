@@ -1,0 +1,125 @@
+//! One launch of a spec, with sizes and names still open.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::domain::Domain;
+use super::formula::{Formula, MAX_THREADS, Scope, Template};
+use super::node::Place;
+use super::source::{Source, words};
+use crate::{Arg, Config, Kernel, Launch, Result, Value};
+
+/// The most names of code objects that one launch may have.
+const MAX_OBJECTS: usize = 10_000;
+
+pub(super) struct Step {
+    pub kernel: Template,
+    pub code: Code,
+    /// Up to three each.
+    pub grid: Vec<Formula>,
+    pub block: Vec<Formula>,
+    pub shared_memory: Option<Formula>,
+    pub defines: Vec<(String, Formula)>,
+    pub options: Vec<Template>,
+    /// Positions among the spec's arguments.
+    pub arguments: Vec<usize>,
+}
+
+pub(super) enum Code {
+    Source(Source),
+    /// The file's name, and the files that there are.
+    Compiled(Template, BTreeMap<String, Arc<[u8]>>),
+}
+
+impl Code {
+    /// Reads every file that `name` can stand for. A config whose file is missing fails.
+    pub fn compiled(name: Template, domain: &Domain, folder: &Path) -> Result<Self> {
+        let mut configs: Vec<Vec<(&str, Value)>> = vec![Vec::new()];
+        for (param, values) in domain.params.params().filter(|it| name.names().any(|n| n == it.0)) {
+            let is_few = configs.len() * values.len() <= MAX_OBJECTS;
+            name.place.require(is_few, format!("it stands for over {MAX_OBJECTS} files"))?;
+            let longer = configs.iter().flat_map(|config| {
+                values.iter().map(|value| [&config[..], &[(param, value.clone())]].concat())
+            });
+            configs = longer.collect();
+        }
+        let mut files = BTreeMap::new();
+        for config in configs.into_iter().map(Config::new) {
+            for fields in domain.problems.iter().filter_map(|problem| problem.fields()) {
+                let scope = Scope { fields, config: &config, params: &domain.params, device: None };
+                let file = name.fill(&scope)?;
+                let path = folder.join(&file);
+                if !files.contains_key(&file) && path.is_file() {
+                    let unreadable = |error| name.place.error(format!("{}: {error}", path.display()));
+                    files.insert(file, std::fs::read(&path).map_err(unreadable)?.into());
+                }
+            }
+        }
+        name.place.require(!files.is_empty(), "there is no such file")?;
+        Ok(Self::Compiled(name, files))
+    }
+
+    /// What the fingerprint must cover.
+    pub fn contents(&self) -> Vec<Vec<u8>> {
+        match self {
+            Self::Source(source) => vec![source.text.clone().into(), source.includes.digest().into()],
+            Self::Compiled(_, files) => files.values().map(|bytes| bytes.to_vec()).collect(),
+        }
+    }
+}
+
+impl Step {
+    /// The grid, the block and the dynamic shared memory.
+    pub fn shape(&self, scope: &Scope<'_>) -> Result<([u32; 3], [u32; 3], u32)> {
+        let extents = |formulas: &[Formula]| -> Result<[u32; 3]> {
+            let extent = |axis: usize| formulas.get(axis).map_or(Ok(1), |it| it.int(scope));
+            Ok([extent(0)?, extent(1)?, extent(2)?])
+        };
+        let shared_memory = self.shared_memory.as_ref().map_or(Ok(0), |it| it.int(scope))?;
+        Ok((extents(&self.grid)?, extents(&self.block)?, shared_memory))
+    }
+
+    /// `args` are those of the whole spec.
+    pub fn launch(&self, args: &[Arg], scope: &Scope<'_>) -> Result<Launch> {
+        let name = self.kernel.fill(scope)?;
+        let mut kernel = match &self.code {
+            Code::Source(source) => source.kernel(&name, &self.macros(scope)?, scope),
+            Code::Compiled(template, files) => {
+                let file = template.fill(scope)?;
+                let missing = || template.place.error(format!("there is no file {file}"));
+                Kernel::compiled(files.get(&file).ok_or_else(missing)?.clone(), &name)
+            }
+        };
+        for option in &self.options {
+            kernel = kernel.option(&option.fill(scope)?);
+        }
+        let (grid, block, shared_memory) = self.shape(scope)?;
+        let args = self.arguments.iter().map(|&at| args[at].clone()).collect();
+        Ok(Launch::new(kernel, grid, block, args).shared_memory(shared_memory))
+    }
+
+    pub fn macros(&self, scope: &Scope<'_>) -> Result<Vec<(&str, Value)>> {
+        self.defines.iter().map(|(name, value)| Ok((&**name, value.value(scope)?))).collect()
+    }
+
+    /// Whether the problem decides what is compiled.
+    pub fn is_specialised(&self, domain: &Domain) -> bool {
+        let in_name = self.kernel.pieces().flat_map(|it| words(it.split_once('<').map_or("", |it| it.1)));
+        let templates = self.options.iter().chain([&self.kernel]).flat_map(Template::names);
+        let defines = self.defines.iter().flat_map(|(_, value)| value.expr.names());
+        let mut names = in_name.chain(templates).chain(defines);
+        names.any(|name| domain.field_names.iter().any(|field| field == name))
+    }
+
+    /// The restriction that the block fits the device, if the config has a say in that.
+    pub fn block_limit(&self, domain: &Domain, place: &Place) -> Result<Option<Formula>> {
+        let mut names = self.block.iter().flat_map(|extent| extent.expr.names());
+        if !names.any(|name| domain.params.params().any(|it| it.0 == name)) {
+            return Ok(None);
+        }
+        let extents: Vec<_> = self.block.iter().map(|it| format!("({})", it.expr)).collect();
+        let text = format!("{} <= {MAX_THREADS}", extents.join(" * "));
+        Formula::parse(&text, place, &domain.names).map(Some)
+    }
+}

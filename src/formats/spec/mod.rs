@@ -1,0 +1,213 @@
+//! Users' own kernels, described by a `kernel.toml` or a T1 file.
+//!
+//! Either is read as a [`Domain`], which says what to tune, and a [`Recipe`], which says how to
+//! run it.
+
+mod argument;
+mod domain;
+mod element;
+mod formula;
+mod launch;
+mod node;
+mod npy;
+mod recipe;
+mod source;
+mod t1;
+#[cfg(test)]
+mod tests;
+mod toml;
+
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use domain::Domain;
+use formula::{Scope, Template};
+use node::Node;
+use recipe::Recipe;
+
+use super::text::Input;
+use crate::error::{Result, invalid, require};
+use crate::{Config, Device, Harness, Problem, Solver, Solvers};
+
+/// The most bytes in a spec or a source file.
+const MAX_TEXT: usize = 16 << 20;
+
+/// A kernel with its parameters, arguments, problems and reference, read from a file.
+///
+/// ```no_run
+/// let spec = finddb::KernelSpec::open("examples/softmax/kernel.toml")?;
+/// let db = finddb::FindDb::builder().solvers(spec.solvers()).open()?;
+/// for problem in spec.problems() {
+///     println!("{problem}: {}", db.request(problem).search()?.config());
+/// }
+/// # Ok::<(), finddb::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct KernelSpec(Arc<Parts>);
+
+struct Parts {
+    domain: Domain,
+    recipe: Recipe,
+    version: u128,
+}
+
+impl KernelSpec {
+    /// Reads a `kernel.toml` or a T1 file, and the files that it names. Every mistake that can be
+    /// seen without a device is reported here.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::parse(path, &read_text(path)?)
+    }
+
+    fn parse(path: &Path, text: &str) -> Result<Self> {
+        let (root, mut domain) = read_domain(path, text)?;
+        // Files are read again for each Search, perhaps from another working directory.
+        let whole = std::path::absolute(path).map_err(|e| invalid!("{}: {e}", path.display()))?;
+        let read_recipe = if is_json(text) { t1::recipe } else { toml::recipe };
+        let recipe = read_recipe(&root, &domain, whole.parent().unwrap_or(&whole))?;
+        for step in &recipe.steps {
+            domain.restrictions.extend(step.block_limit(&domain, &root.place)?);
+        }
+        let version = recipe.rehearse(&domain)?;
+        Ok(Self(Arc::new(Parts { domain, recipe, version })))
+    }
+
+    /// The name of its solver, and the primitive of its problems.
+    pub fn name(&self) -> &str {
+        &self.0.domain.name
+    }
+
+    /// The problems that it lists. Its solver also takes others that have the same fields.
+    pub fn problems(&self) -> &[Problem] {
+        &self.0.domain.problems
+    }
+
+    /// Its solver and its harness.
+    pub fn solvers(&self) -> Solvers<'static> {
+        let Parts { domain, recipe, version } = &*self.0;
+        let [a, b, c, d, e] = std::array::from_fn(|_| Arc::clone(&self.0));
+        let solver = Solver::gpu(self.name(), move |problem, config, device| {
+            a.recipe.program(&a.scope(problem, config, Some(device))?)
+        })
+        .version(version.to_le_bytes())
+        .dynamic(!recipe.steps.iter().any(|step| step.is_specialised(domain)))
+        .deterministic(recipe.deterministic)
+        .applies(move |problem, _| b.domain.fields_of(problem).is_some())
+        // This tells a handle that has met the spec before when its values have changed.
+        .space(domain.params.clone())
+        .space_with(move |problem, device| c.domain.space(problem, Some(device)))
+        .workspace(move |problem, config| d.recipe.workspace(&d.scope(problem, config, None)?));
+        Solvers::new().with(solver).with_harness(self.name(), move |problem, device| {
+            // A kernel may well be called `gemm`.
+            if problem.fields().is_none() {
+                return Harness::built_in(problem);
+            }
+            let default = e.domain.default_config(problem, Some(device))?;
+            e.recipe.harness(&e.scope(problem, &default, Some(device))?)
+        })
+    }
+}
+
+impl Parts {
+    fn scope<'a>(
+        &'a self,
+        problem: &'a Problem,
+        config: &'a Config,
+        device: Option<&'a Device>,
+    ) -> Result<Scope<'a>> {
+        let fields = self.domain.fields_of(problem);
+        let fields = fields.ok_or_else(|| invalid!("{} does not take {problem}", self.domain.name))?;
+        Ok(Scope { fields, config, params: &self.domain.params, device })
+    }
+}
+
+impl fmt::Debug for KernelSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "KernelSpec({})", self.name())
+    }
+}
+
+/// Whether a file is meant as a spec, well written or not.
+#[cfg(feature = "cli")]
+pub(crate) fn is_spec(path: &Path) -> bool {
+    let start = || -> std::io::Result<String> {
+        let mut text = Input::open(File::open(path)?)?.into_text()?;
+        Ok(String::from_utf8_lossy(text.peek(64 << 10)?).into_owned())
+    };
+    // Looking into a pipe would use it up.
+    let Some(Ok(text)) = path.is_file().then(start) else { return false };
+    let key = |line: &'_ str| {
+        let key = line.split_once('=').map(|it| it.0).or_else(|| line.strip_prefix('['))?;
+        Some(key.trim().trim_matches(['[', ']']).to_owned()).filter(|it| crate::space::is_identifier(it))
+    };
+    let mut lines = text.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#'));
+    let is_t1 = ["\"ConfigurationSpace\"", "\"KernelSpecification\""].iter().any(|it| text.contains(it));
+    path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"))
+        || (is_json(&text) && is_t1)
+        || (lines.clone().next().and_then(key).is_some() && lines.any(|it| key(it).as_deref() == Some("kernel")))
+}
+
+/// Each problem of a spec with its number of configs, if they can be counted. It reads no other
+/// file, and leaves out the restrictions that need a device.
+#[cfg(feature = "cli")]
+pub(crate) fn count_configs(path: &Path) -> Result<Vec<(Problem, Option<u64>)>> {
+    let (_, domain) = read_domain(path, &read_text(path)?)?;
+    let count = |problem: &Problem| {
+        domain.default_config(problem, None)?;
+        let count = domain.space(problem, None).count();
+        Ok((problem.clone(), count.map_err(|cause| domain.locate(problem, cause))?))
+    };
+    domain.problems.iter().map(count).collect()
+}
+
+fn is_json(text: &str) -> bool {
+    text.trim_start().starts_with('{')
+}
+
+fn read_domain(path: &Path, text: &str) -> Result<(Node, Domain)> {
+    let name = path.display().to_string();
+    let root = if is_json(text) { Node::from_json(&name, text) } else { Node::from_toml(&name, text) }?;
+    let domain = if is_json(text) { t1::domain(&root) } else { toml::domain(&root) }?;
+    Ok((root, domain))
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| Input::open(file)?.into_text()?.take(MAX_TEXT as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| invalid!("cannot read {}: {error}", path.display()))?;
+    require!(bytes.len() <= MAX_TEXT, "{} is past the limit of {} MiB", path.display(), MAX_TEXT >> 20);
+    Ok(String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// `scale`, of `maths::scale<T>`.
+fn function_name(kernel: &Node) -> Result<&str> {
+    let plain = kernel.text()?.split(['<', '{']).next().unwrap_or_default();
+    source::words(plain).next_back().ok_or_else(|| kernel.error("it names no function"))
+}
+
+/// Sets the include folders apart from the other options, since their files must be scanned.
+fn split_options(
+    nodes: &[Node],
+    domain: &Domain,
+    folder: &Path,
+) -> Result<(Vec<Template>, Vec<PathBuf>)> {
+    let (mut options, mut folders, mut nodes) = (Vec::new(), Vec::new(), nodes.iter());
+    while let Some(node) = nodes.next() {
+        let text = node.text()?;
+        match text.strip_prefix("-I").or_else(|| text.strip_prefix("--include-path=")) {
+            Some("") => folders.push(folder.join(nodes.next().map_or(Ok(""), Node::text)?)),
+            Some(path) => folders.push(folder.join(path.trim())),
+            None => {
+                let reads_files = ["-include", "--include", "--pre-include", "-isystem", "-iquote"];
+                let is_plain = !reads_files.iter().any(|start| text.starts_with(start));
+                node.place.require(is_plain, "name headers by `#include`, and their folders by `-I`")?;
+                options.push(Template::read(node, &domain.names)?);
+            }
+        }
+    }
+    Ok((options, folders))
+}

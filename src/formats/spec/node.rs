@@ -1,0 +1,199 @@
+//! A TOML or JSON document whose every part knows where it was written.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use toml::de::{DeTable, DeValue};
+
+use crate::error::{Error, Result, invalid};
+use crate::problem::excerpt;
+use crate::util::join;
+use crate::Value;
+
+/// The start of a message, such as `kernel.toml:7: grid`.
+#[derive(Debug, Clone)]
+pub(super) struct Place(Arc<str>);
+
+impl Place {
+    pub fn error(&self, cause: impl Display) -> Error {
+        invalid!("{}: {cause}", self.0)
+    }
+
+    pub fn require(&self, holds: bool, cause: impl Display) -> Result<()> {
+        if holds { Ok(()) } else { Err(self.error(cause)) }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Node {
+    pub place: Place,
+    pub content: Content,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Content {
+    Scalar(Value),
+    List(Vec<Node>),
+    /// In the order written.
+    Table(Vec<(String, Node)>),
+}
+
+impl Node {
+    pub fn from_toml(file: &str, text: &str) -> Result<Self> {
+        let line_ends: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
+        let line = |byte: usize| line_ends.partition_point(|&end| end < byte) + 1;
+        let table = DeTable::parse(text).map_err(|error| {
+            let line = line(error.span().map_or(0, |span| span.start));
+            let quoted = excerpt(text.lines().nth(line - 1).unwrap_or_default());
+            invalid!("{file}:{line}: {}, in `{quoted}`", error.message())
+        })?;
+        let place = |key: &str, byte| Place(format!("{file}:{}: {key}", line(byte)).into());
+        Ok(Self { place: Place(file.into()), content: toml_table(table.get_ref(), &place)? })
+    }
+
+    pub fn from_json(file: &str, text: &str) -> Result<Self> {
+        let json = serde_json::from_str(text).map_err(|error| invalid!("{file}: {error}"))?;
+        Ok(Self { place: Place(file.into()), ..json_node(&json, format!("{file}:"), " ") })
+    }
+
+    pub fn error(&self, cause: impl Display) -> Error {
+        self.place.error(cause)
+    }
+
+    fn expected(&self, what: &str) -> Error {
+        self.error(format!("expected {what}, found `{}`", excerpt(&self.to_string())))
+    }
+
+    pub fn scalar(&self) -> Result<&Value> {
+        match &self.content {
+            Content::Scalar(value) => Ok(value),
+            _ => Err(self.expected("one value")),
+        }
+    }
+
+    pub fn text(&self) -> Result<&str> {
+        self.scalar().ok().and_then(Value::as_text).ok_or_else(|| self.expected("a string"))
+    }
+
+    /// A list's items. Anything else counts as a list of one.
+    pub fn items(&self) -> &[Self] {
+        match &self.content {
+            Content::List(items) => items,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    pub fn entries(&self) -> Result<&[(String, Self)]> {
+        match &self.content {
+            Content::Table(entries) => Ok(entries),
+            _ => Err(self.expected("a table")),
+        }
+    }
+
+    /// Fails unless this is a table with only these keys.
+    pub fn allow_keys(&self, known: &[&[&str]]) -> Result<()> {
+        let known = known.concat();
+        let stranger = self.entries()?.iter().find(|(key, _)| !known.contains(&&**key));
+        stranger.map_or(Ok(()), |(_, node)| {
+            Err(node.error(format!("unknown key; the keys here are: {}", join(known, ", "))))
+        })
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        let Content::Table(entries) = &self.content else { return None };
+        entries.iter().find(|(known, _)| known == key).map(|(_, node)| node)
+    }
+
+    pub fn need(&self, key: &str) -> Result<&Self> {
+        self.entries()?;
+        self.get(key).ok_or_else(|| self.error(format!("`{key}` is missing")))
+    }
+
+    /// The items under a key that may be missing.
+    pub fn list(&self, key: &str) -> &[Self] {
+        self.get(key).map_or(&[], Self::items)
+    }
+
+    /// The entries under a key that may be missing.
+    pub fn table(&self, key: &str) -> Result<&[(String, Self)]> {
+        self.get(key).map_or(Ok(&[]), Self::entries)
+    }
+
+    /// A table's text less some keys, in a form that neither layout nor comments change.
+    pub fn essence(&self, left_out: &[&str]) -> String {
+        let entries = self.entries().unwrap_or_default().iter();
+        let kept = entries.filter(|(key, _)| !left_out.contains(&&**key));
+        let mut texts: Vec<_> = kept.map(|(key, node)| format!("{key} = {node}")).collect();
+        texts.sort();
+        format!("{{{}}}", texts.join(", "))
+    }
+}
+
+impl Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.content {
+            Content::Scalar(Value::Text(text)) => write!(f, "\"{text}\""),
+            Content::Scalar(value) => value.fmt(f),
+            Content::List(items) => write!(f, "[{}]", join(items, ", ")),
+            Content::Table(_) => f.write_str(&self.essence(&[])),
+        }
+    }
+}
+
+type Locate<'a> = &'a dyn Fn(&str, usize) -> Place;
+
+fn toml_table(table: &DeTable<'_>, locate: Locate<'_>) -> Result<Content> {
+    let mut entries: Vec<_> = table.iter().collect();
+    entries.sort_by_key(|(key, _)| key.span().start);
+    let entries = entries.into_iter().map(|(key, value)| {
+        let node = toml_node(key.get_ref(), key.span().start, value.get_ref(), locate)?;
+        Ok((key.get_ref().to_string(), node))
+    });
+    entries.collect::<Result<_>>().map(Content::Table)
+}
+
+fn toml_node(key: &str, byte: usize, value: &DeValue<'_>, locate: Locate<'_>) -> Result<Node> {
+    let place = locate(key, byte);
+    let scalar = |value: Option<Value>| {
+        value.map(Content::Scalar).ok_or_else(|| place.error("the number is out of range"))
+    };
+    let content = match value {
+        DeValue::String(text) => Content::Scalar((&**text).into()),
+        DeValue::Boolean(on) => Content::Scalar((*on).into()),
+        DeValue::Integer(it) => {
+            scalar(i64::from_str_radix(it.as_str(), it.radix()).ok().map(Value::Int))?
+        }
+        DeValue::Float(it) => scalar(it.as_str().parse().ok().map(Value::Float))?,
+        DeValue::Datetime(_) => return Err(place.error("a date has no meaning here")),
+        DeValue::Array(items) => {
+            let items = items.iter().map(|it| toml_node(key, it.span().start, it.get_ref(), locate));
+            Content::List(items.collect::<Result<_>>()?)
+        }
+        DeValue::Table(table) => toml_table(table, locate)?,
+    };
+    Ok(Node { place, content })
+}
+
+/// JSON's parser keeps no lines, so a place is a path. A null counts as a key left out.
+fn json_node(json: &serde_json::Value, path: String, separator: &str) -> Node {
+    use serde_json::Value as Json;
+    let content = match json {
+        Json::Null => Content::List(Vec::new()),
+        Json::Bool(on) => Content::Scalar((*on).into()),
+        Json::Number(number) => Content::Scalar(
+            number.as_i64().map_or_else(|| number.as_f64().unwrap_or(f64::NAN).into(), Value::Int),
+        ),
+        Json::String(text) => Content::Scalar((&**text).into()),
+        Json::Array(items) => {
+            let item = |(at, item)| json_node(item, format!("{path}[{at}]"), ".");
+            Content::List(items.iter().enumerate().map(item).collect())
+        }
+        Json::Object(entries) => {
+            let entries = entries.iter().filter(|(_, it)| !it.is_null()).map(|(key, it)| {
+                (key.clone(), json_node(it, format!("{path}{separator}{key}"), "."))
+            });
+            Content::Table(entries.collect())
+        }
+    };
+    Node { place: Place(path.into()), content }
+}

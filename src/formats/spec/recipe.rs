@@ -1,0 +1,133 @@
+//! How a spec's kernel is run and checked.
+
+use std::path::PathBuf;
+
+use super::argument::{self, Argument};
+use super::domain::Domain;
+use super::formula::{Formula, Scope, Template};
+use super::launch::Step;
+use crate::util::stable_hash;
+use crate::{Config, GpuProgram, Harness, Problem, Reference, Result, Tolerance};
+
+/// The most configs whose launches are worked out when a spec is read.
+const MAX_REHEARSED: usize = 5000;
+
+pub(super) struct Recipe {
+    /// What file names are relative to.
+    pub folder: PathBuf,
+    pub arguments: Vec<Argument>,
+    pub steps: Vec<Step>,
+    pub judge: Judge,
+    /// Absolute and relative.
+    pub tolerance: Option<[Formula; 2]>,
+    pub deterministic: bool,
+    /// The spec's text, less what only chooses problems and configs.
+    pub essence: String,
+}
+
+pub(super) enum Judge {
+    Nobody,
+    DefaultConfig,
+    Kernels(Vec<Step>),
+    /// A file for each argument that is written.
+    Files(Vec<Template>),
+}
+
+impl Recipe {
+    pub fn program(&self, scope: &Scope<'_>) -> Result<GpuProgram> {
+        self.program_of(&self.steps, scope)
+    }
+
+    fn program_of(&self, steps: &[Step], scope: &Scope<'_>) -> Result<GpuProgram> {
+        let (args, _) = argument::bind(&self.arguments, scope)?;
+        let launches: Result<Vec<_>> = steps.iter().map(|step| step.launch(&args, scope)).collect();
+        launches.map(GpuProgram::new)
+    }
+
+    pub fn workspace(&self, scope: &Scope<'_>) -> Result<u64> {
+        Ok(argument::bind(&self.arguments, scope)?.1)
+    }
+
+    /// `default` has the default config.
+    pub fn harness(&self, default: &Scope<'_>) -> Result<Harness> {
+        let shared = &Scope { config: &Config::default(), ..*default };
+        let buffers = self.arguments.iter().map(|it| it.buffer(shared, &self.folder).transpose());
+        let reference = match &self.judge {
+            Judge::Nobody => Reference::None,
+            Judge::DefaultConfig => Reference::Gpu(self.program(default)?),
+            Judge::Kernels(steps) => Reference::Gpu(self.program_of(steps, default)?),
+            Judge::Files(_) => {
+                let values = self.answers().map(|(it, file)| it.load(file, shared, &self.folder));
+                Reference::Values(values.map(|it| it.map(Into::into)).collect::<Result<_>>()?)
+            }
+        };
+        let buffers = buffers.flatten().collect::<Result<_>>()?;
+        let mut harness = Harness::new(buffers, reference, self.tolerance(shared)?);
+        harness.tolerance_by_scale = self.tolerance.is_none();
+        harness.reference_workspace = self.workspace(default)?;
+        Ok(harness)
+    }
+
+    fn answers(&self) -> impl Iterator<Item = (&Argument, &Template)> {
+        let files = if let Judge::Files(files) = &self.judge { &files[..] } else { &[] };
+        self.arguments.iter().filter(|it| it.is_written()).zip(files)
+    }
+
+    fn tolerance(&self, scope: &Scope<'_>) -> Result<Tolerance> {
+        let Some([absolute, relative]) = &self.tolerance else { return Ok(Tolerance::new(0.0, 0.0)) };
+        let part = |formula: &Formula| {
+            let number = formula.number(scope)?;
+            let is_sound = number.is_finite() && number >= 0.0;
+            formula.place.require(is_sound, "it must be finite and not negative").map(|()| number)
+        };
+        Ok(Tolerance::new(part(absolute)?, part(relative)?))
+    }
+
+    /// Works out all that needs no device, so that a mistake shows before anything is measured.
+    /// Gives a hash of everything that could change a time or a verdict.
+    pub fn rehearse(&self, domain: &Domain) -> Result<u128> {
+        let references = if let Judge::Kernels(steps) = &self.judge { &steps[..] } else { &[] };
+        let steps = self.steps.iter().chain(references);
+        let mut parts: Vec<_> = steps.flat_map(|step| step.code.contents()).collect();
+        parts.push(self.essence.clone().into());
+        if matches!(self.judge, Judge::DefaultConfig) {
+            // Whatever a faulty default has condemned deserves another try.
+            parts.push(domain.params.default_config()?.to_string().into());
+        }
+        let mut has_warned = false;
+        for (at, problem) in domain.problems.iter().enumerate() {
+            let config = &domain.default_config(problem, None)?;
+            if !domain.is_as_preferred(config) && !std::mem::replace(&mut has_warned, true) {
+                log::warn!("{problem}: the restrictions rule the default out; {config} stands in");
+            }
+            let none = &Config::default();
+            let fields = problem.fields().unwrap_or(none);
+            let default = Scope { fields, config, params: &domain.params, device: None };
+            let shared = &Scope { config: none, ..default };
+            self.arguments.iter().try_for_each(|it| it.shape(shared).map(drop))?;
+            self.tolerance(shared)?;
+            self.program(&default)?;
+            self.program_of(references, &default)?;
+            let inputs = self.arguments.iter().filter_map(|it| Some((it, it.file()?)));
+            for (argument, file) in inputs.chain(self.answers()) {
+                let values = argument.load(file, shared, &self.folder)?;
+                parts.push(stable_hash([values]).to_le_bytes().into());
+            }
+            if at == 0 {
+                self.rehearse_configs(domain, problem, &default)?;
+            }
+        }
+        Ok(stable_hash(parts))
+    }
+
+    fn rehearse_configs(&self, domain: &Domain, problem: &Problem, scope: &Scope<'_>) -> Result<()> {
+        let space = domain.space(problem, None);
+        let points = space.list(MAX_REHEARSED).map_err(|cause| domain.locate(problem, cause))?;
+        for point in points.iter().flatten() {
+            let scope = &Scope { config: &space.config_at(point), ..*scope };
+            self.workspace(scope)?;
+            self.steps.iter().try_for_each(|it| it.shape(scope).and(it.macros(scope).map(drop)))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,184 @@
+//! The T1 input format of Kernel Tuner and KTT.
+
+use std::path::Path;
+
+use super::argument::{Argument, Fill, Kind};
+use super::domain::Domain;
+use super::formula::{Formula, Template};
+use super::launch::{Code, Step};
+use super::node::Node;
+use super::recipe::{Judge, Recipe};
+use super::source::Source;
+use super::{function_name, split_options};
+use crate::{Config, Result, Role};
+
+const AXES: [&str; 3] = ["x", "y", "z"];
+
+pub(super) fn domain(root: &Node) -> Result<Domain> {
+    let (kernel, space) = (root.need("KernelSpecification")?, root.need("ConfigurationSpace")?);
+    let sizes = kernel.list("ProblemSize");
+    kernel.place.require(sizes.len() <= AXES.len(), "`ProblemSize` has over three extents")?;
+    let fields = AXES.into_iter().zip(sizes).filter_map(|(axis, size)| {
+        Some((format!("problem_size_{axis}"), size.scalar().ok()?.as_int()?))
+    });
+    let name = function_name(kernel.need("KernelName")?)?;
+    let mut domain = Domain::new(&root.place, name, &[(&kernel.place, Config::new(fields))])?;
+    for param in space.need("TuningParameters")?.items() {
+        let name = param.need("Name")?.text()?;
+        domain.add_param(name, param.need("Values")?)?;
+        // Kernel Tuner never reads a default, so real files have some that cannot be used.
+        if let Some(Err(error)) = param.list("Default").first().map(|it| domain.add_default(name, it)) {
+            log::warn!("{error}");
+        }
+    }
+    for condition in space.list("Conditions") {
+        domain.add_restriction(condition.need("Expression")?)?;
+    }
+    Ok(domain)
+}
+
+pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Recipe> {
+    let kernel = root.need("KernelSpecification")?;
+    if let Some(language) = kernel.get("Language") {
+        let is_known = ["cuda", "hip", "cupy", "nvcuda"].contains(&&*language.text()?.to_lowercase());
+        language.place.require(is_known, format!("finddb runs HIP and CUDA, not {language}"))?;
+    }
+    for (key, flag) in [("Budget", "--evals or --budget"), ("Search", "--strategy")] {
+        if let Some(node) = root.get(key) {
+            log::warn!("{}", node.error(format!("it has no effect: use {flag}")));
+        }
+    }
+    let reader = Reader { kernel, domain };
+    let arguments = kernel.need("Arguments")?.items().iter().enumerate();
+    let arguments: Vec<_> = arguments.map(|(at, it)| reader.argument(at, it)).collect::<Result<_>>()?;
+    let (options, folders) = split_options(kernel.list("CompilerOptions"), domain, folder)?;
+    let source = Source::read(kernel.need("KernelFile")?, folder, &folders, &domain.params)?;
+
+    let block = [reader.block(0)?, reader.block(1)?, reader.block(2)?];
+    let grid = (0..3).map(|axis| reader.grid(axis, &block[axis])).collect::<Result<Vec<_>>>()?;
+    let mut defines = vec![("kernel_tuner".to_owned(), reader.parse("1", kernel)?)];
+    let grid_sizes = AXES.map(|axis| format!("grid_size_{axis}")).into_iter().zip(grid.clone());
+    let block_sizes = AXES.map(|axis| format!("block_size_{axis}")).into_iter().zip(block.clone());
+    // One that is not used would only make each problem compile anew.
+    defines.extend(grid_sizes.chain(block_sizes).filter(|(name, _)| {
+        source.mentions(name) && !domain.names.contains(name)
+    }));
+    let step = Step {
+        kernel: Template::read(kernel.need("KernelName")?, &domain.names)?,
+        code: Code::Source(source),
+        grid,
+        block: block.into(),
+        shared_memory: kernel.get("SharedMemory").map(|it| reader.formula(it)).transpose()?,
+        defines,
+        options,
+        arguments: (0..arguments.len()).collect(),
+    };
+    let is_checked = arguments.iter().any(Argument::is_written);
+    Ok(Recipe {
+        folder: folder.to_owned(),
+        arguments,
+        steps: vec![step],
+        judge: if is_checked { Judge::DefaultConfig } else { Judge::Nobody },
+        tolerance: None,
+        deterministic: false,
+        essence: kernel.essence(&["ProblemSize"]) + &reader.extents()?.join(","),
+    })
+}
+
+struct Reader<'a> {
+    kernel: &'a Node,
+    domain: &'a Domain,
+}
+
+impl Reader<'_> {
+    /// The entries of `ProblemSize` as expressions. A number is a field of the problem.
+    fn extents(&self) -> Result<Vec<String>> {
+        let extents = AXES.into_iter().zip(self.kernel.list("ProblemSize")).map(|(axis, size)| {
+            let size = size.scalar()?;
+            Ok(size.as_int().map_or_else(|| format!("({size})"), |_| format!("problem_size_{axis}")))
+        });
+        extents.collect()
+    }
+
+    fn parse(&self, text: &str, at: &Node) -> Result<Formula> {
+        let mut text = text.to_owned();
+        for (axis, extent) in self.extents()?.iter().enumerate() {
+            text = text.replace(&format!("ProblemSize[{axis}]"), extent);
+        }
+        Formula::parse(&text, &at.place, &self.domain.names)
+    }
+
+    fn formula(&self, node: &Node) -> Result<Formula> {
+        match node.text() {
+            Ok(text) => self.parse(text, node),
+            Err(_) => Formula::read(node, &[]),
+        }
+    }
+
+    fn along(&self, key: &str, axis: usize) -> Option<&Node> {
+        self.kernel.get(key)?.get(&AXES[axis].to_uppercase())
+    }
+
+    fn block_param(&self, axis: usize) -> Option<String> {
+        Some(format!("block_size_{}", AXES[axis])).filter(|name| self.domain.names.contains(name))
+    }
+
+    /// Kernel Tuner goes by the parameters' names alone, and other tuners by `LocalSize`.
+    fn block(&self, axis: usize) -> Result<Formula> {
+        match (self.block_param(axis), self.along("LocalSize", axis)) {
+            (Some(name), _) => self.parse(&name, self.kernel),
+            (None, Some(node)) if node.text() != Ok(&format!("block_size_{}", AXES[axis])) => {
+                self.formula(node)
+            }
+            _ => self.parse(if axis == 0 { "256" } else { "1" }, self.kernel),
+        }
+    }
+
+    fn grid(&self, axis: usize, block: &Formula) -> Result<Formula> {
+        let Some(sizes) = self.kernel.get("ProblemSize") else {
+            self.kernel.need("GlobalSize")?;
+            let Some(node) = self.along("GlobalSize", axis) else {
+                return self.parse("1", self.kernel);
+            };
+            let counts_blocks = self.kernel.need("GlobalSizeType")?.text()? != "OpenCL";
+            let divisor = if counts_blocks { "1".into() } else { block.expr.to_string() };
+            return self.parse(&format!("ceil(({}) / ({divisor}))", node.scalar()?), node);
+        };
+        let extent = self.extents()?.get(axis).cloned().unwrap_or("1".into());
+        let given = self.kernel.get(&format!("GridDiv{}", AXES[axis].to_uppercase()));
+        let divisors: Vec<String> = match given {
+            Some(list) => {
+                list.items().iter().map(|it| Ok(format!("({})", it.scalar()?))).collect::<Result<_>>()?
+            }
+            None => self.block_param(axis).into_iter().collect(),
+        };
+        let divisor = if divisors.is_empty() { "1".into() } else { divisors.join(" * ") };
+        self.parse(&format!("ceil({extent} / ({divisor}))"), given.unwrap_or(sizes))
+    }
+
+    fn argument(&self, position: usize, node: &Node) -> Result<Argument> {
+        let word = |key| node.get(key).map(Node::text).transpose();
+        let kind = match node.need("MemoryType")?.text()? {
+            "Scalar" => Kind::Value(self.formula(node.need("FillValue")?)?),
+            "Vector" => {
+                let is_output = node.get("Output").is_some_and(|it| it.to_string() != "0");
+                // Even `WriteOnly` buffers start from their fill, and some kernels add to it.
+                let is_input = word("AccessType")? == Some("ReadOnly") && !is_output;
+                let fill = match word("FillType")? {
+                    Some("Constant") => Fill::Constant(self.formula(node.need("FillValue")?)?),
+                    Some("Random") | None => Fill::Random,
+                    _ => return Err(node.need("FillType")?.error("it must be Constant or Random")),
+                };
+                let role = if is_input { Role::Input } else { Role::InOut };
+                Kind::Buffer { role, size: self.formula(node.need("Size")?)?, fill }
+            }
+            _ => return Err(node.need("MemoryType")?.error("it must be Scalar or Vector")),
+        };
+        Ok(Argument {
+            name: word("Name")?.map_or_else(|| format!("argument {position}"), str::to_owned),
+            element: Template::read(node.need("Type")?, &[])?,
+            kind,
+            place: node.place.clone(),
+        })
+    }
+}
