@@ -34,8 +34,8 @@ pub use runner::Plan;
 pub use search::model::ModelBased;
 pub use search::strategy::{Exhaustive, Explorer, Hint, Random, Start, Strategy};
 pub use solver::{
-    Arg, Buffer, CpuBuffers, GpuProgram, Harness, Includes, Kernel, Launch, Output, Reference, Role, Solver,
-    Solvers, Tolerance,
+    Arg, Buffer, CpuBuffers, GpuProgram, Harness, Includes, Kernel, Launch, Output, Reference,
+    Role, Solver, Solvers, Tolerance,
 };
 pub use space::{Config, Space, Value};
 

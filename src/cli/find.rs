@@ -26,10 +26,10 @@ pub(super) struct Find {
 
 impl Find {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let problems = self.inputs.read()?;
+        let (problems, builder) = self.inputs.read_with_builder(globals)?;
         let mut settings = self.policy.settings();
         settings = self.limits.budget.into_iter().fold(settings, Settings::total_time_limit);
-        let db = self.limits.open(globals.builder(), &settings)?;
+        let db = self.limits.open(builder, &settings)?;
         let asker = Asker::new(globals, &db, self.limits.strategy.strategy(), problems.len())?;
 
         // A log repeats its problems thousands of times, and each must be enforced only once.

@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::Args;
 
-use crate::Problem;
-use crate::formats::problem_list;
+use super::Globals;
+use crate::formats::{problem_list, spec};
+use crate::{Builder, DeviceChoice, KernelSpec, Problem, Solvers, paths};
 
 #[derive(Args)]
 pub(super) struct Inputs {
-    /// A file of keys or MIOpenDriver commands, a log, `-`, or one key or quoted command
+    /// A file of keys or MIOpenDriver commands, a log, a kernel's spec, `-`, or one key or quoted command
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
 }
@@ -21,13 +22,48 @@ impl Inputs {
     /// Every problem, in order, repeats included. All are read before anything is opened or
     /// measured, so that a mistake on the last line changes nothing.
     pub fn read(&self) -> Result<Vec<Problem>> {
-        let lists = self.inputs.iter().enumerate().map(|(at, input)| read_one(input, at + 1));
-        Ok(lists.collect::<Result<Vec<_>>>()?.concat())
+        Ok(read_all(&self.inputs)?.0)
+    }
+
+    /// The same, and a builder whose solvers include the kernels of the specs.
+    pub fn read_with_builder(&self, globals: &Globals) -> Result<(Vec<Problem>, Builder)> {
+        read_with_builder(&self.inputs, globals)
     }
 }
 
+pub(super) fn read_with_builder(
+    inputs: &[PathBuf],
+    globals: &Globals,
+) -> Result<(Vec<Problem>, Builder)> {
+    let ((problems, specs), mut builder) = (read_all(inputs)?, globals.builder());
+    if !specs.is_empty() {
+        let solvers = specs.iter().map(KernelSpec::solvers);
+        builder = builder.solvers(solvers.fold(Solvers::built_in(), Solvers::with_all));
+        // Falling back on the CPU would hide why there is no GPU.
+        if globals.device.is_none() && paths::variable("FINDDB_DEVICE").is_none() {
+            builder = builder.device(DeviceChoice::Gpu);
+        }
+    }
+    Ok((problems, builder))
+}
+
+fn read_all(inputs: &[PathBuf]) -> Result<(Vec<Problem>, Vec<KernelSpec>)> {
+    let (mut problems, mut specs) = (Vec::new(), Vec::new());
+    for (at, input) in inputs.iter().enumerate() {
+        if spec::is_spec(input) {
+            let spec = KernelSpec::open(input)?;
+            problems.extend_from_slice(spec.problems());
+            specs.extend(Some(spec).filter(|_| !inputs[..at].contains(input)));
+        } else {
+            problems.extend(read_one(input, at + 1)?);
+        }
+    }
+    log::debug!("read the inputs");
+    Ok((problems, specs))
+}
+
 /// The problems of the `position`th INPUT.
-pub(super) fn read_one(input: &Path, position: usize) -> Result<Vec<Problem>> {
+fn read_one(input: &Path, position: usize) -> Result<Vec<Problem>> {
     let text = input.to_string_lossy();
     if text == "-" {
         return Ok(problem_list::read("<stdin>", io::stdin().lock())?);

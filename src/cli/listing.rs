@@ -1,4 +1,4 @@
-//! `finddb problems` and `finddb solvers`.
+//! `finddb problems`, `finddb space` and `finddb solvers`.
 
 use std::path::PathBuf;
 
@@ -9,6 +9,7 @@ use serde_json::json;
 use super::inputs::{self, Inputs};
 use super::{Globals, Status, output};
 use crate::Solver;
+use crate::formats::spec;
 use crate::solver::Body;
 
 #[derive(Args)]
@@ -33,6 +34,26 @@ impl Problems {
 }
 
 #[derive(Args)]
+pub(super) struct Space {
+    /// A kernel.toml or a T1 file
+    spec: PathBuf,
+}
+
+impl Space {
+    pub fn run(self, globals: &Globals) -> Result<Status> {
+        for (problem, count) in spec::count_configs(&self.spec)? {
+            if globals.json {
+                output::json(&json!({ "problem": problem.key(), "configs": count }))?;
+            } else {
+                let count = count.map_or("too many to count".to_owned(), |it| it.to_string());
+                output::line(format_args!("{problem} {count}"))?;
+            }
+        }
+        Ok(Status::Done)
+    }
+}
+
+#[derive(Args)]
 pub(super) struct Solvers {
     /// List only the solvers that take a problem of this input
     #[arg(value_name = "INPUT")]
@@ -41,8 +62,9 @@ pub(super) struct Solvers {
 
 impl Solvers {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let problems = self.input.map(|input| inputs::read_one(&input, 1)).transpose()?;
-        let db = globals.builder().open()?;
+        let (problems, builder) = inputs::read_with_builder(self.input.as_slice(), globals)?;
+        let problems = self.input.map(|_| problems);
+        let db = builder.open()?;
         let takes_part = |solver: &&Solver| match &problems {
             Some(problems) => problems.iter().any(|it| solver.is_applicable(it, db.device())),
             None => matches!(solver.body, Body::Gpu(_)) == db.device().is_gpu(),

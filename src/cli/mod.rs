@@ -63,6 +63,8 @@ enum Command {
     Find(find::Find),
     /// Print the canonical key of each problem
     Problems(listing::Problems),
+    /// Count the configs of each problem of a kernel's spec
+    Space(listing::Space),
     /// List the solvers of the device, or those that take a problem
     Solvers(listing::Solvers),
     /// Run a Search on a table of recorded times
@@ -126,6 +128,7 @@ fn run(globals: &Globals, command: Command) -> Result<Status> {
         Command::Tune(tune) => tune.run(globals),
         Command::Find(find) => find.run(globals),
         Command::Problems(problems) => problems.run(globals),
+        Command::Space(space) => space.run(globals),
         Command::Solvers(solvers) => solvers.run(globals),
         Command::Replay(replay) => replay.run(globals),
         Command::DbAdmin(admin) => admin.run(globals),

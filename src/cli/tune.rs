@@ -36,11 +36,12 @@ pub(super) struct Tune {
 impl Tune {
     pub fn run(self, globals: &Globals) -> Result<Status> {
         let start = Instant::now();
-        let mut jobs = schedule::jobs(self.inputs.read()?);
+        let (problems, builder) = self.inputs.read_with_builder(globals)?;
+        let mut jobs = schedule::jobs(problems);
         if let Some(shard) = self.shard {
             jobs = shard.select(jobs);
         }
-        let db = self.limits.open(globals.builder(), &self.policy.settings())?;
+        let db = self.limits.open(builder, &self.policy.settings())?;
         ensure!(
             !db.layers().is_frozen,
             "strict replay measures nothing: use `find`, or turn it off"

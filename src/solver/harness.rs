@@ -106,7 +106,9 @@ impl Tolerance {
         // Not at even steps, which could all fall on one column.
         let mut random = fastrand::Rng::with_seed(0);
         let is_short = elements <= Self::SAMPLE as u64;
-        (0..elements).take(Self::SAMPLE).map(move |at| if is_short { at } else { random.u64(..elements) })
+        (0..elements)
+            .take(Self::SAMPLE)
+            .map(move |at| if is_short { at } else { random.u64(..elements) })
     }
 
     /// Whether `got` is close enough. A NaN passes only where the reference has one.

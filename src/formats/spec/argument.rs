@@ -24,7 +24,11 @@ pub(super) struct Argument {
 
 pub(super) enum Kind {
     Value(Formula),
-    Buffer { role: Role, size: Formula, fill: Fill },
+    Buffer {
+        role: Role,
+        size: Formula,
+        fill: Fill,
+    },
     /// A part of the workspace, of so many elements.
     Scratch(Formula),
 }
@@ -145,7 +149,8 @@ pub(super) fn bind(arguments: &[Argument], scope: &Scope<'_>) -> Result<(Vec<Arg
                 Arg::Buffer(buffers - 1)
             }
             Kind::Scratch(size) => {
-                let start = workspace.checked_next_multiple_of(SCRATCH_ALIGNMENT).unwrap_or(u64::MAX);
+                let start =
+                    workspace.checked_next_multiple_of(SCRATCH_ALIGNMENT).unwrap_or(u64::MAX);
                 let element = argument.element(scope)?.size() as u64;
                 workspace = start.saturating_add(size.int::<u64>(scope)?.saturating_mul(element));
                 Arg::Workspace(start)

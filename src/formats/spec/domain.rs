@@ -79,7 +79,8 @@ impl Domain {
         let known = values.iter().find(is_wanted).cloned();
         let known = known.ok_or_else(|| value.error(format!("{value} is not among its values")))?;
         self.default.push((name.to_owned(), known));
-        self.params = std::mem::take(&mut self.params).with_default(Config::new(self.default.clone()));
+        self.params =
+            std::mem::take(&mut self.params).with_default(Config::new(self.default.clone()));
         Ok(())
     }
 
@@ -125,11 +126,14 @@ impl Domain {
     /// A space's error, at the line of the restriction that it quotes.
     pub fn locate(&self, problem: &Problem, cause: Error) -> Error {
         let message = cause.to_string();
-        let quoted = self.restrictions.iter().find(|it| message.contains(&format!("`{}`", it.expr)));
+        let quoted =
+            self.restrictions.iter().find(|it| message.contains(&format!("`{}`", it.expr)));
         let place = quoted.map_or(&self.file, |it| &it.place);
-        let is_own = self.restrictions.iter().flat_map(|it| it.expr.names()).any(|name| {
-            self.field_names.iter().any(|field| field == name)
-        });
+        let is_own = self
+            .restrictions
+            .iter()
+            .flat_map(|it| it.expr.names())
+            .any(|name| self.field_names.iter().any(|field| field == name));
         place.error(if is_own { format!("{message}, for {problem}") } else { message })
     }
 }

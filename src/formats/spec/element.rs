@@ -1,8 +1,8 @@
 //! The types of arguments, and numbers as their bytes.
 
+use crate::DataType;
 use crate::error::{Result, invalid, require};
 use crate::runner::cpu::element;
-use crate::DataType;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Element {
@@ -26,7 +26,9 @@ impl Element {
         Ok(match lower.strip_suffix("_t").unwrap_or(&lower) {
             "float" | "float32" | "fp32" | "f32" => Self::Real(DataType::F32),
             "double" | "float64" | "fp64" | "f64" => Self::Real(DataType::F64),
-            "half" | "__half" | "_float16" | "float16" | "fp16" | "f16" => Self::Real(DataType::F16),
+            "half" | "__half" | "_float16" | "float16" | "fp16" | "f16" => {
+                Self::Real(DataType::F16)
+            }
             "bfloat16" | "__nv_bfloat16" | "__hip_bfloat16" | "bf16" => Self::Real(DataType::Bf16),
             "fp8" => Self::Real(DataType::F8),
             "bf8" => Self::Real(DataType::Bf8),

@@ -51,7 +51,8 @@ impl Code {
                 let file = name.fill(&scope)?;
                 let path = folder.join(&file);
                 if !files.contains_key(&file) && path.is_file() {
-                    let unreadable = |error| name.place.error(format!("{}: {error}", path.display()));
+                    let unreadable =
+                        |error| name.place.error(format!("{}: {error}", path.display()));
                     files.insert(file, std::fs::read(&path).map_err(unreadable)?.into());
                 }
             }
@@ -63,7 +64,9 @@ impl Code {
     /// What the fingerprint must cover.
     pub fn contents(&self) -> Vec<Vec<u8>> {
         match self {
-            Self::Source(source) => vec![source.text.clone().into(), source.includes.digest().into()],
+            Self::Source(source) => {
+                vec![source.text.clone().into(), source.includes.digest().into()]
+            }
             Self::Compiled(_, files) => files.values().map(|bytes| bytes.to_vec()).collect(),
         }
     }
@@ -105,7 +108,8 @@ impl Step {
 
     /// Whether the problem decides what is compiled.
     pub fn is_specialised(&self, domain: &Domain) -> bool {
-        let in_name = self.kernel.pieces().flat_map(|it| words(it.split_once('<').map_or("", |it| it.1)));
+        let in_name =
+            self.kernel.pieces().flat_map(|it| words(it.split_once('<').map_or("", |it| it.1)));
         let templates = self.options.iter().chain([&self.kernel]).flat_map(Template::names);
         let defines = self.defines.iter().flat_map(|(_, value)| value.expr.names());
         let mut names = in_name.chain(templates).chain(defines);

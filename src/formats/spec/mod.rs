@@ -119,7 +119,8 @@ impl Parts {
         device: Option<&'a Device>,
     ) -> Result<Scope<'a>> {
         let fields = self.domain.fields_of(problem);
-        let fields = fields.ok_or_else(|| invalid!("{} does not take {problem}", self.domain.name))?;
+        let fields =
+            fields.ok_or_else(|| invalid!("{} does not take {problem}", self.domain.name))?;
         Ok(Scope { fields, config, params: &self.domain.params, device })
     }
 }
@@ -141,13 +142,16 @@ pub(crate) fn is_spec(path: &Path) -> bool {
     let Some(Ok(text)) = path.is_file().then(start) else { return false };
     let key = |line: &'_ str| {
         let key = line.split_once('=').map(|it| it.0).or_else(|| line.strip_prefix('['))?;
-        Some(key.trim().trim_matches(['[', ']']).to_owned()).filter(|it| crate::space::is_identifier(it))
+        Some(key.trim().trim_matches(['[', ']']).to_owned())
+            .filter(|it| crate::space::is_identifier(it))
     };
     let mut lines = text.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#'));
-    let is_t1 = ["\"ConfigurationSpace\"", "\"KernelSpecification\""].iter().any(|it| text.contains(it));
+    let is_t1 =
+        ["\"ConfigurationSpace\"", "\"KernelSpecification\""].iter().any(|it| text.contains(it));
     path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"))
         || (is_json(&text) && is_t1)
-        || (lines.clone().next().and_then(key).is_some() && lines.any(|it| key(it).as_deref() == Some("kernel")))
+        || (lines.clone().next().and_then(key).is_some()
+            && lines.any(|it| key(it).as_deref() == Some("kernel")))
 }
 
 /// Each problem of a spec with its number of configs, if they can be counted. It reads no other
@@ -169,7 +173,8 @@ fn is_json(text: &str) -> bool {
 
 fn read_domain(path: &Path, text: &str) -> Result<(Node, Domain)> {
     let name = path.display().to_string();
-    let root = if is_json(text) { Node::from_json(&name, text) } else { Node::from_toml(&name, text) }?;
+    let root =
+        if is_json(text) { Node::from_json(&name, text) } else { Node::from_toml(&name, text) }?;
     let domain = if is_json(text) { t1::domain(&root) } else { toml::domain(&root) }?;
     Ok((root, domain))
 }
@@ -177,9 +182,16 @@ fn read_domain(path: &Path, text: &str) -> Result<(Node, Domain)> {
 fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| Input::open(file)?.into_text()?.take(MAX_TEXT as u64 + 1).read_to_end(&mut bytes))
+        .and_then(|file| {
+            Input::open(file)?.into_text()?.take(MAX_TEXT as u64 + 1).read_to_end(&mut bytes)
+        })
         .map_err(|error| invalid!("cannot read {}: {error}", path.display()))?;
-    require!(bytes.len() <= MAX_TEXT, "{} is past the limit of {} MiB", path.display(), MAX_TEXT >> 20);
+    require!(
+        bytes.len() <= MAX_TEXT,
+        "{} is past the limit of {} MiB",
+        path.display(),
+        MAX_TEXT >> 20
+    );
     Ok(String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n"))
 }
 
@@ -204,7 +216,8 @@ fn split_options(
             None => {
                 let reads_files = ["-include", "--include", "--pre-include", "-isystem", "-iquote"];
                 let is_plain = !reads_files.iter().any(|start| text.starts_with(start));
-                node.place.require(is_plain, "name headers by `#include`, and their folders by `-I`")?;
+                node.place
+                    .require(is_plain, "name headers by `#include`, and their folders by `-I`")?;
                 options.push(Template::read(node, &domain.names)?);
             }
         }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use toml::de::{DeTable, DeValue};
 
+use crate::Value;
 use crate::error::{Error, Result, invalid};
 use crate::problem::excerpt;
 use crate::util::join;
-use crate::Value;
 
 /// The start of a message, such as `kernel.toml:7: grid`.
 #[derive(Debug, Clone)]
@@ -166,7 +166,8 @@ fn toml_node(key: &str, byte: usize, value: &DeValue<'_>, locate: Locate<'_>) ->
         DeValue::Float(it) => scalar(it.as_str().parse().ok().map(Value::Float))?,
         DeValue::Datetime(_) => return Err(place.error("a date has no meaning here")),
         DeValue::Array(items) => {
-            let items = items.iter().map(|it| toml_node(key, it.span().start, it.get_ref(), locate));
+            let items =
+                items.iter().map(|it| toml_node(key, it.span().start, it.get_ref(), locate));
             Content::List(items.collect::<Result<_>>()?)
         }
         DeValue::Table(table) => toml_table(table, locate)?,

@@ -88,7 +88,8 @@ mod tests {
     const F32: Element = Element::Real(DataType::F32);
 
     fn file(descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
-        let header = format!("{{'descr': '{descr}', 'fortran_order': {fortran}, 'shape': {shape}, }}\n");
+        let header =
+            format!("{{'descr': '{descr}', 'fortran_order': {fortran}, 'shape': {shape}, }}\n");
         [MAGIC, &[1, 0, header.len() as u8, 0], header.as_bytes(), data].concat()
     }
 
@@ -127,7 +128,8 @@ mod tests {
 
     #[test]
     fn no_damage_panics_or_changes_the_count() {
-        let (whole, mut random) = (file("<i2", "False", "(2, 3)", &[7; 12]), fastrand::Rng::with_seed(1));
+        let (whole, mut random) =
+            (file("<i2", "False", "(2, 3)", &[7; 12]), fastrand::Rng::with_seed(1));
         assert!((0..whole.len()).all(|length| read(&whole[..length], F32).is_err()));
         for _ in 0..20_000 {
             let mut damaged = whole.clone();

@@ -74,7 +74,9 @@ impl Recipe {
     }
 
     fn tolerance(&self, scope: &Scope<'_>) -> Result<Tolerance> {
-        let Some([absolute, relative]) = &self.tolerance else { return Ok(Tolerance::new(0.0, 0.0)) };
+        let Some([absolute, relative]) = &self.tolerance else {
+            return Ok(Tolerance::new(0.0, 0.0));
+        };
         let part = |formula: &Formula| {
             let number = formula.number(scope)?;
             let is_sound = number.is_finite() && number >= 0.0;
@@ -120,7 +122,12 @@ impl Recipe {
         Ok(stable_hash(parts))
     }
 
-    fn rehearse_configs(&self, domain: &Domain, problem: &Problem, scope: &Scope<'_>) -> Result<()> {
+    fn rehearse_configs(
+        &self,
+        domain: &Domain,
+        problem: &Problem,
+        scope: &Scope<'_>,
+    ) -> Result<()> {
         let space = domain.space(problem, None);
         let points = space.list(MAX_REHEARSED).map_err(|cause| domain.locate(problem, cause))?;
         for point in points.iter().flatten() {

@@ -57,7 +57,8 @@ impl Source {
             prelude += &format!("constexpr int {name} = {value};\n");
             if value == "0" {
                 let is_kept = |line: &str| !words(line).eq(["pragma", "unroll", name]);
-                text = text.lines().flat_map(|it| [if is_kept(it) { it } else { "" }, "\n"]).collect();
+                text =
+                    text.lines().flat_map(|it| [if is_kept(it) { it } else { "" }, "\n"]).collect();
             }
         }
         let source = format!("{prelude}#line 1 \"{}\"\n{text}", self.name);
@@ -84,9 +85,10 @@ fn instantiated(name: &str, scope: &Scope<'_>) -> String {
 }
 
 fn template_parameters(source: &str) -> Vec<String> {
-    let lists = source.split("template").skip(1).filter_map(|rest| {
-        Some(rest.trim_start().strip_prefix('<')?.split_once('>')?.0)
-    });
+    let lists = source
+        .split("template")
+        .skip(1)
+        .filter_map(|rest| Some(rest.trim_start().strip_prefix('<')?.split_once('>')?.0));
     let declarations = lists.flat_map(|list| list.split(',')).filter_map(|it| it.split('=').next());
     declarations.filter_map(|it| words(it).skip(1).last()).map(str::to_owned).collect()
 }

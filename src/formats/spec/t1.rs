@@ -27,7 +27,9 @@ pub(super) fn domain(root: &Node) -> Result<Domain> {
         let name = param.need("Name")?.text()?;
         domain.add_param(name, param.need("Values")?)?;
         // Kernel Tuner never reads a default, so real files have some that cannot be used.
-        if let Some(Err(error)) = param.list("Default").first().map(|it| domain.add_default(name, it)) {
+        if let Some(Err(error)) =
+            param.list("Default").first().map(|it| domain.add_default(name, it))
+        {
             log::warn!("{error}");
         }
     }
@@ -40,7 +42,8 @@ pub(super) fn domain(root: &Node) -> Result<Domain> {
 pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Recipe> {
     let kernel = root.need("KernelSpecification")?;
     if let Some(language) = kernel.get("Language") {
-        let is_known = ["cuda", "hip", "cupy", "nvcuda"].contains(&&*language.text()?.to_lowercase());
+        let is_known =
+            ["cuda", "hip", "cupy", "nvcuda"].contains(&&*language.text()?.to_lowercase());
         language.place.require(is_known, format!("finddb runs HIP and CUDA, not {language}"))?;
     }
     for (key, flag) in [("Budget", "--evals or --budget"), ("Search", "--strategy")] {
@@ -50,7 +53,8 @@ pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Reci
     }
     let reader = Reader { kernel, domain };
     let arguments = kernel.need("Arguments")?.items().iter().enumerate();
-    let arguments: Vec<_> = arguments.map(|(at, it)| reader.argument(at, it)).collect::<Result<_>>()?;
+    let arguments: Vec<_> =
+        arguments.map(|(at, it)| reader.argument(at, it)).collect::<Result<_>>()?;
     let (options, folders) = split_options(kernel.list("CompilerOptions"), domain, folder)?;
     let source = Source::read(kernel.need("KernelFile")?, folder, &folders, &domain.params)?;
 
@@ -60,9 +64,11 @@ pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Reci
     let grid_sizes = AXES.map(|axis| format!("grid_size_{axis}")).into_iter().zip(grid.clone());
     let block_sizes = AXES.map(|axis| format!("block_size_{axis}")).into_iter().zip(block.clone());
     // One that is not used would only make each problem compile anew.
-    defines.extend(grid_sizes.chain(block_sizes).filter(|(name, _)| {
-        source.mentions(name) && !domain.names.contains(name)
-    }));
+    defines.extend(
+        grid_sizes
+            .chain(block_sizes)
+            .filter(|(name, _)| source.mentions(name) && !domain.names.contains(name)),
+    );
     let step = Step {
         kernel: Template::read(kernel.need("KernelName")?, &domain.names)?,
         code: Code::Source(source),
@@ -95,7 +101,9 @@ impl Reader<'_> {
     fn extents(&self) -> Result<Vec<String>> {
         let extents = AXES.into_iter().zip(self.kernel.list("ProblemSize")).map(|(axis, size)| {
             let size = size.scalar()?;
-            Ok(size.as_int().map_or_else(|| format!("({size})"), |_| format!("problem_size_{axis}")))
+            Ok(size
+                .as_int()
+                .map_or_else(|| format!("({size})"), |_| format!("problem_size_{axis}")))
         });
         extents.collect()
     }
@@ -147,9 +155,11 @@ impl Reader<'_> {
         let extent = self.extents()?.get(axis).cloned().unwrap_or("1".into());
         let given = self.kernel.get(&format!("GridDiv{}", AXES[axis].to_uppercase()));
         let divisors: Vec<String> = match given {
-            Some(list) => {
-                list.items().iter().map(|it| Ok(format!("({})", it.scalar()?))).collect::<Result<_>>()?
-            }
+            Some(list) => list
+                .items()
+                .iter()
+                .map(|it| Ok(format!("({})", it.scalar()?)))
+                .collect::<Result<_>>()?,
             None => self.block_param(axis).into_iter().collect(),
         };
         let divisor = if divisors.is_empty() { "1".into() } else { divisors.join(" * ") };

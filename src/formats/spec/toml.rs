@@ -16,8 +16,17 @@ use crate::{Config, Result, Role, Value};
 /// Changing one of these makes no time wrong.
 const DOMAIN_KEYS: &[&str] = &["name", "problems", "parameters", "default", "restrictions"];
 const RECIPE_KEYS: &[&str] = &["launches", "reference", "tolerance", "deterministic", "include"];
-const LAUNCH_KEYS: &[&str] =
-    &["source", "code", "kernel", "grid", "block", "shared_memory", "defines", "options", "arguments"];
+const LAUNCH_KEYS: &[&str] = &[
+    "source",
+    "code",
+    "kernel",
+    "grid",
+    "block",
+    "shared_memory",
+    "defines",
+    "options",
+    "arguments",
+];
 
 pub(super) fn domain(root: &Node) -> Result<Domain> {
     root.allow_keys(&[DOMAIN_KEYS, LAUNCH_KEYS, RECIPE_KEYS])?;
@@ -118,7 +127,9 @@ fn argument(node: &Node, domain: &Domain) -> Result<Argument> {
                 "in" => Role::Input,
                 "out" => Role::Output,
                 "inout" => Role::InOut,
-                _ => return Err(node.need("access")?.error("it must be in, out, inout or scratch")),
+                _ => {
+                    return Err(node.need("access")?.error("it must be in, out, inout or scratch"));
+                }
             };
             Kind::Buffer { role, size: of_problem(size)?, fill }
         }
@@ -171,7 +182,8 @@ impl Reader<'_> {
             node.place.require((1..=3).contains(&node.items().len()), "give 1 to 3 extents")?;
             node.items().iter().map(formula).collect::<Result<Vec<_>>>()
         };
-        let (options, folders) = split_options(get("options").map_or(&[], Node::items), domain, folder)?;
+        let (options, folders) =
+            split_options(get("options").map_or(&[], Node::items), domain, folder)?;
         let names_code = |node: &&Node| node.get("source").or(node.get("code")).is_some();
         let holder = Some(own).filter(names_code).unwrap_or(root);
         let code = match (holder.get("source"), holder.get("code")) {
@@ -198,7 +210,9 @@ impl Reader<'_> {
             defines,
             options,
             arguments: match arguments {
-                Some(names) => names.items().iter().map(|it| self.position(it)).collect::<Result<_>>()?,
+                Some(names) => {
+                    names.items().iter().map(|it| self.position(it)).collect::<Result<_>>()?
+                }
                 None => (0..self.arguments.len()).collect(),
             },
         })

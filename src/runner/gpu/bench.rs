@@ -66,7 +66,8 @@ impl<'a> GpuBench<'a> {
     fn make_setup(&self) -> Result<Setup, Trouble> {
         let checker = self.checker.code().map_err(|trouble| trouble.blaming("finddb's checker"))?;
         let reference = self.reference.as_ref().map(Pending::plan).transpose();
-        let Harness { buffers, tolerance, tolerance_by_scale, reference_workspace, .. } = self.harness.clone();
+        let Harness { buffers, tolerance, tolerance_by_scale, reference_workspace, .. } =
+            self.harness.clone();
         let tolerance = (!tolerance_by_scale).then_some(tolerance);
         // A convolution or a GEMM takes the same time whatever it finds in its output.
         let restore_every_run = !matches!(self.harness.reference, Reference::BuiltIn)
@@ -74,7 +75,8 @@ impl<'a> GpuBench<'a> {
         let reference = reference.map_err(|trouble| trouble.blaming("the reference"))?;
         let reference = match &self.harness.reference {
             Reference::Values(values) => Some(Authority::Values(values.clone())),
-            _ => reference.map(|plan| Authority::Kernels(Trial { plan, workspace: reference_workspace })),
+            _ => reference
+                .map(|plan| Authority::Kernels(Trial { plan, workspace: reference_workspace })),
         };
         Ok(Setup { buffers, tolerance, reference, checker, restore_every_run })
     }

@@ -8,7 +8,8 @@ use crate::{FailureKind, Kernel};
 
 /// A driver takes an image without its length, so one that is cut short is refused here.
 pub(super) fn adopt(kernel: &Kernel, image: &[u8], key: u128) -> Result<Code, Trouble> {
-    let refusal = |cause| Trouble::failed(FailureKind::Compile, format!("{}: {cause}", kernel.name));
+    let refusal =
+        |cause| Trouble::failed(FailureKind::Compile, format!("{}: {cause}", kernel.name));
     let symbol = CString::new(&*kernel.name).map_err(|_| refusal("the name holds a zero byte"))?;
     if stated_length(image).is_none_or(|length| length > image.len() as u64) {
         return Err(refusal("its code object is cut short"));
@@ -50,7 +51,8 @@ mod tests {
 
     #[test]
     fn an_image_that_is_cut_short_is_refused() {
-        let words = |words: &[u64]| words.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>();
+        let words =
+            |words: &[u64]| words.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>();
         let elf = std::fs::read("/bin/sh").unwrap();
         let bundle = [b"__CLANG_OFFLOAD_BUNDLE__".to_vec(), words(&[1, 64, 8, 8, 0, 0])].concat();
         let fat = words(&[0x0010_0001_ba55_ed50, 8, 0]);

@@ -29,7 +29,9 @@ impl Region {
 
     pub fn new(lane: &Lane<'_>, buffer: Buffer, number: usize) -> Called<Self> {
         let memory = Memory::new(lane.entered, buffer.bytes().saturating_add(2 * GUARD_BYTES))?;
-        let original = whole_content(&buffer).map(|_| Memory::new(lane.entered, buffer.bytes())).transpose()?;
+        let original = whole_content(&buffer)
+            .map(|_| Memory::new(lane.entered, buffer.bytes()))
+            .transpose()?;
         Ok(Self { memory, original, capacity: buffer.elements, buffer, number: number as u64 })
     }
 
@@ -96,7 +98,9 @@ impl Region {
             let fill = match (&self.original, &self.buffer.content) {
                 (Some(original), _) => {
                     // SAFETY: the two are allocations of ours, of this size.
-                    return Ok(unsafe { lane.stream.copy(data.start, original.at(0), data.bytes()) }?);
+                    return Ok(unsafe {
+                        lane.stream.copy(data.start, original.at(0), data.bytes())
+                    }?);
                 }
                 (None, Some(element)) => Operation::FillPattern { bits: bits_of(element) },
                 (None, None) => Operation::FillRandom { seed: self.seed() },

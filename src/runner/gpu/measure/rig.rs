@@ -56,7 +56,8 @@ enum Offence {
 
 impl Rig {
     pub fn new(lane: &Lane<'_>, setup: &Setup) -> Result<Self, Trouble> {
-        let checker = Checker::new(lane, &setup.checker, Tolerance::SAMPLE.max(3 * setup.buffers.len() + 2))?;
+        let checker =
+            Checker::new(lane, &setup.checker, Tolerance::SAMPLE.max(3 * setup.buffers.len() + 2))?;
         let reference = setup.reference.clone();
         let (buffers, wanted) = match allocate(lane, setup) {
             Err(error) if error.status == status::OUT_OF_MEMORY => {
@@ -208,7 +209,8 @@ impl Rig {
     fn scale_tolerances(&mut self, lane: &Lane<'_>) -> Result<(), Trouble> {
         for at in 0..self.wanted.len() {
             let span = self.wanted_span(&self.wanted[at]);
-            let reads = Tolerance::sample_of(span.elements).map(|at| (span.element(at), Operation::Read));
+            let reads =
+                Tolerance::sample_of(span.elements).map(|at| (span.element(at), Operation::Read));
             let bits = self.checker.ask(lane, &reads.collect::<Vec<_>>())?;
             let sample: Vec<_> = bits.into_iter().map(f64::from_bits).collect();
             self.wanted[at].tolerance = Tolerance::at_scale(span.data_type, &sample);
@@ -233,7 +235,10 @@ impl Rig {
         let mut outputs = self.wanted.iter().enumerate().filter(|(_, wanted)| is_output(wanted));
         match outputs.find(|&(at, _)| before[at] == self.checksums[at]) {
             Some((_, Wanted { buffer, .. })) if self.buffers[*buffer].buffer.elements > 0 => {
-                Err(Trouble::failed(FailureKind::Wrong, format!("it never wrote {}", self.name_of(*buffer))))
+                Err(Trouble::failed(
+                    FailureKind::Wrong,
+                    format!("it never wrote {}", self.name_of(*buffer)),
+                ))
             }
             _ => Ok(()),
         }

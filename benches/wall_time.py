@@ -1,0 +1,140 @@
+"""Tunes workloads/sgemm.hip with finddb and with Kernel Tuner, side by side on an NVIDIA GPU.
+
+Usage: python benches/wall_time.py FINDDB SHARED
+
+Every run is a process of its own, timed from its start to its end, with an empty store and no
+compile cache. Quality is the best time in data/sgemm/sgemm2048_h100.csv.xz over that table's time
+for the config picked. Kernel Tuner's side needs kernel_tuner and cupy in this Python.
+"""
+
+import argparse
+import csv
+import json
+import lzma
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import mean
+
+PARAMS = ("BM", "BN", "BK", "TM", "TN", "PAD", "UNROLL", "INTERLEAVE")
+Config = tuple[int, ...]
+
+
+@dataclass
+class Run:
+    seconds: float
+    evaluated: int
+    winner: Config
+    # Kernel Tuner's own clock leaves out Python's start, its imports and making the inputs.
+    own_seconds: float | None = None
+
+
+def timed(command: list[str], variables: dict[str, str]) -> tuple[float, str, str]:
+    """The seconds that a command took, its last line of output, and its log."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("FINDDB_", "MIOPEN_")) or name.endswith("_LIBRARY")
+    }
+    environment = {**inherited, "CUDA_CACHE_DISABLE": "1", **variables}
+    start = time.perf_counter()
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    seconds = time.perf_counter() - start
+    if ended.returncode != 0:
+        sys.exit(f"{' '.join(command)} ended with {ended.returncode}:\n{ended.stderr}")
+    return seconds, ended.stdout.splitlines()[-1], ended.stderr
+
+
+def run_finddb(options: argparse.Namespace, evals: int, seed: int) -> Run:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for file in (Path(__file__).parent / "sgemm").iterdir():
+            shutil.copyfile(file, folder / file.name)
+        shutil.copyfile(options.shared / "workloads/sgemm.hip", folder / "sgemm.hip")
+        command = [str(options.finddb.resolve()), "tune", str(folder / "kernel.toml"), "--json"]
+        command += ["--db", str(folder / "user.db"), "--evals", str(evals), "--seed", str(seed)]
+        variables = {"FINDDB_CACHE_DIR": str(folder / "cache")}
+        if options.logs:
+            variables["FINDDB_LOG"] = "debug"
+        seconds, line, log = timed(command, variables)
+    if options.logs:
+        options.logs.mkdir(parents=True, exist_ok=True)
+        (options.logs / f"finddb-{evals}-{seed}.log").write_text(f"{log}{seconds:7.3f} ended\n")
+    answer = json.loads(line)
+    if not answer["checked"]:
+        sys.exit(f"finddb did not check its winner: {line}")
+    return Run(seconds, answer["measured"], tuple(answer["params"][name] for name in PARAMS))
+
+
+def run_kernel_tuner(options: argparse.Namespace, seed: int) -> Run:
+    script = options.shared / "workloads/sgemm_kernel_tuner.py"
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, str(script), "bayes_opt", "100", str(seed)]
+        seconds, line, _ = timed(command, {"TMPDIR": folder})
+    answer = json.loads(line)
+    return Run(seconds, answer["evaluated"], tuple(answer["best"]), answer["wall_s"])
+
+
+def read_qualities(shared: Path) -> dict[Config, float]:
+    with lzma.open(shared / "data/sgemm/sgemm2048_h100.csv.xz", "rt") as file:
+        times = {
+            tuple(int(row[name]) for name in PARAMS): float(row["time_ms"] or "inf")
+            for row in csv.DictReader(file)
+        }
+    best = min(times.values())
+    return {config: best / time_ms for config, time_ms in times.items()}
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("finddb", type=Path, help="a release build of the command")
+    parser.add_argument("shared", type=Path, help="the folder with workloads/ and data/")
+    parser.add_argument("--seeds", type=int, default=5, help="finddb's runs")
+    parser.add_argument("--tuner-seeds", type=int, default=5, help="Kernel Tuner's runs, or 0")
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--evals", type=int, nargs="+", default=[60], help="finddb's counts")
+    parser.add_argument("--logs", type=Path, help="a folder for a timeline of each finddb run")
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_options()
+    qualities = read_qualities(options.shared)
+    runs: dict[str, list[Run]] = {}
+
+    def report(side: str, seed: int, run: Run) -> None:
+        runs.setdefault(side, []).append(run)
+        print(
+            f"{side:<14} seed {seed}: {run.seconds:6.2f} s, {run.evaluated:3} configs, "
+            f"quality {qualities[run.winner]:.3f}, {run.winner}",
+            flush=True,
+        )
+
+    # The sides take turns, so that a drift in the machine's speed falls on both.
+    for turn in range(max(options.seeds, options.tuner_seeds)):
+        seed = options.first_seed + turn
+        if turn < options.tuner_seeds:
+            report("Kernel Tuner", seed, run_kernel_tuner(options, seed))
+        for evals in options.evals if turn < options.seeds else []:
+            report(f"finddb {evals}", seed, run_finddb(options, evals, seed))
+
+    print()
+    peer = runs.get("Kernel Tuner", [])
+    for side, own in runs.items():
+        seconds = mean(run.seconds for run in own)
+        quality = mean(qualities[run.winner] for run in own)
+        line = f"{side:<14} mean of {len(own)}: {seconds:6.2f} s, quality {quality:.3f}"
+        if peer and own is not peer:
+            whole = mean(run.seconds for run in peer) / seconds
+            inner = mean(run.own_seconds or run.seconds for run in peer) / seconds
+            line += f", 1/{whole:.1f} of Kernel Tuner's time (1/{inner:.1f} by its own clock)"
+        print(line)
+
+
+if __name__ == "__main__":
+    main()
