@@ -4,6 +4,8 @@ mod admin;
 mod commands;
 mod embedding;
 mod gpu;
+mod isolation;
+mod kernels;
 #[path = "../mock_hip/mod.rs"]
 pub mod mock_hip;
 mod no_gpu;
