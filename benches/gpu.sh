@@ -24,6 +24,19 @@ for built in map(json.loads, sys.stdin):
         while read -r name executable; do strip -o "$kit/test-$name" "$executable"; done
     mkdir -p "$kit/shared"
     (cd ../shared && cp -rL --parents data/miopen/commands data/sgemm workloads "$kit/shared")
+    pack_kernel_tuner
+}
+
+# For a Python that has CuPy, NumPy, SciPy, pandas, scikit-learn, attrs and packaging already.
+pack_kernel_tuner() {
+    local version=${KIT_PYTHON_VERSION:-3.12} peer=$kit/peer
+    rm -rf "$peer"
+    python3 -m pip install -q --target "$peer" --python-version "$version" --only-binary :all: \
+        --no-deps --no-compile kernel-tuner==1.5.0 python-constraint2 xmltodict \
+        jsonschema jsonschema-specifications referencing rpds-py
+    # Nine tenths of the bytes are C source, debug data and builds for other Pythons.
+    find "$peer" \( -name '*.c' -o -name '*.so' ! -name "*-${version/./}-*" \) -delete
+    find "$peer" -name '*.so' -exec strip --strip-debug {} +
 }
 
 # Tunes a list with an empty store and cold caches.
@@ -59,6 +72,19 @@ step_fp16() { tune_and_check Resnet50_v1.5_FP16_BS256 --evals 1; }
 step_grouped() { tune_and_check Shufflenet_v2_FP16_BS128 --evals 1; }
 step_3d() { tune_and_check wan2_2.default --evals 1; }
 
+wall_time() {
+    PYTHONPATH=$kit/peer python3 "$checkout/benches/wall_time.py" "$kit/finddb" "$kit/shared" "$@"
+}
+
+# shellcheck disable=SC2086 # The counts are separate words.
+step_timeline() { wall_time --tuner-seeds 0 --timelines --evals ${EVALS:-60 80 100}; }
+# shellcheck disable=SC2086
+step_wall_time() { wall_time ${EVALS:+--evals $EVALS}; }
+
+step_softmax() {
+    "$kit/finddb" --db "$scratch/softmax.db" tune "$checkout/examples/softmax/kernel.toml"
+}
+
 step_tests() {
     local executable status=0
     for executable in "$kit"/test-*; do
@@ -70,7 +96,7 @@ step_tests() {
 
 run() {
     local steps=("$@") logs=${LOGS:-$kit/logs} step start status=0
-    (($#)) || steps=(tests resnet fp16 grouped 3d)
+    (($#)) || steps=(tests resnet fp16 grouped 3d softmax timeline wall_time)
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     mkdir -p "$logs"

@@ -12,17 +12,31 @@ import csv
 import json
 import lzma
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from math import nan
 from pathlib import Path
 from statistics import mean
 
 PARAMS = ("BM", "BN", "BK", "TM", "TN", "PAD", "UNROLL", "INTERLEAVE")
 Config = tuple[int, ...]
+# The moments of a finddb run, each with the sign of its first line in the debug log.
+MOMENTS = {
+    "spec": "read the inputs",
+    "driver": "the driver has found",
+    "first code": "compiled sgemm",
+    "context": "made the context",
+    "reference": "the reference are ready",
+    "first time": ": sgemm BM=",
+    "explored": "exploring has ended",
+}
+# Lets the driver clear the last run's process away.
+PAUSE_SECONDS = 0.5
 
 
 @dataclass
@@ -32,6 +46,7 @@ class Run:
     winner: Config
     # Kernel Tuner's own clock leaves out Python's start, its imports and making the inputs.
     own_seconds: float | None = None
+    profile: dict[str, float] = field(default_factory=dict)
 
 
 def timed(command: list[str], variables: dict[str, str]) -> tuple[float, str, str]:
@@ -42,12 +57,28 @@ def timed(command: list[str], variables: dict[str, str]) -> tuple[float, str, st
         if not name.startswith(("FINDDB_", "MIOPEN_")) or name.endswith("_LIBRARY")
     }
     environment = {**inherited, "CUDA_CACHE_DISABLE": "1", **variables}
+    time.sleep(PAUSE_SECONDS)
     start = time.perf_counter()
-    ended = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    ended = subprocess.run(
+        command, env=environment, capture_output=True, text=True, check=False
+    )
     seconds = time.perf_counter() - start
     if ended.returncode != 0:
         sys.exit(f"{' '.join(command)} ended with {ended.returncode}:\n{ended.stderr}")
-    return seconds, ended.stdout.splitlines()[-1], ended.stderr
+    return seconds, ended.stdout.strip().rpartition("\n")[2], ended.stderr
+
+
+def read_profile(log: str) -> dict[str, float]:
+    """The second of each moment, and the seconds that the compilers worked in all."""
+    lines = re.findall(r"^ *([\d.]+) \w+: (.*)", log, re.MULTILINE)
+    profile = {
+        moment: min(
+            (float(second) for second, text in lines if sign in text), default=nan
+        )
+        for moment, sign in MOMENTS.items()
+    }
+    compiled = re.findall(r"compiled \S+ in (\d+) ms", log)
+    return {**profile, "compiling": sum(map(int, compiled)) / 1000}
 
 
 def run_finddb(options: argparse.Namespace, evals: int, seed: int) -> Run:
@@ -56,19 +87,29 @@ def run_finddb(options: argparse.Namespace, evals: int, seed: int) -> Run:
         for file in (Path(__file__).parent / "sgemm").iterdir():
             shutil.copyfile(file, folder / file.name)
         shutil.copyfile(options.shared / "workloads/sgemm.hip", folder / "sgemm.hip")
-        command = [str(options.finddb.resolve()), "tune", str(folder / "kernel.toml"), "--json"]
-        command += ["--db", str(folder / "user.db"), "--evals", str(evals), "--seed", str(seed)]
-        variables = {"FINDDB_CACHE_DIR": str(folder / "cache")}
-        if options.logs:
-            variables["FINDDB_LOG"] = "debug"
+        command = [
+            str(options.finddb.resolve()),
+            "tune",
+            str(folder / "kernel.toml"),
+            "--json",
+        ]
+        command += [
+            "--db",
+            str(folder / "user.db"),
+            "--evals",
+            str(evals),
+            "--seed",
+            str(seed),
+        ]
+        variables = {"FINDDB_CACHE_DIR": str(folder / "cache"), "FINDDB_LOG": "debug"}
         seconds, line, log = timed(command, variables)
-    if options.logs:
-        options.logs.mkdir(parents=True, exist_ok=True)
-        (options.logs / f"finddb-{evals}-{seed}.log").write_text(f"{log}{seconds:7.3f} ended\n")
+    if options.timelines:
+        print(f"{log}{seconds:7.3f} ended")
     answer = json.loads(line)
     if not answer["checked"]:
         sys.exit(f"finddb did not check its winner: {line}")
-    return Run(seconds, answer["measured"], tuple(answer["params"][name] for name in PARAMS))
+    winner = tuple(answer["params"][name] for name in PARAMS)
+    return Run(seconds, answer["measured"], winner, profile=read_profile(log))
 
 
 def run_kernel_tuner(options: argparse.Namespace, seed: int) -> Run:
@@ -93,12 +134,20 @@ def read_qualities(shared: Path) -> dict[Config, float]:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("finddb", type=Path, help="a release build of the command")
-    parser.add_argument("shared", type=Path, help="the folder with workloads/ and data/")
+    parser.add_argument(
+        "shared", type=Path, help="the folder with workloads/ and data/"
+    )
     parser.add_argument("--seeds", type=int, default=5, help="finddb's runs")
-    parser.add_argument("--tuner-seeds", type=int, default=5, help="Kernel Tuner's runs, or 0")
+    parser.add_argument(
+        "--tuner-seeds", type=int, default=5, help="Kernel Tuner's runs, or 0"
+    )
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--evals", type=int, nargs="+", default=[60], help="finddb's counts")
-    parser.add_argument("--logs", type=Path, help="a folder for a timeline of each finddb run")
+    parser.add_argument(
+        "--evals", type=int, nargs="+", default=[60], help="finddb's counts"
+    )
+    parser.add_argument(
+        "--timelines", action="store_true", help="print finddb's debug logs"
+    )
     return parser.parse_args()
 
 
@@ -114,6 +163,16 @@ def main() -> None:
             f"quality {qualities[run.winner]:.3f}, {run.winner}",
             flush=True,
         )
+
+    # The first use of a library reads it from disk, which is neither side's doing.
+    print(
+        f"not counted: {run_finddb(options, 1, 0).seconds:.2f} s to page finddb in",
+        flush=True,
+    )
+    if options.tuner_seeds:
+        imports = "import cupy, kernel_tuner.strategies.bayes_opt"
+        seconds, _, _ = timed([sys.executable, "-c", imports], {})
+        print(f"not counted: {seconds:.2f} s to page Kernel Tuner in", flush=True)
 
     # The sides take turns, so that a drift in the machine's speed falls on both.
     for turn in range(max(options.seeds, options.tuner_seeds)):
@@ -134,6 +193,12 @@ def main() -> None:
             inner = mean(run.own_seconds or run.seconds for run in peer) / seconds
             line += f", 1/{whole:.1f} of Kernel Tuner's time (1/{inner:.1f} by its own clock)"
         print(line)
+        means = (
+            f"{name} {mean(run.profile[name] for run in own):.2f}"
+            for name in own[0].profile
+        )
+        if own is not peer:
+            print(f"{'':<14} seconds: {', '.join(means)}")
 
 
 if __name__ == "__main__":

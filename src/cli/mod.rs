@@ -97,7 +97,7 @@ impl Globals {
             builder = builder.strict(true);
         }
         if let Ok(executable) = std::env::current_exe() {
-            builder = builder.worker(executable);
+            builder = builder.driver_in_worker(executable);
         }
         self.system_db.iter().fold(builder, Builder::system_store)
     }

@@ -75,6 +75,13 @@ impl Builder {
         self
     }
 
+    /// A worker that also starts the driver, for a process with no other use for it.
+    #[cfg(feature = "cli")]
+    pub(crate) fn driver_in_worker(mut self, executable: PathBuf) -> Self {
+        self.gpu.driver_in_worker = true;
+        self.worker(executable)
+    }
+
     /// How long one run of a kernel may take before it counts as hung. 10 seconds unless set.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.gpu.timeout = timeout;

@@ -45,6 +45,7 @@ pub(super) fn carry_out(
         Ending::Count if evals_left < evals => Ending::Cut,
         ending => ending,
     };
+    log::debug!("{}: exploring has ended", query.problem);
     let incumbent = scene.ranking.winner().and_then(|pick| pick.row);
     let is_incumbent = |row: &Measurement| {
         incumbent.is_some_and(|it| (&it.solver, &it.config) == (&row.solver, &row.config))

@@ -4,8 +4,8 @@ use std::fs;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::kernels::{Emulated, project_file};
-use crate::support::{Ended, Sandbox};
+use crate::kernels::Emulated;
+use crate::support::{Ended, Sandbox, project_file};
 
 const FAULTS: &str = "tests/fixtures/faults/kernel.toml";
 

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::mock_hip::MockHip;
-use crate::support::{Ended, Sandbox, shared};
+use crate::support::{Ended, Sandbox, project_file, shared};
 
 /// The command on an emulated GPU, in a folder of its own.
 pub struct Emulated {
@@ -39,10 +39,6 @@ impl Emulated {
     fn count_calls(&self, sign: &str) -> usize {
         self.device.calls().iter().filter(|call| call.contains(sign)).count()
     }
-}
-
-pub fn project_file(name: &str) -> String {
-    format!("{}/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
 #[track_caller]

@@ -34,7 +34,7 @@ impl Sandbox {
 
     /// The command, with `user.db` as its store, the CPU as its device, and no other variable.
     pub fn command(&self, arguments: &[impl AsRef<OsStr>]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_finddb"));
+        let mut command = Command::new(moved("FINDDB_TEST_BINARY", env!("CARGO_BIN_EXE_finddb")));
         command.args(arguments).current_dir(self.0.path()).env_clear();
         command.env("PATH", std::env::var_os("PATH").unwrap_or_default());
         command.env("HOME", self.0.path()).env("FINDDB_DB", "user.db").env("FINDDB_DEVICE", "cpu");
@@ -73,6 +73,16 @@ impl From<Output> for Ended {
             stderr: text(&output.stderr),
         }
     }
+}
+
+/// The tests that need a GPU may run on another machine than they were built on.
+fn moved(variable: &str, built_at: &str) -> PathBuf {
+    std::env::var_os(variable).map_or_else(|| built_at.into(), PathBuf::from)
+}
+
+/// A path in the checkout.
+pub fn project_file(name: &str) -> String {
+    moved("FINDDB_TEST_ROOT", env!("CARGO_MANIFEST_DIR")).join(name).display().to_string()
 }
 
 /// A path in the folder of real files beside the checkout. It must exist.

@@ -234,13 +234,6 @@ hipError_t hipMemcpyDtoDAsync(hipDeviceptr_t to, hipDeviceptr_t from, size_t siz
     return hipSuccess;
 }
 
-hipError_t hipMemcpyHtoDAsync(hipDeviceptr_t to, void* from, size_t size, hipStream_t stream) {
-    DEVICE_CALL(name_of(stream));
-    REQUIRE(is_stream(stream) && is_allocated(to, size) && !is_allocated(from, 1));
-    memcpy(to, from, size);
-    return hipSuccess;
-}
-
 hipError_t hipMemcpyDtoHAsync(void* to, hipDeviceptr_t from, size_t size, hipStream_t stream) {
     DEVICE_CALL(name_of(stream));
     REQUIRE(is_stream(stream) && is_allocated(from, size) && !is_allocated(to, 1));

@@ -50,6 +50,6 @@ impl LoadedProgram {
 
 impl fmt::Debug for LoadedProgram {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "LoadedProgram(on {})", self.context.gpu.device.name)
+        write!(f, "LoadedProgram(on {})", self.context.gpu.facts.device.name)
     }
 }

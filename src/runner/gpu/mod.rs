@@ -24,10 +24,9 @@ use std::time::Duration;
 pub use loaded::LoadedProgram;
 pub(super) use trouble::Trouble;
 
-use self::api::{Gpu, Handle, Locations, Vendor};
+use self::api::{Handle, Locations, Vendor};
 use self::bench::GpuBench;
 use self::compile::{Compiler, DiskCache, Pool, Urgency};
-use self::gate::Gate;
 use self::program::{Pending, check_shapes};
 use self::station::Station;
 use super::worker::Recipe;
@@ -51,6 +50,9 @@ pub(crate) struct GpuOptions {
     /// A `finddb` executable in which to compile and run candidates. Without one, they compile
     /// and run in this process.
     pub worker: Option<PathBuf>,
+    /// Leaves starting the driver to the worker, which spares this process the time that the
+    /// driver takes to start and to stop. A host has most likely started it already.
+    pub driver_in_worker: bool,
     /// Where to keep compiled code. Without one, it is kept only in memory.
     pub cache_dir: Option<PathBuf>,
     /// The time limit of one run.
@@ -59,7 +61,12 @@ pub(crate) struct GpuOptions {
 
 impl Default for GpuOptions {
     fn default() -> Self {
-        Self { worker: None, cache_dir: paths::cache_dir(), timeout: DEFAULT_TIMEOUT }
+        Self {
+            worker: None,
+            driver_in_worker: false,
+            cache_dir: paths::cache_dir(),
+            timeout: DEFAULT_TIMEOUT,
+        }
     }
 }
 
@@ -100,7 +107,11 @@ impl GpuRunner {
         options: &GpuOptions,
         locations: &Locations,
     ) -> Result<Self, String> {
-        let gpu = Gpu::open(vendor, ordinal, locations)?;
+        let recipe = Recipe { vendor, ordinal, locations: locations.clone() };
+        let timeout = options.timeout;
+        let setup_patience = timeout.max(DEFAULT_TIMEOUT).saturating_mul(SETUP_TIMEOUTS);
+        let station = Arc::new(Station::open(recipe.clone(), options, setup_patience)?);
+        let gpu = &station.facts;
         log::debug!("the driver has found {}", gpu.device.name);
         let compiler = Compiler::open(vendor, &gpu.architecture, locations)
             .map_err(|cause| format!("{} has no compiler: {cause}", gpu.device.name))?;
@@ -108,20 +119,9 @@ impl GpuRunner {
         let mut device = gpu.device.clone();
         device.target.toolchain += &format!(", {}", compiler.name());
 
-        let recipe = options.worker.clone().map(|executable| Recipe {
-            executable,
-            vendor,
-            ordinal,
-            architecture: gpu.architecture.clone(),
-            locations: locations.clone(),
-        });
+        let workers = options.worker.clone().map(|executable| (executable, recipe));
         let cache = options.cache_dir.as_deref().map(DiskCache::new);
-        let timeout = options.timeout;
-        let pool =
-            Pool::new(compiler, cache, recipe.clone(), timeout.saturating_mul(COMPILE_TIMEOUTS));
-        let gate = Gate::of(&gpu.pci_id, locations.lock_dir.as_deref());
-        let setup_patience = timeout.max(DEFAULT_TIMEOUT).saturating_mul(SETUP_TIMEOUTS);
-        let station = Arc::new(Station::new(gpu, gate, recipe, setup_patience));
+        let pool = Pool::new(compiler, cache, workers, timeout.saturating_mul(COMPILE_TIMEOUTS));
         Ok(Self { device, timeout, pool, station, warming_up: OnceLock::new() })
     }
 
@@ -155,7 +155,7 @@ impl GpuRunner {
     }
 
     fn compile(&self, program: &GpuProgram, urgency: Urgency) -> Result<Pending, Trouble> {
-        check_shapes(program, &self.station.gpu)?;
+        check_shapes(program, &self.station.facts)?;
         Ok(Pending::new(program, &self.pool, urgency))
     }
 

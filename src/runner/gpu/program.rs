@@ -5,7 +5,9 @@ use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
 use super::Trouble;
-use super::api::{CallError, Context, Entered, Function, Gpu, Handle, Shape, Vendor, status};
+use super::api::{
+    CallError, Context, Entered, Facts, Function, Gpu, Handle, Shape, Vendor, status,
+};
 use super::compile::{Code, Job, Pool, Urgency};
 use crate::util::lock;
 use crate::{Arg, FailureKind, GpuProgram};
@@ -59,7 +61,7 @@ impl crate::Launch {
 }
 
 /// Refuses what no compiler could make fit the device.
-pub(super) fn check_shapes(program: &GpuProgram, gpu: &Gpu) -> Result<(), Trouble> {
+pub(super) fn check_shapes(program: &GpuProgram, gpu: &Facts) -> Result<(), Trouble> {
     if program.launches.is_empty() {
         return Err(Trouble::failed(FailureKind::Launch, "the program has no launches"));
     }
@@ -86,7 +88,7 @@ fn check_block(
     shape: Shape,
     max_threads: u32,
     static_shared: u32,
-    gpu: &Gpu,
+    gpu: &Facts,
 ) -> Result<(), Trouble> {
     let threads: u128 = shape.block.map(u128::from).iter().product();
     let shared = u64::from(static_shared) + u64::from(shape.shared_memory);
@@ -146,7 +148,7 @@ impl Loader {
     }
 
     pub(super) fn load(&self, on: &Entered<'_>, plan: &Plan) -> Result<Program, Trouble> {
-        let gpu = &self.context.gpu;
+        let gpu = &self.context.gpu.facts;
         let steps = plan.iter().map(|step| {
             let module = self.module(on, &step.kernel)?;
             let (function, name) = (&module.function, &step.kernel.name);

@@ -1,14 +1,15 @@
 //! Where candidates run: in this process, or in a worker that is replaced when one wrecks it.
 
 use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::Trouble;
-use super::api::Gpu;
+use super::api::{Facts, Gpu};
 use super::gate::Gate;
 use super::measure::{Executor, Request, Setup, Task};
 use super::program::Loader;
+use super::{GpuOptions, Trouble};
 use crate::runner::worker::{Recipe, Worker};
 use crate::util::lock;
 
@@ -41,9 +42,14 @@ impl Session {
 }
 
 pub(super) struct Station {
-    pub gpu: Arc<Gpu>,
+    pub facts: Facts,
     pub gate: Arc<Gate>,
-    recipe: Option<Recipe>,
+    recipe: Recipe,
+    executable: Option<PathBuf>,
+    /// The driver, if it has been started in this process.
+    gpu: Mutex<Option<Arc<Gpu>>>,
+    /// The worker that told the facts, until it is needed.
+    scout: Mutex<Option<Worker>>,
     /// How long a problem's set-up may take, its reference included.
     setup_patience: Duration,
     session: Mutex<Option<Session>>,
@@ -51,20 +57,36 @@ pub(super) struct Station {
 }
 
 impl Station {
-    pub fn new(
-        gpu: Gpu,
-        gate: Arc<Gate>,
-        recipe: Option<Recipe>,
+    /// Starts the driver, but makes no context. The error says why there is no such GPU.
+    pub fn open(
+        recipe: Recipe,
+        options: &GpuOptions,
         setup_patience: Duration,
-    ) -> Self {
-        let (session, loader) = Default::default();
-        Self { gpu: Arc::new(gpu), gate, recipe, setup_patience, session, loader }
+    ) -> Result<Self, String> {
+        let executable = options.worker.clone();
+        let (facts, gpu, scout) = match executable.as_ref().filter(|_| options.driver_in_worker) {
+            Some(executable) => match Worker::for_measuring(executable, &recipe) {
+                Ok((worker, facts)) => (facts, None, Some(worker)),
+                Err(Trouble::Device(cause)) => return Err(cause),
+                Err(other) => return Err(crate::Error::from(other).to_string()),
+            },
+            None => recipe.open_gpu().map(|gpu| (gpu.facts.clone(), Some(gpu), None))?,
+        };
+        let gate = Gate::of(&facts.pci_id, recipe.locations.lock_dir.as_deref());
+        let (gpu, scout, (session, loader)) = (gpu.into(), scout.into(), Default::default());
+        Ok(Self { facts, gate, recipe, executable, gpu, scout, setup_patience, session, loader })
+    }
+
+    pub fn gpu(&self) -> Result<Arc<Gpu>, Trouble> {
+        let mut slot = lock(&self.gpu);
+        let gpu = slot.clone().map_or_else(|| self.recipe.open_gpu(), Ok);
+        Ok(Arc::clone(slot.insert(gpu.map_err(Trouble::Device)?)))
     }
 
     /// This process's context, which is made on first use.
     pub fn loader(&self) -> Result<Arc<Loader>, Trouble> {
         let mut slot = lock(&self.loader);
-        let make = || Loader::new(Arc::clone(&self.gpu)).map(Arc::new);
+        let make = || Loader::new(self.gpu()?).map(Arc::new);
         let loader = slot.clone().map_or_else(make, Ok)?;
         Ok(Arc::clone(slot.insert(loader)))
     }
@@ -78,12 +100,21 @@ impl Station {
         if let Some(session) = slot.take().filter(Session::is_usable) {
             return Ok(slot.insert(session));
         }
-        let place = match &self.recipe {
-            Some(recipe) => Worker::for_measuring(recipe).map(Place::Worker),
+        let place = match &self.executable {
+            Some(executable) => self.start_worker(executable).map(Place::Worker),
             None => self.loader().and_then(Executor::new).map(Place::Here),
         };
         let place = place.map_err(|trouble| trouble.blaming("opening the device"))?;
         Ok(slot.insert(Session { place, benches: HashSet::new() }))
+    }
+
+    fn start_worker(&self, executable: &Path) -> Result<Worker, Trouble> {
+        let mut worker = match lock(&self.scout).take().filter(Worker::is_alive) {
+            Some(scout) => scout,
+            None => Worker::for_measuring(executable, &self.recipe)?.0,
+        };
+        worker.make_context()?;
+        Ok(worker)
     }
 
     /// Carries out a task with the device to itself, after setting its bench up if need be.

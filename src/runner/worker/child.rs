@@ -12,10 +12,12 @@ use bincode::{Decode, Encode};
 use super::wire::{self, GREETING};
 use super::{Recipe, Role};
 use crate::runner::gpu::Trouble;
-use crate::runner::gpu::api::Gpu;
 use crate::runner::gpu::compile::Compiler;
 use crate::runner::gpu::measure::Executor;
 use crate::runner::gpu::program::Loader;
+
+/// With a compiler on every core, measuring and choosing the next candidate must still go first.
+const COMPILER_NICENESS: libc::c_int = 5;
 
 /// Works for the parent process until it goes away. This is all that `finddb __worker` does.
 pub fn serve() -> ExitCode {
@@ -36,16 +38,19 @@ fn converse() -> io::Result<()> {
     }
     depend_on_parent(socket.try_clone()?)?;
     let (role, recipe): (Role, Recipe) = receive(&socket)?;
-    let Recipe { vendor, ordinal, architecture, locations, .. } = &recipe;
     match role {
-        Role::Compile => {
-            let compiler =
-                Compiler::open(*vendor, architecture, locations).map_err(Trouble::Device);
+        Role::Compile { architecture } => {
+            // SAFETY: it changes only this thread's priority.
+            unsafe { libc::nice(COMPILER_NICENESS) };
+            let compiler = Compiler::open(recipe.vendor, &architecture, &recipe.locations);
+            let compiler = compiler.map_err(Trouble::Device);
             answer(&socket, compiler, |compiler, kernel| compiler.compile(kernel))
         }
         Role::Measure => {
-            let gpu = Gpu::open(*vendor, *ordinal, locations).map_err(Trouble::Device);
-            let loader = gpu.and_then(|gpu| Loader::new(Arc::new(gpu)));
+            let gpu = recipe.open_gpu().map_err(Trouble::Device);
+            send(&socket, &gpu.as_ref().map(|gpu| &gpu.facts))?;
+            receive::<()>(&socket)?;
+            let loader = gpu.and_then(Loader::new);
             let executor = loader.and_then(|loader| Executor::new(Arc::new(loader)));
             answer(&socket, executor, Executor::execute)
         }

@@ -7,25 +7,32 @@ mod child;
 mod parent;
 mod wire;
 
-use std::path::PathBuf;
+use std::sync::Arc;
 
 pub use child::serve;
 pub(super) use parent::Worker;
 
-use super::gpu::api::{Locations, Vendor};
+use super::gpu::api::{Gpu, Locations, Vendor};
 
-/// All that it takes to start a worker for one device.
+/// All that a process needs to find one device and its compiler.
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
 pub(super) struct Recipe {
-    pub executable: PathBuf,
     pub vendor: Vendor,
     pub ordinal: u32,
-    pub architecture: String,
     pub locations: Locations,
 }
 
-#[derive(Debug, Clone, Copy, bincode::Encode, bincode::Decode)]
+impl Recipe {
+    pub fn open_gpu(&self) -> Result<Arc<Gpu>, String> {
+        Gpu::open(self.vendor, self.ordinal, &self.locations).map(Arc::new)
+    }
+}
+
+#[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
 enum Role {
-    Compile,
+    Compile {
+        architecture: String,
+    },
+    /// It replies with the device's facts, and makes its context after one more, empty message.
     Measure,
 }

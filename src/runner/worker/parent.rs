@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -17,6 +18,7 @@ use bincode::{Decode, Encode};
 use super::wire::{self, GREETING};
 use super::{Recipe, Role};
 use crate::runner::gpu::Trouble;
+use crate::runner::gpu::api::Facts;
 use crate::runner::gpu::compile::Code;
 use crate::runner::gpu::measure::Request;
 use crate::{Failure, FailureKind, Kernel};
@@ -39,37 +41,53 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub fn for_compiling(recipe: &Recipe) -> Result<Self, Trouble> {
-        Self::start(recipe, Role::Compile)
+    pub fn for_compiling(
+        executable: &Path,
+        recipe: &Recipe,
+        architecture: &str,
+    ) -> Result<Self, Trouble> {
+        let role = Role::Compile { architecture: architecture.into() };
+        Self::start(executable, recipe, &role).map(|(worker, ())| worker)
     }
 
-    /// Returns when the worker has its context.
-    pub fn for_measuring(recipe: &Recipe) -> Result<Self, Trouble> {
-        Self::start(recipe, Role::Measure)
+    /// Returns when the worker has found the device. [`Self::make_context`] comes next.
+    pub fn for_measuring(executable: &Path, recipe: &Recipe) -> Result<(Self, Facts), Trouble> {
+        Self::start(executable, recipe, &Role::Measure)
     }
 
-    fn start(recipe: &Recipe, role: Role) -> Result<Self, Trouble> {
+    pub fn make_context(&mut self) -> Result<(), Trouble> {
         let start = Instant::now();
-        let name = format!("the worker {}", recipe.executable.display());
-        let mut worker = Self::spawn(recipe)
+        self.call::<()>(&(), START_PATIENCE, &NEVER)?;
+        log::debug!("made the context in {:.0?}", start.elapsed());
+        Ok(())
+    }
+
+    fn start<A: Decode<()>>(
+        executable: &Path,
+        recipe: &Recipe,
+        role: &Role,
+    ) -> Result<(Self, A), Trouble> {
+        let start = Instant::now();
+        let name = format!("the worker {}", executable.display());
+        let mut worker = Self::spawn(executable)
             .map_err(|error| Trouble::Device(format!("cannot start {name}: {error}")))?;
         let blame = |trouble: Trouble| trouble.blaming(&format!("starting {name}"));
         let greeting: String = worker.exchange(&GREETING, START_PATIENCE, &NEVER).map_err(blame)?;
         if greeting != GREETING {
             return Err(Trouble::Device(format!("{name} is {greeting}, and this is {GREETING}")));
         }
-        worker.call::<()>(&(role, recipe), START_PATIENCE, &NEVER).map_err(blame)?;
+        let reply = worker.call(&(role, recipe), START_PATIENCE, &NEVER).map_err(blame)?;
         log::debug!("started a worker ({role:?}) in {:.0?}", start.elapsed());
-        Ok(worker)
+        Ok((worker, reply))
     }
 
-    fn spawn(recipe: &Recipe) -> io::Result<Self> {
+    fn spawn(executable: &Path) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(TICK))?;
         socket.set_write_timeout(Some(TICK))?;
         let errors = tempfile::tempfile().ok();
         let shared_errors = errors.as_ref().map(File::try_clone).transpose()?;
-        let child = Command::new(&recipe.executable)
+        let child = Command::new(executable)
             .arg("__worker")
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())

@@ -16,6 +16,12 @@ pub(crate) struct Gpu {
     pub(super) driver: Driver,
     pub(super) extension: Extension,
     pub(super) handle: c_int,
+    pub facts: Facts,
+}
+
+/// What a driver says of a GPU.
+#[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
+pub(crate) struct Facts {
     pub vendor: Vendor,
     /// Its target's toolchain names only the driver.
     pub device: Device,
@@ -59,17 +65,9 @@ impl Gpu {
             Extension::Hip(hip) => describe_hip(hip, handle, version)?,
             Extension::Cuda(cuda, _) => describe_cuda(cuda, handle, version)?,
         };
-        let pci_id = text(&pci_id);
-        Ok(Self {
-            driver,
-            extension,
-            handle,
-            vendor,
-            device,
-            architecture,
-            pci_id,
-            shared_memory_limit,
-        })
+        let facts =
+            Facts { vendor, device, architecture, pci_id: text(&pci_id), shared_memory_limit };
+        Ok(Self { driver, extension, handle, facts })
     }
 }
 

@@ -9,7 +9,7 @@ mod resources;
 mod table;
 
 pub(crate) use context::{Context, Entered};
-pub(crate) use gpu::Gpu;
+pub(crate) use gpu::{Facts, Gpu};
 pub(crate) use library::{Library, Locations};
 pub(crate) use resources::{Event, Function, Memory, Shape, Stream};
 pub(crate) use table::{CallError, Called, Errors, Handle, Rtc, status, text, written};

@@ -22,7 +22,7 @@ pub(crate) struct Compiler {
     library: Library,
     file: PathBuf,
     pub vendor: Vendor,
-    architecture: String,
+    pub architecture: String,
     version: (c_int, c_int),
     /// Tells builds apart that report one version, as all of hipRTC's do.
     build: String,

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::num::NonZero;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
@@ -96,7 +97,7 @@ fn reads_files(kernel: &Kernel) -> bool {
 struct Shared {
     compiler: Compiler,
     cache: Option<DiskCache>,
-    recipe: Option<Recipe>,
+    workers: Option<(PathBuf, Recipe)>,
     timeout: Duration,
     queues: Mutex<Queues>,
     job_added: Condvar,
@@ -111,21 +112,21 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    /// Starts nothing yet. With a recipe it compiles in workers, which get `timeout` for a kernel.
+    /// Starts nothing yet. If it compiles in workers, they get `timeout` for a kernel.
     pub fn new(
         compiler: Compiler,
         cache: Option<DiskCache>,
-        recipe: Option<Recipe>,
+        workers: Option<(PathBuf, Recipe)>,
         timeout: Duration,
     ) -> Self {
-        let width = match (compiler.vendor, &recipe) {
+        let width = match (compiler.vendor, &workers) {
             // hipRTC takes one kernel at a time in each process.
             (Vendor::Amd, None) => 1,
             _ => thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS),
         };
         let (queues, job_added, job_done, closed) = Default::default();
         let shared =
-            Shared { compiler, cache, recipe, timeout, queues, job_added, job_done, closed };
+            Shared { compiler, cache, workers, timeout, queues, job_added, job_done, closed };
         Self { shared: Arc::new(shared), width }
     }
 
@@ -235,11 +236,11 @@ impl Shared {
             return Ok(code);
         }
         let start = Instant::now();
-        let code = match &self.recipe {
-            Some(recipe) => self.compile_in_worker(&job.kernel, recipe, worker)?,
+        let code = match &self.workers {
+            Some(workers) => self.compile_in_worker(&job.kernel, workers, worker)?,
             None => self.compiler.compile(&job.kernel)?,
         };
-        log::debug!("compiled {} in {:.0?}", code.name, start.elapsed());
+        log::debug!("compiled {} in {} ms", code.name, start.elapsed().as_millis());
         if let Some(cache) = cache {
             cache.write(&code);
         }
@@ -249,12 +250,12 @@ impl Shared {
     fn compile_in_worker(
         &self,
         kernel: &Kernel,
-        recipe: &Recipe,
+        (executable, recipe): &(PathBuf, Recipe),
         slot: &mut Option<Worker>,
     ) -> Result<Code, Trouble> {
         let mut worker = match slot.take().filter(Worker::is_alive) {
             Some(worker) => worker,
-            None => Worker::for_compiling(recipe)?,
+            None => Worker::for_compiling(executable, recipe, &self.compiler.architecture)?,
         };
         match worker.compile(kernel, self.timeout, &self.closed) {
             Err(Trouble::Lost(failure)) => {

@@ -166,7 +166,8 @@ impl Checker {
         ];
         let function = &self.module.function;
         let threads = THREADS.min(function.max_block_threads);
-        let most_blocks = lane.loader.context.gpu.device.target.units.max(1) * BLOCKS_PER_UNIT;
+        let most_blocks =
+            lane.loader.context.gpu.facts.device.target.units.max(1) * BLOCKS_PER_UNIT;
         let blocks = span.elements.div_ceil(threads.into()).min(most_blocks.into()) as u32;
         let shape = Shape { grid: [blocks, 1, 1], block: [threads, 1, 1], shared_memory: 0 };
         // SAFETY: the arguments are the kernel's, and spans are made only of the rig's memory.

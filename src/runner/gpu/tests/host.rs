@@ -11,7 +11,7 @@ use crate::runner::gpu::api::{Context, Handle, Library, Locations, Memory, Strea
 macro_rules! call {
     ($host:expr, $amd:ident | $nvidia:ident ($($arg:expr => $type:ty),*)) => {{
         let _entered = $host.context.enter().unwrap();
-        let name = $host.context.gpu.vendor.pick(stringify!($amd), stringify!($nvidia));
+        let name = $host.context.gpu.facts.vendor.pick(stringify!($amd), stringify!($nvidia));
         // SAFETY: the signature is that of the vendors' headers, and the arguments are alive.
         let status = unsafe {
             let function: unsafe extern "C" fn($($type),*) -> c_uint =
@@ -40,9 +40,9 @@ impl Uploaded {
 impl Host {
     /// On the runner's device, whose libraries are at `locations`.
     pub fn beside(runner: &GpuRunner, locations: &Locations) -> Self {
-        let context = Context::retain(Arc::clone(&runner.station.gpu)).unwrap();
+        let context = Context::retain(runner.station.gpu().unwrap()).unwrap();
         let stream = Stream::new(&context.enter().unwrap()).unwrap();
-        Self { library: locations.driver(context.gpu.vendor).unwrap(), context, stream }
+        Self { library: locations.driver(context.gpu.facts.vendor).unwrap(), context, stream }
     }
 
     pub fn stream(&self) -> *mut c_void {
