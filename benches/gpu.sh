@@ -73,16 +73,22 @@ step_grouped() { tune_and_check Shufflenet_v2_FP16_BS128 --evals 1; }
 step_3d() { tune_and_check wan2_2.default --evals 1; }
 
 wall_time() {
-    PYTHONPATH=$kit/peer python3 "$checkout/benches/wall_time.py" "$kit/finddb" "$kit/shared" "$@"
+    PYTHONPATH=$kit/peer python3 -u "$checkout/benches/wall_time.py" "$kit/finddb" "$kit/shared" "$@"
 }
 
 # shellcheck disable=SC2086 # The counts are separate words.
-step_timeline() { wall_time --tuner-seeds 0 --timelines --evals ${EVALS:-60 80 100}; }
+step_timeline() { wall_time --tuner-seeds 0 --timelines --evals ${EVALS:-60 100 140}; }
 # shellcheck disable=SC2086
 step_wall_time() { wall_time ${EVALS:+--evals $EVALS}; }
 
 step_softmax() {
     "$kit/finddb" --db "$scratch/softmax.db" tune "$checkout/examples/softmax/kernel.toml"
+}
+
+# Shows what a user sees. The test in tests/it/isolation.rs also checks each fault's name.
+step_faults() {
+    "$kit/finddb" --db "$scratch/faults.db" tune "$checkout/tests/fixtures/faults/kernel.toml" \
+        --timeout 1s | tee "$scratch/faults.txt" && grep -q VARIANT=quick "$scratch/faults.txt"
 }
 
 step_tests() {
@@ -96,7 +102,7 @@ step_tests() {
 
 run() {
     local steps=("$@") logs=${LOGS:-$kit/logs} step start status=0
-    (($#)) || steps=(tests resnet fp16 grouped 3d softmax timeline wall_time)
+    (($#)) || steps=(tests resnet fp16 grouped 3d softmax faults timeline wall_time)
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     mkdir -p "$logs"
@@ -104,7 +110,7 @@ run() {
         start=$SECONDS
         if "step_$step" >"$logs/$step.log" 2>&1; then result=passed; else result=FAILED status=1; fi
         echo "== $step $result in $((SECONDS - start)) s"
-        tail -n 4 "$logs/$step.log"
+        tail -n "${TAIL:-12}" "$logs/$step.log"
     done
     return $status
 }
