@@ -55,7 +55,7 @@ fn read_all(inputs: &[PathBuf]) -> Result<(Vec<Problem>, Vec<KernelSpec>)> {
             problems.extend_from_slice(spec.problems());
             specs.extend(Some(spec).filter(|_| !inputs[..at].contains(input)));
         } else {
-            problems.extend(read_one(input, at + 1)?);
+            problems.extend(read_list(input, at + 1)?);
         }
     }
     log::debug!("read the inputs");
@@ -63,7 +63,14 @@ fn read_all(inputs: &[PathBuf]) -> Result<(Vec<Problem>, Vec<KernelSpec>)> {
 }
 
 /// The problems of the `position`th INPUT.
-fn read_one(input: &Path, position: usize) -> Result<Vec<Problem>> {
+pub(super) fn read_one(input: &Path, position: usize) -> Result<Vec<Problem>> {
+    if spec::is_spec(input) {
+        return Ok(KernelSpec::open(input)?.problems().to_vec());
+    }
+    read_list(input, position)
+}
+
+fn read_list(input: &Path, position: usize) -> Result<Vec<Problem>> {
     let text = input.to_string_lossy();
     if text == "-" {
         return Ok(problem_list::read("<stdin>", io::stdin().lock())?);
