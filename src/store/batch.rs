@@ -29,16 +29,15 @@ impl<'s> Batches<'s> {
             return Ok(());
         }
         self.write(|connection| {
-            for (key, rows) in problems {
-                write::append(connection, key, rows)?;
-                if rows.decisions.is_empty()
-                    && let Some(problem) = read::problem_id(connection, key)?
-                    && may_need_summary(connection, problem)?
-                {
-                    write::rebuild_summary(connection, problem)?;
+            write::Writer::with(connection, |writer| {
+                for (key, rows) in problems {
+                    let problem = writer.append(key, rows)?;
+                    if rows.decisions.is_empty() && may_need_summary(connection, problem)? {
+                        write::rebuild_summary(connection, problem)?;
+                    }
                 }
-            }
-            Ok(())
+                Ok(())
+            })
         })
     }
 

@@ -54,6 +54,14 @@ pub(super) fn diagnose(path: &Path, cause: String) -> Trouble {
     }
 }
 
+/// Whether a file's header says that it is a store, sound or not.
+#[cfg(feature = "cli")]
+pub(crate) fn is_store(path: &Path) -> bool {
+    let mut header = [0; 72];
+    File::open(path).and_then(|mut file| file.read_exact(&mut header)).is_ok()
+        && header[68..] == APPLICATION_ID.to_be_bytes()[4..]
+}
+
 /// Renames the file and its logs. `None` if the path no longer leads to the `damaged` file:
 /// another process has seen to it, and what lies there now is a new store.
 pub(super) fn set_aside(path: &Path, damaged: Identity) -> io::Result<Option<PathBuf>> {

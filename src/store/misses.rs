@@ -150,6 +150,16 @@ fn add(connection: &Connection, miss: &Miss) -> rusqlite::Result<()> {
     insert.execute(values).map(drop)
 }
 
+/// Lists a miss that a file tells of, unless it is listed.
+#[cfg(feature = "cli")]
+pub(super) fn add_once(connection: &Connection, wanted: &Wanted) -> rusqlite::Result<()> {
+    let (problem, arch, units, workspace, deterministic) = columns(wanted);
+    let passed_over = codec::encode(&SolverVersions::new())?;
+    let values = (problem, arch, units, workspace, deterministic, passed_over, today());
+    let sql = "INSERT OR IGNORE INTO miss VALUES (?, ?, ?, ?, ?, ?, 1, ?)";
+    connection.prepare_cached(sql)?.execute(values).map(drop)
+}
+
 fn columns(wanted: &Wanted) -> (&str, &str, u32, i64, bool) {
     let workspace = wanted.workspace_limit.and_then(|limit| limit.try_into().ok()).unwrap_or(-1);
     (&wanted.problem, &wanted.device.arch, wanted.device.units, workspace, wanted.deterministic)

@@ -8,13 +8,19 @@ mod copy;
 mod damage;
 mod digest;
 mod fallback;
+#[cfg(feature = "cli")]
+mod import;
 mod layers;
 mod link;
 mod merge;
+#[cfg(feature = "cli")]
+pub(crate) mod miopen;
 mod misses;
 mod open;
 mod pages;
 mod read;
+#[cfg(feature = "cli")]
+mod spool;
 mod trouble;
 mod vacuum;
 mod write;
@@ -31,6 +37,12 @@ pub(crate) use link::Access;
 pub(crate) use misses::Tally;
 pub(crate) use open::FORMAT;
 pub(crate) use pages::{each_problem, pages};
+#[cfg(feature = "cli")]
+pub(crate) use {
+    damage::is_store,
+    import::{Arrivals, Import, Origin},
+    spool::{Parcel, Spool},
+};
 
 use self::fallback::Fallback;
 use self::link::Link;

@@ -3,6 +3,7 @@
 mod admin;
 mod commands;
 mod embedding;
+mod formats;
 mod gpu;
 mod isolation;
 mod kernels;

@@ -5,7 +5,9 @@ mod copies;
 mod coverage;
 mod diff;
 mod explain;
+mod export;
 mod filter;
+mod import;
 mod lines;
 mod list;
 mod prune;
@@ -28,6 +30,10 @@ use crate::record::RuleKind;
 
 #[derive(Subcommand)]
 pub(super) enum Admin {
+    /// Read other tools' tuning files, or finddb's CSV or JSON Lines
+    Import(import::Import),
+    /// Write a file that another tool loads, or CSV or JSON Lines
+    Export(export::Export),
     /// Count problems and measurements, by device, operation and solver
     Stats(stats::Stats),
     /// The winner of each problem on each device
@@ -73,6 +79,8 @@ pub(super) enum Admin {
 impl Admin {
     pub fn run(self, globals: &Globals) -> Result<Status> {
         match self {
+            Self::Import(command) => command.run(globals),
+            Self::Export(command) => command.run(globals),
             Self::Stats(command) => command.run(globals),
             Self::List(command) => command.run(globals),
             Self::Show(command) => command.run(globals),

@@ -3,7 +3,11 @@
 //! [`Input::open`] gives a file's decompressed bytes, [`Input::into_text`] turns them into UTF-8,
 //! and [`Lines`] splits that.
 
+#[cfg(feature = "cli")]
+pub(crate) mod cells;
 mod compression;
+#[cfg(feature = "cli")]
+pub(crate) mod json;
 #[cfg(test)]
 mod tests;
 mod utf16;

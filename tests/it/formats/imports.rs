@@ -1,0 +1,131 @@
+use std::io::Write;
+use std::process::Stdio;
+use std::time::Duration;
+
+use rusqlite::Connection;
+
+use super::{CONV, FIND_DB, admin, read, refusal, with_samples, words};
+use crate::support::{Ended, Sandbox};
+
+#[test]
+fn imported_rows_answer_and_neither_a_zero_nor_a_repeat_wins() {
+    let sandbox = with_samples();
+    let shown = sandbox.run(&["db-admin", "import", FIND_DB]).expect(0).stdout;
+    assert!(shown.contains("3 records, 5 entries: 4 added, 1 repeats"), "{shown}");
+    assert!(shown.contains("with another result") && shown.contains("(line 3)"), "{shown}");
+
+    let answer = &sandbox.json(&["find", CONV, "--device", "gfx90a68", "--mode", "fast"])[0];
+    assert_eq!(answer["solver"], "ConvBinWinogradRxSf2x3");
+    assert_eq!(answer["time_ms"], 0.25);
+}
+
+#[test]
+fn a_file_that_has_grown_adds_only_what_it_gained() {
+    let sandbox = with_samples();
+    admin(&sandbox, "import tunableop_results0.csv");
+    let more = "GemmTunableOp_float_NN,nn_8_8_8_ld_8_8_8,Default,0.5\n";
+    sandbox.write("grown.csv", read(&sandbox, "tunableop_results0.csv") + more);
+    let summary = admin(&sandbox, "import grown.csv");
+    assert_eq!([&summary["added"], &summary["known"]], [1, 3]);
+}
+
+#[test]
+fn a_file_that_names_no_device_gets_a_warning_or_the_one_given() {
+    let sandbox = with_samples();
+    let import = |more: &str| -> Ended {
+        let mut command = sandbox.command(&words(&format!("db-admin import - --json{more}")));
+        command.stdin(std::fs::File::open(sandbox.path(FIND_DB)).unwrap()).output().unwrap().into()
+    };
+    assert!(import("").expect(0).stderr.contains("names no device"));
+    assert_eq!(import(" --device gfx906_60").expect(0).lines()[0]["devices"][0], "gfx906_60");
+}
+
+#[test]
+fn one_bad_file_keeps_all_out() {
+    let sandbox = with_samples();
+    admin(&sandbox, "import finddb.csv");
+    sandbox.write("bad.txt", read(&sandbox, FIND_DB) + "no record\n");
+    sandbox.write("empty.txt", "");
+    for (name, cause) in [
+        ("bad.txt", "bad.txt:4: `no record`"),
+        ("empty.txt", "it is empty"),
+        ("missing.txt", "cannot read missing.txt"),
+        ("user.db", "use `db-admin merge`"),
+    ] {
+        let message = refusal(&sandbox, &format!("import {FIND_DB} {name}"));
+        assert!(message.contains(cause), "{message}");
+    }
+    assert_eq!(admin(&sandbox, "stats")["measurements"], 2);
+}
+
+#[test]
+fn what_passes_a_limit_is_refused_by_name() {
+    let sandbox = with_samples();
+    sandbox.write("long.txt", read(&sandbox, FIND_DB) + &"7".repeat((1 << 20) + 1));
+    sandbox.write("deep.json", format!("{{\"results\": {}", "[".repeat(100_000)));
+    let mut member = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    member.write_all(format!("#{}\n", "-".repeat(1 << 19)).as_bytes()).unwrap();
+    let mut start = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    start.write_all(read(&sandbox, FIND_DB).as_bytes()).unwrap();
+    sandbox.write(
+        "bomb.gz",
+        [start.finish().unwrap(), member.finish().unwrap().repeat(4000)].concat(),
+    );
+    for (name, cause) in [
+        ("long.txt", "long.txt:4: the line is longer than the limit of 1 MiB"),
+        ("deep.json", "deep.json:1: the JSON nests deeper than the limit of 32 levels"),
+        ("bomb.gz", "the decompressed size passes the limit (128 MiB"),
+    ] {
+        let message = refusal(&sandbox, &format!("import --skip-bad-lines {name}"));
+        assert!(message.contains(cause), "{message}");
+    }
+    assert!(!sandbox.path("user.db").exists());
+}
+
+const LONG: u32 = 60_000;
+
+/// Starts a long import into a store of two rows, and waits until some of it is in the file.
+fn start_long_import(sandbox: &Sandbox) -> (std::process::Child, Connection) {
+    admin(sandbox, "import finddb.csv");
+    let line = |batch| {
+        let key = format!("8-8-8-1x1-8-8-8-{batch}-0x0-1x1-1x1-0-NCHW-FP32-F");
+        format!("{key}=Gemm:1.5,0,miopenConvolutionFwdAlgoGEMM\n")
+    };
+    sandbox.write("gfx906_60.txt", (1..=LONG).map(line).collect::<String>());
+    let mut command = sandbox.command(&words("db-admin import gfx906_60.txt"));
+    let mut child = command.stdout(Stdio::null()).spawn().unwrap();
+    let file = Connection::open(sandbox.path("user.db")).unwrap();
+    while count(&file, "measurement") == 2 {
+        assert_eq!(child.try_wait().unwrap(), None);
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    (child, file)
+}
+
+fn count(file: &Connection, rows: &str) -> u32 {
+    file.query_row(&format!("SELECT count(*) FROM {rows}"), [], |row| row.get(0)).unwrap()
+}
+
+#[test]
+fn another_writer_gets_in_while_an_import_is_under_way() {
+    let sandbox = with_samples();
+    let (mut child, file) = start_long_import(&sandbox);
+    file.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert!(count(&file, "measurement") < LONG);
+    file.execute_batch("COMMIT").unwrap();
+    assert_eq!(admin(&sandbox, "import finddb.jsonl")["added"], 2);
+    assert!(child.wait().unwrap().success());
+    assert_eq!(admin(&sandbox, "stats")["measurements"], LONG + 4);
+}
+
+#[test]
+fn a_killed_import_shows_nothing_and_a_rerun_completes_it() {
+    let sandbox = with_samples();
+    let (mut child, file) = start_long_import(&sandbox);
+    child.kill().and_then(|()| child.wait()).unwrap();
+    assert!(count(&file, "measurement") > 2);
+    assert_eq!(admin(&sandbox, "stats")["measurements"], 2);
+
+    assert_eq!(admin(&sandbox, "import gfx906_60.txt")["added"], LONG);
+    assert_eq!(admin(&sandbox, "stats")["measurements"], LONG + 2);
+}
