@@ -28,7 +28,7 @@ pub use find::{Answer, Builder, Enforce, FindDb, FindMode, Progress, Request, Se
 pub use formats::spec::KernelSpec;
 pub use outcome::{Failure, FailureKind};
 pub use problem::{
-    Conv, ConvDescriptor, ConvTensor, DataType, Direction, Gemm, Layout, Matrix, Problem,
+    Conv, ConvDescriptor, ConvTensor, DataType, Direction, Gemm, Layout, Matrix, Problem, gemm,
 };
 pub use runner::Plan;
 pub use search::model::ModelBased;

@@ -13,7 +13,9 @@ pub(super) fn explain(scene: &Scene<'_, '_>) -> Error {
     let reason = if query.admits_strangers() {
         format!("nothing that fits the request is recorded for {}", query.device.name)
     } else if reasons.is_empty() {
-        format!("no solver applies to it on {}", query.device.name)
+        let features = query.problem.gemm_features();
+        let needs = if features.is_empty() { "" } else { "; it has " };
+        format!("no solver applies to it on {}{needs}{}", query.device.name, join(features, ", "))
     } else {
         join(reasons, "; ")
     };

@@ -27,10 +27,27 @@ pub enum DataType {
     F8,
     /// 8-bit float with five exponent bits.
     Bf8,
+    /// The variant of [`F8`](Self::F8) on gfx942, with no negative zero and another bias.
+    F8Fnuz,
+    /// The variant of [`Bf8`](Self::Bf8) on gfx942.
+    Bf8Fnuz,
+    /// 6-bit float with two exponent bits.
+    F6,
+    /// 6-bit float with three exponent bits.
+    Bf6,
+    /// 4-bit float.
+    F4,
+    /// A power of two in 8 bits, for block scales.
+    E8,
+    /// A complex number of two fp32 parts.
+    Complex32,
+    /// A complex number of two fp64 parts.
+    Complex64,
 }
 
 impl DataType {
-    const ALL: [Self; 9] = [
+    /// Those that finddb can fill with values and compare.
+    const NUMERIC: [Self; 9] = [
         Self::F32,
         Self::F16,
         Self::Bf16,
@@ -41,14 +58,44 @@ impl DataType {
         Self::F8,
         Self::Bf8,
     ];
+    /// Those that only GEMMs have, and that finddb only names.
+    const OPAQUE: [Self; 8] = [
+        Self::F8Fnuz,
+        Self::Bf8Fnuz,
+        Self::F6,
+        Self::Bf6,
+        Self::F4,
+        Self::E8,
+        Self::Complex32,
+        Self::Complex64,
+    ];
 
-    /// The size of one element in bytes.
+    pub(crate) fn is_opaque(self) -> bool {
+        Self::OPAQUE.contains(&self)
+    }
+
+    pub(crate) fn is_complex(self) -> bool {
+        matches!(self, Self::Complex32 | Self::Complex64)
+    }
+
+    /// The type that sums of products of this type are usually kept in.
+    pub(crate) fn accumulator(self) -> Self {
+        match self {
+            Self::F64 | Self::I64 | Self::Complex32 | Self::Complex64 => self,
+            Self::I8 | Self::I32 => Self::I32,
+            _ => Self::F32,
+        }
+    }
+
+    /// The size of one element in bytes, rounded up.
     pub fn size(self) -> u64 {
         match self {
             Self::I8 | Self::F8 | Self::Bf8 => 1,
             Self::F16 | Self::Bf16 => 2,
             Self::F32 | Self::I32 => 4,
-            Self::F64 | Self::I64 => 8,
+            Self::F64 | Self::I64 | Self::Complex32 => 8,
+            Self::Complex64 => 16,
+            Self::F8Fnuz | Self::Bf8Fnuz | Self::F6 | Self::Bf6 | Self::F4 | Self::E8 => 1,
         }
     }
 
@@ -64,12 +111,20 @@ impl DataType {
             Self::I64 => "INT64",
             Self::F8 => "FP8",
             Self::Bf8 => "BF8",
+            Self::F8Fnuz => "FP8FNUZ",
+            Self::Bf8Fnuz => "BF8FNUZ",
+            Self::F6 => "FP6",
+            Self::Bf6 => "BF6",
+            Self::F4 => "FP4",
+            Self::E8 => "E8",
+            Self::Complex32 => "CFP32",
+            Self::Complex64 => "CFP64",
         }
     }
 
-    /// The type whose name `text` starts with, in any letter case, and the rest of the text.
+    /// The numeric type whose name `text` starts with, in any letter case, and the rest of the text.
     pub(super) fn split_prefix(text: &str) -> Option<(Self, &str)> {
-        Self::ALL.into_iter().find_map(|data_type| {
+        Self::NUMERIC.into_iter().find_map(|data_type| {
             let (name, rest) = text.split_at_checked(data_type.name().len())?;
             name.eq_ignore_ascii_case(data_type.name()).then_some((data_type, rest))
         })
@@ -86,9 +141,8 @@ impl FromStr for DataType {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match Self::split_prefix(text) {
-            Some((data_type, "")) => Ok(data_type),
-            _ => Err(invalid!("unknown data type `{text}`")),
-        }
+        let mut all = Self::NUMERIC.into_iter().chain(Self::OPAQUE);
+        all.find(|data_type| data_type.name().eq_ignore_ascii_case(text))
+            .ok_or_else(|| invalid!("unknown data type `{text}`"))
     }
 }

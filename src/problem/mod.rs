@@ -5,8 +5,7 @@ mod conv;
 mod conv_key;
 mod data_type;
 mod descriptor;
-mod gemm;
-mod gemm_key;
+pub mod gemm;
 #[cfg(test)]
 pub(crate) mod samples;
 #[cfg(test)]
@@ -15,7 +14,7 @@ mod tests;
 use std::fmt;
 use std::num::{IntErrorKind, ParseIntError};
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use conv::{Conv, ConvTensor, Direction, Layout};
 pub use data_type::DataType;
@@ -47,11 +46,13 @@ struct Details {
     key: String,
     primitive: String,
     kind: Kind,
+    features: OnceLock<Vec<gemm::Feature>>,
 }
 
 enum Kind {
     Conv(Conv),
-    Gemm(Gemm),
+    Gemm(Box<Gemm>),
+    Group(Vec<Gemm>),
     Host(Config),
 }
 
@@ -60,6 +61,21 @@ impl Problem {
     pub const CONV: &str = "conv";
     /// The primitive of every GEMM.
     pub const GEMM: &str = "gemm";
+    /// The most members in a grouped GEMM.
+    pub const MAX_GROUP: usize = 1024;
+
+    /// GEMMs that run as one problem. Solvers get the first one's buffers, then the second's, and
+    /// so on.
+    pub fn grouped(members: impl IntoIterator<Item = Gemm>) -> Result<Self> {
+        let members = members.into_iter().take(Self::MAX_GROUP + 1).map(Gemm::checked);
+        let members = members.collect::<Result<Vec<_>>>()?;
+        require!(
+            (1..=Self::MAX_GROUP).contains(&members.len()),
+            "a grouped GEMM has from 1 to {} members",
+            Self::MAX_GROUP
+        );
+        Ok(Self::assemble(gemm::key::write_group(&members), Self::GEMM, Kind::Group(members)))
+    }
 
     /// A problem that the host defines: the name of a primitive, and the fields that decide
     /// which candidate is fastest. Its key is `blur:height=1080,width=1920`, sorted by field.
@@ -91,8 +107,18 @@ impl Problem {
     fn assemble(key: String, primitive: &str, kind: Kind) -> Self {
         Self {
             key_hash: stable_hash([&key]),
-            deterministic: matches!(&kind, Kind::Conv(conv) if conv.descriptor.deterministic),
-            details: Arc::new(Details { key, primitive: primitive.to_owned(), kind }),
+            deterministic: match &kind {
+                Kind::Conv(conv) => conv.descriptor.deterministic,
+                Kind::Gemm(gemm) => gemm.deterministic,
+                Kind::Group(members) => members.iter().any(|gemm| gemm.deterministic),
+                Kind::Host(_) => false,
+            },
+            details: Arc::new(Details {
+                key,
+                primitive: primitive.to_owned(),
+                kind,
+                features: OnceLock::new(),
+            }),
         }
     }
 
@@ -114,11 +140,20 @@ impl Problem {
         }
     }
 
-    /// The GEMM, if this is one.
+    /// The GEMM, if this is one and not a group.
     pub fn as_gemm(&self) -> Option<&Gemm> {
         match &self.details.kind {
             Kind::Gemm(gemm) => Some(gemm),
             _ => None,
+        }
+    }
+
+    /// The GEMM, or the members of a group. Other problems have none.
+    pub fn gemms(&self) -> &[Gemm] {
+        match &self.details.kind {
+            Kind::Gemm(gemm) => std::slice::from_ref(gemm),
+            Kind::Group(members) => members,
+            _ => &[],
         }
     }
 
@@ -132,7 +167,8 @@ impl Problem {
 
     /// The floating-point operations in one run, where finddb knows the operation.
     pub fn flops(&self) -> Option<f64> {
-        self.as_conv().map(Conv::flops).or_else(|| self.as_gemm().map(Gemm::flops))
+        let of_gemms = || self.gemms().iter().map(Gemm::flops).reduce(|sum, next| sum + next);
+        self.as_conv().map(Conv::flops).or_else(of_gemms)
     }
 
     pub(crate) fn key_hash(&self) -> u128 {
@@ -158,8 +194,8 @@ impl TryFrom<Gemm> for Problem {
     type Error = Error;
 
     fn try_from(gemm: Gemm) -> Result<Self> {
-        gemm.validate()?;
-        Ok(Self::assemble(gemm_key::write(&gemm), Self::GEMM, Kind::Gemm(gemm)))
+        let gemm = gemm.checked()?;
+        Ok(Self::assemble(gemm::key::write(&gemm), Self::GEMM, Kind::Gemm(gemm.into())))
     }
 }
 
@@ -171,8 +207,8 @@ impl FromStr for Problem {
         let key = key.trim();
         if key.starts_with(|c: char| c.is_ascii_digit()) {
             conv_key::parse(key)?.try_into()
-        } else if gemm_key::has_prefix(key) {
-            gemm_key::parse(key)?.try_into()
+        } else if gemm::key::has_prefix(key) {
+            gemm::key::parse(key)
         } else {
             let parts = key.split_once(':');
             let (primitive, fields) =

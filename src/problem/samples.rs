@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+use super::gemm::{Activation, Along, Bias, Scale, Storage};
 use super::{Conv, ConvDescriptor, DataType, Direction, Gemm, Layout, Problem};
 
 pub(crate) const TYPES: [DataType; 3] = [DataType::F32, DataType::F16, DataType::Bf16];
@@ -67,6 +68,40 @@ pub(crate) fn gemm(random: &mut Rng) -> Gemm {
         ]),
         _ => gemm.with_strides([a, b, c]),
     }
+}
+
+/// A small GEMM with any mix of types, a separate D and the epilogue that the reference computes.
+pub(crate) fn fused_gemm(random: &mut Rng) -> Gemm {
+    use Activation::{Abs, Gelu, Relu, Sigmoid, Silu};
+    let mut gemm = gemm(random);
+    let (rows, longest) = (u64::from(gemm.m), u64::from(gemm.m.max(gemm.n)));
+    let maybe = |random: &mut Rng| {
+        let leading = Some(rows + pick(random, &[0, 0, 2]));
+        Some(Storage { leading, ..Storage::of(pick(random, &TYPES)) }).filter(|_| random.bool())
+    };
+    gemm.c.data_type = pick(random, &[None, Some(DataType::F32)]);
+    (gemm.d, gemm.epilogue.e) = (maybe(random), maybe(random));
+    let (epilogue, alongs) = (&mut gemm.epilogue, [None, Some(Along::M), Some(Along::N)]);
+    epilogue.bias = pick(random, &alongs).map(|along| Bias {
+        along,
+        stride: pick(random, &[0, longest]),
+        ..Bias::new(pick(random, &TYPES))
+    });
+    epilogue.scale_alpha = pick(random, &alongs);
+    [epilogue.scale_c, epilogue.scale_d] = [random.bool(), random.bool()];
+    epilogue.amax = random.bool().then_some(DataType::F32);
+    let [a, b] = [(); 2].map(|()| pick(random, &[Scale::None, Scale::Scalar, Scale::Vector]));
+    let activation = pick(random, &[Activation::None, Relu, Gelu, Silu, Sigmoid, Abs]);
+    gemm.with_scales(a, b).with_activation(activation)
+}
+
+/// A fused GEMM, or at times a group of them.
+pub(crate) fn fused(random: &mut Rng) -> Problem {
+    match pick(random, &[0, 0, 0, 1, 3]) {
+        0 => fused_gemm(random).try_into(),
+        count => Problem::grouped((0..count).map(|_| fused_gemm(random))),
+    }
+    .unwrap()
 }
 
 /// A convolution or a GEMM.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{CpuBuffers, GpuProgram};
 use crate::error::{Result, invalid, require};
+use crate::gemm::{Epilogue, Feature, Operand};
 use crate::{Conv, DataType, Direction, Gemm, Problem};
 
 /// What a solver does with a buffer.
@@ -37,8 +38,15 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// A buffer of `elements` values.
+    /// A buffer of `elements` values. Complex numbers are held as their parts, and the FNUZ, 6-bit,
+    /// 4-bit and E8 types as a byte each.
     pub fn new(role: Role, data_type: DataType, elements: u64) -> Self {
+        let (data_type, elements) = match data_type {
+            DataType::Complex32 => (DataType::F32, elements.saturating_mul(2)),
+            DataType::Complex64 => (DataType::F64, elements.saturating_mul(2)),
+            _ if data_type.is_opaque() => (DataType::I8, elements),
+            _ => (data_type, elements),
+        };
         Self { role, data_type, elements, name: None, content: None }
     }
 
@@ -87,6 +95,10 @@ impl Tolerance {
         Self::new(epsilon(accumulator) * (length as f64 + 16.0), 2.0 * epsilon(data_type))
     }
 
+    fn loosest(self, other: Self) -> Self {
+        Self::new(self.absolute.max(other.absolute), self.relative.max(other.relative))
+    }
+
     /// Widens the tolerance for inputs that are cut to TF32's ten bits.
     fn allowing_tf32(self, length: u64) -> Self {
         let cut = 2.0 * epsilon(DataType::F16);
@@ -129,7 +141,7 @@ fn epsilon(data_type: DataType) -> f64 {
         DataType::Bf16 => 2f64.powi(-7),
         DataType::F8 => 2f64.powi(-3),
         DataType::Bf8 => 2f64.powi(-2),
-        DataType::I8 | DataType::I32 | DataType::I64 => 0.0,
+        _ => 0.0,
     }
 }
 
@@ -203,10 +215,26 @@ impl Harness {
         Ok(())
     }
 
-    /// The harness of a convolution or a GEMM.
+    /// The GEMM features that the built-in reference computes. Outputs go unchecked with others.
+    pub const CHECKED_FEATURES: &[Feature] = &[
+        Feature::Fp8,
+        Feature::Integers,
+        Feature::RowStep,
+        Feature::Grouped,
+        Feature::Fp64,
+        Feature::MixedTypes,
+        Feature::SeparateD,
+        Feature::Bias,
+        Feature::Activation,
+        Feature::Scales,
+        Feature::E,
+        Feature::Amax,
+    ];
+
+    /// The harness of a convolution or a GEMM. A GEMM's buffers are its [`Gemm::operands`].
     pub fn built_in(problem: &Problem) -> Result<Self> {
         let harness = problem.as_conv().map(Self::of_conv);
-        harness.or_else(|| problem.as_gemm().map(Self::of_gemm)).ok_or_else(|| {
+        harness.or_else(|| Self::of_gemms(problem)).ok_or_else(|| {
             invalid!("the buffers of `{problem}` are unknown: give its solvers a harness")
         })
     }
@@ -223,21 +251,63 @@ impl Harness {
         });
         let data_type = conv.tensors()[output].data_type;
         let tolerance = sum_tolerance(data_type, conv.sum_length(), conv.descriptor().tf32);
-        let reference = conv.plain_type().map_or(Reference::None, |_| Reference::BuiltIn);
+        let reference = conv
+            .plain_type()
+            .filter(|it| !it.is_opaque())
+            .map_or(Reference::None, |_| Reference::BuiltIn);
         Self::new(buffers.collect(), reference, tolerance)
     }
 
-    fn of_gemm(gemm: &Gemm) -> Self {
-        let [a, b, c] = gemm.matrices();
-        // Gaps between columns belong to the caller, so a solver must leave them as they were.
-        let has_gaps = c.elements != c.rows * c.columns * u64::from(gemm.batch);
-        let c_role = if gemm.beta != 0.0 || has_gaps { Role::InOut } else { Role::Output };
-        let buffers = [(Role::Input, a), (Role::Input, b), (c_role, c)]
-            .map(|(role, matrix)| Buffer::new(role, gemm.data_type, matrix.elements));
-        let mut tolerance = sum_tolerance(gemm.data_type, gemm.k.into(), gemm.tf32);
-        tolerance.absolute *= gemm.alpha.abs().max(gemm.beta.abs());
-        Self::new(buffers.into(), Reference::BuiltIn, tolerance)
+    fn of_gemms(problem: &Problem) -> Option<Self> {
+        let members = problem.gemms();
+        let tolerance = members.iter().map(gemm_tolerance).reduce(Tolerance::loosest)?;
+        let buffers = members.iter().flat_map(|gemm| {
+            gemm.operands().map(move |(operand, matrix)| {
+                // Gaps between columns belong to the caller, so a solver must leave them as they were.
+                let dense = [matrix.columns, gemm.batch.into()]
+                    .into_iter()
+                    .fold(matrix.rows, u64::saturating_mul);
+                let is_read =
+                    matrix.elements > dense || (operand == Operand::C && gemm.beta != 0.0);
+                let role = match gemm.writes(operand) {
+                    false => Role::Input,
+                    true if is_read => Role::InOut,
+                    true => Role::Output,
+                };
+                Buffer::new(role, matrix.data_type, matrix.elements)
+            })
+        });
+        let mut matrices = members.iter().flat_map(Gemm::operands);
+        let is_checked = problem.unsupported_feature(Self::CHECKED_FEATURES).is_none()
+            && !matrices.any(|(_, matrix)| matrix.data_type.is_opaque());
+        let reference = if is_checked { Reference::BuiltIn } else { Reference::None };
+        Some(Self::new(buffers.collect(), reference, tolerance))
     }
+}
+
+/// One tolerance serves all outputs, so it is that of the least precise.
+fn gemm_tolerance(gemm: &Gemm) -> Tolerance {
+    let outputs = gemm.operands().filter(|(operand, _)| gemm.writes(*operand));
+    let rounding = outputs.map(|(_, matrix)| epsilon(matrix.data_type)).fold(0.0, f64::max);
+    let (length, sums) = (u64::from(gemm.k), gemm.accumulator_type());
+    let mut tolerance = Tolerance::for_sum(sums, length);
+    tolerance.relative = tolerance.relative.max(2.0 * rounding);
+    if sums.size() < 4 {
+        tolerance.absolute = epsilon(sums) * (length as f64 / 2.0 + 4.0);
+    }
+    if gemm.tf32 {
+        tolerance = tolerance.allowing_tf32(length);
+    }
+    tolerance.absolute *= gemm.alpha.abs().max(gemm.beta.abs());
+    if gemm.epilogue != Epilogue::default() {
+        // A bias can cancel the sum, and an activation takes several steps.
+        tolerance.absolute += 32.0 * epsilon(gemm.epilogue.activation_type.unwrap_or(sums));
+    }
+    if gemm.result_type().size() == 1 {
+        // The steps of an 8-bit float stop shrinking well above zero.
+        tolerance.absolute += rounding / 64.0;
+    }
+    tolerance
 }
 
 fn sum_tolerance(data_type: DataType, length: u64, tf32: bool) -> Tolerance {

@@ -19,6 +19,8 @@ pub(crate) fn get(data_type: DataType, bytes: &[u8], index: usize) -> f64 {
         DataType::I64 => read::<i64>(of(8)) as f64,
         DataType::F8 => from_f8(bytes[index]),
         DataType::Bf8 => from_bf8(bytes[index]),
+        // `Buffer::new` gives the other types a numeric stand-in.
+        _ => f64::NAN,
     }
 }
 
@@ -36,6 +38,7 @@ pub(crate) fn set(data_type: DataType, bytes: &mut [u8], index: usize, value: f6
         DataType::I64 => put(&(value.round() as i64).to_ne_bytes()),
         DataType::F8 => put(&[nearest_code(value, from_f8, 0x7e)]),
         DataType::Bf8 => put(&[nearest_code(value, from_bf8, 0x7b)]),
+        _ => {}
     }
 }
 

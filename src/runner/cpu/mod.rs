@@ -3,6 +3,7 @@
 mod bench;
 pub(crate) mod element;
 mod exclusive;
+mod gemm_reference;
 mod machine;
 mod memory;
 #[cfg(test)]

@@ -7,9 +7,10 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{element, reference};
+use crate::gemm::Along;
 use crate::problem::samples::{self, TYPES, pick};
 use crate::{
-    Conv, ConvDescriptor, CpuBuffers, DataType, Direction, Harness, Layout, Problem, Role,
+    Conv, ConvDescriptor, CpuBuffers, DataType, Direction, Gemm, Harness, Layout, Problem, Role,
 };
 
 /// A problem, the first contents of its buffers, and PyTorch's output.
@@ -135,6 +136,19 @@ fn gemm_case(random: &mut Rng) -> (Problem, Value) {
     (gemm.try_into().unwrap(), description)
 }
 
+/// The directory in which a script has answered these cases.
+fn ask(script: &str, cases: Value) -> tempfile::TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("cases.json"), cases.to_string()).unwrap();
+    let python = std::env::var_os("FINDDB_TEST_PYTHON").unwrap_or("python3".into());
+    let root = std::env::var_os("FINDDB_TEST_ROOT").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+    let script = PathBuf::from(root).join("tests/pytorch").join(script);
+    let run = Command::new(python).arg("-B").arg(script).arg(directory.path()).output();
+    let run = run.expect("FINDDB_TEST_PYTHON must name a Python with PyTorch and NumPy");
+    assert!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));
+    directory
+}
+
 /// Each kind of convolution three times, and some GEMMs.
 pub(crate) fn cases() -> Vec<Case> {
     let mut random = Rng::with_seed(1);
@@ -142,16 +156,7 @@ pub(crate) fn cases() -> Vec<Case> {
         (0..3 * KINDS).map(|at| Layer::random(&mut random, at % KINDS).case()).collect();
     cases.extend((0..60).map(|_| gemm_case(&mut random)));
 
-    let directory = tempfile::tempdir().unwrap();
-    let descriptions: Value = cases.iter().map(|(_, description)| description.clone()).collect();
-    std::fs::write(directory.path().join("cases.json"), descriptions.to_string()).unwrap();
-    let python = std::env::var_os("FINDDB_TEST_PYTHON").unwrap_or("python3".into());
-    let root = std::env::var_os("FINDDB_TEST_ROOT").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
-    let script = PathBuf::from(root).join("tests/pytorch/answers.py");
-    let run = Command::new(python).arg(script).arg(directory.path()).output();
-    let run = run.expect("FINDDB_TEST_PYTHON must name a Python with PyTorch and NumPy");
-    assert!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));
-
+    let directory = ask("answers.py", cases.iter().map(|(_, case)| case.clone()).collect());
     let read_case = |(number, (problem, description)): (usize, (Problem, Value))| {
         let read =
             |suffix| std::fs::read(directory.path().join(format!("{number}.{suffix}"))).unwrap();
@@ -185,6 +190,68 @@ fn the_cpu_reference_agrees_with_pytorch() {
                 tolerance.accepts(got, wanted),
                 "{problem}: element {at} is {got}, not {wanted}"
             );
+        }
+    }
+}
+
+fn fused_case(gemm: &Gemm) -> Value {
+    let operands = gemm.operands().map(|(operand, it)| {
+        let layout = json!({
+            "type": it.data_type.name(), "leading": it.leading, "stride": it.stride,
+            "elements": it.elements,
+        });
+        (format!("{operand:?}"), layout)
+    });
+    json!({
+        "sizes": [gemm.m, gemm.n, gemm.k, gemm.batch], "alpha": gemm.alpha, "beta": gemm.beta,
+        "transposed": [gemm.transpose_a.then_some("A"), gemm.transpose_b.then_some("B")],
+        "activation": gemm.epilogue.activation.name(),
+        "bias_along_n": gemm.epilogue.bias.is_some_and(|bias| bias.along == Along::N),
+        "scale_alpha_along_n": gemm.epilogue.scale_alpha == Some(Along::N),
+        "operands": operands.collect::<Value>(),
+    })
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn fused_and_grouped_gemms_agree_with_pytorch() {
+    let mut random = Rng::with_seed(2);
+    let problems: Vec<_> = (0..100).map(|_| samples::fused(&mut random)).collect();
+    let directory =
+        ask("fused.py", problems.iter().flat_map(Problem::gemms).map(fused_case).collect());
+    let read = |name: &str| std::fs::read(directory.path().join(name)).unwrap();
+    let mut numbers = 0..;
+    for problem in problems {
+        let members = problem.gemms().iter().zip(&mut numbers);
+        let names: Vec<_> = members
+            .flat_map(|(gemm, number)| {
+                gemm.operands().map(move |(it, _)| format!("{number}.{it:?}"))
+            })
+            .collect();
+        let Harness { buffers: specs, tolerance, .. } = Harness::built_in(&problem).unwrap();
+        let (mut buffers, mut given) =
+            (Vec::from_iter(names.iter().map(|it| read(it))), CpuBuffers::new());
+        for (bytes, spec) in buffers.iter_mut().zip(&specs) {
+            match spec.role {
+                Role::Input => given.inputs.push(bytes),
+                Role::InOut => given.outputs.push(bytes),
+                Role::Output => {
+                    bytes.fill(element::poison(spec.data_type));
+                    given.outputs.push(bytes);
+                }
+            }
+        }
+        reference::compute(&problem, given).unwrap();
+        for ((name, bytes), spec) in names.iter().zip(&buffers).zip(&specs) {
+            let expected = read(&format!("{name}.out"));
+            for at in 0..spec.elements as usize {
+                let [got, wanted] =
+                    [bytes, &expected].map(|it| element::get(spec.data_type, it, at));
+                assert!(
+                    tolerance.accepts(got, wanted),
+                    "{problem}: {name}[{at}] is {got}, not {wanted}"
+                );
+            }
         }
     }
 }

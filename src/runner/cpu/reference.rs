@@ -2,21 +2,22 @@
 
 use rayon::prelude::*;
 
-use super::element;
 use super::memory::filled;
+use super::{element, gemm_reference};
 use crate::error::{Result, invalid, require};
-use crate::{Conv, ConvTensor, CpuBuffers, Direction, Gemm, Matrix, Problem};
+use crate::{Conv, ConvTensor, CpuBuffers, Direction, Problem};
 
 pub(super) fn compute(problem: &Problem, buffers: CpuBuffers<'_>) -> Result<()> {
+    if !problem.gemms().is_empty() {
+        return gemm_reference::compute(problem.gemms(), buffers);
+    }
+    let conv = problem.as_conv();
+    let conv = conv.ok_or_else(|| invalid!("there is no built-in reference for `{problem}`"))?;
     let CpuBuffers { inputs, mut outputs, .. } = buffers;
     let ([first, second], [output]) = (&inputs[..], &mut outputs[..]) else {
         return Err(invalid!("the built-in reference takes two inputs and one output"));
     };
-    match (problem.as_conv(), problem.as_gemm()) {
-        (Some(conv), _) => convolve(conv, [first, second], output),
-        (_, Some(gemm)) => multiply(gemm, [first, second], output),
-        _ => Err(invalid!("there is no built-in reference for `{problem}`")),
-    }
+    convolve(conv, [first, second], output)
 }
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
@@ -25,39 +26,6 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
 
 fn add_scaled(sums: &mut [f64], scale: f64, values: &[f64]) {
     sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += scale * value);
-}
-
-fn multiply(gemm: &Gemm, [a, b]: [&[u8]; 2], c: &mut [u8]) -> Result<()> {
-    let [m, n, k] = [gemm.m, gemm.n, gemm.k].map(|size| size as usize);
-    let [in_a, in_b, in_c] = gemm.matrices();
-    let mut products = filled((m * n) as u64, 0.0)?;
-    for batch in 0..gemm.batch as usize {
-        let index = |matrix: Matrix, row: usize, column: usize| {
-            batch * matrix.stride as usize + column * matrix.leading as usize + row
-        };
-        // The `count` vectors of length `k` that an input holds, as its columns or as its rows.
-        let vectors = |bytes: &[u8], matrix: Matrix, count: usize, are_columns: bool| {
-            let mut values = filled((count * k) as u64, 0.0)?;
-            values.par_chunks_mut(k).enumerate().for_each(|(number, vector)| {
-                for (at, value) in vector.iter_mut().enumerate() {
-                    let (row, column) = if are_columns { (at, number) } else { (number, at) };
-                    *value = element::get(gemm.data_type, bytes, index(matrix, row, column));
-                }
-            });
-            Result::<_>::Ok(values)
-        };
-        let (rows, columns) =
-            (vectors(a, in_a, m, gemm.transpose_a)?, vectors(b, in_b, n, !gemm.transpose_b)?);
-        products.par_iter_mut().enumerate().for_each(|(at, product)| {
-            *product = dot(&rows[at % m * k..][..k], &columns[at / m * k..][..k]);
-        });
-        for (at, product) in products.iter().enumerate() {
-            let at = index(in_c, at % m, at / m);
-            let old = if gemm.beta == 0.0 { 0.0 } else { element::get(gemm.data_type, c, at) };
-            element::set(gemm.data_type, c, at, gemm.alpha * product + gemm.beta * old);
-        }
-    }
-    Ok(())
 }
 
 /// A pixel's place along N, D, H and W.

@@ -3,6 +3,7 @@
 //! It shares no index code with the solvers that it judges.
 
 use crate::error::{Result, invalid};
+use crate::gemm::Feature;
 use crate::{
     Arg, Conv, DataType, Device, Direction, Gemm, GpuProgram, Kernel, Launch, Layout, Matrix,
     Problem,
@@ -20,7 +21,9 @@ const FEW_OUTPUTS: u64 = 1 << 16;
 pub(crate) fn program(problem: &Problem, device: &Device) -> Result<GpuProgram> {
     let threads = THREADS.min(device.max_block_threads);
     let conv = problem.as_conv().and_then(|conv| of_conv(conv, threads));
-    let launch = conv.or_else(|| of_gemm(problem.as_gemm()?, threads));
+    let gemm =
+        problem.as_gemm().filter(|_| problem.unsupported_feature(&[Feature::Fp64]).is_none());
+    let launch = conv.or_else(|| of_gemm(gemm?, threads));
     let launch = launch.ok_or_else(|| invalid!("there is no GPU reference for `{problem}`"))?;
     Ok(GpuProgram::new([launch]))
 }

@@ -37,6 +37,7 @@ impl Product {
 /// The element type, if the CPU solvers can run this problem.
 pub(super) fn data_type(problem: &Problem) -> Option<DataType> {
     let of_gemm = problem.as_gemm().map(|gemm| gemm.data_type);
+    let of_gemm = of_gemm.filter(|_| problem.unsupported_feature(&[]).is_none());
     let data_type = problem.as_conv().and_then(Conv::plain_type).or(of_gemm);
     data_type
         .filter(|data_type| matches!(data_type, DataType::F32 | DataType::F16 | DataType::Bf16))

@@ -3,6 +3,7 @@
 use super::code::{Plan, Types, clear};
 use super::contraction::{A, Along, Axis, C, Contraction, Digit, WINDOW, Window};
 use super::geometry::{Geometry, Slide};
+use crate::gemm::Feature;
 use crate::{Arg, DataType, Direction, Gemm, Problem};
 
 /// The most launches of the tiled kernel that one problem is worth.
@@ -22,8 +23,11 @@ pub(super) struct Lowered {
 }
 
 impl Lowered {
-    /// `None` if the tiled kernels cannot run the problem. They run every real GEMM.
+    /// `None` if the tiled kernels cannot run the problem. They run every plain GEMM.
     pub fn of(problem: &Problem) -> Option<Self> {
+        if problem.unsupported_feature(&[Feature::Fp64]).is_some() {
+            return None;
+        }
         problem.as_gemm().map_or_else(|| Self::of_conv(&Geometry::of(problem)?), Self::of_gemm)
     }
 

@@ -84,9 +84,9 @@ fn type_number(data_type: DataType) -> u32 {
         DataType::F16 => 1,
         DataType::Bf16 => 2,
         DataType::F64 => 3,
-        DataType::I8 | DataType::I32 | DataType::I64 => 4,
         DataType::F8 => 5,
         DataType::Bf8 => 6,
+        _ => 4,
     }
 }
 

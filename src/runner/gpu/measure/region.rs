@@ -81,8 +81,8 @@ impl Region {
             DataType::F16 => 0xfc00 | mark,
             DataType::Bf16 => 0xff80 | mark,
             DataType::F8 | DataType::Bf8 => 0x7f | (mark % 2) << 7,
-            DataType::I8 => 0x40 | mark,
             DataType::I32 | DataType::I64 => 0x4000_0000 | mark,
+            _ => 0x40 | mark,
         }
     }
 

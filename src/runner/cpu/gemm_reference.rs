@@ -1,0 +1,96 @@
+//! The right answer to a GEMM or a group of them, with the whole epilogue in f64.
+
+use rayon::prelude::*;
+
+use super::element;
+use super::memory::filled;
+use crate::error::{Result, invalid};
+use crate::gemm::Operand;
+use crate::{CpuBuffers, Gemm, Matrix};
+
+/// Members take their buffers one after another.
+pub(super) fn compute(members: &[Gemm], buffers: CpuBuffers<'_>) -> Result<()> {
+    let (mut inputs, mut outputs) = (buffers.inputs.into_iter(), buffers.outputs.into_iter());
+    for gemm in members {
+        let mut held = Held { read: Vec::new(), written: Vec::new() };
+        for (operand, matrix) in gemm.operands() {
+            let missing = || invalid!("the built-in reference has no buffer for {operand:?}");
+            if gemm.writes(operand) {
+                held.written.push((operand, matrix, outputs.next().ok_or_else(missing)?));
+            } else {
+                held.read.push((operand, matrix, inputs.next().ok_or_else(missing)?));
+            }
+        }
+        multiply(gemm, held)?;
+    }
+    Ok(())
+}
+
+/// A row, a column and a matrix of the batch.
+type Place = [usize; 3];
+
+fn index(matrix: &Matrix, [row, column, batch]: Place) -> usize {
+    row * matrix.step as usize + column * matrix.leading as usize + batch * matrix.stride as usize
+}
+
+struct Held<'a> {
+    read: Vec<(Operand, Matrix, &'a [u8])>,
+    written: Vec<(Operand, Matrix, &'a mut [u8])>,
+}
+
+impl Held<'_> {
+    fn get(&self, operand: Operand, place: Place) -> Option<f64> {
+        let read = self.read.iter().map(|(operand, matrix, bytes)| (*operand, matrix, &**bytes));
+        let written = self.written.iter().map(|(operand, matrix, it)| (*operand, matrix, &**it));
+        let (_, matrix, bytes) = read.chain(written).find(|(other, ..)| *other == operand)?;
+        Some(element::get(matrix.data_type, bytes, index(matrix, place)))
+    }
+
+    fn set(&mut self, operand: Operand, place: Place, value: f64) {
+        if let Some((_, matrix, bytes)) = self.written.iter_mut().find(|it| it.0 == operand) {
+            element::set(matrix.data_type, bytes, index(matrix, place), value);
+        }
+    }
+}
+
+fn multiply(gemm: &Gemm, mut held: Held<'_>) -> Result<()> {
+    let [m, n, k] = [gemm.m, gemm.n, gemm.k].map(|size| size as usize);
+    let (mut products, mut largest) = (filled((m * n) as u64, 0.0)?, 0f64);
+    for batch in 0..gemm.batch as usize {
+        // The `count` vectors of length `k` that an input holds, as its columns or as its rows.
+        let vectors = |operand: Operand, count: usize, are_columns: bool| {
+            let mut values = filled((count * k) as u64, 0.0)?;
+            values.par_chunks_mut(k).enumerate().for_each(|(number, vector)| {
+                for (at, value) in vector.iter_mut().enumerate() {
+                    let (row, column) = if are_columns { (at, number) } else { (number, at) };
+                    *value = held.get(operand, [row, column, batch]).unwrap_or(f64::NAN);
+                }
+            });
+            Result::<_>::Ok(values)
+        };
+        let rows = vectors(Operand::A, m, gemm.transpose_a)?;
+        let columns = vectors(Operand::B, n, !gemm.transpose_b)?;
+        products.par_iter_mut().enumerate().for_each(|(at, product)| {
+            let (row, column) = (&rows[at % m * k..][..k], &columns[at / m * k..][..k]);
+            let place = [at % m, at / m, batch];
+            let factor = |operand| held.get(operand, place).unwrap_or(1.0);
+            let scales = [Operand::ScaleAlpha, Operand::ScaleA, Operand::ScaleB].map(factor);
+            let sum: f64 = row.iter().zip(column).map(|(a, b)| a * b).sum();
+            *product = gemm.alpha * scales.iter().product::<f64>() * sum;
+            if gemm.beta != 0.0 {
+                *product += gemm.beta * factor(Operand::ScaleC) * factor(Operand::C);
+            }
+            *product += held.get(Operand::Bias, place).unwrap_or(0.0);
+        });
+        let scale = held.get(Operand::ScaleD, [0; 3]).unwrap_or(1.0);
+        for (at, &value) in products.iter().enumerate() {
+            let place = [at % m, at / m, batch];
+            let activated = gemm.epilogue.activation.apply(value).unwrap_or(f64::NAN);
+            largest = largest.max(activated.abs());
+            held.set(Operand::E, place, value);
+            held.set(gemm.result(), place, scale * activated);
+        }
+    }
+    held.set(Operand::Amax, [0; 3], largest);
+    Ok(())
+}
