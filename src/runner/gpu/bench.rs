@@ -36,7 +36,13 @@ pub(super) struct GpuBench<'a> {
 }
 
 impl<'a> GpuBench<'a> {
-    pub fn new(runner: &'a GpuRunner, problem: &'a Problem, harness: Harness) -> Result<Self> {
+    pub fn new(runner: &'a GpuRunner, problem: &'a Problem, mut harness: Harness) -> Result<Self> {
+        // With no kernel for a type or a feature, answers say that they are unchecked.
+        if matches!(harness.reference, Reference::BuiltIn)
+            && reference::program(problem, runner.device()).is_err()
+        {
+            harness.reference = Reference::None;
+        }
         let reference = match &harness.reference {
             Reference::None | Reference::Values(_) => None,
             Reference::BuiltIn => Some(reference::program(problem, runner.device())?),

@@ -1,23 +1,7 @@
 // Fills and checks buffers. It is one kernel, so that a cold start waits for one compilation.
-// checker.rs has the same numbers for the operations and the types.
+// checker.rs has the same numbers for the operations.
 
 enum Operation { FILL_RANDOM, FILL_PATTERN, CHECK_RANDOM, CHECK_PATTERN, COMPARE, CHECKSUM, READ };
-enum Type { T_FP32, T_FP16, T_BF16, T_FP64, T_INTEGER, T_FP8, T_BF8 };
-
-// Sizes are the same for every thread, so these branches cost next to nothing.
-INLINE u64 load(const void* data, u32 size, u64 at) {
-    if (size == 4) return ((const u32*)data)[at];
-    if (size == 2) return ((const unsigned short*)data)[at];
-    if (size == 8) return ((const u64*)data)[at];
-    return ((const unsigned char*)data)[at];
-}
-
-INLINE void store(void* data, u32 size, u64 at, u64 bits) {
-    if (size == 4) ((u32*)data)[at] = bits;
-    else if (size == 2) ((unsigned short*)data)[at] = bits;
-    else if (size == 8) ((u64*)data)[at] = bits;
-    else ((unsigned char*)data)[at] = bits;
-}
 
 // SplitMix64's output for this place in the seed's sequence.
 INLINE u64 mix(u64 seed, u64 at) {
@@ -26,8 +10,6 @@ INLINE u64 mix(u64 seed, u64 at) {
     bits = (bits ^ bits >> 27) * 0x94d049bb133111ebull;
     return bits ^ bits >> 31;
 }
-
-INLINE i64 as_integer(u64 bits, u32 size) { return (i64)(bits << (64 - 8 * size)) >> (64 - 8 * size); }
 
 // The bits of a value from -1 to 1.
 INLINE u64 random_element(u32 type, u32 size, u64 noise) {
@@ -44,18 +26,6 @@ INLINE u64 random_element(u32 type, u32 size, u64 noise) {
     u32 half = float_to_half(type == T_FP8 ? value * 0x1p-8f : value);
     return type == T_FP16 ? half : type == T_BF8 ? half >> 8 : (half >> 8 & 0x80) | (half >> 7 & 0x7f);
 }
-
-INLINE double as_number(u32 type, u32 size, u64 bits) {
-    if (type == T_FP32) return same_bits<float>((u32)bits);
-    if (type == T_BF16) return same_bits<float>((u32)bits << 16);
-    if (type == T_FP64) return same_bits<double>(bits);
-    if (type == T_INTEGER) return (double)as_integer(bits, size);
-    if (type != T_FP8) return half_to_float(type == T_BF8 ? bits << 8 : bits);
-    if ((bits & 0x7f) == 0x7f) return same_bits<float>(0x7fc00000u);
-    return half_to_float((bits & 0x80) << 8 | (bits & 0x7f) << 7) * 256.0f;
-}
-
-INLINE double magnitude(double value) { return value < 0 ? -value : value; }
 
 // As Tolerance::accepts.
 INLINE bool agrees(u32 type, u32 size, u64 got_bits, u64 wanted_bits, double absolute, double relative) {

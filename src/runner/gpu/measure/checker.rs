@@ -11,7 +11,11 @@ use crate::runner::gpu::compile::Code;
 use crate::runner::gpu::program::Module;
 use crate::{DataType, Kernel, Tolerance};
 
-const SOURCE: &str = concat!(include_str!("../portable.hip"), include_str!("checker.hip"));
+const SOURCE: &str = concat!(
+    include_str!("../portable.hip"),
+    include_str!("../element.hip"),
+    include_str!("checker.hip")
+);
 const THREADS: u32 = 256;
 const BLOCKS_PER_UNIT: u32 = 8;
 /// What a result starts as, and so what a check that passes leaves.
@@ -78,7 +82,7 @@ impl Operation {
     }
 }
 
-fn type_number(data_type: DataType) -> u32 {
+pub(crate) fn type_number(data_type: DataType) -> u32 {
     match data_type {
         DataType::F32 => 0,
         DataType::F16 => 1,

@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) use checker::kernel as checker_kernel;
+pub(super) use checker::{kernel as checker_kernel, type_number};
 pub(super) use rig::bytes_needed;
 
 use self::rig::Rig;

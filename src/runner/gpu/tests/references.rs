@@ -15,6 +15,15 @@ fn agrees_with_the_cpu(runner: GpuRunner, host: &Host, rounds: usize) {
     let mut problems: Vec<_> =
         (0..rounds).flat_map(|_| samples::of_every_kind(&mut random)).collect();
     problems.push(Gemm::new(70, 9, 900).with_data_type(DataType::F64).try_into().unwrap());
+    problems.extend((0..20 * rounds).map(|_| samples::fused(&mut random)));
+    let others = [
+        "NT-9x7x600-FP64_d_beta1_biasFP64_gelu_amaxFP64",
+        "TN-9x7x33-FP8_typebBF8_typecBF16_scalea_scaleb",
+        "NN-9x7x33-FP16_typecFP8_scaled",
+        "NN-9x7x33-INT8_typecINT32_beta1",
+        "TT-9x7x33-FP32_stepa2_stepc3_beta1",
+    ];
+    problems.extend(others.map(|key| format!("gemm-{key}").parse::<Problem>().unwrap()));
     for problem in problems {
         let program = runner.load(&reference::program(&problem, runner.device()).unwrap()).unwrap();
         let oracle = Oracle::new(&problem, &mut random);

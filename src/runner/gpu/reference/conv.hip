@@ -1,4 +1,4 @@
-// Convolution and GEMM as their definitions read, summed in fp64. T is the elements' type.
+// Convolution as its definition reads, summed in fp64. T is the elements' type.
 
 // Extents and strides along N, C, D, H and W.
 struct Tensor {
@@ -27,39 +27,6 @@ struct Conv {
         return exists && output < y.size[2 + axis] ? output : -1;
     }
 };
-
-// The distances between an operand's neighbouring rows, columns and matrices.
-struct Matrix { i64 row, column, batch; };
-struct Gemm { i64 m, n, k, batch; Matrix a, b, c; };
-
-// Takes the fastest axis off a flat index.
-INLINE i64 take(i64& index, i64 size) {
-    i64 rest = index / size, taken = index - rest * size;
-    index = rest;
-    return taken;
-}
-
-INLINE double dot(const T* a, i64 a_step, const T* b, i64 b_step, i64 count) {
-    double sum = 0;
-    for (i64 at = 0; at < count; at++) sum += (double)widen(a[at * a_step]) * widen(b[at * b_step]);
-    return sum;
-}
-
-// A block has a column of threads for each output. This adds a column up, for its first thread.
-INLINE double column_sum(double share) {
-    __shared__ double shares[256];
-    if (blockDim.y == 1) return share;
-    __syncthreads();
-    shares[threadIdx.y * blockDim.x + threadIdx.x] = share;
-    __syncthreads();
-    if (threadIdx.y == 0)
-        for (u32 row = 1; row < blockDim.y; row++) share += shares[row * blockDim.x + threadIdx.x];
-    return share;
-}
-
-#define FOR_BLOCKS(first, outputs) \
-    for (i64 first = (i64)blockIdx.x * blockDim.x; first < (outputs); \
-         first += (i64)gridDim.x * blockDim.x)
 
 extern "C" __global__ void reference_forward(const T* x, const T* w, T* y, Conv p) {
     i64 channels = p.w.size[1], filters = p.w.size[0] / p.groups;
@@ -123,21 +90,5 @@ extern "C" __global__ void reference_backward_weights(const T* x, T* w, const T*
         }
         sum = column_sum(sum);
         if (exists && threadIdx.y == 0) narrow(w[p.w.at(k, in_group, fd, fh, fw)], sum);
-    }
-}
-
-extern "C" __global__ void reference_gemm(const T* a, const T* b, T* c, Gemm p, double alpha,
-                                          double beta) {
-    FOR_BLOCKS(first, p.m * p.n * p.batch) {
-        i64 batch = first + threadIdx.x, row = take(batch, p.m), column = take(batch, p.n);
-        bool exists = batch < p.batch;
-        // This thread takes every blockDim.y-th product.
-        i64 k = threadIdx.y, step = blockDim.y, count = exists ? (p.k - k + step - 1) / step : 0;
-        double sum = column_sum(
-            dot(a + batch * p.a.batch + row * p.a.row + k * p.a.column, step * p.a.column,
-                b + batch * p.b.batch + k * p.b.row + column * p.b.column, step * p.b.row, count));
-        if (!exists || threadIdx.y != 0) continue;
-        T& element = c[batch * p.c.batch + row * p.c.row + column * p.c.column];
-        narrow(element, beta == 0 ? alpha * sum : alpha * sum + beta * widen(element));
     }
 }

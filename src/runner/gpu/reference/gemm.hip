@@ -1,0 +1,94 @@
+// A GEMM and its epilogue as their definition reads, in fp64. One compilation serves all types.
+
+// A size of zero marks an operand that the problem does not have. The rest are the distances
+// between neighbouring rows, columns and matrices.
+struct Layout { i64 type, size, row, column, batch; };
+enum Activation { NONE, RELU, GELU, SILU, SIGMOID, ABS };
+struct Gemm {
+    i64 m, n, k, batch, activation;
+    Layout a, b, c, d, bias, scale_a, scale_b, scale_c, scale_d, scale_alpha, e, amax;
+};
+struct Place { i64 row, column, batch; };
+
+INLINE i64 index_of(const Layout& of, Place at) {
+    return at.row * of.row + at.column * of.column + at.batch * of.batch;
+}
+
+INLINE double get(const void* data, const Layout& of, Place at, double otherwise) {
+    return of.size ? as_number(of.type, of.size, load(data, of.size, index_of(of, at))) : otherwise;
+}
+
+// The bits of the type's nearest value.
+INLINE u64 as_element(u32 type, u32 size, double value) {
+    if (type == T_FP64) return same_bits<u64>(value);
+    if (type == T_FP32) return same_bits<u32>((float)value);
+    if (type == T_FP16) return float_to_half(value);
+    if (type == T_BF16) {
+        BF16 element;
+        narrow(element, value);
+        return element.bits;
+    }
+    if (type == T_INTEGER) {
+        double top = size == 1 ? 127 : size == 4 ? 2147483647 : 0x1p62;
+        value = value > top ? top : value < -top - 1 ? -top - 1 : value;
+        return (i64)(value < 0 ? value - 0.5 : value + 0.5);
+    }
+    u32 code = 0, largest = type == T_FP8 ? 0x7e : 0x7b;
+    while (code < largest && 2 * magnitude(value) > as_number(type, 1, code) + as_number(type, 1, code + 1))
+        code++;
+    return code | (value < 0) << 7;
+}
+
+INLINE void set(void* data, const Layout& of, Place at, double value) {
+    if (of.size) store(data, of.size, index_of(of, at), as_element(of.type, of.size, value));
+}
+
+INLINE double activate(i64 activation, double x) {
+    if (activation == NONE) return x;
+    if (activation == RELU) return x < 0 ? 0 : x;
+    if (activation == ABS) return magnitude(x);
+    // (1 + tanh(u)) / 2 is the sigmoid of 2u.
+    double argument = activation == GELU ? 1.5957691216057308 * (x + 0.044715 * x * x * x) : x;
+    return (activation == SIGMOID ? 1 : x) / (1 + exp(-argument));
+}
+
+// This thread's share of a sum: every blockDim.y-th product.
+INLINE double share_of_sum(const void* a, const void* b, const Gemm& p, Place at) {
+    i64 k = threadIdx.y, step = blockDim.y, count = (p.k - k + step - 1) / step;
+    i64 in_a = index_of(p.a, {at.row, k, at.batch}), in_b = index_of(p.b, {k, at.column, at.batch});
+#define IF_BOTH(E) \
+    if (p.a.type == T_##E && p.b.type == T_##E) \
+        return dot((const E*)a + in_a, step * p.a.column, (const E*)b + in_b, step * p.b.row, count);
+    IF_BOTH(FP32) IF_BOTH(FP16) IF_BOTH(BF16)
+    double sum = 0;
+    for (; k < p.k; k += step)
+        sum += get(a, p.a, {at.row, k, at.batch}, 0) * get(b, p.b, {k, at.column, at.batch}, 0);
+    return sum;
+}
+
+// A launch with no rows only clears amax.
+extern "C" __global__ void reference_gemm(const void* a, const void* b, const void* c, void* d,
+                                          const void* bias, const void* scale_a, const void* scale_b,
+                                          const void* scale_c, const void* scale_d,
+                                          const void* scale_alpha, void* e, void* amax, Gemm p,
+                                          double alpha, double beta) {
+    if (p.m == 0) set(amax, p.amax, {0, 0, 0}, 0);
+    double largest = 0;
+    FOR_BLOCKS(first, p.m * p.n * p.batch) {
+        i64 batch = first + threadIdx.x, row = take(batch, p.m), column = take(batch, p.n);
+        Place at = {row, column, batch};
+        double value = column_sum(batch < p.batch ? share_of_sum(a, b, p, at) : 0);
+        if (batch >= p.batch || threadIdx.y != 0) continue;
+        value *= alpha * get(scale_alpha, p.scale_alpha, at, 1);
+        value *= get(scale_a, p.scale_a, at, 1) * get(scale_b, p.scale_b, at, 1);
+        if (beta != 0) value += beta * get(scale_c, p.scale_c, at, 1) * get(c, p.c, at, 0);
+        value += get(bias, p.bias, at, 0);
+        set(e, p.e, at, value);
+        value = activate(p.activation, value);
+        if (magnitude(value) > largest) largest = magnitude(value);
+        set(d, p.d, at, value * get(scale_d, p.scale_d, at, 1));
+    }
+    // Floats that are not negative are ordered as their bits are.
+    if (largest > 0 && p.amax.size == 4) atomicMax((u32*)amax, same_bits<u32>((float)largest));
+    if (largest > 0 && p.amax.size == 8) atomicMax((u64*)amax, same_bits<u64>(largest));
+}
