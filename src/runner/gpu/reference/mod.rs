@@ -24,6 +24,8 @@ const THREADS: u32 = 256;
 const MAX_BLOCKS: u64 = 1 << 22;
 /// A GEMM with fewer outputs cannot fill a device with one thread for each.
 const FEW_OUTPUTS: u64 = 1 << 16;
+/// The side of a tile in `gemm.hip`.
+const TILE: u64 = 64;
 
 /// Launches that write the problem's outputs from its inputs, with no workspace.
 pub(crate) fn program(problem: &Problem, device: &Device) -> Result<GpuProgram> {
@@ -106,8 +108,14 @@ fn of_gemm(gemm: &Gemm, rows: u32, first_buffer: usize, threads: u32) -> Option<
     }
     args.extend([words(&shape), gemm.alpha.into(), gemm.beta.into()]);
     let outputs = shape[0] * shape[1] * shape[3];
+    // Tiles would be all but empty in a large batch of tiny matrices.
+    let is_tiled = outputs >= FEW_OUTPUTS && shape[0] * shape[1] >= 1024 && threads == THREADS;
+    let kernel = Kernel::new(GEMM_SOURCE, "reference_gemm").define("TILED", u8::from(is_tiled));
+    if is_tiled {
+        let tiles = shape[0].div_ceil(TILE) * shape[1].div_ceil(TILE) * shape[3];
+        return Some(launch(kernel, tiles * u64::from(threads), [threads, 1], args));
+    }
     let sharers = if outputs < FEW_OUTPUTS { gemm.k.div_ceil(256).min(32) } else { 1 };
-    let kernel = Kernel::new(GEMM_SOURCE, "reference_gemm");
     Some(launch(kernel, outputs, [threads / sharers, sharers], args))
 }
 

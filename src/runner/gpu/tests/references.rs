@@ -22,6 +22,9 @@ fn agrees_with_the_cpu(runner: GpuRunner, host: &Host, rounds: usize) {
         "NN-9x7x33-FP16_typecFP8_scaled",
         "NN-9x7x33-INT8_typecINT32_beta1",
         "TT-9x7x33-FP32_stepa2_stepc3_beta1",
+        // These have outputs enough to be tiled.
+        "TN-300x260x37-BF16_lda40_beta1_biasFP32_relu_e_amaxFP32",
+        "NT-70x130x19-FP32_batch8_strideb0_ldc71",
     ];
     problems.extend(others.map(|key| format!("gemm-{key}").parse::<Problem>().unwrap()));
     for problem in problems {
