@@ -170,14 +170,8 @@ impl Tree {
                 for (best, histogram) in best.iter_mut().zip(histograms.chunks(width)) {
                     let (gain, bin) = best_cut(histogram);
                     if gain > best.0 {
-                        *best = (
-                            gain,
-                            Split {
-                                feature: feature as u16,
-                                bin: bin as u8,
-                                threshold: edges[bin],
-                            },
-                        );
+                        let (feature, threshold) = (feature as u16, edges[bin]);
+                        *best = (gain, Split { feature, bin: bin as u8, threshold });
                     }
                 }
             }
@@ -215,7 +209,7 @@ fn best_cut(histogram: &[Sum]) -> (f32, usize) {
     let mut whole = Sum::default();
     histogram.iter().for_each(|sum| whole.add(*sum));
     let (mut left, mut best) = (Sum::default(), (whole.gain(), 0));
-    for (bin, sum) in histogram.iter().enumerate().filter(|(_, sum)| sum.weight > 0.0) {
+    for (bin, sum) in histogram[..histogram.len() - 1].iter().enumerate() {
         left.add(*sum);
         let right = Sum { total: whole.total - left.total, weight: whole.weight - left.weight };
         let gain = left.gain() + right.gain();

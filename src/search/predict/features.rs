@@ -1,5 +1,7 @@
 //! Describes a problem by numbers, and says how alike two problems are.
 
+use std::borrow::Cow;
+
 use crate::util::stable_hash;
 use crate::{Config, Conv, Gemm, Problem, Value};
 
@@ -19,7 +21,9 @@ pub(super) enum Feature {
 
 /// A problem's features by name.
 #[derive(Debug, Clone)]
-pub(super) struct Features<'a>(pub Vec<(&'a str, Feature)>);
+pub(super) struct Features<'a>(pub Vec<Named<'a>>);
+
+type Named<'a> = (Cow<'a, str>, Feature);
 
 /// How unlike two problems are: about the number of doublings between their sizes, taken along
 /// each dimension. Zero for equal problems, and infinite across primitives.
@@ -36,6 +40,13 @@ pub(crate) fn family(key: &str) -> &str {
     &key[..key.find([':', '-']).filter(|_| !is_conv).map_or(0, |at| at + 1)]
 }
 
+/// The words of a key that are no sizes: its direction, layout and type, or a host's labels.
+pub(crate) fn kind(key: &str) -> impl Iterator<Item = &str> {
+    // Suffixes hold group counts and strides.
+    let stem = if family(key).ends_with(':') { key } else { key.split('_').next().unwrap_or(key) };
+    stem.split(['-', ':', ',', '=']).filter(|word| word.starts_with(char::is_alphabetic))
+}
+
 /// A log scale that has room for zero and for negative numbers.
 pub(super) fn log_scale(size: f64) -> f64 {
     (size.abs() + 0.25).log2().mul_add(size.signum(), 2.0 * size.signum())
@@ -48,9 +59,9 @@ impl<'a> Features<'a> {
     }
 
     /// The names of the sizes that a solver may cut into tiles, those of the output first.
-    pub(super) fn tiled(problem: &'a Problem) -> Vec<&'a str> {
+    pub(super) fn tiled(problem: &'a Problem) -> Vec<Cow<'a, str>> {
         if problem.as_conv().is_some() {
-            return vec!["pixels", "group_filters", "group_channels", "window"];
+            return ["pixels", "group_filters", "group_channels", "window"].map(Cow::from).into();
         }
         let sizes = Self::of(problem)
             .0
@@ -61,15 +72,15 @@ impl<'a> Features<'a> {
 
     /// `guess` is where the feature probably is.
     pub(super) fn get(&self, name: &str, guess: usize) -> Option<Feature> {
-        let is_it = |(known, _): &&(&str, Feature)| *known == name;
+        let is_it = |(known, _): &&Named<'_>| *known == name;
         self.0.get(guess).filter(is_it).or_else(|| self.0.iter().find(is_it)).map(|found| found.1)
     }
 
     pub(super) fn distance(&self, other: &Self) -> f64 {
         let mut unmatched = other.0.len();
         let mut squares = 0.0;
-        for (at, &(name, ours)) in self.0.iter().enumerate() {
-            let theirs = other.get(name, at);
+        for (at, (name, ours)) in self.0.iter().enumerate() {
+            let (ours, theirs) = (*ours, other.get(name, at));
             unmatched -= usize::from(theirs.is_some());
             let gap = match (ours, theirs) {
                 (Feature::Derived(_), Some(_)) => 0.0,
@@ -83,7 +94,7 @@ impl<'a> Features<'a> {
     }
 }
 
-fn of_conv(conv: &Conv) -> Vec<(&'static str, Feature)> {
+fn of_conv(conv: &Conv) -> Vec<Named<'static>> {
     let [x, w, y] = conv.tensors();
     let [batch, channels, depth, height, width] = x.shape.map(f64::from);
     let [filters, group_channels, taps_d, taps_h, taps_w] = w.shape.map(f64::from);
@@ -131,7 +142,7 @@ fn of_conv(conv: &Conv) -> Vec<(&'static str, Feature)> {
     assemble(&sizes, &derived, &labels)
 }
 
-fn of_gemm(gemm: &Gemm) -> Vec<(&'static str, Feature)> {
+fn of_gemm(gemm: &Gemm) -> Vec<Named<'static>> {
     let [m, n, k, batch] = [gemm.m, gemm.n, gemm.k, gemm.batch].map(f64::from);
     let derived = [
         ("outputs", m * n * batch),
@@ -153,15 +164,29 @@ fn assemble<'a>(
     sizes: &[(&'a str, f64)],
     derived: &[(&'a str, f64)],
     labels: &[(&'a str, u64)],
-) -> Vec<(&'a str, Feature)> {
+) -> Vec<Named<'a>> {
     let sizes = sizes.iter().map(|&(name, size)| (name, Feature::Size(size)));
     let derived = derived.iter().map(|&(name, number)| (name, Feature::Derived(number)));
     let labels = labels.iter().map(|&(name, label)| (name, Feature::Label(label)));
-    sizes.chain(derived).chain(labels).collect()
+    sizes.chain(derived).chain(labels).map(|(name, feature)| (name.into(), feature)).collect()
 }
 
-fn of_fields(fields: &Config) -> Vec<(&str, Feature)> {
-    fields.iter().map(|(name, value)| (name, Feature::from(value))).collect()
+/// A field such as `4096x512` is a size for each extent.
+fn of_fields(fields: &Config) -> Vec<Named<'_>> {
+    let mut features = Vec::new();
+    for (name, value) in fields.iter() {
+        let extents: Option<Vec<u64>> = match value {
+            Value::Text(text) => text.split('x').map(|extent| extent.parse().ok()).collect(),
+            _ => None,
+        };
+        match extents {
+            Some(extents) => features.extend(extents.iter().enumerate().map(|(at, &extent)| {
+                (format!("{name}.{at}").into(), Feature::Size(extent as f64))
+            })),
+            None => features.push((name.into(), value.into())),
+        }
+    }
+    features
 }
 
 impl From<&Value> for Feature {
@@ -196,5 +221,6 @@ mod tests {
         assert_eq!(between("blur:width=8", "blur:radius=2,width=8"), LABEL_DISTANCE);
         assert_eq!(between("blur:radius=2,width=8", "blur:width=8"), LABEL_DISTANCE);
         assert_eq!(between("blur:width=8", "sharpen:width=8"), f64::INFINITY);
+        assert!((between("blur:size=64x512", "blur:size=64x1024") - 1.0).abs() < 0.01);
     }
 }

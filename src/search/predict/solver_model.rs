@@ -9,11 +9,12 @@ use crate::{Config, Value};
 const MOST_PARAMETERS: usize = 48;
 const MOST_TILES: usize = 7;
 
+/// How many of the largest parameters may be the sides of an output's tile.
+const MOST_PLANAR: usize = 3;
+
 const ROUNDS: usize = 200;
 /// A solver with fewer rows than this gets no model.
 const LEAST_EXAMPLES: usize = 16;
-/// A row's weight is its share of the best speed, measured or predicted, raised to this.
-const FOCUS: f32 = 1.0;
 /// Any candidate that is slower than the best by more than `e` to this counts as just that slow.
 const SLOWEST: f32 = 2.5;
 
@@ -50,10 +51,14 @@ struct Learner<'a> {
 
 /// Fits a model to each solver's examples. They are fitted together, because only differences
 /// within a problem matter: each round first takes out what a problem's residuals share.
-pub(super) fn fit_all(solvers: &[Vec<Example<'_>>], shapes: &[Shape]) -> Vec<Option<SolverModel>> {
+pub(super) fn fit_all(
+    solvers: &[Vec<Example<'_>>],
+    shapes: &[Shape],
+    is_wanted: impl Fn() -> bool,
+) -> Vec<Option<SolverModel>> {
     let start = |examples| Learner::new(examples, shapes);
     let mut learners: Vec<_> = solvers.iter().map(Vec::as_slice).map(start).collect();
-    for _ in 0..ROUNDS {
+    for _ in (0..ROUNDS).take_while(|_| is_wanted()) {
         let mut highest = vec![f32::MIN; shapes.len()];
         for learner in learners.iter().flatten() {
             for (example, prediction) in learner.examples.iter().zip(&learner.predictions) {
@@ -69,11 +74,9 @@ pub(super) fn fit_all(solvers: &[Vec<Example<'_>>], shapes: &[Shape]) -> Vec<Opt
         for learner in learners.iter_mut().flatten() {
             let own = learner.residuals(&highest).map(|(problem, residual, weight)| {
                 let all = shared[problem];
-                let own = Sum::of(
-                    (residual - CENTRE * all.total / all.weight).clamp(-CLIP, CLIP),
-                    weight,
-                );
-                Sum { weight: own.weight * (1.0 - HESS * weight / all.weight), ..own }
+                let own = Sum::of(residual - all.total / all.weight, weight);
+                // A row that outweighs its rivals moves their mean along, so it takes longer steps.
+                Sum { weight: weight * (1.0 - 0.5 * weight / all.weight), ..own }
             });
             let own: Vec<Sum> = own.collect();
             learner.model.forest.grow(&learner.features, &own, &mut learner.predictions);
@@ -81,9 +84,6 @@ pub(super) fn fit_all(solvers: &[Vec<Example<'_>>], shapes: &[Shape]) -> Vec<Opt
     }
     learners.into_iter().map(|learner| Some(learner?.model)).collect()
 }
-const CENTRE: f32 = 1.0;
-const CLIP: f32 = 9.0;
-const HESS: f32 = 0.5;
 
 impl<'a> Learner<'a> {
     fn new(examples: &'a [Example<'a>], shapes: &[Shape]) -> Option<Self> {
@@ -104,11 +104,12 @@ impl<'a> Learner<'a> {
     }
 
     /// Each row's problem, residual and weight. `highest` is each problem's best prediction.
+    /// A row weighs its share of the best speed, measured or predicted, whichever is more.
     fn residuals(&self, highest: &[f32]) -> impl Iterator<Item = (usize, f32, f32)> {
         let rows = self.examples.iter().zip(&self.targets).zip(&self.predictions);
         rows.map(|((example, target), prediction)| {
             let lag = target.max(prediction - highest[example.problem]);
-            (example.problem, target - prediction, (FOCUS * lag).exp())
+            (example.problem, target - prediction, lag.exp())
         })
     }
 }
@@ -159,7 +160,7 @@ impl Parameters {
         for (at, &a) in tiles.iter().enumerate() {
             for &b in &tiles[..at] {
                 features.extend([a * b, a / b]);
-                if let [rows, columns, ..] = shape.tiled[..] {
+                for [rows, columns] in shape.planes.iter().filter(|_| at < MOST_PLANAR) {
                     let count = |a: f32, b: f32| (rows / a).ceil() * (columns / b).ceil();
                     features.extend([count(a, b), count(b, a)]);
                 }

@@ -1,5 +1,7 @@
 //! The recorded problems as columns of numbers.
 
+use std::borrow::Cow;
+
 use super::features::{Feature, Features, LABEL_DISTANCE, log_scale};
 use crate::Problem;
 
@@ -24,6 +26,7 @@ struct Column {
     values: Vec<f32>,
     /// The same on the scale of distances, unless the column is derived.
     places: Vec<f32>,
+    varies: bool,
 }
 
 /// The features of some problems, a column each.
@@ -32,6 +35,8 @@ pub(crate) struct Table {
     columns: Vec<Column>,
     /// The columns of the sizes that a solver may cut into tiles.
     tiled: Vec<usize>,
+    /// Whether the first two of those are known to span the output.
+    knows_output: bool,
     problems: usize,
 }
 
@@ -40,6 +45,8 @@ pub(super) struct Shape {
     pub numbers: Vec<f32>,
     /// The sizes that a solver may cut into tiles, those of the output first.
     pub tiled: Vec<f32>,
+    /// The pairs of those that may span the output.
+    pub planes: Vec<[f32; 2]>,
 }
 
 impl Column {
@@ -49,7 +56,7 @@ impl Column {
             Feature::Derived(_) => Kind::Derived,
             Feature::Label(_) => Kind::Label(Vec::new()),
         };
-        Self { name: name.into(), kind, values: Vec::new(), places: Vec::new() }
+        Self { name: name.into(), kind, values: Vec::new(), places: Vec::new(), varies: false }
     }
 
     fn value(&self, feature: Option<Feature>) -> f32 {
@@ -80,37 +87,31 @@ impl Column {
             known.push(label);
         }
         self.values.push(value);
+        self.varies |= value != self.values[0];
         self.places.extend(self.place(value));
     }
 }
 
 impl Table {
-    /// A table of only the features that differ among these problems. Add no more to it.
-    pub(super) fn new(problems: &[Problem]) -> Self {
-        let mut table = Self::default();
-        problems.iter().for_each(|problem| table.push(problem));
-        let mut columns = table.columns;
-        columns.retain(|column| column.values.iter().any(|value| *value != column.values[0]));
-        let names = problems.first().map(Features::tiled).unwrap_or_default();
-        let tiled =
-            names.iter().filter_map(|name| columns.iter().position(|column| column.name == *name));
-        Self { tiled: tiled.take(MOST_TILED).collect(), columns, problems: problems.len() }
-    }
-
     pub(crate) fn push(&mut self, problem: &Problem) {
         let features = Features::of(problem);
         let columns = &mut self.columns;
-        for (at, &(name, feature)) in features.0.iter().enumerate() {
+        for (at, (name, feature)) in features.0.iter().enumerate() {
             let is_known =
-                columns.get(at).into_iter().chain(&*columns).any(|known| known.name == name);
+                columns.get(at).into_iter().chain(&*columns).any(|known| known.name == *name);
             if !is_known && columns.len() < MOST_COLUMNS {
-                let mut column = Column::new(name, feature);
+                let mut column = Column::new(name, *feature);
                 (0..self.problems).for_each(|_| column.push(None));
                 columns.push(column);
             }
         }
         for (at, column) in columns.iter_mut().enumerate() {
             column.push(features.get(&column.name, at));
+        }
+        if self.problems == 0 {
+            let position = |name: Cow<'_, str>| columns.iter().position(|it| it.name == name);
+            self.tiled = Features::tiled(problem).into_iter().filter_map(position).collect();
+            self.knows_output = problem.fields().is_none();
         }
         self.problems += 1;
     }
@@ -125,15 +126,32 @@ impl Table {
         self.columns.iter().map(|column| column.values[row]).collect()
     }
 
-    /// Adds how often two divides each size, since vector loads and tiles depend on that.
+    /// Keeps the features that differ among the problems. It adds how often two divides each
+    /// size, since vector loads and tiles depend on that.
     pub(super) fn shape(&self, values: &[f32]) -> Shape {
-        let sizes =
-            self.columns.iter().zip(values).filter(|(column, _)| matches!(column.kind, Kind::Size));
+        let varying = || self.columns.iter().zip(values).filter(|(column, _)| column.varies);
+        let sizes = varying().filter(|(column, _)| matches!(column.kind, Kind::Size));
         let alignments = sizes.map(|(_, &size)| (size as u64).trailing_zeros().min(8) as f32);
-        Shape {
-            numbers: values.iter().copied().chain(alignments).collect(),
-            tiled: self.tiled.iter().map(|&at| values[at].max(1.0)).collect(),
+        let mut numbers: Vec<f32> = varying().map(|(_, value)| *value).chain(alignments).collect();
+
+        let mut tiled = self.tiled.clone();
+        tiled.sort_by_key(|&at| !self.knows_output && !self.columns[at].varies);
+        let tiled: Vec<_> = tiled.iter().take(MOST_TILED).map(|&at| values[at].max(1.0)).collect();
+        let pairs = (0..tiled.len()).flat_map(|b| (0..b).map(move |a| [a, b]));
+        let mut planes: Vec<_> = pairs.map(|pair| pair.map(|at| tiled[at])).collect();
+        if self.knows_output {
+            planes.truncate(1);
+        } else {
+            numbers.extend(planes.iter().map(|[a, b]| a * b));
         }
+        Shape { numbers, tiled, planes }
+    }
+
+    /// The product of the factors by which sizes exceed those of a row.
+    pub(super) fn growth(&self, row: usize, values: &[f32]) -> f64 {
+        let sizes = self.columns.iter().zip(values).filter(|it| matches!(it.0.kind, Kind::Size));
+        let factors = sizes.map(|(column, &size)| size / column.values[row].max(1.0));
+        factors.map(|factor| f64::from(factor.max(1.0))).product()
     }
 
     /// The `count` nearest rows, nearest first, each with its squared distance.
@@ -144,7 +162,7 @@ impl Table {
         mut squares: Vec<f32>,
         count: usize,
     ) -> Vec<(usize, f32)> {
-        for (column, &value) in self.columns.iter().zip(values) {
+        for (column, &value) in self.columns.iter().zip(values).filter(|it| it.0.varies) {
             let Some(own) = column.place(value) else { continue };
             let is_label = matches!(column.kind, Kind::Label(_));
             let most = if is_label { LABEL_DISTANCE.powi(2) as f32 } else { f32::MAX };
