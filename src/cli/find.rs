@@ -27,7 +27,7 @@ pub(super) struct Find {
 impl Find {
     pub fn run(self, globals: &Globals) -> Result<Status> {
         let (problems, builder) = self.inputs.read_with_builder(globals)?;
-        let mut settings = self.policy.settings();
+        let mut settings = self.policy.settings().await_training(true);
         settings = self.limits.budget.into_iter().fold(settings, Settings::total_time_limit);
         let db = self.limits.open(builder, &settings)?;
         let asker = Asker::new(globals, &db, self.limits.strategy.strategy(), problems.len())?;

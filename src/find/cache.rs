@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use rustix::time::{ClockId, clock_gettime};
 use thread_local::ThreadLocal;
 
-use super::Answer;
+use super::{Answer, Source};
 use crate::store::Tally;
 
 /// How long other processes' writes may go unnoticed.
@@ -36,9 +36,13 @@ impl Hash for Key {
     }
 }
 
-/// The state of a problem's rows when an answer was derived from them.
+/// The state of the rows when an answer was derived from them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Stamp(u64);
+pub(super) struct Stamp {
+    problem: u64,
+    /// Only a guess depends on these.
+    other_problems: u64,
+}
 
 /// A guess comes with the tally of its miss.
 type Cached = (Stamp, Answer, Option<Tally>);
@@ -47,6 +51,7 @@ pub(super) struct HotCache {
     answers: ThreadLocal<RefCell<HashMap<Key, Cached>>>,
     /// Counts changes, for the problems whose hashes share a stripe.
     changes: Box<[AtomicU64; STRIPES]>,
+    other_problems: AtomicU64,
     next_poll_ms: AtomicU64,
 }
 
@@ -55,6 +60,7 @@ impl HotCache {
         Self {
             answers: ThreadLocal::new(),
             changes: Box::new([const { AtomicU64::new(0) }; STRIPES]),
+            other_problems: AtomicU64::new(0),
             next_poll_ms: AtomicU64::new(coarse_ms() + POLL_INTERVAL_MS),
         }
     }
@@ -63,7 +69,9 @@ impl HotCache {
     pub fn get(&self, key: &Key) -> Option<Answer> {
         let answers = self.answers.get()?.try_borrow().ok()?;
         let (stamp, answer, tally) = answers.get(key)?;
-        (*stamp == self.stamp(key.problem)).then(|| {
+        let now = self.stamp(key.problem);
+        let is_guess = || matches!(answer.source(), Source::Predicted | Source::Default);
+        (*stamp == now || (stamp.problem == now.problem && !is_guess())).then(|| {
             tally.iter().for_each(Tally::add_one);
             answer.clone()
         })
@@ -72,7 +80,10 @@ impl HotCache {
     /// Take the stamp before reading the rows, so that a write in between voids the answer.
     #[inline]
     pub fn stamp(&self, problem: u128) -> Stamp {
-        Stamp(self.stripe(problem).load(Ordering::Acquire))
+        Stamp {
+            problem: self.stripe(problem).load(Ordering::Acquire),
+            other_problems: self.other_problems.load(Ordering::Acquire),
+        }
     }
 
     pub fn insert(&self, key: Key, stamp: Stamp, answer: Answer, tally: Option<Tally>) {
@@ -86,6 +97,10 @@ impl HotCache {
 
     pub fn invalidate(&self, problem: u128) {
         self.stripe(problem).fetch_add(1, Ordering::AcqRel);
+    }
+
+    pub fn invalidate_guesses(&self) {
+        self.other_problems.fetch_add(1, Ordering::AcqRel);
     }
 
     pub fn invalidate_all(&self) {

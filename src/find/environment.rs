@@ -33,6 +33,7 @@ const VARIABLES: &[(&str, &str, Apply)] =
         }),
         ("TOTAL_EVALS", "", |s, text| Ok(s.total_evals(parse_count(text)?))),
         ("TOTAL_TIME_LIMIT", "", |s, text| Ok(s.total_time_limit(parse_duration(text)?))),
+        ("AWAIT_TRAINING", "", |s, text| Ok(s.await_training(parse_switch(text)?))),
         ("BACKGROUND", "", |s, text| Ok(s.background(parse_switch(text)?))),
         ("SEED", "", |s, text| Ok(s.seed(parse_count(text)?))),
         ("VERIFY_TOLERANCE_PCT", "MIOPEN_VERIFY_TOLERANCE_PCT", |s, text| {

@@ -7,6 +7,7 @@ use super::background::Background;
 use super::cache::HotCache;
 use super::effort::Effort;
 use super::flight::Flights;
+use super::lore::Lore;
 use super::shelf::Shelf;
 use super::{Answer, Builder, Request, Settings, hints};
 use crate::record::Decision;
@@ -32,6 +33,7 @@ pub(super) struct Shared {
     pub flights: Flights,
     pub effort: Effort,
     pub relatives: Shelf<hints::Index>,
+    pub lore: Shelf<Lore>,
 }
 
 impl Shared {
@@ -41,6 +43,9 @@ impl Shared {
         }
         self.cache.invalidate(problem.key_hash());
         self.relatives.note(problem);
+        if self.lore.note(problem) {
+            self.cache.invalidate_guesses();
+        }
         Ok(())
     }
 }
@@ -63,10 +68,19 @@ impl FindDb {
         settings: Settings,
     ) -> Self {
         let (cache, flights, effort) = (HotCache::new(), Flights::default(), Effort::default());
-        let relatives = Shelf::default();
+        let (relatives, lore) = (Shelf::default(), Shelf::default());
         Self {
             background: Some(Arc::default()),
-            shared: Arc::new(Shared { layers, device, solvers, cache, flights, effort, relatives }),
+            shared: Arc::new(Shared {
+                layers,
+                device,
+                solvers,
+                cache,
+                flights,
+                effort,
+                relatives,
+                lore,
+            }),
             settings,
         }
     }

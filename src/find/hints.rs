@@ -1,5 +1,7 @@
 //! What the stores know that can warm a Search or a Find up.
 
+use std::time::Duration;
+
 use foldhash::HashMap;
 
 use super::lineup::Scene;
@@ -72,7 +74,9 @@ impl Relatives {
         let mut index = lock(&slot.content);
         let written = slot.take_written();
         match &index.reading {
-            Some(reading) if !(reading.has_rested() && reading.is_behind(layers)?) => {
+            Some(reading)
+                if !(reading.has_rested_from(Duration::ZERO) && reading.is_behind(layers)?) =>
+            {
                 for problem in written {
                     let rows = layers.user.record(problem.key(), Depth::Whole)?.measurements.len();
                     index.add(problem, rows);

@@ -16,6 +16,7 @@ mod handle;
 mod hints;
 mod journal;
 mod lineup;
+mod lore;
 mod no_answer;
 mod policy;
 #[cfg(test)]

@@ -112,12 +112,18 @@ impl Call<'_> {
 
         let step = self.policy.next_step(survey.facts, self.done);
         let is_recorded = query.device.backend == Backend::Recorded;
+        let mut is_final = true;
         let answer = match step {
             Step::Clean | Step::Measure(_) if self.act(step, &scene)? => return Ok(None),
             Step::Use => ranking.answer(),
             _ if ranking.winner().is_some() => ranking.answer(),
             Step::Measure(_) if is_recorded => None,
-            _ => predict::predict(&scene)?,
+            _ => {
+                let awaits_training = query.settings.values.await_training == Some(true);
+                let guess = predict::predict(&scene, awaits_training && step == Step::Predict)?;
+                is_final = guess.is_final;
+                guess.answer
+            }
         };
         let answer = answer.ok_or_else(|| no_answer::explain(&scene))?;
 
@@ -130,6 +136,7 @@ impl Call<'_> {
         }
         // Only what the same request would give again without doing anything may be cached.
         match self.policy.next_step(survey.facts, Done::default()) {
+            _ if !is_final => {}
             Step::Clean => {}
             Step::Measure(_) if !is_recorded => {}
             _ => shared.cache.insert(self.key, stamp, answer.clone(), tally),

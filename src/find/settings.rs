@@ -38,6 +38,7 @@ pub(crate) struct Values {
     pub total_evals: Option<u64>,
     pub total_time_limit: Option<Duration>,
     pub background: Option<bool>,
+    pub await_training: Option<bool>,
     pub seed: Option<u64>,
     pub verify_margin: Option<u32>,
     /// The bits of the absolute and the relative part.
@@ -91,6 +92,9 @@ impl Settings {
         /// and later look-ups get its winner. A request that brings its own solvers, strategy or
         /// listener still measures in the call, and so do the actions that always measure.
         background: bool;
+        /// On, Fast mode waits until its model is trained, so that the same stores always give
+        /// the same prediction. Off, the nearest problems answer while a thread trains it.
+        await_training: bool;
         /// The seed of a Search's random choices. 0 unless set.
         seed: u64;
         /// How many percent slower than recorded a winner may re-time in the TrustVerify modes.
@@ -164,7 +168,7 @@ impl Settings {
             }
             inherit!(mode enforcement only_solvers deterministic workspace_limit default_workspace);
             inherit!(evals patience time_limit total_evals total_time_limit background);
-            inherit!(seed verify_margin tolerance);
+            inherit!(await_training seed verify_margin tolerance);
         })
     }
 

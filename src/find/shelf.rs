@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::query::Query;
 use crate::fork::{self, lock};
@@ -62,17 +62,21 @@ impl<T> Slot<T> {
 pub(super) struct Reading {
     revisions: Vec<Option<i64>>,
     began: Instant,
-    rests_until: Instant,
+    cost: Duration,
 }
 
 impl Reading {
     pub fn begin(layers: &Layers) -> Result<Self> {
-        let now = Instant::now();
-        Ok(Self { revisions: revisions(layers)?, began: now, rests_until: now })
+        Ok(Self { revisions: revisions(layers)?, began: Instant::now(), cost: Duration::ZERO })
     }
 
     pub fn end(&mut self) {
-        self.rests_until = Instant::now() + REST * self.began.elapsed();
+        self.cost = self.began.elapsed();
+    }
+
+    /// Counts reading that was done after the end.
+    pub fn add(&mut self, cost: Duration) {
+        self.cost += cost;
     }
 
     /// Whether others have written since it began.
@@ -80,9 +84,10 @@ impl Reading {
         Ok(revisions(layers)? != self.revisions)
     }
 
-    /// Whether another reading would keep the share of time spent on them small.
-    pub fn has_rested(&self) -> bool {
-        Instant::now() >= self.rests_until
+    /// Whether another reading would keep the share of time spent on them small, with
+    /// `work` done on what each has read.
+    pub fn has_rested_from(&self, work: Duration) -> bool {
+        self.began.elapsed() >= REST * (self.cost + work)
     }
 }
 

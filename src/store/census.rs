@@ -53,7 +53,11 @@ impl Store {
     }
 
     /// The records of problems from this store's census, without the rules for all problems.
-    pub fn records_of(&self, problems: &[Counted]) -> Result<Vec<Record>> {
+    pub fn records_of<'c>(
+        &self,
+        problems: impl Iterator<Item = &'c Counted>,
+    ) -> Result<Vec<Record>> {
+        let problems: Vec<_> = problems.collect();
         self.read(|connection| {
             problems.iter().map(|it| Ok(read::rows(connection, it.id)?.into_record())).collect()
         })

@@ -32,6 +32,7 @@ use std::time::Duration;
 use rusqlite::Connection;
 
 pub(crate) use batch::Batches;
+pub(crate) use census::Counted;
 pub(crate) use layers::Layers;
 pub(crate) use link::Access;
 pub(crate) use misses::Tally;

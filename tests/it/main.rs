@@ -11,6 +11,8 @@ mod kernels;
 pub mod mock_hip;
 mod no_gpu;
 mod own_process;
+mod predict;
+mod replay;
 mod stalls;
 mod support;
 mod warm_start;

@@ -168,7 +168,8 @@ impl Lessons {
         }
         let mut totals = vec![0.0; known.candidates.len()];
         known.results.iter().flatten().for_each(|it| totals[it.candidate as usize] += it.speed);
-        let mut all_rounders: Vec<usize> = (0..totals.len()).filter(|&at| totals[at] > 0.0).collect();
+        let mut all_rounders: Vec<usize> =
+            (0..totals.len()).filter(|&at| totals[at] > 0.0).collect();
         all_rounders.sort_by(|&a, &b| totals[b].total_cmp(&totals[a]));
         let mut is_new = vec![true; known.habits.len()];
         all_rounders.retain(|&at| std::mem::take(&mut is_new[known.candidates[at].solver_number]));
@@ -193,7 +194,8 @@ impl Predictor {
                 for &Score { candidate, speed, .. } in all {
                     let candidate = &self.candidates[candidate as usize];
                     let example = Example { problem, config: candidate.config.as_ref(), speed };
-                    examples[candidate.solver_number].extend(candidate.is_contender.then_some(example));
+                    examples[candidate.solver_number]
+                        .extend(candidate.is_contender.then_some(example));
                 }
             }
             solver_model::fit_all(&examples, &shapes, is_wanted)
