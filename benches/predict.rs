@@ -46,7 +46,8 @@ impl<Choice: PartialEq> Case<Choice> {
         for other in known {
             let square = self.place.iter().zip(&other.place).map(|(a, b)| (a - b) * (a - b)).sum();
             if square < least
-                && let Some((choice, _)) = other.times.iter().find(|it| self.time_of(&it.0).is_some())
+                && let Some((choice, _)) =
+                    other.times.iter().find(|it| self.time_of(&it.0).is_some())
             {
                 (nearest, least) = (Some(choice), square);
             }

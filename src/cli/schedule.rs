@@ -93,6 +93,14 @@ mod tests {
     use crate::Gemm;
 
     #[test]
+    fn time_goes_by_weight_and_what_is_left_unused_goes_to_the_rest() {
+        let weights = [1.0, 6.0, 3.0];
+        let mut round = Round::new(Instant::now() + Duration::from_secs(90 * 3600), weights);
+        let hours = weights.map(|weight| (round.take(weight).as_secs_f64() / 3600.0).round());
+        assert_eq!(hours, [9.0, 60.0, 90.0]);
+    }
+
+    #[test]
     fn shards_cover_the_list_once_and_evenly() {
         let problems: Vec<Problem> =
             (1..=30).map(|size| Gemm::new(500 * size, 8192, 8192).try_into().unwrap()).collect();

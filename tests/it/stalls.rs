@@ -85,6 +85,31 @@ fn patience_and_the_handles_count_end_a_search() {
 }
 
 #[test]
+fn a_problems_count_goes_to_the_solver_with_the_most_to_gain() {
+    let tried = Mutex::new(HashSet::new());
+    let solver = |name: &'static str, time_ms: fn(f64) -> f64| {
+        let tried = &tried;
+        let measure = move |_: &_, config: &finddb::Config| {
+            let [x, y]: [i32; 2] = config.ints(["X", "Y"])?;
+            tried.lock().unwrap().insert((name, x, y));
+            Ok(time_ms(f64::from(x - 20).hypot(f64::from(y - 11))))
+        };
+        Solver::timed(name, measure).space(Space::new().param("X", 0..30).param("Y", 0..30))
+    };
+    // The eventual winner has the worst default but one.
+    let solvers = Solvers::new()
+        .with(solver("flat", |_| 2.0))
+        .with(solver("hopeless", |distance| 20.0 + distance))
+        .with(solver("steep", |distance| 1.0 + distance / 10.0));
+    let db = builder().settings(Settings::new().evals(60)).open().unwrap();
+    let winner = db.request(&problem()).among(&solvers).search().unwrap();
+    assert_eq!((winner.solver(), winner.measured()), ("steep", 60));
+    let count = |name| tried.lock().unwrap().iter().filter(|it| it.0 == name).count();
+    let counts = ["hopeless", "flat", "steep"].map(count);
+    assert!(counts[0] <= 3 && counts[2] > 3 * counts[1], "{counts:?}");
+}
+
+#[test]
 fn twenty_retunes_of_noisy_near_ties_keep_one_winner_until_a_rival_is_really_faster() {
     for seed in 0..8 {
         let (random, boosted) = (Mutex::new(fastrand::Rng::with_seed(seed)), Mutex::new(None));
