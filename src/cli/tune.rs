@@ -120,10 +120,10 @@ fn tune_until(
             let mut later = asker.ask(&jobs[at].problem, &settings, true)?;
             let times = outcomes[at].time_ms().zip(later.time_ms());
             gains[at] = times.map(|(before, after)| 1.0 - after / before);
-            later.measured += outcomes[at].measured;
-            if later.measured == outcomes[at].measured && outcomes[at].time_ms().is_some() {
+            if later.measured == 0 && later.is_unfinished() && outcomes[at].time_ms().is_some() {
                 continue;
             }
+            later.measured += outcomes[at].measured;
             outcomes[at] = later;
         }
     }

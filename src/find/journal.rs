@@ -31,7 +31,9 @@ pub(super) struct CallJournal<'a> {
     shared: &'a Shared,
     problem: &'a Problem,
     listener: Option<&'a dyn Fn(Progress<'_>)>,
+    /// The candidates that a further result adds nothing to the count for.
     tried: HashSet<(Arc<str>, Arc<str>)>,
+    measured: usize,
     written: HashSet<RowId>,
 }
 
@@ -41,11 +43,18 @@ impl<'a> CallJournal<'a> {
         problem: &'a Problem,
         listener: Option<&'a dyn Fn(Progress<'_>)>,
     ) -> Self {
-        Self { shared, problem, listener, tried: HashSet::new(), written: HashSet::new() }
+        Self {
+            shared,
+            problem,
+            listener,
+            tried: HashSet::new(),
+            measured: 0,
+            written: HashSet::new(),
+        }
     }
 
     pub fn measured(&self) -> usize {
-        self.tried.len()
+        self.measured
     }
 
     pub fn wrote(&self, row: &Measurement) -> bool {
@@ -84,6 +93,7 @@ impl Journal for CallJournal<'_> {
         self.shared.cache.invalidate(self.problem.key_hash());
         self.written.insert(row.id);
         let is_new = self.tried.insert((name, text));
+        self.measured += usize::from(is_new);
         self.shared.effort.note_timed(self.problem, solver, is_new);
 
         if let Some(listener) = self.listener {
@@ -96,6 +106,10 @@ impl Journal for CallJournal<'_> {
             });
         }
         Ok(row)
+    }
+
+    fn expect_again(&mut self, Candidate { solver, config, .. }: &Candidate<'_>) {
+        self.tried.insert((solver.name().into(), stored_text(config)));
     }
 }
 

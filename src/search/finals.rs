@@ -56,6 +56,7 @@ fn retime<'a>(
     best_ms: f64,
     stop: Stop<'_>,
 ) -> Result<Vec<Measurement>> {
+    contenders.iter().for_each(|it| meter.expect_again(&it.candidate));
     let load = |it: &Contestant<'a>| match it.ticket {
         Some(ticket) => Loaded { ticket, candidate: it.candidate.clone() },
         None => meter.submit(it.candidate.clone()),

@@ -36,6 +36,9 @@ pub(crate) trait Journal {
         candidate: &Candidate<'_>,
         outcome: Result<Timing, Failure>,
     ) -> Result<Measurement>;
+
+    /// Notes that a candidate's next result re-times it, whichever call tried it first.
+    fn expect_again(&mut self, candidate: &Candidate<'_>);
 }
 
 /// A candidate on the bench.
@@ -68,6 +71,10 @@ impl<'a, 'j> Meter<'a, 'j> {
 
     pub(super) fn wait(&mut self, tickets: &[Ticket]) -> Option<Ticket> {
         self.bench.wait(tickets, HEARTBEAT)
+    }
+
+    pub(super) fn expect_again(&mut self, candidate: &Candidate<'_>) {
+        self.journal.expect_again(candidate);
     }
 
     pub(super) fn release(&mut self, ticket: Ticket) {

@@ -85,6 +85,14 @@ fn patience_and_the_handles_count_end_a_search() {
 }
 
 #[test]
+fn an_earlier_calls_finalists_do_not_count_again() {
+    let db = builder().solvers(flat(100)).open().unwrap();
+    let search = |evals| db.request(&problem()).with(&Settings::new().evals(evals)).search();
+    let cut = db.request(&problem()).with(&Settings::new().total_evals(1)).search();
+    assert_eq!([cut, search(10), search(15)].map(|it| it.unwrap().measured()), [1, 9, 5]);
+}
+
+#[test]
 fn a_problems_count_goes_to_the_solver_with_the_most_to_gain() {
     let tried = Mutex::new(HashSet::new());
     let solver = |name: &'static str, time_ms: fn(f64) -> f64| {
