@@ -151,6 +151,61 @@ fn the_background_mode_answers_with_the_prediction() {
     assert_eq!((&*name(&answer), answer.is_provisional()), ("predicted tiled tile=32", true));
 }
 
+fn predicted(sandbox: &Sandbox, key: &str, flags: &[&str]) -> serde_json::Value {
+    let answer = sandbox.json(&[&["find", key, "--mode", "fast"], flags].concat()).remove(0);
+    assert!(answer["source"] == "predicted" && answer["measured"] == 0, "{answer}");
+    assert!(answer["time_ms"].is_null() && answer["checked"] == false, "{answer}");
+    answer
+}
+
+#[test]
+fn an_imported_find_db_predicts_among_the_solvers_that_took_such_problems() {
+    let key = |batch: u32, filter: &str, pad: &str| {
+        format!("64-56-56-{filter}-64-56-56-{batch}-{pad}-1x1-1x1-0-NCHW-FP32-F")
+    };
+    let entry = |solver: &str, ms: f64, workspace: u32| {
+        format!("{solver}:{ms},{workspace},miopenConvolutionFwdAlgoDirect")
+    };
+    let (naive, mut text) = (entry("Naive", 9.0, 0), String::new());
+    for batch in [1, 2, 4, 64, 128, 256] {
+        let winograd = entry("Winograd", if batch < 64 { 2.0 } else { 0.5 }, 0);
+        let gemm = entry("Gemm", 1.0, 1000 * batch);
+        text += &format!("{}={winograd};{gemm};{naive}\n", key(batch, "3x3", "1x1"));
+        text += &format!("{}={naive}\n", key(batch, "5x5", "2x2"));
+    }
+    let sandbox = Sandbox::new();
+    sandbox.write("gfx90a68.HIP.fdb.txt", text);
+    sandbox.json(&["db-admin", "import", "gfx90a68.HIP.fdb.txt"]);
+
+    let winner = |key: String, flags: &[&str]| {
+        predicted(&sandbox, &key, &[&["--device", "gfx90a68"], flags].concat())["solver"].take()
+    };
+    assert_eq!(winner(key(3, "3x3", "1x1"), &[]), "Gemm");
+    assert_eq!(winner(key(200, "3x3", "1x1"), &[]), "Winograd");
+    assert_eq!(winner(key(3, "3x3", "1x1"), &["--workspace-limit", "0"]), "Winograd");
+    assert_eq!(winner(key(3, "3x3", "1x1"), &["--only-solver", "Naive"]), "Naive");
+    assert_eq!(winner(key(200, "5x5", "2x2"), &[]), "Naive");
+    // No record shows that any of them takes this type.
+    let half = key(3, "3x3", "1x1").replace("FP32", "FP16");
+    sandbox.run(&["find", &half, "--mode", "fast", "--device", "gfx90a68"]).expect(1);
+}
+
+#[test]
+fn imported_configs_are_predicted_for_a_size_that_no_file_has() {
+    let mut text = "problem,solver,config,time_ms\n".to_owned();
+    for (size, tile) in [32, 128, 512].into_iter().flat_map(|it| [(it, 2), (it, 8), (it, 32)]) {
+        let time_ms = tiled_ms(&sized(size), &Config::new([("tile", tile)])).unwrap();
+        text += &format!("{},tiled,tile={tile},{time_ms}\n", sized(size));
+    }
+    let sandbox = Sandbox::new();
+    sandbox.write("times.csv", text);
+    sandbox.json(&["--device", "gfx90a68", "db-admin", "import", "times.csv"]);
+    for (size, config) in [(40, "tile=2"), (500, "tile=32")] {
+        let answer = predicted(&sandbox, sized(size).key(), &["--device", "gfx90a68"]);
+        assert_eq!(answer["config"], config);
+    }
+}
+
 #[track_caller]
 fn eventually(holds: impl Fn() -> bool) {
     let start = Instant::now();

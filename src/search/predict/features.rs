@@ -54,7 +54,7 @@ pub(super) fn log_scale(size: f64) -> f64 {
 
 impl<'a> Features<'a> {
     pub(super) fn of(problem: &'a Problem) -> Self {
-        let built_in = problem.as_conv().map(of_conv).or_else(|| problem.as_gemm().map(of_gemm));
+        let built_in = problem.as_conv().map(of_conv).or_else(|| of_gemm(problem));
         Self(built_in.or_else(|| problem.fields().map(of_fields)).unwrap_or_default())
     }
 
@@ -142,8 +142,13 @@ fn of_conv(conv: &Conv) -> Vec<Named<'static>> {
     assemble(&sizes, &derived, &labels)
 }
 
-fn of_gemm(gemm: &Gemm) -> Vec<Named<'static>> {
-    let [m, n, k, batch] = [gemm.m, gemm.n, gemm.k, gemm.batch].map(f64::from);
+/// A group goes by its largest member.
+fn of_gemm(problem: &Problem) -> Option<Vec<Named<'static>>> {
+    let sizes = |it: &Gemm| [it.m, it.n, it.k, it.batch].map(f64::from);
+    let volume = |it: &Gemm| sizes(it).iter().product::<f64>();
+    let largest = || problem.gemms().iter().max_by(|a, b| volume(a).total_cmp(&volume(b)));
+    let gemm = problem.as_gemm().or_else(largest)?;
+    let [m, n, k, batch] = sizes(gemm);
     let derived = [
         ("outputs", m * n * batch),
         ("products", m * n * k * batch),
@@ -156,8 +161,18 @@ fn of_gemm(gemm: &Gemm) -> Vec<Named<'static>> {
         ("transpose_b", gemm.transpose_b.into()),
         ("type", gemm.data_type as u64),
         ("tf32", gemm.tf32.into()),
+        ("grouped", problem.as_gemm().is_none().into()),
+        ("fused", fused(problem.key())),
     ];
-    assemble(&[("m", m), ("n", n), ("k", k), ("batch", batch)], &derived, &labels)
+    Some(assemble(&[("m", m), ("n", n), ("k", k), ("batch", batch)], &derived, &labels))
+}
+
+/// Stands for all that a GEMM's kernel must be built for: epilogue, mixed types and encodings.
+/// It goes by the key's suffixes, so that it covers later features too.
+fn fused(key: &str) -> u64 {
+    const ARGUMENTS: [&str; 6] = ["batch", "ld", "stride", "alpha", "beta", "tf32"];
+    let suffixes = key.rsplit('+').take(1).flat_map(|member| member.split('_').skip(1));
+    stable_hash(suffixes.filter(|it| !ARGUMENTS.iter().any(|name| it.starts_with(name)))) as u64
 }
 
 fn assemble<'a>(
@@ -212,6 +227,14 @@ mod tests {
         assert_eq!(distance(&gemm(64, 64), &gemm(64, 64)), 0.0);
         assert!((distance(&gemm(64, 64), &gemm(128, 64)) - 1.0).abs() < 0.01);
         assert!(distance(&gemm(64, 64), &gemm(4096, 1)) > 8.0);
+    }
+
+    #[test]
+    fn an_epilogue_or_a_group_sets_a_gemm_apart_and_a_stride_does_not() {
+        let from_plain = |key: &str| distance(&gemm(64, 64), &key.parse().unwrap());
+        assert_eq!(from_plain("gemm-NN-64x64x512-FP32_lda80_beta1"), 0.0);
+        assert_eq!(from_plain("gemm-NN-64x64x512-FP32_biasFP32_relu"), LABEL_DISTANCE);
+        assert_eq!(from_plain("gemm-grouped+NN-64x64x512-FP32+NN-8x8x8-FP32"), LABEL_DISTANCE);
     }
 
     #[test]
