@@ -66,7 +66,7 @@ fn a_wrong_expression_is_pointed_at() {
                 "spec:11: restrictions: division by zero at column 3 of `n % (STEP - 2) == 0`, \
                  with n = 100, STEP = 2",
             ),
-            ("n / BLOCK", "n / (BLOCK - 64)", "spec:3: grid: division by zero at column 8"),
+            ("n / BLOCK", "n / (64 - BLOCK)", "spec:3: grid: division by zero at column 8"),
             ("ceil(n / BLOCK)", "n / BLOCK", "spec:3: grid: 3.125 is not a whole number"),
             (
                 "STEP < 4",

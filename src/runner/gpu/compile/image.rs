@@ -41,7 +41,8 @@ fn stated_length(image: &[u8]) -> Option<u64> {
             }
             Some(end.max(entry))
         }
-        _ => Some(16),
+        // No code is shorter, and this is longer than every mark above.
+        _ => Some(32),
     }
 }
 
