@@ -37,6 +37,7 @@ pub use solver::{
     Arg, Buffer, CpuBuffers, GpuProgram, Harness, Includes, Kernel, Launch, Output, Reference,
     Role, Solver, Solvers, Tolerance,
 };
+pub use solver::{KernelOptions, kernel_options};
 pub use space::{Config, Space, Value};
 
 #[cfg(doctest)]

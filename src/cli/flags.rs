@@ -5,10 +5,10 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 
 use crate::error::{Result, invalid, require};
-use crate::units::{parse_bytes, parse_duration};
+use crate::units::{parse_bytes, parse_duration, parse_switch};
 use crate::{
-    Builder, Enforce, Exhaustive, FindDb, FindMode, ModelBased, Random, Settings, Strategy,
-    Tolerance,
+    Builder, Enforce, Exhaustive, FindDb, FindMode, KernelOptions, ModelBased, Random, Settings,
+    Strategy, Tolerance,
 };
 
 #[derive(Args)]
@@ -68,6 +68,36 @@ pub(super) struct SearchFlags {
     /// How to choose the next config
     #[arg(long, value_enum, default_value_t)]
     pub strategy: StrategyName,
+    /// Empty the GPU's instruction cache before every timed run
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = parse_switch, value_name = "BOOL")]
+    icache_flush: Option<bool>,
+    /// Time GPU runs on copies of the buffers that span this much, such as 512MiB
+    #[arg(long, value_parser = parse_bytes, value_name = "BYTES")]
+    rotating: Option<u64>,
+    #[command(flatten)]
+    kernels: KernelFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Kernels")]
+pub(super) struct KernelFlags {
+    /// An option that `finddb kernel-options` lists, such as maxVGPRs=128; may be repeated
+    #[arg(long, value_name = "NAME=VALUE")]
+    kernel_option: Vec<String>,
+    /// Multiply the three register limits by ten
+    #[arg(long)]
+    no_register_limits: bool,
+}
+
+impl KernelFlags {
+    /// These flags, over the variables that the builder reads.
+    pub fn options(&self, builder: &Builder) -> Result<KernelOptions> {
+        let mut options = builder.resolved_kernel_options()?;
+        self.kernel_option.iter().try_for_each(|list| options.set_all(list))?;
+        options.no_register_limits |= self.no_register_limits;
+        Ok(options)
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -122,6 +152,10 @@ impl SearchFlags {
     /// A handle with these flags' settings over `settings`.
     pub fn open(&self, builder: Builder, settings: &Settings) -> Result<FindDb> {
         let builder = self.timeout.into_iter().fold(builder, Builder::timeout);
+        let builder = self.icache_flush.into_iter().fold(builder, Builder::icache_flush);
+        let builder = self.rotating.into_iter().fold(builder, Builder::rotating_buffers);
+        let options = self.kernels.options(&builder)?;
+        let builder = builder.kernel_options(options);
         builder.settings(self.settings().or(settings)).open()
     }
 

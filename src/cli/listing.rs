@@ -1,4 +1,4 @@
-//! `finddb problems`, `finddb space` and `finddb solvers`.
+//! `finddb problems`, `finddb space`, `finddb kernel-options` and `finddb solvers`.
 
 use std::path::PathBuf;
 
@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 
+use super::flags::KernelFlags;
 use super::inputs::{self, Inputs};
 use super::{Globals, Status, output};
 use crate::Solver;
@@ -48,6 +49,26 @@ impl Space {
                 let count = count.map_or("too many to count".to_owned(), |it| it.to_string());
                 output::line(format_args!("{problem} {count}"))?;
             }
+        }
+        Ok(Status::Done)
+    }
+}
+
+#[derive(Args)]
+pub(super) struct KernelOptions {
+    #[command(flatten)]
+    flags: KernelFlags,
+}
+
+impl KernelOptions {
+    pub fn run(self, globals: &Globals) -> Result<Status> {
+        let options = self.flags.options(&globals.builder())?;
+        if globals.json {
+            let typed = |text: String| serde_json::from_str(&text).unwrap_or(json!(text));
+            let rows = options.rows().into_iter().map(|(name, text)| (name, typed(text)));
+            output::json(&rows.collect())?;
+        } else {
+            options.to_string().lines().try_for_each(output::line)?;
         }
         Ok(Status::Done)
     }

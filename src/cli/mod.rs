@@ -67,6 +67,8 @@ enum Command {
     Space(listing::Space),
     /// List the solvers of the device, or those that take a problem
     Solvers(listing::Solvers),
+    /// Print the kernel options in force
+    KernelOptions(listing::KernelOptions),
     /// Run a Search on a table of recorded times
     Replay(replay::Replay),
     /// Inspect, exchange and maintain stores
@@ -130,6 +132,7 @@ fn run(globals: &Globals, command: Command) -> Result<Status> {
         Command::Problems(problems) => problems.run(globals),
         Command::Space(space) => space.run(globals),
         Command::Solvers(solvers) => solvers.run(globals),
+        Command::KernelOptions(options) => options.run(globals),
         Command::Replay(replay) => replay.run(globals),
         Command::DbAdmin(admin) => admin.run(globals),
     }

@@ -80,7 +80,7 @@ impl Archive {
             named.entry(solver_on_device(row)).or_default().push(row.fingerprint);
         }
         let is_current = |row: &Measurement| match self.built_in.get(&row.solver) {
-            Some(solver) => solver.fingerprint() == row.fingerprint,
+            Some(solver) => solver.differs_only_in_options(row.fingerprint),
             None => {
                 named.get(&solver_on_device(row)).is_none_or(|it| it.contains(&row.fingerprint))
             }

@@ -6,12 +6,12 @@ use std::time::Duration;
 use super::environment::Dialect;
 use super::{FindDb, Settings};
 use crate::error::{Error, Result, invalid};
-use crate::runner::Opened;
 use crate::runner::gpu::GpuOptions;
+use crate::runner::{Opened, TimingOptions};
 use crate::store::{Access, Layers, Store};
-use crate::units::parse_switch;
+use crate::units::{parse_bytes, parse_switch};
 use crate::util::join;
-use crate::{DeviceChoice, Solvers, Target, paths};
+use crate::{DeviceChoice, KernelOptions, Solvers, Target, paths};
 
 /// The choices behind a [`FindDb`]. What is not chosen here comes from the `FINDDB_*` variables.
 #[derive(Debug, Clone, Default)]
@@ -23,6 +23,9 @@ pub struct Builder {
     solvers: Option<Solvers<'static>>,
     settings: Settings,
     gpu: GpuOptions,
+    kernel_options: Option<KernelOptions>,
+    icache_flush: Option<bool>,
+    rotating: Option<u64>,
     miopen_variables: bool,
     ignores_environment: bool,
     strict: Option<bool>,
@@ -88,6 +91,24 @@ impl Builder {
         self
     }
 
+    /// The kernel options of the handle's GPU solvers, but for those that have their own.
+    pub fn kernel_options(self, options: KernelOptions) -> Self {
+        Self { kernel_options: Some(options), ..self }
+    }
+
+    /// Empties a GPU's instruction cache before every timed run. Times that were taken otherwise
+    /// then count as [stale](crate::Source::Stale).
+    pub fn icache_flush(self, flush: bool) -> Self {
+        Self { icache_flush: Some(flush), ..self }
+    }
+
+    /// Has timed runs on a GPU take turns on copies of the buffers that span this many bytes, so
+    /// that none finds its data in a cache. Times that were taken otherwise then count as
+    /// [stale](crate::Source::Stale).
+    pub fn rotating_buffers(self, bytes: u64) -> Self {
+        Self { rotating: Some(bytes), ..self }
+    }
+
     /// Where to keep compiled kernels, in place of `~/.cache/finddb`.
     pub fn cache_dir(mut self, directory: impl Into<PathBuf>) -> Self {
         self.gpu.cache_dir = Some(directory.into());
@@ -115,7 +136,9 @@ impl Builder {
     ///
     /// A store that is locked, damaged, full or unwritable is no error, now or later: the handle
     /// logs one warning and goes on from memory. See [`FindDb::flush`].
-    pub fn open(self) -> Result<FindDb> {
+    pub fn open(mut self) -> Result<FindDb> {
+        let (timing, kernel_options) = (self.resolved_timing()?, self.resolved_kernel_options()?);
+        self.gpu.timing = timing;
         let settings = self.resolved_settings()?;
         let choice = match (&self.device, self.variable("FINDDB_DEVICE")) {
             (Some(choice), _) => choice.clone(),
@@ -126,7 +149,11 @@ impl Builder {
         };
         let layers = self.open_stores()?;
         let device = Opened::new(&choice, self.gpu, |name| recorded_target(&layers, name))?;
+        if timing != TimingOptions::default() && matches!(device, Opened::Cpu(_)) {
+            log::warn!("the instruction-cache flush and rotating buffers apply only to GPUs");
+        }
         let solvers = self.solvers.unwrap_or_else(Solvers::built_in);
+        let solvers = solvers.with_kernel_options(kernel_options);
         solvers.validate()?;
         Ok(FindDb::new(layers, device, solvers, settings))
     }
@@ -137,6 +164,28 @@ impl Builder {
         let layers = self.open_stores()?;
         let solvers = self.solvers.unwrap_or_else(Solvers::built_in);
         Ok(FindDb::new(layers, Opened::gpu(runner), solvers, self.settings))
+    }
+
+    pub(crate) fn resolved_kernel_options(&self) -> Result<KernelOptions> {
+        if let Some(options) = self.kernel_options {
+            return Ok(options);
+        }
+        let mut options =
+            self.parsed("FINDDB_KERNEL_OPTIONS", str::parse::<KernelOptions>)?.unwrap_or_default();
+        let lifted = self.parsed("FINDDB_NO_REGISTER_LIMITS", parse_switch)?;
+        options.no_register_limits = lifted.unwrap_or(options.no_register_limits);
+        Ok(options)
+    }
+
+    fn resolved_timing(&self) -> Result<TimingOptions> {
+        let flush = self.icache_flush.or(self.parsed("FINDDB_ICACHE_FLUSH", parse_switch)?);
+        let rotating = self.rotating.or(self.parsed("FINDDB_ROTATING", parse_bytes)?);
+        Ok(TimingOptions { icache_flush: flush.unwrap_or(false), rotating: rotating.unwrap_or(0) })
+    }
+
+    fn parsed<T>(&self, name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
+        let value = self.variable(name).map(|text| parse(&text.to_string_lossy()));
+        value.transpose().map_err(|error| invalid!("{name}: {error}"))
     }
 
     fn resolved_settings(&self) -> Result<Settings> {

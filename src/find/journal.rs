@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::handle::Shared;
 use crate::outcome::Estimate;
-use crate::record::{Measurement, RowId, Rows, stored_text, today};
+use crate::record::{Measurement, Resources, RowId, Rows, stored_text, today};
 use crate::search::{Journal, Timing};
 use crate::solver::Candidate;
+use crate::util::join;
 use crate::{Config, Failure, Problem, Result};
 
 /// The most bytes of a failure's message that are stored: compilers say a lot.
@@ -70,7 +71,14 @@ impl Journal for CallJournal<'_> {
     ) -> Result<Measurement> {
         let Candidate { solver, config, workspace } = candidate;
         let failure = outcome.as_ref().err().cloned();
-        let Timing { samples, checked } = outcome.unwrap_or_default();
+        let Timing { samples, checked, resources } = outcome.unwrap_or_default();
+        let note = match &failure {
+            Some(failure) => shortened(&failure.message).to_owned(),
+            None => join(
+                resources.iter().map(Resources::to_string).chain(solver.changed_options()),
+                " ",
+            ),
+        };
         let (name, text): (Arc<str>, _) = (solver.name().into(), stored_text(config));
         let row = Measurement {
             id: self.shared.layers.new_id(),
@@ -85,7 +93,7 @@ impl Journal for CallJournal<'_> {
             deterministic: solver.is_deterministic(),
             imported: false,
             failure: failure.as_ref().map(|failure| failure.kind),
-            note: failure.as_ref().map(|failure| shortened(&failure.message).into()),
+            note: (failure.is_some() || !note.is_empty()).then(|| note.into()),
             date: today(),
         };
         let rows = Rows { measurements: vec![row.clone()], ..Rows::default() };

@@ -24,7 +24,7 @@ pub(crate) struct Measurement {
     pub deterministic: bool,
     pub imported: bool,
     pub failure: Option<FailureKind>,
-    /// Why it failed, or what else an imported row said.
+    /// Why it failed, what else an imported row said, or its kernels' resources and options.
     pub note: Option<Arc<str>>,
     pub date: Option<i64>,
 }

@@ -7,6 +7,7 @@ mod decision;
 mod group;
 mod measurement;
 mod miss;
+mod resources;
 #[cfg(test)]
 pub(crate) mod samples;
 
@@ -21,6 +22,7 @@ pub(crate) use decision::{
 pub(crate) use group::{Group, Place, Standing};
 pub(crate) use measurement::{Measurement, stored_text};
 pub(crate) use miss::{Miss, SolverVersions, Wanted};
+pub(crate) use resources::Resources;
 
 /// A row's identity in every store that holds it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]

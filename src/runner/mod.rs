@@ -6,6 +6,7 @@ mod host;
 mod opened;
 mod plan;
 mod rig;
+mod timing;
 pub(crate) mod worker;
 
 use std::time::Duration;
@@ -13,7 +14,9 @@ use std::time::Duration;
 pub(crate) use opened::Opened;
 pub use plan::Plan;
 pub(crate) use rig::Rig;
+pub(crate) use timing::TimingOptions;
 
+use crate::record::Resources;
 use crate::solver::Candidate;
 use crate::{Device, Error, Failure, Harness, Problem, Result};
 
@@ -88,6 +91,11 @@ pub(crate) trait Bench<'a> {
 
     /// Times a candidate that passed its first run: `count` samples, in milliseconds a run.
     fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault>;
+
+    /// What the kernels of a candidate that has run take of the device.
+    fn resources(&mut self, _ticket: Ticket) -> Option<Resources> {
+        None
+    }
 
     /// Frees what a candidate holds. Its ticket is not used again.
     fn release(&mut self, ticket: Ticket);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::host::HostBench;
 use super::{Bench, Fault, FirstRun, Runner, Ticket};
+use crate::record::Resources;
 use crate::solver::{Body, Candidate};
 use crate::{Problem, Result, Solver, Solvers, Tolerance};
 
@@ -82,6 +83,10 @@ impl<'a> Bench<'a> for Rig<'a> {
 
     fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault> {
         self.bench_of(ticket).sample(ticket, count)
+    }
+
+    fn resources(&mut self, ticket: Ticket) -> Option<Resources> {
+        self.bench_of(ticket).resources(ticket)
     }
 
     fn release(&mut self, ticket: Ticket) {

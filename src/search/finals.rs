@@ -65,7 +65,7 @@ fn retime<'a>(
     let mut timings = Vec::new();
     for (it, loaded) in contenders.iter().zip(&loaded) {
         let timing = match it.ticket {
-            Some(_) => Ok(Timing { samples: Vec::new(), checked: it.row.checked }),
+            Some(_) => Ok(Timing { checked: it.row.checked, ..Timing::default() }),
             None => meter.check(loaded),
         };
         timings.push(meter.unless_fatal(loaded, timing)?);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::outcome::Estimate;
-use crate::record::Measurement;
+use crate::record::{Measurement, Resources};
 use crate::runner::{Bench, Fault, Ticket};
 use crate::solver::Candidate;
 use crate::{Failure, FailureKind, Result};
@@ -20,6 +20,7 @@ const HICCUP: f64 = 1.5;
 pub(crate) struct Timing {
     pub samples: Vec<f32>,
     pub checked: bool,
+    pub resources: Option<Resources>,
 }
 
 impl Timing {
@@ -101,7 +102,7 @@ impl<'a, 'j> Meter<'a, 'j> {
     /// The first run, which leaves a timing with no samples yet.
     pub(super) fn check(&mut self, loaded: &Loaded<'_>) -> Result<Timing, Fault> {
         let checked = self.bench.first_run(loaded.ticket)?.checked;
-        Ok(Timing { samples: Vec::new(), checked })
+        Ok(Timing { checked, ..Timing::default() })
     }
 
     pub(super) fn sample(
@@ -138,7 +139,7 @@ impl<'a, 'j> Meter<'a, 'j> {
         timing: Result<Timing, Failure>,
     ) -> Result<Measurement> {
         let outcome = timing.and_then(|timing| match Estimate::of(&timing.samples) {
-            Some(_) => Ok(timing),
+            Some(_) => Ok(Timing { resources: self.bench.resources(loaded.ticket), ..timing }),
             None => {
                 let message = format!("no usable time among {:?}", timing.samples);
                 Err(Failure::new(FailureKind::Launch, message))

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::kernel_options::RegisterLimits;
 use crate::{Config, Includes};
 
 /// HIP source with the macros and options to compile it with. Equal kernels are compiled once.
@@ -110,11 +111,23 @@ impl Launch {
 #[derive(Debug, Clone, PartialEq, bincode::Encode, bincode::Decode)]
 pub struct GpuProgram {
     pub(crate) launches: Vec<Launch>,
+    /// A solver's programs have them, and a reference has none.
+    pub(crate) limits: Option<RegisterLimits>,
 }
 
 impl GpuProgram {
     /// A program of these launches.
     pub fn new(launches: impl IntoIterator<Item = Launch>) -> Self {
-        Self { launches: launches.into_iter().collect() }
+        Self { launches: launches.into_iter().collect(), limits: None }
+    }
+
+    /// Applies a solver's kernel options. A macro that a kernel defines for itself stays.
+    pub(super) fn under(mut self, macros: &[(String, String)], limits: RegisterLimits) -> Self {
+        for Launch { kernel, .. } in &mut self.launches {
+            let is_new = |it: &&(String, _)| kernel.defines.iter().all(|own| own.0 != it.0);
+            let new: Vec<_> = macros.iter().filter(is_new).cloned().collect();
+            kernel.defines.extend(new);
+        }
+        Self { limits: Some(limits), ..self }
     }
 }

@@ -4,6 +4,7 @@ mod cpu;
 mod gpu;
 mod harness;
 mod includes;
+pub mod kernel_options;
 mod output;
 mod set;
 
@@ -16,6 +17,7 @@ pub use cpu::CpuBuffers;
 pub use gpu::{Arg, GpuProgram, Kernel, Launch};
 pub use harness::{Buffer, Harness, Reference, Role, Tolerance};
 pub use includes::Includes;
+pub use kernel_options::KernelOptions;
 pub(crate) use output::Content;
 pub use output::Output;
 pub use set::Solvers;
@@ -58,6 +60,10 @@ pub struct Solver<'a> {
     space: Option<OnDevice<'a, Space>>,
     workspace: Option<Arc<WorkspaceFn<'a>>>,
     pub(crate) body: Body<'a>,
+    /// A GPU solver's programs, before `options` are applied to them.
+    bare_programs: Option<Arc<GpuFn<'a>>>,
+    pub(crate) options: KernelOptions,
+    options_digest: u32,
 }
 
 impl<'a> Solver<'a> {
@@ -100,7 +106,9 @@ impl<'a> Solver<'a> {
         name: &str,
         program: impl Fn(&Problem, &Config, &Device) -> Result<GpuProgram> + Send + Sync + 'a,
     ) -> Self {
-        Self::with_body(name, Body::Gpu(Arc::new(program)))
+        let program: Arc<GpuFn<'a>> = Arc::new(program);
+        Self { bare_programs: Some(program.clone()), ..Self::with_body(name, Body::Gpu(program)) }
+            .kernel_options(KernelOptions::default())
     }
 
     fn with_body(name: &str, body: Body<'a>) -> Self {
@@ -114,6 +122,9 @@ impl<'a> Solver<'a> {
             space: None,
             workspace: None,
             body,
+            bare_programs: None,
+            options: KernelOptions::default(),
+            options_digest: 0,
         }
     }
 
@@ -125,6 +136,17 @@ impl<'a> Solver<'a> {
         // Zero is how a row says that it has no fingerprint.
         self.fingerprint = (hash as u64).max(1);
         self
+    }
+
+    /// Replaces the options of a GPU solver's kernels. Other solvers have none.
+    #[must_use]
+    pub fn kernel_options(self, options: KernelOptions) -> Self {
+        let Some(bare) = self.bare_programs.clone() else { return self };
+        let (macros, limits) = (options.macros(), options.register_limits());
+        let body = Body::Gpu(Arc::new(move |problem, config, device| {
+            Ok(bare(problem, config, device)?.under(&macros, limits))
+        }));
+        Self { body, options, options_digest: options.digest(), ..self }
     }
 
     /// Says whether one compiled form serves every shape. The dynamic modes time only those.
@@ -212,8 +234,20 @@ impl<'a> Solver<'a> {
         self.workspace.as_ref().map_or(Ok(0), |bytes| bytes(problem, config))
     }
 
+    /// `NAME=VALUE` for each kernel option that is not at its default.
+    pub(crate) fn changed_options(&self) -> Vec<String> {
+        if self.options_digest == 0 { Vec::new() } else { self.options.changes() }
+    }
+
+    /// Kernel options change only its low half, so that a row still tells which version made it.
     pub(crate) fn fingerprint(&self) -> u64 {
-        self.fingerprint
+        (self.fingerprint ^ u64::from(self.options_digest)).max(1)
+    }
+
+    /// Whether a fingerprint is that of this version, with any kernel options.
+    #[cfg(any(test, feature = "cli"))]
+    pub(crate) fn differs_only_in_options(&self, fingerprint: u64) -> bool {
+        fingerprint >> 32 == self.fingerprint >> 32
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Harness, Output, Solver};
+use super::{Harness, KernelOptions, Output, Solver};
 use crate::error::{Result, require};
 use crate::util::stable_hash;
 use crate::{Device, Problem};
@@ -69,6 +69,20 @@ impl<'a> Solvers<'a> {
         other.solvers.into_iter().fold(self, Self::with)
     }
 
+    /// Gives these kernel options to each GPU solver that still has the default ones.
+    #[must_use]
+    pub fn with_kernel_options(self, options: KernelOptions) -> Self {
+        let solvers = self.solvers.into_iter().map(|solver| {
+            let has_own = solver.options != KernelOptions::default();
+            if has_own || options == solver.options {
+                solver
+            } else {
+                solver.kernel_options(options)
+            }
+        });
+        solvers.fold(Self { harnesses: self.harnesses, ..Self::new() }, Self::with)
+    }
+
     /// The solvers, in the order they were added.
     pub fn iter(&self) -> impl Iterator<Item = &Solver<'a>> {
         self.solvers.iter()
@@ -96,6 +110,7 @@ impl<'a> Solvers<'a> {
             require!(!name.is_empty(), "a solver has an empty name");
             let repeated = self.solvers[..at].iter().any(|earlier| earlier.name() == name);
             require!(!repeated, "two solvers are named `{name}`");
+            self.solvers[at].options.validate()?;
         }
         Ok(())
     }

@@ -15,7 +15,8 @@ use crate::cli::inputs::Inputs;
 use crate::cli::output::{self, bytes, figure};
 use crate::cli::{Globals, Status, progress};
 use crate::find::archive::Archive;
-use crate::record::{Measurement, Record, RowId, RuleKind, today};
+use crate::record::{Measurement, Record, Resources, RowId, RuleKind, today};
+use crate::runner::TimingOptions;
 use crate::util::join;
 
 #[derive(Args)]
@@ -36,6 +37,9 @@ const HEADINGS: &[&str] = &[
     ">spread",
     ">samples",
     ">workspace",
+    ">registers",
+    ">shared",
+    ">spills",
     "checked",
     "origin",
     "age",
@@ -132,8 +136,13 @@ fn speakers(record: &Record) -> HashSet<RowId> {
 }
 
 impl Shown<'_> {
+    fn resources(&self) -> Option<Resources> {
+        Resources::from_note(self.row.note.as_deref()?)
+    }
+
     fn json(&self, key: &str) -> Json {
-        let row = self.row;
+        let (row, used) = (self.row, self.resources());
+        let (timing, _) = TimingOptions::of(&row.target);
         json!({
             "problem": key,
             "device": row.target.device_name(),
@@ -144,6 +153,13 @@ impl Shown<'_> {
             "spread_ms": row.spread_ms(),
             "samples": row.samples.len(),
             "workspace": row.workspace,
+            "registers": used.map(|it| it.registers),
+            "agprs": used.map(|it| it.accumulators),
+            "sgprs": used.map(|it| it.scalars),
+            "shared_memory": used.map(|it| it.shared_memory),
+            "spill_bytes": used.map(|it| it.spill_bytes),
+            "icache_flush": timing.icache_flush,
+            "rotating": timing.rotating,
             "checked": row.checked,
             "failure": row.failure.map(|kind| kind.name()),
             "note": row.note.as_deref(),
@@ -162,6 +178,7 @@ impl Shown<'_> {
             let note = row.note.as_deref().and_then(|note| note.lines().next()).unwrap_or("");
             format!("{}: {}", kind.name(), crate::problem::excerpt(note))
         });
+        let used = |cell: fn(Resources) -> String| self.resources().map_or("-".to_owned(), cell);
         vec![
             row.target.to_string(),
             row.solver.to_string(),
@@ -169,6 +186,12 @@ impl Shown<'_> {
             figure(row.spread_ms()),
             row.samples.len().to_string(),
             bytes(row.workspace),
+            used(|it| match (it.accumulators, it.scalars) {
+                (0, 0) => it.registers.to_string(),
+                (agprs, sgprs) => format!("{}v {agprs}a {sgprs}s", it.registers),
+            }),
+            used(|it| bytes(it.shared_memory.into())),
+            used(|it| bytes(it.spill_bytes.into())),
             if row.checked { "yes" } else { "no" }.to_owned(),
             format!("{}{}", self.store, if row.imported { ", imported" } else { "" }),
             age.map_or("-".to_owned(), |it| {

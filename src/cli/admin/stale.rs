@@ -12,6 +12,7 @@ use super::stores::{self, Stores};
 use crate::cli::{Globals, Status};
 use crate::find::archive::Archive;
 use crate::record::{Measurement, Record, RowId};
+use crate::runner::TimingOptions;
 use crate::store::{Store, each_problem};
 use crate::util::join;
 use crate::{Settings, Source, Target};
@@ -65,7 +66,9 @@ impl Staleness {
     }
 
     fn has_other_toolchain(&self, row: &Measurement) -> bool {
-        self.target.has_other_toolchain(&row.target)
+        // Another way of timing does not make a row out of date.
+        let [ours, theirs] = [&self.target, &row.target].map(|it| TimingOptions::of(it).1);
+        ours.has_other_toolchain(&theirs)
     }
 
     /// The stale rows that matter: the winner, and those of solvers that have no other.

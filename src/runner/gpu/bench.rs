@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::compile::{Job, Urgency};
-use super::measure::{Authority, Setup, Task, Trial, bytes_needed, checker_kernel};
+use super::measure::{Authority, Setup, Task, Trial, bytes_needed, checker_kernel, flush_program};
 use super::program::Pending;
 use super::{GpuRunner, Trouble, reference};
 use crate::error::{invalid, require};
+use crate::record::Resources;
 use crate::runner::{Bench, Fault, FirstRun, Runner, Ticket};
 use crate::solver::Candidate;
 use crate::{Error, Harness, Problem, Reference, Result, Role};
@@ -30,6 +31,7 @@ pub(super) struct GpuBench<'a> {
     harness: Harness,
     checker: Arc<Job>,
     reference: Option<Pending>,
+    flush: Option<Pending>,
     /// Made on the first run, so that the candidates compile while its kernels do.
     setup: Option<Setup>,
     entries: HashMap<Ticket, Entry>,
@@ -65,8 +67,10 @@ impl<'a> GpuBench<'a> {
         let reference = reference.map(|program| runner.compile(&program, Urgency::Needed));
         let reference =
             reference.transpose().map_err(|trouble| trouble.blaming("the reference"))?;
+        let flush = runner.timing.icache_flush.then(|| flush_program(runner.device()));
+        let flush = flush.map(|program| Pending::new(&program, &runner.pool, Urgency::Needed));
         let (id, entries) = (BENCHES_MADE.fetch_add(1, Ordering::Relaxed), HashMap::new());
-        Ok(Self { runner, problem, id, harness, checker, reference, setup: None, entries })
+        Ok(Self { runner, problem, id, harness, checker, reference, flush, setup: None, entries })
     }
 
     fn make_setup(&self) -> Result<Setup, Trouble> {
@@ -84,7 +88,10 @@ impl<'a> GpuBench<'a> {
             _ => reference
                 .map(|plan| Authority::Kernels(Trial { plan, workspace: reference_workspace })),
         };
-        Ok(Setup { buffers, tolerance, reference, checker, restore_every_run })
+        let flush = self.flush.as_ref().map(Pending::plan).transpose();
+        let flush = flush.map_err(|trouble| trouble.blaming("the instruction-cache flush"))?;
+        let rotating = self.runner.timing.rotating;
+        Ok(Setup { buffers, tolerance, reference, checker, restore_every_run, flush, rotating })
     }
 
     /// Runs the task that `task` makes of a candidate and its expected time, about `runs` runs.
@@ -129,7 +136,8 @@ impl<'a> Bench<'a> for GpuBench<'a> {
             _ => true,
         };
         self.runner.pool.wait_for(patience, || {
-            let can_run = self.checker.is_done() && self.reference.iter().all(Pending::is_done);
+            let mut helpers = self.reference.iter().chain(&self.flush);
+            let can_run = self.checker.is_done() && helpers.all(Pending::is_done);
             tickets.iter().copied().find(is_done).filter(|_| can_run)
         })
     }
@@ -142,6 +150,10 @@ impl<'a> Bench<'a> for GpuBench<'a> {
 
     fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault> {
         self.run(ticket, count, |trial, expected_ms| Task::Sample { trial, count, expected_ms })
+    }
+
+    fn resources(&mut self, ticket: Ticket) -> Option<Resources> {
+        self.entries.get(&ticket)?.program.as_ref().ok()?.resources()
     }
 
     fn release(&mut self, ticket: Ticket) {

@@ -30,7 +30,7 @@ use self::compile::{Compiler, DiskCache, Pool, Urgency};
 use self::program::{Pending, check_shapes};
 use self::station::Station;
 use super::worker::Recipe;
-use super::{Bench, Runner};
+use super::{Bench, Runner, TimingOptions};
 use crate::error::invalid;
 use crate::solver::{Body, Candidate};
 use crate::util::{catch_panic, join};
@@ -57,6 +57,7 @@ pub(crate) struct GpuOptions {
     pub cache_dir: Option<PathBuf>,
     /// The time limit of one run.
     pub timeout: Duration,
+    pub timing: TimingOptions,
 }
 
 impl Default for GpuOptions {
@@ -66,6 +67,7 @@ impl Default for GpuOptions {
             driver_in_worker: false,
             cache_dir: paths::cache_dir(),
             timeout: DEFAULT_TIMEOUT,
+            timing: TimingOptions::default(),
         }
     }
 }
@@ -73,6 +75,7 @@ impl Default for GpuOptions {
 pub(crate) struct GpuRunner {
     device: Device,
     timeout: Duration,
+    timing: TimingOptions,
     pool: Pool,
     station: Arc<Station>,
     warming_up: OnceLock<Option<JoinHandle<()>>>,
@@ -118,11 +121,13 @@ impl GpuRunner {
         log::debug!("loaded {}", compiler.name());
         let mut device = gpu.device.clone();
         device.target.toolchain += &format!(", {}", compiler.name());
+        let timing = options.timing;
+        timing.mark(&mut device.target);
 
         let workers = options.worker.clone().map(|executable| (executable, recipe));
         let cache = options.cache_dir.as_deref().map(DiskCache::new);
         let pool = Pool::new(compiler, cache, workers, timeout.saturating_mul(COMPILE_TIMEOUTS));
-        Ok(Self { device, timeout, pool, station, warming_up: OnceLock::new() })
+        Ok(Self { device, timeout, timing, pool, station, warming_up: OnceLock::new() })
     }
 
     /// Compiles a program and loads it into this process.

@@ -9,6 +9,8 @@ use super::api::{
     CallError, Context, Entered, Facts, Function, Gpu, Handle, Shape, Vendor, status,
 };
 use super::compile::{Code, Job, Pool, Urgency};
+use crate::record::Resources;
+use crate::solver::kernel_options::RegisterLimits;
 use crate::util::lock;
 use crate::{Arg, FailureKind, GpuProgram};
 
@@ -32,7 +34,10 @@ impl<K> Step<K> {
 pub(crate) type Plan = Vec<Step<Arc<Code>>>;
 
 /// A program whose kernels are with the compilers.
-pub(super) struct Pending(Vec<Step<Arc<Job>>>);
+pub(super) struct Pending {
+    steps: Vec<Step<Arc<Job>>>,
+    limits: Option<RegisterLimits>,
+}
 
 impl Pending {
     pub fn new(program: &GpuProgram, pool: &Pool, urgency: Urgency) -> Self {
@@ -41,16 +46,31 @@ impl Pending {
             shape: launch.shape(),
             args: launch.args.clone(),
         });
-        Self(steps.collect())
+        Self { steps: steps.collect(), limits: program.limits }
     }
 
     pub fn is_done(&self) -> bool {
-        self.0.iter().all(|step| step.kernel.is_done())
+        self.steps.iter().all(|step| step.kernel.is_done())
     }
 
-    /// Waits for the compilers.
+    /// Waits for the compilers, and holds their code to the register limits.
     pub fn plan(&self) -> Result<Plan, Trouble> {
-        self.0.iter().map(|step| Ok(step.with(step.kernel.code()?))).collect()
+        let compiled = |step: &Step<Arc<Job>>| {
+            let code = step.kernel.code()?;
+            self.limits.map_or(Ok(()), |limits| code.check_registers(limits))?;
+            Ok(step.with(code))
+        };
+        self.steps.iter().map(compiled).collect()
+    }
+
+    /// The most that any kernel takes, as far as their code objects say.
+    pub fn resources(&self) -> Option<Resources> {
+        let each = self.steps.iter().filter_map(|step| {
+            let fixed = step.kernel.code().ok()?.resources()?;
+            let shared_memory = fixed.shared_memory.saturating_add(step.shape.shared_memory);
+            Some(Resources { shared_memory, ..fixed })
+        });
+        each.reduce(Resources::max)
     }
 }
 

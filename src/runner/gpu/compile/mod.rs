@@ -4,6 +4,7 @@ mod cache;
 mod compiler;
 mod image;
 mod pool;
+mod resources;
 
 pub(super) use cache::DiskCache;
 pub(crate) use compiler::Compiler;

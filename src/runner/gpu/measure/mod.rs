@@ -3,6 +3,7 @@
 //! It takes plain requests, so that it runs the same in the host and in a worker.
 
 mod checker;
+mod cold;
 mod region;
 mod rig;
 mod timer;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use checker::{kernel as checker_kernel, type_number};
+pub(super) use cold::flush_program;
 pub(super) use rig::bytes_needed;
 
 use self::rig::Rig;
@@ -32,6 +34,10 @@ pub(crate) struct Setup {
     pub checker: Arc<Code>,
     /// Whether a run's time may depend on what earlier runs left in the buffers.
     pub restore_every_run: bool,
+    /// Runs before every timed run.
+    pub flush: Option<Plan>,
+    /// Timed runs take turns on copies of the buffers that span this many bytes.
+    pub rotating: u64,
 }
 
 /// Where the right output comes from.

@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 
 use super::checker::{Checker, Operation, Span};
+use super::cold::{Rotation, flushed_samples};
 use super::region::Region;
 use super::timer::Timer;
 use super::{Authority, Lane, Setup, Trial};
@@ -41,6 +42,8 @@ pub(super) struct Rig {
     reference: Option<Authority>,
     checker: Checker,
     restore_every_run: bool,
+    flush: Option<Program>,
+    rotation: Option<Rotation>,
     /// A candidate may have written anywhere.
     spoilt: bool,
 }
@@ -66,6 +69,7 @@ impl Rig {
             }
             allocated => allocated?,
         };
+        let flush = setup.flush.as_ref().map(|plan| lane.loader.load(lane.entered, plan));
         let mut rig = Self {
             buffers,
             workspace: None,
@@ -74,9 +78,12 @@ impl Rig {
             reference,
             checker,
             restore_every_run: setup.restore_every_run,
+            flush: flush.transpose()?,
+            rotation: None,
             spoilt: false,
         };
         rig.fill_all(lane)?;
+        rig.rotation = Rotation::new(lane, &rig.buffers, setup.rotating)?;
         rig.consult_reference(lane)?;
         if setup.tolerance.is_none() {
             rig.scale_tolerances(lane)?;
@@ -96,7 +103,7 @@ impl Rig {
         self.fill_workspace(lane)?;
         self.spoilt = true;
         let refresh = || self.fill_data(lane, |role| role != Role::Input);
-        let time = timer.singly(lane, 1, &refresh, &self.launcher(lane, &program))?;
+        let time = timer.singly(lane, 1, &refresh, &self.launcher(lane, &program, None))?;
         self.judge(lane, &self.wanted)?;
         self.spoilt = false;
         Ok(time)
@@ -111,8 +118,17 @@ impl Rig {
         expected_ms: f32,
     ) -> Result<Vec<f32>, Trouble> {
         let program = self.prepare(lane, trial)?;
-        let run = self.launcher(lane, &program);
-        let restore = || self.fill_data(lane, |role| role == Role::InOut);
+        let run = self.launcher(lane, &program, self.rotation.as_ref());
+        let restore = || {
+            let chosen = |role| role == Role::InOut;
+            self.fill_data(lane, chosen)?;
+            self.rotation.iter().try_for_each(|it| it.copy_in(lane, &self.buffers, chosen))
+        };
+        if let Some(flush) = &self.flush {
+            restore()?;
+            let prepare = || if self.restore_every_run { restore() } else { Ok(()) };
+            return flushed_samples(lane, timer, flush, (count, expected_ms), &prepare, &run);
+        }
         if self.restore_every_run {
             return timer.singly(lane, count, &restore, &run);
         }
@@ -165,13 +181,22 @@ impl Rig {
         Ok(())
     }
 
-    fn launcher(&self, lane: &Lane<'_>, program: &Program) -> impl Fn() -> Result<(), Trouble> {
+    fn launcher(
+        &self,
+        lane: &Lane<'_>,
+        program: &Program,
+        rotation: Option<&Rotation>,
+    ) -> impl Fn() -> Result<(), Trouble> {
         let start = |region: &Region| region.data().start;
         let buffers: Vec<*mut c_void> = self.buffers.iter().map(start).collect();
         let workspace = self.workspace.as_ref().map_or(std::ptr::null_mut(), start);
-        // SAFETY: the program's reach was checked, and it is given only our memory. Whether its
-        // kernels keep to that is what the guards, and a worker's isolation, are there for.
-        move || unsafe { program.launch(&buffers, workspace, lane.stream.handle()) }
+        move || {
+            let rotated = rotation.map(Rotation::take);
+            let buffers = rotated.as_ref().unwrap_or(&buffers);
+            // SAFETY: the program's reach was checked, and it is given only our memory. Whether its
+            // kernels keep to that is what the guards, and a worker's isolation, are there for.
+            unsafe { program.launch(buffers, workspace, lane.stream.handle()) }
+        }
     }
 
     fn fill_workspace(&self, lane: &Lane<'_>) -> Result<(), Trouble> {
@@ -223,7 +248,7 @@ impl Rig {
         self.fill_workspace(lane)?;
         let written = || self.wanted.iter().map(|wanted| self.buffers[wanted.buffer].data());
         let before = self.checksums(lane, written())?;
-        self.launcher(lane, reference)()?;
+        self.launcher(lane, reference, None)()?;
         self.judge(lane, &[])?;
         for (wanted, data) in self.wanted.iter().zip(written()) {
             // SAFETY: the two are allocations of ours, of this size.

@@ -89,6 +89,6 @@ fn record(lane: &Lane<'_>, event: &Event) -> Result<(), Trouble> {
     Ok(unsafe { event.record(lane.stream.handle()) }?)
 }
 
-fn runs_for(run_ms: f32) -> usize {
+pub(super) fn runs_for(run_ms: f32) -> usize {
     ((MIN_SAMPLE_MS / run_ms).ceil() as usize).clamp(1, MAX_RUNS)
 }

@@ -13,7 +13,7 @@ use super::*;
 use crate::problem::samples::{self, DIRECTIONS};
 use crate::runner::Runner;
 use crate::runner::gpu::compile::Urgency;
-use crate::runner::gpu::measure::checker_kernel;
+use crate::runner::gpu::measure::{checker_kernel, flush_program};
 use crate::runner::gpu::{Trouble, reference};
 use crate::solver::Body;
 use crate::{Conv, ConvDescriptor, Device, Error, FailureKind, Gemm};
@@ -21,7 +21,7 @@ use crate::{Conv, ConvDescriptor, Device, Error, FailureKind, Gemm};
 const ELF_AMD_GPU: u16 = 224;
 const ELF_CUDA: u16 = 190;
 
-fn with_real_compiler(architecture: &str, test: impl FnOnce(GpuRunner)) {
+pub(super) fn with_real_compiler(architecture: &str, test: impl FnOnce(GpuRunner)) {
     let file = |variable, name| {
         let dir = std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set"));
         Some(PathBuf::from(dir).join(name))
@@ -56,7 +56,7 @@ fn problems() -> Vec<Problem> {
 
 /// The checker, and the kernels of the references and of each solver's default config.
 fn built_in_kernels(device: &Device) -> Vec<Kernel> {
-    let (solvers, mut programs) = (Solvers::built_in(), Vec::new());
+    let (solvers, mut programs) = (Solvers::built_in(), vec![flush_program(device)]);
     for problem in &problems() {
         programs.push(reference::program(problem, device).unwrap());
         for solver in solvers.iter().filter(|solver| solver.is_applicable(problem, device)) {
@@ -117,6 +117,10 @@ fn compiles_every_kernel(architecture: &str, is_for_device: impl Fn(u16, u32) ->
             let flags = bytemuck::pod_read_unaligned(&code.image[48..52]);
             assert!(code.image.starts_with(b"\x7fELF"));
             assert!(is_for_device(machine, flags), "{name}: {machine}, {flags:#x}");
+            assert!(code.resources().is_some(), "{name}");
+            if defines.iter().any(|(name, _)| name == "FINDDB_MAX_VGPRS") {
+                code.check_registers(crate::KernelOptions::default().register_limits()).unwrap();
+            }
             assert!(memchr::memmem::find(&code.image, code.symbol.to_bytes_with_nul()).is_some());
         }
         rejects_bad_kernels(&runner);

@@ -3,6 +3,7 @@
 mod cache;
 mod calls;
 mod checking;
+mod cold;
 mod compilers;
 mod errors;
 mod host;
@@ -10,6 +11,7 @@ mod host;
 mod own_process;
 mod plans;
 mod references;
+mod registers;
 mod turns;
 
 use self::host::Host;

@@ -1,0 +1,66 @@
+//! What a candidate's kernels take of a GPU, which a measurement keeps in its note.
+
+use std::fmt;
+
+/// For a candidate of several kernels, the most that any takes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Resources {
+    /// A thread's VGPRs, or on NVIDIA its registers.
+    pub registers: u32,
+    pub accumulators: u32,
+    pub scalars: u32,
+    /// A block's bytes, static and dynamic.
+    pub shared_memory: u32,
+    /// A thread's bytes in scratch memory: spilt registers, and arrays that never got any.
+    pub spill_bytes: u32,
+}
+
+impl Resources {
+    fn fields(&mut self) -> [(&'static str, &mut u32); 5] {
+        [
+            ("registers", &mut self.registers),
+            ("agprs", &mut self.accumulators),
+            ("sgprs", &mut self.scalars),
+            ("shared_memory", &mut self.shared_memory),
+            ("spill_bytes", &mut self.spill_bytes),
+        ]
+    }
+
+    pub fn max(mut self, mut other: Self) -> Self {
+        for ((_, ours), (_, theirs)) in self.fields().into_iter().zip(other.fields()) {
+            *ours = (*ours).max(*theirs);
+        }
+        self
+    }
+
+    /// Reads the start of a note.
+    #[cfg(any(test, feature = "cli"))]
+    pub fn from_note(note: &str) -> Option<Self> {
+        let (mut resources, mut words) = (Self::default(), note.split(' '));
+        for (name, value) in resources.fields() {
+            *value = words.next()?.strip_prefix(name)?.strip_prefix('=')?.parse().ok()?;
+        }
+        Some(resources)
+    }
+}
+
+impl fmt::Display for Resources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut copy = *self;
+        f.write_str(&copy.fields().map(|(name, value)| format!("{name}={value}")).join(" "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_note_has_a_fixed_form() {
+        let text = "registers=96 agprs=64 sgprs=30 shared_memory=4096 spill_bytes=8";
+        let read = Resources::from_note(&format!("{text} maxVGPRs=128")).unwrap();
+        assert_eq!((read.registers, read.scalars, read.spill_bytes), (96, 30, 8));
+        assert_eq!(read.to_string(), text);
+        assert_eq!(Resources::from_note("it wrote element 3"), None);
+    }
+}

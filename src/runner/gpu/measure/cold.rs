@@ -1,0 +1,115 @@
+//! Times candidates as they run inside a model: with their code and data out of the caches.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+
+use super::Lane;
+use super::region::Region;
+use super::timer::{Timer, Work, runs_for};
+use crate::runner::gpu::Trouble;
+use crate::runner::gpu::api::{Memory, status};
+use crate::runner::gpu::program::Program;
+use crate::{Device, GpuProgram, Kernel, Launch, Role};
+
+/// As allocations are aligned.
+const ALIGNMENT: u64 = 256;
+/// A kernel that passed its check may still read a little beyond its buffers.
+const MARGIN: u64 = 64 << 10;
+
+/// Empties the instruction cache of every compute unit.
+pub(crate) fn flush_program(device: &Device) -> GpuProgram {
+    let kernel = Kernel::new(include_str!("flush.hip"), "finddb_flush");
+    let grid = [device.target.units.max(1) * 8, 1, 1];
+    GpuProgram::new([Launch::new(kernel, grid, [64, 1, 1], vec![1.0_f32.into()])])
+}
+
+/// Copies of a problem's buffers, which runs take in turn.
+pub(super) struct Rotation {
+    memory: Memory,
+    /// Where each buffer starts in a set.
+    offsets: Vec<u64>,
+    set_bytes: u64,
+    sets: u64,
+    runs: Cell<u64>,
+}
+
+impl Rotation {
+    /// Enough copies to span `bytes`, or `None` if the buffers do so already. They must be filled.
+    pub fn new(lane: &Lane<'_>, buffers: &[Region], bytes: u64) -> Result<Option<Self>, Trouble> {
+        let (mut offsets, mut set_bytes) = (Vec::new(), 0);
+        for region in buffers {
+            offsets.push(set_bytes);
+            set_bytes += region.buffer.bytes().next_multiple_of(ALIGNMENT);
+        }
+        if set_bytes == 0 || set_bytes >= bytes {
+            return Ok(None);
+        }
+        let sets = bytes.div_ceil(set_bytes);
+        let needed = sets.saturating_mul(set_bytes).saturating_add(2 * MARGIN);
+        let memory = match Memory::new(lane.entered, needed) {
+            Err(error) if error.status == status::OUT_OF_MEMORY => {
+                return Err(Trouble::TooBig { needed, available: lane.entered.free_memory()? });
+            }
+            memory => memory?,
+        };
+        let rotation = Self { memory, offsets, set_bytes, sets, runs: Cell::new(0) };
+        rotation.copy_in(lane, buffers, |_| true)?;
+        let mut filled = 1;
+        while filled < sets {
+            let count = filled.min(sets - filled);
+            let [to, from] = [filled, 0].map(|set| rotation.memory.at(MARGIN + set * set_bytes));
+            // SAFETY: both runs of sets lie in our allocation, apart.
+            unsafe { lane.stream.copy(to, from, count * set_bytes) }?;
+            filled += count;
+        }
+        Ok(Some(rotation))
+    }
+
+    /// The buffers of the next run.
+    fn upcoming(&self) -> Vec<*mut c_void> {
+        let start = MARGIN + self.runs.get() % self.sets * self.set_bytes;
+        self.offsets.iter().map(|offset| self.memory.at(start + offset)).collect()
+    }
+
+    /// Gives the next run the contents of those of `buffers` that have a chosen role.
+    pub fn copy_in(
+        &self,
+        lane: &Lane<'_>,
+        buffers: &[Region],
+        chosen: impl Fn(Role) -> bool,
+    ) -> Result<(), Trouble> {
+        for (region, to) in buffers.iter().zip(self.upcoming()) {
+            if chosen(region.buffer.role) {
+                // SAFETY: the copy of a buffer has its size.
+                unsafe { lane.stream.copy(to, region.data().start, region.data().bytes()) }?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn take(&self) -> Vec<*mut c_void> {
+        let buffers = self.upcoming();
+        self.runs.set(self.runs.get() + 1);
+        buffers
+    }
+}
+
+/// Takes `count` samples of runs that each follow `prepare` and a flush. Neither is timed.
+pub(super) fn flushed_samples(
+    lane: &Lane<'_>,
+    timer: &mut Timer,
+    flush: &Program,
+    (count, expected_ms): (usize, f32),
+    prepare: Work<'_>,
+    run: Work<'_>,
+) -> Result<Vec<f32>, Trouble> {
+    let prepare = || {
+        prepare()?;
+        // SAFETY: the kernel touches no memory, and the lane's stream is alive.
+        unsafe { flush.launch(&[], std::ptr::null_mut(), lane.stream.handle()) }
+    };
+    // Events are too coarse for one short run, so a sample is the mean of several.
+    let runs = runs_for(expected_ms);
+    let times = timer.singly(lane, count * runs, &prepare, run)?;
+    Ok(times.chunks(runs).map(|times| times.iter().sum::<f32>() / runs as f32).collect())
+}
