@@ -118,6 +118,14 @@ impl Domain {
         config.map_err(|cause| self.locate(problem, cause))
     }
 
+    /// The default under the restrictions that need neither a problem nor a device.
+    pub fn common_default(&self) -> Result<Config> {
+        let is_param = |name: &str| self.params.params().any(|it| it.0 == name);
+        let common = self.restrictions.iter().filter(|it| it.expr.names().all(is_param));
+        let restrict = |space: Space, it: &Formula| space.restrict(&it.expr.to_string());
+        common.fold(self.params.clone(), restrict).default_config()
+    }
+
     /// Whether `config` has every value that the spec gives as a default.
     pub fn is_as_preferred(&self, config: &Config) -> bool {
         self.default.iter().all(|(name, value)| config.get(name) == Some(value))

@@ -92,10 +92,6 @@ impl Recipe {
         let steps = self.steps.iter().chain(references);
         let mut parts: Vec<_> = steps.flat_map(|step| step.code.contents()).collect();
         parts.push(self.essence.clone().into());
-        if matches!(self.judge, Judge::DefaultConfig) {
-            // Whatever a faulty default has condemned deserves another try.
-            parts.push(domain.params.default_config()?.to_string().into());
-        }
         let mut has_warned = false;
         for (at, problem) in domain.problems.iter().enumerate() {
             let config = &domain.default_config(problem, None)?;
@@ -118,6 +114,11 @@ impl Recipe {
             if at == 0 {
                 self.rehearse_configs(domain, problem, &default)?;
             }
+        }
+        if matches!(self.judge, Judge::DefaultConfig) {
+            // Whatever a faulty default has condemned deserves another try.
+            let unplaced = |cause| domain.locate(&domain.problems[0], cause);
+            parts.push(domain.common_default().map_err(unplaced)?.to_string().into());
         }
         Ok(stable_hash(parts))
     }

@@ -18,9 +18,10 @@ pub(super) fn domain(root: &Node) -> Result<Domain> {
     let (kernel, space) = (root.need("KernelSpecification")?, root.need("ConfigurationSpace")?);
     let sizes = kernel.list("ProblemSize");
     kernel.place.require(sizes.len() <= AXES.len(), "`ProblemSize` has over three extents")?;
-    let fields = AXES.into_iter().zip(sizes).filter_map(|(axis, size)| {
-        Some((format!("problem_size_{axis}"), size.scalar().ok()?.as_int()?))
-    });
+    let fields = AXES
+        .into_iter()
+        .zip(sizes)
+        .filter_map(|(axis, size)| Some((format!("problem_size_{axis}"), whole_number(size)?)));
     let name = function_name(kernel.need("KernelName")?)?;
     let mut domain = Domain::new(&root.place, name, &[(&kernel.place, Config::new(fields))])?;
     for param in space.need("TuningParameters")?.items() {
@@ -91,6 +92,12 @@ pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Reci
     })
 }
 
+/// Written as `100`, `100.0` or `"100"`.
+fn whole_number(node: &Node) -> Option<i64> {
+    let number: f64 = node.scalar().ok()?.to_string().trim().parse().ok()?;
+    (number.fract() == 0.0).then_some(number as i64)
+}
+
 struct Reader<'a> {
     kernel: &'a Node,
     domain: &'a Domain,
@@ -100,10 +107,10 @@ impl Reader<'_> {
     /// The entries of `ProblemSize` as expressions. A number is a field of the problem.
     fn extents(&self) -> Result<Vec<String>> {
         let extents = AXES.into_iter().zip(self.kernel.list("ProblemSize")).map(|(axis, size)| {
-            let size = size.scalar()?;
-            Ok(size
-                .as_int()
-                .map_or_else(|| format!("({size})"), |_| format!("problem_size_{axis}")))
+            Ok(match whole_number(size) {
+                Some(_) => format!("problem_size_{axis}"),
+                None => format!("({})", size.scalar()?),
+            })
         });
         extents.collect()
     }

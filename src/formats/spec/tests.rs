@@ -126,6 +126,14 @@ fn a_wrong_t1_file_is_pointed_at() {
 }
 
 #[test]
+fn a_problem_size_is_a_field_however_it_is_written() {
+    for size in ["[100]", "100", "[100.0]", "[\"100\"]"] {
+        let spec = edited(T1, "[100]", size).unwrap();
+        assert_eq!(spec.problems()[0].key(), "blur:problem_size_x=100");
+    }
+}
+
+#[test]
 fn only_what_can_change_a_time_or_a_verdict_changes_the_version() {
     let version = |spec: Result<KernelSpec, String>| spec.unwrap().0.version;
     let original = version(read_beside(SOURCE, SPEC));
@@ -134,7 +142,9 @@ fn only_what_can_change_a_time_or_a_verdict_changes_the_version() {
         ("{ n = 100 }", "{ n = 100 }, { n = 200 }", false),
         ("STEP < 4", "STEP < 2", false),
         ("[1, 2]", "[1, 2, 3]", false),
+        // The default config is the reference.
         ("[1, 2]", "[2, 1]", true),
+        ("STEP < 4", "STEP > 1", true),
         ("ceil(n / BLOCK)", "n", true),
         ("problems", "options = ['-ffast-math']\nproblems", true),
         ("problems", "tolerance.absolute = 1\nproblems", true),
