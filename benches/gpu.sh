@@ -76,10 +76,11 @@ wall_time() {
     PYTHONPATH=$kit/peer python3 -u "$checkout/benches/wall_time.py" "$kit/finddb" "$kit/shared" "$@"
 }
 
+# Each takes $EVALS, the counts of candidates to try. Kernel Tuner's five runs take four minutes.
 # shellcheck disable=SC2086 # The counts are separate words.
-step_timeline() { wall_time --tuner-seeds 0 --timelines --evals ${EVALS:-60 100 140}; }
+step_timeline() { wall_time --tuner-seeds 0 --timelines --evals ${EVALS:-60 100}; }
 # shellcheck disable=SC2086
-step_wall_time() { wall_time ${EVALS:+--evals $EVALS}; }
+step_wall_time() { wall_time --evals ${EVALS:-60 80 100}; }
 
 step_softmax() {
     "$kit/finddb" --db "$scratch/softmax.db" tune "$checkout/examples/softmax/kernel.toml"

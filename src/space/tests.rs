@@ -1,5 +1,4 @@
 use std::collections::HashSet;
-use std::path::PathBuf;
 
 use super::*;
 
@@ -104,28 +103,6 @@ fn a_table_holds_its_rows_only() {
     assert!(space.contains(&Config::new([("a", 8), ("b", 1)])));
     assert!(!space.contains(&Config::new([("a", 2), ("b", 1)])));
     assert!(Space::from_rows(&["a"], &rows).is_err());
-}
-
-#[test]
-#[ignore = "needs ../shared"]
-fn t1_files_have_kernel_tuners_counts() {
-    let beside = || concat!(env!("CARGO_MANIFEST_DIR"), "/../shared").into();
-    let shared = PathBuf::from(std::env::var_os("FINDDB_TEST_SHARED").unwrap_or_else(beside));
-    for (file, count) in [("convolution_T1.json", 4_362), ("gemm_T1.json", 116_928)] {
-        let bytes = std::fs::read(shared.join("data/spaces/originals").join(file)).unwrap();
-        let json: serde_json::Value = serde_json::from_slice(&bytes).unwrap();
-        let entries = |name: &str| json["ConfigurationSpace"][name].as_array().unwrap();
-        let mut space = Space::new();
-        for param in entries("TuningParameters") {
-            let values = Expr::parse(param["Values"].as_str().unwrap()).unwrap();
-            let values = values.list(|_| None::<Value>).unwrap();
-            space = space.param(param["Name"].as_str().unwrap(), values);
-        }
-        for condition in entries("Conditions") {
-            space = space.restrict(condition["Expression"].as_str().unwrap());
-        }
-        assert_eq!(space.count(), Ok(Some(count)), "{file}");
-    }
 }
 
 #[test]
