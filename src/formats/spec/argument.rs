@@ -35,7 +35,7 @@ pub(super) enum Kind {
 
 pub(super) enum Fill {
     Random,
-    Range(Formula, Formula),
+    Range(Box<[Formula; 2]>),
     Constant(Formula),
     File(Template),
 }
@@ -84,7 +84,8 @@ impl Argument {
                 return Ok(Some(buffer));
             }
             Fill::Random => self.random(element, &buffer, 0.0, 1.0)?,
-            Fill::Range(low, high) => {
+            Fill::Range(ends) => {
+                let [low, high] = &**ends;
                 self.random(element, &buffer, low.number(scope)?, high.number(scope)?)?
             }
             Fill::Constant(value) if element.stored_as().1 == 1 => bytes_of(value, element, scope)?,

@@ -105,7 +105,7 @@ fn argument(node: &Node, domain: &Domain) -> Result<Argument> {
         [("fill", value)] => Fill::Constant(of_problem(value)?),
         [("file", file)] => Fill::File(Template::read(file, &domain.field_names)?),
         [(_, range)] => match range.items() {
-            [low, high] => Fill::Range(of_problem(low)?, of_problem(high)?),
+            [low, high] => Fill::Range(Box::new([of_problem(low)?, of_problem(high)?])),
             _ => return Err(range.error("it must be the lowest and the highest value")),
         },
         _ => return Err(node.error("give only one of `fill`, `range` and `file`")),
