@@ -42,4 +42,5 @@ pub use space::{Config, Space, Value};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/store.md")]
 mod manual {}

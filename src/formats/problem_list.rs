@@ -11,6 +11,9 @@ use crate::space::is_identifier;
 use crate::util::join;
 use crate::{Error, Problem};
 
+/// The line by which a list says that it is empty on purpose.
+pub(crate) const EMPTY_LIST: &str = "# no problems";
+
 /// The problems in order, repeats included. Errors read `name:line: cause`.
 pub(crate) fn read(name: &str, input: impl Read) -> Result<Vec<Problem>> {
     let mut lines = Lines::open(name, input)?;
@@ -18,8 +21,10 @@ pub(crate) fn read(name: &str, input: impl Read) -> Result<Vec<Problem>> {
     let mut other_operations = BTreeSet::new();
     // Other text is a mistake in a list but not in a log, and any line may show this to be a log.
     let (mut first_stray, mut is_log): (Option<Error>, _) = (None, false);
+    let mut may_be_empty = false;
     while let Some(line) = lines.next_line()? {
         let text = line.text.trim();
+        may_be_empty |= text == EMPTY_LIST;
         if text.is_empty() || text.starts_with('#') {
             continue;
         }
@@ -52,7 +57,7 @@ pub(crate) fn read(name: &str, input: impl Read) -> Result<Vec<Problem>> {
         );
     }
     require!(
-        !problems.is_empty(),
+        may_be_empty || !problems.is_empty(),
         "{name}: no problem key or MIOpenDriver convolution command found"
     );
     Ok(problems)

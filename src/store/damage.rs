@@ -10,12 +10,12 @@ use super::open::{APPLICATION_ID, sibling};
 use super::{FORMAT, Trouble};
 use crate::record::today;
 
-const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
+pub(super) const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
 /// How SQLite's list of tables names one of ours. It outlives a header that was overwritten.
 const OUR_TABLE: &[u8] = b"tableproblem_counterproblem_counter";
 pub(super) const ASIDE: &str = ".damaged-";
 /// What SQLite keeps beside a file, and finds by its name.
-pub(super) const COMPANIONS: [&str; 3] = ["-wal", "-journal", "-shm"];
+const COMPANIONS: [&str; 3] = ["-wal", "-journal", "-shm"];
 const DIRECTORY_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Which file a path leads to.

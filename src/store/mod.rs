@@ -1,6 +1,8 @@
 //! Rows in SQLite. No other room knows SQL.
 
 mod batch;
+#[cfg(feature = "cli")]
+mod carve;
 mod census;
 mod check;
 mod codec;
@@ -16,9 +18,13 @@ mod merge;
 #[cfg(feature = "cli")]
 pub(crate) mod miopen;
 mod misses;
+#[cfg(test)]
+mod old_files;
 mod open;
 mod pages;
 mod read;
+#[cfg(feature = "cli")]
+pub(crate) mod salvage;
 #[cfg(feature = "cli")]
 mod spool;
 mod trouble;

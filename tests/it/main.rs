@@ -2,6 +2,7 @@
 
 mod admin;
 mod commands;
+mod durability;
 mod embedding;
 mod formats;
 mod gpu;

@@ -15,14 +15,21 @@ pub fn in_own_process(
         body();
         return None;
     }
-    let thread = std::thread::current();
-    let output = Command::new(std::env::current_exe().unwrap())
-        .args([thread.name().unwrap(), "--exact", "--include-ignored", "--nocapture"])
-        .envs(variables)
-        .env(MARK, "1")
-        .output()
-        .unwrap();
+    let output = this_test().envs(variables).env(MARK, "1").output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
     assert!(stdout.contains("ok. 1 passed"), "{}\n{stdout}{stderr}", output.status);
     Some([stdout, stderr])
+}
+
+/// The test executable, set to run only the calling test.
+pub fn this_test() -> Command {
+    let (thread, mut command) =
+        (std::thread::current(), Command::new(std::env::current_exe().unwrap()));
+    command.args([thread.name().unwrap(), "--exact", "--include-ignored", "--nocapture"]);
+    command
+}
+
+/// Runs `body` in a process that no other test shares.
+pub fn alone(body: impl FnOnce()) {
+    in_own_process([(MARK, "1")], body);
 }

@@ -10,7 +10,10 @@ mod filter;
 mod import;
 mod lines;
 mod list;
+mod misses;
 mod prune;
+mod recover;
+mod report;
 mod rules;
 mod show;
 mod stale;
@@ -42,6 +45,10 @@ pub(super) enum Admin {
     Show(show::Show),
     /// Why a look-up gives this answer, or misses. It never measures
     Explain(explain::Explain),
+    /// What hosts asked for and did not get, as a list that `tune` takes
+    Misses(misses::Misses),
+    /// Write an HTML page of gains, Searches, parameters and failures
+    Report(report::Report),
     /// Which problems of a list have an answer. Exits with 1 if some have none
     Coverage(coverage::Coverage),
     /// The problems that were measured with another toolchain or solver version
@@ -72,6 +79,8 @@ pub(super) enum Admin {
     Pack(copies::Pack),
     /// Look for damage. Exits with 2 if there is any
     Check(upkeep::Check),
+    /// Bring what can still be read of a damaged store into the user store
+    Recover(recover::Recover),
     /// Print a completion script for a shell
     Completions(completions::Completions),
 }
@@ -85,6 +94,8 @@ impl Admin {
             Self::List(command) => command.run(globals),
             Self::Show(command) => command.run(globals),
             Self::Explain(command) => command.run(globals),
+            Self::Misses(command) => command.run(globals),
+            Self::Report(command) => command.run(globals),
             Self::Coverage(command) => command.run(globals),
             Self::Stale(command) => command.run(globals),
             Self::Diff(command) => command.run(globals),
@@ -100,6 +111,7 @@ impl Admin {
             Self::Backup(command) => command.run(globals),
             Self::Pack(command) => command.run(globals),
             Self::Check(command) => command.run(globals),
+            Self::Recover(command) => command.run(globals),
             Self::Completions(command) => command.run(),
         }
     }

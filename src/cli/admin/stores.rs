@@ -112,8 +112,13 @@ fn require_file(path: &Path) -> Result<()> {
 
 /// The user store, for a command that adds rows. Its file is made with the first of them.
 pub(super) fn writable(globals: &Globals) -> Result<Store> {
-    ensure!(!globals.strict, "--strict writes nothing, and this command would");
+    forbid_strict(globals)?;
     Ok(Store::user(&user_path(globals)?)?)
+}
+
+pub(super) fn forbid_strict(globals: &Globals) -> Result<()> {
+    ensure!(!globals.strict, "--strict writes nothing, and this command would");
+    Ok(())
 }
 
 /// Gives the decisions of one command their ids.

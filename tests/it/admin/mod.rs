@@ -2,7 +2,11 @@
 
 mod explain;
 mod inspect;
+mod misses;
+mod names;
 mod prune;
+mod recover;
+mod report;
 mod rules;
 mod whole_stores;
 

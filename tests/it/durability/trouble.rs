@@ -1,0 +1,242 @@
+//! A look-up never fails the host: it warns once, and goes on from memory.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use rusqlite::Connection;
+
+use super::{host, knows, listen, problems_in_sound_store, search, searched, warnings};
+use crate::own_process::{alone, in_own_process};
+use crate::support::{Ended, Sandbox};
+
+const GEMM: &str = "gemm-NN-24x16x32-FP32";
+
+#[track_caller]
+fn expect_one_warning(words: &str) {
+    let warnings = warnings();
+    assert!(matches!(&warnings[..], [only] if only.contains(words)), "{warnings:?}");
+}
+
+fn files(sandbox: &Sandbox) -> Vec<PathBuf> {
+    let mut files: Vec<_> =
+        sandbox.path("").read_dir().unwrap().map(|it| it.unwrap().path()).collect();
+    files.sort();
+    files
+}
+
+/// Makes writes past this size fail, in every file of this process.
+fn limit_files_to(bytes: libc::rlim_t) {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the pointers are to a live value, and ignoring a signal needs no handler.
+    unsafe {
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+        libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit);
+        limit.rlim_cur = bytes.min(limit.rlim_max);
+        assert_eq!(libc::setrlimit(libc::RLIMIT_FSIZE, &limit), 0);
+    }
+}
+
+#[test]
+fn a_full_disk_costs_nothing_once_there_is_room_again() {
+    alone(|| {
+        listen();
+        // With no room for the file, for the index of its log, and for more than some writes.
+        for (before, room) in [(0, 0), (0, 10_000), (2, 0), (2, 200_000)] {
+            let sandbox = searched(before);
+            limit_files_to(room);
+            let db = host(&sandbox.path("user.db"));
+            assert!((0..before).all(|size| knows(&db, size)), "{room}");
+            (before..20).for_each(|size| search(&db, size));
+            assert!(db.flush().unwrap_err().to_string().contains("user.db"));
+            expect_one_warning("going on from memory");
+
+            limit_files_to(libc::RLIM_INFINITY);
+            db.flush().unwrap();
+            assert_eq!(problems_in_sound_store(&sandbox), 20);
+            assert_eq!(warnings(), [""; 0]);
+        }
+    });
+}
+
+#[test]
+fn a_truncated_file_is_set_aside_as_it_is() {
+    alone(|| {
+        listen();
+        let whole = fs::read(searched(100).path("user.db")).unwrap();
+        for length in [1, 50, 4096, whole.len() / 2 + 1, whole.len() - 4096, whole.len() - 1] {
+            let sandbox = Sandbox::new();
+            let db = host(&sandbox.write("user.db", &whole[..length]));
+            (100..103).for_each(|size| search(&db, size));
+            drop(db);
+            expect_one_warning("db-admin recover");
+            let aside = files(&sandbox).into_iter().find(|it| *it != sandbox.path("user.db"));
+            assert!(fs::read(aside.unwrap()).unwrap() == whole[..length], "{length}");
+            assert_eq!(problems_in_sound_store(&sandbox), 3);
+        }
+    });
+}
+
+#[test]
+fn damage_that_shows_only_later_is_set_aside_then() {
+    alone(|| {
+        listen();
+        let sandbox = searched(100);
+        let mut bytes = fs::read(sandbox.path("user.db")).unwrap();
+        let end = bytes.len();
+        bytes[end - 3 * 4096..].fill(0xff);
+        let db = host(&sandbox.write("user.db", &bytes));
+        assert_eq!(warnings(), [""; 0]);
+        assert!((0..100).filter(|&size| knows(&db, size)).count() < 100);
+        search(&db, 100);
+        drop(db);
+        expect_one_warning("db-admin recover");
+        assert_eq!(problems_in_sound_store(&sandbox), 1);
+        sandbox.run(&["db-admin", "recover"]).expect(0);
+        assert!(problems_in_sound_store(&sandbox) > 50);
+    });
+}
+
+#[test]
+fn a_read_only_directory_still_answers_from_its_store() {
+    alone(|| {
+        listen();
+        // Root may write anywhere.
+        // SAFETY: these take no pointer, and no other test runs in this process.
+        assert!(unsafe { libc::geteuid() != 0 || libc::setuid(65534) == 0 });
+        for (before, file_mode) in [(0, None), (2, Some(0o444)), (2, Some(0o644))] {
+            let sandbox = searched(before);
+            let allow = |name, mode| {
+                fs::set_permissions(sandbox.path(name), Permissions::from_mode(mode)).unwrap();
+            };
+            file_mode.into_iter().for_each(|mode| allow("user.db", mode));
+            allow("", 0o555);
+            let content = || (files(&sandbox), fs::read(sandbox.path("user.db")).ok());
+            let untouched = content();
+
+            let db = host(&sandbox.path("user.db"));
+            assert!((0..before).all(|size| knows(&db, size)));
+            assert_eq!(warnings(), [""; 0]);
+            (before..5).for_each(|size| search(&db, size));
+            assert!(db.flush().is_err());
+            expect_one_warning("going on from memory");
+            assert!(content() == untouched);
+
+            allow("", 0o755);
+            file_mode.into_iter().for_each(|_| allow("user.db", 0o644));
+            drop(db);
+            let db = host(&sandbox.path("user.db"));
+            assert!((0..5).all(|size| knows(&db, size)));
+        }
+    });
+}
+
+#[test]
+fn a_locked_store_is_waited_for_once_and_catches_up_by_itself() {
+    alone(|| {
+        listen();
+        let sandbox = searched(1);
+        let rival = Connection::open(sandbox.path("user.db")).unwrap();
+        rival.execute_batch("BEGIN EXCLUSIVE").unwrap();
+        let db = host(&sandbox.path("user.db"));
+        assert!(knows(&db, 0));
+        (1..10).for_each(|size| search(&db, size));
+        expect_one_warning("locked");
+
+        rival.execute_batch("ROLLBACK").unwrap();
+        let (other, start) = (host(&sandbox.path("user.db")), Instant::now());
+        while !knows(&other, 9) {
+            assert!(knows(&db, 9) && start.elapsed() < Duration::from_secs(60));
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        assert_eq!(problems_in_sound_store(&sandbox), 10);
+        assert_eq!(warnings(), [""; 0]);
+    });
+}
+
+#[test]
+fn a_host_with_no_home_goes_on_from_memory() {
+    in_own_process(["HOME", "XDG_DATA_HOME", "FINDDB_DB"].map(|name| (name, "")), || {
+        listen();
+        let db = super::builder().open().unwrap();
+        (0..3).for_each(|size| search(&db, size));
+        expect_one_warning("no home directory");
+        assert!(db.flush().is_err());
+    });
+}
+
+#[test]
+fn tune_fails_if_its_results_are_not_kept_and_says_where_they_are() {
+    let sandbox = Sandbox::new();
+    let run = |arguments: &[&str]| {
+        let mut command = sandbox.command(arguments);
+        command.env_remove("HOME").env_remove("FINDDB_DB").env("TMPDIR", sandbox.path(""));
+        Ended::from(command.output().unwrap())
+    };
+    assert_eq!(run(&["find", GEMM]).expect(0).stderr.matches("warning").count(), 1);
+    let message = run(&["tune", GEMM, "--evals", "3"]).expect(2).stderr;
+    let advice = message.lines().last().unwrap().trim().strip_prefix("finddb ").unwrap();
+    sandbox.run(&Vec::from_iter(advice.splitn(3, ' '))).expect(0);
+    assert_eq!(sandbox.json(&["tune", GEMM, "--evals", "3"])[0]["measured"], 0);
+}
+
+#[test]
+fn a_newer_format_is_refused_untouched() {
+    let sandbox = searched(1);
+    let path = sandbox.path("user.db");
+    Connection::open(&path).unwrap().execute_batch("PRAGMA user_version = 999").unwrap();
+    let bytes = fs::read(&path).unwrap();
+
+    let error = super::builder().store(&path).open().unwrap_err().to_string();
+    assert!(error.contains("format 999") && error.contains("upgrade finddb"), "{error}");
+    let commands: [&[&str]; 7] = [
+        &["find", GEMM],
+        &["tune", GEMM],
+        &["db-admin", "stats"],
+        &["db-admin", "vacuum"],
+        &["db-admin", "recover"],
+        &["--db", "other.db", "db-admin", "recover", "user.db"],
+        &["--db", "other.db", "db-admin", "merge", "user.db"],
+    ];
+    for command in commands {
+        let ended = sandbox.run(command).expect(2);
+        assert!(ended.stderr.contains("format 999"), "{command:?}: {}", ended.stderr);
+        assert!(fs::read(&path).unwrap() == bytes, "{command:?}");
+    }
+    assert!(files(&sandbox).iter().all(|it| !it.to_string_lossy().contains("damaged")));
+}
+
+#[test]
+fn a_newer_format_in_the_default_place_does_not_fail_the_host() {
+    let home = Sandbox::new();
+    let variables = [("XDG_DATA_HOME", home.path("")), ("FINDDB_DB", PathBuf::new())];
+    in_own_process(variables, || {
+        listen();
+        let path = PathBuf::from(std::env::var_os("XDG_DATA_HOME").unwrap()).join("finddb/user.db");
+        search(&host(&path), 0);
+        Connection::open(&path).unwrap().execute_batch("PRAGMA user_version = 999").unwrap();
+        let bytes = fs::read(&path).unwrap();
+        search(&super::builder().open().unwrap(), 0);
+        expect_one_warning("format 999");
+        assert!(fs::read(&path).unwrap() == bytes);
+    });
+}
+
+#[test]
+fn somebody_elses_file_is_neither_written_nor_moved() {
+    let sandbox = Sandbox::new();
+    sandbox.write("notes.txt", "not a store\n".repeat(512));
+    Connection::open(sandbox.path("other.db"))
+        .unwrap()
+        .execute_batch("CREATE TABLE t (a)")
+        .unwrap();
+    let content = || Vec::from_iter(files(&sandbox).iter().map(|it| fs::read(it).unwrap()));
+    let untouched = content();
+    for name in ["notes.txt", "other.db"] {
+        search(&host(&sandbox.path(name)), 0);
+        let message = sandbox.run(&["--db", name, "db-admin", "recover"]).expect(2).stderr;
+        assert!(message.contains("not a finddb store"), "{message}");
+    }
+    assert!(content() == untouched);
+}
