@@ -40,7 +40,7 @@ pub(super) fn diagnose(path: &Path, cause: String) -> Trouble {
         return error.into();
     }
     let number = |at: usize| Some(i32::from_be_bytes(*start.get(at..)?.first_chunk()?).into());
-    let is_sqlite = start.starts_with(SQLITE_MAGIC) || start.is_empty();
+    let is_sqlite = start.starts_with(SQLITE_MAGIC) || SQLITE_MAGIC.starts_with(&start);
     match (number(68), number(60)) {
         (Some(APPLICATION_ID), Some(format)) if is_sqlite && format > FORMAT as i64 => {
             Trouble::Newer(format)

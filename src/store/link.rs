@@ -120,6 +120,11 @@ impl Link {
         Ok(version.map(|version| version + (lock(&self.state).closings << 32)))
     }
 
+    /// Sets the file that was last tried aside, if a damaged one would be.
+    pub fn treat_as_damaged(&self, cause: String) -> Trouble {
+        self.deal_with_damage(&mut lock(&self.state), Trouble::Damaged(cause))
+    }
+
     /// Closes the file until it is next needed.
     pub fn close(&self) {
         lock(&self.state).close();

@@ -116,6 +116,10 @@ impl Store {
             Err(trouble) if was_named && trouble.is_wrong_file() => {
                 return Err(store.error(trouble));
             }
+            // Nobody else keeps a file in the default place, so it is ours beyond recognition.
+            Err(Trouble::Refused(cause)) if !was_named && path.is_file() => {
+                store.bear(store.link.treat_as_damaged(cause))?;
+            }
             Err(trouble) => store.bear(trouble)?,
         }
         Ok(store)

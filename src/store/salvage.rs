@@ -47,6 +47,7 @@ impl Salvage {
         };
         let refusal = match damage::diagnose(path, String::new()) {
             Trouble::Damaged(_) => None,
+            Trouble::Refused(_) if was_set_aside(path) => None,
             // Our first page may have been overwritten, so the rows decide.
             refusal @ Trouble::Refused(_) => Some(refusal),
             trouble => return Err(error(path, trouble)),
@@ -60,6 +61,10 @@ impl Salvage {
             _ => Ok(Self { store, measurements, decisions, incomplete, _directory: directory }),
         }
     }
+}
+
+fn was_set_aside(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.to_string_lossy().contains(ASIDE))
 }
 
 fn scratch_beside(path: &Path) -> std::io::Result<TempDir> {

@@ -124,5 +124,5 @@ fn the_manuals_examples_run_in_order() {
     bash.arg(finddb.get_program()).current_dir(sandbox.path("")).env_clear();
     bash.envs(finddb.get_envs().filter_map(|(name, value)| Some((name, value?))));
     Ended::from(bash.output().unwrap()).expect(0);
-    assert_eq!(sandbox.admin_json("stats --db system.db")[0]["problems"], 2);
+    assert_eq!(sandbox.admin_json("stats --db system.db")[0]["problems"], 3);
 }

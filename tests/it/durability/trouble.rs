@@ -224,6 +224,23 @@ fn a_newer_format_in_the_default_place_does_not_fail_the_host() {
 }
 
 #[test]
+fn a_file_beyond_recognition_in_the_default_place_is_set_aside() {
+    let (sandbox, noise) = (Sandbox::new(), [0xa5; 8192]);
+    let run = |arguments: &[&str]| {
+        let mut command = sandbox.command(arguments);
+        command.env_remove("FINDDB_DB").env("XDG_DATA_HOME", sandbox.path(""));
+        Ended::from(command.output().unwrap()).expect(0)
+    };
+    fs::create_dir(sandbox.path("finddb")).unwrap();
+    sandbox.write("finddb/user.db", noise);
+    let warning = run(&["find", GEMM]).stderr;
+    let aside = warning.split_whitespace().find(|word| word.contains(".damaged-")).unwrap();
+    assert!(fs::read(aside).unwrap() == noise);
+    assert_eq!(run(&["find", GEMM, "--json"]).lines()[0]["source"], "user");
+    assert_eq!(run(&["db-admin", "recover", "--json"]).lines()[0]["measurements"], 0);
+}
+
+#[test]
 fn somebody_elses_file_is_neither_written_nor_moved() {
     let sandbox = Sandbox::new();
     sandbox.write("notes.txt", "not a store\n".repeat(512));
