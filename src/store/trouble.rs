@@ -9,7 +9,7 @@ use super::FORMAT;
 /// A failure that does not know its file yet.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Trouble {
-    #[error(transparent)]
+    #[error("{0}{hint}", hint = hint(.0))]
     Sqlite(#[from] rusqlite::Error),
     #[error(transparent)]
     Io(#[from] std::io::Error),
@@ -77,4 +77,10 @@ impl Trouble {
                 )
             )
     }
+}
+
+/// SQLite calls a full disk an I/O error when it is the log's index that finds no room.
+fn hint(error: &rusqlite::Error) -> &'static str {
+    let is_io = error.sqlite_error_code() == Some(ErrorCode::SystemIoFailure);
+    if is_io { " (is the disk full?)" } else { "" }
 }

@@ -93,12 +93,15 @@ fn every_row_of_a_sound_store_is_read_from_its_file_and_its_log() {
 }
 
 #[test]
-fn a_cut_costs_about_what_was_cut_off() {
+fn a_cut_costs_the_rows_and_the_keys_that_were_cut_off() {
     let victim = Victim::new();
-    for kept in [0.99, 0.8, 0.5] {
+    for kept in [0.99, 0.8] {
         let saved = victim.share_saved(|it| it.truncate((it.len() as f64 * kept) as usize));
         assert!(saved > kept - 0.25, "{saved} of the rows in {kept} of the file");
     }
+    // The keys moved to the second half when they outgrew a page, so the first has only orphans.
+    let half = victim.salvage(|bytes| bytes.truncate(bytes.len() / 2));
+    assert!(half.incomplete > victim.measurements.len() / 4, "{}", half.incomplete);
     assert_eq!(victim.share_saved(|bytes| bytes.truncate(50)), 0.0);
 }
 
@@ -115,9 +118,10 @@ fn the_header_the_roots_and_the_small_tables_can_be_lost() {
 #[test]
 fn garbled_bytes_leave_a_store_that_merges() {
     let (victim, mut random) = (Victim::new(), fastrand::Rng::with_seed(5));
-    for _ in 0..12 {
+    let mut merged = 0;
+    for garbled in [5, 25, 100, 400].repeat(3) {
         let salvage = victim.salvage(|bytes| {
-            for _ in 0..400 {
+            for _ in 0..garbled {
                 let at = random.usize(100..bytes.len());
                 // Half of them hit a page's header and pointers.
                 bytes[if random.bool() { at } else { (at / PAGE * PAGE + at % 24).max(100) }] ^=
@@ -125,7 +129,8 @@ fn garbled_bytes_leave_a_store_that_merges() {
             }
         });
         let user = Store::in_memory().unwrap();
-        assert!(user.merge(&salvage.store).unwrap().measurements > 0);
+        merged += user.merge(&salvage.store).unwrap().measurements;
         assert_eq!(user.check().unwrap(), [""; 0]);
     }
+    assert!(merged > 3 * victim.measurements.len(), "{merged}");
 }

@@ -50,7 +50,7 @@ fn a_full_disk_costs_nothing_once_there_is_room_again() {
             assert!((0..before).all(|size| knows(&db, size)), "{room}");
             (before..20).for_each(|size| search(&db, size));
             assert!(db.flush().unwrap_err().to_string().contains("user.db"));
-            expect_one_warning("going on from memory");
+            expect_one_warning("full");
 
             limit_files_to(libc::RLIM_INFINITY);
             db.flush().unwrap();

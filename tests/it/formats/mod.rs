@@ -2,6 +2,7 @@
 
 mod exports;
 mod imports;
+mod orders;
 mod real_files;
 mod tuner;
 

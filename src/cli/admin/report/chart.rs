@@ -41,8 +41,19 @@ impl Scale {
         (ms.ln() - self.low) / (self.high - self.low)
     }
 
-    fn time_at(self, place: f64) -> f64 {
-        (self.low + place * (self.high - self.low)).exp()
+    /// Up to five round times, spread about evenly, with the decimals that each needs.
+    fn ticks(self) -> Vec<(f64, usize)> {
+        let range = self.high - self.low;
+        let digits = if range > 4.0 { 1.0 } else { 3.0 - f64::from(range > 0.6) };
+        let round = |place: f64| {
+            let ms = (self.low + place * range).exp();
+            let power = ms.log10().floor() + 1.0 - digits;
+            let unit = 10f64.powf(power);
+            ((ms / unit).round() * unit, (-power).max(0.0) as usize)
+        };
+        let mut ticks = Vec::from([0.1, 0.3, 0.5, 0.7, 0.9].map(round));
+        ticks.dedup();
+        ticks
     }
 }
 
@@ -89,13 +100,13 @@ pub(super) fn convergence(study: &Study) -> Html {
         }
     }
 
-    let times = (0..=4).map(|step| scale.time_at(f64::from(step) / 4.0)).map(|ms| {
+    let times = scale.ticks().into_iter().map(|(ms, decimals)| {
         html!(
             "<path class='grid' d='M{0} {1}H{2}'/><text class='end' x='{0}' y='{1}' dx='-6' dy='4'>{3}</text>",
             LEFT,
             y(ms),
             RIGHT,
-            figure(Some(ms))
+            format!("{ms:.decimals$}")
         )
     });
     let step = tick_step(count);
@@ -135,4 +146,21 @@ fn describe(Trial { row, time_ms }: &Trial) -> String {
 fn tick_step(count: usize) -> usize {
     let steps = (0..).flat_map(|power| [1, 2, 5].map(|digit| digit * 10usize.pow(power)));
     steps.take_while(|&step| step <= count).find(|step| count / step <= 10).unwrap_or(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ticks_are_round_and_lie_on_the_scale() {
+        let scale = |times: [f64; 2]| Scale::of(times.into_iter()).unwrap();
+        let labels = scale([1.0, 5.0]).ticks().into_iter().map(|(ms, n)| format!("{ms:.n$}"));
+        assert_eq!(Vec::from_iter(labels), ["1.1", "1.6", "2.2", "3.2", "4.5"]);
+        for times in [[1.0, 1.0], [1.0, 1.8], [0.014, 0.6], [1e-6, 1e6]] {
+            let (scale, ticks) = (scale(times), scale(times).ticks());
+            assert!(ticks.len() > 2, "{times:?}");
+            assert!(ticks.iter().all(|it| (-0.05..1.05).contains(&scale.place(it.0))), "{times:?}");
+        }
+    }
 }

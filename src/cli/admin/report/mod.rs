@@ -5,9 +5,8 @@ mod html;
 mod page;
 mod study;
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -18,7 +17,7 @@ use super::filter::FilterFlags;
 use super::lines::{counted, outcome};
 use super::stores::Stores;
 use crate::cli::{Globals, Status};
-use crate::store::each_problem;
+use crate::store::{each_problem, is_store};
 
 #[derive(Args)]
 pub(in crate::cli) struct Report {
@@ -40,7 +39,8 @@ impl Report {
         let path = self.file.or(self.output).filter(|path| path.as_os_str() != "-");
         ensure!(path.is_some() || !io::stdout().is_terminal(), "name the page: -o report.html");
         if let Some(path) = &path {
-            ensure!(!is_database(path), "{} is a store, not a page to replace", path.display());
+            let is_taken = path.is_file() && is_store(path);
+            ensure!(!is_taken, "{} is a store, not a page to replace", path.display());
         }
         let stores = Stores::open(globals)?;
         let filter = self.filter.resolve(globals, &stores.files())?;
@@ -73,11 +73,4 @@ impl Report {
         )?;
         Ok(Status::Done)
     }
-}
-
-fn is_database(path: &Path) -> bool {
-    let mut start = [0; 13];
-    path.is_file()
-        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && start == *b"SQLite format"
 }
