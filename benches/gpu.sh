@@ -14,8 +14,9 @@ pack() {
     set -e
     cd "$checkout"
     local target=${CARGO_TARGET_DIR:-target}
-    cargo build --release
+    cargo build --release -p finddb -p finddb-c
     strip -o "$kit/finddb" "$target/release/finddb"
+    strip -o "$kit/libfinddb.so" "$target/release/libfinddb_c.so"
     cargo test --no-run --tests --message-format=json | python3 -c '
 import json, sys
 for built in map(json.loads, sys.stdin):

@@ -23,19 +23,21 @@ mod util;
 
 pub use device::{Backend, Device, DeviceChoice, Target};
 pub use error::{Error, Result};
-pub use find::{Answer, Builder, Enforce, FindDb, FindMode, Progress, Request, Settings, Source};
+pub use find::{
+    Answer, Builder, Enforce, FindDb, FindMode, Progress, Request, Row, Settings, Source,
+};
 #[cfg(feature = "formats")]
 pub use formats::spec::KernelSpec;
 pub use outcome::{Failure, FailureKind};
 pub use problem::{
     Conv, ConvDescriptor, ConvTensor, DataType, Direction, Gemm, Layout, Matrix, Problem, gemm,
 };
-pub use runner::Plan;
+pub use runner::{Fault, Plan};
 pub use search::model::ModelBased;
 pub use search::strategy::{Exhaustive, Explorer, Hint, Random, Start, Strategy};
 pub use solver::{
-    Arg, Buffer, CpuBuffers, GpuProgram, Harness, Includes, Kernel, Launch, Output, Reference,
-    Role, Solver, Solvers, Tolerance,
+    Arg, Buffer, CpuBuffers, GpuProgram, Harness, Includes, Kernel, Launch, Measurer, Output,
+    Reference, Role, Solver, Solvers, Tolerance,
 };
 pub use solver::{KernelOptions, kernel_options};
 pub use space::{Config, Space, Value};

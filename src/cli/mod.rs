@@ -13,8 +13,10 @@ mod results;
 mod schedule;
 mod tune;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
@@ -98,19 +100,37 @@ impl Globals {
         if self.strict {
             builder = builder.strict(true);
         }
-        if let Ok(executable) = std::env::current_exe() {
+        if let Ok(executable) = executable() {
             builder = builder.driver_in_worker(executable);
         }
         self.system_db.iter().fold(builder, Builder::system_store)
     }
 }
 
+/// The script that stands for this command, where an interpreter runs it.
+static SCRIPT: OnceLock<PathBuf> = OnceLock::new();
+
+/// What starts this command again. Use it in place of `current_exe`, which may be Python.
+fn executable() -> std::io::Result<PathBuf> {
+    SCRIPT.get().cloned().map_or_else(std::env::current_exe, Ok)
+}
+
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|argument| argument == "__worker") {
+    main_with(std::env::args_os().collect())
+}
+
+/// Runs the command inside an interpreter that `script` has started.
+pub fn main_as(script: PathBuf, arguments: Vec<OsString>) -> ExitCode {
+    let script = SCRIPT.get_or_init(|| script);
+    main_with([script.into()].into_iter().chain(arguments).collect())
+}
+
+fn main_with(arguments: Vec<OsString>) -> ExitCode {
+    if arguments.get(1).is_some_and(|argument| argument == "__worker") {
         return crate::runner::worker::serve();
     }
-    let Cli { globals, command } = Cli::parse();
+    let Cli { globals, command } = Cli::parse_from(arguments);
     progress::show_warnings();
     // With a handler, a limit on file sizes is an error from `write` and not the process's end.
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());

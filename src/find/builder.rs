@@ -132,6 +132,28 @@ impl Builder {
         Self { ignores_environment: true, ..self }
     }
 
+    /// Sets a choice or a [setting](Settings::set) from text. A choice is named as its method is:
+    /// `set("store", "tuning.db")`, `set("timeout", "30s")`.
+    pub fn set(self, name: &str, value: &str) -> Result<Self> {
+        let named = |error| invalid!("{name}: {error}");
+        let switch = || parse_switch(value.trim()).map_err(named);
+        let path = || (!value.is_empty()).then_some(value).ok_or(invalid!("{name}: it is empty"));
+        Ok(match &*name.to_ascii_lowercase() {
+            "store" => self.store(path()?),
+            "system_store" => self.system_store(path()?),
+            "worker" => self.worker(path()?),
+            "cache_dir" => self.cache_dir(path()?),
+            "device" => self.device(value.parse()?),
+            "timeout" => self.timeout(crate::units::parse_duration(value.trim()).map_err(named)?),
+            "strict" => self.strict(switch()?),
+            "miopen_variables" => self.miopen_variables(switch()?),
+            "ignore_environment" => Self { ignores_environment: switch()?, ..self },
+            "in_memory" if switch()? => self.in_memory(),
+            "in_memory" => self,
+            _ => Self { settings: self.settings.set(name, value)?, ..self },
+        })
+    }
+
     /// Opens the stores and the device. It reads no rows.
     ///
     /// A store that is locked, damaged, full or unwritable is no error, now or later: the handle

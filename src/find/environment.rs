@@ -49,6 +49,18 @@ pub(crate) enum Dialect {
 }
 
 impl Settings {
+    /// Sets an option from text. It is named as its variable is after `FINDDB_`, in any letter
+    /// case: `set("find_mode", "fast")`, `set("workspace_limit", "64MiB")`.
+    pub fn set(self, name: &str, value: &str) -> Result<Self> {
+        let upper = name.to_ascii_uppercase();
+        if !upper.starts_with("FIND_MODE_") && !VARIABLES.iter().any(|it| it.0 == upper) {
+            let known = crate::util::join(VARIABLES.iter().map(|it| it.0), ", ").to_lowercase();
+            return Err(invalid!("unknown setting `{name}`: the settings are {known}"));
+        }
+        apply(self, Dialect::Finddb, &format!("FINDDB_{upper}"), value.trim())
+            .map_err(|error| invalid!("{name}: {error}"))
+    }
+
     /// What the process's variables of one dialect say. An empty variable is unset.
     pub(crate) fn from_environment(dialect: Dialect) -> Result<Self> {
         Self::from_variables(dialect, std::env::vars_os())

@@ -92,23 +92,35 @@ impl<'a> Request<'a> {
         self.answer(true)
     }
 
+    /// What [`find`](Self::find) would give, if this thread has it in memory. It never waits.
+    #[inline]
+    pub fn cached(self) -> Option<Answer> {
+        self.db.shared.cache.get(&self.key(false))
+    }
+
     #[inline]
     fn answer(&self, asked: bool) -> Result<Answer> {
+        let key = self.key(asked);
+        match self.db.shared.cache.get(&key) {
+            Some(answer) => Ok(answer),
+            None => self.guarded(|| resolve::resolve(self, key)),
+        }
+    }
+
+    /// The key in the cache, which is first rid of what others' writes have outdated.
+    #[inline]
+    fn key(&self, asked: bool) -> Key {
         let shared = &*self.db.shared;
         if shared.cache.poll_is_due() && shared.layers.have_changed() {
             shared.cache.invalidate_all();
         }
-        let key = Key {
+        Key {
             problem: self.problem.key_hash(),
             solvers: self.solvers.identity(),
             handle_settings: self.db.settings.identity(),
             call_settings: self.settings.map_or(0, Settings::identity),
             deterministic: self.problem.wants_determinism(),
             asked,
-        };
-        match shared.cache.get(&key) {
-            Some(answer) => Ok(answer),
-            None => self.guarded(|| resolve::resolve(self, key)),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Times a host's closures, and compares what they return.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Bench, Fault, FirstRun, Ticket, cpu};
 use crate::solver::{Body, Candidate, Content};
@@ -42,7 +42,7 @@ impl<'a> HostBench<'a> {
             Body::Timed(measure) => {
                 Ok((measure(self.problem, &candidate.config)?, Content::Nothing))
             }
-            Body::Cpu(_) | Body::Gpu(_) => Err(Failure::new(FailureKind::Launch, "not a closure")),
+            _ => Err(Failure::new(FailureKind::Launch, "not a closure")),
         });
         outcome.map_err(|message| Failure::new(FailureKind::Crash, message))?
     }
@@ -64,18 +64,43 @@ impl<'a> HostBench<'a> {
     }
 }
 
+fn alone<T>(body: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+    let _alone = cpu::exclusive();
+    catch_panic(body).map_err(|message| Failure::new(FailureKind::Crash, message))?
+}
+
 impl<'a> Bench<'a> for HostBench<'a> {
+    fn lanes(&self) -> usize {
+        let lanes = self.candidates.values().filter_map(|it| match &it.solver.body {
+            Body::Measured(measurer) => Some(measurer.lanes()),
+            _ => None,
+        });
+        lanes.max().unwrap_or(1)
+    }
+
     fn submit(&mut self, ticket: Ticket, candidate: Candidate<'a>) {
+        if let Body::Measured(measurer) = &candidate.solver.body {
+            measurer.announce(self.problem, &candidate.config);
+        }
         self.candidates.insert(ticket, candidate);
     }
 
     fn first_run(&mut self, ticket: Ticket) -> Result<FirstRun, Fault> {
-        let (ms, output) = self.run(&self.candidates[&ticket], 1)?;
+        let candidate = &self.candidates[&ticket];
+        if let Body::Measured(measurer) = &candidate.solver.body {
+            let start = Instant::now();
+            let checked = alone(|| measurer.check(self.problem, &candidate.config))?;
+            return Ok(FirstRun { checked, rough_ms: start.elapsed().as_secs_f32() * 1e3 });
+        }
+        let (ms, output) = self.run(candidate, 1)?;
         Ok(FirstRun { checked: self.check(&output)?, rough_ms: ms as f32 })
     }
 
     fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault> {
         let candidate = &self.candidates[&ticket];
+        if let Body::Measured(measurer) = &candidate.solver.body {
+            return alone(|| measurer.sample(self.problem, &candidate.config, count));
+        }
         let is_timed_here = matches!(candidate.solver.body, Body::Host(_));
         let (mut samples, mut repeats) = (Vec::new(), 1);
         while samples.len() < count {

@@ -22,11 +22,17 @@ use crate::{Device, Error, Failure, Harness, Problem, Result};
 
 /// Why a candidate gave no time.
 #[derive(Debug)]
-pub(crate) enum Fault {
+#[non_exhaustive]
+pub enum Fault {
     /// The candidate is to blame. The failure is stored and the work goes on.
     Candidate(Failure),
-    /// Nothing more can be measured. With `culprit`, the candidate brought that about.
-    Fatal { error: Error, culprit: Option<Failure> },
+    /// Nothing more can be measured.
+    Fatal {
+        /// What the request fails with.
+        error: Error,
+        /// Stored for the candidate, if it brought this about.
+        culprit: Option<Failure>,
+    },
 }
 
 impl From<Failure> for Fault {

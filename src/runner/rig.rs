@@ -62,7 +62,7 @@ impl<'a> Rig<'a> {
 
 impl<'a> Bench<'a> for Rig<'a> {
     fn lanes(&self) -> usize {
-        self.device.as_ref().map_or(1, |device| device.lanes())
+        self.device.as_ref().map_or(1, |device| device.lanes()).max(self.host.lanes())
     }
 
     fn submit(&mut self, ticket: Ticket, candidate: Candidate<'a>) {

@@ -5,6 +5,7 @@ mod gpu;
 mod harness;
 mod includes;
 pub mod kernel_options;
+mod measurer;
 mod output;
 mod set;
 
@@ -18,6 +19,7 @@ pub use gpu::{Arg, GpuProgram, Kernel, Launch};
 pub use harness::{Buffer, Harness, Reference, Role, Tolerance};
 pub use includes::Includes;
 pub use kernel_options::KernelOptions;
+pub use measurer::Measurer;
 pub(crate) use output::Content;
 pub use output::Output;
 pub use set::Solvers;
@@ -40,6 +42,7 @@ pub(crate) enum Body<'a> {
     /// Runs the host's closure so many times, and gives the time taken and the last result.
     Host(Arc<HostFn<'a>>),
     Timed(Arc<TimedFn<'a>>),
+    Measured(Arc<dyn Measurer + 'a>),
     Cpu(Arc<CpuFn<'a>>),
     Gpu(Arc<GpuFn<'a>>),
 }
@@ -91,6 +94,11 @@ impl<'a> Solver<'a> {
         measure: impl Fn(&Problem, &Config) -> Result<f64, Failure> + Send + Sync + 'a,
     ) -> Self {
         Self::with_body(name, Body::Timed(Arc::new(measure)))
+    }
+
+    /// Code that the host checks as well as times, and may compile ahead.
+    pub fn measured_by(name: &str, measurer: impl Measurer + 'a) -> Self {
+        Self::with_body(name, Body::Measured(Arc::new(measurer)))
     }
 
     /// A function over buffers in main memory, which the CPU runner supplies and checks.
@@ -217,7 +225,7 @@ impl<'a> Solver<'a> {
     /// Whether the solver can run this problem on this device.
     pub fn is_applicable(&self, problem: &Problem, device: &Device) -> bool {
         let runs_there = match self.body {
-            Body::Host(_) | Body::Timed(_) => true,
+            Body::Host(_) | Body::Timed(_) | Body::Measured(_) => true,
             Body::Cpu(_) => !device.is_gpu(),
             Body::Gpu(_) => device.is_gpu(),
         };

@@ -98,7 +98,8 @@ impl<'a> Solvers<'a> {
         self.identity
     }
 
-    pub(crate) fn harness(&self, problem: &Problem, device: &Device) -> Result<Harness> {
+    /// The buffers that the solvers of a problem work on, and how they are checked.
+    pub fn harness(&self, problem: &Problem, device: &Device) -> Result<Harness> {
         match self.harnesses.iter().rfind(|(primitive, _)| primitive == problem.primitive()) {
             Some((_, harness)) => harness(problem, device),
             None => Harness::built_in(problem),

@@ -60,7 +60,7 @@ impl Space {
 
     /// The space of exactly these rows, each with a value for every name. Numbers are put in
     /// ascending order. Add no parameters to it.
-    pub(crate) fn from_rows(names: &[impl AsRef<str>], rows: &[Vec<Value>]) -> Result<Self> {
+    pub fn from_rows(names: &[impl AsRef<str>], rows: &[Vec<Value>]) -> Result<Self> {
         require!(!rows.is_empty(), "the table has no rows");
         let ragged = rows.iter().any(|row| row.len() != names.len());
         require!(!ragged, "a row of the table does not have {} values", names.len());
@@ -167,6 +167,8 @@ impl Space {
         let params = self.params().flat_map(|(name, values)| {
             std::iter::once(format!("{name}=")).chain(values.iter().map(Value::encode))
         });
+        let rows = self.rows.iter().flat_map(|rows| rows.iter());
+        let params = params.chain(rows.map(|row| crate::util::join(row, ",")));
         crate::util::stable_hash(params) as u64
     }
 

@@ -14,6 +14,7 @@ mod fallback;
 mod import;
 mod layers;
 mod link;
+mod locks;
 mod merge;
 #[cfg(feature = "cli")]
 pub(crate) mod miopen;

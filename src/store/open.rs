@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
-use super::{Trouble, damage};
+use super::{Trouble, damage, locks};
 
 /// Format `n` is what the first `n` of these leave.
 const MIGRATIONS: [&str; 1] = [include_str!("../../schema/0001_initial.sql")];
@@ -168,7 +168,8 @@ fn connect(
     flags: OpenFlags,
     patience: Duration,
 ) -> Result<(Connection, usize), Trouble> {
-    let connection = Connection::open_with_flags(name, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    let flags = flags | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connection = locks::private(|| Connection::open_with_flags(name, flags))?;
     connection.busy_timeout(patience)?;
     connection.set_prepared_statement_cache_capacity(32);
     if has_log(path, "-wal") {

@@ -1,0 +1,44 @@
+#!/usr/bin/env bash
+# Installs the C library, and runs its examples and tests against it under AddressSanitizer.
+# It needs gcc, g++, cmake, pkg-config and cbindgen.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+checkout=$PWD work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+bindings/c/header.sh --verify
+for function in $(grep -v '^ *//' include/finddb.h | grep -o 'finddb_[a-z_]*(' | tr -d '('); do
+    grep -qw "$function" bindings/c/tests/*.c || { echo "no test calls $function" && exit 1; }
+done
+
+# With the other package and its features, one build of the crate serves all the tests.
+PROFILE=dev bindings/c/install.sh "$work/staged" -p finddb-python
+mv "$work/staged" "$work/prefix"
+cd "$work"
+export PKG_CONFIG_PATH=$work/prefix/lib/pkgconfig LD_LIBRARY_PATH=$work/prefix/lib FINDDB_DEVICE=cpu
+export CFLAGS="-g -Wall -Werror -fsanitize=address,undefined -fno-sanitize-recover=all"
+export CXXFLAGS=$CFLAGS
+if nm -D --defined-only prefix/lib/libfinddb.so | grep -v ' finddb_'; then
+    echo "the library exports more than its API" && exit 1
+fi
+
+cmake -S "$checkout/examples/c" -B examples -DCMAKE_PREFIX_PATH="$work/prefix" >/dev/null
+cmake --build examples --parallel 2
+export FINDDB_DB=$work/examples.db
+prints() { "$1" | tee output && grep -Eq "$2" output; }
+prints examples/transpose '\(measured\)'
+prints examples/transpose '\(user\)'
+prints examples/plugin '^benchmarking: .* [1-9][0-9]* measured'
+prints examples/plugin '^plain: .* 0 measured'
+grep -q '^no workspace: .*, 0 of 0 bytes' output
+
+# shellcheck disable=SC2046,SC2086 # The flags are separate words.
+run_test() {
+    gcc $CFLAGS -std=gnu11 -pthread -o "$1" "$checkout/bindings/c/tests/$1.c" $(pkg-config $2 finddb)
+    FINDDB_DB=$work/$1.db "./$1" "${@:3}"
+    echo "$1 passed"
+}
+run_test bad_input "--cflags --libs"
+run_test behaviour "--cflags --libs"
+cp prefix/lib/libfinddb.so.0 copy.so
+run_test two_copies --cflags "$work/prefix/lib/libfinddb.so.0" "$work/copy.so"

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Builds the C library and installs it, with its header and its CMake and pkg-config files.
+#
+#   bindings/c/install.sh PREFIX [OPTION FOR CARGO...]
+#
+# PROFILE names a cargo profile other than release. The installed tree can be moved.
+set -euo pipefail
+mkdir -p "${1:?usage: bindings/c/install.sh PREFIX [OPTION FOR CARGO...]}"
+prefix=$(cd "$1" && pwd)
+shift
+cd "$(dirname "$0")"
+
+profile=${PROFILE:-release}
+cargo build --locked --profile "$profile" -p finddb-c "$@"
+target=$(cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
+[ "$profile" = dev ] && profile=debug
+version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+
+install -Dm644 ../../include/finddb.h "$prefix/include/finddb.h"
+install -Dm644 "$target/$profile/libfinddb_c.a" "$prefix/lib/libfinddb.a"
+install -Dm755 "$target/$profile/libfinddb_c.so" "$prefix/lib/libfinddb.so.0"
+ln -sf libfinddb.so.0 "$prefix/lib/libfinddb.so"
+fill() { sed "s/@VERSION@/$version/" "packaging/$1" | install -Dm644 /dev/stdin "$prefix/lib/$2/$1"; }
+fill finddb.pc pkgconfig
+fill finddb-config.cmake cmake/finddb
+fill finddb-config-version.cmake cmake/finddb

@@ -1,0 +1,101 @@
+//! Checks what C passes in, as far as it can be checked.
+
+use std::ffi::{CStr, CString, c_char};
+use std::mem::MaybeUninit;
+
+use finddb::{Error, Result};
+
+use crate::status::{finddb_status, guard};
+
+/// Something of the host's, which the header asks to be usable from any thread.
+pub(crate) struct Shared<T>(pub T);
+// SAFETY: the host has promised it.
+unsafe impl<T> Send for Shared<T> {}
+// SAFETY: the host has promised it.
+unsafe impl<T> Sync for Shared<T> {}
+
+pub(crate) fn invalid(message: impl Into<String>) -> Error {
+    Error::Invalid(message.into())
+}
+
+pub(crate) fn given<T>(value: Option<T>, name: &str) -> Result<T> {
+    value.ok_or_else(|| invalid(format!("`{name}` is null")))
+}
+
+pub(crate) fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
+}
+
+pub(crate) unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<&'a str> {
+    given((!pointer.is_null()).then_some(()), name)?;
+    // SAFETY: it is not null, so it is a C string.
+    let text = unsafe { CStr::from_ptr(pointer) };
+    text.to_str().map_err(|_| invalid(format!("`{name}` is not UTF-8: {text:?}")))
+}
+
+pub(crate) unsafe fn array<'a, T>(pointer: *const T, count: usize, name: &str) -> Result<&'a [T]> {
+    if count == 0 {
+        return Ok(&[]);
+    }
+    given((!pointer.is_null()).then_some(()), name)?;
+    if !pointer.is_aligned() || count > isize::MAX as usize / size_of::<T>() {
+        return Err(invalid(format!("`{name}` cannot be an array of {count}")));
+    }
+    // SAFETY: it is not null, so it has `count` elements.
+    Ok(unsafe { std::slice::from_raw_parts(pointer, count) })
+}
+
+/// Reads a struct that starts with its size, and whose fields may all be zero. `first_size` is
+/// its size in the first release. Fields that the caller does not know are zero.
+pub(crate) unsafe fn growable<T>(pointer: *const T, first_size: usize, name: &str) -> Result<T> {
+    const LARGEST: usize = 4096;
+    // SAFETY: the struct starts with its size.
+    let size = *given(unsafe { pointer.cast::<usize>().as_ref() }, name)?;
+    if !(first_size..=LARGEST).contains(&size) {
+        return Err(invalid(format!("`{name}` has the struct_size {size}: set it to its sizeof")));
+    }
+    let (bytes, known) = (pointer.cast::<u8>(), size.min(size_of::<T>()));
+    // SAFETY: the struct has `size` bytes.
+    if (known..size).any(|at| unsafe { bytes.add(at).read() } != 0) {
+        return Err(invalid(format!("`{name}` sets a field that needs a later finddb")));
+    }
+    let mut value = MaybeUninit::<T>::zeroed();
+    // SAFETY: both have `known` bytes, and zero is a value of every field.
+    unsafe {
+        bytes.copy_to_nonoverlapping(value.as_mut_ptr().cast(), known);
+        Ok(value.assume_init())
+    }
+}
+
+/// The body of a function that gives a value.
+pub(crate) unsafe fn give<T>(out: *mut T, make: impl FnOnce() -> Result<T>) -> finddb_status {
+    guard(|| {
+        given((!out.is_null()).then_some(()), "out")?;
+        // SAFETY: it is not null, so it may be written.
+        make().map(|value| unsafe { out.write(value) })
+    })
+}
+
+/// The body of a function that makes a handle.
+pub(crate) unsafe fn create<T>(
+    out: *mut *mut T,
+    make: impl FnOnce() -> Result<T>,
+) -> finddb_status {
+    // SAFETY: `give` writes only where it is not null.
+    unsafe {
+        give(out, || Ok(std::ptr::null_mut()));
+        give(out, || Ok(Box::into_raw(Box::new(make()?))))
+    }
+}
+
+pub(crate) fn destroy<T>(handle: Option<Box<T>>) {
+    guard(|| {
+        drop(handle);
+        Ok(())
+    });
+}
+
+/// Replaces a value by a changed copy, so that a failure leaves it as it was.
+pub(crate) fn change<T: Clone>(value: &mut T, how: impl FnOnce(T) -> Result<T>) -> Result<()> {
+    how(value.clone()).map(|changed| *value = changed)
+}

@@ -1,0 +1,162 @@
+//! Calls a host's solver.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use finddb::{Config, Error, Failure, FailureKind, Fault, Measurer, Problem, Result};
+
+use crate::boundary::{Shared, invalid};
+use crate::problem::finddb_problem;
+use crate::solvers::finddb_solver;
+use crate::space::finddb_config;
+use crate::status::CALLBACK;
+
+/// A shorter run is repeated until this has passed, so that the clock's own cost does not show.
+const SHORTEST_SAMPLE: Duration = Duration::from_micros(50);
+
+/// What a callback returns. A failure is stored, and costs only that config.
+#[repr(C)]
+#[allow(dead_code)]
+pub enum finddb_outcome {
+    FINDDB_DONE = 0,
+    /// It could not run. Any number that is not listed here means the same.
+    FINDDB_FAILED = 1,
+    /// Its output was wrong, which rules it out for good. From 1001, so that no other library's
+    /// error code is taken for one of these.
+    FINDDB_FAILED_WRONG = 1001,
+    FINDDB_FAILED_COMPILE = 1002,
+    /// It needs more than the device has.
+    FINDDB_FAILED_LIMIT = 1003,
+    /// These two may be tried again later.
+    FINDDB_FAILED_MEMORY = 1004,
+    FINDDB_FAILED_TIMEOUT = 1005,
+    /// The config is not to blame. The call ends with FINDDB_ERROR_CALLBACK.
+    FINDDB_ABORT = 1006,
+}
+use finddb_outcome::*;
+
+thread_local! {
+    static REASON: Cell<Option<String>> = const { Cell::new(None) };
+}
+
+/// Notes why a callback fails, and returns `outcome`: `return finddb_fail(FINDDB_FAILED, "why");`
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_fail(outcome: i32, reason: *const c_char) -> i32 {
+    // SAFETY: it is not null, so it is a C string.
+    let reason = (!reason.is_null()).then(|| unsafe { CStr::from_ptr(reason) });
+    _ = REASON.try_with(|it| it.set(reason.map(|text| text.to_string_lossy().into_owned())));
+    outcome
+}
+
+/// A solver's name and its description, of which only the functions and their data still live.
+#[derive(Clone)]
+pub(crate) struct Callbacks(pub Arc<(String, Shared<finddb_solver>)>);
+
+impl Callbacks {
+    pub fn applies(&self, problem: &Problem) -> bool {
+        let solver = self.solver();
+        // SAFETY: the host gave the function and its data together.
+        solver.applies.is_none_or(|it| unsafe { it(solver.user_data, &problem.clone().into()) })
+    }
+
+    pub fn workspace(&self, problem: &Problem, config: &Config) -> Result<u64> {
+        let (Some(workspace), mut bytes) = (self.solver().workspace, 0) else { return Ok(0) };
+        // SAFETY: the host gave the function and its data together.
+        let outcome = self.call(problem, config, |data, problem, config| unsafe {
+            workspace(data, problem, config, &mut bytes)
+        });
+        outcome.map(|()| bytes).map_err(|(_, reason)| self.ended(&reason))
+    }
+
+    fn solver(&self) -> &finddb_solver {
+        &self.0.1.0
+    }
+
+    fn call(
+        &self,
+        problem: &Problem,
+        config: &Config,
+        body: impl FnOnce(*mut c_void, &finddb_problem, &finddb_config) -> i32,
+    ) -> Result<(), (i32, String)> {
+        REASON.take();
+        match body(self.solver().user_data, &problem.clone().into(), &finddb_config::new(config)) {
+            0 => Ok(()),
+            code => Err((code, REASON.take().unwrap_or_else(|| format!("it returned {code}")))),
+        }
+    }
+
+    fn ended(&self, reason: &str) -> Error {
+        invalid(format!("{CALLBACK}{} failed: {reason}", self.0.0))
+    }
+
+    fn fault(&self, (code, reason): (i32, String)) -> Fault {
+        if code == FINDDB_ABORT as i32 {
+            return Fault::Fatal { error: self.ended(&reason), culprit: None };
+        }
+        let kinds = [
+            (FINDDB_FAILED_WRONG as i32, FailureKind::Wrong),
+            (FINDDB_FAILED_COMPILE as i32, FailureKind::Compile),
+            (FINDDB_FAILED_LIMIT as i32, FailureKind::Limit),
+            (FINDDB_FAILED_MEMORY as i32, FailureKind::Memory),
+            (FINDDB_FAILED_TIMEOUT as i32, FailureKind::Timeout),
+        ];
+        let kind = kinds.iter().find(|it| it.0 == code).map_or(FailureKind::Launch, |it| it.1);
+        Failure::new(kind, reason).into()
+    }
+
+    fn time_ms(
+        &self,
+        problem: &Problem,
+        config: &Config,
+        at_least: Duration,
+    ) -> Result<f64, Fault> {
+        let mut ms = 0.0;
+        let outcome = match (self.solver().run, self.solver().time) {
+            // SAFETY: the host gave the function and its data together.
+            (_, Some(time)) => self.call(problem, config, |data, problem, config| unsafe {
+                time(data, problem, config, &mut ms)
+            }),
+            (Some(run), _) => self.call(problem, config, |data, problem, config| {
+                let (start, mut runs) = (Instant::now(), 0u32);
+                loop {
+                    // As many again each time, so that the clock is seldom read.
+                    let more = runs.max(1);
+                    // SAFETY: as above.
+                    let mut codes = (0..more).map(|_| unsafe { run(data, problem, config) });
+                    let failure = codes.find(|&code| code != 0);
+                    let elapsed = start.elapsed();
+                    runs += more;
+                    if failure.is_some() || elapsed >= at_least {
+                        ms = elapsed.as_secs_f64() * 1e3 / f64::from(runs);
+                        return failure.unwrap_or(0);
+                    }
+                }
+            }),
+            (None, None) => {
+                let advice = "give it one, record its times, or set find_mode to fast";
+                let error = invalid(format!("{} has no `run` or `time`: {advice}", self.0.0));
+                return Err(Fault::Fatal { error, culprit: None });
+            }
+        };
+        outcome.map(|()| ms).map_err(|failed| self.fault(failed))
+    }
+}
+
+impl Measurer for Callbacks {
+    fn check(&self, problem: &Problem, config: &Config) -> Result<bool, Fault> {
+        let Some(check) = self.solver().check else {
+            // The first run may compile or fill caches, so it is never a sample.
+            return self.time_ms(problem, config, Duration::ZERO).map(|_| false);
+        };
+        // SAFETY: the host gave the function and its data together.
+        self.call(problem, config, |data, problem, config| unsafe { check(data, problem, config) })
+            .map(|()| true)
+            .map_err(|failed| self.fault(failed))
+    }
+
+    fn sample(&self, problem: &Problem, config: &Config, count: usize) -> Result<Vec<f32>, Fault> {
+        (0..count).map(|_| Ok(self.time_ms(problem, config, SHORTEST_SAMPLE)? as f32)).collect()
+    }
+}

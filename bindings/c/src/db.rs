@@ -1,0 +1,184 @@
+//! The handle, and what is asked of it.
+
+use std::ffi::{c_char, c_void};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use finddb::{Builder, Config, FindDb, Problem, Progress, Request, Result};
+
+use crate::answer::finddb_answer;
+use crate::boundary::{array, change, create, destroy, give, given, growable, text};
+use crate::problem::finddb_problem;
+use crate::settings::finddb_settings;
+use crate::solvers::finddb_solvers;
+use crate::status::{finddb_status, guard};
+
+/// The choices behind a handle.
+pub struct finddb_builder(Builder);
+
+/// A store, a device and a set of solvers.
+pub struct finddb_db(pub(crate) FindDb);
+
+/// What is special to one call. The struct itself, and each pointer in it, may be NULL.
+#[repr(C)]
+pub struct finddb_request {
+    pub struct_size: usize,
+    /// These compete in place of the handle's.
+    pub solvers: *const finddb_solvers,
+    /// These override the handle's.
+    pub settings: *const finddb_settings,
+    /// The caller's hipStream_t or CUstream. While it is being captured, nothing is measured.
+    pub stream: *mut c_void,
+    /// Asked after each result. False ends the measuring, and the best so far answers.
+    pub keep_going: Option<unsafe extern "C" fn(user_data: *mut c_void) -> bool>,
+    pub user_data: *mut c_void,
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_builder_create(out: *mut *mut finddb_builder) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    unsafe { create(out, || Ok(finddb_builder(FindDb::builder()))) }
+}
+
+/// Sets "store", "system_store" (which adds one), "in_memory", "device", "strict", "worker",
+/// "timeout", "cache_dir", "miopen_variables", "ignore_environment", or any setting.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_builder_set(
+    builder: Option<&mut finddb_builder>,
+    name: *const c_char,
+    value: *const c_char,
+) -> finddb_status {
+    guard(|| {
+        // SAFETY: the caller's pointers are as the header asks.
+        let (name, value) = unsafe { (text(name, "name")?, text(value, "value")?) };
+        change(&mut given(builder, "builder")?.0, |it| it.set(name, value))
+    })
+}
+
+/// Copies a set that takes the place of the built-in solvers.
+#[unsafe(no_mangle)]
+pub extern "C" fn finddb_builder_set_solvers(
+    builder: Option<&mut finddb_builder>,
+    solvers: Option<&finddb_solvers>,
+) -> finddb_status {
+    guard(|| {
+        let solvers = given(solvers, "solvers")?.0.clone();
+        change(&mut given(builder, "builder")?.0, |it| Ok(it.solvers(solvers)))
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn finddb_builder_destroy(builder: Option<Box<finddb_builder>>) {
+    destroy(builder);
+}
+
+/// Opens the stores and the device. With a NULL builder the FINDDB_* variables decide.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_open(
+    builder: Option<&finddb_builder>,
+    out: *mut *mut finddb_db,
+) -> finddb_status {
+    let open = || builder.map_or_else(FindDb::builder, |it| it.0.clone()).open().map(finddb_db);
+    // SAFETY: the caller's pointers are as the header asks.
+    unsafe { create(out, open) }
+}
+
+/// Writes what a store in trouble has left in memory. finddb_close tries too, but cannot report.
+#[unsafe(no_mangle)]
+pub extern "C" fn finddb_flush(db: Option<&finddb_db>) -> finddb_status {
+    guard(|| given(db, "db")?.0.flush())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn finddb_close(db: Option<Box<finddb_db>>) {
+    destroy(db);
+}
+
+/// The winner. The find mode and the enforce action decide what is measured first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_find(
+    db: Option<&finddb_db>,
+    problem: Option<&finddb_problem>,
+    request: *const finddb_request,
+    out: *mut *mut finddb_answer,
+) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    unsafe { create(out, || ask(db, problem, request, |it| it.find()).map(Into::into)) }
+}
+
+/// The winner, after a Search of every tunable solver that has no finished one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_search(
+    db: Option<&finddb_db>,
+    problem: Option<&finddb_problem>,
+    request: *const finddb_request,
+    out: *mut *mut finddb_answer,
+) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    unsafe { create(out, || ask(db, problem, request, |it| it.search()).map(Into::into)) }
+}
+
+/// The most bytes of workspace that any solver can use, as far as the device has room.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_default_workspace(
+    db: Option<&finddb_db>,
+    problem: Option<&finddb_problem>,
+    request: *const finddb_request,
+    out: *mut u64,
+) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    unsafe { give(out, || ask(db, problem, request, |it| it.default_workspace())) }
+}
+
+/// Stores times that the host took of one of the request's solvers. `config` is as
+/// finddb_config_text gives it, and `checked` says that the host found the output right.
+/// A lone sample may be luck, so it displaces no config that was timed more often.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_record(
+    db: Option<&finddb_db>,
+    problem: Option<&finddb_problem>,
+    request: *const finddb_request,
+    solver: *const c_char,
+    config: *const c_char,
+    milliseconds: *const f32,
+    count: usize,
+    checked: bool,
+) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    guard(|| unsafe {
+        let (solver, config) = (text(solver, "solver")?, text(config, "config")?);
+        let samples = array(milliseconds, count, "milliseconds")?;
+        let config = Config::from_text(config);
+        ask(db, problem, request, |it| it.record(solver, &config, samples, checked))
+    })
+}
+
+unsafe fn ask<T>(
+    db: Option<&finddb_db>,
+    problem: Option<&finddb_problem>,
+    options: *const finddb_request,
+    question: impl FnOnce(Request<'_>) -> Result<T>,
+) -> Result<T> {
+    let problem: &Problem = &given(problem, "problem")?.problem;
+    let mut request = given(db, "db")?.0.request(problem);
+    if options.is_null() {
+        return question(request);
+    }
+    // SAFETY: the caller's pointers are as the header asks, and outlive this call.
+    unsafe {
+        let options = growable(options, size_of::<finddb_request>(), "request")?;
+        if let Some(solvers) = options.solvers.as_ref() {
+            request = request.among(&solvers.0);
+        }
+        if let Some(settings) = options.settings.as_ref() {
+            request = request.with(&settings.0);
+        }
+        if !options.stream.is_null() {
+            request = request.on_stream(options.stream);
+        }
+        let Some(keep_going) = options.keep_going else { return question(request) };
+        let stop = AtomicBool::new(false);
+        let listener =
+            |_: Progress<'_>| _ = stop.fetch_or(!keep_going(options.user_data), Ordering::Relaxed);
+        question(request.on_progress(&listener).cancel_on(&stop))
+    }
+}

@@ -1,0 +1,18 @@
+//! The C API. Its doc comments become `include/finddb.h`.
+//!
+//! Every function trusts its caller for what C cannot check: a pointer that is not null leads to a
+//! live value of its type, and a count is the length of its array. A handle arrives as an `Option`
+//! of a reference, so that null needs no `unsafe`.
+
+#![allow(non_camel_case_types, clippy::missing_safety_doc)]
+
+mod answer;
+mod boundary;
+mod callbacks;
+mod db;
+mod plan;
+mod problem;
+mod settings;
+mod solvers;
+mod space;
+mod status;

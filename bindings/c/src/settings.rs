@@ -1,0 +1,78 @@
+//! Options for finding.
+
+use std::ffi::c_char;
+
+use finddb::Settings;
+
+use crate::boundary::{change, create, destroy, give, given, text};
+use crate::status::{finddb_status, guard};
+
+/// Options for finding. What is unset falls through from the request to the handle, and then to
+/// the FINDDB_* variables.
+pub struct finddb_settings(pub(crate) Settings);
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_settings_create(out: *mut *mut finddb_settings) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    unsafe { create(out, || Ok(finddb_settings(Settings::new()))) }
+}
+
+/// Sets an option that is named as its variable is after FINDDB_: "find_mode" to "fast", say.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_settings_set(
+    settings: Option<&mut finddb_settings>,
+    name: *const c_char,
+    value: *const c_char,
+) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    edit(settings, |it| unsafe { it.set(text(name, "name")?, text(value, "value")?) })
+}
+
+/// On, finddb_find searches every tunable solver that has no finished Search.
+#[unsafe(no_mangle)]
+pub extern "C" fn finddb_settings_set_benchmarking(
+    settings: Option<&mut finddb_settings>,
+    on: bool,
+) -> finddb_status {
+    edit(settings, |it| Ok(it.benchmarking(on)))
+}
+
+/// The most bytes of workspace that an answer may need.
+#[unsafe(no_mangle)]
+pub extern "C" fn finddb_settings_set_workspace_limit(
+    settings: Option<&mut finddb_settings>,
+    bytes: u64,
+) -> finddb_status {
+    edit(settings, |it| Ok(it.workspace_limit(bytes)))
+}
+
+/// Caches what finddb_default_workspace gave. It applies where there is no limit.
+#[unsafe(no_mangle)]
+pub extern "C" fn finddb_settings_set_default_workspace(
+    settings: Option<&mut finddb_settings>,
+    bytes: u64,
+) -> finddb_status {
+    edit(settings, |it| Ok(it.default_workspace(bytes)))
+}
+
+/// The bytes to allocate: the limit if set, else the cached default, else 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_settings_selected_workspace(
+    settings: Option<&finddb_settings>,
+    out: *mut u64,
+) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    unsafe { give(out, || Ok(given(settings, "settings")?.0.selected_workspace())) }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn finddb_settings_destroy(settings: Option<Box<finddb_settings>>) {
+    destroy(settings);
+}
+
+fn edit(
+    settings: Option<&mut finddb_settings>,
+    how: impl FnOnce(Settings) -> finddb::Result<Settings>,
+) -> finddb_status {
+    guard(|| change(&mut given(settings, "settings")?.0, how))
+}

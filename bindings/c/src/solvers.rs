@@ -1,0 +1,142 @@
+//! Sets of solvers, and how a host describes its own.
+
+use std::ffi::{c_char, c_void};
+use std::sync::Arc;
+
+use finddb::{Solver, Solvers};
+
+use crate::boundary::{change, create, destroy, given, growable, invalid, text};
+use crate::callbacks::Callbacks;
+use crate::problem::finddb_problem;
+use crate::space::{finddb_config, finddb_space};
+use crate::status::{finddb_status, guard};
+
+/// Solvers that compete. Sets with the same names and versions share their results.
+pub struct finddb_solvers(pub(crate) Solvers<'static>);
+
+/// One implementation of the host's. Only `name` is required.
+///
+/// Callbacks run on the thread that made the request, or with the setting "background" on the
+/// handle's own. They must not throw. Those of type int return a finddb_outcome.
+#[repr(C)]
+pub struct finddb_solver {
+    pub struct_size: usize,
+    pub name: *const c_char,
+    /// Change it with the code: times from another version never answer.
+    pub version: *const c_char,
+    /// It is copied.
+    pub space: *const finddb_space,
+    /// Passed to the callbacks. It must outlive the set, and any handle opened with the set.
+    pub user_data: *mut c_void,
+    pub applies: Option<
+        unsafe extern "C" fn(user_data: *mut c_void, problem: *const finddb_problem) -> bool,
+    >,
+    /// Says how much scratch memory a config needs. Any failure ends the call.
+    pub workspace: Option<
+        unsafe extern "C" fn(
+            user_data: *mut c_void,
+            problem: *const finddb_problem,
+            config: *const finddb_config,
+            bytes: *mut u64,
+        ) -> i32,
+    >,
+    /// Runs a config to its end, timed by the wall clock.
+    pub run: Option<
+        unsafe extern "C" fn(
+            user_data: *mut c_void,
+            problem: *const finddb_problem,
+            config: *const finddb_config,
+        ) -> i32,
+    >,
+    /// In place of `run`: runs a config and times it by the host's own means, such as events.
+    pub time: Option<
+        unsafe extern "C" fn(
+            user_data: *mut c_void,
+            problem: *const finddb_problem,
+            config: *const finddb_config,
+            milliseconds: *mut f64,
+        ) -> i32,
+    >,
+    /// Runs a config on fresh outputs and compares them, before it is timed. Without it, answers
+    /// say that they are unchecked.
+    pub check: Option<
+        unsafe extern "C" fn(
+            user_data: *mut c_void,
+            problem: *const finddb_problem,
+            config: *const finddb_config,
+        ) -> i32,
+    >,
+    /// Not 0: each shape needs its own compilation, so the dynamic modes leave it out.
+    pub is_specialised: u32,
+    /// Not 0: runs may differ in their bits.
+    pub is_nondeterministic: u32,
+}
+
+/// An empty set.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_solvers_create(out: *mut *mut finddb_solvers) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    unsafe { create(out, || Ok(finddb_solvers(Solvers::new()))) }
+}
+
+/// Adds finddb's own solvers for convolution and GEMM.
+#[unsafe(no_mangle)]
+pub extern "C" fn finddb_solvers_add_built_in(
+    solvers: Option<&mut finddb_solvers>,
+) -> finddb_status {
+    guard(|| add(given(solvers, "solvers")?, Solvers::built_in()))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_solvers_add(
+    solvers: Option<&mut finddb_solvers>,
+    solver: *const finddb_solver,
+) -> finddb_status {
+    guard(|| {
+        // SAFETY: the caller's pointers are as the header asks.
+        let solver = unsafe { solver_of(growable(solver, size_of::<finddb_solver>(), "solver")?) }?;
+        add(given(solvers, "solvers")?, Solvers::new().with(solver))
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn finddb_solvers_destroy(solvers: Option<Box<finddb_solvers>>) {
+    destroy(solvers);
+}
+
+fn add(set: &mut finddb_solvers, more: Solvers<'static>) -> finddb::Result<()> {
+    if let Some(name) = more.iter().map(Solver::name).find(|name| set.0.get(name).is_some()) {
+        return Err(invalid(format!("two solvers are named `{name}`")));
+    }
+    change(&mut set.0, |it| Ok(it.with_all(more)))
+}
+
+unsafe fn solver_of(described: finddb_solver) -> finddb::Result<Solver<'static>> {
+    // SAFETY: the caller's pointers are as the header asks.
+    let (name, version, space) = unsafe {
+        let version = (!described.version.is_null()).then(|| text(described.version, "version"));
+        (text(described.name, "name")?, version.transpose()?, described.space.as_ref())
+    };
+    if name.is_empty() {
+        return Err(invalid("a solver has an empty name"));
+    }
+    if described.run.is_some() && described.time.is_some() {
+        return Err(invalid(format!("{name} has both `run` and `time`: give one")));
+    }
+    let (dynamic, deterministic) =
+        (described.is_specialised == 0, described.is_nondeterministic == 0);
+    let callbacks = Callbacks(Arc::new((name.to_owned(), crate::boundary::Shared(described))));
+    let (applying, sizing) = (callbacks.clone(), callbacks.clone());
+    let mut solver = Solver::measured_by(name, callbacks)
+        .dynamic(dynamic)
+        .deterministic(deterministic)
+        .applies(move |problem, _| applying.applies(problem))
+        .workspace(move |problem, config| sizing.workspace(problem, config));
+    if let Some(version) = version {
+        solver = solver.version(version);
+    }
+    if let Some(space) = space {
+        solver = solver.space(space.0.clone());
+    }
+    Ok(solver)
+}

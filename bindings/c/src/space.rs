@@ -1,0 +1,122 @@
+//! A solver's configs.
+
+use std::ffi::{CString, c_char};
+use std::sync::OnceLock;
+
+use finddb::{Config, Result, Space, Value};
+
+use crate::boundary::{array, c_string, change, create, destroy, give, given, invalid, text};
+use crate::status::{finddb_status, guard};
+
+/// Parameters with their values. The default config takes the first value of each.
+pub struct finddb_space(pub(crate) Space);
+
+/// One value for each parameter. It is lent by an answer, or to a callback.
+pub struct finddb_config {
+    config: Config,
+    /// The whole, and then each value.
+    texts: OnceLock<Vec<CString>>,
+}
+
+impl finddb_config {
+    pub(crate) fn new(config: &Config) -> Self {
+        Self { config: config.clone(), texts: OnceLock::new() }
+    }
+
+    fn text(&self, at: usize) -> *const c_char {
+        let values = self.config.iter().map(|(_, value)| value.to_string());
+        let texts = || [self.config.to_string()].into_iter().chain(values).map(|it| c_string(&it));
+        self.texts.get_or_init(|| texts().collect())[at].as_ptr()
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_space_create(out: *mut *mut finddb_space) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    unsafe { create(out, || Ok(finddb_space(Space::new()))) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_space_add_ints(
+    space: Option<&mut finddb_space>,
+    name: *const c_char,
+    values: *const i64,
+    count: usize,
+) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    edit(space, |it| unsafe {
+        Ok(it.param(text(name, "name")?, array(values, count, "values")?.iter().copied()))
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_space_add_words(
+    space: Option<&mut finddb_space>,
+    name: *const c_char,
+    values: *const *const c_char,
+    count: usize,
+) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    edit(space, |it| unsafe {
+        let words = array(values, count, "values")?.iter();
+        let words = words.map(|&word| text(word, "values").map(Value::from));
+        Ok(it.param(text(name, "name")?, words.collect::<Result<Vec<_>>>()?))
+    })
+}
+
+/// Keeps the configs for which a Python expression over the parameters so far is true.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_space_restrict(
+    space: Option<&mut finddb_space>,
+    expression: *const c_char,
+) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    edit(space, |it| Ok(it.restrict(unsafe { text(expression, "expression") }?)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn finddb_space_destroy(space: Option<Box<finddb_space>>) {
+    destroy(space);
+}
+
+fn edit(
+    space: Option<&mut finddb_space>,
+    how: impl FnOnce(Space) -> Result<Space>,
+) -> finddb_status {
+    let sound = |space: Space| space.default_config().map(|_| space);
+    guard(|| change(&mut given(space, "space")?.0, |it| sound(how(it)?)))
+}
+
+/// Such as "TILE=64,UNROLL=2", or "" for NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn finddb_config_text(config: Option<&finddb_config>) -> *const c_char {
+    config.map_or(c"".as_ptr(), |config| config.text(0))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_config_int(
+    config: Option<&finddb_config>,
+    name: *const c_char,
+    out: *mut i64,
+) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    unsafe { give(out, || given(config, "config")?.config.int(text(name, "name")?)) }
+}
+
+/// Any parameter's value as text.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_config_word(
+    config: Option<&finddb_config>,
+    name: *const c_char,
+    out: *mut *const c_char,
+) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    unsafe {
+        give(out, || {
+            let (config, name) = (given(config, "config")?, text(name, "name")?);
+            let at = config.config.iter().position(|(known, _)| known == name);
+            let missing = || invalid(format!("`{}` has no value for `{name}`", config.config));
+            Ok(config.text(1 + at.ok_or_else(missing)?))
+        })
+    }
+}

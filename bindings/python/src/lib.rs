@@ -1,0 +1,44 @@
+//! `finddb._native`: what the Python package needs of the library. Users never import it.
+
+mod convert;
+mod handle;
+mod kernel;
+mod lookup;
+mod warnings;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use pyo3::create_exception;
+use pyo3::exceptions::PyException;
+use pyo3::prelude::*;
+
+create_exception!(finddb, Error, PyException, "A device or a store failed, or nothing can answer.");
+create_exception!(finddb, NoAnswerError, Error, "No config can serve the call.");
+create_exception!(finddb, CandidateError, PyException, "Carries a config's failure to the store.");
+
+/// Runs the `finddb` command, and returns its exit status.
+#[pyfunction]
+fn main(py: Python<'_>, script: PathBuf, arguments: Vec<OsString>) -> u8 {
+    let status = py.detach(|| finddb::cli::main_as(script, arguments));
+    // Rust flushes only at the end of a `main` of its own.
+    _ = std::io::stdout().flush();
+    (0..=u8::MAX).find(|&number| ExitCode::from(number) == status).unwrap_or(2)
+}
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    let py = module.py();
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("Error", py.get_type::<Error>())?;
+    module.add("NoAnswerError", py.get_type::<NoAnswerError>())?;
+    module.add("CandidateError", py.get_type::<CandidateError>())?;
+    module.add_class::<convert::Settings>()?;
+    module.add_class::<convert::Space>()?;
+    module.add_class::<handle::Handle>()?;
+    module.add_class::<lookup::Lookup>()?;
+    module.add_function(wrap_pyfunction!(kernel::tune_spec, module)?)?;
+    module.add_function(wrap_pyfunction!(main, module)?)
+}

@@ -1,0 +1,148 @@
+"""NumPy, PyTorch and CuPy arrays behind one interface. No library is imported before its user does."""
+
+import dataclasses
+import functools
+import math
+import operator
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+# Outputs are compared in pieces of about this many elements, to bound the memory it takes.
+_PIECE = 1 << 24
+
+
+class NumPyArrays:
+    # What a call's key takes from every array, and from one that the key names.
+    traits = operator.attrgetter("dtype")
+    layout = operator.attrgetter("shape", "strides")
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+
+    def device(self, array: Any) -> str | None:
+        """The GPU that the array is on."""
+        return None
+
+    def strides(self, array: Any) -> tuple[int, ...]:
+        return tuple(array.strides)
+
+    def stand_in(self, array: Any) -> Any:
+        """What trial runs get: the same memory, but nothing else that they could change."""
+        return array
+
+    def copy(self, array: Any) -> Any:
+        return array.copy(order="K")
+
+    def assign(self, array: Any, source: Any) -> None:
+        array[...] = source
+
+    def is_same(self, a: Any, b: Any) -> bool:
+        return bool(((a == b) | ((a != a) & (b != b))).all())
+
+    def epsilon(self, array: Any) -> float:
+        """The gap after 1 in the array's type. Zero if the type is exact."""
+        return float(self.module.finfo(array.dtype).eps) if array.dtype.kind in "fc" else 0.0
+
+    def widened(self, array: Any) -> Any:
+        return array.astype(self.module.promote_types(array.dtype, "float32"), copy=False)
+
+    def poisoned_like(self, array: Any) -> Any:
+        return self.module.full_like(array, math.nan if self.epsilon(array) else 1)
+
+
+class CuPyArrays(NumPyArrays):
+    traits = operator.attrgetter("dtype", "device.id")
+
+    def device(self, array: Any) -> str | None:
+        return f"{'hip' if self.module.cuda.runtime.is_hip else 'cuda'}:{array.device.id}"
+
+
+class TorchArrays(NumPyArrays):
+    traits = operator.attrgetter("dtype", "device")
+
+    @staticmethod
+    def layout(array: Any) -> tuple[Any, ...]:  # type: ignore[override]
+        return array.shape, array.stride()
+
+    def device(self, array: Any) -> str | None:
+        if array.is_cuda:
+            return f"{'hip' if self.module.version.hip else 'cuda'}:{array.device.index}"
+        if array.device.type != "cpu":
+            raise ValueError(f"finddb cannot time on the device `{array.device}`")
+        return None
+
+    def strides(self, array: Any) -> tuple[int, ...]:
+        return tuple(array.stride())
+
+    def stand_in(self, array: Any) -> Any:
+        # `data` has a version count and a graph of its own, so autograd sees no trial run.
+        return array.data.requires_grad_(array.requires_grad and array.is_leaf)
+
+    def copy(self, array: Any) -> Any:
+        return array.data.clone()
+
+    def assign(self, array: Any, source: Any) -> None:
+        array.data.copy_(source)
+
+    def is_same(self, a: Any, b: Any) -> bool:
+        if a.is_floating_point():
+            bits = getattr(self.module, f"int{8 * a.element_size()}")
+            return bool(a.data.view(bits).equal(b.data.view(bits)))
+        return super().is_same(a.data, b.data)
+
+    def epsilon(self, array: Any) -> float:
+        is_inexact = array.is_floating_point() or array.is_complex()
+        return float(self.module.finfo(array.dtype).eps) if is_inexact else 0.0
+
+    def widened(self, array: Any) -> Any:
+        return array.data.float() if array.element_size() < 4 else array.data
+
+
+Arrays = NumPyArrays
+_LIBRARIES = [
+    ("numpy", "ndarray", NumPyArrays),
+    ("cupy", "ndarray", CuPyArrays),
+    ("torch", "Tensor", TorchArrays),
+]
+
+
+@functools.cache
+def _library_of_type(kind: type) -> Arrays | None:
+    for module_name, class_name, library in _LIBRARIES:
+        module = sys.modules.get(module_name)
+        if issubclass(kind, getattr(module, class_name, ())):
+            return library(module)
+    return None
+
+
+def library_of(value: object) -> Arrays | None:
+    """`None` for anything but an array."""
+    return _library_of_type(type(value))  # type: ignore[arg-type]
+
+
+def parts(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """A value and all that it holds, each with the path that leads to it."""
+    yield path, value
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from parts(item, f"{path}[{key!r}]" if path else str(key))
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from parts(item, f"{path}[{index}]")
+    elif dataclasses.is_dataclass(value):
+        # Only the arrays: the rest of a tensor descriptor may follow the config.
+        for field in dataclasses.fields(value):
+            if library_of(item := getattr(value, field.name, None)):
+                yield f"{path}.{field.name}", item
+
+
+def pieces(array: Any) -> Iterator[Any]:
+    size = math.prod(array.shape)
+    if size <= _PIECE:
+        yield array
+    elif len(array) == 1:
+        yield from pieces(array[0])
+    else:
+        yield from pieces(array[: len(array) // 2])
+        yield from pieces(array[len(array) // 2 :])

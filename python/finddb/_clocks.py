@@ -1,0 +1,153 @@
+"""Times runs on the CPU, or by events on the stream that the caller is working on."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from ._arrays import library_of
+
+Work = Callable[[], object]
+
+# More than any GPU's last cache. Filling it also keeps the GPU busy while Python makes the next
+# launch, so that the events enclose the kernel and not the wait for it.
+_FLUSH_BYTES = 256 << 20
+
+
+class Clock:
+    """The CPU's."""
+
+    # A sample is the median of as many runs as fit in this time, each with its overhead.
+    sample_ms = 0.5
+    overhead_ms = 0.03
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+
+    def entered(self) -> AbstractContextManager[Any]:
+        """Makes the device the current one."""
+        return nullcontext()
+
+    def is_capturing(self) -> bool:
+        return False
+
+    def synchronize(self) -> None:
+        """Waits for the work in flight, and raises its errors."""
+
+    def times_ms(self, count: int, prepare: Work, run: Work) -> list[float]:
+        times = []
+        for _ in range(count):
+            prepare()
+            start = time.perf_counter_ns()
+            result = run()
+            times.append(max(time.perf_counter_ns() - start, 1) / 1e6)
+            del result
+        return times
+
+
+class _GpuClock(Clock):
+    sample_ms = 3.0
+    overhead_ms = 0.1
+
+    def __init__(self, device: str, module: Any) -> None:
+        super().__init__(device)
+        self._module = module
+        self._index = int(device.partition(":")[2] or 0)
+        self._events: list[Any] = []
+        self._scratch: Any = None
+
+    def times_ms(self, count: int, prepare: Work, run: Work) -> list[float]:
+        self._events += [self._event() for _ in range(2 * count - len(self._events))]
+        pairs = list(zip(self._events[: 2 * count : 2], self._events[1::2], strict=False))
+        stream = self._stream()
+        # A head start for Python over the GPU.
+        self._flush()
+        self._flush()
+        for start, end in pairs:
+            prepare()
+            self._flush()
+            start.record(stream)
+            run()
+            end.record(stream)
+        self.synchronize()
+        return [max(self._elapsed_ms(start, end), 1e-6) for start, end in pairs]
+
+    def synchronize(self) -> None:
+        self._stream().synchronize()
+
+    def _stream(self) -> Any:
+        raise NotImplementedError
+
+    def _event(self) -> Any:
+        raise NotImplementedError
+
+    def _elapsed_ms(self, start: Any, end: Any) -> float:
+        raise NotImplementedError
+
+    def _flush(self) -> None:
+        raise NotImplementedError
+
+
+class _TorchClock(_GpuClock):
+    def entered(self) -> AbstractContextManager[Any]:
+        return self._module.cuda.device(self._index)  # type: ignore[no-any-return]
+
+    def is_capturing(self) -> bool:
+        return bool(self._module.cuda.is_current_stream_capturing())
+
+    def _stream(self) -> Any:
+        return self._module.cuda.current_stream(self._index)
+
+    def _event(self) -> Any:
+        return self._module.cuda.Event(enable_timing=True)
+
+    def _elapsed_ms(self, start: Any, end: Any) -> float:
+        return float(start.elapsed_time(end))
+
+    def _flush(self) -> None:
+        if self._scratch is None:
+            torch, device = self._module, f"cuda:{self._index}"
+            self._scratch = torch.empty(_FLUSH_BYTES // 4, dtype=torch.int32, device=device)
+        self._scratch.zero_()
+
+
+class _CuPyClock(_GpuClock):
+    def entered(self) -> AbstractContextManager[Any]:
+        return self._module.cuda.Device(self._index)  # type: ignore[no-any-return]
+
+    def is_capturing(self) -> bool:
+        try:
+            return bool(self._stream().is_capturing())
+        except RuntimeError:  # CuPy cannot capture on every platform.
+            return False
+
+    def _stream(self) -> Any:
+        return self._module.cuda.get_current_stream()
+
+    def _event(self) -> Any:
+        return self._module.cuda.Event()
+
+    def _elapsed_ms(self, start: Any, end: Any) -> float:
+        return float(self._module.cuda.get_elapsed_time(start, end))
+
+    def _flush(self) -> None:
+        if self._scratch is None:
+            self._scratch = self._module.empty(_FLUSH_BYTES // 4, dtype="int32")
+        self._scratch.fill(0)
+
+
+_GPU_CLOCKS = {"torch": _TorchClock, "cupy": _CuPyClock}
+
+
+def clock_for(values: Iterable[Any], device: str | None) -> Clock:
+    """The clock of the first array that is on a GPU, or else that of `device`."""
+    for value in values:
+        if (library := library_of(value)) and (found := library.device(value)):
+            return _GPU_CLOCKS[library.module.__name__](found, library.module)
+    if device is not None and device.partition(":")[0] in ("gpu", "cuda", "hip"):
+        for name, clock in _GPU_CLOCKS.items():
+            if name in sys.modules:
+                return clock(device, sys.modules[name])
+        raise ValueError(f"timing a function on `{device}` needs PyTorch or CuPy to be imported")
+    return Clock(device or "cpu")

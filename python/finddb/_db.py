@@ -1,0 +1,146 @@
+"""The stores, settings, and what a look-up returns."""
+
+import atexit
+import functools
+import logging
+import os
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from . import _native
+
+Setting = bool | int | str | Sequence[str] | None
+Layer = tuple[tuple[str, str], ...]
+Path = str | os.PathLike[str]
+
+# The settings of the enclosing `with finddb.settings(...)` blocks, the innermost first.
+SCOPE: ContextVar[tuple[Layer, ...]] = ContextVar("finddb_scope", default=())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """The winner for one problem."""
+
+    problem: str
+    """The problem's key, as `finddb db-admin` shows it."""
+    config: dict[str, Any]
+    time_ms: float | None
+    """A guess has none."""
+    source: str
+    """`measured`, `user`, `system`, `stale`, `predicted` or `default`."""
+    checked: bool
+    """Whether the winner's output was compared with a reference."""
+    measured: int
+    """How many configs this call tried."""
+    provisional: bool
+    """Whether a limit ended the measuring early. The next call continues it."""
+
+
+class Row(TypedDict):
+    """One stored measurement: a time, or a failure with a note on why."""
+
+    problem: str
+    device: str
+    toolchain: str
+    solver: str
+    config: str | None
+    time_ms: float | None
+    samples: int
+    workspace: int
+    checked: bool
+    failure: str | None
+    note: str | None
+    date: int | None
+    store: str
+
+
+class FindDb:
+    """A user store over read-only system stores, with settings for all that uses them.
+
+    What is not given comes from the `FINDDB_*` variables. `device` is `cpu`, `cuda:N` or `hip:N`,
+    and is needed only where a call's arrays do not show it. Besides settings, it takes
+    `strict`, `in_memory`, `timeout`, `cache_dir`, `miopen_variables` and `ignore_environment`.
+    """
+
+    def __init__(
+        self,
+        path: Path | None = None,
+        *,
+        system_stores: Iterable[Path] = (),
+        device: str | None = None,
+        **settings: Setting,
+    ) -> None:
+        if isinstance(system_stores, str):
+            raise TypeError("system_stores is a list of paths")
+        self._path = None if path is None else os.path.abspath(path)
+        self._system_stores = [os.path.abspath(store) for store in system_stores]
+        self._device = device
+        self._options = _as_text(settings)
+        _native.Handle.validate(self._options + _as_text({"device": device}))
+        self._handles: dict[tuple[str, str | None], _native.Handle] = {}
+
+    def rows(self) -> list[Row]:
+        """Every measurement that still counts, in a form that `pandas.DataFrame` takes."""
+        return self._handle("cpu").rows()
+
+    def flush(self) -> None:
+        """Writes what a store in trouble has left in memory, and raises if it still cannot."""
+        for handle in list(self._handles.values()):
+            handle.flush()
+
+    def _handle(self, device: str, worker: str | None = None) -> _native.Handle:
+        if handle := self._handles.get((device, worker)):
+            return handle
+        options = _as_text({"device": device, "worker": worker}) + self._options
+        handle = _native.Handle(self._path, self._system_stores, options)
+        _OPENED.add(self)
+        return self._handles.setdefault((device, worker), handle)
+
+
+_OPENED: weakref.WeakSet[FindDb] = weakref.WeakSet()
+
+
+@atexit.register
+def _flush_all() -> None:
+    # Python may end without dropping the handles.
+    for db in list(_OPENED):
+        try:
+            db.flush()
+        except _native.Error as error:
+            logging.getLogger("finddb").warning("some results were not stored: %s", error)
+
+
+@functools.cache
+def default_db() -> FindDb:
+    return FindDb()
+
+
+@contextmanager
+def settings(**settings: Setting) -> Iterator[None]:
+    """Overrides every other setting inside a `with` block, in this thread or task only."""
+    token = SCOPE.set((layer_of(settings), *SCOPE.get()))
+    try:
+        yield
+    finally:
+        SCOPE.reset(token)
+
+
+def layer_of(settings: Mapping[str, Setting]) -> Layer:
+    """Settings as the text that their variables would hold. A mistake raises `ValueError`."""
+    layer = _as_text(settings)
+    _native.Settings([layer])
+    return layer
+
+
+def _as_text(settings: Mapping[str, Setting]) -> Layer:
+    return tuple((name, _text(value)) for name, value in settings.items() if value is not None)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return ";".join(map(str, value))
+    return str(int(value) if isinstance(value, bool) else value)

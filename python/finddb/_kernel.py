@@ -1,0 +1,164 @@
+"""Tunes HIP or CUDA source on NumPy arguments, by writing the spec that the command would read."""
+
+import hashlib
+import json
+import os
+import pathlib
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from . import _native
+from ._command import installed_script
+from ._db import SCOPE, Answer, FindDb, Path, Setting, default_db, layer_of
+from ._key import fields_of
+from ._space import Scalar, scalar
+from ._subject import sources
+
+Extents = int | str | Sequence[int | str]
+
+
+def tune_kernel(
+    kernel: str,
+    source: str | os.PathLike[str],
+    arguments: Mapping[str, Any],
+    space: Mapping[str, Iterable[Scalar]],
+    *,
+    grid: Extents,
+    block: Extents,
+    outputs: Iterable[str] = (),
+    in_place: Iterable[str] = (),
+    shared_memory: int | str = 0,
+    restrictions: Iterable[str] = (),
+    reference: Callable[..., object] | None = None,
+    check: bool = True,
+    atol: float | None = None,
+    rtol: float | None = None,
+    options: Iterable[str] = (),
+    include: Iterable[Path] = (),
+    version: str = "",
+    db: FindDb | None = None,
+    **settings: Setting,
+) -> Answer:
+    """The fastest correct config of a GPU kernel. The caller's arrays are never written.
+
+    Args:
+        kernel: The kernel's name, which may be a template such as `scale<float, BLOCK>`.
+        source: The source text, or the `pathlib.Path` of a file. Each parameter is a macro in it.
+        arguments: NumPy arrays and numbers by name, in the kernel's order. A Python `int` or
+            `float` is C's. The numbers and the arrays' shapes and types make the problem's key.
+        space: Each parameter's values.
+        grid, block, shared_memory: Numbers, or expressions over the parameters, the numbers among
+            the arguments, and the arrays' sizes: `x_0` is `x.shape[0]`.
+        outputs: The arrays that the kernel writes in full without reading them.
+        in_place: The arrays that it reads and writes.
+        restrictions: Expressions that a config must make true.
+        reference: Takes copies of the arguments in order, and writes what the kernel should.
+            Without one, configs must agree with the default config.
+        check: Whether to compare outputs with the reference's.
+        atol, rtol: How far they may differ. Otherwise half the digits of their type must agree.
+        options, include: Compiler options, and folders of headers.
+        version: Change it when code in another module changes what the reference does.
+        db: The stores, in place of the default ones.
+        settings: As for `autotune`.
+    """
+    layers = _native.Settings([*SCOPE.get(), layer_of(settings)])
+    values = {name: _as_numpy(name, value) for name, value in arguments.items()}
+    arrays = {name: value for name, value in values.items() if value.ndim}
+    written = dict.fromkeys(_listed(outputs), "out") | dict.fromkeys(_listed(in_place), "inout")
+    for name in written.keys() - arrays.keys():
+        raise ValueError(f"`{name}` is to be written, but is not an array among the arguments")
+    if check and not written:
+        raise ValueError("name the arrays that the kernel writes in `outputs` or `in_place`")
+
+    folders = [os.path.abspath(folder) for folder in _listed(include)]
+    if not isinstance(source, str):
+        folders.insert(0, os.path.dirname(os.path.abspath(source)))
+        source = pathlib.Path(source).read_text(encoding="utf-8-sig", errors="replace")
+    # What a faulty reference has condemned must get another try once it is mended.
+    judge = hashlib.sha256("\n".join([version, *sources([reference], set())]).encode())
+    spec: dict[str, Any] = {
+        "source": "kernel.hip",
+        "kernel": kernel,
+        "grid": _listed(grid),
+        "block": _listed(block),
+        "shared_memory": shared_memory,
+        "options": _listed(options),
+        "include": folders,
+        "problems": [dict(field for item in values.items() for field in _fields(*item))],
+        "arguments": [_argument(*item, written) for item in values.items()],
+        "parameters": {name: _listed(choices) for name, choices in space.items()},
+        "restrictions": _listed(restrictions),
+        "reference": "default" if check and reference is None else "none",
+    }
+    if (atol, rtol) != (None, None):
+        spec["tolerance"] = {"absolute": atol or 0, "relative": rtol or 0}
+
+    contents = [None if written.get(n) == "out" else it.tobytes("A") for n, it in arrays.items()]
+    expected = None
+    if check and reference is not None:
+        copies = {name: it.copy("A") if it.ndim else it[()] for name, it in values.items()}
+        if reference(*copies.values()) is not None:
+            raise TypeError("the reference must write to its arguments, and return nothing")
+        expected = [copies[name].tobytes("A") for name in arrays if name in written]
+
+    db = db or default_db()
+    handle = db._handle(db._device or os.environ.get("FINDDB_DEVICE") or "gpu", installed_script())
+    with tempfile.TemporaryDirectory(prefix="finddb-") as folder:
+        path = pathlib.Path(folder, "kernel.toml")
+        path.write_text("".join(f"{key} = {_toml(it)}\n" for key, it in spec.items()), "utf-8")
+        path.with_name("kernel.hip").write_text(f"{source}\n\n// {judge.hexdigest()}\n", "utf-8")
+        try:
+            return Answer(**_native.tune_spec(handle, layers, str(path), contents, expected))
+        except ValueError as error:
+            # The caller has never seen that file.
+            message = re.sub(rf"{re.escape(str(path))}(:\d+)?: ", "", str(error))
+            raise ValueError(message) from None
+
+
+def _as_numpy(name: str, value: Any) -> Any:
+    import numpy
+
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError(f"the name of the argument `{name}` is not an identifier")
+    if type(value) in (int, float):
+        if isinstance(value, int) and not -(2**31) <= value < 2**31:
+            raise ValueError(f"`{name}` does not fit an int: pass a numpy.int64")
+        return numpy.asarray(value, "int32" if isinstance(value, int) else "float32")
+    if not isinstance(value, bool | numpy.ndarray | numpy.generic):
+        raise TypeError(f"`{name}` must be a NumPy array or a number, not {type(value).__name__}")
+    array = numpy.asarray(value)
+    if not (array.flags.forc and array.dtype.isnative):
+        raise ValueError(f"`{name}` must be contiguous, and in this machine's byte order")
+    # A pointer to one element.
+    return array.reshape(1) if isinstance(value, numpy.ndarray) and not array.ndim else array
+
+
+def _fields(name: str, value: Any) -> Iterable[tuple[str, Scalar]]:
+    return fields_of(name, value if value.ndim else value.item())
+
+
+def _argument(name: str, value: Any, written: Mapping[str, str]) -> dict[str, Any]:
+    # In terms of the key's fields, so that all shapes share one fingerprint.
+    common = {"name": name, "type": value.dtype.name}
+    if not value.ndim:
+        return common | {"value": name}
+    access = written.get(name, "in")
+    size = " * ".join(f"{name}_{axis}" for axis in range(value.ndim))
+    return common | {"size": size, "access": access} | ({} if access == "out" else {"fill": 0})
+
+
+def _listed(values: Any) -> list[Any]:
+    return (
+        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    )
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(it)}" for key, it in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    plain = scalar(value)
+    return repr(plain) if isinstance(plain, float) else json.dumps(plain, ensure_ascii=False)
