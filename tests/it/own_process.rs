@@ -28,8 +28,3 @@ pub fn this_test() -> Command {
     command.args([thread.name().unwrap(), "--exact", "--include-ignored", "--nocapture"]);
     command
 }
-
-/// Runs `body` in a process that no other test shares.
-pub fn alone(body: impl FnOnce()) {
-    in_own_process([(MARK, "1")], body);
-}

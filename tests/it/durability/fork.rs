@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use finddb::{FindMode, Settings};
 
-use super::{host, knows, listen, problem, problems_in_sound_store, search, warnings};
-use crate::own_process::alone;
+use super::{alone, host, knows, listen, problem, problems_in_sound_store, search, warnings};
 use crate::support::Sandbox;
 
 /// Runs `body` in a child that ends without any destructor, as a data loader's worker does.

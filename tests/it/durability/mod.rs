@@ -12,6 +12,7 @@ use finddb::{
     Builder, DeviceChoice, FindDb, FindMode, Problem, Settings, Solver, Solvers, Source, Space,
 };
 
+use crate::own_process::in_own_process;
 use crate::support::Sandbox;
 
 static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -28,6 +29,11 @@ impl log::Log for Listener {
     }
 
     fn flush(&self) {}
+}
+
+/// Runs `body` in a process that no other test shares.
+fn alone(body: impl FnOnce()) {
+    in_own_process([("", ""); 0], body);
 }
 
 /// Collects warnings from now on. Only for a test that has its process to itself.

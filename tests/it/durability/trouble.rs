@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 
-use super::{host, knows, listen, problems_in_sound_store, search, searched, warnings};
-use crate::own_process::{alone, in_own_process};
+use super::{alone, host, knows, listen, problems_in_sound_store, search, searched, warnings};
+use crate::own_process::in_own_process;
 use crate::support::{Ended, Sandbox};
 
 const GEMM: &str = "gemm-NN-24x16x32-FP32";
