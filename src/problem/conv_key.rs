@@ -1,9 +1,10 @@
 //! MIOpen's dash key, such as `64-56-56-3x3-64-56-56-32-1x1-1x1-1x1-0-NCHW-FP32-F`.
 
+use std::fmt::Write;
+
 use super::conv::three_axes;
 use super::{Conv, ConvDescriptor, DataType, Direction, Layout, parse_number, set_once};
 use crate::error::{Result, invalid, require};
-use crate::util::join;
 
 /// Each layout's name in 2D and in 3D.
 const LAYOUTS: [(Layout, [&str; 2]); 5] = [
@@ -27,26 +28,36 @@ pub(super) fn write(conv: &Conv) -> String {
     let dims = pads.len();
     let tensors = key_order(conv.tensors, conv.direction);
     let [input, filter, output] = tensors.map(|tensor| tensor.shape);
-    let sizes = |shape: [u32; 5], separator| join(&shape[5 - dims..], separator);
 
+    let mut key = String::with_capacity(96);
+    let fields: [(&[u32], char); 10] = [
+        (&input[1..2], '-'),
+        (&input[5 - dims..], '-'),
+        (&filter[5 - dims..], 'x'),
+        (&output[1..2], '-'),
+        (&output[5 - dims..], '-'),
+        (&input[..1], '-'),
+        (pads, 'x'),
+        (strides, 'x'),
+        (dilations, 'x'),
+        (&[conv.bias.into()], '-'),
+    ];
+    for (numbers, separator) in fields {
+        for (at, number) in numbers.iter().enumerate() {
+            // Writing to a string cannot fail.
+            let _ = write!(key, "{number}");
+            key.push(if at + 1 < numbers.len() { separator } else { '-' });
+        }
+    }
     let all_nchw = tensors.iter().all(|tensor| tensor.layout == Layout::Nchw);
-    let layouts = tensors.iter().take(if all_nchw { 1 } else { 3 }).flat_map(|tensor| {
-        LAYOUTS.iter().find(|(layout, _)| *layout == tensor.layout).map(|(_, name)| name[dims - 2])
-    });
+    for tensor in &tensors[..if all_nchw { 1 } else { 3 }] {
+        let known = LAYOUTS.iter().filter(|(layout, _)| *layout == tensor.layout);
+        key.extend(known.flat_map(|(_, names)| [names[dims - 2], "-"]));
+    }
     let types = tensors.map(|tensor| tensor.data_type);
-    let one_type = types == [types[0]; 3];
+    key.extend(types[..if types == [types[0]; 3] { 1 } else { 3 }].iter().map(|it| it.name()));
     let direction = DIRECTIONS.iter().filter(|(direction, _)| *direction == conv.direction);
-
-    let mut key = [
-        format!("{}-{}-{}", input[1], sizes(input, "-"), sizes(filter, "x")),
-        format!("{}-{}-{}", output[1], sizes(output, "-"), input[0]),
-        join([pads, strides, dilations].map(|list| join(list, "x")), "-"),
-        u8::from(conv.bias).to_string(),
-        join(layouts, "-"),
-        join(&types[..if one_type { 1 } else { 3 }], ""),
-        join(direction.map(|(_, letter)| letter), ""),
-    ]
-    .join("-");
+    key.extend(direction.flat_map(|(_, letter)| ["-", letter]));
     if *groups != 1 {
         key += &format!("_g{groups}");
     }
@@ -62,7 +73,8 @@ pub(super) fn write(conv: &Conv) -> String {
 pub(super) fn parse(key: &str) -> Result<Conv> {
     let key = key.to_ascii_lowercase();
     let mut parts = key.split('_');
-    let fields: Vec<&str> = parts.next().unwrap_or_default().split('-').collect();
+    let mut fields = Vec::with_capacity(20);
+    fields.extend(parts.next().unwrap_or_default().split(['-']));
     require!(
         fields.iter().all(|field| !field.is_empty()),
         "the key has an empty or negative field"
@@ -82,21 +94,23 @@ pub(super) fn parse(key: &str) -> Result<Conv> {
         return Err(invalid!("the convolution key is too short"));
     };
 
-    let list = |what, text: &str| -> Result<Vec<u32>> {
-        require!(text.split('x').count() == dims, "{what} `{text}` must have {dims} parts");
-        text.split('x').map(|number| parse_number(what, number)).collect()
+    let list = |what, text: &str| -> Result<[u32; 3]> {
+        let count = 1 + text.bytes().filter(|&byte| byte == b'x').count();
+        require!(count == dims, "{what} `{text}` must have {dims} parts");
+        axes(what, text.split(['x']))
     };
     let batch = parse_number("batch size", batch)?;
     let shape = |fields: &[&str]| -> Result<[u32; 5]> {
-        let [depth, height, width] = three_axes(&list("size", &fields[1..].join("x"))?, 1);
+        let sizes = axes("size", fields[1..].iter().copied())?;
+        let [depth, height, width] = three_axes(&sizes[..dims], 1);
         Ok([batch, parse_number("channel count", fields[0])?, depth, height, width])
     };
     let direction = DIRECTIONS.iter().find(|(_, known)| known.eq_ignore_ascii_case(letter));
     let (direction, _) = *direction.ok_or_else(|| invalid!("unknown direction `{letter}`"))?;
     let mut descriptor = ConvDescriptor::new(
-        &list("pad", pads)?,
-        &list("stride", strides)?,
-        &list("dilation", dilations)?,
+        &list("pad", pads)?[..dims],
+        &list("stride", strides)?[..dims],
+        &list("dilation", dilations)?[..dims],
     );
     let (mut casts, mut groups) = ([None; 3], None);
     for suffix in parts {
@@ -114,7 +128,7 @@ pub(super) fn parse(key: &str) -> Result<Conv> {
     descriptor.validate()?;
 
     let [x, _, y] = key_order([shape(input)?, [0; 5], shape(output)?], direction);
-    let [depth, height, width] = three_axes(&list("filter size", filter)?, 1);
+    let [depth, height, width] = three_axes(&list("filter size", filter)?[..dims], 1);
     let w = [y[1], x[1] / descriptor.groups, depth, height, width];
     let mut conv = Conv::of_shapes([x, w, y], descriptor).with_direction(direction);
     require!(matches!(*bias, "0" | "1"), "the bias field is `{bias}`, not 0 or 1");
@@ -125,6 +139,15 @@ pub(super) fn parse(key: &str) -> Result<Conv> {
         (tensor.data_type, tensor.cast) = (types[at % types.len()], casts[at]);
     }
     conv.validate().map(|()| conv)
+}
+
+/// Up to three numbers.
+fn axes<'t>(what: &str, texts: impl Iterator<Item = &'t str>) -> Result<[u32; 3]> {
+    let mut numbers = [0; 3];
+    for (number, text) in numbers.iter_mut().zip(texts) {
+        *number = parse_number(what, text)?;
+    }
+    Ok(numbers)
 }
 
 pub(super) fn parse_layout(name: &str, dims: usize) -> Result<Layout> {

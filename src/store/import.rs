@@ -9,7 +9,7 @@ use super::write::{self, Writer};
 use super::{Store, codec, misses};
 use crate::Result;
 use crate::record::{Measurement, RowId, Rows, Wanted};
-use crate::util::stable_hash;
+use crate::util::{join, stable_hash};
 
 /// A batch ends at this many bytes of rows, roughly: some tens of milliseconds of writing.
 const BATCH_BYTES: usize = 2 << 20;
@@ -40,14 +40,16 @@ pub(crate) struct Import<'s> {
     arrivals: Vec<Arrivals>,
     waiting: Vec<Waiting>,
     waiting_bytes: usize,
-    needing_summaries: Vec<String>,
+    needing_summaries: Vec<ProblemId>,
 }
 
 /// One problem's rows, each with the number of its file.
+#[derive(Default)]
 struct Waiting {
     key: String,
     rows: Vec<(usize, Measurement)>,
     parcels: usize,
+    needs_summary: bool,
 }
 
 impl<'s> Import<'s> {
@@ -78,7 +80,7 @@ impl<'s> Import<'s> {
             if self.waiting_bytes >= BATCH_BYTES {
                 self.flush()?;
             }
-            self.waiting.push(Waiting { key: key.to_owned(), rows: Vec::new(), parcels: 0 });
+            self.waiting.push(Waiting { key: key.to_owned(), ..Waiting::default() });
         }
         self.waiting_bytes += key.len() + rows.iter().map(weight).sum::<usize>();
         let run = self.runs[file];
@@ -102,16 +104,13 @@ impl<'s> Import<'s> {
             }
             untuned.iter().try_for_each(|wanted| misses::add_once(connection, wanted))?;
             // Summaries made while the rows were invisible leave them out.
-            let mut forget = connection.prepare(
+            let runs = self.runs.iter().zip(&self.arrivals).filter(|(_, it)| it.added > 0);
+            let runs = join(runs.map(|(run, _)| run.cast_signed()), ",");
+            connection.execute_batch(&format!(
                 "DELETE FROM summary WHERE EXISTS (
-                     SELECT 1 FROM measurement
-                     WHERE problem = summary.problem AND run = (SELECT id FROM run WHERE uid = ?)
-                 )",
-            )?;
-            for (run, _) in self.runs.iter().zip(&self.arrivals).filter(|(_, it)| it.added > 0) {
-                forget.execute([run.cast_signed()])?;
-            }
-            Ok(())
+                     SELECT 1 FROM measurement WHERE problem = summary.problem
+                     AND run IN (SELECT id FROM run WHERE uid IN ({runs})))"
+            ))
         })?;
         if let Err(error) = self.summarise() {
             log::warn!("the import is whole, but `db-admin vacuum` must finish its index: {error}");
@@ -126,9 +125,7 @@ impl<'s> Import<'s> {
                 let start = std::time::Instant::now();
                 let mut done = 0;
                 while done < left.len() && (done == 0 || start.elapsed().as_millis() < 50) {
-                    if let Some(problem) = read::problem_id(connection, &left[done])? {
-                        write::rebuild_summary(connection, problem)?;
-                    }
+                    write::rebuild_summary(connection, left[done])?;
                     done += 1;
                 }
                 Ok(done)
@@ -145,25 +142,23 @@ impl<'s> Import<'s> {
             for problem in &mut waiting {
                 let stored = stored_rows(connection, &problem.key)?;
                 problem.sift(&stored, &mut self.arrivals)?;
-                let count = stored.len() + problem.rows.len();
-                if !problem.rows.is_empty() && count > write::ROWS_WITHOUT_SUMMARY {
-                    self.needing_summaries.push(problem.key.clone());
-                }
+                problem.needs_summary =
+                    stored.len() + problem.rows.len() > write::ROWS_WITHOUT_SUMMARY;
             }
             Ok(())
         })?;
 
         // One problem may have more rows than a transaction should take.
         let (mut batch, mut bytes) = (Vec::new(), 0);
-        for Waiting { key, rows, .. } in &waiting {
-            for chunk in rows.chunks(256) {
+        for problem in &waiting {
+            for chunk in problem.rows.chunks(256) {
                 if bytes > 2 * BATCH_BYTES {
                     self.write(&std::mem::take(&mut batch))?;
                     bytes = 0;
                 }
                 self.count_added(chunk);
                 bytes += chunk.iter().map(|(_, row)| weight(row)).sum::<usize>();
-                batch.push((key.as_str(), chunk));
+                batch.push((problem, chunk));
             }
         }
         self.write(&batch)
@@ -173,14 +168,17 @@ impl<'s> Import<'s> {
         rows.iter().for_each(|(file, _)| self.arrivals[*file].added += 1);
     }
 
-    fn write(&mut self, batch: &[(&str, &[(usize, Measurement)])]) -> Result<()> {
+    fn write(&mut self, batch: &[(&Waiting, &[(usize, Measurement)])]) -> Result<()> {
         if batch.is_empty() {
             return Ok(());
         }
         self.batches.write(|connection| {
             Writer::with(connection, |writer| {
-                batch.iter().try_for_each(|(key, rows)| {
-                    let problem = writer.problem(key)?;
+                batch.iter().try_for_each(|(waiting, rows)| {
+                    let problem = writer.problem(&waiting.key)?;
+                    if waiting.needs_summary && self.needing_summaries.last() != Some(&problem) {
+                        self.needing_summaries.push(problem);
+                    }
                     rows.iter().try_for_each(|(_, row)| writer.measurement(problem, row))
                 })
             })

@@ -164,10 +164,17 @@ fn select<'r>(
     let mut rows: Vec<_> = records.iter().flat_map(|record| &record.measurements).collect();
     rows.sort_by_key(|row| row.id);
     rows.dedup_by_key(|row| row.id);
+    // A tuner's file holds the failure itself.
+    let holds_failures = is_own || matches!(format, Format::KernelTuner | Format::T4);
+    let failures: Vec<_> =
+        rows.iter().copied().filter(|row| !holds_failures && row.disqualifies()).collect();
     rows.retain(|row| {
         let is_banned = is_under(RuleKind::Ban, row);
         let refusal = writer.refusal(key, row).or(match () {
             () if is_banned && !is_own => Some("measurements of banned candidates"),
+            () if failures.iter().any(|failure| is_same_candidate(failure, row)) => {
+                Some("measurements of candidates that have failed here")
+            }
             () if options.usable_only && is_unusable(row) => {
                 Some("zero, negative or infinite times")
             }
@@ -205,12 +212,17 @@ fn select<'r>(
     rows
 }
 
+fn is_same_device(a: &Target, b: &Target) -> bool {
+    a.arch == b.arch && (a.units == b.units || a.units == 0 || b.units == 0)
+}
+
+fn is_same_candidate(a: &Measurement, b: &Measurement) -> bool {
+    let configs = [a, b].map(|row| row.config.as_deref().unwrap_or_default());
+    a.solver == b.solver && configs[0] == configs[1] && is_same_device(&a.target, &b.target)
+}
+
 fn covers(rule: &Rule, row: &Measurement) -> bool {
-    let is_here = |device: &Target| {
-        let units = [device.units, row.target.units];
-        device.arch == row.target.arch && (units[0] == units[1] || units.contains(&0))
-    };
     rule.solver == *row.solver
-        && rule.device.as_ref().is_none_or(is_here)
+        && rule.device.as_ref().is_none_or(|device| is_same_device(device, &row.target))
         && (rule.config.is_none() || rule.config.as_deref() == row.config.as_deref())
 }

@@ -1,11 +1,13 @@
 //! The find-db: for each problem, the time and workspace of each solver.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use super::name::{self, Namer};
-use super::{UNKNOWN_SOLVER, UNWRITABLE};
+use super::solvers::{self, FAMILIES};
+use super::{NO_RESULT, UNWRITABLE};
 use crate::Target;
 use crate::error::{Result, invalid, require};
 use crate::formats::Format;
@@ -17,8 +19,8 @@ use crate::record::Measurement;
 
 /// An algorithm's name is this, a direction, `Algo` and a family.
 const ALGORITHM: &str = "miopenConvolution";
-const DIRECTIONS: [&str; 3] = ["Fwd", "BwdData", "BwdWeights"];
-const FAMILIES: [&str; 5] = ["Direct", "GEMM", "ImplicitGEMM", "Winograd", "FFT"];
+/// Each direction as it ends a key, and as it stands in an algorithm's name.
+const DIRECTIONS: [(&str, &str); 3] = [("-F", "Fwd"), ("-B", "BwdData"), ("-W", "BwdWeights")];
 
 pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
     let target = sink.target(name::target_of(sink.base_name()));
@@ -31,7 +33,7 @@ pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
         if is_legacy {
             sink.remark(line, "records in the legacy form, less their obsolete kernel-cache keys");
         }
-        super::drop_repeats(&mut rows, |row| &row.solver, line, sink);
+        super::drop_repeats(&mut rows, line, sink);
         let problem = super::problem_of(key, line, sink)?;
         sink.record(line, problem.key(), Key::FirstWins(""), rows)
     })
@@ -43,7 +45,7 @@ fn is_algorithm(id: &str) -> bool {
 
 /// Reads `solver:time,workspace,algorithm`, or the legacy `algorithm:solver,time,workspace,...`.
 fn row(id: &str, value: &str, target: &Arc<Target>, notes: &Notes) -> Result<Measurement> {
-    let mut fields = value.split(',').map(str::trim);
+    let mut fields = value.split([',']).map(str::trim);
     let fields = [fields.next(), fields.next(), fields.next(), fields.find(|it| !it.is_empty())];
     let (solver, time, workspace, algorithm) = match fields {
         [Some(solver), Some(time), Some(workspace), _] if is_algorithm(id) => {
@@ -60,7 +62,7 @@ fn row(id: &str, value: &str, target: &Arc<Target>, notes: &Notes) -> Result<Mea
         |what, text| invalid!("{}: {what} `{}` is not a number", excerpt(solver), excerpt(text));
     Ok(Measurement {
         target: target.clone(),
-        solver: solver.into(),
+        solver: solvers::respell(solver),
         time_ms: Some(time.parse().map_err(|_| bad("time", time))?),
         workspace: workspace.parse().map_err(|_| bad("workspace", workspace))?,
         note: notes.of(algorithm)?,
@@ -73,8 +75,8 @@ struct Notes(HashMap<String, Option<Arc<str>>>);
 
 impl Notes {
     fn new() -> Self {
-        let names = DIRECTIONS.iter().flat_map(|direction| {
-            FAMILIES.iter().map(move |family| format!("{ALGORITHM}{direction}Algo{family}"))
+        let names = DIRECTIONS.iter().flat_map(|(_, direction)| {
+            FAMILIES.iter().map(move |(family, _)| format!("{ALGORITHM}{direction}Algo{family}"))
         });
         Self(names.map(|name| (name.clone(), Format::MiopenFind.note(&name))).collect())
     }
@@ -92,22 +94,32 @@ impl Notes {
     }
 }
 
+/// The algorithm under which a row goes into a find-db, or why it cannot.
+fn algorithm_of<'r>(key: &str, row: &'r Measurement) -> Result<Cow<'r, str>, &'static str> {
+    if Format::MiopenPerf.read_note(row).is_some() {
+        return Err("configs, which --format miopen-perf writes");
+    }
+    let algorithm = match Format::MiopenFind.read_note(row) {
+        Some(algorithm) => algorithm.into(),
+        None => {
+            let family = super::family_of(key, row)?;
+            let fields = key.split('_').next().unwrap_or_default();
+            let known = DIRECTIONS.iter().find(|(ending, _)| fields.ends_with(ending));
+            format!("{ALGORITHM}{}Algo{family}", known.ok_or(UNWRITABLE)?.1).into()
+        }
+    };
+    row.time_ms.filter(|_| row.failure.is_none()).map(|_| algorithm).ok_or(NO_RESULT)
+}
+
 #[derive(Default)]
 pub(crate) struct FindWriter(Namer);
 
 impl Writer for FindWriter {
     fn refusal(&self, key: &str, row: &Measurement) -> Option<&'static str> {
-        match Format::MiopenFind.read_note(row).filter(|_| row.time_ms.is_some()) {
-            None if Format::MiopenPerf.read_note(row).is_some() => {
-                Some("configs, which --format miopen-perf writes")
-            }
-            None => Some(UNKNOWN_SOLVER),
-            Some(algorithm) => {
-                let fits =
-                    [&*row.solver, algorithm].iter().all(|it| is_plain(it, &[';', ':', ',']));
-                (!fits || super::written_key(key).is_none()).then_some(UNWRITABLE)
-            }
-        }
+        algorithm_of(key, row).map_or_else(Some, |algorithm| {
+            let fits = [&*row.solver, &algorithm].iter().all(|it| is_plain(it, &[';', ':', ',']));
+            (!fits || super::written_key(key).is_none()).then_some(UNWRITABLE)
+        })
     }
 
     fn scope(&self, _: &str, row: &Measurement) -> String {
@@ -126,7 +138,7 @@ impl Writer for FindWriter {
             let Measurement { solver, workspace, .. } = row;
             // MIOpen reads a 32-bit float through a stream, which has no word for infinity.
             let time = row.time_ms.unwrap_or_default().clamp(-3e38, 3e38);
-            let algorithm = Format::MiopenFind.read_note(row).unwrap_or_default();
+            let algorithm = algorithm_of(key, row).unwrap_or_default();
             let mark = if at == 0 { '=' } else { ';' };
             write!(out, "{mark}{solver}:{time:?},{workspace},{algorithm}")?;
             if time <= 0.0 {

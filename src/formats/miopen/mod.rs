@@ -3,18 +3,23 @@
 pub(super) mod find;
 pub(super) mod name;
 pub(super) mod perf;
+mod solvers;
 mod x_key;
 
 use std::borrow::Cow;
+
+use foldhash::{HashSet, HashSetExt};
 
 use super::import::Sink;
 use crate::Problem;
 use crate::error::{Result, invalid, require};
 use crate::problem::excerpt;
+use crate::record::Measurement;
 
 /// The primitive of problems whose MIOpen key says nothing to finddb.
 const OPAQUE: &str = "miopen";
 const UNKNOWN_SOLVER: &str = "measurements of solvers that MIOpen does not know";
+const NO_RESULT: &str = "failures, and rows that lack what the format holds";
 const UNWRITABLE: &str = "entries with characters that the format cannot hold";
 
 /// Whether a line starts as a record does.
@@ -45,17 +50,15 @@ fn split(line: &str) -> Result<(&str, Vec<(&str, &str)>)> {
     Ok((key, entries))
 }
 
-/// Drops the entries whose id came before, as MIOpen does.
-fn drop_repeats<T>(entries: &mut Vec<T>, id: impl Fn(&T) -> &str, line: u64, sink: &mut Sink<'_>) {
-    let mut seen = foldhash::HashSet::default();
-    let is_first: Vec<bool> = entries.iter().map(|entry| seen.insert(id(entry))).collect();
-    let mut is_first = is_first.into_iter();
-    entries.retain(|_| {
-        let keep = is_first.next().unwrap_or(true);
-        if !keep {
+/// Drops the entries whose solver came before, as MIOpen does.
+fn drop_repeats(rows: &mut Vec<Measurement>, line: u64, sink: &mut Sink<'_>) {
+    let mut seen = HashSet::with_capacity(rows.len());
+    rows.retain(|row| {
+        let is_first = seen.insert(row.solver.clone());
+        if !is_first {
             sink.repeated_entry(line);
         }
-        keep
+        is_first
     });
 }
 
@@ -71,6 +74,16 @@ fn problem_of(key: &str, line: u64, sink: &mut Sink<'_>) -> Result<Problem> {
 fn opaque(key: &str, line: u64, sink: &mut Sink<'_>) -> Result<Problem> {
     sink.remark(line, "keys that are not of a well-formed convolution, kept as `miopen:key=...`");
     Problem::new(OPAQUE, [("key", key)])
+}
+
+/// The algorithm family of a row that did not come from MIOpen, or why it cannot go there.
+fn family_of(problem: &str, row: &Measurement) -> Result<&'static str, &'static str> {
+    let family = solvers::family_of(&row.solver).ok_or(UNKNOWN_SOLVER)?;
+    match problem.starts_with(|c: char| c.is_ascii_digit()) && !problem.ends_with("_tf32") {
+        true if row.failure.is_some() => Err(NO_RESULT),
+        true => Ok(family),
+        false => Err("measurements of problems that MIOpen has no key for"),
+    }
 }
 
 /// The key that [`problem_of`] was given.

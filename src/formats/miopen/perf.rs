@@ -7,8 +7,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::name::{self, Namer};
-use super::{UNKNOWN_SOLVER, UNWRITABLE, x_key};
-use crate::Target;
+use super::{NO_RESULT, UNWRITABLE, solvers, x_key};
 use crate::error::{Result, invalid};
 use crate::formats::Format;
 use crate::formats::export::{Output, Writer, is_plain};
@@ -17,6 +16,7 @@ use crate::formats::text::Input;
 use crate::record::Measurement;
 use crate::store::miopen::{self, PerfDb};
 use crate::util::stable_hash;
+use crate::{Config, Target};
 
 // The notes, which say what kind of key a row had.
 const X_KEY: &str = "x key";
@@ -57,7 +57,7 @@ pub(crate) fn read_sqlite(mut input: Input<'_>, sink: &mut Sink<'_>) -> Result<(
 
 fn record(
     key: &str,
-    mut entries: Vec<(&str, &str)>,
+    entries: Vec<(&str, &str)>,
     target: &Arc<Target>,
     line: u64,
     sink: &mut Sink<'_>,
@@ -72,16 +72,17 @@ fn record(
         }
         None => super::problem_of(key, line, sink)?,
     };
-    super::drop_repeats(&mut entries, |(solver, _)| solver, line, sink);
     let note = Format::MiopenPerf.note(kind);
     let rows = entries.into_iter().map(|(solver, config)| Measurement {
         target: target.clone(),
-        solver: solver.into(),
+        solver: solvers::respell(solver),
         config: Some(config.into()),
         note: note.clone(),
         ..Measurement::default()
     });
-    sink.record(line, problem.key(), Key::FirstWins(kind), rows.collect())
+    let mut rows: Vec<_> = rows.collect();
+    super::drop_repeats(&mut rows, line, sink);
+    sink.record(line, problem.key(), Key::FirstWins(kind), rows)
 }
 
 /// Text keeps the kind of key that each row came with. SQLite has only X keys.
@@ -121,17 +122,21 @@ impl PerfWriter {
 
 impl Writer for PerfWriter {
     fn refusal(&self, key: &str, row: &Measurement) -> Option<&'static str> {
-        match Format::MiopenPerf.read_note(row).and(row.config.as_deref()) {
-            None if Format::MiopenFind.read_note(row).is_some() => {
-                Some("times, which --format miopen-find writes")
-            }
-            None => Some(UNKNOWN_SOLVER),
-            Some(config) => {
-                let fits =
-                    is_plain(&row.solver, &[';', ':']) && !config.contains([';', '\n', '\r']);
-                (!fits || super::written_key(key).is_none()).then_some(UNWRITABLE)
-            }
+        if Format::MiopenFind.read_note(row).is_some() {
+            return Some("times, which --format miopen-find writes");
         }
+        let is_imported = Format::MiopenPerf.read_note(row).is_some();
+        if !is_imported && let Err(why) = super::family_of(key, row) {
+            return Some(why);
+        }
+        let Some(config) = row.config.as_deref().filter(|it| is_imported || !it.is_empty()) else {
+            return Some(NO_RESULT);
+        };
+        if !is_imported && Config::from_text(config).iter().next().is_some() {
+            return Some("configs with named parameters, which MIOpen cannot read");
+        }
+        let fits = is_plain(&row.solver, &[';', ':']) && !config.contains([';', '\n', '\r']);
+        (!fits || super::written_key(key).is_none()).then_some(UNWRITABLE)
     }
 
     fn scope(&self, _: &str, row: &Measurement) -> String {

@@ -42,6 +42,38 @@ fn solvers_that_the_tool_does_not_know_are_left_out_and_named() {
 }
 
 #[test]
+fn results_of_miopens_solvers_are_exported_wherever_they_were_measured() {
+    let sandbox = Sandbox::new();
+    let key = CONV.replace("FP32-F", "FP32-W_g2");
+    let rows = [
+        "ConvOclBwdWrW2<4>,\"1,2\",0.75,",
+        "ConvOclBwdWrW2<4>,\"1,4\",0.5,",
+        "GemmWrwUniversal,,2,",
+        "ConvAsmBwdWrW3x3,tile=4,3,",
+        "ConvBinWinogradRxS,,0.1,",
+        "ConvBinWinogradRxS,,,wrong",
+    ];
+    let rows = rows.map(|row| format!("{key},gfx90a68,{row}\n")).concat();
+    sandbox.write("own.csv", format!("problem,device,solver,config,time_ms,failure\n{rows}"));
+    admin(&sandbox, "import own.csv");
+
+    assert_eq!(admin(&sandbox, "export --format miopen-find -o find")["left_out"], 3);
+    let algorithm = "miopenConvolutionBwdWeightsAlgo";
+    assert_eq!(
+        read(&sandbox, "find"),
+        format!(
+            "{key}=ConvOclBwdWrW2<4>:0.5,0,{algorithm}Direct;GemmWrwUniversal:2.0,0,{algorithm}GEMM;\
+             ConvAsmBwdWrW3x3:3.0,0,{algorithm}Direct\n"
+        )
+    );
+    assert_eq!(admin(&sandbox, "export --format miopen-perf -o perf")["left_out"], 5);
+    assert_eq!(
+        read(&sandbox, "perf"),
+        "2x64x56x56x1x3x3x1x64x32x1x1x0x1x1x0x1x1x0x0x2xNCHWxFP32xW=ConvOclBwdWrW2<4>:1,4\n"
+    );
+}
+
+#[test]
 fn one_file_holds_one_device_and_one_build() {
     let sandbox = with_samples();
     sandbox.write("newer.csv", read(&sandbox, "tunableop_results0.csv").replace("2.9.1", "2.11.0"));

@@ -121,10 +121,15 @@ fn another_writer_gets_in_while_an_import_is_under_way() {
 #[test]
 fn a_killed_import_shows_nothing_and_a_rerun_completes_it() {
     let sandbox = with_samples();
+    let seen = || ["digest", "list"].map(|it| sandbox.json(&["db-admin", it]));
+    admin(&sandbox, "import finddb.csv");
+    let before = seen();
     let (mut child, file) = start_long_import(&sandbox);
     child.kill().and_then(|()| child.wait()).unwrap();
     assert!(count(&file, "measurement") > 2);
-    assert_eq!(admin(&sandbox, "stats")["measurements"], 2);
+    let stats = admin(&sandbox, "stats");
+    assert_eq!([&stats["problems"], &stats["measurements"]], [1, 2]);
+    assert_eq!(seen(), before);
 
     assert_eq!(admin(&sandbox, "import gfx906_60.txt")["added"], LONG);
     assert_eq!(admin(&sandbox, "stats")["measurements"], LONG + 2);

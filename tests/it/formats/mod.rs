@@ -48,7 +48,9 @@ fn read(sandbox: &Sandbox, name: &str) -> String {
 #[test]
 fn the_manuals_commands_run() {
     let sandbox = with_samples();
-    let lines = include_str!("../../../docs/formats.md").lines();
+    let pages =
+        [include_str!("../../../docs/formats.md"), include_str!("../../../docs/migrating.md")];
+    let lines = pages.iter().flat_map(|page| page.lines());
     let commands: Vec<_> = lines.filter_map(|line| line.strip_prefix("finddb ")).collect();
     assert!(commands.len() > 5);
     for command in commands {
