@@ -26,4 +26,6 @@ with (
     )
 
 times = {f"{result['step']},{result['size']}": float(result["time"]) for result in results}
-print(json.dumps({"compiled": compile_calls.call_count, "times": times}))
+# The warm-up compiles one config twice.
+sources = {call.args[1].kernel_string for call in compile_calls.call_args_list}
+print(json.dumps({"compiled": len(sources), "times": times}))

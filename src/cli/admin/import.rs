@@ -119,7 +119,8 @@ fn print(summary: &Summary) -> io::Result<()> {
     ];
     let others = others.into_iter().filter(|(count, _)| *count > 0);
     let others: String = others.map(|(count, what)| format!(", {count} {what}")).collect();
-    output::line(format_args!("{name}: {format} for {devices}"))?;
+    let joint = if devices.is_empty() { "" } else { " for " };
+    output::line(format_args!("{name}: {format}{joint}{devices}"))?;
     output::line(format_args!(
         "  {records} records, {entries} entries: {} added{others}",
         arrivals.added

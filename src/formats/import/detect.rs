@@ -70,6 +70,19 @@ pub(super) fn explain(start: &str) -> String {
     if start.contains("\"ConfigurationSpace\"") || start.contains("MIOpenDriver ") {
         return "it lists things to tune, not results: give it to `finddb tune`".to_owned();
     }
+    if line.contains('\0') {
+        return "it is neither text nor an SQLite file".to_owned();
+    }
+    if line.trim_start().starts_with('[') && start.contains("\"problem\"") {
+        return "it is a JSON array, and JSON Lines has one object a line".to_owned();
+    }
+    let lower = line.to_ascii_lowercase();
+    let cells = cells::split(&lower, cells::separator_of(&lower)).unwrap_or_default();
+    for (there, missing) in [("problem", "solver"), ("solver", "problem")] {
+        if cells.iter().any(|cell| cell == there) {
+            return format!("the header has no `{missing}` column");
+        }
+    }
     let names = Format::ALL.map(Format::name).join(", ");
     format!("unknown format: it starts with `{}`, and finddb reads {names}", excerpt(line))
 }

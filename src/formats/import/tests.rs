@@ -108,6 +108,9 @@ fn files_as_people_save_them_read_like_clean_ones() {
             from.iter().fold(clean.clone(), |text, it| text.replace(it, &it.to_uppercase()))
         };
         texts.push(respelt(&["Validator", "GemmTunableOp", "transA", "bf16_r", "time_ms", "0x0"]));
+        texts.push(respelt(&["ConvAsm3x3U", "GemmFwdRest", "miopenConvolution"]));
+        texts
+            .push(clean.replace("\"Rows\"", "\" Rows \"").replace(": \"time\", ", ": \"Time \", "));
         texts.push(clean.replace("NCHW", "nchw").replace("FP32", "fp32").replace("_TN,", "_tn,"));
         texts.retain(|text| !(name.contains("OpenCL") && text.contains(['X', 'h'])));
 
@@ -125,6 +128,7 @@ fn files_as_people_save_them_read_like_clean_ones() {
 fn a_bad_line_is_named_by_its_number_and_can_be_skipped() {
     for (name, good, bad, cause) in [
         ("gfx90a68.HIP.fdb.txt", ":12.125,", ":fast,", "2: ConvWinograd3x3MultipassWrW<3-2>: time"),
+        ("gfx803_36.cd.pdb.txt", "24-10-10-3x3-24-10-10-6-1x1-1x1-1x1-0-", "", "2: `NCHW-FP32-F="),
         ("gfx803_36.cd.pdb.txt", "3x3U:", "3x3U ", "2: entry `ConvAsm3x3U 3,2,1`"),
         ("tunableop_results0.csv", "-77,0.5", "-77,half", "5: time `half` is not a number"),
         ("tunableop_untuned0.csv", "nt_16_8", "nt_16_x", "2: `nt_16_x"),

@@ -24,13 +24,14 @@ const UNWRITABLE: &str = "entries with characters that the format cannot hold";
 
 /// Whether a line starts as a record does.
 pub(super) fn is_record(line: &str) -> bool {
-    line.split_once('=').is_some_and(|(key, entries)| {
-        is_key(key.trim()) && key.matches(['-', 'x', 'X']).count() >= 4 && entries.contains(':')
-    })
+    line.split_once('=').is_some_and(|(key, entries)| is_key(key.trim()) && entries.contains(':'))
 }
 
+/// Every operation's key joins several fields. The stump of a line that was cut does not.
 fn is_key(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic() && !b"=;\"".contains(&byte))
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.bytes().all(|byte| byte.is_ascii_graphic() && !matches!(byte, b'=' | b';' | b'"'))
+        && text.bytes().filter(|byte| matches!(byte, b'-' | b'x' | b'X')).nth(3).is_some()
 }
 
 /// A line's key, and each entry's id and value.

@@ -73,7 +73,8 @@ fn record(
     line: u64,
     sink: &mut Sink<'_>,
 ) -> Result<()> {
-    let filled = |name: &str| field(name).filter(|text| !text.trim().is_empty());
+    let trimmed = |name: &str| field(name).map(|text| text.trim().to_owned());
+    let filled = |name: &str| trimmed(name).filter(|text| !text.is_empty());
     let needed = |name| filled(name).ok_or_else(|| invalid!("the row has no {name}"));
     let read = Reader(&filled);
     let problem: Problem = needed("problem")?.parse()?;
@@ -92,7 +93,7 @@ fn record(
             u64::from_str_radix(text.strip_prefix("0x")?, 16).ok()
         }))?
         .unwrap_or(0),
-        config: field("config").map(|text| stored_text(&Config::from_text(&text))),
+        config: trimmed("config").map(|text| stored_text(&Config::from_text(&text))),
         time_ms: filled("time_ms")
             .map(|it| cells::number("time_ms", &it, separator))
             .transpose()?,
@@ -121,7 +122,7 @@ impl Reader<'_> {
         parse: impl Fn(&str) -> Option<T>,
     ) -> Result<Option<T>> {
         let read = |text: String| {
-            let value = parse(&text.trim().to_ascii_lowercase());
+            let value = parse(&text.to_ascii_lowercase());
             value.ok_or_else(|| invalid!("{name} `{}` is not {kind}", excerpt(&text)))
         };
         self.0(name).map(read).transpose()

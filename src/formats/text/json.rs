@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{Input, MAX_LINE, error_at};
 use crate::error::{Error, Result};
+use crate::problem::excerpt;
 
 /// How deep one value may nest.
 const MAX_DEPTH: usize = 32;
@@ -40,10 +41,12 @@ impl<'a> Walker<'a> {
     /// Steps into the object or array that `bracket` opens.
     pub fn enter(&mut self, bracket: u8) -> Result<()> {
         self.after_opening = true;
-        match self.take(bracket)? {
-            true => Ok(()),
-            false => Err(self.error(format!("expected `{}`", char::from(bracket)))),
+        if self.take(bracket)? {
+            return Ok(());
         }
+        let rest = String::from_utf8_lossy(self.input.buffered());
+        let found = rest.lines().next().map(|line| format!(", not `{}`", excerpt(line)));
+        Err(self.error(format!("expected `{}`{}", char::from(bracket), found.unwrap_or_default())))
     }
 
     /// Moves to the next element, or past the `closing` bracket if there is none.
@@ -244,6 +247,7 @@ mod tests {
             (format!("{{\n\"a\": \"{}\"}}", "x".repeat(MAX_LINE)), "doc:2: a JSON value is longer"),
             ("{\n\"a\": [1,\n2 3]}".to_owned(), "doc:3: bad JSON"),
             ("{\"a\": []\n\"b\": 1}".to_owned(), "doc:2: expected `,`"),
+            ("A title\n{}".to_owned(), "doc:1: expected `{`, not `A title`"),
             ("{}\n{}".to_owned(), "doc:2: there is more text"),
         ] {
             let message = members(&text).unwrap_err().to_string();

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde_json::Value as Json;
 
-use super::{Kernel, Object, Results};
+use super::{Kernel, Object, Results, STEPS};
 use crate::error::{Result, invalid};
 use crate::formats::export::{Output, Writer};
 use crate::formats::import::{Key, Sink};
@@ -107,6 +107,12 @@ impl Writer for CacheWriter {
         let kept: foldhash::HashSet<_> = rows.iter().map(|row| row.id).collect();
         entries.retain(|(row, _)| kept.contains(&row.id));
         entries.sort_by_key(|(row, _)| row.id);
+        // Kernel Tuner sums the times of the steps, which a T4 file may not have given.
+        for (name, time) in entries.iter_mut().flat_map(|(_, entry)| entry) {
+            if time.is_null() && STEPS.iter().any(|(step, _)| step == name) {
+                *time = 0.into();
+            }
+        }
 
         let values = names.iter().map(|name| {
             let stated = header.get("tune_params").and_then(|it| it.get(name)?.as_array());

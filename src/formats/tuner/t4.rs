@@ -83,7 +83,7 @@ fn row(result: &Json, unit_ms: f64, kernel: &mut Kernel) -> Result<Measurement> 
     let config = result["configuration"].as_object();
     let mut entry = config.ok_or_else(|| invalid!("the result has no `configuration`"))?.clone();
     let names: Vec<_> = entry.keys().cloned().collect();
-    let invalidity = result["invalidity"].as_str().unwrap_or("correct").to_ascii_lowercase();
+    let invalidity = result["invalidity"].as_str().unwrap_or("correct").trim().to_ascii_lowercase();
     let failure = INVALIDITIES.iter().find(|(word, _)| *word == invalidity).map(|(_, kind)| *kind);
     require!(
         failure.is_some() || invalidity == "correct",
@@ -95,7 +95,7 @@ fn row(result: &Json, unit_ms: f64, kernel: &mut Kernel) -> Result<Measurement> 
     for measurement in result["measurements"].as_array().into_iter().flatten() {
         let value = &measurement["value"];
         match measurement["name"].as_str().unwrap_or_default() {
-            "time" => {
+            name if name.trim().eq_ignore_ascii_case("time") => {
                 let unit = milliseconds_in(measurement["unit"].as_str().unwrap_or_default())?;
                 add("time", scaled(value, unit.unwrap_or(unit_ms)));
             }
@@ -113,7 +113,7 @@ fn row(result: &Json, unit_ms: f64, kernel: &mut Kernel) -> Result<Measurement> 
     }
     for (name, step) in STEPS {
         let time = times.get(step).or_else(|| times.get(format!("{step}_time")));
-        add(name, time.map_or(0.into(), |time| scaled(time, unit_ms)));
+        add(name, time.map_or(Json::Null, |time| scaled(time, unit_ms)));
     }
     if let Some(timestamp) = result.get("timestamp") {
         add("timestamp", timestamp.clone());
@@ -178,6 +178,7 @@ fn result(row: &Measurement, mut entry: Object, names: &[String], objectives: &[
     let steps = STEPS.into_iter().chain([("times", "runtimes")]);
     let times: Object = steps
         .filter_map(|(name, step)| Some((step.to_owned(), entry.shift_remove(name)?)))
+        .filter(|(_, time)| !time.is_null())
         .collect();
     let timestamp = entry.shift_remove_entry("timestamp");
     let measurements = entry.into_iter().map(|(name, value)| {

@@ -163,6 +163,7 @@ fn names_stay_text_in_sql_in_a_spreadsheet_and_on_the_terminal() {
     let export = words("db-admin export --format jsonl -o - --db copy.db");
     let rows = sandbox.run(&export).expect(0).lines();
     let solver = |row: &Value| row["solver"].as_str().unwrap().to_owned();
+    names.iter_mut().for_each(|name| *name = name.trim());
     names.sort_unstable();
     assert_eq!(rows.iter().map(solver).collect::<Vec<_>>(), names);
 }

@@ -46,9 +46,13 @@ fn one_bad_file_keeps_all_out() {
     admin(&sandbox, "import finddb.csv");
     sandbox.write("bad.txt", read(&sandbox, FIND_DB) + "no record\n");
     sandbox.write("empty.txt", "");
+    sandbox.write("short.csv", "problem,time_ms\n");
+    sandbox.write("array.json", format!("[{}]", read(&sandbox, "finddb.jsonl").replace('\n', ",")));
     for (name, cause) in [
         ("bad.txt", "bad.txt:4: `no record`"),
         ("empty.txt", "it is empty"),
+        ("short.csv", "no `solver` column"),
+        ("array.json", "a JSON array"),
         ("missing.txt", "cannot read missing.txt"),
         ("user.db", "use `db-admin merge`"),
     ] {

@@ -79,3 +79,29 @@ fn kernel_tuner_resumes_from_an_export() {
     assert_eq!(summary["entries"], 6);
     assert_eq!([&summary["added"], &summary["known"]], [2, 4]);
 }
+
+#[test]
+fn times_in_json_keep_their_last_digit() {
+    const TIME: &str = "3.8753279224038124";
+    for (name, format, old) in [
+        ("cache.json", "kernel-tuner", "0.375"),
+        ("scale_T4.json", "t4", "1.5"),
+        ("finddb.jsonl", "jsonl", "0.25"),
+    ] {
+        let sandbox = with_samples();
+        sandbox.write(name, read(&sandbox, name).replacen(old, TIME, 1));
+        admin(&sandbox, &format!("import {name}"));
+        admin(&sandbox, &format!("export --format {format} -o out"));
+        assert!(read(&sandbox, "out").contains(TIME), "{name}");
+    }
+}
+
+#[test]
+fn a_cache_made_from_t4_has_a_time_for_every_step() {
+    let sandbox = with_samples();
+    admin(&sandbox, "import scale_T4.json");
+    admin(&sandbox, "export --format kernel-tuner -o out");
+    let cache: Value = serde_json::from_str(&read(&sandbox, "out")).unwrap();
+    let times = ["time", "compile_time", "benchmark_time"].map(|name| &cache["cache"]["4"][name]);
+    assert_eq!(json!(times), json!([1.5, 9.5, 0]));
+}
