@@ -139,6 +139,8 @@ fn measure(source: &Path, times: u32) -> Result<()> {
     );
     admin(&store, "pack", &pack)?;
     for (what, file) in [("store", &store), ("pack", &pack)] {
+        // The text is in the system's cache too, having just been read.
+        std::io::copy(&mut BufReader::new(File::open(file)?), &mut std::io::sink())?;
         let firsts = keys.iter().map(|key| Ok(timed(what, file, key)?.0));
         let first = median(firsts.collect::<Result<Vec<_>>>()?);
         println!(

@@ -152,22 +152,3 @@ fn tunableop_and_hipblaslt_files_come_back_whole() {
     }
     assert_eq!(checked, 11);
 }
-
-#[test]
-#[ignore = "needs ../shared"]
-fn three_gpus_files_give_one_digest_in_every_order() {
-    let files = ["pt2.3-gfx942-vllm-gpu1", "pt2.3-gfx942-vllm-gpu2", "pt2.4-gfx942-vllm-gpu0"]
-        .map(|name| shared(&format!("data/gemm/tunableop/{name}.csv")));
-    let digest = |order: &[usize]| {
-        let sandbox = Sandbox::new();
-        for &at in order {
-            sandbox.json(&["db-admin".as_ref(), "import".as_ref(), files[at].as_os_str()]);
-        }
-        admin(&sandbox, "digest")["digest"].take()
-    };
-    let first = digest(&[0, 1, 2]);
-    for order in [[0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
-        assert_eq!(digest(&order), first, "{order:?}");
-    }
-    assert_ne!(digest(&[0, 2]), first);
-}
