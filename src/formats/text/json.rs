@@ -206,7 +206,9 @@ mod tests {
 
     use super::*;
 
-    fn members(text: &str) -> Result<(Vec<(String, Value)>, bool, bool)> {
+    type Members = Vec<(String, Value)>;
+
+    fn members(text: &str) -> Result<(Members, bool, bool)> {
         let mut walker = Walker::new("doc", Input::open(text.as_bytes()).unwrap());
         let mut found = Vec::new();
         walker.enter(b'{')?;
