@@ -11,6 +11,7 @@ mod replay;
 mod rescue;
 mod results;
 mod schedule;
+mod sharing;
 mod tune;
 
 use std::ffi::OsString;
@@ -43,6 +44,9 @@ struct Globals {
     /// A read-only store to look in as well; may be repeated
     #[arg(long, global = true, value_name = "FILE")]
     system_db: Vec<PathBuf>,
+    /// A directory through which the user store exchanges results with other hosts
+    #[arg(long, global = true, value_name = "DIR")]
+    shared_dir: Option<PathBuf>,
     /// cpu, gpu, hip:N, cuda:N, or a recorded target such as gfx90a68 [default: a GPU if any]
     #[arg(long, global = true)]
     device: Option<DeviceChoice>,
@@ -55,6 +59,8 @@ struct Globals {
     /// Show no progress
     #[arg(long, short, global = true)]
     quiet: bool,
+    #[arg(skip)]
+    sharing: sharing::Sharing,
 }
 
 #[derive(Subcommand)]
@@ -93,6 +99,9 @@ impl Globals {
         let mut builder = FindDb::builder().miopen_variables(true);
         if let Some(path) = &self.db {
             builder = builder.store(path);
+        }
+        if let Some(directory) = &self.shared_dir {
+            builder = builder.shared_dir(directory);
         }
         if let Some(device) = &self.device {
             builder = builder.device(device.clone());
@@ -154,6 +163,6 @@ fn run(globals: &Globals, command: Command) -> Result<Status> {
         Command::Solvers(solvers) => solvers.run(globals),
         Command::KernelOptions(options) => options.run(globals),
         Command::Replay(replay) => replay.run(globals),
-        Command::DbAdmin(admin) => admin.run(globals),
+        Command::DbAdmin(admin) => globals.publish_after(admin.run(globals)),
     }
 }

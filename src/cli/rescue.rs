@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use crate::FindDb;
 use crate::record::Rows;
@@ -11,7 +11,13 @@ use crate::store::{Batches, Store};
 /// Fails if results are only in memory, after trying to write them to the temporary directory.
 pub(super) fn require_kept(db: &FindDb) -> Result<()> {
     let Err(error) = db.flush() else { return Ok(()) };
-    match write_elsewhere(&db.layers().user.unwritten()) {
+    let unwritten = db.layers().user.unwritten();
+    ensure!(
+        !unwritten.is_empty(),
+        "results could not be published: {error}. They are only on this host, in {}",
+        db.layers().user.path().display()
+    );
+    match write_elsewhere(&unwritten) {
         Ok(path) => bail!(
             "results could not be kept: {error}. They are in a file of their own, which this adds \
              to a store:\n  finddb db-admin merge {}",

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::environment::Dialect;
-use super::{FindDb, Settings};
+use super::{FindDb, Settings, stores};
 use crate::error::{Error, Result, invalid};
 use crate::runner::gpu::GpuOptions;
 use crate::runner::{Opened, TimingOptions};
-use crate::store::{Access, Layers, Store};
+use crate::store::Layers;
 use crate::units::{parse_bytes, parse_switch};
 use crate::util::join;
 use crate::{DeviceChoice, KernelOptions, Solvers, Target, paths};
@@ -19,6 +19,7 @@ use crate::{DeviceChoice, KernelOptions, Solvers, Target, paths};
 pub struct Builder {
     store: UserStore,
     system_stores: Vec<PathBuf>,
+    shared_dir: Option<PathBuf>,
     device: Option<DeviceChoice>,
     solvers: Option<Solvers<'static>>,
     settings: Settings,
@@ -54,6 +55,12 @@ impl Builder {
     pub fn system_store(mut self, path: impl Into<PathBuf>) -> Self {
         self.system_stores.push(path.into());
         self
+    }
+
+    /// A directory through which the user store exchanges results with other hosts' stores. A
+    /// store on a network file system has one unasked: its name with `.shared` added.
+    pub fn shared_dir(self, directory: impl Into<PathBuf>) -> Self {
+        Self { shared_dir: Some(directory.into()), ..self }
     }
 
     /// The device.
@@ -141,6 +148,7 @@ impl Builder {
         Ok(match &*name.to_ascii_lowercase() {
             "store" => self.store(path()?),
             "system_store" => self.system_store(path()?),
+            "shared_dir" => self.shared_dir(path()?),
             "worker" => self.worker(path()?),
             "cache_dir" => self.cache_dir(path()?),
             "device" => self.device(value.parse()?),
@@ -228,29 +236,15 @@ impl Builder {
         if let (true, Some(list)) = (system.is_empty(), self.variable("FINDDB_SYSTEM_DB")) {
             system.extend(std::env::split_paths(&list).filter(|it| !it.as_os_str().is_empty()));
         }
-        let system = system.iter().map(|path| match is_strict {
-            true => Store::system(path),
-            false => Store::for_host(path, Access::System, true),
-        });
-        let system = system.collect::<Result<_>>()?;
-        let mut layers = Layers::new(self.open_user_store(is_strict)?, system);
-        layers.is_frozen = is_strict;
-        Ok(layers)
-    }
-
-    fn open_user_store(&self, is_strict: bool) -> Result<Store> {
-        let (named, usual) = match &self.store {
-            UserStore::File(path) => (Some(path.clone()), None),
-            UserStore::Memory => return Store::in_memory(),
-            UserStore::Usual => (self.variable("FINDDB_DB"), paths::default_store()),
+        let directory = self.shared_dir.clone().or_else(|| self.variable("FINDDB_SHARED_DIR"));
+        let named = match &self.store {
+            UserStore::File(path) => Some(path.clone()),
+            UserStore::Memory => return stores::open(None, &system, is_strict),
+            UserStore::Usual => self.variable("FINDDB_DB"),
         };
         let was_named = named.is_some();
-        match (named.or(usual), is_strict) {
-            (Some(path), true) => Store::open(&path, Access::Frozen),
-            (Some(path), false) => Store::for_host(&path, Access::User, was_named),
-            (None, true) => Store::in_memory(),
-            (None, false) => Ok(Store::homeless()),
-        }
+        let user = stores::User { file: named.or_else(paths::default_store), was_named, directory };
+        stores::open(Some(user), &system, is_strict)
     }
 
     fn variable(&self, name: &str) -> Option<PathBuf> {

@@ -123,9 +123,20 @@ impl FindDb {
 
     /// Writes whatever a store in trouble has left in memory, and the counts of misses. An error
     /// means that some results would be lost if the process ended now. Dropping the last clone of
-    /// a handle tries the same, but cannot report.
+    /// a handle tries the same, but cannot report. With a shared directory, it also publishes.
     pub fn flush(&self) -> Result<()> {
-        self.layers().user.flush()
+        self.layers().user.flush()?;
+        self.layers().courier.iter().try_for_each(|it| it.exchange().publish().map(drop))
+    }
+
+    /// Publishes this host's results in the [shared directory](Builder::shared_dir), and takes in
+    /// the other hosts'. Every later answer follows from all that was published before the call.
+    pub fn sync(&self) -> Result<()> {
+        self.layers().user.flush()?;
+        let synced =
+            self.layers().courier.iter().try_for_each(|it| it.exchange().sync_all().map(drop));
+        self.shared.cache.invalidate_all();
+        synced
     }
 
     /// The handle's settings, with those from the environment.

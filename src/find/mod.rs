@@ -31,6 +31,7 @@ mod request;
 mod resolve;
 mod settings;
 mod shelf;
+mod stores;
 mod survey;
 mod task;
 mod verdict;

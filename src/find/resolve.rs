@@ -16,7 +16,7 @@ use crate::record::{Record, Wanted};
 use crate::runner::Runner;
 use crate::search::Stop;
 use crate::search::strategy::default_strategy;
-use crate::store::{Depth, Tally};
+use crate::store::{Courier, Depth, Tally};
 use crate::{Backend, Enforce, Error, FailureKind, FindMode, Result, Target};
 
 /// Each task settles a candidate for good, so only a store full of failing rows gets this far.
@@ -194,8 +194,9 @@ impl Call<'_> {
             return Ok(false);
         }
         if self.flight.is_none() {
-            // Another thread may have done the work meanwhile, so the rows are read again.
+            // Another thread or host may have done the work meanwhile, so the rows are read again.
             self.flight = shared.flights.board(self.key.problem, self.stop);
+            shared.layers.courier.iter().for_each(Courier::receive_or_warn);
             self.depth = Depth::Whole;
             return Ok(self.flight.is_some());
         }

@@ -28,17 +28,7 @@ impl<'s> Batches<'s> {
         if problems.is_empty() {
             return Ok(());
         }
-        self.write(|connection| {
-            write::Writer::with(connection, |writer| {
-                for (key, rows) in problems {
-                    let problem = writer.append(key, rows)?;
-                    if rows.decisions.is_empty() && may_need_summary(connection, problem)? {
-                        write::rebuild_summary(connection, problem)?;
-                    }
-                }
-                Ok(())
-            })
-        })
+        self.write(|connection| append(connection, problems.iter().map(|(key, rows)| (key, rows))))
     }
 
     pub(super) fn write<T>(
@@ -54,6 +44,22 @@ impl<'s> Batches<'s> {
         self.free_until = start + start.elapsed().div_f64(LOCKED_SHARE);
         Ok(value)
     }
+}
+
+/// [`Batches::append`], within the caller's transaction.
+pub(super) fn append<'r>(
+    connection: &Connection,
+    problems: impl Iterator<Item = (&'r String, &'r Rows)>,
+) -> rusqlite::Result<()> {
+    write::Writer::with(connection, |writer| {
+        for (key, rows) in problems {
+            let problem = writer.append(key, rows)?;
+            if rows.decisions.is_empty() && may_need_summary(connection, problem)? {
+                write::rebuild_summary(connection, problem)?;
+            }
+        }
+        Ok(())
+    })
 }
 
 /// Counting is much cheaper than reading the rows, and most imported problems have few.

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Mutex;
 
-use super::{Depth, Store};
+use super::{Courier, Depth, Store};
 use crate::Result;
 use crate::fork::{self, lock};
 use crate::record::{Decided, Decision, Record, RowId, Rows, today};
@@ -12,6 +12,9 @@ use crate::record::{Decided, Decision, Record, RowId, Rows, today};
 pub(crate) struct Layers {
     pub user: Store,
     pub system: Vec<Store>,
+    /// Set if the user store has a shared directory. It is dropped after the store, and so
+    /// publishes the store's last rows.
+    pub courier: Option<Courier>,
     /// The handle is in strict replay.
     pub is_frozen: bool,
     /// The last id that was given out, and the generation of the process that gave it.
@@ -20,7 +23,7 @@ pub(crate) struct Layers {
 
 impl Layers {
     pub fn new(user: Store, system: Vec<Store>) -> Self {
-        Self { user, system, is_frozen: false, last_id: Mutex::default() }
+        Self { user, system, courier: None, is_frozen: false, last_id: Mutex::default() }
     }
 
     /// The user store, then the system stores.
@@ -50,7 +53,15 @@ impl Layers {
 
     /// Adds rows to the user store, all or none.
     pub fn append(&self, key: &str, rows: &Rows) -> Result<()> {
-        self.user.append(key, rows)
+        self.user.append(key, rows)?;
+        if let Some(courier) = &self.courier {
+            // A host may end without dropping its handle, so a decision does not wait for a round.
+            if !rows.decisions.is_empty() {
+                courier.publish_or_warn();
+            }
+            courier.nudge();
+        }
+        Ok(())
     }
 
     /// Adds decisions to the user store, all or none.
@@ -62,6 +73,7 @@ impl Layers {
 
     /// Whether another handle or process has written to any store since the last call.
     pub fn have_changed(&self) -> bool {
+        self.courier.iter().for_each(Courier::nudge_in_passing);
         self.iter().filter(|store| store.has_changed()).count() > 0
     }
 }

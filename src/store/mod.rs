@@ -26,6 +26,7 @@ mod pages;
 mod read;
 #[cfg(feature = "cli")]
 pub(crate) mod salvage;
+mod shared;
 #[cfg(feature = "cli")]
 mod spool;
 mod trouble;
@@ -45,10 +46,12 @@ pub(crate) use link::Access;
 pub(crate) use misses::Tally;
 pub(crate) use open::FORMAT;
 pub(crate) use pages::{each_problem, pages};
+pub(crate) use shared::{Courier, Intent, Place};
 #[cfg(feature = "cli")]
 pub(crate) use {
     damage::is_store,
     import::{Arrivals, Import, Origin},
+    shared::Exchange,
     spool::{Parcel, Spool},
 };
 
@@ -127,10 +130,11 @@ impl Store {
     }
 
     /// A host's user store when there is no place for one.
-    pub fn homeless() -> Self {
+    pub fn homeless(cause: impl ToString) -> Self {
+        let trouble = Trouble::Refused(cause.to_string());
         let fallback = Fallback::default();
         let store = Self::new("in memory".as_ref(), Access::Homeless, Some(fallback));
-        store.fallback.iter().for_each(|it| it.warn(&store.link, &Trouble::Homeless));
+        store.fallback.iter().for_each(|it| it.warn(&store.link, &trouble));
         store
     }
 

@@ -15,7 +15,7 @@ pub(super) enum Trouble {
     Io(#[from] std::io::Error),
     #[error("{0}")]
     Refused(String),
-    #[error("there is no home directory")]
+    #[error("there is no place for its file")]
     Homeless,
     #[error("it has format {0}, and this finddb knows formats up to {FORMAT}: upgrade finddb")]
     Newer(i64),

@@ -14,6 +14,7 @@ mod no_gpu;
 mod own_process;
 mod predict;
 mod replay;
+mod sharing;
 mod stalls;
 mod support;
 mod warm_start;

@@ -19,6 +19,7 @@ mod show;
 mod stale;
 mod stats;
 mod stores;
+mod sync;
 mod upkeep;
 
 use std::collections::{BTreeSet, HashSet};
@@ -59,6 +60,10 @@ pub(super) enum Admin {
     Digest(upkeep::Digest),
     /// Add the rows of other stores to the user store
     Merge(upkeep::Merge),
+    /// Publish the user store's new rows in its shared directory, and take in other hosts'
+    Sync,
+    /// Join the segments of the shared directory into one, even while hosts use it
+    Compact,
     /// Keep a solver or a config from answering
     Ban(rules::Impose),
     /// Lift a ban
@@ -101,6 +106,8 @@ impl Admin {
             Self::Diff(command) => command.run(globals),
             Self::Digest(command) => command.run(globals),
             Self::Merge(command) => command.run(globals),
+            Self::Sync => sync::sync(globals),
+            Self::Compact => sync::compact(globals),
             Self::Ban(command) => command.run(globals, RuleKind::Ban),
             Self::Unban(command) => command.run(globals, RuleKind::Ban),
             Self::Pin(command) => command.run(globals, RuleKind::Pin),

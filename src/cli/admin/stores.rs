@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::cli::Globals;
 use crate::record::{Decided, Decision, Record, RowId, Rows, today};
-use crate::store::{Depth, Store};
+use crate::store::{Depth, Place, Store};
 use crate::{FindDb, Settings, paths};
 
 /// The user store and the system stores, all opened for reading only.
@@ -68,10 +68,9 @@ pub(super) fn handle(globals: &Globals, stores: &[&Store], settings: Settings) -
     Ok(builder.settings(settings).open()?)
 }
 
-/// Where the user store is, or would be.
+/// Where the user store is, or would be. For one that is shared, that is on this host.
 pub(super) fn user_path(globals: &Globals) -> Result<PathBuf> {
-    let path = globals.db.clone().or_else(|| paths::variable("FINDDB_DB"));
-    path.or_else(paths::default_store).context("there is no home directory: name a store with --db")
+    globals.store_to_read()
 }
 
 /// The files that [`Stores::open`] would open.
@@ -81,10 +80,12 @@ pub(super) fn paths(globals: &Globals) -> Result<Vec<PathBuf>> {
 }
 
 fn existing_user_path(globals: &Globals, is_needed: bool) -> Result<Option<PathBuf>> {
-    let path = user_path(globals);
+    if !is_needed && globals.named_store().is_err() {
+        return Ok(None);
+    }
     // A path that cannot be looked at is kept, so that opening it says why.
     let may_exist = |path: &PathBuf| path.try_exists().unwrap_or(true);
-    if is_needed { path.map(Some) } else { Ok(path.ok().filter(may_exist)) }
+    Ok(Some(user_path(globals)?).filter(|path| is_needed || may_exist(path)))
 }
 
 pub(super) fn system_paths(globals: &Globals) -> Vec<PathBuf> {
@@ -98,8 +99,9 @@ pub(super) fn system_paths(globals: &Globals) -> Vec<PathBuf> {
 
 /// A store that must exist, and that stays as it is.
 pub(super) fn read_only(path: &Path) -> Result<Store> {
-    require_file(path)?;
-    Ok(Store::system(path)?)
+    let path = Place::readable(path)?;
+    require_file(&path)?;
+    Ok(Store::system(&path)?)
 }
 
 fn require_file(path: &Path) -> Result<()> {
@@ -113,7 +115,7 @@ fn require_file(path: &Path) -> Result<()> {
 /// The user store, for a command that adds rows. Its file is made with the first of them.
 pub(super) fn writable(globals: &Globals) -> Result<Store> {
     forbid_strict(globals)?;
-    Ok(Store::user(&user_path(globals)?)?)
+    Ok(Store::user(&globals.store_to_write()?)?)
 }
 
 pub(super) fn forbid_strict(globals: &Globals) -> Result<()> {

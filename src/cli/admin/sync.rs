@@ -1,0 +1,37 @@
+//! `db-admin sync` and `compact`.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::lines::{counted, outcome};
+use crate::cli::{Globals, Status};
+use crate::store::{Exchange, Intent};
+
+pub(super) fn sync(globals: &Globals) -> Result<Status> {
+    let traffic = exchange(globals, Intent::Write)?.sync_all()?;
+    let (published, received) = (traffic.published, traffic.received);
+    outcome(
+        globals,
+        json!({ "published": published, "received": received }),
+        format!("published {}, received {received}", counted(published, "row")),
+    )?;
+    Ok(Status::Done)
+}
+
+pub(super) fn compact(globals: &Globals) -> Result<Status> {
+    let [before, after] = exchange(globals, Intent::Read)?.compact()?;
+    outcome(
+        globals,
+        json!({ "segments_before": before, "segments": after }),
+        format!("{}, now {after}", counted(before, "segment")),
+    )?;
+    Ok(Status::Done)
+}
+
+fn exchange(globals: &Globals, intent: Intent) -> Result<Exchange> {
+    ensure!(!globals.strict, "--strict writes nothing, and this command would");
+    let place = globals.place(intent)?;
+    Ok(Exchange::new(
+        &place.context("the store is not shared: name a directory with --shared-dir")?,
+    ))
+}

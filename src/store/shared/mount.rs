@@ -1,0 +1,70 @@
+//! Tells a network file system from a local one.
+
+use std::ffi::CString;
+use std::mem::MaybeUninit;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+/// What `statfs` gives for file systems that several hosts mount.
+const NETWORK_TYPES: [u32; 15] = [
+    0x0000_6969, // NFS
+    0x0BD0_0BD0, // Lustre
+    0x4750_4653, // GPFS
+    0x1983_0326, // BeeGFS
+    0x00C3_6400, // Ceph
+    0xAAD7_AAEA, // PanFS
+    0x1803_1977, // WekaFS
+    0x2003_0528, // OrangeFS
+    0x0116_1970, // GFS2
+    0x7461_636F, // OCFS2
+    0x5346_414F, // AFS
+    0x6B41_4653, // kAFS
+    0x0000_517B, // SMB
+    0xFE53_4D42, // SMB2
+    0xFF53_4D42, // CIFS
+];
+const FUSE: u32 = 0x6573_5546;
+/// FUSE also serves local disks, so there the mount's name decides.
+const NETWORK_FUSE: [&str; 6] = ["sshfs", "glusterfs", "ceph-fuse", "daos", "juicefs", "nfs"];
+
+/// Whether a file is on a network file system, or would be if it were made.
+pub(super) fn is_networked(path: &Path) -> bool {
+    let path = std::path::absolute(path).unwrap_or_default();
+    match path.ancestors().find_map(|it| Some((file_system_type(it)?, it))) {
+        Some((FUSE, existing)) => {
+            let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
+            existing.metadata().is_ok_and(|it| is_network_fuse(&mounts, it.dev()))
+        }
+        Some((kind, _)) => NETWORK_TYPES.contains(&kind),
+        None => false,
+    }
+}
+
+fn file_system_type(path: &Path) -> Option<u32> {
+    let path = CString::new(path.as_os_str().as_encoded_bytes()).ok()?;
+    let mut about = MaybeUninit::<libc::statfs>::zeroed();
+    // SAFETY: both pointers are valid for the call, and zeros are a valid `statfs`.
+    let (status, about) =
+        unsafe { (libc::statfs(path.as_ptr(), about.as_mut_ptr()), about.assume_init()) };
+    (status == 0).then_some(about.f_type as u32)
+}
+
+fn is_network_fuse(mountinfo: &str, device: u64) -> bool {
+    let number = format!("{}:{}", libc::major(device), libc::minor(device));
+    let mut mounts = mountinfo.lines().filter(|line| line.split(' ').nth(2) == Some(&number));
+    let name = mounts.find_map(|line| line.split_once(" - fuse.")?.1.split(' ').next());
+    name.is_some_and(|name| NETWORK_FUSE.contains(&name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fuse_mount_goes_by_its_name() {
+        let mounts = "61 1 0:51 / /far rw shared:9 - fuse.sshfs me@far:/ rw\n\
+                      62 1 0:52 / /near rw - fuse.fuse-overlayfs overlay rw\n";
+        let verdicts = [51, 52, 53].map(|minor| is_network_fuse(mounts, libc::makedev(0, minor)));
+        assert_eq!(verdicts, [true, false, false]);
+    }
+}

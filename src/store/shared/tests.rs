@@ -1,0 +1,185 @@
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use tempfile::TempDir;
+
+use super::{Exchange, Intent, Place, compact};
+use crate::record::samples::Writer;
+use crate::store::Store;
+
+const KEYS: [&str; 3] = ["a:n=1", "a:n=2", ""];
+
+struct Host {
+    store: Store,
+    exchange: Exchange,
+    writer: Writer,
+}
+
+impl Host {
+    fn new(root: &Path, number: u64) -> Self {
+        let (file, directory) = (root.join(format!("{number}.db")), root.join("shared"));
+        let place = Place::of(Some(&file), Some(&directory), Intent::Write).unwrap().unwrap();
+        let store = Store::user(&file).unwrap();
+        Self { store, exchange: Exchange::new(&place), writer: Writer::new(number, 5) }
+    }
+
+    fn measure(&mut self, count: usize) {
+        self.store.append(KEYS[0], &self.writer.measurements(count)).unwrap();
+    }
+
+    fn publish(&mut self, count: usize) {
+        self.measure(count);
+        assert_eq!(self.exchange.publish().unwrap(), count);
+    }
+
+    fn segments(&self) -> Vec<PathBuf> {
+        let directory = &self.exchange.directory;
+        directory.segments().unwrap().into_iter().map(|id| directory.path_of(id)).collect()
+    }
+
+    fn compact(&self) {
+        compact::compact_all(&self.exchange.directory).unwrap();
+    }
+}
+
+fn digest(store: &Store) -> u128 {
+    store.digest(|_, _| {}).unwrap()
+}
+
+fn hosts<const N: usize>() -> (TempDir, [Host; N]) {
+    let root = TempDir::new().unwrap();
+    let hosts = std::array::from_fn(|number| Host::new(root.path(), number as u64));
+    (root, hosts)
+}
+
+#[test]
+fn any_history_ends_as_if_there_had_been_one_store() {
+    for seed in 0..4 {
+        let (root, mut hosts) = hosts::<3>();
+        let (one, mut random) = (Store::in_memory().unwrap(), fastrand::Rng::with_seed(seed));
+        for _ in 0..100 {
+            let (host, key) = (&mut hosts[random.usize(..3)], KEYS[random.usize(..3)]);
+            match random.u32(..10) {
+                0 => _ = host.exchange.publish().unwrap(),
+                1 => _ = host.exchange.receive().unwrap(),
+                2 => _ = host.exchange.sync_all().unwrap(),
+                3 => host.compact(),
+                4 => _ = host.store.sweep().unwrap(),
+                kind => {
+                    let rows = match kind < 8 && !key.is_empty() {
+                        true => host.writer.measurements(3),
+                        false => host.writer.decision(&host.store.rows(key).unwrap()),
+                    };
+                    [&host.store, &one].iter().for_each(|it| it.append(key, &rows).unwrap());
+                }
+            }
+        }
+        hosts.iter().for_each(|host| _ = host.exchange.publish().unwrap());
+        hosts[0].compact();
+        for host in hosts.iter().chain([&Host::new(root.path(), 9)]) {
+            assert_eq!(host.exchange.sync_all().unwrap().published, 0);
+            assert_eq!(digest(&host.store), digest(&one), "seed {seed}");
+            assert_eq!(host.store.check().unwrap(), [""; 0]);
+        }
+    }
+}
+
+#[test]
+fn a_reader_takes_only_what_is_new_from_a_compacted_segment() {
+    let (_root, [mut writer, reader]) = hosts();
+    writer.publish(50);
+    assert_eq!(reader.exchange.receive().unwrap().received, 50);
+    writer.publish(2);
+    writer.compact();
+    assert_eq!(writer.segments().len(), 1);
+    assert_eq!(reader.exchange.receive().unwrap().received, 2);
+    assert_eq!(reader.exchange.sync().unwrap(), Default::default());
+}
+
+#[test]
+fn writers_keep_the_directory_small_and_leave_a_big_segment_alone() {
+    let (_root, [mut host]) = hosts();
+    host.publish(2000);
+    let big = host.segments().remove(0);
+    for _ in 0..100 {
+        host.publish(1);
+        host.exchange.compact_if_owed();
+    }
+    assert!(host.segments().len() < 80, "{}", host.segments().len());
+    assert!(big.exists());
+}
+
+#[test]
+fn a_damaged_segment_is_named_and_left_and_costs_no_other() {
+    let (root, [mut writer]) = hosts();
+    writer.publish(1);
+    let victim = writer.segments().remove(0);
+    let sound = fs::read(&victim).unwrap();
+    writer.publish(2);
+    writer.publish(3);
+    for at in 0..sound.len() {
+        let mut flipped = sound.clone();
+        flipped[at] ^= 0x40;
+        for bytes in [&flipped[..], &sound[..at]] {
+            fs::write(&victim, bytes).unwrap();
+            let read =
+                super::segment::Segment::open(&victim).and_then(|it| it.part(&it.extents[0]));
+            assert!(read.is_err(), "byte {at}");
+        }
+    }
+    writer.compact();
+    let reader = Host::new(root.path(), 1);
+    let error = reader.exchange.sync_all().unwrap_err().to_string();
+    assert!(error.contains(&format!("{}: it is damaged", victim.display())), "{error}");
+    assert_eq!(reader.store.rows(KEYS[0]).unwrap().len(), 5);
+
+    fs::write(&victim, [b"FDDBSEG\x02", &sound[8..]].concat()).unwrap();
+    let error = Host::new(root.path(), 1).exchange.sync_all().unwrap_err().to_string();
+    assert!(error.contains("format 2: upgrade finddb"), "{error}");
+    fs::write(&victim, sound).unwrap();
+    assert_eq!(Host::new(root.path(), 1).exchange.sync_all().unwrap().received, 1);
+}
+
+#[test]
+fn rows_wait_while_the_directory_is_unusable_and_fill_one_that_was_deleted() {
+    let (root, [mut host, other]) = hosts();
+    let directory = root.path().join("shared");
+    host.publish(4);
+    fs::remove_dir_all(&directory).unwrap();
+    fs::write(&directory, "in the way").unwrap();
+    host.measure(1);
+    assert!(host.exchange.publish().is_err());
+    fs::remove_file(&directory).unwrap();
+    assert_eq!(host.exchange.publish().unwrap(), 5);
+    assert_eq!(other.exchange.receive().unwrap().received, 5);
+}
+
+#[test]
+fn only_old_drafts_are_swept() {
+    let (root, [mut host]) = hosts();
+    host.publish(1);
+    let drafts = [0, 2].map(|hours| {
+        let path = root.path().join(format!("shared/.draft-{hours}"));
+        let modified = SystemTime::now() - Duration::from_secs(hours * 3600);
+        File::create(&path).unwrap().set_modified(modified).unwrap();
+        path
+    });
+    host.compact();
+    assert_eq!(drafts.map(|it| it.exists()), [true, false]);
+}
+
+/// The segment holds the rows of the store's own fixture, in two parts.
+#[test]
+fn a_segment_of_format_1_is_read_whole() {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stores");
+    let (root, [host]) = hosts();
+    host.exchange.sync().unwrap();
+    fs::copy(fixtures.join("format-1.seg"), host.exchange.directory.path_of(1)).unwrap();
+    host.exchange.sync_all().unwrap();
+
+    fs::copy(fixtures.join("format-1.db"), root.path().join("old.db")).unwrap();
+    let old = Store::system(&root.path().join("old.db")).unwrap();
+    assert_ne!(digest(&old), digest(&Store::in_memory().unwrap()));
+    assert_eq!(digest(&host.store), digest(&old));
+}

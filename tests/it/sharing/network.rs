@@ -1,0 +1,95 @@
+//! Stores on a network file system, which a preloaded `statfs` makes of one folder.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::support::{Ended, Sandbox, project_file};
+
+const GEMM: &str = "gemm-NN-8x8x8-FP32";
+const STATFS: &str = r#"
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+int statfs(const char* path, struct statfs* about) {
+    int status = syscall(SYS_statfs, path, about);
+    if (status == 0 && strstr(path, "/mounted")) about->f_type = TYPE;
+    return status;
+}
+"#;
+
+struct Cluster(Sandbox);
+
+impl Cluster {
+    fn new(file_system: &str) -> Self {
+        let sandbox = Sandbox::new();
+        sandbox.write("statfs.c", STATFS);
+        std::fs::create_dir(sandbox.path("mounted")).unwrap();
+        let mut cc = Command::new("cc");
+        cc.args(["-shared", "-fPIC", &format!("-DTYPE={file_system}"), "statfs.c", "-ostatfs.so"]);
+        assert!(cc.current_dir(sandbox.path("")).status().unwrap().success());
+        Self(sandbox)
+    }
+
+    /// Runs a command on a node whose own disk is wiped afterwards.
+    fn run(&self, arguments: &[&str]) -> Ended {
+        let (mut command, disk) = (self.0.command(arguments), tempfile::tempdir().unwrap());
+        command.env("LD_PRELOAD", self.0.path("statfs.so")).env("TMPDIR", disk.path());
+        command.env("FINDDB_DB", "mounted/user.db").arg("--json").output().unwrap().into()
+    }
+
+    #[track_caller]
+    fn line(&self, arguments: &[&str]) -> Value {
+        self.run(arguments).expect(0).lines().remove(0)
+    }
+
+    fn mounted(&self) -> Vec<String> {
+        let entries = std::fs::read_dir(self.0.path("mounted")).unwrap();
+        let mut names: Vec<_> =
+            entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+}
+
+#[test]
+fn results_outlive_their_node_and_no_sqlite_file_is_put_on_nfs() {
+    let cluster = Cluster::new("0x6969");
+    assert!(cluster.run(&["db-admin", "stats"]).expect(2).stderr.contains("no such file"));
+    assert_eq!(cluster.mounted(), [""; 0]);
+
+    let first = cluster.line(&["tune", GEMM, "--evals=1"]);
+    assert_eq!(first["source"], "measured");
+    for arguments in [&["tune", GEMM, "--evals=1"][..], &["find", GEMM, "--strict"]] {
+        let again = cluster.line(arguments);
+        assert_eq!((&again["source"], &again["solver"]), (&"user".into(), &first["solver"]));
+    }
+    let layered = ["find", GEMM, "--strict", "--db=other.db", "--system-db=mounted/user.db"];
+    assert_eq!(cluster.line(&layered)["source"], "system");
+
+    cluster.line(&["db-admin", "ban", first["solver"].as_str().unwrap()]);
+    assert_ne!(cluster.line(&["find", GEMM, "--evals=1"])["solver"], first["solver"]);
+    assert_eq!(cluster.line(&["db-admin", "compact"])["segments"], 1);
+    assert_eq!(cluster.mounted(), ["user.db.shared"]);
+
+    cluster.line(&["--db=merged.db", "db-admin", "merge", "mounted/user.db.shared"]);
+    let digest = cluster.line(&["db-admin", "digest"]);
+    assert_eq!(cluster.line(&["--db=merged.db", "db-admin", "digest"]), digest);
+}
+
+#[test]
+fn a_store_that_was_copied_to_lustre_is_read_and_left_as_it_is() {
+    let cluster = Cluster::new("0x0BD00BD0");
+    let sample = project_file("tests/samples/gfx90a68.HIP.fdb.txt");
+    cluster.0.json(&["db-admin", "import", &sample]);
+    let copy = cluster.0.path("mounted/user.db");
+    std::fs::copy(cluster.0.path("user.db"), &copy).unwrap();
+    let before = std::fs::read(&copy).unwrap();
+
+    assert_eq!(cluster.line(&["db-admin", "stats"])["problems"], 2);
+    cluster.line(&["tune", GEMM, "--evals=1"]);
+    assert_eq!(cluster.line(&["db-admin", "stats"])["problems"], 3);
+    assert_eq!(cluster.mounted(), ["user.db", "user.db.shared"]);
+    assert!(std::fs::read(&copy).unwrap() == before);
+}
