@@ -83,6 +83,10 @@ step_timeline() { wall_time --tuner-seeds 0 --timelines --evals ${EVALS:-60 100}
 # shellcheck disable=SC2086
 step_wall_time() { wall_time --evals ${EVALS:-60 80 100}; }
 
+step_budget() {
+    "$checkout/benches/budget.sh" "$kit/finddb" "$lists/Resnet50_v1.5_FP32_BS128.txt" --device gpu
+}
+
 step_softmax() {
     "$kit/finddb" --db "$scratch/softmax.db" tune "$checkout/examples/softmax/kernel.toml"
 }
@@ -104,7 +108,7 @@ step_tests() {
 
 run() {
     local steps=("$@") logs=${LOGS:-$kit/logs} step start status=0
-    (($#)) || steps=(tests resnet fp16 grouped 3d softmax faults timeline wall_time)
+    (($#)) || steps=(tests resnet fp16 grouped 3d budget softmax faults timeline wall_time)
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     mkdir -p "$logs"

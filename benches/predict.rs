@@ -5,7 +5,7 @@
 
 mod recorded;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
@@ -107,7 +107,7 @@ impl Report {
         println!("  a prediction:               {}", describe_costs(self.costs_ms));
         println!("  opening the stores:         {}", describe_costs(self.opens_ms));
         println!("  a handle's first answer:    {}", describe_costs(self.readings_ms));
-        println!("  the same, once it's trained: {}", describe_costs(self.trainings_ms));
+        println!("  the same, with training:    {}", describe_costs(self.trainings_ms));
         ours
     }
 }
@@ -191,7 +191,7 @@ fn find_db(path: &Path) -> Result<Report> {
     let (mut random, mut kept) = (fastrand::Rng::with_seed(0), String::new());
     // By layout, type and direction: the cases that are kept, and those that are left out.
     let mut kinds: BTreeMap<Vec<&str>, [Vec<_>; 2]> = BTreeMap::new();
-    let mut is_left_out = HashMap::new();
+    let (mut is_left_out, mut solvers) = (HashMap::new(), HashSet::new());
     for (line, case) in text.lines().filter_map(|line| Some((line, find_db_case(line)?))) {
         let words = line.split(['=', '_']).take(1).flat_map(|stem| stem.split('-'));
         let kind = words.filter(|word| word.starts_with(char::is_alphabetic)).collect();
@@ -199,6 +199,7 @@ fn find_db(path: &Path) -> Result<Report> {
         let side = is_left_out.entry(case.problem.clone()).or_insert_with(|| random.u32(..10) == 0);
         if !*side {
             kept.extend([line, "\n"]);
+            solvers.extend(case.times.iter().map(|it| it.0));
         }
         kinds.entry(kind).or_default()[usize::from(*side)].push(case);
     }
@@ -218,7 +219,9 @@ fn find_db(path: &Path) -> Result<Report> {
         let Some(first) = left_out.first() else { continue };
         let (db, known) = (report.open(builder, &first.problem)?, Vec::from_iter(known));
         for case in left_out {
-            let only = Settings::new().only_solvers(case.times.iter().map(|it| it.0));
+            // A request may not name a solver that the store has never heard of.
+            let names = case.times.iter().map(|it| it.0).filter(|name| solvers.contains(name));
+            let only = Settings::new().only_solvers(names);
             let answer = report.ask(&db, &case.problem, only)?;
             let solver = answer.and_then(|it| case.times.iter().find(|own| own.0 == it.solver()));
             report.scores.push(case.score(solver.map(|it| &it.0)));
