@@ -187,7 +187,8 @@ fn an_imported_find_db_predicts_among_the_solvers_that_took_such_problems() {
     assert_eq!(winner(key(200, "5x5", "2x2"), &[]), "Naive");
     // No record shows that any of them takes this type.
     let half = key(3, "3x3", "1x1").replace("FP32", "FP16");
-    sandbox.run(&["find", &half, "--mode", "fast", "--device", "gfx90a68"]).expect(1);
+    let answers = sandbox.json(&["find", &half, "--mode", "fast", "--device", "gfx90a68"]);
+    assert_eq!(answers[0]["source"], "default");
 }
 
 #[test]
