@@ -6,15 +6,15 @@ use anyhow::Result;
 use clap::Args;
 
 use super::flags::{PolicyFlags, SearchFlags};
-use super::inputs::Inputs;
+use super::inputs::Workloads;
 use super::results::{Asker, Outcome, print_table};
 use super::{Globals, Status};
-use crate::{Answer, FindMode, Problem, Settings, Source};
+use crate::{Answer, FindMode, Settings, Source};
 
 #[derive(Args)]
 pub(super) struct Find {
     #[command(flatten)]
-    inputs: Inputs,
+    inputs: Workloads,
     /// Ask for a Search, as `tune` does
     #[arg(long)]
     search: bool,
@@ -26,27 +26,29 @@ pub(super) struct Find {
 
 impl Find {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let (problems, builder) = self.inputs.read_with_builder(globals)?;
+        let (calls, builder) = self.inputs.read_with_builder(globals)?;
         let mut settings = self.policy.settings().await_training(true);
         settings = self.limits.budget.into_iter().fold(settings, Settings::total_time_limit);
         let db = self.limits.open(builder, &settings)?;
-        let asker = Asker::new(globals, &db, self.limits.strategy.strategy(), problems.len())?;
+        let asker = Asker::new(globals, &db, self.limits.strategy.strategy(), calls.len())?;
 
         // A log repeats its problems thousands of times, and each must be enforced only once.
         let look_only = Settings::new().enforcement(false).mode(FindMode::Fast);
-        let mut first_seen: HashMap<&Problem, usize> = HashMap::new();
+        let mut first_seen = HashMap::new();
         let mut outcomes: Vec<Outcome> = Vec::new();
-        for problem in &problems {
-            let outcome = match outcomes.get(*first_seen.entry(problem).or_insert(outcomes.len())) {
-                None => asker.ask(problem, &Settings::new(), self.search)?,
-                Some(first) if first.answer.as_ref().is_ok_and(is_new_or_a_miss) => {
-                    asker.ask(problem, &look_only, false)?
-                }
-                Some(first) => {
-                    asker.bar.advance(None);
-                    first.repeated()
-                }
-            };
+        for call in &calls {
+            let (problem, settings) = (&call.problem, asker.within(call.workspace_limit));
+            let outcome =
+                match outcomes.get(*first_seen.entry(call.request()).or_insert(outcomes.len())) {
+                    None => asker.ask(problem, &settings, self.search)?,
+                    Some(first) if first.answer.as_ref().is_ok_and(is_new_or_a_miss) => {
+                        asker.ask(problem, &look_only.or(&settings), false)?
+                    }
+                    Some(first) => {
+                        asker.bar.advance(None);
+                        first.repeated()
+                    }
+                };
             if globals.json {
                 outcome.print_json()?;
             }

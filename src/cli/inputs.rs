@@ -1,33 +1,67 @@
 //! Reads the INPUT arguments: files, `-`, keys and driver commands.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::Globals;
-use crate::formats::{problem_list, spec};
+use super::factory_flags::FactoryFlags;
+use crate::formats::spec;
+use crate::formats::workload::{self, Call, Workload};
+use crate::gemm::ProblemFactory;
+use crate::runner::TimingOptions;
 use crate::{Builder, DeviceChoice, KernelSpec, Problem, Solvers, paths};
+
+const HELP: &str = "A file of keys or commands, a log, a table of shapes, a Tensile .yaml or .ini, \
+    a kernel's spec, `-`, or one key or quoted command";
 
 #[derive(Args)]
 pub(super) struct Inputs {
-    /// A file of keys or MIOpenDriver commands, a log, a kernel's spec, `-`, or one key or quoted command
-    #[arg(required = true, value_name = "INPUT")]
+    #[arg(required = true, value_name = "INPUT", help = HELP)]
     inputs: Vec<PathBuf>,
 }
 
 impl Inputs {
-    /// Every problem, in order, repeats included. All are read before anything is opened or
-    /// measured, so that a mistake on the last line changes nothing.
+    /// Every problem, in order, repeats included.
     pub fn read(&self) -> Result<Vec<Problem>> {
-        Ok(read_all(&self.inputs)?.0)
+        Ok(problems(read_all(&self.inputs, &ProblemFactory::new())?.0.calls))
+    }
+}
+
+/// Inputs that the factory's flags may change, or take the place of.
+#[derive(Args)]
+pub(super) struct Workloads {
+    #[arg(required_unless_present = "problem-size", value_name = "INPUT", help = HELP)]
+    inputs: Vec<PathBuf>,
+    #[command(flatten)]
+    factory: FactoryFlags,
+}
+
+impl Workloads {
+    /// Every call, and a builder with the specs' kernels and the factories' way of timing.
+    pub fn read_with_builder(&self, globals: &Globals) -> Result<(Vec<Call>, Builder)> {
+        let (Workload { calls, mut timings, .. }, specs) = read_all(&self.inputs, &self.factory.0)?;
+        let mut builder = builder_for(&specs, globals);
+        timings.dedup();
+        match timings[..] {
+            [timing] if timing != TimingOptions::default() => {
+                builder =
+                    builder.icache_flush(timing.icache_flush).rotating_buffers(timing.rotating);
+            }
+            [] | [_] => {}
+            _ => log::warn!(
+                "the inputs ask for several ways of timing, and a run has one: \
+                 choose with --icache-flush and --rotating"
+            ),
+        }
+        Ok((calls, builder))
     }
 
-    /// The same, and a builder whose solvers include the kernels of the specs.
-    pub fn read_with_builder(&self, globals: &Globals) -> Result<(Vec<Problem>, Builder)> {
-        read_with_builder(&self.inputs, globals)
+    pub fn read(&self) -> Result<Vec<Call>> {
+        Ok(read_all(&self.inputs, &self.factory.0)?.0.calls)
     }
 }
 
@@ -35,7 +69,16 @@ pub(super) fn read_with_builder(
     inputs: &[PathBuf],
     globals: &Globals,
 ) -> Result<(Vec<Problem>, Builder)> {
-    let ((problems, specs), mut builder) = (read_all(inputs)?, globals.builder());
+    let (workload, specs) = read_all(inputs, &ProblemFactory::new())?;
+    Ok((problems(workload.calls), builder_for(&specs, globals)))
+}
+
+fn problems(calls: Vec<Call>) -> Vec<Problem> {
+    calls.into_iter().map(|call| call.problem).collect()
+}
+
+fn builder_for(specs: &[KernelSpec], globals: &Globals) -> Builder {
+    let mut builder = globals.builder();
     if !specs.is_empty() {
         let solvers = specs.iter().map(KernelSpec::solvers);
         builder = builder.solvers(solvers.fold(Solvers::built_in(), Solvers::with_all));
@@ -44,22 +87,36 @@ pub(super) fn read_with_builder(
             builder = builder.device(DeviceChoice::Gpu);
         }
     }
-    Ok((problems, builder))
+    builder
 }
 
-fn read_all(inputs: &[PathBuf]) -> Result<(Vec<Problem>, Vec<KernelSpec>)> {
-    let (mut problems, mut specs) = (Vec::new(), Vec::new());
+/// All are read before anything is opened or measured, so that a mistake on the last line changes
+/// nothing.
+fn read_all(inputs: &[PathBuf], flags: &ProblemFactory) -> Result<(Workload, Vec<KernelSpec>)> {
+    let (mut all, mut specs) = (Workload::default(), Vec::new());
     for (at, input) in inputs.iter().enumerate() {
         if spec::is_spec(input) {
             let spec = KernelSpec::open(input)?;
-            problems.extend_from_slice(spec.problems());
+            all.calls.extend(spec.problems().iter().cloned().map(Call::from));
             specs.extend(Some(spec).filter(|_| !inputs[..at].contains(input)));
         } else {
-            problems.extend(read_list(input, at + 1)?);
+            let workload = read_list(input, at + 1, flags)?;
+            all.calls.extend(workload.calls);
+            all.timings.extend(workload.timings);
+            all.took_options |= workload.took_options;
+            all.took_sizes |= workload.took_sizes;
         }
     }
+    if !all.took_sizes && !flags.texts("problem-size").is_empty() {
+        all.add_factory(flags)?;
+        all.remarks.iter().for_each(|remark| log::warn!("{remark}"));
+    }
+    ensure!(
+        all.took_options || *flags == ProblemFactory::new(),
+        "no input takes the factory's flags: they need --problem-size, a Tensile file or bare sizes"
+    );
     log::debug!("read the inputs");
-    Ok((problems, specs))
+    Ok((all, specs))
 }
 
 /// The problems of the `position`th INPUT.
@@ -67,19 +124,22 @@ pub(super) fn read_one(input: &Path, position: usize) -> Result<Vec<Problem>> {
     if spec::is_spec(input) {
         return Ok(KernelSpec::open(input)?.problems().to_vec());
     }
-    read_list(input, position)
+    Ok(problems(read_list(input, position, &ProblemFactory::new())?.calls))
 }
 
-fn read_list(input: &Path, position: usize) -> Result<Vec<Problem>> {
+fn read_list(input: &Path, position: usize, flags: &ProblemFactory) -> Result<Workload> {
     let text = input.to_string_lossy();
-    if text == "-" {
-        return Ok(problem_list::read("<stdin>", io::stdin().lock())?);
-    }
-    if !input.exists() && is_literal(&text) {
-        return Ok(problem_list::read(&format!("<argument {position}>"), text.as_bytes())?);
-    }
-    let file = File::open(input).with_context(|| format!("cannot read {text}"))?;
-    Ok(problem_list::read(&text, file)?)
+    let (name, source): (String, Box<dyn Read + '_>) = if text == "-" {
+        ("<stdin>".into(), Box::new(io::stdin().lock()))
+    } else if !input.exists() && is_literal(&text) {
+        (format!("<argument {position}>"), Box::new(text.as_bytes()))
+    } else {
+        let file = File::open(input).with_context(|| format!("cannot read {text}"))?;
+        (text.to_string(), Box::new(file))
+    };
+    let workload = workload::read(&name, source, flags)?;
+    workload.remarks.iter().for_each(|remark| log::warn!("{name}: {remark}"));
+    Ok(workload)
 }
 
 /// Whether an argument that names no file was meant as a key or a command.
@@ -89,5 +149,8 @@ fn is_literal(text: &str) -> bool {
         || lower.starts_with("gemm-")
         || (lower.starts_with(|c: char| c.is_ascii_digit()) && lower.matches('-').count() > 3);
     let has_extension = Path::new(text).extension().is_some() && !text.contains('=');
-    lower.contains(" -") || lower.contains("miopendriver ") || (is_key && !has_extension)
+    lower.contains(" -")
+        || lower.contains("tunableop_") && lower.contains(',')
+        || lower.contains("miopendriver ")
+        || (is_key && !has_extension)
 }

@@ -7,24 +7,25 @@ use clap::Args;
 use serde_json::json;
 
 use super::flags::KernelFlags;
-use super::inputs::{self, Inputs};
+use super::inputs::{self, Workloads};
 use super::{Globals, Status, output};
 use crate::Solver;
 use crate::formats::spec;
+use crate::formats::workload::Call;
 use crate::solver::Body;
 
 #[derive(Args)]
 pub(super) struct Problems {
     #[command(flatten)]
-    inputs: Inputs,
+    inputs: Workloads,
 }
 
 impl Problems {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        for problem in self.inputs.read()? {
+        for Call { problem, count, .. } in self.inputs.read()? {
             if globals.json {
                 output::json(
-                    &json!({ "problem": problem.key(), "primitive": problem.primitive() }),
+                    &json!({ "problem": problem.key(), "primitive": problem.primitive(), "calls": count }),
                 )?;
             } else {
                 output::line(problem)?;

@@ -1,6 +1,7 @@
 //! The `finddb` command. No other room prints.
 
 mod admin;
+mod factory_flags;
 mod find;
 mod flags;
 mod inputs;

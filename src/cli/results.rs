@@ -41,6 +41,12 @@ impl<'a> Asker<'a> {
         Ok(Self { db, strategy, interrupted, bar: Bar::new(globals, problems) })
     }
 
+    /// Settings with an input's workspace limit, unless the user has set one.
+    pub fn within(&self, workspace_limit: Option<u64>) -> Settings {
+        let limit = workspace_limit.filter(|_| self.db.settings().values.workspace_limit.is_none());
+        limit.into_iter().fold(Settings::new(), Settings::workspace_limit)
+    }
+
     pub fn is_interrupted(&self) -> bool {
         self.interrupted.load(Ordering::Relaxed)
     }

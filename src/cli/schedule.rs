@@ -6,25 +6,29 @@ use std::time::{Duration, Instant};
 
 use crate::Problem;
 use crate::error::{Error, Result, invalid};
+use crate::formats::workload::Call;
 
 /// What a Search costs whatever the problem's size, as the operations that take as long.
 const FIXED_COST_FLOPS: f64 = 1e11;
 
-/// A distinct problem, and how often the input named it.
+/// A distinct problem, and how often the input says that it is called.
 pub(super) struct Job {
     pub problem: Problem,
     pub calls: u64,
+    pub workspace_limit: Option<u64>,
 }
 
 /// The distinct problems, in the order they first appear.
-pub(super) fn jobs(problems: Vec<Problem>) -> Vec<Job> {
+pub(super) fn jobs(calls: Vec<impl Into<Call>>) -> Vec<Job> {
     let (mut jobs, mut positions) = (Vec::new(), HashMap::new());
-    for problem in problems {
-        let at = *positions.entry(problem.clone()).or_insert(jobs.len());
+    for call in calls {
+        let call: Call = call.into();
+        let at = *positions.entry(call.request()).or_insert(jobs.len());
+        let Call { problem, count, workspace_limit } = call;
         if at == jobs.len() {
-            jobs.push(Job { problem, calls: 0 });
+            jobs.push(Job { problem, calls: 0, workspace_limit });
         }
-        jobs[at].calls += 1;
+        jobs[at].calls = jobs[at].calls.saturating_add(count);
     }
     jobs
 }
@@ -98,6 +102,15 @@ mod tests {
         let mut round = Round::new(Instant::now() + Duration::from_secs(90 * 3600), weights);
         let hours = weights.map(|weight| (round.take(weight).as_secs_f64() / 3600.0).round());
         assert_eq!(hours, [9.0, 60.0, 90.0]);
+    }
+
+    #[test]
+    fn the_counts_of_one_request_add_up() {
+        let problem: Problem = Gemm::new(1, 2, 3).try_into().unwrap();
+        let call =
+            |(count, workspace_limit)| Call { problem: problem.clone(), count, workspace_limit };
+        let jobs = jobs([(970, None), (2, Some(0)), (30, None)].map(call).to_vec());
+        assert_eq!(jobs.iter().map(|job| job.calls).collect::<Vec<_>>(), [1000, 2]);
     }
 
     #[test]

@@ -6,11 +6,11 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::flags::{PolicyFlags, SearchFlags};
-use super::inputs::Inputs;
+use super::inputs::Workloads;
 use super::results::{Asker, Outcome, print_table};
 use super::schedule::{self, Job, Round, Shard};
 use super::{Globals, Status, output, rescue};
-use crate::{Enforce, FindDb, Settings};
+use crate::{Enforce, FindDb};
 
 /// The gain expected of a problem whose last turn brought none.
 const LEAST_EXPECTED_GAIN: f64 = 0.03;
@@ -23,7 +23,7 @@ const LOOKAHEAD: usize = 6;
 #[derive(Args)]
 pub(super) struct Tune {
     #[command(flatten)]
-    inputs: Inputs,
+    inputs: Workloads,
     /// Take only share I of N, counted from 0 and split evenly by cost
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
@@ -63,7 +63,7 @@ impl Tune {
                 if let Some(job) = upcoming.next().filter(|_| !asker.is_interrupted()) {
                     db.request(&job.problem).prefetch();
                 }
-                let outcome = asker.ask(&job.problem, &Settings::new(), true)?;
+                let outcome = asker.ask(&job.problem, &asker.within(job.workspace_limit), true)?;
                 if globals.json {
                     outcome.print_json()?;
                 }
@@ -96,8 +96,13 @@ fn tune_until(
     let now = Instant::now();
     let half = deadline.saturating_duration_since(now) / if rounds > 1 { 2 } else { 1 };
     let mut round = Round::new(now + half, jobs.iter().map(|_| 1.0));
-    let ask =
-        |job: &Job| asker.ask(&job.problem, &Settings::new().time_limit(round.take(1.0)), true);
+    let ask = |job: &Job| {
+        asker.ask(
+            &job.problem,
+            &asker.within(job.workspace_limit).time_limit(round.take(1.0)),
+            true,
+        )
+    };
     let mut outcomes = jobs.iter().map(ask).collect::<Result<Vec<_>>>()?;
     let mut gains: Vec<_> =
         outcomes.iter().map(|it| it.gain().map(|gain| 1.0 - 1.0 / gain)).collect();
@@ -116,7 +121,7 @@ fn tune_until(
         let mut round = Round::new(deadline, savings.iter().copied());
         asker.bar.extend(open.len());
         for (at, saving) in open.into_iter().zip(savings) {
-            let settings = Settings::new().time_limit(round.take(saving));
+            let settings = asker.within(jobs[at].workspace_limit).time_limit(round.take(saving));
             let mut later = asker.ask(&jobs[at].problem, &settings, true)?;
             let times = outcomes[at].time_ms().zip(later.time_ms());
             gains[at] = times.map(|(before, after)| 1.0 - after / before);

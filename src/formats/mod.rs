@@ -1,5 +1,6 @@
 //! Users' and other tools' files, one module a format.
 
+#[cfg(any(test, feature = "cli"))]
 pub(crate) mod problem_list;
 pub(crate) mod replay_table;
 #[cfg(feature = "formats")]
@@ -25,6 +26,12 @@ mod tally;
 mod tunableop;
 #[cfg(feature = "cli")]
 mod tuner;
+
+// Only the command reads workloads.
+#[cfg(feature = "cli")]
+mod blas;
+#[cfg(feature = "cli")]
+pub(crate) mod workload;
 
 #[cfg(feature = "cli")]
 pub(crate) use {format::Format, tally::Tally};

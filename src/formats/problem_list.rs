@@ -1,7 +1,6 @@
 //! Lists of problems: keys and driver commands, one a line, or a log that holds commands.
 
 use std::collections::BTreeSet;
-use std::io::Read;
 
 use super::text::Lines;
 use crate::error::{Result, require};
@@ -14,9 +13,20 @@ use crate::{Error, Problem};
 /// The line by which a list says that it is empty on purpose.
 pub(crate) const EMPTY_LIST: &str = "# no problems";
 
+#[cfg(test)]
+pub(crate) fn read(name: &str, input: impl std::io::Read) -> Result<Vec<Problem>> {
+    read_mixed(name, Lines::open(name, input)?, |_, _| Ok(None))
+}
+
 /// The problems in order, repeats included. Errors read `name:line: cause`.
-pub(crate) fn read(name: &str, input: impl Read) -> Result<Vec<Problem>> {
-    let mut lines = Lines::open(name, input)?;
+///
+/// `foreign` sees each line first. If it takes one, it says whether that shows a log.
+pub(crate) fn read_mixed(
+    name: &str,
+    mut lines: Lines<'_>,
+    mut foreign: impl FnMut(&str, &mut Vec<Problem>) -> Result<Option<bool>>,
+) -> Result<Vec<Problem>> {
+    let (mut is_foreign_log, mut strays) = (false, 0_u64);
     let mut problems = Vec::new();
     let mut other_operations = BTreeSet::new();
     // Other text is a mistake in a list but not in a log, and any line may show this to be a log.
@@ -28,7 +38,9 @@ pub(crate) fn read(name: &str, input: impl Read) -> Result<Vec<Problem>> {
         if text.is_empty() || text.starts_with('#') {
             continue;
         }
-        if let Some(command) = Command::find(text) {
+        if let Some(shows_log) = foreign(text, &mut problems).map_err(|cause| line.error(cause))? {
+            is_foreign_log |= shows_log;
+        } else if let Some(command) = Command::find(text) {
             is_log |= command.is_embedded;
             if command.is_other_operation() {
                 other_operations.insert(excerpt(command.operation));
@@ -39,6 +51,7 @@ pub(crate) fn read(name: &str, input: impl Read) -> Result<Vec<Problem>> {
             problems.push(key.parse().map_err(|cause| line.error(cause))?);
         } else {
             is_log |= ["MIOpen(", "MIOpen:", "MIOpen "].iter().any(|mark| text.contains(mark));
+            strays += 1;
             first_stray.get_or_insert_with(|| {
                 line.error(format!(
                     "`{}` is not a problem key or a MIOpenDriver command",
@@ -48,7 +61,8 @@ pub(crate) fn read(name: &str, input: impl Read) -> Result<Vec<Problem>> {
         }
     }
     if let Some(error) = first_stray.filter(|_| !is_log) {
-        return Err(error);
+        require!(is_foreign_log, "{error}");
+        log::warn!("{name}: lines with no call in them: {strays}, of which the first is {error}");
     }
     if !other_operations.is_empty() {
         log::warn!(

@@ -8,6 +8,7 @@ mod descriptor;
 pub mod gemm;
 #[cfg(test)]
 pub(crate) mod samples;
+mod spelling;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +21,7 @@ pub use conv::{Conv, ConvTensor, Direction, Layout};
 pub use data_type::DataType;
 pub use descriptor::ConvDescriptor;
 pub use gemm::{Gemm, Matrix};
+pub(crate) use spelling::is_tf32;
 
 use crate::error::{Error, Result, invalid, require};
 use crate::space::{Config, Value, is_identifier};

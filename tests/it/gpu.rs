@@ -69,6 +69,29 @@ fn a_problem_too_big_for_the_device_is_reported_and_skipped() {
 
 #[test]
 #[ignore = "needs g++ and the HIP headers"]
+fn times_under_other_options_are_recorded_apart() {
+    let (sandbox, mock) = (Sandbox::new(), MockHip::default());
+    let measures = |flags: &[&str]| {
+        let mut command = command(&sandbox, &mock, &["tune", GEMM, "--json"]);
+        run(command.args(flags)).expect(0).lines()[0]["measured"] != 0
+    };
+    let cold = ["--icache-flush", "--rotating", "1MiB"];
+    let narrow = ["--kernel-option", "loadGlobalWidth=1"];
+    assert_eq!(
+        [&[][..], &cold, &narrow, &[], &cold].map(measures),
+        [true, true, true, false, false]
+    );
+
+    let rows = sandbox.json(&["db-admin", "show", GEMM]);
+    let count = |name, value: serde_json::Value| rows.iter().filter(|it| it[name] == value).count();
+    assert_eq!((rows.len(), count("icache_flush", true.into())), (3, 1));
+    assert_eq!(count("rotating", (1 << 20).into()), 1);
+    assert_eq!(count("note", "loadGlobalWidth=1".into()), 1);
+    assert!(rows.iter().all(|it| !it["status"].to_string().contains("outdated")));
+}
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
 fn processes_that_share_a_device_take_turns() {
     let (sandbox, mock) = (Sandbox::new(), MockHip::default());
     sandbox.write(

@@ -18,3 +18,4 @@ mod sharing;
 mod stalls;
 mod support;
 mod warm_start;
+mod workloads;

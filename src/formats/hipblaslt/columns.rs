@@ -1,9 +1,10 @@
 //! One result of a tuning file, by column name, and the problem that it is for.
 
 use crate::error::{Result, invalid, require};
+use crate::formats::blas::{Dialect, Fields};
 use crate::problem::excerpt;
 use crate::space::is_identifier;
-use crate::{DataType, Gemm, Problem, Value};
+use crate::{Problem, Value};
 
 /// Columns that say which problem it is, and that every file has.
 const NEEDED: &str = "transA transB m n k a_type b_type c_type compute_type";
@@ -15,12 +16,6 @@ const FEATURES: &str = "grouped_gemm scaleA scaleB scaleC scaleD amaxD swizzle_a
 /// Columns that say how it was timed, and with what outcome.
 const OTHERS: &str = "bias_type aux_type rotating_buffer flush use_gpu_timer hipblaslt-Gflops \
     hipblaslt-GB/s us solution_index soulution_index gcnArchName CUs kernel_name solution_name";
-const TYPES: [(&str, DataType); 4] = [
-    ("f32_r", DataType::F32),
-    ("f64_r", DataType::F64),
-    ("f16_r", DataType::F16),
-    ("bf16_r", DataType::Bf16),
-];
 
 /// A column's name in the library's letter case.
 pub(super) fn respell(name: &str) -> String {
@@ -54,7 +49,7 @@ impl<'a> Columns<'a> {
 
     /// The GEMM, or if finddb's GEMMs cannot express it, a problem made of the columns.
     pub fn problem(&self) -> Result<Problem> {
-        if let Some(problem) = self.gemm()?.and_then(|gemm| gemm.try_into().ok()) {
+        if let Some(problem) = self.gemm()? {
             return Ok(problem);
         }
         let has_bias = self.get("bias_vector").is_some_and(is_on);
@@ -67,48 +62,20 @@ impl<'a> Columns<'a> {
         Problem::new("hipblaslt", fields.map(|(name, text)| (name, value(text))))
     }
 
-    fn gemm(&self) -> Result<Option<Gemm>> {
-        let size = |name| self.number::<u32>(name).map(|size| size.unwrap_or(1));
-        let is_transposed = |name| match self.get(name).unwrap_or_default() {
-            "N" => Ok(false),
-            "T" | "C" => Ok(true),
-            other => Err(invalid!("{name} is `{}`, not N, T or C", excerpt(other))),
-        };
-        let mut gemm = Gemm::new(size("m")?, size("n")?, size("k")?)
-            .with_batch(size("batch_count")?)
-            .with_transposes(is_transposed("transA")?, is_transposed("transB")?)
-            .with_scalars(
-                self.number("alpha")?.unwrap_or(1.0),
-                self.number("beta")?.unwrap_or(0.0),
-            );
-        let four = |prefix: &str, packed: [u64; 3]| -> Result<[u64; 4]> {
-            let mut values = [packed[0], packed[1], packed[2], packed[2]];
-            for (value, matrix) in values.iter_mut().zip('a'..) {
-                *value = self.number(&format!("{prefix}{matrix}"))?.unwrap_or(*value);
+    /// A value that is malformed is an error. One that is only new to us gives `None`.
+    fn gemm(&self) -> Result<Option<Problem>> {
+        for name in LAYOUT.split(' ').chain(["m", "n", "k"]) {
+            match name {
+                "alpha" | "beta" => _ = self.number::<f64>(name)?,
+                "m" | "n" | "k" | "batch_count" => _ = self.number::<u32>(name)?,
+                "d_type" => {}
+                _ => _ = self.number::<u64>(name)?,
             }
-            Ok(values)
-        };
-        let [lda, ldb, ldc, ldd] = four("ld", gemm.matrices().map(|it| it.leading))?;
-        gemm = gemm.with_leading([lda, ldb, ldc]);
-        let [a, b, c, d] = four("stride_", gemm.matrices().map(|it| it.stride))?;
-        gemm = gemm.with_strides([a, b, c]);
-
-        let name = self.get("a_type");
-        let Some(&(_, data_type)) = TYPES.iter().find(|(known, _)| Some(*known) == name) else {
-            return Ok(None);
-        };
-        let compute = self.get("compute_type").unwrap_or_default().trim_start_matches("c_");
-        let tf32 = data_type == DataType::F32 && compute == "xf32_r";
-        let is_plain = ["b_type", "c_type", "d_type"]
-            .iter()
-            .all(|it| self.get(it).or(name) == name)
-            && (tf32 || compute == if data_type == DataType::F64 { "f64_r" } else { "f32_r" })
-            && ldc == ldd
-            && (c == d || gemm.batch == 1)
-            && self.0.iter().all(|&(name, value)| {
-                [NEEDED, LAYOUT, OTHERS].iter().any(|list| is_among(name, list)) || !is_on(value)
-            });
-        Ok(is_plain.then(|| gemm.with_data_type(data_type).with_tf32(tf32)))
+        }
+        let fields = Fields::new(self.0.iter().copied());
+        fields.operation("transa").and(fields.operation("transb"))?;
+        let is_understood = fields.unknown().next().is_none();
+        Ok(fields.problem(Dialect::Recorded).ok().filter(|_| is_understood))
     }
 }
 

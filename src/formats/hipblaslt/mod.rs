@@ -78,8 +78,8 @@ fn result(columns: &Columns<'_>, toolchain: &str, line: u64, sink: &mut Sink<'_>
     });
     let units = columns.number("CUs")?.unwrap_or(0);
     let target = sink.target(Target::new(arch.unwrap_or_default(), units, toolchain));
-    if problem.as_gemm().is_none() {
-        sink.remark(line, "results that are not of a plain GEMM, kept as `hipblaslt:...`");
+    if problem.gemms().is_empty() {
+        sink.remark(line, "results that no GEMM key expresses, kept as `hipblaslt:...`");
     }
     // The library keeps every index of a problem, and tries them in the file's order.
     let key = format!("{target} {config}");

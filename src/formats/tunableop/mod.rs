@@ -31,6 +31,11 @@ const SOLUTIONS: [&str; 7] = [
     "Default",
 ];
 
+/// The problem of a row's first two cells.
+pub(super) fn problem(operation: &str, parameters: &str) -> Result<crate::Problem> {
+    Signature::new(operation.trim(), parameters.trim())?.problem()
+}
+
 pub(super) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
     let mut validators = BTreeMap::new();
     sink.each_line(input, |sink, line, text| {
@@ -73,7 +78,7 @@ pub(super) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
             ..Measurement::default()
         };
         if problem.as_gemm().is_none() {
-            sink.remark(line, "results that are not of a plain GEMM, kept as `tunableop:op=...`");
+            sink.remark(line, "results that no GEMM key expresses, kept as `tunableop:op=...`");
         }
         sink.record(line, problem.key(), Key::FirstWins(&key), vec![row])
     })?;

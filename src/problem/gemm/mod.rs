@@ -1,5 +1,6 @@
 //! Matrix products, and all that may be fused into them.
 
+pub(crate) mod factory;
 mod feature;
 pub(super) mod key;
 mod operands;
@@ -7,6 +8,7 @@ mod parts;
 #[cfg(test)]
 mod tests;
 
+pub use factory::ProblemFactory;
 pub use feature::Feature;
 pub use operands::{Matrix, Operand};
 pub use parts::{

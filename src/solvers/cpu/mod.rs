@@ -2,6 +2,7 @@
 
 mod direct;
 mod fixed_window;
+mod fused;
 mod im2col;
 mod input;
 mod output;
@@ -47,6 +48,8 @@ pub(super) fn solvers() -> Vec<Solver<'static>> {
         on_packed(solver(name, split_k::applies, split_k::space, run))
             .version(include_str!("split_k.rs"))
     };
+    let fused = Solver::cpu("CpuGemmFused", fused::run).applies(fused::applies);
+    let fused = COMMON.iter().fold(fused.space_with(fused::space), Solver::version);
     vec![
         packed("CpuConvImplicitGemm", is_conv as Applies),
         on_packed(solver("CpuConvIm2colGemm", is_conv, im2col::space, im2col::run))
@@ -63,6 +66,7 @@ pub(super) fn solvers() -> Vec<Solver<'static>> {
         split_k("CpuGemmSplitKUnordered", split_k::run_unordered)
             .workspace(split_k::unordered_workspace)
             .deterministic(false),
+        on_packed(fused).version(include_str!("fused.rs")).workspace(fused::workspace),
     ]
 }
 

@@ -63,6 +63,25 @@ impl<'a> Output<'a> {
         }
     }
 
+    /// Reads the values from `first` on.
+    ///
+    /// # Safety
+    ///
+    /// No other thread may be storing to these places.
+    pub unsafe fn load(&self, first: usize, values: &mut [f32]) {
+        assert!(first.saturating_add(values.len()) <= self.len, "the output buffer is too short");
+        for (value, at) in values.iter_mut().zip(first..) {
+            // SAFETY: the place lies in the buffer, and the caller keeps other threads off it.
+            *value = unsafe {
+                match self.elements {
+                    Elements::F32(start) => *start.add(at),
+                    Elements::F16(start) => (*start.add(at)).into(),
+                    Elements::Bf16(start) => (*start.add(at)).into(),
+                }
+            };
+        }
+    }
+
     /// # Safety
     ///
     /// The places must lie in the buffer and belong to this thread.

@@ -53,7 +53,7 @@ pub(super) fn products(problem: &Problem) -> impl Iterator<Item = Product> + '_ 
     })
 }
 
-fn of_gemm(gemm: &Gemm) -> Product {
+pub(super) fn of_gemm(gemm: &Gemm) -> Product {
     let view = |matrix: Matrix, transposed: bool| {
         let (rows, columns) = (matrix.rows as usize, matrix.columns as usize);
         let view = View::new(

@@ -50,15 +50,17 @@ fn check(problem: &Problem, random: &mut Rng) -> Vec<String> {
         }
         names.push(solver.name().to_owned());
     }
-    assert!(has_fallback, "{problem}");
+    assert!(has_fallback || names == ["CpuGemmFused"], "{problem}");
     names
 }
 
 #[test]
 fn every_solver_is_right_on_random_problems() {
     let (mut random, mut counts) = (Rng::with_seed(1), BTreeMap::new());
-    for _ in 0..600 {
-        for name in check(&samples::problem(&mut random), &mut random) {
+    for at in 0..700 {
+        let problem =
+            if at < 600 { samples::problem(&mut random) } else { samples::fused(&mut random) };
+        for name in check(&problem, &mut random) {
             *counts.entry(name).or_insert(0) += 1;
         }
     }

@@ -1,0 +1,176 @@
+//! The items of Tensile's `ProblemSizes`.
+
+use super::yaml::Node;
+use crate::error::Result;
+use crate::gemm::ProblemFactory;
+use crate::gemm::factory::too_many;
+use crate::util::join;
+
+/// One size, as a factory's options spell it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Size {
+    /// M, N, batch and K.
+    pub sizes: [u64; 4],
+    /// Those of A, B, C and D.
+    pub strides: [String; 4],
+    pub count: u64,
+}
+
+/// What the problem type says about its sizes.
+#[derive(Clone, Copy)]
+pub(super) struct Form {
+    /// `None` goes by the length of each item.
+    pub is_batched: Option<bool>,
+    pub transposes: [bool; 2],
+}
+
+/// The ranges' sizes, then the exact ones. There may be `room` at most.
+pub(super) fn read(
+    list: &Node,
+    form: Form,
+    room: usize,
+    remarks: &mut Vec<String>,
+) -> Result<Vec<Size>> {
+    let (mut ranged, mut exact, mut has_min_stride) = (Vec::new(), Vec::new(), false);
+    for item in list.items()? {
+        for (kind, value) in item.pairs()? {
+            let Some(room) = room.checked_sub(ranged.len() + exact.len()).filter(|&it| it > 0)
+            else {
+                return Err(item.error(too_many()));
+            };
+            match &*kind.to_ascii_lowercase() {
+                "range" => ranged.extend(range(value, form, room)?),
+                "exact" if value.is_map() => exact.push(with_strides(value, form)?),
+                "exact" => exact.push(form.size(&value.numbers()?, value)?),
+                "minstride" if !std::mem::replace(&mut has_min_stride, true) => {
+                    remarks
+                        .push("MinStride only sizes Tensile's buffers, and has no effect".into());
+                }
+                _ => return Err(item.error("expected Exact, Range or one MinStride")),
+            }
+        }
+    }
+    ranged.append(&mut exact);
+    Ok(ranged)
+}
+
+impl Form {
+    /// How many of an item's `length` entries are sizes.
+    fn indices(self, length: usize) -> usize {
+        if self.is_batched.unwrap_or(!matches!(length, 3 | 7)) { 4 } else { 3 }
+    }
+
+    /// The sizes, and perhaps ldd, ldc, lda and ldb.
+    fn size(self, numbers: &[u64], place: &Node) -> Result<Size> {
+        let indices = self.indices(numbers.len());
+        let (sizes, leading) = match numbers.split_at_checked(indices) {
+            Some((&[m, n, k], rest @ ([] | [_, _, _, _]))) => ([m, n, 1, k], rest),
+            Some((&[m, n, batch, k], rest @ ([] | [_, _, _, _]))) => ([m, n, batch, k], rest),
+            _ => {
+                let sizes = if indices == 4 { "M, N, batch, K" } else { "M, N, K" };
+                return Err(
+                    place.error(format!("expected [{sizes}], and perhaps ldd, ldc, lda, ldb"))
+                );
+            }
+        };
+        let ([m, n, _, k], [a, b]) = (sizes, self.transposes);
+        let least = [(2, if a { k } else { m }), (3, if b { n } else { k }), (1, m), (0, m)];
+        let strides = least.map(|(at, least)| {
+            leading.get(at).map_or("-1".to_owned(), |&it| format!("-1,{}", it.max(least)))
+        });
+        Ok(Size { sizes, strides, count: 1 })
+    }
+}
+
+fn with_strides(map: &Node, form: Form) -> Result<Size> {
+    let sizes = map.get("sizes").ok_or_else(|| map.error("Exact has no `sizes`"))?;
+    let mut size = form.size(&sizes.numbers()?, sizes)?;
+    for (key, value) in map.pairs()? {
+        let key = key.to_ascii_lowercase();
+        match ["stridesa", "stridesb", "stridesc", "stridesd"].iter().position(|it| *it == key) {
+            Some(_) if value.items()?.is_empty() => {}
+            Some(at) => size.strides[at] = join(value.numbers::<i64>()?, ","),
+            None if key == "count" => size.count = value.number()?,
+            None if key == "sizes" => {}
+            None => {
+                return Err(value.error("Exact takes only sizes, stridesA to stridesD and count"));
+            }
+        }
+    }
+    Ok(size)
+}
+
+enum Entry {
+    Values(Vec<u64>),
+    /// The same as this index.
+    Copy(usize),
+}
+
+fn range(list: &Node, form: Form, room: usize) -> Result<Vec<Size>> {
+    let mut entries = list.items()?.iter().map(entry).collect::<Result<Vec<_>>>()?;
+    let indices = form.indices(entries.len());
+    if entries.len() > indices + 4 {
+        return Err(list.error(format!("a Range has {indices} sizes, and at most 4 more entries")));
+    }
+    entries.resize_with(entries.len().max(indices), || Entry::Copy(0));
+    entries.resize_with(indices + 4, || Entry::Values(vec![0]));
+    let length = |entry: &Entry| match entry {
+        Entry::Values(values) => values.len(),
+        Entry::Copy(_) => 1,
+    };
+    let count = entries.iter().map(length).fold(1, usize::saturating_mul);
+    if count > room {
+        return Err(list.error(too_many()));
+    }
+    let size = |mut number: usize| {
+        let own = entries.iter().map(|entry| {
+            let Entry::Values(values) = entry else { return None };
+            let value = values[number % values.len()];
+            number /= values.len();
+            Some(value)
+        });
+        let own: Vec<_> = own.collect();
+        let numbers = entries.iter().zip(&own).map(|(entry, value)| match entry {
+            Entry::Copy(index) => own.get(*index).copied().flatten(),
+            Entry::Values(_) => *value,
+        });
+        let misplaced =
+            "a bare number copies that index, which must be a list: write a size as [n]";
+        form.size(&numbers.collect::<Option<Vec<_>>>().ok_or_else(|| list.error(misplaced))?, list)
+    };
+    (0..count).map(size).collect()
+}
+
+fn entry(node: &Node) -> Result<Entry> {
+    if !node.is_list() {
+        return node.number().map(Entry::Copy);
+    }
+    let (mut value, mut step, growth, last) = match node.numbers::<u32>()?[..] {
+        [only] => return Ok(Entry::Values(vec![only.into()])),
+        [first, last] => (first, first, 0, last),
+        [first, step, last] => (first, step, 0, last),
+        [first, step, growth, last] => (first, step, growth, last),
+        _ => {
+            return Err(
+                node.error("expected [size], [lo, hi], [lo, step, hi] or [lo, step, grow, hi]")
+            );
+        }
+    };
+    if step == 0 {
+        return Err(node.error("the step is zero"));
+    }
+    if value > last {
+        return Err(
+            node.error(format!("the range starts above its end, {last}, and so has no size"))
+        );
+    }
+    let mut values = vec![value.into()];
+    while let Some(next) = value.checked_add(step).filter(|&it| it <= last) {
+        if values.len() >= ProblemFactory::MAX_PROBLEMS {
+            return Err(node.error(too_many()));
+        }
+        (value, step) = (next, step.saturating_add(growth));
+        values.push(value.into());
+    }
+    Ok(Entry::Values(values))
+}

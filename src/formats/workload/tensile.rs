@@ -1,0 +1,229 @@
+//! Tensile's and TensileLite's configurations, whole or as bare lists of sizes. Each becomes the
+//! factory options that Tensile would write for its client.
+
+use super::sizes::{self, Form};
+use super::yaml::Node;
+use super::{Assumed, Workload};
+use crate::DataType;
+use crate::error::Result;
+use crate::gemm::ProblemFactory;
+use crate::gemm::factory::too_many;
+use crate::units::parse_switch;
+use crate::util::join;
+
+/// Keys that are a factory's option under another name.
+const OF_GLOBALS: &str = "CEqualD=c-equal-d MaxWorkspaceSize=max-workspace-size \
+    RotatingBufferSize=rotating-buffer-size PerformanceMetric=performance-metric \
+    UseUserArgs=use-user-args DataInitTypeAlpha=init-alpha DataInitTypeBeta=init-beta \
+    StreamKHybridMode=streamk-hybrid-mode";
+const OF_TYPE: &str = "DataTypeA=a-type DataTypeB=b-type DestDataType=c-type DestDataType=d-type \
+    DataTypeE=e-type DataTypeAmaxD=amaxD-type DataType=compute-input-type \
+    MacDataTypeA=compute-input-type-A MacDataTypeB=compute-input-type-B \
+    F32XdlMathOp=f32-xdl-math-op HighPrecisionAccumulate=high-precision-accumulate \
+    StridedBatched=strided-batched GroupedGemm=grouped-gemm UseBias=use-bias BiasSrc=bias-source \
+    UseE=use-e Gradient=use-gradient UseScaleAB=use-scaleAB UseScaleCD=use-scaleCD \
+    UseScaleAlphaVec=use-scaleAlphaVec OutputAmaxD=output-amaxD SparseA=sparse Sparse=sparse \
+    MetadataLayout=metadata-layout SwizzleTensorA=swizzle-tensor-a SwizzleTensorB=swizzle-tensor-b \
+    MXBlockA=mx-a-block MXBlockB=mx-b-block DataTypeMXSA=mx-a-type DataTypeMXSB=mx-b-type \
+    ActivationType=activation-type ActivationComputeDataType=activation-compute-type \
+    ActivationNoGuard=activation-no-guard UseGateResidual=use-gate-residual";
+const OF_STEP: &str = "GateTypeArgs=gate-type-args \
+    FactorDimArgs=factor-dim-args ICacheFlush=icache-flush-args \
+    StreamKHybridMode=streamk-hybrid-mode";
+
+pub(super) fn is_sign(line: &str) -> bool {
+    let Some((key, rest)) = line.trim_start_matches(['-', ' ', '{']).split_once(':') else {
+        return false;
+    };
+    let is_among = |signs: &[&str]| signs.iter().any(|it| it.eq_ignore_ascii_case(key.trim()));
+    // Any program's log may speak of a range.
+    let is_size = line.starts_with('-') && !rest.trim().starts_with(char::is_alphanumeric);
+    is_among(&["BenchmarkProblems", "GlobalParameters", "ProblemSizes"])
+        || is_size && is_among(&["Exact", "Range"])
+}
+
+pub(super) fn read(
+    document: &Node,
+    options: &ProblemFactory,
+    workload: &mut Workload,
+) -> Result<()> {
+    let Some(problems) = document.get("BenchmarkProblems") else {
+        return read_fragment(document, options, workload);
+    };
+    let mut common = ProblemFactory::new().with("max-workspace-size", 128 << 20)?;
+    let globals = document.get("GlobalParameters");
+    globals.iter().try_for_each(|globals| copy(globals, OF_GLOBALS, &mut common))?;
+    let sorts = globals.map_or(Ok(false), |globals| switch(globals, "SortProblems", false))?;
+    for problem in problems.items()? {
+        let Some((problem_type, groups)) = problem.items()?.split_first() else { continue };
+        let (factory, form) = of_type(problem_type, common.clone())?;
+        for group in groups {
+            let Some(step) = group.get("BenchmarkFinalParameters") else {
+                workload
+                    .remarks
+                    .insert("passed over a group with no BenchmarkFinalParameters".into());
+                continue;
+            };
+            Step { factory: factory.clone(), form, sorts, options }.read(step, workload)?;
+        }
+    }
+    Ok(())
+}
+
+/// With no problem type, these are plain products.
+fn read_fragment(document: &Node, options: &ProblemFactory, workload: &mut Workload) -> Result<()> {
+    let assumed = Assumed::new(&document.file, options);
+    assumed.remark_on_type(options, workload);
+    assumed.remark_on_transposes(options, workload);
+    let factory = ProblemFactory::new()
+        .with("type", assumed.data_type)?
+        .with("problem-identifier", &assumed.transposes)?
+        .with("high-precision-accumulate", true)?
+        .with("init-alpha", 1)?
+        .with("init-beta", 0)?;
+    let transposes = [assumed.transposes.starts_with('T'), assumed.transposes.ends_with('T')];
+    let step = Step { factory, form: Form { is_batched: None, transposes }, sorts: false, options };
+    match document.get("ProblemSizes") {
+        Some(list) => step.add(list, workload)?,
+        None if document.items()?.iter().any(|it| it.get("ProblemSizes").is_some()) => {
+            step.read(document, workload)?;
+        }
+        None => step.add(document, workload)?,
+    }
+    // Nor do they say anything about workspace or timing.
+    if options.texts("max-workspace-size").is_empty() {
+        workload.calls.iter_mut().for_each(|call| call.workspace_limit = None);
+    }
+    workload.timings.retain(|it| *it != Default::default());
+    Ok(())
+}
+
+fn switch(map: &Node, name: &str, default: bool) -> Result<bool> {
+    map.get(name)
+        .map_or(Ok(default), |it| parse_switch(it.text()?).map_err(|cause| it.error(cause)))
+}
+
+/// Sets the options for those of `keys` that the map has.
+fn copy(map: &Node, keys: &str, factory: &mut ProblemFactory) -> Result<()> {
+    for (key, option) in keys.split(' ').filter_map(|pair| pair.split_once('=')) {
+        let Some(node) = map.get(key) else { continue };
+        for value in if node.is_list() { node.items()? } else { std::slice::from_ref(node) } {
+            let text = if key.contains("DataType") { type_name(value)? } else { value.text()? };
+            factory.set(option, text).map_err(|cause| value.error(cause))?;
+        }
+    }
+    Ok(())
+}
+
+/// Old files number their types.
+fn type_name(node: &Node) -> Result<&str> {
+    const BY_NUMBER: [&str; 9] = ["s", "d", "c", "z", "h", "4xi8", "i", "b", "i8"];
+    let text = node.text()?;
+    Ok(text.parse().ok().and_then(|at: usize| BY_NUMBER.get(at).copied()).unwrap_or(text))
+}
+
+fn of_type(map: &Node, mut factory: ProblemFactory) -> Result<(ProblemFactory, Form)> {
+    map.pairs()?;
+    let named = map.get("DataType").map_or(Ok("s"), type_name)?;
+    let [a, b] = DataType::pair_spelt(named).map_err(|cause| map.error(cause))?;
+    for (option, data_type) in [("a-type", a), ("b-type", b), ("c-type", a), ("d-type", a)] {
+        factory.set(option, data_type.name())?;
+    }
+    copy(map, OF_TYPE, &mut factory)?;
+    if !switch(map, "UseBeta", true)? {
+        factory.set("init-beta", "Zero")?;
+    }
+    if !switch(map, "Activation", false)? {
+        factory.set("activation-type", "None")?;
+    }
+    for (key, option) in [("ComplexConjugateA", "a-ops"), ("ComplexConjugateB", "b-ops")] {
+        if switch(map, key, false)? {
+            factory.set(option, "ComplexConjugate")?;
+        }
+    }
+    let operation = map.get("OperationType").map_or(Ok("GEMM"), Node::text)?;
+    let form = if operation.eq_ignore_ascii_case("GEMM") {
+        let transposes = [switch(map, "TransposeA", false)?, switch(map, "TransposeB", true)?];
+        Form { is_batched: Some(switch(map, "Batched", false)?), transposes }
+    } else {
+        of_contraction(map)?.ok_or_else(|| map.error(format!("this {operation} is no GEMM")))?
+    };
+    factory.set(
+        "problem-identifier",
+        &form.transposes.map(|on| if on { "T" } else { "N" }).concat(),
+    )?;
+    Ok((factory, form))
+}
+
+fn of_contraction(map: &Node) -> Result<Option<Form>> {
+    let indices = |name| map.get(name).map_or(Ok(Vec::new()), Node::numbers::<u8>);
+    let (a, b) = (indices("IndexAssignmentsA")?, indices("IndexAssignmentsB")?);
+    let is_batched = a.len() == 3;
+    let (sum, batch): (u8, &[u8]) = if is_batched { (3, &[2]) } else { (2, &[]) };
+    let is_turned = |given: &[u8], rows: u8, columns: u8| {
+        let forms = [[rows, columns], [columns, rows]];
+        forms.iter().position(|form| [&form[..], batch].concat() == given).map(|at| at == 1)
+    };
+    let transposes = is_turned(&a, 0, sum).zip(is_turned(&b, sum, 1));
+    Ok(transposes.map(|pair| Form { is_batched: Some(is_batched), transposes: pair.into() }))
+}
+
+/// One `BenchmarkFinalParameters`.
+struct Step<'a> {
+    factory: ProblemFactory,
+    form: Form,
+    sorts: bool,
+    options: &'a ProblemFactory,
+}
+
+impl Step<'_> {
+    fn read(mut self, parameters: &Node, workload: &mut Workload) -> Result<()> {
+        for parameter in parameters.items()? {
+            copy(parameter, OF_STEP, &mut self.factory)?;
+            // Unlike its client, Tensile drops this list where there is no bias.
+            if self.factory.says_something("use-bias") {
+                copy(parameter, "BiasTypeArgs=bias-type-args", &mut self.factory)?;
+            } else if parameter.get("BiasTypeArgs").is_some() {
+                workload.remarks.insert("BiasTypeArgs has no effect where UseBias is 0".into());
+            }
+            for setting in parameter.get("ActivationArgs").map_or(Ok(&[][..]), Node::items)? {
+                let maps = if setting.is_map() {
+                    std::slice::from_ref(setting)
+                } else {
+                    setting.items()?
+                };
+                maps.iter()
+                    .try_for_each(|it| copy(it, "Enum=activation-enum-args", &mut self.factory))?;
+            }
+        }
+        let mut lists = parameters.items()?.iter().filter_map(|it| it.get("ProblemSizes"));
+        lists.try_for_each(|list| self.add(list, workload))
+    }
+
+    fn add(&self, list: &Node, workload: &mut Workload) -> Result<()> {
+        let (before, mut remarks) = (workload.calls.len(), Vec::new());
+        let room = ProblemFactory::MAX_PROBLEMS.saturating_sub(before);
+        let mut sizes = sizes::read(list, self.form, room, &mut remarks)?;
+        workload.remarks.extend(remarks);
+        if self.sorts {
+            sizes.sort();
+        }
+        let mut own = ProblemFactory::new();
+        for size in &sizes {
+            own.set("problem-size", &join(size.sizes, ",")).map_err(|cause| list.error(cause))?;
+            let options = ["a-strides", "b-strides", "c-strides", "d-strides"];
+            for (option, strides) in options.into_iter().zip(&size.strides) {
+                own.set(option, strides).map_err(|cause| list.error(cause))?;
+            }
+        }
+        let factory = self.factory.clone().overridden_by(self.options).overridden_by(&own);
+        workload.add_factory(&factory).map_err(|cause| list.error(cause))?;
+        if workload.calls.len() > ProblemFactory::MAX_PROBLEMS {
+            return Err(list.error(too_many()));
+        }
+        for (call, size) in workload.calls[before..].iter_mut().zip(sizes.iter().cycle()) {
+            call.count = size.count;
+        }
+        Ok(())
+    }
+}
