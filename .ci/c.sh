@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the C library, and runs its examples and tests against it under AddressSanitizer.
-# It needs gcc, g++, cmake, pkg-config and cbindgen.
+# It needs gcc, g++, cmake, pkg-config and cbindgen. Options go to cargo.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 checkout=$PWD work=$(mktemp -d)
@@ -11,8 +11,8 @@ for function in $(grep -v '^ *//' include/finddb.h | grep -o 'finddb_[a-z_]*(' |
     grep -qw "$function" bindings/c/tests/*.c || { echo "no test calls $function" && exit 1; }
 done
 
-# With the other package and its features, one build of the crate serves all the tests.
-PROFILE=dev bindings/c/install.sh "$work/staged" -p finddb-python
+# With the default features, it links the build of the crate that `cargo test` has left.
+PROFILE=dev bindings/c/install.sh "$work/staged" --features finddb/default "$@"
 mv "$work/staged" "$work/prefix"
 cd "$work"
 export PKG_CONFIG_PATH=$work/prefix/lib/pkgconfig LD_LIBRARY_PATH=$work/prefix/lib FINDDB_DEVICE=cpu

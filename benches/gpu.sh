@@ -14,9 +14,11 @@ pack() {
     set -e
     cd "$checkout"
     local target=${CARGO_TARGET_DIR:-target}
-    cargo build --release -p finddb -p finddb-c
+    PYO3_BUILD_EXTENSION_MODULE=1 cargo build --release --workspace
     strip -o "$kit/finddb" "$target/release/finddb"
     strip -o "$kit/libfinddb.so" "$target/release/libfinddb_c.so"
+    install -Dm644 -t "$kit/python/finddb" python/finddb/*.py
+    strip -o "$kit/python/finddb/_native.abi3.so" "$target/release/libfinddb_python.so"
     cargo test --no-run --tests --message-format=json | python3 -c '
 import json, sys
 for built in map(json.loads, sys.stdin):
@@ -87,6 +89,14 @@ step_budget() {
     "$checkout/benches/budget.sh" "$kit/finddb" "$lists/Resnet50_v1.5_FP32_BS128.txt" --device gpu
 }
 
+step_python() { PYTHONPATH=$kit/python python3 -u "$checkout/python/tests/needs_gpu.py"; }
+
+# With TRITON_SECONDS=inf, no part of Triton's time is projected, and it takes about six minutes.
+step_triton() {
+    PYTHONPATH=$kit/python python3 -u "$checkout/benches/triton_autotune.py" \
+        --seconds "${TRITON_SECONDS:-165}"
+}
+
 step_softmax() {
     "$kit/finddb" --db "$scratch/softmax.db" tune "$checkout/examples/softmax/kernel.toml"
 }
@@ -108,7 +118,7 @@ step_tests() {
 
 run() {
     local steps=("$@") logs=${LOGS:-$kit/logs} step start status=0
-    (($#)) || steps=(tests resnet fp16 grouped 3d budget softmax faults timeline wall_time)
+    (($#)) || steps=(tests resnet fp16 grouped 3d budget softmax faults python triton timeline wall_time)
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     mkdir -p "$logs"

@@ -1,0 +1,122 @@
+"""Wrong and failing configs, and the caller's arguments."""
+
+import numpy as np
+import pytest
+import torch
+
+import finddb
+
+both = pytest.mark.parametrize("library", [np, torch])
+
+
+def failures():
+    return {row["config"]: row["failure"] for row in finddb.FindDb().rows() if row["failure"]}
+
+
+@both
+def test_a_fast_wrong_config_never_wins(library, spend):
+    @finddb.autotune({"skip": [0, 1]})
+    def total(x, skip):
+        spend(2 - skip)
+        return x[skip:].sum(0)
+
+    assert total(library.ones((100, 4))).tolist() == [100] * 4
+    assert failures() == {"skip=1": "wrong"}
+
+
+@both
+def test_arguments_change_as_in_one_plain_call(library):
+    @finddb.autotune({"step": [1, 2, 4]})
+    def add_one(x, log, nested, step):
+        for start in range(step):
+            x[start::step] += 1
+        nested["y"][0][...] *= 2
+        log.append("ran")
+
+    x, y, log = library.zeros(8), library.ones(2), []
+    add_one(x, log, nested={"y": [y]})
+    assert (x.tolist(), y.tolist(), log) == ([1] * 8, [2, 2], ["ran"])
+    assert failures() == {}
+
+
+def test_a_config_that_leaves_output_unwritten_or_spoils_an_input_is_wrong():
+    @finddb.autotune({"fault": ["none", "short", "spoils"]})
+    def copy(x, out, fault):
+        end = -1 if fault == "short" else None
+        out[:end] = x[:end]
+        x[0] += fault == "spoils"
+
+    x, out = np.ones(4), np.zeros(4)
+    copy(x, out)
+    assert x.tolist() == out.tolist() == [1] * 4
+    assert failures() == {"fault=short": "wrong", "fault=spoils": "wrong"}
+
+
+def test_a_reference_overrules_the_default_config():
+    def shift(x, by):
+        return x + by
+
+    tuned = finddb.autotune({"by": [1, 2]}, reference=lambda x: x + 2)(shift)
+    assert tuned(np.zeros(2)).tolist() == [2, 2]
+    with pytest.raises(finddb.NoAnswerError, match="wrong"):
+        finddb.autotune({"by": [1, 2]}, reference=lambda x: x + 3)(shift)(np.zeros(2))
+
+
+@pytest.mark.parametrize(
+    ("options", "winner"), [({}, 1e-9), ({"atol": 0.1}, 0.01), ({"check": False}, 1)]
+)
+def test_the_tolerance_decides_what_is_wrong(options, winner, spend):
+    errors = [0, 1e-9, 0.01, 1]
+
+    @finddb.autotune({"error": errors}, **options)
+    def f(x, error):
+        spend(9 - 2 * errors.index(error))
+        return x + error
+
+    assert f.find(np.ones(3)).config == {"error": winner}
+
+
+def test_a_config_that_raises_is_stored_with_its_reason_even_if_it_is_the_default():
+    @finddb.autotune({"tile": [64, 8, 32]})
+    def f(x, tile):
+        x += 1
+        if tile > 8:
+            raise (MemoryError if tile == 32 else RuntimeError)("too wide")
+
+    x = np.zeros(1)
+    f(x)
+    assert x == 1
+    assert failures() == {"tile=64": "launch", "tile=32": "memory"}
+    assert "RuntimeError: too wide" in [row["note"] for row in finddb.FindDb().rows()]
+
+
+def test_a_call_that_no_config_can_serve_raises_its_own_error_and_stores_nothing():
+    @finddb.autotune({"a": [1, 2]})
+    def invert(x, a):
+        return 1 / x
+
+    with pytest.raises(ZeroDivisionError):
+        invert(0)
+    assert finddb.FindDb().rows() == []
+    assert invert(2) == 0.5
+
+
+def test_read_only_arrays_and_nans_are_fine():
+    @finddb.autotune({"a": [1, 2]}, key=["x"])
+    def negate(x, a):
+        return -x
+
+    assert negate.find(np.broadcast_to(np.array([np.nan, np.inf, 1]), (2, 3))).checked
+    assert failures() == {}
+
+
+def test_autograd_sees_one_call():
+    @finddb.autotune({"parts": [1, 2]}, key=["x"])
+    def square(x, parts):
+        return torch.cat([part * part for part in x.chunk(parts)])
+
+    x = torch.full((4,), 3.0, dtype=torch.bfloat16, requires_grad=True)
+    square(x).sum().backward()
+    assert x.grad.tolist() == [6] * 4
+    with torch.inference_mode():
+        assert square(torch.ones(2)).tolist() == [1, 1]

@@ -1,0 +1,120 @@
+"""`tune_kernel`, on the emulated GPU."""
+
+import os
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import finddb
+
+ROOT = Path(__file__).parents[2]
+AXPY = """
+__global__ void axpy(const float *x, float *y, float a, int n) {
+    int at = blockIdx.x * BLOCK + threadIdx.x;
+    if (at < n - LOSES) y[at] += a * x[at];
+}
+"""
+
+
+@pytest.fixture(scope="session")
+def emulator(tmp_path_factory):
+    folder = shutil.copytree(ROOT / "tests/mock_hip", tmp_path_factory.mktemp("hip") / "build")
+    flags = "-std=c++17 -shared -fPIC -fno-gnu-unique -Wl,-Bsymbolic -D__HIP_PLATFORM_AMD__"
+    command = ["g++", *flags.split(), f'-DBUILD_DIR="{folder}"', "library.cpp", "-o", "mock.so"]
+    subprocess.run(command, cwd=folder, check=True)
+    return folder / "mock.so"
+
+
+@pytest.fixture(autouse=True)
+def on_the_emulator(emulator, monkeypatch, own_environment):
+    for library in ("HIP", "HIPRTC", "CUDA", "NVRTC"):
+        monkeypatch.setenv(f"FINDDB_{library}_LIBRARY", str(emulator))
+    monkeypatch.setenv("FINDDB_LOCK_DIR", str(emulator.parent))
+    monkeypatch.setenv("FINDDB_CACHE_DIR", str(emulator.parent / "cache"))
+
+
+def tune(space=None, source=AXPY, **options):
+    x, y = np.random.default_rng().random((2, 100), "float32")
+    arguments = {"x": x, "y": y, "a": 2.5, "n": 100} | options.pop("arguments", {})
+    before = y.copy()
+    options = {"grid": "ceil(n / BLOCK)", "block": "BLOCK", "in_place": ["y"]} | options
+    space = space or {"BLOCK": [64], "LOSES": [0, 1]}
+    answer = finddb.tune_kernel("axpy", source, arguments, space, **options)
+    assert (y == before).all()
+    return answer
+
+
+def test_a_wrong_config_loses_and_other_data_of_the_same_shape_measures_nothing():
+    answer = tune()
+    assert (answer.config["LOSES"], answer.measured, answer.checked) == (0, 2, True)
+    assert answer.problem == "axpy:a=2.5,n=100,x_0=100,x_dtype=float32,y_0=100,y_dtype=float32"
+    assert tune().measured == 0
+
+
+def test_a_numpy_reference_judges_the_callers_data_and_can_be_mended(tmp_path):
+    def faulty(x, y, a, n):
+        y -= a * x
+
+    def all_but_last(x, y, a, n):
+        y[:-1] += a * x[:-1]
+
+    (tmp_path / "axpy.hip").write_text(AXPY)
+    with pytest.raises(finddb.NoAnswerError, match="wrong"):
+        tune(source=tmp_path / "axpy.hip", reference=faulty)
+    assert tune(source=tmp_path / "axpy.hip", reference=all_but_last).config["LOSES"] == 1
+
+
+def test_a_crash_costs_one_config_and_not_the_process():
+    source = AXPY.replace("if (at", "if (LOSES) __builtin_trap();\nif (at")
+    assert tune(source=source).config["LOSES"] == 0
+    assert "crash" in [row["failure"] for row in finddb.FindDb().rows()]
+
+
+def test_the_nvrtc_that_pip_has_installed_is_found(emulator, tmp_path, monkeypatch):
+    (tmp_path / "nvidia/cu13/lib").mkdir(parents=True)
+    (tmp_path / "nvidia/cu13/lib/libnvrtc.so.13").symlink_to(emulator)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("FINDDB_NVRTC_LIBRARY", "")
+    assert tune(db=finddb.FindDb(device="cuda:0")).checked
+
+
+def test_ctrl_c_ends_a_long_search_and_keeps_its_results():
+    def interrupt():
+        while not finddb.FindDb().rows():
+            time.sleep(0.05)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        tune({"BLOCK": range(64, 124), "LOSES": [0]})
+    assert 0 < len(finddb.FindDb().rows()) < 60
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"grid": "ceil(m / BLOCK)"}, "^grid.*`m`"),
+        ({"in_place": ["a"]}, "`a` is to be written"),
+        ({"in_place": []}, "name the arrays"),
+        ({"arguments": {"n": 2**31}}, "numpy.int64"),
+        ({"arguments": {"x": [1.0]}}, "not list"),
+        ({"arguments": {"x": np.ones(200, "float32")[::2]}}, "contiguous"),
+        ({"arguments": {"x": np.ones(100, "complex64")}}, "complex64"),
+        ({"reference": lambda x, y, a, n: y + a * x}, "return nothing"),
+    ],
+)
+def test_a_mistake_is_named(options, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        tune(**options)
+
+
+def test_the_examples_in_the_manual_run(run_script):
+    blocks = (ROOT / "docs/python.md").read_text().split("```python\n")[1:]
+    printed = run_script("".join(block.split("```")[0] for block in blocks))
+    assert printed.count("measured") == 2

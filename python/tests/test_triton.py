@@ -1,0 +1,45 @@
+"""Triton kernels, run by Triton's interpreter."""
+
+import os
+
+os.environ["TRITON_INTERPRET"] = "1"
+
+import torch
+import triton
+import triton.language as tl
+
+import finddb
+
+
+@triton.jit
+def add_into(x, total, n, BLOCK: tl.constexpr, LOSES: tl.constexpr = 0):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    inside = at < n - LOSES
+    tl.store(total + at, tl.load(total + at, inside) + tl.load(x + at, inside), inside)
+
+
+def grid(meta):
+    return (triton.cdiv(100, meta["BLOCK"]),)
+
+
+def test_tritons_configs_and_launch_syntax_carry_over():
+    configs = [triton.Config({"BLOCK": block}, num_warps=2) for block in (16, 64)]
+    tuned = finddb.autotune([*configs, triton.Config({"BLOCK": 128, "LOSES": 1})], ["n"])(add_into)
+    x, total = torch.arange(100.0), torch.ones(100)
+    tuned[grid](x, total, 100)
+    assert total.equal(x + 1)
+    answer = tuned.find(x, total, 100, grid=grid)
+    assert (answer.measured, answer.checked, answer.config["num_warps"]) == (0, True, 2)
+    assert answer.problem == "add_into:n=100,total_dtype=float32,x_dtype=float32"
+    assert [row["failure"] for row in finddb.FindDb().rows()].count("wrong") == 1
+
+
+def test_hooks_and_heuristics_run():
+    configs = [
+        triton.Config({"BLOCK": block}, pre_hook=lambda named: named["total"].zero_())
+        for block in (16, 32)
+    ]
+    tuned = finddb.autotune(configs, ["n"])(triton.heuristics({"LOSES": lambda _: 2})(add_into))
+    total = torch.full((4,), 9.0)
+    tuned[(1,)](torch.ones(4), total, 4)
+    assert total.tolist() == [1, 1, 0, 0]
