@@ -28,12 +28,13 @@ mod linux {
 
     type Inode = (u64, u64);
 
-    #[derive(Clone, Copy)]
     struct Opened {
         inode: Inode,
         is_writable: bool,
         /// Counts the opens. Descriptors are reused, so their numbers give no order.
         turn: u64,
+        /// If it only reads, its locks. They move when a writable sibling appears.
+        read_locks: Vec<libc::flock>,
     }
 
     /// SQLite's descriptors of stores and of their logs' indexes.
@@ -85,7 +86,7 @@ mod linux {
         if IS_OPENING.get() || files.values().any(|file| file.inode == database) {
             let turn = files.values().map(|file| file.turn + 1).max().unwrap_or(0);
             let is_writable = flags & libc::O_ACCMODE != libc::O_RDONLY;
-            files.insert(fd, Opened { inode, is_writable, turn });
+            files.insert(fd, Opened { inode, is_writable, turn, read_locks: Vec::new() });
         }
         fd
     }
@@ -108,29 +109,40 @@ mod linux {
             libc::F_GETLK => libc::F_OFD_GETLK,
             _ => return call(fd, command),
         };
-        let files = lock(&FILES);
+        let mut files = lock(&FILES);
         let Some(inode) = files.get(&fd).map(|file| file.inode) else { return call(fd, command) };
-        let siblings = files.iter().filter(|(_, file)| file.inode == inode);
-        let holder = siblings.clone().min_by_key(|(_, file)| (!file.is_writable, file.turn));
-        let holder = holder.map_or(fd, |(&fd, _)| fd);
-        // SAFETY: for these commands the pointer leads to a `flock`.
-        let kind = unsafe {
-            (&raw mut (*request).l_pid).write(0);
-            (*request).l_type
+        let mut siblings: Vec<_> = files.iter_mut().filter(|(_, it)| it.inode == inode).collect();
+        siblings.sort_by_key(|(_, file)| (!file.is_writable, file.turn));
+        let Some((&mut (&holder, ref mut file), others)) = siblings.split_first_mut() else {
+            return call(fd, command);
         };
-        if c_int::from(kind) == libc::F_UNLCK {
-            // One that only reads may have been the holder before a writable one was opened.
-            for (&other, _) in siblings.filter(|(other, it)| **other != holder && !it.is_writable) {
-                call(other, own_command);
-            }
+        for (other, it) in others {
+            it.read_locks.retain(|&held| !hand_over(held, **other, holder));
         }
-        match call(holder, own_command) {
+        // SAFETY: for these commands the pointer leads to a `flock`.
+        let wanted = unsafe {
+            (&raw mut (*request).l_pid).write(0);
+            request.read()
+        };
+        let status = call(holder, own_command);
+        if status == -1 && std::io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL) {
             // The kernel, or a sandbox that stands for it, has no such locks.
-            -1 if std::io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL) => {
-                call(fd, command)
-            }
-            status => status,
+            return call(fd, command);
         }
+        if status == 0 && command == libc::F_SETLK && !file.is_writable {
+            // SQLite never releases only a part of a read lock.
+            let end = if wanted.l_len == 0 { i64::MAX } else { wanted.l_start + wanted.l_len };
+            file.read_locks.retain(|held| !(wanted.l_start..end).contains(&held.l_start));
+            file.read_locks.extend((c_int::from(wanted.l_type) == libc::F_RDLCK).then_some(wanted));
+        }
+        status
+    }
+
+    /// Moves a read lock, and says whether it could.
+    fn hand_over(held: libc::flock, from: c_int, to: c_int) -> bool {
+        // SAFETY: the pointer leads to a `flock`.
+        let set = |fd, it: libc::flock| unsafe { libc::fcntl(fd, libc::F_OFD_SETLK, &it) == 0 };
+        set(to, held) && set(from, libc::flock { l_type: libc::F_UNLCK as _, ..held })
     }
 
     #[cfg(test)]
@@ -180,6 +192,7 @@ mod linux {
             let text = reader.query_row("SELECT text FROM phrase", [], |row| row.get(0));
             assert_eq!(text, Ok("seen".to_owned()));
             drop(reader);
+            assert!(looks_locked(&path));
             writer.set_db_config(KEEP_LOG, false).unwrap();
             drop(writer);
             assert!(!sibling(&path, "-wal").exists());
