@@ -63,7 +63,9 @@ def main(directory: Path) -> None:
         for suffix, tensor in zip(["0", "1", "2", "out"], tensors):
             stored = torch.empty(tensor.numel(), dtype=TYPES[case["type"]])
             stored.copy_(tensor.detach().reshape(-1))
-            (directory / f"{number}.{suffix}").write_bytes(stored.view(torch.uint8).numpy().tobytes())
+            (directory / f"{number}.{suffix}").write_bytes(
+                stored.view(torch.uint8).numpy().tobytes()
+            )
 
 
 if __name__ == "__main__":

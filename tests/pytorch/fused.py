@@ -42,7 +42,9 @@ def run(case: dict[str, Any], buffers: dict[str, Tensor]) -> None:
     value = value + case["beta"] * vector("ScaleC") * matrix("C")
     if "Bias" in buffers:
         shape = (batch, 1, n) if case["bias_along_n"] else (batch, m, 1)
-        value = value + buffers["Bias"].as_strided(shape, (case["operands"]["Bias"]["stride"], 1, 1))
+        value = value + buffers["Bias"].as_strided(
+            shape, (case["operands"]["Bias"]["stride"], 1, 1)
+        )
     if "E" in buffers:
         matrix("E").copy_(value)
     value = ACTIVATIONS[case["activation"]](value)
