@@ -99,6 +99,14 @@ impl Tolerance {
         Self::new(self.absolute.max(other.absolute), self.relative.max(other.relative))
     }
 
+    /// Widens the tolerance for matrix cores, which cut a running sum rather than round it. Their
+    /// errors, one for each 16 products, all lean one way. The cap keeps lost products in sight.
+    fn allowing_cores(self, inputs: DataType, length: u64) -> Self {
+        let drift = epsilon(DataType::F32) * (length as f64).powf(1.5) / 32.0;
+        let drift = if inputs.size() == 2 { drift.min(0.25) } else { 0.0 };
+        Self::new(self.absolute + drift, self.relative)
+    }
+
     /// Widens the tolerance for inputs that are cut to TF32's ten bits.
     fn allowing_tf32(self, length: u64) -> Self {
         let cut = 2.0 * epsilon(DataType::F16);
@@ -290,7 +298,7 @@ fn gemm_tolerance(gemm: &Gemm) -> Tolerance {
     let outputs = gemm.operands().filter(|(operand, _)| gemm.writes(*operand));
     let rounding = outputs.map(|(_, matrix)| epsilon(matrix.data_type)).fold(0.0, f64::max);
     let (length, sums) = (u64::from(gemm.k), gemm.accumulator_type());
-    let mut tolerance = Tolerance::for_sum(sums, length);
+    let mut tolerance = Tolerance::for_sum(sums, length).allowing_cores(gemm.data_type, length);
     tolerance.relative = tolerance.relative.max(2.0 * rounding);
     if sums.size() < 4 {
         tolerance.absolute = epsilon(sums) * (length as f64 / 2.0 + 4.0);
@@ -311,6 +319,6 @@ fn gemm_tolerance(gemm: &Gemm) -> Tolerance {
 }
 
 fn sum_tolerance(data_type: DataType, length: u64, tf32: bool) -> Tolerance {
-    let tolerance = Tolerance::for_sum(data_type, length);
+    let tolerance = Tolerance::for_sum(data_type, length).allowing_cores(data_type, length);
     if tf32 && data_type == DataType::F32 { tolerance.allowing_tf32(length) } else { tolerance }
 }

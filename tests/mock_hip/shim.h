@@ -133,3 +133,41 @@ template <class T> T __shfl_down(T value, unsigned by, int width = warpSize) {
 template <class T> T __shfl_xor(T value, int mask, int width = warpSize) {
     return emulated::exchange(value, emulated::rank() % width ^ mask, width);
 }
+
+// AMD's matrix instructions, with the layouts that its ISA manuals give.
+namespace emulated {
+
+inline float number(float x) { return x; }
+inline float number(_Float16 x) { return x; }
+inline float number(short bfloat) { return __uint_as_float((unsigned)bfloat << 16); }
+
+// Each 16 lanes hold further products of the 16 rows, or on RDNA the same ones again.
+template <class Factors, class Sums> Sums multiply(Factors a, Factors b, Sums sums, bool is_rdna) {
+    static Factors posted[2][kMaxThreads];
+    posted[0][rank()] = a, posted[1][rank()] = b;
+    __syncwarp();
+    const unsigned lane = rank() % warpSize, first = rank() - lane;
+    for (unsigned at = 0; at < sizeof sums / 4; at++)
+        for (unsigned part = first; part < first + (is_rdna ? 16 : 64); part += 16) {
+            const unsigned row = is_rdna ? 2 * at + lane / 16 : lane / 16 * 4 + at;
+            const Factors &x = posted[0][part + row], &y = posted[1][part + lane % 16];
+            for (unsigned k = 0; k < sizeof x / sizeof x[0]; k++) sums[at] += number(x[k]) * number(y[k]);
+        }
+    __syncwarp();
+    return sums;
+}
+
+typedef float OneFloat __attribute__((vector_size(4)));
+
+}  // namespace emulated
+
+#define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(...) multiply_on_rdna(__VA_ARGS__)
+#define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(...) multiply_on_rdna(__VA_ARGS__)
+#define __builtin_amdgcn_mfma_f32_16x16x16f16(...) multiply_on_cdna(__VA_ARGS__)
+#define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(...) multiply_on_cdna(__VA_ARGS__)
+#define __builtin_amdgcn_mfma_f32_16x16x4f32(a, b, ...) \
+    multiply_on_cdna(emulated::OneFloat{a}, emulated::OneFloat{b}, __VA_ARGS__)
+template <class F, class S> S multiply_on_rdna(F a, F b, S sums) { return emulated::multiply(a, b, sums, true); }
+template <class F, class S> S multiply_on_cdna(F a, F b, S sums, int, int, int) {
+    return emulated::multiply(a, b, sums, false);
+}

@@ -9,25 +9,32 @@ pub(super) struct Source {
 }
 
 macro_rules! source {
-    ($name:literal $(after $header:literal)?) => {
+    ($name:literal in $($file:literal)+) => {
         Source {
             name: $name,
             text: concat!(
                 include_str!("../../runner/gpu/portable.hip"),
                 include_str!("kernels/common.hip"),
-                $(include_str!(concat!("kernels/", $header, ".hip")),)?
-                include_str!(concat!("kernels/", $name, ".hip")),
+                $(include_str!(concat!("kernels/", $file, ".hip")),)+
             ),
         }
     };
 }
 
-pub(super) const CLEAR: Source = source!("clear");
-pub(super) const DIRECT: Source = source!("direct");
-pub(super) const DIRECT_WEIGHTS: Source = source!("direct_weights");
-pub(super) const FINISH: Source = source!("finish" after "contraction");
-pub(super) const IM2COL: Source = source!("im2col" after "contraction");
-pub(super) const TILE: Source = source!("tile" after "contraction");
+pub(super) const CLEAR: Source = source!("clear" in "clear");
+pub(super) const DEPTHWISE: Source = source!("depthwise" in "plane" "depthwise");
+pub(super) const DIRECT: Source = source!("direct" in "direct");
+pub(super) const DIRECT_WEIGHTS: Source = source!("direct_weights" in "direct_weights");
+pub(super) const FINISH: Source = source!("finish" in "contraction" "epilogue" "finish");
+pub(super) const IM2COL: Source = source!("im2col" in "contraction" "im2col");
+pub(super) const PIPELINE: Source = source!(
+    "pipeline" in "contraction" "epilogue" "stages" "lanes" "cores" "warps" "warpgroups" "pipeline"
+);
+pub(super) const REPACK: Source = source!("repack" in "repack");
+pub(super) const TILE: Source = source!("tile" in "contraction" "tile");
+pub(super) const WINOGRAD_SOURCE: Source = source!("winograd_source" in "plane" "winograd");
+pub(super) const WINOGRAD_WEIGHTS: Source = Source { name: "winograd_weights", ..WINOGRAD_SOURCE };
+pub(super) const WINOGRAD_OUTPUT: Source = Source { name: "winograd_output", ..WINOGRAD_SOURCE };
 
 /// The threads in a block of the kernels that only move data.
 pub(super) const THREADS: u64 = 256;
@@ -38,12 +45,18 @@ pub(super) struct Types {
     pub element: DataType,
     /// Indices have 64 bits.
     pub wide: bool,
+    /// fp32 inputs may be cut to TF32.
+    pub tf32: bool,
 }
 
 impl Types {
     /// With 32-bit indices, until [`counting`](Self::counting) widens them.
     pub fn new(element: DataType) -> Self {
-        Self { element, wide: false }
+        Self { element, wide: false, tf32: false }
+    }
+
+    pub fn allowing_tf32(self, tf32: bool) -> Self {
+        Self { tf32: tf32 && self.element == DataType::F32, ..self }
     }
 
     /// With indices that can also count this far.
@@ -88,6 +101,11 @@ impl Types {
 pub(super) fn divisor(size: u64) -> [u64; 3] {
     let shift = size.next_power_of_two().ilog2();
     [size, (1u128 << (31 + shift)).div_ceil(size.into()) as u64, shift.into()]
+}
+
+/// The first place in the workspace, from `bytes` on, at which any access is aligned.
+pub(super) fn aligned(bytes: u64) -> u64 {
+    bytes.next_multiple_of(256)
 }
 
 /// A launch of at least `blocks` blocks, numbered by `block_index`.

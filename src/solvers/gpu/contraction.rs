@@ -68,6 +68,11 @@ impl Axis {
         self.range.end - self.range.start
     }
 
+    /// Whether the index moves by one step through each operand.
+    pub fn is_plain(&self) -> bool {
+        self.digits.len() <= 1
+    }
+
     /// Makes each value of the index lie `step` after the last in this operand.
     pub fn set_step(&mut self, operand: usize, mut step: u64) {
         for digit in &mut self.digits {
@@ -147,10 +152,20 @@ impl Contraction {
         if nearer { Along::K } else { Along::N }
     }
 
-    /// Whether the operand falls into aligned packs along an index, each wholly inside or outside
-    /// the window.
+    pub fn c_along(&self) -> Along {
+        let fastest = self.m.digits.first();
+        let nearer = fastest.is_some_and(|m| self.n.count == 1 || m.step[C] < self.n.step[C]);
+        if nearer { Along::M } else { Along::N }
+    }
+
     pub fn has_packs(&self, operand: usize, along: Along) -> bool {
-        let (mut run, mut aligned) = (1, self.origin[operand].is_multiple_of(PACK));
+        self.widest_pack(operand, along, PACK) == PACK
+    }
+
+    /// The longest aligned packs that the operand falls into along an index, each wholly inside
+    /// or outside the window. They are a power of two, as is the `most` that is of use.
+    pub fn widest_pack(&self, operand: usize, along: Along, most: u64) -> u64 {
+        let (mut run, mut multiples) = (1, most | self.origin[operand]);
         let (n, batch) = ([self.n], [self.batch]);
         let indices = [
             (Some(Along::M), &self.m.digits[..]),
@@ -164,11 +179,11 @@ impl Contraction {
                 in_run &= step[operand] == run && (operand != A || step[WINDOW] == 0);
                 match in_run {
                     true => run *= count,
-                    false => aligned &= step[operand].is_multiple_of(PACK),
+                    false => multiples |= step[operand],
                 }
             }
         }
-        aligned && run.is_multiple_of(PACK)
+        1 << (multiples | run).trailing_zeros()
     }
 
     /// The same sums, written to a packed C with `m` fastest.

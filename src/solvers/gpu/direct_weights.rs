@@ -2,8 +2,8 @@
 
 use super::code::{DIRECT_WEIGHTS, Plan, divisor, launch};
 use super::contraction::{Along, Axis, Contraction, Digit, Window};
+use super::epilogue::Epilogue;
 use super::geometry::Geometry;
-use super::tiled::finish;
 use super::{at_most, choice, units, up_to};
 use crate::{Arg, Config, Device, Result, Space};
 
@@ -100,8 +100,8 @@ pub(super) fn plan(conv: &Geometry, config: &Config, specialised: bool) -> Resul
     plan.launches.push(launch(kernel, blocks * slices, [threads, 1], args));
     if slices > 1 {
         plan.reserve((slices * weights).saturating_mul(types.sum().size()));
-        let buffers = [Arg::Workspace(0), Arg::Buffer(1)];
-        plan.launches.push(finish(&flat_weights(conv), slices, buffers, [1.0, 0.0]));
+        let epilogue = Epilogue::plain(Arg::Buffer(1), types.element, [1.0, 0.0]);
+        plan.launches.push(epilogue.finish(&flat_weights(conv), slices, Arg::Workspace(0)));
     }
     Ok(plan)
 }

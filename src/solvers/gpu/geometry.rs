@@ -58,8 +58,9 @@ impl Geometry {
         let tensors @ [x, w, y] = *conv.tensors();
         let elements = tensors.map(|tensor| tensor.elements());
         let groups = u64::from(conv.descriptor().groups);
+        let types = Types::new(element).allowing_tf32(conv.descriptor().tf32);
         Some(Self {
-            types: elements.into_iter().fold(Types::new(element), Types::counting),
+            types: elements.into_iter().fold(types, Types::counting),
             direction: conv.direction(),
             images: x.shape[0].into(),
             groups,
@@ -77,6 +78,23 @@ impl Geometry {
             elements,
             channels_last: tensors.map(|tensor| tensor.layout == Layout::Nhwc),
         })
+    }
+
+    /// A tensor's sizes along N, C, D, H and W.
+    pub fn sizes(&self, tensor: usize) -> [u64; 5] {
+        let [channels, filters] = [self.channels, self.filters].map(|count| self.groups * count);
+        let [n, c] =
+            [[self.images, channels], [filters, self.channels], [self.images, filters]][tensor];
+        let [d, h, w] = self.slides.map(|slide| [slide.inputs, slide.taps, slide.outputs][tensor]);
+        [n, c, d, h, w]
+    }
+
+    /// Describes a tensor as packed, with its channels last.
+    pub fn put_channels_last(&mut self, tensor: usize) {
+        let [n, c, d, h, w] = self.sizes(tensor);
+        self.steps[tensor] = [d * h * w * c, 1, h * w * c, w * c, c];
+        (self.elements[tensor], self.channels_last[tensor]) = (n * d * h * w * c, true);
+        self.types = self.types.counting(self.elements[tensor]);
     }
 
     /// The numbers of the tensor that the window moves over, the other input and the output.

@@ -1,10 +1,12 @@
 //! Convolution by copying the windows into plain matrices, a chunk at a time, for a GEMM.
 
-use super::code::{CLEAR, FINISH, IM2COL, Plan, THREADS, TILE, launch};
-use super::contraction::{A, Along, Axis, Contraction, PACK, WINDOW, Window};
+use super::code::{CLEAR, FINISH, IM2COL, Plan, THREADS, TILE, aligned, launch};
+use super::contraction::{A, Along, Axis, Contraction, WINDOW, Window};
+use super::epilogue::Epilogue;
 use super::geometry::Geometry;
 use super::lowering::{Lowered, MAX_LAUNCHES};
-use super::tiled::{Pass, finish, worth_tiling};
+use super::shortlist::Typed;
+use super::tiled::{Pass, is_outclassed, worth_tiling};
 use super::tiling::{self, Splitting, Tiling};
 use super::{planned, unfit};
 use crate::{Arg, Config, Device, Direction, Launch, Problem, Result, Solver, Space};
@@ -17,10 +19,14 @@ const CHUNK_BYTES: u64 = 256 << 20;
 const GRAIN: u64 = 64;
 /// The elements that a thread of the copy moves.
 const RUN: u64 = 16;
+/// Columns start on a multiple of this, which suits the widest load of any type.
+const WIDEST_PACK: u64 = 8;
 
 pub(super) fn solver() -> Solver<'static> {
     planned("ConvIm2colGemm", [IM2COL, TILE, FINISH, CLEAR], plan)
-        .applies(|problem, _| Chunking::of(problem).is_some())
+        .applies(|problem, device| {
+            Chunking::of(problem).is_some_and(|it| !is_outclassed(problem, &it.lowered, device))
+        })
         .space_with(|problem, device| {
             Chunking::of(problem).map(|chunking| chunking.space(device)).unwrap_or_default()
         })
@@ -84,7 +90,7 @@ fn plan(problem: &Problem, config: &Config) -> Result<Plan> {
         let slices = tiling.slices(&chunks[0]);
         // The workspace holds the partial sums, if there are any, and then the matrices.
         let partials = if chunking.cuts_sums { slices[0] * part.outputs() } else { 0 };
-        let offset = (partials * part.types.sum().size()).next_multiple_of(256);
+        let offset = aligned(partials * part.types.sum().size());
         for (at, chunk) in chunks.iter().enumerate() {
             let matrices = Matrices::of(chunk);
             plan.reserve(offset + matrices.elements() * part.types.element.size());
@@ -97,14 +103,15 @@ fn plan(problem: &Problem, config: &Config) -> Result<Plan> {
             plan.launches.extend([matrices.fill(a.clone(), Arg::Workspace(offset)), pass.launch()]);
         }
         if chunking.cuts_sums {
-            plan.launches.push(finish(part, slices[0], [Arg::Workspace(0), c.clone()], [1.0, 0.0]));
+            let epilogue = Epilogue::plain(c.clone(), part.types.element, [1.0, 0.0]);
+            plan.launches.push(epilogue.finish(part, slices[0], Arg::Workspace(0)));
         }
     }
     Ok(plan)
 }
 
 /// The copy of a chunk's A. Its columns run the way A does, so reads and writes both coalesce.
-struct Matrices {
+pub(super) struct Matrices {
     chunk: Contraction,
     rows: u64,
     columns: u64,
@@ -112,19 +119,20 @@ struct Matrices {
 }
 
 impl Matrices {
-    fn of(chunk: &Contraction) -> Self {
+    pub fn of(chunk: &Contraction) -> Self {
         let mut chunk = chunk.clone();
         let [rows, columns] = fast_and_slow(&mut chunk).map(|axis| axis.len());
-        let mut matrices = Self { chunk, rows, columns, leading: rows.next_multiple_of(PACK) };
+        let mut matrices =
+            Self { chunk, rows, columns, leading: rows.next_multiple_of(WIDEST_PACK) };
         matrices.chunk.types = matrices.chunk.types.counting(matrices.elements());
         matrices
     }
 
-    fn elements(&self) -> u64 {
+    pub fn elements(&self) -> u64 {
         self.leading * self.columns * self.chunk.batch.count
     }
 
-    fn fill(&self, a: Arg, matrices: Arg) -> Launch {
+    pub fn fill(&self, a: Arg, matrices: Arg) -> Launch {
         let Self { chunk, rows, columns, leading } = self;
         let kernel = (chunk.types.kernel(&IM2COL))
             .define("A_ALONG_K", u8::from(chunk.a_along == Along::K))
@@ -138,7 +146,7 @@ impl Matrices {
     }
 
     /// The chunk's contraction with these matrices as its A.
-    fn as_operand(&self) -> Contraction {
+    pub fn as_operand(&self) -> Contraction {
         let mut plain = self.chunk.clone();
         let mut skipped = 0;
         for (axis, step) in fast_and_slow(&mut plain).into_iter().zip([1, self.leading]) {

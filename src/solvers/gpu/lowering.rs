@@ -47,26 +47,11 @@ impl Lowered {
     }
 
     fn of_gemm(gemm: &Gemm) -> Option<Self> {
-        use DataType::{Bf16, F16, F32, F64};
-        let [a, b, c] = gemm.matrices();
-        let [a_m, a_k] = if gemm.transpose_a { [a.leading, 1] } else { [1, a.leading] };
-        let [b_k, b_n] = if gemm.transpose_b { [b.leading, 1] } else { [1, b.leading] };
-        let part = Contraction {
-            types: Types::new(gemm.data_type).counting(a.elements.max(b.elements).max(c.elements)),
-            m: Axis::new([Digit::new(gemm.m.into(), [a_m, 0, 1])]),
-            n: Digit::new(gemm.n.into(), [0, b_n, c.leading]),
-            k: Axis::new([Digit::new(gemm.k.into(), [a_k, b_k, 0])]),
-            batch: Digit::new(gemm.batch.into(), [a.stride, b.stride, c.stride]),
-            origin: [0; 4],
-            window: Window::default(),
-            a_along: if gemm.transpose_a { Along::K } else { Along::M },
-        };
-        let scalars = [gemm.alpha, gemm.beta];
-        let lowered = Self { parts: vec![part], buffers: [0, 1, 2], scalars, to_clear: None };
-        matches!(gemm.data_type, F32 | F16 | Bf16 | F64).then_some(lowered)
+        let (parts, scalars) = (vec![product(gemm)?], [gemm.alpha, gemm.beta]);
+        Some(Self { parts, buffers: [0, 1, 2], scalars, to_clear: None })
     }
 
-    fn of_conv(conv: &Geometry) -> Option<Self> {
+    pub fn of_conv(conv: &Geometry) -> Option<Self> {
         if conv.direction == Direction::BackwardData {
             let phases = conv.slides.map(|slide| slide.taps.min(slide.tap_skip()));
             if phases.iter().product::<u64>() > MAX_LAUNCHES {
@@ -87,6 +72,26 @@ impl Lowered {
         let fits = !parts.is_empty() && parts.iter().all(|part| part.window.bits <= 64);
         fits.then_some(Self { parts, buffers, scalars: [1.0, 0.0], to_clear })
     }
+}
+
+/// A GEMM's sums, with its result as C. `None` unless the kernels have the type of A.
+pub(super) fn product(gemm: &Gemm) -> Option<Contraction> {
+    use DataType::{Bf16, F16, F32, F64};
+    let ([a, b, _], c) = (gemm.matrices(), gemm.matrix(gemm.result())?);
+    let [a_m, a_k] = if gemm.transpose_a { [a.leading, a.step] } else { [a.step, a.leading] };
+    let [b_k, b_n] = if gemm.transpose_b { [b.leading, b.step] } else { [b.step, b.leading] };
+    // A repeated input has fewer elements than its indices count.
+    let counts = gemm.operands().map(|(_, it)| it.elements).chain([gemm.k.into()]);
+    matches!(a.data_type, F32 | F16 | Bf16 | F64).then(|| Contraction {
+        types: counts.fold(Types::new(a.data_type).allowing_tf32(gemm.tf32), Types::counting),
+        m: Axis::new([Digit::new(gemm.m.into(), [a_m, 0, c.step])]),
+        n: Digit::new(gemm.n.into(), [0, b_n, c.leading]),
+        k: Axis::new([Digit::new(gemm.k.into(), [a_k, b_k, 0])]),
+        batch: Digit::new(gemm.batch.into(), [a.stride, b.stride, c.stride]),
+        origin: [0; 4],
+        window: Window::default(),
+        a_along: if gemm.transpose_a { Along::K } else { Along::M },
+    })
 }
 
 /// How `m` and `k` move along one spatial axis, in coordinates of A, B and C.

@@ -1,23 +1,36 @@
 //! Convolution and GEMM on the GPU.
 
+mod channels_last;
 mod code;
 mod contraction;
+mod depthwise;
 mod direct;
 mod direct_weights;
+mod engine;
+mod epilogue;
 mod geometry;
 mod im2col;
+mod jobs;
 mod lowering;
+mod pipelined;
+mod plane;
+mod pointwise;
+mod shortlist;
+mod staging;
 #[cfg(test)]
 mod tests;
 mod tiled;
 mod tiling;
+mod winograd;
 
 use code::{Plan, Source};
 
 use crate::{Config, Device, Error, Problem, Result, Solver};
 
 pub(super) fn solvers() -> Vec<Solver<'static>> {
-    tiled::solvers().chain([im2col::solver()]).chain(direct::solvers()).collect()
+    let special = [depthwise::solver, pointwise::solver, channels_last::solver, winograd::solver];
+    let general = tiled::solvers().chain(pipelined::solvers()).chain([im2col::solver()]);
+    general.chain(direct::solvers()).chain(special.map(|solver| solver())).collect()
 }
 
 /// A solver whose launches and workspace come from one plan, so that they cannot disagree.

@@ -1,14 +1,19 @@
 //! Tiled GEMM, and convolution as an implicit GEMM: the same kernel, with sums whole or split.
 
-use super::code::{CLEAR, FINISH, Plan, THREADS, TILE, clear, launch};
+use super::code::{CLEAR, FINISH, Plan, TILE, clear, launch};
 use super::contraction::{A, Along, B, C, Contraction, PACK};
+use super::engine::favours_cores;
+use super::epilogue::Epilogue;
 use super::lowering::Lowered;
+use super::shortlist::Typed;
 use super::tiling::{self, Splitting, Tiling};
 use super::{planned, unfit};
 use crate::{Arg, Config, Device, Launch, Problem, Result, Solver};
 
 /// Each part of a specialised solver's work is a kernel to compile.
 const MAX_SPECIALISED_PARTS: usize = 4;
+/// From this many operations on, the rate of products counts for more than the cost of launching.
+const LARGE_FLOPS: f64 = 1e9;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Form {
@@ -65,9 +70,16 @@ pub(super) fn covers(problem: &Problem, device: &Device) -> bool {
     applies(Form::Whole, problem, device)
 }
 
+/// Whether the matrix cores are sure to win. One whole and one split form still compete, in case
+/// a compiler or a device fails them.
+pub(super) fn is_outclassed(problem: &Problem, lowered: &Lowered, device: &Device) -> bool {
+    problem.flops() > Some(LARGE_FLOPS) && favours_cores(lowered.main().types, device)
+}
+
 fn applies(form: Form, problem: &Problem, device: &Device) -> bool {
     worth_tiling(problem).is_some_and(|lowered| match form {
         Form::Whole => problem.as_gemm().is_some() || !tiling::starves(lowered.main(), device),
+        Form::Specialised | Form::Atomic if is_outclassed(problem, &lowered, device) => false,
         Form::Specialised => lowered.parts.len() <= MAX_SPECIALISED_PARTS,
         Form::Split | Form::Atomic => tiling::is_worth_splitting(lowered.main(), device),
     })
@@ -83,7 +95,8 @@ fn plan(form: Form, problem: &Problem, config: &Config) -> Result<Plan> {
             ..Pass::new(part.clone(), tiling, lowered.operands(), lowered.scalars)
         };
         let (sum, output) = (part.types.sum(), pass.operands[C].clone());
-        let finish = |slices, sums| finish(part, slices, [sums, output.clone()], lowered.scalars);
+        let epilogue = Epilogue::plain(output, part.types.element, lowered.scalars);
+        let finish = |slices, sums| epilogue.finish(part, slices, sums);
         let slices = pass.slices[0];
         if slices == 1 {
             plan.launches.push(pass.launch());
@@ -128,7 +141,7 @@ impl Pass {
         Self { part, tiling, operands, scalars, slices, slice_step, atomic, specialised }
     }
 
-    /// Writes packed, unscaled sums this many bytes into the workspace, for [`finish`] to add up.
+    /// Writes packed, unscaled sums this many bytes into the workspace, for an epilogue to add up.
     pub fn into_workspace(mut self, offset: u64, slice_step: u64) -> Self {
         self.operands[C] = Arg::Workspace(offset);
         let part = self.part.with_packed_output();
@@ -170,20 +183,4 @@ impl Pass {
             "SINGLY"
         }
     }
-}
-
-/// Adds up `slices` packed partial results in the first buffer, and scales them into the second.
-pub(super) fn finish(
-    part: &Contraction,
-    slices: u64,
-    buffers: [Arg; 2],
-    scalars: [f64; 2],
-) -> Launch {
-    let types = part.types.counting(slices * part.outputs());
-    let sharers = (slices / 8).next_power_of_two().min(16);
-    let mut args = buffers.to_vec();
-    args.extend([&part.shape()[..], &part.origin, &[slices]].map(|words| types.indices(words)));
-    args.extend(scalars.map(|scalar| types.scalar(scalar)));
-    let block = [THREADS / sharers, sharers];
-    launch(types.kernel(&FINISH), part.outputs().div_ceil(block[0]), block, args)
 }

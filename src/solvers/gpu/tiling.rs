@@ -1,6 +1,7 @@
 //! The configs of the tiled kernel: which are worth trying, and which to start from.
 
 use super::contraction::Contraction;
+use super::shortlist::{Typed, shortlist};
 use super::{choice, units};
 use crate::{Config, Device, Result, Space};
 
@@ -42,13 +43,15 @@ pub(super) struct Tiling {
     blocks: u64,
 }
 
-impl Tiling {
-    pub fn read(config: &Config) -> Result<Self> {
+impl Typed for Tiling {
+    fn read(config: &Config) -> Result<Self> {
         let [bm, bn, bk, tm, tn] = PARAMS.map(|(name, values)| choice(config, name, values));
         let blocks = config.get(BLOCKS).map_or(Ok(0), |_| config.int(BLOCKS))?;
         Ok(Self { bm: bm?, bn: bn?, bk: bk?, tm: tm?, tn: tn?, blocks })
     }
+}
 
+impl Tiling {
     /// The values that the kernel is compiled for.
     pub fn macros(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
         let values = [self.bm, self.bn, self.bk, self.tm, self.tn];
@@ -154,17 +157,8 @@ pub(super) fn space(part: &Contraction, device: &Device, splitting: Splitting) -
     }
 
     let estimate = |tiling: &Tiling| tiling.estimate(part, units);
-    let best = allowed.iter().copied().min_by_key(|tiling| estimate(tiling) as u128);
-    let limit = MAX_SLOWDOWN * best.as_ref().map_or(0.0, estimate);
-    allowed.retain(|tiling| estimate(tiling) <= limit);
-
-    let values = |tiling: &Tiling| tiling.macros().chain(splits.then_some((BLOCKS, tiling.blocks)));
-    let mut space = Space::new().with_default(Config::new(best.iter().flat_map(values)));
-    // A parameter offers only the values that some allowed tiling has.
-    for name in PARAMS.iter().map(|(name, _)| *name).chain(splits.then_some(BLOCKS)) {
-        let pairs = allowed.iter().flat_map(values).filter(|(known, _)| *known == name);
-        let used: std::collections::BTreeSet<u64> = pairs.map(|(_, value)| value).collect();
-        space = space.param(name, used);
-    }
-    space.restrict_with(move |config| Ok(allowed.contains(&Tiling::read(config)?)))
+    shortlist(allowed, estimate, MAX_SLOWDOWN, |tiling| {
+        let values = tiling.macros().chain(splits.then_some((BLOCKS, tiling.blocks)));
+        values.map(|(name, value)| (name, value.into())).collect()
+    })
 }

@@ -10,6 +10,7 @@ use fastrand::Rng;
 
 use super::own_process::in_own_process;
 use super::*;
+use crate::gemm::StreamK;
 use crate::problem::samples::{self, DIRECTIONS};
 use crate::runner::Runner;
 use crate::runner::gpu::compile::Urgency;
@@ -45,6 +46,13 @@ pub(super) fn with_real_compiler(architecture: &str, test: impl FnOnce(GpuRunner
 fn problems() -> Vec<Problem> {
     let mut problems = samples::of_every_kind(&mut Rng::with_seed(8));
     problems.push(Gemm::new(512, 512, 512).with_data_type(DataType::F64).try_into().unwrap());
+    let mut random = Rng::with_seed(9);
+    problems.extend((0..3).map(|_| samples::fused(&mut random)));
+    let dynamic = Gemm { stream_k: StreamK::Dynamic, ..Gemm::new(512, 512, 512) };
+    problems.push(dynamic.with_tf32(true).try_into().unwrap());
+    let descriptor = ConvDescriptor::new(&[1, 1], &[1, 1], &[1, 1]);
+    let winograd = Conv::new(&[8, 64, 14, 14], &[64, 64, 3, 3], descriptor).unwrap();
+    problems.push(winograd.try_into().unwrap());
     for (images, groups) in [(32, 1), (32, 64), (1 << 16, 1), (1 << 16, 64)] {
         let descriptor = ConvDescriptor::new(&[1, 1], &[2, 2], &[1, 1]).groups(groups);
         let conv = Conv::new(&[images, 64, 56, 56], &[64, 64 / groups, 3, 3], descriptor).unwrap();

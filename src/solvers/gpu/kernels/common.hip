@@ -46,3 +46,15 @@ template <class Element, int COUNT>
 struct alignas(sizeof(Element) * COUNT < 16 ? sizeof(Element) * COUNT : 16) Pack {
     Element at[COUNT];
 };
+
+// A pack as whole words. A compiler would move a pack of 16-bit elements one by one.
+template <int BYTES> struct Words { typedef Pack<u32, BYTES / 4> Bits; };
+template <> struct Words<2> { typedef unsigned short Bits; };
+
+template <class Elements> INLINE Elements read_whole(const Elements* from) {
+    return same_bits<Elements>(*(const typename Words<sizeof(Elements)>::Bits*)from);
+}
+template <class Elements> INLINE void write_whole(Elements* to, Elements elements) {
+    typedef typename Words<sizeof(Elements)>::Bits Bits;
+    *(Bits*)to = same_bits<Bits>(elements);
+}

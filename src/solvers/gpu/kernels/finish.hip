@@ -1,8 +1,8 @@
-// C = alpha * (the sum of `slices` packed partial results) + beta * C, always in the same order.
+// Adds up `slices` packed partial results, always in the same order, and applies the epilogue.
 // A column of a block's threads shares each element. With no slices, this only scales C.
 extern "C" __global__ void __launch_bounds__(256)
-finish(const Sum* __restrict__ partials, T* c, Shape shape, Place origin, Index slices, Sum alpha,
-       Sum beta) {
+finish(const Sum* __restrict__ partials, OUT* c, Shape shape, Place origin, Index slices,
+       EPILOGUE_PARAMETERS) {
     __shared__ Sum shares[256];
     const Index count = shape.m.end * shape.n.count.size * shape.batch.count.size;
     const Index index = block_index() * blockDim.x + threadIdx.x;
@@ -19,9 +19,11 @@ finish(const Sum* __restrict__ partials, T* c, Shape shape, Place origin, Index 
     if (index >= count || threadIdx.y > 0) return;
     for (u32 row = 1; row < blockDim.y; row++) sum += shares[row * blockDim.x + threadIdx.x];
 
-    Index rest = index / shape.m.end;
-    Place place = advance(origin, shape.m, index % shape.m.end);
-    place = advance(place, shape.n, take(rest, shape.n.count));
-    T& element = c[advance(place, shape.batch, rest).at[C]];
-    narrow(element, beta == 0 ? alpha * sum : alpha * sum + beta * widen(element));
+    Index batch = index / shape.m.end;
+    const Index column = take(batch, shape.n.count);
+    const Cell cell = {index % shape.m.end, column, batch};
+    const Place place = advance(advance(origin, shape.m, cell.row), shape.n, column);
+    Epilogue epilogue = {c, EPILOGUE_ARGUMENTS};
+    epilogue.put<true>(advance(place, shape.batch, batch).at[C], cell, Pack<Sum, 1>{{sum}});
+    epilogue.close();
 }

@@ -3,6 +3,7 @@ mod runs;
 
 use fastrand::Rng;
 
+use crate::gemm::StreamK;
 use crate::problem::samples::{self, DIRECTIONS};
 use crate::{Config, Conv, ConvDescriptor, DataType, Device, Gemm, Layout, Problem, Solver};
 
@@ -34,6 +35,12 @@ fn chosen_problems() -> Vec<Problem> {
         conv(&[2, 20, 17, 15], &[6, 20, 4, 3], [3, 4, 2]),
         // The window's position needs 64 bits.
         conv(&[2, 3, 5, 4], &[4, 3, 3, 3], [2 << 16, (1 << 16) + 1, 1 << 16]),
+        // Winograd's patches overhang the output, and a 1x1 filter's positions need gathering.
+        conv(&[3, 20, 9, 7], &[18, 20, 3, 3], [1, 1, 1]),
+        conv(&[8, 264, 5, 5], &[24, 264, 1, 1], [0, 2, 1]).with_data_type(DataType::Bf16),
+        // Channels that must be padded, and depthwise packs of them.
+        conv(&[2, 3, 15, 14], &[20, 3, 5, 5], [2, 2, 1]).with_data_type(DataType::F16),
+        channels_last(conv(&[2, 12, 9, 10], &[12, 1, 3, 5], [3, 1, 1])),
     ]);
     // Keys whose `y` is larger, or smaller, than the other sizes imply.
     let odd_keys = [
@@ -45,9 +52,26 @@ fn chosen_problems() -> Vec<Problem> {
         Gemm::new(136, 132, 200).with_scalars(0.5, -2.0),
         Gemm::new(68, 40, 260).with_transposes(true, true).with_data_type(DataType::F64),
         Gemm::new(8, 12, 300).with_batch(2).with_leading([9, 302, 12]).with_scalars(1.0, 1.0),
+        Gemm::new(132, 72, 264).with_transposes(true, false).with_tf32(true),
+        Gemm::new(132, 72, 264).with_transposes(false, true).with_tf32(true),
     ];
     problems.extend(gemms.map(|gemm| gemm.try_into().unwrap()));
     problems
+}
+
+/// 16-bit GEMMs in every stream-K mode, whose operands move in whole packs either way round.
+fn streamed_problems() -> Vec<Problem> {
+    let modes = [StreamK::Static, StreamK::Dynamic, StreamK::Auto, StreamK::Dynamic];
+    let gemms = modes.into_iter().enumerate().map(|(at, stream_k)| {
+        let gemm = Gemm { stream_k, ..Gemm::new(200, 136, 712) };
+        gemm.with_transposes(at % 2 == 1, at > 1).with_data_type(samples::TYPES[1 + at % 2])
+    });
+    gemms.map(|gemm| gemm.try_into().unwrap()).collect()
+}
+
+fn fused_problems(seed: u64, count: usize) -> Vec<Problem> {
+    let mut random = Rng::with_seed(seed);
+    (0..count).map(|_| samples::fused(&mut random)).collect()
 }
 
 fn random_problems(seed: u64, count: usize) -> Vec<Problem> {

@@ -47,7 +47,10 @@ fn extreme_problems() -> Vec<Problem> {
 
 #[test]
 fn every_problem_has_a_solver_for_the_strictest_request() {
-    for problem in [extreme_problems(), chosen_problems(), random_problems(1, 300)].concat() {
+    for problem in
+        [extreme_problems(), chosen_problems(), random_problems(1, 300), fused_problems(1, 50)]
+            .concat()
+    {
         let is_strict = |solver: &Solver| {
             let default = solver.space_for(&problem, &device()).default_config().unwrap();
             let needs_none = solver.workspace_for(&problem, &default) == Ok(0);

@@ -67,6 +67,17 @@ fn random_problems_come_out_right_when_emulated() {
     gpu.assert_clean();
 }
 
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn epilogues_groups_and_streams_come_out_right_when_emulated() {
+    let gpu = MockHip::default();
+    gpu.set("units", 4);
+    let ran =
+        check(&gpu.runner(), &[(fused_problems(5, 4), 0), (streamed_problems()[..2].to_vec(), 0)]);
+    assert!(ran.contains("GemmStreamK") && ran.contains("GemmPipelinedSplitK"), "{ran:?}");
+    gpu.assert_clean();
+}
+
 fn every_kind(seed: u64) -> Vec<Problem> {
     samples::of_every_kind(&mut Rng::with_seed(seed))
 }
@@ -93,7 +104,15 @@ fn beyond_32_bits() -> Vec<Problem> {
 #[test]
 #[ignore = "needs a GPU"]
 fn chosen_and_random_problems_come_out_right_needs_gpu() {
-    let ran = check(&real_runner(), &[(chosen_problems(), 0), (every_kind(4), 1)]);
+    let ran = check(
+        &real_runner(),
+        &[
+            (chosen_problems(), 1),
+            (every_kind(4), 1),
+            (streamed_problems(), 4),
+            (fused_problems(6, 12), 1),
+        ],
+    );
     assert_eq!(ran.len(), solvers().len());
 }
 
