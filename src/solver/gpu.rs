@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::VendorGemm;
 use super::kernel_options::RegisterLimits;
 use crate::{Config, Includes};
 
@@ -111,6 +112,8 @@ impl Launch {
 #[derive(Debug, Clone, PartialEq, bincode::Encode, bincode::Decode)]
 pub struct GpuProgram {
     pub(crate) launches: Vec<Launch>,
+    /// A call that takes the place of launches.
+    pub(crate) vendor: Option<VendorGemm>,
     /// A solver's programs have them, and a reference has none.
     pub(crate) limits: Option<RegisterLimits>,
 }
@@ -118,7 +121,11 @@ pub struct GpuProgram {
 impl GpuProgram {
     /// A program of these launches.
     pub fn new(launches: impl IntoIterator<Item = Launch>) -> Self {
-        Self { launches: launches.into_iter().collect(), limits: None }
+        Self { launches: launches.into_iter().collect(), vendor: None, limits: None }
+    }
+
+    pub(crate) fn by_vendor(gemm: VendorGemm) -> Self {
+        Self { vendor: Some(gemm), ..Self::new([]) }
     }
 
     /// Applies a solver's kernel options. A macro that a kernel defines for itself stays.

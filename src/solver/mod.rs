@@ -8,6 +8,7 @@ pub mod kernel_options;
 mod measurer;
 mod output;
 mod set;
+mod vendor_gemm;
 
 use std::fmt;
 use std::hint::black_box;
@@ -23,6 +24,7 @@ pub use measurer::Measurer;
 pub(crate) use output::Content;
 pub use output::Output;
 pub use set::Solvers;
+pub(crate) use vendor_gemm::{VendorActivation, VendorGemm, VendorMatrix};
 
 use crate::util::stable_hash;
 use crate::{Config, Device, Failure, Problem, Result, Space};

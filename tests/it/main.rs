@@ -17,5 +17,6 @@ mod replay;
 mod sharing;
 mod stalls;
 mod support;
+mod vendor;
 mod warm_start;
 mod workloads;

@@ -1,7 +1,8 @@
-// A stand-in for libamdhip64, libhiprtc, libcuda and libnvrtc that runs kernels on the host.
-// mod.rs builds it, and lists its settings.
+// A stand-in for libamdhip64, libhiprtc, librocblas, libcuda and libnvrtc that runs kernels on the
+// host. mod.rs builds it, and lists its settings.
 #include "cuda_names.h"
 #include "host_calls.h"
 #include "modules.h"
+#include "rocblas.h"
 #include "rtc.h"
 #include "runtime.h"

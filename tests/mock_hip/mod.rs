@@ -12,13 +12,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-const SOURCES: [(&str, &str); 10] = [
+const SOURCES: [(&str, &str); 11] = [
     ("library.cpp", include_str!("library.cpp")),
     ("cuda_names.h", include_str!("cuda_names.h")),
     ("emulated.h", include_str!("emulated.h")),
     ("emulator.h", include_str!("emulator.h")),
     ("host_calls.h", include_str!("host_calls.h")),
     ("modules.h", include_str!("modules.h")),
+    ("rocblas.h", include_str!("rocblas.h")),
     ("rtc.h", include_str!("rtc.h")),
     ("runtime.h", include_str!("runtime.h")),
     ("shim.h", include_str!("shim.h")),
@@ -74,14 +75,20 @@ impl MockHip {
         self.dir.path()
     }
 
+    /// The library, which can also stand in for rocBLAS.
+    pub fn library(&self) -> PathBuf {
+        self.dir().join(LIBRARY)
+    }
+
     /// The variables that make a process use this device, as `gpu`, `hip:0` or `cuda:0`.
-    pub fn env(&self) -> [(&'static str, PathBuf); 6] {
-        let library = || self.dir().join(LIBRARY);
+    pub fn env(&self) -> [(&'static str, PathBuf); 7] {
+        let library = || self.library();
         [
             ("FINDDB_HIP_LIBRARY", library()),
             ("FINDDB_HIPRTC_LIBRARY", library()),
             ("FINDDB_CUDA_LIBRARY", library()),
             ("FINDDB_NVRTC_LIBRARY", library()),
+            ("FINDDB_VENDOR_LIBRARY", "none".into()),
             ("FINDDB_LOCK_DIR", self.dir().into()),
             ("FINDDB_CACHE_DIR", self.dir().join("cache")),
         ]
@@ -97,6 +104,7 @@ impl MockHip {
     /// | `expected_device` | 0 | work on another one draws a complaint |
     /// | `function_threads` | 1024 | the largest block that a kernel's registers allow |
     /// | `version`, `compiler_version` | 60342134, 9 | |
+    /// | `rocblas_version` | 4.3.0 | |
     /// | `stalled` | 0 | 1: no work ever finishes |
     /// | `abort_on_fault` | 0 | 1: an illegal access ends the process |
     pub fn set(&self, name: &str, value: impl Display) -> &Self {

@@ -2,6 +2,7 @@
 
 pub(super) mod api;
 mod bench;
+mod blas;
 pub(super) mod compile;
 mod gate;
 mod loaded;
@@ -21,6 +22,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+pub(crate) use blas::vendor_library_version;
 pub use loaded::LoadedProgram;
 pub(super) use trouble::Trouble;
 

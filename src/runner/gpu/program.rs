@@ -6,10 +6,12 @@ use std::sync::{Arc, Mutex};
 
 use super::Trouble;
 use super::api::{
-    CallError, Context, Entered, Facts, Function, Gpu, Handle, Shape, Vendor, status,
+    CallError, Context, Entered, Facts, Function, Gpu, Handle, Locations, Shape, Vendor, status,
 };
+use super::blas::{Blas, Call};
 use super::compile::{Code, Job, Pool, Urgency};
 use crate::record::Resources;
+use crate::solver::VendorGemm;
 use crate::solver::kernel_options::RegisterLimits;
 use crate::util::lock;
 use crate::{Arg, FailureKind, GpuProgram};
@@ -31,11 +33,17 @@ impl<K> Step<K> {
     }
 }
 
-pub(crate) type Plan = Vec<Step<Arc<Code>>>;
+/// A compiled program.
+#[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
+pub(crate) struct Plan {
+    steps: Vec<Step<Arc<Code>>>,
+    vendor: Option<VendorGemm>,
+}
 
 /// A program whose kernels are with the compilers.
 pub(super) struct Pending {
     steps: Vec<Step<Arc<Job>>>,
+    vendor: Option<VendorGemm>,
     limits: Option<RegisterLimits>,
 }
 
@@ -46,7 +54,7 @@ impl Pending {
             shape: launch.shape(),
             args: launch.args.clone(),
         });
-        Self { steps: steps.collect(), limits: program.limits }
+        Self { steps: steps.collect(), vendor: program.vendor.clone(), limits: program.limits }
     }
 
     pub fn is_done(&self) -> bool {
@@ -60,7 +68,8 @@ impl Pending {
             self.limits.map_or(Ok(()), |limits| code.check_registers(limits))?;
             Ok(step.with(code))
         };
-        self.steps.iter().map(compiled).collect()
+        let steps = self.steps.iter().map(compiled).collect::<Result<_, Trouble>>()?;
+        Ok(Plan { steps, vendor: self.vendor.clone() })
     }
 
     /// The most that any kernel takes, as far as their code objects say.
@@ -82,7 +91,7 @@ impl crate::Launch {
 
 /// Refuses what no compiler could make fit the device.
 pub(super) fn check_shapes(program: &GpuProgram, gpu: &Facts) -> Result<(), Trouble> {
-    if program.launches.is_empty() {
+    if program.launches.is_empty() && program.vendor.is_none() {
         return Err(Trouble::failed(FailureKind::Launch, "the program has no launches"));
     }
     program.launches.iter().try_for_each(|launch| {
@@ -138,12 +147,22 @@ pub(super) struct Module {
 pub(crate) struct Loader {
     pub context: Arc<Context>,
     recent: Mutex<VecDeque<Arc<Module>>>,
+    locations: Locations,
+    /// The vendor's GEMM library, once a program has needed it.
+    blas: Mutex<Option<Blas>>,
 }
 
 impl Loader {
-    pub fn new(gpu: Arc<Gpu>) -> Result<Self, Trouble> {
+    pub fn new(gpu: Arc<Gpu>, locations: &Locations) -> Result<Self, Trouble> {
         let context = Context::retain(gpu).map_err(|error| Trouble::Device(error.to_string()))?;
-        Ok(Self { context, recent: Mutex::default() })
+        let (recent, blas) = Default::default();
+        Ok(Self { context, recent, locations: locations.clone(), blas })
+    }
+
+    fn blas(&self) -> Result<Blas, Trouble> {
+        let mut slot = lock(&self.blas);
+        let blas = slot.clone().map_or_else(|| Blas::open(&self.context, &self.locations), Ok)?;
+        Ok(slot.insert(blas).clone())
     }
 
     pub(super) fn module(
@@ -169,7 +188,7 @@ impl Loader {
 
     pub(super) fn load(&self, on: &Entered<'_>, plan: &Plan) -> Result<Program, Trouble> {
         let gpu = &self.context.gpu.facts;
-        let steps = plan.iter().map(|step| {
+        let steps = plan.steps.iter().map(|step| {
             let module = self.module(on, &step.kernel)?;
             let (function, name) = (&module.function, &step.kernel.name);
             let static_shared = function.static_shared_memory;
@@ -180,7 +199,8 @@ impl Loader {
             }
             Ok(step.with(module))
         });
-        steps.collect::<Result<_, _>>().map(Program)
+        let vendor = plan.vendor.as_ref().map(|gemm| self.blas()?.prepare(on, gemm)).transpose()?;
+        Ok(Program { steps: steps.collect::<Result<_, Trouble>>()?, vendor })
     }
 }
 
@@ -212,12 +232,21 @@ fn refusal(name: &str, error: CallError) -> Trouble {
 }
 
 /// A program that is ready to launch.
-pub(super) struct Program(Vec<Step<Arc<Module>>>);
+pub(super) struct Program {
+    steps: Vec<Step<Arc<Module>>>,
+    vendor: Option<Call>,
+}
 
 impl Program {
     /// Refuses a program that names a buffer or a place in the workspace that is not there.
     pub fn check_reach(&self, buffers: usize, workspace_bytes: u64) -> Result<(), Trouble> {
-        for step in &self.0 {
+        if self.vendor.as_ref().is_some_and(|call| !call.fits(buffers, workspace_bytes)) {
+            return Err(Trouble::failed(
+                FailureKind::Launch,
+                "the GEMM lacks a buffer or workspace",
+            ));
+        }
+        for step in &self.steps {
             let name = &step.kernel.code.name;
             let beyond = step.args.iter().find_map(|arg| match *arg {
                 Arg::Buffer(at) if at >= buffers => {
@@ -242,7 +271,11 @@ impl Program {
         workspace: *mut c_void,
         stream: Handle,
     ) -> Result<(), Trouble> {
-        for Step { kernel, shape, args } in &self.0 {
+        if let Some(call) = &self.vendor {
+            // SAFETY: the caller vouches for the buffers and the stream.
+            unsafe { call.launch(buffers, workspace, stream) }?;
+        }
+        for Step { kernel, shape, args } in &self.steps {
             let address = |arg: &Arg| match *arg {
                 Arg::Buffer(at) => buffers[at],
                 Arg::Workspace(offset) => workspace.wrapping_byte_add(offset as usize),

@@ -86,7 +86,7 @@ impl Station {
     /// This process's context, which is made on first use.
     pub fn loader(&self) -> Result<Arc<Loader>, Trouble> {
         let mut slot = lock(&self.loader);
-        let make = || Loader::new(self.gpu()?).map(Arc::new);
+        let make = || Loader::new(self.gpu()?, &self.recipe.locations).map(Arc::new);
         let loader = slot.clone().map_or_else(make, Ok)?;
         Ok(Arc::clone(slot.insert(loader)))
     }

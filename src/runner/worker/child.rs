@@ -50,7 +50,7 @@ fn converse() -> io::Result<()> {
             let gpu = recipe.open_gpu().map_err(Trouble::Device);
             send(&socket, &gpu.as_ref().map(|gpu| &gpu.facts))?;
             receive::<()>(&socket)?;
-            let loader = gpu.and_then(Loader::new);
+            let loader = gpu.and_then(|gpu| Loader::new(gpu, &recipe.locations));
             let executor = loader.and_then(|loader| Executor::new(Arc::new(loader)));
             answer(&socket, executor, Executor::execute)
         }

@@ -11,6 +11,8 @@ use super::Vendor;
 use crate::paths::variable;
 use crate::util::join;
 
+const HIP_VERSIONS: &[&str] = &[".7", ".6", ".5", ""];
+
 /// Files that the user has named in place of the usual ones.
 #[derive(Debug, Clone, Default, bincode::Encode, bincode::Decode)]
 pub(crate) struct Locations {
@@ -18,6 +20,8 @@ pub(crate) struct Locations {
     pub hiprtc: Option<PathBuf>,
     pub cuda: Option<PathBuf>,
     pub nvrtc: Option<PathBuf>,
+    /// cuBLASLt or rocBLAS, or `none`.
+    pub blas: Option<PathBuf>,
     pub lock_dir: Option<PathBuf>,
 }
 
@@ -32,13 +36,14 @@ impl Locations {
             hiprtc: variable("FINDDB_HIPRTC_LIBRARY"),
             cuda: variable("FINDDB_CUDA_LIBRARY"),
             nvrtc: variable("FINDDB_NVRTC_LIBRARY"),
+            blas: variable("FINDDB_VENDOR_LIBRARY"),
             lock_dir: variable("FINDDB_LOCK_DIR"),
         }
     }
 
     pub fn driver(&self, vendor: Vendor) -> Result<Library, String> {
         let usual = match vendor {
-            Vendor::Amd => rocm_files(&["libamdhip64"]),
+            Vendor::Amd => rocm_files(&["libamdhip64"], HIP_VERSIONS),
             // The toolkit's directories hold only a stub of it.
             Vendor::Nvidia => files(&[], &["libcuda"], &[".1", ""]),
         };
@@ -48,22 +53,34 @@ impl Locations {
     pub fn compiler(&self, vendor: Vendor) -> Result<Library, String> {
         let usual = match vendor {
             // Early releases have hipRTC inside the runtime.
-            Vendor::Amd => rocm_files(&["libhiprtc", "libamdhip64"]),
-            Vendor::Nvidia => {
-                let roots = [variable("CUDA_HOME"), variable("CUDA_PATH")].into_iter().flatten();
-                let roots = roots.chain(["/usr/local/cuda".into()]);
-                let dirs: Vec<_> = roots.map(|root| root.join("lib64")).collect();
-                files(&dirs, &["libnvrtc"], &[".13", ".12", ".11.2", ""])
-            }
+            Vendor::Amd => rocm_files(&["libhiprtc", "libamdhip64"], HIP_VERSIONS),
+            Vendor::Nvidia => cuda_files("libnvrtc", &[".13", ".12", ".11.2", ""]),
         };
         Library::open_first(vendor.pick(&self.hiprtc, &self.nvrtc), &usual)
     }
+
+    pub fn blas(&self, vendor: Vendor) -> Result<Library, String> {
+        if self.blas.as_ref().is_some_and(|it| it.as_os_str().eq_ignore_ascii_case("none")) {
+            return Err("FINDDB_VENDOR_LIBRARY is none".into());
+        }
+        let usual = match vendor {
+            Vendor::Amd => rocm_files(&["librocblas"], &[".5", ".4", ""]),
+            Vendor::Nvidia => cuda_files("libcublasLt", &[".13", ".12", ""]),
+        };
+        Library::open_first(&self.blas, &usual)
+    }
 }
 
-fn rocm_files(stems: &[&str]) -> Vec<PathBuf> {
+fn rocm_files(stems: &[&str], versions: &[&str]) -> Vec<PathBuf> {
     let roots = variable("ROCM_PATH").into_iter().chain(["/opt/rocm".into()]);
     let dirs: Vec<_> = roots.map(|root| root.join("lib")).collect();
-    files(&dirs, stems, &[".7", ".6", ".5", ""])
+    files(&dirs, stems, versions)
+}
+
+fn cuda_files(stem: &str, versions: &[&str]) -> Vec<PathBuf> {
+    let roots = [variable("CUDA_HOME"), variable("CUDA_PATH")].into_iter().flatten();
+    let dirs: Vec<_> = roots.chain(["/usr/local/cuda".into()]).map(|it| it.join("lib64")).collect();
+    files(&dirs, &[stem], versions)
 }
 
 /// The files to try: in the directories that the user named, which are all but the last, then

@@ -1,5 +1,6 @@
 //! HIP and CUDA behind one set of names.
 
+mod blas_table;
 mod context;
 mod gpu;
 mod library;
@@ -8,6 +9,7 @@ mod linked;
 mod resources;
 mod table;
 
+pub(crate) use blas_table::{CublasLt, Proposal, Rocblas};
 pub(crate) use context::{Context, Entered};
 pub(crate) use gpu::{Facts, Gpu};
 pub(crate) use library::{Library, Locations};

@@ -64,7 +64,7 @@ pub(crate) enum Errors {
         forget: unsafe extern "C" fn() -> Status,
     },
     Cuda(unsafe extern "C" fn(Status, *mut *const c_char) -> Status),
-    Compiler(unsafe extern "C" fn(Status) -> *const c_char),
+    Named(unsafe extern "C" fn(Status) -> *const c_char),
 }
 
 impl Errors {
@@ -83,7 +83,7 @@ impl Errors {
                     text = name(status);
                 }
                 Self::Cuda(name) => _ = name(status, &raw mut text),
-                Self::Compiler(name) => text = name(status),
+                Self::Named(name) => text = name(status),
             }
             if text.is_null() { c"an unknown error" } else { CStr::from_ptr(text) }
         };
@@ -129,6 +129,8 @@ macro_rules! table {
         }
     };
 }
+
+pub(super) use table;
 
 /// A [`table`] that `hip-sys` can fill too, if its signatures agree with ours.
 macro_rules! linkable_table {

@@ -34,7 +34,7 @@ impl Compiler {
         let library = locations.compiler(vendor)?;
         let error_string = vendor.pick("hiprtcGetErrorString", "nvrtcGetErrorString");
         // SAFETY: the signature is that of the vendors' headers.
-        let errors = Errors::Compiler(unsafe { library.function(error_string) }?);
+        let errors = Errors::Named(unsafe { library.function(error_string) }?);
         let rtc = Rtc::load(&library, vendor, errors)?;
         let mut version = (0, 0);
         // SAFETY: the out-parameters are valid.

@@ -19,7 +19,8 @@ typedef decltype(widen(T())) Sum;
 #define SHAPE_OR(argument) argument
 #endif
 
-template <class Number> INLINE constexpr Number least(Number a, Number b) { return a < b ? a : b; }
+template <class Number>
+__host__ INLINE constexpr Number least(Number a, Number b) { return a < b ? a : b; }
 
 // A size with the multiplier and shift that divide by it.
 struct Divisor { Index size, multiplier, shift; };
@@ -51,10 +52,34 @@ struct alignas(sizeof(Element) * COUNT < 16 ? sizeof(Element) * COUNT : 16) Pack
 template <int BYTES> struct Words { typedef Pack<u32, BYTES / 4> Bits; };
 template <> struct Words<2> { typedef unsigned short Bits; };
 
-template <class Elements> INLINE Elements read_whole(const Elements* from) {
-    return same_bits<Elements>(*(const typename Words<sizeof(Elements)>::Bits*)from);
+// The kernel options' widths, in words. Only a volatile access stays apart from its neighbours.
+constexpr int LOAD_GLOBAL = FINDDB_LOAD_GLOBAL_WIDTH, STORE_GLOBAL = FINDDB_STORE_GLOBAL_WIDTH;
+constexpr int LOAD_LOCAL = FINDDB_LOAD_LOCAL_WIDTH, STORE_LOCAL = FINDDB_STORE_LOCAL_WIDTH;
+template <int WIDTH> struct Part { typedef u64 Bits; };
+template <> struct Part<1> { typedef u32 Bits; };
+
+template <int WIDTH, class Elements> INLINE Elements read_pack(const Elements* from) {
+    if constexpr (WIDTH >= 4 || sizeof(Elements) < 4 * WIDTH) {
+        return same_bits<Elements>(*(const typename Words<sizeof(Elements)>::Bits*)from);
+    } else {
+        typedef typename Part<WIDTH>::Bits Bits;
+        Pack<Bits, sizeof(Elements) / sizeof(Bits)> pieces;
+#pragma unroll
+        for (u32 at = 0; at < sizeof(Elements) / sizeof(Bits); at++)
+            pieces.at[at] = ((const volatile Bits*)from)[at];
+        return same_bits<Elements>(pieces);
+    }
 }
-template <class Elements> INLINE void write_whole(Elements* to, Elements elements) {
-    typedef typename Words<sizeof(Elements)>::Bits Bits;
-    *(Bits*)to = same_bits<Bits>(elements);
+
+template <int WIDTH, class Elements> INLINE void write_pack(Elements* to, Elements elements) {
+    if constexpr (WIDTH >= 4 || sizeof(Elements) < 4 * WIDTH) {
+        typedef typename Words<sizeof(Elements)>::Bits Bits;
+        *(Bits*)to = same_bits<Bits>(elements);
+    } else {
+        typedef typename Part<WIDTH>::Bits Bits;
+        const auto pieces = same_bits<Pack<Bits, sizeof(Elements) / sizeof(Bits)>>(elements);
+#pragma unroll
+        for (u32 at = 0; at < sizeof(Elements) / sizeof(Bits); at++)
+            ((volatile Bits*)to)[at] = pieces.at[at];
+    }
 }

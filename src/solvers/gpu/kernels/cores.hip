@@ -75,7 +75,8 @@ template <int OPERAND, bool ALONG_K> INLINE Fragment fragment(const char* tile, 
     Pack<Pack<T, RUN>, OWN / RUN> runs;
 #pragma unroll
     for (int k = 0; k < OWN; k += RUN)
-        runs.at[k / RUN] = read_whole((const Pack<T, RUN>*)moved(tile, own, spot<ALONG_K>(0, k)));
+        runs.at[k / RUN] =
+            read_pack<LOAD_LOCAL>((const Pack<T, RUN>*)moved(tile, own, spot<ALONG_K>(0, k)));
     return same_bits<Fragment>(runs);
 }
 

@@ -35,7 +35,8 @@ depthwise(const T* __restrict__ sources, const T* __restrict__ weights, T* outpu
         const Index column = left * STRIDE_ACROSS - plane.pad_across + at % WIDTH;
         const T* from = sources + plane.source.to(image, channel, row, column);
         Pack<T, PACK> pack = {};
-        if (row < plane.height && column < plane.width) pack = read_whole((Pack<T, PACK>*)from);
+        if (row < plane.height && column < plane.width)
+            pack = read_pack<LOAD_GLOBAL>((Pack<T, PACK>*)from);
 #pragma unroll
         for (int sum = 0; sum < ROWS * COLUMNS * PACK; sum++) {
             const int own = sum % PACK, x = sum / PACK % COLUMNS, y = sum / PACK / COLUMNS;
@@ -54,6 +55,6 @@ depthwise(const T* __restrict__ sources, const T* __restrict__ weights, T* outpu
             narrow(pack.at[own], sums[at / COLUMNS][at % COLUMNS][own]);
         T* to = outputs + plane.output.to(image, channel, row, column);
         if (row < plane.output_height && column < plane.output_width)
-            write_whole((Pack<T, PACK>*)to, pack);
+            write_pack<STORE_GLOBAL>((Pack<T, PACK>*)to, pack);
     }
 }

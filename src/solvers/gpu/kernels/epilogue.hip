@@ -22,13 +22,13 @@ struct Epilogue {
 #pragma unroll
         for (int at = 0; at < COUNT; at++) sums.at[at] *= alpha;
         if (beta != 0) {
-            pack = read_whole(to);
+            pack = read_pack<LOAD_GLOBAL>(to);
 #pragma unroll
             for (int at = 0; at < COUNT; at++) sums.at[at] += beta * widen(pack.at[at]);
         }
 #pragma unroll
         for (int at = 0; at < COUNT; at++) narrow(pack.at[at], sums.at[at]);
-        write_whole(to, pack);
+        write_pack<STORE_GLOBAL>(to, pack);
     }
 
     INLINE void close() {}
@@ -119,7 +119,7 @@ struct Epilogue {
             largest = abs_of(activated) > largest ? abs_of(activated) : largest;
             narrow(pack.at[at], d_scale.get(cell, 1) * activated);
         }
-        write_whole((Pack<OUT, COUNT>*)(result + offset), pack);
+        write_pack<STORE_GLOBAL>((Pack<OUT, COUNT>*)(result + offset), pack);
     }
 
     INLINE void close() { raise_to(amax, largest); }

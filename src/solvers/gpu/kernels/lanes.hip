@@ -24,7 +24,7 @@ template <int COUNT, int LANES, bool ALONG_K> struct Factors {
             const u32 by = ALONG_K ? spot<true>(row(at, 0), 0)
                                    : spot<false>(row(at / RUN * RUN, 0), at % RUN);
             const char* from = ALONG_K ? moved(tile, first, by) : tile + own + k * LINE + by;
-            runs[at] = read_whole((const Pack<T, RUN>*)from);
+            runs[at] = read_pack<LOAD_LOCAL>((const Pack<T, RUN>*)from);
         }
     }
 

@@ -103,7 +103,8 @@ INLINE void store(const Sums& sums, Sum* shared, const Shape& shape, const Tile&
             const Index row = tile.row + (C_DOWN ? fast : slow);
             const Index column = tile.column + (C_DOWN ? slow : fast);
             const Place place = advance(advance(tile.origin, shape.m, row), shape.n, column);
-            const Pack<Sum, C_PACK> run = *(const Pack<Sum, C_PACK>*)(shared + slow * PITCH + fast);
+            const Sum* from = shared + slow * PITCH + fast;
+            const auto run = read_pack<LOAD_LOCAL>((const Pack<Sum, C_PACK>*)from);
             if (row < shape.m.end && column < shape.n.count.size)
                 epilogue.put<C_DOWN>(place.at[C], {row, column, tile.batch}, run);
         }

@@ -18,5 +18,6 @@ repack(const T* __restrict__ source, Pack<T, RUN>* copy, Shape shape) {
         const Index channel = run * RUN + at;
         if (channel < shape.channels) pack.at[at] = source[first + channel * shape.channel_step];
     }
-    write_whole(copy + (image * shape.positions.size + position) * shape.runs.size + run, pack);
+    const Index place = (image * shape.positions.size + position) * shape.runs.size + run;
+    write_pack<STORE_GLOBAL>(copy + place, pack);
 }

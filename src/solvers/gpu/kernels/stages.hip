@@ -37,12 +37,16 @@ INLINE u32 shared_address(const void* at) { return (u32)__cvta_generic_to_shared
 // Copies zeros in place of what does not exist.
 template <int BYTES> INLINE void start_copy(void* to, const void* from, bool exists) {
     const u32 size = exists ? BYTES : 0;
-    if constexpr (BYTES == 16)
+    if constexpr (BYTES > 4 * least(LOAD_GLOBAL, STORE_LOCAL)) {
+        start_copy<BYTES / 2>(to, from, exists);
+        start_copy<BYTES / 2>((char*)to + BYTES / 2, (const char*)from + BYTES / 2, exists);
+    } else if constexpr (BYTES == 16) {
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                      :: "r"(shared_address(to)), "l"(from), "r"(size));
-    else
+    } else {
         asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;"
                      :: "r"(shared_address(to)), "l"(from), "r"(size), "n"(BYTES));
+    }
 }
 INLINE void end_group_of_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int GROUPS> INLINE void wait_for_copies_but() {
@@ -132,7 +136,7 @@ template <int OPERAND, int WIDTH, int PACK, bool ALONG_K> struct Loader {
                     start_copy<BYTES>(place_in(tile, row, k), from, exists);
                 } else {
                     waiting[k][row] = Bits();
-                    if (exists) waiting[k][row] = *(const Bits*)from;
+                    if (exists) waiting[k][row] = read_pack<LOAD_GLOBAL>((const Bits*)from);
                 }
             }
         }
@@ -142,7 +146,8 @@ template <int OPERAND, int WIDTH, int PACK, bool ALONG_K> struct Loader {
 #pragma unroll
         for (int k = 0; k < (IS_ASYNC ? 0 : KS); k++)
 #pragma unroll
-            for (int row = 0; row < ROWS; row++) *place_in(tile, row, k) = waiting[k][row];
+            for (int row = 0; row < ROWS; row++)
+                write_pack<STORE_LOCAL>(place_in(tile, row, k), waiting[k][row]);
     }
 };
 

@@ -82,7 +82,7 @@ template <int OPERAND, int WIDTH, int PACK, bool ALONG_K> struct Loader {
                 if (OPERAND == A && PADDED) exists &= in_window(shape, windows[row] + step.window);
                 Index offset = offsets[row] + (OPERAND == A ? step.a : step.b);
                 loaded[k][row] = Bits();
-                if (exists) loaded[k][row] = *(const Bits*)(source + offset);
+                if (exists) loaded[k][row] = read_pack<LOAD_GLOBAL>((Bits*)(source + offset));
             }
         }
     }
@@ -102,7 +102,7 @@ template <int OPERAND, int WIDTH, int PACK, bool ALONG_K> struct Loader {
                     values.at[at] = widen(elements.at[at]);
                     if (ALONG_K) to[line(WIDTH, at)] = values.at[at];
                 }
-                if (!ALONG_K) *(Pack<Sum, PACK>*)to = values;
+                if (!ALONG_K) write_pack<STORE_LOCAL>((Pack<Sum, PACK>*)to, values);
             }
     }
 };
@@ -140,9 +140,11 @@ struct Sums {
         for (int k = 0; k < BK; k++) {
             Pack<Sum, 4> a[TM / 4], b[TN / 4];
 #pragma unroll
-            for (int m = 0; m < TM / 4; m++) a[m] = a_runs[line(BM, k) / 4 + m * M_THREADS];
+            for (int m = 0; m < TM / 4; m++)
+                a[m] = read_pack<LOAD_LOCAL>(a_runs + line(BM, k) / 4 + m * M_THREADS);
 #pragma unroll
-            for (int n = 0; n < TN / 4; n++) b[n] = b_runs[line(BN, k) / 4 + n * N_THREADS];
+            for (int n = 0; n < TN / 4; n++)
+                b[n] = read_pack<LOAD_LOCAL>(b_runs + line(BN, k) / 4 + n * N_THREADS);
 #pragma unroll
             for (int m = 0; m < TM; m++)
 #pragma unroll
@@ -163,11 +165,11 @@ struct Output {
         atomicAdd(c + offset, alpha * sums[0]);
 #else
         Pack<OUT, COUNT> pack = {};
-        if (beta != 0) pack = *(const Pack<OUT, COUNT>*)(c + offset);
+        if (beta != 0) pack = read_pack<LOAD_GLOBAL>((const Pack<OUT, COUNT>*)(c + offset));
 #pragma unroll
         for (int at = 0; at < COUNT; at++)
             narrow(pack.at[at], alpha * sums[at] + beta * widen(pack.at[at]));
-        *(Pack<OUT, COUNT>*)(c + offset) = pack;
+        write_pack<STORE_GLOBAL>((Pack<OUT, COUNT>*)(c + offset), pack);
 #endif
     }
 

@@ -1,0 +1,111 @@
+//! The vendors' GEMM libraries, loaded at run time if they are there.
+
+mod cublas_lt;
+mod rocblas;
+
+use std::ffi::c_void;
+use std::sync::{Arc, OnceLock};
+
+use super::Trouble;
+use super::api::{CallError, Context, Entered, Handle, Locations, Vendor};
+use crate::solver::VendorGemm;
+use crate::{Backend, FailureKind};
+
+/// The release of a backend's library, if it is there. Asking starts no driver.
+pub(crate) fn vendor_library_version(backend: Backend) -> Option<String> {
+    static VERSIONS: [OnceLock<Option<String>>; 2] = [const { OnceLock::new() }; 2];
+    let vendor = if backend == Backend::Hip { Vendor::Amd } else { Vendor::Nvidia };
+    let ask = || {
+        let library = Locations::from_env().blas(vendor)?;
+        if vendor == Vendor::Amd {
+            rocblas::version(&library)
+        } else {
+            cublas_lt::version(&library)
+        }
+    };
+    let version = || ask().inspect_err(|why| log::debug!("no vendor solver: {why}")).ok();
+    VERSIONS[vendor as usize].get_or_init(version).clone()
+}
+
+/// A library, started in one context.
+#[derive(Clone)]
+pub(super) enum Blas {
+    CublasLt(Arc<cublas_lt::Session>),
+    Rocblas(Arc<rocblas::Session>),
+}
+
+impl Blas {
+    /// The context must be the current one.
+    pub fn open(context: &Arc<Context>, locations: &Locations) -> Result<Self, Trouble> {
+        let (vendor, context) = (context.gpu.facts.vendor, Arc::clone(context));
+        let opened = locations.blas(vendor).and_then(|library| match vendor {
+            Vendor::Amd => {
+                rocblas::Session::new(&library, context).map(Arc::new).map(Self::Rocblas)
+            }
+            Vendor::Nvidia => {
+                cublas_lt::Session::new(&library, context).map(Arc::new).map(Self::CublasLt)
+            }
+        });
+        opened.map_err(|why| Trouble::failed(FailureKind::Launch, why))
+    }
+
+    /// Finds the call's algorithm.
+    pub fn prepare(self, _on: &Entered<'_>, gemm: &VendorGemm) -> Result<Call, Trouble> {
+        let prepared = match self {
+            Self::CublasLt(session) => Prepared::CublasLt(Box::new(session.prepare(gemm)?)),
+            Self::Rocblas(session) => Prepared::Rocblas(session.prepare(gemm)?),
+        };
+        Ok(Call { gemm: gemm.clone(), prepared })
+    }
+}
+
+enum Prepared {
+    CublasLt(Box<cublas_lt::Matmul>),
+    Rocblas(rocblas::Solution),
+}
+
+/// A GEMM that is ready to launch.
+pub(super) struct Call {
+    gemm: VendorGemm,
+    prepared: Prepared,
+}
+
+impl Call {
+    pub fn fits(&self, buffers: usize, workspace: u64) -> bool {
+        let needed = VendorGemm::unaligned(self.gemm.workspace);
+        self.gemm.buffers().all(|buffer| buffer < buffers) && needed <= workspace
+    }
+
+    /// # Safety
+    /// The context must be current, the buffers and the workspace those of the GEMM, and the
+    /// stream alive.
+    pub unsafe fn launch(
+        &self,
+        buffers: &[*mut c_void],
+        workspace: *mut c_void,
+        stream: Handle,
+    ) -> Result<(), Trouble> {
+        let alignment = VendorGemm::WORKSPACE_ALIGNMENT as usize;
+        let workspace = workspace.map_addr(|address| address.next_multiple_of(alignment));
+        // SAFETY: the caller vouches for all of it.
+        let launched = unsafe {
+            match &self.prepared {
+                Prepared::CublasLt(matmul) => matmul.launch(&self.gemm, buffers, workspace, stream),
+                Prepared::Rocblas(solution) => {
+                    solution.launch(&self.gemm, buffers, workspace, stream)
+                }
+            }
+        };
+        launched.map_err(refusal)
+    }
+}
+
+/// These libraries have status codes of their own, so none may pass for the driver's.
+fn refusal(error: CallError) -> Trouble {
+    Trouble::failed(FailureKind::Launch, error.to_string())
+}
+
+fn too_few(algorithms: usize) -> Trouble {
+    let message = format!("the library has only {algorithms} algorithms for this problem");
+    Trouble::failed(FailureKind::Limit, message)
+}

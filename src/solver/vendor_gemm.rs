@@ -1,0 +1,63 @@
+//! A GEMM for the GPU vendor's library to run, in place of kernels.
+
+use crate::DataType;
+
+/// One matrix of a [`VendorGemm`].
+#[derive(Debug, Clone, Copy, PartialEq, bincode::Encode, bincode::Decode)]
+pub(crate) struct VendorMatrix {
+    pub buffer: usize,
+    pub data_type: DataType,
+    pub leading: u64,
+    pub stride: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, bincode::Encode, bincode::Decode)]
+pub(crate) enum VendorActivation {
+    None,
+    Relu,
+    Gelu,
+}
+
+/// `D = activation(alpha * op(A) * op(B) + beta * C + bias)`, with sums in fp32 or fp64.
+#[derive(Debug, Clone, PartialEq, bincode::Encode, bincode::Decode)]
+pub(crate) struct VendorGemm {
+    /// M, N, K and the batch.
+    pub sizes: [u32; 4],
+    pub transposes: [bool; 2],
+    /// A, B, C and D. The last two may be one.
+    pub matrices: [VendorMatrix; 4],
+    /// Alpha and beta.
+    pub scalars: [f64; 2],
+    pub tf32: bool,
+    /// The buffer of a bias that has D's type and one value for each row.
+    pub bias: Option<usize>,
+    pub activation: VendorActivation,
+    /// A place in the library's list of algorithms. Zero is its own pick.
+    pub algorithm: usize,
+    pub workspace: u64,
+}
+
+impl VendorGemm {
+    pub const WORKSPACE_ALIGNMENT: u64 = 256;
+
+    /// The bytes that hold an aligned workspace of this size, wherever they start.
+    pub fn unaligned(workspace: u64) -> u64 {
+        if workspace == 0 { 0 } else { workspace + Self::WORKSPACE_ALIGNMENT }
+    }
+
+    pub fn is_double(&self) -> bool {
+        self.matrices[0].data_type == DataType::F64
+    }
+
+    /// Alpha and beta in the type of the sums, each at the start of eight bytes.
+    pub fn scalar_bits(&self) -> [u64; 2] {
+        self.scalars.map(|scalar| match self.is_double() {
+            true => scalar.to_bits(),
+            false => bytemuck::cast([scalar as f32, 0.0]),
+        })
+    }
+
+    pub fn buffers(&self) -> impl Iterator<Item = usize> {
+        self.matrices.iter().map(|matrix| matrix.buffer).chain(self.bias)
+    }
+}
