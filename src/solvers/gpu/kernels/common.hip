@@ -19,6 +19,14 @@ typedef decltype(widen(T())) Sum;
 #define SHAPE_OR(argument) argument
 #endif
 
+// Left to itself, AMD's compiler takes more scalar registers than the kernel options allow.
+#ifdef __AMDGCN__
+#define MOST_THREADS(count) \
+    __launch_bounds__(count) __attribute__((amdgpu_num_sgpr(FINDDB_MAX_SGPRS)))
+#else
+#define MOST_THREADS(count) __launch_bounds__(count)
+#endif
+
 template <class Number>
 __host__ INLINE constexpr Number least(Number a, Number b) { return a < b ? a : b; }
 
