@@ -26,7 +26,8 @@ for built in map(json.loads, sys.stdin):
         print(built["target"]["name"], built["executable"])' |
         while read -r name executable; do strip -o "$kit/test-$name" "$executable"; done
     mkdir -p "$kit/shared"
-    (cd ../shared && cp -rL --parents data/miopen/commands data/sgemm workloads "$kit/shared")
+    (cd ../shared && cp -rL --parents data/miopen/commands data/sgemm workloads \
+        data/gemm/shapes/llama70B_untuned_gemm_bf16.csv "$kit/shared")
     pack_kernel_tuner
 }
 
@@ -75,6 +76,21 @@ step_fp16() { tune_and_check Resnet50_v1.5_FP16_BS256 --evals 1; }
 step_grouped() { tune_and_check Shufflenet_v2_FP16_BS128 --evals 1; }
 step_3d() { tune_and_check wan2_2.default --evals 1; }
 
+# No shipped list has a problem that is too big for 80 GB, so this makes one of 128 GiB.
+step_too_big() {
+    "$kit/finddb" --device gpu --db "$scratch/big.db" tune --evals 1 2>&1 \
+        'conv -n 4096 -c 256 -H 128 -W 128 -k 256 -y 1 -x 1 -F 1' gemm-NN-64x64x64-FP32 |
+        tee "$scratch/big.txt"
+    ((PIPESTATUS[0] == 1)) && grep -q 'too big' "$scratch/big.txt"
+}
+
+# shellcheck disable=SC2086 # $VENDORS holds further flags.
+vendors() {
+    python3 -u "$checkout/benches/vendors.py" "$kit/finddb" "$kit/libfinddb.so" "$kit/shared" "$@" ${VENDORS:-}
+}
+step_own_kernels() { vendors gemm resnet; }
+step_llama() { vendors llama; }
+
 wall_time() {
     PYTHONPATH=$kit/peer python3 -u "$checkout/benches/wall_time.py" "$kit/finddb" "$kit/shared" "$@"
 }
@@ -118,7 +134,8 @@ step_tests() {
 
 run() {
     local steps=("$@") logs=${LOGS:-$kit/logs} step start status=0
-    (($#)) || steps=(tests resnet fp16 grouped 3d budget softmax faults python triton timeline wall_time)
+    (($#)) || steps=(tests resnet fp16 grouped 3d too_big budget softmax faults python triton timeline wall_time
+        own_kernels llama)
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     mkdir -p "$logs"
