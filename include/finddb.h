@@ -238,8 +238,9 @@ int32_t finddb_fail(int32_t outcome, const char *reason);
 
 enum finddb_status finddb_builder_create(struct finddb_builder **out);
 
-// Sets "store", "system_store" (which adds one), "in_memory", "device", "strict", "worker",
-// "timeout", "cache_dir", "miopen_variables", "ignore_environment", or any setting.
+// Sets "store", "system_store" (which adds one), "shared_dir", "in_memory", "device", "strict",
+// "worker", "timeout", "icache_flush", "rotating_buffers", "cache_dir", "miopen_variables",
+// "kernel_options", "ignore_environment", or any setting.
 enum finddb_status finddb_builder_set(struct finddb_builder *builder,
                                       const char *name,
                                       const char *value);
@@ -255,6 +256,9 @@ enum finddb_status finddb_open(const struct finddb_builder *builder, struct find
 
 // Writes what a store in trouble has left in memory. finddb_close tries too, but cannot report.
 enum finddb_status finddb_flush(const struct finddb_db *db);
+
+// Publishes this host's results in the shared directory, and takes in the other hosts'.
+enum finddb_status finddb_sync(const struct finddb_db *db);
 
 void finddb_close(struct finddb_db *db);
 

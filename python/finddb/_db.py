@@ -15,9 +15,9 @@ from typing import Any, TypedDict
 
 from . import _native
 
-Setting = bool | int | str | Sequence[str] | None
-Layer = tuple[tuple[str, str], ...]
 Path = str | os.PathLike[str]
+Setting = bool | int | Path | Sequence[str] | None
+Layer = tuple[tuple[str, str], ...]
 
 # The settings of the enclosing `with finddb.settings(...)` blocks, the innermost first.
 SCOPE: ContextVar[tuple[Layer, ...]] = ContextVar("finddb_scope", default=())
@@ -65,7 +65,8 @@ class FindDb:
 
     What is not given comes from the `FINDDB_*` variables. `device` is `cpu`, `cuda:N` or `hip:N`,
     and is needed only where a call's arrays do not show it. Besides settings, it takes
-    `strict`, `in_memory`, `timeout`, `cache_dir`, `miopen_variables` and `ignore_environment`.
+    `shared_dir`, `strict`, `in_memory`, `timeout`, `icache_flush`, `rotating_buffers`,
+    `kernel_options`, `cache_dir`, `miopen_variables` and `ignore_environment`.
     """
 
     def __init__(
@@ -93,6 +94,11 @@ class FindDb:
         """Writes what a store in trouble has left in memory, and raises if it still cannot."""
         for handle in list(self._handles.values()):
             handle.flush()
+
+    def sync(self) -> None:
+        """Exchanges results with the other hosts of a shared directory, at once."""
+        for handle in list(self._handles.values()) or [self._handle("cpu")]:
+            handle.sync()
 
     def _handle(self, device: str, worker: str | None = None) -> _native.Handle:
         if handle := self._handles.get((device, worker)):
@@ -159,6 +165,8 @@ def _as_text(settings: Mapping[str, Setting]) -> Layer:
 
 
 def _text(value: object) -> str:
+    if isinstance(value, os.PathLike):
+        return str(os.path.abspath(value))
     if isinstance(value, list | tuple):
         return ";".join(map(str, value))
     return str(int(value) if isinstance(value, bool) else value)

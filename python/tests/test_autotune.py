@@ -143,6 +143,15 @@ def test_a_shipped_store_answers_and_strict_replay_refuses_a_miss(make, tmp_path
         double(2)
 
 
+def test_ranks_share_winners_through_a_directory(make, tmp_path):
+    dbs = [finddb.FindDb(tmp_path / f"{rank}.db", shared_dir=tmp_path / "all") for rank in (0, 1)]
+    assert dbs[1].rows() == []
+    make(db=dbs[0])[0](1)
+    dbs[1].sync()
+    assert dbs[1].rows() == dbs[0].rows() != []
+    assert make(db=dbs[1])[0].find(1).measured == 0
+
+
 def test_a_ban_by_the_command_reaches_a_running_process(make):
     double, runs = make()
     double(1), double(1)

@@ -153,6 +153,11 @@ impl Builder {
             "cache_dir" => self.cache_dir(path()?),
             "device" => self.device(value.parse()?),
             "timeout" => self.timeout(crate::units::parse_duration(value.trim()).map_err(named)?),
+            "kernel_options" => self.kernel_options(value.parse().map_err(named)?),
+            "icache_flush" => self.icache_flush(switch()?),
+            "rotating_buffers" => {
+                self.rotating_buffers(crate::units::parse_bytes(value.trim()).map_err(named)?)
+            }
             "strict" => self.strict(switch()?),
             "miopen_variables" => self.miopen_variables(switch()?),
             "ignore_environment" => Self { ignores_environment: switch()?, ..self },

@@ -39,8 +39,9 @@ pub unsafe extern "C" fn finddb_builder_create(out: *mut *mut finddb_builder) ->
     unsafe { create(out, || Ok(finddb_builder(FindDb::builder()))) }
 }
 
-/// Sets "store", "system_store" (which adds one), "in_memory", "device", "strict", "worker",
-/// "timeout", "cache_dir", "miopen_variables", "ignore_environment", or any setting.
+/// Sets "store", "system_store" (which adds one), "shared_dir", "in_memory", "device", "strict",
+/// "worker", "timeout", "icache_flush", "rotating_buffers", "cache_dir", "miopen_variables",
+/// "kernel_options", "ignore_environment", or any setting.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_builder_set(
     builder: Option<&mut finddb_builder>,
@@ -86,6 +87,12 @@ pub unsafe extern "C" fn finddb_open(
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_flush(db: Option<&finddb_db>) -> finddb_status {
     guard(|| given(db, "db")?.0.flush())
+}
+
+/// Publishes this host's results in the shared directory, and takes in the other hosts'.
+#[unsafe(no_mangle)]
+pub extern "C" fn finddb_sync(db: Option<&finddb_db>) -> finddb_status {
+    guard(|| given(db, "db")?.0.sync())
 }
 
 #[unsafe(no_mangle)]

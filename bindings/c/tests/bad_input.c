@@ -32,7 +32,9 @@ static void handles(void) {
     IS_NULL(finddb_builder_set_solvers(NULL, solvers), "builder");
     IS_NULL(finddb_builder_set_solvers(builder, NULL), "solvers");
     IS_NULL(finddb_open(builder, NULL), "out");
+    INVALID(finddb_builder_set(builder, "rotating_buffers", "lots"), "lots");
     IS_NULL(finddb_flush(NULL), "db");
+    IS_NULL(finddb_sync(NULL), "db");
 
     uint64_t bytes;
     IS_NULL(finddb_settings_create(NULL), "out");

@@ -55,6 +55,10 @@ impl Handle {
         detached(py, || self.0.flush())?.map_err(raised)
     }
 
+    fn sync(&self, py: Python<'_>) -> PyResult<()> {
+        detached(py, || self.0.sync())?.map_err(raised)
+    }
+
     fn rows(&self, py: Python<'_>) -> PyResult<Vec<OwnedRow>> {
         let mut rows = Vec::new();
         detached(py, || self.0.each_row(|row| rows.push(row.into())))?.map_err(raised)?;
