@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the C library, and runs its examples and tests against it under AddressSanitizer.
-# It needs gcc, g++, cmake, pkg-config and cbindgen. Options go to cargo.
+# It needs gcc, g++, cmake, pkg-config, cbindgen and the HIP headers. Options go to cargo.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 checkout=$PWD work=$(mktemp -d)
@@ -32,13 +32,22 @@ prints examples/plugin '^benchmarking: .* [1-9][0-9]* measured'
 prints examples/plugin '^plain: .* 0 measured'
 grep -q '^no workspace: .*, 0 of 0 bytes' output
 
-# shellcheck disable=SC2046,SC2086 # The flags are separate words.
+# shellcheck disable=SC2086 # The flags are separate words.
 run_test() {
-    gcc $CFLAGS -std=gnu11 -pthread -o "$1" "$checkout/bindings/c/tests/$1.c" $(pkg-config $2 finddb)
+    gcc $CFLAGS -std=gnu11 -pthread -o "$1" "$checkout/bindings/c/tests/$1.c" $2
     FINDDB_DB=$work/$1.db "./$1" "${@:3}"
     echo "$1 passed"
 }
-run_test bad_input "--cflags --libs"
-run_test behaviour "--cflags --libs"
+linked=$(pkg-config --cflags --libs finddb)
+run_test bad_input "$linked"
+run_test behaviour "$linked"
 cp prefix/lib/libfinddb.so.0 copy.so
-run_test two_copies --cflags "$work/prefix/lib/libfinddb.so.0" "$work/copy.so"
+run_test two_copies "$(pkg-config --cflags finddb)" "$work/prefix/lib/libfinddb.so.0" "$work/copy.so"
+
+"$checkout/tests/mock_hip/build.sh" hip
+emulator=$work/hip/libmock_hip.so
+# The emulator keeps the memory of destroyed streams.
+echo leak:libmock_hip.so >suppressions
+export LSAN_OPTIONS=suppressions=$work/suppressions:print_suppressions=0
+FINDDB_DEVICE=hip:0 FINDDB_HIP_LIBRARY=$emulator FINDDB_HIPRTC_LIBRARY=$emulator \
+    FINDDB_LOCK_DIR=$work FINDDB_CACHE_DIR=$work/cache run_test on_stream "$linked $emulator"

@@ -1,7 +1,6 @@
 """`tune_kernel`, on the emulated GPU."""
 
 import os
-import shutil
 import signal
 import subprocess
 import threading
@@ -24,11 +23,9 @@ __global__ void axpy(const float *x, float *y, float a, int n) {
 
 @pytest.fixture(scope="session")
 def emulator(tmp_path_factory):
-    folder = shutil.copytree(ROOT / "tests/mock_hip", tmp_path_factory.mktemp("hip") / "build")
-    flags = "-std=c++17 -shared -fPIC -fno-gnu-unique -Wl,-Bsymbolic -D__HIP_PLATFORM_AMD__"
-    command = ["g++", *flags.split(), f'-DBUILD_DIR="{folder}"', "library.cpp", "-o", "mock.so"]
-    subprocess.run(command, cwd=folder, check=True)
-    return folder / "mock.so"
+    folder = tmp_path_factory.mktemp("hip")
+    subprocess.run([ROOT / "tests/mock_hip/build.sh", folder], check=True)
+    return folder / "libmock_hip.so"
 
 
 @pytest.fixture(autouse=True)
