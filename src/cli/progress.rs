@@ -12,7 +12,7 @@ use signal_hook::flag;
 
 use super::output::{figure, printable};
 use super::{Globals, Status};
-use crate::{Problem, Progress};
+use crate::{FailureKind, Problem, Progress};
 
 /// Lets a message step round whatever bar is being drawn.
 static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -103,7 +103,17 @@ impl Bar {
             Ok(time_ms) => format!("{} ms", figure(Some(time_ms))),
             Err(failure) => {
                 let cause = failure.to_string();
-                log::warn!("{problem}: {solver} {config}: {}", cause.lines().next().unwrap_or(""));
+                // Most spaces reach past the device's limits, which is no news.
+                let level = if failure.kind == FailureKind::Limit {
+                    log::Level::Info
+                } else {
+                    log::Level::Warn
+                };
+                log::log!(
+                    level,
+                    "{problem}: {solver} {config}: {}",
+                    cause.lines().next().unwrap_or("")
+                );
                 failure.kind.name().to_owned()
             }
         };

@@ -29,9 +29,9 @@ fn reason(scene: &Scene<'_, '_>, solver: &Solver<'_>) -> Option<String> {
     let entry = scene.ranking.entries.iter().find(|entry| *entry.name == *solver.name());
     let failure = entry.and_then(|entry| entry.failures().next());
     Some(match (query.exclusion(solver), entry, failure) {
-        (Some(Exclusion::NotApplicable), ..) => is_named.then_some("does not apply")?.to_owned(),
-        (Some(Exclusion::NotListed), ..) => return None,
-        (Some(Exclusion::NotDeterministic), ..) => "is not deterministic".to_owned(),
+        (Some(Exclusion::Inapplicable), ..) => is_named.then_some("does not apply")?.to_owned(),
+        (Some(Exclusion::Unlisted), ..) => return None,
+        (Some(Exclusion::Nondeterministic), ..) => "is not deterministic".to_owned(),
         (None, None, _) => "is banned".to_owned(),
         (None, _, Some((row, _))) => {
             let note = row.note.as_deref().and_then(|note| note.lines().next()).unwrap_or("");

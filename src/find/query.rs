@@ -24,9 +24,9 @@ pub(crate) struct Query<'a> {
 /// Why a solver may not answer a request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Exclusion {
-    NotApplicable,
-    NotListed,
-    NotDeterministic,
+    Inapplicable,
+    Unlisted,
+    Nondeterministic,
 }
 
 impl<'a> Query<'a> {
@@ -45,12 +45,12 @@ impl<'a> Query<'a> {
 
     pub fn exclusion(&self, solver: &Solver<'_>) -> Option<Exclusion> {
         if !solver.is_applicable(self.problem, self.device) {
-            Some(Exclusion::NotApplicable)
+            Some(Exclusion::Inapplicable)
         } else if !self.lists(solver.name()) {
-            Some(Exclusion::NotListed)
+            Some(Exclusion::Unlisted)
         } else {
             (self.deterministic && !solver.is_deterministic())
-                .then_some(Exclusion::NotDeterministic)
+                .then_some(Exclusion::Nondeterministic)
         }
     }
 

@@ -145,6 +145,7 @@ mod tests {
                 ("MIOpenDrivr conv -n 1", "expected MIOpenDriver"),
                 ("MIOpenDriver cnov -n 1", "unknown operation `cnov`"),
                 ("log: MIOpenDriver convfp17 -n 1", "unknown operation `convfp17`"),
+                ("conv --bogus 1", "unknown flag `--bogus`"),
                 ("log: MIOpenDriver conv -n 0", "--batchsize is zero"),
             ] {
                 let message = keys(&format!("{first}\n\n{line}\n{first}")).unwrap_err();

@@ -101,6 +101,7 @@ impl<'a> Command<'a> {
                     at == 1 || is_conv || next.is_some_and(|word| word.starts_with('-'))
                 }
                 Some(word) if word.starts_with('-') => false,
+                None => is_conv && next.is_some_and(|word| word.starts_with('-')),
                 _ => is_conv && next.is_some_and(|word| flag_named(word).is_some()),
             }
         })?;

@@ -1,7 +1,7 @@
 //! Times a host's closures, and compares what they return.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Bench, Fault, FirstRun, Ticket, cpu};
 use crate::solver::{Body, Candidate, Content};
@@ -88,12 +88,11 @@ impl<'a> Bench<'a> for HostBench<'a> {
     fn first_run(&mut self, ticket: Ticket) -> Result<FirstRun, Fault> {
         let candidate = &self.candidates[&ticket];
         if let Body::Measured(measurer) = &candidate.solver.body {
-            let start = Instant::now();
             let checked = alone(|| measurer.check(self.problem, &candidate.config))?;
-            return Ok(FirstRun { checked, rough_ms: start.elapsed().as_secs_f32() * 1e3 });
+            return Ok(FirstRun { checked });
         }
-        let (ms, output) = self.run(candidate, 1)?;
-        Ok(FirstRun { checked: self.check(&output)?, rough_ms: ms as f32 })
+        let (_, output) = self.run(candidate, 1)?;
+        Ok(FirstRun { checked: self.check(&output)? })
     }
 
     fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault> {

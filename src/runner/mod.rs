@@ -52,8 +52,6 @@ impl From<Error> for Fault {
 pub(crate) struct FirstRun {
     /// Its output was compared with a reference.
     pub checked: bool,
-    /// Good only for deciding how many samples to take: the run was cold.
-    pub rough_ms: f32,
 }
 
 /// The caller's number for a candidate on a bench. Each is submitted once.

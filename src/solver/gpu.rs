@@ -113,7 +113,7 @@ impl Launch {
 pub struct GpuProgram {
     pub(crate) launches: Vec<Launch>,
     /// A call that takes the place of launches.
-    pub(crate) vendor: Option<VendorGemm>,
+    pub(crate) vendor: Option<Box<VendorGemm>>,
     /// A solver's programs have them, and a reference has none.
     pub(crate) limits: Option<RegisterLimits>,
 }
@@ -125,7 +125,7 @@ impl GpuProgram {
     }
 
     pub(crate) fn by_vendor(gemm: VendorGemm) -> Self {
-        Self { vendor: Some(gemm), ..Self::new([]) }
+        Self { vendor: Some(gemm.into()), ..Self::new([]) }
     }
 
     /// Applies a solver's kernel options. A macro that a kernel defines for itself stays.

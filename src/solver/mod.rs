@@ -12,7 +12,7 @@ mod vendor_gemm;
 
 use std::fmt;
 use std::hint::black_box;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 pub use cpu::CpuBuffers;
@@ -152,9 +152,11 @@ impl<'a> Solver<'a> {
     #[must_use]
     pub fn kernel_options(self, options: KernelOptions) -> Self {
         let Some(bare) = self.bare_programs.clone() else { return self };
-        let (macros, limits) = (options.macros(), options.register_limits());
+        // Most processes only look up, and never need the macros.
+        let (macros, limits) = (OnceLock::new(), options.register_limits());
         let body = Body::Gpu(Arc::new(move |problem, config, device| {
-            Ok(bare(problem, config, device)?.under(&macros, limits))
+            Ok(bare(problem, config, device)?
+                .under(macros.get_or_init(|| options.macros()), limits))
         }));
         Self { body, options, options_digest: options.digest(), ..self }
     }

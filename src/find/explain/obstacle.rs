@@ -63,7 +63,7 @@ pub(super) fn of_solver(
 ) -> Option<Obstacle> {
     let exclusion = match query.solvers.get(name) {
         Some(solver) => query.exclusion(solver),
-        None if query.admits_strangers() => (!query.lists(name)).then_some(Exclusion::NotListed),
+        None if query.admits_strangers() => (!query.lists(name)).then_some(Exclusion::Unlisted),
         None => {
             let device = query.device.target.device_name();
             let message = format!("finddb cannot run it; it answers with `--device {device}`");
@@ -71,11 +71,11 @@ pub(super) fn of_solver(
         }
     };
     match exclusion {
-        Some(Exclusion::NotApplicable) => Some(obstacle("not-applicable", "does not apply")),
-        Some(Exclusion::NotListed) => {
+        Some(Exclusion::Inapplicable) => Some(obstacle("not-applicable", "does not apply")),
+        Some(Exclusion::Unlisted) => {
             Some(obstacle("only-solver", "is not on the only-these-solvers list"))
         }
-        Some(Exclusion::NotDeterministic) => Some(not_deterministic()),
+        Some(Exclusion::Nondeterministic) => Some(not_deterministic()),
         None => ban(ranking, name, None),
     }
 }

@@ -60,9 +60,9 @@ impl<'a> Bench<'a> for CpuBench<'a> {
 
     fn first_run(&mut self, ticket: Ticket) -> Result<FirstRun, Fault> {
         self.with_candidate(ticket, |rig, candidate| {
-            let rough_ms = rig.watch(|rig| rig.time(candidate, Duration::ZERO))?;
+            rig.watch(|rig| rig.time(candidate, Duration::ZERO))?;
             rig.compare()?;
-            Ok(FirstRun { checked: rig.expected.is_some(), rough_ms })
+            Ok(FirstRun { checked: rig.expected.is_some() })
         })
     }
 

@@ -143,9 +143,9 @@ impl<'a> Bench<'a> for GpuBench<'a> {
     }
 
     fn first_run(&mut self, ticket: Ticket) -> Result<FirstRun, Fault> {
-        let times = self.run(ticket, 1, |trial, _| Task::Check(trial))?;
+        self.run(ticket, 1, |trial, _| Task::Check(trial))?;
         let checked = !matches!(self.harness.reference, Reference::None);
-        Ok(FirstRun { checked, rough_ms: times.iter().sum() })
+        Ok(FirstRun { checked })
     }
 
     fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault> {

@@ -37,13 +37,13 @@ impl<K> Step<K> {
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
 pub(crate) struct Plan {
     steps: Vec<Step<Arc<Code>>>,
-    vendor: Option<VendorGemm>,
+    vendor: Option<Box<VendorGemm>>,
 }
 
 /// A program whose kernels are with the compilers.
 pub(super) struct Pending {
     steps: Vec<Step<Arc<Job>>>,
-    vendor: Option<VendorGemm>,
+    vendor: Option<Box<VendorGemm>>,
     limits: Option<RegisterLimits>,
 }
 

@@ -190,8 +190,7 @@ impl KernelOptions {
 
     /// Zero for the defaults alone, so that an option added later changes no fingerprint.
     pub(crate) fn digest(self) -> u32 {
-        let changes = self.changes();
-        if changes.is_empty() { 0 } else { (stable_hash(changes) as u32).max(1) }
+        if self == Self::default() { 0 } else { (stable_hash(self.changes()) as u32).max(1) }
     }
 
     pub(crate) fn macros(self) -> Vec<(String, String)> {

@@ -42,7 +42,7 @@ fn planned<const N: usize>(
     let solver =
         Solver::gpu(name, move |problem, config, _| Ok(plan(problem, config)?.into_program()))
             .workspace(move |problem, config| Ok(plan(problem, config)?.workspace));
-    sources.iter().fold(solver, |solver, source| solver.version(source.text))
+    sources.iter().fold(solver, |solver, source| solver.version(source.digest.to_le_bytes()))
 }
 
 fn unfit(problem: &Problem) -> Error {

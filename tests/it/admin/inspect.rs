@@ -79,7 +79,7 @@ fn coverage_fails_on_gaps_until_tune_has_filled_them() {
 #[test]
 fn stale_names_the_problems_of_another_toolchain() {
     let sandbox = tuned();
-    assert_eq!(sandbox.admin_json("stale"), [json!(0); 0]);
+    assert_eq!(sandbox.admin_json("stale"), Vec::<serde_json::Value>::new());
     let lines = sandbox.admin_json("stale --toolchain next --operation blur");
     assert_eq!(column(&lines, "problem"), format!("{SMALL} {LARGE}"));
     assert_eq!(lines[0]["solvers"], json!(["plain", "racy", "tiled"]));

@@ -55,7 +55,7 @@ impl Blas {
             Self::CublasLt(session) => Prepared::CublasLt(Box::new(session.prepare(gemm)?)),
             Self::Rocblas(session) => Prepared::Rocblas(session.prepare(gemm)?),
         };
-        Ok(Call { gemm: gemm.clone(), prepared })
+        Ok(Call { gemm: gemm.clone().into(), prepared })
     }
 }
 
@@ -66,7 +66,7 @@ enum Prepared {
 
 /// A GEMM that is ready to launch.
 pub(super) struct Call {
-    gemm: VendorGemm,
+    gemm: Box<VendorGemm>,
     prepared: Prepared,
 }
 

@@ -1,7 +1,9 @@
 // Fills and checks buffers. It is one kernel, so that a cold start waits for one compilation.
 // checker.rs has the same numbers for the operations.
 
-enum Operation { FILL_RANDOM, FILL_PATTERN, CHECK_RANDOM, CHECK_PATTERN, COMPARE, CHECKSUM, READ };
+enum Operation {
+    FILL_RANDOM, FILL_PATTERN, CHECK_RANDOM, CHECK_PATTERN, COMPARE, CHECKSUM, READ, STALL
+};
 
 // SplitMix64's output for this place in the seed's sequence.
 INLINE u64 mix(u64 seed, u64 at) {
@@ -38,10 +40,17 @@ INLINE bool agrees(u32 type, u32 size, u64 got_bits, u64 wanted_bits, double abs
     return error <= absolute + relative * magnitude(wanted);
 }
 
-// `word` is the seed or the pattern. A check lowers `result` to the first element that fails.
+// `word` is the seed, the pattern or the cycles to stall for. A check lowers `result` to the first
+// element that fails.
 extern "C" __global__ void finddb_checker(u32 operation, u32 type, u32 size, void* data, u64 count,
                                           u64 word, const void* wanted, double absolute,
                                           double relative, u64* result) {
+    if (operation == STALL) {
+#ifndef FINDDB_EMULATED
+        for (const u64 start = clock64(); clock64() - start < word;) {}
+#endif
+        return;
+    }
     u64 sum = 0, stride = (u64)gridDim.x * blockDim.x;
     for (u64 at = (u64)blockIdx.x * blockDim.x + threadIdx.x; at < count; at += stride) {
         bool is_random = operation == FILL_RANDOM || operation == CHECK_RANDOM;

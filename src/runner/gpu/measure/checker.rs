@@ -65,6 +65,9 @@ pub(super) enum Operation {
     Checksum,
     /// Gives the bits of the one element as an `f64`.
     Read,
+    Stall {
+        cycles: u64,
+    },
 }
 
 impl Operation {
@@ -78,6 +81,7 @@ impl Operation {
             Self::Compare { .. } => (4, 0),
             Self::Checksum => (5, 0),
             Self::Read => (6, 0),
+            Self::Stall { cycles } => (7, cycles),
         }
     }
 }
@@ -110,6 +114,12 @@ impl Checker {
     /// Starts to fill a span.
     pub fn fill(&self, lane: &Lane<'_>, span: Span, operation: Operation) -> Result<(), Trouble> {
         self.launch(lane, span, operation, 0)
+    }
+
+    /// Keeps the stream busy for this many of the device's cycles.
+    pub fn stall(&self, lane: &Lane<'_>, cycles: u64) -> Result<(), Trouble> {
+        let unused = Span { start: self.results.at(0), data_type: DataType::F64, elements: 1 };
+        self.launch(lane, unused, Operation::Stall { cycles }, 0)
     }
 
     /// Waits for the result of each operation. A check gives the first element that fails.

@@ -133,7 +133,7 @@ impl Rig {
             return timer.singly(lane, count, &restore, &run);
         }
         restore()?;
-        timer.back_to_back(lane, count, expected_ms, &run)
+        timer.back_to_back(lane, &self.checker, count, expected_ms, &run)
     }
 
     fn prepare(&mut self, lane: &Lane<'_>, trial: &Trial) -> Result<Program, Trouble> {

@@ -1,12 +1,17 @@
 //! Times runs by events on the device.
 
 use super::Lane;
+use super::checker::Checker;
 use crate::runner::gpu::Trouble;
 use crate::runner::gpu::api::Event;
 
 /// A sample lasts at least this long, so that the cost of its events is lost in it.
 const MIN_SAMPLE_MS: f32 = 0.2;
 const MAX_RUNS: usize = 64;
+/// Runs so short that a sample takes this many may be faster than the host can launch them.
+const LAUNCH_BOUND_RUNS: usize = 6;
+/// The device's cycles that pass while the host launches one run, at the most.
+const LAUNCH_CYCLES: u64 = 30_000;
 
 /// Something to put on the stream.
 pub(super) type Work<'a> = &'a dyn Fn() -> Result<(), Trouble>;
@@ -40,16 +45,17 @@ impl Timer {
     pub fn back_to_back(
         &mut self,
         lane: &Lane<'_>,
+        checker: &Checker,
         count: usize,
         expected_ms: f32,
         run: Work<'_>,
     ) -> Result<Vec<f32>, Trouble> {
         let runs = runs_for(expected_ms);
-        let samples = self.batches(lane, count, runs, run)?;
+        let samples = self.batches(lane, checker, count, runs, run)?;
         // The expectation may come from a cold run, which can be many times slower.
         let better_runs = runs_for(samples.iter().copied().fold(f32::INFINITY, f32::min));
-        if better_runs > 2 * runs {
-            self.batches(lane, count, better_runs, run)
+        if better_runs > 2 * runs || (runs..better_runs).contains(&(LAUNCH_BOUND_RUNS - 1)) {
+            self.batches(lane, checker, count, better_runs, run)
         } else {
             Ok(samples)
         }
@@ -58,6 +64,7 @@ impl Timer {
     fn batches(
         &mut self,
         lane: &Lane<'_>,
+        checker: &Checker,
         count: usize,
         runs: usize,
         run: Work<'_>,
@@ -65,6 +72,10 @@ impl Timer {
         let events = self.events(lane, count + 1)?;
         // While the device is busy with these, the first timed launch is already on its way.
         let lead_in = if runs > 1 { runs.div_ceil(4) } else { 0 };
+        if runs >= LAUNCH_BOUND_RUNS {
+            // The device starts once they are all queued, or we would be timing the host.
+            checker.stall(lane, LAUNCH_CYCLES * (lead_in + count * runs) as u64)?;
+        }
         for (at, event) in events.iter().enumerate() {
             (0..if at == 0 { lead_in } else { runs }).try_for_each(|_| run())?;
             record(lane, event)?;

@@ -68,7 +68,7 @@ fn a_candidate_is_poisoned_run_checked_and_then_timed_by_events() {
         let mut bench = runner.bench(&problem, harness()).unwrap();
         bench.submit(0, candidate(&solver, &problem, Config::default()));
         let steps = [RUN, MARK, WAIT, FILL, READ, TIME];
-        assert_eq!(bench.first_run(0).unwrap().rough_ms, 2.0);
+        assert!(bench.first_run(0).unwrap().checked);
         // The first two fills are of the workspace and the output, the third of the verdicts.
         let check = [FILL, FILL, MARK, RUN, MARK, WAIT, TIME, FILL, WAIT, READ];
         let calls = calls_like(mock, 0, &steps);
@@ -92,7 +92,10 @@ fn a_short_kernel_is_repeated_between_events_and_timed_as_one_run() {
         let mut bench = runner.bench(&problem, harness()).unwrap();
         bench.submit(0, candidate(&solver, &problem, Config::default()));
         bench.first_run(0).unwrap();
+        mock.forget_calls();
         let samples = bench.sample(0, 3).unwrap();
+        let first = mock.calls().into_iter().find(|call| call.starts_with("hipModuleLaunchKernel"));
+        assert!(first.unwrap().contains("finddb_checker"), "the runs queue up behind a stall");
         assert!(samples.len() == 3 && samples.iter().all(|ms| (ms - 0.01).abs() < 1e-6));
         assert!(count(mock, "hipModuleLaunchKernel twice") > 3 * 10);
     });
