@@ -26,7 +26,8 @@ pub(super) struct Find {
 
 impl Find {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let (calls, builder) = self.inputs.read_with_builder(globals)?;
+        let (calls, specs) = self.inputs.read_with_specs()?;
+        let builder = specs.builder(globals, &globals.stage(self.limits.timeout)?);
         let mut settings = self.policy.settings().await_training(true);
         settings = self.limits.budget.into_iter().fold(settings, Settings::total_time_limit);
         let db = self.limits.open(builder, &settings)?;

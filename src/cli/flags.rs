@@ -62,9 +62,10 @@ pub(super) struct SearchFlags {
     /// The seed of the random choices [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// How long one run of a kernel may take before it counts as hung [default: 10s]
+    /// How long one run may take before it counts as hung [default: 10s for a kernel, 1m for a
+    /// spec's command, 4h for MIOpenDriver]
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
-    timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
     /// How to choose the next config
     #[arg(long, value_enum, default_value_t)]
     pub strategy: StrategyName,

@@ -9,14 +9,15 @@ use clap::Args;
 
 use super::Globals;
 use super::factory_flags::FactoryFlags;
+use super::specs::Specs;
 use crate::formats::spec;
 use crate::formats::workload::{self, Call, Workload};
 use crate::gemm::ProblemFactory;
 use crate::runner::TimingOptions;
-use crate::{Builder, DeviceChoice, KernelSpec, Problem, Solvers, paths};
+use crate::{Builder, Problem};
 
 const HELP: &str = "A file of keys or commands, a log, a table of shapes, a Tensile .yaml or .ini, \
-    a kernel's spec, `-`, or one key or quoted command";
+    a kernel's or program's spec, `-`, or one key or quoted command";
 
 #[derive(Args)]
 pub(super) struct Inputs {
@@ -41,23 +42,8 @@ pub(super) struct Workloads {
 }
 
 impl Workloads {
-    /// Every call, and a builder with the specs' kernels and the factories' way of timing.
-    pub fn read_with_builder(&self, globals: &Globals) -> Result<(Vec<Call>, Builder)> {
-        let (Workload { calls, mut timings, .. }, specs) = read_all(&self.inputs, &self.factory.0)?;
-        let mut builder = builder_for(&specs, globals);
-        timings.dedup();
-        match timings[..] {
-            [timing] if timing != TimingOptions::default() => {
-                builder =
-                    builder.icache_flush(timing.icache_flush).rotating_buffers(timing.rotating);
-            }
-            [] | [_] => {}
-            _ => log::warn!(
-                "the inputs ask for several ways of timing, and a run has one: \
-                 choose with --icache-flush and --rotating"
-            ),
-        }
-        Ok((calls, builder))
+    pub fn read_with_specs(&self) -> Result<(Vec<Call>, Specs)> {
+        read_with_specs(&self.inputs, &self.factory.0)
     }
 
     pub fn read(&self) -> Result<Vec<Call>> {
@@ -70,35 +56,37 @@ pub(super) fn read_with_builder(
     globals: &Globals,
 ) -> Result<(Vec<Problem>, Builder)> {
     let (workload, specs) = read_all(inputs, &ProblemFactory::new())?;
-    Ok((problems(workload.calls), builder_for(&specs, globals)))
+    Ok((problems(workload.calls), specs.builder(globals, &globals.stage(None)?)))
 }
 
 fn problems(calls: Vec<Call>) -> Vec<Problem> {
     calls.into_iter().map(|call| call.problem).collect()
 }
 
-fn builder_for(specs: &[KernelSpec], globals: &Globals) -> Builder {
-    let mut builder = globals.builder();
-    if !specs.is_empty() {
-        let solvers = specs.iter().map(KernelSpec::solvers);
-        builder = builder.solvers(solvers.fold(Solvers::built_in(), Solvers::with_all));
-        // Falling back on the CPU would hide why there is no GPU.
-        if globals.device.is_none() && paths::variable("FINDDB_DEVICE").is_none() {
-            builder = builder.device(DeviceChoice::Gpu);
-        }
+pub(super) fn read_with_specs(
+    inputs: &[PathBuf],
+    flags: &ProblemFactory,
+) -> Result<(Vec<Call>, Specs)> {
+    let (Workload { calls, mut timings, .. }, mut specs) = read_all(inputs, flags)?;
+    timings.dedup();
+    match timings[..] {
+        [timing] if timing != TimingOptions::default() => specs.timing = Some(timing),
+        [] | [_] => {}
+        _ => log::warn!(
+            "the inputs ask for several ways of timing, and a run has one: \
+             choose with --icache-flush and --rotating"
+        ),
     }
-    builder
+    Ok((calls, specs))
 }
 
 /// All are read before anything is opened or measured, so that a mistake on the last line changes
 /// nothing.
-fn read_all(inputs: &[PathBuf], flags: &ProblemFactory) -> Result<(Workload, Vec<KernelSpec>)> {
-    let (mut all, mut specs) = (Workload::default(), Vec::new());
+fn read_all(inputs: &[PathBuf], flags: &ProblemFactory) -> Result<(Workload, Specs)> {
+    let (mut all, mut specs) = (Workload::default(), Specs::default());
     for (at, input) in inputs.iter().enumerate() {
         if spec::is_spec(input) {
-            let spec = KernelSpec::open(input)?;
-            all.calls.extend(spec.problems().iter().cloned().map(Call::from));
-            specs.extend(Some(spec).filter(|_| !inputs[..at].contains(input)));
+            all.calls.extend(specs.add(input)?.into_iter().map(Call::from));
         } else {
             let workload = read_list(input, at + 1, flags)?;
             all.calls.extend(workload.calls);
@@ -122,7 +110,7 @@ fn read_all(inputs: &[PathBuf], flags: &ProblemFactory) -> Result<(Workload, Vec
 /// The problems of the `position`th INPUT.
 pub(super) fn read_one(input: &Path, position: usize) -> Result<Vec<Problem>> {
     if spec::is_spec(input) {
-        return Ok(KernelSpec::open(input)?.problems().to_vec());
+        return Specs::default().add(input);
     }
     Ok(problems(read_list(input, position, &ProblemFactory::new())?.calls))
 }

@@ -1,6 +1,7 @@
 //! The `finddb` command. No other room prints.
 
 mod admin;
+mod campaign;
 mod factory_flags;
 mod find;
 mod flags;
@@ -13,16 +14,19 @@ mod rescue;
 mod results;
 mod schedule;
 mod sharing;
+mod specs;
 mod tune;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 
+use crate::runner::program::Stage;
 use crate::{Builder, DeviceChoice, FindDb};
 
 /// Finds the fastest correct way to run an operation on a device, and remembers it.
@@ -70,6 +74,8 @@ enum Command {
     Tune(tune::Tune),
     /// Look problems up, measuring as the find mode says
     Find(find::Find),
+    /// Tune a list on Slurm, as a job array, and merge the results
+    Campaign(campaign::Campaign),
     /// Print the canonical key of each problem
     Problems(listing::Problems),
     /// Count the configs of each problem of a kernel's spec
@@ -115,6 +121,11 @@ impl Globals {
         }
         self.system_db.iter().fold(builder, Builder::system_store)
     }
+
+    /// How users' programs run on that device.
+    fn stage(&self, timeout: Option<Duration>) -> Result<Stage> {
+        Ok(Stage { device: self.builder().resolved_device()?, timeout })
+    }
 }
 
 /// The script that stands for this command, where an interpreter runs it.
@@ -159,6 +170,7 @@ fn run(globals: &Globals, command: Command) -> Result<Status> {
     match command {
         Command::Tune(tune) => tune.run(globals),
         Command::Find(find) => find.run(globals),
+        Command::Campaign(campaign) => globals.publish_after(campaign.run(globals)),
         Command::Problems(problems) => problems.run(globals),
         Command::Space(space) => space.run(globals),
         Command::Solvers(solvers) => solvers.run(globals),

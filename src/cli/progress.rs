@@ -17,8 +17,8 @@ use crate::{FailureKind, Problem, Progress};
 /// Lets a message step round whatever bar is being drawn.
 static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// What the seconds in a debug log count from.
-static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+/// What a budget, and the seconds in a debug log, count from.
+pub(super) static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// Prints a message. There is nowhere to report it if that fails.
 pub(super) fn note(message: impl Display) {
@@ -128,6 +128,17 @@ impl Bar {
             let (done, all) = (self.bar.position(), self.bar.length().unwrap_or(0));
             note(format_args!("[{done}/{all}] {summary}"));
         }
+    }
+
+    /// Shows how many problems other processes have done.
+    pub fn show(&self, done: usize, state: String) {
+        if self.prints_lines
+            && (self.bar.position(), self.bar.message()) != (done as u64, state.clone())
+        {
+            note(format_args!("[{done}/{}] {state}", self.bar.length().unwrap_or(0)));
+        }
+        self.bar.set_position(done as u64);
+        self.bar.set_message(state);
     }
 
     /// Adds problems that get another turn.

@@ -27,7 +27,7 @@ pub(super) struct Asker<'a> {
     db: &'a FindDb,
     strategy: &'a dyn Strategy,
     interrupted: Arc<AtomicBool>,
-    pub bar: Bar,
+    pub bar: Arc<Bar>,
 }
 
 impl<'a> Asker<'a> {
@@ -38,7 +38,21 @@ impl<'a> Asker<'a> {
         problems: usize,
     ) -> Result<Self> {
         let interrupted = progress::catch_interrupts()?;
-        Ok(Self { db, strategy, interrupted, bar: Bar::new(globals, problems) })
+        Ok(Self { db, strategy, interrupted, bar: Arc::new(Bar::new(globals, problems)) })
+    }
+
+    /// One for another handle, with the same bar.
+    pub fn on<'b>(&'b self, db: &'b FindDb) -> Asker<'b> {
+        let (interrupted, bar) = (self.interrupted.clone(), self.bar.clone());
+        Asker { db, strategy: self.strategy, interrupted, bar }
+    }
+
+    pub fn interrupt(&self) {
+        self.interrupted.store(true, Ordering::Relaxed);
+    }
+
+    pub fn interruption(&self) -> &AtomicBool {
+        &self.interrupted
     }
 
     /// Settings with an input's workspace limit, unless the user has set one.
@@ -92,6 +106,10 @@ impl<'a> Asker<'a> {
 }
 
 impl Outcome {
+    pub fn new(problem: &Problem, answer: Result<Answer, Error>, measured: usize) -> Self {
+        Self { problem: problem.clone(), answer, measured, default_ms: None }
+    }
+
     /// The outcome of asking again about a problem that nothing more can be done for.
     pub fn repeated(&self) -> Self {
         Self { measured: 0, ..self.clone() }

@@ -12,6 +12,7 @@ use crate::formats::workload::Call;
 const FIXED_COST_FLOPS: f64 = 1e11;
 
 /// A distinct problem, and how often the input says that it is called.
+#[derive(Clone)]
 pub(super) struct Job {
     pub problem: Problem,
     pub calls: u64,
@@ -53,23 +54,29 @@ impl FromStr for Shard {
 }
 
 impl Shard {
-    /// This shard's jobs. The costliest job goes to the lightest shard, and so on, so every
-    /// process comes to the same split whatever the order of its list.
-    pub fn select(self, jobs: Vec<Job>) -> Vec<Job> {
-        let cost = |job: &Job| FIXED_COST_FLOPS + job.problem.flops().unwrap_or(0.0);
-        let mut order: Vec<_> = jobs.iter().enumerate().collect();
-        order.sort_by(|(_, a), (_, b)| {
-            cost(b).total_cmp(&cost(a)).then_with(|| a.problem.key().cmp(b.problem.key()))
-        });
-        let mut loads = vec![0.0f64; self.count.min(jobs.len())];
-        let mut is_ours = vec![false; jobs.len()];
-        for (at, job) in order {
-            let lightest = (0..loads.len()).min_by(|&a, &b| loads[a].total_cmp(&loads[b]));
-            loads[lightest.unwrap_or(0)] += cost(job);
-            is_ours[at] = lightest == Some(self.index);
-        }
-        jobs.into_iter().zip(is_ours).filter_map(|(job, is_ours)| is_ours.then_some(job)).collect()
+    pub fn select(self, jobs: &[Job]) -> Vec<Job> {
+        let share = split(jobs, self.count).into_iter().nth(self.index);
+        share.into_iter().flatten().map(|at| jobs[at].clone()).collect()
     }
+}
+
+/// The positions of the jobs in up to `count` shares, none empty. The costliest job goes to the
+/// lightest share, and so on, so every process comes to the same split whatever the order of its
+/// list.
+pub(super) fn split(jobs: &[Job], count: usize) -> Vec<Vec<usize>> {
+    let cost = |at: usize| FIXED_COST_FLOPS + jobs[at].problem.flops().unwrap_or(0.0);
+    let key = |at: usize| jobs[at].problem.key();
+    let mut order: Vec<_> = (0..jobs.len()).collect();
+    order.sort_by(|&a, &b| cost(b).total_cmp(&cost(a)).then_with(|| key(a).cmp(key(b))));
+    let mut shares = vec![(0.0f64, Vec::new()); count.min(jobs.len())];
+    for at in order {
+        if let Some((load, share)) = shares.iter_mut().min_by(|a, b| a.0.total_cmp(&b.0)) {
+            *load += cost(at);
+            share.push(at);
+        }
+    }
+    shares.iter_mut().for_each(|(_, share)| share.sort_unstable());
+    shares.into_iter().map(|(_, share)| share).collect()
 }
 
 /// Hands out the time until a deadline in proportion to weights. What one problem leaves unused
@@ -118,7 +125,7 @@ mod tests {
         let problems: Vec<Problem> =
             (1..=30).map(|size| Gemm::new(500 * size, 8192, 8192).try_into().unwrap()).collect();
         let shards: Vec<_> =
-            (0..4).map(|index| Shard { index, count: 4 }.select(jobs(problems.clone()))).collect();
+            (0..4).map(|index| Shard { index, count: 4 }.select(&jobs(problems.clone()))).collect();
 
         let mut keys: Vec<_> = shards.iter().flatten().map(|job| job.problem.key()).collect();
         assert_eq!(keys.len(), 30);

@@ -92,6 +92,13 @@ impl Builder {
         self.worker(executable)
     }
 
+    /// Leaves cores for the compilers of the other handles.
+    #[cfg(feature = "cli")]
+    pub(crate) fn sharing_cores_among(mut self, handles: usize) -> Self {
+        self.gpu.handles = handles;
+        self
+    }
+
     /// How long one run of a kernel may take before it counts as hung. 10 seconds unless set.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.gpu.timeout = timeout;
@@ -175,13 +182,7 @@ impl Builder {
         let (timing, kernel_options) = (self.resolved_timing()?, self.resolved_kernel_options()?);
         self.gpu.timing = timing;
         let settings = self.resolved_settings()?;
-        let choice = match (&self.device, self.variable("FINDDB_DEVICE")) {
-            (Some(choice), _) => choice.clone(),
-            (None, Some(text)) => {
-                text.to_string_lossy().parse().map_err(|e| invalid!("FINDDB_DEVICE: {e}"))?
-            }
-            (None, None) => DeviceChoice::Auto,
-        };
+        let choice = self.resolved_device()?;
         let layers = self.open_stores()?;
         let device = Opened::new(&choice, self.gpu, |name| recorded_target(&layers, name))?;
         if timing != TimingOptions::default() && matches!(device, Opened::Cpu(_)) {
@@ -199,6 +200,13 @@ impl Builder {
         let layers = self.open_stores()?;
         let solvers = self.solvers.unwrap_or_else(Solvers::built_in);
         Ok(FindDb::new(layers, Opened::gpu(runner), solvers, self.settings))
+    }
+
+    pub(crate) fn resolved_device(&self) -> Result<DeviceChoice> {
+        match &self.device {
+            Some(choice) => Ok(choice.clone()),
+            None => Ok(self.parsed("FINDDB_DEVICE", str::parse)?.unwrap_or_default()),
+        }
     }
 
     pub(crate) fn resolved_kernel_options(&self) -> Result<KernelOptions> {

@@ -165,6 +165,15 @@ impl FindDb {
         &self.shared.solvers
     }
 
+    /// How many GPUs the device's driver sees.
+    #[cfg(feature = "cli")]
+    pub(crate) fn gpu_count(&self) -> u32 {
+        match &self.shared.device {
+            Opened::Gpu(runner) => runner.gpu_count(),
+            _ => 0,
+        }
+    }
+
     pub(crate) fn layers(&self) -> &Layers {
         &self.shared.layers
     }

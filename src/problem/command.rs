@@ -10,7 +10,7 @@ use crate::error::{Result, invalid, require};
 const PROGRAM: &str = "MIOpenDriver";
 
 /// Each convolution operation, with the type of `x` and `w` and the type of `y`.
-const OPERATIONS: [(&str, DataType, DataType); 6] = [
+pub(super) const OPERATIONS: [(&str, DataType, DataType); 6] = [
     ("conv", DataType::F32, DataType::F32),
     ("convfp16", DataType::F16, DataType::F16),
     ("convbfp16", DataType::Bf16, DataType::Bf16),

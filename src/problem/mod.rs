@@ -5,6 +5,8 @@ mod conv;
 mod conv_key;
 mod data_type;
 mod descriptor;
+#[cfg(feature = "cli")]
+mod driver_arguments;
 pub mod gemm;
 #[cfg(test)]
 pub(crate) mod samples;

@@ -32,7 +32,7 @@ impl<'a> HostBench<'a> {
 
     /// Milliseconds a run, and what the last run returned.
     fn run(&self, candidate: &Candidate<'_>, repeats: u32) -> Result<(f64, Content), Failure> {
-        let _alone = cpu::exclusive();
+        let _alone = (!candidate.solver.has_own_process).then(cpu::exclusive);
         let outcome = catch_panic(|| match &candidate.solver.body {
             Body::Host(run) => {
                 let (elapsed, output) = run(self.problem, &candidate.config, repeats);

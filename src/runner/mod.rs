@@ -5,6 +5,8 @@ pub(crate) mod gpu;
 mod host;
 mod opened;
 mod plan;
+#[cfg(feature = "cli")]
+pub(crate) mod program;
 mod rig;
 mod timing;
 pub(crate) mod worker;

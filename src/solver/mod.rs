@@ -61,6 +61,7 @@ pub struct Solver<'a> {
     fixed_space: u64,
     dynamic: bool,
     deterministic: bool,
+    pub(crate) has_own_process: bool,
     applies: Option<OnDevice<'a, bool>>,
     space: Option<OnDevice<'a, Space>>,
     workspace: Option<Arc<WorkspaceFn<'a>>>,
@@ -128,6 +129,7 @@ impl<'a> Solver<'a> {
             fixed_space: 0,
             dynamic: true,
             deterministic: true,
+            has_own_process: false,
             applies: None,
             space: None,
             workspace: None,
@@ -171,6 +173,12 @@ impl<'a> Solver<'a> {
     #[must_use]
     pub fn deterministic(self, deterministic: bool) -> Self {
         Self { deterministic, ..self }
+    }
+
+    /// Says that it only waits for a program, so that those on other GPUs may run meanwhile.
+    #[cfg(feature = "cli")]
+    pub(crate) fn in_own_process(self) -> Self {
+        Self { has_own_process: true, ..self }
     }
 
     /// Limits the problems that the solver takes.

@@ -1,6 +1,7 @@
 //! Tests of the library and the command as users see them. One binary, since each costs a link.
 
 mod admin;
+mod campaign;
 mod commands;
 mod durability;
 mod embedding;

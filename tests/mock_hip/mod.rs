@@ -101,7 +101,7 @@ impl MockHip {
     /// | `arch` | `gfx90a:sramecc+:xnack-` | also decides the warp size |
     /// | `memory`, `shared_memory` | 1 GiB, 64 KiB | bytes |
     /// | `devices`, `units` | 1, 2 | |
-    /// | `expected_device` | 0 | work on another one draws a complaint |
+    /// | `expected_device` | 0 | work on another one draws a complaint; `any` logs each launch's device |
     /// | `function_threads` | 1024 | the largest block that a kernel's registers allow |
     /// | `version`, `compiler_version` | 60342134, 9 | |
     /// | `rocblas_version` | 4.3.0 | |

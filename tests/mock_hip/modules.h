@@ -72,6 +72,7 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsign
     snprintf(shape, sizeof shape, " grid=%u,%u,%u block=%u,%u,%u shared=%u ", grid_x, grid_y, grid_z,
              block_x, block_y, block_z, shared_bytes);
     DEVICE_CALL((is_live("function", function) ? function->name : "?") + shape + name_of(stream));
+    if (setting("expected_device", "0") == "any") append(state.calls, "launched on " + to_string(current_device));
     REQUIRE(is_live("function", function) && is_stream(stream) && arguments && !extra);
     REQUIRE(grid_x && grid_y && grid_z && block_x && block_y && block_z);
     REQUIRE(size_t(block_x) * block_y * block_z <= number_setting("function_threads", kMaxThreads));

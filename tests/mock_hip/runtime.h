@@ -46,6 +46,11 @@ thread_local hipError_t last_error;
 
 size_t total_memory() { return number_setting("memory", size_t(1) << 30); }
 int device_count() { return number_setting("devices", 1); }
+
+bool is_expected(int device) {
+    string expected = setting("expected_device", "0");
+    return expected == "any" || expected == to_string(device);
+}
 size_t shared_limit() { return number_setting("shared_memory", 64 << 10); }
 string architecture() { return setting("arch", "gfx90a:sramecc+:xnack-"); }
 int warp_size() { return architecture().rfind("gfx9", 0) == 0 ? 64 : 32; }
@@ -98,7 +103,7 @@ hipError_t finish(ihipStream_t* stream) {
 #define DEVICE_CALL(...)                                                  \
     CALL(__VA_ARGS__);                                                    \
     REQUIRE(initialised);                                                 \
-    REQUIRE(current_device == int(number_setting("expected_device", 0))); \
+    REQUIRE(is_expected(current_device));                                 \
     REQUIRE(!captures || capture_mode == hipStreamCaptureModeRelaxed);    \
     if (faulted) return last_error = hipErrorIllegalAddress
 // Frees even when an error is injected, as nobody could do better than to go on.

@@ -4,6 +4,8 @@
 //! run it.
 
 mod argument;
+#[cfg(feature = "cli")]
+mod command;
 mod domain;
 mod element;
 mod formula;
@@ -23,6 +25,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+#[cfg(feature = "cli")]
+pub(crate) use command::CommandSpec;
 use domain::Domain;
 use formula::{Scope, Template};
 use node::Node;
@@ -151,7 +155,7 @@ pub(crate) fn is_spec(path: &Path) -> bool {
     path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"))
         || (is_json(&text) && is_t1)
         || (lines.clone().next().and_then(key).is_some()
-            && lines.any(|it| key(it).as_deref() == Some("kernel")))
+            && lines.any(|it| matches!(key(it).as_deref(), Some("kernel" | "command"))))
 }
 
 /// Each problem of a spec with its number of configs, if they can be counted. It reads no other

@@ -14,8 +14,11 @@ use crate::space::is_identifier;
 use crate::{Config, Result, Role, Value};
 
 /// Changing one of these makes no time wrong.
-const DOMAIN_KEYS: &[&str] = &["name", "problems", "parameters", "default", "restrictions"];
+pub(super) const DOMAIN_KEYS: &[&str] =
+    &["name", "problems", "parameters", "default", "restrictions"];
 const RECIPE_KEYS: &[&str] = &["launches", "reference", "tolerance", "deterministic", "include"];
+const COMMAND_KEYS: &[&str] =
+    &["command", "environment", "sources", "time_after", "time_unit", "deterministic"];
 const LAUNCH_KEYS: &[&str] = &[
     "source",
     "code",
@@ -29,7 +32,12 @@ const LAUNCH_KEYS: &[&str] = &[
 ];
 
 pub(super) fn domain(root: &Node) -> Result<Domain> {
-    root.allow_keys(&[DOMAIN_KEYS, LAUNCH_KEYS, RECIPE_KEYS])?;
+    if root.get("command").is_some() {
+        root.allow_keys(&[DOMAIN_KEYS, COMMAND_KEYS])?;
+        root.need("name")?;
+    } else {
+        root.allow_keys(&[DOMAIN_KEYS, LAUNCH_KEYS, RECIPE_KEYS])?;
+    }
     let name = match (root.get("name"), root.list("launches")) {
         (Some(name), _) => {
             name.place.require(is_identifier(name.text()?), "it must be an identifier")?;
@@ -56,6 +64,9 @@ pub(super) fn domain(root: &Node) -> Result<Domain> {
 }
 
 pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Recipe> {
+    if let Some(command) = root.get("command") {
+        return Err(command.error("only the `finddb` command runs programs"));
+    }
     let mut arguments: Vec<Argument> = Vec::new();
     for node in root.need("arguments")?.items() {
         let new = argument(node, domain)?;
@@ -79,20 +90,23 @@ pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Reci
         matches!(judge, Judge::Nobody) || arguments.iter().any(Argument::is_written),
         "none has the access `out` or `inout`, so there is nothing to check",
     )?;
-    let deterministic = match root.get("deterministic") {
-        None => false,
-        Some(Node { content: Content::Scalar(Value::Bool(on)), .. }) => *on,
-        Some(other) => return Err(other.error("it must be true or false")),
-    };
     Ok(Recipe {
         folder: folder.to_owned(),
         arguments,
         steps,
         judge,
         tolerance: root.get("tolerance").map(|node| tolerance(node, domain)).transpose()?,
-        deterministic,
+        deterministic: deterministic(root)?,
         essence: root.essence(&[DOMAIN_KEYS, &["include"]].concat()),
     })
+}
+
+pub(super) fn deterministic(root: &Node) -> Result<bool> {
+    match root.get("deterministic") {
+        None => Ok(false),
+        Some(Node { content: Content::Scalar(Value::Bool(on)), .. }) => Ok(*on),
+        Some(other) => Err(other.error("it must be true or false")),
+    }
 }
 
 fn argument(node: &Node, domain: &Domain) -> Result<Argument> {

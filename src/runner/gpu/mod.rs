@@ -60,6 +60,8 @@ pub(crate) struct GpuOptions {
     /// The time limit of one run.
     pub timeout: Duration,
     pub timing: TimingOptions,
+    /// How many handles compile at once in this process.
+    pub handles: usize,
 }
 
 impl Default for GpuOptions {
@@ -70,6 +72,7 @@ impl Default for GpuOptions {
             cache_dir: paths::cache_dir(),
             timeout: DEFAULT_TIMEOUT,
             timing: TimingOptions::default(),
+            handles: 1,
         }
     }
 }
@@ -128,8 +131,15 @@ impl GpuRunner {
 
         let workers = options.worker.clone().map(|executable| (executable, recipe));
         let cache = options.cache_dir.as_deref().map(DiskCache::new);
-        let pool = Pool::new(compiler, cache, workers, timeout.saturating_mul(COMPILE_TIMEOUTS));
+        let mut pool =
+            Pool::new(compiler, cache, workers, timeout.saturating_mul(COMPILE_TIMEOUTS));
+        pool.share_cores_among(options.handles);
         Ok(Self { device, timeout, timing, pool, station, warming_up: OnceLock::new() })
+    }
+
+    #[cfg(feature = "cli")]
+    pub fn gpu_count(&self) -> u32 {
+        self.station.facts.count
     }
 
     /// Compiles a program and loads it into this process.

@@ -9,7 +9,7 @@ use bincode::{Decode, Encode};
 
 /// The first message each way. It is a string in every version, and the two must be equal.
 /// Raise the protocol's number with any change to what is sent.
-pub(super) const GREETING: &str = concat!("finddb ", env!("CARGO_PKG_VERSION"), ", protocol 2");
+pub(super) const GREETING: &str = concat!("finddb ", env!("CARGO_PKG_VERSION"), ", protocol 3");
 const MAX_BYTES: usize = 1 << 30;
 
 /// Asked whenever the socket's own time limit passes. An error ends the transfer.

@@ -30,6 +30,8 @@ pub(crate) struct Facts {
     pub pci_id: String,
     /// The most shared memory that a block can have, static and dynamic together.
     pub shared_memory_limit: u32,
+    /// How many GPUs the driver sees, this one included.
+    pub count: u32,
 }
 
 impl Gpu {
@@ -48,12 +50,18 @@ impl Gpu {
             Ok(count) if i64::from(ordinal) >= count.into() => {
                 Err(format!("there is no {maker} GPU number {ordinal}: the driver sees {count}"))
             }
-            Ok(_) => Self::describe(vendor, driver, extension, ordinal as c_int)
+            Ok(count) => Self::describe(vendor, driver, extension, ordinal as c_int, count as u32)
                 .map_err(|error| error.to_string()),
         }
     }
 
-    fn describe(vendor: Vendor, driver: Driver, extension: Extension, at: c_int) -> Called<Self> {
+    fn describe(
+        vendor: Vendor,
+        driver: Driver,
+        extension: Extension,
+        at: c_int,
+        count: u32,
+    ) -> Called<Self> {
         let mut pci_id = [0; 64];
         // SAFETY: the out-parameters are valid, and the buffer is longer than we say.
         let (handle, version) = unsafe {
@@ -65,8 +73,14 @@ impl Gpu {
             Extension::Hip(hip) => describe_hip(hip, handle, version)?,
             Extension::Cuda(cuda, _) => describe_cuda(cuda, handle, version)?,
         };
-        let facts =
-            Facts { vendor, device, architecture, pci_id: text(&pci_id), shared_memory_limit };
+        let facts = Facts {
+            vendor,
+            device,
+            architecture,
+            pci_id: text(&pci_id),
+            shared_memory_limit,
+            count,
+        };
         Ok(Self { driver, extension, handle, facts })
     }
 }

@@ -86,6 +86,10 @@ impl Queues {
     }
 }
 
+fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZero::get)
+}
+
 /// Whether the code may depend on files, whose contents its key does not cover.
 fn reads_files(kernel: &Kernel) -> bool {
     let names_files = |option: &String| {
@@ -122,12 +126,16 @@ impl Pool {
         let width = match (compiler.vendor, &workers) {
             // hipRTC takes one kernel at a time in each process.
             (Vendor::Amd, None) => 1,
-            _ => thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS),
+            _ => cores().min(MAX_THREADS),
         };
         let (queues, job_added, job_done, closed) = Default::default();
         let shared =
             Shared { compiler, cache, workers, timeout, queues, job_added, job_done, closed };
         Self { shared: Arc::new(shared), width }
+    }
+
+    pub fn share_cores_among(&mut self, pools: usize) {
+        self.width = self.width.min(cores().div_ceil(pools));
     }
 
     pub fn request(&self, kernel: &Kernel, urgency: Urgency) -> Arc<Job> {

@@ -1,0 +1,72 @@
+//! What a campaign is to do, as a file in its directory.
+
+use std::fs::{self, Permissions};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value as Json, json};
+
+const FILE: &str = "finddb-campaign.json";
+const FORMAT: u64 = 1;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Plan {
+    /// Where it was started, which is what relative paths among the flags mean.
+    pub folder: String,
+    pub flags: Vec<String>,
+    pub specs: Vec<String>,
+    pub sbatch: Vec<String>,
+    /// Each task's keys, with their workspace limits and numbers of calls.
+    pub tasks: Vec<Vec<(String, Option<u64>, u64)>>,
+}
+
+impl Plan {
+    /// `None` if the directory holds no campaign.
+    pub fn read(directory: &Path) -> Result<Option<Self>> {
+        let path = directory.join(FILE);
+        let read = || {
+            let json: Json = match fs::read(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+                bytes => serde_json::from_slice(&bytes?)?,
+            };
+            ensure!(json["format"] == FORMAT, "it has format {}: upgrade finddb", json["format"]);
+            let field = |name: &str| json[name].clone();
+            anyhow::Ok(Some(Self {
+                folder: serde_json::from_value(field("folder"))?,
+                flags: serde_json::from_value(field("flags"))?,
+                specs: serde_json::from_value(field("specs"))?,
+                sbatch: serde_json::from_value(field("sbatch"))?,
+                tasks: serde_json::from_value(field("tasks"))?,
+            }))
+        };
+        read().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn write(&self, directory: &Path) -> Result<()> {
+        let Self { folder, flags, specs, sbatch, tasks } = self;
+        let json = json!({
+            "format": FORMAT, "folder": folder, "flags": flags, "specs": specs, "sbatch": sbatch,
+            "tasks": tasks,
+        });
+        let write = || {
+            let mut builder = tempfile::Builder::new();
+            let mut file =
+                builder.permissions(Permissions::from_mode(0o666)).tempfile_in(directory)?;
+            file.write_all(format!("{json}\n").as_bytes())?;
+            file.as_file().sync_all()?;
+            anyhow::Ok(file.persist(directory.join(FILE)).map(drop)?)
+        };
+        write().with_context(|| format!("cannot write to {}", directory.display()))
+    }
+
+    /// What is asked of Slurm may change while a campaign goes on.
+    pub fn is_same_work(&self, other: &Self) -> bool {
+        (&self.flags, &self.specs, &self.tasks) == (&other.flags, &other.specs, &other.tasks)
+    }
+
+    pub fn problems(&self) -> usize {
+        self.tasks.iter().map(Vec::len).sum()
+    }
+}

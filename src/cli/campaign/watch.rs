@@ -1,0 +1,115 @@
+//! Follows a campaign, and submits the tasks that are neither finished nor in the queue.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::ledger::{Entries, Ledger};
+use super::plan::Plan;
+use super::slurm::Jobs;
+use crate::cli::Globals;
+use crate::cli::progress::{self, Bar};
+use crate::util::join;
+
+/// A controller may be away for a while, but after this many failed rounds in a row it is an error.
+const MOST_FAILED_ROUNDS: usize = 30;
+const NAP: Duration = Duration::from_millis(50);
+
+/// A campaign at one moment.
+pub(super) struct Survey {
+    pub queued: BTreeMap<usize, String>,
+    pub entries: Vec<Entries>,
+    pub unfinished: Vec<usize>,
+}
+
+impl Survey {
+    pub fn take(directory: &Path, plan: &Plan) -> Result<Self> {
+        // In this order, so that a task that ends in between is not taken for a lost one.
+        let queued = Jobs::of(directory).queued()?;
+        let entries = (0..plan.tasks.len()).map(|task| Ledger::of(directory, task).read());
+        let entries = entries.collect::<Result<Vec<_>>>()?;
+        let is_open = |&task: &usize| entries[task].finished.len() < plan.tasks[task].len();
+        Ok(Self { unfinished: (0..plan.tasks.len()).filter(is_open).collect(), queued, entries })
+    }
+
+    pub fn finished(&self) -> usize {
+        self.entries.iter().map(|it| it.finished.len()).sum()
+    }
+
+    pub fn failures(&self) -> impl Iterator<Item = &String> {
+        self.entries.iter().flat_map(Entries::failures)
+    }
+
+    fn work_done(&self, task: usize) -> u64 {
+        self.entries[task].finished.len() as u64 + self.entries[task].measured
+    }
+}
+
+pub(super) struct Watch<'c> {
+    pub globals: &'c Globals,
+    pub directory: &'c Path,
+    pub plan: &'c Plan,
+    pub retries: u32,
+    /// For each task that was submitted: the work done by then, and how often it was submitted
+    /// with just that much done.
+    pub submitted: BTreeMap<usize, (u64, u32)>,
+}
+
+impl Watch<'_> {
+    /// Gives the state, and whether there is anything to wait for.
+    pub fn round(&mut self) -> Result<(Survey, bool)> {
+        let survey = Survey::take(self.directory, self.plan)?;
+        let tries = |task: usize| match self.submitted.get(&task) {
+            Some(&(done, tries)) if done == survey.work_done(task) => tries,
+            _ => 0,
+        };
+        let (queued, lost): (Vec<usize>, Vec<usize>) =
+            survey.unfinished.iter().partition(|task| survey.queued.contains_key(task));
+        let due = lost.into_iter().map(|task| (task, (survey.work_done(task), tries(task) + 1)));
+        let due: BTreeMap<_, _> = due.filter(|(_, (_, tries))| tries - 1 <= self.retries).collect();
+        let goes_on = !(queued.is_empty() && due.is_empty());
+        if !due.is_empty() {
+            let tasks: Vec<_> = due.keys().copied().collect();
+            let id = Jobs::of(self.directory).submit(&tasks, &self.plan.sbatch)?;
+            if !self.globals.quiet {
+                let which = match tasks.len() {
+                    all if all == self.plan.tasks.len() && all > 1 => format!("all {all} tasks"),
+                    _ => format!("task {}", join(&tasks, ", ")),
+                };
+                progress::note(format_args!("submitted {which} as job {id}"));
+            }
+            self.submitted.extend(due);
+        }
+        Ok((survey, goes_on))
+    }
+
+    /// Goes on until every task has finished or been given up, or `stop` is set.
+    pub fn follow(&mut self, interval: Duration, stop: &AtomicBool) -> Result<Survey> {
+        let (mut survey, mut goes_on) = self.round()?;
+        let (bar, mut failed_rounds) = (Bar::new(self.globals, self.plan.problems()), 0);
+        while goes_on {
+            let running = survey.queued.values().filter(|state| *state == "running").count();
+            let tasks = format!("{running} of {} unfinished tasks run", survey.unfinished.len());
+            bar.show(survey.finished(), tasks);
+            let start = Instant::now();
+            while start.elapsed() < interval && !stop.load(Ordering::Relaxed) {
+                std::thread::sleep(NAP);
+            }
+            if stop.load(Ordering::Relaxed) {
+                break;
+            }
+            match self.round() {
+                Ok(state) => ((survey, goes_on), failed_rounds) = (state, 0),
+                Err(error) if failed_rounds == MOST_FAILED_ROUNDS => return Err(error),
+                Err(error) => {
+                    log::warn!("{error:#}");
+                    failed_rounds += 1;
+                }
+            }
+        }
+        Ok(survey)
+    }
+}

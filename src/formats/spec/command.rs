@@ -1,0 +1,154 @@
+//! A spec with a `command`: a program that takes a config, and prints the time that it took.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use super::domain::Domain;
+use super::formula::{Scope, Template};
+use super::node::Node;
+use super::toml::DOMAIN_KEYS;
+use super::{read_domain, read_text};
+use crate::error::{Result, invalid};
+use crate::problem::excerpt;
+use crate::runner::program::{self, Printed, Stage};
+use crate::util::stable_hash;
+use crate::{Config, Failure, FailureKind, Problem, Solver};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+const MILLISECONDS: [(&str, f64); 4] = [("s", 1e3), ("ms", 1.0), ("us", 1e-3), ("ns", 1e-6)];
+
+pub(crate) struct CommandSpec {
+    domain: Domain,
+    folder: PathBuf,
+    program: PathBuf,
+    arguments: Vec<Template>,
+    variables: Vec<(String, Template)>,
+    time_after: Option<String>,
+    unit_ms: f64,
+    deterministic: bool,
+    version: u128,
+}
+
+impl CommandSpec {
+    /// `None` for a spec of another kind.
+    pub fn open(path: &Path) -> Result<Option<Self>> {
+        let (root, domain) = read_domain(path, &read_text(path)?)?;
+        let Some(command) = root.get("command") else { return Ok(None) };
+        let [name, arguments @ ..] = command.items() else {
+            return Err(command.error("it names no program"));
+        };
+        command.place.require(
+            !arguments.is_empty() || !name.text()?.contains(" -"),
+            "no shell splits it: write a list, with a string for each argument",
+        )?;
+        let whole = std::path::absolute(path).map_err(|e| invalid!("{}: {e}", path.display()))?;
+        let folder = whole.parent().unwrap_or(&whole).to_owned();
+        let program = program::locate(name.text()?.as_ref(), &folder).map_err(|e| name.error(e))?;
+
+        // A program from `PATH` is mostly an interpreter, which may differ from node to node.
+        let own_program = Some(name).filter(|it| it.text().is_ok_and(|text| text.contains('/')));
+        let mut contents = vec![root.essence(DOMAIN_KEYS).into_bytes()];
+        for file in own_program.into_iter().chain(root.list("sources")) {
+            contents.push(std::fs::read(folder.join(file.text()?)).map_err(|e| file.error(e))?);
+        }
+        let template = |node| Template::read(node, &domain.host_names);
+        let variables = root.table("environment")?.iter();
+        let variables = variables.map(|(name, it)| Ok((name.clone(), template(it)?)));
+        let spec = Self {
+            arguments: arguments.iter().map(template).collect::<Result<_>>()?,
+            variables: variables.collect::<Result<_>>()?,
+            time_after: root.get("time_after").map(Node::text).transpose()?.map(str::to_owned),
+            unit_ms: root.get("time_unit").map_or(Ok(1.0), unit_ms)?,
+            deterministic: super::toml::deterministic(&root)?,
+            version: stable_hash(contents),
+            domain,
+            folder,
+            program,
+        };
+        for problem in spec.problems() {
+            spec.command(problem, &spec.domain.default_config(problem, None)?)?;
+        }
+        Ok(Some(spec))
+    }
+
+    pub fn problems(&self) -> &[Problem] {
+        &self.domain.problems
+    }
+
+    pub fn solver(self: &Arc<Self>, stage: Stage) -> Solver<'static> {
+        let [a, b, c] = std::array::from_fn(|_| Arc::clone(self));
+        let measure = move |problem: &Problem, config: &Config| {
+            // A run is seen to its end, since a config that was cut short has no result.
+            let never = AtomicBool::new(false);
+            a.time_in(&stage.run(&mut a.command(problem, config)?, DEFAULT_TIMEOUT, &never)?)
+        };
+        Solver::timed(&self.domain.name, measure)
+            .in_own_process()
+            .version(self.version.to_le_bytes())
+            .deterministic(self.deterministic)
+            .applies(move |problem, _| b.domain.fields_of(problem).is_some())
+            .space(self.domain.params.clone())
+            .space_with(move |problem, device| c.domain.space(problem, Some(device)))
+    }
+
+    fn command(&self, problem: &Problem, config: &Config) -> Result<Command> {
+        let fields = self.domain.fields_of(problem);
+        let fields =
+            fields.ok_or_else(|| invalid!("{} does not take {problem}", self.domain.name))?;
+        let scope = Scope { fields, config, params: &self.domain.params, device: None };
+        let mut command = Command::new(&self.program);
+        command.current_dir(&self.folder);
+        for argument in &self.arguments {
+            command.arg(argument.fill(&scope)?);
+        }
+        for (name, value) in &self.variables {
+            command.env(name, value.fill(&scope)?);
+        }
+        Ok(command)
+    }
+
+    fn time_in(&self, Printed { stdout, stderr }: &Printed) -> Result<f64, Failure> {
+        let (text, place) = match &self.time_after {
+            Some(mark) => {
+                let found = [stdout, stderr].into_iter().find_map(|it| it.rsplit_once(mark));
+                (found.map(|it| it.1), format!("after `{mark}`"))
+            }
+            None => (program::last_line(stdout), "at the start of its last line".to_owned()),
+        };
+        text.and_then(leading_number).map(|number| number * self.unit_ms).ok_or_else(|| {
+            let last = excerpt(program::last_line(stdout).unwrap_or_default());
+            Failure::new(FailureKind::Launch, format!("it printed no time {place}, but `{last}`"))
+        })
+    }
+}
+
+fn unit_ms(node: &Node) -> Result<f64> {
+    let name = node.text()?;
+    let unit = MILLISECONDS.iter().find(|(known, _)| *known == name);
+    unit.map(|it| it.1).ok_or_else(|| node.error("it must be s, ms, us or ns"))
+}
+
+fn leading_number(text: &str) -> Option<f64> {
+    let text = text.trim_start_matches([' ', '\t', ':', '=']);
+    let end = text.find(|c: char| !c.is_ascii_digit() && !".eE+-".contains(c));
+    let (number, rest) = text.split_at(end.unwrap_or(text.len()));
+    // `1,5` and `1,500` must not pass for 1.
+    let goes_on = rest.strip_prefix(',').is_some_and(|it| it.starts_with(char::is_numeric));
+    let is_ambiguous = goes_on && !number.contains('.');
+    number.trim_end_matches('.').parse().ok().filter(|_| !is_ambiguous)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_is_the_whole_number_or_nothing() {
+        let times = [": 1.5 ms", "=2e-3s", "7.", "0.25,900"].map(leading_number);
+        assert_eq!(times, [1.5, 0.002, 7.0, 0.25].map(Some));
+        assert_eq!(["", "n/a", "nan", "1,5 ms", "\n3"].map(leading_number), [None; 5]);
+    }
+}

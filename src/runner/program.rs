@@ -1,0 +1,141 @@
+//! Runs somebody else's program, with a time limit and no shell.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use crate::error::{Result, invalid};
+use crate::{DeviceChoice, Failure, FailureKind, paths};
+
+/// Only so many bytes at the end of each stream are read.
+const TAIL_BYTES: u64 = 1 << 20;
+const LONGEST_NAP: Duration = Duration::from_millis(20);
+
+/// What holds for every program that one handle runs.
+#[derive(Debug, Clone)]
+pub(crate) struct Stage {
+    /// If it names a GPU by number, that is the only one that a program sees.
+    pub device: DeviceChoice,
+    pub timeout: Option<Duration>,
+}
+
+pub(crate) struct Printed {
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// The executable that `name` means in `folder`. A bare name is looked for in `PATH`.
+pub(crate) fn locate(name: &Path, folder: &Path) -> Result<PathBuf> {
+    let is_bare = !name.as_os_str().as_encoded_bytes().contains(&b'/');
+    let list = std::env::var_os("PATH").unwrap_or_default();
+    let folders =
+        if is_bare { std::env::split_paths(&list).collect() } else { vec![folder.into()] };
+    let can_run = |path: &PathBuf| {
+        path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+    };
+    let found = folders.iter().map(|it| it.join(name)).find(can_run);
+    found.and_then(|it| std::path::absolute(it).ok()).ok_or_else(|| {
+        invalid!(
+            "`{}` is no executable file{}",
+            name.display(),
+            if is_bare { " in PATH" } else { "" }
+        )
+    })
+}
+
+impl Stage {
+    /// Runs a command to a successful end. `cancel` ends it as the time limit would.
+    pub fn run(
+        &self,
+        command: &mut Command,
+        default_timeout: Duration,
+        cancel: &AtomicBool,
+    ) -> Result<Printed, Failure> {
+        command.envs(self.visible_gpu()).stdin(Stdio::null()).process_group(0);
+        let timeout = self.timeout.unwrap_or(default_timeout);
+        // A scheduler signals every process of a job, and that must not count against a config.
+        run_once(command, timeout, cancel).or_else(|failure| match failure.kind {
+            FailureKind::Timeout => Err(failure),
+            _ => run_once(command, timeout, cancel),
+        })
+    }
+
+    /// Our number counts among the GPUs that we were given, but the variable's among the node's.
+    fn visible_gpu(&self) -> Option<(&'static str, OsString)> {
+        let (ordinal, names): (_, &[_]) = match self.device {
+            DeviceChoice::Hip(at) => (at, &["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]),
+            DeviceChoice::Cuda(at) => (at, &["CUDA_VISIBLE_DEVICES"]),
+            _ => return None,
+        };
+        let given = names.iter().find_map(|name| paths::variable(name));
+        let entry =
+            given.and_then(|it| Some(it.to_str()?.split(',').nth(ordinal as usize)?.into()));
+        Some((names[0], entry.unwrap_or_else(|| ordinal.to_string().into())))
+    }
+}
+
+fn run_once(
+    command: &mut Command,
+    timeout: Duration,
+    cancel: &AtomicBool,
+) -> Result<Printed, Failure> {
+    let name = Path::new(command.get_program()).display().to_string();
+    let mut attempt = || -> io::Result<_> {
+        // Unlike pipes, files never fill up, and nothing waits for a grandchild that holds one.
+        let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
+        let child = command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn()?;
+        let status = wait(child, timeout, cancel)?;
+        Ok((status, Printed { stdout: tail(stdout)?, stderr: tail(stderr)? }))
+    };
+    let failed = |kind, cause: String| Failure::new(kind, format!("{name} {cause}"));
+    match attempt().map_err(|error| failed(FailureKind::Launch, format!("cannot run: {error}")))? {
+        (Some(status), printed) if status.success() => Ok(printed),
+        (Some(status), printed) => {
+            let kind =
+                if status.code().is_some() { FailureKind::Launch } else { FailureKind::Crash };
+            let words = last_line(&printed.stderr).or(last_line(&printed.stdout));
+            Err(failed(kind, format!("ended with {status}: {}", words.unwrap_or("no output"))))
+        }
+        (None, _) if cancel.load(Ordering::Relaxed) => {
+            Err(failed(FailureKind::Timeout, "was interrupted".into()))
+        }
+        (None, _) => {
+            Err(failed(FailureKind::Timeout, format!("ran past {timeout:?}: see --timeout")))
+        }
+    }
+}
+
+/// `None` if the program had to be killed, and with it all that it has started.
+fn wait(
+    mut child: Child,
+    timeout: Duration,
+    cancel: &AtomicBool,
+) -> io::Result<Option<ExitStatus>> {
+    let start = Instant::now();
+    while start.elapsed() < timeout && !cancel.load(Ordering::Relaxed) {
+        if let Some(status) = child.try_wait()? {
+            return Ok(Some(status));
+        }
+        std::thread::sleep((start.elapsed() / 8).clamp(LONGEST_NAP / 40, LONGEST_NAP));
+    }
+    // SAFETY: the child has not been waited for, so the group of its number is still its own.
+    unsafe { libc::killpg(child.id().cast_signed(), libc::SIGKILL) };
+    child.wait().map(|_| None)
+}
+
+fn tail(mut file: File) -> io::Result<String> {
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+    let mut bytes = Vec::new();
+    file.take(TAIL_BYTES).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+pub(crate) fn last_line(text: &str) -> Option<&str> {
+    text.lines().map(str::trim).rfind(|line| !line.is_empty())
+}

@@ -1,0 +1,51 @@
+//! Tuning through users' programs, on several GPUs, and on Slurm.
+
+mod cluster;
+mod gpus;
+mod miopen_driver;
+mod programs;
+mod slurm;
+
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use crate::support::{Ended, Sandbox};
+
+/// Another test's `fork` may hold a file that we wrote open, and then it cannot be executed.
+fn write_script(sandbox: &Sandbox, name: &str, body: &str) {
+    let draft = sandbox.write("draft", format!("#!/bin/sh\n{body}\n"));
+    std::fs::set_permissions(&draft, std::fs::Permissions::from_mode(0o755)).unwrap();
+    assert!(Command::new("cp").arg(draft).arg(sandbox.path(name)).status().unwrap().success());
+}
+
+fn lines_of(sandbox: &Sandbox, name: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(sandbox.path(name)).unwrap_or_default();
+    text.lines().map(str::to_owned).collect()
+}
+
+fn run(command: &mut Command) -> Ended {
+    command.output().unwrap().into()
+}
+
+/// Runs a page's shell blocks in order, with `finddb` standing for that command.
+fn run_examples(page: &str, finddb: &Command) {
+    let blocks = page.split("```sh\n").skip(1);
+    let script: String = blocks.map(|block| block.split("```").next().unwrap()).collect();
+    let mut bash = Command::new("bash");
+    bash.args(["-euc", &format!("finddb() {{ \"$0\" \"$@\"; }}\n{script}")]);
+    bash.arg(finddb.get_program()).current_dir(finddb.get_current_dir().unwrap()).env_clear();
+    run(bash.envs(finddb.get_envs().filter_map(|(name, value)| Some((name, value?))))).expect(0);
+}
+
+#[track_caller]
+fn wait_for<T>(mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    loop {
+        match probe() {
+            Some(value) => return value,
+            None => assert!(Instant::now() < deadline, "it never happened"),
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}

@@ -1,0 +1,97 @@
+//! Specs with a `command`.
+
+use super::{lines_of, run_examples, wait_for, write_script};
+use crate::support::{Sandbox, project_file};
+
+fn write_spec(sandbox: &Sandbox, lines: &str) {
+    sandbox.write("bench.toml", format!("name = \"bench\"\nproblems = [{{ n = 3 }}]\n{lines}"));
+}
+
+#[test]
+fn arguments_are_text_and_the_fastest_config_wins_until_the_program_changes() {
+    let sandbox = Sandbox::new();
+    let script =
+        r#"printf '%s\n' "$1" >> arguments; echo "took: 1"; echo "took: $(($2 * SCALE)) us""#;
+    write_script(&sandbox, "bench", script);
+    write_spec(
+        &sandbox,
+        r#"command = ["./bench", "a b; $(touch x) *", "{TILE}"]
+           environment = { SCALE = "{100 * n}" }
+           time_after = "took"
+           time_unit = "us"
+           parameters = { TILE = [8, 2, 4] }"#,
+    );
+    let tune = || sandbox.json(&["tune", "bench.toml"]).remove(0);
+    let first = tune();
+    assert_eq!((&first["config"], &first["checked"]), (&"TILE=2".into(), &false.into()));
+    assert!((first["time_ms"].as_f64().unwrap() - 0.6).abs() < 1e-6, "{first}");
+    let arguments = lines_of(&sandbox, "arguments");
+    assert!(arguments.len() >= 3 && arguments.iter().all(|it| it == "a b; $(touch x) *"));
+
+    assert_eq!(tune()["measured"], 0);
+    assert_eq!(lines_of(&sandbox, "arguments"), arguments);
+    write_script(&sandbox, "bench", "echo took $((100 / $2))");
+    assert_eq!(tune()["config"], "TILE=8");
+}
+
+#[test]
+fn a_config_that_fails_hangs_or_prints_no_time_costs_only_itself() {
+    let sandbox = Sandbox::new();
+    let script = "case $1 in
+        1) echo 1; echo 'tile too small' >&2; exit 3;;
+        2) sleep 60 & echo $! > grandchild; wait;;
+        3) echo fine;;
+        4) echo 1; kill -KILL $$;;
+        5) mkdir signalled 2>/dev/null && kill -TERM $$; echo 5 ms;;
+        6) echo 0;;
+    esac";
+    write_script(&sandbox, "bench", script);
+    write_spec(
+        &sandbox,
+        "command = [\"./bench\", \"{X}\"]\nparameters = { X = [1, 2, 3, 4, 5, 6] }",
+    );
+    let ended = sandbox.run(&["tune", "bench.toml", "--timeout=2s", "--json"]).expect(0);
+    assert_eq!(ended.lines()[0]["config"], "X=5");
+    for (config, cause) in [
+        (1, "exit status: 3: tile too small"),
+        (2, "ran past 2s"),
+        (3, "no time at the start of its last line, but `fine`"),
+        (4, "crash"),
+        (6, "no usable time"),
+    ] {
+        let says = |line: &str| line.contains(&format!("X={config}: ")) && line.contains(cause);
+        assert!(ended.stderr.lines().any(says), "{cause}: {}", ended.stderr);
+    }
+    let status = format!("/proc/{}/stat", lines_of(&sandbox, "grandchild")[0]);
+    wait_for(|| {
+        std::fs::read_to_string(&status).map_or(true, |it| it.contains(") Z")).then_some(())
+    });
+}
+
+#[test]
+fn a_wrong_spec_is_refused_before_anything_runs() {
+    let sandbox = Sandbox::new();
+    write_script(&sandbox, "bench", "touch ran");
+    for (lines, cause) in [
+        ("command = []", "bench.toml:3: command: it names no program"),
+        ("command = [\"./missing\"]", "`./missing` is no executable file"),
+        ("command = \"./bench --tile 4\"", "no shell splits it"),
+        ("command = [\"./bench\", \"{TYPO}\"]", "TYPO"),
+        ("command = [\"./bench\"]\ntime_unit = \"h\"", "it must be s, ms, us or ns"),
+        ("command = [\"./bench\"]\nsources = [\"gone.py\"]", "sources: No such file"),
+        ("command = [\"./bench\"]\ngrid = [1]", "unknown key"),
+    ] {
+        write_spec(&sandbox, lines);
+        let ended = sandbox.run(&["tune", "bench.toml"]).expect(2);
+        assert!(ended.stderr.contains(cause), "{}", ended.stderr);
+    }
+    assert!(!sandbox.path("ran").exists());
+}
+
+#[test]
+fn the_manuals_example_runs() {
+    let sandbox = Sandbox::new();
+    std::os::unix::fs::symlink(project_file("examples"), sandbox.path("examples")).unwrap();
+    run_examples(include_str!("../../../docs/programs.md"), &sandbox.command(&[""; 0]));
+    assert_eq!(sandbox.json(&["db-admin", "stats"])[0]["problems"], 2);
+}
