@@ -13,12 +13,14 @@ struct ihipGraph {
     std::vector<std::function<hipError_t(hipStream_t)>> launches;
 };
 
+static thread_local int current_device;
+
 struct ihipStream_t {
     int number;
     ihipGraph* capturing = nullptr;
-    // Until its work is waited for, a stream holds a lock that every process sees: a shared one,
-    // or while it is timing the sole one.
-    int busy = open_record("busy");
+    // Until its work is waited for, a stream holds its device's lock, which every process sees: a
+    // shared one, or while it is timing the sole one.
+    int busy = open_record(("busy-" + to_string(current_device)).c_str());
     bool timing = false;
     double clock_ms = 0;
     unsigned long enqueued = 0, finished = 0;
@@ -40,7 +42,6 @@ bool initialised, faulted;
 size_t allocated, captures;
 auto& allocations = *new std::map<char*, size_t>;
 auto& default_stream = *new ihipStream_t{0};
-thread_local int current_device;
 thread_local hipStreamCaptureMode capture_mode;
 thread_local hipError_t last_error;
 
