@@ -36,7 +36,6 @@ const BATCH_ROWS: usize = 4096;
 const COMPACTION_ODDS: Id = 16;
 
 /// What one exchange moved.
-#[cfg_attr(not(feature = "cli"), expect(dead_code))]
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Traffic {
     pub published: usize,
