@@ -56,7 +56,7 @@ pub(super) struct Fields<'a> {
 }
 
 pub(super) fn plain_name(name: &str) -> String {
-    let plain = name.trim().replace(['-', '_'], "").to_ascii_lowercase();
+    let plain = name.trim().replace(['-', '_', ' '], "").to_ascii_lowercase();
     let known = SYNONYMS.iter().find(|(_, others)| is_among(&plain, others));
     known.map_or(plain, |(name, _)| (*name).to_owned())
 }
@@ -316,6 +316,13 @@ impl<'a> Fields<'a> {
     }
 }
 
+/// A whole number may be written `128.0` or `1E+03`, as pandas and spreadsheets do. `2.000` may
+/// mean two thousand, and is refused.
 pub(super) fn number<T: FromStr>(name: &str, text: &str) -> Result<T> {
-    text.parse().map_err(|_| invalid!("{name} `{}` is not a number in range", excerpt(text)))
+    let as_whole = || {
+        let real = text.parse::<f64>().ok().filter(|_| !text.ends_with(".000"))?;
+        real.to_string().parse().ok()
+    };
+    let number = text.parse().ok().or_else(as_whole);
+    number.ok_or_else(|| invalid!("{name} `{}` is not a number in range", excerpt(text)))
 }

@@ -32,7 +32,7 @@ impl Reader {
         }
         let first_cell =
             lower.split(cells::SEPARATORS).next().unwrap_or_default().trim_matches('"');
-        if first_cell == "validator" {
+        if first_cell == "validator" || cells::is_empty_row(line) {
             return Ok(Some(false));
         }
         if first_cell.contains("tunableop_")

@@ -12,7 +12,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::Read;
 
 use super::problem_list;
-use super::text::{Input, Lines};
+use super::text::{Input, Lines, cells};
 use crate::error::{Result, invalid, require};
 use crate::gemm::ProblemFactory;
 use crate::gemm::factory::options;
@@ -93,8 +93,8 @@ pub(crate) fn read(name: &str, source: impl Read, options: &ProblemFactory) -> R
         let added = workload.add_factory(&factory.overridden_by(options));
         added.map_err(|cause| invalid!("{name}: {cause}"))?;
         workload.took_sizes = true;
-    } else if table::is_sign(first) {
-        table::read(name, lines, options, &mut workload)?;
+    } else if let Some(titles) = table::titles(&head) {
+        table::read(name, lines, titles, options, &mut workload)?;
     } else if first.starts_with("- ") && !first.ends_with('}') && log_line::names_functions(&head) {
         log_line::read_document(&yaml::parse(name, lines)?, &mut workload)?;
     } else {
@@ -120,12 +120,18 @@ pub(crate) fn read(name: &str, source: impl Read, options: &ProblemFactory) -> R
 }
 
 fn has_content(line: &str) -> bool {
-    !super::text::cells::is_empty_row(line) && !line.starts_with(['#', ';', '%']) && line != "---"
+    // A spreadsheet's failed formula is no comment.
+    let is_failure =
+        |cell: &str| cell == "#N/A" || cell.ends_with(['!', '?']) && !cell.contains(' ');
+    let is_comment =
+        line.starts_with('#') && !line.split(cells::SEPARATORS).take(1).any(is_failure);
+    !cells::is_empty_row(line) && !is_comment && line != "---" && !line.starts_with("%YAML")
 }
 
 /// Whether these lines are `name=value`, and some name is one that only a client's `.ini` has.
 fn is_ini(lines: &[&str]) -> bool {
-    let mut names = lines.iter().map(|line| line.split_once('=').map(|it| it.0.trim()));
+    let lines = lines.iter().filter(|line| !line.starts_with(';'));
+    let mut names = lines.map(|line| line.split_once('=').map(|it| it.0.trim()));
     let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     names.clone().next().flatten().is_some_and(is_name)
         && names.any(|name| name.is_some_and(|it| it.contains('-') && options::named(it).is_some()))

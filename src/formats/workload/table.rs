@@ -5,6 +5,7 @@ use crate::error::{Result, invalid, require};
 use crate::formats::blas::{Dialect, Fields, number, plain_name};
 use crate::formats::text::{Lines, cells};
 use crate::gemm::{ProblemFactory, Scale};
+use crate::problem::excerpt;
 use crate::units::parse_switch;
 use crate::{DataType, Gemm, Problem};
 
@@ -13,8 +14,8 @@ fn is_version(line: &str) -> bool {
     line.trim_start_matches('"').to_ascii_lowercase().starts_with("git version")
 }
 
-fn is_header(names: &[String]) -> bool {
-    ["m", "n", "k"].iter().all(|size| names.iter().any(|name| name == size))
+fn is_header(cells: &[String]) -> bool {
+    ["m", "n", "k"].iter().all(|size| cells.iter().any(|cell| plain_name(cell) == *size))
 }
 
 fn split(line: &str) -> Result<Vec<String>> {
@@ -22,29 +23,44 @@ fn split(line: &str) -> Result<Vec<String>> {
     Ok(cells
         .ok_or_else(|| invalid!("a quote is not closed"))?
         .into_iter()
-        .map(String::from)
+        .map(|cell| cell.trim().to_owned())
         .collect())
 }
 
-pub(super) fn is_sign(first_line: &str) -> bool {
-    let cells = split(first_line).unwrap_or_default();
-    let is_size = |cell: &String| cell.parse::<i64>().is_ok();
-    is_version(first_line)
-        || cells.iter().take_while(|cell| is_size(cell)).count() >= 3
-        || is_header(&cells.iter().map(|cell| plain_name(cell)).collect::<Vec<_>>())
+/// How many lines stand above the table, if these are the first lines of one.
+pub(super) fn titles(head: &[&str]) -> Option<usize> {
+    const MOST_TITLES: usize = 4;
+    let cells = |line: &str| split(line).unwrap_or_default();
+    let first = head.first()?;
+    let sizes = cells(first).iter().take_while(|cell| cell.parse::<f64>().is_ok()).count();
+    if is_version(first) || sizes >= 3 {
+        return Some(0);
+    }
+    let at = head.iter().take(MOST_TITLES + 1).position(|line| is_header(&cells(line)))?;
+    // A problem above the header must not be lost as a title.
+    head[..at]
+        .iter()
+        .all(|line| line.parse::<Problem>().is_err() && !line.contains(" -"))
+        .then_some(at)
 }
 
 pub(super) fn read(
     name: &str,
     mut lines: Lines<'_>,
+    mut titles: usize,
     options: &ProblemFactory,
     workload: &mut Workload,
 ) -> Result<()> {
-    let mut table = Table { assumed: Assumed::new(name, options), options, header: Vec::new() };
+    let assumed = Assumed::new(name, options);
+    let mut table = Table { assumed, options, header: Vec::new(), bare_width: None };
     while let Some(line) = lines.next_line()? {
         let text = line.text.trim();
-        if has_content(text) && !is_version(text) {
-            table.read_row(text, workload).map_err(|cause| line.error(cause))?;
+        if has_content(text) && titles > 0 {
+            titles -= 1;
+            workload.remarks.insert(format!("passed over `{}`, above the header", excerpt(text)));
+        } else if has_content(text) && !is_version(text) {
+            let row = line.text.trim_matches(' ');
+            table.read_row(row, workload).map_err(|cause| line.error(cause))?;
         }
     }
     Ok(())
@@ -54,15 +70,17 @@ struct Table<'a> {
     assumed: Assumed,
     options: &'a ProblemFactory,
     header: Vec<String>,
+    /// The cells in the first row, if there is no header.
+    bare_width: Option<usize>,
 }
 
 impl Table<'_> {
     fn read_row(&mut self, line: &str, workload: &mut Workload) -> Result<()> {
         let mut cells = split(line)?;
-        let is_data = cells.iter().any(|cell| cell.parse::<i64>().is_ok());
+        let is_data = cells.iter().any(|cell| cell.parse::<f64>().is_ok());
         let width = if is_data { self.header.len() } else { 0 };
         while cells.len() > width && cells.pop_if(|cell| cell.is_empty()).is_some() {}
-        if !is_data && is_header(&cells.iter().map(|it| plain_name(it)).collect::<Vec<_>>()) {
+        if !is_data && is_header(&cells) {
             self.header = cells;
             return Ok(());
         }
@@ -84,6 +102,7 @@ impl Table<'_> {
             if has_type {
                 return log_line::add(&fields, Dialect::Recorded, workload);
             }
+            require!(fields.get("btype").is_none(), "there is a type for B, but none for A");
             let data_type = self.data_type(&fields, workload)?;
             let fields = fields.with("precision", data_type.name());
             return log_line::add(&fields, Dialect::Recorded, workload);
@@ -92,7 +111,9 @@ impl Table<'_> {
     }
 
     /// `M,N,K` or `M,N,batch,K`, as Tensile orders them.
-    fn read_bare(&self, cells: &[String], workload: &mut Workload) -> Result<()> {
+    fn read_bare(&mut self, cells: &[String], workload: &mut Workload) -> Result<()> {
+        let width = *self.bare_width.get_or_insert(cells.len());
+        require!(cells.len() == width, "{} values, but the first row has {width}", cells.len());
         let sizes =
             cells.iter().map(|cell| number("the size", cell)).collect::<Result<Vec<_>>>()?;
         let gemm = match sizes[..] {

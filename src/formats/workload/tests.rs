@@ -37,6 +37,8 @@ fn one_gemm_has_one_key_in_every_format() {
         "Validator,PT_VERSION,2.9\nGemmTunableOp_BFloat16_TN,tn_200_100_20_ld_20_20_200,Default,0.1",
         "GemmTunableOp_BFloat16_TN,tn_200_100_20,BLAS_PARAMS: - { function: matmul, M: 200 }",
         "M,N,K,bias,dtype\n100, 200, 20,False,torch.bfloat16",
+        "sep=;\n# exported\nLayers;;;;\n;m;n;k;DTYPE\n;100.0;2E+02;\" 20\";bf16",
+        "M,N,K,Trans A,Type A\n200,100,20,T,bfloat16",
         "type=BFloat16\nhigh-precision-accumulate=True\ninit-alpha=One\ninit-beta=Zero\n\
          problem-identifier=Contraction_l_Alik_Bljk_Cijk_Dijk\nproblem-size=200,100,1,20",
         &tensile(
@@ -164,6 +166,10 @@ fn mistakes_are_errors_with_their_line() {
         ("M,N,K\n1,2,3\n1,2", "file:3: 2 values, but the header has 3"),
         ("M,N,K\n1,2,x", "file:2: k `x` is not a number"),
         ("M,N,K", "no GEMM found"),
+        ("M,N,K\n1,2,3\n#REF!,2,3", "file:3: m `#REF!` is not a number"),
+        ("M;N;K\n1;2;3\n;2;3", "file:3: m is missing"),
+        ("M,N,K\n1,2,\"3,000\"", "file:2: k `3.000` is not a number"),
+        ("1,2,3,4\n1,2,3,", "file:2: 3 values, but the first row has 4"),
         ("1,2,3\n1,0,3", "file:2: n is zero"),
         ("# a\nhipblaslt-bench -m -n 4", "file:2: m `true` is not a number"),
         ("rocblas-bench -f gemm\nrocblas-bench -m 4 \\", "ends in a backslash"),

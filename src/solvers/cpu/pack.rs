@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::input::Input;
-use super::simd::transpose;
+use super::simd::{prefetch, transpose};
 use super::view::{Run, View};
 
 /// The floats from one panel to the next. The spare ones keep panels out of each other's cache
@@ -51,9 +51,13 @@ impl Block<'_> {
         let (view, pitch) = (self.view, panel_pitch(WIDTH, self.depth.len()));
         let runs: Vec<Run> = view.lines.runs(self.lines.clone()).collect();
         let origin = view.origin(self.batch);
+        let mut previous = None;
         view.depth.places(self.depth.clone()).enumerate().for_each(|(step, place)| {
-            let (whole, rest) =
-                self.input.row(view, origin + place, &runs, row).as_chunks::<WIDTH>();
+            let values = self.input.row(view, origin + place, &runs, row);
+            if let Some(previous) = previous.replace(values.as_ptr()) {
+                read_ahead(values, previous);
+            }
+            let (whole, rest) = values.as_chunks::<WIDTH>();
             for (panel, values) in whole.iter().enumerate() {
                 panels[panel * pitch + step * WIDTH..][..WIDTH].copy_from_slice(values);
             }
@@ -88,6 +92,18 @@ impl Block<'_> {
                 interleave(lines, &mut panel[lane..], width);
             }
         }
+    }
+}
+
+/// Rows that are read in place and lie a page or more apart defeat the processor's own prefetcher.
+fn read_ahead(row: &[f32], previous: *const f32) {
+    const PAGE: usize = 4096;
+    const LINE: usize = 16;
+    let distance = row.as_ptr().addr().saturating_sub(previous.addr());
+    if distance >= PAGE {
+        let rows_ahead = if row.len() > 256 { 4 } else { 8 };
+        let later = row.as_ptr().wrapping_byte_add(distance.wrapping_mul(rows_ahead));
+        (0..row.len()).step_by(LINE).for_each(|at| prefetch(later.wrapping_add(at)));
     }
 }
 

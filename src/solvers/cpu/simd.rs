@@ -153,6 +153,18 @@ impl<const N: usize> Vector for [f32; N] {
 #[cfg(target_arch = "x86_64")]
 pub(super) use x86::transpose;
 
+/// A hint that the line at this address will be read. The address may be anything.
+#[inline(always)]
+pub(super) fn prefetch(address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 /// Rows as columns.
 #[cfg(not(target_arch = "x86_64"))]
 #[inline(always)]
