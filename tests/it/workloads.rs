@@ -83,3 +83,27 @@ fn every_real_file_gives_its_count() {
     let call = serde_json::json!({ "problem": "gemm-TN-1024x4096x1024-FP32", "primitive": "gemm", "calls": 970 });
     assert!(lines.contains(&call));
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn show_gives_the_registers_that_a_limit_refuses_needs_gpu() {
+    let sandbox = Sandbox::new();
+    let tune = |flags: &str| {
+        let arguments = format!(
+            "tune gemm-NN-256x256x256-FP32 --device gpu --only-solver GemmTiled --evals 1 {flags}"
+        );
+        // The vendor's libraries may need the real environment.
+        let mut command = sandbox.command(&words(arguments.trim()));
+        command.envs(std::env::vars_os().filter(|(name, _)| name != "FINDDB_DB"));
+        crate::support::Ended::from(command.output().unwrap())
+    };
+    tune("").expect(0);
+    let row = sandbox.json(&words("db-admin show gemm-NN-256x256x256-FP32")).remove(0);
+    let registers = row["registers"].as_u64().unwrap();
+    assert!(registers > 8 && row["shared_memory"].as_u64() > Some(0), "{row}");
+
+    let low = format!("--kernel-option maxVGPRs={}", registers - 1);
+    let stderr = tune(&low).expect(1).stderr;
+    assert!(stderr.contains(&format!("uses {registers} vector registers")), "{stderr}");
+    tune(&format!("{low} --no-register-limits")).expect(0);
+}
