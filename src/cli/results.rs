@@ -18,8 +18,8 @@ pub(super) struct Outcome {
     pub problem: Problem,
     pub answer: Result<Answer, Error>,
     pub measured: usize,
-    /// The time of the winning solver's default config.
-    default_ms: Option<f64>,
+    /// Over the winning solver's default config.
+    gain: Option<f64>,
 }
 
 /// Asks a handle about problems, one at a time, while a bar shows how far it is.
@@ -76,9 +76,9 @@ impl<'a> Asker<'a> {
         let request = self.db.request(problem).with(settings).strategy(self.strategy);
         let request = request.on_progress(&listener).cancel_on(&self.interrupted);
         let answer = if search { request.search() } else { request.find() };
-        let mut default_ms = None;
+        let mut gain = None;
         match &answer {
-            Ok(answer) if search => default_ms = request.default_time_ms(answer)?,
+            Ok(_) if search => gain = request.gain()?,
             Ok(_) => {}
             Err(error @ Error::NoAnswer { .. }) => progress::note(error),
             Err(error @ Error::TooBig { .. }) => {
@@ -91,7 +91,7 @@ impl<'a> Asker<'a> {
             format!("{problem}: {solver}, {time} ms, best of {}", answer.measured())
         });
         self.bar.advance(summary);
-        Ok(Outcome { problem: problem.clone(), answer, measured: measured.get(), default_ms })
+        Ok(Outcome { problem: problem.clone(), answer, measured: measured.get(), gain })
     }
 
     pub fn finish(self, outcomes: &[Outcome]) -> Status {
@@ -107,7 +107,7 @@ impl<'a> Asker<'a> {
 
 impl Outcome {
     pub fn new(problem: &Problem, answer: Result<Answer, Error>, measured: usize) -> Self {
-        Self { problem: problem.clone(), answer, measured, default_ms: None }
+        Self { problem: problem.clone(), answer, measured, gain: None }
     }
 
     /// The outcome of asking again about a problem that nothing more can be done for.
@@ -124,7 +124,7 @@ impl Outcome {
     }
 
     pub fn gain(&self) -> Option<f64> {
-        Some(self.default_ms? / self.time_ms()?)
+        self.gain
     }
 
     fn tflops(&self) -> Option<f64> {

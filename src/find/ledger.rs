@@ -105,6 +105,7 @@ impl Request<'_> {
                 finalists: vec![row],
                 searches: Vec::new(),
                 incumbent: Ranking::new(&query, &records).winner().and_then(|pick| pick.row),
+                was_barred: &|_| false,
                 is_verified: false,
                 superseded: Vec::new(),
                 // It says nothing about the solver's other configs.

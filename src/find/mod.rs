@@ -12,6 +12,8 @@ mod environment;
 #[cfg(feature = "cli")]
 pub(crate) mod explain;
 mod flight;
+#[cfg(feature = "cli")]
+pub(crate) mod gain;
 mod handle;
 mod hints;
 mod journal;

@@ -30,6 +30,8 @@ pub(super) struct Facts {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Winner {
     MeasuredHere,
+    /// Measured here with one sample, as a clear loser to a config that is now out of the way.
+    Unconfirmed,
     /// Shipped, imported or stale.
     Inherited,
 }
@@ -108,6 +110,7 @@ impl Policy {
             return Step::Measure(task);
         }
         match (facts.winner, self.mode) {
+            (Some(Winner::Unconfirmed), _) if self.wants_search() => Step::Measure(Task::Verify),
             (None, FindMode::Fast) => Step::Predict,
             // Better a solver that the mode would pass over than no answer.
             (None, _) if facts.any_untimed => Step::Measure(Task::FindUntimed),

@@ -157,4 +157,8 @@ impl<'r> Rules<'r> {
     pub fn precedence(&self, rule: &Rule) -> Option<usize> {
         self.0.iter().position(|known| *known == rule)
     }
+
+    pub fn at(&self, precedence: usize) -> Option<&'r Rule> {
+        self.0.get(precedence).copied()
+    }
 }

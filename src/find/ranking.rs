@@ -101,6 +101,17 @@ impl<'a, 'r> Ranking<'a, 'r> {
         self.entries.first()?.pick.as_ref()
     }
 
+    /// Whether a ban, a pin or the solver's space keeps the row's config from being its pick.
+    pub fn bars(&self, row: &Measurement) -> bool {
+        let config = row.config.as_deref();
+        self.entries.iter().filter(|entry| entry.name == row.solver).any(|entry| {
+            let pin = entry.pick.as_ref().and_then(|pick| self.rules.at(pick.pin?));
+            self.rules.bans(&entry.name, config)
+                || entry.config_of(config).is_none()
+                || pin.and_then(|pin| pin.config.as_deref()).is_some_and(|it| Some(it) != config)
+        })
+    }
+
     pub fn answer(&self) -> Option<Answer> {
         let ranked = self.entries.iter().filter(|entry| entry.pick.is_some());
         let names = ranked.map(|entry| entry.name.clone()).collect();

@@ -162,19 +162,12 @@ impl<'a> Request<'a> {
         })
     }
 
-    /// The recorded time of the answer's solver at its default config.
+    /// How many times as fast the stored winner is as its solver's default config.
     #[cfg(feature = "cli")]
-    pub(crate) fn default_time_ms(&self, answer: &Answer) -> Result<Option<f64>> {
+    pub(crate) fn gain(&self) -> Result<Option<f64>> {
         let settings = self.effective_settings();
         let records = self.db.layers().records(self.problem.key(), crate::store::Depth::Whole)?;
-        let query = self.query(&settings)?;
-        let ranking = super::ranking::Ranking::new(&query, &records);
-        let entry = ranking.entries.iter().find(|entry| *entry.name == *answer.solver());
-        Ok(entry.and_then(|entry| {
-            let default = Some(crate::record::stored_text(&entry.config_of(None)?));
-            let mut timed = entry.groups.iter().flat_map(|it| &it.group.timed);
-            timed.find(|standing| standing.row.config == default)?.row.usable_time()
-        }))
+        Ok(super::gain::over_default(&self.query(&settings)?, &records))
     }
 
     /// The handle's thread, if it is asked for and the request lends nothing that it would need.

@@ -7,7 +7,7 @@ use super::cache::Key;
 use super::flight::Flight;
 use super::journal::CallJournal;
 use super::lineup::Scene;
-use super::policy::{Done, Policy, Step, Task};
+use super::policy::{Done, Policy, Step, Task, Winner};
 use super::query::Query;
 use super::ranking::Ranking;
 use super::survey::Survey;
@@ -215,7 +215,9 @@ impl Call<'_> {
         self.done.searched |= task.is_search();
         match outcome {
             Ok(report) => {
-                self.done.failed_verification |= task == Task::Verify && !report.is_verified;
+                let is_inherited = scene.survey.facts.winner == Some(Winner::Inherited);
+                self.done.failed_verification |=
+                    task == Task::Verify && is_inherited && !report.is_verified;
                 // The short Search is meant to end by its clock, and nothing continues it.
                 self.done.cut |= report.is_cut && !matches!(task, Task::SearchDynamic { .. });
             }

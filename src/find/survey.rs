@@ -4,7 +4,7 @@ use super::policy::{Facts, Policy, Winner};
 use super::query::Query;
 use super::ranking::{Entry, Ranking};
 use super::settings::DEFAULT_EVALS;
-use crate::record::{FinishedSearch, Record, stored_text};
+use crate::record::{FinishedSearch, Measurement, Record, stored_text};
 use crate::solver::Candidate;
 use crate::{Result, Solver, Space};
 
@@ -73,9 +73,8 @@ impl<'a, 'r> Survey<'a, 'r> {
         }
 
         let in_mode = || prospects.iter().filter(|it| it.in_mode);
-        let origin = |is_local| if is_local { Winner::MeasuredHere } else { Winner::Inherited };
         let facts = Facts {
-            winner: ranking.winner().map(|pick| origin(pick.is_local)),
+            winner: ranking.entries.first().and_then(winner_of),
             any_result: in_mode().any(|it| it.entry.has_result),
             any_missing: in_mode().any(Prospect::is_missing),
             any_untimed: prospects.iter().any(|it| it.is_untimed),
@@ -89,6 +88,17 @@ impl Prospect<'_, '_> {
     pub fn is_missing(&self) -> bool {
         !self.entry.has_result && self.starter.is_some()
     }
+}
+
+fn winner_of(entry: &Entry<'_, '_>) -> Option<Winner> {
+    let pick = entry.pick.as_ref()?;
+    // One that has run out of time or memory since would only do so again.
+    let has_failed = |row: &Measurement| entry.failures().any(|(it, _)| it.config == row.config);
+    Some(match pick.row {
+        _ if !pick.is_local => Winner::Inherited,
+        Some(row) if !row.is_confirmed() && !has_failed(row) => Winner::Unconfirmed,
+        _ => Winner::MeasuredHere,
+    })
 }
 
 /// The terms of the Search that a request asks for.

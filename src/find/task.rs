@@ -66,6 +66,7 @@ pub(super) fn carry_out(
             .map(|(at, terms)| finished(terms, &entrants[at], ending, budget.patience))
             .collect(),
         incumbent,
+        was_barred: &|row| scene.ranking.bars(row),
         is_verified,
         superseded: entrants.iter().filter(|_| supersedes).map(|it| it.solver.name()).collect(),
         is_cut,

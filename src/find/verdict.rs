@@ -19,6 +19,8 @@ pub(super) struct Findings<'r> {
     pub searches: Vec<FinishedSearch>,
     /// The row that answered this request before.
     pub incumbent: Option<&'r Measurement>,
+    /// Whether an earlier finalist was kept out of the running, by a rule or by the space.
+    pub was_barred: &'r dyn Fn(&Measurement) -> bool,
     /// The incumbent was verified, and keeps the rank of its recorded time.
     pub is_verified: bool,
     /// The solvers whose earlier rows a finished Search supersedes.
@@ -78,7 +80,8 @@ fn merged_order<'r>(
     carried: Vec<Ranked<'r>>,
 ) -> Vec<Ranked<'r>> {
     let stays = |old: &Measurement| {
-        let is_judged = !findings.is_cut && old.workspace <= query.workspace;
+        let is_judged =
+            !findings.is_cut && old.workspace <= query.workspace && !(findings.was_barred)(old);
         findings.finalists.iter().any(|new| new.id == old.id)
             || !findings.finalists.iter().any(|new| {
                 new.solver == old.solver

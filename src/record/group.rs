@@ -6,6 +6,9 @@ use std::collections::{BTreeMap, HashMap};
 use super::{Measurement, Record, RowId};
 use crate::FailureKind;
 
+/// How much faster a runner-up must be to pass one whose time is more certain.
+const DOUBT: f64 = 1.1;
+
 /// Where a row stands among others. Smaller is better, and the order is total.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Place {
@@ -39,6 +42,33 @@ impl Standing<'_> {
             .then_with(|| self.place.compare(&other.place))
             .then_with(|| (&self.row.config, self.row.id).cmp(&(&other.row.config, other.row.id)))
     }
+
+    fn doubted_ms(&self) -> f64 {
+        match (self.place.listed, self.row.is_confirmed()) {
+            (Some(_), _) => self.place.rank_ms,
+            (None, true) => self.place.rank_ms * DOUBT,
+            (None, false) => self.place.rank_ms * DOUBT * DOUBT,
+        }
+    }
+}
+
+/// Trust decides who leads under each workspace limit. Behind the leaders, times do, so that the
+/// next fastest answers if a leader may not. Gives the order, and the leaders.
+fn ordered(mut standings: Vec<Standing<'_>>) -> (Vec<Standing<'_>>, Vec<&Measurement>) {
+    standings.sort_by(Standing::compare);
+    let mut leaders: Vec<(&Measurement, f64)> = Vec::new();
+    let mut keyed = Vec::with_capacity(standings.len());
+    for standing in standings {
+        let leader = leaders.iter().find(|(row, _)| row.workspace <= standing.row.workspace);
+        let ahead_ms = leader.or(leaders.last()).map_or(0.0, |(_, ms)| *ms);
+        let ms = standing.doubted_ms().max(ahead_ms);
+        if leader.is_none() {
+            leaders.push((standing.row, ms));
+        }
+        keyed.push((standing, ms));
+    }
+    keyed.sort_by(|a, b| a.1.total_cmp(&b.1));
+    (keyed.into_iter().map(|it| it.0).collect(), leaders.into_iter().map(|it| it.0).collect())
 }
 
 /// Rows whose times can be compared: one version of a solver, one target, measured or imported.
@@ -51,6 +81,8 @@ pub(crate) struct Group<'r> {
     /// Imported configs that came without a time.
     pub untimed: Vec<&'r Measurement>,
     pub failed: Vec<&'r Measurement>,
+    /// The times and failures of leaders that failed later. The order still rests on them.
+    fallen: Vec<RowId>,
 }
 
 impl Record {
@@ -75,12 +107,12 @@ impl Record {
 impl<'r> Group<'r> {
     fn new(mut rows: Vec<&'r Measurement>, places: &HashMap<RowId, Place>) -> Self {
         rows.sort_by(|a, b| (&a.config, a.id).cmp(&(&b.config, b.id)));
-        let mut group = Self { shared: rows[0], timed: vec![], untimed: vec![], failed: vec![] };
+        let (mut timed, mut untimed, mut failed) = (Vec::new(), Vec::new(), Vec::new());
+        // For the time of each candidate that is out, the failure that put it out.
+        let mut ousted: HashMap<RowId, RowId> = HashMap::new();
         for candidate in rows.chunk_by(|a, b| a.config == b.config) {
-            group.failed.extend(candidate.iter().filter(|row| row.failure.is_some()));
-            if candidate.iter().any(|row| row.disqualifies()) {
-                continue;
-            }
+            failed.extend(candidate.iter().filter(|row| row.failure.is_some()));
+            let failure = candidate.iter().find(|row| row.disqualifies());
             let standings = candidate.iter().filter_map(|&row| {
                 let unlisted = Place { rank_ms: row.usable_time()?, listed: None };
                 Some(Standing { row, place: places.get(&row.id).copied().unwrap_or(unlisted) })
@@ -91,14 +123,20 @@ impl<'r> Group<'r> {
                 None => this.row.samples.len(),
             };
             match standings.min_by(|a, b| weight(b).cmp(&weight(a)).then_with(|| a.compare(b))) {
-                Some(standing) => group.timed.push(standing),
-                None => group.untimed.extend(
+                Some(standing) => {
+                    ousted.extend(failure.map(|failure| (standing.row.id, failure.id)));
+                    timed.push(standing);
+                }
+                None if failure.is_some() => {}
+                None => untimed.extend(
                     candidate.iter().find(|row| row.time_ms.is_none() && row.failure.is_none()),
                 ),
             }
         }
-        group.timed.sort_by(Standing::compare);
-        group
+        let (mut timed, leaders) = ordered(timed);
+        timed.retain(|standing| !ousted.contains_key(&standing.row.id));
+        let fallen = leaders.iter().filter_map(|row| Some([row.id, *ousted.get(&row.id)?]));
+        Self { shared: rows[0], timed, untimed, failed, fallen: fallen.flatten().collect() }
     }
 
     /// The rows that settle a look-up: the finalists, the best under each workspace limit, and
@@ -118,6 +156,7 @@ impl<'r> Group<'r> {
             self.failed.iter().find(|row| row.failure == Some(FailureKind::Wrong)),
         ];
         let witnesses = witnesses.into_iter().flatten().copied();
-        front.map(|(row, _)| row).chain(witnesses).map(|row| row.id).collect()
+        let kept = front.map(|(row, _)| row).chain(witnesses).map(|row| row.id);
+        kept.chain(self.fallen.iter().copied()).collect()
     }
 }

@@ -12,6 +12,7 @@ const FAULTS: &str = "tests/fixtures/faults/kernel.toml";
 /// `command` gives the `finddb` command on some GPU.
 fn survives_every_fault(command: impl Fn(&[&str]) -> Command, timeout: &str) {
     let spec = project_file(FAULTS);
+    let hang = format!("it did not end in {}", timeout.replace('s', ".0s"));
     let tune = |more: &[&str]| {
         let mut tune = command(&["tune", &spec, "--json", "--timeout", timeout]);
         Ended::from(tune.args(more).output().unwrap()).expect(0)
@@ -22,7 +23,7 @@ fn survives_every_fault(command: impl Fn(&[&str]) -> Command, timeout: &str) {
     assert_eq!(answer["measured"], 9);
     for (variant, kind, detail) in [
         ("crashes", "crash", ""),
-        ("hangs", "timeout", "it did not end"),
+        ("hangs", "timeout", &hang),
         ("overruns", "wrong", "it wrote element 1000 of `y`, which has 1000"),
         ("writes_half", "wrong", "element 500 of `y` is NaN"),
         ("wrong", "wrong", "element 999 of `y` is 11.0"),

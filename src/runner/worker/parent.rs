@@ -117,7 +117,13 @@ impl Worker {
     }
 
     pub fn execute(&mut self, request: &Request) -> Result<Vec<f32>, Trouble> {
-        self.call(request, request.patience.saturating_add(GRACE), &NEVER)
+        match self.call(request, request.patience.saturating_add(GRACE), &NEVER) {
+            // The limit to name is the one that the user set, whichever side saw it pass.
+            Err(Trouble::Lost(failure)) if failure.kind == FailureKind::Timeout => {
+                Err(Trouble::timeout(request.patience))
+            }
+            reply => reply,
+        }
     }
 
     fn call<A: Decode<()>>(

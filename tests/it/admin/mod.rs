@@ -8,6 +8,7 @@ mod prune;
 mod recover;
 mod report;
 mod rules;
+mod runner_up;
 mod whole_stores;
 
 use finddb::{

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::find::archive::{Archive, Best};
+use crate::find::gain;
 use crate::record::{Measurement, Record, stored_text};
 use crate::{Answer, Backend, Config, Device, FailureKind, Result, Solvers, Target};
 
@@ -38,6 +39,8 @@ pub(super) struct Study {
     pub device: Target,
     pub winner: Option<Answer>,
     pub baseline: Option<(Baseline, f64)>,
+    /// A ban or a pin on the winning solver may have kept the baseline out of the running.
+    is_overruled: bool,
     /// Each candidate once, in the order in which they were first tried.
     pub trials: Vec<Trial>,
 }
@@ -94,7 +97,11 @@ impl Findings {
         let current = self.archive.current(records);
         for Best { device, answer: winner, is_outdated, .. } in bests {
             let trials = trials(&device, if is_outdated { records } else { &current });
-            let mut study = Study { key: key.to_owned(), device, winner, baseline: None, trials };
+            let solver = winner.as_ref().map(Answer::solver);
+            let mut rules = records.iter().flat_map(|record| &record.rules);
+            let is_overruled = rules.any(|(_, rule)| Some(&*rule.solver) == solver);
+            let key = key.to_owned();
+            let mut study = Study { key, device, winner, baseline: None, is_overruled, trials };
             study.baseline = self.baseline(&study);
             self.count(&study);
             self.studies.push(study);
@@ -183,7 +190,7 @@ impl Study {
     }
 
     pub fn gain(&self) -> Option<f64> {
-        Some(self.baseline?.1 / self.time_ms()?)
+        Some(gain::ratio(self.baseline?.1, self.time_ms()?, !self.is_overruled))
     }
 
     /// Fastest first.
