@@ -151,8 +151,9 @@ fn main_with(arguments: Vec<OsString>) -> ExitCode {
     if arguments.get(1).is_some_and(|argument| argument == "__worker") {
         return crate::runner::worker::serve();
     }
-    let Cli { globals, command } = Cli::parse_from(arguments);
+    // First, since a flag's value can draw a warning.
     progress::show_warnings();
+    let Cli { globals, command } = Cli::parse_from(arguments);
     // With a handler, a limit on file sizes is an error from `write` and not the process's end.
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
     match run(&globals, command) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::environment::Dialect;
 use super::{FindDb, Settings, stores};
-use crate::error::{Error, Result, invalid};
+use crate::error::{Error, Result, invalid, require};
 use crate::runner::gpu::GpuOptions;
 use crate::runner::{Opened, TimingOptions};
 use crate::store::Layers;
@@ -180,6 +180,7 @@ impl Builder {
     /// logs one warning and goes on from memory. See [`FindDb::flush`].
     pub fn open(mut self) -> Result<FindDb> {
         let (timing, kernel_options) = (self.resolved_timing()?, self.resolved_kernel_options()?);
+        require!(!self.gpu.timeout.is_zero(), "a timeout of zero would fail every kernel");
         self.gpu.timing = timing;
         let settings = self.resolved_settings()?;
         let choice = self.resolved_device()?;

@@ -2,6 +2,7 @@
 
 #[cfg(any(test, feature = "cli"))]
 pub(crate) mod problem_list;
+#[cfg(feature = "cli")]
 pub(crate) mod replay_table;
 #[cfg(feature = "formats")]
 pub(crate) mod spec;

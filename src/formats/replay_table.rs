@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::io::Read;
 
-use super::text::Lines;
+use super::text::{Lines, cells};
 use crate::error::{Result, invalid};
 use crate::outcome::is_usable;
+use crate::problem::excerpt;
 use crate::{Config, FailureKind, Space, Value};
 
 /// The most lines of title that may stand above the header.
@@ -24,9 +25,9 @@ impl ReplayTable {
         let (separator, header, time_column) = loop {
             let line = lines.next_line()?.filter(|it| it.number <= MOST_TITLE_LINES);
             let text = line.ok_or_else(no_header)?.text;
-            let separator =
-                [',', ';', '\t'].into_iter().find(|&it| text.contains(it)).unwrap_or(',');
-            let header: Vec<_> = cells(text, separator).map(str::to_owned).collect();
+            let separator = cells::separator_of(text);
+            let header = cells::split(text, separator).unwrap_or_default();
+            let header: Vec<_> = header.into_iter().map(String::from).collect();
             if let Some(at @ 1..) = header.iter().position(|it| it.eq_ignore_ascii_case("time_ms"))
             {
                 break (separator, header, at);
@@ -34,12 +35,14 @@ impl ReplayTable {
         };
         let status_column = header.iter().position(|it| it.eq_ignore_ascii_case("status"));
 
-        let (mut rows, mut seen) = (Vec::new(), HashMap::new());
+        let (mut rows, mut seen, mut first_status) = (Vec::new(), HashMap::new(), None);
         while let Some(line) = lines.next_line()? {
-            let row: Vec<_> = cells(line.text, separator).collect();
-            if row.iter().all(|cell| cell.is_empty()) {
+            if cells::is_empty_row(line.text) {
                 continue;
             }
+            let row = cells::split(line.text, separator);
+            let row = row.ok_or_else(|| line.error("a quote is left open"))?;
+            let row: Vec<&str> = row.iter().map(|cell| cell.trim()).collect();
             if row.len() <= time_column || row[header.len().min(row.len())..].concat() != "" {
                 let cause = format!("{} fields, but the header has {}", row.len(), header.len());
                 return Err(line.error(cause));
@@ -47,10 +50,22 @@ impl ReplayTable {
             let value = |cell: &&str| Value::decode(cell).unwrap_or_else(|| (*cell).into());
             let values: Vec<_> = row[..time_column].iter().map(value).collect();
             if let Some(earlier) = seen.insert(values.clone(), line.number) {
-                return Err(line.error(format!("the config of line {earlier} is repeated")));
+                return Err(line.error(format!(
+                    "the config of line {earlier} is repeated: the parameters are the columns \
+                     before `time_ms` ({})",
+                    header[..time_column].join(", ")
+                )));
             }
             let status = status_column.and_then(|at| row.get(at)).copied().unwrap_or("");
-            rows.push((values, outcome(row[time_column], status).map_err(|it| line.error(it))?));
+            first_status.get_or_insert_with(|| excerpt(status));
+            let outcome = outcome(row[time_column], status, separator);
+            rows.push((values, outcome.map_err(|it| line.error(it))?));
+        }
+        if let Some(status) = first_status.filter(|_| rows.iter().all(|(_, it)| it.is_err())) {
+            log::warn!(
+                "{name}: every row is a failure, since none has a time and a status that is `ok` \
+                 or empty. The first one's is `{status}`"
+            );
         }
         Ok(Self { names: header[..time_column].to_vec(), rows })
     }
@@ -68,11 +83,7 @@ impl ReplayTable {
     }
 }
 
-fn cells(line: &str, separator: char) -> impl Iterator<Item = &str> {
-    line.split(separator).map(|cell| cell.trim().trim_matches('"'))
-}
-
-fn outcome(time: &str, status: &str) -> Result<Result<f64, FailureKind>> {
+fn outcome(time: &str, status: &str, separator: char) -> Result<Result<f64, FailureKind>> {
     let status = status.to_ascii_lowercase();
     if status.starts_with("compile") {
         return Ok(Err(FailureKind::Compile));
@@ -80,8 +91,6 @@ fn outcome(time: &str, status: &str) -> Result<Result<f64, FailureKind>> {
     if time.is_empty() || !matches!(&*status, "" | "ok") {
         return Ok(Err(FailureKind::Launch));
     }
-    // A decimal comma can only be here if the separator is something else.
-    let number = time.replace(',', ".").parse();
-    let time_ms: f64 = number.map_err(|_| invalid!("time `{time}` is not a number"))?;
+    let time_ms = cells::number("time", time, separator)?;
     Ok(if is_usable(time_ms) { Ok(time_ms) } else { Err(FailureKind::Launch) })
 }

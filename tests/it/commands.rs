@@ -62,6 +62,7 @@ fn bad_input_names_its_place_and_cause_and_leaves_the_store_alone() {
         fails(&["find", SMALL_CONV, "--enforce", "all"], "unknown enforce action `all`");
         fails(&["find", SMALL_CONV, "--only-solver", "Typo"], "unknown solver `Typo`");
         fails(&["find", SMALL_CONV, "--bogus"], "--bogus");
+        fails(&["tune", SMALL_CONV, "--timeout", "0s"], "a timeout of zero");
     };
     all_fail();
     assert!(!sandbox.path("user.db").exists());
@@ -91,6 +92,12 @@ fn a_flag_beats_our_variable_which_beats_miopens() {
     assert_eq!(measures(&[], &[("FINDDB_FIND_ONLY_SOLVER", "CpuGemmDirect")]), 1);
     // A command that ends must not leave its measuring to a thread.
     assert_eq!(measures(&[], &[("FINDDB_BACKGROUND", "1")]), find);
+}
+
+#[test]
+fn the_retired_mode_draws_a_warning() {
+    let stderr = Sandbox::new().run(&["find", SMALL_GEMM, "--mode", "4"]).expect(0).stderr;
+    assert_eq!(stderr.matches("mode 4 (FAST_HYBRID) is retired").count(), 1, "{stderr}");
 }
 
 #[test]

@@ -91,6 +91,16 @@ fn a_compiler_or_a_runtime_that_aborts_costs_one_candidate() {
     }
 }
 
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn a_tight_limit_on_runs_leaves_the_compiler_its_time() {
+    let gpu = Emulated::new();
+    write_spec(&gpu, r#"["quick"]"#, "");
+    let ended = gpu.run(&["tune", "kernel.toml", "--timeout", "1ms"]);
+    assert!(!ended.stderr.contains("while compiling"), "{}", ended.stderr);
+    assert!(gpu.device.calls().iter().any(|call| call.contains("line grid=")), "{ended:?}");
+}
+
 /// A living process's parent.
 fn parent_of(process: u32) -> Option<u32> {
     let status = fs::read_to_string(format!("/proc/{process}/stat")).ok()?;

@@ -83,6 +83,9 @@ fn a_bad_table_is_named_with_its_line() {
     for (text, message) in [
         ("a,time_ms\n1,3.0\n2,fast\n", "bad.csv:3: time `fast` is not a number"),
         ("a,time_ms\n1,3.0\n1,2.0\n", "bad.csv:3: the config of line 2 is repeated"),
+        ("a,time_ms,b\n1,3.0,1\n1,2.0,2\n", "the columns before `time_ms` (a)"),
+        ("a,time_ms\n1,\"1,200\"\n", "bad.csv:2: time `1,200` is ambiguous"),
+        ("a,time_ms\n\"1,3.0\n", "bad.csv:2: a quote is left open"),
         ("a,b\n1,3.0\n", "bad.csv: no header with parameters before a `time_ms` column"),
         ("a,time_ms\n", "bad.csv: the table has no rows"),
     ] {
@@ -90,6 +93,22 @@ fn a_bad_table_is_named_with_its_line() {
         let ended = sandbox.run(&["replay", "bad.csv"]).expect(2);
         assert!(ended.stderr.contains(message), "{}", ended.stderr);
     }
+}
+
+#[test]
+fn a_quoted_cell_may_hold_the_separator() {
+    let sandbox = Sandbox::new();
+    sandbox.write("t.csv", "tile,time_ms,status\n\"4,4\",2.5,ok\n\"4,8\",,\"no, too big\"\n");
+    let line = &sandbox.json(&["replay", "t.csv"])[0];
+    assert_eq!((rows(line).len(), &line["best_ms"]), (2, &2.5.into()));
+}
+
+#[test]
+fn a_table_in_which_nothing_is_ok_says_so() {
+    let sandbox = Sandbox::new();
+    sandbox.write("t.csv", "a,time_ms,status\n1,2.5,success\n2,1.5,success\n");
+    let stderr = sandbox.run(&["replay", "t.csv"]).expect(1).stderr;
+    assert!(stderr.contains("every row is a failure") && stderr.contains("`success`"), "{stderr}");
 }
 
 #[test]

@@ -42,8 +42,10 @@ use crate::{
 
 /// A compilation may take this many times the time limit of a run.
 const COMPILE_TIMEOUTS: u32 = 12;
-/// And so may a reference, which is simple rather than fast. It is never held to less than with
-/// the default limit.
+/// A tight limit on a short kernel's run says nothing of how long it takes to compile.
+const LEAST_COMPILE_TIME: Duration = Duration::from_secs(30);
+/// As [`COMPILE_TIMEOUTS`], for a reference, which is simple rather than fast. It is never held to
+/// less than with the default limit.
 const SETUP_TIMEOUTS: u32 = 60;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -131,8 +133,8 @@ impl GpuRunner {
 
         let workers = options.worker.clone().map(|executable| (executable, recipe));
         let cache = options.cache_dir.as_deref().map(DiskCache::new);
-        let mut pool =
-            Pool::new(compiler, cache, workers, timeout.saturating_mul(COMPILE_TIMEOUTS));
+        let compile_patience = timeout.saturating_mul(COMPILE_TIMEOUTS).max(LEAST_COMPILE_TIME);
+        let mut pool = Pool::new(compiler, cache, workers, compile_patience);
         pool.share_cores_among(options.handles);
         Ok(Self { device, timeout, timing, pool, station, warming_up: OnceLock::new() })
     }
