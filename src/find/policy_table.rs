@@ -26,6 +26,7 @@ const TIMES: [(&str, f64); 7] =
 ///
 /// A row names modes, which hold with no enforce action, or actions, which hold in every mode.
 /// With `+`, the caller asks for a Search. `then` is what Fast answers in the next process.
+/// `*` marks an old winner that runs only in the finals, and so is not counted.
 const TABLE: &str = "
 state   | modes or actions                   | measured           | answer      | then
 miss    | fast                               |                    | t1 default  | t1 default
@@ -42,7 +43,8 @@ partial | trust-verify trust-verify-full     | t1                 | t1 measured 
 partial | search search-db-update db-update+ | t1 t2 t3 p s1 s2   | s2 measured | s2 user
 
 added   | fast                               |                    | s2 user     | s2 user
-added   | normal db-update search            | t3 p s2 n          | n measured  | n user
+added   | normal db-update                   | t3 p s2 n          | n measured  | n user
+added   | search                             | t3 p s2* n         | n measured  | n user
 added   | hybrid dynamic-hybrid              | n                  | n measured  | n user
 added   | trust-verify trust-verify-full     | n                  | n measured  | n user
 added   | search-db-update db-update+        | t1 t2 t3 p s1 s2 n | n measured  | n user
@@ -141,9 +143,10 @@ fn check(row: &[&str], mode: FindMode, enforce: Enforce, asked: bool) {
     let settings = Settings::new().mode(mode).enforce(enforce);
     let request = db.request(&problem).with(&settings);
     let got = if asked { request.search() } else { request.find() }.unwrap();
-    let measured: Names = measured.split_whitespace().map(Into::into).collect();
+    let count = measured.split_whitespace().filter(|name| !name.ends_with('*')).count();
+    let measured: Names = measured.replace('*', "").split_whitespace().map(Into::into).collect();
     assert_eq!(*ran.lock().unwrap(), measured, "{case}");
-    assert_eq!((told(&got).as_str(), got.measured()), (answer, measured.len()), "{case}");
+    assert_eq!((told(&got).as_str(), got.measured()), (answer, count), "{case}");
 
     let (kept, added): (Vec<_>, Vec<_>) =
         stored(&db).into_iter().partition(|it| before.contains(it));

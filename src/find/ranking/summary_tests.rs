@@ -62,7 +62,7 @@ fn outcome(ranking: &Ranking<'_, '_>) -> impl PartialEq + std::fmt::Debug + use<
 fn the_winner_from_a_summary_is_the_winner_from_all_rows() {
     let problem: Problem = KEY.parse().unwrap();
     let (mut settled, mut doubted) = (0, 0);
-    for seed in 0..300 {
+    for seed in 0..350 {
         let mut random = Rng::with_seed(seed);
         let stores = Vec::from_iter((0..random.u64(1..3)).map(|layer| {
             let store = Store::in_memory().unwrap();
