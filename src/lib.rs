@@ -1,4 +1,6 @@
 #![doc = include_str!("../README.md")]
+// The command shares the modules of the library. The default build finds what neither uses.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]
