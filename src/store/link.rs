@@ -272,9 +272,9 @@ impl Link {
     /// immutable one that has changed.
     fn let_go_if_replaced(&self, state: &mut State) {
         let (Some(connection), Some(opened)) = (&state.connection, state.identity) else { return };
-        let is_same = Identity::of(&self.path).is_some_and(|now| {
-            now.inode == opened.inode && (now == opened || !is_read_only(connection))
-        });
+        let is_writer = self.access != Access::System && !is_read_only(connection);
+        let is_same = Identity::of(&self.path)
+            .is_some_and(|now| now.inode == opened.inode && (now == opened || is_writer));
         if !is_same {
             state.close();
         }

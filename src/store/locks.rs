@@ -187,6 +187,8 @@ mod linux {
             let directory = tempfile::tempdir().unwrap();
             let path = directory.path().join("user.db");
             drop(writable(&path).unwrap());
+            // With a log beside it, the file is opened for reading only.
+            std::fs::write(sibling(&path, "-wal"), "").unwrap();
             let (reader, writer) = (read_only(&path).unwrap(), writable(&path).unwrap());
             writer.execute("INSERT INTO phrase (text) VALUES ('seen')", []).unwrap();
             let text = reader.query_row("SELECT text FROM phrase", [], |row| row.get(0));

@@ -1,6 +1,7 @@
 //! Opens a store's file, and brings it up to today's format.
 
-use std::io::ErrorKind;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -32,6 +33,7 @@ pub(super) fn created(path: &Path, patience: Duration) -> Result<Connection, Tro
         std::fs::create_dir_all(directory)?;
     }
     has_content(path)?;
+    may_make_logs(path).transpose()?;
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
     Ok(connect(path, path, flags, patience)?.0)
 }
@@ -63,7 +65,12 @@ pub(super) fn read_only_within(path: &Path, patience: Duration) -> Result<Connec
     // SQLite's own message would not say what is wrong with the path.
     std::fs::metadata(path)?;
     has_content(path)?;
-    let (connection, format) = connect_or_freeze(path, OpenFlags::SQLITE_OPEN_READ_ONLY, patience)?;
+    // Only a writable connection removes the logs that it has made.
+    let flags = match may_make_logs(path) {
+        Some(Ok(())) => OpenFlags::SQLITE_OPEN_READ_WRITE,
+        _ => OpenFlags::SQLITE_OPEN_READ_ONLY,
+    };
+    let (connection, format) = connect_or_freeze(path, flags, patience)?;
     require_current(format)?;
     Ok(connection)
 }
@@ -119,6 +126,18 @@ fn has_log(path: &Path, suffix: &str) -> bool {
     std::fs::metadata(sibling(&damage::resolved(path), suffix)).is_ok_and(|log| log.len() > 0)
 }
 
+/// `None` unless opening the file would make its logs. One who cannot write the file must not:
+/// the logs would stay, and be theirs, so that its owner could not write either.
+fn may_make_logs(path: &Path) -> Option<io::Result<()>> {
+    if sibling(&damage::resolved(path), "-wal").exists() {
+        return None;
+    }
+    let mut header = [0; 19];
+    File::open(path).and_then(|mut file| file.read_exact(&mut header)).ok()?;
+    let is_in_wal_mode = header[18] == 2;
+    is_in_wal_mode.then(|| File::options().write(true).open(path).map(drop))
+}
+
 /// Whether there is a file with something in it. It fails for what SQLite would get wrong: that
 /// pads a cut page with zeros, takes one byte for none, and deletes the log of an empty file.
 fn has_content(path: &Path) -> Result<bool, Trouble> {
@@ -141,22 +160,27 @@ fn has_content(path: &Path) -> Result<bool, Trouble> {
     Ok(length > 0)
 }
 
-/// Where a WAL file's index cannot be made, it opens only as immutable. That would miss the rows
+/// Where a WAL file's logs cannot or must not be made, it opens only as immutable. That would miss the rows
 /// of a log that lies beside it.
 fn connect_or_freeze(
     path: &Path,
     flags: OpenFlags,
     patience: Duration,
 ) -> Result<(Connection, usize), Trouble> {
-    connect(path, path, flags, patience).or_else(|trouble| {
-        if !trouble.is_unwritable() || has_log(path, "-wal") || has_log(path, "-journal") {
-            return Err(trouble);
-        }
+    let freeze = || {
         let bytes = path.as_os_str().as_encoded_bytes().iter();
         let escaped: String = bytes.map(|byte| format!("%{byte:02X}")).collect();
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
         connect(path, format!("file:{escaped}?immutable=1").as_ref(), flags, patience)
-            .map_err(|second| if second.is_unwritable() { trouble } else { second })
+    };
+    if matches!(may_make_logs(path), Some(Err(_))) {
+        return freeze();
+    }
+    connect(path, path, flags, patience).or_else(|trouble| {
+        if !trouble.is_unwritable() || has_log(path, "-wal") || has_log(path, "-journal") {
+            return Err(trouble);
+        }
+        freeze().map_err(|second| if second.is_unwritable() { trouble } else { second })
     })
 }
 

@@ -132,6 +132,36 @@ fn a_read_only_directory_still_answers_from_its_store() {
     });
 }
 
+/// Logs that a colleague left would be theirs, and the owner could no longer write.
+#[test]
+fn one_who_may_only_read_a_store_leaves_no_logs_beside_it() {
+    alone(|| {
+        // SAFETY: these take no pointer, and no other test runs in this process.
+        assert!(unsafe { libc::geteuid() != 0 || libc::setuid(65534) == 0 });
+        let sandbox = searched(1);
+        let path = sandbox.path("user.db");
+        fs::set_permissions(&path, Permissions::from_mode(0o444)).unwrap();
+        let as_system = super::builder().in_memory().system_store(&path).open().unwrap();
+        assert_eq!(as_system.find(&super::problem(0)).unwrap().source(), finddb::Source::System);
+        let as_user = host(&path);
+        assert!(knows(&as_user, 0));
+        search(&as_user, 1);
+        drop((as_system, as_user));
+        assert_eq!(files(&sandbox), [path]);
+    });
+}
+
+#[test]
+fn looking_at_a_store_leaves_no_logs_that_would_keep_a_backup_from_replacing_it() {
+    let sandbox = searched(1);
+    let admin = |line: &str| sandbox.run(&Vec::from_iter(line.split(' '))).expect(0);
+    for command in ["backup old.db", "stats", "check", "explain op:size=0", "digest"] {
+        admin(&format!("db-admin {command}"));
+        assert!(!sandbox.path("user.db-wal").exists(), "{command}");
+    }
+    admin("db-admin backup user.db --force --db old.db");
+}
+
 #[test]
 fn a_locked_store_is_waited_for_once_and_catches_up_by_itself() {
     alone(|| {
