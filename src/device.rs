@@ -51,6 +51,9 @@ impl Target {
 
     /// Reads a [`device_name`](Self::device_name) back. The toolchain is left unknown.
     pub(crate) fn from_device_name(name: &str) -> Self {
+        let mut name = name.to_owned();
+        Self::respell(&mut name);
+        let name = name.as_str();
         let decimal = |separator| {
             let (arch, units) = name.rsplit_once(separator)?;
             Some((arch, units.parse().ok()?))
@@ -66,6 +69,14 @@ impl Target {
         };
         let (arch, units) = parts.unwrap_or((name, 0));
         Self::new(arch, units, "")
+    }
+
+    /// Puts the name of a GPU's architecture in lower case, as drivers give it.
+    pub(crate) fn respell(name: &mut str) {
+        let start = name.get(..3).unwrap_or_default();
+        if ["gfx", "sm_"].iter().any(|known| known.eq_ignore_ascii_case(start)) {
+            name.make_ascii_lowercase();
+        }
     }
 }
 

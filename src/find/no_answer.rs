@@ -33,10 +33,7 @@ fn reason(scene: &Scene<'_, '_>, solver: &Solver<'_>) -> Option<String> {
         (Some(Exclusion::Unlisted), ..) => return None,
         (Some(Exclusion::Nondeterministic), ..) => "is not deterministic".to_owned(),
         (None, None, _) => "is banned".to_owned(),
-        (None, _, Some((row, _))) => {
-            let note = row.note.as_deref().and_then(|note| note.lines().next()).unwrap_or("");
-            format!("failed ({}: {note})", row.failure?.name())
-        }
+        (None, _, Some((row, _))) => format!("failed ({})", row.failure_line()?),
         (None, Some(_), None) => {
             format!("has no allowed config within {} bytes of workspace", query.workspace)
         }

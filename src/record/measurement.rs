@@ -44,6 +44,17 @@ impl Measurement {
         self.samples.len() != 1
     }
 
+    /// The note, unless it is a tuner's entry, which is kept only to be exported again.
+    pub fn message(&self) -> &str {
+        self.note.as_deref().filter(|note| !note.starts_with("kernel-tuner: {")).unwrap_or("")
+    }
+
+    /// The kind of failure, and the first line of why.
+    pub fn failure_line(&self) -> Option<String> {
+        let kind = self.failure?.name();
+        Some(self.message().lines().next().map_or(kind.into(), |why| format!("{kind}: {why}")))
+    }
+
     /// Whether the row says that its candidate cannot be used.
     pub fn disqualifies(&self) -> bool {
         self.failure.is_some_and(|kind| !kind.may_pass())

@@ -37,6 +37,8 @@ pub(crate) struct Import<'s> {
     store: &'s Store,
     batches: Batches<'s>,
     runs: Vec<u64>,
+    /// For each file, whether it has been imported to its end before.
+    was_whole: Vec<bool>,
     arrivals: Vec<Arrivals>,
     waiting: Vec<Waiting>,
     waiting_bytes: usize,
@@ -55,18 +57,22 @@ struct Waiting {
 impl<'s> Import<'s> {
     pub fn begin(store: &'s Store, origins: &[Origin]) -> Result<Self> {
         let mut batches = Batches::new(store);
-        batches.write(|connection| {
+        let was_whole = batches.write(|connection| {
             let sql =
                 "INSERT OR IGNORE INTO run (uid, imported, visible, source) VALUES (?, 1, 0, ?)";
             let mut insert = connection.prepare(sql)?;
-            origins
-                .iter()
-                .try_for_each(|it| insert.execute((it.run.cast_signed(), &it.name)).map(drop))
+            let mut visible = connection.prepare("SELECT visible FROM run WHERE uid = ?")?;
+            let enter = |Origin { run, name }: &Origin| {
+                insert.execute((run.cast_signed(), name))?;
+                visible.query_row([run.cast_signed()], |row| row.get(0))
+            };
+            origins.iter().map(enter).collect()
         })?;
         Ok(Self {
             store,
             batches,
             runs: origins.iter().map(|origin| origin.run).collect(),
+            was_whole,
             arrivals: vec![Arrivals::default(); origins.len()],
             waiting: Vec::new(),
             waiting_bytes: 0,
@@ -141,7 +147,7 @@ impl<'s> Import<'s> {
         self.store.read(|connection| {
             for problem in &mut waiting {
                 let stored = stored_rows(connection, &problem.key)?;
-                problem.sift(&stored, &mut self.arrivals)?;
+                problem.sift(&stored, &self.was_whole, &mut self.arrivals)?;
                 problem.needs_summary =
                     stored.len() + problem.rows.len() > write::ROWS_WITHOUT_SUMMARY;
             }
@@ -188,7 +194,12 @@ impl<'s> Import<'s> {
 
 impl Waiting {
     /// Leaves the rows that are news, so that a file that has grown adds only what it gained.
-    fn sift(&mut self, stored: &Rows, arrivals: &mut [Arrivals]) -> rusqlite::Result<()> {
+    fn sift(
+        &mut self,
+        stored: &Rows,
+        was_whole: &[bool],
+        arrivals: &mut [Arrivals],
+    ) -> rusqlite::Result<()> {
         if stored.is_empty() && self.parcels == 1 {
             return Ok(());
         }
@@ -196,9 +207,12 @@ impl Waiting {
         let live = stored.measurements.iter().filter(|row| !retracted.contains(&row.id));
         let mut seen = live.map(content).collect::<rusqlite::Result<HashSet<_>>>()?;
         for (file, row) in std::mem::take(&mut self.rows) {
-            if retracted.contains(&row.id) {
+            let content = content(&row)?;
+            // The earlier import stored the row, or found it there under another file's id.
+            let has_gone = was_whole[file] && !retracted.is_empty() && !seen.contains(&content);
+            if retracted.contains(&row.id) || has_gone {
                 arrivals[file].retracted += 1;
-            } else if seen.insert(content(&row)?) {
+            } else if seen.insert(content) {
                 self.rows.push((file, row));
             } else {
                 arrivals[file].known += 1;

@@ -51,9 +51,6 @@ impl Import {
         let store = stores::writable(globals)?;
         let device = match &globals.device {
             None => None,
-            Some(DeviceChoice::Recorded(name)) if name.to_ascii_lowercase().starts_with("gfx") => {
-                Some(Target::from_device_name(&name.to_ascii_lowercase()))
-            }
             Some(DeviceChoice::Recorded(name)) => Some(Target::from_device_name(name)),
             Some(_) => Some(stores::handle(globals, &[], Settings::new())?.device().target.clone()),
         };

@@ -174,10 +174,7 @@ impl Shown<'_> {
         let row = self.row;
         let age =
             today().zip(row.date).and_then(|(now, then)| now.checked_sub(then)?.try_into().ok());
-        let failure = row.failure.map(|kind| {
-            let note = row.note.as_deref().and_then(|note| note.lines().next()).unwrap_or("");
-            format!("{}: {}", kind.name(), crate::problem::excerpt(note))
-        });
+        let failure = row.failure_line().map(|line| crate::problem::excerpt(&line));
         let used = |cell: fn(Resources) -> String| self.resources().map_or("-".to_owned(), cell);
         vec![
             row.target.to_string(),

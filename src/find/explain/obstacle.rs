@@ -156,8 +156,7 @@ fn ban(ranking: &Ranking<'_, '_>, solver: &str, config: Option<&str>) -> Option<
 }
 
 fn failure(row: &Measurement) -> Option<Obstacle> {
-    let note = row.note.as_deref().and_then(|note| note.lines().next()).unwrap_or("");
-    Some(obstacle("failure", format!("failed ({}: {note})", row.failure?.name())))
+    Some(obstacle("failure", format!("failed ({})", row.failure_line()?)))
 }
 
 fn not_deterministic() -> Obstacle {

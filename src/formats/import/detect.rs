@@ -55,7 +55,7 @@ fn of_line(line: &str) -> Option<Format> {
         Some(Format::HipBlasLt)
     } else if !miopen::is_record(line) {
         None
-    } else if lower.contains("miopenconvolution") {
+    } else if miopen::has_times(line) {
         Some(Format::MiopenFind)
     } else {
         Some(Format::MiopenPerf)

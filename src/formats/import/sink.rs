@@ -31,6 +31,8 @@ pub(crate) struct Sink<'s> {
     /// The line that told the format. Titles can only stand above it.
     first_line: u64,
     last_target: Option<(Target, Arc<Target>)>,
+    /// Whether the line in hand is the last, and has no end.
+    pub may_be_cut: bool,
     file: File,
 }
 
@@ -56,7 +58,15 @@ impl<'s> Sink<'s> {
             remarks: Tally::default(),
         };
         let file = File { summary, hash: 0, target: None, untuned: BTreeSet::new() };
-        Self { options, spool, number: number as u32, first_line, last_target: None, file }
+        Self {
+            options,
+            spool,
+            number: number as u32,
+            first_line,
+            last_target: None,
+            may_be_cut: false,
+            file,
+        }
     }
 
     pub(super) fn finish(self) -> File {
@@ -73,7 +83,8 @@ impl<'s> Sink<'s> {
     }
 
     /// The target for rows whose file says this of theirs. An empty architecture is unknown.
-    pub fn target(&mut self, stated: Target) -> Arc<Target> {
+    pub fn target(&mut self, mut stated: Target) -> Arc<Target> {
+        Target::respell(&mut stated.arch);
         if let Some((_, target)) = self.last_target.as_ref().filter(|(last, _)| *last == stated) {
             return target.clone();
         }
@@ -214,6 +225,10 @@ impl<'s> Sink<'s> {
         let mut lines = Lines::new(self.name(), input);
         while let Some(line) = lines.next_line()? {
             if !self.passes_over(line) {
+                self.may_be_cut = !line.is_ended;
+                if self.may_be_cut {
+                    self.remark(line.number, "last line with no end, which may be cut short");
+                }
                 let outcome = read(self, line.number, line.text);
                 self.settle(line.number, outcome)?;
             }

@@ -27,6 +27,16 @@ pub(super) fn is_record(line: &str) -> bool {
     line.split_once('=').is_some_and(|(key, entries)| is_key(key.trim()) && entries.contains(':'))
 }
 
+/// Whether a record is a find-db's: it names an algorithm, or has a time where a config would
+/// start with a whole number or a word.
+pub(super) fn has_times(record: &str) -> bool {
+    let is_timed = |entry: &str| {
+        let fields: Vec<_> = entry.split_once(':').map_or("", |it| it.1).split(',').collect();
+        fields.len() == 3 && fields[0].parse::<f64>().is_ok() && fields[0].parse::<i64>().is_err()
+    };
+    record.to_ascii_lowercase().contains("miopenconvolution") || record.split(';').any(is_timed)
+}
+
 /// Every operation's key joins several fields. The stump of a line that was cut does not.
 fn is_key(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())

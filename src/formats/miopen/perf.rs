@@ -8,7 +8,7 @@ use foldhash::HashSet;
 
 use super::name::{self, Namer};
 use super::{NO_RESULT, UNWRITABLE, solvers, x_key};
-use crate::error::{Result, invalid};
+use crate::error::{Result, invalid, require};
 use crate::formats::Format;
 use crate::formats::export::{Output, Writer, is_plain};
 use crate::formats::import::{Key, Sink};
@@ -26,6 +26,10 @@ pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
     let target = sink.target(name::target_of(sink.base_name()));
     sink.each_line(input, |sink, line, text| {
         let (key, entries) = super::split(text)?;
+        require!(
+            !super::has_times(text),
+            "this is a find-db's record among a perf-db's: give the two as separate files"
+        );
         record(key, entries, &target, line, sink)
     })
 }

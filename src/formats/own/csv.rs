@@ -39,9 +39,8 @@ pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
         if has("problem") && has("solver") {
             let names = row.iter().map(|cell| cell.trim().to_ascii_lowercase().replace(' ', "_"));
             let names: Vec<_> = names.collect();
-            let is_known = |name: &str| FIELDS.contains(&name) || ["device", ""].contains(&name);
             for (at, name) in names.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
-                if !is_known(name) {
+                if !super::is_field(name) {
                     log::warn!("{}:{number}: the column `{name}` is not read", sink.name());
                 } else if names[..at].contains(name) {
                     return Err(sink.error(number, format!("there are two `{name}` columns")));

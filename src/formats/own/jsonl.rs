@@ -7,14 +7,23 @@ use crate::error::{Result, invalid};
 use crate::formats::export::{Output, Writer};
 use crate::formats::import::Sink;
 use crate::formats::text::{Input, json};
+use crate::problem::excerpt;
 use crate::record::Measurement;
 
+const MOST_WARNINGS: usize = 20;
+
 pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
+    let mut unread = foldhash::HashSet::default();
     sink.each_line(input, |sink, line, text| {
         let Json::Object(object) = json::parse(text).map_err(|(_, cause)| invalid!("{cause}"))?
         else {
             return Err(invalid!("the line is not a JSON object"));
         };
+        for name in object.keys().filter(|name| !super::is_field(&name.to_ascii_lowercase())) {
+            if unread.len() < MOST_WARNINGS && unread.insert(name.clone()) {
+                log::warn!("{}:{line}: the member `{}` is not read", sink.name(), excerpt(name));
+            }
+        }
         let field = |name: &str| {
             let (_, value) = object.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))?;
             super::text_of(value)

@@ -30,6 +30,10 @@ const FIELDS: [&str; 15] = [
     "note",
 ];
 
+fn is_field(name: &str) -> bool {
+    FIELDS.contains(&name) || name == "device"
+}
+
 /// The value of each of [`FIELDS`].
 fn values(key: &str, row: &Measurement) -> [Json; FIELDS.len()] {
     let number = |it: f64| if it.is_finite() { it.into() } else { Json::from(it.to_string()) };

@@ -120,6 +120,9 @@ pub(crate) struct Line<'a> {
     /// Counted from 1.
     pub number: u64,
     pub text: &'a str,
+    /// False for a last line with no end, as a writer that was killed leaves it.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
+    pub is_ended: bool,
 }
 
 impl Line<'_> {
@@ -158,7 +161,8 @@ impl<'a> Lines<'a> {
             self.buffer_line().map_err(|error| error_at(&self.name, self.number, error))?;
         let Some(length) = length else { return Ok(None) };
         let start = self.input.start;
-        self.after_return = self.input.buffered().get(length) == Some(&b'\r');
+        let end = self.input.buffered().get(length).copied();
+        self.after_return = end == Some(b'\r');
         self.input.consume(length + 1);
 
         // Files that were joined keep their byte order marks.
@@ -168,7 +172,7 @@ impl<'a> Lines<'a> {
             self.repaired = String::from_utf8_lossy(bytes).into_owned();
             &self.repaired
         });
-        Ok(Some(Line { name: &self.name, number: self.number, text }))
+        Ok(Some(Line { name: &self.name, number: self.number, text, is_ended: end.is_some() }))
     }
 
     /// Reads until the buffer starts with a whole line, and gives its length.

@@ -37,7 +37,7 @@ pub(super) fn problem(operation: &str, parameters: &str) -> Result<crate::Proble
 }
 
 pub(super) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
-    let mut validators = BTreeMap::new();
+    let (mut validators, mut has_times) = (BTreeMap::new(), false);
     sink.each_line(input, |sink, line, text| {
         let separator = cells::separator_of(text);
         let cells =
@@ -70,6 +70,12 @@ pub(super) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
             return Ok(());
         }
         let has_time = !cell(3).is_empty() && !cell(3).starts_with("BLAS_PARAMS");
+        // What is left of a solution's number would name another kernel.
+        require!(
+            has_time || !has_times || !sink.may_be_cut,
+            "the last line has no time and no end, so it is cut short"
+        );
+        has_times |= has_time;
         let key = format!("{},{}", signature.operation, signature.parameters);
         let row = Measurement {
             solver: respell(cell(2)).into(),

@@ -1,7 +1,8 @@
 //! Kernel Tuner's caches and T4 results: every config of one kernel on one device.
 //!
 //! Both become entries in the cache's form. A row's note is its entry, less the times that the
-//! row itself holds. The first row of a file also carries the file's header.
+//! row itself holds. The first row of a file also carries the file's header, and the others
+//! what a resumed run checks of it, since any row may be pruned or banned.
 
 pub(super) mod cache;
 pub(super) mod t4;
@@ -22,6 +23,7 @@ use crate::{Config, FailureKind, Problem, Target, Value};
 type Object = Map<String, Json>;
 
 const HEADER: &str = "__header__";
+const ESSENTIALS: [&str; 4] = ["device_name", "kernel_name", "problem_size", "objective"];
 const ERROR: &str = "__error__";
 const ERROR_WORDS: [(&str, FailureKind); 4] = [
     ("CompilationFailedConfig", FailureKind::Compile),
@@ -45,8 +47,8 @@ struct Kernel {
     problem: Problem,
     solver: Arc<str>,
     target: Arc<Target>,
-    /// Until the first row has taken it.
-    header: Option<Object>,
+    /// What the next row carries of the file's header.
+    header: Object,
 }
 
 impl Kernel {
@@ -73,7 +75,7 @@ impl Kernel {
         };
         let solver = sink.options.solver.as_deref().unwrap_or(name).into();
         let target = sink.target(Target::from_device_name(text("device_name")));
-        Ok(Self { problem, solver, target, header: Some(header) })
+        Ok(Self { problem, solver, target, header })
     }
 
     /// The row of an entry that holds a value for each of `names`.
@@ -109,7 +111,8 @@ impl Kernel {
             }
         }
         note.extend(entry);
-        note.extend(self.header.take().map(|header| (HEADER.to_owned(), header.into())));
+        note.insert(HEADER.to_owned(), self.header.clone().into());
+        self.header.retain(|name, _| ESSENTIALS.contains(&&**name));
         Ok(Measurement { note: Format::KernelTuner.note(&Json::from(note).to_string()), ..row })
     }
 }

@@ -118,8 +118,8 @@ fn row(result: &Json, unit_ms: f64, kernel: &mut Kernel) -> Result<Measurement> 
     if let Some(timestamp) = result.get("timestamp") {
         add("timestamp", timestamp.clone());
     }
-    if let (Some(header), Some(objective)) = (&mut kernel.header, result["objectives"].get(0)) {
-        header.insert("objective".to_owned(), objective.clone());
+    if let Some(objective) = result["objectives"].get(0) {
+        kernel.header.insert("objective".to_owned(), objective.clone());
     }
     if let Some(kind) = failure.filter(|_| entry.values().all(|it| super::failure_of(it).is_none()))
     {

@@ -138,3 +138,45 @@ fn a_killed_import_shows_nothing_and_a_rerun_completes_it() {
     assert_eq!(admin(&sandbox, "import gfx906_60.txt")["added"], LONG);
     assert_eq!(admin(&sandbox, "stats")["measurements"], LONG + 2);
 }
+
+#[test]
+fn a_pruned_row_stays_away_though_it_was_stored_under_another_files_id() {
+    let sandbox = with_samples();
+    let more = "GemmTunableOp_float_NN,nn_8_8_8_ld_8_8_8,Default,0.5\n";
+    sandbox.write("grown.csv", read(&sandbox, "tunableop_results0.csv") + more);
+    admin(&sandbox, "import tunableop_results0.csv grown.csv");
+    assert_eq!(admin(&sandbox, "prune --matching FP16")["measurements"], 1);
+    admin(&sandbox, "vacuum");
+    let summary = admin(&sandbox, "import grown.csv");
+    assert_eq!([&summary["added"], &summary["known"], &summary["retracted"]], [0, 3, 1]);
+}
+
+#[test]
+fn a_line_that_was_cut_or_is_of_another_format_gives_no_config() {
+    let sandbox = with_samples();
+    let results = read(&sandbox, "tunableop_results0.csv");
+    sandbox.write("cut.csv", results.split("7,0.5").next().unwrap());
+    let perf = read(&sandbox, "gfx803_36.cd.pdb.txt");
+    sandbox.write("both.txt", perf.clone() + &read(&sandbox, FIND_DB));
+    for (name, cause) in
+        [("cut.csv", "5: the last line has no time"), ("both.txt", "3: this is a find-db's")]
+    {
+        let message = refusal(&sandbox, &format!("import {name}"));
+        assert!(message.contains(&format!("{name}:{cause}")), "{message}");
+    }
+
+    sandbox.write("cut.txt", perf.strip_suffix(",1\n").unwrap());
+    let shown = sandbox.run(&words("db-admin import cut.txt")).expect(0).stdout;
+    assert!(shown.contains("may be cut short: 1 (line 2)"), "{shown}");
+}
+
+#[test]
+fn a_device_in_capitals_is_the_same_and_a_member_that_is_not_read_is_named() {
+    let sandbox = Sandbox::new();
+    let targets = [r#""device": "GFX90A68""#, r#""arch": "Gfx90A", "units": 104"#];
+    let row = |it| format!("{{\"problem\": \"{CONV}\", \"solver\": \"A\", \"time\": 1, {it}}}\n");
+    sandbox.write("rows.jsonl", targets.map(row).concat());
+    let ended = sandbox.run(&words("db-admin import rows.jsonl --json")).expect(0);
+    assert_eq!(ended.lines()[0]["devices"], serde_json::json!(["gfx90a68"]));
+    assert_eq!(ended.stderr, "warning: rows.jsonl:1: the member `time` is not read\n");
+}

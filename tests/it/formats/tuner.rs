@@ -105,3 +105,24 @@ fn a_cache_made_from_t4_has_a_time_for_every_step() {
     let times = ["time", "compile_time", "benchmark_time"].map(|name| &cache["cache"]["4"][name]);
     assert_eq!(json!(times), json!([1.5, 9.5, 0]));
 }
+
+#[test]
+fn a_cache_keeps_what_resuming_checks_when_its_first_config_is_pruned() {
+    let sandbox = with_samples();
+    admin(&sandbox, "import cache.json --problem other:n=1 --solver Other");
+    assert_eq!(admin(&sandbox, "prune --losers")["measurements"], 1);
+    admin(&sandbox, "export --format kernel-tuner -o out.json");
+    let cache: Value = serde_json::from_str(&read(&sandbox, "out.json")).unwrap();
+    assert_eq!(cache["cache"].get("64,1"), None);
+    assert_eq!([&cache["kernel_name"], &cache["problem_size"]], [&json!("scale"), &json!([4096])]);
+}
+
+#[test]
+fn people_see_an_imported_failures_kind_and_not_its_entry() {
+    let sandbox = with_samples();
+    admin(&sandbox, "import cache.json");
+    for command in [&["db-admin", "report"][..], &["db-admin", "show", "scale:size=4096"]] {
+        let shown = sandbox.run(command).expect(0).stdout;
+        assert!(shown.contains("compile") && !shown.contains("kernel-tuner:"), "{shown}");
+    }
+}

@@ -91,7 +91,7 @@ fn failures(findings: &Findings) -> Html {
             failures.count,
             failures.problem,
             failures.example.config.as_deref().unwrap_or(""),
-            message(failures.example.note.as_deref()),
+            message(failures.example.message()),
         )
     });
     html!(
@@ -172,7 +172,7 @@ fn parameter(effect: &Effect, scale: Scale) -> Html {
 fn failed_candidates(study: &Study) -> Html {
     let failed = || study.trials.iter().filter_map(|it| Some((&it.row, it.row.failure?)));
     let rows = failed().take(MOST_FAILURES).map(|(row, kind)| {
-        let (config, why) = (row.config.as_deref().unwrap_or(""), message(row.note.as_deref()));
+        let (config, why) = (row.config.as_deref().unwrap_or(""), message(row.message()));
         html!("<tr><td>{}<td>{}<td><code>{}</code>{}", row.solver, kind.name(), config, why)
     });
     let count = failed().count();
@@ -189,8 +189,7 @@ fn more(count: usize, words: &str) -> Html {
     html!("<tr><td colspan='5' class='note'>and {} {}", count, words).when(count > 0)
 }
 
-fn message(note: Option<&str>) -> Html {
-    let note = note.unwrap_or("");
+fn message(note: &str) -> Html {
     let start: String = note.chars().take(LONGEST_MESSAGE).collect();
     let lines: Html = start.lines().map(|line| html!("{}\n", line)).collect();
     html!("<pre>{}{}</pre>", lines, if start.len() < note.len() { "…" } else { "" })
