@@ -117,7 +117,7 @@ fn buffers_come_in_the_documented_order() {
 }
 
 #[test]
-fn the_cpu_solvers_decline_every_feature() {
+fn the_cpu_solvers_decline_what_they_do_not_compute() {
     let (solvers, cpu) =
         (Solvers::built_in(), Device::new(Backend::Cpu, Target::new("x86", 2, "")));
     for (suffixes, feature) in SUFFIXES {
