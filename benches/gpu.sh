@@ -88,7 +88,7 @@ step_too_big() {
 vendors() {
     python3 -u "$checkout/benches/vendors.py" "$kit/finddb" "$kit/libfinddb.so" "$kit/shared" "$@" ${VENDORS:-}
 }
-step_own_kernels() { vendors gemm resnet; }
+step_own_kernels() { vendors gemm resnet_fp32 resnet_fp16; }
 step_llama() { vendors llama; }
 
 wall_time() {

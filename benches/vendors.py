@@ -1,9 +1,10 @@
 """finddb's GEMM and convolution winners beside cuBLAS, cuBLASLt and cuDNN, on one GPU.
 
-    vendors.py FINDDB LIBFINDDB SHARED [gemm] [resnet] [llama]
+    vendors.py FINDDB LIBFINDDB SHARED [gemm] [resnet_fp32] [resnet_fp16] [llama]
 
 The command tunes. Then each winner, through the C library, and the vendor's call, through PyTorch,
-are captured as CUDA graphs on the same tensors and timed in turns.
+are timed in turns on the same tensors: as launches on a stream, which is how finddb tunes, or with
+--graphs as CUDA graphs.
 """
 
 import argparse
@@ -25,6 +26,8 @@ import torch
 TYPES = {"FP32": torch.float32, "FP16": torch.float16, "BF16": torch.bfloat16}
 TURNS = 7
 SAMPLE_MS = 2.0
+# The cycles that the device waits for each run, so that Python has queued them all before it starts.
+HEAD_START = 200_000
 Run = Callable[[], object]
 
 
@@ -104,21 +107,33 @@ def elapsed_ms(run: Run) -> float:
     return float(start.elapsed_time(end))
 
 
-def in_turns(runs: Sequence[Run]) -> list[list[float]]:
-    """Each run's samples. A graph keeps Python and launching out of them."""
-    repeats = min(100, math.ceil(SAMPLE_MS / min(map(elapsed_ms, runs))))
-    graphs = [torch.cuda.CUDAGraph() for _ in runs]
-    for run, graph in zip(runs, graphs, strict=True):
-        graph.capture_begin()
+def sampler(run: Run, repeats: int, as_graph: bool) -> Callable[[], float]:
+    def repeated() -> None:
         for _ in range(repeats):
             run()
-        graph.capture_end()
-        graph.replay()
+
+    def queued_ms() -> float:
+        torch.cuda._sleep(HEAD_START * repeats)
+        return elapsed_ms(repeated) / repeats
+
+    if not as_graph:
+        return queued_ms
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin()
+    repeated()
+    graph.capture_end()
+    return lambda: elapsed_ms(graph.replay) / repeats
+
+
+def in_turns(runs: Sequence[Run], as_graphs: bool) -> list[list[float]]:
+    """Each run's samples, after one that warms it up."""
+    repeats = min(100, math.ceil(SAMPLE_MS / min(map(elapsed_ms, runs))))
+    samplers = [sampler(run, repeats, as_graphs) for run in runs]
     samples: list[list[float]] = [[] for _ in runs]
-    for turn in range(TURNS):
+    for turn in range(TURNS + 1):
         for at in sorted(range(len(runs)), reverse=turn % 2 == 1):
-            samples[at].append(elapsed_ms(graphs[at].replay) / repeats)
-    return samples
+            samples[at].append(samplers[at]())
+    return [times[1:] for times in samples]
 
 
 @dataclass
@@ -128,7 +143,7 @@ class Result:
     is_slower: bool
 
 
-def compare(library: Library, row: dict[str, Any]) -> Result:
+def compare(library: Library, row: dict[str, Any], as_graphs: bool) -> Result:
     key = row["problem"]
     tensors, theirs = gemm(key) if key.startswith("gemm") else forward(key)
     ours = library.winner(key, tensors)
@@ -138,7 +153,7 @@ def compare(library: Library, row: dict[str, Any]) -> Result:
     if not error < 0.02:
         raise RuntimeError(f"{key}: the outputs differ by {error:.3g} of the largest")
     del wanted
-    our_times, their_times = in_turns([ours, theirs])
+    our_times, their_times = in_turns([ours, theirs], as_graphs)
     our_time, their_time = map(statistics.median, (our_times, their_times))
     # Beyond noise: by over 3%, and in every pair of samples.
     is_slower = our_time > 1.03 * their_time and min(our_times) > max(their_times)
@@ -169,7 +184,7 @@ class Bench:
         lines = self.finddb(*options, "tune", "--evals", evals, *keys, **variables)
         print(f"{name}: tuned in {time.monotonic() - start:.0f} s. Ours, theirs (ms), speed:")
         library = Library(self.arguments.library, store)
-        return [compare(library, json.loads(line)) for line in lines]
+        return [compare(library, json.loads(line), self.arguments.graphs) for line in lines]
 
     def own(self, name: str, keys: Sequence[str], evals: int) -> list[Result]:
         return self.race(name, keys, evals, FINDDB_VENDOR_LIBRARY="none")
@@ -177,17 +192,22 @@ class Bench:
     def gemm(self) -> None:
         cubes = [(2048, "FP32"), (4096, "FP32"), (4096, "FP16")]
         keys = [f"gemm-NN-{size}x{size}x{size}-{data_type}" for size, data_type in cubes]
-        results = self.own("gemm", keys, self.arguments.evals or 200)
+        results = self.own("gemm", keys, self.arguments.evals or 60)
         print("gemm, of cuBLAS:", *(f"{it.theirs / it.ours:.3f}" for it in results))
 
-    def resnet(self) -> None:
+    def resnet(self, data_type: str) -> None:
         commands = self.arguments.shared / "data/miopen/commands/Resnet50_v1.5_FP32_BS128.txt"
         keys = [key for key in dict.fromkeys(self.finddb("problems", commands)) if key[-1] == "F"]
-        for data_type in ["FP32", "FP16"]:
-            typed = [key.replace("FP32", data_type) for key in keys]
-            results = self.own(f"resnet-{data_type}", typed, self.arguments.evals or 64)
-            ours, theirs = sum(it.ours for it in results), sum(it.theirs for it in results)
-            print(f"resnet {data_type}: {ours:.3f} ms, cuDNN {theirs:.3f} ms: {theirs / ours:.3f}")
+        typed = [key.replace("FP32", data_type) for key in keys]
+        results = self.own(f"resnet-{data_type}", typed, self.arguments.evals or 60)
+        ours, theirs = sum(it.ours for it in results), sum(it.theirs for it in results)
+        print(f"resnet {data_type}: {ours:.3f} ms, cuDNN {theirs:.3f} ms: {theirs / ours:.3f}")
+
+    def resnet_fp32(self) -> None:
+        self.resnet("FP32")
+
+    def resnet_fp16(self) -> None:
+        self.resnet("FP16")
 
     def llama(self) -> None:
         [shapes] = self.arguments.shared.glob("data/gemm/*/llama70B_untuned_gemm_bf16.csv")
@@ -197,7 +217,7 @@ class Bench:
         loaded = Path("/proc/self/maps").read_text().split()
         library = next(word for word in loaded if "libcublasLt" in word)
         results = self.race(
-            "llama", keys, self.arguments.evals or 48, FINDDB_VENDOR_LIBRARY=library
+            "llama", keys, self.arguments.evals or 32, FINDDB_VENDOR_LIBRARY=library
         )
         gain = statistics.geometric_mean(it.theirs / it.ours for it in results)
         slower = sum(it.is_slower for it in results)
@@ -208,10 +228,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ["finddb", "library", "shared"]:
         parser.add_argument(name, type=Path)
-    parser.add_argument("parts", nargs="+", choices=["gemm", "resnet", "llama"])
+    parser.add_argument("parts", nargs="+", choices=["gemm", "resnet_fp32", "resnet_fp16", "llama"])
+    parser.add_argument("--graphs", action="store_true", help="time CUDA graphs")
     parser.add_argument("--evals", type=int, help="candidates for each problem")
     parser.add_argument("--every", type=int, default=1, help="take every Nth Llama shape")
-    parser.add_argument("--keep", type=Path, help="a folder to leave the stores in")
+    parser.add_argument(
+        "--keep", type=Path, help="a folder to keep the stores in, for the next run"
+    )
     arguments = parser.parse_args()
 
     # PyTorch would give cuBLASLt less than the 32 MiB that NVIDIA advises and finddb gives it.

@@ -109,11 +109,8 @@ impl Bar {
                 } else {
                     log::Level::Warn
                 };
-                log::log!(
-                    level,
-                    "{problem}: {solver} {config}: {}",
-                    cause.lines().next().unwrap_or("")
-                );
+                let first_line = cause.lines().next().unwrap_or("");
+                log::log!(level, "{problem}: {solver} {config}: {first_line}");
                 failure.kind.name().to_owned()
             }
         };

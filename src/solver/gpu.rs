@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::VendorGemm;
 use super::kernel_options::RegisterLimits;
-use crate::{Config, Includes};
+use crate::{Config, Includes, KernelOptions};
 
 /// HIP source with the macros and options to compile it with. Equal kernels are compiled once.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, bincode::Encode, bincode::Decode)]
@@ -126,6 +126,13 @@ impl GpuProgram {
 
     pub(crate) fn by_vendor(gemm: VendorGemm) -> Self {
         Self { vendor: Some(gemm.into()), ..Self::new([]) }
+    }
+
+    /// Gives a reference the macros of the default options, which it may share source with. No
+    /// register limit applies to it.
+    pub(crate) fn into_reference(self) -> Self {
+        let options = KernelOptions::default();
+        Self { limits: None, ..self.under(&options.macros(), options.register_limits()) }
     }
 
     /// Applies a solver's kernel options. A macro that a kernel defines for itself stays.

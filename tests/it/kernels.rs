@@ -196,7 +196,8 @@ fn a_header_is_part_of_the_fingerprint_and_of_the_cached_code() {
 fn compiled_code_objects_are_tuned() {
     let gpu = Emulated::new();
     gpu.sandbox.write("kernel.toml", format!("source = 'fill.hip'{FILL}"));
-    let source = "__global__ void fill(int* y) { *y = 3; emulated_delay(2 - WAY); }";
+    // The default config is the reference too, so both must get the kernel options.
+    let source = "__global__ void fill(int* y) { *y = FINDDB_MAX_VGPRS; emulated_delay(2 - WAY); }";
     gpu.sandbox.write("fill.hip", source);
     gpu.tune();
     // The emulated compiler's objects are to be had only from the cache.

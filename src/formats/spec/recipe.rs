@@ -54,8 +54,10 @@ impl Recipe {
         let buffers = self.arguments.iter().map(|it| it.buffer(shared, &self.folder).transpose());
         let reference = match &self.judge {
             Judge::Nobody => Reference::None,
-            Judge::DefaultConfig => Reference::Gpu(self.program(default)?),
-            Judge::Kernels(steps) => Reference::Gpu(self.program_of(steps, default)?),
+            Judge::DefaultConfig => Reference::Gpu(self.program(default)?.into_reference()),
+            Judge::Kernels(steps) => {
+                Reference::Gpu(self.program_of(steps, default)?.into_reference())
+            }
             Judge::Files(_) => {
                 let values = self.answers().map(|(it, file)| it.load(file, shared, &self.folder));
                 Reference::Values(values.map(|it| it.map(Into::into)).collect::<Result<_>>()?)

@@ -123,6 +123,8 @@ fn the_cpu_solvers_decline_what_they_do_not_compute() {
     for (suffixes, feature) in SUFFIXES {
         let problem = problem(&format!("{PLAIN}{suffixes}"));
         let applies = solvers.iter().any(|it| it.is_applicable(&problem, &cpu));
-        assert_eq!(applies, feature.is_none(), "{suffixes}");
+        use Feature::{Activation, Amax, Bias, E, MixedTypes, Scales, SeparateD};
+        let fused = [MixedTypes, SeparateD, Bias, Activation, Scales, E, Amax];
+        assert_eq!(applies, feature.is_none_or(|it| fused.contains(&it)), "{suffixes}");
     }
 }

@@ -47,7 +47,13 @@ fn use_the_device(db: &FindDb, host: &Host, buffers: &[*mut std::ffi::c_void]) -
     });
     let greedy = Solver::gpu("greedy", |_, _, _| Ok(GpuProgram::new([launch(Flaw::None)])));
     let rivals = [taking(2.0), broken, greedy.workspace(|_, _| Ok((1 << 30) - 1000))];
-    let rivals = with_harness(rivals);
+    let rivals = Solvers::from_iter(rivals).with_harness("twice", |_, _| {
+        // Content has to be uploaded, where random values are made on the device.
+        let mut harness = harness();
+        let ones = vec![1_f32; ELEMENTS as usize];
+        harness.buffers[0].content = Some(bytemuck::cast_slice(&ones).into());
+        Ok(harness)
+    });
     let (first, second) = (problem(), Problem::new("twice", [("round", 2)])?);
     let answer = db.find_among(&first, &rivals)?;
     assert_eq!((answer.solver(), answer.time_ms(), answer.checked()), ("twice", Some(2.0), true));

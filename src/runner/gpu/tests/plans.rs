@@ -103,5 +103,6 @@ fn nothing_is_measured_during_a_capture() {
 #[test]
 #[ignore = "needs a GPU"]
 fn nothing_is_measured_during_a_capture_needs_gpu() {
-    on_hardware(capture_puts_measuring_off);
+    // Another test's work in the same context could end the capture.
+    own_process::in_own_process([("", ""); 0], || on_hardware(capture_puts_measuring_off));
 }
