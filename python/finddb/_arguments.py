@@ -1,6 +1,7 @@
 """One call's arguments, which trial runs may overwrite and which are put back after each."""
 
-from collections.abc import Sequence
+import io
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ._arrays import library_of, parts
@@ -13,6 +14,10 @@ class Arguments:
         self.kwargs = {name: _stand_in(value) for name, value in kwargs.items()}
         labels = [*names, *(f"argument {at}" for at in range(len(names), len(args)))]
         self._named = dict(zip(labels, self.args, strict=False)) | self.kwargs
+        for path, value in parts(self._named, ""):
+            # Files are iterators too, but are mostly there to be written to.
+            if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+                raise TypeError(f"trial runs would use up the iterator `{path}`: pass a list")
         self._live = self.values()
         self.originals = {path: frozen(value) for path, value in self._live.items()}
         self._containers: list[tuple[Any, Any]] = [

@@ -1,6 +1,7 @@
 """The decorator."""
 
 import functools
+import inspect
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -18,6 +19,8 @@ from ._subject import Subject, TritonSubject, is_triton, sources
 from ._trial import Checking, Trial
 
 R = TypeVar("R")
+
+_LAZY_KINDS = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
 
 # One thread tunes at a time. The others wait here, where Ctrl-C reaches them.
 _tuning = threading.RLock()
@@ -72,6 +75,8 @@ def autotune(
     layer = layer_of(settings)
 
     def decorate(function: Callable[..., R]) -> Tuned[R]:
+        if any(is_lazy(function) for is_lazy in _LAZY_KINDS):
+            raise TypeError("a generator or async function cannot be timed: tune what it calls")
         subject = TritonSubject(function) if is_triton(function) else Subject(function)
         configs = Space(space, restrictions, subject.defaults)
         if not (subject.takes_any_keyword or is_triton(function)):

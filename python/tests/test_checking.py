@@ -120,3 +120,24 @@ def test_autograd_sees_one_call():
     assert x.grad.tolist() == [6] * 4
     with torch.inference_mode():
         assert square(torch.ones(2)).tolist() == [1, 1]
+
+
+def test_an_iterator_is_refused_before_a_trial_uses_it_up():
+    total = finddb.autotune({"a": [1, 2]})(lambda values, a: sum(values))
+    values = iter([1, 2, 3])
+    with pytest.raises(TypeError, match="iterator `values`"):
+        total(values)
+    assert total(list(values)) == 6
+    assert failures() == {}
+
+
+def test_a_function_whose_call_does_no_work_is_refused():
+    def generator(a):
+        yield a
+
+    async def coroutine(a):
+        return a
+
+    for function in generator, coroutine:
+        with pytest.raises(TypeError, match="cannot be timed"):
+            finddb.autotune({"a": [1, 2]})(function)

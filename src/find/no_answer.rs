@@ -10,12 +10,14 @@ pub(super) fn explain(scene: &Scene<'_, '_>) -> Error {
     let reasons: Vec<_> = (query.solvers.iter())
         .filter_map(|solver| Some(format!("{} {}", solver.name(), reason(scene, solver)?)))
         .collect();
+    let features = match query.problem.gemm_features() {
+        features if features.is_empty() || !reasons.is_empty() => String::new(),
+        features => format!("; it has {}", join(features, ", ")),
+    };
     let reason = if query.admits_strangers() {
-        format!("nothing that fits the request is recorded for {}", query.device.name)
+        format!("nothing that fits the request is recorded for {}{features}", query.device.name)
     } else if reasons.is_empty() {
-        let features = query.problem.gemm_features();
-        let needs = if features.is_empty() { "" } else { "; it has " };
-        format!("no solver applies to it on {}{needs}{}", query.device.name, join(features, ", "))
+        format!("no solver applies to it on {}{features}", query.device.name)
     } else {
         join(reasons, "; ")
     };

@@ -65,6 +65,10 @@ fn is_among(name: &str, list: &str) -> bool {
     list.split(' ').any(|known| known == name)
 }
 
+fn is_describing(name: &str) -> bool {
+    SYNONYMS.iter().any(|it| it.0 == name) || is_among(name, DESCRIBING)
+}
+
 /// What a rocBLAS function's name says.
 #[derive(Clone, Copy)]
 struct Function {
@@ -110,13 +114,17 @@ impl<'a> Fields<'a> {
 
     /// The names of fields that are on and that mean nothing to us.
     pub fn unknown(&self) -> impl Iterator<Item = &'a str> {
-        let is_known = |name: &str| {
-            SYNONYMS.iter().any(|it| it.0 == name)
-                || is_among(name, DESCRIBING)
-                || is_among(name, ABOUT_RUNNING)
-        };
+        self.on_among(|name| !is_describing(name) && !is_among(name, ABOUT_RUNNING))
+    }
+
+    /// The names of fields that are on and that describe a GEMM, other than these.
+    pub fn describing_besides(&self, read: &str) -> impl Iterator<Item = &'a str> {
+        self.on_among(move |name| is_describing(name) && !is_among(name, read))
+    }
+
+    fn on_among(&self, is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = &'a str> {
         let is_off = |value: &str| ["", "0", "none", "false"].contains(&&*value.to_lowercase());
-        self.all.iter().filter(move |it| !is_known(&it.0) && !is_off(it.2)).map(|it| it.1)
+        self.all.iter().filter(move |it| is_wanted(&it.0) && !is_off(it.2)).map(|it| it.1)
     }
 
     /// Whether BLAS would return at once.

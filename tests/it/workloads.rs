@@ -43,8 +43,11 @@ fn a_factory_s_problem_is_tuned_within_its_workspace() {
     let stderr = sandbox.run(&words("find client.ini --max-workspace-size 8")).expect(1).stderr;
     assert!(stderr.contains("within 8 bytes of workspace"), "{stderr}");
     sandbox.run(&words("find client.ini --max-workspace-size 8 --workspace-limit 1M")).expect(0);
-    let stderr = sandbox.run(&words("find client.ini --sparse 1")).expect(1).stderr;
-    assert!(stderr.contains("it has a sparse input"), "{stderr}");
+    for arguments in ["find client.ini --sparse 1", "find client.ini --sparse 1 --device gfx942130"]
+    {
+        let stderr = sandbox.run(&words(arguments)).expect(1).stderr;
+        assert!(stderr.contains("it has a sparse input"), "{stderr}");
+    }
 }
 
 #[test]

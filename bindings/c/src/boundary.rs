@@ -45,10 +45,11 @@ pub(crate) unsafe fn array<'a, T>(pointer: *const T, count: usize, name: &str) -
     Ok(unsafe { std::slice::from_raw_parts(pointer, count) })
 }
 
-/// Reads a struct that starts with its size, and whose fields may all be zero. `first_size` is
-/// its size in the first release. Fields that the caller does not know are zero.
-pub(crate) unsafe fn growable<T>(pointer: *const T, first_size: usize, name: &str) -> Result<T> {
+/// Reads a struct that starts with its size, and whose fields may all be zero. `last_field` is
+/// the offset of the first release's last field. Fields that the caller does not know are zero.
+pub(crate) unsafe fn growable<T>(pointer: *const T, last_field: usize, name: &str) -> Result<T> {
     const LARGEST: usize = 4096;
+    let first_size = (last_field + 1).next_multiple_of(size_of::<usize>());
     // SAFETY: the struct starts with its size.
     let size = *given(unsafe { pointer.cast::<usize>().as_ref() }, name)?;
     if !(first_size..=LARGEST).contains(&size) {

@@ -1,6 +1,7 @@
 //! The handle, and what is asked of it.
 
 use std::ffi::{c_char, c_void};
+use std::mem::offset_of;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use finddb::{Builder, Config, FindDb, Problem, Progress, Request, Result};
@@ -172,7 +173,7 @@ unsafe fn ask<T>(
     }
     // SAFETY: the caller's pointers are as the header asks, and outlive this call.
     unsafe {
-        let options = growable(options, size_of::<finddb_request>(), "request")?;
+        let options = growable(options, offset_of!(finddb_request, user_data), "request")?;
         if let Some(solvers) = options.solvers.as_ref() {
             request = request.among(&solvers.0);
         }

@@ -1,6 +1,7 @@
 //! Problems: a host's own, convolutions and GEMMs.
 
 use std::ffi::{CString, c_char};
+use std::mem::offset_of;
 
 use finddb::{Conv, ConvDescriptor, DataType, Direction, Gemm, Layout, Problem, Result};
 
@@ -122,7 +123,7 @@ pub unsafe extern "C" fn finddb_problem_conv(
     out: *mut *mut finddb_problem,
 ) -> finddb_status {
     // SAFETY: the caller's pointers are as the header asks.
-    unsafe { create(out, || growable(conv, size_of::<finddb_conv>(), "conv")?.problem()) }
+    unsafe { create(out, || growable(conv, offset_of!(finddb_conv, tf32), "conv")?.problem()) }
 }
 
 #[unsafe(no_mangle)]
@@ -131,7 +132,7 @@ pub unsafe extern "C" fn finddb_problem_gemm(
     out: *mut *mut finddb_problem,
 ) -> finddb_status {
     // SAFETY: the caller's pointers are as the header asks.
-    unsafe { create(out, || growable(gemm, size_of::<finddb_gemm>(), "gemm")?.problem()) }
+    unsafe { create(out, || growable(gemm, offset_of!(finddb_gemm, tf32), "gemm")?.problem()) }
 }
 
 /// The canonical key, or "" for NULL.

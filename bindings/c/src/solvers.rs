@@ -1,6 +1,7 @@
 //! Sets of solvers, and how a host describes its own.
 
 use std::ffi::{c_char, c_void};
+use std::mem::offset_of;
 use std::sync::Arc;
 
 use finddb::{Solver, Solvers};
@@ -93,8 +94,9 @@ pub unsafe extern "C" fn finddb_solvers_add(
     solver: *const finddb_solver,
 ) -> finddb_status {
     guard(|| {
+        let last_field = offset_of!(finddb_solver, is_nondeterministic);
         // SAFETY: the caller's pointers are as the header asks.
-        let solver = unsafe { solver_of(growable(solver, size_of::<finddb_solver>(), "solver")?) }?;
+        let solver = unsafe { solver_of(growable(solver, last_field, "solver")?) }?;
         add(given(solvers, "solvers")?, Solvers::new().with(solver))
     })
 }

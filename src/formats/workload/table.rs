@@ -97,7 +97,9 @@ impl Table<'_> {
         let cells: Vec<_> = cells.iter().map(|cell| cell.replace(',', ".")).collect();
         let fields =
             Fields::new(self.header.iter().zip(&cells).map(|(name, cell)| (&**name, &**cell)));
-        if fields.get("transa").is_some() {
+        // By the header: an empty cell must not turn its row into a layer, which swaps M and N.
+        let is_transpose = |name: &String| ["transa", "transb"].contains(&&*plain_name(name));
+        if self.header.iter().any(is_transpose) {
             let has_type = ["atype", "precision"].iter().any(|name| fields.get(name).is_some());
             if has_type {
                 return log_line::add(&fields, Dialect::Recorded, workload);
@@ -139,6 +141,10 @@ impl Table<'_> {
 
     /// A framework's linear layer: M tokens by K inputs, times N by K weights, all row-major.
     fn read_layer(&self, fields: &Fields<'_>, workload: &mut Workload) -> Result<()> {
+        let unread = fields.describing_besides("m n k batchcount dtype callcount");
+        workload.remarks.extend(unread.map(|name| {
+            format!("passed over the column `{}`, which needs a column transA", excerpt(name))
+        }));
         let size = |name| fields.number(name)?.ok_or_else(|| invalid!("{name} is missing"));
         let is_on = |name| fields.get(name).map_or(Ok(false), parse_switch);
         let input = self.data_type(fields, workload)?;

@@ -129,6 +129,15 @@ fn bare_sizes_take_their_type_and_transposes_from_options_or_the_name() {
 }
 
 #[test]
+fn no_column_that_describes_a_gemm_is_dropped_in_silence() {
+    assert_eq!(keys("M,N,K,transB,beta\n1,2,3,T,1"), ["NT-1x2x3-FP32_beta1"]);
+    assert_eq!(keys("M,N,K,transA\n1,2,3,T\n1,2,3,"), ["TN-1x2x3-FP32", "NN-1x2x3-FP32"]);
+    let layers = load("file", "M,N,K,dtype,activation,beta,us\n1,2,3,bf16,relu,0,9").unwrap();
+    let remarks = Vec::from_iter(layers.remarks);
+    assert_eq!(remarks, ["passed over the column `activation`, which needs a column transA"]);
+}
+
+#[test]
 fn ranges_come_first_and_their_first_index_varies_fastest() {
     let sizes = |items| keys(&sized(items)).join(" ").replace("NN-", "").replace("-FP32", "");
     assert_eq!(

@@ -53,7 +53,7 @@ fn applies(sharing: Sharing, problem: &Problem, device: &Device) -> bool {
         return false;
     };
     match sharing {
-        Sharing::Split => staging::is_worth_splitting(&jobs.all, device),
+        Sharing::Split => staging::can_split(&jobs.all, device),
         _ => problem.as_conv().is_none() || !tiling::starves(&jobs.all[0].part, device),
     }
 }

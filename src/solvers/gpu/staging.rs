@@ -187,11 +187,21 @@ impl Staging {
 }
 
 /// Whether splitting some job's sums could help: they are long, and its tiles too few.
-pub(super) fn is_worth_splitting(jobs: &[Job], device: &Device) -> bool {
+fn is_worth_splitting(jobs: &[Job], device: &Device) -> bool {
     jobs.iter().any(|Job { part, .. }| {
         let tiles = part.m.len().div_ceil(128) * part.n.count.div_ceil(128) * part.batch.count;
         part.k.len() >= 2 * MIN_ROUNDS * round(part) && tiles <= 2 * units(device)
     })
+}
+
+/// Whether some staging does split them. The tiles that fit may be small, and so too many.
+pub(super) fn can_split(jobs: &[Job], device: &Device) -> bool {
+    let blocks = BLOCKS_PER_UNIT[BLOCKS_PER_UNIT.len() - 1] * units(device);
+    let splits = |it: Staging| {
+        jobs.iter().all(|job| it.fits(job, device))
+            && jobs.iter().any(|job| Staging { blocks, ..it }.slices(&job.part)[0] > 1)
+    };
+    is_worth_splitting(jobs, device) && Staging::all().any(splits)
 }
 
 /// The stagings worth trying, with the one of least estimated time as the default.

@@ -61,6 +61,23 @@ fn every_problem_has_a_solver_for_the_strictest_request() {
 }
 
 #[test]
+fn a_solver_that_applies_has_a_config_on_every_kind_of_device() {
+    // In fp64, only the smallest tile fits AMD's shared memory.
+    let doubles = [1024, 1280, 1536, 2048, 3072]
+        .map(|size| Gemm::new(size, size, 512).with_data_type(DataType::F64).try_into().unwrap());
+    let problems = [doubles.to_vec(), extreme_problems(), fused_problems(3, 10)].concat();
+    for (arch, units) in [("sm_90", 132), ("gfx942", 304), ("gfx1100", 48)] {
+        let device = Device::new(Backend::Recorded, Target::new(arch, units, ""));
+        for solver in solvers() {
+            for problem in problems.iter().filter(|it| solver.is_applicable(it, &device)) {
+                let default = solver.space_for(problem, &device).default_config();
+                assert!(default.is_ok(), "{solver:?} on {arch}, {problem}: {default:?}");
+            }
+        }
+    }
+}
+
+#[test]
 fn launches_stay_within_the_limits() {
     for problem in [extreme_problems(), random_problems(2, 40)].concat() {
         for solver in applicable(&problem) {
