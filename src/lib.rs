@@ -46,5 +46,4 @@ pub use space::{Config, Space, Value};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]
-#[doc = include_str!("../docs/store.md")]
 mod manual {}

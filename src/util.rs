@@ -1,4 +1,4 @@
-//! Small helpers that several rooms share.
+//! Small functions that several modules share.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -1,4 +1,4 @@
-//! The `finddb` command. No other room prints.
+//! The `finddb` command. No other module prints.
 
 mod admin;
 mod campaign;

@@ -197,12 +197,3 @@ fn a_host_runs_the_winner_on_its_own_buffers() {
     let error = plan.run(inputs().with_output(&mut c[1..])).unwrap_err();
     assert_eq!(error.to_string(), "output 0 has 12 bytes, but 16 are needed");
 }
-
-/// `cargo test` compiles both: the README as the crate's front page, and the example.
-#[test]
-fn the_readme_opens_with_the_example() {
-    let block = include_str!("../../README.md").split("```").nth(1).unwrap();
-    let (_, example) = include_str!("../../examples/embed.rs").split_once("\n\n").unwrap();
-    assert_eq!(block.strip_prefix("rust,no_run\n"), Some(example));
-    assert!(include_str!("../../src/lib.rs").contains(r#"#![doc = include_str!("../README.md")]"#));
-}

@@ -9,6 +9,7 @@ mod formats;
 mod gpu;
 mod isolation;
 mod kernels;
+mod manual;
 #[path = "../mock_hip/mod.rs"]
 pub mod mock_hip;
 mod no_gpu;

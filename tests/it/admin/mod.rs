@@ -113,17 +113,3 @@ impl Sandbox {
         column(&self.admin_json(&format!("digest {store}")), "digest")
     }
 }
-
-#[test]
-fn the_manuals_examples_run_in_order() {
-    let blocks = include_str!("../../../docs/db-admin.md").split("```sh\n").skip(1);
-    let script: String = blocks.map(|block| block.split("```").next().unwrap()).collect();
-    let sandbox = Sandbox::new();
-    let finddb = sandbox.command(&[""; 0]);
-    let mut bash = std::process::Command::new("bash");
-    bash.args(["-euc", &format!("finddb() {{ \"$0\" \"$@\"; }}\n{script}")]);
-    bash.arg(finddb.get_program()).current_dir(sandbox.path("")).env_clear();
-    bash.envs(finddb.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    Ended::from(bash.output().unwrap()).expect(0);
-    assert_eq!(sandbox.admin_json("stats --db system.db")[0]["problems"], 3);
-}

@@ -28,16 +28,6 @@ fn run(command: &mut Command) -> Ended {
     command.output().unwrap().into()
 }
 
-/// Runs a page's shell blocks in order, with `finddb` standing for that command.
-fn run_examples(page: &str, finddb: &Command) {
-    let blocks = page.split("```sh\n").skip(1);
-    let script: String = blocks.map(|block| block.split("```").next().unwrap()).collect();
-    let mut bash = Command::new("bash");
-    bash.args(["-euc", &format!("finddb() {{ \"$0\" \"$@\"; }}\n{script}")]);
-    bash.arg(finddb.get_program()).current_dir(finddb.get_current_dir().unwrap()).env_clear();
-    run(bash.envs(finddb.get_envs().filter_map(|(name, value)| Some((name, value?))))).expect(0);
-}
-
 #[track_caller]
 fn wait_for<T>(mut probe: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + Duration::from_secs(120);

@@ -1,7 +1,7 @@
 //! Specs with a `command`.
 
-use super::{lines_of, run_examples, wait_for, write_script};
-use crate::support::{Sandbox, project_file};
+use super::{lines_of, wait_for, write_script};
+use crate::support::Sandbox;
 
 fn write_spec(sandbox: &Sandbox, lines: &str) {
     sandbox.write("bench.toml", format!("name = \"bench\"\nproblems = [{{ n = 3 }}]\n{lines}"));
@@ -86,12 +86,4 @@ fn a_wrong_spec_is_refused_before_anything_runs() {
         assert!(ended.stderr.contains(cause), "{}", ended.stderr);
     }
     assert!(!sandbox.path("ran").exists());
-}
-
-#[test]
-fn the_manuals_example_runs() {
-    let sandbox = Sandbox::new();
-    std::os::unix::fs::symlink(project_file("examples"), sandbox.path("examples")).unwrap();
-    run_examples(include_str!("../../../docs/programs.md"), &sandbox.command(&[""; 0]));
-    assert_eq!(sandbox.json(&["db-admin", "stats"])[0]["problems"], 2);
 }

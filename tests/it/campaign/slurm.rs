@@ -6,7 +6,8 @@ use std::process::{Command, Stdio};
 use serde_json::json;
 
 use super::cluster::Cluster;
-use super::{lines_of, run, run_examples, wait_for, write_script};
+use super::{lines_of, run, wait_for, write_script};
+use crate::manual::run_examples;
 use crate::support::{Ended, Sandbox};
 
 /// Every character of it must stay text, to the shell and to Slurm.

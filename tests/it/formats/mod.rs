@@ -16,7 +16,7 @@ const CONV: &str = "64-56-56-3x3-64-56-56-32-1x1-1x1-1x1-0-NCHW-FP32-F";
 const FIND_DB: &str = "gfx90a68.HIP.fdb.txt";
 
 /// A sandbox that holds a copy of every sample.
-fn with_samples() -> Sandbox {
+pub fn with_samples() -> Sandbox {
     let sandbox = Sandbox::new();
     for file in Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples").read_dir().unwrap() {
         let file = file.unwrap();
@@ -43,17 +43,4 @@ fn refusal(sandbox: &Sandbox, command: &str) -> String {
 
 fn read(sandbox: &Sandbox, name: &str) -> String {
     std::fs::read_to_string(sandbox.path(name)).unwrap()
-}
-
-#[test]
-fn the_manuals_commands_run() {
-    let sandbox = with_samples();
-    let pages =
-        [include_str!("../../../docs/formats.md"), include_str!("../../../docs/migrating.md")];
-    let lines = pages.iter().flat_map(|page| page.lines());
-    let commands: Vec<_> = lines.filter_map(|line| line.strip_prefix("finddb ")).collect();
-    assert!(commands.len() > 5);
-    for command in commands {
-        sandbox.run(&words(command)).expect(0);
-    }
 }
