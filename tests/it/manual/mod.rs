@@ -18,7 +18,7 @@ use crate::support::{Ended, Sandbox, project_file};
 const NOT_RUN: [(&str, &str); 7] = [
     ("cargo test", "it would run these tests again; .ci/run does, but for those that need a GPU"),
     ("export FINDDB_TEST_", "it sets up `cargo test`"),
-    ("HIP_PATH=/usr cargo ", "it takes a build of its own; .ci/run only checks that feature"),
+    ("HIP_PATH=/usr cargo ", "it takes a build of its own, which .ci/run makes and tests"),
     ("cargo install ", ".ci/install.sh installs from the crate and from git"),
     ("pip install ", ".ci/install.sh installs from a wheel and from git"),
     ("bindings/c/install.sh ", ".ci/c.sh runs it"),
