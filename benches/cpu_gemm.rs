@@ -7,8 +7,14 @@ use std::time::{Duration, Instant};
 
 use finddb::{CpuBuffers, DeviceChoice, FindDb, Problem, Result};
 
-const SHAPES: [&str; 5] =
-    ["256x256x256", "1024x1024x1024", "4096x16x1024", "16x4096x1024", "64x64x16384"];
+const SHAPES: [&str; 6] = [
+    "256x256x256",
+    "1024x1024x1024",
+    "4096x16x1024",
+    "16x4096x1024",
+    "64x64x16384",
+    "1024x1024x32",
+];
 /// The two take turns for this long, so that a busy machine slows both.
 const SPAN: Duration = Duration::from_secs(3);
 

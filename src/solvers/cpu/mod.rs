@@ -5,6 +5,7 @@ mod fixed_window;
 mod fused;
 mod im2col;
 mod input;
+mod micro;
 mod output;
 mod pack;
 mod packed;
@@ -88,7 +89,8 @@ fn solver(
 }
 
 fn on_packed(solver: Solver<'static>) -> Solver<'static> {
-    solver.version(include_str!("pack.rs")).version(include_str!("packed.rs"))
+    let sources = [include_str!("micro.rs"), include_str!("pack.rs"), include_str!("packed.rs")];
+    sources.iter().fold(solver, Solver::version)
 }
 
 fn run_packed(problem: &Problem, config: &Config, mut buffers: CpuBuffers<'_>) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Where finished sums go.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use half::{bf16, f16};
 
@@ -14,6 +15,12 @@ pub(super) trait Sink: Sync {
     ///
     /// No other thread may be storing to any of these places.
     unsafe fn store(&self, first: usize, step: usize, sums: &[f32]);
+
+    /// The address of the first of these places and a factor, if storing a sum there is no more
+    /// than writing its product with that factor.
+    fn floats(&self, _places: Range<usize>) -> Option<(*mut f32, f32)> {
+        None
+    }
 }
 
 /// A buffer that takes `alpha * sum + beta * old`, rounded once.
@@ -116,6 +123,13 @@ impl<'a> Output<'a> {
 }
 
 impl Sink for Output<'_> {
+    #[inline(always)]
+    fn floats(&self, places: Range<usize>) -> Option<(*mut f32, f32)> {
+        let Elements::F32(start) = self.elements else { return None };
+        let is_plain = self.beta == 0.0 && places.start < places.end && places.end <= self.len;
+        is_plain.then(|| (start.wrapping_add(places.start), self.alpha))
+    }
+
     #[inline(always)]
     unsafe fn store(&self, first: usize, step: usize, sums: &[f32]) {
         let last = first.saturating_add(step.saturating_mul(sums.len().saturating_sub(1)));

@@ -1,5 +1,5 @@
-//! Copying a block of a matrix into panels: a few lines side by side, in the order that the
-//! micro-kernel reads them.
+//! A block of a matrix as panels: a few lines side by side, as the micro-kernel reads them. They
+//! are copied into that order, or read where they lie.
 
 use std::ops::Range;
 
@@ -22,11 +22,78 @@ pub(super) struct Block<'a> {
     pub depth: Range<usize>,
 }
 
-impl Block<'_> {
+/// A few lines. A value lies at `line * line_step + step * depth_step`.
+#[derive(Clone, Copy)]
+pub(super) struct Panel<'a> {
+    pub values: &'a [f32],
+    pub line_step: usize,
+    pub depth_step: usize,
+}
+
+/// Which blocks are read where they lie. That saves a copy, and may cost cache misses.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum InPlace {
+    Never,
+    /// Those whose lines are neighbours, so that a vector takes several.
+    Adjacent,
+    Strided,
+}
+
+impl InPlace {
+    pub fn takes(self, line_step: usize) -> bool {
+        self == Self::Strided || (self == Self::Adjacent && line_step == 1)
+    }
+}
+
+/// A block's panels: the first `in_place` lie in the input, and the others are packed.
+pub(super) struct Panels<'a> {
+    input: Panel<'a>,
+    in_place: usize,
+    packed: &'a [f32],
+    width: usize,
+    pitch: usize,
+}
+
+impl<'a> Panels<'a> {
+    #[inline(always)]
+    pub fn get(&self, number: usize) -> Panel<'a> {
+        let Self { input, packed, width, pitch, .. } = *self;
+        match number.checked_sub(self.in_place) {
+            Some(at) => Panel { values: &packed[at * pitch..], line_step: 1, depth_step: width },
+            None => Panel { values: &input.values[number * width * input.line_step..], ..input },
+        }
+    }
+}
+
+impl<'a> Block<'a> {
+    /// Packs what is not read in place. A last panel that lacks lines always is, as the
+    /// micro-kernel would read past the matrix.
+    pub fn panels(
+        mut self,
+        width: usize,
+        in_place: InPlace,
+        packed: &'a mut [f32],
+        rows: &mut [f32],
+    ) -> Panels<'a> {
+        let input = self.in_place(in_place);
+        let in_place = input.map_or(0, |_| self.lines.len() / width);
+        self.lines.start += in_place * width;
+        self.pack(width, packed, rows);
+        let input = input.unwrap_or(Panel { values: &[], line_step: 0, depth_step: 0 });
+        Panels { input, in_place, packed, width, pitch: panel_pitch(width, self.depth.len()) }
+    }
+
+    fn in_place(&self, wanted: InPlace) -> Option<Panel<'a>> {
+        let Input::F32(values) = self.input else { return None };
+        let [start, line_step, depth_step] =
+            self.view.strided_part(self.batch, self.lines.clone(), self.depth.clone())?;
+        wanted.takes(line_step).then(|| Panel { values: &values[start..], line_step, depth_step })
+    }
+
     /// Fills panels of `width` lines, the last one up with zeros. `rows` is scratch memory for four
     /// of the block's longer side.
-    pub fn pack(&self, width: usize, panels: &mut [f32], rows: &mut [f32]) {
-        if self.depth.is_empty() {
+    fn pack(&self, width: usize, panels: &mut [f32], rows: &mut [f32]) {
+        if self.depth.is_empty() || self.lines.is_empty() {
             return;
         }
         if self.view.reads_along_depth() {

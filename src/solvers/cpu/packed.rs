@@ -1,64 +1,25 @@
 //! The blocked and packed product, under every GEMM solver but the direct one.
 
 use super::input::Input;
+use super::micro::{SHAPES, Shape, Target, Work, evenly_spaced};
 use super::output::Sink;
-use super::pack::{Block, panel_pitch};
+use super::pack::{Block, InPlace, panel_pitch};
 use super::product::Product;
-use super::simd::{Isa, Kernel, Vector, add_scaled};
+use super::simd::Isa;
 use super::text;
 use super::tile::{self, Tile, Tiling, tile_size, with_scratch};
 use super::view::{Blocks, Run};
-use crate::{Config, Device, Error, Result, Space};
+use crate::{Config, DataType, Device, Result, Space};
 
-/// A micro-kernel, which keeps `vectors` by `columns` registers of sums.
-struct Shape {
-    name: &'static str,
-    vectors: usize,
-    columns: usize,
-    run: fn(Isa, &[f32], &[f32], &mut [f32], bool),
-}
-
-const fn shape<const VECTORS: usize, const COLUMNS: usize>(name: &'static str) -> Shape {
-    let run = |isa: Isa, a: &[f32], b: &[f32], sums: &mut [f32], resume| {
-        isa.run(MicroKernel::<VECTORS, COLUMNS> { a, b, sums, resume });
-    };
-    Shape { name, vectors: VECTORS, columns: COLUMNS, run }
-}
-
-/// The first that fits a processor's registers is its default.
-const SHAPES: [Shape; 7] = [
-    shape::<2, 12>("2x12"),
-    shape::<3, 8>("3x8"),
-    shape::<4, 6>("4x6"),
-    shape::<2, 6>("2x6"),
-    shape::<3, 4>("3x4"),
-    shape::<2, 4>("2x4"),
-    shape::<1, 8>("1x8"),
-];
-
-#[cfg(test)]
-pub(super) fn shape_names() -> [&'static str; SHAPES.len()] {
-    SHAPES.map(|shape| shape.name)
-}
-
-impl Shape {
-    fn of(config: &Config) -> Result<&'static Self> {
-        let name = text(config, "MICRO")?;
-        let shape = SHAPES.iter().find(|shape| shape.name == name);
-        shape.ok_or_else(|| Error::Invalid(format!("there is no micro-kernel `{name}`")))
-    }
-
-    fn fits(&self, isa: &str) -> bool {
-        let registers = if isa == "avx512" { 32 } else { 16 };
-        self.vectors * (self.columns + 1) < registers
-    }
-}
+/// For `a` and `b`: the parameter that packs it, and what is read in place without that.
+const PACKING: [(&str, InPlace); 2] = [("PACK_A", InPlace::Adjacent), ("PACK_B", InPlace::Strided)];
 
 #[derive(Clone, Copy)]
 pub(super) struct Packed {
     pub tiling: Tiling,
     depth: usize,
     shape: &'static Shape,
+    in_place: [InPlace; 2],
 }
 
 /// Vectors run along the lines of `a`, which should be the way that the output lies in memory.
@@ -68,22 +29,40 @@ fn oriented(product: Product) -> Product {
 
 impl Packed {
     pub fn new(config: &Config) -> Result<Self> {
+        let [a, b] = PACKING.map(|(name, otherwise)| {
+            config.int::<u8>(name).map(|packs| if packs == 0 { otherwise } else { InPlace::Never })
+        });
         Ok(Self {
             tiling: Tiling::new(config)?,
             depth: tile_size(config, "KC")?,
             shape: Shape::of(config)?,
+            in_place: [a?, b?],
         })
     }
 
     /// Adds the parameters to a solver's `own`.
-    pub fn space(own: Space, product: Product, device: &Device) -> Space {
-        let shapes = SHAPES.iter().filter(|shape| shape.fits(Isa::names(device)[0]));
+    pub fn space(mut own: Space, product: Product, device: &Device) -> Space {
+        let (product, isa) = (oriented(product), Isa::names(device)[0]);
+        let extents = [product.a.lines.len, product.b.lines.len];
+        let mut shapes: Vec<_> = SHAPES.iter().filter(|shape| shape.fits(isa)).collect();
+        shapes.sort_by_key(|shape| shape.cost(extents, Isa::lanes_of(isa)));
+        for (side, (name, in_place)) in PACKING.into_iter().enumerate() {
+            let view = [product.a, product.b][side];
+            let whole = view.strided_part(0, 0..view.lines.len, 0..view.depth.len);
+            let packs: &[i32] = match whole.filter(|_| product.data_type == DataType::F32) {
+                // Lines that run along the depth are slow to pack, and quick to read in place.
+                Some([_, line_step, 1]) if in_place.takes(line_step) => &[0, 1],
+                Some([_, line_step, _]) if in_place.takes(line_step) => &[1, 0],
+                _ => &[1],
+            };
+            own = own.param(name, packs.iter().copied());
+        }
         let own = own
-            .param("MICRO", shapes.map(|shape| shape.name))
-            .param("KC", [256, 64, 128, 384, 512])
+            .param("MICRO", shapes.iter().map(|shape| shape.name))
+            .param("KC", [256, 16, 32, 64, 128, 512, 1024])
             .restrict_with(|config| Ok(Shape::of(config)?.fits(text(config, "ISA")?)));
         let sizes: &[usize] = &[32, 64, 128, 256, 512, 1024];
-        Tiling::space(own, &oriented(product), device, [sizes; 2], [256, 512])
+        Tiling::space(own, &product, device, [sizes; 2], [256, 512])
     }
 
     pub fn multiply(&self, product: Product, inputs: [Input<'_>; 2], sink: &impl Sink) {
@@ -111,7 +90,7 @@ impl Packed {
             (4 * steps.size).max(tile.rows.len()).max(tile.columns.len()),
         ];
         let (columns, rows) = (tile.column_offsets(product), PanelRuns::new(product, tile, height));
-        with_scratch(lengths, |[a, b, sums, spare]| {
+        with_scratch(lengths, |[a_copy, b_copy, sums, spare]| {
             for depth in steps.iter() {
                 let block = |input: usize, view, lines| Block {
                     input: inputs[input],
@@ -120,21 +99,23 @@ impl Packed {
                     lines,
                     depth: depth.clone(),
                 };
-                block(product.a_input, &product.a, tile.rows.clone()).pack(height, a, spare);
-                block(1 - product.a_input, &product.b, tile.columns.clone()).pack(width, b, spare);
-                let panel = |width, number| number * panel_pitch(width, depth.len())..;
+                let a = block(product.a_input, &product.a, tile.rows.clone());
+                let b = block(1 - product.a_input, &product.b, tile.columns.clone());
+                let a = a.panels(height, self.in_place[0], a_copy, spare);
+                let b = b.panels(width, self.in_place[1], b_copy, spare);
+                let (resume, is_last) = (depth.start > 0, depth.end == product.a.depth.len);
                 for (j, columns) in columns.chunks(width).enumerate() {
-                    let b = &b[panel(width, j)][..width * depth.len()];
+                    let (b, spacing) =
+                        (b.get(j), evenly_spaced(columns, width).filter(|_| is_last));
                     for i in 0..down {
-                        let sums = &mut sums[(j * down + i) * sums_pitch..];
-                        (self.shape.run)(
-                            self.tiling.isa,
-                            &a[panel(height, i)],
-                            b,
-                            sums,
-                            depth.start > 0,
-                        );
-                        if depth.end == product.a.depth.len {
+                        let (a, sums) = (a.get(i), &mut sums[(j * down + i) * sums_pitch..]);
+                        let target = spacing.and_then(|spacing| {
+                            // SAFETY: both rows and columns come from this task's tile.
+                            unsafe { Target::new(sink, rows.of(i), spacing, [height, width]) }
+                        });
+                        let mut work = Work { a, b, depth: depth.len(), sums, resume, target };
+                        (self.shape.run)(self.tiling.isa, &mut work);
+                        if is_last && target.is_none() {
                             // SAFETY: both rows and columns come from this task's tile.
                             unsafe { tile::store(sink, rows.of(i), columns, sums, height) };
                         }
@@ -166,41 +147,5 @@ impl PanelRuns {
 
     fn of(&self, panel: usize) -> &[Run] {
         &self.runs[self.starts[panel]..self.starts[panel + 1]]
-    }
-}
-
-/// Multiplies two panels, to the depth of `b`.
-struct MicroKernel<'a, const VECTORS: usize, const COLUMNS: usize> {
-    a: &'a [f32],
-    b: &'a [f32],
-    sums: &'a mut [f32],
-    /// Add to what `sums` holds.
-    resume: bool,
-}
-
-impl<const VECTORS: usize, const COLUMNS: usize> Kernel for MicroKernel<'_, VECTORS, COLUMNS> {
-    #[inline(always)]
-    unsafe fn run<V: Vector>(self) {
-        let (height, (b, _)) = (VECTORS * V::LANES, self.b.as_chunks::<COLUMNS>());
-        let (mut a, stored) =
-            (self.a[..b.len() * height].as_ptr(), self.sums[..COLUMNS * height].as_mut_ptr());
-        // SAFETY: the caller vouches for the instructions, and the slices above for the places.
-        unsafe {
-            let mut sums = [[V::splat(0.0); VECTORS]; COLUMNS];
-            if self.resume {
-                for at in 0..COLUMNS * VECTORS {
-                    sums[at / VECTORS][at % VECTORS] = V::load(stored.add(at * V::LANES));
-                }
-            }
-            for b in b {
-                for column in 0..COLUMNS {
-                    add_scaled(&mut sums[column], a, b[column]);
-                }
-                a = a.add(height);
-            }
-            for at in 0..COLUMNS * VECTORS {
-                sums[at / VECTORS][at % VECTORS].store(stored.add(at * V::LANES));
-            }
-        }
     }
 }

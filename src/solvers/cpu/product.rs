@@ -14,6 +14,7 @@ pub(super) struct Product {
     pub batch: usize,
     /// Which of the solver's two inputs holds `a`.
     pub a_input: usize,
+    pub data_type: DataType,
 }
 
 impl Product {
@@ -25,9 +26,9 @@ impl Product {
 
     /// The same work with `a` and `b` exchanged, if `swap` says so.
     pub fn swapped_if(self, swap: bool) -> Self {
-        let Self { a, b, c, batch, a_input } = self;
+        let Self { a, b, c, a_input, .. } = self;
         if swap {
-            Self { a: b, b: a, c: c.transposed(), batch, a_input: 1 - a_input }
+            Self { a: b, b: a, c: c.transposed(), a_input: 1 - a_input, ..self }
         } else {
             self
         }
@@ -65,7 +66,7 @@ pub(super) fn of_gemm(gemm: &Gemm) -> Product {
     };
     let [a, b, c] = gemm.matrices();
     let (a, b, c) = (view(a, gemm.transpose_a), view(b, !gemm.transpose_b), view(c, false));
-    Product { a, b, c, batch: gemm.batch as usize, a_input: 0 }
+    Product { a, b, c, batch: gemm.batch as usize, a_input: 0, data_type: gemm.data_type }
 }
 
 /// A tensor's strides.
@@ -113,6 +114,7 @@ struct Geometry {
     x: Steps,
     w: Steps,
     y: Steps,
+    data_type: DataType,
     direction: Direction,
     images: usize,
     groups: usize,
@@ -147,6 +149,7 @@ impl Geometry {
             x: Steps::new(x),
             w: Steps::new(w),
             y: Steps::new(y),
+            data_type: x.data_type,
             direction: conv.direction(),
             images: x.shape[0] as usize,
             groups: groups as usize,
@@ -183,6 +186,7 @@ impl Geometry {
             c: w.transposed(),
             batch: self.groups,
             a_input: 0,
+            data_type: self.data_type,
         }
     }
 
@@ -222,6 +226,7 @@ impl Geometry {
             ),
             batch: self.groups,
             a_input: 0,
+            data_type: self.data_type,
         }
     }
 
@@ -254,6 +259,7 @@ impl Geometry {
             c: x.view(targets, channels(&x), inputs * x.channel, each(|phase| phase.first_pixel)),
             batch: self.groups,
             a_input: 1,
+            data_type: self.data_type,
         }
     }
 

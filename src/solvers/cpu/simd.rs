@@ -70,6 +70,15 @@ impl Isa {
         }
     }
 
+    /// For one of [`Self::names`], which this processor need not have.
+    pub fn lanes_of(name: &str) -> usize {
+        match name {
+            "avx512" => 16,
+            "avx2" => 8,
+            _ => 4,
+        }
+    }
+
     pub fn of(config: &Config) -> Result<Self> {
         Ok(Self(match super::text(config, "ISA")? {
             #[cfg(target_arch = "x86_64")]

@@ -9,7 +9,7 @@ use crate::problem::samples::{self, pick};
 use crate::runner::Runner;
 use crate::runner::cpu::{self, CpuRunner, tests::first_run};
 use crate::solver::Body;
-use crate::{Buffer, Harness, Role};
+use crate::{Buffer, Gemm, Harness, Role};
 
 /// Any values, restrictions aside, on any instruction set that this machine can run. Tiles are
 /// often tiny, so that small problems have many.
@@ -19,8 +19,9 @@ fn random_config(random: &mut Rng, space: &Space, device: &Device) -> Config {
         let value = match name {
             "ISA" => pick(random, &isas).into(),
             "MICRO" if values.contains(&"1x8".into()) => {
-                pick(random, &packed::shape_names()).into()
+                pick(random, &micro::SHAPES.map(|it| it.name)).into()
             }
+            "PACK_A" | "PACK_B" => random.i32(0..2).into(),
             "MC" | "NC" | "KC" if random.bool() => random.i32(1..40).into(),
             "SLAB_MB" if random.bool() => 0.into(),
             _ => pick(random, values),
@@ -68,6 +69,31 @@ fn every_solver_is_right_on_random_problems() {
         counts.len() == solvers().len() && counts.values().all(|&count| count >= 5),
         "{counts:?}"
     );
+}
+
+#[test]
+fn whole_panels_are_right_in_place_and_straight_to_the_output() {
+    let (runner, mut random) = (CpuRunner::new(), Rng::with_seed(5));
+    let solver = solvers().into_iter().find(|it| it.name() == "CpuGemmPacked").unwrap();
+    for at in 0..16 {
+        let mut gemm = Gemm::new(random.u32(64..150), random.u32(24..40), random.u32(1..70));
+        (gemm.transpose_a, gemm.transpose_b) = (at & 1 != 0, at & 2 != 0);
+        (gemm.alpha, gemm.beta) = ([1.0, -0.5][at >> 2 & 1], [0.0, 2.0][at >> 3]);
+        let problem: Problem = gemm.with_batch(2).try_into().unwrap();
+        let mut bench = runner.bench(&problem, Harness::built_in(&problem).unwrap()).unwrap();
+        for shape in &micro::SHAPES {
+            let sizes = [("KC", 32), ("MC", 128), ("NC", 32), ("PARALLEL", 1)];
+            let numbers = sizes.into_iter().chain([("PACK_A", 0), ("PACK_B", 0)]);
+            let words = [("MICRO", shape.name.into()), ("ISA", "portable16".into())];
+            let config =
+                Config::new(numbers.map(|(name, it)| (name, Value::from(it))).chain(words));
+            let outcome = first_run(&mut *bench, &problem, &solver, config.clone());
+            assert!(
+                outcome.as_ref().is_ok_and(|run| run.checked),
+                "{config} {problem}: {outcome:?}"
+            );
+        }
+    }
 }
 
 #[test]

@@ -2,8 +2,7 @@
 
 use std::cell::Cell;
 use std::ops::Range;
-
-use rayon::prelude::*;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::output::Sink;
 use super::product::Product;
@@ -89,11 +88,21 @@ impl Tiling {
 
     /// Calls `work` with each number below `count`.
     pub fn for_each(&self, count: usize, work: impl Fn(usize) + Sync) {
-        if self.parallel && count > 1 {
-            (0..count).into_par_iter().for_each(&work);
-        } else {
-            (0..count).for_each(work);
+        if !self.parallel || count < 2 {
+            return (0..count).for_each(work);
         }
+        // The caller works too. A parallel iterator would put it to sleep, and wait to wake it.
+        let next = AtomicUsize::new(0);
+        let take_tasks = || {
+            let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            numbers.take_while(|&number| number < count).for_each(&work);
+        };
+        rayon::in_place_scope(|scope| {
+            for _ in 1..rayon::current_num_threads().min(count) {
+                scope.spawn(|_| take_tasks());
+            }
+            take_tasks();
+        });
     }
 
     /// Calls `work` for each tile. Their sides are multiples of `units` but at the edges.

@@ -109,6 +109,11 @@ impl Axis {
         Run { start, step: *step, len: most.min(count - digit) }
     }
 
+    /// The one run that is all of `range`, if there is one.
+    pub fn only_run(&self, range: Range<usize>) -> Option<Run> {
+        self.runs(range.clone()).next().filter(|run| run.len == range.len())
+    }
+
     pub fn places(&self, range: Range<usize>) -> impl Iterator<Item = Place> + '_ {
         self.runs(range)
             .flat_map(|run| (0..run.len).map(move |at| run.start + run.step * at as isize))
@@ -180,6 +185,21 @@ impl View {
 
     pub fn transposed(self) -> Self {
         Self { lines: self.depth, depth: self.lines, ..self }
+    }
+
+    /// Where a part of one matrix starts, and its steps from line to line and along the depth, if
+    /// it is evenly spaced and has no padding.
+    pub fn strided_part(
+        &self,
+        batch: usize,
+        lines: Range<usize>,
+        depth: Range<usize>,
+    ) -> Option<[usize; 3]> {
+        let (lines, depth) = (self.lines.only_run(lines)?, self.depth.only_run(depth)?);
+        let [start, line_step, depth_step] =
+            [self.origin(batch) + lines.start + depth.start, lines.step, depth.step]
+                .map(|place| usize::try_from(place.offset).ok());
+        self.bounds.is_none().then_some([start?, line_step?, depth_step?])
     }
 
     /// Whether reading a line at a time beats reading across the lines.
