@@ -94,6 +94,11 @@ impl Policy {
         !matches!(self.mode, FindMode::Normal | FindMode::Fast | FindMode::Hybrid)
     }
 
+    /// Whether a stored winner is the answer, whatever else is known.
+    pub fn uses_any_winner(self) -> bool {
+        self.mode == FindMode::Fast && self.enforce == Enforce::None && !self.asked
+    }
+
     pub fn wants_search(self) -> bool {
         self.asked || matches!(self.enforce, Enforce::Search | Enforce::SearchDbUpdate)
     }

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::answer::Choice;
 use super::query::{Query, Rules};
@@ -30,11 +30,25 @@ pub(crate) struct Layered<'r> {
     pub is_local: bool,
 }
 
+/// A solver of the request's own set.
+pub(crate) struct Registered<'a> {
+    pub solver: &'a Solver<'a>,
+    query: Query<'a>,
+    /// Made on demand, since that can cost more than all the rest of a look-up.
+    space: OnceLock<Space>,
+}
+
+impl Registered<'_> {
+    pub fn space(&self) -> &Space {
+        self.space.get_or_init(|| self.solver.space_for(self.query.problem, self.query.device))
+    }
+}
+
 /// One solver that the request lets through, and what is known of it on this device.
 pub(crate) struct Entry<'a, 'r> {
     pub name: Arc<str>,
     /// `None` for another tool's solver.
-    pub solver: Option<(&'a Solver<'a>, Space)>,
+    pub solver: Option<Registered<'a>>,
     pub groups: Vec<Layered<'r>>,
     pub pick: Option<Pick<'r>>,
     /// It has a time or a failure that bears on this request.
@@ -80,8 +94,8 @@ impl<'a, 'r> Ranking<'a, 'r> {
             let mut own = groups.remove(solver.name()).unwrap_or_default();
             own.retain(|it| [0, solver.fingerprint()].contains(&it.group.shared.fingerprint));
             if query.exclusion(solver).is_none() {
-                let space = solver.space_for(query.problem, query.device);
-                entries.push(Entry::new(solver.name(), Some((solver, space)), own));
+                let registered = Registered { solver, query: *query, space: OnceLock::new() };
+                entries.push(Entry::new(solver.name(), Some(registered), own));
             }
         }
         if query.admits_strangers() {
@@ -120,7 +134,7 @@ impl<'a, 'r> Ranking<'a, 'r> {
 }
 
 impl<'a, 'r> Entry<'a, 'r> {
-    fn new(name: &str, solver: Option<(&'a Solver<'a>, Space)>, groups: Vec<Layered<'r>>) -> Self {
+    fn new(name: &str, solver: Option<Registered<'a>>, groups: Vec<Layered<'r>>) -> Self {
         Self {
             name: name.into(),
             solver,
@@ -165,10 +179,10 @@ impl<'a, 'r> Entry<'a, 'r> {
 
     /// The config of a row as the solver's space has it today.
     pub fn config_of(&self, text: Option<&str>) -> Option<Config> {
-        match (&self.solver, text) {
+        match (self.solver.as_ref().map(Registered::space), text) {
             (None, text) => Some(Config::from_text(text.unwrap_or_default())),
-            (Some((_, space)), None) => space.default_config().ok(),
-            (Some((_, space)), Some(text)) => {
+            (Some(space), None) => space.default_config().ok(),
+            (Some(space), Some(text)) => {
                 let point = space.point_of(&Config::from_text(text))?;
                 space.allows(&point).ok()?.then(|| space.config_at(&point))
             }
@@ -270,7 +284,7 @@ impl<'r> Judge<'_, '_, 'r> {
     fn admit(&self, text: Option<&str>, workspace: u64, source: Source) -> Option<Choice> {
         let config = self.entry.config_of(text)?;
         let workspace = match &self.entry.solver {
-            Some((solver, _)) => {
+            Some(Registered { solver, .. }) => {
                 solver.workspace_for(self.query.problem, &config).ok()?.max(workspace)
             }
             None => workspace,

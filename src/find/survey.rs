@@ -23,6 +23,7 @@ pub(super) struct Prospect<'a, 'r> {
 }
 
 pub(super) struct Survey<'a, 'r> {
+    /// Empty if the policy takes the stored winner whatever they lack.
     pub prospects: Vec<Prospect<'a, 'r>>,
     /// The Searches that ran to their end with this toolchain, in any store.
     pub searches: Vec<&'r FinishedSearch>,
@@ -43,11 +44,13 @@ impl<'a, 'r> Survey<'a, 'r> {
             .flat_map(|it| &it.searches)
             .collect();
 
+        let is_settled = ranking.winner().is_some() && policy.uses_any_winner();
         let mut prospects = Vec::new();
         // In the set's order, so that a Search does not depend on how the solvers rank so far.
-        for solver in query.solvers.iter() {
+        for solver in query.solvers.iter().filter(|_| !is_settled) {
             let entry = ranking.entries.iter().find(|entry| *entry.name == *solver.name());
-            let Some(entry @ Entry { solver: Some((_, space)), .. }) = entry else { continue };
+            let Some(entry @ Entry { solver: Some(registered), .. }) = entry else { continue };
+            let space = registered.space();
             let starter = match &entry.pick {
                 Some(pick) => Some(query.candidate(solver, pick.choice.config.clone())?),
                 None => query.default_candidate(solver, space, &ranking.rules)?,

@@ -177,6 +177,24 @@ fn a_candidate_that_is_wrong_or_panics_never_wins() {
 }
 
 #[test]
+fn a_fast_hit_makes_no_space_for_a_solver_without_results() {
+    static SPACES: AtomicUsize = AtomicUsize::new(0);
+    let untried = fixed("untried", 1.0).space_with(|_, _| {
+        SPACES.fetch_add(1, Ordering::Relaxed);
+        Space::new()
+    });
+    let (db, known) = (builder().open().unwrap(), Solvers::new().with(fixed("known", 2.0)));
+    db.find_among(&problem(), &known).unwrap();
+
+    let both = known.with(untried);
+    let fast = db.scoped(&Settings::new().mode(FindMode::Fast));
+    assert_eq!(fast.find_among(&problem(), &both).unwrap().solver(), "known");
+    assert_eq!(SPACES.load(Ordering::Relaxed), 0);
+    assert_eq!(db.find_among(&problem(), &both).unwrap().solver(), "untried");
+    assert_ne!(SPACES.load(Ordering::Relaxed), 0);
+}
+
+#[test]
 fn an_edited_solver_is_measured_again() {
     let (db, problem) = (builder().open().unwrap(), problem());
     let with = |edited: Solver<'static>| Solvers::new().with(fixed("other", 2.0)).with(edited);
