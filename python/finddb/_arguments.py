@@ -1,6 +1,9 @@
 """One call's arguments, which trial runs may overwrite and which are put back after each."""
 
+import array
+import copy
 import io
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -21,9 +24,9 @@ class Arguments:
         self._live = self.values()
         self.originals = {path: frozen(value) for path, value in self._live.items()}
         self._containers: list[tuple[Any, Any]] = [
-            (value, value.copy())
+            (value, copy.copy(value))
             for _, value in parts(self._named, "")
-            if isinstance(value, list | dict | set | bytearray)
+            if isinstance(value, list | dict | set | bytearray | deque | array.array)
         ]
         self._written: set[str] = set()
 
@@ -43,8 +46,11 @@ class Arguments:
     def restore_written(self) -> None:
         """Puts back what runs are known to change, without waiting for the device."""
         for container, original in self._containers:
-            if isinstance(container, list | bytearray):
+            if isinstance(container, list | bytearray | array.array):
                 container[:] = original
+            elif isinstance(container, deque):
+                container.clear()
+                container.extend(original)
             elif not _holds_the_same(container, original):
                 container.clear()
                 container.update(original)

@@ -5,6 +5,7 @@ import functools
 import math
 import operator
 import sys
+from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -83,12 +84,14 @@ class TorchArrays(NumPyArrays):
         return array.data.clone()
 
     def assign(self, array: Any, source: Any) -> None:
+        if array.shape != source.shape:  # An operator has resized its `out`.
+            array.resize_(source.shape)
         array.data.copy_(source)
 
     def is_same(self, a: Any, b: Any) -> bool:
         if a.is_floating_point():
             bits = getattr(self.module, f"int{8 * a.element_size()}")
-            return bool(a.data.view(bits).equal(b.data.view(bits)))
+            return bool(a.data.resolve_neg().view(bits).equal(b.data.resolve_neg().view(bits)))
         return super().is_same(a.data, b.data)
 
     def epsilon(self, array: Any) -> float:
@@ -121,20 +124,26 @@ def library_of(value: object) -> Arrays | None:
     return _library_of_type(type(value))  # type: ignore[arg-type]
 
 
-def parts(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+def parts(
+    value: Any, path: str, is_result: bool = False, holders: tuple[int, ...] = ()
+) -> Iterator[tuple[str, Any]]:
     """A value and all that it holds, each with the path that leads to it."""
+    if id(value) in holders:
+        return
     yield path, value
     if isinstance(value, Mapping):
         for key, item in value.items():
-            yield from parts(item, f"{path}[{key!r}]" if path else str(key))
-    elif isinstance(value, list | tuple):
+            place = f"{path}[{key!r}]" if path else str(key)
+            yield from parts(item, place, is_result, (*holders, id(value)))
+    elif isinstance(value, list | tuple | deque):
         for index, item in enumerate(value):
-            yield from parts(item, f"{path}[{index}]")
+            yield from parts(item, f"{path}[{index}]", is_result, (*holders, id(value)))
     elif dataclasses.is_dataclass(value):
-        # Only the arrays: the rest of a tensor descriptor may follow the config.
         for field in dataclasses.fields(value):
-            if library_of(item := getattr(value, field.name, None)):
-                yield f"{path}.{field.name}", item
+            item, place = getattr(value, field.name, None), f"{path}.{field.name}"
+            held = parts(item, place, is_result, (*holders, id(value)))
+            # Of an argument only the arrays: the rest of a tensor descriptor may follow the config.
+            yield from (it for it in held if is_result or library_of(it[1]))
 
 
 def pieces(array: Any) -> Iterator[Any]:

@@ -114,7 +114,10 @@ class _Tuner:
         self._space = space
         self._key = key
         self._checking = checking
-        self._name = name or identifier(getattr(subject.plain, "__name__", "function"))
+        named = (
+            subject.plain.func if isinstance(subject.plain, functools.partial) else subject.plain
+        )
+        self._name = name or identifier(getattr(named, "__name__", type(named).__name__))
         self._version = version
         self._db = db
         self._layer = layer

@@ -9,6 +9,9 @@ from typing import Any
 
 from ._arrays import Arrays, library_of, pieces
 
+# Masked scores are set to -1e4, -1e9 or the type's least value, which would hide any error.
+_SMALLEST_MASK = 9e3
+
 
 @dataclass(frozen=True)
 class Tolerance:
@@ -34,6 +37,18 @@ def is_comparable(value: object) -> bool:
     )
 
 
+def as_array(value: Any) -> Any:
+    """NumPy's form of another library's array, such as a pandas table. Anything else as it is."""
+    if is_comparable(value) or not hasattr(type(value), "__array__"):
+        return value
+    try:
+        array = value.__array__()
+    except Exception:  # It may be on a GPU, or sparse.
+        return value
+    # Objects, such as a table's missing values, need not be equal to themselves.
+    return array if array.dtype.kind != "O" else value
+
+
 def frozen(value: Any) -> Any:
     """A comparable value as it is now, safe from later runs."""
     if library := library_of(value):
@@ -53,8 +68,9 @@ def is_same(a: Any, b: Any) -> bool:
 
 
 class Expectation:
-    def __init__(self, values: Mapping[str, Any], tolerance: Tolerance) -> None:
-        """`values` must not change any more."""
+    def __init__(self, values: Mapping[str, Any], tolerance: Tolerance, is_a_config: bool) -> None:
+        """`values` must not change any more. Only a reference may be more exact than a config."""
+        self._is_a_config = is_a_config
         self._values = values
         self._tolerance = tolerance
         self._scales: dict[str, float] = {}
@@ -86,8 +102,9 @@ class Expectation:
         if not isinstance(wanted, numbers.Complex):
             return False
         epsilon = sys.float_info.epsilon
-        if hasattr(got, "dtype"):
-            epsilon = float(sys.modules["numpy"].finfo(got.dtype).eps)
+        typed: Any = wanted if self._is_a_config else got
+        if hasattr(typed, "dtype") and typed.dtype.kind in "fc":
+            epsilon = float(sys.modules["numpy"].finfo(typed.dtype).eps)
         a, b = complex(got), complex(wanted)
         if not math.isfinite(abs(b)):
             return a != a and b != b
@@ -96,7 +113,7 @@ class Expectation:
 
     def _count_wrong(self, library: Arrays, path: str, got: Any, wanted: Any) -> int:
         pairs = zip(pieces(got), pieces(wanted), strict=True)
-        epsilon = max(library.epsilon(got), library.epsilon(wanted))
+        epsilon = max(0.0 if self._is_a_config else library.epsilon(got), library.epsilon(wanted))
         if not epsilon:
             return sum(int((a != b).sum()) for a, b in pairs)
         if path not in self._scales:
@@ -112,10 +129,12 @@ class Expectation:
 
 
 def _typical_size(library: Arrays, array: Any) -> float:
-    """The mean magnitude, with zero for what is not finite."""
-    size = max(math.prod(array.shape), 1)
-    finite = (
-        library.module.nan_to_num(abs(library.widened(piece)), nan=0.0, posinf=0.0)
-        for piece in pieces(array)
-    )
-    return sum(float((piece / size).sum()) for piece in finite)
+    """The mean magnitude, with zero for what is not finite or stands for minus infinity."""
+    size, total = math.prod(array.shape), 0.0
+    for piece in map(library.widened, pieces(array) if size else ()):
+        magnitudes = library.module.nan_to_num(abs(piece), nan=0.0, posinf=0.0)
+        lowest = float((magnitudes * (piece.real < 0)).max())
+        if lowest >= _SMALLEST_MASK:
+            magnitudes = magnitudes * (piece.real > -0.99 * lowest)
+        total += float((magnitudes / size).sum())
+    return total

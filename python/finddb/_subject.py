@@ -1,5 +1,6 @@
 """What is tuned: a Python function, or a Triton kernel."""
 
+import functools
 import inspect
 import os
 import sys
@@ -131,6 +132,10 @@ def sources(functions: Iterable[Any], seen: set[int]) -> Iterator[str]:
         if is_triton(function):
             yield f"triton {sys.modules['triton'].__version__}"
         function = inspect.unwrap(_unwrapped(function))
+        if isinstance(function, functools.partial):
+            yield from sources([function.func], seen)
+        elif callable(function) and not inspect.isroutine(function):
+            function = type(function).__call__
         function = getattr(function, "__func__", function)
         if not inspect.isfunction(function) or id(function) in seen:
             continue
@@ -144,14 +149,19 @@ def sources(functions: Iterable[Any], seen: set[int]) -> Iterator[str]:
             except ValueError:  # Not assigned yet.
                 continue
         for name, value in scope.items():
-            is_constant = name.isupper() and isinstance(value, int | float | str)
-            if is_constant or type(value).__name__ == "constexpr":
+            if (name.isupper() and _is_constant(value)) or type(value).__name__ == "constexpr":
                 yield f"{name} = {value}"
             elif callable(value):
                 inner = getattr(value, "__dict__", {}).get("__wrapped__", value)
                 is_neighbour = getattr(inner, "__globals__", None) is function.__globals__
                 if is_triton(inner) or is_neighbour:
                     yield from sources([inner], seen)
+
+
+def _is_constant(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_constant, value))
+    return isinstance(value, int | float | str)
 
 
 def _source(function: Any) -> str:

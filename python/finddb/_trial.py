@@ -9,7 +9,7 @@ from typing import Any
 from . import _native
 from ._arguments import Arguments
 from ._arrays import library_of, parts
-from ._check import Expectation, Tolerance, frozen, is_comparable, is_same
+from ._check import Expectation, Tolerance, as_array, frozen, is_comparable, is_same
 from ._clocks import Clock
 from ._space import Config, Scalar, Space
 from ._subject import Subject
@@ -124,7 +124,7 @@ class Trial:
                 self._has_output |= not is_input
                 if path.startswith(_RESULT) and library_of(value):
                     self._returned_arrays.append(expected[path])
-            self._expectation = Expectation(expected, self._checking.tolerance)
+            self._expectation = Expectation(expected, self._checking.tolerance, reference is None)
         arguments.restore()
         if reference is not None:
             self._run_any_config(arguments)
@@ -146,8 +146,8 @@ class Trial:
         raise errors[0]
 
     def _outcome(self, result: Any, arguments: Arguments) -> dict[str, Any]:
-        returned = {path: value for path, value in parts(result, _RESULT) if is_comparable(value)}
-        return returned | arguments.values()
+        returned = ((path, as_array(it)) for path, it in parts(result, _RESULT, is_result=True))
+        return {path: it for path, it in returned if is_comparable(it)} | arguments.values()
 
     @contextmanager
     def _blaming_the_config(self) -> Iterator[None]:

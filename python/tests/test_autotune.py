@@ -87,6 +87,21 @@ def test_a_second_process_measures_nothing_until_the_source_changes(run_script):
     assert run_script(script.format(2)) == "measured 3 True"
 
 
+@pytest.mark.parametrize("tuned", ["functools.partial(f, 1)", "F()"])
+def test_edits_count_in_a_partial_a_callable_object_and_a_tuple(tuned, run_script):
+    script = """
+        import functools, finddb
+        SIZES = (1, {})
+        def f(n, a): return SIZES
+        class F:
+            def __call__(self, a): return SIZES
+        answer = finddb.autotune({{"a": [1, 2]}})({}).find()
+        print(answer.problem.lower(), answer.source)
+    """
+    printed = [run_script(script.format(size, tuned)) for size in (2, 2, 3)]
+    assert printed == ["f: measured", "f: user", "f: measured"]
+
+
 def test_a_wider_space_times_only_what_is_new_and_a_narrower_one_filters(make):
     make()[0](1)
     answer = make(costs=(2, 1, 4, 0.5))[0].find(1)

@@ -1,12 +1,23 @@
 """Wrong and failing configs, and the caller's arguments."""
 
+import array
+import collections
+import dataclasses
+import typing
+
 import numpy as np
+import pandas
 import pytest
 import torch
 
 import finddb
 
 both = pytest.mark.parametrize("library", [np, torch])
+
+
+@dataclasses.dataclass
+class Holder:
+    held: typing.Any
 
 
 def failures():
@@ -37,6 +48,65 @@ def test_arguments_change_as_in_one_plain_call(library):
     add_one(x, log, nested={"y": [y]})
     assert (x.tolist(), y.tolist(), log) == ([1] * 8, [2, 2], ["ran"])
     assert failures() == {}
+
+
+@both
+@pytest.mark.parametrize("mask", [-1e4, -1e9, float(np.finfo("float32").min)])
+def test_masked_scores_do_not_hide_errors_in_the_others(library, mask):
+    @finddb.autotune({"error": [0, 1e-6, 0.1]})
+    def scores(x, error):
+        masked = x + error
+        masked[2:] += mask
+        return masked
+
+    scores(library.arange(8, dtype=library.float32))
+    assert failures() == {"error=0.1": "wrong"}
+
+
+def test_a_config_gets_no_leeway_by_returning_a_coarser_type():
+    @finddb.autotune({"kind": ["float64", "float16"]}, key=["at"])
+    def third(x, at, kind):
+        return (x / 3).astype(kind)[at]
+
+    for at in 0, ...:
+        third(np.ones(2), at)
+    assert [row["config"] for row in finddb.FindDb().rows() if row["failure"]] == [
+        "kind=float16"
+    ] * 2
+
+
+@pytest.mark.parametrize("wrap", [Holder, pandas.Series, lambda it: Holder([Holder(it)])])
+def test_a_result_is_compared_inside_a_dataclass_or_a_table(wrap):
+    @finddb.autotune({"error": [0, 1]})
+    def total(x, error):
+        return len(x), wrap(x.sum() + error)
+
+    total(np.ones(2))
+    assert failures() == {"error=1": "wrong"}
+
+
+def test_queues_buffers_and_arrays_deep_in_a_dataclass_are_put_back():
+    @finddb.autotune({"a": [1, 2]})
+    def step(state, queue, counts, a):
+        state.held[0] += 1
+        queue.append(1)
+        counts[0] += 1
+
+    state, queue, counts = Holder([np.zeros(1)]), collections.deque(), array.array("i", [0])
+    state.held.append(state)
+    step(state, queue, counts)
+    assert (state.held[0].tolist(), list(queue), list(counts)) == ([1], [1], [1])
+    assert failures() == {}
+
+
+def test_an_out_that_is_resized_and_a_negated_view_are_fine():
+    @finddb.autotune({"a": [1, 2]})
+    def add_one(x, out, a):
+        torch.add(x, 1, out=out)
+
+    out = torch.empty(0)
+    add_one(torch.full((2,), 3j).conj().imag, out)
+    assert (out.tolist(), failures()) == ([-2, -2], {})
 
 
 def test_a_config_that_leaves_output_unwritten_or_spoils_an_input_is_wrong():

@@ -115,8 +115,12 @@ impl Tolerance {
 
     /// For values of unknown making: half the type's digits must agree, at their typical size.
     pub(crate) fn at_scale(data_type: DataType, reference: &[f64]) -> Self {
-        let finite = reference.iter().filter(|value| value.is_finite());
-        let scale = finite.map(|value| value.abs()).sum::<f64>() / reference.len().max(1) as f64;
+        // Masked scores are set to -1e4, -1e9 or the type's least value, which would hide any error.
+        const HIGHEST_MASK: f64 = -9e3;
+        let finite = reference.iter().copied().filter(|value| value.is_finite());
+        let lowest = finite.clone().fold(0.0, f64::min);
+        let unmasked = finite.filter(|&value| lowest > HIGHEST_MASK || value > 0.99 * lowest);
+        let scale = unmasked.map(f64::abs).sum::<f64>() / reference.len().max(1) as f64;
         let digits = epsilon(data_type).sqrt();
         Self::new(digits * scale, digits)
     }

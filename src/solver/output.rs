@@ -83,3 +83,17 @@ output_from!(bool, u8, u16, u32, u64, usize, i8, i16, i32, i64, isize
     => |values| Content::Exact(values.map(|value| value as i128).collect()));
 output_from!(f32 => |values| Content::Real(values.map(f64::from).collect(), DataType::F32));
 output_from!(f64 => |values| Content::Real(values.collect(), DataType::F64));
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn masked_scores_do_not_hide_errors_in_the_others() {
+        for mask in [-1e4, -1e9, f64::from(f32::MIN)] {
+            let scores = |error| Content::Real(vec![error, 1.0, mask, mask + 2.0], DataType::F32);
+            let differs = |error| scores(error).difference(&scores(0.0), None).is_some();
+            assert_eq!([1e-6, 0.1].map(differs), [false, true], "{mask}");
+        }
+    }
+}
