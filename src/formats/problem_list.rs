@@ -72,7 +72,7 @@ pub(crate) fn read_mixed(
     }
     require!(
         may_be_empty || !problems.is_empty(),
-        "{name}: no problem key or MIOpenDriver convolution command found"
+        "{name}: no problem key, MIOpenDriver convolution or GEMM found"
     );
     Ok(problems)
 }

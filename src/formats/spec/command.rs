@@ -118,7 +118,7 @@ impl CommandSpec {
             }
             None => (program::last_line(stdout), "at the start of its last line".to_owned()),
         };
-        text.and_then(leading_number).map(|number| number * self.unit_ms).ok_or_else(|| {
+        text.and_then(|text| leading_time(text, self.unit_ms)).ok_or_else(|| {
             let last = excerpt(program::last_line(stdout).unwrap_or_default());
             Failure::new(FailureKind::Launch, format!("it printed no time {place}, but `{last}`"))
         })
@@ -131,14 +131,21 @@ fn unit_ms(node: &Node) -> Result<f64> {
     unit.map(|it| it.1).ok_or_else(|| node.error("it must be s, ms, us or ns"))
 }
 
-fn leading_number(text: &str) -> Option<f64> {
+/// In milliseconds. A unit that follows prevails, since many programs choose theirs by the size.
+fn leading_time(text: &str, unit_ms: f64) -> Option<f64> {
     let text = text.trim_start_matches([' ', '\t', ':', '=']);
     let end = text.find(|c: char| !c.is_ascii_digit() && !".eE+-".contains(c));
     let (number, rest) = text.split_at(end.unwrap_or(text.len()));
-    // `1,5` and `1,500` must not pass for 1.
-    let goes_on = rest.strip_prefix(',').is_some_and(|it| it.starts_with(char::is_numeric));
-    let is_ambiguous = goes_on && !number.contains('.');
-    number.trim_end_matches('.').parse().ok().filter(|_| !is_ambiguous)
+    // `1,5`, `1,500`, `1:30` and `1m30s` must not pass for 1.
+    let goes_on = rest.strip_prefix([',', ':', 'h', 'm']);
+    if goes_on.is_some_and(|it| it.starts_with(char::is_numeric)) && !number.contains('.') {
+        return None;
+    }
+    let mut words = rest.trim_start_matches([' ', '\t']).split(|c: char| !c.is_alphanumeric());
+    let word = words.next().unwrap_or_default().replace(['µ', 'μ'], "u");
+    let word = word.strip_suffix("ec").unwrap_or(&word);
+    let printed = MILLISECONDS.iter().find(|(unit, _)| *unit == word);
+    Some(number.trim_end_matches('.').parse::<f64>().ok()? * printed.map_or(unit_ms, |it| it.1))
 }
 
 #[cfg(test)]
@@ -147,8 +154,16 @@ mod tests {
 
     #[test]
     fn a_time_is_the_whole_number_or_nothing() {
-        let times = [": 1.5 ms", "=2e-3s", "7.", "0.25,900"].map(leading_number);
-        assert_eq!(times, [1.5, 0.002, 7.0, 0.25].map(Some));
-        assert_eq!(["", "n/a", "nan", "1,5 ms", "\n3"].map(leading_number), [None; 5]);
+        let time = |text| leading_time(text, 1.0);
+        let times = [": 1.5 ms", "=2e-3s", "7.", "0.25,900"].map(time);
+        assert_eq!(times, [1.5, 2.0, 7.0, 0.25].map(Some));
+        assert_eq!(["", "n/a", "nan", "1,5 ms", "\n3", "1:30.5", "1m30s"].map(time), [None; 7]);
+    }
+
+    #[test]
+    fn a_printed_unit_prevails() {
+        let times = ["500µs", "500 usec per loop", "2ms", "2", "2 samples", "2\nms"];
+        let times = times.map(|text| leading_time(text, 1e3));
+        assert_eq!(times, [0.5, 0.5, 2.0, 2e3, 2e3, 2e3].map(Some));
     }
 }

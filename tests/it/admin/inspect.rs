@@ -65,6 +65,7 @@ fn coverage_fails_on_gaps_until_tune_has_filled_them() {
     assert_eq!(status("", 1), "missing missing");
     sandbox.json(&["find", GEMM, "--only-solver", "CpuGemmPacked"]);
     assert_eq!(status("", 1), "partial missing");
+    assert_eq!(status("--mode fast", 1), "covered missing");
     assert_eq!(status("--only-solver CpuGemmPacked --tuned", 1), "untuned missing");
     assert_eq!(status("--only-solver CpuGemmDirect", 1), "unusable missing");
 
