@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::Globals;
 use crate::paths;
@@ -39,6 +39,11 @@ impl Globals {
         };
         let path = place.refreshed()?;
         Ok(self.sharing.read.get_or_init(|| path).clone())
+    }
+
+    pub(super) fn forbid_strict(&self) -> Result<()> {
+        ensure!(!self.strict, "--strict writes nothing, and this command would");
+        Ok(())
     }
 
     /// The command must end with [`Self::publish_after`].

@@ -241,10 +241,9 @@ impl Builder {
     }
 
     pub(super) fn open_stores(&self) -> Result<Layers> {
-        let is_strict = match (self.strict, self.variable("FINDDB_STRICT")) {
-            (None, Some(text)) => parse_switch(text.to_string_lossy().trim())
-                .map_err(|error| invalid!("FINDDB_STRICT: {error}"))?,
-            (choice, _) => choice.unwrap_or(false),
+        let is_strict = match self.strict {
+            Some(choice) => choice,
+            None => self.parsed("FINDDB_STRICT", |it| parse_switch(it.trim()))?.unwrap_or(false),
         };
         let mut system = self.system_stores.clone();
         if let (true, Some(list)) = (system.is_empty(), self.variable("FINDDB_SYSTEM_DB")) {

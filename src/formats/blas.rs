@@ -61,7 +61,7 @@ pub(super) fn plain_name(name: &str) -> String {
     known.map_or(plain, |(name, _)| (*name).to_owned())
 }
 
-fn is_among(name: &str, list: &str) -> bool {
+pub(super) fn is_among(name: &str, list: &str) -> bool {
     list.split(' ').any(|known| known == name)
 }
 

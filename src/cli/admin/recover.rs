@@ -21,7 +21,7 @@ pub(in crate::cli) struct Recover {
 
 impl Recover {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        stores::forbid_strict(globals)?;
+        globals.forbid_strict()?;
         let user_path = stores::user_path(globals)?;
         let (mut files, are_named) = (Vec::new(), !self.stores.is_empty());
         for path in self.stores {

@@ -114,13 +114,8 @@ fn require_file(path: &Path) -> Result<()> {
 
 /// The user store, for a command that adds rows. Its file is made with the first of them.
 pub(super) fn writable(globals: &Globals) -> Result<Store> {
-    forbid_strict(globals)?;
+    globals.forbid_strict()?;
     Ok(Store::user(&globals.store_to_write()?)?)
-}
-
-pub(super) fn forbid_strict(globals: &Globals) -> Result<()> {
-    ensure!(!globals.strict, "--strict writes nothing, and this command would");
-    Ok(())
 }
 
 /// Gives the decisions of one command their ids.

@@ -1,6 +1,6 @@
 //! `db-admin sync` and `compact`.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::lines::{counted, outcome};
@@ -29,7 +29,7 @@ pub(super) fn compact(globals: &Globals) -> Result<Status> {
 }
 
 fn exchange(globals: &Globals, intent: Intent) -> Result<Exchange> {
-    ensure!(!globals.strict, "--strict writes nothing, and this command would");
+    globals.forbid_strict()?;
     let place = globals.place(intent)?;
     Ok(Exchange::new(
         &place.context("the store is not shared: name a directory with --shared-dir")?,

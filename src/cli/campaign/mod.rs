@@ -84,7 +84,7 @@ impl Campaign {
             return print_tasks(globals, &plan, &Survey::take(&directory, &plan)?);
         }
 
-        ensure!(!globals.strict, "--strict writes nothing, and this command would");
+        globals.forbid_strict()?;
         let user = Store::user(&globals.store_to_write()?)?;
         if known.is_none() {
             // Without Slurm, nothing is left behind that a second try would have to match.

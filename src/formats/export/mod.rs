@@ -212,17 +212,13 @@ fn select<'r>(
     rows
 }
 
-fn is_same_device(a: &Target, b: &Target) -> bool {
-    a.arch == b.arch && (a.units == b.units || a.units == 0 || b.units == 0)
-}
-
 fn is_same_candidate(a: &Measurement, b: &Measurement) -> bool {
     let configs = [a, b].map(|row| row.config.as_deref().unwrap_or_default());
-    a.solver == b.solver && configs[0] == configs[1] && is_same_device(&a.target, &b.target)
+    a.solver == b.solver && configs[0] == configs[1] && a.target.is_same_device(&b.target)
 }
 
 fn covers(rule: &Rule, row: &Measurement) -> bool {
     rule.solver == *row.solver
-        && rule.device.as_ref().is_none_or(|device| is_same_device(device, &row.target))
+        && rule.device.as_ref().is_none_or(|device| device.is_same_device(&row.target))
         && (rule.config.is_none() || rule.config.as_deref() == row.config.as_deref())
 }

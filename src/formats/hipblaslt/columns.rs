@@ -1,7 +1,7 @@
 //! One result of a tuning file, by column name, and the problem that it is for.
 
 use crate::error::{Result, invalid, require};
-use crate::formats::blas::{Dialect, Fields};
+use crate::formats::blas::{Dialect, Fields, is_among};
 use crate::problem::excerpt;
 use crate::space::is_identifier;
 use crate::{Problem, Value};
@@ -77,10 +77,6 @@ impl<'a> Columns<'a> {
         let is_understood = fields.unknown().next().is_none();
         Ok(fields.problem(Dialect::Recorded).ok().filter(|_| is_understood))
     }
-}
-
-fn is_among(name: &str, list: &str) -> bool {
-    list.split(' ').any(|known| known == name)
 }
 
 fn is_on(value: &str) -> bool {
