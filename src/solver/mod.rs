@@ -151,6 +151,16 @@ impl<'a> Solver<'a> {
         self
     }
 
+    /// Sets a built-in solver's fingerprint outright, so that rewording or moving its code keeps
+    /// users' results.
+    ///
+    /// Choose a new random number whenever a change can alter what a config computes or how long
+    /// it takes. That includes a change to code that several solvers share.
+    #[must_use]
+    pub(crate) fn revision(self, revision: u64) -> Self {
+        Self { fingerprint: revision, ..self }
+    }
+
     /// Replaces the options of a GPU solver's kernels. Other solvers have none.
     #[must_use]
     pub fn kernel_options(self, options: KernelOptions) -> Self {

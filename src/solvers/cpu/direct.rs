@@ -10,6 +10,9 @@ use super::tile::{self, Tile, Tiling, tile_size, with_scratch};
 use super::view::{Blocks, Run};
 use crate::{Config, CpuBuffers, Device, Problem, Result, Space};
 
+/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+pub(super) const REVISION: u64 = 0xa550_66be_99dc_4f52;
+
 /// The larger input streams past the smaller.
 fn oriented(product: Product) -> Product {
     product.swapped_if(product.b.lines.len > product.a.lines.len)

@@ -15,6 +15,9 @@ use crate::{
     Config, Conv, CpuBuffers, DataType, Device, Direction, Error, Layout, Problem, Result, Space,
 };
 
+/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+pub(super) const REVISION: u64 = 0x730c_8e5a_61ca_f16f;
+
 /// Registers of sums, as vectors of positions by filters.
 const SHAPES: [(&str, [usize; 2]); 3] = [("3x4", [3, 4]), ("2x6", [2, 6]), ("4x1", [4, 1])];
 const MOST_SUMS: usize = 12 * MAX_LANES;

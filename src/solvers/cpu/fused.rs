@@ -11,6 +11,9 @@ use super::{unsupported, workspace_bytes};
 use crate::gemm::{Feature, Operand};
 use crate::{Config, CpuBuffers, DataType, Device, Gemm, Matrix, Problem, Result, Space};
 
+/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+pub(super) const REVISION: u64 = 0x285e_807f_743c_66c8;
+
 const FEATURES: &[Feature] = &[
     Feature::Grouped,
     Feature::MixedTypes,

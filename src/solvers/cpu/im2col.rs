@@ -7,6 +7,9 @@ use super::view::Blocks;
 use super::{Job, workspace_bytes};
 use crate::{Config, CpuBuffers, Device, Problem, Result, Space};
 
+/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+pub(super) const REVISION: u64 = 0x14a7_2a31_483b_04d6;
+
 /// However long its lines are, a slab holds this many, or the GEMM would be all edges.
 const FEWEST_LINES: usize = 16;
 

@@ -24,41 +24,27 @@ use product::{Product, products};
 
 use crate::{Config, CpuBuffers, Device, Error, Problem, Result, Solver, Space, Value};
 
-/// The source that every solver rests on.
-const COMMON: [&str; 7] = [
-    include_str!("mod.rs"),
-    include_str!("input.rs"),
-    include_str!("output.rs"),
-    include_str!("product.rs"),
-    include_str!("simd.rs"),
-    include_str!("tile.rs"),
-    include_str!("view.rs"),
-];
-
 pub(super) fn solvers() -> Vec<Solver<'static>> {
     let is_conv = |problem: &Problem| problem.as_conv().is_some();
     let is_gemm = |problem: &Problem| problem.as_gemm().is_some();
     let direct = |name, applies| {
-        solver(name, applies, direct::space, direct::run).version(include_str!("direct.rs"))
+        solver(name, applies, direct::space, direct::run).revision(direct::REVISION)
     };
     let packed = |name, applies| {
         let space = |product, device: &Device| Packed::space(Space::new(), product, device);
-        on_packed(solver(name, applies, space, run_packed))
+        solver(name, applies, space, run_packed).revision(packed::REVISION)
     };
-    let split_k = |name, run| {
-        on_packed(solver(name, split_k::applies, split_k::space, run))
-            .version(include_str!("split_k.rs"))
-    };
+    let split_k =
+        |name, run| solver(name, split_k::applies, split_k::space, run).revision(split_k::REVISION);
     let fused = Solver::cpu("CpuGemmFused", fused::run).applies(fused::applies);
-    let fused = COMMON.iter().fold(fused.space_with(fused::space), Solver::version);
     vec![
         packed("CpuConvImplicitGemm", is_conv as Applies),
-        on_packed(solver("CpuConvIm2colGemm", is_conv, im2col::space, im2col::run))
-            .version(include_str!("im2col.rs"))
+        solver("CpuConvIm2colGemm", is_conv, im2col::space, im2col::run)
+            .revision(im2col::REVISION)
             .workspace(im2col::workspace),
         direct("CpuConvDirect", is_conv as Applies),
         solver("CpuConvFixedWindow", fixed_window::applies, fixed_window::space, fixed_window::run)
-            .version(include_str!("fixed_window.rs"))
+            .revision(fixed_window::REVISION)
             .workspace(fixed_window::workspace)
             .dynamic(false),
         packed("CpuGemmPacked", is_gemm),
@@ -67,7 +53,7 @@ pub(super) fn solvers() -> Vec<Solver<'static>> {
         split_k("CpuGemmSplitKUnordered", split_k::run_unordered)
             .workspace(split_k::unordered_workspace)
             .deterministic(false),
-        on_packed(fused).version(include_str!("fused.rs")).workspace(fused::workspace),
+        fused.space_with(fused::space).revision(fused::REVISION).workspace(fused::workspace),
     ]
 }
 
@@ -80,17 +66,11 @@ fn solver(
     space: fn(Product, &Device) -> Space,
     run: Run,
 ) -> Solver<'static> {
-    let solver = Solver::cpu(name, run)
+    Solver::cpu(name, run)
         .applies(move |problem, _| product::data_type(problem).is_some() && applies(problem))
         .space_with(move |problem, device| {
             first_product(problem).map(|product| space(product, device)).unwrap_or_default()
-        });
-    COMMON.iter().fold(solver, Solver::version)
-}
-
-fn on_packed(solver: Solver<'static>) -> Solver<'static> {
-    let sources = [include_str!("micro.rs"), include_str!("pack.rs"), include_str!("packed.rs")];
-    sources.iter().fold(solver, Solver::version)
+        })
 }
 
 fn run_packed(problem: &Problem, config: &Config, mut buffers: CpuBuffers<'_>) -> Result<()> {

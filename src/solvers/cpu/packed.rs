@@ -11,6 +11,9 @@ use super::tile::{self, Tile, Tiling, tile_size, with_scratch};
 use super::view::{Blocks, Run};
 use crate::{Config, DataType, Device, Result, Space};
 
+/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+pub(super) const REVISION: u64 = 0x8a95_b54d_32af_ca5e;
+
 /// For `a` and `b`: the parameter that packs it, and what is read in place without that.
 const PACKING: [(&str, InPlace); 2] = [("PACK_A", InPlace::Adjacent), ("PACK_B", InPlace::Strided)];
 

@@ -11,6 +11,9 @@ use super::view::{Axis, Blocks, View};
 use super::{Job, first_product, workspace_bytes};
 use crate::{Config, CpuBuffers, Device, Problem, Result, Space};
 
+/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+pub(super) const REVISION: u64 = 0xcada_2e12_2ae2_378c;
+
 const SHORTEST_SUM: u32 = 256;
 const LARGEST_OUTPUT: u128 = 1 << 20;
 

@@ -2,7 +2,7 @@
 //!
 //! Only then can a window's elements move 16 bytes at a time, whatever its position.
 
-use super::code::{CLEAR, FINISH, PIPELINE, Plan, REPACK, THREADS, aligned, divisor, launch};
+use super::code::{Plan, REPACK, THREADS, aligned, divisor, launch};
 use super::engine::favours_cores;
 use super::geometry::Geometry;
 use super::jobs::{Jobs, WIDEST};
@@ -12,11 +12,14 @@ use super::tiled::worth_tiling;
 use super::{pipelined, planned, unfit};
 use crate::{Arg, Direction, Launch, Problem, Solver};
 
+/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+const REVISION: u64 = 0x6e0e_b0ea_8144_dcd9;
+
 /// A thread of the copy writes a whole sector of memory, if the channels allow.
 const RUN_BYTES: u64 = 32;
 
 pub(super) fn solver() -> Solver<'static> {
-    planned("ConvChannelsLast", [PIPELINE, REPACK, FINISH, CLEAR], |problem, config| {
+    planned("ConvChannelsLast", REVISION, |problem, config| {
         pipelined::plan(jobs(problem).ok_or_else(|| unfit(problem))?, config)
     })
     .applies(|problem, device| {

@@ -6,31 +6,18 @@ use crate::{Arg, DataType, GpuProgram, Kernel, Launch};
 pub(super) struct Source {
     name: &'static str,
     text: &'static str,
-    /// Worked out at build time, since every process that opens a store needs it.
-    pub digest: u64,
-}
-
-impl Source {
-    const fn new(name: &'static str, text: &'static str) -> Self {
-        // FNV-1a.
-        let (mut digest, mut rest) = (0xcbf2_9ce4_8422_2325_u64, text.as_bytes());
-        while let [byte, later @ ..] = rest {
-            (digest, rest) = ((digest ^ *byte as u64).wrapping_mul(0x100_0000_01b3), later);
-        }
-        Self { name, text, digest }
-    }
 }
 
 macro_rules! source {
     ($name:literal in $($file:literal)+) => {
-        Source::new(
-            $name,
-            concat!(
+        Source {
+            name: $name,
+            text: concat!(
                 include_str!("../../runner/gpu/portable.hip"),
                 include_str!("kernels/common.hip"),
                 $(include_str!(concat!("kernels/", $file, ".hip")),)+
             ),
-        )
+        }
     };
 }
 

@@ -5,6 +5,9 @@ use super::plane::Plane;
 use super::{at_most, choice, planned, unfit, up_to};
 use crate::{Arg, Config, Problem, Result, Solver, Space};
 
+/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+const REVISION: u64 = 0x2527_981a_83b6_6893;
+
 const ROWS: [u64; 4] = [1, 2, 4, 8];
 const COLUMNS: [u64; 3] = [1, 2, 4];
 const PACKS: [u64; 4] = [1, 2, 4, 8];
@@ -15,7 +18,7 @@ const MAX_WEIGHTS: u64 = 100;
 const MAX_SUMS: u64 = 32;
 
 pub(super) fn solver() -> Solver<'static> {
-    planned("ConvDepthwise", [DEPTHWISE], plan)
+    planned("ConvDepthwise", REVISION, plan)
         .applies(|problem, _| depthwise(problem).is_some())
         .space_with(|problem, _| depthwise(problem).map(|it| space(&it)).unwrap_or_default())
 }

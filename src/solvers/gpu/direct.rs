@@ -1,9 +1,12 @@
 //! Direct convolution. It runs every plain problem, and is at its best with few channels a group.
 
-use super::code::{DIRECT, DIRECT_WEIGHTS, FINISH, Plan, divisor, launch};
+use super::code::{DIRECT, Plan, divisor, launch};
 use super::geometry::Geometry;
 use super::{at_most, choice, direct_weights, planned, tiled, unfit, units, up_to};
 use crate::{Arg, Config, Device, Direction, Problem, Result, Solver, Space};
+
+/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+const REVISION: u64 = 0xcdc9_964e_7fbc_a650;
 
 const THREADS: [u64; 3] = [64, 128, 256];
 const ROWS: [u64; 4] = [1, 2, 4, 8];
@@ -24,7 +27,7 @@ pub(super) fn solvers() -> [Solver<'static>; 2] {
                 _ => plan(&conv, config, specialised),
             }
         };
-        planned(name, [DIRECT, DIRECT_WEIGHTS, FINISH], plan)
+        planned(name, REVISION, plan)
             .dynamic(!specialised)
             .applies(move |problem, device| {
                 Geometry::of(problem).is_some_and(|conv| {

@@ -1,6 +1,6 @@
 //! Convolution by copying the windows into plain matrices, a chunk at a time, for a GEMM.
 
-use super::code::{CLEAR, FINISH, IM2COL, Plan, THREADS, TILE, aligned, launch};
+use super::code::{IM2COL, Plan, THREADS, aligned, launch};
 use super::contraction::{A, Along, Axis, Contraction, WINDOW, Window};
 use super::epilogue::Epilogue;
 use super::geometry::Geometry;
@@ -10,6 +10,9 @@ use super::tiled::{Pass, is_outclassed, worth_tiling};
 use super::tiling::{self, Splitting, Tiling};
 use super::{planned, unfit};
 use crate::{Arg, Config, Device, Direction, Launch, Problem, Result, Solver, Space};
+
+/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+const REVISION: u64 = 0xe7fd_d8d9_fcac_b05e;
 
 /// The parameter that gives the number of chunks.
 const CHUNKS: &str = "CHUNKS";
@@ -23,7 +26,7 @@ const RUN: u64 = 16;
 const WIDEST_PACK: u64 = 8;
 
 pub(super) fn solver() -> Solver<'static> {
-    planned("ConvIm2colGemm", [IM2COL, TILE, FINISH, CLEAR], plan)
+    planned("ConvIm2colGemm", REVISION, plan)
         .applies(|problem, device| {
             Chunking::of(problem).is_some_and(|it| !is_outclassed(problem, &it.lowered, device))
         })

@@ -24,7 +24,7 @@ mod tiled;
 mod tiling;
 mod winograd;
 
-use code::{Plan, Source};
+use code::Plan;
 
 use crate::{Config, Device, Error, Problem, Result, Solver};
 
@@ -41,15 +41,14 @@ pub(super) fn solvers() -> Vec<Solver<'static>> {
 }
 
 /// A solver whose launches and workspace come from one plan, so that they cannot disagree.
-fn planned<const N: usize>(
+fn planned(
     name: &str,
-    sources: [Source; N],
+    revision: u64,
     plan: impl Fn(&Problem, &Config) -> Result<Plan> + Copy + Send + Sync + 'static,
 ) -> Solver<'static> {
-    let solver =
-        Solver::gpu(name, move |problem, config, _| Ok(plan(problem, config)?.into_program()))
-            .workspace(move |problem, config| Ok(plan(problem, config)?.workspace));
-    sources.iter().fold(solver, |solver, source| solver.version(source.digest.to_le_bytes()))
+    Solver::gpu(name, move |problem, config, _| Ok(plan(problem, config)?.into_program()))
+        .workspace(move |problem, config| Ok(plan(problem, config)?.workspace))
+        .revision(revision)
 }
 
 fn unfit(problem: &Problem) -> Error {

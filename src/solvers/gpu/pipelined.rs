@@ -1,6 +1,6 @@
 //! GEMM and implicit GEMM with loads several stages ahead, on the matrix cores if there are any.
 
-use super::code::{CLEAR, FINISH, PIPELINE, Plan, aligned, clear, launch};
+use super::code::{PIPELINE, Plan, aligned, clear, launch};
 use super::contraction::{A, Along, B, C};
 use super::epilogue::Epilogue;
 use super::jobs::{Job, Jobs};
@@ -9,6 +9,9 @@ use super::staging::{self, Sharing, Staging, round};
 use super::{choice, planned, pointwise, tiling, unfit};
 use crate::gemm::StreamK;
 use crate::{Arg, Config, DataType, Device, Launch, Problem, Result, Solver};
+
+/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+const REVISION: u64 = 0x57e5_2f53_c632_dfee;
 
 /// The parameter by which stream-K's auto mode chooses between fixed shares and a queue.
 const QUEUE: &str = "QUEUE";
@@ -25,7 +28,7 @@ pub(super) fn solvers() -> impl Iterator<Item = Solver<'static>> {
     ]
     .into_iter()
     .map(|(primitive, name, sharing)| {
-        planned(name, [PIPELINE, FINISH, CLEAR], move |problem, config| {
+        planned(name, REVISION, move |problem, config| {
             let jobs = Jobs::of(problem).ok_or_else(|| unfit(problem))?;
             match sharing {
                 Sharing::Stream => plan_stream(jobs, config, queues(problem)),

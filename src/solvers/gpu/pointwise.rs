@@ -1,6 +1,5 @@
 //! Convolution with a 1x1 filter, which is a plain GEMM once its positions lie together.
 
-use super::code::{CLEAR, FINISH, IM2COL, PIPELINE};
 use super::contraction::A;
 use super::geometry::Geometry;
 use super::im2col::Matrices;
@@ -9,13 +8,16 @@ use super::staging::{self, Sharing};
 use super::{choice, pipelined, planned, unfit};
 use crate::{Arg, Problem, Solver};
 
+/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+const REVISION: u64 = 0x5bae_5562_e70f_a06a;
+
 /// The parameter that first copies the windowed tensor into aligned matrices. That pays when a
 /// stride or an odd size would keep loads narrow, and each element is loaded many times.
 const GATHER: &str = "GATHER";
 const MAX_GATHERED_BYTES: u64 = 1 << 30;
 
 pub(super) fn solver() -> Solver<'static> {
-    planned("Conv1x1", [PIPELINE, IM2COL, FINISH, CLEAR], |problem, config| {
+    planned("Conv1x1", REVISION, |problem, config| {
         let jobs = Jobs::of(problem).ok_or_else(|| unfit(problem))?;
         let gathers = choice(config, GATHER, gatherings(&jobs.all[0]))? == 1;
         pipelined::plan(if gathers { gathered(jobs) } else { jobs }, config)

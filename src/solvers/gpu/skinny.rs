@@ -1,6 +1,6 @@
 //! GEMMs with few columns, such as a language model's while it decodes, on the matrix cores.
 
-use super::code::{CLEAR, Plan, SKINNY};
+use super::code::{Plan, SKINNY};
 use super::contraction::{A, Along, B, C};
 use super::engine::{ENGINE, Engine, has_async_copy, has_clusters, shared_memory_limit};
 use super::jobs::{Job, Jobs, WIDEST};
@@ -9,6 +9,9 @@ use super::staging::{LINE, round};
 use super::{choice, planned, unfit, units};
 use crate::solver::Schedule;
 use crate::{Config, Device, Gemm, Launch, Problem, Result, Solver, Space, Value};
+
+/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+const REVISION: u64 = 0x6ebb_00c5_1930_9458;
 
 const PARAMS: [(&str, &[u64]); 5] = [
     ("BM", &[64, 128]),
@@ -28,7 +31,7 @@ const CACHED_BYTES: u64 = 32 << 20;
 const MOST_PIPELINES: usize = 12;
 
 pub(super) fn solver() -> Solver<'static> {
-    planned("GemmSkinny", [SKINNY, CLEAR], plan)
+    planned("GemmSkinny", REVISION, plan)
         .applies(|problem, device| jobs(problem).is_some_and(|it| engine(&it, device).is_some()))
         .space_with(|problem, device| space(problem, device).unwrap_or_default())
 }

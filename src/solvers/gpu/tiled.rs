@@ -1,6 +1,6 @@
 //! Tiled GEMM, and convolution as an implicit GEMM: the same kernel, with sums whole or split.
 
-use super::code::{CLEAR, FINISH, Plan, TILE, clear, launch};
+use super::code::{Plan, TILE, clear, launch};
 use super::contraction::{A, Along, B, C, Contraction, PACK};
 use super::engine::favours_cores;
 use super::epilogue::Epilogue;
@@ -9,6 +9,9 @@ use super::shortlist::Typed;
 use super::tiling::{self, Splitting, Tiling};
 use super::{planned, unfit};
 use crate::{Arg, Config, Device, Launch, Problem, Result, Solver};
+
+/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+const REVISION: u64 = 0x2602_fdcf_7c62_5d5c;
 
 /// Each part of a specialised solver's work is a kernel to compile.
 const MAX_SPECIALISED_PARTS: usize = 4;
@@ -45,7 +48,7 @@ pub(super) fn solvers() -> impl Iterator<Item = Solver<'static>> {
             Form::Specialised => Splitting::Optional,
             Form::Split | Form::Atomic => Splitting::Always,
         };
-        planned(name, [TILE, FINISH, CLEAR], move |problem, config| plan(form, problem, config))
+        planned(name, REVISION, move |problem, config| plan(form, problem, config))
             .dynamic(form != Form::Specialised)
             .deterministic(form != Form::Atomic)
             .applies(move |problem, device| {

@@ -1,8 +1,8 @@
 //! Winograd's F(2x2, 3x3) in fp32: transforms round a batch of 16 GEMMs, a chunk at a time.
 
 use super::code::{
-    Plan, Source, THREADS, TILE, Types, WINOGRAD_OUTPUT, WINOGRAD_SOURCE, WINOGRAD_WEIGHTS,
-    aligned, divisor, launch,
+    Plan, Source, THREADS, Types, WINOGRAD_OUTPUT, WINOGRAD_SOURCE, WINOGRAD_WEIGHTS, aligned,
+    divisor, launch,
 };
 use super::contraction::{Along, Axis, Contraction, Digit, Window};
 use super::lowering::MAX_LAUNCHES;
@@ -12,6 +12,9 @@ use super::tiled::Pass;
 use super::tiling::{self, Splitting, Tiling};
 use super::{choice, planned, unfit};
 use crate::{Arg, Config, DataType, Problem, Result, Solver};
+
+/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+const REVISION: u64 = 0xf400_c4b8_6438_0cf8;
 
 /// The parameter that limits a chunk's matrices, in MiB. Small ones can stay in the cache.
 const CHUNK: &str = "CHUNK";
@@ -23,7 +26,7 @@ const MATRICES: u64 = 16;
 const MIN_CHANNELS: u64 = 16;
 
 pub(super) fn solver() -> Solver<'static> {
-    planned("ConvWinograd", [WINOGRAD_SOURCE, TILE], plan)
+    planned("ConvWinograd", REVISION, plan)
         .applies(|problem, _| Patches::of(problem).is_some())
         .space_with(|problem, device| {
             let space = |patches: Patches| {

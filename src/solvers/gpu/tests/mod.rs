@@ -1,4 +1,5 @@
 mod offers;
+mod revisions;
 mod runs;
 
 use fastrand::Rng;
