@@ -2,41 +2,44 @@
 // The command shares the modules of the library. The default build finds what neither uses.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
+mod admin;
+mod builtin;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod db;
 mod device;
 mod error;
-mod find;
-mod fork;
 mod formats;
+mod hash;
+mod os;
 mod outcome;
-mod paths;
+mod predict;
 mod problem;
 mod record;
 mod runner;
 mod search;
+mod select;
+mod settings;
 mod solver;
-mod solvers;
 mod space;
 mod store;
 mod units;
-mod util;
 
+pub use db::{Builder, FindDb, Progress, Request, Row};
 pub use device::{Backend, Device, DeviceChoice, Target};
 pub use error::{Error, Result};
-pub use find::{
-    Answer, Builder, Enforce, FindDb, FindMode, Progress, Request, Row, Settings, Source,
-};
 #[cfg(feature = "formats")]
 pub use formats::spec::KernelSpec;
-pub use outcome::{Failure, FailureKind};
+pub use outcome::{Failure, FailureKind, Fault};
 pub use problem::{
     Conv, ConvDescriptor, ConvTensor, DataType, Direction, Gemm, Layout, Matrix, Problem, gemm,
 };
-pub use runner::{Fault, Plan};
-pub use search::model::ModelBased;
+pub use runner::Plan;
+pub use search::strategy::bayesian::ModelBased;
 pub use search::strategy::{Exhaustive, Explorer, Hint, Random, Start, Strategy};
+pub use select::answer::{Answer, Source};
+pub use settings::{Enforce, FindMode, Settings};
 pub use solver::{
     Arg, Buffer, CpuBuffers, GpuProgram, Harness, Includes, Kernel, Launch, Measurer, Output,
     Reference, Role, Solver, Solvers, Tolerance,

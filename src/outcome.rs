@@ -88,6 +88,33 @@ impl From<Error> for Failure {
     }
 }
 
+/// Why a candidate gave no time.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Fault {
+    /// The candidate is to blame. The failure is stored and the work goes on.
+    Candidate(Failure),
+    /// Nothing more can be measured.
+    Fatal {
+        /// What the request fails with.
+        error: Error,
+        /// Stored for the candidate, if it brought this about.
+        culprit: Option<Failure>,
+    },
+}
+
+impl From<Failure> for Fault {
+    fn from(failure: Failure) -> Self {
+        Self::Candidate(failure)
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Fatal { error, culprit: None }
+    }
+}
+
 /// A time with its spread, from samples less their high outliers.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Estimate {

@@ -13,7 +13,7 @@ use super::specs::Specs;
 use crate::formats::spec;
 use crate::formats::workload::{self, Call, Workload};
 use crate::gemm::ProblemFactory;
-use crate::runner::TimingOptions;
+use crate::settings::TimingOptions;
 use crate::{Builder, Problem};
 
 const HELP: &str = "A file of keys or commands, a log, a table of shapes, a Tensile .yaml or .ini, \

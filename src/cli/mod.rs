@@ -149,7 +149,7 @@ pub fn main_as(script: PathBuf, arguments: Vec<OsString>) -> ExitCode {
 
 fn main_with(arguments: Vec<OsString>) -> ExitCode {
     if arguments.get(1).is_some_and(|argument| argument == "__worker") {
-        return crate::runner::worker::serve();
+        return crate::runner::gpu::worker::serve();
     }
     // First, since a flag's value can draw a warning.
     progress::show_warnings();

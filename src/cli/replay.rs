@@ -12,7 +12,7 @@ use serde_json::json;
 use super::flags::StrategyName;
 use super::output::{self, figure};
 use super::{Globals, Status};
-use crate::formats::replay_table::ReplayTable;
+use crate::formats::workload::replay_table::ReplayTable;
 use crate::{
     Config, DeviceChoice, Error, Explorer, Failure, FailureKind, FindDb, Hint, Problem, Progress,
     Settings, Solver, Solvers, Space, Start, Strategy,

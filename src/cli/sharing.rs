@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, ensure};
 
 use super::Globals;
-use crate::paths;
+use crate::os::paths;
 use crate::store::{Exchange, Intent, Place};
 
 #[derive(Default)]

@@ -7,9 +7,10 @@ use anyhow::Result;
 
 use super::Globals;
 use crate::formats::spec::CommandSpec;
-use crate::runner::TimingOptions;
+use crate::os::paths;
 use crate::runner::program::Stage;
-use crate::{Builder, DeviceChoice, KernelSpec, Problem, Solvers, paths};
+use crate::settings::TimingOptions;
+use crate::{Builder, DeviceChoice, KernelSpec, Problem, Solvers};
 
 /// The specs among the inputs, and the way of timing that the others ask for.
 #[derive(Default)]

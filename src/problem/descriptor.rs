@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use itertools::join;
+
 use crate::error::{Result, require};
-use crate::util::join;
 
 /// Pads, strides, dilations and groups of a convolution, with one entry per spatial axis.
 ///

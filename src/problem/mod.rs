@@ -5,8 +5,8 @@ mod conv;
 mod conv_key;
 mod data_type;
 mod descriptor;
-#[cfg(feature = "cli")]
 mod driver_arguments;
+pub(crate) mod element;
 pub mod gemm;
 #[cfg(test)]
 pub(crate) mod samples;
@@ -26,8 +26,8 @@ pub use gemm::{Gemm, Matrix};
 pub(crate) use spelling::is_tf32;
 
 use crate::error::{Error, Result, invalid, require};
+use crate::hash::stable_hash;
 use crate::space::{Config, Value, is_identifier};
-use crate::util::stable_hash;
 
 /// The largest size along one axis.
 const MAX_EXTENT: u64 = i32::MAX as u64;

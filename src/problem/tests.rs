@@ -215,7 +215,8 @@ fn real_commands_give_the_keys_that_miopen_recorded() {
     }
     let lists = std::fs::read_dir(miopen_data().join("commands")).unwrap();
     let lists = lists.map(|entry| std::fs::File::open(entry.unwrap().path()).unwrap());
-    let counts = lists.map(|list| crate::formats::problem_list::read("list", list).unwrap().len());
+    let counts =
+        lists.map(|list| crate::formats::workload::problem_list::read("list", list).unwrap().len());
     assert_eq!(counts.sum::<usize>(), 1021);
 }
 

@@ -34,7 +34,6 @@ impl Resources {
     }
 
     /// Reads the start of a note.
-    #[cfg(any(test, feature = "cli"))]
     pub fn from_note(note: &str) -> Option<Self> {
         let (mut resources, mut words) = (Self::default(), note.split(' '));
         for (name, value) in resources.fields() {

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::{Bench, Fault, FirstRun, Ticket, cpu};
+use super::{Bench, FirstRun, Ticket, cpu};
+use crate::os::catch_panic;
 use crate::solver::{Body, Candidate, Content};
-use crate::util::catch_panic;
-use crate::{Failure, FailureKind, Problem, Tolerance};
+use crate::{Failure, FailureKind, Fault, Problem, Tolerance};
 
 /// Shorter runs are repeated within a sample, since the clock's own cost would show.
 const SHORTEST_SAMPLE: Duration = Duration::from_micros(100);

@@ -5,49 +5,18 @@ pub(crate) mod gpu;
 mod host;
 mod opened;
 mod plan;
-#[cfg(feature = "cli")]
 pub(crate) mod program;
-mod rig;
-mod timing;
-pub(crate) mod worker;
+mod router;
 
 use std::time::Duration;
 
 pub(crate) use opened::Opened;
 pub use plan::Plan;
-pub(crate) use rig::Rig;
-pub(crate) use timing::TimingOptions;
+pub(crate) use router::Rig;
 
 use crate::record::Resources;
 use crate::solver::Candidate;
-use crate::{Device, Error, Failure, Harness, Problem, Result};
-
-/// Why a candidate gave no time.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Fault {
-    /// The candidate is to blame. The failure is stored and the work goes on.
-    Candidate(Failure),
-    /// Nothing more can be measured.
-    Fatal {
-        /// What the request fails with.
-        error: Error,
-        /// Stored for the candidate, if it brought this about.
-        culprit: Option<Failure>,
-    },
-}
-
-impl From<Failure> for Fault {
-    fn from(failure: Failure) -> Self {
-        Self::Candidate(failure)
-    }
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self::Fatal { error, culprit: None }
-    }
-}
+use crate::{Device, Fault, Harness, Problem, Result};
 
 /// What a candidate's first run showed.
 #[derive(Debug, Clone, Copy)]
@@ -63,7 +32,7 @@ pub(crate) type Ticket = usize;
 pub(crate) trait Runner: Send + Sync {
     fn device(&self) -> &Device;
 
-    /// Sets a problem up for measuring. Fails with [`Error::TooBig`] if its buffers do not fit.
+    /// Sets a problem up for measuring. Fails with [`Error::TooBig`](crate::Error::TooBig) if its buffers do not fit.
     fn bench<'a>(
         &'a self,
         problem: &'a Problem,

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::Runner;
 use super::cpu::CpuRunner;
 use super::gpu::{GpuOptions, GpuRunner};
-use crate::fork::Uninherited;
+use crate::os::fork::Uninherited;
 use crate::{Backend, Device, DeviceChoice, Result, Target};
 
 /// The device behind a handle.

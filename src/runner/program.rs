@@ -11,7 +11,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::error::{Result, invalid};
-use crate::{DeviceChoice, Failure, FailureKind, paths};
+use crate::os::paths;
+use crate::{DeviceChoice, Failure, FailureKind};
 
 /// Only so many bytes at the end of each stream are read.
 const TAIL_BYTES: u64 = 1 << 20;

@@ -1,8 +1,8 @@
 //! The compile-check-time pipeline: candidates compile while earlier ones are timed.
 
 use super::budget::{Budget, Ending, has_passed};
-use super::entrant::{Contestant, Entrant};
-use super::meter::{Loaded, Meter};
+use super::evaluator::{Loaded, Meter};
+use super::solver_search::{Contestant, Entrant};
 use crate::{Problem, Result};
 
 /// A config further than this behind its solver's best is a clear loser.
@@ -136,8 +136,9 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::Fault;
     use crate::record::{Measurement, stored_text};
-    use crate::runner::{Bench, Fault, FirstRun, Ticket};
+    use crate::runner::{Bench, FirstRun, Ticket};
     use crate::search::{Journal, Stop, Timing};
     use crate::solver::Candidate;
     use crate::{Exhaustive, Failure, Solver, Space, Start, Strategy};

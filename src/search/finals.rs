@@ -1,9 +1,9 @@
 //! Re-times the leaders in turns, so that drift and luck do not pick the winner.
 
 use super::budget::Stop;
-use super::entrant::{Contestant, Entrant};
+use super::evaluator::{LONG_RUN_MS, Loaded, Meter, Timing};
 use super::explore::CONTENDER_MARGIN;
-use super::meter::{LONG_RUN_MS, Loaded, Meter, Timing};
+use super::solver_search::{Contestant, Entrant};
 use crate::outcome::Estimate;
 use crate::record::Measurement;
 use crate::{Failure, Result};

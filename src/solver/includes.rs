@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::error::{Result, invalid, require};
-use crate::util::stable_hash;
+use crate::hash::stable_hash;
 
 /// The folders in which `#include` looks, and what it found there when they were scanned.
 ///

@@ -27,7 +27,7 @@ pub use output::Output;
 pub use set::Solvers;
 pub(crate) use vendor_gemm::{VendorActivation, VendorGemm, VendorMatrix};
 
-use crate::util::stable_hash;
+use crate::hash::stable_hash;
 use crate::{Config, Device, Failure, Problem, Result, Space};
 
 pub(crate) type HostFn<'a> =
@@ -187,7 +187,6 @@ impl<'a> Solver<'a> {
     }
 
     /// Says that it only waits for a program, so that those on other GPUs may run meanwhile.
-    #[cfg(feature = "cli")]
     pub(crate) fn in_own_process(self) -> Self {
         Self { has_own_process: true, ..self }
     }
@@ -276,7 +275,6 @@ impl<'a> Solver<'a> {
     }
 
     /// Whether a fingerprint is that of this version, with any kernel options.
-    #[cfg(any(test, feature = "cli"))]
     pub(crate) fn differs_only_in_options(&self, fingerprint: u64) -> bool {
         fingerprint >> 32 == self.fingerprint >> 32
     }

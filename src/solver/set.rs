@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Harness, KernelOptions, Output, Solver};
 use crate::error::{Result, require};
-use crate::util::stable_hash;
+use crate::hash::stable_hash;
 use crate::{Device, Problem};
 
 type HarnessFn<'a> = dyn Fn(&Problem, &Device) -> Result<Harness> + Send + Sync + 'a;

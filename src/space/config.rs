@@ -3,9 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
+use itertools::join;
+
 use super::Value;
 use crate::error::{Result, invalid};
-use crate::util::join;
 
 /// Named values, written `BM=64,BN=32`. Another tool's config may be text that only it can read.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]

@@ -168,8 +168,8 @@ impl Space {
             std::iter::once(format!("{name}=")).chain(values.iter().map(Value::encode))
         });
         let rows = self.rows.iter().flat_map(|rows| rows.iter());
-        let params = params.chain(rows.map(|row| crate::util::join(row, ",")));
-        crate::util::stable_hash(params) as u64
+        let params = params.chain(rows.map(|row| itertools::join(row, ",")));
+        crate::hash::stable_hash(params) as u64
     }
 
     pub(crate) fn config_at(&self, point: &[u32]) -> Config {

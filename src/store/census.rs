@@ -1,11 +1,12 @@
 //! Finds the problems that others can learn from.
 
 use foldhash::HashMap;
+use itertools::join;
 use rusqlite::{Connection, Row};
 
-use super::{Store, read};
+use super::Store;
+use super::sqlite::read;
 use crate::record::Record;
-use crate::util::join;
 use crate::{Result, Target};
 
 /// A problem that has rows of interest.

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use super::{Courier, Depth, Store};
 use crate::Result;
-use crate::fork::{self, lock};
+use crate::os::fork::{self, lock};
 use crate::record::{Decided, Decision, Record, RowId, Rows, today};
 
 /// The stores behind one handle, and the run that its rows belong to.

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 
-use super::link::Link;
-use super::{Store, codec};
-use crate::fork::{self, lock};
+use super::Store;
+use super::sqlite::codec;
+use super::sqlite::connection::Link;
+use crate::os::fork::{self, lock};
 use crate::record::{Miss, SolverVersions, Wanted, today};
 
 /// A handle counts this many different misses at most, since shapes may be endless.
@@ -64,7 +65,6 @@ impl Store {
     }
 
     /// Every miss in the file, in the order of the keys.
-    #[cfg(feature = "cli")]
     pub fn misses(&self) -> crate::Result<Vec<Miss>> {
         self.read(|connection| {
             let mut query = connection.prepare(
@@ -86,7 +86,6 @@ impl Store {
         })
     }
 
-    #[cfg(feature = "cli")]
     pub fn forget_misses(&self, misses: &[Miss]) -> crate::Result<()> {
         self.write(|connection| {
             let mut delete = connection.prepare(
@@ -151,7 +150,6 @@ fn add(connection: &Connection, miss: &Miss) -> rusqlite::Result<()> {
 }
 
 /// Lists a miss that a file tells of, unless it is listed.
-#[cfg(feature = "cli")]
 pub(super) fn add_once(connection: &Connection, wanted: &Wanted) -> rusqlite::Result<()> {
     let (problem, arch, units, workspace, deterministic) = columns(wanted);
     let passed_over = codec::encode(&SolverVersions::new())?;

@@ -1,37 +1,12 @@
-//! Rows in SQLite. No other room knows SQL.
+//! Rows in SQLite. No other module knows the SQL of a store.
 
-mod batch;
-#[cfg(feature = "cli")]
-mod carve;
+mod bulk;
 mod census;
-mod check;
-mod codec;
-mod copy;
-mod damage;
-mod digest;
-mod fallback;
-#[cfg(feature = "cli")]
-mod import;
 mod layers;
-mod link;
-mod locks;
-mod merge;
-#[cfg(feature = "cli")]
-pub(crate) mod miopen;
 mod misses;
-#[cfg(test)]
-mod old_files;
-mod open;
-mod pages;
-mod read;
-#[cfg(feature = "cli")]
-pub(crate) mod salvage;
-mod shared;
-#[cfg(feature = "cli")]
-mod spool;
-mod trouble;
-mod vacuum;
-mod write;
+pub(crate) mod recovery;
+mod sqlite;
+mod sync;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -39,28 +14,28 @@ use std::time::Duration;
 
 use rusqlite::Connection;
 
-pub(crate) use batch::Batches;
+pub(crate) use bulk::batch::Batches;
+pub(crate) use bulk::import::{Arrivals, Import, Origin};
+pub(crate) use bulk::pages::{each_problem, pages};
+pub(crate) use bulk::spool::{Parcel, Spool};
 pub(crate) use census::Counted;
 pub(crate) use layers::Layers;
-pub(crate) use link::Access;
 pub(crate) use misses::Tally;
-pub(crate) use open::FORMAT;
-pub(crate) use pages::{each_problem, pages};
-pub(crate) use shared::{Courier, Intent, Place};
-#[cfg(feature = "cli")]
-pub(crate) use {
-    damage::is_store,
-    import::{Arrivals, Import, Origin},
-    shared::Exchange,
-    spool::{Parcel, Spool},
-};
+pub(crate) use recovery::damage::is_store;
+pub(crate) use sqlite::connection::Access;
+pub(crate) use sqlite::open::FORMAT;
+pub(crate) use sync::Exchange;
+pub(crate) use sync::{Courier, Intent, Place};
 
-use self::fallback::Fallback;
-use self::link::Link;
 use self::misses::Misses;
-use self::trouble::Trouble;
+use self::recovery::fallback;
+use self::recovery::fallback::Fallback;
+use self::sqlite::connection::Link;
+use self::sqlite::error::Trouble;
+use self::sqlite::{open, read, write};
+use crate::os::fork;
 use crate::record::{Record, Rows};
-use crate::{Error, Result, Target, fork};
+use crate::{Error, Result, Target};
 
 /// The key under which rules for every problem are stored.
 pub(crate) const ALL_PROBLEMS: &str = "";
@@ -230,7 +205,6 @@ impl Store {
     }
 
     /// The rows that the file has not taken, oldest first.
-    #[cfg(feature = "cli")]
     pub fn unwritten(&self) -> Vec<(String, Rows)> {
         self.fallback.iter().flat_map(Fallback::backlog).collect()
     }

@@ -8,11 +8,11 @@ use super::lines::{Lines, counted};
 use super::list::answer_json;
 use super::stores::{self, Stores};
 use crate::Source;
+use crate::admin::explain::Explanation;
 use crate::cli::flags::PolicyFlags;
 use crate::cli::inputs::Inputs;
 use crate::cli::output::{self, figure};
 use crate::cli::{Globals, Status, progress};
-use crate::find::explain::Explanation;
 
 #[derive(Args)]
 pub(in crate::cli) struct Coverage {

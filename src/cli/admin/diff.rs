@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use itertools::join;
 use serde_json::{Value as Json, json};
 
 use super::filter::FilterFlags;
@@ -12,12 +13,11 @@ use super::lines::Lines;
 use super::list::answer_json;
 use super::stores;
 use crate::Answer;
+use crate::admin::archive::Archive;
 use crate::cli::output::figure;
 use crate::cli::{Globals, Status, progress};
-use crate::find::archive::Archive;
 use crate::record::stored_text;
 use crate::store::each_problem;
-use crate::util::join;
 
 #[derive(Args)]
 pub(in crate::cli) struct Diff {

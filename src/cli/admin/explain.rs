@@ -4,17 +4,18 @@ use std::io;
 
 use anyhow::Result;
 use clap::Args;
+use itertools::join;
 use serde_json::{Map, Value as Json, json};
 
 use super::list::answer_json;
 use super::stores::{self, Stores};
+use crate::admin::explain::{Explanation, Nearest, Origin, PassedOver, nearest, origins};
 use crate::cli::flags::PolicyFlags;
 use crate::cli::inputs::Inputs;
 use crate::cli::output::{self, figure, line};
 use crate::cli::{Globals, Status};
-use crate::find::explain::{Explanation, Nearest, Origin, PassedOver, nearest, origins};
-use crate::util::join;
-use crate::{FindDb, Problem, paths};
+use crate::os::paths;
+use crate::{FindDb, Problem};
 
 #[derive(Args)]
 pub(in crate::cli) struct Explain {

@@ -14,8 +14,8 @@ use super::filter::FilterFlags;
 use super::import::{detail_lines, details};
 use super::stores::Stores;
 use crate::cli::{Globals, Status, output, progress};
-use crate::formats::Format;
-use crate::formats::export::{self, Compression, Options, Summary};
+use crate::formats::results::Format;
+use crate::formats::results::export::{self, Compression, Options, Summary};
 use crate::record::Record;
 use crate::store::is_store;
 

@@ -11,8 +11,8 @@ use serde_json::{Value as Json, json};
 
 use super::stores;
 use crate::cli::{Globals, Status, output};
-use crate::formats::import::{Importer, Options, Summary, UNKNOWN_DEVICE};
-use crate::formats::{Format, Tally};
+use crate::formats::results::import::{Importer, Options, Summary, UNKNOWN_DEVICE};
+use crate::formats::results::{Format, Tally};
 use crate::{DeviceChoice, Problem, Settings, Target};
 
 #[derive(Args)]

@@ -8,9 +8,9 @@ use super::filter::FilterFlags;
 use super::lines::Lines;
 use super::stores::Stores;
 use crate::Answer;
+use crate::admin::archive::{Archive, Best};
 use crate::cli::output::{self, bytes, figure};
 use crate::cli::{Globals, Status};
-use crate::find::archive::{Archive, Best};
 use crate::store::each_problem;
 
 #[derive(Args)]

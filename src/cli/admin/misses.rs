@@ -10,7 +10,7 @@ use super::filter::FilterFlags;
 use super::lines::{counted, outcome};
 use super::stores::{self, Stores};
 use crate::cli::{Globals, Status, output, progress};
-use crate::formats::problem_list::EMPTY_LIST;
+use crate::formats::workload::problem_list::EMPTY_LIST;
 use crate::record::Miss;
 
 #[derive(Args)]

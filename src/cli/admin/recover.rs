@@ -9,7 +9,7 @@ use serde_json::json;
 use super::lines::{counted, outcome};
 use super::stores;
 use crate::cli::{Globals, Status, progress};
-use crate::store::salvage::{Salvage, files_set_aside, set_aside_if_damaged};
+use crate::store::recovery::salvage::{Salvage, files_set_aside, set_aside_if_damaged};
 
 #[derive(Args)]
 pub(in crate::cli) struct Recover {

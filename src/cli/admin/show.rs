@@ -6,18 +6,18 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use indicatif::HumanDuration;
+use itertools::join;
 use serde_json::{Value as Json, json};
 
 use super::filter::FilterFlags;
 use super::lines::Lines;
 use super::stores::Stores;
+use crate::admin::archive::Archive;
 use crate::cli::inputs::Inputs;
 use crate::cli::output::{self, bytes, figure};
 use crate::cli::{Globals, Status, progress};
-use crate::find::archive::Archive;
 use crate::record::{Measurement, Record, Resources, RowId, RuleKind, today};
-use crate::runner::TimingOptions;
-use crate::util::join;
+use crate::settings::TimingOptions;
 
 #[derive(Args)]
 pub(in crate::cli) struct Show {

@@ -4,17 +4,17 @@ use std::collections::{BTreeSet, HashSet};
 
 use anyhow::Result;
 use clap::Args;
+use itertools::join;
 use serde_json::json;
 
 use super::filter::FilterFlags;
 use super::lines::Lines;
 use super::stores::{self, Stores};
+use crate::admin::archive::Archive;
 use crate::cli::{Globals, Status};
-use crate::find::archive::Archive;
 use crate::record::{Measurement, Record, RowId};
-use crate::runner::TimingOptions;
+use crate::settings::TimingOptions;
 use crate::store::{Store, each_problem};
-use crate::util::join;
 use crate::{Settings, Source, Target};
 
 #[derive(Args)]

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::cli::Globals;
+use crate::os::paths;
 use crate::record::{Decided, Decision, Record, RowId, Rows, today};
 use crate::store::{Depth, Place, Store};
-use crate::{FindDb, Settings, paths};
+use crate::{FindDb, Settings};
 
 /// The user store and the system stores, all opened for reading only.
 pub(super) struct Stores {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use itertools::join;
 use serde_json::json;
 
 use super::filter::FilterFlags;
@@ -13,7 +14,6 @@ use super::stores;
 use crate::cli::output::{self, bytes};
 use crate::cli::{Globals, Status, progress};
 use crate::units::parse_duration;
-use crate::util::join;
 
 #[derive(Args)]
 pub(in crate::cli) struct Check {

@@ -6,8 +6,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use itertools::join;
 
-use crate::util::{join, stable_hash};
+use crate::hash::stable_hash;
 
 const SCRIPT_NAME: &str = "finddb-job.sh";
 /// Paths come as arguments, so that no character in one means anything to the shell.

@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use itertools::join;
 
 use super::ledger::{Entries, Ledger};
 use super::plan::Plan;
 use super::slurm::Jobs;
 use crate::cli::Globals;
 use crate::cli::progress::{self, Bar};
-use crate::util::join;
 
 /// A controller may be away for a while, but after this many failed rounds in a row it is an error.
 const MOST_FAILED_ROUNDS: usize = 30;

@@ -13,12 +13,13 @@ use crate::cli::output::figure;
 use crate::cli::results::{Asker, Outcome};
 use crate::cli::{Globals, progress};
 use crate::error::invalid;
-use crate::formats::import::{Importer, Options};
+use crate::formats::results::import::{Importer, Options};
+use crate::hash::stable_hash;
+use crate::os::paths;
 use crate::record::{Decision, FinishedSearch, Verdict};
 use crate::runner::program;
 use crate::store::Depth;
-use crate::util::stable_hash;
-use crate::{Answer, DeviceChoice, Error, FindMode, Problem, Settings, Solvers, Target, paths};
+use crate::{Answer, DeviceChoice, Error, FindMode, Problem, Settings, Solvers, Target};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(4 * 3600);
 const USER_FILES: [&str; 3] = [".ufdb.txt", ".udb.txt", ".udb"];

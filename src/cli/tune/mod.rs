@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use itertools::join;
 
 use self::lanes::{Lane, fan_out};
 use self::miopen_driver::Driver;
@@ -21,8 +22,8 @@ use super::schedule::{self, Job, Shard};
 use super::specs::Specs;
 use super::{Globals, Status, output, progress, rescue};
 use crate::FindDb;
+use crate::os::lock;
 use crate::runner::program;
-use crate::util::{join, lock};
 
 /// How many problems ahead idle compilers work.
 const LOOKAHEAD: usize = 6;

@@ -109,7 +109,7 @@ impl Argument {
         let is_real = matches!(element, Element::Real(_));
         let (low, high) = if is_real { (low, high) } else { (low.ceil(), high.floor()) };
         self.place.require(low <= high, format!("the range {low} to {high} is empty"))?;
-        let mut random = fastrand::Rng::with_seed(crate::util::stable_hash([&self.name]) as u64);
+        let mut random = fastrand::Rng::with_seed(crate::hash::stable_hash([&self.name]) as u64);
         let mut bytes = Vec::new();
         for _ in 0..self.count(element, buffer)? {
             let number = if is_real {

@@ -12,9 +12,9 @@ use super::node::Node;
 use super::toml::DOMAIN_KEYS;
 use super::{read_domain, read_text};
 use crate::error::{Result, invalid};
+use crate::hash::stable_hash;
 use crate::problem::excerpt;
 use crate::runner::program::{self, Printed, Stage};
-use crate::util::stable_hash;
 use crate::{Config, Failure, FailureKind, Problem, Solver};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);

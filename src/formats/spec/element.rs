@@ -2,7 +2,7 @@
 
 use crate::DataType;
 use crate::error::{Result, invalid, require};
-use crate::runner::cpu::element;
+use crate::problem::element;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Element {

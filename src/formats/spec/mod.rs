@@ -4,7 +4,6 @@
 //! run it.
 
 mod argument;
-#[cfg(feature = "cli")]
 mod command;
 mod domain;
 mod element;
@@ -25,7 +24,6 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-#[cfg(feature = "cli")]
 pub(crate) use command::CommandSpec;
 use domain::Domain;
 use formula::{Scope, Template};
@@ -136,7 +134,6 @@ impl fmt::Debug for KernelSpec {
 }
 
 /// Whether a file is meant as a spec, well written or not.
-#[cfg(feature = "cli")]
 pub(crate) fn is_spec(path: &Path) -> bool {
     let start = || -> std::io::Result<String> {
         let mut text = Input::open(File::open(path)?)?.into_text()?;
@@ -160,7 +157,6 @@ pub(crate) fn is_spec(path: &Path) -> bool {
 
 /// Each problem of a spec with its number of configs, if they can be counted. It reads no other
 /// file, and leaves out the restrictions that need a device.
-#[cfg(feature = "cli")]
 pub(crate) fn count_configs(path: &Path) -> Result<Vec<(Problem, Option<u64>)>> {
     let (_, domain) = read_domain(path, &read_text(path)?)?;
     let count = |problem: &Problem| {

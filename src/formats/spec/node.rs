@@ -3,12 +3,12 @@
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
+use itertools::join;
 use toml::de::{DeTable, DeValue};
 
 use crate::Value;
 use crate::error::{Error, Result, invalid};
 use crate::problem::excerpt;
-use crate::util::join;
 
 /// The start of a message, such as `kernel.toml:7: grid`.
 #[derive(Debug, Clone)]

@@ -6,7 +6,7 @@ use super::argument::{self, Argument};
 use super::domain::Domain;
 use super::formula::{Formula, Scope, Template};
 use super::launch::Step;
-use crate::util::stable_hash;
+use crate::hash::stable_hash;
 use crate::{Config, GpuProgram, Harness, Problem, Reference, Result, Tolerance};
 
 /// The most configs whose launches are worked out when a spec is read.

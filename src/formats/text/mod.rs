@@ -3,10 +3,8 @@
 //! [`Input::open`] gives a file's decompressed bytes, [`Input::into_text`] turns them into UTF-8,
 //! and [`Lines`] splits that.
 
-#[cfg(feature = "cli")]
 pub(crate) mod cells;
 mod compression;
-#[cfg(feature = "cli")]
 pub(crate) mod json;
 #[cfg(test)]
 mod tests;
@@ -121,7 +119,6 @@ pub(crate) struct Line<'a> {
     pub number: u64,
     pub text: &'a str,
     /// False for a last line with no end, as a writer that was killed leaves it.
-    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     pub is_ended: bool,
 }
 

@@ -3,9 +3,9 @@
 use super::yaml::Node;
 use super::{Call, Workload};
 use crate::error::{Result, invalid, require};
-use crate::formats::blas::{Dialect, Fields};
+use crate::formats::results::tunableop;
 use crate::formats::text::cells;
-use crate::formats::tunableop;
+use crate::formats::workload::blas::{Dialect, Fields};
 use crate::problem::excerpt;
 
 const TOOLS: [(&str, Dialect); 2] =

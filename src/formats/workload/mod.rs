@@ -1,6 +1,9 @@
 //! Whatever names problems: lists, logs, tables of shapes and Tensile's configurations.
 
+pub(super) mod blas;
 mod log_line;
+pub(crate) mod problem_list;
+pub(crate) mod replay_table;
 mod sizes;
 mod table;
 mod tensile;
@@ -11,12 +14,11 @@ mod yaml;
 use std::collections::{BTreeSet, HashMap};
 use std::io::Read;
 
-use super::problem_list;
 use super::text::{Input, Lines, cells};
 use crate::error::{Result, invalid, require};
 use crate::gemm::ProblemFactory;
 use crate::gemm::factory::options;
-use crate::runner::TimingOptions;
+use crate::settings::TimingOptions;
 use crate::{DataType, Problem};
 
 /// How much of a file tells its format.

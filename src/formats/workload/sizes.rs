@@ -1,10 +1,11 @@
 //! The items of Tensile's `ProblemSizes`.
 
+use itertools::join;
+
 use super::yaml::Node;
 use crate::error::Result;
 use crate::gemm::ProblemFactory;
 use crate::gemm::factory::too_many;
-use crate::util::join;
 
 /// One size, as a factory's options spell it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,8 +2,8 @@
 
 use super::{Assumed, Call, Workload, has_content, log_line};
 use crate::error::{Result, invalid, require};
-use crate::formats::blas::{Dialect, Fields, number, plain_name};
 use crate::formats::text::{Lines, cells};
+use crate::formats::workload::blas::{Dialect, Fields, number, plain_name};
 use crate::gemm::{ProblemFactory, Scale};
 use crate::problem::excerpt;
 use crate::units::parse_switch;

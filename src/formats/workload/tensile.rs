@@ -1,6 +1,8 @@
 //! Tensile's and TensileLite's configurations, whole or as bare lists of sizes. Each becomes the
 //! factory options that Tensile would write for its client.
 
+use itertools::join;
+
 use super::sizes::{self, Form};
 use super::yaml::Node;
 use super::{Assumed, Workload};
@@ -9,7 +11,6 @@ use crate::error::Result;
 use crate::gemm::ProblemFactory;
 use crate::gemm::factory::too_many;
 use crate::units::parse_switch;
-use crate::util::join;
 
 /// Keys that are a factory's option under another name.
 const OF_GLOBALS: &str = "CEqualD=c-equal-d MaxWorkspaceSize=max-workspace-size \

@@ -107,7 +107,7 @@ fn a_log_keeps_its_counts_and_says_what_it_passes_over() {
     let Workload { calls, remarks, .. } = load("log", text).unwrap();
     let summary = calls.iter().map(|it| (it.count, it.problem.wants_determinism()));
     assert_eq!(summary.collect::<Vec<_>>(), [(40, false), (1, false), (1, true)]);
-    let remarks = crate::util::join(remarks, "\n");
+    let remarks = itertools::join(remarks, "\n");
     assert!(["rocblas_sgemv", "size of zero", "`--novel`"].iter().all(|it| remarks.contains(it)));
 }
 

@@ -150,7 +150,8 @@ impl Node {
     }
 
     pub fn number<T: std::str::FromStr>(&self) -> Result<T> {
-        crate::formats::blas::number("the value", self.text()?).map_err(|cause| self.error(cause))
+        crate::formats::workload::blas::number("the value", self.text()?)
+            .map_err(|cause| self.error(cause))
     }
 
     pub fn numbers<T: std::str::FromStr>(&self) -> Result<Vec<T>> {

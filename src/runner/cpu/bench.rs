@@ -7,13 +7,14 @@ use rayon::prelude::*;
 
 use super::exclusive::isolated;
 use super::memory::{self, CHUNK, Guarded, Operand};
-use super::{element, reference};
+use super::reference;
 use crate::error::{Result, invalid};
-use crate::runner::{Bench, Fault, FirstRun, Ticket};
+use crate::os::catch_panic;
+use crate::problem::element;
+use crate::runner::{Bench, FirstRun, Ticket};
 use crate::solver::{Body, Candidate};
-use crate::util::catch_panic;
 use crate::{
-    Buffer, CpuBuffers, DataType, Failure, FailureKind, Harness, Problem, Reference, Role,
+    Buffer, CpuBuffers, DataType, Failure, FailureKind, Fault, Harness, Problem, Reference, Role,
     Tolerance,
 };
 

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::util::{catch_panic, lock};
-use crate::{Error, Result, fork};
+use crate::os::{catch_panic, fork, lock};
+use crate::{Error, Result};
 
 /// How long a rayon worker waits for a holder that may in turn be waiting for that worker.
 const PATIENCE: Duration = Duration::from_secs(2);

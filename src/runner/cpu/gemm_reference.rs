@@ -2,10 +2,10 @@
 
 use rayon::prelude::*;
 
-use super::element;
 use super::memory::filled;
 use crate::error::{Result, invalid};
 use crate::gemm::Operand;
+use crate::problem::element;
 use crate::{CpuBuffers, Gemm, Matrix};
 
 /// Members take their buffers one after another.

@@ -3,7 +3,8 @@
 use std::fs::read_to_string;
 use std::path::Path;
 
-use crate::util::join;
+use itertools::join;
+
 use crate::{Backend, Device, Target};
 
 pub(super) fn device() -> Device {

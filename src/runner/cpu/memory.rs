@@ -3,7 +3,8 @@
 use rayon::prelude::*;
 use twox_hash::XxHash3_64;
 
-use super::{element, machine};
+use super::machine;
+use crate::problem::element;
 use crate::{Buffer, Error, Result, Role};
 
 const ALIGNMENT: usize = 64;

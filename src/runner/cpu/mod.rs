@@ -1,7 +1,6 @@
 //! The CPU runner.
 
 mod bench;
-pub(crate) mod element;
 mod exclusive;
 mod gemm_reference;
 mod machine;
@@ -18,8 +17,8 @@ pub(crate) use exclusive::exclusive;
 
 use super::{Bench, Runner};
 use crate::error::{Result, require};
+use crate::os::catch_panic;
 use crate::solver::CpuFn;
-use crate::util::catch_panic;
 use crate::{Buffer, Config, CpuBuffers, Device, Error, Harness, Problem, Role};
 
 /// Checks and times [`Solver::cpu`](crate::Solver::cpu) solvers on this machine.

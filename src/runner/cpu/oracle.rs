@@ -2,7 +2,8 @@
 
 use fastrand::Rng;
 
-use super::{element, reference};
+use super::reference;
+use crate::problem::element;
 use crate::{Buffer, CpuBuffers, Harness, Problem, Role};
 
 /// A convolution's or a GEMM's buffers, before a run.

@@ -6,8 +6,9 @@ use std::process::Command;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{element, reference};
+use super::reference;
 use crate::gemm::Along;
+use crate::problem::element;
 use crate::problem::samples::{self, TYPES, pick};
 use crate::{
     Conv, ConvDescriptor, CpuBuffers, DataType, Direction, Gemm, Harness, Layout, Problem, Role,

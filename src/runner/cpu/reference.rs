@@ -2,9 +2,10 @@
 
 use rayon::prelude::*;
 
+use super::gemm_reference;
 use super::memory::filled;
-use super::{element, gemm_reference};
 use crate::error::{Result, invalid, require};
+use crate::problem::element;
 use crate::{Conv, ConvTensor, CpuBuffers, Direction, Problem};
 
 pub(super) fn compute(problem: &Problem, buffers: CpuBuffers<'_>) -> Result<()> {

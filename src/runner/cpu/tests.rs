@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use half::f16;
 
 use super::*;
-use crate::runner::{Fault, FirstRun};
+use crate::runner::FirstRun;
 use crate::solver::Candidate;
 use crate::{
-    Conv, ConvDescriptor, DataType, Failure, FailureKind, Gemm, Reference, Solver, Tolerance,
+    Conv, ConvDescriptor, DataType, Failure, FailureKind, Fault, Gemm, Reference, Solver, Tolerance,
 };
 
 /// Submits a candidate and gives it its first run.

@@ -11,9 +11,9 @@ use super::program::Pending;
 use super::{GpuRunner, Trouble, reference};
 use crate::error::{invalid, require};
 use crate::record::Resources;
-use crate::runner::{Bench, Fault, FirstRun, Runner, Ticket};
+use crate::runner::{Bench, FirstRun, Runner, Ticket};
 use crate::solver::Candidate;
-use crate::{Error, Harness, Problem, Reference, Result, Role};
+use crate::{Error, Fault, Harness, Problem, Reference, Result, Role};
 
 static BENCHES_MADE: AtomicU64 = AtomicU64::new(0);
 

@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
-use super::api::{Context, Handle};
-use super::gate::Gate;
+use super::device_lock::Gate;
+use super::driver::{Context, Handle};
 use super::program::Program;
 use crate::Result;
 

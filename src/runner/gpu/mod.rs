@@ -1,20 +1,21 @@
 //! The GPU runner: one for HIP and CUDA, which compiles kernels at run time.
 
-pub(super) mod api;
 mod bench;
 mod blas;
 pub(super) mod compile;
-mod gate;
+mod device_lock;
+pub(super) mod driver;
+mod error;
 mod loaded;
 pub(super) mod measure;
 pub(super) mod program;
 mod reference;
-mod station;
+mod session;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
-mod trouble;
+pub(crate) mod worker;
 
 use std::ffi::c_void;
 use std::path::PathBuf;
@@ -22,23 +23,24 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-pub(crate) use blas::vendor_library_version;
-pub use loaded::LoadedProgram;
-pub(super) use trouble::Trouble;
+use itertools::join;
 
-use self::api::{Handle, Locations, Vendor};
+pub(crate) use blas::vendor_library_version;
+pub(super) use error::Trouble;
+pub use loaded::LoadedProgram;
+
 use self::bench::GpuBench;
 use self::compile::{Compiler, DiskCache, Pool, Urgency};
+use self::driver::{Handle, Locations, Vendor};
 use self::program::{Pending, check_shapes};
-use self::station::Station;
-use super::worker::Recipe;
-use super::{Bench, Runner, TimingOptions};
+use self::session::Station;
+use super::gpu::worker::Recipe;
+use super::{Bench, Runner};
 use crate::error::invalid;
+use crate::os::{catch_panic, paths};
+use crate::settings::TimingOptions;
 use crate::solver::{Body, Candidate};
-use crate::util::{catch_panic, join};
-use crate::{
-    Device, DeviceChoice, Error, FailureKind, GpuProgram, Harness, Problem, Result, paths,
-};
+use crate::{Device, DeviceChoice, Error, FailureKind, GpuProgram, Harness, Problem, Result};
 
 /// A compilation may take this many times the time limit of a run.
 const COMPILE_TIMEOUTS: u32 = 12;
@@ -139,7 +141,6 @@ impl GpuRunner {
         Ok(Self { device, timeout, timing, pool, station, warming_up: OnceLock::new() })
     }
 
-    #[cfg(feature = "cli")]
     pub fn gpu_count(&self) -> u32 {
         self.station.facts.count
     }

@@ -5,15 +5,15 @@ use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
 use super::Trouble;
-use super::api::{
-    CallError, Context, Entered, Facts, Function, Gpu, Handle, Locations, Shape, Vendor, status,
-};
 use super::blas::{Blas, Call};
 use super::compile::{Code, Job, Pool, Urgency};
+use super::driver::{
+    CallError, Context, Entered, Facts, Function, Gpu, Handle, Locations, Shape, Vendor, status,
+};
+use crate::os::lock;
 use crate::record::Resources;
 use crate::solver::VendorGemm;
 use crate::solver::kernel_options::RegisterLimits;
-use crate::util::lock;
 use crate::{Arg, FailureKind, GpuProgram};
 
 /// How many modules stay loaded with nobody using them.

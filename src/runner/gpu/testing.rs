@@ -5,11 +5,11 @@ mod mock_hip;
 
 pub(crate) use mock_hip::MockHip;
 
-use super::api::Locations;
+use super::driver::Locations;
 use super::{GpuOptions, GpuRunner};
-use crate::runner::{Fault, Runner};
+use crate::runner::Runner;
 use crate::solver::Candidate;
-use crate::{Config, DeviceChoice, Failure, Harness, Problem, Result, Solver};
+use crate::{Config, DeviceChoice, Failure, Fault, Harness, Problem, Result, Solver};
 
 impl MockHip {
     pub(super) fn locations(&self) -> Locations {

@@ -1,5 +1,6 @@
 //! Strategies decide which config to measure next.
 
+pub(crate) mod bayesian;
 mod plain;
 #[cfg(test)]
 mod tests;
@@ -76,5 +77,5 @@ pub trait Explorer {
 
 /// The strategy that is used unless another is set.
 pub(crate) fn default_strategy() -> &'static dyn Strategy {
-    &super::model::ModelBased
+    &super::strategy::bayesian::ModelBased
 }

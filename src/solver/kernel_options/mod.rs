@@ -7,12 +7,14 @@ mod value;
 use std::fmt;
 use std::str::FromStr;
 
+use itertools::join;
+
 use value::OptionValue;
 pub use value::{AssertOpKind, DsObserver, LdsSwizzleMode, LogLevel, ScaleSkipPermlane};
 
 use crate::error::{Error, Result, invalid, require};
+use crate::hash::stable_hash;
 use crate::problem::excerpt;
-use crate::util::{join, stable_hash};
 
 /// What [`KernelOptions::no_register_limits`] multiplies each limit by.
 const LIFT: u32 = 10;

@@ -1,9 +1,10 @@
 //! The kinds of value that a kernel option can have.
 
+use itertools::join;
+
 use crate::error::{Result, invalid};
 use crate::problem::excerpt;
 use crate::units::{parse_count, parse_switch};
-use crate::util::join;
 
 pub(super) trait OptionValue {
     fn read(&mut self, text: &str) -> Result<()>;

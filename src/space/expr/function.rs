@@ -2,9 +2,10 @@
 
 use std::cmp::Ordering;
 
+use itertools::join;
+
 use super::arithmetic::{Binary, Unary, to_whole};
 use super::{Cause, Fuel, Object};
-use crate::util::join;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Function {

@@ -12,6 +12,8 @@ mod token;
 use std::borrow::Cow;
 use std::fmt;
 
+use itertools::join;
+
 use arithmetic::to_whole;
 use eval::Evaluator;
 pub(crate) use object::Object;
@@ -19,7 +21,6 @@ use parse::{Node, Tree};
 
 use crate::Value;
 use crate::error::{Error, Result, invalid, require};
-use crate::util::join;
 
 /// The most bytes in an expression.
 const MAX_LENGTH: usize = 16_384;

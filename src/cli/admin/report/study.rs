@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::find::archive::{Archive, Best};
-use crate::find::gain;
+use crate::admin::archive::{Archive, Best};
+use crate::admin::gain;
 use crate::record::{Measurement, Record, stored_text};
 use crate::{Answer, Backend, Config, Device, FailureKind, Result, Solvers, Target};
 

@@ -1,10 +1,11 @@
 //! Walks a factory's lists.
 
+use itertools::join;
+
 use super::values::{self, Strides};
 use super::{ProblemFactory, too_many};
 use crate::error::{Result, invalid, require};
 use crate::gemm::{Activation, Along, Bias, Operand, Storage, StreamK};
-use crate::util::join;
 use crate::{DataType, Gemm, Problem};
 
 const STRIDE_OPTIONS: [&str; 7] = [

@@ -9,12 +9,13 @@ pub(crate) mod values;
 
 use std::collections::BTreeMap;
 
+use itertools::join;
+
 use options::{Kind, OPTIONS, is_about_running};
 
 use crate::Problem;
 use crate::error::{Result, invalid, require};
 use crate::problem::excerpt;
-use crate::util::join;
 
 const DEFAULT_WORKSPACE: u64 = 32 << 20;
 

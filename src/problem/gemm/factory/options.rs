@@ -15,7 +15,6 @@ pub(crate) struct FactoryOption {
     pub name: &'static str,
     pub kind: Kind,
     pub is_list: bool,
-    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     pub help: &'static str,
 }
 

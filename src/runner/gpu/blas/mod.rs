@@ -7,7 +7,7 @@ use std::ffi::c_void;
 use std::sync::{Arc, OnceLock};
 
 use super::Trouble;
-use super::api::{CallError, Context, Entered, Handle, Locations, Vendor};
+use super::driver::{CallError, Context, Entered, Handle, Locations, Vendor};
 use crate::solver::VendorGemm;
 use crate::{Backend, FailureKind};
 

@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 
 use super::{refusal, too_few};
 use crate::DataType;
+use crate::os::lock;
 use crate::runner::gpu::Trouble;
-use crate::runner::gpu::api::{
+use crate::runner::gpu::driver::{
     Called, Context, Errors, Handle, Library, Rocblas, Vendor, text, written,
 };
 use crate::solver::VendorGemm;
-use crate::util::lock;
 
 const ATOMICS_NOT_ALLOWED: c_uint = 0;
 const STANDARD: c_uint = 0;

@@ -8,7 +8,7 @@ use std::sync::Once;
 use bincode::config::standard;
 
 use super::Code;
-use crate::util::stable_hash;
+use crate::hash::stable_hash;
 
 /// Change it with the layout of [`Code`].
 const DIRECTORY: &str = "code-1";

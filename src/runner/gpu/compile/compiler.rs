@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use std::ptr;
 use std::sync::OnceLock;
 
+use itertools::join;
+
 use super::Code;
+use crate::hash::stable_hash;
 use crate::runner::gpu::Trouble;
-use crate::runner::gpu::api::{
+use crate::runner::gpu::driver::{
     Called, Errors, Handle, Library, Locations, Rtc, Vendor, text, written,
 };
-use crate::util::{join, stable_hash};
 use crate::{FailureKind, Kernel};
 
 /// Both compilers have its contents built in, but HIP source may still ask for it.

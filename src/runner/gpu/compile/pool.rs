@@ -9,10 +9,10 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::{Code, Compiler, DiskCache, image};
+use crate::os::lock;
 use crate::runner::gpu::Trouble;
-use crate::runner::gpu::api::Vendor;
-use crate::runner::worker::{Recipe, Worker};
-use crate::util::lock;
+use crate::runner::gpu::driver::Vendor;
+use crate::runner::gpu::worker::{Recipe, Worker};
 use crate::{FailureKind, Kernel};
 
 /// Each compiler may take some hundred megabytes.

@@ -8,8 +8,8 @@ use fastrand::Rng;
 
 use super::Lane;
 use crate::runner::gpu::Trouble;
-use crate::runner::gpu::api::{Memory, Shape};
 use crate::runner::gpu::compile::Code;
+use crate::runner::gpu::driver::{Memory, Shape};
 use crate::runner::gpu::program::Module;
 use crate::solver::Schedule;
 use crate::{DataType, Kernel, Tolerance};

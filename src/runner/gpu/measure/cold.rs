@@ -7,7 +7,7 @@ use super::Lane;
 use super::region::Region;
 use super::timer::{Timer, Work, runs_for};
 use crate::runner::gpu::Trouble;
-use crate::runner::gpu::api::{Memory, status};
+use crate::runner::gpu::driver::{Memory, status};
 use crate::runner::gpu::program::Program;
 use crate::{Device, GpuProgram, Kernel, Launch, Role};
 

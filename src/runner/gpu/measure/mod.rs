@@ -4,8 +4,8 @@
 
 mod checker;
 mod cold;
+mod fixture;
 mod region;
-mod rig;
 mod timer;
 
 use std::collections::HashMap;
@@ -14,13 +14,13 @@ use std::time::Duration;
 
 pub(super) use checker::{kernel as checker_kernel, type_number};
 pub(super) use cold::flush_program;
-pub(super) use rig::bytes_needed;
+pub(super) use fixture::bytes_needed;
 
-use self::rig::Rig;
+use self::fixture::Rig;
 use self::timer::Timer;
 use super::Trouble;
-use super::api::{Entered, Stream};
 use super::compile::Code;
+use super::driver::{Entered, Stream};
 use super::program::{Loader, Plan};
 use crate::{Buffer, Tolerance};
 

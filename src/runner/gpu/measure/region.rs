@@ -3,7 +3,7 @@
 use super::Lane;
 use super::checker::{Checker, Operation, Span};
 use crate::runner::gpu::Trouble;
-use crate::runner::gpu::api::{Called, Memory};
+use crate::runner::gpu::driver::{Called, Memory};
 use crate::{Buffer, DataType, Role, Tolerance};
 
 /// A multiple of every alignment that a kernel may count on.

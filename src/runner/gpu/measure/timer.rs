@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::Lane;
 use super::checker::Checker;
 use crate::runner::gpu::Trouble;
-use crate::runner::gpu::api::Event;
+use crate::runner::gpu::driver::Event;
 
 /// A sample lasts at least this long, so that the cost of its events is lost in it.
 const MIN_SAMPLE_MS: f32 = 0.2;

@@ -1,8 +1,9 @@
 //! The instruction-cache flush and rotating buffers.
 
 use super::*;
+use crate::runner::Runner;
 use crate::runner::gpu::GpuOptions;
-use crate::runner::{Runner, TimingOptions};
+use crate::settings::TimingOptions;
 
 /// Doubles a vector in 2 ms if it ran on the same input in its last three runs, and else in 5.
 const CACHED: &str = r#"

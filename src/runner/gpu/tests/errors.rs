@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::*;
+use crate::runner::Runner;
 use crate::runner::gpu::GpuOptions;
-use crate::runner::{Fault, Runner};
-use crate::{Error, FailureKind, Result};
+use crate::{Error, FailureKind, Fault, Result};
 
 const UNKNOWN_ERROR: u32 = 999;
 /// The second device, so that the current one has to be switched.
@@ -34,7 +34,7 @@ const AT_TIMES_NEEDLESS: [&str; 5] = [
 
 /// The functions that the runner takes from HIP and hipRTC.
 fn hip_table() -> BTreeSet<&'static str> {
-    let entries = include_str!("../api/table.rs").split(" = ");
+    let entries = include_str!("../driver/table.rs").split(" = ");
     let names = entries.filter_map(|entry| entry.split([' ', '(']).next());
     names.filter(|name| name.starts_with("hip")).collect()
 }

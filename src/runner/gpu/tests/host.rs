@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::runner::gpu::GpuRunner;
-use crate::runner::gpu::api::{Context, Handle, Library, Locations, Memory, Stream};
+use crate::runner::gpu::driver::{Context, Handle, Library, Locations, Memory, Stream};
 
 /// Calls a function that finddb itself has no use for, named `amd | nvidia`. It must succeed.
 macro_rules! call {

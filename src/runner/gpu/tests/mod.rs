@@ -16,7 +16,7 @@ mod turns;
 
 use self::host::Host;
 use super::GpuRunner;
-use super::api::Locations;
+use super::driver::Locations;
 use super::testing::{MockHip, candidate, check_all, options, real_runner};
 use crate::{
     Arg, Buffer, Builder, Config, DataType, DeviceChoice, Failure, FindDb, GpuProgram, Harness,

@@ -3,10 +3,10 @@
 use super::compilers::with_real_compiler;
 use super::*;
 use crate::record::Resources;
+use crate::runner::Runner;
 use crate::runner::gpu::Trouble;
 use crate::runner::gpu::compile::Urgency;
-use crate::runner::{Fault, Runner};
-use crate::{FailureKind, KernelOptions};
+use crate::{FailureKind, Fault, KernelOptions};
 
 /// Keeps `LIVE` values alive. With `SPILL` it indexes them by a variable, which registers cannot do.
 const HOARDER: &str = r#"

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 
 use super::descriptors::{Descriptors, REDUCTION_IN_COMPUTE_TYPE, bytes_of};
 use super::tiles::{Cut, cuts};
-use crate::runner::gpu::api::{Called, CublasLt, written};
+use crate::runner::gpu::driver::{Called, CublasLt, written};
 use crate::solver::VendorGemm;
 
 /// `cublasLtMatmulAlgo_t`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Session;
 use crate::DataType;
-use crate::runner::gpu::api::{Called, Handle, Proposal, written};
+use crate::runner::gpu::driver::{Called, Handle, Proposal, written};
 use crate::solver::{VendorActivation, VendorGemm};
 
 const TRANSPOSE_A: c_uint = 3;

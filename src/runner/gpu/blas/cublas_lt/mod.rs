@@ -9,12 +9,12 @@ use std::sync::{Arc, Mutex};
 
 use self::descriptors::{Descriptors, bytes_of};
 use super::{refusal, too_few};
+use crate::os::lock;
 use crate::runner::gpu::Trouble;
-use crate::runner::gpu::api::{
+use crate::runner::gpu::driver::{
     Called, Context, CublasLt, Errors, Handle, Library, Vendor, written,
 };
 use crate::solver::VendorGemm;
-use crate::util::lock;
 
 const BIAS_POINTER: c_uint = 8;
 

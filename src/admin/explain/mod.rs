@@ -1,0 +1,132 @@
+//! Why a look-up gives the answer that it does, or none. Nothing here measures or writes.
+
+mod nearest;
+mod obstacle;
+mod origins;
+
+use itertools::join;
+
+pub(crate) use nearest::{Nearest, nearest};
+pub(crate) use obstacle::{Obstacle, PassedOver};
+pub(crate) use origins::{Origin, origins};
+
+use super::archive::Archive;
+use crate::record::Record;
+use crate::select::policy::{Done, Policy, Step, Task};
+use crate::select::query::Query;
+use crate::select::ranking::{Entry, Ranking};
+use crate::select::status::Survey;
+use crate::{Answer, Backend, Device, FindDb, Problem, Result};
+
+/// What is stored for one request, and what a look-up would make of it.
+pub(crate) struct Explanation {
+    /// The winner among the stored rows.
+    pub answer: Option<Answer>,
+    pub is_pinned: bool,
+    /// The solvers that the mode would time because they have no result.
+    pub missing: Vec<String>,
+    /// The winner's solver has nothing left to tune, or is another tool's.
+    pub is_tuned: bool,
+    /// What the first look-up of a process would do.
+    pub next_step: String,
+    /// The solvers that apply, best first.
+    pub solvers: Vec<Contender>,
+    /// Candidates that would have won, fastest first.
+    pub passed_over: Vec<PassedOver>,
+    /// Whether any row was made on this device.
+    pub has_rows: bool,
+}
+
+/// One solver's best candidate, or why it has none.
+pub(crate) struct Contender {
+    pub solver: String,
+    pub config: Option<String>,
+    pub time_ms: Option<f64>,
+    pub obstacle: Option<Obstacle>,
+}
+
+impl Explanation {
+    /// `records` holds whole records, the user's first. `db` gives the device, solvers and settings.
+    pub fn new(db: &FindDb, problem: &Problem, records: &[Record]) -> Result<Self> {
+        let (request, settings) = (db.request(problem), db.settings());
+        let query = request.query(settings)?;
+        if query.admits_strangers() || problem.flops().is_some() {
+            return Self::of(&query, records, records);
+        }
+        // The solvers of a host's own problem are in the host, so their rows stand in for them.
+        let device = Device { backend: Backend::Recorded, ..query.device.clone() };
+        let current = Archive::new()?.current(records);
+        let explanation = Self::of(&Query { device: &device, ..query }, &current, records)?;
+        let next_step = "also time any of the host's solvers that have no result".to_owned();
+        Ok(Self { next_step, ..explanation })
+    }
+
+    fn of(query: &Query<'_>, ranked: &[Record], records: &[Record]) -> Result<Self> {
+        let (query, Query { settings, problem, .. }) = (*query, query);
+        let ranking = Ranking::new(&query, ranked);
+        let policy = Policy::new(settings, problem, false);
+        let survey = Survey::new(&query, policy, records, &ranking, |_| false)?;
+        let if_tuning = Policy { asked: true, ..policy };
+        let if_tuning = Survey::new(&query, if_tuning, records, &ranking, |_| false)?;
+
+        let can_measure = query.device.backend != Backend::Recorded;
+        let missing =
+            survey.prospects.iter().filter(|it| can_measure && it.in_mode && it.is_missing());
+        let missing: Vec<_> = missing.map(|it| it.solver.name().to_owned()).collect();
+        let answer = ranking.answer();
+        let is_unsearched = |answer: &Answer| {
+            let mut prospects = if_tuning.prospects.iter();
+            prospects.any(|it| it.is_unsearched && it.solver.name() == answer.solver())
+        };
+        let step = policy.next_step(survey.facts, Done::default());
+        let mut rows = records.iter().flat_map(|record| &record.measurements);
+        Ok(Self {
+            is_pinned: ranking.winner().is_some_and(|pick| pick.pin.is_some()),
+            is_tuned: answer.as_ref().is_some_and(|it| !is_unsearched(it)),
+            next_step: describe(step, can_measure, answer.is_some(), &missing),
+            solvers: contenders(&query, &ranking),
+            passed_over: obstacle::passed_over(&query, &ranking, records),
+            has_rows: rows.any(|row| query.is_same_device(&row.target)),
+            answer,
+            missing,
+        })
+    }
+}
+
+fn describe(step: Step, can_measure: bool, has_answer: bool, missing: &[String]) -> String {
+    match step {
+        Step::Clean => "forget this problem's rows, then time default configs".to_owned(),
+        Step::Predict => "guess, and measure nothing".to_owned(),
+        Step::Measure(task) if can_measure => match task {
+            Task::FindMissing => format!("time {}", join(missing, ", ")),
+            Task::Verify => "re-time the winner, which was not measured here".to_owned(),
+            task if task.is_search() => "run a Search".to_owned(),
+            _ => "time every solver".to_owned(),
+        },
+        _ if has_answer => "use this answer, and measure nothing".to_owned(),
+        _ => "have no answer".to_owned(),
+    }
+}
+
+fn contenders(query: &Query<'_>, ranking: &Ranking<'_, '_>) -> Vec<Contender> {
+    let admitted = ranking.entries.iter().map(|entry: &Entry| {
+        let choice = entry.pick.as_ref().map(|pick| &pick.choice);
+        Contender {
+            solver: entry.name.to_string(),
+            config: choice.map(|it| it.config.to_string()),
+            time_ms: choice.and_then(|it| it.time_ms),
+            obstacle: choice.is_none().then(|| obstacle::of_entry(query, ranking, entry)),
+        }
+    });
+    let applicable =
+        query.solvers.iter().filter(|it| it.is_applicable(query.problem, query.device));
+    let excluded = applicable.filter_map(|solver| {
+        Some(Contender {
+            obstacle: Some(obstacle::of_solver(query, ranking, solver.name())?),
+            solver: solver.name().to_owned(),
+            config: None,
+            time_ms: None,
+        })
+    });
+    admitted.chain(excluded).collect()
+}

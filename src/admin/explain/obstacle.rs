@@ -1,0 +1,164 @@
+//! What keeps a solver or a stored candidate from answering a request.
+
+use std::collections::HashSet;
+
+use crate::record::{Measurement, Record, RuleKind, stored_text};
+use crate::select::query::{Exclusion, Query};
+use crate::select::ranking::{Entry, Ranking};
+
+/// A cause, as one word for programs and a phrase for people.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Obstacle {
+    pub cause: &'static str,
+    pub message: String,
+}
+
+/// A stored candidate that is faster than the answer, or that is there when no answer is.
+pub(crate) struct PassedOver {
+    pub row: Measurement,
+    pub obstacle: Obstacle,
+}
+
+fn obstacle(cause: &'static str, message: impl Into<String>) -> Obstacle {
+    Obstacle { cause, message: message.into() }
+}
+
+/// The fastest row of each solver for each cause.
+pub(super) fn passed_over(
+    query: &Query<'_>,
+    ranking: &Ranking<'_, '_>,
+    records: &[Record],
+) -> Vec<PassedOver> {
+    let time = |row: &Measurement| row.usable_time().unwrap_or(f64::INFINITY);
+    let winner = ranking.winner().map(|pick| &pick.choice);
+    let would_win = |row: &Measurement| {
+        winner.is_none_or(|winner| time(row) < winner.time_ms.unwrap_or(f64::INFINITY))
+    };
+    let is_winner = |row: &Measurement| {
+        winner.is_some_and(|winner| {
+            row.solver == winner.solver
+                && row.config.as_ref().is_none_or(|it| *it == stored_text(&winner.config))
+        })
+    };
+    let mut rows: Vec<_> = (records.iter().flat_map(|record| &record.measurements))
+        .filter(|row| query.is_same_device(&row.target) && row.failure.is_none() && would_win(row))
+        .collect();
+    rows.sort_by(|a, b| time(a).total_cmp(&time(b)).then(a.id.cmp(&b.id)));
+
+    let mut seen = HashSet::new();
+    let judged = rows.into_iter().filter_map(|row| {
+        let obstacle = of_row(query, ranking, row)
+            .or_else(|| (!is_winner(row)).then(|| outranked(ranking, row)))?;
+        let is_first = seen.insert((&row.solver, obstacle.cause));
+        is_first.then(|| PassedOver { row: row.clone(), obstacle })
+    });
+    judged.collect()
+}
+
+/// Why the request lets no config of the solver through.
+pub(super) fn of_solver(
+    query: &Query<'_>,
+    ranking: &Ranking<'_, '_>,
+    name: &str,
+) -> Option<Obstacle> {
+    let exclusion = match query.solvers.get(name) {
+        Some(solver) => query.exclusion(solver),
+        None if query.admits_strangers() => (!query.lists(name)).then_some(Exclusion::Unlisted),
+        None => {
+            let device = query.device.target.device_name();
+            let message = format!("finddb cannot run it; it answers with `--device {device}`");
+            return Some(obstacle("unregistered", message));
+        }
+    };
+    match exclusion {
+        Some(Exclusion::Inapplicable) => Some(obstacle("not-applicable", "does not apply")),
+        Some(Exclusion::Unlisted) => {
+            Some(obstacle("only-solver", "is not on the only-these-solvers list"))
+        }
+        Some(Exclusion::Nondeterministic) => Some(not_deterministic()),
+        None => ban(ranking, name, None),
+    }
+}
+
+/// Why a solver that the request lets through has no candidate.
+pub(super) fn of_entry(
+    query: &Query<'_>,
+    ranking: &Ranking<'_, '_>,
+    entry: &Entry<'_, '_>,
+) -> Obstacle {
+    let mut rows = entry.groups.iter().flat_map(|it| {
+        let timed = it.group.timed.iter().map(|standing| standing.row);
+        timed.chain(it.group.untimed.iter().copied()).chain([it.group.shared])
+    });
+    let refused = rows.find_map(|row| of_row(query, ranking, row));
+    (refused.or_else(|| failure(entry.failures().next()?.0)))
+        .unwrap_or_else(|| obstacle("unmeasured", "has not been measured"))
+}
+
+/// The first filter that refuses a row.
+fn of_row(query: &Query<'_>, ranking: &Ranking<'_, '_>, row: &Measurement) -> Option<Obstacle> {
+    let solver = query.solvers.get(&row.solver);
+    if let Some(obstacle) = of_solver(query, ranking, &row.solver).or_else(|| failure(row)) {
+        return Some(obstacle);
+    }
+    let entry = ranking.entries.iter().find(|entry| entry.name == row.solver);
+    let is_ranked = |entry: &&Entry| {
+        entry.groups.iter().any(|it| it.group.shared.fingerprint == row.fingerprint)
+    };
+    let Some(entry) = entry.filter(is_ranked) else {
+        return Some(obstacle("version", "was measured with another version of the solver"));
+    };
+    if let (Some(time_ms), None) = (row.time_ms, row.usable_time()) {
+        return Some(obstacle("time", format!("has a time of {time_ms} ms, which never wins")));
+    }
+    let Some(config) = entry.config_of(row.config.as_deref()) else {
+        return Some(obstacle("config", "has a config that the solver does not offer"));
+    };
+    let need = solver.and_then(|solver| solver.workspace_for(query.problem, &config).ok());
+    let need = need.unwrap_or(0).max(row.workspace);
+    if need > query.workspace {
+        let message =
+            format!("needs {need} bytes of workspace, and the limit is {}", query.workspace);
+        return Some(obstacle("workspace", message));
+    }
+    if solver.is_none() && query.deterministic && !row.deterministic {
+        return Some(not_deterministic());
+    }
+    let text = row.config.clone().unwrap_or_else(|| stored_text(&config));
+    let mut failures = entry.failures().map(|(failed, _)| failed);
+    ban(ranking, &row.solver, Some(&text)).or_else(|| {
+        let failed = failures.find(|it| it.config == row.config && it.disqualifies())?;
+        failure(failed).filter(|_| entry.is_disqualified(row.config.as_deref()))
+    })
+}
+
+/// Why a faster row that no filter refuses still lost.
+fn outranked(ranking: &Ranking<'_, '_>, row: &Measurement) -> Obstacle {
+    let entry = ranking.entries.iter().find(|entry| entry.name == row.solver);
+    let is_inherited = entry.is_some_and(|entry| {
+        let mut inherited = entry.groups.iter().filter(|it| !it.is_local);
+        inherited.any(|it| it.group.timed.iter().any(|standing| standing.row.id == row.id))
+    });
+    if let Some(pinned) = ranking.winner().filter(|pick| pick.pin.is_some()) {
+        obstacle("pin", format!("{} is pinned", pinned.choice.solver))
+    } else if is_inherited {
+        obstacle("retimed", "the times taken here count before this one")
+    } else {
+        obstacle("noise", "this time did not hold, or did not beat the incumbent beyond noise")
+    }
+}
+
+fn ban(ranking: &Ranking<'_, '_>, solver: &str, config: Option<&str>) -> Option<Obstacle> {
+    let mut bans = ranking.rules.of(RuleKind::Ban, solver);
+    let ban = bans.find(|ban| ban.config.is_none() || ban.config.as_deref() == config)?;
+    let colon = if ban.reason.is_empty() { "" } else { ": " };
+    Some(obstacle("ban", format!("is banned{colon}{}", ban.reason)))
+}
+
+fn failure(row: &Measurement) -> Option<Obstacle> {
+    Some(obstacle("failure", format!("failed ({})", row.failure_line()?)))
+}
+
+fn not_deterministic() -> Obstacle {
+    obstacle("deterministic", "is not known to be deterministic")
+}

@@ -1,0 +1,142 @@
+//! Direct convolution. It runs every plain problem, and is at its best with few channels a group.
+
+use super::direct_weights;
+use super::geometry::Geometry;
+use crate::builtin::gpu::code::{DIRECT, Plan, divisor, launch};
+use crate::builtin::gpu::gemm::tiled;
+use crate::builtin::gpu::{at_most, choice, planned, unfit, units, up_to};
+use crate::{Arg, Config, Device, Direction, Problem, Result, Solver, Space};
+
+/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+const REVISION: u64 = 0xcdc9_964e_7fbc_a650;
+
+const THREADS: [u64; 3] = [64, 128, 256];
+const ROWS: [u64; 4] = [1, 2, 4, 8];
+const FILTERS: [u64; 5] = [1, 2, 4, 8, 16];
+/// The most multiply-adds that a specialised kernel spells out.
+const MAX_UNROLLED: u64 = 1024;
+/// Below this many operations, launching costs more than the choice of method.
+const SMALL_FLOPS: f64 = 1e8;
+/// With no more channels than this on one side, tiles have little to reuse.
+const FEW_CHANNELS: u64 = 16;
+
+pub(crate) fn solvers() -> [Solver<'static>; 2] {
+    [("ConvDirect", false), ("ConvDirectSpecialised", true)].map(|(name, specialised)| {
+        let plan = move |problem: &Problem, config: &Config| {
+            let conv = Geometry::of(problem).ok_or_else(|| unfit(problem))?;
+            match conv.direction {
+                Direction::BackwardWeights => direct_weights::plan(&conv, config, specialised),
+                _ => plan(&conv, config, specialised),
+            }
+        };
+        planned(name, REVISION, plan)
+            .dynamic(!specialised)
+            .applies(move |problem, device| {
+                Geometry::of(problem).is_some_and(|conv| {
+                    competes(problem, &conv) || !specialised && !tiled::covers(problem, device)
+                })
+            })
+            .space_with(move |problem, device| match Geometry::of(problem) {
+                Some(conv) if conv.direction == Direction::BackwardWeights => {
+                    direct_weights::space(&conv, device, specialised)
+                }
+                conv => conv.map(|conv| space(&conv, device)).unwrap_or_default(),
+            })
+    })
+}
+
+fn competes(problem: &Problem, conv: &Geometry) -> bool {
+    conv.channels.min(conv.filters) <= FEW_CHANNELS || problem.flops() < Some(SMALL_FLOPS)
+}
+
+/// The rows of the output that share their taps, and so can share a thread.
+fn rows_in_phase(conv: &Geometry) -> u64 {
+    let height = conv.slides[1];
+    match conv.direction {
+        Direction::BackwardData => height.inputs.div_ceil(height.stride),
+        _ => height.outputs,
+    }
+}
+
+fn space(conv: &Geometry, device: &Device) -> Space {
+    let (rows, filters) =
+        (up_to(&ROWS, rows_in_phase(conv)), up_to(&FILTERS, conv.channels_from_to()[1]));
+    // A thread takes more outputs only while there are threads enough to fill the device.
+    let spare = conv.elements[conv.roles()[2]] / (units(device) * 1024);
+    let default_filters = at_most(&filters, spare.min(8));
+    let default_rows = at_most(&rows, (spare / default_filters).min(4));
+    let default = [("THREADS", 128), ("ROWS", default_rows), ("FILTERS", default_filters)];
+    Space::new()
+        .param("THREADS", THREADS)
+        .param("ROWS", rows)
+        .param("FILTERS", filters)
+        .restrict_with(
+            |config| Ok(config.int::<u64>("ROWS")? * config.int::<u64>("FILTERS")? <= 64),
+        )
+        .with_default(Config::new(default))
+}
+
+fn plan(conv: &Geometry, config: &Config, specialised: bool) -> Result<Plan> {
+    let block = choice(config, "THREADS", &THREADS)?;
+    let (rows, filters) = (choice(config, "ROWS", &ROWS)?, choice(config, "FILTERS", &FILTERS)?);
+    let Work { shape, threads, products } = Work::of(conv, rows, filters);
+    let types = conv.types.counting(threads);
+    let unrolls = specialised && products.saturating_mul(rows * filters) <= MAX_UNROLLED;
+    let mut kernel = (types.kernel(&DIRECT))
+        .define("ROWS", rows)
+        .define("FILTERS", filters)
+        .define("BACKWARD", u8::from(conv.direction == Direction::BackwardData))
+        .define("CHANNELS_LAST", u8::from(conv.channels_last[conv.roles()[2]]))
+        .define("UNROLL", u8::from(unrolls));
+    if specialised {
+        kernel = types.specialise(kernel, &shape);
+    }
+    let args = conv.roles().map(Arg::Buffer).into_iter().chain([types.indices(&shape)]).collect();
+    let launches = vec![launch(kernel, threads.div_ceil(block), [block, 1], args)];
+    Ok(Plan { launches, workspace: 0 })
+}
+
+/// A forward or backward-data convolution, shared out among threads.
+struct Work {
+    /// The kernel's `Shape`.
+    shape: Vec<u64>,
+    threads: u64,
+    /// The most products in one output.
+    products: u64,
+}
+
+impl Work {
+    fn of(conv: &Geometry, rows: u64, filters_each: u64) -> Self {
+        let backward = conv.direction == Direction::BackwardData;
+        let [source, w, output] = conv.roles().map(|tensor| conv.steps[tensor]);
+        let [channels, filters] = conv.channels_from_to();
+        let phases = if backward { conv.slides[1].stride.min(conv.slides[1].inputs) } else { 1 };
+        let runs = filters.div_ceil(filters_each);
+        let (mut threads, mut products) = (conv.images * conv.groups * runs * phases, channels);
+
+        let mut shape = Vec::new();
+        for (axis, slide) in conv.slides.iter().enumerate() {
+            let [outputs, sources, tap_skip, source_skip] = match backward {
+                true => [
+                    slide.inputs,
+                    slide.outputs,
+                    slide.tap_skip(),
+                    slide.output_skip().wrapping_neg(),
+                ],
+                false => [slide.outputs, slide.inputs, 1, slide.dilation],
+            };
+            let along = if axis == 1 { rows_in_phase(conv).div_ceil(rows) } else { outputs };
+            let visits = slide.taps.div_ceil(tap_skip);
+            (threads, products) = (threads * along, products * visits);
+            shape.extend([along, slide.stride].map(divisor).concat());
+            shape.extend([outputs, sources, slide.taps, slide.pad, slide.dilation]);
+            shape.extend([output, source, w].map(|steps| steps[2 + axis]));
+            shape.extend([visits, tap_skip, source_skip]);
+        }
+        shape.extend([phases, runs, conv.groups].map(divisor).concat());
+        shape.extend([threads, channels, filters, source[0], source[1], output[0], output[1]]);
+        shape.push(w[0] * conv.filters);
+        shape.extend(if backward { [w[1], w[0]] } else { [w[0], w[1]] });
+        Self { shape, threads, products }
+    }
+}

@@ -1,0 +1,93 @@
+//! What multiplies tiles in shared memory, and which devices have it.
+
+use crate::builtin::gpu::code::Types;
+use crate::{Config, DataType, Device, Error, Kernel, Result};
+
+/// The parameter that names the engine.
+pub(crate) const ENGINE: &str = "ENGINE";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Engine {
+    /// Each thread's own multiply-adds.
+    Lanes,
+    /// NVIDIA's matrix cores since Ampere.
+    Mma,
+    /// The same, driven asynchronously on Hopper.
+    Wgmma,
+    /// AMD's matrix cores on CDNA 2 and later.
+    Mfma,
+    /// AMD's matrix cores on RDNA 3.
+    Wmma,
+}
+
+impl Engine {
+    pub const ALL: [Self; 5] = [Self::Lanes, Self::Mma, Self::Wgmma, Self::Mfma, Self::Wmma];
+
+    pub fn name(self) -> &'static str {
+        ["lanes", "mma", "wgmma", "mfma", "wmma"][self as usize]
+    }
+
+    pub fn read(config: &Config) -> Result<Self> {
+        let given = config.get(ENGINE).map(ToString::to_string).unwrap_or_default();
+        Self::ALL.into_iter().find(|engine| engine.name() == given).ok_or_else(|| {
+            let names = Self::ALL.map(Self::name);
+            Error::Invalid(format!("`{ENGINE}` = {given} is not one of {names:?}"))
+        })
+    }
+
+    /// Has a kernel compiled for this engine.
+    pub fn define(self, kernel: Kernel, types: Types) -> Kernel {
+        let kernel = kernel.define(ENGINE, format!("{ENGINE}_{}", self.name()));
+        let kernel = kernel.define("TF32", u8::from(types.tf32));
+        if self == Self::Wgmma { kernel.option("--gpu-architecture=sm_90a") } else { kernel }
+    }
+
+    /// About how many multiply-adds one compute unit does in a cycle, if it can at all.
+    pub fn rate(self, types: Types, device: &Device) -> Option<f64> {
+        let (arch, is_narrow) = (&*device.target.arch, types.element.size() == 2);
+        let is_single = types.element == DataType::F32;
+        let is_cdna = arch == "gfx90a" || arch.starts_with("gfx94") || arch.starts_with("gfx95");
+        Some(match self {
+            Self::Lanes if is_cdna || types.element == DataType::F64 => 64.0,
+            Self::Lanes => 128.0,
+            Self::Mma if has_async_copy(device) && is_narrow => 3000.0,
+            Self::Mma if has_async_copy(device) && types.tf32 => 1500.0,
+            Self::Wgmma if arch == "sm_90" && is_narrow => 4096.0,
+            Self::Mfma if is_cdna && is_narrow => 512.0,
+            Self::Mfma if is_cdna && is_single => 96.0,
+            Self::Wmma if arch.starts_with("gfx11") && is_narrow => 512.0,
+            _ => return None,
+        })
+    }
+}
+
+/// Whether matrix cores do this type's products several times as fast as threads can.
+pub(crate) fn favours_cores(types: Types, device: &Device) -> bool {
+    let [lanes, cores @ ..] = Engine::ALL.map(|it| it.rate(types, device).unwrap_or(0.0));
+    cores.into_iter().any(|rate| rate >= 4.0 * lanes)
+}
+
+fn capability(device: &Device) -> u32 {
+    device.target.arch.strip_prefix("sm_").and_then(|number| number.parse().ok()).unwrap_or(0)
+}
+
+/// Whether loads can go straight to shared memory, which makes more than two stages worth having.
+pub(crate) fn has_async_copy(device: &Device) -> bool {
+    capability(device) >= 80
+}
+
+/// Whether the device has what `kernels/cluster.hip` uses.
+pub(crate) fn has_clusters(device: &Device) -> bool {
+    capability(device) >= 90
+}
+
+/// The most shared memory that a block can have. A recorded target cannot be asked.
+pub(crate) fn shared_memory_limit(device: &Device) -> u64 {
+    match capability(device) {
+        80 | 87 => 163 << 10,
+        90 | 100 | 103 => 227 << 10,
+        80.. => 99 << 10,
+        _ if device.target.arch.starts_with("gfx") => 64 << 10,
+        _ => device.shared_memory.into(),
+    }
+}

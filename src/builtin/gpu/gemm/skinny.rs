@@ -1,0 +1,205 @@
+//! GEMMs with few columns, such as a language model's while it decodes, on the matrix cores.
+
+use super::contraction::{A, Along, B, C};
+use super::engine::{ENGINE, Engine, has_async_copy, has_clusters, shared_memory_limit};
+use super::jobs::{Job, Jobs, WIDEST};
+use super::staging::{LINE, round};
+use crate::builtin::gpu::code::{Plan, SKINNY};
+use crate::builtin::gpu::shortlist::{Typed, shortlist};
+use crate::builtin::gpu::{choice, planned, unfit, units};
+use crate::solver::Schedule;
+use crate::{Config, Device, Gemm, Launch, Problem, Result, Solver, Space, Value};
+
+/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+const REVISION: u64 = 0x6ebb_00c5_1930_9458;
+
+const PARAMS: [(&str, &[u64]); 5] = [
+    ("BM", &[64, 128]),
+    ("PAIRS", &[1, 2]),
+    ("STAGES", &[2, 3, 5, 6, 8]),
+    ("SLICES", &[1, 2, 3, 4, 8]),
+    ("EARLY", &[0, 1, 2]),
+];
+const MAX_COLUMNS: u32 = 128;
+/// The most blocks along a grid's second and third axes.
+const MAX_BLOCKS: u64 = 65535;
+/// The products that `EARLY=2` prefetches: about what memory can deliver between two launches.
+const PREFETCHED: u64 = 512;
+/// An A of fewer bytes may be in the cache already, and then a prefetch only delays.
+const CACHED_BYTES: u64 = 32 << 20;
+/// The pipelines kept in a space, each with every `EARLY` that suits the device.
+const MOST_PIPELINES: usize = 12;
+
+pub(crate) fn solver() -> Solver<'static> {
+    planned("GemmSkinny", REVISION, plan)
+        .applies(|problem, device| jobs(problem).is_some_and(|it| engine(&it, device).is_some()))
+        .space_with(|problem, device| space(problem, device).unwrap_or_default())
+}
+
+fn jobs(problem: &Problem) -> Option<Jobs> {
+    let is_skinny = |gemm: &Gemm| {
+        gemm.n <= MAX_COLUMNS && u64::from(gemm.m.div_ceil(64).max(gemm.batch)) <= MAX_BLOCKS
+    };
+    let moves_in_pieces = |Job { part, accesses, .. }: &Job| {
+        let is_whole = |operand: usize| 2 * accesses[operand].pack == WIDEST;
+        part.types.element.size() == 2
+            && is_whole(A)
+            && is_whole(B)
+            && accesses[B].along == Along::K
+    };
+    let members = problem.gemms();
+    (!members.is_empty() && members.iter().all(is_skinny)).then_some(())?;
+    Jobs::of(problem).filter(|jobs| jobs.all.iter().all(moves_in_pieces))
+}
+
+/// The device's fastest matrix cores.
+fn engine(jobs: &Jobs, device: &Device) -> Option<Engine> {
+    let cores = [Engine::Wgmma, Engine::Mma, Engine::Mfma, Engine::Wmma];
+    cores.into_iter().find(|it| it.rate(jobs.all[0].part.types, device).is_some())
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct Pipeline {
+    engine: Engine,
+    bm: u64,
+    pairs: u64,
+    stages: u64,
+    slices: u64,
+    early: u64,
+}
+
+impl Typed for Pipeline {
+    fn read(config: &Config) -> Result<Self> {
+        let [bm, pairs, stages, slices, early] =
+            PARAMS.map(|(name, all)| choice(config, name, all));
+        let (bm, pairs, stages, slices, early) = (bm?, pairs?, stages?, slices?, early?);
+        Ok(Self { engine: Engine::read(config)?, bm, pairs, stages, slices, early })
+    }
+}
+
+impl Pipeline {
+    /// Every one that waits for the last launch.
+    fn all(engine: Engine) -> impl Iterator<Item = Self> {
+        let [bms, pairs, stages, slices, _] = PARAMS.map(|(_, values)| values);
+        let tiles = bms.iter().flat_map(move |&bm| pairs.iter().map(move |&pairs| (bm, pairs)));
+        let depths = move || stages.iter().flat_map(move |&a| slices.iter().map(move |&b| (a, b)));
+        tiles.flat_map(move |(bm, pairs)| {
+            depths().map(move |(stages, slices)| Self {
+                engine,
+                bm,
+                pairs,
+                stages,
+                slices,
+                early: 0,
+            })
+        })
+    }
+
+    fn values(&self) -> Vec<(&'static str, Value)> {
+        let sizes = [self.bm, self.pairs, self.stages, self.slices, self.early].map(Value::from);
+        let sizes = PARAMS.into_iter().map(|(name, _)| name).zip(sizes);
+        [(ENGINE, self.engine.name().into())].into_iter().chain(sizes).collect()
+    }
+
+    fn bn(&self, job: &Job) -> u64 {
+        job.part.n.count.next_power_of_two().max(if self.engine == Engine::Wgmma { 8 } else { 16 })
+    }
+
+    /// The number of slices of each sum, none of them empty, and the products in one.
+    fn slices(&self, job: &Job) -> [u64; 2] {
+        let depth = job.part.k.len().div_ceil(self.slices).next_multiple_of(round(&job.part));
+        [job.part.k.len().div_ceil(depth), depth]
+    }
+
+    /// The stages, or the finished tile.
+    fn shared_memory(&self, job: &Job) -> u64 {
+        let stages = self.stages * self.pairs * (self.bm + self.bn(job)) * LINE;
+        stages.max(self.bn(job) * (self.bm + 4) * job.part.types.sum().size())
+    }
+
+    fn fits(&self, jobs: &[Job], device: &Device) -> bool {
+        (self.stages > 2) == has_async_copy(device)
+            && (self.slices == 1 || has_clusters(device))
+            && jobs.iter().any(|job| self.slices(job)[0] == self.slices)
+            && jobs.iter().all(|job| self.shared_memory(job) <= shared_memory_limit(device))
+    }
+
+    /// A rough time in cycles: the longer of moving the bytes and of waiting for each round.
+    fn estimate(&self, job: &Job, device: &Device) -> f64 {
+        let (part, [slices, depth]) = (&job.part, self.slices(job));
+        let blocks = part.m.len().div_ceil(self.bm) * part.batch.count * slices;
+        // A large cluster must fit in one group of units, which leaves some idle.
+        let usable = if slices > 2 { (units(device) * 9).div_ceil(10) } else { units(device) };
+        let (turns, rounds) = (blocks.div_ceil(usable), depth.div_ceil(self.pairs * round(part)));
+        let waves = turns.div_ceil(shared_memory_limit(device) / self.shared_memory(job));
+        let ahead = self.stages - 1 - u64::from(self.stages > 3);
+        let lines = (rounds * self.pairs * (self.bm + part.n.count)) as f64;
+        let moving = turns as f64 * lines * LINE as f64 / 64.0;
+        let (latency, ends) = ((1000 / ahead).max(200), if slices > 1 { 5000 } else { 2000 });
+        let waiting = waves as f64 * (rounds * latency + ends) as f64;
+        let whole_device = a_bytes(job) as f64 / (12 * units(device)) as f64;
+        moving.max(waiting).max(whole_device) + (moving + waiting) / 10.0
+    }
+
+    fn launch(self, gemm: &Gemm, job: &Job) -> Option<Launch> {
+        let Job { part, inputs, epilogue, accesses } = job;
+        let (types, threads, [slices, depth]) = (part.types, 2 * self.bm, self.slices(job));
+        let c_pack = if accesses[C].along == Along::M { accesses[C].pack.min(4) } else { 1 };
+        let macros = [
+            ("BM", self.bm),
+            ("BN", self.bn(job)),
+            ("THREADS", threads),
+            ("PAIRS", self.pairs),
+            ("STAGES", self.stages),
+            ("C_PACK", c_pack),
+            ("A_ALONG_K", (accesses[A].along == Along::K).into()),
+            ("B_ALONG_K", 1),
+            ("PLAIN_K", 1),
+            ("PADDED", 0),
+        ];
+        let kernel = self.engine.define(epilogue.define(types.kernel(&SKINNY)), types);
+        let kernel = macros.into_iter().fold(kernel, |it, (name, value)| it.define(name, value));
+
+        let ([a, b, _], c) = (gemm.matrices(), gemm.matrix(gemm.result())?);
+        let sizes = [gemm.m, gemm.n, gemm.k].map(u64::from);
+        let early = if self.early == 2 { PREFETCHED } else { 0 };
+        let steps = [a.leading, a.stride, b.leading, b.stride, c.step, c.leading, c.stride];
+        let work = types.indices(&[&sizes[..], &[depth, early], &steps].concat());
+        let args = [&inputs[..], &[epilogue.result.clone(), work], &epilogue.args(types)].concat();
+        let grid = [slices as u32, gemm.m.div_ceil(self.bm as u32), gemm.batch];
+        let schedule = Schedule { cluster: slices as u32, starts_early: self.early > 0 };
+        let launch = Launch { schedule, ..Launch::new(kernel, grid, [threads as u32, 1, 1], args) };
+        Some(launch.shared_memory(self.shared_memory(job) as u32))
+    }
+}
+
+fn a_bytes(Job { part, .. }: &Job) -> u64 {
+    (part.m.len() * part.k.len()).saturating_mul(part.batch.count * part.types.element.size())
+}
+
+fn space(problem: &Problem, device: &Device) -> Option<Space> {
+    let jobs = jobs(problem)?;
+    let estimate = |it: &Pipeline| jobs.all.iter().map(|job| it.estimate(job, device)).sum::<f64>();
+    let fitting = Pipeline::all(engine(&jobs, device)?).filter(|it| it.fits(&jobs.all, device));
+    let mut pipelines: Vec<_> = fitting.collect();
+    pipelines.sort_by_cached_key(|it| estimate(it) as u128);
+    pipelines.truncate(MOST_PIPELINES);
+    // Of equal estimates, the first becomes the default.
+    let earlies: &[u64] = match (has_clusters(device), a_bytes(&jobs.all[0]) > CACHED_BYTES) {
+        (false, _) => &[0],
+        (true, false) => &[1, 2],
+        (true, true) => &[2, 1],
+    };
+    let starts = |it: Pipeline| earlies.iter().map(move |&early| Pipeline { early, ..it });
+    let options = pipelines.into_iter().flat_map(starts).collect();
+    Some(shortlist(options, estimate, f64::INFINITY, Pipeline::values))
+}
+
+fn plan(problem: &Problem, config: &Config) -> Result<Plan> {
+    let Jobs { start: mut plan, all } = jobs(problem).ok_or_else(|| unfit(problem))?;
+    let pipeline = Pipeline::read(config)?;
+    for (gemm, job) in problem.gemms().iter().zip(&all) {
+        plan.launches.push(pipeline.launch(gemm, job).ok_or_else(|| unfit(problem))?);
+    }
+    Ok(plan)
+}

@@ -1,0 +1,132 @@
+//! Answers already given. A hit takes no lock, and only a guess writes memory that threads share.
+
+use std::cell::RefCell;
+use std::hash::{Hash, Hasher};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use foldhash::HashMap;
+use rustix::time::{ClockId, clock_gettime};
+use thread_local::ThreadLocal;
+
+use crate::store::Tally;
+use crate::{Answer, Source};
+
+/// How long other processes' writes may go unnoticed.
+const POLL_INTERVAL_MS: u64 = 100;
+const STRIPES: usize = 1024;
+/// A thread that has asked this many different questions starts over.
+const MOST_ANSWERS: usize = 1 << 18;
+
+/// Everything that an answer depends on, apart from the stores.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Key {
+    pub problem: u128,
+    pub solvers: u64,
+    pub handle_settings: u64,
+    pub call_settings: u64,
+    pub deterministic: bool,
+    pub asked: bool,
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        // Each part is a hash already.
+        let settings = self.handle_settings.rotate_left(32) ^ self.call_settings;
+        state.write_u64(self.problem as u64 ^ self.solvers ^ settings);
+    }
+}
+
+/// The state of the rows when an answer was derived from them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Stamp {
+    problem: u64,
+    /// Only a guess depends on these.
+    other_problems: u64,
+}
+
+/// A guess comes with the tally of its miss.
+type Cached = (Stamp, Answer, Option<Tally>);
+
+pub(super) struct HotCache {
+    answers: ThreadLocal<RefCell<HashMap<Key, Cached>>>,
+    /// Counts changes, for the problems whose hashes share a stripe.
+    changes: Box<[AtomicU64; STRIPES]>,
+    other_problems: AtomicU64,
+    next_poll_ms: AtomicU64,
+}
+
+impl HotCache {
+    pub fn new() -> Self {
+        Self {
+            answers: ThreadLocal::new(),
+            changes: Box::new([const { AtomicU64::new(0) }; STRIPES]),
+            other_problems: AtomicU64::new(0),
+            next_poll_ms: AtomicU64::new(coarse_ms() + POLL_INTERVAL_MS),
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, key: &Key) -> Option<Answer> {
+        let answers = self.answers.get()?.try_borrow().ok()?;
+        let (stamp, answer, tally) = answers.get(key)?;
+        let now = self.stamp(key.problem);
+        let is_guess = || matches!(answer.source(), Source::Predicted | Source::Default);
+        (*stamp == now || (stamp.problem == now.problem && !is_guess())).then(|| {
+            tally.iter().for_each(Tally::add_one);
+            answer.clone()
+        })
+    }
+
+    /// Take the stamp before reading the rows, so that a write in between voids the answer.
+    #[inline]
+    pub fn stamp(&self, problem: u128) -> Stamp {
+        Stamp {
+            problem: self.stripe(problem).load(Ordering::Acquire),
+            other_problems: self.other_problems.load(Ordering::Acquire),
+        }
+    }
+
+    pub fn insert(&self, key: Key, stamp: Stamp, answer: Answer, tally: Option<Tally>) {
+        if let Ok(mut answers) = self.answers.get_or_default().try_borrow_mut() {
+            if answers.len() >= MOST_ANSWERS {
+                answers.clear();
+            }
+            answers.insert(key, (stamp, answer, tally));
+        }
+    }
+
+    pub fn invalidate(&self, problem: u128) {
+        self.stripe(problem).fetch_add(1, Ordering::AcqRel);
+    }
+
+    pub fn invalidate_guesses(&self) {
+        self.other_problems.fetch_add(1, Ordering::AcqRel);
+    }
+
+    pub fn invalidate_all(&self) {
+        for stripe in self.changes.iter() {
+            stripe.fetch_add(1, Ordering::AcqRel);
+        }
+    }
+
+    /// True for one caller in each interval: the one that should look for others' writes.
+    #[inline]
+    pub fn poll_is_due(&self) -> bool {
+        let (now, next) = (coarse_ms(), self.next_poll_ms.load(Ordering::Relaxed));
+        now >= next && self.next_poll_ms.swap(now + POLL_INTERVAL_MS, Ordering::Relaxed) == next
+    }
+
+    fn stripe(&self, problem: u128) -> &AtomicU64 {
+        &self.changes[(problem >> 64) as usize % STRIPES]
+    }
+}
+
+/// A clock that is a few milliseconds off, but several times cheaper to read than `Instant`.
+#[inline]
+fn coarse_ms() -> u64 {
+    #[cfg(target_os = "linux")]
+    let now = clock_gettime(ClockId::MonotonicCoarse);
+    #[cfg(not(target_os = "linux"))]
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as u64 * 1000 + now.tv_nsec as u64 / 1_000_000
+}

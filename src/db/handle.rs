@@ -1,0 +1,173 @@
+//! The handle that a host keeps.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::background::Background;
+use super::budget_usage::Effort;
+use super::cache::HotCache;
+use super::single_flight::Flights;
+use super::{Builder, Request};
+use crate::predict::Models;
+use crate::record::Decision;
+use crate::runner::Opened;
+use crate::store::Layers;
+use crate::{Answer, Device, Plan, Problem, Result, Settings, Solvers};
+
+/// A store, a device and a set of solvers. Share one among threads, or clone it cheaply.
+#[derive(Clone)]
+pub struct FindDb {
+    /// `None` in the handle that the background thread itself uses.
+    pub(super) background: Option<Arc<Background>>,
+    pub(super) shared: Arc<Shared>,
+    pub(super) settings: Settings,
+}
+
+/// What the clones of a handle have in common.
+pub(super) struct Shared {
+    pub layers: Layers,
+    pub device: Opened,
+    pub solvers: Solvers<'static>,
+    pub cache: HotCache,
+    pub flights: Flights,
+    pub effort: Effort,
+    pub models: Models,
+}
+
+impl Shared {
+    pub fn decide(&self, problem: &Problem, decisions: Vec<Decision>) -> Result<()> {
+        if !decisions.is_empty() {
+            self.layers.decide(problem.key(), decisions)?;
+        }
+        self.cache.invalidate(problem.key_hash());
+        if self.models.note_written(problem) {
+            self.cache.invalidate_guesses();
+        }
+        Ok(())
+    }
+}
+
+impl FindDb {
+    /// The default store and device, with the built-in solvers.
+    pub fn open() -> Result<Self> {
+        Self::builder().open()
+    }
+
+    /// A way to choose the stores, the device, the solvers or the settings.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(super) fn new(
+        layers: Layers,
+        device: Opened,
+        solvers: Solvers<'static>,
+        settings: Settings,
+    ) -> Self {
+        let (cache, flights, effort) = (HotCache::new(), Flights::default(), Effort::default());
+        let models = Models::default();
+        Self {
+            background: Some(Arc::default()),
+            shared: Arc::new(Shared { layers, device, solvers, cache, flights, effort, models }),
+            settings,
+        }
+    }
+
+    pub(super) fn without_background(shared: Arc<Shared>) -> Self {
+        Self { background: None, shared, settings: Settings::new() }
+    }
+
+    /// The winner among the handle's solvers.
+    #[inline]
+    pub fn find(&self, problem: &Problem) -> Result<Answer> {
+        self.request(problem).find()
+    }
+
+    /// The winner among the given solvers.
+    #[inline]
+    pub fn find_among(&self, problem: &Problem, solvers: &Solvers<'_>) -> Result<Answer> {
+        self.request(problem).among(solvers).find()
+    }
+
+    /// Starts a look-up or a Search with options of its own.
+    #[inline]
+    pub fn request<'a>(&'a self, problem: &'a Problem) -> Request<'a> {
+        Request::new(self, problem)
+    }
+
+    /// Compiles an answer from the handle's solvers, so that it can run on the host's buffers.
+    pub fn plan(&self, problem: &Problem, answer: &Answer) -> Result<Plan<'static>> {
+        self.request(problem).plan_from(&self.shared.solvers, answer)
+    }
+
+    /// A handle on the same stores whose settings are these over this handle's.
+    ///
+    /// It gives a scope its own settings with no global switch: a warm-up that must not trigger
+    /// the enforce action uses `db.scoped(&Settings::new().enforcement(false))`.
+    #[must_use]
+    pub fn scoped(&self, settings: &Settings) -> Self {
+        Self { settings: settings.or(&self.settings), ..self.clone() }
+    }
+
+    /// Writes whatever a store in trouble has left in memory, and the counts of misses. An error
+    /// means that some results would be lost if the process ended now. Dropping the last clone of
+    /// a handle tries the same, but cannot report. With a shared directory, it also publishes.
+    pub fn flush(&self) -> Result<()> {
+        self.layers().user.flush()?;
+        self.layers().courier.iter().try_for_each(|it| it.exchange().publish().map(drop))
+    }
+
+    /// Publishes this host's results in the [shared directory](Builder::shared_dir), and takes in
+    /// the other hosts'. Every later answer follows from all that was published before the call.
+    pub fn sync(&self) -> Result<()> {
+        self.layers().user.flush()?;
+        let synced =
+            self.layers().courier.iter().try_for_each(|it| it.exchange().sync_all().map(drop));
+        self.shared.cache.invalidate_all();
+        synced
+    }
+
+    /// The handle's settings, with those from the environment.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The handle's settings, with the problem's default workspace filled in if none is cached.
+    /// Their [`selected_workspace`](Settings::selected_workspace) is what to allocate.
+    pub fn settings_for(&self, problem: &Problem) -> Result<Settings> {
+        let default = match self.settings.values.default_workspace {
+            Some(cached) => cached,
+            None => self.request(problem).default_workspace()?,
+        };
+        Ok(self.settings.clone().default_workspace(default))
+    }
+
+    /// The device that answers are for.
+    #[inline]
+    pub fn device(&self) -> &Device {
+        self.shared.device.device()
+    }
+
+    /// The solvers that compete unless a request names others.
+    pub fn solvers(&self) -> &Solvers<'static> {
+        &self.shared.solvers
+    }
+
+    /// How many GPUs the device's driver sees.
+    pub(crate) fn gpu_count(&self) -> u32 {
+        match &self.shared.device {
+            Opened::Gpu(runner) => runner.gpu_count(),
+            _ => 0,
+        }
+    }
+
+    pub(crate) fn layers(&self) -> &Layers {
+        &self.shared.layers
+    }
+}
+
+impl fmt::Debug for FindDb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "FindDb({}, {})", self.layers().user.path().display(), self.device().target)
+    }
+}

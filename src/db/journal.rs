@@ -1,0 +1,127 @@
+//! Stores each result of a call as it comes, and tells the caller.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use itertools::join;
+
+use super::handle::Shared;
+use crate::outcome::Estimate;
+use crate::record::{Measurement, Resources, RowId, Rows, stored_text, today};
+use crate::search::{Journal, Timing};
+use crate::solver::Candidate;
+use crate::{Config, Failure, Problem, Result};
+
+/// The most bytes of a failure's message that are stored: compilers say a lot.
+const LONGEST_NOTE: usize = 2000;
+
+/// A result that has just been stored.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Progress<'a> {
+    /// The candidate's solver.
+    pub solver: &'a str,
+    /// The candidate's config.
+    pub config: &'a Config,
+    /// Its time in milliseconds, or how it failed.
+    pub outcome: Result<f64, &'a Failure>,
+    /// How many candidates this call has tried. Re-timing a finalist adds none.
+    pub measured: usize,
+}
+
+pub(super) struct CallJournal<'a> {
+    shared: &'a Shared,
+    problem: &'a Problem,
+    listener: Option<&'a dyn Fn(Progress<'_>)>,
+    /// The candidates that a further result adds nothing to the count for.
+    tried: HashSet<(Arc<str>, Arc<str>)>,
+    measured: usize,
+    written: HashSet<RowId>,
+}
+
+impl<'a> CallJournal<'a> {
+    pub fn new(
+        shared: &'a Shared,
+        problem: &'a Problem,
+        listener: Option<&'a dyn Fn(Progress<'_>)>,
+    ) -> Self {
+        Self {
+            shared,
+            problem,
+            listener,
+            tried: HashSet::new(),
+            measured: 0,
+            written: HashSet::new(),
+        }
+    }
+
+    pub fn measured(&self) -> usize {
+        self.measured
+    }
+
+    pub fn wrote(&self, row: &Measurement) -> bool {
+        self.written.contains(&row.id)
+    }
+}
+
+impl Journal for CallJournal<'_> {
+    fn record(
+        &mut self,
+        candidate: &Candidate<'_>,
+        outcome: Result<Timing, Failure>,
+    ) -> Result<Measurement> {
+        let Candidate { solver, config, workspace } = candidate;
+        let failure = outcome.as_ref().err().cloned();
+        let Timing { samples, checked, resources } = outcome.unwrap_or_default();
+        let note = match &failure {
+            Some(failure) => shortened(&failure.message).to_owned(),
+            None => join(
+                resources.iter().map(Resources::to_string).chain(solver.changed_options()),
+                " ",
+            ),
+        };
+        let (name, text): (Arc<str>, _) = (solver.name().into(), stored_text(config));
+        let row = Measurement {
+            id: self.shared.layers.new_id(),
+            target: Arc::new(self.shared.device.device().target.clone()),
+            solver: name.clone(),
+            fingerprint: solver.fingerprint(),
+            config: Some(text.clone()),
+            time_ms: Estimate::of(&samples).map(|estimate| estimate.time_ms),
+            samples,
+            workspace: *workspace,
+            checked,
+            deterministic: solver.is_deterministic(),
+            imported: false,
+            failure: failure.as_ref().map(|failure| failure.kind),
+            note: (failure.is_some() || !note.is_empty()).then(|| note.into()),
+            date: today(),
+        };
+        let rows = Rows { measurements: vec![row.clone()], ..Rows::default() };
+        self.shared.layers.append(self.problem.key(), &rows)?;
+        self.shared.cache.invalidate(self.problem.key_hash());
+        self.written.insert(row.id);
+        let is_new = self.tried.insert((name, text));
+        self.measured += usize::from(is_new);
+        self.shared.effort.note_timed(self.problem, solver, is_new);
+
+        if let Some(listener) = self.listener {
+            let outcome = failure.as_ref().map_or(Ok(row.time_ms.unwrap_or_default()), Err);
+            listener(Progress {
+                solver: solver.name(),
+                config,
+                outcome,
+                measured: self.measured(),
+            });
+        }
+        Ok(row)
+    }
+
+    fn expect_again(&mut self, Candidate { solver, config, .. }: &Candidate<'_>) {
+        self.tried.insert((solver.name().into(), stored_text(config)));
+    }
+}
+
+fn shortened(message: &str) -> &str {
+    (0..=LONGEST_NOTE).rev().find_map(|end| message.get(..end.min(message.len()))).unwrap_or("")
+}

@@ -1,0 +1,244 @@
+//! The cold path: read, decide, measure, and again until there is an answer.
+
+use std::time::Instant;
+
+use super::background::{Background, Job};
+use super::cache::Key;
+use super::journal::CallJournal;
+use super::search_plan::Scene;
+use super::single_flight::Flight;
+use super::{Request, no_answer, task};
+use crate::predict::guess;
+use crate::record::{Record, Wanted};
+use crate::runner::Runner;
+use crate::search::Stop;
+use crate::search::strategy::default_strategy;
+use crate::select::policy::{Done, Policy, Step, Task, Winner};
+use crate::select::query::Query;
+use crate::select::ranking::Ranking;
+use crate::select::status::Survey;
+use crate::select::verdict;
+use crate::store::{Courier, Depth, Tally};
+use crate::{Answer, Backend, Enforce, Error, FailureKind, FindMode, Result, Target};
+
+/// Each task settles a candidate for good, so only a store full of failing rows gets this far.
+const MOST_TASKS: usize = 64;
+
+/// One call that missed the cache.
+struct Call<'c> {
+    request: &'c Request<'c>,
+    query: Query<'c>,
+    policy: Policy,
+    key: Key,
+    stop: Stop<'c>,
+    journal: CallJournal<'c>,
+    depth: Depth,
+    done: Done,
+    tasks: usize,
+    /// Cleared once measuring has turned out to be impossible.
+    runner: Option<&'c dyn Runner>,
+    flight: Option<Flight<'c>>,
+    /// Where the measuring goes, if not into this call.
+    background: Option<&'c Background>,
+    /// Set once the call has been counted as a miss.
+    tally: Option<Tally>,
+}
+
+pub(super) fn resolve(request: &Request<'_>, key: Key) -> Result<Answer> {
+    let shared = &*request.db.shared;
+    let settings = request.effective_settings();
+    let query = request.query(&settings)?;
+    let policy = match shared.layers.is_frozen {
+        true => Policy { mode: FindMode::Fast, enforce: Enforce::None, asked: false },
+        false => Policy::new(&settings, request.problem, key.asked),
+    };
+    let runner = shared.device.runner();
+    if runner.is_none() && policy.asked {
+        let cause = match query.device.backend {
+            Backend::Recorded => "is only a recorded target",
+            _ => "was opened before a fork",
+        };
+        return Err(Error::NoDevice(format!("{} {cause}: it cannot measure", query.device.name)));
+    }
+    let may_put_off = runner.is_some() && !policy.always_measures();
+    let background = request.background(&settings).filter(|_| may_put_off);
+    let time_left = shared.effort.time_left(&settings.values);
+    let deadline = time_left.and_then(|time| Instant::now().checked_add(time));
+    let mut call = Call {
+        request,
+        query,
+        policy,
+        key,
+        stop: Stop { deadline, cancel: request.cancel },
+        journal: CallJournal::new(shared, request.problem, request.listener),
+        depth: Depth::Summary,
+        done: Done::default(),
+        tasks: 0,
+        runner: runner.filter(|_| background.is_none()),
+        flight: None,
+        background,
+        tally: None,
+    };
+    loop {
+        if let Some(answer) = call.step()? {
+            return Ok(answer);
+        }
+    }
+}
+
+impl Call<'_> {
+    /// Reads the rows afresh and does the one thing that they call for.
+    fn step(&mut self) -> Result<Option<Answer>> {
+        let (shared, query) = (&*self.request.db.shared, self.query);
+        let stamp = shared.cache.stamp(self.key.problem);
+        let records = self.read()?;
+        let ranking = Ranking::new(&query, &records);
+        if ranking.needs_all_rows {
+            self.depth = Depth::Whole;
+            return Ok(None);
+        }
+        if ranking.winner().is_none() {
+            self.note_miss(&records)?;
+        }
+        let tally = self.tally.clone().filter(|_| ranking.winner().is_none());
+        let was_timed = |solver: &crate::Solver| shared.effort.was_timed(query.problem, solver);
+        let survey = Survey::new(&query, self.policy, &records, &ranking, was_timed)?;
+        let scene = Scene {
+            query: &query,
+            shared: &self.request.db.shared,
+            records: &records,
+            ranking: &ranking,
+            survey: &survey,
+            strategy: self.request.strategy.unwrap_or(default_strategy()),
+        };
+
+        let step = self.policy.next_step(survey.facts, self.done);
+        let is_recorded = query.device.backend == Backend::Recorded;
+        let mut is_final = true;
+        let answer = match step {
+            Step::Clean | Step::Measure(_) if self.act(step, &scene)? => return Ok(None),
+            Step::Use => ranking.answer(),
+            _ if ranking.winner().is_some() => ranking.answer(),
+            Step::Measure(_) if is_recorded => None,
+            _ => {
+                let awaits_training = query.settings.values.await_training == Some(true);
+                let guess = guess::predict(
+                    &scene.for_prediction(),
+                    awaits_training && step == Step::Predict,
+                )?;
+                is_final = guess.is_final;
+                guess.answer
+            }
+        };
+        let answer = answer.ok_or_else(|| no_answer::explain(&scene))?;
+
+        if let (Step::Measure(_), Some(background)) = (step, self.background) {
+            let answer = answer.provisional(true);
+            shared.cache.insert(self.key, stamp, answer.clone(), tally);
+            let (problem, settings) = (query.problem.clone(), query.settings.clone());
+            background.add(&self.request.db.shared, Job { key: self.key, problem, settings });
+            return Ok(Some(answer));
+        }
+        // Only what the same request would give again without doing anything may be cached.
+        match self.policy.next_step(survey.facts, Done::default()) {
+            _ if !is_final => {}
+            Step::Clean => {}
+            Step::Measure(_) if !is_recorded => {}
+            _ => shared.cache.insert(self.key, stamp, answer.clone(), tally),
+        }
+        let winner = ranking.winner().and_then(|pick| pick.row);
+        let is_fresh = winner.is_some_and(|row| self.journal.wrote(row));
+        let is_put_off = matches!(step, Step::Measure(_)) && !is_recorded;
+        let answer = answer.provisional(is_put_off || self.done.cut);
+        Ok(Some(answer.after_measuring(self.journal.measured(), is_fresh)))
+    }
+
+    /// Counts a host's look-up that has found no winner. In strict replay it is an error.
+    fn note_miss(&mut self, records: &[Record]) -> Result<()> {
+        let (layers, query) = (self.request.db.layers(), self.query);
+        if layers.is_frozen {
+            let reason =
+                format!("strict replay, and no stored result for {} fits", query.device.name);
+            return Err(Error::NoAnswer { problem: query.problem.key().to_owned(), reason });
+        }
+        let is_hosts = !self.policy.asked && self.request.db.background.is_some();
+        if is_hosts && self.tally.is_none() && !self.done.cleaned {
+            let wanted = Wanted {
+                problem: query.problem.key().to_owned(),
+                device: Target { toolchain: String::new(), ..query.device.target.clone() },
+                workspace_limit: query.settings.values.workspace_bound(),
+                deterministic: query.deterministic,
+            };
+            let passed_over = wanted.offers(records);
+            self.tally = layers.user.note_miss(wanted, passed_over);
+        }
+        Ok(())
+    }
+
+    fn read(&self) -> Result<Vec<Record>> {
+        let layers = &self.request.db.shared.layers;
+        let mut records = layers.records(self.query.problem.key(), self.depth)?;
+        if self.done.cleaned && self.runner.is_some() {
+            // The Find after a clean is at default configs, not at shipped ones.
+            for record in &mut records[1..] {
+                record.measurements.retain(|row| row.failure == Some(FailureKind::Wrong));
+            }
+        }
+        Ok(records)
+    }
+
+    /// Takes a step that writes. Returns false if it cannot, so that the call answers as it is.
+    fn act(&mut self, step: Step, scene: &Scene<'_, '_>) -> Result<bool> {
+        let (shared, query) = (&*self.request.db.shared, scene.query);
+        let runner = self.runner.filter(|_| {
+            !self.stop.is_due()
+                && self.tasks < MOST_TASKS
+                && shared.effort.evals_left(&query.settings.values) > 0
+        });
+        if step != Step::Clean && (runner.is_none() || self.request.is_capturing()?) {
+            return Ok(false);
+        }
+        if self.flight.is_none() {
+            // Another thread or host may have done the work meanwhile, so the rows are read again.
+            self.flight = shared.flights.board(self.key.problem, self.stop);
+            shared.layers.courier.iter().for_each(Courier::receive_or_warn);
+            self.depth = Depth::Whole;
+            return Ok(self.flight.is_some());
+        }
+        let (Step::Measure(task), Some(runner)) = (step, runner) else {
+            shared.effort.forget(query.problem);
+            shared
+                .decide(query.problem, Vec::from_iter(verdict::clean(query, &scene.records[0])))?;
+            self.done.cleaned = true;
+            return Ok(true);
+        };
+
+        let start = Instant::now();
+        let outcome = task::carry_out(task, scene, shared, runner, &mut self.journal, self.stop);
+        shared.effort.note_time(start.elapsed());
+        self.tasks += 1;
+        self.done.searched |= task.is_search();
+        match outcome {
+            Ok(report) => {
+                let is_inherited = scene.survey.facts.winner == Some(Winner::Inherited);
+                self.done.failed_verification |=
+                    task == Task::Verify && is_inherited && !report.is_verified;
+                // The short Search is meant to end by its clock, and nothing continues it.
+                self.done.cut |= report.is_cut && !matches!(task, Task::SearchDynamic { .. });
+            }
+            // A host that has filled the device still gets what is stored.
+            Err(error @ Error::TooBig { .. }) if self.may_settle_for(scene) => {
+                log::warn!("{} is answered without measuring: {error}", query.problem);
+                self.runner = None;
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(true)
+    }
+
+    fn may_settle_for(&self, scene: &Scene<'_, '_>) -> bool {
+        scene.ranking.winner().is_some()
+            && !self.policy.asked
+            && self.policy.enforce == Enforce::None
+    }
+}

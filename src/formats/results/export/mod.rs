@@ -1,0 +1,224 @@
+//! Writes a store's rows in a format, and accounts for those that it cannot hold.
+
+mod compress;
+mod output;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+pub(crate) use compress::Compression;
+pub(crate) use output::{Output, is_plain};
+
+use super::{Format, Tally, hipblaslt, miopen, own, tunableop, tuner};
+use crate::Target;
+use crate::error::{Result, invalid};
+use crate::record::{Measurement, Miss, Record, Rule, RuleKind};
+use crate::store::{Depth, Store, each_problem};
+
+/// How many of the choices an error lists.
+const MOST_SCOPES: usize = 20;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Options {
+    /// Only rows whose toolchain contains each of these.
+    pub toolchain: Vec<String>,
+    /// Leave out zero, negative and infinite times.
+    pub usable_only: bool,
+    /// The order of the parameters in a tuner's file.
+    pub parameters: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Summary {
+    /// The name under which the tool looks for the file.
+    pub file_name: String,
+    /// Whether the tool looks under no other name.
+    pub is_name_fixed: bool,
+    pub records: u64,
+    pub entries: u64,
+    pub left_out: Tally,
+    pub remarks: Tally,
+}
+
+/// One format's writer.
+pub(crate) trait Writer {
+    /// Why the format cannot hold the row.
+    fn refusal(&self, _key: &str, _row: &Measurement) -> Option<&'static str> {
+        None
+    }
+
+    /// What all rows of one file must have in common, in words.
+    fn scope(&self, key: &str, row: &Measurement) -> String;
+
+    /// Reorders rows that come fastest first, where the tool has another idea of the best.
+    fn rank(&self, _rows: &mut [&Measurement]) {}
+
+    /// Writes one problem. There is at least one row, and the best come first.
+    fn write(&mut self, key: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()>;
+
+    /// Ends the file, and returns its usual name.
+    fn finish(self: Box<Self>, out: &mut Output) -> Result<String>;
+}
+
+/// The device that a file of this name is for, if the name tells.
+pub(crate) fn device_of_name(format: Format, name: &str) -> Option<Target> {
+    let is_miopen =
+        matches!(format, Format::MiopenFind | Format::MiopenPerf | Format::MiopenPerfSqlite);
+    Some(miopen::name::target_of(name)).filter(|target| is_miopen && !target.arch.is_empty())
+}
+
+/// Writes what `wanted` and `narrow` leave of the stores into the empty file `to`.
+pub(crate) fn export(
+    stores: &[&Store],
+    wanted: impl FnMut(&str) -> bool,
+    narrow: impl Fn(&str, &mut Record),
+    format: Format,
+    options: &Options,
+    to: &Path,
+) -> Result<Summary> {
+    let mut out = Output::create(to)?;
+    let mut writer = writer(format, options, to, &mut out)?;
+    let mut scopes = BTreeSet::new();
+    each_problem(stores, wanted, |key, mut records| -> Result<()> {
+        for record in &mut records {
+            narrow(key, record);
+            let is_wanted =
+                |it: &Target| options.toolchain.iter().all(|text| it.toolchain.contains(text));
+            record.measurements.retain(|row| is_wanted(&row.target));
+        }
+        let rows = select(key, &records, format, options, &*writer, &mut out.summary);
+        for row in &rows {
+            if scopes.len() < MOST_SCOPES {
+                scopes.insert(writer.scope(key, row));
+            }
+        }
+        if rows.is_empty() || scopes.len() > 1 { Ok(()) } else { writer.write(key, rows, &mut out) }
+    })?;
+
+    let name = format.name();
+    if scopes.len() > 1 {
+        let scopes = Vec::from_iter(scopes).join("\n  ");
+        return Err(invalid!(
+            "a {name} file can hold only one of these: choose with --device, --toolchain, \
+             --solver or --matching\n  {scopes}"
+        ));
+    }
+    out.require_entries(format)?;
+    out.summary.file_name = writer.finish(&mut out)?;
+    out.finish()
+}
+
+/// Writes the misses that still have no answer as TunableOp's untuned file.
+pub(crate) fn untuned(stores: &[&Store], misses: &[Miss], to: &Path) -> Result<Summary> {
+    let mut problems = BTreeSet::new();
+    for Miss { wanted, passed_over, .. } in misses {
+        let records = stores.iter().map(|store| store.record(&wanted.problem, Depth::Summary));
+        if wanted.offers(&records.collect::<Result<Vec<_>>>()?).is_subset(passed_over) {
+            problems.insert(&*wanted.problem);
+        }
+    }
+    let mut out = Output::create(to)?;
+    out.summary.file_name = tunableop::write_untuned(problems, &mut out)?;
+    out.require_entries(Format::TunableOpUntuned)?;
+    out.finish()
+}
+
+fn writer(
+    format: Format,
+    options: &Options,
+    to: &Path,
+    out: &mut Output,
+) -> Result<Box<dyn Writer>> {
+    let order = options.parameters.clone();
+    Ok(match format {
+        Format::MiopenFind => Box::new(miopen::find::FindWriter::default()),
+        Format::MiopenPerf => Box::new(miopen::perf::PerfWriter::default()),
+        Format::MiopenPerfSqlite => Box::new(miopen::perf::PerfWriter::sqlite(to)?),
+        Format::TunableOp => Box::new(tunableop::ResultsWriter),
+        Format::TunableOpUntuned => return Err(invalid!("an untuned file holds no measurements")),
+        Format::HipBlasLt => Box::new(hipblaslt::TuningWriter::default()),
+        Format::KernelTuner => Box::new(tuner::cache::CacheWriter { order }),
+        Format::T4 => Box::new(tuner::t4::ResultsWriter { order }),
+        Format::Csv => Box::new(own::csv::CsvWriter::new(out)?),
+        Format::JsonLines => Box::new(own::jsonl::LinesWriter),
+    })
+}
+
+/// One problem's rows that may go into the file: pinned, then timed, then the rest.
+fn select<'r>(
+    key: &str,
+    records: &'r [Record],
+    format: Format,
+    options: &Options,
+    writer: &dyn Writer,
+    summary: &mut Summary,
+) -> Vec<&'r Measurement> {
+    let rules: Vec<&Rule> = records.iter().flat_map(|it| &it.rules).map(|(_, rule)| rule).collect();
+    let is_under =
+        |kind, row: &Measurement| rules.iter().any(|it| it.kind == kind && covers(it, row));
+    let is_own = matches!(format, Format::Csv | Format::JsonLines);
+    let can_pin =
+        !is_own && !matches!(format, Format::MiopenFind | Format::KernelTuner | Format::T4);
+    let is_unusable = |row: &Measurement| row.time_ms.is_some() && row.usable_time().is_none();
+
+    let mut rows: Vec<_> = records.iter().flat_map(|record| &record.measurements).collect();
+    rows.sort_by_key(|row| row.id);
+    rows.dedup_by_key(|row| row.id);
+    // A tuner's file holds the failure itself.
+    let holds_failures = is_own || matches!(format, Format::KernelTuner | Format::T4);
+    let failures: Vec<_> =
+        rows.iter().copied().filter(|row| !holds_failures && row.disqualifies()).collect();
+    rows.retain(|row| {
+        let is_banned = is_under(RuleKind::Ban, row);
+        let refusal = writer.refusal(key, row).or(match () {
+            () if is_banned && !is_own => Some("measurements of banned candidates"),
+            () if failures.iter().any(|failure| is_same_candidate(failure, row)) => {
+                Some("measurements of candidates that have failed here")
+            }
+            () if options.usable_only && is_unusable(row) => {
+                Some("zero, negative or infinite times")
+            }
+            () => None,
+        });
+        match refusal {
+            Some(why) => summary.left_out.add(why, 1).such_as(&row.solver),
+            None if is_banned || (!can_pin && is_under(RuleKind::Pin, row)) => {
+                let what = "measurements under a ban or pin, which the file cannot express";
+                summary.remarks.add(what, 1).such_as(&row.solver);
+            }
+            None => {}
+        }
+        refusal.is_none()
+    });
+    if is_own {
+        let verdicts = records.iter().map(|record| record.verdicts.len() as u64).sum();
+        summary.left_out.add("verdicts of Finds and Searches (`backup` keeps them)", verdicts);
+    }
+    // The bits of positive numbers sort as the numbers do.
+    rows.sort_by_cached_key(|&row| {
+        let class = (row.failure.is_some(), is_unusable(row));
+        (
+            class,
+            row.usable_time().map_or(u64::MAX, f64::to_bits),
+            &row.solver,
+            &row.config,
+            &row.note,
+        )
+    });
+    writer.rank(&mut rows);
+    if can_pin {
+        rows.sort_by_key(|row| !is_under(RuleKind::Pin, row));
+    }
+    rows
+}
+
+fn is_same_candidate(a: &Measurement, b: &Measurement) -> bool {
+    let configs = [a, b].map(|row| row.config.as_deref().unwrap_or_default());
+    a.solver == b.solver && configs[0] == configs[1] && a.target.is_same_device(&b.target)
+}
+
+fn covers(rule: &Rule, row: &Measurement) -> bool {
+    rule.solver == *row.solver
+        && rule.device.as_ref().is_none_or(|device| device.is_same_device(&row.target))
+        && (rule.config.is_none() || rule.config.as_deref() == row.config.as_deref())
+}

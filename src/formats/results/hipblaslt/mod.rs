@@ -1,0 +1,157 @@
+//! hipBLASLt's tuning files: the build, then a header line and a line of values for each result.
+//!
+//! A row's note holds all its columns, since each version of the library reads others.
+
+mod columns;
+
+use itertools::join;
+
+use columns::Columns;
+
+use super::Format;
+use super::export::{Output, Writer, is_plain};
+use super::import::{Key, Sink};
+use crate::Target;
+use crate::error::{Result, invalid, require};
+use crate::formats::text::{Input, cells};
+use crate::record::{Measurement, RowId};
+
+const VERSION: &str = "Git Version:";
+const TOOLCHAIN: &str = "hipBLASLt ";
+
+pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
+    let (mut header, mut toolchain) = (Vec::new(), String::new());
+    sink.each_line(input, |sink, line, text| {
+        let separator = cells::separator_of(text);
+        let mut cells = cells::split(text.trim_start(), separator)
+            .ok_or_else(|| invalid!("a quote is not closed"))?;
+        if let Some((label, version)) = cells[0].trim().split_at_checked(VERSION.len())
+            && label.eq_ignore_ascii_case(VERSION)
+        {
+            toolchain = format!("{TOOLCHAIN}{}", version.trim().to_ascii_lowercase());
+            sink.skip(line, "versions, kept as the toolchain");
+            return Ok(());
+        }
+        let is_header = cells.iter().any(|cell| cell.trim().eq_ignore_ascii_case("transA"));
+        let width = if is_header { 0 } else { header.len() };
+        while cells.len() > width && cells.pop_if(|cell| cell.is_empty()).is_some() {}
+        if is_header {
+            header.clear();
+            let names: Vec<_> = cells.iter().map(|cell| columns::respell(cell.trim())).collect();
+            columns::check_header(&names)?;
+            header = names;
+            sink.skip(line, "headers");
+            return Ok(());
+        }
+        require!(!header.is_empty(), "there is no header above these values");
+        let counts = (cells.len(), header.len());
+        require!(counts.0 == counts.1, "{} values, but the header has {}", counts.0, counts.1);
+        let values =
+            header.iter().zip(&cells).map(|(name, cell)| tidy(name, cell.trim(), separator));
+        let values = values.collect::<Result<Vec<_>>>()?;
+        let pairs = header.iter().zip(&values).map(|(name, value)| (&**name, &**value));
+        result(&Columns(pairs.collect()), &toolchain, line, sink)
+    })
+}
+
+/// A value as the library writes it.
+fn tidy(name: &str, value: &str, separator: char) -> Result<String> {
+    require!(!name.contains([',', '=']), "the column name `{name}` holds `,` or `=`");
+    Ok(match name {
+        _ if value.contains(',') => cells::number(name, value, separator)?.to_string(),
+        "transA" | "transB" => value.to_ascii_uppercase(),
+        _ if name.ends_with("_type") || name == "gcnArchName" => value.to_ascii_lowercase(),
+        _ => value.to_owned(),
+    })
+}
+
+fn result(columns: &Columns<'_>, toolchain: &str, line: u64, sink: &mut Sink<'_>) -> Result<()> {
+    let problem = columns.problem()?;
+    let index: Option<i64> =
+        columns.number("solution_index")?.or(columns.number("soulution_index")?);
+    let config = format!("solution_index={}", index.unwrap_or_default());
+    let time_ms = columns.number::<f64>("us")?.map(|microseconds| microseconds / 1000.0);
+    let arch = columns.get("gcnArchName").and_then(|name| name.split(':').next().map(String::from));
+    // Files that name no architecture name their kernels, as in `..._ISA950_...`.
+    let arch = arch.or_else(|| {
+        let name = columns.get("kernel_name").or(columns.get("solution_name"))?;
+        Some(format!("gfx{}", name.split('_').find_map(|word| word.strip_prefix("ISA"))?))
+    });
+    let units = columns.number("CUs")?.unwrap_or(0);
+    let target = sink.target(Target::new(arch.unwrap_or_default(), units, toolchain));
+    if problem.gemms().is_empty() {
+        sink.remark(line, "results that no GEMM key expresses, kept as `hipblaslt:...`");
+    }
+    // The library keeps every index of a problem, and tries them in the file's order.
+    let key = format!("{target} {config}");
+    let pairs = columns.0.iter().map(|(name, value)| format!("{name}={value}"));
+    let row = Measurement {
+        target,
+        solver: "hipBLASLt".into(),
+        config: Some(config.into()),
+        time_ms,
+        note: Format::HipBlasLt.note(&join(pairs, ",")),
+        ..Measurement::default()
+    };
+    sink.record(line, problem.key(), Key::FirstWins(&key), vec![row])
+}
+
+fn columns_of(row: &Measurement) -> Option<Vec<(&str, &str)>> {
+    Format::HipBlasLt.read_note(row)?.split(',').map(|pair| pair.split_once('=')).collect()
+}
+
+/// Holds the results until the end, since their order decides between those that the library
+/// cannot tell apart.
+#[derive(Default)]
+pub(crate) struct TuningWriter {
+    version: Option<String>,
+    results: Vec<(RowId, String)>,
+}
+
+impl Writer for TuningWriter {
+    fn refusal(&self, _: &str, row: &Measurement) -> Option<&'static str> {
+        let Some(columns) = columns_of(row) else {
+            return Some("measurements of solvers that hipBLASLt does not know");
+        };
+        let fields = columns.into_iter().flat_map(<[&str; 2]>::from);
+        let fits = fields
+            .chain([&*row.target.toolchain])
+            .all(|field| field.parse::<f64>().is_ok() || is_plain(field, &[',', ';', '"']));
+        (!fits)
+            .then_some("results with a name that is no kernel's, or that a spreadsheet would run")
+    }
+
+    fn scope(&self, _: &str, row: &Measurement) -> String {
+        format!("{} ({})", row.target.arch, row.target.toolchain)
+    }
+
+    fn write(&mut self, _: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
+        let best = rows[0];
+        self.version = best.target.toolchain.strip_prefix(TOOLCHAIN).map(String::from);
+        // The library takes a problem's first usable row, so only the best row's file has a say.
+        let (kept, rivals): (Vec<_>, Vec<_>) =
+            rows.into_iter().partition(|row| row.id.run == best.id.run);
+        for row in rivals {
+            out.leave_out("results that one from another file beats", row);
+        }
+        for row in kept {
+            let (names, values): (Vec<_>, Vec<_>) = columns_of(row).into_iter().flatten().unzip();
+            self.results
+                .push((row.id, format!("    {}\n    {}", names.join(","), values.join(","))));
+            out.count(1);
+        }
+        Ok(())
+    }
+
+    fn finish(mut self: Box<Self>, out: &mut Output) -> Result<String> {
+        match &self.version {
+            Some(version) => writeln!(out, "{VERSION} {version}")?,
+            None => {
+                out.remark("file with no Git Version: hipBLASLt takes only rows that name a kernel")
+            }
+        }
+        self.results.sort();
+        self.results.iter().try_for_each(|(_, lines)| writeln!(out, "{lines}"))?;
+        Ok("hipblaslt_tuning.txt".to_owned())
+    }
+}

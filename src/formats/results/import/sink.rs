@@ -1,0 +1,238 @@
+//! Where a format's reader puts its records, and accounts for the rest of the file.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use twox_hash::XxHash3_64;
+
+use super::{File, Options, Summary, UNKNOWN_DEVICE};
+use crate::error::{Error, Result, invalid};
+use crate::formats::results::{Format, Tally};
+use crate::formats::text::{Input, Line, Lines, cells};
+use crate::outcome::is_usable;
+use crate::record::Measurement;
+use crate::store::{Arrivals, Parcel, Spool};
+use crate::{Problem, Target};
+
+/// A record's key in its own file, and how the file's own tool settles repeats of it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Key<'k> {
+    FirstWins(&'k str),
+    LastWins(&'k str),
+    /// Every record counts.
+    None,
+}
+
+pub(crate) struct Sink<'s> {
+    pub options: &'s Options,
+    spool: &'s Spool,
+    number: u32,
+    /// The line that told the format. Titles can only stand above it.
+    first_line: u64,
+    last_target: Option<(Target, Arc<Target>)>,
+    /// Whether the line in hand is the last, and has no end.
+    pub may_be_cut: bool,
+    file: File,
+}
+
+impl<'s> Sink<'s> {
+    pub(super) fn new(
+        name: &str,
+        format: Format,
+        first_line: u64,
+        options: &'s Options,
+        spool: &'s Spool,
+        number: usize,
+    ) -> Self {
+        let summary = Summary {
+            name: name.to_owned(),
+            format,
+            targets: BTreeSet::new(),
+            records: 0,
+            entries: 0,
+            arrivals: Arrivals::default(),
+            repeats: Tally::default(),
+            untuned: 0,
+            skipped: Tally::default(),
+            remarks: Tally::default(),
+        };
+        let file = File { summary, hash: 0, target: None, untuned: BTreeSet::new() };
+        Self {
+            options,
+            spool,
+            number: number as u32,
+            first_line,
+            last_target: None,
+            may_be_cut: false,
+            file,
+        }
+    }
+
+    pub(super) fn finish(self) -> File {
+        self.file
+    }
+
+    pub fn name(&self) -> &str {
+        &self.file.summary.name
+    }
+
+    /// The file's name without its folder.
+    pub fn base_name(&self) -> &str {
+        self.name().rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The target for rows whose file says this of theirs. An empty architecture is unknown.
+    pub fn target(&mut self, mut stated: Target) -> Arc<Target> {
+        Target::respell(&mut stated.arch);
+        if let Some((_, target)) = self.last_target.as_ref().filter(|(last, _)| *last == stated) {
+            return target.clone();
+        }
+        let mut target = stated.clone();
+        let is_new = |target: &Target| !self.file.summary.targets.contains(target);
+        match &self.options.device {
+            Some(device) => {
+                let is_same = device.arch == stated.arch;
+                target.arch.clone_from(&device.arch);
+                target.units =
+                    if is_same && device.units == 0 { stated.units } else { device.units };
+                if !is_same && !stated.arch.is_empty() && is_new(&target) {
+                    let (from, to) = (stated.device_name(), target.device_name());
+                    log::warn!("{}: the results of {from} are filed under {to}", self.name());
+                }
+            }
+            None if stated.arch.is_empty() => UNKNOWN_DEVICE.clone_into(&mut target.arch),
+            None => {}
+        }
+        self.file.summary.targets.insert(target.clone());
+        self.last_target.insert((stated, target.into())).1.clone()
+    }
+
+    /// Gives every row of the file this target.
+    pub fn set_target(&mut self, stated: Target) {
+        let target = self.target(stated);
+        self.file.hash =
+            XxHash3_64::oneshot_with_seed(self.file.hash, target.to_string().as_bytes());
+        self.file.target = Some(target);
+    }
+
+    /// Takes the rows of one record, for the problem that has the key `problem` in the store.
+    pub fn record(
+        &mut self,
+        line: u64,
+        problem: &str,
+        key: Key<'_>,
+        mut rows: Vec<Measurement>,
+    ) -> Result<()> {
+        let summary = &mut self.file.summary;
+        for row in &mut rows {
+            row.id.seq = summary.entries;
+            summary.entries += 1;
+            // SQLite would store NaN as no time at all, and such a row may answer.
+            row.time_ms = row.time_ms.map(|ms| if ms.is_nan() { f64::INFINITY } else { ms });
+            if row.time_ms.is_some_and(|ms| !is_usable(ms)) {
+                summary
+                    .remarks
+                    .add("zero, negative or infinite times, which never win", 1)
+                    .at(line);
+            }
+        }
+        summary.records += 1;
+        let position = summary.records.cast_signed();
+        let (identity, rank) = match key {
+            Key::FirstWins(key) => (Some(key), position),
+            Key::LastWins(key) => (Some(key), -position),
+            Key::None => (None, position),
+        };
+        let identity = identity.map(|key| XxHash3_64::oneshot(key.as_bytes()));
+        let parcel = Parcel { file: self.number, line, identity, rank, rows };
+        self.file.hash = self.spool.push(problem, &parcel, self.file.hash)?;
+        Ok(())
+    }
+
+    /// Takes a record that names a problem, but no result.
+    pub fn untuned(&mut self, line: u64, problem: &Problem) {
+        let summary = &mut self.file.summary;
+        summary.records += 1;
+        summary.entries += 1;
+        summary.format = Format::TunableOpUntuned;
+        if self.file.untuned.insert(problem.key().to_owned()) {
+            summary.untuned += 1;
+        } else {
+            summary.repeats.add("untuned problems that were listed before", 1).at(line);
+        }
+    }
+
+    /// Counts an entry that another in its record hides.
+    pub fn repeated_entry(&mut self, line: u64) {
+        let summary = &mut self.file.summary;
+        summary.entries += 1;
+        summary
+            .repeats
+            .add("entries that repeat a solver on their line (the first counts)", 1)
+            .at(line);
+    }
+
+    pub fn skip(&mut self, line: u64, what: &'static str) {
+        self.file.summary.skipped.add(what, 1).at(line);
+    }
+
+    pub fn remark(&mut self, line: u64, what: &'static str) {
+        self.file.summary.remarks.add(what, 1).at(line);
+    }
+
+    /// Settles the outcome of reading one record: a bad one ends the import, unless the user has
+    /// said to pass such over.
+    pub fn settle(&mut self, line: u64, outcome: Result<()>) -> Result<()> {
+        match outcome {
+            Err(Error::Invalid(cause)) if self.options.skip_bad_lines => {
+                let item = self.file.summary.skipped.add("bad lines", 1).at(line);
+                item.such_as(&format!("line {line}: {cause}"));
+                Ok(())
+            }
+            Err(Error::Invalid(cause)) => {
+                Err(self.error(line, format!("{cause} (--skip-bad-lines imports the rest)")))
+            }
+            outcome => outcome,
+        }
+    }
+
+    pub fn error(&self, line: u64, cause: impl Display) -> Error {
+        invalid!("{}:{line}: {cause}", self.name())
+    }
+
+    /// Whether the line is blank, a comment or a title, and has been counted as that.
+    pub fn passes_over(&mut self, line: Line<'_>) -> bool {
+        let text = line.text.trim().trim_end_matches(cells::SEPARATORS);
+        // Records have long runs with no space, so a damaged first one is not taken for a title.
+        let is_prose = || text.split_whitespace().all(|word| word.len() < 32);
+        let what = match text {
+            _ if cells::is_empty_row(text) => "blank lines",
+            _ if text.starts_with('#') => "comments",
+            _ if line.number < self.first_line && is_prose() => "title lines",
+            _ => return false,
+        };
+        self.skip(line.number, what);
+        true
+    }
+
+    /// Gives `read` the number and text of each line that should hold a record.
+    pub fn each_line(
+        &mut self,
+        input: Input<'_>,
+        mut read: impl FnMut(&mut Self, u64, &str) -> Result<()>,
+    ) -> Result<()> {
+        let mut lines = Lines::new(self.name(), input);
+        while let Some(line) = lines.next_line()? {
+            if !self.passes_over(line) {
+                self.may_be_cut = !line.is_ended;
+                if self.may_be_cut {
+                    self.remark(line.number, "last line with no end, which may be cut short");
+                }
+                let outcome = read(self, line.number, line.text);
+                self.settle(line.number, outcome)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,185 @@
+//! The perf-db: for each problem, the best config of each solver, with no time.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use super::name::{self, Namer};
+use super::{NO_RESULT, UNWRITABLE, solvers, x_key};
+use crate::error::{Result, invalid, require};
+use crate::formats::results::Format;
+use crate::formats::results::export::{Output, Writer, is_plain};
+use crate::formats::results::import::{Key, Sink};
+use crate::formats::results::miopen::sqlite::{self, PerfDb};
+use crate::formats::text::Input;
+use crate::hash::stable_hash;
+use crate::record::Measurement;
+use crate::{Config, Target};
+
+// The notes, which say what kind of key a row had.
+const X_KEY: &str = "x key";
+const DASH_KEY: &str = "dash key";
+
+pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
+    let target = sink.target(name::target_of(sink.base_name()));
+    sink.each_line(input, |sink, line, text| {
+        let (key, entries) = super::split(text)?;
+        require!(
+            !super::has_times(text),
+            "this is a find-db's record among a perf-db's: give the two as separate files"
+        );
+        record(key, entries, &target, line, sink)
+    })
+}
+
+/// Messages give the id of a `config` row in place of a line.
+pub(crate) fn read_sqlite(mut input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
+    let name = sink.name().to_owned();
+    let mut copy = || -> io::Result<_> {
+        let folder = tempfile::tempdir()?;
+        io::copy(&mut input, &mut std::fs::File::create(folder.path().join("perf.db"))?)?;
+        // A user's perf-db keeps its latest rows in a log beside it.
+        match std::fs::copy(format!("{name}-wal"), folder.path().join("perf.db-wal")) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Ok(folder),
+        }
+    };
+    let folder = copy().map_err(|error| invalid!("{name}: {error}"))?;
+    let target = sink.target(name::target_of(sink.base_name()));
+    sqlite::read(&name, &folder.path().join("perf.db"), |found| {
+        let id = found.id.cast_unsigned();
+        let entries = found.entries.iter().map(|(solver, config)| (&**solver, &**config));
+        let outcome = match found.key.filter(|key| super::is_key(key)) {
+            Some(key) => record(&key, entries.collect(), &target, id, sink),
+            None => Err(invalid!("row {id} of `config` is missing or malformed")),
+        };
+        sink.settle(id, outcome)
+    })
+}
+
+fn record(
+    key: &str,
+    entries: Vec<(&str, &str)>,
+    target: &Arc<Target>,
+    line: u64,
+    sink: &mut Sink<'_>,
+) -> Result<()> {
+    let kind = if x_key::has_shape(key) { X_KEY } else { DASH_KEY };
+    let problem = match x_key::read(key) {
+        Some(reading) => {
+            if reading.is_guess {
+                sink.remark(line, "strided backward keys, filed under the likeliest input size");
+            }
+            reading.problem
+        }
+        None => super::problem_of(key, line, sink)?,
+    };
+    let note = Format::MiopenPerf.note(kind);
+    let rows = entries.into_iter().map(|(solver, config)| Measurement {
+        target: target.clone(),
+        solver: solvers::respell(solver),
+        config: Some(config.into()),
+        note: note.clone(),
+        ..Measurement::default()
+    });
+    let mut rows: Vec<_> = rows.collect();
+    super::drop_repeats(&mut rows, line, sink);
+    sink.record(line, problem.key(), Key::FirstWins(kind), rows)
+}
+
+/// Text keeps the kind of key that each row came with. SQLite has only X keys.
+#[derive(Default)]
+pub(crate) struct PerfWriter {
+    sqlite: Option<PerfDb>,
+    namer: Namer,
+    /// Several problems may share an X key.
+    x_keys: HashSet<u128>,
+}
+
+impl PerfWriter {
+    pub fn sqlite(path: &Path) -> Result<Self> {
+        Ok(Self { sqlite: Some(PerfDb::create(path)?), ..Self::default() })
+    }
+
+    fn write_record(
+        &mut self,
+        key: &str,
+        mut rows: Vec<&Measurement>,
+        out: &mut Output,
+    ) -> Result<()> {
+        out.keep_first(&mut rows, |row| &row.solver);
+        rows.sort_by_key(|row| row.id);
+        rows.iter().for_each(|row| self.namer.see(row));
+        out.count(rows.len());
+        let entries =
+            rows.iter().map(|row| (&*row.solver, row.config.as_deref().unwrap_or_default()));
+        if let Some(sqlite) = &self.sqlite {
+            return sqlite.add(key, entries);
+        }
+        let entries: Vec<_> =
+            entries.map(|(solver, config)| format!("{solver}:{config}")).collect();
+        writeln!(out, "{key}={}", entries.join(";"))
+    }
+}
+
+impl Writer for PerfWriter {
+    fn refusal(&self, key: &str, row: &Measurement) -> Option<&'static str> {
+        if Format::MiopenFind.read_note(row).is_some() {
+            return Some("times, which --format miopen-find writes");
+        }
+        let is_imported = Format::MiopenPerf.read_note(row).is_some();
+        if !is_imported && let Err(why) = super::family_of(key, row) {
+            return Some(why);
+        }
+        let Some(config) = row.config.as_deref().filter(|it| is_imported || !it.is_empty()) else {
+            return Some(NO_RESULT);
+        };
+        if !is_imported && Config::from_text(config).iter().next().is_some() {
+            return Some("configs with named parameters, which MIOpen cannot read");
+        }
+        let fits = is_plain(&row.solver, &[';', ':']) && !config.contains([';', '\n', '\r']);
+        (!fits || super::written_key(key).is_none()).then_some(UNWRITABLE)
+    }
+
+    fn scope(&self, _: &str, row: &Measurement) -> String {
+        row.target.device_name()
+    }
+
+    fn rank(&self, rows: &mut [&Measurement]) {
+        rows.sort_by_cached_key(|row| name::precedence(row));
+    }
+
+    fn write(&mut self, key: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
+        let written = super::written_key(key).unwrap_or_default();
+        let (dashed, others): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| {
+            self.sqlite.is_none() && Format::MiopenPerf.read_note(row) == Some(DASH_KEY)
+        });
+        if !dashed.is_empty() {
+            self.write_record(&written, dashed, out)?;
+        }
+        if others.is_empty() {
+            return Ok(());
+        }
+        let x_key = key.parse().ok().as_ref().and_then(x_key::write);
+        let x_key = x_key.or_else(|| (written.split('x').count() == 24).then(|| written.into()));
+        match x_key.filter(|key| self.x_keys.insert(stable_hash([key]))) {
+            Some(x_key) => self.write_record(&x_key, others, out)?,
+            None => {
+                let why = "configs of problems with no X key of their own";
+                others.iter().for_each(|row| out.leave_out(why, row));
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, out: &mut Output) -> Result<String> {
+        out.summary.is_name_fixed = true;
+        Ok(match self.sqlite {
+            Some(sqlite) => sqlite.finish().map(|()| self.namer.name("db", None))?,
+            None if self.x_keys.is_empty() => self.namer.name("cd.pdb.txt", None),
+            None => self.namer.name("db.txt", Some("udb.txt")),
+        })
+    }
+}

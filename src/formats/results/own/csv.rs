@@ -1,0 +1,123 @@
+//! A header, then a row a measurement.
+//!
+//! Text that a spreadsheet would run as a formula, or turn into a number, is written behind an
+//! apostrophe, and read without it.
+
+use serde_json::Value as Json;
+
+use super::FIELDS;
+use crate::error::{Result, require};
+use crate::formats::results::export::{Output, Writer};
+use crate::formats::results::import::Sink;
+use crate::formats::text::{Input, Lines, MAX_LINE, cells};
+use crate::record::Measurement;
+
+pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
+    let mut lines = Lines::new(sink.name(), input);
+    let mut header: Option<(char, Vec<String>)> = None;
+    while let Some(line) = lines.next_line()? {
+        if sink.passes_over(line) {
+            continue;
+        }
+        let (number, mut text) = (line.number, line.text.to_owned());
+        let separator = header.as_ref().map_or_else(|| cells::separator_of(&text), |it| it.0);
+        let row = loop {
+            if let Some(row) = cells::split(&text, separator) {
+                break row;
+            }
+            // A quoted cell goes on in the next lines, up to one that may close it.
+            loop {
+                let more = lines.next_line()?.filter(|_| text.len() <= MAX_LINE);
+                let more = more.ok_or_else(|| sink.error(number, "a quote is not closed"))?.text;
+                text.extend(["\n", more]);
+                if more.matches('"').count() % 2 == 1 {
+                    break;
+                }
+            }
+        };
+        let has = |name: &str| row.iter().any(|cell| cell.trim().eq_ignore_ascii_case(name));
+        if has("problem") && has("solver") {
+            let names = row.iter().map(|cell| cell.trim().to_ascii_lowercase().replace(' ', "_"));
+            let names: Vec<_> = names.collect();
+            for (at, name) in names.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+                if !super::is_field(name) {
+                    log::warn!("{}:{number}: the column `{name}` is not read", sink.name());
+                } else if names[..at].contains(name) {
+                    return Err(sink.error(number, format!("there are two `{name}` columns")));
+                }
+            }
+            header = Some((separator, names));
+            sink.skip(number, "headers");
+            continue;
+        }
+        let Some((_, names)) = &header else {
+            return Err(sink.error(number, "expected a header with `problem` and `solver`"));
+        };
+        let outcome = record(names, &row, separator, number, sink);
+        sink.settle(number, outcome)?;
+    }
+    Ok(())
+}
+
+fn record(
+    names: &[String],
+    row: &[impl AsRef<str>],
+    separator: char,
+    line: u64,
+    sink: &mut Sink<'_>,
+) -> Result<()> {
+    let filled = row.iter().rposition(|cell| !cell.as_ref().is_empty()).map_or(0, |at| at + 1);
+    let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
+    require!(
+        filled <= named && named <= row.len(),
+        "{} cells, but the header has {named}",
+        row.len()
+    );
+    let field = |name: &str| {
+        let cell = row.get(names.iter().position(|known| known == name)?)?.as_ref();
+        (!cell.is_empty()).then(|| cell.strip_prefix('\'').unwrap_or(cell).to_owned())
+    };
+    super::record(field, separator, line, sink)
+}
+
+fn cell(value: &Json) -> String {
+    let text = super::text_of(value).unwrap_or_default();
+    let is_numeric = || text.chars().all(|c| c.is_ascii_digit() || " .,:/%eE+-".contains(c));
+    let is_at_risk = match value {
+        Json::String(_) => cells::is_formula(&text) || text.starts_with('\'') || is_numeric(),
+        Json::Array(_) => cells::is_formula(&text),
+        _ => false,
+    };
+    let text = if is_at_risk { format!("'{text}") } else { text };
+    if text.contains([',', ';', '\t', '"', '\n', '\r']) || text.trim() != text {
+        format!("\"{}\"", text.replace('"', "\"\""))
+    } else {
+        text
+    }
+}
+
+pub(crate) struct CsvWriter;
+
+impl CsvWriter {
+    pub fn new(out: &mut Output) -> Result<Self> {
+        writeln!(out, "{}", FIELDS.join(",")).map(|()| Self)
+    }
+}
+
+impl Writer for CsvWriter {
+    fn scope(&self, _: &str, _: &Measurement) -> String {
+        String::new()
+    }
+
+    fn write(&mut self, key: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
+        for row in rows {
+            writeln!(out, "{}", super::values(key, row).each_ref().map(cell).join(","))?;
+            out.count(1);
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, _: &mut Output) -> Result<String> {
+        Ok("finddb.csv".to_owned())
+    }
+}

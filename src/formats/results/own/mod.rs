@@ -1,0 +1,147 @@
+//! finddb's own CSV and JSON Lines: one measurement a row, with the same fields in both.
+
+pub(crate) mod csv;
+pub(crate) mod jsonl;
+
+use serde_json::Value as Json;
+
+use super::import::{Key, Sink};
+use crate::error::{Result, invalid};
+use crate::formats::text::cells;
+use crate::problem::excerpt;
+use crate::record::{Measurement, stored_text};
+use crate::{Config, FailureKind, Problem, Target};
+
+const FIELDS: [&str; 15] = [
+    "problem",
+    "arch",
+    "units",
+    "toolchain",
+    "solver",
+    "fingerprint",
+    "config",
+    "time_ms",
+    "workspace",
+    "checked",
+    "deterministic",
+    "failure",
+    "date",
+    "samples",
+    "note",
+];
+
+fn is_field(name: &str) -> bool {
+    FIELDS.contains(&name) || name == "device"
+}
+
+/// The value of each of [`FIELDS`].
+fn values(key: &str, row: &Measurement) -> [Json; FIELDS.len()] {
+    let number = |it: f64| if it.is_finite() { it.into() } else { Json::from(it.to_string()) };
+    // By way of its shortest text, a sample gains no digits.
+    let sample = |ms: &f32| number(ms.to_string().parse().unwrap_or(f64::NAN));
+    let Target { arch, units, toolchain } = &*row.target;
+    [
+        key.into(),
+        arch.as_str().into(),
+        (*units).into(),
+        (!toolchain.is_empty()).then_some(toolchain.as_str()).into(),
+        (*row.solver).into(),
+        (row.fingerprint != 0).then(|| format!("{:#x}", row.fingerprint)).into(),
+        row.config.as_deref().into(),
+        row.time_ms.map_or(Json::Null, number),
+        row.workspace.into(),
+        row.checked.into(),
+        row.deterministic.into(),
+        row.failure.map(FailureKind::name).into(),
+        row.date.into(),
+        row.samples.iter().map(sample).collect(),
+        row.note.as_deref().into(),
+    ]
+}
+
+/// A value as the text that [`record`] reads. Samples have spaces between them.
+fn text_of(value: &Json) -> Option<String> {
+    match value {
+        Json::Null => None,
+        Json::String(text) => Some(text.clone()),
+        Json::Array(items) => Some(items.iter().filter_map(text_of).collect::<Vec<_>>().join(" ")),
+        other => Some(other.to_string()),
+    }
+}
+
+/// Reads one row. Only `problem` and `solver` must be there. `device` may stand for `arch` and
+/// `units`.
+fn record(
+    field: impl Fn(&str) -> Option<String>,
+    separator: char,
+    line: u64,
+    sink: &mut Sink<'_>,
+) -> Result<()> {
+    let trimmed = |name: &str| field(name).map(|text| text.trim().to_owned());
+    let filled = |name: &str| trimmed(name).filter(|text| !text.is_empty());
+    let needed = |name| filled(name).ok_or_else(|| invalid!("the row has no {name}"));
+    let read = Reader(&filled);
+    let problem: Problem = needed("problem")?.parse()?;
+    let mut target = match filled("arch") {
+        Some(arch) => Target::new(arch, read.whole("units")?.unwrap_or(0), ""),
+        None => Target::from_device_name(&filled("device").unwrap_or_default()),
+    };
+    target.toolchain = filled("toolchain").unwrap_or_default();
+    let samples = filled("samples").unwrap_or_default();
+    let samples = samples.split_whitespace().map(|text| {
+        text.parse().or_else(|_| cells::number("sample", text, separator).map(|ms| ms as f32))
+    });
+    let row = Measurement {
+        solver: needed("solver")?.into(),
+        fingerprint: (read.parse("fingerprint", "a hexadecimal number", |text| {
+            u64::from_str_radix(text.strip_prefix("0x")?, 16).ok()
+        }))?
+        .unwrap_or(0),
+        config: trimmed("config").map(|text| stored_text(&Config::from_text(&text))),
+        time_ms: filled("time_ms")
+            .map(|it| cells::number("time_ms", &it, separator))
+            .transpose()?,
+        samples: samples.collect::<Result<_>>()?,
+        workspace: read.whole("workspace")?.unwrap_or(0),
+        checked: read.switch("checked")?,
+        deterministic: read.switch("deterministic")?,
+        failure: read.parse("failure", "a kind of failure", |text| {
+            FailureKind::ALL.into_iter().find(|kind| kind.name() == text)
+        })?,
+        note: field("note").map(Into::into),
+        date: read.whole("date")?,
+        target: sink.target(target),
+        ..Measurement::default()
+    };
+    sink.record(line, problem.key(), Key::None, vec![row])
+}
+
+struct Reader<'f>(&'f dyn Fn(&str) -> Option<String>);
+
+impl Reader<'_> {
+    fn parse<T>(
+        &self,
+        name: &str,
+        kind: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let read = |text: String| {
+            let value = parse(&text.to_ascii_lowercase());
+            value.ok_or_else(|| invalid!("{name} `{}` is not {kind}", excerpt(&text)))
+        };
+        self.0(name).map(read).transpose()
+    }
+
+    fn whole<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>> {
+        self.parse(name, "a whole number in range", |text| text.trim_end_matches(".0").parse().ok())
+    }
+
+    fn switch(&self, name: &str) -> Result<bool> {
+        let on = self.parse(name, "true or false", |text| match text {
+            "true" | "yes" | "1" => Some(true),
+            "false" | "no" | "0" => Some(false),
+            _ => None,
+        });
+        Ok(on?.unwrap_or(false))
+    }
+}

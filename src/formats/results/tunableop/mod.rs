@@ -1,0 +1,173 @@
+//! PyTorch TunableOp's results and untuned files.
+//!
+//! A solution's number means something only to the build that the validators name, so they are
+//! the toolchain: `PT_VERSION=2.9.1,GCN_ARCH_NAME=gfx1100,...`.
+
+mod signature;
+
+use std::collections::BTreeMap;
+
+use itertools::join;
+
+use signature::Signature;
+
+use super::Format;
+use super::export::{Output, Writer, is_plain};
+use super::import::{Key, Sink};
+use crate::Target;
+use crate::error::{Result, invalid, require};
+use crate::formats::text::{Input, cells};
+use crate::record::Measurement;
+
+const VERSION: &str = "PT_VERSION";
+const ARCH: &str = "GCN_ARCH_NAME";
+/// How solutions' names start, in PyTorch's letter case.
+const SOLUTIONS: [&str; 7] = [
+    "Gemm_Hipblaslt_NN_",
+    "Gemm_Hipblaslt_NT_",
+    "Gemm_Hipblaslt_TN_",
+    "Gemm_Hipblaslt_TT_",
+    "Gemm_Hipblaslt_",
+    "Gemm_Rocblas_",
+    "Default",
+];
+
+/// The problem of a row's first two cells.
+pub(crate) fn problem(operation: &str, parameters: &str) -> Result<crate::Problem> {
+    Signature::new(operation.trim(), parameters.trim())?.problem()
+}
+
+pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
+    let (mut validators, mut has_times) = (BTreeMap::new(), false);
+    sink.each_line(input, |sink, line, text| {
+        let separator = cells::separator_of(text);
+        let cells =
+            cells::split(text, separator).ok_or_else(|| invalid!("a quote is not closed"))?;
+        let cell = |at: usize| cells.get(at).map_or("", |cell| cell.trim());
+        if cell(0).eq_ignore_ascii_case("Validator") {
+            let (name, value) = (cell(1).to_ascii_uppercase(), cell(2));
+            require!(
+                cells.len() > 2
+                    && !name.is_empty()
+                    && !name.contains([',', '='])
+                    && !value.contains(','),
+                "a validator is `Validator,KEY,VALUE`"
+            );
+            if validators.insert(name, value.to_owned()).is_some_and(|earlier| earlier != value) {
+                sink.remark(
+                    line,
+                    "validators that replace an earlier value for all rows, as in PyTorch",
+                );
+            }
+            sink.skip(line, "validators, kept as the toolchain");
+            return Ok(());
+        }
+
+        let signature = Signature::new(cell(0), cell(1))?;
+        let problem = signature.problem()?;
+        if cell(2).is_empty() || cell(2).starts_with("BLAS_PARAMS") {
+            require!(validators.is_empty(), "the result names no solution");
+            sink.untuned(line, &problem);
+            return Ok(());
+        }
+        let has_time = !cell(3).is_empty() && !cell(3).starts_with("BLAS_PARAMS");
+        // What is left of a solution's number would name another kernel.
+        require!(
+            has_time || !has_times || !sink.may_be_cut,
+            "the last line has no time and no end, so it is cut short"
+        );
+        has_times |= has_time;
+        let key = format!("{},{}", signature.operation, signature.parameters);
+        let row = Measurement {
+            solver: respell(cell(2)).into(),
+            time_ms: has_time.then(|| cells::number("time", cell(3), separator)).transpose()?,
+            note: Format::TunableOp.note(&key),
+            ..Measurement::default()
+        };
+        if problem.as_gemm().is_none() {
+            sink.remark(line, "results that no GEMM key expresses, kept as `tunableop:op=...`");
+        }
+        sink.record(line, problem.key(), Key::FirstWins(&key), vec![row])
+    })?;
+
+    let arch = validators.get(ARCH).and_then(|name| name.split(':').next());
+    let arch = arch.unwrap_or_default().to_ascii_lowercase();
+    let pairs = validators.remove_entry(VERSION).into_iter().chain(validators);
+    let toolchain = join(pairs.map(|(name, value)| format!("{name}={value}")), ",");
+    sink.set_target(Target::new(arch, 0, toolchain));
+    Ok(())
+}
+
+fn respell(solution: &str) -> String {
+    let respelt = SOLUTIONS.iter().find_map(|known| {
+        let (start, rest) = solution.split_at_checked(known.len())?;
+        start.eq_ignore_ascii_case(known).then(|| format!("{known}{rest}"))
+    });
+    respelt.unwrap_or_else(|| solution.to_owned())
+}
+
+fn validators(target: &Target) -> impl Iterator<Item = (&str, &str)> {
+    target.toolchain.split(',').filter_map(|pair| pair.split_once('='))
+}
+
+pub(crate) struct ResultsWriter;
+
+impl Writer for ResultsWriter {
+    fn refusal(&self, _: &str, row: &Measurement) -> Option<&'static str> {
+        let Some((operation, parameters)) =
+            Format::TunableOp.read_note(row).and_then(|it| it.split_once(','))
+        else {
+            return Some("measurements of solvers that TunableOp does not know");
+        };
+        let values = validators(&row.target).flat_map(<[&str; 2]>::from);
+        let mut fields = [operation, parameters, &row.solver].into_iter().chain(values);
+        let fits = fields.all(|field| is_plain(field, &[',', ';', '"']));
+        (!fits)
+            .then_some("results with a name that is no solution's, or that a spreadsheet would run")
+    }
+
+    fn scope(&self, _: &str, row: &Measurement) -> String {
+        row.target.to_string()
+    }
+
+    fn write(&mut self, _: &str, mut rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
+        if out.summary.records == 0 {
+            for (name, value) in validators(&rows[0].target) {
+                writeln!(out, "Validator,{name},{value}")?;
+            }
+            if validators(&rows[0].target).all(|(name, _)| name != VERSION) {
+                out.remark("file with no PT_VERSION validator: PyTorch loads it once you add one");
+            }
+        }
+        out.keep_first(&mut rows, |row| &row.note);
+        for row in rows {
+            let key = Format::TunableOp.read_note(row).unwrap_or_default();
+            let time = row.time_ms.map(|ms| format!(",{}", ms.max(0.0))).unwrap_or_default();
+            writeln!(out, "{key},{}{time}", row.solver)?;
+            out.count(1);
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, out: &mut Output) -> Result<String> {
+        out.summary.is_name_fixed = true;
+        Ok("tunableop_results0.csv".to_owned())
+    }
+}
+
+/// Writes the problems that have a signature, and returns the file's usual name.
+pub(crate) fn write_untuned<'k>(
+    keys: impl IntoIterator<Item = &'k str>,
+    out: &mut Output,
+) -> Result<String> {
+    for key in keys {
+        match key.parse().ok().as_ref().and_then(Signature::of) {
+            Some(Signature { operation, parameters }) => {
+                writeln!(out, "{operation},{parameters}")?;
+                out.count(1);
+            }
+            None => out.summary.left_out.add("problems that TunableOp cannot name", 1).such_as(key),
+        }
+    }
+    Ok("tunableop_untuned0.csv".to_owned())
+}

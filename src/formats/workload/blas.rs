@@ -1,0 +1,336 @@
+//! A GEMM from named fields, as rocBLAS's and hipBLASLt's commands, logs and tables give them.
+//!
+//! All of those come through here, so that one GEMM has one key.
+
+use std::str::FromStr;
+
+use crate::error::{Result, invalid, require};
+use crate::gemm::factory::values::activation;
+use crate::gemm::{Along, Bias, BlockScale, Operand, Scale, Storage};
+use crate::problem::{excerpt, is_tf32};
+use crate::units::parse_switch;
+use crate::{DataType, Gemm, Problem};
+
+/// Names are held in lower case, with no dashes or underscores, and under the first of these.
+const SYNONYMS: [(&str, &str); 15] = [
+    ("m", "sizem"),
+    ("n", "sizen"),
+    ("k", "sizek"),
+    ("transa", "transposea"),
+    ("transb", "transposeb"),
+    ("batchcount", "batch"),
+    ("function", "f rocblasfunction"),
+    ("precision", "r inputtype"),
+    ("atype", "typea"),
+    ("btype", "typeb"),
+    ("ctype", "typec"),
+    ("dtype", "typed outputtype"),
+    ("computetype", "comp"),
+    ("callcount", "count calls"),
+    ("activationtype", "activation"),
+];
+const DESCRIBING: &str = "alpha beta alphai betai lda ldb ldc ldd lde stridea strideb stridec \
+    strided stridee anystride batchmode scaletype biastype auxtype biasvector biassource biasstride \
+    scalea scaleb scalec scaled scalealphavector amaxd usee gradient cequald groupedgemm swizzlea \
+    swizzleb computeinputtypea computeinputtypeb mathmode atomicsmode atomicsnotallowed epi";
+/// Fields that say how it was run, and with what outcome.
+const ABOUT_RUNNING: &str = "apimethod algomethod algo solutionindex soulutionindex solutionname \
+    kernelname requestedsolution i iters j colditers rotating rotatingbuffer flush usegputimer \
+    printkernelinfo workspace initialization splitk wgm flags v verify device atomicsallowed api \
+    normcheck unitcheck timing skipslowsolutionratio hipblasltgflops hipblasltgb/s us gcnarchname \
+    cus devcap wsmin wsmax algoid aidx scalemode";
+
+/// Whose defaults apply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    HipBlasLt,
+    RocBlasCommand,
+    /// What a library recorded: nothing is filled in but packed strides.
+    Recorded,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Fields<'a> {
+    /// The plain name, the name as written, and the value.
+    all: Vec<(String, &'a str, &'a str)>,
+}
+
+pub(crate) fn plain_name(name: &str) -> String {
+    let plain = name.trim().replace(['-', '_', ' '], "").to_ascii_lowercase();
+    let known = SYNONYMS.iter().find(|(_, others)| is_among(&plain, others));
+    known.map_or(plain, |(name, _)| (*name).to_owned())
+}
+
+pub(crate) fn is_among(name: &str, list: &str) -> bool {
+    list.split(' ').any(|known| known == name)
+}
+
+fn is_describing(name: &str) -> bool {
+    SYNONYMS.iter().any(|it| it.0 == name) || is_among(name, DESCRIBING)
+}
+
+/// What a rocBLAS function's name says.
+#[derive(Clone, Copy)]
+struct Function {
+    precision: Option<DataType>,
+    is_batched: bool,
+    has_pointers: bool,
+    /// It takes a D, and a type for each matrix.
+    is_extended: bool,
+}
+
+impl<'a> Fields<'a> {
+    pub fn new(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        Self {
+            all: pairs.into_iter().map(|(name, value)| (plain_name(name), name, value)).collect(),
+        }
+    }
+
+    pub fn with(mut self, name: &'a str, value: &'a str) -> Self {
+        self.all.push((plain_name(name), name, value));
+        self
+    }
+
+    fn values(&self, name: &str) -> impl Iterator<Item = &'a str> {
+        self.all.iter().filter(move |it| it.0 == name).map(|it| it.2)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&'a str> {
+        self.values(name).last().filter(|it| !["", "-", "non-supported type"].contains(it))
+    }
+
+    pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
+        self.get(name).map(|text| number(name, text)).transpose()
+    }
+
+    fn is_on(&self, name: &str) -> Result<bool> {
+        let on = self.get(name).map(parse_switch).transpose();
+        Ok(on.map_err(|cause| invalid!("{name}: {cause}"))?.unwrap_or(false))
+    }
+
+    fn data_type(&self, name: &str) -> Result<Option<DataType>> {
+        self.get(name).map(DataType::spelt).transpose()
+    }
+
+    /// The names of fields that are on and that mean nothing to us.
+    pub fn unknown(&self) -> impl Iterator<Item = &'a str> {
+        self.on_among(|name| !is_describing(name) && !is_among(name, ABOUT_RUNNING))
+    }
+
+    /// The names of fields that are on and that describe a GEMM, other than these.
+    pub fn describing_besides(&self, read: &str) -> impl Iterator<Item = &'a str> {
+        self.on_among(move |name| is_describing(name) && !is_among(name, read))
+    }
+
+    fn on_among(&self, is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = &'a str> {
+        let is_off = |value: &str| ["", "0", "none", "false"].contains(&&*value.to_lowercase());
+        self.all.iter().filter(move |it| is_wanted(&it.0) && !is_off(it.2)).map(|it| it.1)
+    }
+
+    /// Whether BLAS would return at once.
+    pub fn is_empty(&self) -> bool {
+        ["m", "n", "k", "batchcount"].iter().any(|name| self.get(name) == Some("0"))
+    }
+
+    pub fn is_gemm(&self) -> bool {
+        self.function().is_some()
+    }
+
+    fn function(&self) -> Option<Function> {
+        let any =
+            Function { precision: None, is_batched: true, has_pointers: false, is_extended: true };
+        let Some(name) = self.get("function").filter(|it| !it.eq_ignore_ascii_case("matmul"))
+        else {
+            return Some(any);
+        };
+        let name = name.to_ascii_lowercase();
+        let name = name.trim_start_matches("rocblas_").trim_end_matches("_64");
+        let (letter, form) = name.trim_end_matches("_ex").split_once("gemm")?;
+        ["", "_batched", "_strided_batched"].contains(&form).then_some(Function {
+            precision: if letter.is_empty() { None } else { Some(DataType::spelt(letter).ok()?) },
+            is_batched: !form.is_empty(),
+            has_pointers: form == "_batched",
+            is_extended: name.ends_with("_ex"),
+        })
+    }
+
+    pub fn problem(&self, dialect: Dialect) -> Result<Problem> {
+        if !self.is_on("groupedgemm")? {
+            return self.gemm(dialect)?.try_into();
+        }
+        // A group's sizes and strides repeat, once for each member.
+        let count = ["m", "n", "k"].map(|name| self.values(name).count()).into_iter().max();
+        let members = (0..count.unwrap_or(0).clamp(1, Problem::MAX_GROUP + 1)).map(|member| {
+            let mut seen = std::collections::HashMap::new();
+            let so_far = self.all.iter().filter(|it| {
+                *seen.entry(&it.0).and_modify(|count| *count += 1).or_insert(0) <= member
+            });
+            Self { all: so_far.cloned().collect() }.gemm(dialect)
+        });
+        Problem::grouped(members.collect::<Result<Vec<_>>>()?)
+    }
+
+    fn gemm(&self, dialect: Dialect) -> Result<Gemm> {
+        let function = self.function().ok_or_else(|| invalid!("the function is no GEMM"))?;
+        let size = |name| match (self.number(name)?, dialect) {
+            (None, Dialect::Recorded) => Err(invalid!("the size {name} is missing")),
+            (size, _) => Ok(size.unwrap_or(128)),
+        };
+        let batch = self.number("batchcount")?.filter(|_| function.is_batched);
+        let mut gemm = Gemm::new(size("m")?, size("n")?, size("k")?).with_batch(batch.unwrap_or(1));
+        let scalar = |name: &str, usual| -> Result<f64> {
+            let imaginary = self.number::<f64>(&format!("{name}i"))?.is_some_and(|it| it != 0.0);
+            // The key holds only that a complex number is neither 0 nor 1.
+            Ok(if imaginary { 0.5 } else { self.number(name)?.unwrap_or(usual) })
+        };
+        (gemm.alpha, gemm.beta) = (scalar("alpha", 1.0)?, scalar("beta", 0.0)?);
+        gemm.pointer_batch = function.has_pointers || self.is_on("batchmode")?;
+        gemm.deterministic = self.is_on("atomicsnotallowed")?
+            || self.get("atomicsmode").is_some_and(|it| it.ends_with("not_allowed"));
+        self.read_types(&mut gemm, function, dialect)?;
+        (gemm.transpose_a, gemm.a.conjugate) = self.operation("transa")?;
+        (gemm.transpose_b, gemm.b.conjugate) = self.operation("transb")?;
+        self.read_epilogue(&mut gemm)?;
+        self.read_layouts(&mut gemm, function, dialect)?;
+        let d = gemm.d.take().filter(|_| function.is_extended);
+        Ok(match d {
+            Some(d) if !self.is_on("cequald")? => gemm.with_logged_d(d),
+            _ => gemm,
+        })
+    }
+
+    /// Whether an input is transposed, and whether it is conjugated.
+    pub fn operation(&self, name: &str) -> Result<(bool, bool)> {
+        match &*self.get(name).unwrap_or("N").to_ascii_uppercase() {
+            letter @ ("N" | "T" | "C") => Ok((letter != "N", letter == "C")),
+            other => Err(invalid!("{name} is `{}`, not N, T or C", excerpt(other))),
+        }
+    }
+
+    fn read_types(&self, gemm: &mut Gemm, function: Function, dialect: Dialect) -> Result<()> {
+        use DataType::{Bf16, F16, F32};
+        let precision = function.precision.or(self.data_type("precision")?);
+        let own = |name| if function.is_extended { self.data_type(name) } else { Ok(None) };
+        let usual = precision.or((dialect == Dialect::HipBlasLt).then_some(F16));
+        let a = own("atype")?.or(usual).unwrap_or(F32);
+        let (c, d) = (own("ctype")?, own("dtype")?);
+        // A table with no type of C means that of D.
+        let c = c.or(d.filter(|_| dialect == Dialect::Recorded)).or(usual).unwrap_or(a);
+        gemm.data_type = a;
+        (gemm.b.data_type, gemm.c.data_type) = (own("btype")?.or(usual), Some(c));
+        gemm.d = Some(Storage::of(d.or(usual).unwrap_or(c)));
+
+        let compute = self.get("computetype").filter(|_| function.is_extended);
+        let compute = compute.map(|it| it.to_ascii_lowercase().trim_start_matches("c_").to_owned());
+        let mut converted = None;
+        gemm.tf32 = self.get("mathmode") == Some("1");
+        match compute.as_deref() {
+            Some(name) if is_tf32(name) => gemm.tf32 = true,
+            Some("f32_f16_r") => converted = Some(F16),
+            Some("f32_bf16_r") => converted = Some(Bf16),
+            Some(name) => gemm.accumulator = Some(DataType::spelt(name)?),
+            // rocBLAS's hgemm sums in fp16.
+            None if a == F16 && !function.is_extended => gemm.accumulator = Some(F16),
+            None => {}
+        }
+        for (encoding, name) in gemm.encodings.iter_mut().zip(['a', 'b']) {
+            encoding.compute_type =
+                self.data_type(&format!("computeinputtype{name}"))?.or(converted);
+            encoding.swizzled = self.is_on(&format!("swizzle{name}"))?;
+        }
+        gemm.alpha_type = self.data_type("scaletype")?.filter(|it| *it != F32);
+        gemm.beta_type = gemm.alpha_type;
+        Ok(())
+    }
+
+    fn read_epilogue(&self, gemm: &mut Gemm) -> Result<()> {
+        // Transformer Engine names the whole epilogue in one field, such as `gelu_aux_bias`.
+        let whole = self.get("epi").unwrap_or_default().to_ascii_lowercase();
+        let has = |start: &str| whole.split('_').any(|word| word.starts_with(start));
+        let named = self.get("activationtype").or(whole.split('_').find(|it| it.ends_with("elu")));
+        let (result, epilogue) = (gemm.result_type(), &mut gemm.epilogue);
+        (epilogue.activation, epilogue.gradient) = activation(named.unwrap_or("none"))?;
+        if self.is_on("usee")? || has("aux") || has("dgelu") {
+            epilogue.e =
+                Some(Storage { data_type: self.data_type("auxtype")?, ..Storage::default() });
+        }
+        epilogue.gradient |= self.is_on("gradient")? || has("bgrad");
+        if self.is_on("biasvector")? || has("bias") || has("bgrad") {
+            let source = self.get("biassource").or(whole.strip_prefix("bgrad")).unwrap_or("d");
+            let source = source.to_ascii_lowercase();
+            require!(
+                is_among(&source, "a b d"),
+                "bias_source is `{}`, not a, b or d",
+                excerpt(&source)
+            );
+            let usual = if result.size() == 1 { DataType::F16 } else { result };
+            epilogue.bias = Some(Bias {
+                data_type: self.data_type("biastype")?.unwrap_or(usual),
+                along: if source == "b" && epilogue.gradient { Along::N } else { Along::M },
+                stride: self.number("biasstride")?.unwrap_or(0),
+                of_input: source != "d",
+            });
+        }
+        let scales = [("scalea", &mut epilogue.scale_a), ("scaleb", &mut epilogue.scale_b)];
+        for ((name, scale), encoding) in scales.into_iter().zip(&mut gemm.encodings) {
+            match &*self.get(name).unwrap_or("0").to_ascii_lowercase() {
+                "0" | "none" | "false" => {}
+                "1" | "s" | "true" => *scale = Scale::Scalar,
+                "2" | "v" => *scale = Scale::Vector,
+                "3" => encoding.block_scale = Some(BlockScale::new(32, DataType::E8)),
+                other => return Err(invalid!("{name} is `{}`, not from 0 to 3", excerpt(other))),
+            }
+        }
+        (epilogue.scale_c, epilogue.scale_d) = (self.is_on("scalec")?, self.is_on("scaled")?);
+        epilogue.scale_alpha = self.is_on("scalealphavector")?.then_some(Along::M);
+        epilogue.amax = self.is_on("amaxd")?.then_some(DataType::F32);
+        Ok(())
+    }
+
+    /// The benchmarks raise what is too small, each in its own way.
+    fn read_layouts(&self, gemm: &mut Gemm, function: Function, dialect: Dialect) -> Result<()> {
+        use Operand::{A, B, C, D, E};
+        let is_command = dialect == Dialect::RocBlasCommand;
+        let keeps_strides = dialect != Dialect::HipBlasLt || self.is_on("anystride")?;
+        for (operand, letter) in [A, B, C, D, E].into_iter().zip('a'..) {
+            let Some(packed) = gemm.matrix(operand) else { continue };
+            let given = |prefix: &str| -> Result<Option<u64>> {
+                // A record with only one of C and D means both.
+                let twin = if operand == C { "d" } else { "c" };
+                let is_twinned = dialect == Dialect::Recorded && matches!(operand, C | D);
+                let twin = self.number(&format!("{prefix}{twin}"))?.filter(|_| is_twinned);
+                Ok(self.number(&format!("{prefix}{letter}"))?.or(twin))
+            };
+            let least = if dialect == Dialect::Recorded { 0 } else { packed.rows };
+            let leading =
+                given("ld")?.or(is_command.then_some(128)).unwrap_or(packed.rows).max(least);
+            let whole = leading.saturating_mul(packed.columns);
+            let is_raised = !keeps_strides || is_command && !matches!(operand, A | B);
+            let stride =
+                given("stride")?.or(is_command.then_some(16384)).filter(|_| !function.has_pointers);
+            let stride = stride.map(|it| if is_raised { it.max(whole) } else { it });
+            let storage = match operand {
+                A => Some(&mut gemm.a),
+                B => Some(&mut gemm.b),
+                C => Some(&mut gemm.c),
+                D => gemm.d.as_mut(),
+                _ => gemm.epilogue.e.as_mut(),
+            };
+            if let Some(storage) = storage {
+                (storage.leading, storage.stride) = (Some(leading), stride);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A whole number may be written `128.0` or `1E+03`, as pandas and spreadsheets do. `2.000` may
+/// mean two thousand, and is refused.
+pub(crate) fn number<T: FromStr>(name: &str, text: &str) -> Result<T> {
+    let as_whole = || {
+        let real = text.parse::<f64>().ok().filter(|_| !text.ends_with(".000"))?;
+        real.to_string().parse().ok()
+    };
+    let number = text.parse().ok().or_else(as_whole);
+    number.ok_or_else(|| invalid!("{name} `{}` is not a number in range", excerpt(text)))
+}

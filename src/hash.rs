@@ -1,0 +1,22 @@
+//! The hash that may be stored.
+
+/// A hash that is the same in every process and release, so it may be stored.
+pub(crate) fn stable_hash<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> u128 {
+    let mut bytes = Vec::new();
+    for part in parts {
+        // The length keeps ["ab", "c"] apart from ["a", "bc"].
+        bytes.extend((part.as_ref().len() as u64).to_le_bytes());
+        bytes.extend(part.as_ref());
+    }
+    twox_hash::XxHash3_128::oneshot(&bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hash_keeps_part_boundaries() {
+        assert_ne!(stable_hash(["ab", "c"]), stable_hash(["a", "bc"]));
+    }
+}

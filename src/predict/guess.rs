@@ -1,0 +1,95 @@
+//! An answer for a problem that nothing was measured on.
+
+use std::sync::Arc;
+
+use super::PredictionContext;
+use super::predictor_cache::{Adviser, Lore};
+use crate::predict::model::{Candidate, Fit, Outlook};
+use crate::record::stored_text;
+use crate::select::answer::Choice;
+use crate::{Answer, Config, Result, Source};
+
+pub(crate) struct Guess {
+    pub answer: Option<Answer>,
+    /// It stands until the stores change.
+    pub is_final: bool,
+}
+
+/// The candidate that other problems' results favour. Failing that, the default config of the
+/// first solver that applies, dynamic ones first: they compile once.
+pub(crate) fn predict(scene: &PredictionContext<'_, '_>, awaits_training: bool) -> Result<Guess> {
+    let (adviser, is_final) = Lore::consult(scene, awaits_training)?;
+    let outlook = adviser.predictor.outlook(scene.query.problem);
+    // Another tool's record of this very problem says all that its solvers can do with it.
+    let mut rows = scene.records.iter().flat_map(|record| &record.measurements);
+    let is_unseen = !rows.any(|it| scene.query.is_same_device(&it.target) && it.time_ms.is_some());
+    let judge = Judge { scene, adviser: &adviser, outlook: &outlook, is_unseen };
+
+    let mut predicted: Vec<(Fit, Choice)> = Vec::new();
+    for candidate in outlook.rank(|candidate| judge.admit(candidate).is_some()) {
+        if predicted.iter().all(|(_, known)| known.solver != candidate.solver) {
+            predicted.extend(judge.admit(candidate));
+        }
+    }
+    predicted.sort_by_key(|(fit, _)| *fit);
+    if predicted.first().is_some_and(|(fit, _)| *fit < Fit::Doubtful) {
+        predicted.retain(|(fit, _)| *fit < Fit::Doubtful);
+    }
+    let mut choices: Vec<_> = predicted.into_iter().map(|(_, choice)| choice).collect();
+
+    let mut starters: Vec<_> = scene.survey.prospects.iter().flat_map(|it| &it.starter).collect();
+    starters.retain(|it| choices.iter().all(|known| *known.solver != *it.solver.name()));
+    starters.sort_by_cached_key(|it| {
+        let was_wrong = adviser.was_wrong(&it.solver.name().into(), Some(stored_text(&it.config)));
+        (was_wrong, !it.solver.is_dynamic())
+    });
+    choices.extend(starters.into_iter().map(|it| {
+        unmeasured(it.solver.name().into(), it.config.clone(), it.workspace, Source::Default)
+    }));
+    let ranking = choices.iter().map(|it| it.solver.clone()).collect();
+    let answer = choices.into_iter().next().map(|first| Answer::new(first, ranking));
+    Ok(Guess { answer, is_final })
+}
+
+/// Checks recorded candidates against the problem and the request.
+struct Judge<'j, 'a, 'r> {
+    scene: &'j PredictionContext<'a, 'r>,
+    adviser: &'j Adviser,
+    outlook: &'j Outlook<'j>,
+    is_unseen: bool,
+}
+
+impl Judge<'_, '_, '_> {
+    fn admit(&self, candidate: &Candidate) -> Option<(Fit, Choice)> {
+        let PredictionContext { query, ranking, .. } = self.scene;
+        let name = &candidate.solver;
+        let entry = ranking.entries.iter().find(|entry| entry.name == *name);
+        let (fit, config, text, workspace) = match query.solvers.get(name) {
+            Some(solver) => {
+                let config = entry?.config_of(candidate.text.as_deref())?;
+                let workspace = solver.workspace_for(query.problem, &config).ok()?;
+                let text = stored_text(&config);
+                (Fit::Likely, config, Some(text), workspace)
+            }
+            None if self.is_unseen
+                && query.lists(name)
+                && (candidate.deterministic || !query.deterministic) =>
+            {
+                let config = candidate.config.clone().unwrap_or_default();
+                let workspace = self.outlook.workspace(candidate);
+                (self.outlook.fit(candidate), config, candidate.text.clone(), workspace)
+            }
+            None => return None,
+        };
+        let is_allowed = fit != Fit::Never
+            && workspace <= query.workspace
+            && !ranking.rules.bans(name, text.as_deref())
+            && !entry.is_some_and(|entry| entry.is_disqualified(text.as_deref()))
+            && !self.adviser.was_wrong(name, text);
+        is_allowed.then(|| (fit, unmeasured(name.clone(), config, workspace, Source::Predicted)))
+    }
+}
+
+fn unmeasured(solver: Arc<str>, config: Config, workspace: u64, source: Source) -> Choice {
+    Choice { solver, config, time_ms: None, workspace, checked: false, source }
+}

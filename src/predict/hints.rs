@@ -1,0 +1,180 @@
+//! What the stores know that can warm a Search or a Find up.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::PredictionContext;
+use super::model_cache::Reading;
+use crate::os::lock;
+use crate::predict::model::{Table, distance, family};
+use crate::record::{Group, Record, stored_text};
+use crate::select::query::Query;
+use crate::select::status::Prospect;
+use crate::solver::Candidate;
+use crate::store::{Depth, Layers};
+use crate::{Config, FailureKind, Hint, Problem, Result};
+
+/// How many other problems are read.
+const RELATIVES: usize = 8;
+// How much less a group of rows says, in squared doublings of a size, if it is from:
+const OTHER_DEVICE: f64 = 4.0;
+const OTHER_VERSION: f64 = 0.5;
+const OTHER_TOOLCHAIN: f64 = 0.1;
+/// The same for a single row. It is divided by their number.
+const SCARCITY: f64 = 64.0;
+
+/// The problems that a set of solvers has rows for, on any target.
+#[derive(Default)]
+pub(crate) struct Index {
+    table: Table,
+    problems: Vec<Problem>,
+    /// For each problem, what its few rows add to its squared distance.
+    handicaps: Vec<f32>,
+    positions: HashMap<Problem, usize>,
+    reading: Option<Reading>,
+}
+
+/// The records of the problems that are most like the one asked about.
+#[derive(Default)]
+pub(crate) struct Relatives(Vec<(f64, Vec<Record>)>);
+
+impl Index {
+    fn read(layers: &Layers, query: &Query<'_>) -> Result<Self> {
+        let (mut index, mut reading) = (Self::default(), Reading::begin(layers)?);
+        let is_ours = |name: &str| query.solvers.get(name).is_some();
+        let is_related = |key: &str| family(key) == family(query.problem.key());
+        for store in layers.iter() {
+            for counted in store.census(|_| true, is_ours, is_related)? {
+                if let Ok(problem) = counted.key.parse() {
+                    index.add(problem, counted.rows as usize);
+                }
+            }
+        }
+        reading.end();
+        Ok(Self { reading: Some(reading), ..index })
+    }
+
+    fn add(&mut self, problem: Problem, rows: usize) {
+        let at = *self.positions.entry(problem).or_insert_with_key(|problem| {
+            self.table.push(problem);
+            self.problems.push(problem.clone());
+            self.handicaps.push(SCARCITY as f32);
+            self.problems.len() - 1
+        });
+        self.handicaps[at] = self.handicaps[at].min(SCARCITY as f32 / rows as f32);
+    }
+}
+
+impl Relatives {
+    /// Only a handle's first call scans the stores. Later ones do so now and then, if others write.
+    pub fn of(scene: &PredictionContext<'_, '_>) -> Result<Self> {
+        let (layers, query) = (scene.layers, scene.query);
+        let slot = scene.models.relatives.slot(query);
+        let mut index = lock(&slot.content);
+        let written = slot.take_written();
+        match &index.reading {
+            Some(reading)
+                if !(reading.has_rested_from(Duration::ZERO) && reading.is_behind(layers)?) =>
+            {
+                for problem in written {
+                    let rows = layers.user.record(problem.key(), Depth::Whole)?.measurements.len();
+                    index.add(problem, rows);
+                }
+            }
+            _ => *index = Index::read(layers, query)?,
+        }
+        let values = index.table.values_of(query.problem);
+        let nearest = index.table.nearest(&values, index.handicaps.clone(), RELATIVES + 1);
+        let nearest = nearest.into_iter().map(|(at, _)| &index.problems[at]);
+        let others = nearest.filter(|&it| it != query.problem).take(RELATIVES);
+        let read = |it| Ok((distance(query.problem, it), layers.records(it.key(), Depth::Whole)?));
+        others.map(read).collect::<Result<_>>().map(Self)
+    }
+
+    /// The solver's results on other problems, and on this one under other targets and
+    /// fingerprints, most alike first. A Search that starts `afresh` ignores what this device has
+    /// measured on this problem.
+    pub fn hints(
+        &self,
+        scene: &PredictionContext<'_, '_>,
+        prospect: &Prospect<'_, '_>,
+        afresh: bool,
+    ) -> Vec<Hint> {
+        let own = prospect.entry.groups.iter().filter(|it| it.is_local || afresh);
+        let own: Vec<_> = own.map(|it| it.group.shared.id).collect();
+        let here = scene.records.iter().flat_map(Record::groups);
+        let here = here.filter(|it| !own.contains(&it.shared.id)).map(|group| (0.0, group));
+        most_alike(here.chain(self.groups()), scene.query, prospect).iter().map(hint).collect()
+    }
+
+    /// The config that won on the most alike problem, for a Find to time beside the default.
+    pub fn favourite<'a>(
+        &self,
+        scene: &PredictionContext<'a, '_>,
+        prospect: &Prospect<'a, '_>,
+    ) -> Result<Option<Candidate<'a>>> {
+        let (query, entry, solver) = (scene.query, prospect.entry, prospect.solver);
+        let groups = most_alike(self.groups(), query, prospect);
+        let failures = groups.iter().flat_map(|group| &group.failed);
+        let wrong: Vec<_> = failures.filter(|it| it.failure == Some(FailureKind::Wrong)).collect();
+        for group in &groups {
+            let is_current = [0, solver.fingerprint()].contains(&group.shared.fingerprint);
+            let winner = group.timed.first().map(|it| it.row).or(group.untimed.first().copied());
+            let winner = winner.filter(|_| is_current).and_then(|row| row.config.as_deref());
+            let Some(config) = winner.and_then(|text| entry.config_of(Some(text))) else {
+                continue;
+            };
+            let (text, candidate) = (stored_text(&config), query.candidate(solver, config)?);
+            if candidate.workspace <= query.workspace
+                && !scene.ranking.rules.bans(solver.name(), Some(&text))
+                && !entry.is_disqualified(Some(&text))
+                && !wrong.iter().any(|row| row.config.as_ref() == Some(&text))
+            {
+                return Ok(Some(candidate));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Each group with its problem's distance. A default that was timed alone shows no choice.
+    fn groups(&self) -> impl Iterator<Item = (f64, Group<'_>)> {
+        let groups = self.0.iter().flat_map(|(distance, records)| {
+            records.iter().flat_map(Record::groups).map(|group| (*distance, group))
+        });
+        groups.filter(|(_, it)| it.shared.imported || it.timed.len() + it.failed.len() > 1)
+    }
+}
+
+/// The solver's groups among these, most alike first.
+fn most_alike<'r>(
+    groups: impl Iterator<Item = (f64, Group<'r>)>,
+    query: &Query<'_>,
+    prospect: &Prospect<'_, '_>,
+) -> Vec<Group<'r>> {
+    let own = groups.filter(|(_, it)| *it.shared.solver == *prospect.solver.name());
+    let rated = own.map(|(distance, group)| {
+        let row = group.shared;
+        let differences = [
+            (!query.is_same_device(&row.target), OTHER_DEVICE),
+            (row.fingerprint != prospect.solver.fingerprint(), OTHER_VERSION),
+            (query.is_stale(&row.target), OTHER_TOOLCHAIN),
+            // An import may hold only the winner of a long search.
+            (!row.imported, SCARCITY / (group.timed.len() + 1) as f64),
+        ];
+        let handicap: f64 = differences.iter().filter(|it| it.0).map(|it| it.1).sum();
+        (distance * distance + handicap, group)
+    });
+    let mut rated: Vec<_> = rated.collect();
+    rated.sort_by(|a, b| a.0.total_cmp(&b.0));
+    rated.into_iter().map(|(_, group)| group).collect()
+}
+
+fn hint(group: &Group<'_>) -> Hint {
+    let timed = group.timed.iter().map(|it| (it.row, it.row.usable_time()));
+    // A config that came without a time won somewhere, and any time says so if it stands alone.
+    let untimed = group.untimed.iter().filter(|_| group.timed.is_empty());
+    let rows = timed.chain(untimed.map(|&row| (row, Some(1.0))));
+    let rows = rows.chain(group.failed.iter().map(|&row| (row, None)));
+    Hint::new(rows.filter_map(|(row, ms)| Some((Config::from_text(row.config.as_deref()?), ms))))
+}

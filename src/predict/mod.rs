@@ -1,0 +1,42 @@
+//! Guesses and warm starts from the results of other problems.
+
+pub(crate) mod guess;
+pub(crate) mod hints;
+mod model;
+mod model_cache;
+mod predictor_cache;
+
+use self::model_cache::Shelf;
+use self::predictor_cache::Lore;
+use crate::Problem;
+use crate::record::Record;
+use crate::select::query::Query;
+use crate::select::ranking::Ranking;
+use crate::select::status::Survey;
+use crate::store::Layers;
+
+/// What a handle has learnt from its stores, kept between requests.
+#[derive(Default)]
+pub(crate) struct Models {
+    relatives: Shelf<hints::Index>,
+    predictors: Shelf<Lore>,
+}
+
+impl Models {
+    /// Notes that the handle has changed a problem's rows. Returns whether guesses may change.
+    pub fn note_written(&self, problem: &Problem) -> bool {
+        self.relatives.note(problem);
+        self.predictors.note(problem)
+    }
+}
+
+/// The stores to learn from, and what they hold for the problem that was asked about.
+#[derive(Clone, Copy)]
+pub(crate) struct PredictionContext<'a, 'r> {
+    pub layers: &'r Layers,
+    pub models: &'r Models,
+    pub query: &'r Query<'a>,
+    pub records: &'r [Record],
+    pub ranking: &'r Ranking<'a, 'r>,
+    pub survey: &'r Survey<'a, 'r>,
+}

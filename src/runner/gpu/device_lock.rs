@@ -1,0 +1,189 @@
+//! Keeps all else of ours off a device while it is measuring.
+
+use std::collections::HashMap;
+use std::fs::{File, Permissions, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{
+    Arc, Mutex, MutexGuard, Once, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak,
+};
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+
+use super::Trouble;
+use super::driver::{Called, Entered, Event, Handle};
+use crate::os::lock;
+
+/// Not `TMPDIR`, which differs between users.
+const DEFAULT_DIR: &str = "/tmp";
+const WARN_AFTER: Duration = Duration::from_secs(10);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(600);
+/// With this many streams on record, the idle ones are forgotten.
+const MAX_STREAMS: usize = 64;
+
+static GATES: Mutex<Vec<Weak<Gate>>> = Mutex::new(Vec::new());
+
+/// One for each device in a process, whatever the number of handles.
+pub(super) struct Gate {
+    lock_file: PathBuf,
+    /// Orders this process's measurers, so that only one waits for other processes.
+    measurers: Mutex<()>,
+    launchers: RwLock<()>,
+    /// The end of the last winner on each stream. A handle may mean a stream for each thread.
+    in_flight: Mutex<HashMap<(ThreadId, Handle), Event>>,
+    warning: Once,
+}
+
+/// The sole right to use the device.
+pub(super) struct Turn<'a> {
+    _launchers: RwLockWriteGuard<'a, ()>,
+    _processes: Option<FileLock>,
+    _measurers: MutexGuard<'a, ()>,
+}
+
+impl Gate {
+    pub fn of(pci_id: &str, dir: Option<&Path>) -> Arc<Self> {
+        let id = pci_id.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let lock_file = dir.unwrap_or(Path::new(DEFAULT_DIR)).join(format!("finddb-{id}.lock"));
+        let mut gates = lock(&GATES);
+        gates.retain(|gate| gate.strong_count() > 0);
+        let known = gates.iter().filter_map(Weak::upgrade).find(|gate| gate.lock_file == lock_file);
+        known.unwrap_or_else(|| {
+            let (measurers, launchers, in_flight) = Default::default();
+            let gate =
+                Arc::new(Self { lock_file, measurers, launchers, in_flight, warning: Once::new() });
+            gates.push(Arc::downgrade(&gate));
+            gate
+        })
+    }
+
+    /// Waits until other measurers are done, and winners that this process launched have ended.
+    pub fn turn(&self) -> Result<Turn<'_>, Trouble> {
+        let _measurers = lock(&self.measurers);
+        let _processes = self.lock_out_processes()?;
+        let _launchers = self.launchers.write().unwrap_or_else(PoisonError::into_inner);
+        let mut in_flight = lock(&self.in_flight);
+        for event in in_flight.values() {
+            if !event.wait(GIVE_UP_AFTER).map_err(|error| Trouble::Device(error.to_string()))? {
+                return Err(Trouble::Device("a program that was launched has not ended".into()));
+            }
+        }
+        in_flight.clear();
+        Ok(Turn { _launchers, _processes, _measurers })
+    }
+
+    /// Holds off measurers in this process. Work that outlasts the guard needs [`Self::note`].
+    pub fn pass(&self) -> RwLockReadGuard<'_, ()> {
+        self.launchers.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Makes the next measurer wait for what is now on a stream.
+    ///
+    /// # Safety
+    /// The stream must be alive, and not capturing.
+    pub unsafe fn note(&self, entered: &Entered<'_>, stream: Handle) -> Called {
+        let (mut in_flight, key) = (lock(&self.in_flight), (thread::current().id(), stream));
+        if in_flight.len() >= MAX_STREAMS && !in_flight.contains_key(&key) {
+            in_flight.retain(|_, event| matches!(event.wait(Duration::ZERO), Ok(false)));
+        }
+        let event = in_flight.remove(&key).map_or_else(|| Event::new(entered, false), Ok)?;
+        // SAFETY: the caller vouches for the stream.
+        unsafe { in_flight.entry(key).or_insert(event).record(stream) }
+    }
+
+    fn lock_out_processes(&self) -> Result<Option<FileLock>, Trouble> {
+        let path = self.lock_file.display();
+        match FileLock::acquire(&self.lock_file, GIVE_UP_AFTER) {
+            Ok(lock) => Ok(Some(lock)),
+            Err(error) if error.kind() == ErrorKind::TimedOut => {
+                Err(Trouble::Device(format!("another process will not let go of {path}")))
+            }
+            Err(error) => {
+                self.warning.call_once(|| {
+                    log::warn!("cannot lock {path} ({error}): other processes may disturb timings");
+                });
+                Ok(None)
+            }
+        }
+    }
+}
+
+struct FileLock(File);
+
+impl FileLock {
+    fn acquire(path: &Path, patience: Duration) -> io::Result<Self> {
+        let (file, start, warning) = (open_shared(path)?, Instant::now(), Once::new());
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(Self(file)),
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(_) if start.elapsed() >= patience => return Err(ErrorKind::TimedOut.into()),
+                Err(_) if start.elapsed() >= WARN_AFTER => warning.call_once(|| {
+                    log::warn!("waiting for the GPU: another process holds {}", path.display());
+                }),
+                Err(_) => {}
+            }
+            thread::sleep(Duration::from_micros(200));
+        }
+    }
+}
+
+impl Drop for FileLock {
+    fn drop(&mut self) {
+        // Closing is not enough while a child that is being started shares the file.
+        _ = self.0.unlock();
+    }
+}
+
+/// Opens a file that every user can lock, in a directory that every user can write to.
+fn open_shared(path: &Path) -> io::Result<File> {
+    // It is only ever read, and creating it is a step of its own: Linux refuses to open another
+    // user's file in /tmp with O_CREAT.
+    let open =
+        || File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path);
+    let file = match open() {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            // This follows no link either. Another process may get there first.
+            match File::create_new(path) {
+                Ok(file) => file.set_permissions(Permissions::from_mode(0o644))?,
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                Err(error) => return Err(error),
+            }
+            open()
+        }
+        opened => opened,
+    }?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a plain file")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_turn_holds_a_file_lock_that_every_user_can_see() {
+        let dir = tempfile::tempdir().unwrap();
+        let gate = Gate::of("0000:C1:00.0", Some(dir.path()));
+        assert!(Arc::ptr_eq(&gate, &Gate::of("0000:c1:00.0", Some(dir.path()))));
+        let path = dir.path().join("finddb-0000-c1-00-0.lock");
+        let rival = || FileLock::acquire(&path, Duration::ZERO).map(drop).map_err(|e| e.kind());
+
+        let turn = gate.turn().unwrap();
+        assert_eq!(rival(), Err(ErrorKind::TimedOut));
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o644);
+        drop(turn);
+        assert_eq!(rival(), Ok(()));
+    }
+
+    #[test]
+    fn a_link_in_the_lock_files_place_is_not_followed() {
+        let dir = tempfile::tempdir().unwrap();
+        let (gate, target) = (Gate::of("1", Some(dir.path())), dir.path().join("target"));
+        std::os::unix::fs::symlink(&target, &gate.lock_file).unwrap();
+        assert!(gate.turn().unwrap()._processes.is_none());
+        assert!(!target.exists());
+        std::fs::write(&target, "").unwrap();
+        assert!(gate.turn().unwrap()._processes.is_none());
+    }
+}

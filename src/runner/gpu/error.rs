@@ -1,0 +1,80 @@
+//! What can go wrong while compiling or measuring, in a form that crosses to another process.
+
+use std::time::Duration;
+
+use super::driver::{CallError, status};
+use crate::{Error, Failure, FailureKind, Fault};
+
+#[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
+pub(crate) enum Trouble {
+    /// The candidate failed, and did no lasting harm.
+    Candidate(Failure),
+    /// The candidate failed, and its process can do no more work.
+    Lost(Failure),
+    TooBig {
+        needed: u64,
+        available: u64,
+    },
+    /// No candidate is to blame.
+    Device(String),
+}
+
+impl Trouble {
+    pub fn failed(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self::Candidate(Failure::new(kind, message))
+    }
+
+    pub fn timeout(patience: Duration) -> Self {
+        Self::Lost(Failure::new(FailureKind::Timeout, format!("it did not end in {patience:.1?}")))
+    }
+
+    /// The same trouble, met by something that is not a candidate.
+    pub fn blaming(self, what: &str) -> Self {
+        match self {
+            Self::Candidate(failure) | Self::Lost(failure) => {
+                Self::Device(format!("{what} failed ({failure})"))
+            }
+            other => other,
+        }
+    }
+}
+
+impl From<CallError> for Trouble {
+    fn from(error: CallError) -> Self {
+        if status::is_fault(error.status) {
+            Self::Lost(Failure::new(FailureKind::Crash, error.to_string()))
+        } else {
+            Self::Device(error.to_string())
+        }
+    }
+}
+
+impl From<Trouble> for Error {
+    fn from(trouble: Trouble) -> Self {
+        match trouble {
+            Trouble::Candidate(failure) => Self::Invalid(failure.to_string()),
+            Trouble::Lost(failure) => {
+                Self::Device(format!("this process can no longer use the GPU ({failure})"))
+            }
+            Trouble::TooBig { needed, available } => Self::TooBig { needed, available },
+            Trouble::Device(message) => Self::Device(message),
+        }
+    }
+}
+
+impl From<CallError> for Error {
+    fn from(error: CallError) -> Self {
+        Self::Device(error.to_string())
+    }
+}
+
+impl From<Trouble> for Fault {
+    fn from(trouble: Trouble) -> Self {
+        let culprit = match &trouble {
+            Trouble::Candidate(failure) => return Self::Candidate(failure.clone()),
+            Trouble::Lost(failure) => Some(failure.clone()),
+            _ => None,
+        };
+        Self::Fatal { error: trouble.into(), culprit }
+    }
+}

@@ -1,0 +1,216 @@
+//! The parent's side of a worker.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use bincode::{Decode, Encode};
+
+use super::wire::{self, GREETING};
+use super::{Recipe, Role};
+use crate::runner::gpu::Trouble;
+use crate::runner::gpu::compile::Code;
+use crate::runner::gpu::driver::Facts;
+use crate::runner::gpu::measure::Request;
+use crate::{Failure, FailureKind, Kernel};
+
+/// How often a wait looks at the clock, and at whether it is still wanted.
+const TICK: Duration = Duration::from_millis(10);
+/// A driver can be slow to start on a machine with many GPUs.
+const START_PATIENCE: Duration = Duration::from_secs(120);
+/// A worker watches the device's time by itself. This is for when it cannot.
+const GRACE: Duration = Duration::from_secs(2);
+const END_PATIENCE: Duration = Duration::from_secs(30);
+static NEVER: AtomicBool = AtomicBool::new(false);
+
+/// A worker process. After any [`Trouble::Lost`] it has ended.
+pub(crate) struct Worker {
+    child: Option<Child>,
+    socket: UnixStream,
+    /// What it printed, which is where a runtime explains why it aborts.
+    errors: Option<File>,
+}
+
+impl Worker {
+    pub fn for_compiling(
+        executable: &Path,
+        recipe: &Recipe,
+        architecture: &str,
+    ) -> Result<Self, Trouble> {
+        let role = Role::Compile { architecture: architecture.into() };
+        Self::start(executable, recipe, &role).map(|(worker, ())| worker)
+    }
+
+    /// Returns when the worker has found the device. [`Self::make_context`] comes next.
+    pub fn for_measuring(executable: &Path, recipe: &Recipe) -> Result<(Self, Facts), Trouble> {
+        Self::start(executable, recipe, &Role::Measure)
+    }
+
+    pub fn make_context(&mut self) -> Result<(), Trouble> {
+        let start = Instant::now();
+        self.call::<()>(&(), START_PATIENCE, &NEVER)?;
+        log::debug!("made the context in {:.0?}", start.elapsed());
+        Ok(())
+    }
+
+    fn start<A: Decode<()>>(
+        executable: &Path,
+        recipe: &Recipe,
+        role: &Role,
+    ) -> Result<(Self, A), Trouble> {
+        let start = Instant::now();
+        let name = format!("the worker {}", executable.display());
+        let mut worker = Self::spawn(executable)
+            .map_err(|error| Trouble::Device(format!("cannot start {name}: {error}")))?;
+        let blame = |trouble: Trouble| trouble.blaming(&format!("starting {name}"));
+        let greeting: String = worker.exchange(&GREETING, START_PATIENCE, &NEVER).map_err(blame)?;
+        if greeting != GREETING {
+            return Err(Trouble::Device(format!("{name} is {greeting}, and this is {GREETING}")));
+        }
+        let reply = worker.call(&(role, recipe), START_PATIENCE, &NEVER).map_err(blame)?;
+        log::debug!("started a worker ({role:?}) in {:.0?}", start.elapsed());
+        Ok((worker, reply))
+    }
+
+    fn spawn(executable: &Path) -> io::Result<Self> {
+        let (socket, theirs) = UnixStream::pair()?;
+        socket.set_read_timeout(Some(TICK))?;
+        socket.set_write_timeout(Some(TICK))?;
+        let errors = tempfile::tempfile().ok();
+        let shared_errors = errors.as_ref().map(File::try_clone).transpose()?;
+        let child = Command::new(executable)
+            .arg("__worker")
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(shared_errors.map_or(Stdio::null(), Stdio::from))
+            // Ctrl-C is for the parent, which may want to finish the candidate in hand.
+            .process_group(0)
+            .spawn()?;
+        Ok(Self { child: Some(child), socket, errors })
+    }
+
+    /// Whether it is still there between requests, so that its end is not blamed on the next.
+    pub fn is_alive(&self) -> bool {
+        let mut idle =
+            libc::pollfd { fd: self.socket.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        // SAFETY: the pointer is to one valid entry.
+        self.child.is_some() && unsafe { libc::poll(&raw mut idle, 1, 0) } <= 0
+    }
+
+    /// Gives up early once `unwanted` is set.
+    pub fn compile(
+        &mut self,
+        kernel: &Kernel,
+        patience: Duration,
+        unwanted: &AtomicBool,
+    ) -> Result<Code, Trouble> {
+        self.call(kernel, patience, unwanted)
+    }
+
+    pub fn execute(&mut self, request: &Request) -> Result<Vec<f32>, Trouble> {
+        match self.call(request, request.patience.saturating_add(GRACE), &NEVER) {
+            // The limit to name is the one that the user set, whichever side saw it pass.
+            Err(Trouble::Lost(failure)) if failure.kind == FailureKind::Timeout => {
+                Err(Trouble::timeout(request.patience))
+            }
+            reply => reply,
+        }
+    }
+
+    fn call<A: Decode<()>>(
+        &mut self,
+        request: &impl Encode,
+        patience: Duration,
+        unwanted: &AtomicBool,
+    ) -> Result<A, Trouble> {
+        let reply = self.exchange(request, patience, unwanted)?;
+        if let Err(Trouble::Lost(_)) = reply {
+            self.end();
+        }
+        reply
+    }
+
+    fn exchange<A: Decode<()>>(
+        &mut self,
+        request: &impl Encode,
+        patience: Duration,
+        unwanted: &AtomicBool,
+    ) -> Result<A, Trouble> {
+        // Counted in ticks, so that time for which the job was suspended does not count.
+        let waited = Cell::new(Duration::ZERO);
+        let keep_waiting = || {
+            waited.set(waited.get() + TICK);
+            let over = waited.get() >= patience || unwanted.load(Ordering::Relaxed);
+            if over { Err(ErrorKind::TimedOut.into()) } else { Ok(()) }
+        };
+        let sent = wire::send(&self.socket, request, &keep_waiting);
+        sent.and_then(|()| wire::receive(&self.socket, &keep_waiting)).map_err(|error| {
+            let status = self.end();
+            match error.kind() {
+                ErrorKind::TimedOut => Trouble::timeout(patience),
+                ErrorKind::InvalidData => Trouble::Device(format!("a worker is garbled: {error}")),
+                _ => Trouble::Lost(self.death(status)),
+            }
+        })
+    }
+
+    fn death(&self, status: Option<ExitStatus>) -> Failure {
+        // Nothing that a kernel does raises SIGKILL: most likely the machine ran out of memory.
+        let was_killed = status.and_then(|status| status.signal()) == Some(libc::SIGKILL);
+        let kind = if was_killed { FailureKind::Memory } else { FailureKind::Crash };
+        let status = status.map_or("an unknown status".into(), |status| status.to_string());
+        let words = self.last_words().map(|words| format!(": {words}")).unwrap_or_default();
+        Failure::new(kind, format!("the process ended with {status}{words}"))
+    }
+
+    fn last_words(&self) -> Option<String> {
+        let (file, mut tail) = (self.errors.as_ref()?, [0; 500]);
+        let start = file.metadata().ok()?.len().saturating_sub(tail.len() as u64);
+        let length = file.read_at(&mut tail, start).ok()?;
+        Some(String::from_utf8_lossy(&tail[..length]).trim().to_owned()).filter(|s| !s.is_empty())
+    }
+
+    /// Kills the worker and waits for it, since its kernels hold the device until it is gone.
+    fn end(&mut self) -> Option<ExitStatus> {
+        let (mut child, start) = (self.kill()?, Instant::now());
+        while start.elapsed() < END_PATIENCE {
+            match child.try_wait().ok()? {
+                Some(status) => return Some(status),
+                None => thread::sleep(Duration::from_millis(1)),
+            }
+        }
+        reap_later(child);
+        None
+    }
+
+    fn kill(&mut self) -> Option<Child> {
+        let mut child = self.child.take()?;
+        if let Ok(None) = child.try_wait() {
+            // SAFETY: the group is the child's own, and its number is not free before we reap it.
+            unsafe { libc::kill(-(child.id() as libc::pid_t), libc::SIGKILL) };
+        }
+        Some(child)
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // A driver takes a while to clear a process away, and nobody needs to wait for that.
+        if let Some(child) = self.kill() {
+            reap_later(child);
+        }
+    }
+}
+
+fn reap_later(mut child: Child) {
+    _ = thread::Builder::new().name("finddb-reap".into()).spawn(move || child.wait());
+}

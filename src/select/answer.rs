@@ -1,0 +1,124 @@
+//! What a look-up returns.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::Config;
+
+/// Where an answer came from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Source {
+    /// This call timed the winner.
+    Measured,
+    /// The user store.
+    User,
+    /// A system store.
+    System,
+    /// A row from another toolchain.
+    Stale,
+    /// A guess from other problems' results.
+    Predicted,
+    /// A solver's default config, with nothing known about it.
+    Default,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Measured => "measured",
+            Self::User => "user",
+            Self::System => "system",
+            Self::Stale => "stale",
+            Self::Predicted => "predicted",
+            Self::Default => "default",
+        })
+    }
+}
+
+/// The candidate that won.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Choice {
+    pub solver: Arc<str>,
+    pub config: Config,
+    pub time_ms: Option<f64>,
+    pub workspace: u64,
+    pub checked: bool,
+    pub source: Source,
+}
+
+/// The winner for one problem and request. Clones are cheap.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Answer {
+    shared: Arc<(Choice, Vec<Arc<str>>)>,
+    source: Source,
+    measured: usize,
+    provisional: bool,
+}
+
+impl Answer {
+    pub(crate) fn new(choice: Choice, ranking: Vec<Arc<str>>) -> Self {
+        Self {
+            source: choice.source,
+            measured: 0,
+            provisional: false,
+            shared: Arc::new((choice, ranking)),
+        }
+    }
+
+    /// The same answer, as the call that did the measuring gives it.
+    pub(crate) fn after_measuring(self, measured: usize, timed_the_winner: bool) -> Self {
+        let source = if timed_the_winner { Source::Measured } else { self.source };
+        Self { source, measured, ..self }
+    }
+
+    pub(crate) fn provisional(self, provisional: bool) -> Self {
+        Self { provisional, ..self }
+    }
+
+    /// The winning solver's name.
+    pub fn solver(&self) -> &str {
+        &self.shared.0.solver
+    }
+
+    /// The winning config.
+    pub fn config(&self) -> &Config {
+        &self.shared.0.config
+    }
+
+    /// The winner's time in milliseconds. A guess has none.
+    pub fn time_ms(&self) -> Option<f64> {
+        self.shared.0.time_ms
+    }
+
+    /// The bytes of workspace that the winner needs.
+    pub fn workspace(&self) -> u64 {
+        self.shared.0.workspace
+    }
+
+    /// Whether the winner's output was compared with a reference.
+    pub fn checked(&self) -> bool {
+        self.shared.0.checked
+    }
+
+    /// Where the answer came from.
+    pub fn source(&self) -> Source {
+        self.source
+    }
+
+    /// How many candidates this call tried, failures included.
+    pub fn measured(&self) -> usize {
+        self.measured
+    }
+
+    /// Whether there is more to measure: a limit or a signal ended it early, or it goes on in the
+    /// background. The same request continues it.
+    pub fn is_provisional(&self) -> bool {
+        self.provisional
+    }
+
+    /// The solvers that could serve the request, best first.
+    pub fn ranking(&self) -> impl Iterator<Item = &str> {
+        self.shared.1.iter().map(|name| &**name)
+    }
+}

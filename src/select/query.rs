@@ -1,0 +1,165 @@
+//! One request's filters: which solvers and configs may answer it.
+
+use crate::error::invalid;
+use crate::record::{Record, Rule, RuleKind, stored_text};
+use crate::solver::Candidate;
+use crate::space::Sampler;
+use crate::{
+    Backend, Config, Device, Harness, Problem, Result, Settings, Solver, Solvers, Space, Target,
+};
+
+/// How many configs are looked at to find one that fits, or the largest workspace.
+const MOST_CONFIGS_SCANNED: usize = 4096;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Query<'a> {
+    pub problem: &'a Problem,
+    pub device: &'a Device,
+    pub solvers: &'a Solvers<'a>,
+    pub settings: &'a Settings,
+    /// The most workspace that an answer may need.
+    pub workspace: u64,
+    pub deterministic: bool,
+}
+
+/// Why a solver may not answer a request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exclusion {
+    Inapplicable,
+    Unlisted,
+    Nondeterministic,
+}
+
+impl<'a> Query<'a> {
+    pub fn new(
+        problem: &'a Problem,
+        device: &'a Device,
+        solvers: &'a Solvers<'a>,
+        settings: &'a Settings,
+    ) -> Self {
+        let values = &settings.values;
+        // Whatever fits is within the default workspace, so that need not be worked out.
+        let workspace = values.workspace_bound().unwrap_or_else(|| room(problem, device));
+        let deterministic = values.deterministic == Some(true) || problem.wants_determinism();
+        Self { problem, device, solvers, settings, workspace, deterministic }
+    }
+
+    pub fn exclusion(&self, solver: &Solver<'_>) -> Option<Exclusion> {
+        if !solver.is_applicable(self.problem, self.device) {
+            Some(Exclusion::Inapplicable)
+        } else if !self.lists(solver.name()) {
+            Some(Exclusion::Unlisted)
+        } else {
+            (self.deterministic && !solver.is_deterministic())
+                .then_some(Exclusion::Nondeterministic)
+        }
+    }
+
+    /// Whether the only-these-solvers list, if there is one, names the solver.
+    pub fn lists(&self, name: &str) -> bool {
+        let only = self.only_solvers();
+        only.is_empty() || only.iter().any(|entry| Solver::is_called(name, entry))
+    }
+
+    pub fn only_solvers(&self) -> &'a [String] {
+        self.settings.values.only_solvers.as_deref().unwrap_or_default()
+    }
+
+    /// Whether rows of solvers that nobody registered may answer: only where nothing must run.
+    pub fn admits_strangers(&self) -> bool {
+        self.device.backend == Backend::Recorded
+    }
+
+    /// Whether a row was made on this kind of device. Unknown units match any.
+    pub fn is_same_device(&self, target: &Target) -> bool {
+        self.device.target.is_same_device(target)
+    }
+
+    pub fn is_stale(&self, target: &Target) -> bool {
+        self.device.target.has_other_toolchain(target)
+    }
+
+    /// The bans and pins for this device: the user's first, and within a store the narrowest.
+    pub fn rules<'r>(&self, records: &'r [Record]) -> Rules<'r> {
+        let rules = records.iter().flat_map(|record| &record.rules).map(|(_, rule)| rule);
+        let here = |rule: &&Rule| rule.device.as_ref().is_none_or(|it| self.is_same_device(it));
+        Rules(rules.filter(here).collect())
+    }
+
+    pub fn candidate(&self, solver: &'a Solver<'a>, config: Config) -> Result<Candidate<'a>> {
+        Ok(Candidate { solver, workspace: solver.workspace_for(self.problem, &config)?, config })
+    }
+
+    /// The default config, or if the request rules that out, the first one that it allows.
+    pub fn default_candidate(
+        &self,
+        solver: &'a Solver<'a>,
+        space: &Space,
+        rules: &Rules<'_>,
+    ) -> Result<Option<Candidate<'a>>> {
+        let allowed = |config| -> Result<Option<Candidate<'a>>> {
+            Ok(Some(self.candidate(solver, config)?).filter(|it| {
+                it.workspace <= self.workspace
+                    && !rules.bans(solver.name(), Some(&stored_text(&it.config)))
+            }))
+        };
+        let first_allowed = || match allowed(space.default_config()?)? {
+            None => {
+                some_configs(space)?.into_iter().find_map(|it| allowed(it).transpose()).transpose()
+            }
+            default => Ok(default),
+        };
+        first_allowed().map_err(|error| invalid!("solver {}: {error}", solver.name()))
+    }
+}
+
+/// The configs of a space, or a fixed sample of them if it is large.
+pub(crate) fn some_configs(space: &Space) -> Result<Vec<Config>> {
+    let points = match space.list(MOST_CONFIGS_SCANNED)? {
+        Some(points) => points,
+        None => {
+            let mut sampler = Sampler::new(space, 0)?;
+            (0..MOST_CONFIGS_SCANNED).map(|_| sampler.draw(space)).collect::<Result<_>>()?
+        }
+    };
+    Ok(points.iter().map(|point| space.config_at(point)).collect())
+}
+
+/// The device's memory, less the problem's own buffers.
+pub(crate) fn room(problem: &Problem, device: &Device) -> u64 {
+    let buffers = problem.flops().and_then(|_| Harness::built_in(problem).ok());
+    let buffers = buffers.iter().flat_map(|harness| &harness.buffers);
+    buffers.fold(device.memory, |room, buffer| room.saturating_sub(buffer.bytes()))
+}
+
+/// The bans and pins that bear on one request.
+pub(crate) struct Rules<'r>(Vec<&'r Rule>);
+
+impl<'r> Rules<'r> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether a ban covers this config, or with `None`, the whole solver.
+    pub fn bans(&self, solver: &str, config: Option<&str>) -> bool {
+        self.of(RuleKind::Ban, solver)
+            .any(|ban| ban.config.is_none() || ban.config.as_deref() == config)
+    }
+
+    pub fn of<'s>(
+        &'s self,
+        kind: RuleKind,
+        solver: &'s str,
+    ) -> impl Iterator<Item = &'r Rule> + 's {
+        self.0.iter().copied().filter(move |rule| rule.kind == kind && rule.solver == solver)
+    }
+
+    /// A rule's position among them: the earlier pin prevails.
+    pub fn precedence(&self, rule: &Rule) -> Option<usize> {
+        self.0.iter().position(|known| *known == rule)
+    }
+
+    pub fn at(&self, precedence: usize) -> Option<&'r Rule> {
+        self.0.get(precedence).copied()
+    }
+}

@@ -1,0 +1,119 @@
+//! What each solver of a request still lacks: the facts that policy goes by.
+
+use super::policy::{Facts, Policy, Winner};
+use super::query::Query;
+use super::ranking::{Entry, Ranking};
+use crate::record::{FinishedSearch, Measurement, Record, stored_text};
+use crate::settings::DEFAULT_EVALS;
+use crate::solver::Candidate;
+use crate::{Result, Solver, Space};
+
+/// A solver that could be measured.
+pub(crate) struct Prospect<'a, 'r> {
+    pub entry: &'r Entry<'a, 'r>,
+    pub solver: &'a Solver<'a>,
+    pub space: &'r Space,
+    /// Its best known config, else its default unless that has failed for good.
+    pub starter: Option<Candidate<'a>>,
+    /// The mode would time it on a miss.
+    pub in_mode: bool,
+    /// This handle has not timed what it would answer with.
+    pub is_untimed: bool,
+    pub is_unsearched: bool,
+}
+
+pub(crate) struct Survey<'a, 'r> {
+    /// Empty if the policy takes the stored winner whatever they lack.
+    pub prospects: Vec<Prospect<'a, 'r>>,
+    /// The Searches that ran to their end with this toolchain, in any store.
+    pub searches: Vec<&'r FinishedSearch>,
+    pub facts: Facts,
+}
+
+impl<'a, 'r> Survey<'a, 'r> {
+    pub fn new(
+        query: &Query<'a>,
+        policy: Policy,
+        records: &'r [Record],
+        ranking: &'r Ranking<'a, 'r>,
+        was_timed: impl Fn(&Solver<'_>) -> bool,
+    ) -> Result<Self> {
+        let verdicts = records.iter().flat_map(|record| &record.verdicts).map(|(_, it)| it);
+        let searches: Vec<_> = verdicts
+            .filter(|it| query.is_same_device(&it.target) && !query.is_stale(&it.target))
+            .flat_map(|it| &it.searches)
+            .collect();
+
+        let is_settled = ranking.winner().is_some() && policy.uses_any_winner();
+        let mut prospects = Vec::new();
+        // In the set's order, so that a Search does not depend on how the solvers rank so far.
+        for solver in query.solvers.iter().filter(|_| !is_settled) {
+            let entry = ranking.entries.iter().find(|entry| *entry.name == *solver.name());
+            let Some(entry @ Entry { solver: Some(registered), .. }) = entry else { continue };
+            let space = registered.space();
+            let starter = match &entry.pick {
+                Some(pick) => Some(query.candidate(solver, pick.choice.config.clone())?),
+                None => query.default_candidate(solver, space, &ranking.rules)?,
+            };
+            let Some(starter) = starter else { continue };
+            let starter =
+                Some(starter).filter(|it| !entry.is_disqualified(Some(&stored_text(&it.config))));
+            let is_searched = || {
+                let wanted = wanted_search(query, solver, space);
+                !space.is_tunable() || searches.iter().any(|search| search.covers(&wanted))
+            };
+            let is_inherited = entry.pick.as_ref().is_some_and(|pick| !pick.is_local);
+            prospects.push(Prospect {
+                entry,
+                solver,
+                space,
+                in_mode: solver.is_dynamic() || !policy.is_dynamic_only(),
+                is_untimed: starter.is_some()
+                    && (is_inherited || !entry.has_result || !was_timed(solver)),
+                is_unsearched: policy.wants_search() && !(entry.has_result && is_searched()),
+                starter,
+            });
+        }
+
+        let in_mode = || prospects.iter().filter(|it| it.in_mode);
+        let facts = Facts {
+            winner: ranking.entries.first().and_then(winner_of),
+            any_result: in_mode().any(|it| it.entry.has_result),
+            any_missing: in_mode().any(Prospect::is_missing),
+            any_untimed: prospects.iter().any(|it| it.is_untimed),
+            any_unsearched: prospects.iter().any(|it| it.is_unsearched),
+        };
+        Ok(Self { prospects, searches, facts })
+    }
+}
+
+impl Prospect<'_, '_> {
+    pub fn is_missing(&self) -> bool {
+        !self.entry.has_result && self.starter.is_some()
+    }
+}
+
+fn winner_of(entry: &Entry<'_, '_>) -> Option<Winner> {
+    let pick = entry.pick.as_ref()?;
+    // One that has run out of time or memory since would only do so again.
+    let has_failed = |row: &Measurement| entry.failures().any(|(it, _)| it.config == row.config);
+    Some(match pick.row {
+        _ if !pick.is_local => Winner::Inherited,
+        Some(row) if !row.is_confirmed() && !has_failed(row) => Winner::Unconfirmed,
+        _ => Winner::MeasuredHere,
+    })
+}
+
+/// The terms of the Search that a request asks for.
+pub(crate) fn wanted_search(query: &Query<'_>, solver: &Solver, space: &Space) -> FinishedSearch {
+    let values = &query.settings.values;
+    FinishedSearch {
+        solver: solver.name().to_owned(),
+        fingerprint: solver.fingerprint(),
+        space: space.identity(),
+        workspace: query.workspace,
+        evals: values.evals.unwrap_or(DEFAULT_EVALS),
+        patience: values.patience.unwrap_or(u64::MAX),
+        results: 0,
+    }
+}

@@ -1,0 +1,142 @@
+//! Settings from environment variables.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use crate::Settings;
+use crate::error::{Result, invalid};
+use crate::units::{parse_bytes, parse_count, parse_duration, parse_switch};
+
+type Apply = fn(Settings, &str) -> Result<Settings>;
+
+/// Each setting's name after `FINDDB_`, and the variable that MIOpen or hipDNN reads for it.
+const VARIABLES: &[(&str, &str, Apply)] =
+    &[
+        ("FIND_MODE", "MIOPEN_FIND_MODE", |s, text| Ok(s.mode(text.parse()?))),
+        ("FIND_ENFORCE", "MIOPEN_FIND_ENFORCE", |s, text| Ok(s.enforce(text.parse()?))),
+        ("ENFORCEMENT", "", |s, text| Ok(s.enforcement(parse_switch(text)?))),
+        ("BENCHMARKING", "HIPDNN_FORCE_BENCHMARKING", |s, text| {
+            Ok(s.benchmarking(parse_switch(text)?))
+        }),
+        ("FIND_ONLY_SOLVER", "MIOPEN_DEBUG_FIND_ONLY_SOLVER", |s, text| {
+            Ok(s.only_solvers(text.split(';').map(str::trim).filter(|name| !name.is_empty())))
+        }),
+        ("DETERMINISTIC", "MIOPEN_DEBUG_CONVOLUTION_DETERMINISTIC", |s, text| {
+            Ok(s.deterministic(parse_switch(text)?))
+        }),
+        ("WORKSPACE_LIMIT", "", |s, text| Ok(s.workspace_limit(parse_bytes(text)?))),
+        ("DEFAULT_WORKSPACE", "", |s, text| Ok(s.default_workspace(parse_bytes(text)?))),
+        ("EVALS", "MIOPEN_DEBUG_TUNING_ITERATIONS_MAX", |s, text| Ok(s.evals(parse_count(text)?))),
+        ("PATIENCE", "MIOPEN_TUNING_PATIENCE", |s, text| Ok(s.patience(parse_count(text)?))),
+        ("TIME_LIMIT_MS", "MIOPEN_TUNING_TIME_MS_MAX", |s, text| {
+            Ok(s.time_limit(Duration::from_millis(parse_count(text)?)))
+        }),
+        ("TOTAL_EVALS", "", |s, text| Ok(s.total_evals(parse_count(text)?))),
+        ("TOTAL_TIME_LIMIT", "", |s, text| Ok(s.total_time_limit(parse_duration(text)?))),
+        ("AWAIT_TRAINING", "", |s, text| Ok(s.await_training(parse_switch(text)?))),
+        ("BACKGROUND", "", |s, text| Ok(s.background(parse_switch(text)?))),
+        ("SEED", "", |s, text| Ok(s.seed(parse_count(text)?))),
+        ("VERIFY_TOLERANCE_PCT", "MIOPEN_VERIFY_TOLERANCE_PCT", |s, text| {
+            Ok(s.verify_margin(parse_count(text)?))
+        }),
+    ];
+
+/// Whose spellings to read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    Finddb,
+    Miopen,
+}
+
+impl Settings {
+    /// Sets an option from text. It is named as its variable is after `FINDDB_`, in any letter
+    /// case: `set("find_mode", "fast")`, `set("workspace_limit", "64MiB")`.
+    pub fn set(self, name: &str, value: &str) -> Result<Self> {
+        let upper = name.to_ascii_uppercase();
+        if !upper.starts_with("FIND_MODE_") && !VARIABLES.iter().any(|it| it.0 == upper) {
+            let known = itertools::join(VARIABLES.iter().map(|it| it.0), ", ").to_lowercase();
+            return Err(invalid!("unknown setting `{name}`: the settings are {known}"));
+        }
+        apply(self, Dialect::Finddb, &format!("FINDDB_{upper}"), value.trim())
+            .map_err(|error| invalid!("{name}: {error}"))
+    }
+
+    /// What the process's variables of one dialect say. An empty variable is unset.
+    pub(crate) fn from_environment(dialect: Dialect) -> Result<Self> {
+        Self::from_variables(dialect, std::env::vars_os())
+    }
+
+    /// Each variable's name, with what it alone says.
+    pub(crate) fn by_variable(dialect: Dialect) -> Result<Vec<(String, Self)>> {
+        let alone = |(name, value): (OsString, OsString)| {
+            let label = name.to_string_lossy().into_owned();
+            Ok((label, Self::from_variables(dialect, [(name, value)])?))
+        };
+        std::env::vars_os().map(alone).collect()
+    }
+
+    fn from_variables(
+        dialect: Dialect,
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Result<Self> {
+        let mut settings = Self::new();
+        for (name, value) in variables {
+            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+            if !value.trim().is_empty() {
+                settings = apply(settings, dialect, &name, value.trim())
+                    .map_err(|error| invalid!("{name}: {error}"))?;
+            }
+        }
+        Ok(settings)
+    }
+}
+
+fn apply(settings: Settings, dialect: Dialect, name: &str, text: &str) -> Result<Settings> {
+    let (is_ours, mode_prefix) = match dialect {
+        Dialect::Finddb => (true, "FINDDB_FIND_MODE_"),
+        Dialect::Miopen => (false, "MIOPEN_FIND_MODE_"),
+    };
+    if let Some(primitive) = name.strip_prefix(mode_prefix) {
+        return Ok(settings.mode_for(&primitive.to_ascii_lowercase(), text.parse()?));
+    }
+    let known = VARIABLES.iter().find(|(ours, theirs, _)| match is_ours {
+        true => name.strip_prefix("FINDDB_") == Some(ours),
+        false => !theirs.is_empty() && name == *theirs,
+    });
+    match known {
+        Some((.., apply)) => apply(settings, text),
+        None => Ok(settings),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Enforce, FindMode};
+
+    fn read(dialect: Dialect, variables: &[(&str, &str)]) -> Result<Settings> {
+        Settings::from_variables(dialect, variables.iter().map(|(k, v)| (k.into(), v.into())))
+    }
+
+    #[test]
+    fn each_dialect_reads_its_own_names() {
+        let variables = [
+            ("FINDDB_FIND_MODE", "hybrid"),
+            ("FINDDB_FIND_MODE_GEMM", "2"),
+            ("FINDDB_FIND_ENFORCE", ""),
+            ("FINDDB_WORKSPACE_LIMIT", "1MiB"),
+            ("MIOPEN_FIND_ENFORCE", "3"),
+            ("MIOPEN_DEBUG_FIND_ONLY_SOLVER", "A; B;"),
+        ];
+        let ours = Settings::new().mode(FindMode::Hybrid).mode_for("gemm", FindMode::Fast);
+        assert_eq!(read(Dialect::Finddb, &variables), Ok(ours.workspace_limit(1 << 20)));
+        let theirs = Settings::new().enforce(Enforce::Search).only_solvers(["A", "B"]);
+        assert_eq!(read(Dialect::Miopen, &variables), Ok(theirs));
+    }
+
+    #[test]
+    fn a_bad_value_names_its_variable() {
+        let error = read(Dialect::Finddb, &[("FINDDB_EVALS", "many")]).unwrap_err();
+        assert!(error.to_string().starts_with("FINDDB_EVALS: `many`"), "{error}");
+    }
+}

@@ -1,0 +1,99 @@
+//! Looks for damage in a store.
+
+use rusqlite::Connection;
+
+use crate::Result;
+use crate::store::sqlite::read;
+use crate::store::{ALL_PROBLEMS, Store};
+
+/// Each column that holds another table's id.
+const REFERENCES: [(&str, &str, &str); 9] = [
+    ("measurement", "problem", "problem"),
+    ("measurement", "run", "run"),
+    ("measurement", "target", "target"),
+    ("measurement", "solver", "solver"),
+    ("measurement", "config", "phrase"),
+    ("measurement", "note", "phrase"),
+    ("decision", "problem", "problem"),
+    ("decision", "run", "run"),
+    ("summary", "problem", "problem"),
+];
+
+/// More would say nothing new.
+const MOST_FINDINGS: usize = 100;
+
+impl Store {
+    /// What is wrong with the store: its pages, its references, its blobs or its summaries.
+    pub fn check(&self) -> Result<Vec<String>> {
+        self.findings(check_all)
+    }
+
+    /// What SQLite finds wrong with the file, which is much quicker to learn.
+    pub fn check_pages(&self) -> Result<Vec<String>> {
+        self.findings(|connection, findings| ask_sqlite(connection, "quick_check", findings))
+    }
+
+    fn findings(
+        &self,
+        check: impl Fn(&Connection, &mut Vec<String>) -> rusqlite::Result<()>,
+    ) -> Result<Vec<String>> {
+        self.read(|connection| {
+            let mut findings = Vec::new();
+            if let Err(error) = check(connection, &mut findings) {
+                findings.push(error.to_string());
+            }
+            Ok(findings)
+        })
+    }
+}
+
+fn ask_sqlite(
+    connection: &Connection,
+    pragma: &str,
+    findings: &mut Vec<String>,
+) -> rusqlite::Result<()> {
+    connection.pragma_query(None, pragma, |row| {
+        let lines = row.get_ref(0)?.as_str()?.lines();
+        findings.extend(lines.filter(|it| *it != "ok" && !it.starts_with("***")).map(String::from));
+        Ok(())
+    })
+}
+
+fn check_all(connection: &Connection, findings: &mut Vec<String>) -> rusqlite::Result<()> {
+    ask_sqlite(connection, "integrity_check", findings)?;
+    // Either would file one problem's rows under another.
+    let sql = "SELECT count(DISTINCT id) < count(*)
+                   OR ifnull(max(id), 0) > (SELECT ifnull(min(last), -1) FROM problem_counter)
+               FROM problem";
+    if connection.query_row(sql, [], |row| row.get(0))? {
+        findings.push("the numbers of the problems are repeated, or past their counter".to_owned());
+    }
+    for (table, column, other) in REFERENCES {
+        let sql = format!(
+            "SELECT count(*) FROM {table}
+             WHERE {column} IS NOT NULL AND {column} NOT IN (SELECT id FROM {other})"
+        );
+        let dangling: i64 = connection.query_row(&sql, [], |row| row.get(0))?;
+        if dangling > 0 {
+            findings.push(format!("{dangling} {table} rows name a missing {column}"));
+        }
+    }
+    let mut problems = connection.prepare("SELECT key, id FROM problem")?;
+    for problem in problems.query_map([], |row| <(String, i64)>::try_from(row))? {
+        if findings.len() >= MOST_FINDINGS {
+            break;
+        }
+        let (key, id) = problem?;
+        let name = if key == ALL_PROBLEMS { "the rules for all problems" } else { &key };
+        match (read::rows(connection, id), read::summary(connection, id)?) {
+            (Err(error), _) => findings.push(format!("{name}: {error}")),
+            (Ok(rows), Some(summary)) => {
+                if rows.into_record().abridge() != summary {
+                    findings.push(format!("{name}: the summary does not match the rows"));
+                }
+            }
+            (Ok(_), None) => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,70 @@
+//! Writes a store out as one self-contained file.
+
+use std::path::Path;
+
+use super::batch::Batches;
+use crate::record::{Decided, Decision, Record, Rows};
+use crate::store::sqlite::open;
+use crate::store::{Store, Trouble, pages};
+use crate::{Error, Result};
+
+impl Store {
+    /// Copies one snapshot into the empty file `to`, compact and with no write-ahead log.
+    /// Writers go on meanwhile.
+    pub fn backup(&self, to: &Path) -> Result<()> {
+        let copy = || -> Result<(), Trouble> {
+            // A connection of its own, since this cannot run inside a transaction.
+            let connection = open::read_only(self.path())?;
+            let to = std::path::absolute(to)?;
+            connection
+                .execute("VACUUM INTO CAST(? AS TEXT)", [to.as_os_str().as_encoded_bytes()])?;
+            Ok(())
+        };
+        copy().map_err(|trouble| Error::Store {
+            path: self.path().to_owned(),
+            message: format!("cannot copy it: {trouble}"),
+        })
+    }
+
+    /// Writes the live rows that `select` leaves into the empty file `to`. Retractions, the names
+    /// of imported files and all else that no answer depends on stay behind.
+    pub fn pack(&self, to: &Path, select: impl Fn(&str, &mut Record)) -> Result<Packed> {
+        let beside = to.parent().unwrap_or(to);
+        let scratch = tempfile::Builder::new().prefix(".finddb-pack").tempdir_in(beside);
+        let scratch = scratch
+            .map_err(|error| Error::Store { path: to.to_owned(), message: error.to_string() })?;
+        let staging = Self::user(&scratch.path().join("staging.db"))?;
+        staging.write(|_| Ok(()))?;
+
+        let mut packed = Packed::default();
+        for page in pages(&[self], |_| true) {
+            let mut kept = Vec::new();
+            for (key, rows) in page? {
+                let mut record = rows.into_iter().next().unwrap_or_default().into_record();
+                select(&key, &mut record);
+                packed.problems += usize::from(!record.measurements.is_empty());
+                packed.measurements += record.measurements.len();
+                kept.extend(Some(rows_of(record)).filter(|it| !it.is_empty()).map(|it| (key, it)));
+            }
+            // Nobody else writes here, so no batch need wait for the last.
+            Batches::new(&staging).append(&kept)?;
+        }
+        staging.backup(to)?;
+        Ok(packed)
+    }
+}
+
+/// What went into a pack.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Packed {
+    pub problems: usize,
+    pub measurements: usize,
+}
+
+fn rows_of(record: Record) -> Rows {
+    let verdicts = record.verdicts.into_iter().map(|(id, it)| (id, Decision::Verdict(it)));
+    let rules = record.rules.into_iter().map(|(id, it)| (id, Decision::Rule(it)));
+    let decisions =
+        verdicts.chain(rules).map(|(id, decision)| Decided { id, date: None, decision });
+    Rows { measurements: record.measurements, decisions: decisions.collect() }
+}

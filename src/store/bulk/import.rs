@@ -1,0 +1,241 @@
+//! Writes imported rows in short transactions, and shows them all at once at the end.
+
+use foldhash::HashSet;
+use itertools::join;
+use rusqlite::Connection;
+
+use super::batch::Batches;
+use crate::Result;
+use crate::hash::stable_hash;
+use crate::record::{Measurement, RowId, Rows, Wanted};
+use crate::store::sqlite::codec;
+use crate::store::sqlite::read::{self, ProblemId};
+use crate::store::sqlite::write::{self, Writer};
+use crate::store::{Store, misses};
+
+/// A batch ends at this many bytes of rows, roughly: some tens of milliseconds of writing.
+const BATCH_BYTES: usize = 2 << 20;
+
+/// One imported file.
+pub(crate) struct Origin {
+    /// A hash of its content, which is the run of its rows.
+    pub run: u64,
+    pub name: String,
+}
+
+/// What became of one file's rows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Arrivals {
+    pub added: u64,
+    /// The store has a row that says the same.
+    pub known: u64,
+    /// They were imported before, and have been deleted since.
+    pub retracted: u64,
+}
+
+/// An import under way. If it is dropped or killed, its rows stay invisible, and the next import
+/// of the same files takes them over.
+pub(crate) struct Import<'s> {
+    store: &'s Store,
+    batches: Batches<'s>,
+    runs: Vec<u64>,
+    /// For each file, whether it has been imported to its end before.
+    was_whole: Vec<bool>,
+    arrivals: Vec<Arrivals>,
+    waiting: Vec<Waiting>,
+    waiting_bytes: usize,
+    needing_summaries: Vec<ProblemId>,
+}
+
+/// One problem's rows, each with the number of its file.
+#[derive(Default)]
+struct Waiting {
+    key: String,
+    rows: Vec<(usize, Measurement)>,
+    parcels: usize,
+    needs_summary: bool,
+}
+
+impl<'s> Import<'s> {
+    pub fn begin(store: &'s Store, origins: &[Origin]) -> Result<Self> {
+        let mut batches = Batches::new(store);
+        let was_whole = batches.write(|connection| {
+            let sql =
+                "INSERT OR IGNORE INTO run (uid, imported, visible, source) VALUES (?, 1, 0, ?)";
+            let mut insert = connection.prepare(sql)?;
+            let mut visible = connection.prepare("SELECT visible FROM run WHERE uid = ?")?;
+            let enter = |Origin { run, name }: &Origin| {
+                insert.execute((run.cast_signed(), name))?;
+                visible.query_row([run.cast_signed()], |row| row.get(0))
+            };
+            origins.iter().map(enter).collect()
+        })?;
+        Ok(Self {
+            store,
+            batches,
+            runs: origins.iter().map(|origin| origin.run).collect(),
+            was_whole,
+            arrivals: vec![Arrivals::default(); origins.len()],
+            waiting: Vec::new(),
+            waiting_bytes: 0,
+            needing_summaries: Vec::new(),
+        })
+    }
+
+    /// Adds rows from the `file`th origin. Calls for one key must follow one another.
+    pub fn add(&mut self, key: &str, file: usize, rows: Vec<Measurement>) -> Result<()> {
+        if self.waiting.last().is_none_or(|last| last.key != key) {
+            if self.waiting_bytes >= BATCH_BYTES {
+                self.flush()?;
+            }
+            self.waiting.push(Waiting { key: key.to_owned(), ..Waiting::default() });
+        }
+        self.waiting_bytes += key.len() + rows.iter().map(weight).sum::<usize>();
+        let run = self.runs[file];
+        let label = |row: Measurement| {
+            (file, Measurement { id: RowId { run, ..row.id }, imported: true, ..row })
+        };
+        if let Some(last) = self.waiting.last_mut() {
+            last.rows.extend(rows.into_iter().map(label));
+            last.parcels += 1;
+        }
+        Ok(())
+    }
+
+    /// Makes every file's rows visible, and lists the `untuned` as misses, in one transaction.
+    pub fn publish(mut self, untuned: &[Wanted]) -> Result<Vec<Arrivals>> {
+        self.flush()?;
+        self.batches.write(|connection| {
+            let mut show = connection.prepare("UPDATE run SET visible = 1 WHERE uid = ?")?;
+            for run in &self.runs {
+                show.execute([run.cast_signed()])?;
+            }
+            untuned.iter().try_for_each(|wanted| misses::add_once(connection, wanted))?;
+            // Summaries made while the rows were invisible leave them out.
+            let runs = self.runs.iter().zip(&self.arrivals).filter(|(_, it)| it.added > 0);
+            let runs = join(runs.map(|(run, _)| run.cast_signed()), ",");
+            connection.execute_batch(&format!(
+                "DELETE FROM summary WHERE EXISTS (
+                     SELECT 1 FROM measurement WHERE problem = summary.problem
+                     AND run IN (SELECT id FROM run WHERE uid IN ({runs})))"
+            ))
+        })?;
+        if let Err(error) = self.summarise() {
+            log::warn!("the import is whole, but `db-admin vacuum` must finish its index: {error}");
+        }
+        Ok(self.arrivals)
+    }
+
+    fn summarise(&mut self) -> Result<()> {
+        let mut left = &self.needing_summaries[..];
+        while !left.is_empty() {
+            let done = self.batches.write(|connection| {
+                let start = std::time::Instant::now();
+                let mut done = 0;
+                while done < left.len() && (done == 0 || start.elapsed().as_millis() < 50) {
+                    write::rebuild_summary(connection, left[done])?;
+                    done += 1;
+                }
+                Ok(done)
+            })?;
+            left = &left[done..];
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let mut waiting = std::mem::take(&mut self.waiting);
+        self.waiting_bytes = 0;
+        self.store.read(|connection| {
+            for problem in &mut waiting {
+                let stored = stored_rows(connection, &problem.key)?;
+                problem.sift(&stored, &self.was_whole, &mut self.arrivals)?;
+                problem.needs_summary =
+                    stored.len() + problem.rows.len() > write::ROWS_WITHOUT_SUMMARY;
+            }
+            Ok(())
+        })?;
+
+        // One problem may have more rows than a transaction should take.
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        for problem in &waiting {
+            for chunk in problem.rows.chunks(256) {
+                if bytes > 2 * BATCH_BYTES {
+                    self.write(&std::mem::take(&mut batch))?;
+                    bytes = 0;
+                }
+                self.count_added(chunk);
+                bytes += chunk.iter().map(|(_, row)| weight(row)).sum::<usize>();
+                batch.push((problem, chunk));
+            }
+        }
+        self.write(&batch)
+    }
+
+    fn count_added(&mut self, rows: &[(usize, Measurement)]) {
+        rows.iter().for_each(|(file, _)| self.arrivals[*file].added += 1);
+    }
+
+    fn write(&mut self, batch: &[(&Waiting, &[(usize, Measurement)])]) -> Result<()> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        self.batches.write(|connection| {
+            Writer::with(connection, |writer| {
+                batch.iter().try_for_each(|(waiting, rows)| {
+                    let problem = writer.problem(&waiting.key)?;
+                    if waiting.needs_summary && self.needing_summaries.last() != Some(&problem) {
+                        self.needing_summaries.push(problem);
+                    }
+                    rows.iter().try_for_each(|(_, row)| writer.measurement(problem, row))
+                })
+            })
+        })
+    }
+}
+
+impl Waiting {
+    /// Leaves the rows that are news, so that a file that has grown adds only what it gained.
+    fn sift(
+        &mut self,
+        stored: &Rows,
+        was_whole: &[bool],
+        arrivals: &mut [Arrivals],
+    ) -> rusqlite::Result<()> {
+        if stored.is_empty() && self.parcels == 1 {
+            return Ok(());
+        }
+        let retracted = stored.retracted();
+        let live = stored.measurements.iter().filter(|row| !retracted.contains(&row.id));
+        let mut seen = live.map(content).collect::<rusqlite::Result<HashSet<_>>>()?;
+        for (file, row) in std::mem::take(&mut self.rows) {
+            let content = content(&row)?;
+            // The earlier import stored the row, or found it there under another file's id.
+            let has_gone = was_whole[file] && !retracted.is_empty() && !seen.contains(&content);
+            if retracted.contains(&row.id) || has_gone {
+                arrivals[file].retracted += 1;
+            } else if seen.insert(content) {
+                self.rows.push((file, row));
+            } else {
+                arrivals[file].known += 1;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn stored_rows(connection: &Connection, key: &str) -> rusqlite::Result<Rows> {
+    let rows = |problem: ProblemId| read::rows(connection, problem);
+    read::problem_id(connection, key)?.map_or_else(|| Ok(Rows::default()), rows)
+}
+
+fn content(row: &Measurement) -> rusqlite::Result<u128> {
+    let bare = Measurement { id: RowId::default(), date: None, imported: true, ..row.clone() };
+    Ok(stable_hash([codec::encode(&bare)?]))
+}
+
+fn weight(row: &Measurement) -> usize {
+    let texts = [Some(&row.solver), row.config.as_ref(), row.note.as_ref()];
+    let text_bytes: usize = texts.into_iter().flatten().map(|text| text.len()).sum();
+    size_of::<Measurement>() + text_bytes + size_of_val(&*row.samples)
+}

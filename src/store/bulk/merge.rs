@@ -1,0 +1,75 @@
+//! The union of two stores.
+
+use std::collections::HashSet;
+
+use super::batch::Batches;
+use crate::Result;
+use crate::record::{RowId, Rows};
+use crate::store::{Store, pages};
+
+const FORGET_SUMMARIES: &str = "DELETE FROM summary WHERE problem IN (
+    SELECT problem FROM measurement WHERE run = (SELECT id FROM run WHERE uid = ?)
+)";
+
+/// How many rows a store gained.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Added {
+    pub measurements: usize,
+    pub decisions: usize,
+}
+
+impl Store {
+    /// Adds the rows of `other` that this store lacks. Each problem arrives whole, so a merge
+    /// that is cut short leaves a sound store, and running it again completes it.
+    pub fn merge(&self, other: &Self) -> Result<Added> {
+        let mut added = Added::default();
+        let mut batches = Batches::new(self);
+        self.adopt_imports(other, &mut batches)?;
+        for page in pages(&[other], |_| true) {
+            let mut news = Vec::new();
+            for (key, theirs) in page? {
+                let ours = self.rows(&key)?;
+                for rows in theirs.into_iter().map(|theirs| missing(theirs, &ours)) {
+                    added.measurements += rows.measurements.len();
+                    added.decisions += rows.decisions.len();
+                    news.extend((!rows.is_empty()).then(|| (key.clone(), rows)));
+                }
+            }
+            batches.append(&news)?;
+        }
+        Ok(added)
+    }
+
+    /// Copies where the imports of `other` came from.
+    fn adopt_imports(&self, other: &Self, batches: &mut Batches<'_>) -> Result<()> {
+        let imports: Vec<(i64, String)> = other.read(|connection| {
+            let sql = "SELECT uid, source FROM run WHERE imported AND visible";
+            connection.prepare(sql)?.query_map([], |row| row.try_into())?.collect()
+        })?;
+        batches.write(|connection| {
+            let sql = "INSERT OR IGNORE INTO run (uid, imported, source) VALUES (?, 1, ?)";
+            let mut insert = connection.prepare(sql)?;
+            let mut reveal =
+                connection.prepare("UPDATE run SET visible = 1 WHERE uid = ? AND NOT visible")?;
+            for (uid, source) in &imports {
+                insert.execute((uid, source))?;
+                // An import of the same file that was cut short here would hide the merged rows.
+                if reveal.execute([uid])? > 0 {
+                    connection.execute(FORGET_SUMMARIES, [uid])?;
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Their rows that we lack, less those that either side has retracted.
+fn missing(mut theirs: Rows, ours: &Rows) -> Rows {
+    let mut unwanted: HashSet<RowId> = ours.ids().collect();
+    unwanted.extend(ours.retracted().into_iter().chain(theirs.retracted()));
+    theirs.remove(&unwanted);
+    theirs
+}
+
+#[cfg(test)]
+mod tests;

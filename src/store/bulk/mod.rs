@@ -1,0 +1,11 @@
+//! Work on whole stores: import, merge, pack, vacuum, digest and check.
+
+pub(super) mod batch;
+mod check;
+mod copy;
+mod digest;
+pub(super) mod import;
+mod merge;
+pub(super) mod pages;
+pub(super) mod spool;
+mod vacuum;

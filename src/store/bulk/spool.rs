@@ -1,0 +1,79 @@
+//! Parsed files on their way into a store, sorted by problem in a temporary file.
+//!
+//! So a file is known to be sound before the store is touched, its repeats meet without being
+//! held in memory, and the store's trees are written in order whatever the file's order.
+
+use rusqlite::Connection;
+use twox_hash::XxHash3_64;
+
+use crate::record::Measurement;
+use crate::store::sqlite::codec;
+use crate::{Error, Result};
+
+/// The rows of one record of a file.
+pub(crate) struct Parcel {
+    pub file: u32,
+    pub line: u64,
+    /// A hash of the file's own key. Parcels of one file that share it are repeats.
+    pub identity: Option<u64>,
+    /// Parcels of one problem and file come back in this order.
+    pub rank: i64,
+    pub rows: Vec<Measurement>,
+}
+
+pub(crate) struct Spool(Connection);
+
+impl Spool {
+    pub fn new() -> Result<Self> {
+        // With no name, SQLite makes a file that goes with the process, and only once it must.
+        let connection = Connection::open("").map_err(error)?;
+        let setup =
+            "PRAGMA page_size = 32768; PRAGMA journal_mode = OFF; PRAGMA cache_size = -8192;
+                     CREATE TABLE parcel (key, file, rank, line, identity, body); BEGIN";
+        connection.execute_batch(setup).map_err(error)?;
+        Ok(Self(connection))
+    }
+
+    /// Adds a parcel, and returns `hash` with the parcel's content mixed in.
+    pub fn push(&self, key: &str, parcel: &Parcel, hash: u64) -> Result<u64> {
+        let push =
+            || {
+                let body = codec::encode(&parcel.rows)?;
+                let Parcel { file, line, identity, rank, .. } = *parcel;
+                let identity = identity.map(u64::cast_signed);
+                self.0
+                    .prepare_cached("INSERT INTO parcel VALUES (?, ?, ?, ?, ?, ?)")?
+                    .execute((key, file, rank, line.cast_signed(), identity, &body))?;
+                Ok([key.as_bytes(), &body].into_iter().fold(hash, XxHash3_64::oneshot_with_seed))
+            };
+        push().map_err(error)
+    }
+
+    /// Visits the parcels by key, then by file, then by rank.
+    pub fn drain(self, mut visit: impl FnMut(&str, Parcel) -> Result<()>) -> Result<()> {
+        let sql = "SELECT * FROM parcel ORDER BY key, file, rank";
+        let mut query = self.0.prepare(sql).map_err(error)?;
+        let mut rows = query.query([]).map_err(error)?;
+        while let Some(row) = rows.next().map_err(error)? {
+            let (key, parcel) = parcel(row).map_err(error)?;
+            visit(key, parcel)?;
+        }
+        Ok(())
+    }
+}
+
+fn parcel<'r>(row: &'r rusqlite::Row<'_>) -> rusqlite::Result<(&'r str, Parcel)> {
+    let parcel = Parcel {
+        file: row.get(1)?,
+        rank: row.get(2)?,
+        line: row.get(3).map(i64::cast_unsigned)?,
+        identity: row.get::<_, Option<i64>>(4)?.map(i64::cast_unsigned),
+        rows: codec::decode(row.get_ref(5)?.as_blob()?)?,
+    };
+    Ok((row.get_ref(0)?.as_str()?, parcel))
+}
+
+fn error(cause: rusqlite::Error) -> Error {
+    let message = format!("{cause}: set TMPDIR to a folder with room");
+    Error::Store { path: "for sorting".into(), message }
+}

@@ -1,0 +1,119 @@
+//! Deletes retracted rows for good. The retractions stay, so that no merge brings them back.
+
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
+
+use rusqlite::{Connection, ErrorCode};
+
+use super::batch::Batches;
+use crate::Result;
+use crate::record::{RowId, Rows};
+use crate::store::sqlite::{open, read, write};
+use crate::store::{Store, Trouble, pages};
+
+/// The rows of an unfinished import count as users of a phrase, so it may go on meanwhile.
+const SHRINK: &str = "
+    DELETE FROM phrase WHERE id NOT IN (
+        SELECT config FROM measurement WHERE config IS NOT NULL
+        UNION SELECT note FROM measurement WHERE note IS NOT NULL
+    );
+    VACUUM;";
+
+impl Store {
+    /// The size of the file and its write-ahead log.
+    pub fn bytes(&self) -> u64 {
+        let size = |suffix| std::fs::metadata(open::sibling(self.path(), suffix));
+        ["", "-wal"].into_iter().flat_map(size).map(|it| it.len()).sum()
+    }
+
+    /// Deletes the retracted rows and mends the summaries. Returns how many rows went.
+    pub fn sweep(&self) -> Result<usize> {
+        let mut batches = Batches::new(self);
+        let mut deleted = 0;
+        for page in pages(&[self], |_| true) {
+            let page = page?;
+            let chores = self.read(|connection| {
+                let problems = page.into_iter().filter_map(|(key, mut it)| Some((key, it.pop()?)));
+                let chores = problems.map(|(key, rows)| chore(connection, &key, rows));
+                chores.filter_map(Result::transpose).collect::<rusqlite::Result<Vec<_>>>()
+            })?;
+            if !chores.is_empty() {
+                deleted += batches.write(|connection| {
+                    chores.iter().map(|it| it.carry_out(connection)).sum::<Result<usize, _>>()
+                })?;
+            }
+        }
+        Ok(deleted)
+    }
+
+    /// Gives free pages back to the file system. SQLite keeps other writers out while it does,
+    /// so this gives up after `patience`, and says whether it finished.
+    pub fn shrink(&self, patience: Duration) -> Result<bool> {
+        let attempt = || -> Result<bool, Trouble> {
+            // A connection of its own, since this cannot run inside a transaction.
+            let connection = open::writable(self.path())?;
+            match within(patience, &connection, SHRINK) {
+                Err(it) if it.sqlite_error_code() == Some(ErrorCode::OperationInterrupted) => {
+                    return Ok(false);
+                }
+                result => result?,
+            }
+            // This holds the lock while it waits for readers, so it must not wait long.
+            connection.busy_timeout(Duration::from_millis(200))?;
+            connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
+            Ok(true)
+        };
+        attempt().map_err(|trouble| self.error(trouble))
+    }
+}
+
+/// One problem that has retracted rows, or a summary that is missing or wrong.
+struct Chore {
+    problem: read::ProblemId,
+    dead: Vec<RowId>,
+}
+
+fn chore(connection: &Connection, key: &str, rows: Rows) -> rusqlite::Result<Option<Chore>> {
+    let Some(problem) = read::problem_id(connection, key)? else { return Ok(None) };
+    let retracted = rows.retracted();
+    let dead: Vec<_> = rows.ids().filter(|id| retracted.contains(id)).collect();
+    let summary = (rows.len() > write::ROWS_WITHOUT_SUMMARY).then(|| rows.into_record().abridge());
+    let is_tidy = dead.is_empty() && summary == read::summary(connection, problem)?;
+    Ok((!is_tidy).then_some(Chore { problem, dead }))
+}
+
+impl Chore {
+    fn carry_out(&self, connection: &Connection) -> rusqlite::Result<usize> {
+        let mut deleted = 0;
+        for table in ["measurement", "decision"] {
+            let mut delete = connection.prepare_cached(&format!(
+                "DELETE FROM {table}
+                 WHERE problem = ? AND run = (SELECT id FROM run WHERE uid = ?) AND seq = ?"
+            ))?;
+            for RowId { run, seq } in &self.dead {
+                deleted += delete.execute((self.problem, run.cast_signed(), seq.cast_signed()))?;
+            }
+        }
+        write::rebuild_summary(connection, self.problem)?;
+        Ok(deleted)
+    }
+}
+
+/// Runs statements, and interrupts them once the time is up.
+fn within(time: Duration, connection: &Connection, sql: &str) -> rusqlite::Result<()> {
+    let handle = connection.get_interrupt_handle();
+    let (done, wait) = channel::<()>();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let mut pause = time;
+            // Again and again, since an interrupt between two statements is lost.
+            while wait.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+                handle.interrupt();
+                pause = Duration::from_millis(1);
+            }
+        });
+        let result = connection.execute_batch(sql);
+        drop(done);
+        result
+    })
+}

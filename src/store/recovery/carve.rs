@@ -1,0 +1,230 @@
+//! Reads records straight from the pages of an SQLite file, which SQLite itself gives up on at
+//! the first damaged one. It follows no tree, so a lost page costs only its own records.
+//!
+//! The layouts are those of SQLite's "Database File Format".
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use rusqlite::types::Value;
+
+use super::damage::{SQLITE_MAGIC, resolved};
+use crate::store::sqlite::open::sibling;
+
+const USUAL_PAGE: usize = 4096;
+const FILE_HEADER: usize = 100;
+const LOG_HEADER: usize = 32;
+const FRAME_HEADER: usize = 24;
+/// A log's first word. Its last bit says whether checksums read words as big-endian.
+const LOG_MAGIC: u32 = 0x377f_0682;
+/// No row of ours is longer.
+const LONGEST_RECORD: usize = 64 << 20;
+
+const INDEX_BRANCH: u8 = 2;
+const INDEX_LEAF: u8 = 10;
+const TABLE_LEAF: u8 = 13;
+
+/// What a page's records belong to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tree {
+    /// A table with row ids. The id takes the place of a record's first value.
+    Table,
+    /// An index, or a table without row ids.
+    Index,
+}
+
+/// A file as of the last transaction in its log.
+pub(crate) struct Pages {
+    file: File,
+    log: Option<File>,
+    size: usize,
+    count: u32,
+    /// Where in the log a page's newest version starts.
+    logged: HashMap<u32, u64>,
+}
+
+impl Pages {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let file = File::open(path)?;
+        let header = read_at(&file, 0, FILE_HEADER);
+        let stated = half_word(&header, 16).filter(|_| header.starts_with(SQLITE_MAGIC));
+        let size = stated.filter(|it| *it >= 512 && it.is_power_of_two()).unwrap_or(USUAL_PAGE);
+        let count = file.metadata()?.len().div_ceil(size as u64).try_into().unwrap_or(u32::MAX);
+        let log = match File::open(sibling(&resolved(path), "-wal")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            log => Some(log?),
+        };
+        let mut pages = Self { file, log, size, count, logged: HashMap::new() };
+        pages.play_log();
+        Ok(pages)
+    }
+
+    /// The records of each page of this kind that is in use.
+    pub fn records(&self, tree: Tree) -> impl Iterator<Item = Vec<Vec<Value>>> {
+        let free = self.free_pages();
+        let used = (1..=self.count).filter(move |number| !free.contains(number));
+        used.filter_map(move |number| self.records_on(number, tree))
+    }
+
+    /// Stops at the first frame that is not sound, as SQLite does.
+    fn play_log(&mut self) -> Option<()> {
+        let log = self.log.as_ref()?;
+        let header = read_at(log, 0, LOG_HEADER);
+        let magic = word(&header, 0).filter(|magic| magic & !1 == LOG_MAGIC)?;
+        let mut sum = checksum(magic, [0, 0], header.get(..24)?);
+        let (mut at, mut uncommitted) = (LOG_HEADER as u64, Vec::new());
+        loop {
+            let frame = read_at(log, at, FRAME_HEADER + self.size);
+            sum =
+                checksum(magic, checksum(magic, sum, frame.get(..8)?), frame.get(FRAME_HEADER..)?);
+            if frame.get(8..16) != header.get(16..24)
+                || sum != [word(&frame, 16)?, word(&frame, 20)?]
+            {
+                return None;
+            }
+            uncommitted.push((word(&frame, 0)?, at + FRAME_HEADER as u64));
+            if let count @ 1.. = word(&frame, 4)? {
+                self.logged.extend(uncommitted.drain(..));
+                self.count = count;
+            }
+            at += frame.len() as u64;
+        }
+    }
+
+    /// They keep the rows that were deleted from them.
+    fn free_pages(&self) -> HashSet<u32> {
+        let (header, mut free) = (self.page(1), HashSet::new());
+        let mut next = word(&header, 32).filter(|_| header.starts_with(SQLITE_MAGIC));
+        while let Some(trunk) = next.filter(|&trunk| trunk > 1 && free.insert(trunk)) {
+            let page = self.page(trunk);
+            let count = word(&page, 4).unwrap_or(0) as usize;
+            if 8 + 4 * count > self.size {
+                break;
+            }
+            free.extend((0..count).filter_map(|at| word(&page, 8 + 4 * at)));
+            next = word(&page, 0);
+        }
+        free
+    }
+
+    /// As much of the page as there is.
+    fn page(&self, number: u32) -> Vec<u8> {
+        match (&self.log, self.logged.get(&number), u64::from(number).checked_sub(1)) {
+            (Some(log), Some(&at), _) => read_at(log, at, self.size),
+            (.., Some(before)) => read_at(&self.file, before * self.size as u64, self.size),
+            (.., None) => Vec::new(),
+        }
+    }
+
+    fn records_on(&self, number: u32, tree: Tree) -> Option<Vec<Vec<Value>>> {
+        let page = self.page(number);
+        // A branch has one more child pointer than records: in its header, and before each.
+        let pointer = match (tree, *page.first()?) {
+            (Tree::Table, TABLE_LEAF) | (Tree::Index, INDEX_LEAF) => 0,
+            (Tree::Index, INDEX_BRANCH) => 4,
+            _ => return None,
+        };
+        let starts =
+            (0..half_word(&page, 3)?).map_while(|at| half_word(&page, 8 + pointer + 2 * at));
+        Some(starts.filter_map(|start| self.cell(page.get(start + pointer..)?, tree)).collect())
+    }
+
+    fn cell(&self, mut cell: &[u8], tree: Tree) -> Option<Vec<Value>> {
+        let length = usize::try_from(varint(&mut cell)?).ok().filter(|it| *it <= LONGEST_RECORD)?;
+        let id = if tree == Tree::Table { Some(varint(&mut cell)?) } else { None };
+        let local = self.local_bytes(length, tree);
+        let mut payload = cell.get(..local)?.to_vec();
+        let mut next = word(cell, local);
+        while payload.len() < length {
+            let page = self.page(next?);
+            payload.extend(page.get(4..self.size.min(4 + length - payload.len()))?);
+            next = word(&page, 0);
+        }
+        let mut values = values(&payload)?;
+        if let (Some(id), Some(first @ Value::Null)) = (id, values.first_mut()) {
+            *first = Value::Integer(id.cast_signed());
+        }
+        Some(values)
+    }
+
+    /// How much of a record lies on its own page, and not on overflow pages.
+    fn local_bytes(&self, length: usize, tree: Tree) -> usize {
+        let share = |of_255: usize| (self.size - 12) * of_255 / 255 - 23;
+        let (least, most) =
+            (share(32), if tree == Tree::Table { self.size - 35 } else { share(64) });
+        if length <= most {
+            return length;
+        }
+        Some(least + (length - least) % (self.size - 4)).filter(|it| *it <= most).unwrap_or(least)
+    }
+}
+
+/// `None` unless the record's header accounts for every byte.
+fn values(record: &[u8]) -> Option<Vec<Value>> {
+    let (mut types, mut body) = record.split_at_checked(varint(&mut &*record)? as usize)?;
+    varint(&mut types)?;
+    let mut values = Vec::new();
+    while !types.is_empty() {
+        let mut take = |length: u64| body.split_off(..length as usize);
+        values.push(match varint(&mut types)? {
+            0 => Value::Null,
+            kind @ 1..=6 => {
+                let (first, rest) = take([1, 2, 3, 4, 6, 8][kind as usize - 1])?.split_first()?;
+                let signed = i64::from(first.cast_signed());
+                Value::Integer(rest.iter().fold(signed, |sum, &byte| sum << 8 | i64::from(byte)))
+            }
+            7 => Value::Real(f64::from_be_bytes(take(8)?.try_into().ok()?)),
+            kind @ (8 | 9) => Value::Integer(i64::from(kind == 9)),
+            10 | 11 => return None,
+            kind if kind % 2 == 0 => Value::Blob(take((kind - 12) / 2)?.to_vec()),
+            kind => Value::Text(str::from_utf8(take((kind - 13) / 2)?).ok()?.to_owned()),
+        });
+    }
+    body.is_empty().then_some(values)
+}
+
+fn varint(bytes: &mut &[u8]) -> Option<u64> {
+    let mut number = 0;
+    for _ in 0..8 {
+        let byte = *bytes.split_off_first()?;
+        number = number << 7 | u64::from(byte & 0x7f);
+        if byte < 0x80 {
+            return Some(number);
+        }
+    }
+    Some(number << 8 | u64::from(*bytes.split_off_first()?))
+}
+
+fn checksum(magic: u32, start: [u32; 2], bytes: &[u8]) -> [u32; 2] {
+    let read = if magic & 1 == 1 { u32::from_be_bytes } else { u32::from_le_bytes };
+    let pairs = bytes.as_chunks::<4>().0.as_chunks::<2>().0;
+    pairs.iter().fold(start, |[a, b], [x, y]| {
+        let a = a.wrapping_add(read(*x)).wrapping_add(b);
+        [a, b.wrapping_add(read(*y)).wrapping_add(a)]
+    })
+}
+
+fn word(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+fn half_word(bytes: &[u8], at: usize) -> Option<usize> {
+    Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?).into())
+}
+
+/// It ends early at the end of the file, or where the disk cannot be read.
+fn read_at(file: &File, at: u64, length: usize) -> Vec<u8> {
+    let (mut bytes, mut filled) = (vec![0; length], 0);
+    while filled < length {
+        match file.read_at(&mut bytes[filled..], at + filled as u64) {
+            Ok(count @ 1..) => filled += count,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            _ => break,
+        }
+    }
+    bytes.truncate(filled);
+    bytes
+}

@@ -1,0 +1,113 @@
+//! Tells a damaged store from somebody else's file, and moves it out of the way.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use crate::record::today;
+use crate::store::sqlite::open::{APPLICATION_ID, sibling};
+use crate::store::{FORMAT, Trouble};
+
+pub(crate) const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
+/// How SQLite's list of tables names one of ours. It outlives a header that was overwritten.
+const OUR_TABLE: &[u8] = b"tableproblem_counterproblem_counter";
+pub(crate) const ASIDE: &str = ".damaged-";
+/// What SQLite keeps beside a file, and finds by its name.
+const COMPANIONS: [&str; 3] = ["-wal", "-journal", "-shm"];
+const DIRECTORY_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Which file a path leads to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Identity {
+    pub inode: (u64, u64),
+    pub modified: (i64, i64),
+}
+
+impl Identity {
+    pub fn of(path: &Path) -> Option<Self> {
+        let file = fs::metadata(path).ok()?;
+        Some(Self { inode: (file.dev(), file.ino()), modified: (file.mtime(), file.mtime_nsec()) })
+    }
+}
+
+/// What to make of a file that SQLite cannot open, going by its first bytes.
+pub(crate) fn diagnose(path: &Path, cause: String) -> Trouble {
+    let mut start = Vec::new();
+    if let Err(error) = File::open(path).and_then(|file| file.take(1 << 16).read_to_end(&mut start))
+    {
+        return error.into();
+    }
+    let number = |at: usize| Some(i32::from_be_bytes(*start.get(at..)?.first_chunk()?).into());
+    let is_sqlite = start.starts_with(SQLITE_MAGIC) || SQLITE_MAGIC.starts_with(&start);
+    match (number(68), number(60)) {
+        (Some(APPLICATION_ID), Some(format)) if is_sqlite && format > FORMAT as i64 => {
+            Trouble::Newer(format)
+        }
+        (Some(APPLICATION_ID), _) => Trouble::Damaged(cause),
+        (None, _) if is_sqlite => Trouble::Damaged(cause),
+        _ if !is_sqlite && memchr::memmem::find(&start, OUR_TABLE).is_some() => {
+            Trouble::Damaged(cause)
+        }
+        _ => Trouble::refused("it is not a finddb store"),
+    }
+}
+
+/// Whether a file's header says that it is a store, sound or not.
+pub(crate) fn is_store(path: &Path) -> bool {
+    let mut header = [0; 72];
+    File::open(path).and_then(|mut file| file.read_exact(&mut header)).is_ok()
+        && header[68..] == APPLICATION_ID.to_be_bytes()[4..]
+}
+
+/// Renames the file and its logs. `None` if the path no longer leads to the `damaged` file:
+/// another process has seen to it, and what lies there now is a new store.
+pub(crate) fn set_aside(path: &Path, damaged: Identity) -> io::Result<Option<PathBuf>> {
+    let path = resolved(path);
+    let _alone = lock_directory(&path, File::try_lock);
+    if Identity::of(&path).map(|it| it.inode) != Some(damaged.inode) {
+        return Ok(None);
+    }
+    let name = |number: i64| sibling(&path, &format!("{ASIDE}{number}"));
+    let mut number = today().unwrap_or(0);
+    while name(number).exists() {
+        number += 1;
+    }
+    let to = name(number);
+    // The logs go first, since a new store would delete them.
+    for suffix in COMPANIONS {
+        match fs::rename(sibling(&path, suffix), sibling(&to, suffix)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+    }
+    fs::rename(&path, &to)?;
+    Ok(Some(to))
+}
+
+/// Keeps [`set_aside`] waiting, so that nobody opens a store whose files are half moved.
+pub(crate) fn hold_in_place(path: &Path) -> Option<File> {
+    lock_directory(&resolved(path), File::try_lock_shared)
+}
+
+/// SQLite follows a symbolic link, and keeps its logs beside the file itself.
+pub(crate) fn resolved(path: &Path) -> PathBuf {
+    let target = path.is_symlink().then(|| fs::canonicalize(path).ok()).flatten();
+    target.unwrap_or_else(|| path.to_owned())
+}
+
+/// `None` if the file system has no such locks, or some other program holds this one for long.
+fn lock_directory(path: &Path, try_lock: fn(&File) -> Result<(), TryLockError>) -> Option<File> {
+    let directory = File::open(path.parent()?).ok()?;
+    let deadline = Instant::now() + DIRECTORY_PATIENCE;
+    loop {
+        match try_lock(&directory) {
+            Ok(()) => return Some(directory),
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            Err(_) => return None,
+        }
+    }
+}

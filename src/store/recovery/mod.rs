@@ -1,0 +1,6 @@
+//! Damaged stores, and going on from memory when a file fails.
+
+mod carve;
+pub(super) mod damage;
+pub(super) mod fallback;
+pub(crate) mod salvage;

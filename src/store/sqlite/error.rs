@@ -1,0 +1,86 @@
+//! What can go wrong with a store's file.
+
+use std::path::PathBuf;
+
+use rusqlite::ErrorCode;
+
+use crate::store::FORMAT;
+
+/// A failure that does not know its file yet.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Trouble {
+    #[error("{0}{hint}", hint = hint(.0))]
+    Sqlite(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("{0}")]
+    Refused(String),
+    #[error("there is no place for its file")]
+    Homeless,
+    #[error("it has format {0}, and this finddb knows formats up to {FORMAT}: upgrade finddb")]
+    Newer(i64),
+    #[error("it is damaged ({0}): `finddb db-admin recover` saves what can still be read")]
+    Damaged(String),
+    #[error(
+        "it was damaged ({cause}), so it is now {} and a new store takes its place: \
+         `finddb db-admin recover` brings back what can still be read",
+        to.display()
+    )]
+    SetAside { cause: String, to: PathBuf },
+}
+
+impl Trouble {
+    pub fn refused(reason: &str) -> Self {
+        Self::Refused(reason.to_owned())
+    }
+
+    pub fn code(&self) -> Option<ErrorCode> {
+        match self {
+            Self::Sqlite(error) => error.sqlite_error_code(),
+            _ => None,
+        }
+    }
+
+    /// Whether the file is a newer finddb's, or one that must exist does not.
+    pub fn is_wrong_file(&self) -> bool {
+        match self {
+            Self::Io(error) => error.kind() == std::io::ErrorKind::NotFound,
+            _ => matches!(self, Self::Newer(_)),
+        }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        matches!(self.code(), Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed))
+    }
+
+    /// Whether the file's surroundings forbid writing: its permissions, or a full disk.
+    pub fn is_unwritable(&self) -> bool {
+        use ErrorCode::{CannotOpen, DiskFull, PermissionDenied, ReadOnly, SystemIoFailure};
+        matches!(
+            self.code(),
+            Some(CannotOpen | DiskFull | PermissionDenied | ReadOnly | SystemIoFailure)
+        )
+    }
+
+    /// Whether SQLite has met a page, or we a row, that nobody would have written so.
+    pub fn shows_damage(&self) -> bool {
+        use rusqlite::Error as Sqlite;
+        matches!(self.code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+            || matches!(
+                self,
+                Self::Sqlite(
+                    Sqlite::FromSqlConversionFailure(..)
+                        | Sqlite::ToSqlConversionFailure(..)
+                        | Sqlite::IntegralValueOutOfRange(..)
+                        | Sqlite::InvalidColumnType(..)
+                        | Sqlite::Utf8Error(..)
+                )
+            )
+    }
+}
+
+/// SQLite calls a full disk an I/O error when it is the log's index that finds no room.
+fn hint(error: &rusqlite::Error) -> &'static str {
+    let is_io = error.sqlite_error_code() == Some(ErrorCode::SystemIoFailure);
+    if is_io { " (is the disk full?)" } else { "" }
+}

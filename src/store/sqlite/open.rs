@@ -1,0 +1,284 @@
+//! Opens a store's file, and brings it up to today's format.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+
+use super::locks;
+use crate::store::Trouble;
+use crate::store::recovery::damage;
+
+/// Format `n` is what the first `n` of these leave.
+const MIGRATIONS: [&str; 1] = [include_str!("../../../schema/0001_initial.sql")];
+pub(crate) const FORMAT: usize = MIGRATIONS.len();
+/// "FDDB", which tells our files from other SQLite files.
+pub(crate) const APPLICATION_ID: i64 = 0x4644_4442;
+/// How long a command waits for another writer.
+pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+/// Every page size is a multiple of this.
+const SMALLEST_PAGE: u64 = 512;
+
+/// Opens a user store for writing, and makes it if need be.
+pub(crate) fn writable(path: &Path) -> Result<Connection, Trouble> {
+    let mut connection = created(path, BUSY_TIMEOUT)?;
+    prepare_for_writing(&mut connection, BUSY_TIMEOUT)?;
+    Ok(connection)
+}
+
+/// Opens a user store, or makes an empty file for one. [`prepare_for_writing`] comes next.
+pub(crate) fn created(path: &Path, patience: Duration) -> Result<Connection, Trouble> {
+    if let Some(directory) = path.parent() {
+        std::fs::create_dir_all(directory)?;
+    }
+    has_content(path)?;
+    may_make_logs(path).transpose()?;
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
+    Ok(connect(path, path, flags, patience)?.0)
+}
+
+/// Opens a user store without changing it, and gives its format. `None` if there is none yet.
+pub(crate) fn existing(
+    path: &Path,
+    patience: Duration,
+) -> Result<Option<(Connection, usize)>, Trouble> {
+    if !has_content(path)? {
+        return Ok(None);
+    }
+    // Unlike a read-only connection, this one tidies the logs away when it closes.
+    let opened = connect_or_freeze(path, OpenFlags::SQLITE_OPEN_READ_WRITE, patience)?;
+    Ok(Some(opened).filter(|(_, format)| *format > 0))
+}
+
+pub(crate) fn in_memory() -> Result<Connection, Trouble> {
+    let mut connection = Connection::open_in_memory()?;
+    migrate(&mut connection, &MIGRATIONS)?;
+    Ok(connection)
+}
+
+pub(crate) fn read_only(path: &Path) -> Result<Connection, Trouble> {
+    read_only_within(path, BUSY_TIMEOUT)
+}
+
+pub(crate) fn read_only_within(path: &Path, patience: Duration) -> Result<Connection, Trouble> {
+    // SQLite's own message would not say what is wrong with the path.
+    std::fs::metadata(path)?;
+    has_content(path)?;
+    // Only a writable connection removes the logs that it has made.
+    let flags = match may_make_logs(path) {
+        Some(Ok(())) => OpenFlags::SQLITE_OPEN_READ_WRITE,
+        _ => OpenFlags::SQLITE_OPEN_READ_ONLY,
+    };
+    let (connection, format) = connect_or_freeze(path, flags, patience)?;
+    require_current(format)?;
+    Ok(connection)
+}
+
+/// A store that is only read cannot be migrated.
+pub(crate) fn require_current(format: usize) -> Result<(), Trouble> {
+    match format {
+        FORMAT => Ok(()),
+        0 => Err(Trouble::refused("it is empty, not a finddb store")),
+        _ => Err(Trouble::Refused(format!(
+            "it has the older format {format}: `finddb --db FILE db-admin vacuum` upgrades it"
+        ))),
+    }
+}
+
+/// Makes or upgrades the tables, and switches to a write-ahead log.
+pub(crate) fn prepare_for_writing(
+    connection: &mut Connection,
+    patience: Duration,
+) -> Result<(), Trouble> {
+    connection.pragma_update(None, "synchronous", "NORMAL")?;
+    // Before the switch, so that the file itself says whose it is, and not just its log.
+    if format_of(connection)? < FORMAT {
+        migrate(connection, &MIGRATIONS)?;
+    }
+    switch_to_wal(connection, patience)?;
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+    Ok(())
+}
+
+/// Fails if a newer finddb has upgraded the store since it was opened.
+pub(crate) fn require_known_format(connection: &Connection) -> Result<(), Trouble> {
+    let mut query = connection.prepare_cached("PRAGMA user_version")?;
+    match query.query_row([], |row| row.get(0))? {
+        format if format > FORMAT as i64 => Err(Trouble::Newer(format)),
+        _ => Ok(()),
+    }
+}
+
+/// Keeps the connection from copying the log into the file when it closes.
+pub(crate) fn spare_file(connection: &Connection) {
+    // This fails only for an option that SQLite does not know.
+    let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+}
+
+pub(crate) fn sibling(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+fn has_log(path: &Path, suffix: &str) -> bool {
+    std::fs::metadata(sibling(&damage::resolved(path), suffix)).is_ok_and(|log| log.len() > 0)
+}
+
+/// `None` unless opening the file would make its logs. One who cannot write the file must not:
+/// the logs would stay, and be theirs, so that its owner could not write either.
+fn may_make_logs(path: &Path) -> Option<io::Result<()>> {
+    if sibling(&damage::resolved(path), "-wal").exists() {
+        return None;
+    }
+    let mut header = [0; 19];
+    File::open(path).and_then(|mut file| file.read_exact(&mut header)).ok()?;
+    let is_in_wal_mode = header[18] == 2;
+    is_in_wal_mode.then(|| File::options().write(true).open(path).map(drop))
+}
+
+/// Whether there is a file with something in it. It fails for what SQLite would get wrong: that
+/// pads a cut page with zeros, takes one byte for none, and deletes the log of an empty file.
+fn has_content(path: &Path) -> Result<bool, Trouble> {
+    // In this order, since a new store gets its first page before its log.
+    let has_wal = has_log(path, "-wal");
+    let length = match std::fs::metadata(path) {
+        Ok(file) if file.is_file() => file.len(),
+        Ok(_) => return Err(Trouble::refused("it is not a regular file")),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        Err(error) => return Err(error.into()),
+    };
+    // A log mends a page that a full disk has cut.
+    let is_cut = match length {
+        0 | 1 => length == 1 || has_wal,
+        _ => !length.is_multiple_of(SMALLEST_PAGE) && !has_wal && !has_log(path, "-journal"),
+    };
+    if is_cut {
+        return Err(damage::diagnose(path, "the file is cut short".to_owned()));
+    }
+    Ok(length > 0)
+}
+
+/// Where a WAL file's logs cannot or must not be made, it opens only as immutable. That would miss the rows
+/// of a log that lies beside it.
+fn connect_or_freeze(
+    path: &Path,
+    flags: OpenFlags,
+    patience: Duration,
+) -> Result<(Connection, usize), Trouble> {
+    let freeze = || {
+        let bytes = path.as_os_str().as_encoded_bytes().iter();
+        let escaped: String = bytes.map(|byte| format!("%{byte:02X}")).collect();
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+        connect(path, format!("file:{escaped}?immutable=1").as_ref(), flags, patience)
+    };
+    if matches!(may_make_logs(path), Some(Err(_))) {
+        return freeze();
+    }
+    connect(path, path, flags, patience).or_else(|trouble| {
+        if !trouble.is_unwritable() || has_log(path, "-wal") || has_log(path, "-journal") {
+            return Err(trouble);
+        }
+        freeze().map_err(|second| if second.is_unwritable() { trouble } else { second })
+    })
+}
+
+/// Opens the file that SQLite knows as `name`, and reads its format. A file that is refused
+/// stays as it is.
+fn connect(
+    path: &Path,
+    name: &Path,
+    flags: OpenFlags,
+    patience: Duration,
+) -> Result<(Connection, usize), Trouble> {
+    let flags = flags | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connection = locks::private(|| Connection::open_with_flags(name, flags))?;
+    connection.busy_timeout(patience)?;
+    connection.set_prepared_statement_cache_capacity(32);
+    if has_log(path, "-wal") {
+        spare_file(&connection);
+    }
+    match format_of(&connection) {
+        Ok(format) => Ok((connection, format)),
+        Err(trouble) if trouble.shows_damage() => Err(damage::diagnose(path, trouble.to_string())),
+        Err(trouble) => Err(trouble),
+    }
+}
+
+/// The file's format: 0 if it is still empty.
+fn format_of(connection: &Connection) -> Result<usize, Trouble> {
+    let (application, format, tables): (i64, i64, i64) = connection.query_row(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+         FROM pragma_application_id, pragma_user_version",
+        [],
+        |row| row.try_into(),
+    )?;
+    match usize::try_from(format) {
+        Ok(0) if tables == 0 && application == 0 => Ok(0),
+        Ok(known @ 1..=FORMAT) if application == APPLICATION_ID => Ok(known),
+        Ok(1..) if application == APPLICATION_ID => Err(Trouble::Newer(format)),
+        _ => Err(Trouble::refused("it is an SQLite file, but not a finddb store")),
+    }
+}
+
+/// The switch ignores the busy timeout when processes race to a new file, so it is retried.
+fn switch_to_wal(connection: &Connection, patience: Duration) -> Result<(), Trouble> {
+    let deadline = Instant::now() + patience;
+    loop {
+        match connection.pragma_update(None, "journal_mode", "WAL").map_err(Trouble::from) {
+            Err(trouble) if trouble.is_busy() && Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(fastrand::u64(1..20)));
+            }
+            result => return result,
+        }
+    }
+}
+
+fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<(), Trouble> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    // Asked again under the lock: another process may have got here first.
+    let missing = migrations.get(format_of(&transaction)?..).unwrap_or_default();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    for migration in missing {
+        transaction.execute_batch(migration)?;
+    }
+    transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+    transaction.pragma_update(None, "user_version", migrations.len() as i64)?;
+    Ok(transaction.commit()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn number(connection: &Connection, sql: &str) -> usize {
+        connection.query_row(sql, [], |row| row.get::<_, u32>(0)).unwrap() as usize
+    }
+
+    #[test]
+    fn only_the_missing_migrations_run_and_all_or_none() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("user.db");
+        let mut connection = writable(&path).unwrap();
+        connection.execute("INSERT INTO phrase (text) VALUES ('kept')", []).unwrap();
+        let with = |more: &[&'static str]| [&MIGRATIONS[..], more].concat();
+        let widen = "ALTER TABLE phrase ADD COLUMN size INTEGER";
+
+        assert!(migrate(&mut connection, &with(&[widen, "nonsense"])).is_err());
+        assert_eq!(number(&connection, "PRAGMA user_version"), FORMAT);
+        assert!(connection.prepare("SELECT size FROM phrase").is_err());
+
+        let bystander = writable(&path).unwrap();
+        migrate(&mut connection, &with(&[widen, "UPDATE phrase SET size = length(text)"])).unwrap();
+        assert_eq!(number(&connection, "PRAGMA user_version"), FORMAT + 2);
+        assert_eq!(number(&connection, "SELECT size FROM phrase WHERE text = 'kept'"), 4);
+
+        assert!(matches!(require_known_format(&bystander), Err(Trouble::Newer(_))));
+        assert!(matches!(writable(&path), Err(Trouble::Newer(_))));
+    }
+}

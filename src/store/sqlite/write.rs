@@ -1,0 +1,194 @@
+//! Adds rows. Callers hold a write transaction.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, Result};
+
+use super::codec;
+use super::read::{self, ProblemId};
+use crate::Target;
+use crate::record::{Decided, Measurement, Rows};
+use crate::store::{CHECKED, DETERMINISTIC};
+
+/// Up to this many rows are read about as fast as a summary, so they get none.
+pub(crate) const ROWS_WITHOUT_SUMMARY: usize = 8;
+
+/// Adds the rows that the store lacks.
+pub(crate) fn append(connection: &Connection, key: &str, rows: &Rows) -> Result<()> {
+    Writer::with(connection, |writer| writer.append(key, rows).map(drop))
+}
+
+pub(crate) fn rebuild_summary(connection: &Connection, problem: ProblemId) -> Result<()> {
+    let rows = read::rows(connection, problem)?;
+    if rows.measurements.len() + rows.decisions.len() <= ROWS_WITHOUT_SUMMARY {
+        return drop_summary(connection, problem);
+    }
+    let body = codec::encode(&rows.into_record().abridge())?;
+    let mut insert = connection.prepare_cached("INSERT OR REPLACE INTO summary VALUES (?, ?)")?;
+    insert.execute((problem, body)).map(drop)
+}
+
+fn drop_summary(connection: &Connection, problem: ProblemId) -> Result<()> {
+    connection.prepare_cached("DELETE FROM summary WHERE problem = ?")?.execute([problem]).map(drop)
+}
+
+/// Remembers the ids that it has looked up. They hold for one transaction only, since a vacuum
+/// deletes phrases.
+pub(crate) struct Writer<'c> {
+    connection: &'c Connection,
+    insert: CachedStatement<'c>,
+    /// The last problem id given out, once there is a new one.
+    last_problem: Option<ProblemId>,
+    runs: HashMap<u64, i64>,
+    targets: HashMap<Arc<Target>, i64>,
+    solvers: HashMap<(Arc<str>, u64), i64>,
+    phrases: HashMap<Arc<str>, i64>,
+}
+
+impl<'c> Writer<'c> {
+    pub fn with<T>(
+        connection: &'c Connection,
+        body: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let sql =
+            "INSERT OR IGNORE INTO measurement VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let mut writer = Self {
+            connection,
+            insert: connection.prepare_cached(sql)?,
+            last_problem: None,
+            runs: HashMap::default(),
+            targets: HashMap::default(),
+            solvers: HashMap::default(),
+            phrases: HashMap::default(),
+        };
+        let value = body(&mut writer)?;
+        if let Some(last) = writer.last_problem {
+            connection.prepare_cached("UPDATE problem_counter SET last = ?")?.execute([last])?;
+        }
+        Ok(value)
+    }
+
+    /// Measurements alone drop the summary, and the decision that ends their Find or Search
+    /// rebuilds it. So storing a measurement costs the same however many there are.
+    pub fn append(&mut self, key: &str, rows: &Rows) -> Result<ProblemId> {
+        let problem = self.problem(key)?;
+        for row in &rows.measurements {
+            self.measurement(problem, row)?;
+        }
+        for row in &rows.decisions {
+            self.decision(problem, row)?;
+        }
+        if rows.decisions.is_empty() {
+            drop_summary(self.connection, problem)?;
+        } else {
+            rebuild_summary(self.connection, problem)?;
+        }
+        Ok(problem)
+    }
+
+    pub fn problem(&mut self, key: &str) -> Result<ProblemId> {
+        let connection = self.connection;
+        if let Some(id) = read::problem_id(connection, key)? {
+            return Ok(id);
+        }
+        let id = 1 + match self.last_problem {
+            Some(last) => last,
+            None => connection
+                .prepare_cached("SELECT last FROM problem_counter")?
+                .query_row([], |row| row.get(0))?,
+        };
+        connection.prepare_cached("INSERT INTO problem VALUES (?, ?)")?.execute((key, id))?;
+        self.last_problem = Some(id);
+        Ok(id)
+    }
+
+    pub fn measurement(&mut self, problem: ProblemId, row: &Measurement) -> Result<()> {
+        let connection = self.connection;
+        let target = remember(&mut self.targets, &row.target, || {
+            intern(
+                connection,
+                "SELECT id FROM target WHERE arch = ? AND units = ? AND toolchain = ?",
+                "INSERT INTO target (arch, units, toolchain) VALUES (?, ?, ?)",
+                (&row.target.arch, row.target.units, &row.target.toolchain),
+            )
+        })?;
+        let solver = remember(&mut self.solvers, &(row.solver.clone(), row.fingerprint), || {
+            intern(
+                connection,
+                "SELECT id FROM solver WHERE name = ? AND fingerprint = ?",
+                "INSERT INTO solver (name, fingerprint) VALUES (?, ?)",
+                (&*row.solver, row.fingerprint.cast_signed()),
+            )
+        })?;
+        let samples = (!row.samples.is_empty()).then(|| codec::encode(&row.samples)).transpose()?;
+        let values = (
+            problem,
+            self.run(row.id.run, row.imported)?,
+            row.id.seq.cast_signed(),
+            target,
+            solver,
+            self.phrase(row.config.as_ref())?,
+            row.time_ms,
+            row.workspace.cast_signed(),
+            CHECKED * i64::from(row.checked) + DETERMINISTIC * i64::from(row.deterministic),
+            row.failure.map(|kind| kind as i64),
+            self.phrase(row.note.as_ref())?,
+            row.date,
+            samples,
+        );
+        self.insert.execute(values).map(drop)
+    }
+
+    fn decision(&mut self, problem: ProblemId, row: &Decided) -> Result<()> {
+        let run = self.run(row.id.run, false)?;
+        let body = codec::encode(&row.decision)?;
+        let sql = "INSERT OR IGNORE INTO decision VALUES (?, ?, ?, ?, ?)";
+        let values = (problem, run, row.id.seq.cast_signed(), row.date, body);
+        self.connection.prepare_cached(sql)?.execute(values).map(drop)
+    }
+
+    fn run(&mut self, uid: u64, imported: bool) -> Result<i64> {
+        remember(&mut self.runs, &uid, || {
+            intern(
+                self.connection,
+                "SELECT id FROM run WHERE uid = ?1 AND ?2 IS NOT NULL",
+                "INSERT INTO run (uid, imported) VALUES (?, ?)",
+                (uid.cast_signed(), imported),
+            )
+        })
+    }
+
+    fn phrase(&mut self, text: Option<&Arc<str>>) -> Result<Option<i64>> {
+        let Some(text) = text else { return Ok(None) };
+        let select = "SELECT id FROM phrase WHERE text = ?";
+        let insert = "INSERT INTO phrase (text) VALUES (?)";
+        remember(&mut self.phrases, text, || intern(self.connection, select, insert, [text]))
+            .map(Some)
+    }
+}
+
+fn remember<K: Hash + Eq + Clone>(
+    ids: &mut HashMap<K, i64>,
+    key: &K,
+    find: impl FnOnce() -> Result<i64>,
+) -> Result<i64> {
+    match ids.get(key) {
+        Some(&id) => Ok(id),
+        None => find().inspect(|&id| _ = ids.insert(key.clone(), id)),
+    }
+}
+
+/// The id of the row with these values, which is inserted if it is new.
+fn intern(
+    connection: &Connection,
+    select: &str,
+    insert: &str,
+    values: impl Params + Copy,
+) -> Result<i64> {
+    match connection.prepare_cached(select)?.query_row(values, |row| row.get(0)).optional()? {
+        Some(id) => Ok(id),
+        None => connection.prepare_cached(insert)?.insert(values),
+    }
+}

@@ -1,0 +1,107 @@
+//! Replaces segments with their union, while others read, publish and compact.
+//!
+//! The union is published before its inputs are deleted, and under a name that was never used.
+//! So whoever deletes a segment has made a younger one with all its parts, and two compactions
+//! at once only leave some parts twice.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+
+use super::Id;
+use super::directory::{Directory, unique_id};
+use super::part::Part;
+use super::segment::Segment;
+use crate::record::{Decision, RowId};
+
+/// Writers leave a directory alone until it has this many segments.
+const CROWD: usize = 32;
+
+/// Joins the small segments. A big one is rewritten only when the smaller ones outweigh it, so a
+/// row is copied a logarithmic number of times.
+pub(super) fn compact_if_crowded(directory: &Directory) -> io::Result<()> {
+    let segments = directory.segments()?;
+    if segments.len() < CROWD {
+        return Ok(());
+    }
+    let size = |id| Some((directory.path_of(id).metadata().ok()?.len(), id));
+    let mut sized: Vec<_> = segments.into_iter().filter_map(size).collect();
+    sized.sort_unstable();
+    let (mut smaller, mut count) = (0, 0);
+    for (at, (size, _)) in sized.iter().enumerate() {
+        count = if *size <= smaller { at + 1 } else { count };
+        smaller += size;
+    }
+    compact(directory, sized[..count].iter().map(|(_, id)| *id).collect())
+}
+
+pub(super) fn compact_all(directory: &Directory) -> io::Result<[usize; 2]> {
+    let segments = directory.segments()?;
+    let before = segments.len();
+    compact(directory, segments)?;
+    Ok([before, directory.segments()?.len()])
+}
+
+/// An input that has vanished or cannot be read is left out, and left alone.
+fn compact(directory: &Directory, mut inputs: Vec<Id>) -> io::Result<()> {
+    directory.sweep()?;
+    let mut retracted: HashMap<String, HashSet<RowId>> = HashMap::new();
+    inputs.retain(|&input| {
+        let survey = each_part(directory, input, |_, part| {
+            for (key, rows) in part.problems {
+                retracted.entry(key).or_default().extend(rows.retracted());
+            }
+            Ok(())
+        });
+        survey.is_ok_and(|is_whole| is_whole)
+    });
+    if inputs.len() < 2 {
+        return Ok(());
+    }
+
+    let (mut copied, mut replaced) = (HashSet::new(), Vec::new());
+    directory.write(unique_id(), |draft| {
+        for input in inputs {
+            let is_whole = each_part(directory, input, |id, mut part| {
+                if !copied.insert(id) {
+                    return Ok(());
+                }
+                drop_retracted(&mut part, &retracted);
+                draft.add(id, &part.encode()?)
+            })?;
+            replaced.extend(is_whole.then_some(input));
+        }
+        Ok(())
+    })?;
+    for input in replaced {
+        // It may be gone already, or another user's. Parts that stay twice do no harm.
+        _ = std::fs::remove_file(directory.path_of(input));
+    }
+    Ok(())
+}
+
+/// Returns whether all of the segment could be read. Only `visit` makes it fail.
+fn each_part(
+    directory: &Directory,
+    id: Id,
+    mut visit: impl FnMut(Id, Part) -> io::Result<()>,
+) -> io::Result<bool> {
+    let Ok(segment) = Segment::open(&directory.path_of(id)) else { return Ok(false) };
+    for extent in &segment.extents {
+        let Ok(part) = segment.part(extent) else { return Ok(false) };
+        visit(extent.id, part)?;
+    }
+    Ok(true)
+}
+
+/// The retractions stay, since some host may still hold the rows.
+fn drop_retracted(part: &mut Part, retracted: &HashMap<String, HashSet<RowId>>) {
+    part.problems.retain(|key, rows| {
+        if let Some(dead) = retracted.get(key) {
+            rows.measurements.retain(|row| !dead.contains(&row.id));
+            rows.decisions.retain(|row| {
+                matches!(row.decision, Decision::Retraction(_)) || !dead.contains(&row.id)
+            });
+        }
+        !rows.is_empty()
+    });
+}

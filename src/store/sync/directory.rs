@@ -1,0 +1,157 @@
+//! The files of a shared directory. Each appears whole, by a rename, and never changes.
+
+use std::fs::{self, File, Permissions};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use tempfile::NamedTempFile;
+
+use super::segment::Writer;
+use super::{Id, Intent};
+use crate::hash::stable_hash;
+
+/// The file that tells a directory from an earlier one of the same name.
+const IDENTITY: &str = "finddb.id";
+const SEGMENT_SUFFIX: &str = ".seg";
+const DRAFT_PREFIX: &str = ".draft-";
+/// A draft that has not grown for this long was left by a killed writer.
+const ABANDONED: Duration = Duration::from_secs(3600);
+
+pub(super) type Draft<'f> = Writer<BufWriter<&'f File>>;
+
+pub(super) struct Directory {
+    path: PathBuf,
+    intent: Intent,
+}
+
+impl Directory {
+    pub fn new(path: &Path, intent: Intent) -> Self {
+        Self { path: std::path::absolute(path).unwrap_or_else(|_| path.to_owned()), intent }
+    }
+
+    pub fn is_at(path: &Path) -> bool {
+        path.join(IDENTITY).is_file()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// A writer makes the directory if need be. One that cannot be marked is known by its path.
+    pub fn identity(&self) -> io::Result<Id> {
+        let path = self.path.join(IDENTITY);
+        let read = || fs::read(&path).map(|text| stable_hash([text]));
+        let mark = || -> io::Result<()> {
+            fs::create_dir_all(&self.path)?;
+            let mut draft = self.draft()?;
+            writeln!(draft, "{:032x}", unique_id())?;
+            draft.as_file().sync_all()?;
+            Ok(draft.persist_noclobber(&path).map(drop)?)
+        };
+        if self.intent == Intent::Write && is_missing(&read()) {
+            // Another host may be first. Any other trouble shows when there is a row to publish.
+            _ = mark();
+        }
+        match read() {
+            result if is_missing(&result) => {
+                Ok(stable_hash([self.path.as_os_str().as_encoded_bytes()]))
+            }
+            result => result,
+        }
+    }
+
+    pub fn segments(&self) -> io::Result<Vec<Id>> {
+        let entries = fs::read_dir(&self.path);
+        if is_missing(&entries) {
+            return Ok(Vec::new());
+        }
+        let mut ids = Vec::new();
+        for entry in entries? {
+            let name = entry?.file_name();
+            let id = name.to_str().and_then(|it| it.strip_suffix(SEGMENT_SUFFIX));
+            let id = id.and_then(|digits| Id::from_str_radix(digits, 16).ok());
+            ids.extend(id.filter(|&id| name == *file_name(id)));
+        }
+        Ok(ids)
+    }
+
+    pub fn path_of(&self, segment: Id) -> PathBuf {
+        self.path.join(file_name(segment))
+    }
+
+    /// Adds a segment of one part. Both are named after its content.
+    pub fn publish(&self, part: &[u8]) -> io::Result<Id> {
+        let id = stable_hash([part]);
+        self.write(id, |draft| draft.add(id, part))?;
+        Ok(id)
+    }
+
+    /// Returns once the segment is on the server's disk under its name.
+    pub fn write(
+        &self,
+        segment: Id,
+        fill: impl FnOnce(&mut Draft<'_>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let draft = self.draft()?;
+        let mut writer = Writer::new(BufWriter::new(draft.as_file()))?;
+        fill(&mut writer)?;
+        writer.finish()?;
+        draft.as_file().sync_all()?;
+        let path = self.path_of(segment);
+        // NFS may report a rename as failed when only its answer was lost.
+        if let Err(failure) = draft.into_temp_path().persist(&path)
+            && !path.exists()
+        {
+            return Err(failure.error);
+        }
+        match File::open(&self.path)?.sync_all() {
+            // Some file systems cannot sync a directory.
+            Err(it) if matches!(it.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => {
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
+    /// Deletes what killed writers have left. Ages go by the server's clock.
+    pub fn sweep(&self) -> io::Result<()> {
+        let now = self.draft()?.as_file().metadata()?.modified()?;
+        for entry in fs::read_dir(&self.path)?.flatten() {
+            let age = || now.duration_since(entry.metadata().ok()?.modified().ok()?).ok();
+            if entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes())
+                && age().is_some_and(|age| age > ABANDONED)
+            {
+                _ = fs::remove_file(entry.path());
+            }
+        }
+        Ok(())
+    }
+
+    fn draft(&self) -> io::Result<NamedTempFile> {
+        let mut builder = tempfile::Builder::new();
+        // The umask decides who else may read.
+        builder.permissions(Permissions::from_mode(0o644));
+        builder.prefix(&format!("{DRAFT_PREFIX}{:032x}", unique_id())).tempfile_in(&self.path)
+    }
+}
+
+fn file_name(segment: Id) -> String {
+    format!("{segment:032x}{SEGMENT_SUFFIX}")
+}
+
+fn is_missing<T>(result: &io::Result<T>) -> bool {
+    result.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound)
+}
+
+/// Whether a compaction has deleted the file. NFS says so even of one that is open.
+pub(super) fn has_vanished(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle)
+}
+
+pub(super) fn unique_id() -> Id {
+    let word = || RandomState::new().hash_one((std::process::id(), SystemTime::now()));
+    Id::from(word()) << 64 | Id::from(word())
+}

@@ -1,0 +1,182 @@
+//! Takes the rows of others into a local store.
+
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rusqlite::Connection;
+
+use super::directory::has_vanished;
+use super::part::{self, Part};
+use super::segment::Segment;
+use super::{BATCH_ROWS, Exchange, Id, Traffic, error_at};
+use crate::Result;
+use crate::hash::stable_hash;
+use crate::os::fork::lock;
+use crate::store::bulk::batch;
+use crate::store::sqlite::open;
+use crate::store::{Batches, Store, pages};
+
+/// How often the directory is listed while compactions keep replacing its segments.
+const MOST_LISTINGS: usize = 16;
+
+/// Parts on their way into the store.
+struct Inbox<'s> {
+    batches: Batches<'s>,
+    parts: Vec<(Id, Part)>,
+    rows: usize,
+    /// Segments that have no parts but these and seen ones.
+    segments: Vec<Id>,
+    received: usize,
+}
+
+impl Exchange {
+    /// Takes in every part that was published before the call, and that the store has not seen.
+    pub fn receive(&self) -> Result<Traffic> {
+        self.join()?;
+        let batches = Batches::new(&self.local);
+        let mut inbox = Inbox { batches, parts: vec![], rows: 0, segments: vec![], received: 0 };
+        let (mut unreadable, mut last) = (Vec::new(), None);
+        for listing in 0..MOST_LISTINGS {
+            let segments = self.directory.segments().map_err(|error| self.error(error))?;
+            if last.as_ref() == Some(&segments) {
+                break;
+            }
+            let mut is_settled = true;
+            unreadable.clear();
+            for id in self.unseen(segments.iter().copied(), |id| *id)? {
+                let known = lock(&self.unreadable).get(&id).cloned();
+                let taken = match known {
+                    Some(cause) => Err(part::unreadable(cause)),
+                    None => self.take(id, &mut inbox)?,
+                };
+                let Err(error) = taken else { continue };
+                if error.kind() == ErrorKind::InvalidData {
+                    lock(&self.unreadable).insert(id, error.to_string());
+                }
+                if has_vanished(&error) {
+                    is_settled = false;
+                } else {
+                    let path = self.directory.path_of(id);
+                    unreadable.push(format!("segment {}: {error}", path.display()));
+                }
+            }
+            inbox.commit()?;
+            // A listing that a compaction overlaps may show neither its inputs nor its output.
+            if is_settled && listing > 0 {
+                break;
+            }
+            last = Some(segments);
+        }
+        if let Some(file) = &self.remote_file {
+            unreadable.extend(self.take_file(file, &mut inbox).err().map(|it| it.to_string()));
+        }
+        Ok(Traffic { published: 0, received: inbox.received, unreadable })
+    }
+
+    /// The inner error is the segment's. Its sound parts are taken all the same.
+    fn take(&self, id: Id, inbox: &mut Inbox<'_>) -> Result<io::Result<()>> {
+        let segment = match Segment::open(&self.directory.path_of(id)) {
+            Ok(segment) => segment,
+            Err(error) => return Ok(Err(error)),
+        };
+        let mut outcome = Ok(());
+        for extent in self.unseen(segment.extents.iter(), |extent| extent.id)? {
+            match segment.part(extent) {
+                Ok(part) => inbox.add(extent.id, part)?,
+                Err(error) => outcome = Err(error),
+            }
+        }
+        inbox.segments.extend(outcome.is_ok().then_some(id));
+        Ok(outcome)
+    }
+
+    /// Reads a store that SQLite must not open where it lies, through a copy.
+    fn take_file(&self, file: &Path, inbox: &mut Inbox<'_>) -> Result<()> {
+        let suffixes = ["", "-wal"].into_iter().filter(|it| open::sibling(file, it).exists());
+        let suffixes: Vec<_> = suffixes.collect();
+        let stamps = suffixes.iter().flat_map(|suffix| open::sibling(file, suffix).metadata());
+        let stamps = stamps.flat_map(|it| [it.size().cast_signed(), it.mtime(), it.mtime_nsec()]);
+        let version = stable_hash(stamps.map(i64::to_le_bytes));
+        if !file.is_file() || self.unseen([version].into_iter(), |id| *id)?.is_empty() {
+            return Ok(());
+        }
+        let beside = self.local.path().parent().unwrap_or(file);
+        let scratch = tempfile::tempdir_in(beside).map_err(|error| error_at(beside, error))?;
+        let copy = scratch.path().join("copy.db");
+        for suffix in suffixes {
+            std::fs::copy(open::sibling(file, suffix), open::sibling(&copy, suffix))
+                .map_err(|error| error_at(file, error))?;
+        }
+        let copy = Store::user(&copy).map_err(|error| error_at(file, error))?;
+        for (number, page) in (0u128..).zip(pages(&[&copy], |_| true)) {
+            let page = page.map_err(|error| error_at(file, error))?.into_iter();
+            let problems = page.filter_map(|(key, mut rows)| Some((key, rows.pop()?)));
+            let problems = problems.filter(|(_, rows)| !rows.is_empty()).collect();
+            let id = stable_hash([version, number].map(u128::to_le_bytes));
+            inbox.add(id, Part { problems, ..Part::default() })?;
+        }
+        inbox.segments.push(version);
+        inbox.commit()
+    }
+
+    fn unseen<T>(&self, all: impl Iterator<Item = T>, id: impl Fn(&T) -> Id) -> Result<Vec<T>> {
+        self.local.read(|connection| {
+            let mut seen = connection.prepare_cached("SELECT 1 FROM seen WHERE id = ?")?;
+            let mut unseen = Vec::new();
+            for item in all {
+                if !seen.exists([id(&item).to_le_bytes()])? {
+                    unseen.push(item);
+                }
+            }
+            Ok(unseen)
+        })
+    }
+}
+
+impl Inbox<'_> {
+    fn add(&mut self, id: Id, part: Part) -> Result<()> {
+        self.rows += part.len();
+        self.parts.push((id, part));
+        if self.rows >= BATCH_ROWS { self.commit() } else { Ok(()) }
+    }
+
+    /// Rows and the note that their part was seen arrive in one transaction.
+    fn commit(&mut self) -> Result<()> {
+        if self.parts.is_empty() && self.segments.is_empty() {
+            return Ok(());
+        }
+        self.rows = 0;
+        self.received += self.batches.write(|connection| {
+            let mut news = Part::default();
+            for (id, part) in self.parts.drain(..) {
+                // Another process of this host may have been quicker.
+                if note_seen(connection, id)? {
+                    news.absorb(part);
+                }
+            }
+            self.segments.drain(..).try_for_each(|id| note_seen(connection, id).map(drop))?;
+            insert(connection, &news)?;
+            Ok(news.len())
+        })?;
+        Ok(())
+    }
+}
+
+fn insert(connection: &Connection, part: &Part) -> rusqlite::Result<()> {
+    connection.execute("UPDATE sharing SET receiving = 1", [])?;
+    for (run, source) in &part.sources {
+        // An import of the same file that was cut short here would hide the rows.
+        let sql = "INSERT INTO run (uid, imported, source) VALUES (?, 1, ?)
+                   ON CONFLICT (uid) DO UPDATE SET visible = 1";
+        connection.execute(sql, (run.cast_signed(), source))?;
+    }
+    batch::append(connection, part.problems.iter())?;
+    connection.execute("UPDATE sharing SET receiving = 0", []).map(drop)
+}
+
+/// Returns whether the id was new.
+pub(super) fn note_seen(connection: &Connection, id: Id) -> rusqlite::Result<bool> {
+    let mut insert = connection.prepare_cached("INSERT OR IGNORE INTO seen VALUES (?)")?;
+    Ok(insert.execute([id.to_le_bytes()])? > 0)
+}

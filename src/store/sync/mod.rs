@@ -1,0 +1,148 @@
+//! A directory that hosts share with no locks and no server. Each writes a local store, publishes
+//! its new rows as immutable segments, and takes in those of the others.
+
+mod compact;
+mod directory;
+mod inbox;
+mod mount;
+mod outbox;
+mod part;
+mod paths;
+mod segment;
+#[cfg(test)]
+mod tests;
+mod thread;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rusqlite::{Connection, OptionalExtension};
+
+pub(crate) use paths::{Intent, Place};
+pub(crate) use thread::Courier;
+
+use self::directory::Directory;
+use super::{Access, Store};
+use crate::{Error, Result};
+
+/// The name of a segment, or of a part in one.
+type Id = u128;
+
+/// A segment that is being published, or a transaction that receives, ends after this many rows.
+const BATCH_ROWS: usize = 4096;
+/// One publication in this many is followed by a compaction, so that few hosts try at once.
+const COMPACTION_ODDS: Id = 16;
+
+/// What one exchange moved.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Traffic {
+    pub published: usize,
+    /// Rows in the parts that were new, whether or not the store had them.
+    pub received: usize,
+    /// Why some segments were passed over.
+    pub unreadable: Vec<String>,
+}
+
+/// A local store and its shared directory. Any number of these may work on the two at once.
+pub(crate) struct Exchange {
+    /// A connection of its own, so that a handle notices what arrives like any other write.
+    local: Store,
+    directory: Directory,
+    remote_file: Option<PathBuf>,
+    owes_compaction: AtomicBool,
+    /// Segments never change, so these are not read again.
+    unreadable: Mutex<HashMap<Id, String>>,
+}
+
+impl Exchange {
+    /// Opens nothing yet.
+    pub fn new(place: &Place) -> Self {
+        Self {
+            local: Store::new(&place.local, Access::User, None),
+            directory: Directory::new(&place.directory, place.intent),
+            remote_file: place.remote_file.clone(),
+            owes_compaction: AtomicBool::new(false),
+            unreadable: Mutex::default(),
+        }
+    }
+
+    /// Publishes, receives, and now and then compacts. It receives even if it cannot publish.
+    pub fn sync(&self) -> Result<Traffic> {
+        let published = self.publish();
+        let received = self.receive();
+        self.compact_if_owed();
+        Ok(Traffic { published: published?, ..received? })
+    }
+
+    /// As [`Self::sync`], but a segment that cannot be read is an error.
+    pub fn sync_all(&self) -> Result<Traffic> {
+        let traffic = self.sync()?;
+        traffic.unreadable.first().map_or(Ok(()), |cause| Err(self.error(cause)))?;
+        Ok(traffic)
+    }
+
+    pub fn compact_if_owed(&self) {
+        if self.owes_compaction.swap(false, Ordering::Relaxed)
+            && let Err(error) = compact::compact_if_crowded(&self.directory)
+        {
+            log::info!("{}", self.error(error));
+        }
+    }
+
+    /// Publishes the rows that no segment has yet, and counts them.
+    pub fn publish(&self) -> Result<usize> {
+        self.join()?;
+        let mut count = 0;
+        while let Some(parcel) = self.local.read(outbox::next)? {
+            let bytes = parcel.part.encode().map_err(|error| self.error(error))?;
+            let id = self.directory.publish(&bytes).map_err(|error| self.error(error))?;
+            // A kill before this only makes the next publisher repeat the rows.
+            self.local.write(|connection| parcel.strike_out(connection, id))?;
+            self.owes_compaction.fetch_or(id.is_multiple_of(COMPACTION_ODDS), Ordering::Relaxed);
+            count += parcel.part.len();
+        }
+        Ok(count)
+    }
+
+    /// Rewrites the directory as one segment. Gives the number of segments before and after.
+    pub fn compact(&self) -> Result<[usize; 2]> {
+        compact::compact_all(&self.directory).map_err(|error| self.error(error))
+    }
+
+    /// Makes the store track its rows for this directory, unless it does already.
+    fn join(&self) -> Result<()> {
+        let identity = self.directory.identity().map_err(|error| self.error(error))?;
+        let identity = identity.to_le_bytes();
+        // This lets go of a file that was deleted or set aside.
+        self.local.has_changed();
+        if self.local.read(joined_directory)? == Some(identity) {
+            return Ok(());
+        }
+        self.local.write(|connection| {
+            if joined_directory(connection)? != Some(identity) {
+                connection.execute_batch(include_str!("../../../schema/sharing.sql"))?;
+                connection.execute("INSERT INTO sharing VALUES (?, 0)", [identity])?;
+            }
+            Ok(())
+        })
+    }
+
+    fn error(&self, cause: impl ToString) -> Error {
+        error_at(self.directory.path(), cause)
+    }
+}
+
+fn joined_directory(connection: &Connection) -> rusqlite::Result<Option<[u8; 16]>> {
+    let mut tables = connection.prepare_cached("SELECT 1 FROM sqlite_schema WHERE name = ?")?;
+    if !tables.exists(["sharing"])? {
+        return Ok(None);
+    }
+    let mut query = connection.prepare_cached("SELECT directory FROM sharing")?;
+    query.query_row([], |row| row.get(0)).optional()
+}
+
+fn error_at(path: &Path, cause: impl ToString) -> Error {
+    Error::Store { path: path.to_owned(), message: cause.to_string() }
+}

@@ -1,0 +1,87 @@
+//! The rows of one publication, and their bytes.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use bincode::{Decode, Encode};
+
+use crate::record::{Decided, Decision, Measurement, RowId, Rows};
+use crate::store::sqlite::codec;
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Part {
+    pub problems: BTreeMap<String, Rows>,
+    /// Where the imported runs among the rows came from.
+    pub sources: BTreeMap<u64, String>,
+}
+
+/// Each is a blob of its own after its length, so that no part outgrows the limit of a blob.
+#[derive(Encode, Decode)]
+enum Entry {
+    Source(u64, String),
+    /// The key of the rows that follow.
+    Problem(String),
+    Measurement(Measurement),
+    Decision(RowId, Option<i64>, Decision),
+}
+
+impl Part {
+    pub fn len(&self) -> usize {
+        self.problems.values().map(Rows::len).sum()
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.sources.extend(other.sources);
+        for (key, rows) in other.problems {
+            let ours = self.problems.entry(key).or_default();
+            ours.measurements.extend(rows.measurements);
+            ours.decisions.extend(rows.decisions);
+        }
+    }
+
+    pub fn encode(&self) -> io::Result<Vec<u8>> {
+        let sources = self.sources.iter().map(|(run, name)| Entry::Source(*run, name.clone()));
+        let rows = self.problems.iter().flat_map(|(key, rows)| {
+            let decided = |it: &Decided| Entry::Decision(it.id, it.date, it.decision.clone());
+            std::iter::once(Entry::Problem(key.clone()))
+                .chain(rows.measurements.iter().cloned().map(Entry::Measurement))
+                .chain(rows.decisions.iter().map(decided))
+        });
+        let mut bytes = Vec::new();
+        for entry in sources.chain(rows) {
+            let blob = codec::encode(&entry).map_err(io::Error::other)?;
+            bytes.extend(u32::try_from(blob.len()).map_err(io::Error::other)?.to_le_bytes());
+            bytes.extend(blob);
+        }
+        Ok(bytes)
+    }
+
+    pub fn decode(mut bytes: &[u8]) -> io::Result<Self> {
+        let (mut part, mut key) = (Self::default(), String::new());
+        while !bytes.is_empty() {
+            let framed = bytes.split_first_chunk().and_then(|(length, rest)| {
+                rest.split_at_checked(u32::from_le_bytes(*length) as usize)
+            });
+            let blob;
+            (blob, bytes) = framed.ok_or_else(|| unreadable("a row is cut short"))?;
+            match codec::decode(blob).map_err(unreadable)? {
+                Entry::Source(run, name) => _ = part.sources.insert(run, name),
+                Entry::Problem(next) => key = next,
+                Entry::Measurement(row) => part.rows_of(&key).measurements.push(row),
+                Entry::Decision(id, date, decision) => {
+                    part.rows_of(&key).decisions.push(Decided { id, date, decision });
+                }
+            }
+        }
+        Ok(part)
+    }
+
+    fn rows_of(&mut self, key: &str) -> &mut Rows {
+        self.problems.entry(key.to_owned()).or_default()
+    }
+}
+
+/// The error for bytes that no retry will make sense of.
+pub(super) fn unreadable(cause: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
+}

@@ -1,0 +1,127 @@
+//! Decides whether a store is shared, and where its local half lies.
+
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use super::directory::Directory;
+use super::mount::is_networked;
+use super::{Exchange, error_at};
+use crate::Result;
+use crate::hash::stable_hash;
+use crate::os::paths;
+use crate::store::recovery::damage;
+use crate::store::sqlite::open;
+
+/// After the name of a store, the name of the directory that stands in for it.
+const SUFFIX: &str = ".shared";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Intent {
+    /// The directory is made if it is missing.
+    Write,
+    /// The directory stays as it is, but a local store takes in its rows.
+    Read,
+    /// Only a mirror is written, and a segment that cannot be read is an error.
+    Replay,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Place {
+    pub local: PathBuf,
+    pub directory: PathBuf,
+    pub(super) intent: Intent,
+    /// The store that a mirror stands in for. If it exists, its rows are read and it is left alone.
+    pub(super) remote_file: Option<PathBuf>,
+}
+
+impl Place {
+    /// `None` for a store that is an ordinary file, with no directory named for it.
+    pub fn of(
+        store: Option<&Path>,
+        directory: Option<&Path>,
+        intent: Intent,
+    ) -> Result<Option<Self>> {
+        if let Some(directory) = store.filter(|it| Directory::is_at(it)) {
+            return Self::mirror(directory, intent).map(Some);
+        }
+        let store = store.map(damage::resolved);
+        // Hosts must agree, even the one to which the file system is local.
+        let is_remote = |it: &&Path| is_networked(it) || open::sibling(it, SUFFIX).is_dir();
+        let remote = store.as_deref().filter(is_remote);
+        let exists = |store: &Path| store.exists() || open::sibling(store, SUFFIX).exists();
+        let directory = match (directory, remote) {
+            // A reader must hear that there is nothing, and not find an empty mirror.
+            (Some(named), _) if intent != Intent::Write && !named.is_dir() => {
+                return Err(error_at(named, "there is no such directory"));
+            }
+            (None, Some(store)) if intent != Intent::Write && !exists(store) => return Ok(None),
+            (Some(named), _) => named.to_owned(),
+            (None, Some(store)) => open::sibling(store, SUFFIX),
+            (None, None) => return Ok(None),
+        };
+        let remote_file = remote.and_then(|it| std::path::absolute(it).ok());
+        Ok(Some(match store.filter(|_| remote_file.is_none() && intent != Intent::Replay) {
+            Some(local) => Self { local, directory, intent, remote_file },
+            None => Self { remote_file, ..Self::mirror(&directory, intent)? },
+        }))
+    }
+
+    /// A directory, with a local store that this user's processes on this host have in common.
+    pub fn mirror(directory: &Path, intent: Intent) -> Result<Self> {
+        let attempt = || -> io::Result<PathBuf> {
+            let identity = Directory::new(directory, intent).identity()?;
+            // A copy of a directory has its identity, and yet is another.
+            let path = directory.canonicalize().or_else(|_| std::path::absolute(directory))?;
+            let name = stable_hash([&identity.to_le_bytes(), path.as_os_str().as_encoded_bytes()]);
+            Ok(local_directory()?.join(format!("{name:032x}.db")))
+        };
+        let local = attempt().map_err(|error| error_at(directory, error))?;
+        Ok(Self { local, directory: directory.to_owned(), intent, remote_file: None })
+    }
+
+    /// The file to read for a store that is only read: itself, or an up-to-date mirror if it is a
+    /// shared directory or has one in its place.
+    pub fn readable(store: &Path) -> Result<PathBuf> {
+        let place = if Directory::is_at(store) {
+            Some(Self::mirror(store, Intent::Replay)?)
+        } else if open::sibling(&damage::resolved(store), SUFFIX).is_dir() {
+            Self::of(Some(store), None, Intent::Replay)?
+        } else {
+            None
+        };
+        place.map_or_else(|| Ok(store.to_owned()), Self::refreshed)
+    }
+
+    /// The local store, once it has all that is in the directory.
+    pub fn refreshed(self) -> Result<PathBuf> {
+        for cause in Exchange::new(&self).receive()?.unreadable {
+            if self.intent == Intent::Replay {
+                return Err(error_at(&self.directory, cause));
+            }
+            log::warn!("{cause}; going on without it");
+        }
+        Ok(self.local)
+    }
+}
+
+fn local_directory() -> io::Result<PathBuf> {
+    if let Some(named) = paths::variable("FINDDB_LOCAL_DIR") {
+        if is_networked(&named) {
+            return Err(io::Error::other("FINDDB_LOCAL_DIR is on a network file system"));
+        }
+        return Ok(named);
+    }
+    // SAFETY: the call has no arguments and cannot fail.
+    let user = unsafe { libc::geteuid() };
+    let roots = [std::env::temp_dir(), "/var/tmp".into(), "/dev/shm".into()].into_iter();
+    let mut local =
+        roots.filter(|it| !is_networked(it)).map(|it| it.join(format!("finddb-{user}")));
+    let is_ours = |path: &PathBuf| {
+        _ = DirBuilder::new().mode(0o700).create(path);
+        path.symlink_metadata().is_ok_and(|it| it.is_dir() && it.uid() == user)
+    };
+    let cause = "there is no local disk for this host's copy: set FINDDB_LOCAL_DIR";
+    local.find(is_ours).ok_or_else(|| io::Error::other(cause))
+}
