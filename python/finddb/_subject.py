@@ -12,7 +12,7 @@ from typing import Any
 from ._clocks import Clock
 from ._space import Config, Space
 
-_MOST_LANES = 16
+_MAX_LANES = 16
 # Searches of a space this small come to most of it, so idle compilers may as well start on it.
 _SMALL_SPACE = 256
 # A config that takes longer than this to get ready is being compiled, not found in memory.
@@ -68,7 +68,7 @@ class TritonSubject(Subject):
         if not hasattr(sys.modules["triton"], "AsyncCompileMode") or "pre_hook" in space.names:
             return 1
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-        return min(cores or 1, _MOST_LANES)
+        return min(cores or 1, _MAX_LANES)
 
     def compile_ahead(
         self,

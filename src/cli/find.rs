@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::flags::{PolicyFlags, SearchFlags};
 use super::inputs::Workloads;
-use super::results::{Asker, Outcome, print_table};
+use super::results::{Outcome, TuneSession, print_table};
 use super::{Globals, Status};
 use crate::{Answer, FindMode, Settings, Source};
 
@@ -31,22 +31,22 @@ impl Find {
         let mut settings = self.policy.settings().await_training(true);
         settings = self.limits.budget.into_iter().fold(settings, Settings::total_time_limit);
         let db = self.limits.open(builder, &settings)?;
-        let asker = Asker::new(globals, &db, self.limits.strategy.strategy(), calls.len())?;
+        let session = TuneSession::new(globals, &db, self.limits.strategy.strategy(), calls.len())?;
 
         // A log repeats its problems thousands of times, and each must be enforced only once.
         let look_only = Settings::new().enforcement(false).mode(FindMode::Fast);
         let mut first_seen = HashMap::new();
         let mut outcomes: Vec<Outcome> = Vec::new();
         for call in &calls {
-            let (problem, settings) = (&call.problem, asker.within(call.workspace_limit));
+            let (problem, settings) = (&call.problem, session.within(call.workspace_limit));
             let outcome =
                 match outcomes.get(*first_seen.entry(call.request()).or_insert(outcomes.len())) {
-                    None => asker.ask(problem, &settings, self.search)?,
+                    None => session.ask(problem, &settings, self.search)?,
                     Some(first) if first.answer.as_ref().is_ok_and(is_new_or_a_miss) => {
-                        asker.ask(problem, &look_only.or(&settings), false)?
+                        session.ask(problem, &look_only.or(&settings), false)?
                     }
                     Some(first) => {
-                        asker.bar.advance(None);
+                        session.bar.advance(None);
                         first.repeated()
                     }
                 };
@@ -55,7 +55,7 @@ impl Find {
             }
             outcomes.push(outcome);
         }
-        let status = asker.finish(&outcomes);
+        let status = session.finish(&outcomes);
         if !globals.json {
             print_table(&outcomes, "source", |_, answer| answer.source().to_string())?;
         }

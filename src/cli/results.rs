@@ -23,14 +23,14 @@ pub(super) struct Outcome {
 }
 
 /// Asks a handle about problems, one at a time, while a bar shows how far it is.
-pub(super) struct Asker<'a> {
+pub(super) struct TuneSession<'a> {
     db: &'a FindDb,
     strategy: &'a dyn Strategy,
     interrupted: Arc<AtomicBool>,
     pub bar: Arc<Bar>,
 }
 
-impl<'a> Asker<'a> {
+impl<'a> TuneSession<'a> {
     pub fn new(
         globals: &Globals,
         db: &'a FindDb,
@@ -42,9 +42,9 @@ impl<'a> Asker<'a> {
     }
 
     /// One for another handle, with the same bar.
-    pub fn on<'b>(&'b self, db: &'b FindDb) -> Asker<'b> {
+    pub fn on<'b>(&'b self, db: &'b FindDb) -> TuneSession<'b> {
         let (interrupted, bar) = (self.interrupted.clone(), self.bar.clone());
-        Asker { db, strategy: self.strategy, interrupted, bar }
+        TuneSession { db, strategy: self.strategy, interrupted, bar }
     }
 
     pub fn interrupt(&self) {

@@ -7,13 +7,13 @@ use anyhow::{Context, Result, ensure};
 
 use super::Globals;
 use crate::os::paths;
-use crate::store::{Exchange, Intent, Place};
+use crate::store::{Intent, Replicator, SyncPaths};
 
 #[derive(Default)]
 pub(super) struct Sharing {
     read: OnceLock<PathBuf>,
     /// Set once a shared store may have gained rows.
-    written: OnceLock<Place>,
+    written: OnceLock<SyncPaths>,
 }
 
 impl Globals {
@@ -24,9 +24,9 @@ impl Globals {
     }
 
     /// `None` if the user store is not shared.
-    pub(super) fn place(&self, intent: Intent) -> Result<Option<Place>> {
+    pub(super) fn place(&self, intent: Intent) -> Result<Option<SyncPaths>> {
         let directory = self.shared_dir.clone().or_else(|| paths::variable("FINDDB_SHARED_DIR"));
-        Ok(Place::of(self.named_store().ok().as_deref(), directory.as_deref(), intent)?)
+        Ok(SyncPaths::of(self.named_store().ok().as_deref(), directory.as_deref(), intent)?)
     }
 
     pub(super) fn store_to_read(&self) -> Result<PathBuf> {
@@ -60,11 +60,11 @@ impl Globals {
     /// Publishes what a command has written, however it ended.
     pub(super) fn publish_after<T>(&self, ending: Result<T>) -> Result<T> {
         if let Some(place) = self.sharing.written.get() {
-            let (exchange, local) = (Exchange::new(place), place.local.display());
-            exchange
+            let (replicator, local) = (Replicator::new(place), place.local.display());
+            replicator
                 .publish()
                 .with_context(|| format!("the rows are only on this host, in {local}"))?;
-            exchange.compact_if_owed();
+            replicator.compact_if_owed();
         }
         ending
     }

@@ -20,10 +20,10 @@ pub(super) struct Job {
 
 /// Shared by the host's handles. The last of them to go stops the thread.
 #[derive(Default)]
-pub(super) struct Background(Arc<Desk>);
+pub(super) struct Background(Arc<Worker>);
 
 #[derive(Default)]
-struct Desk {
+struct Worker {
     queue: Mutex<Queue>,
     closing: AtomicBool,
 }
@@ -58,16 +58,16 @@ impl Background {
         if queue.is_served || queue.waiting.is_empty() {
             return;
         }
-        let (desk, db) = (self.0.clone(), FindDb::without_background(shared.clone()));
+        let (worker, db) = (self.0.clone(), FindDb::without_background(shared.clone()));
         let thread = thread::Builder::new().name("finddb-background".into());
-        match thread.spawn(move || desk.serve(&db)) {
+        match thread.spawn(move || worker.serve(&db)) {
             Ok(thread) => (queue.thread, queue.is_served) = (Some(thread), true),
             Err(error) => log::warn!("cannot start a thread to measure in the background: {error}"),
         }
     }
 }
 
-impl Desk {
+impl Worker {
     fn serve(&self, db: &FindDb) {
         while let Some(Job { key, problem, settings }) = self.next() {
             let request = db.request(&problem).with(&settings).cancel_on(&self.closing);

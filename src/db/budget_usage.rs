@@ -9,7 +9,7 @@ use crate::settings::Values;
 use crate::{Problem, Solver};
 
 #[derive(Default)]
-pub(super) struct Effort(Mutex<Spent>);
+pub(super) struct BudgetUsage(Mutex<Spent>);
 
 #[derive(Default)]
 struct Spent {
@@ -19,7 +19,7 @@ struct Spent {
     timed: HashMap<u128, HashSet<(u32, u64)>>,
 }
 
-impl Effort {
+impl BudgetUsage {
     pub fn note_timed(&self, problem: &Problem, solver: &Solver<'_>, is_new_candidate: bool) {
         let mut spent = lock(&self.0);
         spent.evals += u64::from(is_new_candidate);

@@ -15,7 +15,7 @@ use crate::{Answer, Source};
 const POLL_INTERVAL_MS: u64 = 100;
 const STRIPES: usize = 1024;
 /// A thread that has asked this many different questions starts over.
-const MOST_ANSWERS: usize = 1 << 18;
+const MAX_ANSWERS: usize = 1 << 18;
 
 /// Everything that an answer depends on, apart from the stores.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -88,7 +88,7 @@ impl HotCache {
 
     pub fn insert(&self, key: Key, stamp: Stamp, answer: Answer, tally: Option<Tally>) {
         if let Ok(mut answers) = self.answers.get_or_default().try_borrow_mut() {
-            if answers.len() >= MOST_ANSWERS {
+            if answers.len() >= MAX_ANSWERS {
                 answers.clear();
             }
             answers.insert(key, (stamp, answer, tally));

@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::background::Background;
-use super::budget_usage::Effort;
+use super::budget_usage::BudgetUsage;
 use super::cache::HotCache;
-use super::single_flight::Flights;
+use super::single_flight::SingleFlight;
 use super::{Builder, Request};
 use crate::predict::Models;
 use crate::record::Decision;
@@ -29,8 +29,8 @@ pub(super) struct Shared {
     pub device: Opened,
     pub solvers: Solvers<'static>,
     pub cache: HotCache,
-    pub flights: Flights,
-    pub effort: Effort,
+    pub single_flight: SingleFlight,
+    pub budget_usage: BudgetUsage,
     pub models: Models,
 }
 
@@ -64,11 +64,20 @@ impl FindDb {
         solvers: Solvers<'static>,
         settings: Settings,
     ) -> Self {
-        let (cache, flights, effort) = (HotCache::new(), Flights::default(), Effort::default());
+        let (cache, single_flight, budget_usage) =
+            (HotCache::new(), SingleFlight::default(), BudgetUsage::default());
         let models = Models::default();
         Self {
             background: Some(Arc::default()),
-            shared: Arc::new(Shared { layers, device, solvers, cache, flights, effort, models }),
+            shared: Arc::new(Shared {
+                layers,
+                device,
+                solvers,
+                cache,
+                single_flight,
+                budget_usage,
+                models,
+            }),
             settings,
         }
     }
@@ -114,15 +123,18 @@ impl FindDb {
     /// a handle tries the same, but cannot report. With a shared directory, it also publishes.
     pub fn flush(&self) -> Result<()> {
         self.layers().user.flush()?;
-        self.layers().courier.iter().try_for_each(|it| it.exchange().publish().map(drop))
+        self.layers().sync_thread.iter().try_for_each(|it| it.replicator().publish().map(drop))
     }
 
     /// Publishes this host's results in the [shared directory](Builder::shared_dir), and takes in
     /// the other hosts'. Every later answer follows from all that was published before the call.
     pub fn sync(&self) -> Result<()> {
         self.layers().user.flush()?;
-        let synced =
-            self.layers().courier.iter().try_for_each(|it| it.exchange().sync_all().map(drop));
+        let synced = self
+            .layers()
+            .sync_thread
+            .iter()
+            .try_for_each(|it| it.replicator().sync_all().map(drop));
         self.shared.cache.invalidate_all();
         synced
     }

@@ -103,7 +103,7 @@ impl Journal for CallJournal<'_> {
         self.written.insert(row.id);
         let is_new = self.tried.insert((name, text));
         self.measured += usize::from(is_new);
-        self.shared.effort.note_timed(self.problem, solver, is_new);
+        self.shared.budget_usage.note_timed(self.problem, solver, is_new);
 
         if let Some(listener) = self.listener {
             let outcome = failure.as_ref().map_or(Ok(row.time_ms.unwrap_or_default()), Err);

@@ -2,20 +2,20 @@
 
 use itertools::join;
 
-use super::search_plan::Scene;
+use super::search_plan::FindContext;
 use crate::select::query::Exclusion;
 use crate::{Error, Solver};
 
-pub(super) fn explain(scene: &Scene<'_, '_>) -> Error {
-    let query = scene.query;
+pub(super) fn explain(context: &FindContext<'_, '_>) -> Error {
+    let query = context.query;
     let reasons: Vec<_> = (query.solvers.iter())
-        .filter_map(|solver| Some(format!("{} {}", solver.name(), reason(scene, solver)?)))
+        .filter_map(|solver| Some(format!("{} {}", solver.name(), reason(context, solver)?)))
         .collect();
     let features = match query.problem.gemm_features() {
         features if features.is_empty() || !reasons.is_empty() => String::new(),
         features => format!("; it has {}", join(features, ", ")),
     };
-    let reason = if query.admits_strangers() {
+    let reason = if query.admits_unregistered() {
         format!("nothing that fits the request is recorded for {}{features}", query.device.name)
     } else if reasons.is_empty() {
         format!("no solver applies to it on {}{features}", query.device.name)
@@ -26,10 +26,10 @@ pub(super) fn explain(scene: &Scene<'_, '_>) -> Error {
 }
 
 /// `None` for a solver that is simply not meant for the problem.
-fn reason(scene: &Scene<'_, '_>, solver: &Solver<'_>) -> Option<String> {
-    let query = scene.query;
+fn reason(context: &FindContext<'_, '_>, solver: &Solver<'_>) -> Option<String> {
+    let query = context.query;
     let is_named = !query.only_solvers().is_empty() && query.lists(solver.name());
-    let entry = scene.ranking.entries.iter().find(|entry| *entry.name == *solver.name());
+    let entry = context.ranking.entries.iter().find(|entry| *entry.name == *solver.name());
     let failure = entry.and_then(|entry| entry.failures().next());
     Some(match (query.exclusion(solver), entry, failure) {
         (Some(Exclusion::Inapplicable), ..) => is_named.then_some("does not apply")?.to_owned(),

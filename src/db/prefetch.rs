@@ -4,7 +4,7 @@ use super::Request;
 use crate::Result;
 use crate::select::policy::Policy;
 use crate::select::ranking::Ranking;
-use crate::select::status::Survey;
+use crate::select::status::FindStatus;
 use crate::store::Depth;
 
 impl Request<'_> {
@@ -23,8 +23,8 @@ impl Request<'_> {
         let records = shared.layers.records(self.problem.key(), Depth::Summary)?;
         let ranking = Ranking::new(&query, &records);
         let policy = Policy::new(&settings, self.problem, true);
-        let survey = Survey::new(&query, policy, &records, &ranking, |_| true)?;
-        let unsearched = survey.prospects.iter().filter(|it| it.is_unsearched);
+        let status = FindStatus::new(&query, policy, &records, &ranking, |_| true)?;
+        let unsearched = status.solvers.iter().filter(|it| it.is_unsearched);
         for starter in unsearched.flat_map(|it| &it.starter) {
             runner.prefetch(self.problem, starter);
         }

@@ -5,8 +5,8 @@ use std::time::Instant;
 use super::background::{Background, Job};
 use super::cache::Key;
 use super::journal::CallJournal;
-use super::search_plan::Scene;
-use super::single_flight::Flight;
+use super::search_plan::FindContext;
+use super::single_flight::FlightGuard;
 use super::{Request, no_answer, task};
 use crate::predict::guess;
 use crate::record::{Record, Wanted};
@@ -16,13 +16,13 @@ use crate::search::strategy::default_strategy;
 use crate::select::policy::{Done, Policy, Step, Task, Winner};
 use crate::select::query::Query;
 use crate::select::ranking::Ranking;
-use crate::select::status::Survey;
+use crate::select::status::FindStatus;
 use crate::select::verdict;
-use crate::store::{Courier, Depth, Tally};
+use crate::store::{Depth, SyncThread, Tally};
 use crate::{Answer, Backend, Enforce, Error, FailureKind, FindMode, Result, Target};
 
 /// Each task settles a candidate for good, so only a store full of failing rows gets this far.
-const MOST_TASKS: usize = 64;
+const MAX_TASKS: usize = 64;
 
 /// One call that missed the cache.
 struct Call<'c> {
@@ -37,7 +37,7 @@ struct Call<'c> {
     tasks: usize,
     /// Cleared once measuring has turned out to be impossible.
     runner: Option<&'c dyn Runner>,
-    flight: Option<Flight<'c>>,
+    flight: Option<FlightGuard<'c>>,
     /// Where the measuring goes, if not into this call.
     background: Option<&'c Background>,
     /// Set once the call has been counted as a miss.
@@ -62,7 +62,7 @@ pub(super) fn resolve(request: &Request<'_>, key: Key) -> Result<Answer> {
     }
     let may_put_off = runner.is_some() && !policy.always_measures();
     let background = request.background(&settings).filter(|_| may_put_off);
-    let time_left = shared.effort.time_left(&settings.values);
+    let time_left = shared.budget_usage.time_left(&settings.values);
     let deadline = time_left.and_then(|time| Instant::now().checked_add(time));
     let mut call = Call {
         request,
@@ -101,36 +101,37 @@ impl Call<'_> {
             self.note_miss(&records)?;
         }
         let tally = self.tally.clone().filter(|_| ranking.winner().is_none());
-        let was_timed = |solver: &crate::Solver| shared.effort.was_timed(query.problem, solver);
-        let survey = Survey::new(&query, self.policy, &records, &ranking, was_timed)?;
-        let scene = Scene {
+        let was_timed =
+            |solver: &crate::Solver| shared.budget_usage.was_timed(query.problem, solver);
+        let status = FindStatus::new(&query, self.policy, &records, &ranking, was_timed)?;
+        let context = FindContext {
             query: &query,
             shared: &self.request.db.shared,
             records: &records,
             ranking: &ranking,
-            survey: &survey,
+            status: &status,
             strategy: self.request.strategy.unwrap_or(default_strategy()),
         };
 
-        let step = self.policy.next_step(survey.facts, self.done);
+        let step = self.policy.next_step(status.facts, self.done);
         let is_recorded = query.device.backend == Backend::Recorded;
         let mut is_final = true;
         let answer = match step {
-            Step::Clean | Step::Measure(_) if self.act(step, &scene)? => return Ok(None),
+            Step::Clean | Step::Measure(_) if self.act(step, &context)? => return Ok(None),
             Step::Use => ranking.answer(),
             _ if ranking.winner().is_some() => ranking.answer(),
             Step::Measure(_) if is_recorded => None,
             _ => {
                 let awaits_training = query.settings.values.await_training == Some(true);
                 let guess = guess::predict(
-                    &scene.for_prediction(),
+                    &context.for_prediction(),
                     awaits_training && step == Step::Predict,
                 )?;
                 is_final = guess.is_final;
                 guess.answer
             }
         };
-        let answer = answer.ok_or_else(|| no_answer::explain(&scene))?;
+        let answer = answer.ok_or_else(|| no_answer::explain(&context))?;
 
         if let (Step::Measure(_), Some(background)) = (step, self.background) {
             let answer = answer.provisional(true);
@@ -140,7 +141,7 @@ impl Call<'_> {
             return Ok(Some(answer));
         }
         // Only what the same request would give again without doing anything may be cached.
-        match self.policy.next_step(survey.facts, Done::default()) {
+        match self.policy.next_step(status.facts, Done::default()) {
             _ if !is_final => {}
             Step::Clean => {}
             Step::Measure(_) if !is_recorded => {}
@@ -188,46 +189,48 @@ impl Call<'_> {
     }
 
     /// Takes a step that writes. Returns false if it cannot, so that the call answers as it is.
-    fn act(&mut self, step: Step, scene: &Scene<'_, '_>) -> Result<bool> {
-        let (shared, query) = (&*self.request.db.shared, scene.query);
+    fn act(&mut self, step: Step, context: &FindContext<'_, '_>) -> Result<bool> {
+        let (shared, query) = (&*self.request.db.shared, context.query);
         let runner = self.runner.filter(|_| {
             !self.stop.is_due()
-                && self.tasks < MOST_TASKS
-                && shared.effort.evals_left(&query.settings.values) > 0
+                && self.tasks < MAX_TASKS
+                && shared.budget_usage.evals_left(&query.settings.values) > 0
         });
         if step != Step::Clean && (runner.is_none() || self.request.is_capturing()?) {
             return Ok(false);
         }
         if self.flight.is_none() {
             // Another thread or host may have done the work meanwhile, so the rows are read again.
-            self.flight = shared.flights.board(self.key.problem, self.stop);
-            shared.layers.courier.iter().for_each(Courier::receive_or_warn);
+            self.flight = shared.single_flight.board(self.key.problem, self.stop);
+            shared.layers.sync_thread.iter().for_each(SyncThread::receive_or_warn);
             self.depth = Depth::Whole;
             return Ok(self.flight.is_some());
         }
         let (Step::Measure(task), Some(runner)) = (step, runner) else {
-            shared.effort.forget(query.problem);
-            shared
-                .decide(query.problem, Vec::from_iter(verdict::clean(query, &scene.records[0])))?;
+            shared.budget_usage.forget(query.problem);
+            shared.decide(
+                query.problem,
+                Vec::from_iter(verdict::clean(query, &context.records[0])),
+            )?;
             self.done.cleaned = true;
             return Ok(true);
         };
 
         let start = Instant::now();
-        let outcome = task::carry_out(task, scene, shared, runner, &mut self.journal, self.stop);
-        shared.effort.note_time(start.elapsed());
+        let outcome = task::carry_out(task, context, shared, runner, &mut self.journal, self.stop);
+        shared.budget_usage.note_time(start.elapsed());
         self.tasks += 1;
         self.done.searched |= task.is_search();
         match outcome {
             Ok(report) => {
-                let is_inherited = scene.survey.facts.winner == Some(Winner::Inherited);
+                let is_inherited = context.status.facts.winner == Some(Winner::Inherited);
                 self.done.failed_verification |=
                     task == Task::Verify && is_inherited && !report.is_verified;
                 // The short Search is meant to end by its clock, and nothing continues it.
                 self.done.cut |= report.is_cut && !matches!(task, Task::SearchDynamic { .. });
             }
             // A host that has filled the device still gets what is stored.
-            Err(error @ Error::TooBig { .. }) if self.may_settle_for(scene) => {
+            Err(error @ Error::TooBig { .. }) if self.may_settle_for(context) => {
                 log::warn!("{} is answered without measuring: {error}", query.problem);
                 self.runner = None;
             }
@@ -236,8 +239,8 @@ impl Call<'_> {
         Ok(true)
     }
 
-    fn may_settle_for(&self, scene: &Scene<'_, '_>) -> bool {
-        scene.ranking.winner().is_some()
+    fn may_settle_for(&self, context: &FindContext<'_, '_>) -> bool {
+        context.ranking.winner().is_some()
             && !self.policy.asked
             && self.policy.enforce == Enforce::None
     }

@@ -7,94 +7,95 @@ use crate::hash::stable_hash;
 use crate::predict::PredictionContext;
 use crate::predict::hints::Relatives;
 use crate::record::{FinishedSearch, Record, RuleKind, stored_text};
-use crate::search::{Contestant, Entrant};
+use crate::search::{SolverSearch, TimedCandidate};
 use crate::select::policy::Task;
 use crate::select::query::Query;
 use crate::select::ranking::Ranking;
-use crate::select::status::{Prospect, Survey, wanted_search};
+use crate::select::status::{FindStatus, SolverStatus, wanted_search};
 use crate::settings::DEFAULT_EVALS;
 use crate::{Enforce, FailureKind, Result, Start, Strategy};
 
 /// Everything that is known when a task starts.
-pub(super) struct Scene<'a, 'r> {
+pub(super) struct FindContext<'a, 'r> {
     pub query: &'r Query<'a>,
     pub shared: &'r Arc<Shared>,
     pub records: &'r [Record],
     pub ranking: &'r Ranking<'a, 'r>,
-    pub survey: &'r Survey<'a, 'r>,
+    pub status: &'r FindStatus<'a, 'r>,
     pub strategy: &'r dyn Strategy,
 }
 
-pub(super) struct Lineup<'a> {
-    pub entrants: Vec<Entrant<'a>>,
+pub(super) struct SearchPlan<'a> {
+    pub solver_searches: Vec<SolverSearch<'a>>,
     /// The terms of each Search, by the position of its entrant.
     pub searches: Vec<(usize, FinishedSearch)>,
     /// How many more candidates the count allows.
     pub evals: u64,
 }
 
-impl<'a, 'r> Scene<'a, 'r> {
+impl<'a, 'r> FindContext<'a, 'r> {
     pub fn for_prediction(&self) -> PredictionContext<'a, 'r> {
-        let Self { query, shared, records, ranking, survey, .. } = *self;
+        let Self { query, shared, records, ranking, status, .. } = *self;
         let (layers, models) = (&shared.layers, &shared.models);
-        PredictionContext { layers, models, query, records, ranking, survey }
+        PredictionContext { layers, models, query, records, ranking, status }
     }
 
-    pub fn lineup(&self, task: Task) -> Result<Lineup<'a>> {
+    pub fn plan(&self, task: Task) -> Result<SearchPlan<'a>> {
         let winner = self.ranking.winner().map(|pick| &*pick.choice.solver);
-        let mut lineup = Lineup { entrants: Vec::new(), searches: Vec::new(), evals: 0 };
+        let mut plan = SearchPlan { solver_searches: Vec::new(), searches: Vec::new(), evals: 0 };
         let relatives = self.relatives(task)?;
-        for prospect in &self.survey.prospects {
+        for solver_status in &self.status.solvers {
             let takes_part = match task {
-                Task::FindMissing => prospect.in_mode && prospect.is_missing(),
-                Task::FindUntimed => prospect.is_untimed,
-                Task::Verify => winner == Some(prospect.solver.name()),
-                Task::SearchUnfinished => prospect.is_unsearched,
+                Task::FindMissing => solver_status.in_mode && solver_status.is_missing(),
+                Task::FindUntimed => solver_status.is_untimed,
+                Task::Verify => winner == Some(solver_status.solver.name()),
+                Task::SearchUnfinished => solver_status.is_unsearched,
                 Task::SearchAfresh => true,
-                Task::SearchDynamic { .. } => prospect.in_mode,
+                Task::SearchDynamic { .. } => solver_status.in_mode,
             };
-            let entrant = match (task.is_search(), takes_part) {
+            let solver_search = match (task.is_search(), takes_part) {
                 (false, false) => continue,
-                (false, true) => self.finder(prospect, &relatives)?,
-                (true, false) => {
-                    self.resumed(prospect, Entrant::new(prospect.solver, Vec::new()))?
+                (false, true) => self.finder(solver_status, &relatives)?,
+                (true, false) => self
+                    .resumed(solver_status, SolverSearch::new(solver_status.solver, Vec::new()))?,
+                (true, true) => {
+                    self.searcher(solver_status, &relatives, task == Task::SearchAfresh)?
                 }
-                (true, true) => self.searcher(prospect, &relatives, task == Task::SearchAfresh)?,
             };
-            if entrant.explorer.is_some() {
-                let terms = wanted_search(self.query, prospect.solver, prospect.space);
-                lineup.searches.push((lineup.entrants.len(), terms));
+            if solver_search.explorer.is_some() {
+                let terms = wanted_search(self.query, solver_status.solver, solver_status.space);
+                plan.searches.push((plan.solver_searches.len(), terms));
             }
-            lineup.entrants.push(entrant);
+            plan.solver_searches.push(solver_search);
         }
         if task.is_search() {
             let evals = self.query.settings.values.evals.unwrap_or(DEFAULT_EVALS);
-            lineup.evals = evals.saturating_sub(self.evals_spent(&lineup));
+            plan.evals = evals.saturating_sub(self.evals_spent(&plan));
         }
-        Ok(lineup)
+        Ok(plan)
     }
 
     /// How much of the count earlier calls have used.
-    fn evals_spent(&self, lineup: &Lineup<'_>) -> u64 {
+    fn evals_spent(&self, plan: &SearchPlan<'_>) -> u64 {
         let (mut spent, mut is_raised) = (0, false);
-        for (at, wanted) in &lineup.searches {
-            let earlier = self.survey.searches.iter().filter(|it| it.is_of_same_space(wanted));
+        for (at, wanted) in &plan.searches {
+            let earlier = self.status.searches.iter().filter(|it| it.is_of_same_space(wanted));
             let (as_wide, narrower): (Vec<&&FinishedSearch>, Vec<_>) =
                 earlier.partition(|it| it.workspace >= wanted.workspace);
             is_raised |= !as_wide.is_empty();
             // A Search under a tighter workspace limit saw other configs, so it uses up nothing.
             let free = narrower.iter().map(|it| it.results).max().unwrap_or(0);
-            spent += lineup.entrants[*at].results.saturating_sub(free);
+            spent += plan.solver_searches[*at].results.saturating_sub(free);
         }
         // A raised count is the whole problem's, whereas a new solver gets a count of its own.
-        let others = lineup.entrants.iter().filter(|it| is_raised && it.explorer.is_none());
+        let others = plan.solver_searches.iter().filter(|it| is_raised && it.explorer.is_none());
         spent + others.map(|it| it.results).sum::<u64>()
     }
 
     /// The other problems to learn from, if the task has a use for them.
     fn relatives(&self, task: Task) -> Result<Relatives> {
         let is_clean = self.query.settings.effective_enforce() == Enforce::DbClean;
-        let mut tunable = self.survey.prospects.iter().filter(|it| it.space.is_tunable());
+        let mut tunable = self.status.solvers.iter().filter(|it| it.space.is_tunable());
         if !is_clean && tunable.any(|it| task.is_search() || it.entry.pick.is_none()) {
             Relatives::of(&self.for_prediction())
         } else {
@@ -103,26 +104,31 @@ impl<'a, 'r> Scene<'a, 'r> {
     }
 
     /// A solver that knows no config for this problem also tries one that won on another.
-    fn finder(&self, prospect: &Prospect<'a, '_>, relatives: &Relatives) -> Result<Entrant<'a>> {
-        let mut required = Vec::from_iter(prospect.starter.clone());
-        if prospect.entry.pick.is_none() {
-            required.extend(relatives.favourite(&self.for_prediction(), prospect)?);
+    fn finder(
+        &self,
+        solver_status: &SolverStatus<'a, '_>,
+        relatives: &Relatives,
+    ) -> Result<SolverSearch<'a>> {
+        let mut required = Vec::from_iter(solver_status.starter.clone());
+        if solver_status.entry.pick.is_none() {
+            required.extend(relatives.favourite(&self.for_prediction(), solver_status)?);
             required.dedup_by(|a, b| a.config == b.config);
         }
-        Ok(Entrant::new(prospect.solver, required))
+        Ok(SolverSearch::new(solver_status.solver, required))
     }
 
     fn searcher(
         &self,
-        prospect: &Prospect<'a, '_>,
+        solver_status: &SolverStatus<'a, '_>,
         relatives: &Relatives,
         afresh: bool,
-    ) -> Result<Entrant<'a>> {
-        let Prospect { entry, solver, space, .. } = *prospect;
+    ) -> Result<SolverSearch<'a>> {
+        let SolverStatus { entry, solver, space, .. } = *solver_status;
         let default = self.query.default_candidate(solver, space, &self.ranking.rules)?;
         let default_config = default.as_ref().map(|it| stored_text(&it.config));
         // The best known config runs even afresh: it is the incumbent that others must beat.
-        let mut required: Vec<_> = default.into_iter().chain(prospect.starter.clone()).collect();
+        let mut required: Vec<_> =
+            default.into_iter().chain(solver_status.starter.clone()).collect();
         required.dedup_by(|a, b| a.config == b.config);
         let wrong = entry.failures().filter(|(row, _)| row.failure == Some(FailureKind::Wrong));
         let wrong: Vec<_> = wrong.filter_map(|(row, _)| row.config.clone()).collect();
@@ -131,42 +137,42 @@ impl<'a, 'r> Scene<'a, 'r> {
             !wrong.contains(&text) && (afresh || !entry.has_local_result(Some(&text)))
         });
 
-        let mut entrant = Entrant::new(solver, required);
-        entrant.default = default_config;
-        entrant.taken.extend(wrong);
+        let mut solver_search = SolverSearch::new(solver, required);
+        solver_search.default = default_config;
+        solver_search.taken.extend(wrong);
         let bans = self.ranking.rules.of(RuleKind::Ban, solver.name());
-        entrant.taken.extend(bans.filter_map(|ban| ban.config.as_deref().map(Into::into)));
+        solver_search.taken.extend(bans.filter_map(|ban| ban.config.as_deref().map(Into::into)));
         if space.is_tunable() {
-            let hints = relatives.hints(&self.for_prediction(), prospect, afresh);
+            let hints = relatives.hints(&self.for_prediction(), solver_status, afresh);
             let seed = self.query.settings.values.seed.unwrap_or(0).to_le_bytes();
             let seed = stable_hash([&seed, solver.name().as_bytes()]) as u64;
-            entrant.explorer =
+            solver_search.explorer =
                 Some(self.strategy.start(Start::new(space, seed).with_hints(&hints))?);
         }
-        if afresh { Ok(entrant) } else { self.resumed(prospect, entrant) }
+        if afresh { Ok(solver_search) } else { self.resumed(solver_status, solver_search) }
     }
 
     /// Tells an entrant what was measured here before.
     fn resumed(
         &self,
-        prospect: &Prospect<'a, '_>,
-        mut entrant: Entrant<'a>,
-    ) -> Result<Entrant<'a>> {
-        let entry = prospect.entry;
+        solver_status: &SolverStatus<'a, '_>,
+        mut solver_search: SolverSearch<'a>,
+    ) -> Result<SolverSearch<'a>> {
+        let entry = solver_status.entry;
         for group in entry.groups.iter().filter(|it| it.is_local).map(|it| &it.group) {
-            let timed = group.timed.iter().map(|it| (it.row, it.place.listed.is_some()));
+            let timed = group.timed.iter().map(|it| (it.row, it.rank.listed.is_some()));
             // Memory may have been short only then, so those configs are open to another try.
             let failed = group.failed.iter().filter(|row| row.failure != Some(FailureKind::Memory));
             for (row, settled) in timed.chain(failed.map(|&row| (row, false))) {
                 let Some(config) = entry.config_of(row.config.as_deref()) else { continue };
-                entrant.results += 1;
-                if !entrant.taken.insert(stored_text(&config)) {
+                solver_search.results += 1;
+                if !solver_search.taken.insert(stored_text(&config)) {
                     continue;
                 }
-                if let Some(explorer) = &mut entrant.explorer {
+                if let Some(explorer) = &mut solver_search.explorer {
                     explorer.observe(&config, row.usable_time());
                 }
-                let candidate = self.query.candidate(prospect.solver, config)?;
+                let candidate = self.query.candidate(solver_status.solver, config)?;
                 let text = row.config.as_deref();
                 if row.usable_time().is_some()
                     && row.is_confirmed()
@@ -175,10 +181,15 @@ impl<'a, 'r> Scene<'a, 'r> {
                     && !self.ranking.rules.bans(&entry.name, text)
                 {
                     let row = row.clone();
-                    entrant.contestants.push(Contestant { candidate, row, settled, ticket: None });
+                    solver_search.timed_candidates.push(TimedCandidate {
+                        candidate,
+                        row,
+                        settled,
+                        ticket: None,
+                    });
                 }
             }
         }
-        Ok(entrant)
+        Ok(solver_search)
     }
 }

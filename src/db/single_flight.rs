@@ -12,22 +12,22 @@ use crate::search::Stop;
 const HEARTBEAT: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
-pub(super) struct Flights {
+pub(super) struct SingleFlight {
     /// By problem and process: a child of `fork` lacks the pilots that it inherits.
     pilots: Mutex<HashMap<(u128, u64), ThreadId>>,
     landed: Condvar,
 }
 
 /// The right to measure one problem.
-pub(super) struct Flight<'a> {
-    flights: &'a Flights,
+pub(super) struct FlightGuard<'a> {
+    single_flight: &'a SingleFlight,
     problem: u128,
 }
 
-impl Flights {
+impl SingleFlight {
     /// Waits for the right to measure. `None` if `stop` comes first, or if this thread holds the
     /// right already: a solver that looks its own problem up must not wait for itself.
-    pub fn board(&self, problem: u128, stop: Stop<'_>) -> Option<Flight<'_>> {
+    pub fn board(&self, problem: u128, stop: Stop<'_>) -> Option<FlightGuard<'_>> {
         let me = thread::current().id();
         loop {
             let _unforked = fork::delay();
@@ -35,7 +35,7 @@ impl Flights {
             match pilots.entry((problem, fork::generation())) {
                 Entry::Vacant(seat) => {
                     seat.insert(me);
-                    return Some(Flight { flights: self, problem });
+                    return Some(FlightGuard { single_flight: self, problem });
                 }
                 Entry::Occupied(pilot) if *pilot.get() == me || stop.is_due() => return None,
                 Entry::Occupied(_) => drop(self.landed.wait_timeout(pilots, HEARTBEAT)),
@@ -44,9 +44,9 @@ impl Flights {
     }
 }
 
-impl Drop for Flight<'_> {
+impl Drop for FlightGuard<'_> {
     fn drop(&mut self) {
-        fork::lock(&self.flights.pilots).remove(&(self.problem, fork::generation()));
-        self.flights.landed.notify_all();
+        fork::lock(&self.single_flight.pilots).remove(&(self.problem, fork::generation()));
+        self.single_flight.landed.notify_all();
     }
 }

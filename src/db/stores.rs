@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::Result;
-use crate::store::{Access, Courier, Intent, Layers, Place, Store};
+use crate::store::{Access, Intent, Layers, Store, SyncPaths, SyncThread};
 
 /// What was said of a user store that is not in memory.
 pub(super) struct User {
@@ -16,18 +16,18 @@ pub(super) struct User {
 pub(super) fn open(user: Option<User>, system: &[PathBuf], is_strict: bool) -> Result<Layers> {
     let system = system.iter().filter_map(|path| open_system(path, is_strict).transpose());
     let system = system.collect::<Result<_>>()?;
-    let (user, courier) = match user {
+    let (user, sync_thread) = match user {
         None => (Store::in_memory()?, None),
         Some(user) if is_strict => (user.frozen()?, None),
         Some(user) => user.writable()?,
     };
     let mut layers = Layers::new(user, system);
-    (layers.courier, layers.is_frozen) = (courier, is_strict);
+    (layers.sync_thread, layers.is_frozen) = (sync_thread, is_strict);
     Ok(layers)
 }
 
 fn open_system(path: &Path, is_strict: bool) -> Result<Option<Store>> {
-    match Place::readable(path) {
+    match SyncPaths::readable(path) {
         file if is_strict => Store::system(&file?).map(Some),
         Ok(file) => Store::for_host(&file, Access::System, true).map(Some),
         Err(error) => {
@@ -38,21 +38,21 @@ fn open_system(path: &Path, is_strict: bool) -> Result<Option<Store>> {
 }
 
 impl User {
-    fn place(&self, intent: Intent) -> Result<Option<Place>> {
-        Place::of(self.file.as_deref(), self.directory.as_deref(), intent)
+    fn place(&self, intent: Intent) -> Result<Option<SyncPaths>> {
+        SyncPaths::of(self.file.as_deref(), self.directory.as_deref(), intent)
     }
 
     fn frozen(self) -> Result<Store> {
-        match self.place(Intent::Replay)?.map(Place::refreshed).transpose()?.or(self.file) {
+        match self.place(Intent::Replay)?.map(SyncPaths::refreshed).transpose()?.or(self.file) {
             Some(file) => Store::open(&file, Access::Frozen),
             None => Store::in_memory(),
         }
     }
 
-    fn writable(self) -> Result<(Store, Option<Courier>)> {
+    fn writable(self) -> Result<(Store, Option<SyncThread>)> {
         let open = |file| Store::for_host(file, Access::User, self.was_named);
         Ok(match (&self.place(Intent::Write), &self.file) {
-            (Ok(Some(place)), _) => (open(&place.local)?, Some(Courier::start(place))),
+            (Ok(Some(place)), _) => (open(&place.local)?, Some(SyncThread::start(place))),
             (Ok(None), Some(file)) => (open(file)?, None),
             (Ok(None), None) => (Store::homeless("there is no home directory"), None),
             (Err(error), _) => (Store::homeless(error), None),

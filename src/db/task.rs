@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use super::handle::Shared;
 use super::journal::CallJournal;
-use super::search_plan::{Lineup, Scene};
+use super::search_plan::{FindContext, SearchPlan};
 use crate::Result;
 use crate::record::{FinishedSearch, Measurement};
-use crate::runner::{Rig, Runner};
-use crate::search::{Budget, Ending, Entrant, Meter, Stop, explore, finals};
+use crate::runner::{BenchRouter, Runner};
+use crate::search::{Budget, Ending, Evaluator, SolverSearch, Stop, explore, finals};
 use crate::select::policy::Task;
 use crate::select::verdict::{self, Findings};
 
@@ -25,33 +25,40 @@ pub(super) struct Report {
 
 pub(super) fn carry_out(
     task: Task,
-    scene: &Scene<'_, '_>,
+    context: &FindContext<'_, '_>,
     shared: &Shared,
     runner: &dyn Runner,
     journal: &mut CallJournal<'_>,
     stop: Stop<'_>,
 ) -> Result<Report> {
-    let query = scene.query;
-    let Lineup { mut entrants, searches, evals } = scene.lineup(task)?;
-    let first: Vec<_> = entrants.iter().flat_map(|it| it.required.iter().cloned()).collect();
-    let needs_device = entrants.iter().any(|it| Rig::is_for_device(it.solver));
+    let query = context.query;
+    let SearchPlan { mut solver_searches, searches, evals } = context.plan(task)?;
+    let first: Vec<_> = solver_searches.iter().flat_map(|it| it.required.iter().cloned()).collect();
+    let needs_device = solver_searches.iter().any(|it| BenchRouter::is_for_device(it.solver));
     let tolerance = query.settings.values.output_tolerance();
-    let rig = Rig::new(runner, query.problem, query.solvers, &first, needs_device, tolerance)?;
-    let mut meter = Meter::new(Box::new(rig), journal);
+    let router =
+        BenchRouter::new(runner, query.problem, query.solvers, &first, needs_device, tolerance)?;
+    let mut evaluator = Evaluator::new(Box::new(router), journal);
 
-    let evals_left = shared.effort.evals_left(&query.settings.values);
-    let budget = budget(task, scene, evals.min(evals_left), stop);
-    let ending = match explore(&mut meter, query.problem, &mut entrants, query.workspace, budget)? {
+    let evals_left = shared.budget_usage.evals_left(&query.settings.values);
+    let budget = budget(task, context, evals.min(evals_left), stop);
+    let ending = match explore(
+        &mut evaluator,
+        query.problem,
+        &mut solver_searches,
+        query.workspace,
+        budget,
+    )? {
         Ending::Count if evals_left < evals => Ending::Cut,
         ending => ending,
     };
     log::debug!("{}: exploring has ended", query.problem);
-    let incumbent = scene.ranking.winner().and_then(|pick| pick.row);
+    let incumbent = context.ranking.winner().and_then(|pick| pick.row);
     let is_incumbent = |row: &Measurement| {
         incumbent.is_some_and(|it| (&it.solver, &it.config) == (&row.solver, &row.config))
     };
-    let finalists = finals(&mut meter, &mut entrants, is_incumbent, stop)?;
-    drop(meter);
+    let finalists = finals(&mut evaluator, &mut solver_searches, is_incumbent, stop)?;
+    drop(evaluator);
 
     let recorded_ms = incumbent.and_then(Measurement::usable_time).unwrap_or(0.0);
     let bar_ms = recorded_ms * query.settings.values.verify_ratio();
@@ -60,28 +67,33 @@ pub(super) fn carry_out(
     // Finals that a signal cut short are run again by the next call.
     let is_cut = ending == Ending::Cut || stop.is_due();
     let supersedes = task == Task::SearchAfresh && !is_cut;
-    let defaults = finalists.iter().filter(|row| entrants.iter().any(|it| it.is_default(row)));
+    let defaults =
+        finalists.iter().filter(|row| solver_searches.iter().any(|it| it.is_default(row)));
     let timed = defaults.filter_map(|row| Some((row.usable_time()?, row.id)));
     let findings = Findings {
         default: timed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, id)| id),
         finalists,
         searches: (searches.into_iter().filter(|_| !is_cut))
-            .map(|(at, terms)| finished(terms, &entrants[at], ending, budget.patience))
+            .map(|(at, terms)| finished(terms, &solver_searches[at], ending, budget.patience))
             .collect(),
         incumbent,
-        was_barred: &|row| scene.ranking.bars(row),
+        was_barred: &|row| context.ranking.bars(row),
         is_verified,
-        superseded: entrants.iter().filter(|_| supersedes).map(|it| it.solver.name()).collect(),
+        superseded: solver_searches
+            .iter()
+            .filter(|_| supersedes)
+            .map(|it| it.solver.name())
+            .collect(),
         is_cut,
     };
     if !(is_cut && findings.finalists.is_empty()) {
-        shared.decide(query.problem, verdict::conclude(query, &scene.records[0], &findings))?;
+        shared.decide(query.problem, verdict::conclude(query, &context.records[0], &findings))?;
     }
     Ok(Report { is_verified, is_cut })
 }
 
-fn budget<'s>(task: Task, scene: &Scene<'_, '_>, evals: u64, stop: Stop<'s>) -> Budget<'s> {
-    let values = &scene.query.settings.values;
+fn budget<'s>(task: Task, context: &FindContext<'_, '_>, evals: u64, stop: Stop<'s>) -> Budget<'s> {
+    let values = &context.query.settings.values;
     let is_short = task == Task::SearchDynamic { short: true };
     let now = Instant::now();
     let time = stop.deadline.map(|at| at.saturating_duration_since(now).mul_f64(EXPLORING_SHARE));
@@ -97,17 +109,17 @@ fn budget<'s>(task: Task, scene: &Scene<'_, '_>, evals: u64, stop: Stop<'s>) -> 
 /// The terms that a solver's Search has met. Limits that held nothing back are lifted.
 fn finished(
     terms: FinishedSearch,
-    entrant: &Entrant<'_>,
+    solver_search: &SolverSearch<'_>,
     ending: Ending,
     patience: u64,
 ) -> FinishedSearch {
-    let has_more = entrant.explorer.is_some();
+    let has_more = solver_search.explorer.is_some();
     let unless_slack = |limit, held_back| if held_back { limit } else { u64::MAX };
     FinishedSearch {
-        workspace: unless_slack(terms.workspace, entrant.held_back),
+        workspace: unless_slack(terms.workspace, solver_search.held_back),
         evals: unless_slack(terms.evals, has_more),
         patience: unless_slack(patience, has_more && ending == Ending::Patience),
-        results: entrant.results,
+        results: solver_search.results,
         ..terms
     }
 }

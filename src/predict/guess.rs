@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::PredictionContext;
-use super::predictor_cache::{Adviser, Lore};
+use super::predictor_cache::{PredictorCache, TrainedModel};
 use crate::predict::model::{Candidate, Fit, Outlook};
 use crate::record::stored_text;
 use crate::select::answer::Choice;
@@ -17,13 +17,14 @@ pub(crate) struct Guess {
 
 /// The candidate that other problems' results favour. Failing that, the default config of the
 /// first solver that applies, dynamic ones first: they compile once.
-pub(crate) fn predict(scene: &PredictionContext<'_, '_>, awaits_training: bool) -> Result<Guess> {
-    let (adviser, is_final) = Lore::consult(scene, awaits_training)?;
-    let outlook = adviser.predictor.outlook(scene.query.problem);
+pub(crate) fn predict(context: &PredictionContext<'_, '_>, awaits_training: bool) -> Result<Guess> {
+    let (model, is_final) = PredictorCache::consult(context, awaits_training)?;
+    let outlook = model.predictor.outlook(context.query.problem);
     // Another tool's record of this very problem says all that its solvers can do with it.
-    let mut rows = scene.records.iter().flat_map(|record| &record.measurements);
-    let is_unseen = !rows.any(|it| scene.query.is_same_device(&it.target) && it.time_ms.is_some());
-    let judge = Judge { scene, adviser: &adviser, outlook: &outlook, is_unseen };
+    let mut rows = context.records.iter().flat_map(|record| &record.measurements);
+    let is_unseen =
+        !rows.any(|it| context.query.is_same_device(&it.target) && it.time_ms.is_some());
+    let judge = Judge { context, model: &model, outlook: &outlook, is_unseen };
 
     let mut predicted: Vec<(Fit, Choice)> = Vec::new();
     for candidate in outlook.rank(|candidate| judge.admit(candidate).is_some()) {
@@ -37,10 +38,10 @@ pub(crate) fn predict(scene: &PredictionContext<'_, '_>, awaits_training: bool) 
     }
     let mut choices: Vec<_> = predicted.into_iter().map(|(_, choice)| choice).collect();
 
-    let mut starters: Vec<_> = scene.survey.prospects.iter().flat_map(|it| &it.starter).collect();
+    let mut starters: Vec<_> = context.status.solvers.iter().flat_map(|it| &it.starter).collect();
     starters.retain(|it| choices.iter().all(|known| *known.solver != *it.solver.name()));
     starters.sort_by_cached_key(|it| {
-        let was_wrong = adviser.was_wrong(&it.solver.name().into(), Some(stored_text(&it.config)));
+        let was_wrong = model.was_wrong(&it.solver.name().into(), Some(stored_text(&it.config)));
         (was_wrong, !it.solver.is_dynamic())
     });
     choices.extend(starters.into_iter().map(|it| {
@@ -53,15 +54,15 @@ pub(crate) fn predict(scene: &PredictionContext<'_, '_>, awaits_training: bool) 
 
 /// Checks recorded candidates against the problem and the request.
 struct Judge<'j, 'a, 'r> {
-    scene: &'j PredictionContext<'a, 'r>,
-    adviser: &'j Adviser,
+    context: &'j PredictionContext<'a, 'r>,
+    model: &'j TrainedModel,
     outlook: &'j Outlook<'j>,
     is_unseen: bool,
 }
 
 impl Judge<'_, '_, '_> {
     fn admit(&self, candidate: &Candidate) -> Option<(Fit, Choice)> {
-        let PredictionContext { query, ranking, .. } = self.scene;
+        let PredictionContext { query, ranking, .. } = self.context;
         let name = &candidate.solver;
         let entry = ranking.entries.iter().find(|entry| entry.name == *name);
         let (fit, config, text, workspace) = match query.solvers.get(name) {
@@ -85,7 +86,7 @@ impl Judge<'_, '_, '_> {
             && workspace <= query.workspace
             && !ranking.rules.bans(name, text.as_deref())
             && !entry.is_some_and(|entry| entry.is_disqualified(text.as_deref()))
-            && !self.adviser.was_wrong(name, text);
+            && !self.model.was_wrong(name, text);
         is_allowed.then(|| (fit, unmeasured(name.clone(), config, workspace, Source::Predicted)))
     }
 }

@@ -10,7 +10,7 @@ use crate::os::lock;
 use crate::predict::model::{Table, distance, family};
 use crate::record::{Group, Record, stored_text};
 use crate::select::query::Query;
-use crate::select::status::Prospect;
+use crate::select::status::SolverStatus;
 use crate::solver::Candidate;
 use crate::store::{Depth, Layers};
 use crate::{Config, FailureKind, Hint, Problem, Result};
@@ -68,9 +68,9 @@ impl Index {
 
 impl Relatives {
     /// Only a handle's first call scans the stores. Later ones do so now and then, if others write.
-    pub fn of(scene: &PredictionContext<'_, '_>) -> Result<Self> {
-        let (layers, query) = (scene.layers, scene.query);
-        let slot = scene.models.relatives.slot(query);
+    pub fn of(context: &PredictionContext<'_, '_>) -> Result<Self> {
+        let (layers, query) = (context.layers, context.query);
+        let slot = context.models.relatives.slot(query);
         let mut index = lock(&slot.content);
         let written = slot.take_written();
         match &index.reading {
@@ -97,25 +97,28 @@ impl Relatives {
     /// measured on this problem.
     pub fn hints(
         &self,
-        scene: &PredictionContext<'_, '_>,
-        prospect: &Prospect<'_, '_>,
+        context: &PredictionContext<'_, '_>,
+        solver_status: &SolverStatus<'_, '_>,
         afresh: bool,
     ) -> Vec<Hint> {
-        let own = prospect.entry.groups.iter().filter(|it| it.is_local || afresh);
+        let own = solver_status.entry.groups.iter().filter(|it| it.is_local || afresh);
         let own: Vec<_> = own.map(|it| it.group.shared.id).collect();
-        let here = scene.records.iter().flat_map(Record::groups);
+        let here = context.records.iter().flat_map(Record::groups);
         let here = here.filter(|it| !own.contains(&it.shared.id)).map(|group| (0.0, group));
-        most_alike(here.chain(self.groups()), scene.query, prospect).iter().map(hint).collect()
+        most_alike(here.chain(self.groups()), context.query, solver_status)
+            .iter()
+            .map(hint)
+            .collect()
     }
 
     /// The config that won on the most alike problem, for a Find to time beside the default.
     pub fn favourite<'a>(
         &self,
-        scene: &PredictionContext<'a, '_>,
-        prospect: &Prospect<'a, '_>,
+        context: &PredictionContext<'a, '_>,
+        solver_status: &SolverStatus<'a, '_>,
     ) -> Result<Option<Candidate<'a>>> {
-        let (query, entry, solver) = (scene.query, prospect.entry, prospect.solver);
-        let groups = most_alike(self.groups(), query, prospect);
+        let (query, entry, solver) = (context.query, solver_status.entry, solver_status.solver);
+        let groups = most_alike(self.groups(), query, solver_status);
         let failures = groups.iter().flat_map(|group| &group.failed);
         let wrong: Vec<_> = failures.filter(|it| it.failure == Some(FailureKind::Wrong)).collect();
         for group in &groups {
@@ -127,7 +130,7 @@ impl Relatives {
             };
             let (text, candidate) = (stored_text(&config), query.candidate(solver, config)?);
             if candidate.workspace <= query.workspace
-                && !scene.ranking.rules.bans(solver.name(), Some(&text))
+                && !context.ranking.rules.bans(solver.name(), Some(&text))
                 && !entry.is_disqualified(Some(&text))
                 && !wrong.iter().any(|row| row.config.as_ref() == Some(&text))
             {
@@ -150,14 +153,14 @@ impl Relatives {
 fn most_alike<'r>(
     groups: impl Iterator<Item = (f64, Group<'r>)>,
     query: &Query<'_>,
-    prospect: &Prospect<'_, '_>,
+    solver_status: &SolverStatus<'_, '_>,
 ) -> Vec<Group<'r>> {
-    let own = groups.filter(|(_, it)| *it.shared.solver == *prospect.solver.name());
+    let own = groups.filter(|(_, it)| *it.shared.solver == *solver_status.solver.name());
     let rated = own.map(|(distance, group)| {
         let row = group.shared;
         let differences = [
             (!query.is_same_device(&row.target), OTHER_DEVICE),
-            (row.fingerprint != prospect.solver.fingerprint(), OTHER_VERSION),
+            (row.fingerprint != solver_status.solver.fingerprint(), OTHER_VERSION),
             (query.is_stale(&row.target), OTHER_TOOLCHAIN),
             // An import may hold only the winner of a long search.
             (!row.imported, SCARCITY / (group.timed.len() + 1) as f64),

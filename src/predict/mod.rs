@@ -6,20 +6,20 @@ mod model;
 mod model_cache;
 mod predictor_cache;
 
-use self::model_cache::Shelf;
-use self::predictor_cache::Lore;
+use self::model_cache::ModelCache;
+use self::predictor_cache::PredictorCache;
 use crate::Problem;
 use crate::record::Record;
 use crate::select::query::Query;
 use crate::select::ranking::Ranking;
-use crate::select::status::Survey;
+use crate::select::status::FindStatus;
 use crate::store::Layers;
 
 /// What a handle has learnt from its stores, kept between requests.
 #[derive(Default)]
 pub(crate) struct Models {
-    relatives: Shelf<hints::Index>,
-    predictors: Shelf<Lore>,
+    relatives: ModelCache<hints::Index>,
+    predictors: ModelCache<PredictorCache>,
 }
 
 impl Models {
@@ -38,5 +38,5 @@ pub(crate) struct PredictionContext<'a, 'r> {
     pub query: &'r Query<'a>,
     pub records: &'r [Record],
     pub ranking: &'r Ranking<'a, 'r>,
-    pub survey: &'r Survey<'a, 'r>,
+    pub status: &'r FindStatus<'a, 'r>,
 }

@@ -11,7 +11,7 @@ use crate::store::{Layers, Store};
 use crate::{Problem, Result};
 
 /// A handle that has been asked with this many sets of solvers starts over.
-const MOST_SLOTS: usize = 64;
+const MAX_SLOTS: usize = 64;
 /// Reading the stores anew waits until this many times its last cost has passed.
 const REST: u32 = 20;
 
@@ -20,7 +20,7 @@ type Subject = (String, u64, u64);
 
 /// One `T` for each primitive and set of solvers.
 #[derive(Default)]
-pub(crate) struct Shelf<T>(Mutex<HashMap<Subject, Arc<Slot<T>>>>);
+pub(crate) struct ModelCache<T>(Mutex<HashMap<Subject, Arc<Slot<T>>>>);
 
 #[derive(Default)]
 pub(crate) struct Slot<T> {
@@ -29,12 +29,12 @@ pub(crate) struct Slot<T> {
     written: Mutex<BTreeMap<String, Problem>>,
 }
 
-impl<T: Default> Shelf<T> {
+impl<T: Default> ModelCache<T> {
     pub fn slot(&self, query: &Query<'_>) -> Arc<Slot<T>> {
         let subject =
             (family(query.problem.key()).to_owned(), query.solvers.identity(), fork::generation());
         let mut slots = lock(&self.0);
-        if slots.len() >= MOST_SLOTS && !slots.contains_key(&subject) {
+        if slots.len() >= MAX_SLOTS && !slots.contains_key(&subject) {
             slots.clear();
         }
         slots.entry(subject).or_default().clone()

@@ -16,9 +16,9 @@ use crate::store::{Counted, Layers};
 use crate::{FailureKind, Problem, Result};
 
 /// Beyond this many rows, each direction, layout and type is read and learnt by itself.
-const MOST_MIXED_ROWS: usize = 50_000;
+const MAX_MIXED_ROWS: usize = 50_000;
 /// Beyond this many, a predictor learns from an even sample of the problems.
-const MOST_ROWS: usize = 250_000;
+const MAX_ROWS: usize = 250_000;
 /// So few rows are read again after every change. More are not until the last reading has rested.
 const FEW_ROWS: usize = 2000;
 /// How many problems are read at a time, so that look-ups get their turn at the store.
@@ -26,19 +26,19 @@ const BATCH: usize = 256;
 
 /// What the stores hold of one primitive on this device.
 #[derive(Default)]
-pub(crate) struct Lore {
+pub(crate) struct PredictorCache {
     /// For each store.
     census: Vec<Vec<Counted>>,
     rows: usize,
     /// By the kind of their problems. One that mixes kinds has an empty name.
-    advisers: HashMap<String, Arc<Adviser>>,
+    models: HashMap<String, Arc<TrainedModel>>,
     reading: Option<Reading>,
     /// This handle has written since the census.
     is_outdated: bool,
 }
 
 /// A predictor, and what it must not suggest.
-pub(crate) struct Adviser {
+pub(crate) struct TrainedModel {
     pub predictor: Predictor,
     /// The solvers and configs that gave a wrong output on any problem.
     wrong: HashSet<(Arc<str>, Option<Arc<str>>)>,
@@ -46,37 +46,37 @@ pub(crate) struct Adviser {
     training: OnceLock<Duration>,
 }
 
-impl Lore {
+impl PredictorCache {
     /// The adviser for the scene's problem, and whether it has had its last word: it is trained,
     /// and knows all that the stores hold.
     pub fn consult(
-        scene: &PredictionContext<'_, '_>,
+        context: &PredictionContext<'_, '_>,
         awaits_training: bool,
-    ) -> Result<(Arc<Adviser>, bool)> {
-        let (layers, query) = (scene.layers, scene.query);
-        let slot = scene.models.predictors.slot(query);
-        let mut lore = lock(&slot.content);
-        lore.is_outdated |= !slot.take_written().is_empty();
-        let mut is_behind = match &lore.reading {
-            Some(reading) => lore.is_outdated || reading.is_behind(layers)?,
+    ) -> Result<(Arc<TrainedModel>, bool)> {
+        let (layers, query) = (context.layers, context.query);
+        let slot = context.models.predictors.slot(query);
+        let mut cache = lock(&slot.content);
+        cache.is_outdated |= !slot.take_written().is_empty();
+        let mut is_behind = match &cache.reading {
+            Some(reading) => cache.is_outdated || reading.is_behind(layers)?,
             None => true,
         };
-        if is_behind && (lore.rows <= FEW_ROWS || lore.has_rested()) {
-            (*lore, is_behind) = (Self::count(layers, query)?, false);
+        if is_behind && (cache.rows <= FEW_ROWS || cache.has_rested()) {
+            (*cache, is_behind) = (Self::count(layers, query)?, false);
         }
-        let (adviser, is_new) = lore.adviser(layers, query)?;
-        drop(lore);
-        if awaits_training || adviser.predictor.is_empty() {
-            adviser.train(|| true);
+        let (model, is_new) = cache.model(layers, query)?;
+        drop(cache);
+        if awaits_training || model.predictor.is_empty() {
+            model.train(|| true);
         } else if is_new {
-            let own = adviser.clone();
+            let own = model.clone();
             let train = move || own.train(|| Arc::strong_count(&own) > 1);
             if let Err(error) = thread::Builder::new().name("finddb-training".into()).spawn(train) {
                 log::warn!("cannot start a thread to train the predictor: {error}");
             }
         }
-        let is_final = !is_behind && adviser.training.get().is_some();
-        Ok((adviser, is_final))
+        let is_final = !is_behind && model.training.get().is_some();
+        Ok((model, is_final))
     }
 
     fn count(layers: &Layers, query: &Query<'_>) -> Result<Self> {
@@ -84,7 +84,7 @@ impl Lore {
         let census = layers.iter().map(|store| {
             store.census(
                 |target| query.is_same_device(target),
-                |name| query.admits_strangers() || query.solvers.get(name).is_some(),
+                |name| query.admits_unregistered() || query.solvers.get(name).is_some(),
                 |key| family(key) == family(query.problem.key()),
             )
         });
@@ -95,16 +95,16 @@ impl Lore {
     }
 
     fn has_rested(&self) -> bool {
-        let trainings = self.advisers.values().map(|it| it.training.get().copied());
+        let trainings = self.models.values().map(|it| it.training.get().copied());
         let rested = |(reading, training): (&Reading, _)| reading.has_rested_from(training);
         self.reading.as_ref().zip(trainings.sum()).is_some_and(rested)
     }
 
     /// Also says whether it was made just now.
-    fn adviser(&mut self, layers: &Layers, query: &Query<'_>) -> Result<(Arc<Adviser>, bool)> {
-        let own_kind = || kind(query.problem.key()).filter(|_| self.rows > MOST_MIXED_ROWS);
+    fn model(&mut self, layers: &Layers, query: &Query<'_>) -> Result<(Arc<TrainedModel>, bool)> {
+        let own_kind = || kind(query.problem.key()).filter(|_| self.rows > MAX_MIXED_ROWS);
         let name: String = own_kind().flat_map(|word| [word, "-"]).collect();
-        if let Some(known) = self.advisers.get(&name) {
+        if let Some(known) = self.models.get(&name) {
             return Ok((known.clone(), false));
         }
         let start = Instant::now();
@@ -113,19 +113,19 @@ impl Lore {
             problems.extend(census.iter().map(|counted| (counted, layer)));
         }
         let is_alike = |(it, _): &(&Counted, _)| kind(&it.key).eq(own_kind());
-        let mut most_rows = MOST_MIXED_ROWS;
+        let mut most_rows = MAX_MIXED_ROWS;
         if !name.is_empty() && problems.iter().any(is_alike) {
             problems.retain(is_alike);
-            most_rows = MOST_ROWS;
+            most_rows = MAX_ROWS;
         }
         problems.sort_by_key(|(counted, _)| &counted.key);
         let step = rows_of(problems.iter().map(|it| it.0)).div_ceil(most_rows).max(1);
         let sample: Vec<_> = problems.chunk_by(|a, b| a.0.key == b.0.key).step_by(step).collect();
 
-        let adviser = Arc::new(Adviser::read(layers, query, &sample)?);
-        self.advisers.insert(name, adviser.clone());
+        let model = Arc::new(TrainedModel::read(layers, query, &sample)?);
+        self.models.insert(name, model.clone());
         self.reading.iter_mut().for_each(|reading| reading.add(start.elapsed()));
-        Ok((adviser, true))
+        Ok((model, true))
     }
 }
 
@@ -133,7 +133,7 @@ fn rows_of<'c>(problems: impl Iterator<Item = &'c Counted>) -> usize {
     problems.map(|it| it.rows as usize).sum()
 }
 
-impl Adviser {
+impl TrainedModel {
     /// Each of `problems` lists the layers that have it.
     fn read(layers: &Layers, query: &Query<'_>, problems: &[&[(&Counted, usize)]]) -> Result<Self> {
         let (mut lessons, mut wrong) = (Lessons::default(), HashSet::default());
@@ -176,7 +176,7 @@ fn current_groups<'r>(query: &Query<'_>, records: &'r [Record]) -> Vec<Group<'r>
     let groups = records.iter().flat_map(Record::groups);
     let groups = groups.filter(|Group { shared, .. }| {
         query.is_same_device(&shared.target)
-            && query.solvers.get(&shared.solver).map_or(query.admits_strangers(), |solver| {
+            && query.solvers.get(&shared.solver).map_or(query.admits_unregistered(), |solver| {
                 [0, solver.fingerprint()].contains(&shared.fingerprint)
             })
     });

@@ -11,18 +11,18 @@ const DOUBT: f64 = 1.1;
 
 /// Where a row stands among others. Smaller is better, and the order is total.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Place {
+pub(crate) struct Rank {
     pub rank_ms: f64,
     /// The verdict that lists the row, and the row's position in it.
     pub listed: Option<(RowId, usize)>,
 }
 
-impl Place {
+impl Rank {
     /// The place of a row with no time.
     pub const LAST: Self = Self { rank_ms: f64::INFINITY, listed: None };
 
     pub fn compare(&self, other: &Self) -> Ordering {
-        let listing = |place: &Self| (place.listed.is_none(), place.listed);
+        let listing = |rank: &Self| (rank.listed.is_none(), rank.listed);
         self.rank_ms.total_cmp(&other.rank_ms).then_with(|| listing(self).cmp(&listing(other)))
     }
 }
@@ -31,23 +31,23 @@ impl Place {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Standing<'r> {
     pub row: &'r Measurement,
-    pub place: Place,
+    pub rank: Rank,
 }
 
 impl Standing<'_> {
     /// Finalists come first, since only they were timed side by side, and lone samples last.
     fn compare(&self, other: &Self) -> Ordering {
-        let trust = |this: &Self| (this.place.listed.is_none(), !this.row.is_confirmed());
+        let trust = |this: &Self| (this.rank.listed.is_none(), !this.row.is_confirmed());
         (trust(self).cmp(&trust(other)))
-            .then_with(|| self.place.compare(&other.place))
+            .then_with(|| self.rank.compare(&other.rank))
             .then_with(|| (&self.row.config, self.row.id).cmp(&(&other.row.config, other.row.id)))
     }
 
     fn doubted_ms(&self) -> f64 {
-        match (self.place.listed, self.row.is_confirmed()) {
-            (Some(_), _) => self.place.rank_ms,
-            (None, true) => self.place.rank_ms * DOUBT,
-            (None, false) => self.place.rank_ms * DOUBT * DOUBT,
+        match (self.rank.listed, self.row.is_confirmed()) {
+            (Some(_), _) => self.rank.rank_ms,
+            (None, true) => self.rank.rank_ms * DOUBT,
+            (None, false) => self.rank.rank_ms * DOUBT * DOUBT,
         }
     }
 }
@@ -87,12 +87,12 @@ pub(crate) struct Group<'r> {
 
 impl Record {
     pub fn groups(&self) -> Vec<Group<'_>> {
-        let mut places: HashMap<RowId, Place> = HashMap::new();
+        let mut ranks: HashMap<RowId, Rank> = HashMap::new();
         for (id, verdict) in &self.verdicts {
             for (position, finalist) in verdict.finalists.iter().enumerate() {
-                let place = Place { rank_ms: finalist.rank_ms, listed: Some((*id, position)) };
-                let known = places.entry(finalist.row).or_insert(place);
-                *known = std::cmp::min_by(*known, place, Place::compare);
+                let rank = Rank { rank_ms: finalist.rank_ms, listed: Some((*id, position)) };
+                let known = ranks.entry(finalist.row).or_insert(rank);
+                *known = std::cmp::min_by(*known, rank, Rank::compare);
             }
         }
         let mut groups: BTreeMap<_, Vec<&Measurement>> = BTreeMap::new();
@@ -100,12 +100,12 @@ impl Record {
             let shared = (&row.solver, row.fingerprint, &row.target, row.imported);
             groups.entry(shared).or_default().push(row);
         }
-        groups.into_values().map(|rows| Group::new(rows, &places)).collect()
+        groups.into_values().map(|rows| Group::new(rows, &ranks)).collect()
     }
 }
 
 impl<'r> Group<'r> {
-    fn new(mut rows: Vec<&'r Measurement>, places: &HashMap<RowId, Place>) -> Self {
+    fn new(mut rows: Vec<&'r Measurement>, ranks: &HashMap<RowId, Rank>) -> Self {
         rows.sort_by(|a, b| (&a.config, a.id).cmp(&(&b.config, b.id)));
         let (mut timed, mut untimed, mut failed) = (Vec::new(), Vec::new(), Vec::new());
         // For the time of each candidate that is out, the failure that put it out.
@@ -114,11 +114,11 @@ impl<'r> Group<'r> {
             failed.extend(candidate.iter().filter(|row| row.failure.is_some()));
             let failure = candidate.iter().find(|row| row.disqualifies());
             let standings = candidate.iter().filter_map(|&row| {
-                let unlisted = Place { rank_ms: row.usable_time()?, listed: None };
-                Some(Standing { row, place: places.get(&row.id).copied().unwrap_or(unlisted) })
+                let unlisted = Rank { rank_ms: row.usable_time()?, listed: None };
+                Some(Standing { row, rank: ranks.get(&row.id).copied().unwrap_or(unlisted) })
             });
             // Unless a verdict has chosen, the row with the most samples speaks.
-            let weight = |this: &Standing| match this.place.listed {
+            let weight = |this: &Standing| match this.rank.listed {
                 Some(_) => usize::MAX,
                 None => this.row.samples.len(),
             };
@@ -142,7 +142,7 @@ impl<'r> Group<'r> {
     /// The rows that settle a look-up: the finalists, the best under each workspace limit, and
     /// enough of the rest to show that there are failures, wrong outputs or untimed configs.
     pub(super) fn shortlist(&self) -> Vec<RowId> {
-        let timed = self.timed.iter().map(|standing| (standing.row, standing.place.listed));
+        let timed = self.timed.iter().map(|standing| (standing.row, standing.rank.listed));
         let untimed = self.untimed.iter().map(|&row| (row, None));
         let mut least = None;
         let front = timed.chain(untimed).filter(|(row, listed)| {

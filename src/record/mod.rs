@@ -19,7 +19,7 @@ pub(crate) use decision::{
     Decided, Decision, Finalist, FinishedSearch, Retraction, RetractionReason, Rule, RuleKind,
     Verdict,
 };
-pub(crate) use group::{Group, Place, Standing};
+pub(crate) use group::{Group, Rank, Standing};
 pub(crate) use measurement::{Measurement, stored_text};
 pub(crate) use miss::{Miss, SolverVersions, Wanted};
 pub(crate) use resources::Resources;

@@ -10,7 +10,7 @@ use crate::{Failure, FailureKind, Fault, Problem, Tolerance};
 
 /// Shorter runs are repeated within a sample, since the clock's own cost would show.
 const SHORTEST_SAMPLE: Duration = Duration::from_micros(100);
-const MOST_REPEATS: u32 = 10_000;
+const MAX_REPEATS: u32 = 10_000;
 
 pub(super) struct HostBench<'a> {
     problem: &'a Problem,
@@ -104,7 +104,7 @@ impl<'a> Bench<'a> for HostBench<'a> {
         let (mut samples, mut repeats) = (Vec::new(), 1);
         while samples.len() < count {
             let (ms, _) = self.run(candidate, repeats)?;
-            let enough = (SHORTEST_SAMPLE.as_secs_f64() * 1e3 / ms).min(MOST_REPEATS.into()) as u32;
+            let enough = (SHORTEST_SAMPLE.as_secs_f64() * 1e3 / ms).min(MAX_REPEATS.into()) as u32;
             if is_timed_here && enough > 2 * repeats {
                 repeats = enough;
             } else {

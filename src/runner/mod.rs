@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub(crate) use opened::Opened;
 pub use plan::Plan;
-pub(crate) use router::Rig;
+pub(crate) use router::BenchRouter;
 
 use crate::record::Resources;
 use crate::solver::Candidate;
@@ -56,7 +56,7 @@ pub(crate) trait Bench<'a> {
     fn submit(&mut self, ticket: Ticket, candidate: Candidate<'a>);
 
     /// One of `tickets` that has finished compiling, well or badly. `None` after `patience`.
-    fn wait(&mut self, tickets: &[Ticket], _patience: Duration) -> Option<Ticket> {
+    fn wait(&mut self, tickets: &[Ticket], _timeout: Duration) -> Option<Ticket> {
         tickets.first().copied()
     }
 

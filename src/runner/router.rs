@@ -10,13 +10,13 @@ use crate::solver::{Body, Candidate};
 use crate::{Fault, Problem, Result, Solver, Solvers, Tolerance};
 
 /// Sends each candidate to the bench that can run it.
-pub(crate) struct Rig<'a> {
+pub(crate) struct BenchRouter<'a> {
     host: HostBench<'a>,
     device: Option<Box<dyn Bench<'a> + 'a>>,
     on_device: HashSet<Ticket>,
 }
 
-impl<'a> Rig<'a> {
+impl<'a> BenchRouter<'a> {
     /// Sets up what the solvers of `first` need, while those candidates compile.
     pub fn new(
         runner: &'a dyn Runner,
@@ -60,7 +60,7 @@ impl<'a> Rig<'a> {
     }
 }
 
-impl<'a> Bench<'a> for Rig<'a> {
+impl<'a> Bench<'a> for BenchRouter<'a> {
     fn lanes(&self) -> usize {
         self.device.as_ref().map_or(1, |device| device.lanes()).max(self.host.lanes())
     }
@@ -72,9 +72,9 @@ impl<'a> Bench<'a> for Rig<'a> {
         self.bench_of(ticket).submit(ticket, candidate);
     }
 
-    fn wait(&mut self, tickets: &[Ticket], patience: Duration) -> Option<Ticket> {
+    fn wait(&mut self, tickets: &[Ticket], timeout: Duration) -> Option<Ticket> {
         let closure = tickets.iter().find(|ticket| !self.on_device.contains(ticket));
-        closure.copied().or_else(|| self.device.as_mut()?.wait(tickets, patience))
+        closure.copied().or_else(|| self.device.as_mut()?.wait(tickets, timeout))
     }
 
     fn first_run(&mut self, ticket: Ticket) -> Result<FirstRun, Fault> {

@@ -49,13 +49,13 @@ pub(super) struct Loaded<'a> {
     pub candidate: Candidate<'a>,
 }
 
-pub(crate) struct Meter<'a, 'j> {
+pub(crate) struct Evaluator<'a, 'j> {
     bench: Box<dyn Bench<'a> + 'a>,
     journal: &'j mut dyn Journal,
     tickets: std::ops::RangeFrom<Ticket>,
 }
 
-impl<'a, 'j> Meter<'a, 'j> {
+impl<'a, 'j> Evaluator<'a, 'j> {
     pub fn new(bench: Box<dyn Bench<'a> + 'a>, journal: &'j mut dyn Journal) -> Self {
         Self { bench, journal, tickets: 0.. }
     }

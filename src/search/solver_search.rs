@@ -10,11 +10,11 @@ use crate::solver::Candidate;
 use crate::{Problem, Result, Solver};
 
 /// A solver whose proposals are refused this many times in a row has nothing more to offer.
-const MOST_REFUSALS: usize = 500;
+const MAX_REFUSALS: usize = 500;
 
 /// A candidate with a confirmed time, which may become a finalist.
 #[derive(Debug, Clone)]
-pub(crate) struct Contestant<'a> {
+pub(crate) struct TimedCandidate<'a> {
     pub candidate: Candidate<'a>,
     pub row: Measurement,
     /// An earlier verdict lists it.
@@ -23,13 +23,13 @@ pub(crate) struct Contestant<'a> {
     pub ticket: Option<Ticket>,
 }
 
-impl Contestant<'_> {
+impl TimedCandidate<'_> {
     pub fn time_ms(&self) -> f64 {
         self.row.usable_time().unwrap_or(f64::INFINITY)
     }
 }
 
-pub(crate) struct Entrant<'a> {
+pub(crate) struct SolverSearch<'a> {
     pub solver: &'a Solver<'a>,
     /// Timed whatever the count.
     pub required: Vec<Candidate<'a>>,
@@ -39,7 +39,7 @@ pub(crate) struct Entrant<'a> {
     pub explorer: Option<Box<dyn Explorer>>,
     /// Configs that must not be proposed: measured, on their way, or banned.
     pub taken: HashSet<Arc<str>>,
-    pub contestants: Vec<Contestant<'a>>,
+    pub timed_candidates: Vec<TimedCandidate<'a>>,
     /// How many configs have a result.
     pub results: u64,
     /// The workspace limit kept a config out.
@@ -47,7 +47,7 @@ pub(crate) struct Entrant<'a> {
     pub(super) proposals: u64,
 }
 
-impl<'a> Entrant<'a> {
+impl<'a> SolverSearch<'a> {
     /// An entrant that only has the given candidates timed.
     pub fn new(solver: &'a Solver<'a>, required: Vec<Candidate<'a>>) -> Self {
         Self {
@@ -56,7 +56,7 @@ impl<'a> Entrant<'a> {
             required,
             default: None,
             explorer: None,
-            contestants: Vec::new(),
+            timed_candidates: Vec::new(),
             results: 0,
             held_back: false,
             proposals: 0,
@@ -69,8 +69,8 @@ impl<'a> Entrant<'a> {
 
     /// The best time among configs that need no more than `workspace`.
     pub(super) fn best_ms(&self, workspace: u64) -> f64 {
-        let fitting = self.contestants.iter().filter(|it| it.candidate.workspace <= workspace);
-        fitting.map(Contestant::time_ms).fold(f64::INFINITY, f64::min)
+        let fitting = self.timed_candidates.iter().filter(|it| it.candidate.workspace <= workspace);
+        fitting.map(TimedCandidate::time_ms).fold(f64::INFINITY, f64::min)
     }
 
     /// The next candidate that the request allows.
@@ -80,7 +80,7 @@ impl<'a> Entrant<'a> {
         workspace_limit: u64,
     ) -> Result<Option<Candidate<'a>>> {
         let mut refusals = 0;
-        while refusals < MOST_REFUSALS
+        while refusals < MAX_REFUSALS
             && let Some(explorer) = &mut self.explorer
             && let Some(config) = explorer.propose()?
         {

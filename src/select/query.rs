@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// How many configs are looked at to find one that fits, or the largest workspace.
-const MOST_CONFIGS_SCANNED: usize = 4096;
+const MAX_CONFIGS_SCANNED: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Query<'a> {
@@ -66,7 +66,7 @@ impl<'a> Query<'a> {
     }
 
     /// Whether rows of solvers that nobody registered may answer: only where nothing must run.
-    pub fn admits_strangers(&self) -> bool {
+    pub fn admits_unregistered(&self) -> bool {
         self.device.backend == Backend::Recorded
     }
 
@@ -115,11 +115,11 @@ impl<'a> Query<'a> {
 
 /// The configs of a space, or a fixed sample of them if it is large.
 pub(crate) fn some_configs(space: &Space) -> Result<Vec<Config>> {
-    let points = match space.list(MOST_CONFIGS_SCANNED)? {
+    let points = match space.list(MAX_CONFIGS_SCANNED)? {
         Some(points) => points,
         None => {
             let mut sampler = Sampler::new(space, 0)?;
-            (0..MOST_CONFIGS_SCANNED).map(|_| sampler.draw(space)).collect::<Result<_>>()?
+            (0..MAX_CONFIGS_SCANNED).map(|_| sampler.draw(space)).collect::<Result<_>>()?
         }
     };
     Ok(points.iter().map(|point| space.config_at(point)).collect())

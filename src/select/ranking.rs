@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::answer::Choice;
 use super::query::{Query, Rules};
-use crate::record::{Group, Measurement, Place, Record, RuleKind, Standing, stored_text};
+use crate::record::{Group, Measurement, Rank, Record, RuleKind, Standing, stored_text};
 use crate::{Answer, Config, FailureKind, Solver, Source, Space};
 
 /// A solver's best candidate for one request.
@@ -15,7 +15,7 @@ pub(crate) struct Pick<'r> {
     pub choice: Choice,
     /// `None` for a pinned config that was never timed.
     pub row: Option<&'r Measurement>,
-    pub place: Place,
+    pub rank: Rank,
     /// Measured with this toolchain, and in the user store.
     pub is_local: bool,
     /// The precedence of the pin that chose it.
@@ -97,9 +97,9 @@ impl<'a, 'r> Ranking<'a, 'r> {
                 entries.push(Entry::new(solver.name(), Some(registered), own));
             }
         }
-        if query.admits_strangers() {
-            let strangers = groups.into_iter().filter(|(name, _)| query.lists(name));
-            entries.extend(strangers.map(|(name, own)| Entry::new(name, None, own)));
+        if query.admits_unregistered() {
+            let unregistered = groups.into_iter().filter(|(name, _)| query.lists(name));
+            entries.extend(unregistered.map(|(name, own)| Entry::new(name, None, own)));
         }
         entries.retain(|entry| !rules.bans(&entry.name, None));
         entries.iter_mut().for_each(|entry| entry.judge(query, &rules));
@@ -149,7 +149,7 @@ impl<'a, 'r> Entry<'a, 'r> {
         match (&self.pick, &other.pick) {
             (Some(a), Some(b)) => (a.pin.is_none(), a.pin)
                 .cmp(&(b.pin.is_none(), b.pin))
-                .then_with(|| a.place.compare(&b.place))
+                .then_with(|| a.rank.compare(&b.rank))
                 .then_with(|| self.name.cmp(&other.name)),
             (a, b) => a.is_none().cmp(&b.is_none()),
         }
@@ -220,7 +220,7 @@ impl<'r> Judge<'_, '_, 'r> {
             let config = pin.config.as_deref();
             let pick = self.best(config).or_else(|| {
                 let choice = self.admit(config, 0, Source::User)?;
-                Some(Pick { choice, row: None, place: Place::LAST, is_local: false, pin: None })
+                Some(Pick { choice, row: None, rank: Rank::LAST, is_local: false, pin: None })
             });
             Some(Pick { pin: rules.precedence(pin), ..pick? })
         })
@@ -236,7 +236,7 @@ impl<'r> Judge<'_, '_, 'r> {
             return self.best_of(false, only_config, is_untried);
         };
         let inherited = self.best_of(false, only_config, |_| true).filter(|inherited| {
-            is_untried(&inherited.choice.config) && inherited.place.compare(&local.place).is_lt()
+            is_untried(&inherited.choice.config) && inherited.rank.compare(&local.rank).is_lt()
         });
         inherited.or(Some(local))
     }
@@ -252,17 +252,17 @@ impl<'r> Judge<'_, '_, 'r> {
         let loose_config =
             groups.clone().find_map(|it| it.group.untimed.first()?.config.as_deref());
         let picks = groups.filter(|it| it.is_local == is_local).filter_map(|it| {
-            let untimed = it.group.untimed.iter().map(|&row| Standing { row, place: Place::LAST });
-            it.group.timed.iter().copied().chain(untimed).find_map(|Standing { row, place }| {
+            let untimed = it.group.untimed.iter().map(|&row| Standing { row, rank: Rank::LAST });
+            it.group.timed.iter().copied().chain(untimed).find_map(|Standing { row, rank }| {
                 let config = row.config.as_deref().or(loose_config);
                 let is_allowed = row.workspace <= self.query.workspace
                     && (only_config.is_none() || config == only_config);
                 let choice = is_allowed.then(|| self.admit_row(row, config, it.source))??;
-                let pick = Pick { choice, row: Some(row), place, is_local, pin: None };
+                let pick = Pick { choice, row: Some(row), rank, is_local, pin: None };
                 wanted(&pick.choice.config).then_some(pick)
             })
         });
-        picks.min_by(|a, b| a.place.compare(&b.place))
+        picks.min_by(|a, b| a.rank.compare(&b.rank))
     }
 
     fn admit_row(

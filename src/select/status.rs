@@ -9,7 +9,7 @@ use crate::solver::Candidate;
 use crate::{Result, Solver, Space};
 
 /// A solver that could be measured.
-pub(crate) struct Prospect<'a, 'r> {
+pub(crate) struct SolverStatus<'a, 'r> {
     pub entry: &'r Entry<'a, 'r>,
     pub solver: &'a Solver<'a>,
     pub space: &'r Space,
@@ -22,15 +22,15 @@ pub(crate) struct Prospect<'a, 'r> {
     pub is_unsearched: bool,
 }
 
-pub(crate) struct Survey<'a, 'r> {
+pub(crate) struct FindStatus<'a, 'r> {
     /// Empty if the policy takes the stored winner whatever they lack.
-    pub prospects: Vec<Prospect<'a, 'r>>,
+    pub solvers: Vec<SolverStatus<'a, 'r>>,
     /// The Searches that ran to their end with this toolchain, in any store.
     pub searches: Vec<&'r FinishedSearch>,
     pub facts: Facts,
 }
 
-impl<'a, 'r> Survey<'a, 'r> {
+impl<'a, 'r> FindStatus<'a, 'r> {
     pub fn new(
         query: &Query<'a>,
         policy: Policy,
@@ -45,7 +45,7 @@ impl<'a, 'r> Survey<'a, 'r> {
             .collect();
 
         let is_settled = ranking.winner().is_some() && policy.uses_any_winner();
-        let mut prospects = Vec::new();
+        let mut solvers = Vec::new();
         // In the set's order, so that a Search does not depend on how the solvers rank so far.
         for solver in query.solvers.iter().filter(|_| !is_settled) {
             let entry = ranking.entries.iter().find(|entry| *entry.name == *solver.name());
@@ -63,7 +63,7 @@ impl<'a, 'r> Survey<'a, 'r> {
                 !space.is_tunable() || searches.iter().any(|search| search.covers(&wanted))
             };
             let is_inherited = entry.pick.as_ref().is_some_and(|pick| !pick.is_local);
-            prospects.push(Prospect {
+            solvers.push(SolverStatus {
                 entry,
                 solver,
                 space,
@@ -75,19 +75,19 @@ impl<'a, 'r> Survey<'a, 'r> {
             });
         }
 
-        let in_mode = || prospects.iter().filter(|it| it.in_mode);
+        let in_mode = || solvers.iter().filter(|it| it.in_mode);
         let facts = Facts {
             winner: ranking.entries.first().and_then(winner_of),
             any_result: in_mode().any(|it| it.entry.has_result),
-            any_missing: in_mode().any(Prospect::is_missing),
-            any_untimed: prospects.iter().any(|it| it.is_untimed),
-            any_unsearched: prospects.iter().any(|it| it.is_unsearched),
+            any_missing: in_mode().any(SolverStatus::is_missing),
+            any_untimed: solvers.iter().any(|it| it.is_untimed),
+            any_unsearched: solvers.iter().any(|it| it.is_unsearched),
         };
-        Ok(Self { prospects, searches, facts })
+        Ok(Self { solvers, searches, facts })
     }
 }
 
-impl Prospect<'_, '_> {
+impl SolverStatus<'_, '_> {
     pub fn is_missing(&self) -> bool {
         !self.entry.has_result && self.starter.is_some()
     }

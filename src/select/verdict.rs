@@ -12,9 +12,9 @@ use crate::record::{
 
 /// A rival must be ahead by this many standard errors, and by this share of the time.
 const STANDARD_ERRORS: f64 = 4.5;
-const LEAST_LEAD: f64 = 0.015;
+const MIN_LEAD: f64 = 0.015;
 /// A default gives way to any sure lead, and to one of this share however noisy the times are.
-const MOST_LEAD_OVER_DEFAULT: f64 = 0.03;
+const MAX_LEAD_OVER_DEFAULT: f64 = 0.03;
 
 /// What a Find or Search came to.
 pub(crate) struct Findings<'r> {
@@ -56,7 +56,7 @@ pub(crate) fn conclude(query: &Query<'_>, user: &Record, findings: &Findings<'_>
     let mut order = merged_order(query, findings, carried);
     // A tie goes to the default, so that tuning can only gain.
     if let Some(at) = order.iter().position(|it| Some(it.row.id) == findings.default) {
-        advance(&mut order, at, 0.0..=MOST_LEAD_OVER_DEFAULT);
+        advance(&mut order, at, 0.0..=MAX_LEAD_OVER_DEFAULT);
     }
     for incumbent in [findings.incumbent, old_leader].into_iter().flatten() {
         let held_ms = incumbent.usable_time().filter(|_| findings.is_verified);
@@ -115,7 +115,7 @@ fn defend(order: &mut [Ranked<'_>], incumbent: &Measurement, held_ms: Option<f64
     };
     let Some(at) = order.iter().position(is_it) else { return };
     order[at].rank_ms = order[at].rank_ms.min(held_ms.unwrap_or(f64::INFINITY));
-    advance(order, at, LEAST_LEAD..=1.0);
+    advance(order, at, MIN_LEAD..=1.0);
 }
 
 /// Moves a finalist ahead of the rivals whose lead is noise. As a share of its time, noise counts

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Mutex;
 
-use super::{Courier, Depth, Store};
+use super::{Depth, Store, SyncThread};
 use crate::Result;
 use crate::os::fork::{self, lock};
 use crate::record::{Decided, Decision, Record, RowId, Rows, today};
@@ -14,7 +14,7 @@ pub(crate) struct Layers {
     pub system: Vec<Store>,
     /// Set if the user store has a shared directory. It is dropped after the store, and so
     /// publishes the store's last rows.
-    pub courier: Option<Courier>,
+    pub sync_thread: Option<SyncThread>,
     /// The handle is in strict replay.
     pub is_frozen: bool,
     /// The last id that was given out, and the generation of the process that gave it.
@@ -23,7 +23,7 @@ pub(crate) struct Layers {
 
 impl Layers {
     pub fn new(user: Store, system: Vec<Store>) -> Self {
-        Self { user, system, courier: None, is_frozen: false, last_id: Mutex::default() }
+        Self { user, system, sync_thread: None, is_frozen: false, last_id: Mutex::default() }
     }
 
     /// The user store, then the system stores.
@@ -54,12 +54,12 @@ impl Layers {
     /// Adds rows to the user store, all or none.
     pub fn append(&self, key: &str, rows: &Rows) -> Result<()> {
         self.user.append(key, rows)?;
-        if let Some(courier) = &self.courier {
+        if let Some(sync_thread) = &self.sync_thread {
             // A host may end without dropping its handle, so a decision does not wait for a round.
             if !rows.decisions.is_empty() {
-                courier.publish_or_warn();
+                sync_thread.publish_or_warn();
             }
-            courier.nudge();
+            sync_thread.nudge();
         }
         Ok(())
     }
@@ -73,7 +73,7 @@ impl Layers {
 
     /// Whether another handle or process has written to any store since the last call.
     pub fn have_changed(&self) -> bool {
-        self.courier.iter().for_each(Courier::nudge_in_passing);
+        self.sync_thread.iter().for_each(SyncThread::nudge_in_passing);
         self.iter().filter(|store| store.has_changed()).count() > 0
     }
 }

@@ -9,14 +9,14 @@ use rusqlite::Connection;
 
 use super::Store;
 use super::sqlite::codec;
-use super::sqlite::connection::Link;
+use super::sqlite::connection::LazyConnection;
 use crate::os::fork::{self, lock};
 use crate::record::{Miss, SolverVersions, Wanted, today};
 
 /// A handle counts this many different misses at most, since shapes may be endless.
-const MOST_MISSES: usize = 1 << 16;
+const MAX_MISSES: usize = 1 << 16;
 /// A look-up waits no longer than this to write a miss, and after a failure leaves it for a while.
-const PATIENCE: Duration = Duration::from_millis(50);
+const TIMEOUT: Duration = Duration::from_millis(50);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 /// Every write makes other processes read their answers again, so repeats are saved up.
 const SAVING_INTERVAL: Duration = Duration::from_secs(60);
@@ -47,7 +47,7 @@ impl Store {
     pub fn note_miss(&self, wanted: Wanted, passed_over: SolverVersions) -> Option<Tally> {
         let mut counted = lock(&self.misses.0);
         let is_new = !counted.misses.contains_key(&wanted);
-        if is_new && counted.misses.len() >= MOST_MISSES {
+        if is_new && counted.misses.len() >= MAX_MISSES {
             return None;
         }
         let entry = counted.misses.entry(wanted.clone()).or_default();
@@ -59,7 +59,7 @@ impl Store {
         let is_due = *counted.next_saving.get_or_insert(now + SAVING_INTERVAL) <= now;
         if (is_new || is_due) && counted.paused_until.is_none_or(|until| until <= now) {
             let only = Some(&wanted).filter(|_| !is_due && counted.paused_until.is_none());
-            counted.save(&self.link, only, PATIENCE);
+            counted.save(&self.link, only, TIMEOUT);
         }
         Some(tally)
     }
@@ -98,14 +98,14 @@ impl Store {
 }
 
 impl Misses {
-    pub fn save(&self, link: &Link, patience: Duration) {
-        lock(&self.0).save(link, None, patience);
+    pub fn save(&self, link: &LazyConnection, timeout: Duration) {
+        lock(&self.0).save(link, None, timeout);
     }
 }
 
 impl Counted {
     /// Counts are not worth a warning: if the file does not take them, they stay for next time.
-    fn save(&mut self, link: &Link, only: Option<&Wanted>, patience: Duration) {
+    fn save(&mut self, link: &LazyConnection, only: Option<&Wanted>, timeout: Duration) {
         let chosen: Vec<_> = match only {
             Some(wanted) => self.misses.get_key_value(wanted).into_iter().collect(),
             None => self.misses.iter().collect(),
@@ -117,7 +117,7 @@ impl Counted {
         });
         let unsaved: Vec<_> = unsaved.collect();
         let add_all = |it: &Connection| unsaved.iter().try_for_each(|(miss, _)| add(it, miss));
-        if !unsaved.is_empty() && link.write_in_passing(patience, add_all).is_err() {
+        if !unsaved.is_empty() && link.write_in_passing(timeout, add_all).is_err() {
             self.paused_until = Some(Instant::now() + PAUSE_AFTER_FAILURE);
             return;
         }

@@ -24,14 +24,14 @@ pub(crate) use misses::Tally;
 pub(crate) use recovery::damage::is_store;
 pub(crate) use sqlite::connection::Access;
 pub(crate) use sqlite::open::FORMAT;
-pub(crate) use sync::Exchange;
-pub(crate) use sync::{Courier, Intent, Place};
+pub(crate) use sync::Replicator;
+pub(crate) use sync::{Intent, SyncPaths, SyncThread};
 
 use self::misses::Misses;
 use self::recovery::fallback;
 use self::recovery::fallback::Fallback;
-use self::sqlite::connection::Link;
-use self::sqlite::error::Trouble;
+use self::sqlite::connection::LazyConnection;
+use self::sqlite::error::StoreError;
 use self::sqlite::{open, read, write};
 use crate::os::fork;
 use crate::record::{Record, Rows};
@@ -41,7 +41,7 @@ use crate::{Error, Result, Target};
 pub(crate) const ALL_PROBLEMS: &str = "";
 
 /// How long a store that is being dropped waits for a lock, to write what it still holds.
-const PARTING_PATIENCE: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 // The bits of a measurement's `flags`.
 const CHECKED: i64 = 1;
@@ -57,7 +57,7 @@ pub(crate) enum Depth {
 
 /// One file of rows.
 pub(crate) struct Store {
-    link: Arc<Link>,
+    link: Arc<LazyConnection>,
     misses: Arc<Misses>,
     /// Without one, trouble is an error.
     fallback: Option<Fallback>,
@@ -96,7 +96,7 @@ impl Store {
                 return Err(store.error(trouble));
             }
             // Nobody else keeps a file in the default place, so it is ours beyond recognition.
-            Err(Trouble::Refused(cause)) if !was_named && path.is_file() => {
+            Err(StoreError::Refused(cause)) if !was_named && path.is_file() => {
                 store.bear(store.link.treat_as_damaged(cause))?;
             }
             Err(trouble) => store.bear(trouble)?,
@@ -106,7 +106,7 @@ impl Store {
 
     /// A host's user store when there is no place for one.
     pub fn homeless(cause: impl ToString) -> Self {
-        let trouble = Trouble::Refused(cause.to_string());
+        let trouble = StoreError::Refused(cause.to_string());
         let fallback = Fallback::default();
         let store = Self::new("in memory".as_ref(), Access::Homeless, Some(fallback));
         store.fallback.iter().for_each(|it| it.warn(&store.link, &trouble));
@@ -114,7 +114,7 @@ impl Store {
     }
 
     fn new(path: &Path, access: Access, fallback: Option<Fallback>) -> Self {
-        let link = fork::watch(Link::new(path, access, fallback.is_some()));
+        let link = fork::watch(LazyConnection::new(path, access, fallback.is_some()));
         Self { link, misses: fork::watch(Misses::default()), fallback }
     }
 
@@ -196,11 +196,11 @@ impl Store {
         self.flush_within(open::BUSY_TIMEOUT).map_err(|trouble| self.error(trouble))
     }
 
-    fn flush_within(&self, patience: Duration) -> Result<(), Trouble> {
+    fn flush_within(&self, timeout: Duration) -> Result<(), StoreError> {
         if let Some(fallback) = &self.fallback {
-            fallback.catch_up(&self.link, Some(patience))?;
+            fallback.catch_up(&self.link, Some(timeout))?;
         }
-        self.misses.save(&self.link, patience.min(PARTING_PATIENCE));
+        self.misses.save(&self.link, timeout.min(CLOSE_TIMEOUT));
         Ok(())
     }
 
@@ -229,7 +229,7 @@ impl Store {
     }
 
     /// A warning for a host, and an error for anyone else.
-    fn bear(&self, trouble: Trouble) -> Result<()> {
+    fn bear(&self, trouble: StoreError) -> Result<()> {
         match &self.fallback {
             Some(fallback) => fallback.warn(&self.link, &trouble),
             None => return Err(self.error(trouble)),
@@ -237,7 +237,7 @@ impl Store {
         Ok(())
     }
 
-    fn error(&self, trouble: Trouble) -> Error {
+    fn error(&self, trouble: StoreError) -> Error {
         Error::Store { path: self.path().to_owned(), message: trouble.to_string() }
     }
 }
@@ -245,7 +245,7 @@ impl Store {
 impl Drop for Store {
     fn drop(&mut self) {
         // A host has been warned already. One that must know calls `flush`.
-        let _ = self.flush_within(PARTING_PATIENCE);
+        let _ = self.flush_within(CLOSE_TIMEOUT);
         self.link.close();
     }
 }

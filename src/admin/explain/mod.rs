@@ -15,7 +15,7 @@ use crate::record::Record;
 use crate::select::policy::{Done, Policy, Step, Task};
 use crate::select::query::Query;
 use crate::select::ranking::{Entry, Ranking};
-use crate::select::status::Survey;
+use crate::select::status::FindStatus;
 use crate::{Answer, Backend, Device, FindDb, Problem, Result};
 
 /// What is stored for one request, and what a look-up would make of it.
@@ -50,7 +50,7 @@ impl Explanation {
     pub fn new(db: &FindDb, problem: &Problem, records: &[Record]) -> Result<Self> {
         let (request, settings) = (db.request(problem), db.settings());
         let query = request.query(settings)?;
-        if query.admits_strangers() || problem.flops().is_some() {
+        if query.admits_unregistered() || problem.flops().is_some() {
             return Self::of(&query, records, records);
         }
         // The solvers of a host's own problem are in the host, so their rows stand in for them.
@@ -65,20 +65,20 @@ impl Explanation {
         let (query, Query { settings, problem, .. }) = (*query, query);
         let ranking = Ranking::new(&query, ranked);
         let policy = Policy::new(settings, problem, false);
-        let survey = Survey::new(&query, policy, records, &ranking, |_| false)?;
+        let status = FindStatus::new(&query, policy, records, &ranking, |_| false)?;
         let if_tuning = Policy { asked: true, ..policy };
-        let if_tuning = Survey::new(&query, if_tuning, records, &ranking, |_| false)?;
+        let if_tuning = FindStatus::new(&query, if_tuning, records, &ranking, |_| false)?;
 
         let can_measure = query.device.backend != Backend::Recorded;
         let missing =
-            survey.prospects.iter().filter(|it| can_measure && it.in_mode && it.is_missing());
+            status.solvers.iter().filter(|it| can_measure && it.in_mode && it.is_missing());
         let missing: Vec<_> = missing.map(|it| it.solver.name().to_owned()).collect();
         let answer = ranking.answer();
         let is_unsearched = |answer: &Answer| {
-            let mut prospects = if_tuning.prospects.iter();
-            prospects.any(|it| it.is_unsearched && it.solver.name() == answer.solver())
+            let mut solvers = if_tuning.solvers.iter();
+            solvers.any(|it| it.is_unsearched && it.solver.name() == answer.solver())
         };
-        let step = policy.next_step(survey.facts, Done::default());
+        let step = policy.next_step(status.facts, Done::default());
         let mut rows = records.iter().flat_map(|record| &record.measurements);
         Ok(Self {
             is_pinned: ranking.winner().is_some_and(|pick| pick.pin.is_some()),

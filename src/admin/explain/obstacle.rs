@@ -63,7 +63,7 @@ pub(super) fn of_solver(
 ) -> Option<Obstacle> {
     let exclusion = match query.solvers.get(name) {
         Some(solver) => query.exclusion(solver),
-        None if query.admits_strangers() => (!query.lists(name)).then_some(Exclusion::Unlisted),
+        None if query.admits_unregistered() => (!query.lists(name)).then_some(Exclusion::Unlisted),
         None => {
             let device = query.device.target.device_name();
             let message = format!("finddb cannot run it; it answers with `--device {device}`");

@@ -9,7 +9,7 @@ use super::output::{Output, Sink};
 use super::product::{Product, Steps};
 use super::simd::{Isa, Kernel, MAX_LANES, Vector, add_scaled};
 use super::tile::{Tile, Tiling};
-use super::view::{Axis, Place, View};
+use super::view::{Axis, TensorPosition, View};
 use super::{Job, text, workspace_bytes};
 use crate::{
     Config, Conv, CpuBuffers, DataType, Device, Direction, Error, Layout, Problem, Result, Space,
@@ -20,7 +20,7 @@ pub(super) const REVISION: u64 = 0x730c_8e5a_61ca_f16f;
 
 /// Registers of sums, as vectors of positions by filters.
 const SHAPES: [(&str, [usize; 2]); 3] = [("3x4", [3, 4]), ("2x6", [2, 6]), ("4x1", [4, 1])];
-const MOST_SUMS: usize = 12 * MAX_LANES;
+const MAX_SUMS: usize = 12 * MAX_LANES;
 
 /// The sizes of one problem's planes.
 #[derive(Clone, Copy)]
@@ -73,14 +73,14 @@ impl Planes {
         let in_place =
             w.data_type == DataType::F32 && (w.layout == Layout::Nchw || self.filter == 1);
         let planes = self.group_length().saturating_mul(conv.descriptor().groups as usize);
-        [planes.saturating_add(MOST_SUMS), if in_place { 0 } else { w.elements() as usize }]
+        [planes.saturating_add(MAX_SUMS), if in_place { 0 } else { w.elements() as usize }]
     }
 
     /// `x` with a line for each plane, and the images as its batch.
     fn view(&self, conv: &Conv) -> View {
         let x = Steps::new(&conv.tensors()[0]);
         let ([_, down, across], stride) = (x.pixel, self.stride as isize);
-        let channels = (conv.tensors()[0].shape[1] as usize, Place::offset(x.channel));
+        let channels = (conv.tensors()[0].shape[1] as usize, TensorPosition::offset(x.channel));
         let lines = Axis::new([(self.phases(), across), (self.phases(), down), channels]);
         let depth = Axis::new([(self.width, across * stride), (self.height, down * stride)]);
         View::new(lines, depth, x.image)
@@ -160,9 +160,10 @@ fn filters_view(conv: &Conv) -> View {
     let depth = Axis::new([
         (width, w.pixel[2]),
         (height, w.pixel[1]),
-        (channels, Place::offset(w.channel)),
+        (channels, TensorPosition::offset(w.channel)),
     ]);
-    View::new(Axis::strided(filters, w.image), depth, 0).within(Place::default(), w.extents)
+    View::new(Axis::strided(filters, w.image), depth, 0)
+        .within(TensorPosition::default(), w.extents)
 }
 
 /// The work on one image. A tile's rows are positions in a plane, and its columns are filters.
@@ -194,7 +195,7 @@ impl Pass<'_> {
 
     fn tile_of<const F: usize, const S: usize>(&self, isa: Isa, tile: &Tile) {
         let (planes, positions) = (&self.planes, self.shape[0] * isa.lanes());
-        let (filter_length, mut sums) = (planes.channels * F * F, [0.0; MOST_SUMS]);
+        let (filter_length, mut sums) = (planes.channels * F * F, [0.0; MAX_SUMS]);
         for position in tile.rows.clone().step_by(positions) {
             let x = &self.padded[tile.batch * planes.group_length() + position..];
             for first in tile.columns.clone().step_by(self.shape[1]) {
@@ -252,7 +253,7 @@ struct Window<'a, const F: usize, const S: usize, const VECTORS: usize, const FI
     planes: &'a Planes,
     x: &'a [f32],
     weights: &'a [f32],
-    sums: &'a mut [f32; MOST_SUMS],
+    sums: &'a mut [f32; MAX_SUMS],
 }
 
 impl<const F: usize, const S: usize, const VECTORS: usize, const FILTERS: usize> Kernel

@@ -11,7 +11,7 @@ use crate::{Config, CpuBuffers, Device, Problem, Result, Space};
 pub(super) const REVISION: u64 = 0x14a7_2a31_483b_04d6;
 
 /// However long its lines are, a slab holds this many, or the GEMM would be all edges.
-const FEWEST_LINES: usize = 16;
+const MIN_LINES: usize = 16;
 
 pub(super) fn space(product: Product, device: &Device) -> Space {
     Packed::space(Space::new().param("SLAB_MB", [8, 2, 32]), product, device)
@@ -23,7 +23,7 @@ fn slab_length(problem: &Problem, config: &Config) -> Result<usize> {
     let lines = products(problem).next().map_or(0, |product| product.a.lines.len);
     let depth = problem.as_conv().map_or(1, |conv| conv.sum_length() as usize);
     let budget = usize::from(config.int::<u16>("SLAB_MB")?) << 18;
-    Ok(lines.min((budget / depth).max(FEWEST_LINES)).saturating_mul(depth))
+    Ok(lines.min((budget / depth).max(MIN_LINES)).saturating_mul(depth))
 }
 
 pub(super) fn workspace(problem: &Problem, config: &Config) -> Result<u64> {

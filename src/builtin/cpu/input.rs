@@ -4,7 +4,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use rayon::prelude::*;
 
-use super::view::{Axis, Place, Run, View};
+use super::view::{Axis, Run, TensorPosition, View};
 use crate::{CpuBuffers, DataType, Result};
 
 #[derive(Clone, Copy)]
@@ -25,7 +25,13 @@ impl<'a> Input<'a> {
 
     /// The elements of `runs`, seen from `from`: in place if they lie there as fp32, else in `row`.
     #[inline]
-    pub fn row<'r>(self, view: &View, from: Place, runs: &[Run], row: &'r mut [f32]) -> &'r [f32]
+    pub fn row<'r>(
+        self,
+        view: &View,
+        from: TensorPosition,
+        runs: &[Run],
+        row: &'r mut [f32],
+    ) -> &'r [f32]
     where
         'a: 'r,
     {
@@ -39,7 +45,7 @@ impl<'a> Input<'a> {
     }
 
     /// Copies the elements of `runs`, seen from `from`, to the start of `row`, and counts them.
-    fn gather(self, view: &View, from: Place, runs: &[Run], row: &mut [f32]) -> usize {
+    fn gather(self, view: &View, from: TensorPosition, runs: &[Run], row: &mut [f32]) -> usize {
         let mut len = 0;
         for run in runs {
             let (start, into) = (from + run.start, &mut row[len..len + run.len]);
@@ -107,7 +113,7 @@ impl<'a> Input<'a> {
 
 /// The start and end of the part of a run that is not padding.
 #[inline(always)]
-fn inside(start: Place, run: &Run, bounds: [usize; 3]) -> (usize, usize) {
+fn inside(start: TensorPosition, run: &Run, bounds: [usize; 3]) -> (usize, usize) {
     let (mut first, mut end) = (0, run.len as isize);
     for (axis, bound) in bounds.into_iter().enumerate() {
         let (at, step, last) = (start.at[axis], run.step.at[axis], bound as isize - 1);

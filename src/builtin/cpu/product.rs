@@ -1,6 +1,6 @@
 //! Every problem as matrix products.
 
-use super::view::{Axis, Digit, Place, View};
+use super::view::{Axis, Digit, TensorPosition, View};
 use crate::{Conv, ConvTensor, DataType, Direction, Gemm, Layout, Matrix, Problem};
 
 /// `c[i, j] = sum of a[i, k] * b[j, k] over k`, for each of a batch. No two elements of `c`
@@ -75,7 +75,7 @@ pub(super) struct Steps {
     pub image: u64,
     pub channel: u64,
     /// One pixel along depth, height and width.
-    pub pixel: [Place; 3],
+    pub pixel: [TensorPosition; 3],
     pub extents: [u32; 3],
     channels_last: bool,
 }
@@ -83,7 +83,7 @@ pub(super) struct Steps {
 impl Steps {
     pub fn new(tensor: &ConvTensor) -> Self {
         let [image, channel, spatial @ ..] = tensor.strides().unwrap_or_default();
-        let pixel = [0, 1, 2].map(|axis| Place {
+        let pixel = [0, 1, 2].map(|axis| TensorPosition {
             offset: spatial[axis] as isize,
             at: [0, 1, 2].map(|other| isize::from(other == axis)),
         });
@@ -96,8 +96,8 @@ impl Steps {
         }
     }
 
-    pub fn place(&self, at: [isize; 3]) -> Place {
-        (0..3).fold(Place::default(), |place, axis| place + self.pixel[axis] * at[axis])
+    pub fn place(&self, at: [isize; 3]) -> TensorPosition {
+        (0..3).fold(TensorPosition::default(), |place, axis| place + self.pixel[axis] * at[axis])
     }
 
     /// Digits for `counts` pixels that are `steps` apart, width first.
@@ -195,7 +195,7 @@ impl Geometry {
             tensor
                 .grid(counts, steps)
                 .into_iter()
-                .chain([(self.images, Place::offset(tensor.image))]),
+                .chain([(self.images, TensorPosition::offset(tensor.image))]),
         )
     }
 
@@ -203,7 +203,7 @@ impl Geometry {
         let Self { x, w, y, inputs, outputs, .. } = *self;
         let window = |tensor: &Steps, steps| {
             window(
-                (inputs as usize, Place::offset(tensor.channel)),
+                (inputs as usize, TensorPosition::offset(tensor.channel)),
                 tensor.grid(w.extents, steps),
                 x.channels_last,
             )
@@ -239,7 +239,7 @@ impl Geometry {
         let (pixels, taps) = (phases.map(|phase| phase.pixels), phases.map(|phase| phase.taps));
         let window = |tensor: &Steps, filter_stride, steps| {
             window(
-                (outputs as usize, Place::offset(filter_stride)),
+                (outputs as usize, TensorPosition::offset(filter_stride)),
                 tensor.grid(taps, steps),
                 y.channels_last,
             )

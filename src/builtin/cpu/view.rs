@@ -8,20 +8,20 @@ use std::ops::{Add, Mul, Range};
 
 /// A position in a tensor, or a step between two. It may lie in the padding.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(super) struct Place {
+pub(super) struct TensorPosition {
     pub offset: isize,
     /// Along depth, height and width.
     pub at: [isize; 3],
 }
 
-impl Place {
+impl TensorPosition {
     pub fn offset(offset: u64) -> Self {
         Self { offset: offset as isize, at: [0; 3] }
     }
 }
 
 // Places far out in the padding may wrap. They are never read.
-impl Add for Place {
+impl Add for TensorPosition {
     type Output = Self;
 
     #[inline(always)]
@@ -32,7 +32,7 @@ impl Add for Place {
     }
 }
 
-impl Mul<isize> for Place {
+impl Mul<isize> for TensorPosition {
     type Output = Self;
 
     #[inline(always)]
@@ -44,13 +44,13 @@ impl Mul<isize> for Place {
 }
 
 /// How many values a digit has, and the step from one to the next.
-pub(super) type Digit = (usize, Place);
+pub(super) type Digit = (usize, TensorPosition);
 
 /// Places that are evenly spaced.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Run {
-    pub start: Place,
-    pub step: Place,
+    pub start: TensorPosition,
+    pub step: TensorPosition,
     pub len: usize,
 }
 
@@ -66,7 +66,7 @@ pub(super) struct Axis {
 impl Axis {
     /// From up to four digits, fastest first. It joins those that continue one another.
     pub fn new(given: impl IntoIterator<Item = Digit>) -> Self {
-        let (mut digits, mut used) = ([(1, Place::offset(1)); 4], 0usize);
+        let (mut digits, mut used) = ([(1, TensorPosition::offset(1)); 4], 0usize);
         for (count, step) in given.into_iter().filter(|&(count, _)| count != 1) {
             match digits[..used].last_mut() {
                 Some((last, last_step)) if *last_step * *last as isize == step => *last *= count,
@@ -77,7 +77,7 @@ impl Axis {
     }
 
     pub fn strided(count: usize, stride: u64) -> Self {
-        Self::new([(count, Place::offset(stride))])
+        Self::new([(count, TensorPosition::offset(stride))])
     }
 
     /// Only the given part, numbered from zero again.
@@ -114,7 +114,7 @@ impl Axis {
         self.runs(range.clone()).next().filter(|run| run.len == range.len())
     }
 
-    pub fn places(&self, range: Range<usize>) -> impl Iterator<Item = Place> + '_ {
+    pub fn places(&self, range: Range<usize>) -> impl Iterator<Item = TensorPosition> + '_ {
         self.runs(range)
             .flat_map(|run| (0..run.len).map(move |at| run.start + run.step * at as isize))
     }
@@ -143,7 +143,7 @@ impl Axis {
 pub(super) struct View {
     pub lines: Axis,
     pub depth: Axis,
-    origin: Place,
+    origin: TensorPosition,
     batch_stride: u64,
     /// The tensor's depth, height and width, if the view reaches outside them. Zeros lie there.
     pub bounds: Option<[usize; 3]>,
@@ -151,11 +151,11 @@ pub(super) struct View {
 
 impl View {
     pub fn new(lines: Axis, depth: Axis, batch_stride: u64) -> Self {
-        Self { lines, depth, origin: Place::default(), batch_stride, bounds: None }
+        Self { lines, depth, origin: TensorPosition::default(), batch_stride, bounds: None }
     }
 
     /// Moves the view to `origin`, in a tensor of the given spatial size.
-    pub fn within(mut self, origin: Place, bounds: [u32; 3]) -> Self {
+    pub fn within(mut self, origin: TensorPosition, bounds: [u32; 3]) -> Self {
         let stays_inside = |axis: usize| {
             let ([low, high], [lower, higher]) = (self.lines.reach(axis), self.depth.reach(axis));
             origin.at[axis] + low + lower >= 0
@@ -165,7 +165,7 @@ impl View {
             // With no coordinates to follow, more digits join into longer runs.
             for axis in [&mut self.lines, &mut self.depth] {
                 *axis = Axis::new(
-                    axis.digits.map(|(count, step)| (count, Place { at: [0; 3], ..step })),
+                    axis.digits.map(|(count, step)| (count, TensorPosition { at: [0; 3], ..step })),
                 );
             }
         } else {
@@ -174,8 +174,8 @@ impl View {
         Self { origin, ..self }
     }
 
-    pub fn origin(&self, batch: usize) -> Place {
-        self.origin + Place::offset(self.batch_stride) * batch as isize
+    pub fn origin(&self, batch: usize) -> TensorPosition {
+        self.origin + TensorPosition::offset(self.batch_stride) * batch as isize
     }
 
     /// Starts at one matrix of the batch.

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use crate::cli::Globals;
 use crate::os::paths;
 use crate::record::{Decided, Decision, Record, RowId, Rows, today};
-use crate::store::{Depth, Place, Store};
+use crate::store::{Depth, Store, SyncPaths};
 use crate::{FindDb, Settings};
 
 /// The user store and the system stores, all opened for reading only.
@@ -100,7 +100,7 @@ pub(super) fn system_paths(globals: &Globals) -> Vec<PathBuf> {
 
 /// A store that must exist, and that stays as it is.
 pub(super) fn read_only(path: &Path) -> Result<Store> {
-    let path = Place::readable(path)?;
+    let path = SyncPaths::readable(path)?;
     require_file(&path)?;
     Ok(Store::system(&path)?)
 }

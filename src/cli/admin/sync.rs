@@ -5,10 +5,10 @@ use serde_json::json;
 
 use super::lines::{counted, outcome};
 use crate::cli::{Globals, Status};
-use crate::store::{Exchange, Intent};
+use crate::store::{Intent, Replicator};
 
 pub(super) fn sync(globals: &Globals) -> Result<Status> {
-    let traffic = exchange(globals, Intent::Write)?.sync_all()?;
+    let traffic = replicator(globals, Intent::Write)?.sync_all()?;
     let (published, received) = (traffic.published, traffic.received);
     outcome(
         globals,
@@ -19,7 +19,7 @@ pub(super) fn sync(globals: &Globals) -> Result<Status> {
 }
 
 pub(super) fn compact(globals: &Globals) -> Result<Status> {
-    let [before, after] = exchange(globals, Intent::Read)?.compact()?;
+    let [before, after] = replicator(globals, Intent::Read)?.compact()?;
     outcome(
         globals,
         json!({ "segments_before": before, "segments": after }),
@@ -28,10 +28,10 @@ pub(super) fn compact(globals: &Globals) -> Result<Status> {
     Ok(Status::Done)
 }
 
-fn exchange(globals: &Globals, intent: Intent) -> Result<Exchange> {
+fn replicator(globals: &Globals, intent: Intent) -> Result<Replicator> {
     globals.forbid_strict()?;
     let place = globals.place(intent)?;
-    Ok(Exchange::new(
+    Ok(Replicator::new(
         &place.context("the store is not shared: name a directory with --shared-dir")?,
     ))
 }

@@ -23,7 +23,7 @@ use super::schedule::Job;
 use super::{Globals, Status, inputs, output, progress, schedule};
 use crate::DeviceChoice;
 use crate::gemm::ProblemFactory;
-use crate::store::{ALL_PROBLEMS, Batches, Exchange, Intent, Place, Store};
+use crate::store::{ALL_PROBLEMS, Batches, Intent, Replicator, Store, SyncPaths};
 use crate::units::parse_duration;
 
 /// The shared directory within a campaign's.
@@ -144,7 +144,8 @@ impl Campaign {
         let (retries, submitted) = (self.retries, BTreeMap::new());
         let mut watch = Watch { globals, directory, plan, retries, submitted };
         let survey = if self.detach { watch.round()?.0 } else { watch.follow(self.poll, &stop)? };
-        let merged = user.merge(&Store::system(&Place::readable(&directory.join(RESULTS))?)?)?;
+        let merged =
+            user.merge(&Store::system(&SyncPaths::readable(&directory.join(RESULTS))?)?)?;
 
         survey.failures().for_each(progress::note);
         let (problems, failed) = (plan.problems(), survey.failures().count());
@@ -188,7 +189,7 @@ fn device_flag(device: &DeviceChoice) -> String {
 
 /// Gives the tasks what the user store knows of their problems, and its bans and pins.
 fn seed(results: &Path, plan: &Plan, user: &Store) -> Result<()> {
-    let place = Place::mirror(results, Intent::Write)?;
+    let place = SyncPaths::mirror(results, Intent::Write)?;
     let mirror = Store::user(&place.local)?;
     let keys: Vec<_> = plan.tasks.iter().flatten().map(|it| &*it.0).chain([ALL_PROBLEMS]).collect();
     let mut batches = Batches::new(&mirror);
@@ -198,7 +199,7 @@ fn seed(results: &Path, plan: &Plan, user: &Store) -> Result<()> {
         known.retain(|(_, rows)| !rows.is_empty());
         batches.append(&known)?;
     }
-    Exchange::new(&place).publish()?;
+    Replicator::new(&place).publish()?;
     Ok(())
 }
 

@@ -15,7 +15,7 @@ use crate::cli::Globals;
 use crate::cli::progress::{self, Bar};
 
 /// A controller may be away for a while, but after this many failed rounds in a row it is an error.
-const MOST_FAILED_ROUNDS: usize = 30;
+const MAX_FAILED_ROUNDS: usize = 30;
 const NAP: Duration = Duration::from_millis(50);
 
 /// A campaign at one moment.
@@ -103,7 +103,7 @@ impl Watch<'_> {
             }
             match self.round() {
                 Ok(state) => ((survey, goes_on), failed_rounds) = (state, 0),
-                Err(error) if failed_rounds == MOST_FAILED_ROUNDS => return Err(error),
+                Err(error) if failed_rounds == MAX_FAILED_ROUNDS => return Err(error),
                 Err(error) => {
                     log::warn!("{error:#}");
                     failed_rounds += 1;

@@ -4,15 +4,15 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use crate::cli::results::{Asker, Outcome};
+use crate::cli::results::{Outcome, TuneSession};
 use crate::cli::schedule::{Job, Round};
 use crate::{Enforce, FindDb};
 
 /// The gain expected of a problem whose last turn brought none.
-const LEAST_EXPECTED_GAIN: f64 = 0.03;
+const MIN_EXPECTED_GAIN: f64 = 0.03;
 /// The gain expected of one that has yet to show a time.
 const UNKNOWN_GAIN: f64 = 0.5;
-const MOST_ROUNDS: usize = 4;
+const MAX_ROUNDS: usize = 4;
 
 /// Gives every problem an equal turn in the first half of the time. The rest goes to those still
 /// unfinished, by the time that they can be expected to save: their time, times their calls,
@@ -20,19 +20,19 @@ const MOST_ROUNDS: usize = 4;
 pub(super) fn tune_until(
     deadline: Instant,
     db: &FindDb,
-    asker: &Asker<'_>,
+    session: &TuneSession<'_>,
     jobs: &[Job],
 ) -> Result<Vec<Outcome>> {
     // A fresh Search would start over in every round.
     let resumes = matches!(db.settings().effective_enforce(), Enforce::None | Enforce::Search);
-    let rounds = if resumes && jobs.len() > 1 { MOST_ROUNDS } else { 1 };
+    let rounds = if resumes && jobs.len() > 1 { MAX_ROUNDS } else { 1 };
     let now = Instant::now();
     let half = deadline.saturating_duration_since(now) / if rounds > 1 { 2 } else { 1 };
     let mut round = Round::new(now + half, jobs.iter().map(|_| 1.0));
     let ask = |job: &Job| {
-        asker.ask(
+        session.ask(
             &job.problem,
-            &asker.within(job.workspace_limit).time_limit(round.take(1.0)),
+            &session.within(job.workspace_limit).time_limit(round.take(1.0)),
             true,
         )
     };
@@ -42,20 +42,20 @@ pub(super) fn tune_until(
 
     for _ in 1..rounds {
         let open: Vec<_> = (0..jobs.len()).filter(|&at| outcomes[at].is_unfinished()).collect();
-        if open.is_empty() || asker.is_interrupted() || Instant::now() >= deadline {
+        if open.is_empty() || session.is_interrupted() || Instant::now() >= deadline {
             break;
         }
         let slowest = outcomes.iter().filter_map(Outcome::time_ms).reduce(f64::max).unwrap_or(1.0);
         let saving = |&at: &usize| {
-            let gain = gains[at].unwrap_or(UNKNOWN_GAIN).max(LEAST_EXPECTED_GAIN);
+            let gain = gains[at].unwrap_or(UNKNOWN_GAIN).max(MIN_EXPECTED_GAIN);
             jobs[at].calls as f64 * outcomes[at].time_ms().unwrap_or(slowest) * gain
         };
         let savings: Vec<_> = open.iter().map(saving).collect();
         let mut round = Round::new(deadline, savings.iter().copied());
-        asker.bar.extend(open.len());
+        session.bar.extend(open.len());
         for (at, saving) in open.into_iter().zip(savings) {
-            let settings = asker.within(jobs[at].workspace_limit).time_limit(round.take(saving));
-            let mut later = asker.ask(&jobs[at].problem, &settings, true)?;
+            let settings = session.within(jobs[at].workspace_limit).time_limit(round.take(saving));
+            let mut later = session.ask(&jobs[at].problem, &settings, true)?;
             let times = outcomes[at].time_ms().zip(later.time_ms());
             gains[at] = times.map(|(before, after)| 1.0 - after / before);
             if later.measured == 0 && later.is_unfinished() && outcomes[at].time_ms().is_some() {

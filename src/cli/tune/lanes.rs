@@ -4,7 +4,7 @@ use std::thread;
 
 use anyhow::Result;
 
-use crate::cli::results::Asker;
+use crate::cli::results::TuneSession;
 use crate::runner::program::Stage;
 use crate::{Backend, Builder, DeviceChoice, FindDb};
 
@@ -55,10 +55,10 @@ pub(super) fn open_all(
 /// Runs `work` on all lanes at once. An error in one interrupts the others.
 pub(super) fn fan_out(
     lanes: &[Lane],
-    asker: &Asker<'_>,
-    work: impl Fn(&Lane, &Asker<'_>) -> Result<()> + Sync,
+    session: &TuneSession<'_>,
+    work: impl Fn(&Lane, &TuneSession<'_>) -> Result<()> + Sync,
 ) -> Result<()> {
-    let run = |lane: &Lane| work(lane, &asker.on(&lane.db)).inspect_err(|_| asker.interrupt());
+    let run = |lane: &Lane| work(lane, &session.on(&lane.db)).inspect_err(|_| session.interrupt());
     thread::scope(|scope| {
         let others: Vec<_> = lanes.iter().skip(1).map(|lane| scope.spawn(|| run(lane))).collect();
         let first = lanes.first().map_or(Ok(()), run);

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::lanes::Lane;
 use crate::cli::output::figure;
-use crate::cli::results::{Asker, Outcome};
+use crate::cli::results::{Outcome, TuneSession};
 use crate::cli::{Globals, progress};
 use crate::error::invalid;
 use crate::formats::results::import::{Importer, Options};
@@ -42,11 +42,16 @@ impl<'g> Driver<'g> {
     }
 
     /// A driver that fails costs one problem. Only trouble with the store ends the run.
-    pub fn tune(&self, lane: &Lane, asker: &Asker<'_>, problem: &Problem) -> Result<Outcome> {
-        asker.bar.start(problem);
+    pub fn tune(
+        &self,
+        lane: &Lane,
+        session: &TuneSession<'_>,
+        problem: &Problem,
+    ) -> Result<Outcome> {
+        session.bar.start(problem);
         let (answer, measured) = match self.stored(lane, problem)? {
             Some(answer) => (Ok(answer), 0),
-            None => match self.measure(lane, asker, problem) {
+            None => match self.measure(lane, session, problem) {
                 Ok((answer, measured)) => (Ok(answer), measured),
                 Err(error @ Error::Store { .. }) => return Err(error.into()),
                 Err(error @ Error::NoAnswer { .. }) => (Err(error), 0),
@@ -56,10 +61,10 @@ impl<'g> Driver<'g> {
                 }
             },
         };
-        if let (Err(error), false) = (&answer, asker.is_interrupted()) {
+        if let (Err(error), false) = (&answer, session.is_interrupted()) {
             progress::note(error);
         }
-        asker.bar.advance(answer.as_ref().ok().filter(|_| measured > 0).map(|answer| {
+        session.bar.advance(answer.as_ref().ok().filter(|_| measured > 0).map(|answer| {
             format!("{problem}: {}, {} ms", answer.solver(), figure(answer.time_ms()))
         }));
         Ok(Outcome::new(problem, answer, measured))
@@ -89,10 +94,10 @@ impl<'g> Driver<'g> {
     fn measure(
         &self,
         lane: &Lane,
-        asker: &Asker<'_>,
+        session: &TuneSession<'_>,
         problem: &Problem,
     ) -> crate::Result<(Answer, usize)> {
-        if asker.is_interrupted() {
+        if session.is_interrupted() {
             return Err(invalid!("the run was interrupted"));
         }
         let folder = TempDir::new_in(&self.scratch).map_err(|error| invalid!("{error}"))?;
@@ -103,7 +108,7 @@ impl<'g> Driver<'g> {
         if paths::variable(CACHE_VARIABLE).is_none() {
             command.env(CACHE_VARIABLE, self.scratch.path().join(format!("cache-{}", lane.number)));
         }
-        let ran = lane.stage.run(&mut command, DEFAULT_TIMEOUT, asker.interruption());
+        let ran = lane.stage.run(&mut command, DEFAULT_TIMEOUT, session.interruption());
         ran.map_err(|failure| invalid!("{failure}"))?;
 
         let summaries = read_user_files(folder.path())?.store(&lane.db.layers().user)?;

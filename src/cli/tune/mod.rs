@@ -17,7 +17,7 @@ use self::lanes::{Lane, fan_out};
 use self::miopen_driver::Driver;
 use super::flags::{PolicyFlags, SearchFlags};
 use super::inputs::Workloads;
-use super::results::{Asker, Outcome, print_table};
+use super::results::{Outcome, TuneSession, print_table};
 use super::schedule::{self, Job, Shard};
 use super::specs::Specs;
 use super::{Globals, Status, output, progress, rescue};
@@ -91,16 +91,16 @@ impl TuneFlags {
             !db.layers().is_frozen,
             "strict replay measures nothing: use `find`, or turn it off"
         );
-        let asker = Asker::new(globals, db, self.limits.strategy.strategy(), jobs.len())?;
+        let session = TuneSession::new(globals, db, self.limits.strategy.strategy(), jobs.len())?;
         let sheet =
             Sheet { globals, jobs, listener, lines: Mutex::new((vec![None; jobs.len()], 0)) };
 
         match self.limits.budget.and_then(|budget| start.checked_add(budget)) {
-            Some(deadline) => tune_shares(deadline, &lanes, &asker, jobs, &sheet),
-            None => tune_in_turn(driver.as_ref(), &lanes, &asker, jobs, &sheet),
+            Some(deadline) => tune_shares(deadline, &lanes, &session, jobs, &sheet),
+            None => tune_in_turn(driver.as_ref(), &lanes, &session, jobs, &sheet),
         }?;
         let outcomes = sheet.outcomes();
-        let status = asker.finish(&outcomes);
+        let status = session.finish(&outcomes);
         if !globals.json {
             let gain = |outcome: &Outcome, _: &_| {
                 outcome.gain().map_or_else(|| "-".to_owned(), |gain| format!("{gain:.2}x"))
@@ -126,9 +126,15 @@ struct Sheet<'s> {
 }
 
 impl Sheet<'_> {
-    fn add(&self, at: usize, outcome: Outcome, lane: &Lane, asker: &Asker<'_>) -> Result<()> {
+    fn add(
+        &self,
+        at: usize,
+        outcome: Outcome,
+        lane: &Lane,
+        session: &TuneSession<'_>,
+    ) -> Result<()> {
         let (outcomes, printed) = &mut *lock(&self.lines);
-        (self.listener)(&lane.db, &self.jobs[at], &outcome, asker.is_interrupted())?;
+        (self.listener)(&lane.db, &self.jobs[at], &outcome, session.is_interrupted())?;
         outcomes[at] = Some(outcome);
         while let Some(Some(next)) = outcomes.get(*printed).filter(|_| self.globals.json) {
             next.print_json()?;
@@ -146,15 +152,15 @@ impl Sheet<'_> {
 fn tune_in_turn(
     driver: Option<&Driver<'_>>,
     lanes: &[Lane],
-    asker: &Asker<'_>,
+    session: &TuneSession<'_>,
     jobs: &[Job],
     sheet: &Sheet<'_>,
 ) -> Result<()> {
     let next = AtomicUsize::new(0);
-    fan_out(lanes, asker, |lane, asker| {
+    fan_out(lanes, session, |lane, session| {
         // Lanes have their compiled code in common, so it matters little which one prepares it.
         let prefetch = |at: usize| {
-            let job = jobs.get(at).filter(|_| driver.is_none() && !asker.is_interrupted());
+            let job = jobs.get(at).filter(|_| driver.is_none() && !session.is_interrupted());
             job.iter().for_each(|job| lane.db.request(&job.problem).prefetch());
         };
         (lane.number..LOOKAHEAD).step_by(lanes.len()).for_each(prefetch);
@@ -163,10 +169,10 @@ fn tune_in_turn(
             let Some(Job { problem, workspace_limit, .. }) = jobs.get(at) else { return Ok(()) };
             prefetch(at + LOOKAHEAD);
             let outcome = match driver {
-                Some(driver) => driver.tune(lane, asker, problem)?,
-                None => asker.ask(problem, &asker.within(*workspace_limit), true)?,
+                Some(driver) => driver.tune(lane, session, problem)?,
+                None => session.ask(problem, &session.within(*workspace_limit), true)?,
             };
-            sheet.add(at, outcome, lane, asker)?;
+            sheet.add(at, outcome, lane, session)?;
         }
     })
 }
@@ -175,16 +181,16 @@ fn tune_in_turn(
 fn tune_shares(
     deadline: Instant,
     lanes: &[Lane],
-    asker: &Asker<'_>,
+    session: &TuneSession<'_>,
     jobs: &[Job],
     sheet: &Sheet<'_>,
 ) -> Result<()> {
     let shares = schedule::split(jobs, lanes.len());
-    fan_out(lanes, asker, |lane, asker| {
+    fan_out(lanes, session, |lane, session| {
         let Some(share) = shares.get(lane.number) else { return Ok(()) };
         let own: Vec<_> = share.iter().map(|&at| jobs[at].clone()).collect();
-        let outcomes = budget::tune_until(deadline, &lane.db, asker, &own)?;
-        share.iter().zip(outcomes).try_for_each(|(&at, it)| sheet.add(at, it, lane, asker))
+        let outcomes = budget::tune_until(deadline, &lane.db, session, &own)?;
+        share.iter().zip(outcomes).try_for_each(|(&at, it)| sheet.add(at, it, lane, session))
     })
 }
 

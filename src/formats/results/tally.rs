@@ -5,7 +5,7 @@ use std::fmt;
 use itertools::join;
 
 /// How many line numbers are kept of each kind.
-const MOST_LINES: usize = 10;
+const MAX_LINES: usize = 10;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Tally(Vec<Item>);
@@ -41,15 +41,15 @@ impl Tally {
 
 impl Item {
     pub(crate) fn at(&mut self, line: u64) -> &mut Self {
-        if let Err(place @ ..MOST_LINES) = self.lines.binary_search(&line) {
+        if let Err(place @ ..MAX_LINES) = self.lines.binary_search(&line) {
             self.lines.insert(place, line);
-            self.lines.truncate(MOST_LINES);
+            self.lines.truncate(MAX_LINES);
         }
         self
     }
 
     pub(crate) fn such_as(&mut self, example: &str) {
-        if self.examples.len() < MOST_LINES && !self.examples.iter().any(|it| it == example) {
+        if self.examples.len() < MAX_LINES && !self.examples.iter().any(|it| it == example) {
             self.examples.push(example.to_owned());
         }
     }
@@ -59,7 +59,7 @@ impl fmt::Display for Item {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.what, self.count)?;
         let more = |shown: usize| {
-            if shown == MOST_LINES && self.count > shown as u64 { ", ..." } else { "" }
+            if shown == MAX_LINES && self.count > shown as u64 { ", ..." } else { "" }
         };
         match (&self.examples[..], &self.lines[..]) {
             ([], []) => Ok(()),

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::element::{Element, Number};
 use super::formula::{Formula, Scope, Template};
-use super::node::Place;
+use super::node::SourceLocation;
 use super::npy;
 use crate::formats::text::Input;
 use crate::{Arg, Buffer, Result, Role};
@@ -19,7 +19,7 @@ pub(super) struct Argument {
     pub name: String,
     pub element: Template,
     pub kind: Kind,
-    pub place: Place,
+    pub location: SourceLocation,
 }
 
 pub(super) enum Kind {
@@ -53,7 +53,8 @@ impl Argument {
     }
 
     fn element(&self, scope: &Scope<'_>) -> Result<Element> {
-        Element::named(&self.element.fill(scope)?).map_err(|cause| self.element.place.error(cause))
+        Element::named(&self.element.fill(scope)?)
+            .map_err(|cause| self.element.location.error(cause))
     }
 
     /// The buffer, if this is one, without its content.
@@ -63,7 +64,7 @@ impl Argument {
         let elements: u64 = size.int(scope).map_err(|error| {
             let param = size.expr.names().find(|name| scope.value(name).is_none());
             param.map_or(error, |name| {
-                size.place.error(format!(
+                size.location.error(format!(
                     "`{}` depends on the config, and all configs share a buffer: use \
                      `max({name})`, or scratch memory",
                     size.expr
@@ -100,7 +101,7 @@ impl Argument {
     fn count(&self, element: Element, buffer: &Buffer) -> Result<usize> {
         let limit = MAX_CONTENT >> 20;
         let too_large = format!("`{}` is past the limit of {limit} MiB of given values", self.name);
-        self.place.require(buffer.bytes() <= MAX_CONTENT, too_large)?;
+        self.location.require(buffer.bytes() <= MAX_CONTENT, too_large)?;
         Ok(buffer.bytes() as usize / element.size())
     }
 
@@ -108,7 +109,7 @@ impl Argument {
     fn random(&self, element: Element, buffer: &Buffer, low: f64, high: f64) -> Result<Vec<u8>> {
         let is_real = matches!(element, Element::Real(_));
         let (low, high) = if is_real { (low, high) } else { (low.ceil(), high.floor()) };
-        self.place.require(low <= high, format!("the range {low} to {high} is empty"))?;
+        self.location.require(low <= high, format!("the range {low} to {high} is empty"))?;
         let mut random = fastrand::Rng::with_seed(crate::hash::stable_hash([&self.name]) as u64);
         let mut bytes = Vec::new();
         for _ in 0..self.count(element, buffer)? {
@@ -117,7 +118,7 @@ impl Argument {
             } else {
                 Number::Whole(random.i128(low as i128..=high as i128))
             };
-            element.write(number, &mut bytes).map_err(|cause| self.place.error(cause))?;
+            element.write(number, &mut bytes).map_err(|cause| self.location.error(cause))?;
         }
         Ok(bytes)
     }
@@ -125,7 +126,7 @@ impl Argument {
     /// An `.npy` file with a value for each element of this buffer.
     pub fn load(&self, file: &Template, scope: &Scope<'_>, folder: &Path) -> Result<Vec<u8>> {
         let (path, element) = (folder.join(file.fill(scope)?), self.element(scope)?);
-        let fault = |cause: String| file.place.error(format!("{}: {cause}", path.display()));
+        let fault = |cause: String| file.location.error(format!("{}: {cause}", path.display()));
         let wanted = self.shape(scope)?.map_or(Ok(0), |buffer| self.count(element, &buffer))?;
         let mut bytes = Vec::new();
         std::fs::File::open(&path)
@@ -167,6 +168,6 @@ fn bytes_of(formula: &Formula, element: Element, scope: &Scope<'_>) -> Result<Ve
         None => Number::Real(formula.number(scope)?),
     };
     let mut bytes = Vec::new();
-    element.write(number, &mut bytes).map_err(|cause| formula.place.error(cause))?;
+    element.write(number, &mut bytes).map_err(|cause| formula.location.error(cause))?;
     Ok(bytes)
 }

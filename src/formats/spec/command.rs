@@ -40,7 +40,7 @@ impl CommandSpec {
         let [name, arguments @ ..] = command.items() else {
             return Err(command.error("it names no program"));
         };
-        command.place.require(
+        command.location.require(
             !arguments.is_empty() || !name.text()?.contains(" -"),
             "no shell splits it: write a list, with a string for each argument",
         )?;
@@ -111,7 +111,7 @@ impl CommandSpec {
     }
 
     fn time_in(&self, Printed { stdout, stderr }: &Printed) -> Result<f64, Failure> {
-        let (text, place) = match &self.time_after {
+        let (text, location) = match &self.time_after {
             Some(mark) => {
                 let found = [stdout, stderr].into_iter().find_map(|it| it.rsplit_once(mark));
                 (found.map(|it| it.1), format!("after `{mark}`"))
@@ -120,7 +120,10 @@ impl CommandSpec {
         };
         text.and_then(|text| leading_time(text, self.unit_ms)).ok_or_else(|| {
             let last = excerpt(program::last_line(stdout).unwrap_or_default());
-            Failure::new(FailureKind::Launch, format!("it printed no time {place}, but `{last}`"))
+            Failure::new(
+                FailureKind::Launch,
+                format!("it printed no time {location}, but `{last}`"),
+            )
         })
     }
 }

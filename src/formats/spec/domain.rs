@@ -1,7 +1,7 @@
 //! What a spec has tuned: its problems, and the space of each.
 
 use super::formula::{DEVICE_NAMES, Formula, device_values};
-use super::node::{Content, Node, Place};
+use super::node::{Content, Node, SourceLocation};
 use crate::space::{Expr, is_identifier};
 use crate::{Config, Device, Error, Problem, Result, Space, Value};
 
@@ -18,21 +18,25 @@ pub(super) struct Domain {
     /// Those and the device's limits.
     pub names: Vec<String>,
     default: Vec<(String, Value)>,
-    file: Place,
+    file: SourceLocation,
 }
 
 impl Domain {
     /// A domain with one problem for each of `problems`, which must all have the same fields.
-    pub fn new(file: &Place, name: &str, problems: &[(&Place, Config)]) -> Result<Self> {
+    pub fn new(
+        file: &SourceLocation,
+        name: &str,
+        problems: &[(&SourceLocation, Config)],
+    ) -> Result<Self> {
         let names_of = |problem: &Problem| -> Vec<String> {
             problem.fields().iter().flat_map(|it| it.iter()).map(|it| it.0.to_owned()).collect()
         };
         let mut listed: Vec<Problem> = Vec::new();
-        for (place, fields) in problems {
+        for (location, fields) in problems {
             let problem = Problem::new(name, fields.iter().map(|(name, it)| (name, it.clone())));
-            let problem = problem.map_err(|cause| place.error(cause))?;
+            let problem = problem.map_err(|cause| location.error(cause))?;
             if let Some(first) = listed.first().filter(|it| names_of(it) != names_of(&problem)) {
-                return Err(place.error(format!("`{problem}` has other fields than `{first}`")));
+                return Err(location.error(format!("`{problem}` has other fields than `{first}`")));
             }
             listed.push(problem);
         }
@@ -52,17 +56,17 @@ impl Domain {
 
     /// `values` is a list, or a string with an expression that gives one.
     pub fn add_param(&mut self, name: &str, values: &Node) -> Result<()> {
-        let place = &values.place;
-        place.require(is_identifier(name), format!("`{name}` is not an identifier"))?;
+        let location = &values.location;
+        location.require(is_identifier(name), format!("`{name}` is not an identifier"))?;
         let is_free = !self.names.iter().any(|known| known == name);
-        place.require(is_free, format!("the name `{name}` is taken"))?;
+        location.require(is_free, format!("the name `{name}` is taken"))?;
         let values = match &values.content {
             Content::Scalar(Value::Text(text)) => Expr::parse(text)
                 .and_then(|expr| expr.list(|_| None::<Value>))
-                .map_err(|cause| place.error(cause))?,
+                .map_err(|cause| location.error(cause))?,
             _ => values.items().iter().map(|it| it.scalar().cloned()).collect::<Result<_>>()?,
         };
-        place.require(!values.is_empty(), "it has no values")?;
+        location.require(!values.is_empty(), "it has no values")?;
         self.params = std::mem::take(&mut self.params).param(name, values);
         self.names.insert(self.host_names.len(), name.to_owned());
         self.host_names.push(name.to_owned());
@@ -136,12 +140,12 @@ impl Domain {
         let message = cause.to_string();
         let quoted =
             self.restrictions.iter().find(|it| message.contains(&format!("`{}`", it.expr)));
-        let place = quoted.map_or(&self.file, |it| &it.place);
+        let location = quoted.map_or(&self.file, |it| &it.location);
         let is_own = self
             .restrictions
             .iter()
             .flat_map(|it| it.expr.names())
             .any(|name| self.field_names.iter().any(|field| field == name));
-        place.error(if is_own { format!("{message}, for {problem}") } else { message })
+        location.error(if is_own { format!("{message}, for {problem}") } else { message })
     }
 }

@@ -1,6 +1,6 @@
 //! A spec's expressions, and the names that they may use.
 
-use super::node::{Node, Place};
+use super::node::{Node, SourceLocation};
 use crate::space::{Expr, Object};
 use crate::{Config, Device, Result, Space, Value};
 
@@ -44,7 +44,7 @@ impl Scope<'_> {
 #[derive(Debug, Clone)]
 pub(super) struct Formula {
     pub expr: Expr,
-    pub place: Place,
+    pub location: SourceLocation,
 }
 
 impl Formula {
@@ -53,28 +53,28 @@ impl Formula {
             Value::Bool(on) => u8::from(*on).to_string(),
             value => value.to_string(),
         };
-        Self::parse(&text, &node.place, names)
+        Self::parse(&text, &node.location, names)
     }
 
-    pub fn parse(text: &str, place: &Place, names: &[String]) -> Result<Self> {
+    pub fn parse(text: &str, location: &SourceLocation, names: &[String]) -> Result<Self> {
         let expr = Expr::parse(text.trim()).and_then(|expr| expr.bind(names).map(|_| expr));
-        Ok(Self { expr: expr.map_err(|cause| place.error(cause))?, place: place.clone() })
+        Ok(Self { expr: expr.map_err(|cause| location.error(cause))?, location: location.clone() })
     }
 
     pub fn value(&self, scope: &Scope<'_>) -> Result<Value> {
-        self.expr.value(|name| scope.lookup(name)).map_err(|cause| self.place.error(cause))
+        self.expr.value(|name| scope.lookup(name)).map_err(|cause| self.location.error(cause))
     }
 
     pub fn number(&self, scope: &Scope<'_>) -> Result<f64> {
         let value = self.value(scope)?;
-        value.as_float().ok_or_else(|| self.place.error(format!("`{value}` is not a number")))
+        value.as_float().ok_or_else(|| self.location.error(format!("`{value}` is not a number")))
     }
 
     /// A whole number in the range of `T`.
     pub fn int<T: TryFrom<i64>>(&self, scope: &Scope<'_>) -> Result<T> {
         let number = self.expr.int(|name| scope.lookup(name));
-        let number = number.map_err(|cause| self.place.error(cause))?;
-        let unfit = |_| self.place.error(format!("`{}` is {number}, out of range", self.expr));
+        let number = number.map_err(|cause| self.location.error(cause))?;
+        let unfit = |_| self.location.error(format!("`{}` is {number}, out of range", self.expr));
         T::try_from(number).map_err(unfit)
     }
 }
@@ -85,7 +85,7 @@ pub(super) struct Template {
     /// Each expression, after the text before it.
     parts: Vec<(String, Formula)>,
     ending: String,
-    pub place: Place,
+    pub location: SourceLocation,
 }
 
 impl Template {
@@ -94,10 +94,10 @@ impl Template {
         while let Some((before, after)) = rest.split_once('{') {
             let closed = after.split_once('}').ok_or_else(|| node.error("a `{` is never closed"));
             let (inside, after) = closed?;
-            parts.push((before.to_owned(), Formula::parse(inside, &node.place, names)?));
+            parts.push((before.to_owned(), Formula::parse(inside, &node.location, names)?));
             rest = after;
         }
-        Ok(Self { parts, ending: rest.to_owned(), place: node.place.clone() })
+        Ok(Self { parts, ending: rest.to_owned(), location: node.location.clone() })
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::domain::Domain;
 use super::formula::{Formula, MAX_THREADS, Scope, Template};
-use super::node::Place;
+use super::node::SourceLocation;
 use super::source::{Source, words};
 use crate::{Arg, Config, Kernel, Launch, Result, Value};
 
@@ -38,7 +38,7 @@ impl Code {
         let mut configs: Vec<Vec<(&str, Value)>> = vec![Vec::new()];
         for (param, values) in domain.params.params().filter(|it| name.names().any(|n| n == it.0)) {
             let is_few = configs.len() * values.len() <= MAX_OBJECTS;
-            name.place.require(is_few, format!("it stands for over {MAX_OBJECTS} files"))?;
+            name.location.require(is_few, format!("it stands for over {MAX_OBJECTS} files"))?;
             let longer = configs.iter().flat_map(|config| {
                 values.iter().map(|value| [&config[..], &[(param, value.clone())]].concat())
             });
@@ -52,12 +52,12 @@ impl Code {
                 let path = folder.join(&file);
                 if !files.contains_key(&file) && path.is_file() {
                     let unreadable =
-                        |error| name.place.error(format!("{}: {error}", path.display()));
+                        |error| name.location.error(format!("{}: {error}", path.display()));
                     files.insert(file, std::fs::read(&path).map_err(unreadable)?.into());
                 }
             }
         }
-        name.place.require(!files.is_empty(), "there is no such file")?;
+        name.location.require(!files.is_empty(), "there is no such file")?;
         Ok(Self::Compiled(name, files))
     }
 
@@ -90,7 +90,7 @@ impl Step {
             Code::Source(source) => source.kernel(&name, &self.macros(scope)?, scope),
             Code::Compiled(template, files) => {
                 let file = template.fill(scope)?;
-                let missing = || template.place.error(format!("there is no file {file}"));
+                let missing = || template.location.error(format!("there is no file {file}"));
                 Kernel::compiled(files.get(&file).ok_or_else(missing)?.clone(), &name)
             }
         };
@@ -117,13 +117,17 @@ impl Step {
     }
 
     /// The restriction that the block fits the device, if the config has a say in that.
-    pub fn block_limit(&self, domain: &Domain, place: &Place) -> Result<Option<Formula>> {
+    pub fn block_limit(
+        &self,
+        domain: &Domain,
+        location: &SourceLocation,
+    ) -> Result<Option<Formula>> {
         let mut names = self.block.iter().flat_map(|extent| extent.expr.names());
         if !names.any(|name| domain.params.params().any(|it| it.0 == name)) {
             return Ok(None);
         }
         let extents: Vec<_> = self.block.iter().map(|it| format!("({})", it.expr)).collect();
         let text = format!("{} <= {MAX_THREADS}", extents.join(" * "));
-        Formula::parse(&text, place, &domain.names).map(Some)
+        Formula::parse(&text, location, &domain.names).map(Some)
     }
 }

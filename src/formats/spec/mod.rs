@@ -71,7 +71,7 @@ impl KernelSpec {
         let read_recipe = if is_json(text) { t1::recipe } else { toml::recipe };
         let recipe = read_recipe(&root, &domain, whole.parent().unwrap_or(&whole))?;
         for step in &recipe.steps {
-            domain.restrictions.extend(step.block_limit(&domain, &root.place)?);
+            domain.restrictions.extend(step.block_limit(&domain, &root.location)?);
         }
         let version = recipe.rehearse(&domain)?;
         Ok(Self(Arc::new(Parts { domain, recipe, version })))
@@ -216,7 +216,7 @@ fn split_options(
             None => {
                 let reads_files = ["-include", "--include", "--pre-include", "-isystem", "-iquote"];
                 let is_plain = !reads_files.iter().any(|start| text.starts_with(start));
-                node.place
+                node.location
                     .require(is_plain, "name headers by `#include`, and their folders by `-I`")?;
                 options.push(Template::read(node, &domain.names)?);
             }

@@ -12,9 +12,9 @@ use crate::problem::excerpt;
 
 /// The start of a message, such as `kernel.toml:7: grid`.
 #[derive(Debug, Clone)]
-pub(super) struct Place(Arc<str>);
+pub(super) struct SourceLocation(Arc<str>);
 
-impl Place {
+impl SourceLocation {
     pub fn error(&self, cause: impl Display) -> Error {
         invalid!("{}: {cause}", self.0)
     }
@@ -26,7 +26,7 @@ impl Place {
 
 #[derive(Debug, Clone)]
 pub(super) struct Node {
-    pub place: Place,
+    pub location: SourceLocation,
     pub content: Content,
 }
 
@@ -47,17 +47,24 @@ impl Node {
             let quoted = excerpt(text.lines().nth(line - 1).unwrap_or_default());
             invalid!("{file}:{line}: {}, in `{quoted}`", error.message())
         })?;
-        let place = |key: &str, byte| Place(format!("{file}:{}: {key}", line(byte)).into());
-        Ok(Self { place: Place(file.into()), content: toml_table(table.get_ref(), &place)? })
+        let location =
+            |key: &str, byte| SourceLocation(format!("{file}:{}: {key}", line(byte)).into());
+        Ok(Self {
+            location: SourceLocation(file.into()),
+            content: toml_table(table.get_ref(), &location)?,
+        })
     }
 
     pub fn from_json(file: &str, text: &str) -> Result<Self> {
         let json = serde_json::from_str(text).map_err(|error| invalid!("{file}: {error}"))?;
-        Ok(Self { place: Place(file.into()), ..json_node(&json, format!("{file}:"), " ") })
+        Ok(Self {
+            location: SourceLocation(file.into()),
+            ..json_node(&json, format!("{file}:"), " ")
+        })
     }
 
     pub fn error(&self, cause: impl Display) -> Error {
-        self.place.error(cause)
+        self.location.error(cause)
     }
 
     fn expected(&self, what: &str) -> Error {
@@ -140,7 +147,7 @@ impl Display for Node {
     }
 }
 
-type Locate<'a> = &'a dyn Fn(&str, usize) -> Place;
+type Locate<'a> = &'a dyn Fn(&str, usize) -> SourceLocation;
 
 fn toml_table(table: &DeTable<'_>, locate: Locate<'_>) -> Result<Content> {
     let mut entries: Vec<_> = table.iter().collect();
@@ -153,9 +160,9 @@ fn toml_table(table: &DeTable<'_>, locate: Locate<'_>) -> Result<Content> {
 }
 
 fn toml_node(key: &str, byte: usize, value: &DeValue<'_>, locate: Locate<'_>) -> Result<Node> {
-    let place = locate(key, byte);
+    let location = locate(key, byte);
     let scalar = |value: Option<Value>| {
-        value.map(Content::Scalar).ok_or_else(|| place.error("the number is out of range"))
+        value.map(Content::Scalar).ok_or_else(|| location.error("the number is out of range"))
     };
     let content = match value {
         DeValue::String(text) => Content::Scalar((&**text).into()),
@@ -164,7 +171,7 @@ fn toml_node(key: &str, byte: usize, value: &DeValue<'_>, locate: Locate<'_>) ->
             scalar(i64::from_str_radix(it.as_str(), it.radix()).ok().map(Value::Int))?
         }
         DeValue::Float(it) => scalar(it.as_str().parse().ok().map(Value::Float))?,
-        DeValue::Datetime(_) => return Err(place.error("a date has no meaning here")),
+        DeValue::Datetime(_) => return Err(location.error("a date has no meaning here")),
         DeValue::Array(items) => {
             let items =
                 items.iter().map(|it| toml_node(key, it.span().start, it.get_ref(), locate));
@@ -172,7 +179,7 @@ fn toml_node(key: &str, byte: usize, value: &DeValue<'_>, locate: Locate<'_>) ->
         }
         DeValue::Table(table) => toml_table(table, locate)?,
     };
-    Ok(Node { place, content })
+    Ok(Node { location, content })
 }
 
 /// JSON's parser keeps no lines, so a place is a path. A null counts as a key left out.
@@ -196,5 +203,5 @@ fn json_node(json: &serde_json::Value, path: String, separator: &str) -> Node {
             Content::Table(entries.collect())
         }
     };
-    Node { place: Place(path.into()), content }
+    Node { location: SourceLocation(path.into()), content }
 }

@@ -82,7 +82,10 @@ impl Recipe {
         let part = |formula: &Formula| {
             let number = formula.number(scope)?;
             let is_sound = number.is_finite() && number >= 0.0;
-            formula.place.require(is_sound, "it must be finite and not negative").map(|()| number)
+            formula
+                .location
+                .require(is_sound, "it must be finite and not negative")
+                .map(|()| number)
         };
         Ok(Tolerance::new(part(absolute)?, part(relative)?))
     }

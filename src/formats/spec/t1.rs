@@ -17,13 +17,13 @@ const AXES: [&str; 3] = ["x", "y", "z"];
 pub(super) fn domain(root: &Node) -> Result<Domain> {
     let (kernel, space) = (root.need("KernelSpecification")?, root.need("ConfigurationSpace")?);
     let sizes = kernel.list("ProblemSize");
-    kernel.place.require(sizes.len() <= AXES.len(), "`ProblemSize` has over three extents")?;
+    kernel.location.require(sizes.len() <= AXES.len(), "`ProblemSize` has over three extents")?;
     let fields = AXES
         .into_iter()
         .zip(sizes)
         .filter_map(|(axis, size)| Some((format!("problem_size_{axis}"), whole_number(size)?)));
     let name = function_name(kernel.need("KernelName")?)?;
-    let mut domain = Domain::new(&root.place, name, &[(&kernel.place, Config::new(fields))])?;
+    let mut domain = Domain::new(&root.location, name, &[(&kernel.location, Config::new(fields))])?;
     for param in space.need("TuningParameters")?.items() {
         let name = param.need("Name")?.text()?;
         domain.add_param(name, param.need("Values")?)?;
@@ -45,7 +45,7 @@ pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Reci
     if let Some(language) = kernel.get("Language") {
         let is_known =
             ["cuda", "hip", "cupy", "nvcuda"].contains(&&*language.text()?.to_lowercase());
-        language.place.require(is_known, format!("finddb runs HIP and CUDA, not {language}"))?;
+        language.location.require(is_known, format!("finddb runs HIP and CUDA, not {language}"))?;
     }
     for (key, flag) in [("Budget", "--evals or --budget"), ("Search", "--strategy")] {
         if let Some(node) = root.get(key) {
@@ -120,7 +120,7 @@ impl Reader<'_> {
         for (axis, extent) in self.extents()?.iter().enumerate() {
             text = text.replace(&format!("ProblemSize[{axis}]"), extent);
         }
-        Formula::parse(&text, &at.place, &self.domain.names)
+        Formula::parse(&text, &at.location, &self.domain.names)
     }
 
     fn formula(&self, node: &Node) -> Result<Formula> {
@@ -195,7 +195,7 @@ impl Reader<'_> {
             name: word("Name")?.map_or_else(|| format!("argument {position}"), str::to_owned),
             element: Template::read(node.need("Type")?, &[])?,
             kind,
-            place: node.place.clone(),
+            location: node.location.clone(),
         })
     }
 }

@@ -40,7 +40,7 @@ pub(super) fn domain(root: &Node) -> Result<Domain> {
     }
     let name = match (root.get("name"), root.list("launches")) {
         (Some(name), _) => {
-            name.place.require(is_identifier(name.text()?), "it must be an identifier")?;
+            name.location.require(is_identifier(name.text()?), "it must be an identifier")?;
             name.text()?
         }
         (None, launches) => {
@@ -51,12 +51,12 @@ pub(super) fn domain(root: &Node) -> Result<Domain> {
     let mut problems = Vec::new();
     for problem in root.list("problems") {
         let fields = problem.entries()?.iter().map(|(name, it)| Ok((name, it.scalar()?.clone())));
-        problems.push((&problem.place, Config::new(fields.collect::<Result<Vec<_>>>()?)));
+        problems.push((&problem.location, Config::new(fields.collect::<Result<Vec<_>>>()?)));
     }
     if root.get("problems").is_none() {
-        problems.push((&root.place, Config::default()));
+        problems.push((&root.location, Config::default()));
     }
-    let mut domain = Domain::new(&root.place, name, &problems)?;
+    let mut domain = Domain::new(&root.location, name, &problems)?;
     root.table("parameters")?.iter().try_for_each(|(name, it)| domain.add_param(name, it))?;
     root.table("default")?.iter().try_for_each(|(name, it)| domain.add_default(name, it))?;
     root.list("restrictions").iter().try_for_each(|it| domain.add_restriction(it))?;
@@ -71,13 +71,13 @@ pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Reci
     for node in root.need("arguments")?.items() {
         let new = argument(node, domain)?;
         let is_new = arguments.iter().all(|it| it.name != new.name);
-        node.place.require(is_new, format!("two arguments are named `{}`", new.name))?;
+        node.location.require(is_new, format!("two arguments are named `{}`", new.name))?;
         arguments.push(new);
     }
     let mut include = Vec::new();
     for node in root.list("include") {
         let path = folder.join(node.text()?);
-        node.place.require(path.is_dir(), format!("there is no folder {}", path.display()))?;
+        node.location.require(path.is_dir(), format!("there is no folder {}", path.display()))?;
         include.push(path);
     }
     let reader = Reader { root, domain, folder, include, arguments: &arguments };
@@ -86,7 +86,7 @@ pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Reci
         None => vec![reader.step(root, None)?],
     };
     let judge = reader.judge()?;
-    root.need("arguments")?.place.require(
+    root.need("arguments")?.location.require(
         matches!(judge, Judge::Nobody) || arguments.iter().any(Argument::is_written),
         "none has the access `out` or `inout`, so there is nothing to check",
     )?;
@@ -154,7 +154,7 @@ fn argument(node: &Node, domain: &Domain) -> Result<Argument> {
         name: node.need("name")?.text()?.to_owned(),
         element: Template::read(node.need("type")?, type_names)?,
         kind,
-        place: node.place.clone(),
+        location: node.location.clone(),
     })
 }
 
@@ -162,7 +162,7 @@ fn tolerance(node: &Node, domain: &Domain) -> Result<[Formula; 2]> {
     node.allow_keys(&[&["absolute", "relative"]])?;
     let part = |key| match node.get(key) {
         Some(part) => Formula::read(part, &domain.field_names),
-        None => Formula::parse("0", &node.place, &[]),
+        None => Formula::parse("0", &node.location, &[]),
     };
     Ok([part("absolute")?, part("relative")?])
 }
@@ -177,7 +177,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn steps(&self, launches: &Node) -> Result<Vec<Step>> {
-        launches.place.require(!launches.items().is_empty(), "there are none")?;
+        launches.location.require(!launches.items().is_empty(), "there are none")?;
         let steps = launches.items().iter().map(|launch| {
             launch.allow_keys(&[LAUNCH_KEYS])?;
             self.step(launch, launch.get("arguments"))
@@ -193,7 +193,7 @@ impl Reader<'_> {
         let formula = |node| Formula::read(node, &domain.names);
         let extents = |key| {
             let node = need(key)?;
-            node.place.require((1..=3).contains(&node.items().len()), "give 1 to 3 extents")?;
+            node.location.require((1..=3).contains(&node.items().len()), "give 1 to 3 extents")?;
             node.items().iter().map(formula).collect::<Result<Vec<_>>>()
         };
         let (options, folders) =
@@ -212,7 +212,7 @@ impl Reader<'_> {
         };
         let mut defines = Vec::new();
         for (name, value) in get("defines").map_or(Ok(&[][..]), Node::entries)? {
-            value.place.require(is_identifier(name), "a macro's name must be an identifier")?;
+            value.location.require(is_identifier(name), "a macro's name must be an identifier")?;
             defines.push((name.clone(), formula(value)?));
         }
         Ok(Step {

@@ -10,7 +10,7 @@ use crate::problem::excerpt;
 use crate::{Config, FailureKind, Space, Value};
 
 /// The most lines of title that may stand above the header.
-const MOST_TITLE_LINES: u64 = 20;
+const MAX_TITLE_LINES: u64 = 20;
 
 pub(crate) struct ReplayTable {
     names: Vec<String>,
@@ -23,7 +23,7 @@ impl ReplayTable {
         let mut lines = Lines::open(name, input)?;
         let no_header = || invalid!("{name}: no header with parameters before a `time_ms` column");
         let (separator, header, time_column) = loop {
-            let line = lines.next_line()?.filter(|it| it.number <= MOST_TITLE_LINES);
+            let line = lines.next_line()?.filter(|it| it.number <= MAX_TITLE_LINES);
             let text = line.ok_or_else(no_header)?.text;
             let separator = cells::separator_of(text);
             let header = cells::split(text, separator).unwrap_or_default();

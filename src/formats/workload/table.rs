@@ -29,14 +29,14 @@ fn split(line: &str) -> Result<Vec<String>> {
 
 /// How many lines stand above the table, if these are the first lines of one.
 pub(super) fn titles(head: &[&str]) -> Option<usize> {
-    const MOST_TITLES: usize = 4;
+    const MAX_TITLES: usize = 4;
     let cells = |line: &str| split(line).unwrap_or_default();
     let first = head.first()?;
     let sizes = cells(first).iter().take_while(|cell| cell.parse::<f64>().is_ok()).count();
     if is_version(first) || sizes >= 3 {
         return Some(0);
     }
-    let at = head.iter().take(MOST_TITLES + 1).position(|line| is_header(&cells(line)))?;
+    let at = head.iter().take(MAX_TITLES + 1).position(|line| is_header(&cells(line)))?;
     // A problem above the header must not be lost as a title.
     head[..at]
         .iter()

@@ -4,14 +4,14 @@ use fastrand::Rng;
 
 const BINS: usize = 32;
 const LEARNING_RATE: f32 = 0.08;
-const MOST_DEPTH: usize = 7;
+const MAX_DEPTH: usize = 7;
 /// A tree is as deep as leaves this many rows to a leaf on average.
 const ROWS_PER_LEAF: usize = 32;
 /// Shrinks a leaf as if it held this many more rows with no error.
 const SHRINKAGE: f32 = 4.0;
 /// Each tree sees this share of the rows, up to a limit, and this share of the features.
 const ROW_SHARE: f32 = 0.6;
-const MOST_SAMPLED: usize = 8192;
+const MAX_SAMPLED: usize = 8192;
 const FEATURE_SHARE: f32 = 0.4;
 /// In sampling, a row that is predicted exactly counts as off by this much.
 const EASY_ROW: f32 = 0.05;
@@ -102,7 +102,7 @@ impl Forest {
         let feature_share = FEATURE_SHARE.max(4.0 / chosen.len() as f32);
         chosen.retain(|_| rng.f32() < feature_share);
         let (rows, sampled) = sample(residuals, &mut rng);
-        let depth = ((residuals.len() / ROWS_PER_LEAF).max(8).ilog2() as usize).min(MOST_DEPTH);
+        let depth = ((residuals.len() / ROWS_PER_LEAF).max(8).ilog2() as usize).min(MAX_DEPTH);
         let tree = Tree::grow(depth, features, &chosen, &rows, &sampled);
         for (chunk, predictions) in predictions.chunks_mut(LANES).enumerate() {
             let leaves = descend(
@@ -135,7 +135,7 @@ impl Forest {
 /// that sums keep their expected value.
 fn sample(residuals: &[Sum], rng: &mut Rng) -> (Vec<usize>, Vec<Sum>) {
     let importance = |sum: &Sum| sum.total.abs() + EASY_ROW * sum.weight;
-    let wanted = (ROW_SHARE * residuals.len() as f32).min(MOST_SAMPLED as f32);
+    let wanted = (ROW_SHARE * residuals.len() as f32).min(MAX_SAMPLED as f32);
     let scale = wanted / residuals.iter().map(importance).sum::<f32>();
     let drawn = residuals.iter().enumerate().filter_map(|(row, sum)| {
         let chance = (scale * importance(sum)).min(1.0);

@@ -33,7 +33,7 @@ const SOLVER_ABSENCE: f32 = 0.001;
 /// How many of the neighbours' candidates the trees judge.
 const SHORTLIST: usize = 64;
 /// The most solvers that are ranked although no neighbour has a time for them.
-const MOST_OUTSIDERS: usize = 32;
+const MAX_OUTSIDERS: usize = 32;
 /// A contender has reached this share of its solver's best speed.
 const CONTENDER: f32 = 0.95;
 /// How much of the final score comes from the trees.
@@ -224,7 +224,7 @@ impl<'p> Outlook<'p> {
         }
         let others = all_rounders.iter().map(|&at| &candidates[at]);
         let others = others.filter(|it| !is_ranked[it.solver_number] && allowed(it));
-        ranked.extend(others.take(MOST_OUTSIDERS).map(|candidate| (candidate, 0.0)));
+        ranked.extend(others.take(MAX_OUTSIDERS).map(|candidate| (candidate, 0.0)));
         if let Some(models) = models.get() {
             refine(&mut ranked, models, &table.shape(&self.values));
         }

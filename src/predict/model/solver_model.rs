@@ -6,15 +6,15 @@ use super::table::Shape;
 use crate::{Config, Value};
 
 /// The most parameters that a model looks at, and the most that it sets against sizes.
-const MOST_PARAMETERS: usize = 48;
-const MOST_TILES: usize = 7;
+const MAX_PARAMETERS: usize = 48;
+const MAX_TILES: usize = 7;
 
 /// How many of the largest parameters may be the sides of an output's tile.
-const MOST_PLANAR: usize = 3;
+const MAX_PLANAR: usize = 3;
 
 const ROUNDS: usize = 200;
 /// A solver with fewer rows than this gets no model.
-const LEAST_EXAMPLES: usize = 16;
+const MIN_EXAMPLES: usize = 16;
 /// Any candidate that is slower than the best by more than `e` to this counts as just that slow.
 const SLOWEST: f32 = 2.5;
 
@@ -94,7 +94,7 @@ impl<'a> Learner<'a> {
             columns.resize_with(features.len(), || Vec::with_capacity(examples.len()));
             columns.iter_mut().zip(features).for_each(|(column, value)| column.push(value));
         }
-        (examples.len() >= LEAST_EXAMPLES && !columns.is_empty()).then(|| Self {
+        (examples.len() >= MIN_EXAMPLES && !columns.is_empty()).then(|| Self {
             model: SolverModel { parameters, forest: Forest::default() },
             features: columns.into_iter().map(|column| Binned::new(&column)).collect(),
             targets: examples.iter().map(|example| example.speed.ln().max(-SLOWEST)).collect(),
@@ -134,14 +134,14 @@ impl Parameters {
             let number = number(value);
             if let Some((_, least, most)) = ranges.iter_mut().find(|range| range.0 == name) {
                 (*least, *most) = (least.min(number), most.max(number));
-            } else if ranges.len() < MOST_PARAMETERS {
+            } else if ranges.len() < MAX_PARAMETERS {
                 ranges.push((name, number, number));
             }
         }
         ranges.retain(|(_, least, most)| least < most);
         // Tiles are the larger numbers.
         ranges.sort_by(|a, b| b.2.total_cmp(&a.2));
-        let tiles = (0..ranges.len()).filter(|&at| ranges[at].1 >= 1.0).take(MOST_TILES).collect();
+        let tiles = (0..ranges.len()).filter(|&at| ranges[at].1 >= 1.0).take(MAX_TILES).collect();
         Self { names: ranges.iter().map(|range| range.0.to_owned()).collect(), tiles }
     }
 
@@ -160,7 +160,7 @@ impl Parameters {
         for (at, &a) in tiles.iter().enumerate() {
             for &b in &tiles[..at] {
                 features.extend([a * b, a / b]);
-                for [rows, columns] in shape.planes.iter().filter(|_| at < MOST_PLANAR) {
+                for [rows, columns] in shape.planes.iter().filter(|_| at < MAX_PLANAR) {
                     let count = |a: f32, b: f32| (rows / a).ceil() * (columns / b).ceil();
                     features.extend([count(a, b), count(b, a)]);
                 }

@@ -6,9 +6,9 @@ use super::features::{Feature, Features, LABEL_DISTANCE, log_scale};
 use crate::Problem;
 
 /// The most columns, whatever fields a host's problems have.
-const MOST_COLUMNS: usize = 64;
+const MAX_COLUMNS: usize = 64;
 /// The most sizes that are set against a solver's parameters.
-const MOST_TILED: usize = 4;
+const MAX_TILED: usize = 4;
 /// Stands for a size that a problem does not have.
 const MISSING: f64 = -16.0;
 
@@ -99,7 +99,7 @@ impl Table {
         for (at, (name, feature)) in features.0.iter().enumerate() {
             let is_known =
                 columns.get(at).into_iter().chain(&*columns).any(|known| known.name == *name);
-            if !is_known && columns.len() < MOST_COLUMNS {
+            if !is_known && columns.len() < MAX_COLUMNS {
                 let mut column = Column::new(name, *feature);
                 (0..self.problems).for_each(|_| column.push(None));
                 columns.push(column);
@@ -136,7 +136,7 @@ impl Table {
 
         let mut tiled = self.tiled.clone();
         tiled.sort_by_key(|&at| !self.knows_output && !self.columns[at].varies);
-        let tiled: Vec<_> = tiled.iter().take(MOST_TILED).map(|&at| values[at].max(1.0)).collect();
+        let tiled: Vec<_> = tiled.iter().take(MAX_TILED).map(|&at| values[at].max(1.0)).collect();
         let pairs = (0..tiled.len()).flat_map(|b| (0..b).map(move |a| [a, b]));
         let mut planes: Vec<_> = pairs.map(|pair| pair.map(|at| tiled[at])).collect();
         if self.knows_output {

@@ -22,11 +22,11 @@ use crate::{
 const SHORTEST_SAMPLE: Duration = Duration::from_micros(200);
 
 pub(super) struct CpuBench<'a> {
-    rig: Rig<'a>,
+    fixture: CpuFixture<'a>,
     candidates: HashMap<Ticket, Candidate<'a>>,
 }
 
-struct Rig<'a> {
+struct CpuFixture<'a> {
     problem: &'a Problem,
     operands: Vec<Operand>,
     workspace: Guarded,
@@ -38,19 +38,24 @@ struct Rig<'a> {
 
 impl<'a> CpuBench<'a> {
     pub fn new(problem: &'a Problem, harness: Harness) -> Result<Self> {
-        Ok(Self { rig: isolated(|| Rig::new(problem, harness))??, candidates: HashMap::new() })
+        Ok(Self {
+            fixture: isolated(|| CpuFixture::new(problem, harness))??,
+            candidates: HashMap::new(),
+        })
     }
 
     fn with_candidate<T: Send>(
         &mut self,
         ticket: Ticket,
-        work: impl FnOnce(&mut Rig<'a>, &Candidate<'a>) -> Result<T, Failure> + Send,
+        work: impl FnOnce(&mut CpuFixture<'a>, &Candidate<'a>) -> Result<T, Failure> + Send,
     ) -> Result<T, Fault> {
         let candidate = self.candidates.get(&ticket);
         let candidate =
             candidate.ok_or_else(|| invalid!("candidate {ticket} was not submitted"))?;
-        let rig = &mut self.rig;
-        Ok(isolated(|| rig.prepare(candidate.workspace).and_then(|()| work(rig, candidate)))??)
+        let fixture = &mut self.fixture;
+        Ok(isolated(|| {
+            fixture.prepare(candidate.workspace).and_then(|()| work(fixture, candidate))
+        })??)
     }
 }
 
@@ -60,16 +65,18 @@ impl<'a> Bench<'a> for CpuBench<'a> {
     }
 
     fn first_run(&mut self, ticket: Ticket) -> Result<FirstRun, Fault> {
-        self.with_candidate(ticket, |rig, candidate| {
-            rig.watch(|rig| rig.time(candidate, Duration::ZERO))?;
-            rig.compare()?;
-            Ok(FirstRun { checked: rig.expected.is_some() })
+        self.with_candidate(ticket, |fixture, candidate| {
+            fixture.watch(|fixture| fixture.time(candidate, Duration::ZERO))?;
+            fixture.compare()?;
+            Ok(FirstRun { checked: fixture.expected.is_some() })
         })
     }
 
     fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault> {
-        self.with_candidate(ticket, |rig, candidate| {
-            rig.watch(|rig| (0..count).map(|_| rig.time(candidate, SHORTEST_SAMPLE)).collect())
+        self.with_candidate(ticket, |fixture, candidate| {
+            fixture.watch(|fixture| {
+                (0..count).map(|_| fixture.time(candidate, SHORTEST_SAMPLE)).collect()
+            })
         })
     }
 
@@ -88,35 +95,35 @@ fn footprint(harness: &Harness) -> u64 {
     harness.buffers.iter().map(bytes).fold(0, u64::saturating_add)
 }
 
-impl<'a> Rig<'a> {
+impl<'a> CpuFixture<'a> {
     fn new(problem: &'a Problem, harness: Harness) -> Result<Self> {
         memory::check_room(footprint(&harness))?;
         let Harness { buffers, reference, tolerance, tolerance_by_scale, .. } = harness;
         let tolerance = (!tolerance_by_scale).then_some(tolerance);
         let operands = buffers.into_iter().zip(0..).map(|(spec, seed)| Operand::new(spec, seed));
         let (operands, workspace) = (operands.collect::<Result<_>>()?, Guarded::new(0)?);
-        let mut rig = Self { problem, operands, workspace, expected: None, tolerance };
+        let mut fixture = Self { problem, operands, workspace, expected: None, tolerance };
         match reference {
-            Reference::None => return Ok(rig),
+            Reference::None => return Ok(fixture),
             Reference::Values(values) => {
-                rig.expected = Some(values.iter().map(|bytes| bytes.to_vec()).collect());
-                return Ok(rig);
+                fixture.expected = Some(values.iter().map(|bytes| bytes.to_vec()).collect());
+                return Ok(fixture);
             }
             Reference::Gpu(_) => return Err(invalid!("the reference of `{problem}` needs a GPU")),
-            Reference::BuiltIn => catch_panic(|| reference::compute(problem, rig.buffers())),
-            Reference::Cpu(compute) => catch_panic(|| compute(rig.buffers())),
+            Reference::BuiltIn => catch_panic(|| reference::compute(problem, fixture.buffers())),
+            Reference::Cpu(compute) => catch_panic(|| compute(fixture.buffers())),
         }
         .map_err(|panic| invalid!("the reference of `{problem}` {panic}"))??;
-        if let Some(damage) = rig.mend() {
+        if let Some(damage) = fixture.mend() {
             return Err(invalid!("the reference of `{problem}` {damage}"));
         }
-        let copies = rig.outputs().map(|output| {
+        let copies = fixture.outputs().map(|output| {
             let mut copy = memory::filled(output.spec.bytes(), 0)?;
             copy.copy_from_slice(output.memory.bytes());
             Ok(copy)
         });
-        rig.expected = Some(copies.collect::<Result<_>>()?);
-        Ok(rig)
+        fixture.expected = Some(copies.collect::<Result<_>>()?);
+        Ok(fixture)
     }
 
     fn outputs(&self) -> impl Iterator<Item = &Operand> {

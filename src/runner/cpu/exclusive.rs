@@ -11,7 +11,7 @@ use crate::os::{catch_panic, fork, lock};
 use crate::{Error, Result};
 
 /// How long a rayon worker waits for a holder that may in turn be waiting for that worker.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One holding of the lock.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,7 +37,7 @@ struct Guard(Option<Turn>, PhantomData<*const ()>);
 /// Keeps finddb's other CPU work waiting until the result is dropped. It may be nested.
 ///
 /// The holder may run code that needs the host's rayon workers, so those cannot wait for ever:
-/// after [`PATIENCE`] a worker takes the lock over, at the price of one noisy sample.
+/// after [`TIMEOUT`] a worker takes the lock over, at the price of one noisy sample.
 pub(crate) fn exclusive() -> impl Drop {
     acquire(false)
 }
@@ -48,7 +48,7 @@ fn acquire(is_isolated: bool) -> Guard {
     }
     let (process, is_worker) = (std::process::id(), rayon::current_thread_index().is_some());
     let must_wait = |turn: Turn| {
-        let may_be_stuck = is_worker && !turn.is_isolated && turn.since.elapsed() >= PATIENCE;
+        let may_be_stuck = is_worker && !turn.is_isolated && turn.since.elapsed() >= TIMEOUT;
         turn.process == process && !may_be_stuck
     };
     let thread = std::thread::current().id();
@@ -59,7 +59,7 @@ fn acquire(is_isolated: bool) -> Guard {
             *turn = Some(Turn { since: Instant::now(), thread, process, is_isolated });
             return Guard(*turn, PhantomData);
         }
-        drop(RELEASED.wait_timeout(turn, PATIENCE / 40));
+        drop(RELEASED.wait_timeout(turn, TIMEOUT / 40));
     }
 }
 

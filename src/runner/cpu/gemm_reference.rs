@@ -27,9 +27,9 @@ pub(super) fn compute(members: &[Gemm], buffers: CpuBuffers<'_>) -> Result<()> {
 }
 
 /// A row, a column and a matrix of the batch.
-type Place = [usize; 3];
+type Coordinates = [usize; 3];
 
-fn index(matrix: &Matrix, [row, column, batch]: Place) -> usize {
+fn index(matrix: &Matrix, [row, column, batch]: Coordinates) -> usize {
     row * matrix.step as usize + column * matrix.leading as usize + batch * matrix.stride as usize
 }
 
@@ -39,16 +39,16 @@ struct Held<'a> {
 }
 
 impl Held<'_> {
-    fn get(&self, operand: Operand, place: Place) -> Option<f64> {
+    fn get(&self, operand: Operand, coordinates: Coordinates) -> Option<f64> {
         let read = self.read.iter().map(|(operand, matrix, bytes)| (*operand, matrix, &**bytes));
         let written = self.written.iter().map(|(operand, matrix, it)| (*operand, matrix, &**it));
         let (_, matrix, bytes) = read.chain(written).find(|(other, ..)| *other == operand)?;
-        Some(element::get(matrix.data_type, bytes, index(matrix, place)))
+        Some(element::get(matrix.data_type, bytes, index(matrix, coordinates)))
     }
 
-    fn set(&mut self, operand: Operand, place: Place, value: f64) {
+    fn set(&mut self, operand: Operand, coordinates: Coordinates, value: f64) {
         if let Some((_, matrix, bytes)) = self.written.iter_mut().find(|it| it.0 == operand) {
-            element::set(matrix.data_type, bytes, index(matrix, place), value);
+            element::set(matrix.data_type, bytes, index(matrix, coordinates), value);
         }
     }
 }
@@ -72,23 +72,23 @@ fn multiply(gemm: &Gemm, mut held: Held<'_>) -> Result<()> {
         let columns = vectors(Operand::B, n, !gemm.transpose_b)?;
         products.par_iter_mut().enumerate().for_each(|(at, product)| {
             let (row, column) = (&rows[at % m * k..][..k], &columns[at / m * k..][..k]);
-            let place = [at % m, at / m, batch];
-            let factor = |operand| held.get(operand, place).unwrap_or(1.0);
+            let coordinates = [at % m, at / m, batch];
+            let factor = |operand| held.get(operand, coordinates).unwrap_or(1.0);
             let scales = [Operand::ScaleAlpha, Operand::ScaleA, Operand::ScaleB].map(factor);
             let sum: f64 = row.iter().zip(column).map(|(a, b)| a * b).sum();
             *product = gemm.alpha * scales.iter().product::<f64>() * sum;
             if gemm.beta != 0.0 {
                 *product += gemm.beta * factor(Operand::ScaleC) * factor(Operand::C);
             }
-            *product += held.get(Operand::Bias, place).unwrap_or(0.0);
+            *product += held.get(Operand::Bias, coordinates).unwrap_or(0.0);
         });
         let scale = held.get(Operand::ScaleD, [0; 3]).unwrap_or(1.0);
         for (at, &value) in products.iter().enumerate() {
-            let place = [at % m, at / m, batch];
+            let coordinates = [at % m, at / m, batch];
             let activated = gemm.epilogue.activation.apply(value).unwrap_or(f64::NAN);
             largest = largest.max(activated.abs());
-            held.set(Operand::E, place, value);
-            held.set(gemm.result(), place, scale * activated);
+            held.set(Operand::E, coordinates, value);
+            held.set(gemm.result(), coordinates, scale * activated);
         }
     }
     held.set(Operand::Amax, [0; 3], largest);

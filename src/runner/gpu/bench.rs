@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::compile::{Job, Urgency};
 use super::measure::{Authority, Setup, Task, Trial, bytes_needed, checker_kernel, flush_program};
 use super::program::Pending;
-use super::{GpuRunner, Trouble, reference};
+use super::{GpuError, GpuRunner, reference};
 use crate::error::{invalid, require};
 use crate::record::Resources;
 use crate::runner::{Bench, FirstRun, Runner, Ticket};
@@ -18,7 +18,7 @@ use crate::{Error, Fault, Harness, Problem, Reference, Result, Role};
 static BENCHES_MADE: AtomicU64 = AtomicU64::new(0);
 
 struct Entry {
-    program: Result<Pending, Trouble>,
+    program: Result<Pending, GpuError>,
     workspace: u64,
     /// The best guess so far at one run's time.
     expected_ms: f32,
@@ -65,16 +65,15 @@ impl<'a> GpuBench<'a> {
         runner.warm_up();
         let checker = runner.pool.request(&checker_kernel(), Urgency::Needed);
         let reference = reference.map(|program| runner.compile(&program, Urgency::Needed));
-        let reference =
-            reference.transpose().map_err(|trouble| trouble.blaming("the reference"))?;
+        let reference = reference.transpose().map_err(|error| error.blaming("the reference"))?;
         let flush = runner.timing.icache_flush.then(|| flush_program(runner.device()));
         let flush = flush.map(|program| Pending::new(&program, &runner.pool, Urgency::Needed));
         let (id, entries) = (BENCHES_MADE.fetch_add(1, Ordering::Relaxed), HashMap::new());
         Ok(Self { runner, problem, id, harness, checker, reference, flush, setup: None, entries })
     }
 
-    fn make_setup(&self) -> Result<Setup, Trouble> {
-        let checker = self.checker.code().map_err(|trouble| trouble.blaming("finddb's checker"))?;
+    fn make_setup(&self) -> Result<Setup, GpuError> {
+        let checker = self.checker.code().map_err(|error| error.blaming("finddb's checker"))?;
         let reference = self.reference.as_ref().map(Pending::plan).transpose();
         let Harness { buffers, tolerance, tolerance_by_scale, reference_workspace, .. } =
             self.harness.clone();
@@ -82,14 +81,14 @@ impl<'a> GpuBench<'a> {
         // A convolution or a GEMM takes the same time whatever it finds in its output.
         let restore_every_run = !matches!(self.harness.reference, Reference::BuiltIn)
             && buffers.iter().any(|buffer| buffer.role == Role::InOut);
-        let reference = reference.map_err(|trouble| trouble.blaming("the reference"))?;
+        let reference = reference.map_err(|error| error.blaming("the reference"))?;
         let reference = match &self.harness.reference {
             Reference::Values(values) => Some(Authority::Values(values.clone())),
             _ => reference
                 .map(|plan| Authority::Kernels(Trial { plan, workspace: reference_workspace })),
         };
         let flush = self.flush.as_ref().map(Pending::plan).transpose();
-        let flush = flush.map_err(|trouble| trouble.blaming("the instruction-cache flush"))?;
+        let flush = flush.map_err(|error| error.blaming("the instruction-cache flush"))?;
         let rotating = self.runner.timing.rotating;
         Ok(Setup { buffers, tolerance, reference, checker, restore_every_run, flush, rotating })
     }
@@ -106,12 +105,12 @@ impl<'a> GpuBench<'a> {
         let setup = self.setup.insert(setup);
         let entry = self.entries.get_mut(&ticket);
         let entry = entry.ok_or_else(|| invalid!("candidate {ticket} was never submitted"))?;
-        let plan = entry.program.as_ref().map_err(Trouble::clone)?.plan()?;
+        let plan = entry.program.as_ref().map_err(GpuError::clone)?.plan()?;
         let task = task(Trial { plan, workspace: entry.workspace }, entry.expected_ms);
 
         let expected = Duration::try_from_secs_f32(entry.expected_ms * runs as f32 / 1000.0);
-        let patience = self.runner.timeout.saturating_add(4 * expected.unwrap_or_default());
-        let times = self.runner.station.run(self.id, setup, task, patience)?;
+        let timeout = self.runner.timeout.saturating_add(4 * expected.unwrap_or_default());
+        let times = self.runner.session.run(self.id, setup, task, timeout)?;
         entry.expected_ms = times.iter().copied().reduce(f32::min).unwrap_or(entry.expected_ms);
         Ok(times)
     }
@@ -129,13 +128,13 @@ impl<'a> Bench<'a> for GpuBench<'a> {
         self.entries.insert(ticket, entry);
     }
 
-    fn wait(&mut self, tickets: &[Ticket], patience: Duration) -> Option<Ticket> {
+    fn wait(&mut self, tickets: &[Ticket], timeout: Duration) -> Option<Ticket> {
         tickets.first()?;
         let is_done = |ticket: &Ticket| match self.entries.get(ticket) {
             Some(Entry { program: Ok(program), .. }) => program.is_done(),
             _ => true,
         };
-        self.runner.pool.wait_for(patience, || {
+        self.runner.pool.wait_for(timeout, || {
             let mut helpers = self.reference.iter().chain(&self.flush);
             let can_run = self.checker.is_done() && helpers.all(Pending::is_done);
             tickets.iter().copied().find(is_done).filter(|_| can_run)
@@ -164,7 +163,7 @@ impl<'a> Bench<'a> for GpuBench<'a> {
 impl Drop for GpuBench<'_> {
     fn drop(&mut self) {
         if self.setup.is_some() {
-            self.runner.station.tear_down(self.id);
+            self.runner.session.tear_down(self.id);
         }
     }
 }

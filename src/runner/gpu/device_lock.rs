@@ -11,7 +11,7 @@ use std::sync::{
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
-use super::Trouble;
+use super::GpuError;
 use super::driver::{Called, Entered, Event, Handle};
 use crate::os::lock;
 
@@ -22,10 +22,10 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(600);
 /// With this many streams on record, the idle ones are forgotten.
 const MAX_STREAMS: usize = 64;
 
-static GATES: Mutex<Vec<Weak<Gate>>> = Mutex::new(Vec::new());
+static GATES: Mutex<Vec<Weak<DeviceLock>>> = Mutex::new(Vec::new());
 
 /// One for each device in a process, whatever the number of handles.
-pub(super) struct Gate {
+pub(super) struct DeviceLock {
     lock_file: PathBuf,
     /// Orders this process's measurers, so that only one waits for other processes.
     measurers: Mutex<()>,
@@ -42,31 +42,34 @@ pub(super) struct Turn<'a> {
     _measurers: MutexGuard<'a, ()>,
 }
 
-impl Gate {
+impl DeviceLock {
     pub fn of(pci_id: &str, dir: Option<&Path>) -> Arc<Self> {
         let id = pci_id.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let lock_file = dir.unwrap_or(Path::new(DEFAULT_DIR)).join(format!("finddb-{id}.lock"));
         let mut gates = lock(&GATES);
-        gates.retain(|gate| gate.strong_count() > 0);
-        let known = gates.iter().filter_map(Weak::upgrade).find(|gate| gate.lock_file == lock_file);
+        gates.retain(|device_lock| device_lock.strong_count() > 0);
+        let known = gates
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|device_lock| device_lock.lock_file == lock_file);
         known.unwrap_or_else(|| {
             let (measurers, launchers, in_flight) = Default::default();
-            let gate =
+            let device_lock =
                 Arc::new(Self { lock_file, measurers, launchers, in_flight, warning: Once::new() });
-            gates.push(Arc::downgrade(&gate));
-            gate
+            gates.push(Arc::downgrade(&device_lock));
+            device_lock
         })
     }
 
     /// Waits until other measurers are done, and winners that this process launched have ended.
-    pub fn turn(&self) -> Result<Turn<'_>, Trouble> {
+    pub fn turn(&self) -> Result<Turn<'_>, GpuError> {
         let _measurers = lock(&self.measurers);
         let _processes = self.lock_out_processes()?;
         let _launchers = self.launchers.write().unwrap_or_else(PoisonError::into_inner);
         let mut in_flight = lock(&self.in_flight);
         for event in in_flight.values() {
-            if !event.wait(GIVE_UP_AFTER).map_err(|error| Trouble::Device(error.to_string()))? {
-                return Err(Trouble::Device("a program that was launched has not ended".into()));
+            if !event.wait(GIVE_UP_AFTER).map_err(|error| GpuError::Device(error.to_string()))? {
+                return Err(GpuError::Device("a program that was launched has not ended".into()));
             }
         }
         in_flight.clear();
@@ -92,12 +95,12 @@ impl Gate {
         unsafe { in_flight.entry(key).or_insert(event).record(stream) }
     }
 
-    fn lock_out_processes(&self) -> Result<Option<FileLock>, Trouble> {
+    fn lock_out_processes(&self) -> Result<Option<FileLock>, GpuError> {
         let path = self.lock_file.display();
         match FileLock::acquire(&self.lock_file, GIVE_UP_AFTER) {
             Ok(lock) => Ok(Some(lock)),
             Err(error) if error.kind() == ErrorKind::TimedOut => {
-                Err(Trouble::Device(format!("another process will not let go of {path}")))
+                Err(GpuError::Device(format!("another process will not let go of {path}")))
             }
             Err(error) => {
                 self.warning.call_once(|| {
@@ -112,13 +115,13 @@ impl Gate {
 struct FileLock(File);
 
 impl FileLock {
-    fn acquire(path: &Path, patience: Duration) -> io::Result<Self> {
+    fn acquire(path: &Path, timeout: Duration) -> io::Result<Self> {
         let (file, start, warning) = (open_shared(path)?, Instant::now(), Once::new());
         loop {
             match file.try_lock() {
                 Ok(()) => return Ok(Self(file)),
                 Err(TryLockError::Error(error)) => return Err(error),
-                Err(_) if start.elapsed() >= patience => return Err(ErrorKind::TimedOut.into()),
+                Err(_) if start.elapsed() >= timeout => return Err(ErrorKind::TimedOut.into()),
                 Err(_) if start.elapsed() >= WARN_AFTER => warning.call_once(|| {
                     log::warn!("waiting for the GPU: another process holds {}", path.display());
                 }),
@@ -164,12 +167,12 @@ mod tests {
     #[test]
     fn a_turn_holds_a_file_lock_that_every_user_can_see() {
         let dir = tempfile::tempdir().unwrap();
-        let gate = Gate::of("0000:C1:00.0", Some(dir.path()));
-        assert!(Arc::ptr_eq(&gate, &Gate::of("0000:c1:00.0", Some(dir.path()))));
+        let device_lock = DeviceLock::of("0000:C1:00.0", Some(dir.path()));
+        assert!(Arc::ptr_eq(&device_lock, &DeviceLock::of("0000:c1:00.0", Some(dir.path()))));
         let path = dir.path().join("finddb-0000-c1-00-0.lock");
         let rival = || FileLock::acquire(&path, Duration::ZERO).map(drop).map_err(|e| e.kind());
 
-        let turn = gate.turn().unwrap();
+        let turn = device_lock.turn().unwrap();
         assert_eq!(rival(), Err(ErrorKind::TimedOut));
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o644);
         drop(turn);
@@ -179,11 +182,12 @@ mod tests {
     #[test]
     fn a_link_in_the_lock_files_place_is_not_followed() {
         let dir = tempfile::tempdir().unwrap();
-        let (gate, target) = (Gate::of("1", Some(dir.path())), dir.path().join("target"));
-        std::os::unix::fs::symlink(&target, &gate.lock_file).unwrap();
-        assert!(gate.turn().unwrap()._processes.is_none());
+        let (device_lock, target) =
+            (DeviceLock::of("1", Some(dir.path())), dir.path().join("target"));
+        std::os::unix::fs::symlink(&target, &device_lock.lock_file).unwrap();
+        assert!(device_lock.turn().unwrap()._processes.is_none());
         assert!(!target.exists());
         std::fs::write(&target, "").unwrap();
-        assert!(gate.turn().unwrap()._processes.is_none());
+        assert!(device_lock.turn().unwrap()._processes.is_none());
     }
 }

@@ -6,7 +6,7 @@ use super::driver::{CallError, status};
 use crate::{Error, Failure, FailureKind, Fault};
 
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
-pub(crate) enum Trouble {
+pub(crate) enum GpuError {
     /// The candidate failed, and did no lasting harm.
     Candidate(Failure),
     /// The candidate failed, and its process can do no more work.
@@ -19,13 +19,13 @@ pub(crate) enum Trouble {
     Device(String),
 }
 
-impl Trouble {
+impl GpuError {
     pub fn failed(kind: FailureKind, message: impl Into<String>) -> Self {
         Self::Candidate(Failure::new(kind, message))
     }
 
-    pub fn timeout(patience: Duration) -> Self {
-        Self::Lost(Failure::new(FailureKind::Timeout, format!("it did not end in {patience:.1?}")))
+    pub fn timeout(timeout: Duration) -> Self {
+        Self::Lost(Failure::new(FailureKind::Timeout, format!("it did not end in {timeout:.1?}")))
     }
 
     /// The same trouble, met by something that is not a candidate.
@@ -39,7 +39,7 @@ impl Trouble {
     }
 }
 
-impl From<CallError> for Trouble {
+impl From<CallError> for GpuError {
     fn from(error: CallError) -> Self {
         if status::is_fault(error.status) {
             Self::Lost(Failure::new(FailureKind::Crash, error.to_string()))
@@ -49,15 +49,15 @@ impl From<CallError> for Trouble {
     }
 }
 
-impl From<Trouble> for Error {
-    fn from(trouble: Trouble) -> Self {
-        match trouble {
-            Trouble::Candidate(failure) => Self::Invalid(failure.to_string()),
-            Trouble::Lost(failure) => {
+impl From<GpuError> for Error {
+    fn from(error: GpuError) -> Self {
+        match error {
+            GpuError::Candidate(failure) => Self::Invalid(failure.to_string()),
+            GpuError::Lost(failure) => {
                 Self::Device(format!("this process can no longer use the GPU ({failure})"))
             }
-            Trouble::TooBig { needed, available } => Self::TooBig { needed, available },
-            Trouble::Device(message) => Self::Device(message),
+            GpuError::TooBig { needed, available } => Self::TooBig { needed, available },
+            GpuError::Device(message) => Self::Device(message),
         }
     }
 }
@@ -68,13 +68,13 @@ impl From<CallError> for Error {
     }
 }
 
-impl From<Trouble> for Fault {
-    fn from(trouble: Trouble) -> Self {
-        let culprit = match &trouble {
-            Trouble::Candidate(failure) => return Self::Candidate(failure.clone()),
-            Trouble::Lost(failure) => Some(failure.clone()),
+impl From<GpuError> for Fault {
+    fn from(error: GpuError) -> Self {
+        let culprit = match &error {
+            GpuError::Candidate(failure) => return Self::Candidate(failure.clone()),
+            GpuError::Lost(failure) => Some(failure.clone()),
             _ => None,
         };
-        Self::Fatal { error: trouble.into(), culprit }
+        Self::Fatal { error: error.into(), culprit }
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
-use super::device_lock::Gate;
+use super::device_lock::DeviceLock;
 use super::driver::{Context, Handle};
 use super::program::Program;
 use crate::Result;
@@ -13,7 +13,7 @@ use crate::Result;
 pub struct LoadedProgram {
     pub(super) program: Program,
     pub(super) context: Arc<Context>,
-    pub(super) gate: Arc<Gate>,
+    pub(super) device_lock: Arc<DeviceLock>,
 }
 
 impl LoadedProgram {
@@ -35,13 +35,13 @@ impl LoadedProgram {
         self.program.check_reach(buffers.len(), u64::MAX)?;
         let stream = Handle(stream);
         let entered = self.context.enter()?;
-        let _pass = self.gate.pass();
+        let _pass = self.device_lock.pass();
         let runs_now = !entered.is_capturing(stream)?;
         // SAFETY: the caller vouches for the buffers and the stream.
         unsafe {
             let launched = self.program.launch(buffers, workspace, stream);
             // Even after a failure, the earlier launches are running.
-            let noted = if runs_now { self.gate.note(&entered, stream) } else { Ok(()) };
+            let noted = if runs_now { self.device_lock.note(&entered, stream) } else { Ok(()) };
             launched?;
             Ok(noted?)
         }

@@ -26,14 +26,14 @@ use std::time::Duration;
 use itertools::join;
 
 pub(crate) use blas::vendor_library_version;
-pub(super) use error::Trouble;
+pub(super) use error::GpuError;
 pub use loaded::LoadedProgram;
 
 use self::bench::GpuBench;
 use self::compile::{Compiler, DiskCache, Pool, Urgency};
 use self::driver::{Handle, Locations, Vendor};
 use self::program::{Pending, check_shapes};
-use self::session::Station;
+use self::session::GpuSession;
 use super::gpu::worker::Recipe;
 use super::{Bench, Runner};
 use crate::error::invalid;
@@ -45,7 +45,7 @@ use crate::{Device, DeviceChoice, Error, FailureKind, GpuProgram, Harness, Probl
 /// A compilation may take this many times the time limit of a run.
 const COMPILE_TIMEOUTS: u32 = 12;
 /// A tight limit on a short kernel's run says nothing of how long it takes to compile.
-const LEAST_COMPILE_TIME: Duration = Duration::from_secs(30);
+const MIN_COMPILE_TIME: Duration = Duration::from_secs(30);
 /// As [`COMPILE_TIMEOUTS`], for a reference, which is simple rather than fast. It is never held to
 /// less than with the default limit.
 const SETUP_TIMEOUTS: u32 = 60;
@@ -86,7 +86,7 @@ pub(crate) struct GpuRunner {
     timeout: Duration,
     timing: TimingOptions,
     pool: Pool,
-    station: Arc<Station>,
+    session: Arc<GpuSession>,
     warming_up: OnceLock<Option<JoinHandle<()>>>,
 }
 
@@ -122,8 +122,8 @@ impl GpuRunner {
         let recipe = Recipe { vendor, ordinal, locations: locations.clone() };
         let timeout = options.timeout;
         let setup_patience = timeout.max(DEFAULT_TIMEOUT).saturating_mul(SETUP_TIMEOUTS);
-        let station = Arc::new(Station::open(recipe.clone(), options, setup_patience)?);
-        let gpu = &station.facts;
+        let session = Arc::new(GpuSession::open(recipe.clone(), options, setup_patience)?);
+        let gpu = &session.facts;
         log::debug!("the driver has found {}", gpu.device.name);
         let compiler = Compiler::open(vendor, &gpu.architecture, locations)
             .map_err(|cause| format!("{} has no compiler: {cause}", gpu.device.name))?;
@@ -135,47 +135,47 @@ impl GpuRunner {
 
         let workers = options.worker.clone().map(|executable| (executable, recipe));
         let cache = options.cache_dir.as_deref().map(DiskCache::new);
-        let compile_patience = timeout.saturating_mul(COMPILE_TIMEOUTS).max(LEAST_COMPILE_TIME);
+        let compile_patience = timeout.saturating_mul(COMPILE_TIMEOUTS).max(MIN_COMPILE_TIME);
         let mut pool = Pool::new(compiler, cache, workers, compile_patience);
         pool.share_cores_among(options.handles);
-        Ok(Self { device, timeout, timing, pool, station, warming_up: OnceLock::new() })
+        Ok(Self { device, timeout, timing, pool, session, warming_up: OnceLock::new() })
     }
 
     pub fn gpu_count(&self) -> u32 {
-        self.station.facts.count
+        self.session.facts.count
     }
 
     /// Compiles a program and loads it into this process.
     pub fn load(&self, program: &GpuProgram) -> Result<LoadedProgram> {
         let pending = self.compile(program, Urgency::Needed)?;
-        let loader = self.station.loader()?;
+        let loader = self.session.loader()?;
         let plan = pending.plan()?;
-        let gate = Arc::clone(&self.station.gate);
+        let device_lock = Arc::clone(&self.session.device_lock);
         let program = {
-            let _pass = gate.pass();
+            let _pass = device_lock.pass();
             loader.load(&loader.context.enter()?, &plan)?
         };
-        Ok(LoadedProgram { program, context: Arc::clone(&loader.context), gate })
+        Ok(LoadedProgram { program, context: Arc::clone(&loader.context), device_lock })
     }
 
     /// Whether a stream of the host's is being captured into a graph. It must be null or alive.
     pub fn is_capturing(&self, stream: *mut c_void) -> Result<bool> {
-        Ok(self.station.loader()?.context.enter()?.is_capturing(Handle(stream))?)
+        Ok(self.session.loader()?.context.enter()?.is_capturing(Handle(stream))?)
     }
 
     /// Starts to make the context, which takes about as long as the first kernels take to compile.
     fn warm_up(&self) {
         self.warming_up.get_or_init(|| {
-            let station = Arc::clone(&self.station);
+            let session = Arc::clone(&self.session);
             thread::Builder::new()
                 .name("finddb-warm-up".into())
-                .spawn(move || station.warm_up())
+                .spawn(move || session.warm_up())
                 .ok()
         });
     }
 
-    fn compile(&self, program: &GpuProgram, urgency: Urgency) -> Result<Pending, Trouble> {
-        check_shapes(program, &self.station.facts)?;
+    fn compile(&self, program: &GpuProgram, urgency: Urgency) -> Result<Pending, GpuError> {
+        check_shapes(program, &self.session.facts)?;
         Ok(Pending::new(program, &self.pool, urgency))
     }
 
@@ -184,13 +184,13 @@ impl GpuRunner {
         problem: &Problem,
         candidate: &Candidate<'_>,
         urgency: Urgency,
-    ) -> Result<Pending, Trouble> {
+    ) -> Result<Pending, GpuError> {
         let Body::Gpu(build) = &candidate.solver.body else {
-            return Err(Trouble::failed(FailureKind::Launch, "it is not a GPU solver"));
+            return Err(GpuError::failed(FailureKind::Launch, "it is not a GPU solver"));
         };
         let program = catch_panic(|| build(problem, &candidate.config, &self.device))
-            .map_err(|message| Trouble::failed(FailureKind::Crash, message))?;
-        self.compile(&program.map_err(|error| Trouble::Candidate(error.into()))?, urgency)
+            .map_err(|message| GpuError::failed(FailureKind::Crash, message))?;
+        self.compile(&program.map_err(|error| GpuError::Candidate(error.into()))?, urgency)
     }
 }
 

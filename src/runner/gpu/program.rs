@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
-use super::Trouble;
+use super::GpuError;
 use super::blas::{Blas, Call};
 use super::compile::{Code, Job, Pool, Urgency};
 use super::driver::{
@@ -62,13 +62,13 @@ impl Pending {
     }
 
     /// Waits for the compilers, and holds their code to the register limits.
-    pub fn plan(&self) -> Result<Plan, Trouble> {
+    pub fn plan(&self) -> Result<Plan, GpuError> {
         let compiled = |step: &Step<Arc<Job>>| {
             let code = step.kernel.code()?;
             self.limits.map_or(Ok(()), |limits| code.check_registers(limits))?;
             Ok(step.with(code))
         };
-        let steps = self.steps.iter().map(compiled).collect::<Result<_, Trouble>>()?;
+        let steps = self.steps.iter().map(compiled).collect::<Result<_, GpuError>>()?;
         Ok(Plan { steps, vendor: self.vendor.clone() })
     }
 
@@ -91,23 +91,23 @@ impl crate::Launch {
 }
 
 /// Refuses what no compiler could make fit the device.
-pub(super) fn check_shapes(program: &GpuProgram, gpu: &Facts) -> Result<(), Trouble> {
+pub(super) fn check_shapes(program: &GpuProgram, gpu: &Facts) -> Result<(), GpuError> {
     if program.launches.is_empty() && program.vendor.is_none() {
-        return Err(Trouble::failed(FailureKind::Launch, "the program has no launches"));
+        return Err(GpuError::failed(FailureKind::Launch, "the program has no launches"));
     }
     program.launches.iter().try_for_each(|launch| {
         let Shape { grid, block, .. } = launch.shape();
         let name = &launch.kernel.name;
         let shape = || format!("{name} has a grid of {grid:?} and blocks of {block:?}");
         if grid.contains(&0) || block.contains(&0) {
-            return Err(Trouble::failed(FailureKind::Launch, shape() + ", which is no threads"));
+            return Err(GpuError::failed(FailureKind::Launch, shape() + ", which is no threads"));
         }
         let fits = match gpu.vendor {
             Vendor::Amd => grid.iter().zip(block).all(|(g, b)| g.checked_mul(b).is_some()),
             Vendor::Nvidia => grid[0] < 1 << 31 && grid[1].max(grid[2]) < 1 << 16 && block[2] <= 64,
         };
         if !fits {
-            return Err(Trouble::failed(FailureKind::Limit, shape() + ", too long on one axis"));
+            return Err(GpuError::failed(FailureKind::Limit, shape() + ", too long on one axis"));
         }
         check_block(name, launch.shape(), gpu.device.max_block_threads, 0, gpu)
     })
@@ -119,7 +119,7 @@ fn check_block(
     max_threads: u32,
     static_shared: u32,
     gpu: &Facts,
-) -> Result<(), Trouble> {
+) -> Result<(), GpuError> {
     let threads: u128 = shape.block.map(u128::from).iter().product();
     let shared = u64::from(static_shared) + u64::from(shape.shared_memory);
     let max_shared = gpu.shared_memory_limit;
@@ -135,7 +135,7 @@ fn check_block(
     } else {
         return Ok(());
     };
-    Err(Trouble::failed(FailureKind::Limit, message))
+    Err(GpuError::failed(FailureKind::Limit, message))
 }
 
 /// A loaded kernel. AMD's runtime may keep reading the image that it was loaded from.
@@ -154,13 +154,13 @@ pub(crate) struct Loader {
 }
 
 impl Loader {
-    pub fn new(gpu: Arc<Gpu>, locations: &Locations) -> Result<Self, Trouble> {
-        let context = Context::retain(gpu).map_err(|error| Trouble::Device(error.to_string()))?;
+    pub fn new(gpu: Arc<Gpu>, locations: &Locations) -> Result<Self, GpuError> {
+        let context = Context::retain(gpu).map_err(|error| GpuError::Device(error.to_string()))?;
         let (recent, blas) = Default::default();
         Ok(Self { context, recent, locations: locations.clone(), blas })
     }
 
-    fn blas(&self) -> Result<Blas, Trouble> {
+    fn blas(&self) -> Result<Blas, GpuError> {
         let mut slot = lock(&self.blas);
         let blas = slot.clone().map_or_else(|| Blas::open(&self.context, &self.locations), Ok)?;
         Ok(slot.insert(blas).clone())
@@ -170,7 +170,7 @@ impl Loader {
         &self,
         on: &Entered<'_>,
         code: &Arc<Code>,
-    ) -> Result<Arc<Module>, Trouble> {
+    ) -> Result<Arc<Module>, GpuError> {
         let mut recent = lock(&self.recent);
         let known = recent.iter().position(|module| module.code.key == code.key);
         let module = match known.and_then(|at| recent.remove(at)) {
@@ -187,7 +187,7 @@ impl Loader {
         Ok(module)
     }
 
-    pub(super) fn load(&self, on: &Entered<'_>, plan: &Plan) -> Result<Program, Trouble> {
+    pub(super) fn load(&self, on: &Entered<'_>, plan: &Plan) -> Result<Program, GpuError> {
         let gpu = &self.context.gpu.facts;
         let steps = plan.steps.iter().map(|step| {
             let module = self.module(on, &step.kernel)?;
@@ -201,12 +201,12 @@ impl Loader {
             Ok(step.with(module))
         });
         let vendor = plan.vendor.as_ref().map(|gemm| self.blas()?.prepare(on, gemm)).transpose()?;
-        Ok(Program { steps: steps.collect::<Result<_, Trouble>>()?, vendor })
+        Ok(Program { steps: steps.collect::<Result<_, GpuError>>()?, vendor })
     }
 }
 
 /// The driver would read past arguments that are too few or too short.
-fn check_arguments(name: &str, args: &[Arg], function: &Function) -> Result<(), Trouble> {
+fn check_arguments(name: &str, args: &[Arg], function: &Function) -> Result<(), GpuError> {
     let size = |arg: &Arg| match arg {
         Arg::Bytes(bytes) => bytes.len(),
         Arg::Buffer(_) | Arg::Workspace(_) => size_of::<*mut c_void>(),
@@ -215,21 +215,21 @@ fn check_arguments(name: &str, args: &[Arg], function: &Function) -> Result<(), 
         Some(sizes) if !args.iter().map(size).eq(sizes.iter().copied()) => {
             let given: Vec<_> = args.iter().map(size).collect();
             let message = format!("{name} takes arguments of {sizes:?} bytes, and got {given:?}");
-            Err(Trouble::failed(FailureKind::Launch, message))
+            Err(GpuError::failed(FailureKind::Launch, message))
         }
         _ => Ok(()),
     }
 }
 
 /// Why the driver would not load or launch a kernel.
-fn refusal(name: &str, error: CallError) -> Trouble {
+fn refusal(name: &str, error: CallError) -> GpuError {
     let kind = match error.status {
         status::OUT_OF_MEMORY => FailureKind::Memory,
         status::OUT_OF_RESOURCES | status::INVALID_CONFIGURATION => FailureKind::Limit,
         status if status::blames_kernel(status) => FailureKind::Launch,
         _ => return error.into(),
     };
-    Trouble::failed(kind, format!("{name}: {error}"))
+    GpuError::failed(kind, format!("{name}: {error}"))
 }
 
 /// A program that is ready to launch.
@@ -240,9 +240,9 @@ pub(super) struct Program {
 
 impl Program {
     /// Refuses a program that names a buffer or a place in the workspace that is not there.
-    pub fn check_reach(&self, buffers: usize, workspace_bytes: u64) -> Result<(), Trouble> {
+    pub fn check_reach(&self, buffers: usize, workspace_bytes: u64) -> Result<(), GpuError> {
         if self.vendor.as_ref().is_some_and(|call| !call.fits(buffers, workspace_bytes)) {
-            return Err(Trouble::failed(
+            return Err(GpuError::failed(
                 FailureKind::Launch,
                 "the GEMM lacks a buffer or workspace",
             ));
@@ -258,7 +258,7 @@ impl Program {
                 }
                 _ => None,
             });
-            beyond.map_or(Ok(()), |message| Err(Trouble::failed(FailureKind::Launch, message)))?;
+            beyond.map_or(Ok(()), |message| Err(GpuError::failed(FailureKind::Launch, message)))?;
         }
         Ok(())
     }
@@ -271,7 +271,7 @@ impl Program {
         buffers: &[*mut c_void],
         workspace: *mut c_void,
         stream: Handle,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), GpuError> {
         if let Some(call) = &self.vendor {
             // SAFETY: the caller vouches for the buffers and the stream.
             unsafe { call.launch(buffers, workspace, stream) }?;

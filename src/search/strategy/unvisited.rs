@@ -7,9 +7,9 @@ use crate::space::{Point, Sampler, Step, Walk};
 use crate::{Result, Space};
 
 /// Spaces with more configs than this are sampled.
-const MOST_LISTED: usize = 1 << 15;
+const MAX_LISTED: usize = 1 << 15;
 /// After this many draws of visited configs in a row, the rest are sought in order.
-const MOST_REPEATS: usize = 64;
+const MAX_REPEATS: usize = 64;
 /// How many values may be tried in search of the next config before the space counts as spent.
 const PATIENCE: u64 = 20_000_000;
 
@@ -28,7 +28,7 @@ enum Source {
 
 impl Unvisited {
     pub(crate) fn in_order(space: &Space) -> Result<Self> {
-        let source = match space.list(MOST_LISTED)? {
+        let source = match space.list(MAX_LISTED)? {
             Some(points) => Source::Listed(points.into_iter().rev().collect()),
             None => Source::Walked(Walk::new(space)?),
         };
@@ -36,7 +36,7 @@ impl Unvisited {
     }
 
     pub(crate) fn shuffled(space: &Space, rng: &mut Rng) -> Result<Self> {
-        let source = match space.list(MOST_LISTED)? {
+        let source = match space.list(MAX_LISTED)? {
             Some(mut points) => {
                 // `Rng::shuffle` draws `usize`s, whose width would change the order.
                 (1..points.len()).for_each(|at| points.swap(at, rng.u64(..=at as u64) as usize));
@@ -89,7 +89,7 @@ impl Unvisited {
     /// The next config that is new, which then counts as visited.
     pub(crate) fn take(&mut self) -> Result<Option<Point>> {
         for repeats in 0.. {
-            if repeats == MOST_REPEATS && matches!(self.source, Source::Sampled(_)) {
+            if repeats == MAX_REPEATS && matches!(self.source, Source::Sampled(_)) {
                 self.source = Source::Walked(Walk::new(&self.space)?);
             }
             let Some(point) = self.source.next(&self.space)? else { break };

@@ -20,7 +20,7 @@ const REFERENCES: [(&str, &str, &str); 9] = [
 ];
 
 /// More would say nothing new.
-const MOST_FINDINGS: usize = 100;
+const MAX_FINDINGS: usize = 100;
 
 impl Store {
     /// What is wrong with the store: its pages, its references, its blobs or its summaries.
@@ -80,7 +80,7 @@ fn check_all(connection: &Connection, findings: &mut Vec<String>) -> rusqlite::R
     }
     let mut problems = connection.prepare("SELECT key, id FROM problem")?;
     for problem in problems.query_map([], |row| <(String, i64)>::try_from(row))? {
-        if findings.len() >= MOST_FINDINGS {
+        if findings.len() >= MAX_FINDINGS {
             break;
         }
         let (key, id) = problem?;

@@ -5,14 +5,14 @@ use std::path::Path;
 use super::batch::Batches;
 use crate::record::{Decided, Decision, Record, Rows};
 use crate::store::sqlite::open;
-use crate::store::{Store, Trouble, pages};
+use crate::store::{Store, StoreError, pages};
 use crate::{Error, Result};
 
 impl Store {
     /// Copies one snapshot into the empty file `to`, compact and with no write-ahead log.
     /// Writers go on meanwhile.
     pub fn backup(&self, to: &Path) -> Result<()> {
-        let copy = || -> Result<(), Trouble> {
+        let copy = || -> Result<(), StoreError> {
             // A connection of its own, since this cannot run inside a transaction.
             let connection = open::read_only(self.path())?;
             let to = std::path::absolute(to)?;

@@ -9,7 +9,7 @@ use super::batch::Batches;
 use crate::Result;
 use crate::record::{RowId, Rows};
 use crate::store::sqlite::{open, read, write};
-use crate::store::{Store, Trouble, pages};
+use crate::store::{Store, StoreError, pages};
 
 /// The rows of an unfinished import count as users of a phrase, so it may go on meanwhile.
 const SHRINK: &str = "
@@ -48,11 +48,11 @@ impl Store {
 
     /// Gives free pages back to the file system. SQLite keeps other writers out while it does,
     /// so this gives up after `patience`, and says whether it finished.
-    pub fn shrink(&self, patience: Duration) -> Result<bool> {
-        let attempt = || -> Result<bool, Trouble> {
+    pub fn shrink(&self, timeout: Duration) -> Result<bool> {
+        let attempt = || -> Result<bool, StoreError> {
             // A connection of its own, since this cannot run inside a transaction.
             let connection = open::writable(self.path())?;
-            match within(patience, &connection, SHRINK) {
+            match within(timeout, &connection, SHRINK) {
                 Err(it) if it.sqlite_error_code() == Some(ErrorCode::OperationInterrupted) => {
                     return Ok(false);
                 }

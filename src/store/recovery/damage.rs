@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use crate::record::today;
 use crate::store::sqlite::open::{APPLICATION_ID, sibling};
-use crate::store::{FORMAT, Trouble};
+use crate::store::{FORMAT, StoreError};
 
 pub(crate) const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
 /// How SQLite's list of tables names one of ours. It outlives a header that was overwritten.
@@ -33,7 +33,7 @@ impl Identity {
 }
 
 /// What to make of a file that SQLite cannot open, going by its first bytes.
-pub(crate) fn diagnose(path: &Path, cause: String) -> Trouble {
+pub(crate) fn diagnose(path: &Path, cause: String) -> StoreError {
     let mut start = Vec::new();
     if let Err(error) = File::open(path).and_then(|file| file.take(1 << 16).read_to_end(&mut start))
     {
@@ -43,14 +43,14 @@ pub(crate) fn diagnose(path: &Path, cause: String) -> Trouble {
     let is_sqlite = start.starts_with(SQLITE_MAGIC) || SQLITE_MAGIC.starts_with(&start);
     match (number(68), number(60)) {
         (Some(APPLICATION_ID), Some(format)) if is_sqlite && format > FORMAT as i64 => {
-            Trouble::Newer(format)
+            StoreError::Newer(format)
         }
-        (Some(APPLICATION_ID), _) => Trouble::Damaged(cause),
-        (None, _) if is_sqlite => Trouble::Damaged(cause),
+        (Some(APPLICATION_ID), _) => StoreError::Damaged(cause),
+        (None, _) if is_sqlite => StoreError::Damaged(cause),
         _ if !is_sqlite && memchr::memmem::find(&start, OUR_TABLE).is_some() => {
-            Trouble::Damaged(cause)
+            StoreError::Damaged(cause)
         }
-        _ => Trouble::refused("it is not a finddb store"),
+        _ => StoreError::refused("it is not a finddb store"),
     }
 }
 

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use crate::os::fork::{self, lock};
 use crate::record::{RowId, Rows};
-use crate::store::Trouble;
-use crate::store::sqlite::connection::{Access, BRIEFLY, Link};
+use crate::store::StoreError;
+use crate::store::sqlite::connection::{Access, BRIEFLY, LazyConnection};
 use crate::store::sqlite::write;
 
 /// How many held appends go into one transaction.
@@ -35,11 +35,11 @@ struct Held {
 }
 
 impl Fallback {
-    pub fn warn(&self, link: &Link, trouble: &Trouble) {
+    pub fn warn(&self, link: &LazyConnection, trouble: &StoreError) {
         let is_first = !self.is_troubled.swap(true, Ordering::Relaxed);
         let path = link.path.display();
         match (trouble, link.access) {
-            (Trouble::SetAside { .. }, _) => {
+            (StoreError::SetAside { .. }, _) => {
                 if !self.has_warned_of_move.swap(true, Ordering::Relaxed) {
                     log::warn!("store {path}: {trouble}");
                 }
@@ -53,14 +53,14 @@ impl Fallback {
         }
     }
 
-    pub fn append(&self, link: &Link, key: &str, rows: &Rows) {
-        let mut patience = None;
+    pub fn append(&self, link: &LazyConnection, key: &str, rows: &Rows) {
+        let mut timeout = None;
         if !self.is_troubled.load(Ordering::Relaxed) {
             match link.write(None, |connection| write::append(connection, key, rows)) {
                 Ok(()) => return,
                 Err(trouble) => {
                     self.warn(link, &trouble);
-                    patience = trouble.is_busy().then_some(BRIEFLY);
+                    timeout = trouble.is_busy().then_some(BRIEFLY);
                 }
             }
         }
@@ -68,7 +68,7 @@ impl Fallback {
             add_missing(held.by_problem.entry(key.to_owned()).or_default(), rows.clone());
             held.backlog.push_back((key.to_owned(), rows.clone()));
         });
-        if let Err(trouble) = self.catch_up(link, patience) {
+        if let Err(trouble) = self.catch_up(link, timeout) {
             self.warn(link, &trouble);
         }
     }
@@ -85,18 +85,22 @@ impl Fallback {
     }
 
     /// Writes what the file still lacks.
-    pub fn catch_up(&self, link: &Link, patience: Option<Duration>) -> Result<(), Trouble> {
-        match self.with_held(|held| held.catch_up(link, patience)) {
-            Err(trouble @ Trouble::SetAside { .. }) => {
+    pub fn catch_up(
+        &self,
+        link: &LazyConnection,
+        timeout: Option<Duration>,
+    ) -> Result<(), StoreError> {
+        match self.with_held(|held| held.catch_up(link, timeout)) {
+            Err(trouble @ StoreError::SetAside { .. }) => {
                 self.warn(link, &trouble);
-                self.with_held(|held| held.catch_up(link, patience))
+                self.with_held(|held| held.catch_up(link, timeout))
             }
             result => result,
         }
     }
 
     /// Tries to catch up now and then, and never waits.
-    pub fn poll(&self, link: &Link) {
+    pub fn poll(&self, link: &LazyConnection) {
         let is_due = || {
             let mut held = fork::try_lock(&self.held)?;
             held.retry_at.take_if(|at| *at <= Instant::now())
@@ -113,10 +117,14 @@ impl Fallback {
 }
 
 impl Held {
-    fn catch_up(&mut self, link: &Link, patience: Option<Duration>) -> Result<(), Trouble> {
+    fn catch_up(
+        &mut self,
+        link: &LazyConnection,
+        timeout: Option<Duration>,
+    ) -> Result<(), StoreError> {
         while !self.backlog.is_empty() {
             let count = self.backlog.len().min(CATCH_UP_BATCH);
-            let written = link.write(patience, |connection| {
+            let written = link.write(timeout, |connection| {
                 let mut batch = self.backlog.iter().take(count);
                 batch.try_for_each(|(key, rows)| write::append(connection, key, rows))
             });

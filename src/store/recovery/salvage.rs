@@ -10,7 +10,7 @@ use super::carve::{Pages, Tree};
 use super::damage::{self, ASIDE, Identity};
 use crate::record::Decision;
 use crate::store::sqlite::codec;
-use crate::store::{ALL_PROBLEMS, Access, Store, Trouble};
+use crate::store::{ALL_PROBLEMS, Access, Store, StoreError};
 use crate::{Error, FailureKind, Problem, Result};
 
 /// Rows that have lost something they refer to.
@@ -42,15 +42,15 @@ pub(crate) struct Salvage {
 impl Salvage {
     /// Reads the store at `path`, however damaged. The temporary one lies beside `user`.
     pub fn of(path: &Path, user: &Path) -> Result<Self> {
-        let error = |path: &Path, trouble: Trouble| Error::Store {
+        let error = |path: &Path, trouble: StoreError| Error::Store {
             path: path.to_owned(),
             message: trouble.to_string(),
         };
         let refusal = match damage::diagnose(path, String::new()) {
-            Trouble::Damaged(_) => None,
-            Trouble::Refused(_) if was_set_aside(path) => None,
+            StoreError::Damaged(_) => None,
+            StoreError::Refused(_) if was_set_aside(path) => None,
             // Our first page may have been overwritten, so the rows decide.
-            refusal @ Trouble::Refused(_) => Some(refusal),
+            refusal @ StoreError::Refused(_) => Some(refusal),
             trouble => return Err(error(path, trouble)),
         };
         let pages = Pages::open(path).map_err(|it| error(path, it.into()))?;
@@ -81,8 +81,8 @@ pub(crate) fn set_aside_if_damaged(path: &Path) -> Result<Option<PathBuf>> {
     let store = Store::new(path, Access::Frozen, None);
     match store.link.start() {
         Ok(()) if store.check()?.is_empty() => return Ok(None),
-        Ok(()) | Err(Trouble::Damaged(_)) => store.link.close(),
-        Err(Trouble::Refused(_)) if path.is_file() && Salvage::of(path, path).is_ok() => {}
+        Ok(()) | Err(StoreError::Damaged(_)) => store.link.close(),
+        Err(StoreError::Refused(_)) if path.is_file() && Salvage::of(path, path).is_ok() => {}
         Err(trouble) => return Err(store.error(trouble)),
     }
     damage::set_aside(store.path(), identity).map_err(|error| store.error(error.into()))

@@ -10,10 +10,10 @@ use rusqlite::{Connection, MAIN_DB, TransactionBehavior};
 use super::{open, read};
 use crate::os::fork::{self, lock};
 use crate::store::recovery::damage::{self, Identity};
-use crate::store::{ALL_PROBLEMS, FORMAT, Trouble};
+use crate::store::{ALL_PROBLEMS, FORMAT, StoreError};
 
 /// How long a host waits for a lock.
-const HOST_PATIENCE: Duration = Duration::from_secs(5);
+const HOST_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long it waits once that has not been enough, until a write gets through.
 pub(crate) const BRIEFLY: Duration = Duration::from_millis(10);
 
@@ -31,7 +31,7 @@ pub(crate) enum Access {
     Homeless,
 }
 
-pub(crate) struct Link {
+pub(crate) struct LazyConnection {
     pub path: PathBuf,
     pub access: Access,
     /// A host does not wait long, and sets a damaged user store aside.
@@ -52,7 +52,7 @@ struct State {
     closings: i64,
 }
 
-impl Link {
+impl LazyConnection {
     pub fn new(path: &Path, access: Access, is_hosts: bool) -> Self {
         let path = match access {
             Access::Memory | Access::Homeless => path.to_owned(),
@@ -63,9 +63,9 @@ impl Link {
     }
 
     /// Opens the file, if there is one. Changes count from here.
-    pub fn start(&self) -> Result<(), Trouble> {
-        self.attempt(None, |state, patience| {
-            self.connect(state, patience)?;
+    pub fn start(&self) -> Result<(), StoreError> {
+        self.attempt(None, |state, timeout| {
+            self.connect(state, timeout)?;
             state.data_version = state.connection.as_ref().and_then(data_version);
             Ok(())
         })
@@ -75,11 +75,11 @@ impl Link {
     pub fn read<T>(
         &self,
         body: impl FnOnce(&Connection) -> rusqlite::Result<T>,
-    ) -> Result<Option<T>, Trouble> {
-        self.attempt(None, |state, patience| {
-            self.connect(state, patience)?;
+    ) -> Result<Option<T>, StoreError> {
+        self.attempt(None, |state, timeout| {
+            self.connect(state, timeout)?;
             let Some(connection) = &mut state.connection else { return Ok(None) };
-            connection.busy_timeout(patience)?;
+            connection.busy_timeout(timeout)?;
             let snapshot = connection.transaction()?;
             Ok(Some(body(&snapshot)?))
         })
@@ -88,19 +88,19 @@ impl Link {
     /// Waits for the lock as long as `patience` says, or else as long as is usual.
     pub fn write<T>(
         &self,
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
         body: impl FnOnce(&Connection) -> rusqlite::Result<T>,
-    ) -> Result<T, Trouble> {
-        self.attempt(patience, |state, patience| self.transact(state, patience, body))
+    ) -> Result<T, StoreError> {
+        self.attempt(timeout, |state, timeout| self.transact(state, timeout, body))
     }
 
     /// A write whose failure nobody hears of, and which therefore sets nothing aside.
     pub fn write_in_passing(
         &self,
-        patience: Duration,
+        timeout: Duration,
         body: impl FnOnce(&Connection) -> rusqlite::Result<()>,
-    ) -> Result<(), Trouble> {
-        self.transact(&mut lock(&self.state), patience, body)
+    ) -> Result<(), StoreError> {
+        self.transact(&mut lock(&self.state), timeout, body)
     }
 
     /// Whether another connection has written since the last call. It never waits for a writer.
@@ -116,14 +116,14 @@ impl Link {
     }
 
     /// A value that changes when another connection writes. `None` if there is no file yet.
-    pub fn revision(&self) -> Result<Option<i64>, Trouble> {
+    pub fn revision(&self) -> Result<Option<i64>, StoreError> {
         let version = self.read(|connection| Ok(data_version(connection)))?.flatten();
         Ok(version.map(|version| version + (lock(&self.state).closings << 32)))
     }
 
     /// Sets the file that was last tried aside, if a damaged one would be.
-    pub fn treat_as_damaged(&self, cause: String) -> Trouble {
-        self.deal_with_damage(&mut lock(&self.state), Trouble::Damaged(cause))
+    pub fn treat_as_damaged(&self, cause: String) -> StoreError {
+        self.deal_with_damage(&mut lock(&self.state), StoreError::Damaged(cause))
     }
 
     /// Closes the file until it is next needed.
@@ -133,17 +133,17 @@ impl Link {
 
     fn attempt<T>(
         &self,
-        patience: Option<Duration>,
-        body: impl FnOnce(&mut State, Duration) -> Result<T, Trouble>,
-    ) -> Result<T, Trouble> {
+        timeout: Option<Duration>,
+        body: impl FnOnce(&mut State, Duration) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
         let mut state = lock(&self.state);
         let usual = match (self.is_hosts, state.is_blocked) {
             (false, _) => open::BUSY_TIMEOUT,
-            (true, false) => HOST_PATIENCE,
+            (true, false) => HOST_TIMEOUT,
             (true, true) => BRIEFLY,
         };
-        body(&mut state, patience.unwrap_or(usual)).map_err(|trouble| {
-            if trouble.is_busy() && patience.is_none() {
+        body(&mut state, timeout.unwrap_or(usual)).map_err(|trouble| {
+            if trouble.is_busy() && timeout.is_none() {
                 state.is_blocked = true;
                 // Answers given meanwhile may lack rows, so the next poll must void them.
                 state.data_version = None;
@@ -155,10 +155,10 @@ impl Link {
     fn transact<T>(
         &self,
         state: &mut State,
-        patience: Duration,
+        timeout: Duration,
         body: impl FnOnce(&Connection) -> rusqlite::Result<T>,
-    ) -> Result<T, Trouble> {
-        let connection = self.connect_for_writing(state, patience)?;
+    ) -> Result<T, StoreError> {
+        let connection = self.connect_for_writing(state, timeout)?;
         // The busy timeout cannot help a read that turns into a write, so lock at once.
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         open::require_known_format(&transaction)?;
@@ -168,48 +168,48 @@ impl Link {
         Ok(value)
     }
 
-    fn deal_with_damage(&self, state: &mut State, trouble: Trouble) -> Trouble {
+    fn deal_with_damage(&self, state: &mut State, trouble: StoreError) -> StoreError {
         let cause = match trouble {
-            Trouble::Damaged(cause) => cause,
+            StoreError::Damaged(cause) => cause,
             trouble if trouble.shows_damage() => trouble.to_string(),
             trouble => return trouble,
         };
         if let Some(connection) = &state.connection {
             open::spare_file(connection);
             // A newer finddb's rows look like damage.
-            if let Err(newer @ Trouble::Newer(_)) = open::require_known_format(connection) {
+            if let Err(newer @ StoreError::Newer(_)) = open::require_known_format(connection) {
                 return newer;
             }
             // An immutable connection sees any write to the file as damage.
             if is_read_only(connection) {
-                return Trouble::Damaged(cause);
+                return StoreError::Damaged(cause);
             }
         }
         let may_move = self.is_hosts && self.access == Access::User;
         let Some(identity) = state.identity.filter(|_| may_move) else {
-            return Trouble::Damaged(cause);
+            return StoreError::Damaged(cause);
         };
         state.close();
         match damage::set_aside(&self.path, identity) {
-            Ok(Some(to)) => Trouble::SetAside { cause, to },
-            Ok(None) | Err(_) => Trouble::Damaged(cause),
+            Ok(Some(to)) => StoreError::SetAside { cause, to },
+            Ok(None) | Err(_) => StoreError::Damaged(cause),
         }
     }
 
-    fn connect(&self, state: &mut State, patience: Duration) -> Result<(), Trouble> {
+    fn connect(&self, state: &mut State, timeout: Duration) -> Result<(), StoreError> {
         if state.connection.is_some() {
             return Ok(());
         }
         state.connection = match self.access {
             Access::Homeless => None,
             Access::Memory => Some(open::in_memory()?),
-            Access::System => Some(self.opened(state, |it| open::read_only_within(it, patience))?),
+            Access::System => Some(self.opened(state, |it| open::read_only_within(it, timeout))?),
             Access::User | Access::Frozen if self.path.try_exists().is_ok_and(|it| !it) => None,
             Access::User | Access::Frozen => {
-                let opened = self.opened(state, |path| open::existing(path, patience))?;
+                let opened = self.opened(state, |path| open::existing(path, timeout))?;
                 let Some((mut connection, format)) = opened else { return Ok(()) };
                 if format < FORMAT && self.access == Access::User {
-                    open::prepare_for_writing(&mut connection, patience)?;
+                    open::prepare_for_writing(&mut connection, timeout)?;
                 } else {
                     open::require_current(format)?;
                 }
@@ -222,13 +222,13 @@ impl Link {
     fn connect_for_writing<'s>(
         &self,
         state: &'s mut State,
-        patience: Duration,
-    ) -> Result<&'s mut Connection, Trouble> {
+        timeout: Duration,
+    ) -> Result<&'s mut Connection, StoreError> {
         match self.access {
             Access::User => self.let_go_if_replaced(state),
             Access::Memory => state.is_ready_to_write = true,
-            Access::Frozen | Access::System => return Err(Trouble::refused("it is read-only")),
-            Access::Homeless => return Err(Trouble::Homeless),
+            Access::Frozen | Access::System => return Err(StoreError::refused("it is read-only")),
+            Access::Homeless => return Err(StoreError::Homeless),
         }
         // Its permissions may have changed since.
         if state.connection.as_ref().is_some_and(is_read_only) {
@@ -237,11 +237,11 @@ impl Link {
         let is_new = state.connection.is_none();
         let mut connection = match state.connection.take() {
             Some(connection) => connection,
-            None => self.opened(state, |path| open::created(path, patience))?,
+            None => self.opened(state, |path| open::created(path, timeout))?,
         };
-        connection.busy_timeout(patience)?;
+        connection.busy_timeout(timeout)?;
         if !state.is_ready_to_write {
-            let prepared = open::prepare_for_writing(&mut connection, patience);
+            let prepared = open::prepare_for_writing(&mut connection, timeout);
             if prepared.is_err() {
                 // It may have no tables, so it must not serve a read.
                 state.close();
@@ -259,8 +259,8 @@ impl Link {
     fn opened<T>(
         &self,
         state: &mut State,
-        open: impl FnOnce(&Path) -> Result<T, Trouble>,
-    ) -> Result<T, Trouble> {
+        open: impl FnOnce(&Path) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
         let _in_place = (self.access == Access::User).then(|| damage::hold_in_place(&self.path));
         let before = Identity::of(&self.path);
         let result = open(&self.path);
@@ -289,7 +289,7 @@ impl State {
     }
 }
 
-impl fork::Watcher for Link {
+impl fork::Watcher for LazyConnection {
     /// A child that inherits a connection has none of its locks, and its rows vanish when the
     /// parent closes. Opening another does not help: SQLite shares locks within a process.
     fn before_fork(&self) {

@@ -8,7 +8,7 @@ use crate::store::FORMAT;
 
 /// A failure that does not know its file yet.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Trouble {
+pub(crate) enum StoreError {
     #[error("{0}{hint}", hint = hint(.0))]
     Sqlite(#[from] rusqlite::Error),
     #[error(transparent)]
@@ -29,7 +29,7 @@ pub(crate) enum Trouble {
     SetAside { cause: String, to: PathBuf },
 }
 
-impl Trouble {
+impl StoreError {
     pub fn refused(reason: &str) -> Self {
         Self::Refused(reason.to_owned())
     }

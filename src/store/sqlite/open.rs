@@ -9,7 +9,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
 use super::locks;
-use crate::store::Trouble;
+use crate::store::StoreError;
 use crate::store::recovery::damage;
 
 /// Format `n` is what the first `n` of these leave.
@@ -23,47 +23,47 @@ pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 const SMALLEST_PAGE: u64 = 512;
 
 /// Opens a user store for writing, and makes it if need be.
-pub(crate) fn writable(path: &Path) -> Result<Connection, Trouble> {
+pub(crate) fn writable(path: &Path) -> Result<Connection, StoreError> {
     let mut connection = created(path, BUSY_TIMEOUT)?;
     prepare_for_writing(&mut connection, BUSY_TIMEOUT)?;
     Ok(connection)
 }
 
 /// Opens a user store, or makes an empty file for one. [`prepare_for_writing`] comes next.
-pub(crate) fn created(path: &Path, patience: Duration) -> Result<Connection, Trouble> {
+pub(crate) fn created(path: &Path, timeout: Duration) -> Result<Connection, StoreError> {
     if let Some(directory) = path.parent() {
         std::fs::create_dir_all(directory)?;
     }
     has_content(path)?;
     may_make_logs(path).transpose()?;
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
-    Ok(connect(path, path, flags, patience)?.0)
+    Ok(connect(path, path, flags, timeout)?.0)
 }
 
 /// Opens a user store without changing it, and gives its format. `None` if there is none yet.
 pub(crate) fn existing(
     path: &Path,
-    patience: Duration,
-) -> Result<Option<(Connection, usize)>, Trouble> {
+    timeout: Duration,
+) -> Result<Option<(Connection, usize)>, StoreError> {
     if !has_content(path)? {
         return Ok(None);
     }
     // Unlike a read-only connection, this one tidies the logs away when it closes.
-    let opened = connect_or_freeze(path, OpenFlags::SQLITE_OPEN_READ_WRITE, patience)?;
+    let opened = connect_or_freeze(path, OpenFlags::SQLITE_OPEN_READ_WRITE, timeout)?;
     Ok(Some(opened).filter(|(_, format)| *format > 0))
 }
 
-pub(crate) fn in_memory() -> Result<Connection, Trouble> {
+pub(crate) fn in_memory() -> Result<Connection, StoreError> {
     let mut connection = Connection::open_in_memory()?;
     migrate(&mut connection, &MIGRATIONS)?;
     Ok(connection)
 }
 
-pub(crate) fn read_only(path: &Path) -> Result<Connection, Trouble> {
+pub(crate) fn read_only(path: &Path) -> Result<Connection, StoreError> {
     read_only_within(path, BUSY_TIMEOUT)
 }
 
-pub(crate) fn read_only_within(path: &Path, patience: Duration) -> Result<Connection, Trouble> {
+pub(crate) fn read_only_within(path: &Path, timeout: Duration) -> Result<Connection, StoreError> {
     // SQLite's own message would not say what is wrong with the path.
     std::fs::metadata(path)?;
     has_content(path)?;
@@ -72,17 +72,17 @@ pub(crate) fn read_only_within(path: &Path, patience: Duration) -> Result<Connec
         Some(Ok(())) => OpenFlags::SQLITE_OPEN_READ_WRITE,
         _ => OpenFlags::SQLITE_OPEN_READ_ONLY,
     };
-    let (connection, format) = connect_or_freeze(path, flags, patience)?;
+    let (connection, format) = connect_or_freeze(path, flags, timeout)?;
     require_current(format)?;
     Ok(connection)
 }
 
 /// A store that is only read cannot be migrated.
-pub(crate) fn require_current(format: usize) -> Result<(), Trouble> {
+pub(crate) fn require_current(format: usize) -> Result<(), StoreError> {
     match format {
         FORMAT => Ok(()),
-        0 => Err(Trouble::refused("it is empty, not a finddb store")),
-        _ => Err(Trouble::Refused(format!(
+        0 => Err(StoreError::refused("it is empty, not a finddb store")),
+        _ => Err(StoreError::Refused(format!(
             "it has the older format {format}: `finddb --db FILE db-admin vacuum` upgrades it"
         ))),
     }
@@ -91,23 +91,23 @@ pub(crate) fn require_current(format: usize) -> Result<(), Trouble> {
 /// Makes or upgrades the tables, and switches to a write-ahead log.
 pub(crate) fn prepare_for_writing(
     connection: &mut Connection,
-    patience: Duration,
-) -> Result<(), Trouble> {
+    timeout: Duration,
+) -> Result<(), StoreError> {
     connection.pragma_update(None, "synchronous", "NORMAL")?;
     // Before the switch, so that the file itself says whose it is, and not just its log.
     if format_of(connection)? < FORMAT {
         migrate(connection, &MIGRATIONS)?;
     }
-    switch_to_wal(connection, patience)?;
+    switch_to_wal(connection, timeout)?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
     Ok(())
 }
 
 /// Fails if a newer finddb has upgraded the store since it was opened.
-pub(crate) fn require_known_format(connection: &Connection) -> Result<(), Trouble> {
+pub(crate) fn require_known_format(connection: &Connection) -> Result<(), StoreError> {
     let mut query = connection.prepare_cached("PRAGMA user_version")?;
     match query.query_row([], |row| row.get(0))? {
-        format if format > FORMAT as i64 => Err(Trouble::Newer(format)),
+        format if format > FORMAT as i64 => Err(StoreError::Newer(format)),
         _ => Ok(()),
     }
 }
@@ -142,12 +142,12 @@ fn may_make_logs(path: &Path) -> Option<io::Result<()>> {
 
 /// Whether there is a file with something in it. It fails for what SQLite would get wrong: that
 /// pads a cut page with zeros, takes one byte for none, and deletes the log of an empty file.
-fn has_content(path: &Path) -> Result<bool, Trouble> {
+fn has_content(path: &Path) -> Result<bool, StoreError> {
     // In this order, since a new store gets its first page before its log.
     let has_wal = has_log(path, "-wal");
     let length = match std::fs::metadata(path) {
         Ok(file) if file.is_file() => file.len(),
-        Ok(_) => return Err(Trouble::refused("it is not a regular file")),
+        Ok(_) => return Err(StoreError::refused("it is not a regular file")),
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
         Err(error) => return Err(error.into()),
     };
@@ -167,18 +167,18 @@ fn has_content(path: &Path) -> Result<bool, Trouble> {
 fn connect_or_freeze(
     path: &Path,
     flags: OpenFlags,
-    patience: Duration,
-) -> Result<(Connection, usize), Trouble> {
+    timeout: Duration,
+) -> Result<(Connection, usize), StoreError> {
     let freeze = || {
         let bytes = path.as_os_str().as_encoded_bytes().iter();
         let escaped: String = bytes.map(|byte| format!("%{byte:02X}")).collect();
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
-        connect(path, format!("file:{escaped}?immutable=1").as_ref(), flags, patience)
+        connect(path, format!("file:{escaped}?immutable=1").as_ref(), flags, timeout)
     };
     if matches!(may_make_logs(path), Some(Err(_))) {
         return freeze();
     }
-    connect(path, path, flags, patience).or_else(|trouble| {
+    connect(path, path, flags, timeout).or_else(|trouble| {
         if !trouble.is_unwritable() || has_log(path, "-wal") || has_log(path, "-journal") {
             return Err(trouble);
         }
@@ -192,11 +192,11 @@ fn connect(
     path: &Path,
     name: &Path,
     flags: OpenFlags,
-    patience: Duration,
-) -> Result<(Connection, usize), Trouble> {
+    timeout: Duration,
+) -> Result<(Connection, usize), StoreError> {
     let flags = flags | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = locks::private(|| Connection::open_with_flags(name, flags))?;
-    connection.busy_timeout(patience)?;
+    connection.busy_timeout(timeout)?;
     connection.set_prepared_statement_cache_capacity(32);
     if has_log(path, "-wal") {
         spare_file(&connection);
@@ -209,7 +209,7 @@ fn connect(
 }
 
 /// The file's format: 0 if it is still empty.
-fn format_of(connection: &Connection) -> Result<usize, Trouble> {
+fn format_of(connection: &Connection) -> Result<usize, StoreError> {
     let (application, format, tables): (i64, i64, i64) = connection.query_row(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
          FROM pragma_application_id, pragma_user_version",
@@ -219,16 +219,16 @@ fn format_of(connection: &Connection) -> Result<usize, Trouble> {
     match usize::try_from(format) {
         Ok(0) if tables == 0 && application == 0 => Ok(0),
         Ok(known @ 1..=FORMAT) if application == APPLICATION_ID => Ok(known),
-        Ok(1..) if application == APPLICATION_ID => Err(Trouble::Newer(format)),
-        _ => Err(Trouble::refused("it is an SQLite file, but not a finddb store")),
+        Ok(1..) if application == APPLICATION_ID => Err(StoreError::Newer(format)),
+        _ => Err(StoreError::refused("it is an SQLite file, but not a finddb store")),
     }
 }
 
 /// The switch ignores the busy timeout when processes race to a new file, so it is retried.
-fn switch_to_wal(connection: &Connection, patience: Duration) -> Result<(), Trouble> {
-    let deadline = Instant::now() + patience;
+fn switch_to_wal(connection: &Connection, timeout: Duration) -> Result<(), StoreError> {
+    let deadline = Instant::now() + timeout;
     loop {
-        match connection.pragma_update(None, "journal_mode", "WAL").map_err(Trouble::from) {
+        match connection.pragma_update(None, "journal_mode", "WAL").map_err(StoreError::from) {
             Err(trouble) if trouble.is_busy() && Instant::now() < deadline => {
                 std::thread::sleep(Duration::from_millis(fastrand::u64(1..20)));
             }
@@ -237,7 +237,7 @@ fn switch_to_wal(connection: &Connection, patience: Duration) -> Result<(), Trou
     }
 }
 
-fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<(), Trouble> {
+fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<(), StoreError> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // Asked again under the lock: another process may have got here first.
     let missing = migrations.get(format_of(&transaction)?..).unwrap_or_default();
@@ -278,7 +278,7 @@ mod tests {
         assert_eq!(number(&connection, "PRAGMA user_version"), FORMAT + 2);
         assert_eq!(number(&connection, "SELECT size FROM phrase WHERE text = 'kept'"), 4);
 
-        assert!(matches!(require_known_format(&bystander), Err(Trouble::Newer(_))));
-        assert!(matches!(writable(&path), Err(Trouble::Newer(_))));
+        assert!(matches!(require_known_format(&bystander), Err(StoreError::Newer(_))));
+        assert!(matches!(writable(&path), Err(StoreError::Newer(_))));
     }
 }

@@ -9,7 +9,7 @@ use rusqlite::Connection;
 use super::directory::has_vanished;
 use super::part::{self, Part};
 use super::segment::Segment;
-use super::{BATCH_ROWS, Exchange, Id, Traffic, error_at};
+use super::{BATCH_ROWS, Id, Replicator, Traffic, error_at};
 use crate::Result;
 use crate::hash::stable_hash;
 use crate::os::fork::lock;
@@ -18,7 +18,7 @@ use crate::store::sqlite::open;
 use crate::store::{Batches, Store, pages};
 
 /// How often the directory is listed while compactions keep replacing its segments.
-const MOST_LISTINGS: usize = 16;
+const MAX_LISTINGS: usize = 16;
 
 /// Parts on their way into the store.
 struct Inbox<'s> {
@@ -30,14 +30,14 @@ struct Inbox<'s> {
     received: usize,
 }
 
-impl Exchange {
+impl Replicator {
     /// Takes in every part that was published before the call, and that the store has not seen.
     pub fn receive(&self) -> Result<Traffic> {
         self.join()?;
         let batches = Batches::new(&self.local);
         let mut inbox = Inbox { batches, parts: vec![], rows: 0, segments: vec![], received: 0 };
         let (mut unreadable, mut last) = (Vec::new(), None);
-        for listing in 0..MOST_LISTINGS {
+        for listing in 0..MAX_LISTINGS {
             let segments = self.directory.segments().map_err(|error| self.error(error))?;
             if last.as_ref() == Some(&segments) {
                 break;

@@ -20,8 +20,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rusqlite::{Connection, OptionalExtension};
 
-pub(crate) use paths::{Intent, Place};
-pub(crate) use thread::Courier;
+pub(crate) use paths::{Intent, SyncPaths};
+pub(crate) use thread::SyncThread;
 
 use self::directory::Directory;
 use super::{Access, Store};
@@ -46,7 +46,7 @@ pub(crate) struct Traffic {
 }
 
 /// A local store and its shared directory. Any number of these may work on the two at once.
-pub(crate) struct Exchange {
+pub(crate) struct Replicator {
     /// A connection of its own, so that a handle notices what arrives like any other write.
     local: Store,
     directory: Directory,
@@ -56,9 +56,9 @@ pub(crate) struct Exchange {
     unreadable: Mutex<HashMap<Id, String>>,
 }
 
-impl Exchange {
+impl Replicator {
     /// Opens nothing yet.
-    pub fn new(place: &Place) -> Self {
+    pub fn new(place: &SyncPaths) -> Self {
         Self {
             local: Store::new(&place.local, Access::User, None),
             directory: Directory::new(&place.directory, place.intent),

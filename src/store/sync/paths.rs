@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::directory::Directory;
 use super::mount::is_networked;
-use super::{Exchange, error_at};
+use super::{Replicator, error_at};
 use crate::Result;
 use crate::hash::stable_hash;
 use crate::os::paths;
@@ -28,7 +28,7 @@ pub(crate) enum Intent {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Place {
+pub(crate) struct SyncPaths {
     pub local: PathBuf,
     pub directory: PathBuf,
     pub(super) intent: Intent,
@@ -36,7 +36,7 @@ pub(crate) struct Place {
     pub(super) remote_file: Option<PathBuf>,
 }
 
-impl Place {
+impl SyncPaths {
     /// `None` for a store that is an ordinary file, with no directory named for it.
     pub fn of(
         store: Option<&Path>,
@@ -96,7 +96,7 @@ impl Place {
 
     /// The local store, once it has all that is in the directory.
     pub fn refreshed(self) -> Result<PathBuf> {
-        for cause in Exchange::new(&self).receive()?.unreadable {
+        for cause in Replicator::new(&self).receive()?.unreadable {
             if self.intent == Intent::Replay {
                 return Err(error_at(&self.directory, cause));
             }

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use tempfile::TempDir;
 
-use super::{Exchange, Intent, Place, compact};
+use super::{Intent, Replicator, SyncPaths, compact};
 use crate::record::samples::Writer;
 use crate::store::Store;
 
@@ -12,16 +12,16 @@ const KEYS: [&str; 3] = ["a:n=1", "a:n=2", ""];
 
 struct Host {
     store: Store,
-    exchange: Exchange,
+    replicator: Replicator,
     writer: Writer,
 }
 
 impl Host {
     fn new(root: &Path, number: u64) -> Self {
         let (file, directory) = (root.join(format!("{number}.db")), root.join("shared"));
-        let place = Place::of(Some(&file), Some(&directory), Intent::Write).unwrap().unwrap();
+        let place = SyncPaths::of(Some(&file), Some(&directory), Intent::Write).unwrap().unwrap();
         let store = Store::user(&file).unwrap();
-        Self { store, exchange: Exchange::new(&place), writer: Writer::new(number, 5) }
+        Self { store, replicator: Replicator::new(&place), writer: Writer::new(number, 5) }
     }
 
     fn measure(&mut self, count: usize) {
@@ -30,16 +30,16 @@ impl Host {
 
     fn publish(&mut self, count: usize) {
         self.measure(count);
-        assert_eq!(self.exchange.publish().unwrap(), count);
+        assert_eq!(self.replicator.publish().unwrap(), count);
     }
 
     fn segments(&self) -> Vec<PathBuf> {
-        let directory = &self.exchange.directory;
+        let directory = &self.replicator.directory;
         directory.segments().unwrap().into_iter().map(|id| directory.path_of(id)).collect()
     }
 
     fn compact(&self) {
-        compact::compact_all(&self.exchange.directory).unwrap();
+        compact::compact_all(&self.replicator.directory).unwrap();
     }
 }
 
@@ -61,9 +61,9 @@ fn any_history_ends_as_if_there_had_been_one_store() {
         for _ in 0..100 {
             let (host, key) = (&mut hosts[random.usize(..3)], KEYS[random.usize(..3)]);
             match random.u32(..10) {
-                0 => _ = host.exchange.publish().unwrap(),
-                1 => _ = host.exchange.receive().unwrap(),
-                2 => _ = host.exchange.sync_all().unwrap(),
+                0 => _ = host.replicator.publish().unwrap(),
+                1 => _ = host.replicator.receive().unwrap(),
+                2 => _ = host.replicator.sync_all().unwrap(),
                 3 => host.compact(),
                 4 => _ = host.store.sweep().unwrap(),
                 kind => {
@@ -75,10 +75,10 @@ fn any_history_ends_as_if_there_had_been_one_store() {
                 }
             }
         }
-        hosts.iter().for_each(|host| _ = host.exchange.publish().unwrap());
+        hosts.iter().for_each(|host| _ = host.replicator.publish().unwrap());
         hosts[0].compact();
         for host in hosts.iter().chain([&Host::new(root.path(), 9)]) {
-            assert_eq!(host.exchange.sync_all().unwrap().published, 0);
+            assert_eq!(host.replicator.sync_all().unwrap().published, 0);
             assert_eq!(digest(&host.store), digest(&one), "seed {seed}");
             assert_eq!(host.store.check().unwrap(), [""; 0]);
         }
@@ -89,12 +89,12 @@ fn any_history_ends_as_if_there_had_been_one_store() {
 fn a_reader_takes_only_what_is_new_from_a_compacted_segment() {
     let (_root, [mut writer, reader]) = hosts();
     writer.publish(50);
-    assert_eq!(reader.exchange.receive().unwrap().received, 50);
+    assert_eq!(reader.replicator.receive().unwrap().received, 50);
     writer.publish(2);
     writer.compact();
     assert_eq!(writer.segments().len(), 1);
-    assert_eq!(reader.exchange.receive().unwrap().received, 2);
-    assert_eq!(reader.exchange.sync().unwrap(), Default::default());
+    assert_eq!(reader.replicator.receive().unwrap().received, 2);
+    assert_eq!(reader.replicator.sync().unwrap(), Default::default());
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn writers_keep_the_directory_small_and_leave_a_big_segment_alone() {
     let big = host.segments().remove(0);
     for _ in 0..100 {
         host.publish(1);
-        host.exchange.compact_if_owed();
+        host.replicator.compact_if_owed();
     }
     assert!(host.segments().len() < 80, "{}", host.segments().len());
     assert!(big.exists());
@@ -130,15 +130,15 @@ fn a_damaged_segment_is_named_and_left_and_costs_no_other() {
     }
     writer.compact();
     let reader = Host::new(root.path(), 1);
-    let error = reader.exchange.sync_all().unwrap_err().to_string();
+    let error = reader.replicator.sync_all().unwrap_err().to_string();
     assert!(error.contains(&format!("{}: it is damaged", victim.display())), "{error}");
     assert_eq!(reader.store.rows(KEYS[0]).unwrap().len(), 5);
 
     fs::write(&victim, [b"FDDBSEG\x02", &sound[8..]].concat()).unwrap();
-    let error = Host::new(root.path(), 1).exchange.sync_all().unwrap_err().to_string();
+    let error = Host::new(root.path(), 1).replicator.sync_all().unwrap_err().to_string();
     assert!(error.contains("format 2: upgrade finddb"), "{error}");
     fs::write(&victim, sound).unwrap();
-    assert_eq!(Host::new(root.path(), 1).exchange.sync_all().unwrap().received, 1);
+    assert_eq!(Host::new(root.path(), 1).replicator.sync_all().unwrap().received, 1);
 }
 
 #[test]
@@ -149,10 +149,10 @@ fn rows_wait_while_the_directory_is_unusable_and_fill_one_that_was_deleted() {
     fs::remove_dir_all(&directory).unwrap();
     fs::write(&directory, "in the way").unwrap();
     host.measure(1);
-    assert!(host.exchange.publish().is_err());
+    assert!(host.replicator.publish().is_err());
     fs::remove_file(&directory).unwrap();
-    assert_eq!(host.exchange.publish().unwrap(), 5);
-    assert_eq!(other.exchange.receive().unwrap().received, 5);
+    assert_eq!(host.replicator.publish().unwrap(), 5);
+    assert_eq!(other.replicator.receive().unwrap().received, 5);
 }
 
 #[test]
@@ -174,9 +174,9 @@ fn only_old_drafts_are_swept() {
 fn a_segment_of_format_1_is_read_whole() {
     let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stores");
     let (root, [host]) = hosts();
-    host.exchange.sync().unwrap();
-    fs::copy(fixtures.join("format-1.seg"), host.exchange.directory.path_of(1)).unwrap();
-    host.exchange.sync_all().unwrap();
+    host.replicator.sync().unwrap();
+    fs::copy(fixtures.join("format-1.seg"), host.replicator.directory.path_of(1)).unwrap();
+    host.replicator.sync_all().unwrap();
 
     fs::copy(fixtures.join("format-1.db"), root.path().join("old.db")).unwrap();
     let old = Store::system(&root.path().join("old.db")).unwrap();

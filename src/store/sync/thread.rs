@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::{Exchange, Place, Traffic};
+use super::{Replicator, SyncPaths, Traffic};
 use crate::Result;
 use crate::os::fork::{self, lock};
 
@@ -14,10 +14,10 @@ const REST: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
 /// Within those, a rest takes this many times as long as the round, which spares a busy server.
 const REST_RATIO: u32 = 20;
 
-pub(crate) struct Courier(Arc<Route>);
+pub(crate) struct SyncThread(Arc<Route>);
 
 struct Route {
-    exchange: Exchange,
+    replicator: Replicator,
     shift: Mutex<Shift>,
     is_closing: AtomicBool,
     has_warned: AtomicBool,
@@ -42,12 +42,12 @@ impl Shift {
     }
 }
 
-impl Courier {
+impl SyncThread {
     /// Returns after a first round. Trouble is one warning, and the rows wait for a later round.
-    pub fn start(place: &Place) -> Self {
+    pub fn start(place: &SyncPaths) -> Self {
         let (shift, is_closing, has_warned) = Default::default();
-        let route = Route { exchange: Exchange::new(place), shift, is_closing, has_warned };
-        route.report(route.exchange.sync());
+        let route = Route { replicator: Replicator::new(place), shift, is_closing, has_warned };
+        route.report(route.replicator.sync());
         Self(Arc::new(route))
     }
 
@@ -73,15 +73,15 @@ impl Courier {
     }
 
     pub fn publish_or_warn(&self) {
-        self.0.report(self.0.exchange.publish().map(|_| Traffic::default()));
+        self.0.report(self.0.replicator.publish().map(|_| Traffic::default()));
     }
 
     pub fn receive_or_warn(&self) {
-        self.0.report(self.0.exchange.receive());
+        self.0.report(self.0.replicator.receive());
     }
 
-    pub fn exchange(&self) -> &Exchange {
-        &self.0.exchange
+    pub fn replicator(&self) -> &Replicator {
+        &self.0.replicator
     }
 }
 
@@ -89,7 +89,7 @@ impl Route {
     fn serve(&self) {
         while self.takes_a_round() {
             let start = Instant::now();
-            self.report(self.exchange.sync());
+            self.report(self.replicator.sync());
             let until = Instant::now() + (start.elapsed() * REST_RATIO).clamp(REST[0], REST[1]);
             while Instant::now() < until && !self.is_closing.load(Ordering::Acquire) {
                 thread::park_timeout(until.saturating_duration_since(Instant::now()));
@@ -119,7 +119,7 @@ impl Route {
     }
 }
 
-impl Drop for Courier {
+impl Drop for SyncThread {
     fn drop(&mut self) {
         self.0.is_closing.store(true, Ordering::Release);
         let mut shift = lock(&self.0.shift);
@@ -131,6 +131,6 @@ impl Drop for Courier {
             _ = running.join();
         }
         self.publish_or_warn();
-        self.0.exchange.compact_if_owed();
+        self.0.replicator.compact_if_owed();
     }
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use crate::builtin::gpu::code::{Types, divisor};
 
-/// Positions in a [`Place`].
+/// Positions in a [`Offsets`].
 pub(crate) const A: usize = 0;
 pub(crate) const B: usize = 1;
 pub(crate) const C: usize = 2;
@@ -19,12 +19,12 @@ pub(crate) const WINDOW: usize = 3;
 pub(crate) const PACK: u64 = 4;
 
 /// An offset into each operand and a position in the window. All of them wrap around.
-pub(crate) type Place = [u64; 4];
+pub(crate) type Offsets = [u64; 4];
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Digit {
     pub count: u64,
-    pub step: Place,
+    pub step: Offsets,
 }
 
 impl Digit {
@@ -135,7 +135,7 @@ pub(crate) struct Contraction {
     pub k: Axis,
     pub batch: Digit,
     /// Where every index is zero.
-    pub origin: Place,
+    pub origin: Offsets,
     pub window: Window,
     pub a_along: Along,
 }

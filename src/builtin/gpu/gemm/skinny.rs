@@ -28,7 +28,7 @@ const PREFETCHED: u64 = 512;
 /// An A of fewer bytes may be in the cache already, and then a prefetch only delays.
 const CACHED_BYTES: u64 = 32 << 20;
 /// The pipelines kept in a space, each with every `EARLY` that suits the device.
-const MOST_PIPELINES: usize = 12;
+const MAX_PIPELINES: usize = 12;
 
 pub(crate) fn solver() -> Solver<'static> {
     planned("GemmSkinny", REVISION, plan)
@@ -183,7 +183,7 @@ fn space(problem: &Problem, device: &Device) -> Option<Space> {
     let fitting = Pipeline::all(engine(&jobs, device)?).filter(|it| it.fits(&jobs.all, device));
     let mut pipelines: Vec<_> = fitting.collect();
     pipelines.sort_by_cached_key(|it| estimate(it) as u128);
-    pipelines.truncate(MOST_PIPELINES);
+    pipelines.truncate(MAX_PIPELINES);
     // Of equal estimates, the first becomes the default.
     let earlies: &[u64] = match (has_clusters(device), a_bytes(&jobs.all[0]) > CACHED_BYTES) {
         (false, _) => &[0],

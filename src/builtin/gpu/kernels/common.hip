@@ -21,10 +21,10 @@ typedef decltype(widen(T())) Sum;
 
 // Left to itself, AMD's compiler takes more scalar registers than the kernel options allow.
 #ifdef __AMDGCN__
-#define MOST_THREADS(count) \
+#define MAX_THREADS(count) \
     __launch_bounds__(count) __attribute__((amdgpu_num_sgpr(FINDDB_MAX_SGPRS)))
 #else
-#define MOST_THREADS(count) __launch_bounds__(count)
+#define MAX_THREADS(count) __launch_bounds__(count)
 #endif
 
 template <class Number>

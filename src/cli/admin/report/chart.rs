@@ -16,7 +16,7 @@ const FAILURES: f64 = 12.0;
 /// The classes `s0` and up in the style sheet.
 const COLOURS: usize = 6;
 /// With more candidates than this, their dots shrink and get no tooltip.
-const MOST_LABELLED: usize = 300;
+const MAX_LABELLED: usize = 300;
 
 /// A logarithmic scale.
 #[derive(Clone, Copy)]
@@ -70,7 +70,7 @@ pub(super) fn convergence(study: &Study) -> Html {
     let (mut marks, mut taken) = (Vec::new(), HashSet::new());
     let (mut line, mut best) = (String::new(), (f64::INFINITY, 0));
     for (at, trial) in study.trials.iter().enumerate() {
-        let is_labelled = count <= MOST_LABELLED;
+        let is_labelled = count <= MAX_LABELLED;
         let tip = html!("<title>{}</title>", describe(trial)).when(is_labelled);
         let colour = solvers.iter().position(|it| **it == *trial.row.solver).unwrap_or(0) % COLOURS;
         match trial.time_ms {

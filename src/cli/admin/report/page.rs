@@ -8,8 +8,8 @@ use crate::cli::admin::lines::counted;
 use crate::cli::output::figure;
 
 /// Longer lists are cut, and say so.
-const MOST_LEVELS: usize = 16;
-const MOST_FAILURES: usize = 20;
+const MAX_LEVELS: usize = 16;
+const MAX_FAILURES: usize = 20;
 const LONGEST_MESSAGE: usize = 400;
 
 pub(super) fn render(findings: &Findings, stores: &str) -> String {
@@ -143,9 +143,9 @@ fn parameters(solver: &str, effects: &[Effect], is_open: bool) -> Html {
 fn parameter(effect: &Effect, scale: Scale) -> Html {
     let mut bests: Vec<_> = effect.levels.iter().map(|level| level.best_ms).collect();
     bests.sort_by(f64::total_cmp);
-    let slowest_shown = bests.get(MOST_LEVELS - 1).copied().unwrap_or(f64::INFINITY);
+    let slowest_shown = bests.get(MAX_LEVELS - 1).copied().unwrap_or(f64::INFINITY);
     let shown = effect.levels.iter().filter(|level| level.best_ms <= slowest_shown);
-    let rows = shown.take(MOST_LEVELS).map(|level| {
+    let rows = shown.take(MAX_LEVELS).map(|level| {
         let (from, to) = (scale.place(level.best_ms), scale.place(level.median_ms));
         html!(
             "<tr{}><td>{}<td class='n'>{}<td class='n'>{}<td class='n'>{}\
@@ -165,13 +165,13 @@ fn parameter(effect: &Effect, scale: Scale) -> Html {
         effect.parameter,
         ratio(Some(effect.weight())),
         rows.collect::<Html>(),
-        more(bests.len().saturating_sub(MOST_LEVELS), "slower"),
+        more(bests.len().saturating_sub(MAX_LEVELS), "slower"),
     )
 }
 
 fn failed_candidates(study: &Study) -> Html {
     let failed = || study.trials.iter().filter_map(|it| Some((&it.row, it.row.failure?)));
-    let rows = failed().take(MOST_FAILURES).map(|(row, kind)| {
+    let rows = failed().take(MAX_FAILURES).map(|(row, kind)| {
         let (config, why) = (row.config.as_deref().unwrap_or(""), message(row.message()));
         html!("<tr><td>{}<td>{}<td><code>{}</code>{}", row.solver, kind.name(), config, why)
     });
@@ -180,7 +180,7 @@ fn failed_candidates(study: &Study) -> Html {
         "<details><summary>{}</summary><table>{}{}</table></details>",
         counted(count, "failure"),
         rows.collect::<Html>(),
-        more(count.saturating_sub(MOST_FAILURES), "more: db-admin show lists them"),
+        more(count.saturating_sub(MAX_FAILURES), "more: db-admin show lists them"),
     )
     .when(count > 0)
 }

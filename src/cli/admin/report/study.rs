@@ -9,7 +9,7 @@ use crate::record::{Measurement, Record, stored_text};
 use crate::{Answer, Backend, Config, Device, FailureKind, Result, Solvers, Target};
 
 /// With fewer imported configs than this, their median says nothing.
-const FEWEST_FOR_MEDIAN: usize = 5;
+const MIN_FOR_MEDIAN: usize = 5;
 
 /// The totals of all problems, and the studies of the top ones.
 pub(super) struct Findings {
@@ -145,7 +145,7 @@ impl Findings {
         let own = || study.trials.iter().filter(|trial| *trial.row.solver == *solver);
         let Some(first) = own().find(|trial| !trial.row.imported) else {
             let times: Vec<_> = own().filter_map(|trial| trial.time_ms).collect();
-            return (times.len() >= FEWEST_FOR_MEDIAN).then(|| (Baseline::Median, median(times)));
+            return (times.len() >= MIN_FOR_MEDIAN).then(|| (Baseline::Median, median(times)));
         };
         let default = self.built_in.get(solver).and_then(|solver| {
             let device = Device::new(Backend::Recorded, study.device.clone());

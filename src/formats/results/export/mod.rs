@@ -16,7 +16,7 @@ use crate::record::{Measurement, Miss, Record, Rule, RuleKind};
 use crate::store::{Depth, Store, each_problem};
 
 /// How many of the choices an error lists.
-const MOST_SCOPES: usize = 20;
+const MAX_SCOPES: usize = 20;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Options {
@@ -88,7 +88,7 @@ pub(crate) fn export(
         }
         let rows = select(key, &records, format, options, &*writer, &mut out.summary);
         for row in &rows {
-            if scopes.len() < MOST_SCOPES {
+            if scopes.len() < MAX_SCOPES {
                 scopes.insert(writer.scope(key, row));
             }
         }

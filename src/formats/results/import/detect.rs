@@ -7,13 +7,13 @@ use crate::problem::excerpt;
 /// How many bytes are looked at.
 pub(super) const WINDOW: usize = 256 << 10;
 /// How many lines that are not blank may stand above the first that tells.
-const MOST_LINES: usize = 50;
+const MAX_LINES: usize = 50;
 
 /// The format, and the number of the line that shows it.
 pub(super) fn detect(start: &str) -> Option<(Format, u64)> {
     let start = start.replace("\r\n", "\n");
     let lines = (1..).zip(start.split(['\n', '\r'])).filter(|(_, line)| !line.trim().is_empty());
-    lines.take(MOST_LINES).find_map(|(number, line)| {
+    lines.take(MAX_LINES).find_map(|(number, line)| {
         let format = match line.trim_start() {
             line if line.starts_with('#') => None,
             line if line.starts_with('{') => of_json(line, &start),

@@ -10,7 +10,7 @@ use crate::formats::text::{Input, json};
 use crate::problem::excerpt;
 use crate::record::Measurement;
 
-const MOST_WARNINGS: usize = 20;
+const MAX_WARNINGS: usize = 20;
 
 pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
     let mut unread = foldhash::HashSet::default();
@@ -20,7 +20,7 @@ pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
             return Err(invalid!("the line is not a JSON object"));
         };
         for name in object.keys().filter(|name| !super::is_field(&name.to_ascii_lowercase())) {
-            if unread.len() < MOST_WARNINGS && unread.insert(name.clone()) {
+            if unread.len() < MAX_WARNINGS && unread.insert(name.clone()) {
                 log::warn!("{}:{line}: the member `{}` is not read", sink.name(), excerpt(name));
             }
         }

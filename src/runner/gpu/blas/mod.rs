@@ -6,7 +6,7 @@ mod rocblas;
 use std::ffi::c_void;
 use std::sync::{Arc, OnceLock};
 
-use super::Trouble;
+use super::GpuError;
 use super::driver::{CallError, Context, Entered, Handle, Locations, Vendor};
 use crate::solver::VendorGemm;
 use crate::{Backend, FailureKind};
@@ -36,7 +36,7 @@ pub(super) enum Blas {
 
 impl Blas {
     /// The context must be the current one.
-    pub fn open(context: &Arc<Context>, locations: &Locations) -> Result<Self, Trouble> {
+    pub fn open(context: &Arc<Context>, locations: &Locations) -> Result<Self, GpuError> {
         let (vendor, context) = (context.gpu.facts.vendor, Arc::clone(context));
         let opened = locations.blas(vendor).and_then(|library| match vendor {
             Vendor::Amd => {
@@ -46,11 +46,11 @@ impl Blas {
                 cublas_lt::Session::new(&library, context).map(Arc::new).map(Self::CublasLt)
             }
         });
-        opened.map_err(|why| Trouble::failed(FailureKind::Launch, why))
+        opened.map_err(|why| GpuError::failed(FailureKind::Launch, why))
     }
 
     /// Finds the call's algorithm.
-    pub fn prepare(self, _on: &Entered<'_>, gemm: &VendorGemm) -> Result<Call, Trouble> {
+    pub fn prepare(self, _on: &Entered<'_>, gemm: &VendorGemm) -> Result<Call, GpuError> {
         let prepared = match self {
             Self::CublasLt(session) => Prepared::CublasLt(Box::new(session.prepare(gemm)?)),
             Self::Rocblas(session) => Prepared::Rocblas(session.prepare(gemm)?),
@@ -84,7 +84,7 @@ impl Call {
         buffers: &[*mut c_void],
         workspace: *mut c_void,
         stream: Handle,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), GpuError> {
         let alignment = VendorGemm::WORKSPACE_ALIGNMENT as usize;
         let workspace = workspace.map_addr(|address| address.next_multiple_of(alignment));
         // SAFETY: the caller vouches for all of it.
@@ -101,11 +101,11 @@ impl Call {
 }
 
 /// These libraries have status codes of their own, so none may pass for the driver's.
-fn refusal(error: CallError) -> Trouble {
-    Trouble::failed(FailureKind::Launch, error.to_string())
+fn refusal(error: CallError) -> GpuError {
+    GpuError::failed(FailureKind::Launch, error.to_string())
 }
 
-fn too_few(algorithms: usize) -> Trouble {
+fn too_few(algorithms: usize) -> GpuError {
     let message = format!("the library has only {algorithms} algorithms for this problem");
-    Trouble::failed(FailureKind::Limit, message)
+    GpuError::failed(FailureKind::Limit, message)
 }

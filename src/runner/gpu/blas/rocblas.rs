@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use super::{refusal, too_few};
 use crate::DataType;
 use crate::os::lock;
-use crate::runner::gpu::Trouble;
+use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{
     Called, Context, Errors, Handle, Library, Rocblas, Vendor, text, written,
 };
@@ -79,7 +79,7 @@ impl Session {
         Ok(session)
     }
 
-    pub(super) fn prepare(self: Arc<Self>, gemm: &VendorGemm) -> Result<Solution, Trouble> {
+    pub(super) fn prepare(self: Arc<Self>, gemm: &VendorGemm) -> Result<Solution, GpuError> {
         let Some(place) = gemm.algorithm.checked_sub(1) else {
             return Ok(Solution { session: self, index: None });
         };

@@ -9,7 +9,7 @@ use itertools::join;
 
 use super::Code;
 use crate::hash::stable_hash;
-use crate::runner::gpu::Trouble;
+use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{
     Called, Errors, Handle, Library, Locations, Rtc, Vendor, text, written,
 };
@@ -28,7 +28,7 @@ pub(crate) struct Compiler {
     version: (c_int, c_int),
     /// Tells builds apart that report one version, as all of hipRTC's do.
     build: String,
-    ready: OnceLock<Result<(), Trouble>>,
+    ready: OnceLock<Result<(), GpuError>>,
 }
 
 impl Compiler {
@@ -94,8 +94,8 @@ impl Compiler {
         options
     }
 
-    pub fn compile(&self, kernel: &Kernel) -> Result<Code, Trouble> {
-        self.ready.get_or_init(|| self.prepare().map_err(Trouble::Device)).clone()?;
+    pub fn compile(&self, kernel: &Kernel) -> Result<Code, GpuError> {
+        self.ready.get_or_init(|| self.prepare().map_err(GpuError::Device)).clone()?;
         let name = c_string(&kernel.name)?;
         let mut options = self.options(kernel);
         options.extend(kernel.includes.folders.iter().map(|it| format!("-I{}", it.display())));
@@ -106,7 +106,7 @@ impl Compiler {
         let compiled = program.compile(&name, &options);
         // What came of it would be filed under the old contents.
         if let Some(file) = kernel.includes.changed_file() {
-            return Err(Trouble::Device(format!("{} has changed during the run", file.display())));
+            return Err(GpuError::Device(format!("{} has changed during the run", file.display())));
         }
         if let Err(error) = compiled {
             const INVALID_OPTION: u32 = 5;
@@ -114,12 +114,12 @@ impl Compiler {
             let log = program.log().unwrap_or_default();
             return Err(match error.status {
                 INVALID_OPTION | COMPILATION => rejection(&log, &error.to_string()),
-                _ => Trouble::Device(format!("{error} {}", summary(&log)).trim_end().into()),
+                _ => GpuError::Device(format!("{error} {}", summary(&log)).trim_end().into()),
             });
         }
         let (symbol, image) = (program.symbol(&name)?, program.image()?);
         if image.is_empty() {
-            return Err(Trouble::failed(
+            return Err(GpuError::failed(
                 FailureKind::Compile,
                 "the options ask for no machine code",
             ));
@@ -169,17 +169,17 @@ fn known_architectures(library: &Library) -> Option<Vec<String>> {
     }
 }
 
-fn c_string(text: &str) -> Result<CString, Trouble> {
+fn c_string(text: &str) -> Result<CString, GpuError> {
     let message = "the kernel's source, name or options hold a zero byte";
-    CString::new(text).map_err(|_| Trouble::failed(FailureKind::Compile, message))
+    CString::new(text).map_err(|_| GpuError::failed(FailureKind::Compile, message))
 }
 
-fn rejection(log: &str, otherwise: &str) -> Trouble {
+fn rejection(log: &str, otherwise: &str) -> GpuError {
     const SIGNS_OF_A_LIMIT: [&str; 4] =
         ["too much shared data", "too much local data", "exceeds limit", "ran out of registers"];
     let is_limit = SIGNS_OF_A_LIMIT.iter().any(|sign| log.contains(sign));
     let kind = if is_limit { FailureKind::Limit } else { FailureKind::Compile };
-    Trouble::failed(kind, summary(if log.trim().is_empty() { otherwise } else { log }))
+    GpuError::failed(kind, summary(if log.trim().is_empty() { otherwise } else { log }))
 }
 
 /// The log from its first error on, cut to a size that is fit to store.

@@ -3,13 +3,13 @@
 use std::ffi::CString;
 
 use super::Code;
-use crate::runner::gpu::Trouble;
+use crate::runner::gpu::GpuError;
 use crate::{FailureKind, Kernel};
 
 /// A driver takes an image without its length, so one that is cut short is refused here.
-pub(super) fn adopt(kernel: &Kernel, image: &[u8], key: u128) -> Result<Code, Trouble> {
+pub(super) fn adopt(kernel: &Kernel, image: &[u8], key: u128) -> Result<Code, GpuError> {
     let refusal =
-        |cause| Trouble::failed(FailureKind::Compile, format!("{}: {cause}", kernel.name));
+        |cause| GpuError::failed(FailureKind::Compile, format!("{}: {cause}", kernel.name));
     let symbol = CString::new(&*kernel.name).map_err(|_| refusal("the name holds a zero byte"))?;
     if stated_length(image).is_none_or(|length| length > image.len() as u64) {
         return Err(refusal("its code object is cut short"));

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::{Code, Compiler, DiskCache, image};
 use crate::os::lock;
-use crate::runner::gpu::Trouble;
+use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::Vendor;
 use crate::runner::gpu::worker::{Recipe, Worker};
 use crate::{FailureKind, Kernel};
@@ -35,7 +35,7 @@ pub(crate) struct Job {
     key: u128,
     kernel: Kernel,
     started: AtomicBool,
-    result: OnceLock<Result<Arc<Code>, Trouble>>,
+    result: OnceLock<Result<Arc<Code>, GpuError>>,
 }
 
 impl Job {
@@ -44,7 +44,7 @@ impl Job {
     }
 
     /// Waits for the compiler.
-    pub fn code(&self) -> Result<Arc<Code>, Trouble> {
+    pub fn code(&self) -> Result<Arc<Code>, GpuError> {
         self.result.wait().clone()
     }
 }
@@ -67,10 +67,10 @@ impl Queues {
         needed.chain(std::iter::from_fn(|| self.hints.pop_front())).find(claim)
     }
 
-    fn finish(&mut self, job: Arc<Job>, result: Result<Arc<Code>, Trouble>) {
+    fn finish(&mut self, job: Arc<Job>, result: Result<Arc<Code>, GpuError>) {
         let lasts = match &result {
             Ok(_) => true,
-            Err(Trouble::Candidate(failure)) => !failure.kind.may_pass(),
+            Err(GpuError::Candidate(failure)) => !failure.kind.may_pass(),
             Err(_) => false,
         };
         _ = job.result.set(result);
@@ -173,7 +173,7 @@ impl Pool {
             Err(error) if queues.alive == 0 => {
                 while let Some(job) = queues.next() {
                     let message = format!("cannot start a thread to compile: {error}");
-                    queues.finish(job, Err(Trouble::Device(message)));
+                    queues.finish(job, Err(GpuError::Device(message)));
                 }
             }
             Err(_) => {}
@@ -181,11 +181,11 @@ impl Pool {
     }
 
     /// Asks `find` again whenever a job finishes, until it has an answer or patience runs out.
-    pub fn wait_for<T>(&self, patience: Duration, find: impl Fn() -> Option<T>) -> Option<T> {
+    pub fn wait_for<T>(&self, timeout: Duration, find: impl Fn() -> Option<T>) -> Option<T> {
         let start = Instant::now();
         let mut queues = lock(&self.shared.queues);
         loop {
-            let (found, left) = (find(), patience.saturating_sub(start.elapsed()));
+            let (found, left) = (find(), timeout.saturating_sub(start.elapsed()));
             if found.is_some() || left.is_zero() {
                 return found;
             }
@@ -235,7 +235,7 @@ impl Shared {
         queues.alive -= 1;
     }
 
-    fn obtain(&self, job: &Job, worker: &mut Option<Worker>) -> Result<Code, Trouble> {
+    fn obtain(&self, job: &Job, worker: &mut Option<Worker>) -> Result<Code, GpuError> {
         if let Some(compiled) = &job.kernel.image {
             return image::adopt(&job.kernel, compiled, job.key);
         }
@@ -260,16 +260,16 @@ impl Shared {
         kernel: &Kernel,
         (executable, recipe): &(PathBuf, Recipe),
         slot: &mut Option<Worker>,
-    ) -> Result<Code, Trouble> {
+    ) -> Result<Code, GpuError> {
         let mut worker = match slot.take().filter(Worker::is_alive) {
             Some(worker) => worker,
             None => Worker::for_compiling(executable, recipe, &self.compiler.architecture)?,
         };
         match worker.compile(kernel, self.timeout, &self.closed) {
-            Err(Trouble::Lost(failure)) => {
+            Err(GpuError::Lost(failure)) => {
                 let crashed = failure.kind == FailureKind::Crash;
                 let kind = if crashed { FailureKind::Compile } else { failure.kind };
-                Err(Trouble::failed(kind, format!("while compiling, {}", failure.message)))
+                Err(GpuError::failed(kind, format!("while compiling, {}", failure.message)))
             }
             result => {
                 *slot = Some(worker);

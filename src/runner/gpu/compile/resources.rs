@@ -9,7 +9,7 @@ use rmpv::ValueRef;
 use super::Code;
 use crate::FailureKind;
 use crate::record::Resources;
-use crate::runner::gpu::Trouble;
+use crate::runner::gpu::GpuError;
 use crate::solver::kernel_options::RegisterLimits;
 
 type Elf<'a> = ElfBytes<'a, LittleEndian>;
@@ -33,7 +33,7 @@ impl Code {
         }
     }
 
-    pub fn check_registers(&self, limits: RegisterLimits) -> Result<(), Trouble> {
+    pub fn check_registers(&self, limits: RegisterLimits) -> Result<(), GpuError> {
         let used = self.resources().unwrap_or_default();
         let kinds = [
             (used.registers, limits.vector, "vector", "maxVGPRs"),
@@ -45,7 +45,7 @@ impl Code {
         };
         let message =
             format!("{} uses {used} {kind} registers, and {option} is {limit}", self.name);
-        Err(Trouble::failed(FailureKind::Limit, message))
+        Err(GpuError::failed(FailureKind::Limit, message))
     }
 }
 

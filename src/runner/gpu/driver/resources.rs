@@ -126,9 +126,9 @@ impl Stream {
     }
 
     /// Whether the stream's work finished in time.
-    pub fn wait(&self, patience: Duration) -> Called<bool> {
+    pub fn wait(&self, timeout: Duration) -> Called<bool> {
         // SAFETY: the stream is alive.
-        poll(patience, || unsafe { self.0.driver().query_stream(self.handle()) })
+        poll(timeout, || unsafe { self.0.driver().query_stream(self.handle()) })
     }
 }
 
@@ -157,15 +157,15 @@ impl Event {
     }
 
     /// Whether the point was reached in time. This enters the event's context by itself.
-    pub fn wait(&self, patience: Duration) -> Called<bool> {
+    pub fn wait(&self, timeout: Duration) -> Called<bool> {
         let _entered = self.0.context.enter()?;
         // SAFETY: the event is alive.
-        poll(patience, || unsafe { self.0.driver().query_event(self.0.handle) })
+        poll(timeout, || unsafe { self.0.driver().query_event(self.0.handle) })
     }
 }
 
 /// The drivers' own waits have no time limit.
-fn poll(patience: Duration, query: impl Fn() -> Called) -> Called<bool> {
+fn poll(timeout: Duration, query: impl Fn() -> Called) -> Called<bool> {
     const SPIN: Duration = Duration::from_millis(2);
     let start = Instant::now();
     loop {
@@ -175,7 +175,7 @@ fn poll(patience: Duration, query: impl Fn() -> Called) -> Called<bool> {
             Err(error) if error.status == status::NOT_READY => {}
             result => return result.map(|()| true),
         }
-        if waited >= patience {
+        if waited >= timeout {
             return Ok(false);
         }
         if waited > SPIN {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::Lane;
-use crate::runner::gpu::Trouble;
+use crate::runner::gpu::GpuError;
 use crate::runner::gpu::compile::Code;
 use crate::runner::gpu::driver::{Memory, Shape};
 use crate::runner::gpu::program::Module;
@@ -110,29 +110,29 @@ pub(super) struct Checker {
 
 impl Checker {
     /// A checker that takes up to `capacity` questions at once.
-    pub fn new(lane: &Lane<'_>, code: &Arc<Code>, capacity: usize) -> Result<Self, Trouble> {
+    pub fn new(lane: &Lane<'_>, code: &Arc<Code>, capacity: usize) -> Result<Self, GpuError> {
         let module = lane.loader.module(lane.entered, code)?;
         Ok(Self { module, results: Memory::new(lane.entered, 8 * capacity as u64)?, capacity })
     }
 
     /// Starts to fill a span.
-    pub fn fill(&self, lane: &Lane<'_>, span: Span, operation: Operation) -> Result<(), Trouble> {
+    pub fn fill(&self, lane: &Lane<'_>, span: Span, operation: Operation) -> Result<(), GpuError> {
         self.launch(lane, span, operation, 0)
     }
 
     /// Keeps the stream busy for this many of the device's cycles.
-    pub fn stall(&self, lane: &Lane<'_>, cycles: u64) -> Result<(), Trouble> {
+    pub fn stall(&self, lane: &Lane<'_>, cycles: u64) -> Result<(), GpuError> {
         self.idle(lane, cycles, [1, 1])
     }
 
     /// Changes which units the blocks of the next launches go to, and touches no memory.
-    pub fn reshuffle(&self, lane: &Lane<'_>, random: &mut Rng) -> Result<(), Trouble> {
+    pub fn reshuffle(&self, lane: &Lane<'_>, random: &mut Rng) -> Result<(), GpuError> {
         // It takes more blocks than fit at once.
         let blocks = random.u32(1..=most_blocks(lane));
         self.idle(lane, RESHUFFLE_CYCLES, [blocks, self.module.function.max_block_threads])
     }
 
-    fn idle(&self, lane: &Lane<'_>, cycles: u64, threads: [u32; 2]) -> Result<(), Trouble> {
+    fn idle(&self, lane: &Lane<'_>, cycles: u64, threads: [u32; 2]) -> Result<(), GpuError> {
         let unused = Span { start: self.results.at(0), data_type: DataType::F64, elements: 1 };
         self.launch_as(lane, unused, Operation::Stall { cycles }, 0, threads)
     }
@@ -142,7 +142,7 @@ impl Checker {
         &self,
         lane: &Lane<'_>,
         questions: &[(Span, Operation)],
-    ) -> Result<Vec<u64>, Trouble> {
+    ) -> Result<Vec<u64>, GpuError> {
         assert!(questions.len() <= self.capacity);
         // SAFETY: the range is that of the allocation.
         unsafe { lane.stream.fill(self.results.at(0), PASSED as u8, 8 * self.capacity as u64) }?;
@@ -160,7 +160,7 @@ impl Checker {
         &self,
         lane: &Lane<'_>,
         checks: &[(Span, Operation)],
-    ) -> Result<Option<(usize, u64)>, Trouble> {
+    ) -> Result<Option<(usize, u64)>, GpuError> {
         Ok(self.ask(lane, checks)?.into_iter().enumerate().find(|&(_, at)| at != PASSED))
     }
 
@@ -170,7 +170,7 @@ impl Checker {
         span: Span,
         operation: Operation,
         slot: usize,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), GpuError> {
         if span.elements == 0 {
             return Ok(());
         }
@@ -186,7 +186,7 @@ impl Checker {
         operation: Operation,
         slot: usize,
         [blocks, threads]: [u32; 2],
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), GpuError> {
         let (number, word) = operation.encode();
         let (wanted, tolerance) = match operation {
             Operation::Compare { wanted, tolerance } => (wanted, tolerance),

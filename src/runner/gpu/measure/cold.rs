@@ -6,7 +6,7 @@ use std::ffi::c_void;
 use super::Lane;
 use super::region::Region;
 use super::timer::{Timer, Work, runs_for};
-use crate::runner::gpu::Trouble;
+use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{Memory, status};
 use crate::runner::gpu::program::Program;
 use crate::{Device, GpuProgram, Kernel, Launch, Role};
@@ -35,7 +35,7 @@ pub(super) struct Rotation {
 
 impl Rotation {
     /// Enough copies to span `bytes`, or `None` if the buffers do so already. They must be filled.
-    pub fn new(lane: &Lane<'_>, buffers: &[Region], bytes: u64) -> Result<Option<Self>, Trouble> {
+    pub fn new(lane: &Lane<'_>, buffers: &[Region], bytes: u64) -> Result<Option<Self>, GpuError> {
         let (mut offsets, mut set_bytes) = (Vec::new(), 0);
         for region in buffers {
             offsets.push(set_bytes);
@@ -48,7 +48,7 @@ impl Rotation {
         let needed = sets.saturating_mul(set_bytes).saturating_add(2 * MARGIN);
         let memory = match Memory::new(lane.entered, needed) {
             Err(error) if error.status == status::OUT_OF_MEMORY => {
-                return Err(Trouble::TooBig { needed, available: lane.entered.free_memory()? });
+                return Err(GpuError::TooBig { needed, available: lane.entered.free_memory()? });
             }
             memory => memory?,
         };
@@ -77,7 +77,7 @@ impl Rotation {
         lane: &Lane<'_>,
         buffers: &[Region],
         chosen: impl Fn(Role) -> bool,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), GpuError> {
         for (region, to) in buffers.iter().zip(self.upcoming()) {
             if chosen(region.buffer.role) {
                 // SAFETY: the copy of a buffer has its size.
@@ -102,7 +102,7 @@ pub(super) fn flushed_samples(
     (count, expected_ms): (usize, f32),
     prepare: Work<'_>,
     run: Work<'_>,
-) -> Result<Vec<f32>, Trouble> {
+) -> Result<Vec<f32>, GpuError> {
     let prepare = || {
         prepare()?;
         // SAFETY: the kernel touches no memory, and the lane's stream is alive.

@@ -7,7 +7,7 @@ use super::cold::{Rotation, flushed_samples};
 use super::region::Region;
 use super::timer::Timer;
 use super::{Authority, Lane, Setup, Trial};
-use crate::runner::gpu::Trouble;
+use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{Called, Memory, status};
 use crate::runner::gpu::program::Program;
 use crate::{Buffer, DataType, FailureKind, Role, Tolerance};
@@ -32,7 +32,7 @@ struct Wanted {
     tolerance: Tolerance,
 }
 
-pub(super) struct Rig {
+pub(super) struct GpuFixture {
     buffers: Vec<Region>,
     /// Kept from one candidate to the next.
     workspace: Option<Region>,
@@ -57,20 +57,20 @@ enum Offence {
     Output(Span),
 }
 
-impl Rig {
-    pub fn new(lane: &Lane<'_>, setup: &Setup) -> Result<Self, Trouble> {
+impl GpuFixture {
+    pub fn new(lane: &Lane<'_>, setup: &Setup) -> Result<Self, GpuError> {
         let checker =
             Checker::new(lane, &setup.checker, Tolerance::SAMPLE.max(3 * setup.buffers.len() + 2))?;
         let reference = setup.reference.clone();
         let (buffers, wanted) = match allocate(lane, setup) {
             Err(error) if error.status == status::OUT_OF_MEMORY => {
                 let needed = bytes_needed(&setup.buffers, reference.is_some());
-                return Err(Trouble::TooBig { needed, available: lane.entered.free_memory()? });
+                return Err(GpuError::TooBig { needed, available: lane.entered.free_memory()? });
             }
             allocated => allocated?,
         };
         let flush = setup.flush.as_ref().map(|plan| lane.loader.load(lane.entered, plan));
-        let mut rig = Self {
+        let mut fixture = Self {
             buffers,
             workspace: None,
             wanted,
@@ -82,14 +82,14 @@ impl Rig {
             rotation: None,
             spoilt: false,
         };
-        rig.fill_all(lane)?;
-        rig.rotation = Rotation::new(lane, &rig.buffers, setup.rotating)?;
-        rig.consult_reference(lane)?;
+        fixture.fill_all(lane)?;
+        fixture.rotation = Rotation::new(lane, &fixture.buffers, setup.rotating)?;
+        fixture.consult_reference(lane)?;
         if setup.tolerance.is_none() {
-            rig.scale_tolerances(lane)?;
+            fixture.scale_tolerances(lane)?;
         }
         lane.finish()?;
-        Ok(rig)
+        Ok(fixture)
     }
 
     /// Runs a candidate once on fresh buffers, judges what it wrote, and gives its time.
@@ -98,7 +98,7 @@ impl Rig {
         lane: &Lane<'_>,
         timer: &mut Timer,
         trial: &Trial,
-    ) -> Result<Vec<f32>, Trouble> {
+    ) -> Result<Vec<f32>, GpuError> {
         let program = self.prepare(lane, trial)?;
         self.fill_workspace(lane)?;
         self.spoilt = true;
@@ -116,7 +116,7 @@ impl Rig {
         trial: &Trial,
         count: usize,
         expected_ms: f32,
-    ) -> Result<Vec<f32>, Trouble> {
+    ) -> Result<Vec<f32>, GpuError> {
         let program = self.prepare(lane, trial)?;
         let run = self.launcher(lane, &program, self.rotation.as_ref());
         let restore = || {
@@ -136,21 +136,21 @@ impl Rig {
         timer.back_to_back(lane, &self.checker, count, expected_ms, &run)
     }
 
-    fn prepare(&mut self, lane: &Lane<'_>, trial: &Trial) -> Result<Program, Trouble> {
+    fn prepare(&mut self, lane: &Lane<'_>, trial: &Trial) -> Result<Program, GpuError> {
         if self.spoilt {
-            self.repair(lane).map_err(|trouble| trouble.blaming("restoring the buffers"))?;
+            self.repair(lane).map_err(|error| error.blaming("restoring the buffers"))?;
         }
         self.load(lane, trial)
     }
 
-    fn load(&mut self, lane: &Lane<'_>, trial: &Trial) -> Result<Program, Trouble> {
+    fn load(&mut self, lane: &Lane<'_>, trial: &Trial) -> Result<Program, GpuError> {
         let program = lane.loader.load(lane.entered, &trial.plan)?;
         program.check_reach(self.buffers.len(), trial.workspace)?;
         self.size_workspace(lane, trial.workspace)?;
         Ok(program)
     }
 
-    fn repair(&mut self, lane: &Lane<'_>) -> Result<(), Trouble> {
+    fn repair(&mut self, lane: &Lane<'_>) -> Result<(), GpuError> {
         self.fill_all(lane)?;
         if self.wanted_checksums(lane)? != self.checksums {
             self.consult_reference(lane)?;
@@ -159,7 +159,7 @@ impl Rig {
         Ok(())
     }
 
-    fn size_workspace(&mut self, lane: &Lane<'_>, bytes: u64) -> Result<(), Trouble> {
+    fn size_workspace(&mut self, lane: &Lane<'_>, bytes: u64) -> Result<(), GpuError> {
         let elements = bytes.div_ceil(WORKSPACE_TYPE.size());
         match &mut self.workspace {
             Some(region) if elements <= region.capacity => region.buffer.elements = elements,
@@ -172,7 +172,7 @@ impl Rig {
                         let free = lane.entered.free_memory()?;
                         let message =
                             format!("it needs {bytes} bytes of workspace, {free} are free");
-                        return Err(Trouble::failed(FailureKind::Memory, message));
+                        return Err(GpuError::failed(FailureKind::Memory, message));
                     }
                     region => region?,
                 });
@@ -186,7 +186,7 @@ impl Rig {
         lane: &Lane<'_>,
         program: &Program,
         rotation: Option<&Rotation>,
-    ) -> impl Fn() -> Result<(), Trouble> {
+    ) -> impl Fn() -> Result<(), GpuError> {
         let start = |region: &Region| region.data().start;
         let buffers: Vec<*mut c_void> = self.buffers.iter().map(start).collect();
         let workspace = self.workspace.as_ref().map_or(std::ptr::null_mut(), start);
@@ -199,25 +199,25 @@ impl Rig {
         }
     }
 
-    fn fill_workspace(&self, lane: &Lane<'_>) -> Result<(), Trouble> {
+    fn fill_workspace(&self, lane: &Lane<'_>) -> Result<(), GpuError> {
         let Some(workspace) = &self.workspace else { return Ok(()) };
         workspace.fill_guards(lane, &self.checker)?;
         workspace.fill_data(lane, &self.checker)
     }
 
-    fn fill_all(&self, lane: &Lane<'_>) -> Result<(), Trouble> {
+    fn fill_all(&self, lane: &Lane<'_>) -> Result<(), GpuError> {
         self.buffers.iter().try_for_each(|region| region.upload(lane))?;
         self.buffers.iter().try_for_each(|region| region.fill_guards(lane, &self.checker))?;
         self.fill_data(lane, |_| true)
     }
 
-    fn fill_data(&self, lane: &Lane<'_>, chosen: impl Fn(Role) -> bool) -> Result<(), Trouble> {
+    fn fill_data(&self, lane: &Lane<'_>, chosen: impl Fn(Role) -> bool) -> Result<(), GpuError> {
         let mut regions = self.buffers.iter().filter(|region| chosen(region.buffer.role));
         regions.try_for_each(|region| region.fill_data(lane, &self.checker))
     }
 
     /// Needs freshly filled buffers.
-    fn consult_reference(&mut self, lane: &Lane<'_>) -> Result<(), Trouble> {
+    fn consult_reference(&mut self, lane: &Lane<'_>) -> Result<(), GpuError> {
         match self.reference.clone() {
             Some(Authority::Kernels(trial)) => self.run_reference(lane, &trial)?,
             Some(Authority::Values(values)) => {
@@ -231,7 +231,7 @@ impl Rig {
         Ok(())
     }
 
-    fn scale_tolerances(&mut self, lane: &Lane<'_>) -> Result<(), Trouble> {
+    fn scale_tolerances(&mut self, lane: &Lane<'_>) -> Result<(), GpuError> {
         for at in 0..self.wanted.len() {
             let span = self.wanted_span(&self.wanted[at]);
             let reads =
@@ -243,7 +243,7 @@ impl Rig {
         Ok(())
     }
 
-    fn run_reference(&mut self, lane: &Lane<'_>, trial: &Trial) -> Result<(), Trouble> {
+    fn run_reference(&mut self, lane: &Lane<'_>, trial: &Trial) -> Result<(), GpuError> {
         let reference = &self.load(lane, trial)?;
         self.fill_workspace(lane)?;
         let written = || self.wanted.iter().map(|wanted| self.buffers[wanted.buffer].data());
@@ -260,7 +260,7 @@ impl Rig {
         let mut outputs = self.wanted.iter().enumerate().filter(|(_, wanted)| is_output(wanted));
         match outputs.find(|&(at, _)| before[at] == self.checksums[at]) {
             Some((_, Wanted { buffer, .. })) if self.buffers[*buffer].buffer.elements > 0 => {
-                Err(Trouble::failed(
+                Err(GpuError::failed(
                     FailureKind::Wrong,
                     format!("it never wrote {}", self.name_of(*buffer)),
                 ))
@@ -278,7 +278,7 @@ impl Rig {
         Span { start: wanted.memory.at(0), ..self.buffers[wanted.buffer].data() }
     }
 
-    fn wanted_checksums(&self, lane: &Lane<'_>) -> Result<Vec<u64>, Trouble> {
+    fn wanted_checksums(&self, lane: &Lane<'_>) -> Result<Vec<u64>, GpuError> {
         self.checksums(lane, self.wanted.iter().map(|wanted| self.wanted_span(wanted)))
     }
 
@@ -286,12 +286,12 @@ impl Rig {
         &self,
         lane: &Lane<'_>,
         spans: impl Iterator<Item = Span>,
-    ) -> Result<Vec<u64>, Trouble> {
+    ) -> Result<Vec<u64>, GpuError> {
         self.checker.ask(lane, &spans.map(|span| (span, Operation::Checksum)).collect::<Vec<_>>())
     }
 
     /// Checks the guards, then the inputs, then these outputs.
-    fn judge(&self, lane: &Lane<'_>, outputs: &[Wanted]) -> Result<(), Trouble> {
+    fn judge(&self, lane: &Lane<'_>, outputs: &[Wanted]) -> Result<(), GpuError> {
         let mut checks = Vec::new();
         for (number, region) in self.buffers.iter().chain(&self.workspace).enumerate() {
             let intact = Operation::CheckPattern { bits: region.guard_bits() };
@@ -312,7 +312,7 @@ impl Rig {
         let (checks, offences): (Vec<_>, Vec<_>) = checks.into_iter().unzip();
         let Some((failed, at)) = self.checker.first_failure(lane, &checks)? else { return Ok(()) };
         let message = self.describe(lane, checks[failed].0, at, offences[failed])?;
-        Err(Trouble::failed(FailureKind::Wrong, message))
+        Err(GpuError::failed(FailureKind::Wrong, message))
     }
 
     fn describe(
@@ -321,7 +321,7 @@ impl Rig {
         span: Span,
         at: u64,
         (number, offence): (usize, Offence),
-    ) -> Result<String, Trouble> {
+    ) -> Result<String, GpuError> {
         // Places in the workspace are given in bytes, since its type is the solver's business.
         let (name, unit, scale, length) = match (self.buffers.get(number), &self.workspace) {
             (None, Some(workspace)) => {

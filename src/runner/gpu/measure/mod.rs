@@ -16,9 +16,9 @@ pub(super) use checker::{kernel as checker_kernel, type_number};
 pub(super) use cold::flush_program;
 pub(super) use fixture::bytes_needed;
 
-use self::fixture::Rig;
+use self::fixture::GpuFixture;
 use self::timer::Timer;
-use super::Trouble;
+use super::GpuError;
 use super::compile::Code;
 use super::driver::{Entered, Stream};
 use super::program::{Loader, Plan};
@@ -73,52 +73,52 @@ pub(crate) struct Request {
     pub bench: u64,
     pub task: Task,
     /// How long to wait for the device.
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 /// Carries out requests on one stream. Its caller keeps everything else off the device.
 pub(crate) struct Executor {
-    rigs: HashMap<u64, Rig>,
+    rigs: HashMap<u64, GpuFixture>,
     timer: Timer,
     stream: Stream,
     loader: Arc<Loader>,
 }
 
 impl Executor {
-    pub fn new(loader: Arc<Loader>) -> Result<Self, Trouble> {
+    pub fn new(loader: Arc<Loader>) -> Result<Self, GpuError> {
         let stream = Stream::new(&loader.context.enter()?)?;
         Ok(Self { rigs: HashMap::new(), timer: Timer::default(), stream, loader })
     }
 
     /// Gives the task's times, in milliseconds.
-    pub fn execute(&mut self, request: &Request) -> Result<Vec<f32>, Trouble> {
+    pub fn execute(&mut self, request: &Request) -> Result<Vec<f32>, GpuError> {
         let Self { rigs, timer, stream, loader } = self;
         if let Task::TearDown = request.task {
             rigs.remove(&request.bench);
             return Ok(Vec::new());
         }
         if loader.context.is_hung() {
-            return Err(Trouble::Device("an earlier kernel has never ended".into()));
+            return Err(GpuError::Device("an earlier kernel has never ended".into()));
         }
         // A fault from before, perhaps the host's, must not be put down to this candidate.
-        let earlier = |error| Trouble::from(error).blaming("earlier work on the device");
+        let earlier = |error| GpuError::from(error).blaming("earlier work on the device");
         let entered = loader.context.enter().map_err(earlier)?;
-        stream.wait(request.patience).map_err(earlier)?;
+        stream.wait(request.timeout).map_err(earlier)?;
 
-        let lane = Lane { entered: &entered, stream, loader, patience: request.patience };
+        let lane = Lane { entered: &entered, stream, loader, timeout: request.timeout };
         let result = match (&request.task, rigs.get_mut(&request.bench)) {
-            (Task::SetUp(setup), _) => Rig::new(&lane, setup).map(|rig| {
-                rigs.insert(request.bench, rig);
+            (Task::SetUp(setup), _) => GpuFixture::new(&lane, setup).map(|fixture| {
+                rigs.insert(request.bench, fixture);
                 Vec::new()
             }),
-            (Task::Check(trial), Some(rig)) => rig.check(&lane, timer, trial),
-            (Task::Sample { trial, count, expected_ms }, Some(rig)) => {
-                rig.sample(&lane, timer, trial, *count, *expected_ms)
+            (Task::Check(trial), Some(fixture)) => fixture.check(&lane, timer, trial),
+            (Task::Sample { trial, count, expected_ms }, Some(fixture)) => {
+                fixture.sample(&lane, timer, trial, *count, *expected_ms)
             }
-            _ => Err(Trouble::Device("the problem is not set up".into())),
+            _ => Err(GpuError::Device("the problem is not set up".into())),
         };
         // A failure can leave work on the stream, which must end within the caller's turn.
-        if matches!(result, Err(Trouble::Candidate(_) | Trouble::Device(_))) {
+        if matches!(result, Err(GpuError::Candidate(_) | GpuError::Device(_))) {
             lane.finish()?;
         }
         result
@@ -130,16 +130,16 @@ struct Lane<'a> {
     entered: &'a Entered<'a>,
     stream: &'a Stream,
     loader: &'a Loader,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Lane<'_> {
     /// Waits for all that is on the stream.
-    fn finish(&self) -> Result<(), Trouble> {
-        if self.stream.wait(self.patience)? {
+    fn finish(&self) -> Result<(), GpuError> {
+        if self.stream.wait(self.timeout)? {
             return Ok(());
         }
         self.loader.context.mark_hung();
-        Err(Trouble::timeout(self.patience))
+        Err(GpuError::timeout(self.timeout))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Lane;
 use super::checker::{Checker, Operation, Span};
-use crate::runner::gpu::Trouble;
+use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{Called, Memory};
 use crate::{Buffer, DataType, Role, Tolerance};
 
@@ -86,13 +86,13 @@ impl Region {
         }
     }
 
-    pub fn fill_guards(&self, lane: &Lane<'_>, checker: &Checker) -> Result<(), Trouble> {
+    pub fn fill_guards(&self, lane: &Lane<'_>, checker: &Checker) -> Result<(), GpuError> {
         let pattern = Operation::FillPattern { bits: self.guard_bits() };
         self.guards().into_iter().try_for_each(|guard| checker.fill(lane, guard, pattern))
     }
 
     /// Gives an input its values, or poisons an output.
-    pub fn fill_data(&self, lane: &Lane<'_>, checker: &Checker) -> Result<(), Trouble> {
+    pub fn fill_data(&self, lane: &Lane<'_>, checker: &Checker) -> Result<(), GpuError> {
         let data = self.data();
         if self.buffer.role != Role::Output {
             let fill = match (&self.original, &self.buffer.content) {

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::Lane;
 use super::checker::Checker;
-use crate::runner::gpu::Trouble;
+use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::Event;
 
 /// A sample lasts at least this long, so that the cost of its events is lost in it.
@@ -18,7 +18,7 @@ const LAUNCH_BOUND_RUNS: usize = 6;
 const LAUNCH_CYCLES: u64 = 30_000;
 
 /// Something to put on the stream.
-pub(super) type Work<'a> = &'a dyn Fn() -> Result<(), Trouble>;
+pub(super) type Work<'a> = &'a dyn Fn() -> Result<(), GpuError>;
 
 pub(super) struct Timer {
     events: Vec<Event>,
@@ -39,7 +39,7 @@ impl Timer {
         count: usize,
         prepare: Work<'_>,
         run: Work<'_>,
-    ) -> Result<Vec<f32>, Trouble> {
+    ) -> Result<Vec<f32>, GpuError> {
         let events = self.events(lane, 2 * count)?;
         for pair in events.chunks(2) {
             prepare()?;
@@ -59,7 +59,7 @@ impl Timer {
         count: usize,
         expected_ms: f32,
         run: Work<'_>,
-    ) -> Result<Vec<f32>, Trouble> {
+    ) -> Result<Vec<f32>, GpuError> {
         let runs = runs_for(expected_ms);
         let samples = self.batches(lane, checker, count, runs, run)?;
         // The expectation may come from a cold run, which can be many times slower.
@@ -78,7 +78,7 @@ impl Timer {
         count: usize,
         runs: usize,
         run: Work<'_>,
-    ) -> Result<Vec<f32>, Trouble> {
+    ) -> Result<Vec<f32>, GpuError> {
         if runs == 1 {
             return self.singly(lane, count, &|| Ok(()), run);
         }
@@ -97,7 +97,7 @@ impl Timer {
         Ok(samples.into_iter().map(|ms| ms / runs as f32).collect())
     }
 
-    fn events(&mut self, lane: &Lane<'_>, count: usize) -> Result<&[Event], Trouble> {
+    fn events(&mut self, lane: &Lane<'_>, count: usize) -> Result<&[Event], GpuError> {
         while self.events.len() < count {
             self.events.push(Event::new(lane.entered, true)?);
         }
@@ -105,7 +105,7 @@ impl Timer {
     }
 }
 
-fn record(lane: &Lane<'_>, event: &Event) -> Result<(), Trouble> {
+fn record(lane: &Lane<'_>, event: &Event) -> Result<(), GpuError> {
     // SAFETY: the lane's stream is alive.
     Ok(unsafe { event.record(lane.stream.handle()) }?)
 }

@@ -15,7 +15,7 @@ use crate::problem::samples::{self, DIRECTIONS};
 use crate::runner::Runner;
 use crate::runner::gpu::compile::Urgency;
 use crate::runner::gpu::measure::{checker_kernel, flush_program};
-use crate::runner::gpu::{Trouble, reference};
+use crate::runner::gpu::{GpuError, reference};
 use crate::solver::Body;
 use crate::{Conv, ConvDescriptor, Device, Error, FailureKind, Gemm};
 
@@ -149,7 +149,9 @@ fn rejects_bad_kernels(runner: &GpuRunner) {
     for (size, kind) in [("unheard_of", FailureKind::Compile), ("100000", FailureKind::Limit)] {
         let kernel = Kernel::new(source, "f").define("SIZE", size);
         let result = runner.pool.request(&kernel, Urgency::Needed).code();
-        let Err(Trouble::Candidate(failure)) = result else { panic!("{size}: {:?}", result.err()) };
+        let Err(GpuError::Candidate(failure)) = result else {
+            panic!("{size}: {:?}", result.err())
+        };
         assert_eq!(failure.kind, kind, "{failure}");
         assert!(kind == FailureKind::Limit || failure.message.contains(size), "{failure}");
     }

@@ -40,7 +40,7 @@ impl Uploaded {
 impl Host {
     /// On the runner's device, whose libraries are at `locations`.
     pub fn beside(runner: &GpuRunner, locations: &Locations) -> Self {
-        let context = Context::retain(runner.station.gpu().unwrap()).unwrap();
+        let context = Context::retain(runner.session.gpu().unwrap()).unwrap();
         let stream = Stream::new(&context.enter().unwrap()).unwrap();
         Self { library: locations.driver(context.gpu.facts.vendor).unwrap(), context, stream }
     }

@@ -4,7 +4,7 @@ use super::compilers::with_real_compiler;
 use super::*;
 use crate::record::Resources;
 use crate::runner::Runner;
-use crate::runner::gpu::Trouble;
+use crate::runner::gpu::GpuError;
 use crate::runner::gpu::compile::Urgency;
 use crate::{FailureKind, Fault, KernelOptions};
 
@@ -39,7 +39,7 @@ fn admitted(runner: &GpuRunner, solver: &Solver<'_>) -> Result<Resources, String
     let pending = runner.compile_candidate(&problem(), &candidate, Urgency::Needed).unwrap();
     match pending.plan() {
         Ok(_) => Ok(pending.resources().unwrap()),
-        Err(Trouble::Candidate(failure)) if failure.kind == FailureKind::Limit => {
+        Err(GpuError::Candidate(failure)) if failure.kind == FailureKind::Limit => {
             Err(failure.message)
         }
         Err(other) => panic!("{other:?}"),

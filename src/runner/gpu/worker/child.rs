@@ -11,7 +11,7 @@ use bincode::{Decode, Encode};
 
 use super::wire::{self, GREETING};
 use super::{Recipe, Role};
-use crate::runner::gpu::Trouble;
+use crate::runner::gpu::GpuError;
 use crate::runner::gpu::compile::Compiler;
 use crate::runner::gpu::measure::Executor;
 use crate::runner::gpu::program::Loader;
@@ -43,11 +43,11 @@ fn converse() -> io::Result<()> {
             // SAFETY: it changes only this thread's priority.
             unsafe { libc::nice(COMPILER_NICENESS) };
             let compiler = Compiler::open(recipe.vendor, &architecture, &recipe.locations);
-            let compiler = compiler.map_err(Trouble::Device);
+            let compiler = compiler.map_err(GpuError::Device);
             answer(&socket, compiler, |compiler, kernel| compiler.compile(kernel))
         }
         Role::Measure => {
-            let gpu = recipe.open_gpu().map_err(Trouble::Device);
+            let gpu = recipe.open_gpu().map_err(GpuError::Device);
             send(&socket, &gpu.as_ref().map(|gpu| &gpu.facts))?;
             receive::<()>(&socket)?;
             let loader = gpu.and_then(|gpu| Loader::new(gpu, &recipe.locations));
@@ -60,8 +60,8 @@ fn converse() -> io::Result<()> {
 /// Says whether the tool is ready, then answers requests with it.
 fn answer<T, Q: Decode<()>, A: Encode>(
     socket: &UnixStream,
-    tool: Result<T, Trouble>,
-    reply: impl Fn(&mut T, &Q) -> Result<A, Trouble>,
+    tool: Result<T, GpuError>,
+    reply: impl Fn(&mut T, &Q) -> Result<A, GpuError>,
 ) -> io::Result<()> {
     send(socket, &tool.as_ref().map(drop))?;
     let Ok(mut tool) = tool else { return Ok(()) };

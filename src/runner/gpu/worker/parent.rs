@@ -17,7 +17,7 @@ use bincode::{Decode, Encode};
 
 use super::wire::{self, GREETING};
 use super::{Recipe, Role};
-use crate::runner::gpu::Trouble;
+use crate::runner::gpu::GpuError;
 use crate::runner::gpu::compile::Code;
 use crate::runner::gpu::driver::Facts;
 use crate::runner::gpu::measure::Request;
@@ -32,7 +32,7 @@ const GRACE: Duration = Duration::from_secs(2);
 const END_PATIENCE: Duration = Duration::from_secs(30);
 static NEVER: AtomicBool = AtomicBool::new(false);
 
-/// A worker process. After any [`Trouble::Lost`] it has ended.
+/// A worker process. After any [`GpuError::Lost`] it has ended.
 pub(crate) struct Worker {
     child: Option<Child>,
     socket: UnixStream,
@@ -45,17 +45,17 @@ impl Worker {
         executable: &Path,
         recipe: &Recipe,
         architecture: &str,
-    ) -> Result<Self, Trouble> {
+    ) -> Result<Self, GpuError> {
         let role = Role::Compile { architecture: architecture.into() };
         Self::start(executable, recipe, &role).map(|(worker, ())| worker)
     }
 
     /// Returns when the worker has found the device. [`Self::make_context`] comes next.
-    pub fn for_measuring(executable: &Path, recipe: &Recipe) -> Result<(Self, Facts), Trouble> {
+    pub fn for_measuring(executable: &Path, recipe: &Recipe) -> Result<(Self, Facts), GpuError> {
         Self::start(executable, recipe, &Role::Measure)
     }
 
-    pub fn make_context(&mut self) -> Result<(), Trouble> {
+    pub fn make_context(&mut self) -> Result<(), GpuError> {
         let start = Instant::now();
         self.call::<()>(&(), START_PATIENCE, &NEVER)?;
         log::debug!("made the context in {:.0?}", start.elapsed());
@@ -66,15 +66,15 @@ impl Worker {
         executable: &Path,
         recipe: &Recipe,
         role: &Role,
-    ) -> Result<(Self, A), Trouble> {
+    ) -> Result<(Self, A), GpuError> {
         let start = Instant::now();
         let name = format!("the worker {}", executable.display());
         let mut worker = Self::spawn(executable)
-            .map_err(|error| Trouble::Device(format!("cannot start {name}: {error}")))?;
-        let blame = |trouble: Trouble| trouble.blaming(&format!("starting {name}"));
+            .map_err(|error| GpuError::Device(format!("cannot start {name}: {error}")))?;
+        let blame = |error: GpuError| error.blaming(&format!("starting {name}"));
         let greeting: String = worker.exchange(&GREETING, START_PATIENCE, &NEVER).map_err(blame)?;
         if greeting != GREETING {
-            return Err(Trouble::Device(format!("{name} is {greeting}, and this is {GREETING}")));
+            return Err(GpuError::Device(format!("{name} is {greeting}, and this is {GREETING}")));
         }
         let reply = worker.call(&(role, recipe), START_PATIENCE, &NEVER).map_err(blame)?;
         log::debug!("started a worker ({role:?}) in {:.0?}", start.elapsed());
@@ -110,17 +110,17 @@ impl Worker {
     pub fn compile(
         &mut self,
         kernel: &Kernel,
-        patience: Duration,
+        timeout: Duration,
         unwanted: &AtomicBool,
-    ) -> Result<Code, Trouble> {
-        self.call(kernel, patience, unwanted)
+    ) -> Result<Code, GpuError> {
+        self.call(kernel, timeout, unwanted)
     }
 
-    pub fn execute(&mut self, request: &Request) -> Result<Vec<f32>, Trouble> {
-        match self.call(request, request.patience.saturating_add(GRACE), &NEVER) {
+    pub fn execute(&mut self, request: &Request) -> Result<Vec<f32>, GpuError> {
+        match self.call(request, request.timeout.saturating_add(GRACE), &NEVER) {
             // The limit to name is the one that the user set, whichever side saw it pass.
-            Err(Trouble::Lost(failure)) if failure.kind == FailureKind::Timeout => {
-                Err(Trouble::timeout(request.patience))
+            Err(GpuError::Lost(failure)) if failure.kind == FailureKind::Timeout => {
+                Err(GpuError::timeout(request.timeout))
             }
             reply => reply,
         }
@@ -129,11 +129,11 @@ impl Worker {
     fn call<A: Decode<()>>(
         &mut self,
         request: &impl Encode,
-        patience: Duration,
+        timeout: Duration,
         unwanted: &AtomicBool,
-    ) -> Result<A, Trouble> {
-        let reply = self.exchange(request, patience, unwanted)?;
-        if let Err(Trouble::Lost(_)) = reply {
+    ) -> Result<A, GpuError> {
+        let reply = self.exchange(request, timeout, unwanted)?;
+        if let Err(GpuError::Lost(_)) = reply {
             self.end();
         }
         reply
@@ -142,23 +142,23 @@ impl Worker {
     fn exchange<A: Decode<()>>(
         &mut self,
         request: &impl Encode,
-        patience: Duration,
+        timeout: Duration,
         unwanted: &AtomicBool,
-    ) -> Result<A, Trouble> {
+    ) -> Result<A, GpuError> {
         // Counted in ticks, so that time for which the job was suspended does not count.
         let waited = Cell::new(Duration::ZERO);
         let keep_waiting = || {
             waited.set(waited.get() + TICK);
-            let over = waited.get() >= patience || unwanted.load(Ordering::Relaxed);
+            let over = waited.get() >= timeout || unwanted.load(Ordering::Relaxed);
             if over { Err(ErrorKind::TimedOut.into()) } else { Ok(()) }
         };
         let sent = wire::send(&self.socket, request, &keep_waiting);
         sent.and_then(|()| wire::receive(&self.socket, &keep_waiting)).map_err(|error| {
             let status = self.end();
             match error.kind() {
-                ErrorKind::TimedOut => Trouble::timeout(patience),
-                ErrorKind::InvalidData => Trouble::Device(format!("a worker is garbled: {error}")),
-                _ => Trouble::Lost(self.death(status)),
+                ErrorKind::TimedOut => GpuError::timeout(timeout),
+                ErrorKind::InvalidData => GpuError::Device(format!("a worker is garbled: {error}")),
+                _ => GpuError::Lost(self.death(status)),
             }
         })
     }

@@ -1,7 +1,7 @@
 //! The factor of a covariance matrix, grown one row at a time.
 
 /// A floor under the variance that a new row adds, against rounding errors.
-const LEAST_VARIANCE: f32 = 1e-4;
+const MIN_VARIANCE: f32 = 1e-4;
 
 /// The lower triangle `L` of a matrix `L * transpose(L)`.
 #[derive(Default)]
@@ -15,7 +15,7 @@ impl Cholesky {
         let at = self.rows.len();
         let (before, diagonal) = row.split_at_mut(at);
         self.solve(before);
-        diagonal[0] = (diagonal[0] - dot(before, before)).max(LEAST_VARIANCE).sqrt();
+        diagonal[0] = (diagonal[0] - dot(before, before)).max(MIN_VARIANCE).sqrt();
         self.rows.push(row);
         &self.rows[at]
     }

@@ -7,9 +7,9 @@ use crate::space::Point;
 use crate::{Hint, Result, Space, Value};
 
 /// Products are made of at most this many parameters.
-const MOST_PAIRED: usize = 10;
+const MAX_PAIRED: usize = 10;
 /// Only this many hints are used.
-const MOST_GUIDES: usize = 6;
+const MAX_GUIDES: usize = 6;
 /// How much of the speed that hints predict is believed before anything is measured.
 const HINT_TRUST: f32 = 1.0;
 
@@ -52,7 +52,7 @@ impl Encoding {
             let kernel = Kernel::local(encoding.weights());
             Guide::new(hint, (space, &default), kernel, |points| encoding.columns(points))
         });
-        encoding.guides = guides.take(MOST_GUIDES).collect();
+        encoding.guides = guides.take(MAX_GUIDES).collect();
         Ok(encoding)
     }
 
@@ -69,7 +69,7 @@ impl Encoding {
                 sizes.push((axis, logs));
             }
         }
-        sizes.truncate(MOST_PAIRED);
+        sizes.truncate(MAX_PAIRED);
         encoding.add_pairs(&sizes);
         let tuned = space.extents().filter(|&values| values > 1).count();
         let scale = TOTAL_WEIGHT / tuned.max(1) as f32;

@@ -10,7 +10,7 @@ use crate::space::Point;
 use crate::{Config, Hint, Space, Value};
 
 /// The most results that a guess is made from.
-const MOST_ANCHORS: usize = 64;
+const MAX_ANCHORS: usize = 64;
 /// The most that is expected of a config far from every result.
 const HIGHEST_BASELINE: f32 = 0.5;
 
@@ -51,7 +51,7 @@ impl Guide {
         let favourite = times.iter().find(is_allowed).map(|(point, _)| point.clone());
 
         let points: Vec<Point> =
-            fastest_and_spread(&times, MOST_ANCHORS).into_iter().map(|(point, _)| point).collect();
+            fastest_and_spread(&times, MAX_ANCHORS).into_iter().map(|(point, _)| point).collect();
         // What a search measured is better than what it left out.
         let baseline = speeds[&times[times.len() * 3 / 4].0].min(HIGHEST_BASELINE);
         let columns = encode(&points);

@@ -23,7 +23,7 @@ use trials::Trials;
 /// A cold start proposes this many configs at random.
 const RANDOM_STARTS: usize = 6;
 /// It goes on doing so until this many results are in.
-const LEAST_RESULTS: usize = 3;
+const MIN_RESULTS: usize = 3;
 /// Each random start is the winner of a weighted lottery among this many draws.
 const DRAWS_PER_START: usize = 32;
 /// Each value that is not a power of two multiplies a draw's chance by this.
@@ -71,7 +71,7 @@ impl Learner {
     }
 
     fn is_early(&self) -> bool {
-        self.trials.len() < RANDOM_STARTS || self.trials.finished() < LEAST_RESULTS
+        self.trials.len() < RANDOM_STARTS || self.trials.finished() < MIN_RESULTS
     }
 
     fn next_opening(&mut self) -> Option<&Point> {

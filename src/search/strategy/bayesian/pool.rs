@@ -9,7 +9,7 @@ use crate::search::strategy::Unvisited;
 use crate::space::Point;
 
 /// A space with more configs than this is not rated whole.
-const MOST_WHOLE: usize = 12_288;
+const MAX_WHOLE: usize = 12_288;
 /// How many of the fastest trials have their neighbours gathered.
 pub(super) const CENTRES: usize = 8;
 /// How many candidates a partial pool draws at random, and how many it keeps from the last one.
@@ -39,7 +39,7 @@ impl Pool {
         previous: Option<Self>,
         rng: &mut Rng,
     ) -> Result<Self> {
-        if let Some(points) = unvisited.listed().filter(|points| points.len() <= MOST_WHOLE) {
+        if let Some(points) = unvisited.listed().filter(|points| points.len() <= MAX_WHOLE) {
             return Ok(Self::new(points.to_vec(), encoding, true));
         }
         let kept = previous.map(Self::into_best).unwrap_or_default();

@@ -9,13 +9,13 @@ use crate::search::strategy::Unvisited;
 use crate::space::Point;
 
 /// The most trials that a new process learns from. It bounds the cost of a proposal.
-const MOST_SELECTED: usize = 192;
+const MAX_SELECTED: usize = 192;
 /// How many more it takes in before it is rebuilt.
-const MOST_ADDED: usize = 64;
+const MAX_ADDED: usize = 64;
 /// The same if its pool is a part of the space, which must follow the search.
-const MOST_ADDED_TO_PART: usize = 12;
+const MAX_ADDED_TO_PART: usize = 12;
 /// The kernel is not fitted to fewer results than this.
-const LEAST_FITTED: usize = 8;
+const MIN_FITTED: usize = 8;
 /// It is fitted again when they have grown by this factor.
 const REFIT_GROWTH: f32 = 1.3;
 /// After this many trials, each value that is not a power of two halves a candidate's merit.
@@ -41,7 +41,7 @@ pub(super) struct Choice {
 impl Surrogate {
     /// Fits `kernel` first, if enough has been learnt since it last was.
     pub(super) fn new(kernel: &mut Kernel, pool: Pool, trials: &Trials) -> Self {
-        let members = trials.selection(MOST_SELECTED);
+        let members = trials.selection(MAX_SELECTED);
         if is_outgrown(kernel, trials) {
             let (targets, _) = centred(residuals(trials, &members));
             let finished = members
@@ -59,7 +59,7 @@ impl Surrogate {
     }
 
     pub(super) fn is_stale(&self, trials: &Trials) -> bool {
-        let most = if self.pool.is_whole() { MOST_ADDED } else { MOST_ADDED_TO_PART };
+        let most = if self.pool.is_whole() { MAX_ADDED } else { MAX_ADDED_TO_PART };
         trials.len() - self.built_at >= most || is_outgrown(self.process.kernel(), trials)
     }
 
@@ -98,7 +98,7 @@ impl Surrogate {
             *merit = expected_excess(prior + mean - threshold, deviation);
         }
         // Powers of two are favoured at first. That fades as results come in.
-        let odds = (-ODD_PENALTY / trials.len().max(LEAST_FITTED) as f32).exp2();
+        let odds = (-ODD_PENALTY / trials.len().max(MIN_FITTED) as f32).exp2();
         let discounts: [f32; 16] = std::array::from_fn(|count| odds.powi(count as i32));
         for (merit, &count) in merits.iter_mut().zip(&*odd_values) {
             *merit *= discounts[usize::from(count.min(15))];
@@ -129,7 +129,7 @@ impl Surrogate {
 
 /// Whether the results have grown by enough to fit the kernel again.
 fn is_outgrown(kernel: &Kernel, trials: &Trials) -> bool {
-    trials.finished() >= LEAST_FITTED.max((kernel.fitted_to as f32 * REFIT_GROWTH) as usize)
+    trials.finished() >= MIN_FITTED.max((kernel.fitted_to as f32 * REFIT_GROWTH) as usize)
 }
 
 /// How far each member's score is above what was expected of it.

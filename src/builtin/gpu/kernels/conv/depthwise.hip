@@ -9,7 +9,7 @@ struct Patches {
     Index threads;
 };
 
-extern "C" __global__ void MOST_THREADS(256)
+extern "C" __global__ void MAX_THREADS(256)
 depthwise(const T* __restrict__ sources, const T* __restrict__ weights, T* outputs, Plane plane,
           Patches patches) {
     Index image = block_index() * blockDim.x + threadIdx.x, channel = 0;

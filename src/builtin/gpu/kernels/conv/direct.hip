@@ -83,7 +83,7 @@ struct Sums {
     }
 };
 
-extern "C" __global__ void MOST_THREADS(256)
+extern "C" __global__ void MAX_THREADS(256)
 direct(const T* __restrict__ sources, const T* __restrict__ weights, T* outputs, Shape given) {
     const Shape shape = SHAPE_OR(given);
     const Axis &depth = shape.depth, &height = shape.height, &width = shape.width;

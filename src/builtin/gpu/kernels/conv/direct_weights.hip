@@ -71,7 +71,7 @@ INLINE void add_shares(Sum (&shares)[TAPS][THREADS], const Sum (&sums)[TAPS]) {
 }
 
 // Each of `slices` sums `length` positions into a w of its own.
-extern "C" __global__ void MOST_THREADS(THREADS)
+extern "C" __global__ void MAX_THREADS(THREADS)
 direct_weights(const T* __restrict__ x, OUT* w, const T* __restrict__ y, Shape given, Index slices,
                Index length) {
     __shared__ Sum shares[TAPS][THREADS];

@@ -1,6 +1,6 @@
 // Copies a range of a contraction's A into plain matrices, with zeros for the padding.
 // Their columns run along k if A_ALONG_K, else along m. A thread writes one row of RUN columns.
-extern "C" __global__ void MOST_THREADS(256)
+extern "C" __global__ void MAX_THREADS(256)
 im2col(const T* __restrict__ a, T* matrices, Shape shape, Place origin, Index leading,
        Index batch_step) {
     __shared__ Index offsets[256], windows[256];

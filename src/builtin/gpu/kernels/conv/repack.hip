@@ -6,7 +6,7 @@ struct Shape {
     Index threads, channels, image_step, channel_step, position_step;
 };
 
-extern "C" __global__ void MOST_THREADS(256)
+extern "C" __global__ void MAX_THREADS(256)
 repack(const T* __restrict__ source, Pack<T, RUN>* copy, Shape shape) {
     Index image = block_index() * blockDim.x + threadIdx.x;
     if (image >= shape.threads) return;

@@ -32,7 +32,7 @@ INLINE Sum output_term(int at, Sum a, Sum b, Sum c, Sum d) {
     return at == 0 ? a + b + c : b - c - d;
 }
 
-extern "C" __global__ void MOST_THREADS(256)
+extern "C" __global__ void MAX_THREADS(256)
 winograd_source(const T* __restrict__ source, T* matrices, Plane plane, Patches patches) {
     const Patch patch = own_patch(patches);
     if (patch.channel >= patches.channels) return;
@@ -58,7 +58,7 @@ winograd_source(const T* __restrict__ source, T* matrices, Plane plane, Patches 
     }
 }
 
-extern "C" __global__ void MOST_THREADS(256)
+extern "C" __global__ void MAX_THREADS(256)
 winograd_weights(const T* __restrict__ weights, T* matrices, Plane plane, Divisor filters,
                  Index count) {
     const Index element = block_index() * blockDim.x + threadIdx.x;
@@ -82,7 +82,7 @@ winograd_weights(const T* __restrict__ weights, T* matrices, Plane plane, Diviso
     }
 }
 
-extern "C" __global__ void MOST_THREADS(256)
+extern "C" __global__ void MAX_THREADS(256)
 winograd_output(const T* __restrict__ matrices, T* output, Plane plane, Patches patches) {
     const Patch patch = own_patch(patches);
     if (patch.channel >= patches.channels || !patch.exists) return;

@@ -1,6 +1,6 @@
 // Adds up `slices` packed partial results, always in the same order, and applies the epilogue.
 // A column of a block's threads shares each element. With no slices, this only scales C.
-extern "C" __global__ void MOST_THREADS(256)
+extern "C" __global__ void MAX_THREADS(256)
 finish(const Sum* __restrict__ partials, OUT* c, Shape shape, Place origin, Index slices,
        EPILOGUE_PARAMETERS) {
     __shared__ Sum shares[256];

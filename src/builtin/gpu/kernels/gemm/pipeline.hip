@@ -158,7 +158,7 @@ constexpr int REGISTERS = sizeof(Sums) / 4 + (IS_CROWDED ? 128 : 64);
 constexpr int RESIDENT = least(65536 / THREADS / REGISTERS, (220 << 10) / TILE_BYTES);
 #define BOUNDS __launch_bounds__(THREADS, RESIDENT > 0 ? RESIDENT : 1)
 #else
-#define BOUNDS MOST_THREADS(THREADS)
+#define BOUNDS MAX_THREADS(THREADS)
 #endif
 
 // `counters` has the queue's place, then the arrivals at each shared tile. All start as zero.

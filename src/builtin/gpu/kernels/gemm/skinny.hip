@@ -131,7 +131,7 @@ INLINE Pack<Sum, C_PACK> total(const Sum* place, u32 slices) {
 }
 
 // The grid is slices, which are one cluster, by tiles, by the batch.
-extern "C" __global__ void MOST_THREADS(THREADS)
+extern "C" __global__ void MAX_THREADS(THREADS)
 skinny(const T* a, const T* b, OUT* c, Work work, EPILOGUE_PARAMETERS) {
     extern __shared__ __attribute__((aligned(1024))) char shared[];
     const u32 slice = blockIdx.x, slices = gridDim.x;

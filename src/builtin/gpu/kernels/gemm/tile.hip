@@ -230,7 +230,7 @@ constexpr bool MANY_ROWS = sizeof(Sums) == 256 && BK == 8 && BM + BN > THREADS &
 constexpr int RESIDENT = sizeof(Sums) > 256 || WIDE ? 256 : MANY_ROWS ? 384 : 512;
 #define BOUNDS __launch_bounds__(THREADS, RESIDENT / THREADS)
 #else
-#define BOUNDS MOST_THREADS(THREADS)
+#define BOUNDS MAX_THREADS(THREADS)
 #endif
 
 extern "C" __global__ void BOUNDS tile(const T* __restrict__ a, const T* __restrict__ b, OUT* c,

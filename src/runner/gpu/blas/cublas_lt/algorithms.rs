@@ -33,8 +33,8 @@ const VARIANTS: [Variant; 3] = [
     Variant { cluster: 5, blocks: [1, 2], has_middle_option: true },
     Variant { cluster: 3, blocks: [2, 1], has_middle_option: false },
 ];
-const MOST_OPTIONS: u32 = 8;
-const MOST_TILES: usize = 4096;
+const MAX_OPTIONS: u32 = 8;
+const MAX_TILES: usize = 4096;
 
 #[derive(Clone, Copy)]
 struct Variant {
@@ -93,8 +93,8 @@ impl<'a> Family<'a> {
             Ok(Self {
                 api,
                 proposal,
-                tiles: capability(api, &proposal, TILES, MOST_TILES)?,
-                options: last_option.min(MOST_OPTIONS - 1) + 1,
+                tiles: capability(api, &proposal, TILES, MAX_TILES)?,
+                options: last_option.min(MAX_OPTIONS - 1) + 1,
                 has_clusters: cluster(api, &proposal) != NO_CLUSTER,
             })
         };

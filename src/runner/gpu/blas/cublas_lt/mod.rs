@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use self::descriptors::{Descriptors, bytes_of};
 use super::{refusal, too_few};
 use crate::os::lock;
-use crate::runner::gpu::Trouble;
+use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{
     Called, Context, CublasLt, Errors, Handle, Library, Vendor, written,
 };
@@ -41,7 +41,7 @@ impl Session {
         Ok(Self { api, handle, context })
     }
 
-    pub(super) fn prepare(self: Arc<Self>, gemm: &VendorGemm) -> Result<Matmul, Trouble> {
+    pub(super) fn prepare(self: Arc<Self>, gemm: &VendorGemm) -> Result<Matmul, GpuError> {
         let descriptors = Descriptors::new(&self, gemm).map_err(refusal)?;
         let list = algorithms::list(&descriptors, gemm).map_err(refusal)?;
         let &algorithm = list.get(gemm.algorithm).ok_or_else(|| too_few(list.len()))?;

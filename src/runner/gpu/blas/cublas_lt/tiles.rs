@@ -8,7 +8,7 @@ use crate::solver::VendorGemm;
 
 const SLICES: [u32; 6] = [1, 2, 3, 4, 6, 8];
 /// Few of a family's tiles run for any one GEMM, and asking takes time.
-const MOST_CUTS: usize = 256;
+const MAX_CUTS: usize = 256;
 
 /// A way to share a GEMM out among blocks.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -61,7 +61,7 @@ pub(super) fn cuts(gemm: &VendorGemm, tiles: &[u32], units: u32) -> Vec<Cut> {
     let all = tiles.iter().flat_map(|&tile| SLICES.map(|slices| Cut { tile, slices }));
     let mut rated: Vec<_> = all.filter_map(|cut| Some((cycles(gemm, cut, units)?, cut))).collect();
     rated.sort_by(|a, b| a.0.total_cmp(&b.0));
-    rated.into_iter().map(|(_, cut)| cut).take(MOST_CUTS).collect()
+    rated.into_iter().map(|(_, cut)| cut).take(MAX_CUTS).collect()
 }
 
 /// A rough time for the busiest unit, with the rates of Hopper's matrix cores and caches.
