@@ -47,9 +47,53 @@ pub enum Error {
     Store {
         /// The store's file.
         path: PathBuf,
+        /// The cause, for a caller that acts on it.
+        kind: StoreErrorKind,
         /// What went wrong.
         message: String,
     },
+}
+
+/// Why a store could not be used.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum StoreErrorKind {
+    /// Another writer held the lock for too long. The same call may succeed later.
+    Busy,
+    /// The disk is full, or a quota or a limit on file sizes is reached.
+    Full,
+    /// The file is damaged. `finddb db-admin recover` saves what can still be read.
+    Damaged,
+    /// A newer finddb has written the file.
+    NewerFormat,
+    /// The file or its directory does not exist.
+    NotFound,
+    /// The file or its directory may not be written.
+    ReadOnly,
+    /// Any other cause.
+    Other,
+}
+
+impl From<std::io::ErrorKind> for StoreErrorKind {
+    fn from(kind: std::io::ErrorKind) -> Self {
+        use std::io::ErrorKind as Io;
+        match kind {
+            Io::StorageFull | Io::QuotaExceeded | Io::FileTooLarge => Self::Full,
+            Io::NotFound => Self::NotFound,
+            Io::PermissionDenied | Io::ReadOnlyFilesystem => Self::ReadOnly,
+            _ => Self::Other,
+        }
+    }
+}
+
+impl Error {
+    pub(crate) fn store(
+        path: impl Into<PathBuf>,
+        kind: StoreErrorKind,
+        why: impl ToString,
+    ) -> Self {
+        Self::Store { path: path.into(), kind, message: why.to_string() }
+    }
 }
 
 /// An [`Error::Invalid`] with a formatted message.

@@ -28,7 +28,7 @@ mod units;
 
 pub use db::{Builder, FindDb, Progress, Request, Row};
 pub use device::{Backend, Device, DeviceChoice, Target};
-pub use error::{Error, Result};
+pub use error::{Error, Result, StoreErrorKind};
 #[cfg(feature = "formats")]
 pub use formats::spec::KernelSpec;
 pub use outcome::{Failure, FailureKind, Fault};
@@ -36,6 +36,7 @@ pub use problem::{
     Conv, ConvDescriptor, ConvTensor, DataType, Direction, Gemm, Layout, Matrix, Problem, gemm,
 };
 pub use runner::Plan;
+pub use runner::gpu::worker::serve as serve_worker;
 pub use search::strategy::bayesian::ModelBased;
 pub use search::strategy::{Exhaustive, Explorer, Hint, Random, Start, Strategy};
 pub use select::answer::{Answer, Source};

@@ -10,7 +10,6 @@ use super::flags::KernelFlags;
 use super::inputs::{self, Workloads};
 use super::{Globals, Status, output};
 use crate::Solver;
-use crate::formats::spec;
 use crate::formats::workload::Call;
 use crate::solver::Body;
 
@@ -43,7 +42,7 @@ pub(super) struct Space {
 
 impl Space {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        for (problem, count) in spec::count_configs(&self.spec)? {
+        for (problem, count) in crate::KernelSpec::count_configs(&self.spec)? {
             if globals.json {
                 output::json(&json!({ "problem": problem.key(), "configs": count }))?;
             } else {

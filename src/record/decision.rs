@@ -2,7 +2,7 @@
 
 use bincode::{Decode, Encode};
 
-use super::RowId;
+use super::{Measurement, RowId};
 use crate::Target;
 
 /// A decision as a row.
@@ -107,6 +107,22 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
+    /// Whether the rule holds on this device, under any toolchain.
+    pub fn holds_on(&self, target: &Target) -> bool {
+        self.device.as_ref().is_none_or(|device| device.is_same_device(target))
+    }
+
+    /// Whether the rule is about this candidate. With no `config`, it must be about the whole
+    /// solver.
+    pub fn covers(&self, solver: &str, config: Option<&str>) -> bool {
+        self.solver == solver && (self.config.is_none() || self.config.as_deref() == config)
+    }
+
+    /// Whether the rule is about the row's candidate, on the row's device.
+    pub fn covers_row(&self, row: &Measurement) -> bool {
+        self.holds_on(&row.target) && self.covers(&row.solver, row.config.as_deref())
+    }
+
     /// Narrowest first, then by content, so that stores with the same rules agree.
     pub(super) fn order(&self) -> impl Ord {
         let breadth = (self.device.is_none(), self.config.is_none());

@@ -32,15 +32,11 @@ impl Wanted {
     /// The solvers with a result that fits.
     pub fn offers(&self, records: &[Record]) -> SolverVersions {
         let rules = records.iter().flat_map(|record| &record.rules).map(|(_, rule)| rule);
-        let bans: Vec<_> = rules
-            .filter(|it| it.kind == RuleKind::Ban && it.device.iter().all(|it| self.is_for(it)))
-            .collect();
+        let bans: Vec<_> =
+            rules.filter(|it| it.kind == RuleKind::Ban && it.holds_on(&self.device)).collect();
         let fits = |row: &&Measurement| {
-            let is_banned = bans.iter().any(|ban| {
-                ban.solver == *row.solver
-                    && (ban.config.is_none() || ban.config.as_deref() == row.config.as_deref())
-            });
-            self.is_for(&row.target)
+            let is_banned = bans.iter().any(|ban| ban.covers(&row.solver, row.config.as_deref()));
+            self.device.is_same_device(&row.target)
                 && self.workspace_limit.is_none_or(|limit| row.workspace <= limit)
                 && (row.deterministic || !self.deterministic)
                 && !is_banned
@@ -51,12 +47,5 @@ impl Wanted {
             offers.extend(rows.find(fits).map(|row| (row.solver.to_string(), row.fingerprint)));
         }
         offers
-    }
-
-    /// As in a look-up, unknown units match any.
-    pub fn is_for(&self, target: &Target) -> bool {
-        let ours = &self.device;
-        target.arch == ours.arch
-            && (target.units == ours.units || target.units == 0 || ours.units == 0)
     }
 }

@@ -82,8 +82,7 @@ impl<'a> Query<'a> {
     /// The bans and pins for this device: the user's first, and within a store the narrowest.
     pub fn rules<'r>(&self, records: &'r [Record]) -> Rules<'r> {
         let rules = records.iter().flat_map(|record| &record.rules).map(|(_, rule)| rule);
-        let here = |rule: &&Rule| rule.device.as_ref().is_none_or(|it| self.is_same_device(it));
-        Rules(rules.filter(here).collect())
+        Rules(rules.filter(|rule| rule.holds_on(&self.device.target)).collect())
     }
 
     pub fn candidate(&self, solver: &'a Solver<'a>, config: Config) -> Result<Candidate<'a>> {
@@ -142,8 +141,12 @@ impl<'r> Rules<'r> {
 
     /// Whether a ban covers this config, or with `None`, the whole solver.
     pub fn bans(&self, solver: &str, config: Option<&str>) -> bool {
-        self.of(RuleKind::Ban, solver)
-            .any(|ban| ban.config.is_none() || ban.config.as_deref() == config)
+        self.ban(solver, config).is_some()
+    }
+
+    /// The first such ban.
+    pub fn ban(&self, solver: &str, config: Option<&str>) -> Option<&'r Rule> {
+        self.0.iter().copied().find(|it| it.kind == RuleKind::Ban && it.covers(solver, config))
     }
 
     pub fn of<'s>(

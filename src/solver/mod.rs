@@ -244,6 +244,11 @@ impl<'a> Solver<'a> {
         self.deterministic
     }
 
+    /// Whether the solver is made of GPU kernels, as those from [`Solver::gpu`] are.
+    pub fn needs_gpu(&self) -> bool {
+        matches!(self.body, Body::Gpu(_))
+    }
+
     /// Whether the solver can run this problem on this device.
     pub fn is_applicable(&self, problem: &Problem, device: &Device) -> bool {
         let runs_there = match self.body {

@@ -238,7 +238,11 @@ impl Store {
     }
 
     fn error(&self, trouble: StoreError) -> Error {
-        Error::Store { path: self.path().to_owned(), message: trouble.to_string() }
+        Error::Store {
+            kind: crate::StoreErrorKind::Other,
+            path: self.path().to_owned(),
+            message: trouble.to_string(),
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::record::{Measurement, Record, RuleKind, stored_text};
+use crate::record::{Measurement, Record, stored_text};
 use crate::select::query::{Exclusion, Query};
 use crate::select::ranking::{Entry, Ranking};
 
@@ -149,8 +149,7 @@ fn outranked(ranking: &Ranking<'_, '_>, row: &Measurement) -> Obstacle {
 }
 
 fn ban(ranking: &Ranking<'_, '_>, solver: &str, config: Option<&str>) -> Option<Obstacle> {
-    let mut bans = ranking.rules.of(RuleKind::Ban, solver);
-    let ban = bans.find(|ban| ban.config.is_none() || ban.config.as_deref() == config)?;
+    let ban = ranking.rules.ban(solver, config)?;
     let colon = if ban.reason.is_empty() { "" } else { ": " };
     Some(obstacle("ban", format!("is banned{colon}{}", ban.reason)))
 }

@@ -4,22 +4,35 @@ use std::sync::Arc;
 
 use crate::record::Measurement;
 
+/// A kind of file that tuning results are imported from or exported to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Format {
+#[non_exhaustive]
+pub enum Format {
+    /// MIOpen's find-db: each solver's time and workspace.
     MiopenFind,
+    /// MIOpen's perf-db as text: each solver's best config.
     MiopenPerf,
+    /// MIOpen's perf-db as an SQLite file.
     MiopenPerfSqlite,
+    /// The results of PyTorch's TunableOp.
     TunableOp,
+    /// TunableOp's list of problems that have no result.
     TunableOpUntuned,
+    /// hipBLASLt's tuning file.
     HipBlasLt,
+    /// Kernel Tuner's cache.
     KernelTuner,
+    /// T4, the tuners' common format for results.
     T4,
+    /// finddb's own CSV.
     Csv,
+    /// finddb's own JSON Lines.
     JsonLines,
 }
 
 impl Format {
-    pub const ALL: [Self; 10] = [
+    /// Every format.
+    pub const ALL: &[Self] = &[
         Self::MiopenFind,
         Self::MiopenPerf,
         Self::MiopenPerfSqlite,

@@ -10,5 +10,5 @@ mod tally;
 pub(super) mod tunableop;
 mod tuner;
 
-pub(crate) use format::Format;
+pub use format::Format;
 pub(crate) use tally::Tally;

@@ -77,6 +77,19 @@ impl KernelSpec {
         Ok(Self(Arc::new(Parts { domain, recipe, version })))
     }
 
+    /// Each problem of a spec with its number of configs, if they can be counted. It reads no other
+    /// file, and leaves out the restrictions that need a device.
+    pub fn count_configs(path: impl AsRef<Path>) -> Result<Vec<(Problem, Option<u64>)>> {
+        let path = path.as_ref();
+        let (_, domain) = read_domain(path, &read_text(path)?)?;
+        let count = |problem: &Problem| {
+            domain.default_config(problem, None)?;
+            let count = domain.space(problem, None).count();
+            Ok((problem.clone(), count.map_err(|cause| domain.locate(problem, cause))?))
+        };
+        domain.problems.iter().map(count).collect()
+    }
+
     /// The name of its solver, and the primitive of its problems.
     pub fn name(&self) -> &str {
         &self.0.domain.name
@@ -153,18 +166,6 @@ pub(crate) fn is_spec(path: &Path) -> bool {
         || (is_json(&text) && is_t1)
         || (lines.clone().next().and_then(key).is_some()
             && lines.any(|it| matches!(key(it).as_deref(), Some("kernel" | "command"))))
-}
-
-/// Each problem of a spec with its number of configs, if they can be counted. It reads no other
-/// file, and leaves out the restrictions that need a device.
-pub(crate) fn count_configs(path: &Path) -> Result<Vec<(Problem, Option<u64>)>> {
-    let (_, domain) = read_domain(path, &read_text(path)?)?;
-    let count = |problem: &Problem| {
-        domain.default_config(problem, None)?;
-        let count = domain.space(problem, None).count();
-        Ok((problem.clone(), count.map_err(|cause| domain.locate(problem, cause))?))
-    };
-    domain.problems.iter().map(count).collect()
 }
 
 fn is_json(text: &str) -> bool {

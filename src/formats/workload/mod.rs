@@ -26,10 +26,13 @@ const HEAD: usize = 64 << 10;
 
 /// One entry of a workload.
 #[derive(Debug, Clone)]
-pub(crate) struct Call {
+#[non_exhaustive]
+pub struct Call {
+    /// What is asked for.
     pub problem: Problem,
-    /// How often it was made.
+    /// How often the call is made. A time budget favours frequent calls.
     pub count: u64,
+    /// The most workspace that the caller has. A limit in the settings takes its place.
     pub workspace_limit: Option<u64>,
 }
 
@@ -41,7 +44,7 @@ impl From<Problem> for Call {
 
 impl Call {
     /// Equal for calls that get the same answer.
-    pub fn request(&self) -> (Problem, bool, Option<u64>) {
+    pub(crate) fn request(&self) -> (Problem, bool, Option<u64>) {
         (self.problem.clone(), self.problem.wants_determinism(), self.workspace_limit)
     }
 }

@@ -12,13 +12,17 @@ use crate::{Config, FailureKind, Space, Value};
 /// The most lines of title that may stand above the header.
 const MAX_TITLE_LINES: u64 = 20;
 
-pub(crate) struct ReplayTable {
+/// The recorded times of a whole space, on which a strategy can be tried without a device.
+#[derive(Debug, Clone)]
+pub struct ReplayTable {
     names: Vec<String>,
     /// Each data row's values, and its time or failure.
     rows: Vec<(Vec<Value>, Result<f64, FailureKind>)>,
 }
 
 impl ReplayTable {
+    /// Reads CSV with a column for each parameter, then `time_ms` and perhaps `status`. Errors
+    /// call the file `name`.
     pub fn read(name: &str, input: impl Read) -> Result<Self> {
         let mut lines = Lines::open(name, input)?;
         let no_header = || invalid!("{name}: no header with parameters before a `time_ms` column");
@@ -70,6 +74,7 @@ impl ReplayTable {
         Ok(Self { names: header[..time_column].to_vec(), rows })
     }
 
+    /// The space that holds exactly the configs of the table.
     pub fn space(&self) -> Result<Space> {
         let rows: Vec<_> = self.rows.iter().map(|(values, _)| values.clone()).collect();
         Space::from_rows(&self.names, &rows)

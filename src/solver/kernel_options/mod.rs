@@ -139,7 +139,7 @@ impl KernelOptions {
     }
 
     /// Applies a list such as `maxVGPRs=128,loadGlobalWidth=2`.
-    pub(crate) fn set_all(&mut self, list: &str) -> Result<()> {
+    pub fn set_all(&mut self, list: &str) -> Result<()> {
         list.split([',', ';']).filter(|item| !item.trim().is_empty()).try_for_each(|item| {
             let pair = item.split_once('=');
             let (name, value) =
@@ -176,7 +176,7 @@ impl KernelOptions {
     }
 
     /// Each option's name, with the value in force as the table shows it.
-    pub(crate) fn rows(self) -> Vec<(&'static str, String)> {
+    pub fn rows(self) -> Vec<(&'static str, String)> {
         let mut effective = self.effective();
         let entries = effective.entries().into_iter();
         let entries = entries.filter(|(_, field, _)| *field != "no_register_limits");

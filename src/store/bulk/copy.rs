@@ -21,6 +21,7 @@ impl Store {
             Ok(())
         };
         copy().map_err(|trouble| Error::Store {
+            kind: crate::StoreErrorKind::Other,
             path: self.path().to_owned(),
             message: format!("cannot copy it: {trouble}"),
         })
@@ -31,8 +32,11 @@ impl Store {
     pub fn pack(&self, to: &Path, select: impl Fn(&str, &mut Record)) -> Result<Packed> {
         let beside = to.parent().unwrap_or(to);
         let scratch = tempfile::Builder::new().prefix(".finddb-pack").tempdir_in(beside);
-        let scratch = scratch
-            .map_err(|error| Error::Store { path: to.to_owned(), message: error.to_string() })?;
+        let scratch = scratch.map_err(|error| Error::Store {
+            kind: crate::StoreErrorKind::Other,
+            path: to.to_owned(),
+            message: error.to_string(),
+        })?;
         let staging = Self::user(&scratch.path().join("staging.db"))?;
         staging.write(|_| Ok(()))?;
 

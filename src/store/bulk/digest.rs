@@ -18,6 +18,7 @@ impl Store {
                 let mut record = rows.into_iter().next().unwrap_or_default().into_record();
                 select(&key, &mut record);
                 let hashes = content_hashes(record).map_err(|error| Error::Store {
+                    kind: crate::StoreErrorKind::Other,
                     path: self.path().to_owned(),
                     message: error.to_string(),
                 })?;

@@ -75,5 +75,5 @@ fn parcel<'r>(row: &'r rusqlite::Row<'_>) -> rusqlite::Result<(&'r str, Parcel)>
 
 fn error(cause: rusqlite::Error) -> Error {
     let message = format!("{cause}: set TMPDIR to a folder with room");
-    Error::Store { path: "for sorting".into(), message }
+    Error::Store { kind: crate::StoreErrorKind::Other, path: "for sorting".into(), message }
 }

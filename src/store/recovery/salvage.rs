@@ -43,6 +43,7 @@ impl Salvage {
     /// Reads the store at `path`, however damaged. The temporary one lies beside `user`.
     pub fn of(path: &Path, user: &Path) -> Result<Self> {
         let error = |path: &Path, trouble: StoreError| Error::Store {
+            kind: crate::StoreErrorKind::Other,
             path: path.to_owned(),
             message: trouble.to_string(),
         };

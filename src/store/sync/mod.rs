@@ -144,5 +144,9 @@ fn joined_directory(connection: &Connection) -> rusqlite::Result<Option<[u8; 16]
 }
 
 fn error_at(path: &Path, cause: impl ToString) -> Error {
-    Error::Store { path: path.to_owned(), message: cause.to_string() }
+    Error::Store {
+        kind: crate::StoreErrorKind::Other,
+        path: path.to_owned(),
+        message: cause.to_string(),
+    }
 }

@@ -7,7 +7,29 @@ use crate::solver::Body;
 use crate::{Backend, Target};
 
 /// Each solver's name and the digest of its programs.
-const DIGESTS: &[(&str, u64)] = &[];
+const DIGESTS: &[(&str, u64)] = &[
+    ("ConvImplicitGemm", 10417365146852418452),
+    ("ConvImplicitGemmSpecialised", 10491241437760525181),
+    ("ConvImplicitGemmSplitK", 15869201531430152869),
+    ("ConvImplicitGemmAtomic", 15023412129669923423),
+    ("GemmTiled", 214761431051507711),
+    ("GemmTiledSpecialised", 291398216847320972),
+    ("GemmSplitK", 16228948655361294583),
+    ("GemmSplitKAtomic", 9437129128224894422),
+    ("ConvPipelined", 3539207745067031007),
+    ("ConvPipelinedSplitK", 7964770861736464035),
+    ("GemmPipelined", 8681428184225976006),
+    ("GemmPipelinedSplitK", 7289951767549892530),
+    ("GemmStreamK", 16418803271918551332),
+    ("ConvIm2colGemm", 1522855975033928422),
+    ("ConvDirect", 7514491862503103002),
+    ("ConvDirectSpecialised", 10851273984888635387),
+    ("ConvDepthwise", 12419240091922052022),
+    ("Conv1x1", 11621721745442454028),
+    ("ConvChannelsLast", 16669832299730099949),
+    ("ConvWinograd", 6375228117097721957),
+    ("GemmSkinny", 16906636388551926742),
+];
 
 /// The source without its comments and layout, which change no code.
 fn without_comments(source: &str) -> String {

@@ -155,7 +155,7 @@ fn select<'r>(
 ) -> Vec<&'r Measurement> {
     let rules: Vec<&Rule> = records.iter().flat_map(|it| &it.rules).map(|(_, rule)| rule).collect();
     let is_under =
-        |kind, row: &Measurement| rules.iter().any(|it| it.kind == kind && covers(it, row));
+        |kind, row: &Measurement| rules.iter().any(|it| it.kind == kind && it.covers_row(row));
     let is_own = matches!(format, Format::Csv | Format::JsonLines);
     let can_pin =
         !is_own && !matches!(format, Format::MiopenFind | Format::KernelTuner | Format::T4);
@@ -215,10 +215,4 @@ fn select<'r>(
 fn is_same_candidate(a: &Measurement, b: &Measurement) -> bool {
     let configs = [a, b].map(|row| row.config.as_deref().unwrap_or_default());
     a.solver == b.solver && configs[0] == configs[1] && a.target.is_same_device(&b.target)
-}
-
-fn covers(rule: &Rule, row: &Measurement) -> bool {
-    rule.solver == *row.solver
-        && rule.device.as_ref().is_none_or(|device| device.is_same_device(&row.target))
-        && (rule.config.is_none() || rule.config.as_deref() == row.config.as_deref())
 }

@@ -83,6 +83,6 @@ pub(super) fn explain(start: &str) -> String {
             return format!("the header has no `{missing}` column");
         }
     }
-    let names = Format::ALL.map(Format::name).join(", ");
+    let names = Format::ALL.iter().map(|it| it.name()).collect::<Vec<_>>().join(", ");
     format!("unknown format: it starts with `{}`, and finddb reads {names}", excerpt(line))
 }

@@ -192,7 +192,7 @@ fn no_reader_panics_on_a_damaged_file() {
             let options = Options { format: forced, skip_bad_lines, ..Options::default() };
             let Ok((store, _)) = import_with(options, name, &bytes) else { continue };
             accepted += 1;
-            for format in [format, *rng.choice(&Format::ALL).unwrap()] {
+            for format in [format, *rng.choice(Format::ALL).unwrap()] {
                 let Ok(bytes) = exported(&store, format) else { continue };
                 if let Err(error) = import(name, &bytes) {
                     panic!("{name}, seed {seed}: {error}\n{}", String::from_utf8_lossy(&bytes));

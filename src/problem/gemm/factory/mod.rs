@@ -75,6 +75,13 @@ impl ProblemFactory {
         Ok(())
     }
 
+    /// Each option's name, a line of help, and whether it is a switch that needs no value.
+    pub fn options() -> impl Iterator<Item = (&'static str, &'static str, bool)> {
+        options::OPTIONS
+            .iter()
+            .map(|it| (it.name, it.help, matches!(it.kind, options::Kind::Switch)))
+    }
+
     /// Sets an option, named without its dashes in front. A list gains the value.
     pub fn with(mut self, name: &str, value: impl ToString) -> Result<Self> {
         self.set(name, &value.to_string()).map(|()| self)

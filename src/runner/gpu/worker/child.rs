@@ -19,7 +19,9 @@ use crate::runner::gpu::program::Loader;
 /// With a compiler on every core, measuring and choosing the next candidate must still go first.
 const COMPILER_NICENESS: libc::c_int = 5;
 
-/// Works for the parent process until it goes away. This is all that `finddb __worker` does.
+/// Compiles and runs kernels for the parent process, until that goes away.
+///
+/// A [worker executable](crate::Builder::worker) calls this when its only argument is `__worker`.
 pub fn serve() -> ExitCode {
     match converse() {
         Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
