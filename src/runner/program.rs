@@ -10,6 +10,8 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process_group};
+
 use crate::error::{Result, invalid};
 use crate::os::paths;
 use crate::{DeviceChoice, Failure, FailureKind};
@@ -125,8 +127,8 @@ fn wait(
         }
         std::thread::sleep((start.elapsed() / 8).clamp(LONGEST_NAP / 40, LONGEST_NAP));
     }
-    // SAFETY: the child has not been waited for, so the group of its number is still its own.
-    unsafe { libc::killpg(child.id().cast_signed(), libc::SIGKILL) };
+    // The child leads its own process group, whose id is not reused until the child is reaped.
+    _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
     child.wait().map(|_| None)
 }
 

@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 use std::fs::{File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{
     Arc, Mutex, MutexGuard, Once, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak,
 };
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
+
+use rustix::fs::{Mode, OFlags};
 
 use super::GpuError;
 use super::driver::{Called, Entered, Event, Handle};
@@ -143,8 +145,8 @@ impl Drop for FileLock {
 fn open_shared(path: &Path) -> io::Result<File> {
     // It is only ever read, and creating it is a step of its own: Linux refuses to open another
     // user's file in /tmp with O_CREAT.
-    let open =
-        || File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path);
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+    let open = || io::Result::Ok(File::from(rustix::fs::open(path, flags, Mode::empty())?));
     let file = match open() {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             // This follows no link either. Another process may get there first.

@@ -1,6 +1,6 @@
 //! The worker's side.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::parent_id;
 use std::process::ExitCode;
@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::{io, thread};
 
 use bincode::{Decode, Encode};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Resource, Rlimit, nice, setrlimit};
 
 use super::wire::{self, GREETING};
 use super::{Recipe, Role};
@@ -17,7 +19,9 @@ use crate::runner::gpu::measure::Executor;
 use crate::runner::gpu::program::Loader;
 
 /// With a compiler on every core, measuring and choosing the next candidate must still go first.
-const COMPILER_NICENESS: libc::c_int = 5;
+const COMPILER_NICENESS: i32 = 5;
+/// How often a worker checks that its parent is alive.
+const PARENT_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
 /// Compiles and runs kernels for the parent process, until that goes away.
 ///
@@ -42,8 +46,7 @@ fn converse() -> io::Result<()> {
     let (role, recipe): (Role, Recipe) = receive(&socket)?;
     match role {
         Role::Compile { architecture } => {
-            // SAFETY: it changes only this thread's priority.
-            unsafe { libc::nice(COMPILER_NICENESS) };
+            _ = nice(COMPILER_NICENESS);
             let compiler = Compiler::open(recipe.vendor, &architecture, &recipe.locations);
             let compiler = compiler.map_err(GpuError::Device);
             answer(&socket, compiler, |compiler, kernel| compiler.compile(kernel))
@@ -82,23 +85,21 @@ fn receive<T: Decode<()>>(socket: &UnixStream) -> io::Result<T> {
 
 /// Makes this process end when its parent does, even in the middle of a request, and not before.
 fn depend_on_parent(socket: UnixStream) -> io::Result<()> {
-    // SAFETY: these change only settings of this process, from valid values.
+    // A job scheduler signals every process of a job, and a candidate would be blamed for the death.
+    // SAFETY: ignoring a signal installs no handler.
     unsafe {
-        // A scheduler signals every process of a job. Dying of that would blame a candidate.
         libc::signal(libc::SIGINT, libc::SIG_IGN);
         libc::signal(libc::SIGTERM, libc::SIG_IGN);
-        // Crashes are expected here, and a core file of a GPU process is huge.
-        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
     }
-    // The kernel's parent-death signal would come when the thread that started us ends.
+    // Crashes are expected here, and a core file of a GPU process is huge.
+    _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    // `PR_SET_PDEATHSIG` is no use: it fires when the parent's spawning thread ends.
     let parent = parent_id();
     let watch = move || {
-        let mut hang_up =
-            libc::pollfd { fd: socket.as_raw_fd(), events: libc::POLLRDHUP, revents: 0 };
-        // A fork of the parent can keep the socket open, hence the second test.
-        // SAFETY: the pointer is to one valid entry.
-        while unsafe { libc::poll(&raw mut hang_up, 1, 200) } <= 0 && parent_id() == parent {}
-        // SAFETY: it ends the process without the exit handlers, which could wait for a kernel.
+        let mut hang_up = [PollFd::new(&socket, PollFlags::RDHUP)];
+        // A fork of the parent can keep the socket open, so the parent's id is checked too.
+        while poll(&mut hang_up, Some(&PARENT_CHECK)) != Ok(1) && parent_id() == parent {}
+        // SAFETY: `_exit` is always sound. It skips the exit handlers, which could wait for a kernel.
         unsafe { libc::_exit(0) }
     };
     thread::Builder::new().spawn::<_, ()>(watch).map(drop)

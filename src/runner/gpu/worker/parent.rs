@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -14,6 +14,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use bincode::{Decode, Encode};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::wire::{self, GREETING};
 use super::{Recipe, Role};
@@ -100,10 +102,9 @@ impl Worker {
 
     /// Whether it is still there between requests, so that its end is not blamed on the next.
     pub fn is_alive(&self) -> bool {
-        let mut idle =
-            libc::pollfd { fd: self.socket.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-        // SAFETY: the pointer is to one valid entry.
-        self.child.is_some() && unsafe { libc::poll(&raw mut idle, 1, 0) } <= 0
+        // An idle worker sends nothing, so its socket is readable only once it has closed.
+        let mut closed = [PollFd::new(&self.socket, PollFlags::IN)];
+        self.child.is_some() && poll(&mut closed, Some(&Timespec::default())) != Ok(1)
     }
 
     /// Gives up early once `unwanted` is set.
@@ -165,7 +166,7 @@ impl Worker {
 
     fn death(&self, status: Option<ExitStatus>) -> Failure {
         // Nothing that a kernel does raises SIGKILL: most likely the machine ran out of memory.
-        let was_killed = status.and_then(|status| status.signal()) == Some(libc::SIGKILL);
+        let was_killed = status.and_then(|status| status.signal()) == Some(Signal::KILL.as_raw());
         let kind = if was_killed { FailureKind::Memory } else { FailureKind::Crash };
         let status = status.map_or("an unknown status".into(), |status| status.to_string());
         let words = self.last_words().map(|words| format!(": {words}")).unwrap_or_default();
@@ -195,8 +196,8 @@ impl Worker {
     fn kill(&mut self) -> Option<Child> {
         let mut child = self.child.take()?;
         if let Ok(None) = child.try_wait() {
-            // SAFETY: the group is the child's own, and its number is not free before we reap it.
-            unsafe { libc::kill(-(child.id() as libc::pid_t), libc::SIGKILL) };
+            // The child leads its own process group, whose id is not reused until the child is reaped.
+            _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
         }
         Some(child)
     }

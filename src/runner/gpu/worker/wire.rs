@@ -1,11 +1,11 @@
 //! Messages between a parent and its worker: a length, then bincode.
 
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 
 use bincode::config::standard;
 use bincode::{Decode, Encode};
+use rustix::net::SendFlags;
 
 /// The first message each way. It is a string in every version, and the two must be equal.
 /// Raise the protocol's number with any change to what is sent.
@@ -24,12 +24,8 @@ pub(super) fn send(
     let length = bincode::encode_into_std_write(message, &mut frame, standard());
     frame[..4].copy_from_slice(&checked_length(length.map_err(io::Error::other)?)?.to_le_bytes());
     transfer(frame.len(), keep_waiting, |sent| {
-        let (rest, socket) = (&frame[sent..], socket.as_raw_fd());
-        // SAFETY: the range is that of a live slice. A plain write to a dead worker would raise
-        // SIGPIPE, which a host may not be ignoring.
-        let sent =
-            unsafe { libc::send(socket, rest.as_ptr().cast(), rest.len(), libc::MSG_NOSIGNAL) };
-        usize::try_from(sent).map_err(|_| io::Error::last_os_error())
+        // A plain write to a dead worker would raise SIGPIPE, which a host may not be ignoring.
+        Ok(rustix::net::send(socket, &frame[sent..], SendFlags::NOSIGNAL)?)
     })
 }
 
