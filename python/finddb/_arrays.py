@@ -1,5 +1,6 @@
 """NumPy, PyTorch and CuPy arrays behind one interface. No library is imported before its user does."""
 
+import ctypes
 import dataclasses
 import functools
 import math
@@ -47,6 +48,12 @@ class NumPyArrays:
 
     def widened(self, array: Any) -> Any:
         return array.astype(self.module.promote_types(array.dtype, "float32"), copy=False)
+
+    def doubles(self, array: Any) -> bytes:
+        """The values as doubles. A complex value gives its magnitude, with its real part's sign."""
+        if array.dtype.kind == "c":
+            array = self.module.copysign(abs(array), array.real)
+        return bytes(array.astype("float64", copy=False).tobytes())
 
     def poisoned_like(self, array: Any) -> Any:
         return self.module.full_like(array, math.nan if self.epsilon(array) else 1)
@@ -100,6 +107,12 @@ class TorchArrays(NumPyArrays):
 
     def widened(self, array: Any) -> Any:
         return array.data.float() if array.element_size() < 4 else array.data
+
+    def doubles(self, array: Any) -> bytes:
+        values = array.data.abs().copysign(array.data.real) if array.is_complex() else array.data
+        values = values.cpu().double().resolve_neg().contiguous()
+        # PyTorch has no `tobytes`, and NumPy may not be installed.
+        return ctypes.string_at(values.data_ptr(), 8 * values.numel())
 
 
 Arrays = NumPyArrays

@@ -1,16 +1,16 @@
-"""What a right run leaves behind, and whether another run has left the same."""
+"""Compares the outputs of a run with those of the reference."""
 
 import math
 import numbers
+import struct
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ._arrays import Arrays, library_of, pieces
-
-# Masked scores are set to -1e4, -1e9 or the type's least value, which would hide any error.
-_SMALLEST_MASK = 9e3
+from ._native import default_tolerance
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,10 @@ class Tolerance:
         if not all(part is None or part >= 0 for part in (self.atol, self.rtol)):
             raise ValueError("atol and rtol must not be negative")
 
-    def bounds(self, epsilon: float, scale: float) -> tuple[float, float]:
-        """Unless told otherwise, half the type's digits must agree at the values' typical size."""
+    def bounds(self, epsilon: float, reference: Callable[[], bytes]) -> tuple[float, float]:
+        """`(atol, rtol)` as given, or else the library's default for the reference's doubles."""
         if self.atol is None and self.rtol is None:
-            return math.sqrt(epsilon) * scale, math.sqrt(epsilon)
+            return default_tolerance(epsilon, reference())
         return self.atol or 0.0, self.rtol or 0.0
 
 
@@ -38,19 +38,19 @@ def is_comparable(value: object) -> bool:
 
 
 def as_array(value: Any) -> Any:
-    """NumPy's form of another library's array, such as a pandas table. Anything else as it is."""
+    """Converts another library's array, such as a pandas table, to NumPy. Other values stay."""
     if is_comparable(value) or not hasattr(type(value), "__array__"):
         return value
     try:
         array = value.__array__()
-    except Exception:  # It may be on a GPU, or sparse.
+    except Exception:  # The array may be sparse, or on a GPU.
         return value
     # Objects, such as a table's missing values, need not be equal to themselves.
     return array if array.dtype.kind != "O" else value
 
 
 def frozen(value: Any) -> Any:
-    """A comparable value as it is now, safe from later runs."""
+    """Copies a mutable value, so that later runs cannot change it."""
     if library := library_of(value):
         return library.copy(value)
     return value.copy() if isinstance(value, bytearray | set) else value
@@ -73,7 +73,7 @@ class Expectation:
         self._is_a_config = is_a_config
         self._values = values
         self._tolerance = tolerance
-        self._scales: dict[str, float] = {}
+        self._bounds: dict[tuple[str, int, float], tuple[float, float]] = {}
 
     def difference(self, values: Mapping[str, Any]) -> str | None:
         for path in values.keys() ^ self._values.keys():
@@ -108,7 +108,7 @@ class Expectation:
         a, b = complex(got), complex(wanted)
         if not math.isfinite(abs(b)):
             return a != a and b != b
-        atol, rtol = self._tolerance.bounds(epsilon, abs(b))
+        atol, rtol = self._tolerance.bounds(epsilon, partial(struct.pack, "d", abs(b)))
         return abs(a - b) <= atol + rtol * abs(b)
 
     def _count_wrong(self, library: Arrays, path: str, got: Any, wanted: Any) -> int:
@@ -116,25 +116,15 @@ class Expectation:
         epsilon = max(0.0 if self._is_a_config else library.epsilon(got), library.epsilon(wanted))
         if not epsilon:
             return sum(int((a != b).sum()) for a, b in pairs)
-        if path not in self._scales:
-            self._scales[path] = _typical_size(library, wanted)
-        atol, rtol = self._tolerance.bounds(epsilon, self._scales[path])
         count = 0
-        for piece, wanted_piece in pairs:
+        for index, (piece, wanted_piece) in enumerate(pairs):
+            key = path, index, epsilon
+            if key not in self._bounds:
+                reference = partial(library.doubles, wanted_piece)
+                self._bounds[key] = self._tolerance.bounds(epsilon, reference)
+            atol, rtol = self._bounds[key]
             a, b = library.widened(piece), library.widened(wanted_piece)
             a = a.to(b.dtype) if hasattr(a, "to") else a
             is_close = library.module.isclose(a, b, rtol=rtol, atol=atol, equal_nan=True)
             count += int((~is_close).sum())
         return count
-
-
-def _typical_size(library: Arrays, array: Any) -> float:
-    """The mean magnitude, with zero for what is not finite or stands for minus infinity."""
-    size, total = math.prod(array.shape), 0.0
-    for piece in map(library.widened, pieces(array) if size else ()):
-        magnitudes = library.module.nan_to_num(abs(piece), nan=0.0, posinf=0.0)
-        lowest = float((magnitudes * (piece.real < 0)).max())
-        if lowest >= _SMALLEST_MASK:
-            magnitudes = magnitudes * (piece.real > -0.99 * lowest)
-        total += float((magnitudes / size).sum())
-    return total

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{CpuBuffers, GpuProgram};
+use super::tolerance::{gemm_tolerance, sum_tolerance};
+use super::{CpuBuffers, GpuProgram, Tolerance};
 use crate::error::{Result, invalid, require};
-use crate::gemm::{Epilogue, Feature, Operand};
+use crate::gemm::{Feature, Operand};
 use crate::{Conv, DataType, Direction, Gemm, Problem};
 
 /// What a solver does with a buffer.
@@ -65,95 +66,6 @@ impl Buffer {
     /// The size in bytes.
     pub fn bytes(&self) -> u64 {
         self.elements.saturating_mul(self.data_type.size())
-    }
-}
-
-/// How far an output may lie from the reference: `absolute + relative * |reference|`.
-#[derive(Debug, Clone, Copy, PartialEq, bincode::Encode, bincode::Decode)]
-#[non_exhaustive]
-pub struct Tolerance {
-    /// The error allowed whatever the value.
-    pub absolute: f64,
-    /// The further error allowed, as a fraction of the value.
-    pub relative: f64,
-}
-
-impl Tolerance {
-    /// The most elements in [`sample_of`](Self::sample_of).
-    pub(crate) const SAMPLE: usize = 128;
-
-    /// A tolerance with the given parts.
-    pub fn new(absolute: f64, relative: f64) -> Self {
-        Self { absolute, relative }
-    }
-
-    /// What rounding can do to a sum of `length` products of random values from -1 to 1, kept in
-    /// at least fp32 and rounded once to `data_type`. A single lost product is far outside it.
-    pub fn for_sum(data_type: DataType, length: u64) -> Self {
-        let accumulator = if data_type == DataType::F64 { data_type } else { DataType::F32 };
-        // Each of `length` additions errs by an epsilon of a sum that grows as its root.
-        Self::new(epsilon(accumulator) * (length as f64 + 16.0), 2.0 * epsilon(data_type))
-    }
-
-    fn loosest(self, other: Self) -> Self {
-        Self::new(self.absolute.max(other.absolute), self.relative.max(other.relative))
-    }
-
-    /// Widens the tolerance for matrix cores, which cut a running sum rather than round it. Their
-    /// errors, one for each 16 products, all lean one way. The cap keeps lost products in sight.
-    fn allowing_cores(self, inputs: DataType, length: u64) -> Self {
-        let drift = epsilon(DataType::F32) * (length as f64).powf(1.5) / 32.0;
-        let drift = if inputs.size() == 2 { drift.min(0.25) } else { 0.0 };
-        Self::new(self.absolute + drift, self.relative)
-    }
-
-    /// Widens the tolerance for inputs that are cut to TF32's ten bits.
-    fn allowing_tf32(self, length: u64) -> Self {
-        let cut = 2.0 * epsilon(DataType::F16);
-        Self::new(self.absolute + cut * (length as f64).sqrt(), self.relative + cut)
-    }
-
-    /// For values of unknown making: half the type's digits must agree, at their typical size.
-    pub(crate) fn at_scale(data_type: DataType, reference: &[f64]) -> Self {
-        // Masked scores are set to -1e4, -1e9 or the type's least value, which would hide any error.
-        const HIGHEST_MASK: f64 = -9e3;
-        let finite = reference.iter().copied().filter(|value| value.is_finite());
-        let lowest = finite.clone().fold(0.0, f64::min);
-        let unmasked = finite.filter(|&value| lowest > HIGHEST_MASK || value > 0.99 * lowest);
-        let scale = unmasked.map(f64::abs).sum::<f64>() / reference.len().max(1) as f64;
-        let digits = epsilon(data_type).sqrt();
-        Self::new(digits * scale, digits)
-    }
-
-    /// The elements that stand for the scale of an output.
-    pub(crate) fn sample_of(elements: u64) -> impl Iterator<Item = u64> {
-        // Not at even steps, which could all fall on one column.
-        let mut random = fastrand::Rng::with_seed(0);
-        let is_short = elements <= Self::SAMPLE as u64;
-        (0..elements)
-            .take(Self::SAMPLE)
-            .map(move |at| if is_short { at } else { random.u64(..elements) })
-    }
-
-    /// Whether `got` is close enough. A NaN passes only where the reference has one.
-    pub(crate) fn accepts(&self, got: f64, reference: f64) -> bool {
-        if !reference.is_finite() {
-            return got == reference || (got.is_nan() && reference.is_nan());
-        }
-        (got - reference).abs() <= self.absolute + self.relative * reference.abs()
-    }
-}
-
-/// The gap between 1 and the next value of the type.
-fn epsilon(data_type: DataType) -> f64 {
-    match data_type {
-        DataType::F64 => f64::EPSILON,
-        DataType::F32 => f32::EPSILON.into(),
-        DataType::F16 => 2f64.powi(-10),
-        DataType::Bf16 => 2f64.powi(-7),
-        DataType::F8 => 2f64.powi(-3),
-        DataType::Bf8 => 2f64.powi(-2),
-        _ => 0.0,
     }
 }
 
@@ -295,34 +207,4 @@ impl Harness {
         let reference = if is_checked { Reference::BuiltIn } else { Reference::None };
         Some(Self::new(buffers.collect(), reference, tolerance))
     }
-}
-
-/// One tolerance serves all outputs, so it is that of the least precise.
-fn gemm_tolerance(gemm: &Gemm) -> Tolerance {
-    let outputs = gemm.operands().filter(|(operand, _)| gemm.writes(*operand));
-    let rounding = outputs.map(|(_, matrix)| epsilon(matrix.data_type)).fold(0.0, f64::max);
-    let (length, sums) = (u64::from(gemm.k), gemm.accumulator_type());
-    let mut tolerance = Tolerance::for_sum(sums, length).allowing_cores(gemm.data_type, length);
-    tolerance.relative = tolerance.relative.max(2.0 * rounding);
-    if sums.size() < 4 {
-        tolerance.absolute = epsilon(sums) * (length as f64 / 2.0 + 4.0);
-    }
-    if gemm.tf32 {
-        tolerance = tolerance.allowing_tf32(length);
-    }
-    tolerance.absolute *= gemm.alpha.abs().max(gemm.beta.abs());
-    if gemm.epilogue != Epilogue::default() {
-        // A bias can cancel the sum, and an activation takes several steps.
-        tolerance.absolute += 32.0 * epsilon(gemm.epilogue.activation_type.unwrap_or(sums));
-    }
-    if gemm.result_type().size() == 1 {
-        // The steps of an 8-bit float stop shrinking well above zero.
-        tolerance.absolute += rounding / 64.0;
-    }
-    tolerance
-}
-
-fn sum_tolerance(data_type: DataType, length: u64, tf32: bool) -> Tolerance {
-    let tolerance = Tolerance::for_sum(data_type, length).allowing_cores(data_type, length);
-    if tf32 && data_type == DataType::F32 { tolerance.allowing_tf32(length) } else { tolerance }
 }

@@ -8,6 +8,7 @@ pub mod kernel_options;
 mod measurer;
 mod output;
 mod set;
+mod tolerance;
 mod vendor_gemm;
 
 use std::fmt;
@@ -18,13 +19,15 @@ use std::time::{Duration, Instant};
 pub use cpu::CpuBuffers;
 pub(crate) use gpu::Schedule;
 pub use gpu::{Arg, GpuProgram, Kernel, Launch};
-pub use harness::{Buffer, Harness, Reference, Role, Tolerance};
+pub use harness::{Buffer, Harness, Reference, Role};
 pub use includes::Includes;
 pub use kernel_options::KernelOptions;
 pub use measurer::Measurer;
 pub(crate) use output::Content;
 pub use output::Output;
 pub use set::Solvers;
+pub use tolerance::Tolerance;
+pub(crate) use tolerance::epsilon;
 pub(crate) use vendor_gemm::{VendorActivation, VendorGemm, VendorMatrix};
 
 use crate::hash::stable_hash;

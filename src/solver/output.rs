@@ -1,6 +1,6 @@
 //! What a host's closure returns, in a form that can be compared.
 
-use super::Tolerance;
+use super::{Tolerance, epsilon};
 use crate::{DataType, Failure};
 
 /// The result of a [`Solver::new`](super::Solver::new) closure.
@@ -24,7 +24,8 @@ impl Content {
         match (self, reference) {
             (Self::Exact(got), Self::Exact(want)) => first_difference(got, want, |a, b| a == b),
             (Self::Real(got, _), Self::Real(want, data_type)) => {
-                let tolerance = tolerance.unwrap_or_else(|| Tolerance::at_scale(*data_type, want));
+                let tolerance =
+                    tolerance.unwrap_or_else(|| Tolerance::at_scale(epsilon(*data_type), want));
                 first_difference(got, want, |got, want| tolerance.accepts(got, want))
             }
             _ => Some("it returned another kind of value than the reference".to_owned()),

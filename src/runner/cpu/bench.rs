@@ -12,7 +12,7 @@ use crate::error::{Result, invalid};
 use crate::os::catch_panic;
 use crate::problem::element;
 use crate::runner::{Bench, FirstRun, Ticket};
-use crate::solver::{Body, Candidate};
+use crate::solver::{Body, Candidate, epsilon};
 use crate::{
     Buffer, CpuBuffers, DataType, Failure, FailureKind, Fault, Harness, Problem, Reference, Role,
     Tolerance,
@@ -213,7 +213,7 @@ impl<'a> CpuFixture<'a> {
                 |at| (element::get(data_type, actual, at), element::get(data_type, expected, at));
             let tolerance = self.tolerance.unwrap_or_else(|| {
                 let sample = Tolerance::sample_of(count as u64).map(|at| pair(at as usize).1);
-                Tolerance::at_scale(data_type, &sample.collect::<Vec<_>>())
+                Tolerance::at_scale(epsilon(data_type), &sample.collect::<Vec<_>>())
             });
             let is_wrong = |&at: &usize| {
                 let (got, wanted) = pair(at);

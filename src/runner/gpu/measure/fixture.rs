@@ -10,6 +10,7 @@ use super::{Authority, Lane, Setup, Trial};
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{Called, Memory, status};
 use crate::runner::gpu::program::Program;
+use crate::solver::epsilon;
 use crate::{Buffer, DataType, FailureKind, Role, Tolerance};
 
 /// The workspace counts as this type, whose NaNs are also those of fp32 and fp16.
@@ -238,7 +239,7 @@ impl GpuFixture {
                 Tolerance::sample_of(span.elements).map(|at| (span.element(at), Operation::Read));
             let bits = self.checker.ask(lane, &reads.collect::<Vec<_>>())?;
             let sample: Vec<_> = bits.into_iter().map(f64::from_bits).collect();
-            self.wanted[at].tolerance = Tolerance::at_scale(span.data_type, &sample);
+            self.wanted[at].tolerance = Tolerance::at_scale(epsilon(span.data_type), &sample);
         }
         Ok(())
     }
