@@ -99,7 +99,7 @@ pub enum Backend {
     Hip,
     /// An NVIDIA GPU.
     Cuda,
-    /// Nothing: a target known only from stored rows.
+    /// No hardware: the target is known only from stored rows.
     Recorded,
 }
 
@@ -111,7 +111,7 @@ pub struct Device {
     pub backend: Backend,
     /// The product's name, for people.
     pub name: String,
-    /// What its measurements are filed under.
+    /// The target under which the device's measurements are stored.
     pub target: Target,
     /// Total memory in bytes.
     pub memory: u64,

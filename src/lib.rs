@@ -37,8 +37,7 @@ pub use problem::{
 };
 pub use runner::Plan;
 pub use runner::gpu::worker::serve as serve_worker;
-pub use search::strategy::bayesian::ModelBased;
-pub use search::strategy::{Exhaustive, Explorer, Hint, Random, Start, Strategy};
+pub use search::strategy::{Exhaustive, Explorer, Hint, ModelBased, Random, Start, Strategy};
 pub use select::answer::{Answer, Source};
 pub use settings::{Enforce, FindMode, Settings};
 pub use solver::{

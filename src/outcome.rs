@@ -50,13 +50,13 @@ impl FailureKind {
         }
     }
 
-    /// Whether the cause may lie with the moment, not the candidate.
+    /// Whether the failure may be transient, so that another try could succeed.
     pub(crate) fn may_pass(self) -> bool {
         matches!(self, Self::Timeout | Self::Memory)
     }
 }
 
-/// A candidate's failure. It costs that candidate, and is stored like a time.
+/// A candidate's failure. It rules out only that candidate, and is stored like a time.
 #[derive(Debug, Clone, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 #[non_exhaustive]
 pub struct Failure {
@@ -98,7 +98,7 @@ pub enum Fault {
     Fatal {
         /// What the request fails with.
         error: Error,
-        /// Stored for the candidate, if it brought this about.
+        /// The failure to store for the candidate, if the candidate caused the fault.
         culprit: Option<Failure>,
     },
 }
@@ -115,7 +115,7 @@ impl From<Error> for Fault {
     }
 }
 
-/// A time with its spread, from samples less their high outliers.
+/// The mean and spread of a candidate's samples, without their high outliers.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Estimate {
     pub time_ms: f64,
@@ -124,13 +124,15 @@ pub(crate) struct Estimate {
 }
 
 impl Estimate {
-    /// Interruptions only ever add time, so only high samples are dropped: those more than
-    /// three robust standard deviations above the median. `None` without a usable sample.
+    /// Interruptions only add time, so only high samples are dropped: those more than three robust
+    /// standard deviations above the median. Returns `None` if no sample is usable.
     pub fn of(samples: &[f32]) -> Option<Self> {
         let mut kept: Vec<f64> =
             samples.iter().map(|&ms| f64::from(ms)).filter(|&ms| is_usable(ms)).collect();
         let middle = median(&mut kept)?;
         let mut deviations: Vec<f64> = kept.iter().map(|ms| (ms - middle).abs()).collect();
+        // This factor turns the median absolute deviation into a normal distribution's standard
+        // deviation.
         let robust_deviation = 1.4826 * median(&mut deviations)?;
         kept.retain(|&ms| ms <= middle + 3.0 * robust_deviation);
 

@@ -9,14 +9,14 @@ use crate::solver::{Body, Candidate, Content};
 use crate::{Failure, FailureKind, Fault, Problem, Tolerance};
 
 /// Shorter runs are repeated within a sample, since the clock's own cost would show.
-const SHORTEST_SAMPLE: Duration = Duration::from_micros(100);
+const MIN_SAMPLE: Duration = Duration::from_micros(100);
 const MAX_REPEATS: u32 = 10_000;
 
 pub(super) struct HostBench<'a> {
     problem: &'a Problem,
     tolerance: Option<Tolerance>,
-    /// The first of these that returns something says what is right.
-    authorities: Vec<Candidate<'a>>,
+    /// The first of these candidates that returns a value provides the reference.
+    reference_candidates: Vec<Candidate<'a>>,
     reference: Option<Content>,
     candidates: HashMap<Ticket, Candidate<'a>>,
 }
@@ -24,13 +24,19 @@ pub(super) struct HostBench<'a> {
 impl<'a> HostBench<'a> {
     pub fn new(
         problem: &'a Problem,
-        authorities: Vec<Candidate<'a>>,
+        reference_candidates: Vec<Candidate<'a>>,
         tolerance: Option<Tolerance>,
     ) -> Self {
-        Self { problem, tolerance, authorities, reference: None, candidates: HashMap::new() }
+        Self {
+            problem,
+            tolerance,
+            reference_candidates,
+            reference: None,
+            candidates: HashMap::new(),
+        }
     }
 
-    /// Milliseconds a run, and what the last run returned.
+    /// Returns the milliseconds per run, and the last run's output.
     fn run(&self, candidate: &Candidate<'_>, repeats: u32) -> Result<(f64, Content), Failure> {
         let _alone = (!candidate.solver.has_own_process).then(cpu::exclusive);
         let outcome = catch_panic(|| match &candidate.solver.body {
@@ -53,7 +59,7 @@ impl<'a> HostBench<'a> {
             return Ok(false);
         }
         if self.reference.is_none() {
-            let outputs = self.authorities.iter().filter_map(|it| self.run(it, 1).ok());
+            let outputs = self.reference_candidates.iter().filter_map(|it| self.run(it, 1).ok());
             self.reference = outputs.map(|(_, it)| it).find(|it| *it != Content::Nothing);
         }
         let Some(reference) = &self.reference else {
@@ -104,7 +110,7 @@ impl<'a> Bench<'a> for HostBench<'a> {
         let (mut samples, mut repeats) = (Vec::new(), 1);
         while samples.len() < count {
             let (ms, _) = self.run(candidate, repeats)?;
-            let enough = (SHORTEST_SAMPLE.as_secs_f64() * 1e3 / ms).min(MAX_REPEATS.into()) as u32;
+            let enough = (MIN_SAMPLE.as_secs_f64() * 1e3 / ms).min(MAX_REPEATS.into()) as u32;
             if is_timed_here && enough > 2 * repeats {
                 repeats = enough;
             } else {

@@ -25,14 +25,15 @@ pub(crate) struct FirstRun {
     pub checked: bool,
 }
 
-/// The caller's number for a candidate on a bench. Each is submitted once.
+/// The caller's id for a candidate on a bench. Each id is submitted only once.
 pub(crate) type Ticket = usize;
 
 /// A device that can measure.
 pub(crate) trait Runner: Send + Sync {
     fn device(&self) -> &Device;
 
-    /// Sets a problem up for measuring. Fails with [`Error::TooBig`](crate::Error::TooBig) if its buffers do not fit.
+    /// Sets a problem up for measuring. Fails with [`Error::TooBig`](crate::Error::TooBig) if its
+    /// buffers do not fit.
     fn bench<'a>(
         &'a self,
         problem: &'a Problem,
@@ -55,7 +56,7 @@ pub(crate) trait Bench<'a> {
     /// Starts to compile a candidate, and returns at once.
     fn submit(&mut self, ticket: Ticket, candidate: Candidate<'a>);
 
-    /// One of `tickets` that has finished compiling, well or badly. `None` after `patience`.
+    /// Returns one of `ids` whose compilation has succeeded or failed, or `None` after `timeout`.
     fn wait(&mut self, tickets: &[Ticket], _timeout: Duration) -> Option<Ticket> {
         tickets.first().copied()
     }
@@ -67,11 +68,11 @@ pub(crate) trait Bench<'a> {
     /// Times a candidate that passed its first run: `count` samples, in milliseconds a run.
     fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault>;
 
-    /// What the kernels of a candidate that has run take of the device.
+    /// The registers and memory that a candidate's kernels use. The candidate must have run.
     fn resources(&mut self, _ticket: Ticket) -> Option<Resources> {
         None
     }
 
-    /// Frees what a candidate holds. Its ticket is not used again.
+    /// Frees what a candidate holds. Its id is not used again.
     fn release(&mut self, ticket: Ticket);
 }

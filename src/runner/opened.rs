@@ -30,7 +30,7 @@ impl Opened {
             }
             DeviceChoice::Auto => GpuRunner::open(choice, options).map_or_else(
                 |error| {
-                    // With a GPU driver in the kernel, the CPU is hardly what the user expects.
+                    // If the machine has a GPU driver, the user probably did not expect the CPU.
                     let has_driver =
                         ["/dev/kfd", "/dev/nvidiactl"].map(Path::new).map(Path::exists);
                     let level = if has_driver.contains(&true) {

@@ -16,10 +16,10 @@ pub struct Plan<'a> {
     config: Config,
     buffers: Vec<Buffer>,
     workspace: u64,
-    code: Code<'a>,
+    body: PlanBody<'a>,
 }
 
-enum Code<'a> {
+enum PlanBody<'a> {
     Cpu(Arc<CpuFn<'a>>),
     Gpu(LoadedProgram),
 }
@@ -32,14 +32,14 @@ impl<'a> Plan<'a> {
         config: &Config,
         buffers: Vec<Buffer>,
     ) -> Result<Self> {
-        let code = match (&solver.body, device) {
-            (Body::Cpu(run), Opened::Cpu(_)) => Code::Cpu(run.clone()),
+        let body = match (&solver.body, device) {
+            (Body::Cpu(run), Opened::Cpu(_)) => PlanBody::Cpu(run.clone()),
             (Body::Gpu(program), Opened::Gpu(runner)) => {
                 require!(
                     runner.is_ours(),
                     "a GPU that was opened before a fork is of no use after it"
                 );
-                Code::Gpu(runner.load(&program(problem, config, runner.device())?)?)
+                PlanBody::Gpu(runner.load(&program(problem, config, runner.device())?)?)
             }
             _ => {
                 let device = &device.device().name;
@@ -47,7 +47,7 @@ impl<'a> Plan<'a> {
             }
         };
         let workspace = solver.workspace_for(problem, config)?;
-        Ok(Self { problem: problem.clone(), config: config.clone(), buffers, workspace, code })
+        Ok(Self { problem: problem.clone(), config: config.clone(), buffers, workspace, body })
     }
 
     /// The buffers that a run takes, in order.
@@ -62,7 +62,7 @@ impl<'a> Plan<'a> {
 
     /// Runs a CPU solver. Buffers that are missing or too short are an error.
     pub fn run(&self, buffers: CpuBuffers<'_>) -> Result<()> {
-        let Code::Cpu(run) = &self.code else {
+        let PlanBody::Cpu(run) = &self.body else {
             return Err(invalid!("this plan is for a GPU: use `launch`"));
         };
         cpu::run(&**run, &self.problem, &self.config, &self.buffers, self.workspace, buffers)
@@ -83,7 +83,7 @@ impl<'a> Plan<'a> {
         workspace: *mut c_void,
         stream: *mut c_void,
     ) -> Result<()> {
-        let Code::Gpu(program) = &self.code else {
+        let PlanBody::Gpu(program) = &self.body else {
             return Err(invalid!("this plan is for the CPU: use `run`"));
         };
         let (wanted, given) = (self.buffers.len(), buffers.len());

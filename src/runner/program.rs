@@ -1,4 +1,4 @@
-//! Runs somebody else's program, with a time limit and no shell.
+//! Runs an external program, with a time limit and no shell.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -16,14 +16,14 @@ use crate::error::{Result, invalid};
 use crate::os::paths;
 use crate::{DeviceChoice, Failure, FailureKind};
 
-/// Only so many bytes at the end of each stream are read.
+/// Only this many bytes at the end of each output stream are read.
 const TAIL_BYTES: u64 = 1 << 20;
-const LONGEST_NAP: Duration = Duration::from_millis(20);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// What holds for every program that one handle runs.
+/// The device and time limit of every external program that one handle runs.
 #[derive(Debug, Clone)]
 pub(crate) struct Stage {
-    /// If it names a GPU by number, that is the only one that a program sees.
+    /// If this names a GPU by number, a program sees only that GPU.
     pub device: DeviceChoice,
     pub timeout: Option<Duration>,
 }
@@ -53,7 +53,8 @@ pub(crate) fn locate(name: &Path, folder: &Path) -> Result<PathBuf> {
 }
 
 impl Stage {
-    /// Runs a command to a successful end. `cancel` ends it as the time limit would.
+    /// Runs a command, and fails unless it exits successfully. `cancel` ends it as the time limit
+    /// would.
     pub fn run(
         &self,
         command: &mut Command,
@@ -62,14 +63,16 @@ impl Stage {
     ) -> Result<Printed, Failure> {
         command.envs(self.visible_gpu()).stdin(Stdio::null()).process_group(0);
         let timeout = self.timeout.unwrap_or(default_timeout);
-        // A scheduler signals every process of a job, and that must not count against a config.
+        // A failure is retried once, since a job scheduler's signal must not count against a
+        // config.
         run_once(command, timeout, cancel).or_else(|failure| match failure.kind {
             FailureKind::Timeout => Err(failure),
             _ => run_once(command, timeout, cancel),
         })
     }
 
-    /// Our number counts among the GPUs that we were given, but the variable's among the node's.
+    /// Returns the variable that shows a program only our GPU. Our ordinal indexes the GPUs visible
+    /// to this process, while the variable's values index the whole node's.
     fn visible_gpu(&self) -> Option<(&'static str, OsString)> {
         let (ordinal, names): (_, &[_]) = match self.device {
             DeviceChoice::Hip(at) => (at, &["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]),
@@ -114,7 +117,8 @@ fn run_once(
     }
 }
 
-/// `None` if the program had to be killed, and with it all that it has started.
+/// Waits for a program. On a timeout or cancellation, it kills the process group and returns
+/// `None`.
 fn wait(
     mut child: Child,
     timeout: Duration,
@@ -125,7 +129,7 @@ fn wait(
         if let Some(status) = child.try_wait()? {
             return Ok(Some(status));
         }
-        std::thread::sleep((start.elapsed() / 8).clamp(LONGEST_NAP / 40, LONGEST_NAP));
+        std::thread::sleep((start.elapsed() / 8).clamp(MAX_POLL_INTERVAL / 40, MAX_POLL_INTERVAL));
     }
     // The child leads its own process group, whose id is not reused until the child is reaped.
     _ = kill_process_group(Pid::from_child(&child), Signal::KILL);

@@ -1,4 +1,4 @@
-//! One bench for a field that may mix closures with device code.
+//! One bench for a set of solvers that may mix closures with device code.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -37,14 +37,15 @@ impl<'a> BenchRouter<'a> {
             }
             device = Some(runner.bench(problem, harness)?);
         }
-        // Filters play no part, so that every request judges by the same reference.
-        let authorities = solvers.iter().filter_map(|solver| {
+        // The request's filters are ignored here, so that every request checks against the same
+        // reference.
+        let reference_candidates = solvers.iter().filter_map(|solver| {
             let is_closure = matches!(solver.body, Body::Host(_));
             (is_closure && solver.is_applicable(problem, runner.device())).then_some(())?;
             let config = solver.space_for(problem, runner.device()).default_config().ok()?;
             Some(Candidate { solver, config, workspace: 0 })
         });
-        let host = HostBench::new(problem, authorities.collect(), tolerance);
+        let host = HostBench::new(problem, reference_candidates.collect(), tolerance);
         Ok(Self { host, device, on_device: HashSet::new() })
     }
 

@@ -6,16 +6,16 @@ use std::time::Instant;
 /// The limits of one Find or Search.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Budget<'a> {
-    /// How many candidates may be measured. The required ones count, but are never left out.
+    /// The most candidates to measure. Required candidates count, but are measured even beyond it.
     pub evals: u64,
-    /// How many in a row may fail to beat the best.
+    /// The search ends after this many proposals in a row fail to beat the best time.
     pub patience: u64,
-    /// When to stop proposing.
+    /// No config is proposed after this time.
     pub explore_until: Option<Instant>,
     pub stop: Stop<'a>,
 }
 
-/// What ends all measuring at once.
+/// The deadline and the cancel flag, either of which ends all measuring at once.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Stop<'a> {
     pub deadline: Option<Instant>,
@@ -35,9 +35,10 @@ pub(super) fn has_passed(deadline: Option<Instant>) -> bool {
 /// Why exploring ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Ending {
-    /// The count was reached, or no config was left.
+    /// The evaluation limit was reached, or no config was left.
     Count,
+    /// Too many proposals in a row brought no improvement.
     Patience,
-    /// The clock or a signal: the Search is not finished.
+    /// The deadline or a cancellation interrupted the Search before it was finished.
     Cut,
 }

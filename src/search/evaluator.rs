@@ -1,4 +1,4 @@
-//! Checks and times candidates on a bench, and has each result stored as it comes.
+//! Checks and times candidates on a bench, and stores each result as it comes.
 
 use std::time::Duration;
 
@@ -8,12 +8,13 @@ use crate::runner::{Bench, Ticket};
 use crate::solver::Candidate;
 use crate::{Failure, FailureKind, Fault, Result};
 
-/// How often a wait for the compilers looks up to see whether it should stop.
-const HEARTBEAT: Duration = Duration::from_millis(20);
-/// A run longer than this gets fewer samples: it is steadier, and they cost more.
+/// How often a wait for the compilers checks the deadline and the cancel flag.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// A run longer than this gets fewer samples, because long runs vary less and cost more.
 pub(super) const LONG_RUN_MS: f64 = 20.0;
-/// An interruption can stretch a short run this much, so a nearer miss gets a second chance.
-const HICCUP: f64 = 1.5;
+/// An interrupt can slow a short run by about this factor, so a first sample that misses the cutoff
+/// by less is taken again.
+const RETRY_MARGIN: f64 = 1.5;
 
 /// The samples of a candidate that ran.
 #[derive(Debug, Clone, Default)]
@@ -29,7 +30,7 @@ impl Timing {
     }
 }
 
-/// Where results go.
+/// Receives each candidate's result.
 pub(crate) trait Journal {
     /// Stores a result durably, and returns it as a row.
     fn record(
@@ -38,13 +39,13 @@ pub(crate) trait Journal {
         outcome: Result<Timing, Failure>,
     ) -> Result<Measurement>;
 
-    /// Notes that a candidate's next result re-times it, whichever call tried it first.
+    /// Notes that a candidate's next result is a re-timing, even if another call timed it first.
     fn expect_again(&mut self, candidate: &Candidate<'_>);
 }
 
-/// A candidate on the bench.
+/// A candidate that was submitted to the bench, with the id that the bench knows it by.
 #[derive(Debug, Clone)]
-pub(super) struct Loaded<'a> {
+pub(super) struct Submitted<'a> {
     pub ticket: Ticket,
     pub candidate: Candidate<'a>,
 }
@@ -64,14 +65,14 @@ impl<'a, 'j> Evaluator<'a, 'j> {
         self.bench.lanes().max(1)
     }
 
-    pub(super) fn submit(&mut self, candidate: Candidate<'a>) -> Loaded<'a> {
+    pub(super) fn submit(&mut self, candidate: Candidate<'a>) -> Submitted<'a> {
         let ticket = self.tickets.next().unwrap_or_default();
         self.bench.submit(ticket, candidate.clone());
-        Loaded { ticket, candidate }
+        Submitted { ticket, candidate }
     }
 
     pub(super) fn wait(&mut self, tickets: &[Ticket]) -> Option<Ticket> {
-        self.bench.wait(tickets, HEARTBEAT)
+        self.bench.wait(tickets, POLL_INTERVAL)
     }
 
     pub(super) fn is_compiled(&mut self, ticket: Ticket) -> bool {
@@ -86,43 +87,51 @@ impl<'a, 'j> Evaluator<'a, 'j> {
         self.bench.release(ticket);
     }
 
-    /// Checks, times and stores a candidate. One far slower than `bar_ms` gets one sample.
-    pub(super) fn measure(&mut self, loaded: &Loaded<'_>, bar_ms: f64) -> Result<Measurement> {
-        let timing = self.check(loaded).and_then(|mut timing| {
-            self.sample(loaded, &mut timing, 1)?;
+    /// Checks, times and stores a candidate. A candidate slower than `cutoff_ms` is dropped after
+    /// one or two samples.
+    pub(super) fn measure(
+        &mut self,
+        submitted: &Submitted<'_>,
+        cutoff_ms: f64,
+    ) -> Result<Measurement> {
+        let timing = self.check(submitted).and_then(|mut timing| {
+            self.sample(submitted, &mut timing, 1)?;
             let first_ms = timing.least_ms();
-            if first_ms > bar_ms && first_ms <= HICCUP * bar_ms && first_ms <= LONG_RUN_MS {
-                self.sample(loaded, &mut timing, 1)?;
+            if first_ms > cutoff_ms
+                && first_ms <= RETRY_MARGIN * cutoff_ms
+                && first_ms <= LONG_RUN_MS
+            {
+                self.sample(submitted, &mut timing, 1)?;
             }
-            if timing.least_ms() <= bar_ms {
-                self.sample(loaded, &mut timing, if first_ms > LONG_RUN_MS { 2 } else { 4 })?;
+            if timing.least_ms() <= cutoff_ms {
+                self.sample(submitted, &mut timing, if first_ms > LONG_RUN_MS { 2 } else { 4 })?;
             }
             Ok(timing)
         });
-        let timing = self.unless_fatal(loaded, timing)?;
-        self.record(loaded, timing)
+        let timing = self.unless_fatal(submitted, timing)?;
+        self.record(submitted, timing)
     }
 
-    /// The first run, which leaves a timing with no samples yet.
-    pub(super) fn check(&mut self, loaded: &Loaded<'_>) -> Result<Timing, Fault> {
-        let checked = self.bench.first_run(loaded.ticket)?.checked;
+    /// Runs a candidate for the first time and checks its output. The result has no samples yet.
+    pub(super) fn check(&mut self, submitted: &Submitted<'_>) -> Result<Timing, Fault> {
+        let checked = self.bench.first_run(submitted.ticket)?.checked;
         Ok(Timing { checked, ..Timing::default() })
     }
 
     pub(super) fn sample(
         &mut self,
-        loaded: &Loaded<'_>,
+        submitted: &Submitted<'_>,
         timing: &mut Timing,
         count: usize,
     ) -> Result<(), Fault> {
-        timing.samples.extend(self.bench.sample(loaded.ticket, count)?);
+        timing.samples.extend(self.bench.sample(submitted.ticket, count)?);
         Ok(())
     }
 
     /// Separates the candidate's own failure from a fault that ends all measuring.
     pub(super) fn unless_fatal<T>(
         &mut self,
-        loaded: &Loaded<'_>,
+        submitted: &Submitted<'_>,
         result: Result<T, Fault>,
     ) -> Result<Result<T, Failure>> {
         match result {
@@ -130,7 +139,7 @@ impl<'a, 'j> Evaluator<'a, 'j> {
             Err(Fault::Candidate(failure)) => Ok(Err(failure)),
             Err(Fault::Fatal { error, culprit }) => {
                 if let Some(failure) = culprit {
-                    self.record(loaded, Err(failure))?;
+                    self.record(submitted, Err(failure))?;
                 }
                 Err(error)
             }
@@ -139,16 +148,16 @@ impl<'a, 'j> Evaluator<'a, 'j> {
 
     pub(super) fn record(
         &mut self,
-        loaded: &Loaded<'_>,
+        submitted: &Submitted<'_>,
         timing: Result<Timing, Failure>,
     ) -> Result<Measurement> {
         let outcome = timing.and_then(|timing| match Estimate::of(&timing.samples) {
-            Some(_) => Ok(Timing { resources: self.bench.resources(loaded.ticket), ..timing }),
+            Some(_) => Ok(Timing { resources: self.bench.resources(submitted.ticket), ..timing }),
             None => {
                 let message = format!("no usable time among {:?}", timing.samples);
                 Err(Failure::new(FailureKind::Launch, message))
             }
         });
-        self.journal.record(&loaded.candidate, outcome)
+        self.journal.record(&submitted.candidate, outcome)
     }
 }

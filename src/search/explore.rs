@@ -1,97 +1,96 @@
 //! The compile-check-time pipeline: candidates compile while earlier ones are timed.
 
 use super::budget::{Budget, Ending, has_passed};
-use super::evaluator::{Evaluator, Loaded};
+use super::evaluator::{Evaluator, Submitted};
 use super::solver_search::{SolverSearch, TimedCandidate};
 use crate::{Problem, Result};
 
-/// A config further than this behind its solver's best is a clear loser.
-pub(super) const CONTENDER_MARGIN: f64 = 1.10;
+/// A config that is slower than the best by more than this factor is not worth more samples.
+pub(super) const FINALIST_MARGIN: f64 = 1.10;
 
-struct Pending<'a> {
-    solver_search: usize,
-    loaded: Loaded<'a>,
+/// A submitted candidate that waits to be measured, with the index of its solver's search.
+struct QueueEntry<'a> {
+    search: usize,
+    submitted: Submitted<'a>,
     required: bool,
 }
 
-/// Times each entrant's required candidates, then its proposals while the budget lasts.
+/// Times each solver's required candidates, then its proposals while the budget lasts. The queue
+/// holds enough candidates to keep the compilers busy, and the first to compile is measured next.
 pub(crate) fn explore<'a>(
     evaluator: &mut Evaluator<'a, '_>,
     problem: &Problem,
-    solver_searches: &mut [SolverSearch<'a>],
+    searches: &mut [SolverSearch<'a>],
     workspace_limit: u64,
     budget: Budget<'_>,
 ) -> Result<Ending> {
-    let mut pending = Vec::new();
-    for (solver_search, it) in solver_searches.iter_mut().enumerate() {
-        let loaded = it.required.drain(..).map(|candidate| evaluator.submit(candidate));
-        pending.extend(loaded.map(|loaded| Pending { solver_search, loaded, required: true }));
+    let mut queue = Vec::new();
+    for (search, it) in searches.iter_mut().enumerate() {
+        let submitted = it.required.drain(..).map(|candidate| evaluator.submit(candidate));
+        queue.extend(submitted.map(|submitted| QueueEntry { search, submitted, required: true }));
     }
-    let (mut spent, mut fruitless) = (pending.len() as u64, 0);
+    let (mut spent, mut since_improvement) = (queue.len() as u64, 0);
     loop {
         let is_late = has_passed(budget.explore_until);
-        let is_patient = fruitless < budget.patience;
+        let is_patient = since_improvement < budget.patience;
         let defaults_are_ready =
-            pending.iter().any(|it| it.required && evaluator.is_compiled(it.loaded.ticket));
-        while pending.len() < evaluator.lanes()
+            queue.iter().any(|it| it.required && evaluator.is_compiled(it.submitted.ticket));
+        while queue.len() < evaluator.lanes()
             && spent < budget.evals
             && is_patient
             && !is_late
-            && let Some(solver_search) = most_promising(solver_searches, defaults_are_ready)
+            && let Some(search) = most_promising(searches, defaults_are_ready)
         {
-            if let Some(candidate) =
-                solver_searches[solver_search].propose(problem, workspace_limit)?
-            {
-                pending.push(Pending {
-                    solver_search,
-                    loaded: evaluator.submit(candidate),
+            if let Some(candidate) = searches[search].propose(problem, workspace_limit)? {
+                queue.push(QueueEntry {
+                    search,
+                    submitted: evaluator.submit(candidate),
                     required: false,
                 });
                 spent += 1;
             }
         }
-        if pending.is_empty() {
-            let is_spent =
-                spent >= budget.evals || solver_searches.iter().all(|it| it.explorer.is_none());
+        if queue.is_empty() {
+            let is_spent = spent >= budget.evals || searches.iter().all(|it| it.explorer.is_none());
             return Ok(match (is_spent, is_patient) {
                 (true, _) => Ending::Count,
                 (false, false) => Ending::Patience,
                 (false, true) => Ending::Cut,
             });
         }
-        if budget.stop.is_due() || (is_late && !pending.iter().any(|it| it.required)) {
-            pending.iter().for_each(|it| evaluator.release(it.loaded.ticket));
+        if budget.stop.is_due() || (is_late && !queue.iter().any(|it| it.required)) {
+            queue.iter().for_each(|it| evaluator.release(it.submitted.ticket));
             return Ok(Ending::Cut);
         }
 
-        let tickets: Vec<_> = pending.iter().map(|it| it.loaded.ticket).collect();
+        let tickets: Vec<_> = queue.iter().map(|it| it.submitted.ticket).collect();
         let ready = evaluator.wait(&tickets);
         if let Some(at) = tickets.iter().position(|&ticket| Some(ticket) == ready) {
-            let next = pending.remove(at);
-            let (best_before, required) = (best_ms(solver_searches), next.required);
-            measure(evaluator, &mut solver_searches[next.solver_search], next)?;
-            let improved = best_ms(solver_searches) < best_before;
-            fruitless = if improved { 0 } else { fruitless + u64::from(!required) };
+            let next = queue.remove(at);
+            let (best_before, required) = (best_ms(searches), next.required);
+            measure(evaluator, &mut searches[next.search], next)?;
+            let improved = best_ms(searches) < best_before;
+            since_improvement = if improved { 0 } else { since_improvement + u64::from(!required) };
         }
     }
 }
 
 fn measure<'a>(
     evaluator: &mut Evaluator<'a, '_>,
-    solver_search: &mut SolverSearch<'a>,
-    Pending { loaded, required, .. }: Pending<'a>,
+    search: &mut SolverSearch<'a>,
+    QueueEntry { submitted, required, .. }: QueueEntry<'a>,
 ) -> Result<()> {
-    // A config that needs less workspace than its betters may yet win under a limit.
-    let bar_ms = CONTENDER_MARGIN * solver_search.best_ms(loaded.candidate.workspace);
-    let row = evaluator.measure(&loaded, if required { f64::INFINITY } else { bar_ms })?;
-    solver_search.results += 1;
-    if let Some(explorer) = &mut solver_search.explorer {
-        explorer.observe(&loaded.candidate.config, row.usable_time());
+    // The cutoff ignores configs that need more workspace, since a limit may rule those out.
+    let cutoff_ms = FINALIST_MARGIN * search.best_ms(submitted.candidate.workspace);
+    let row = evaluator.measure(&submitted, if required { f64::INFINITY } else { cutoff_ms })?;
+    search.results += 1;
+    if let Some(explorer) = &mut search.explorer {
+        explorer.observe(&submitted.candidate.config, row.usable_time());
     }
-    let Loaded { ticket, candidate } = loaded;
-    solver_search.timed_candidates.retain(|earlier| earlier.row.config != row.config);
+    let Submitted { ticket, candidate } = submitted;
+    search.timed_candidates.retain(|earlier| earlier.row.config != row.config);
     if row.usable_time().is_some() && row.is_confirmed() {
-        solver_search.timed_candidates.push(TimedCandidate {
+        search.timed_candidates.push(TimedCandidate {
             candidate,
             row,
             settled: false,
@@ -103,43 +102,41 @@ fn measure<'a>(
     Ok(())
 }
 
-fn best_ms(solver_searches: &[SolverSearch<'_>]) -> f64 {
-    solver_searches
-        .iter()
-        .map(|solver_search| solver_search.best_ms(u64::MAX))
-        .fold(f64::INFINITY, f64::min)
+fn best_ms(searches: &[SolverSearch<'_>]) -> f64 {
+    searches.iter().map(|search| search.best_ms(u64::MAX)).fold(f64::INFINITY, f64::min)
 }
 
-/// The solver whose turn it is. Turns go by how close a solver is to the best, so that a poor
-/// default does not starve it, and by how much its strategy expects to gain.
-fn most_promising(
-    solver_searches: &mut [SolverSearch<'_>],
-    defaults_are_ready: bool,
-) -> Option<usize> {
-    let best = best_ms(solver_searches);
+/// Picks the solver that proposes next. Each solver's share of the proposals grows with how close
+/// it is to the best time and with the gain that its strategy expects. The share never falls to
+/// zero, so a poor default does not starve a solver.
+fn most_promising(searches: &mut [SolverSearch<'_>], defaults_are_ready: bool) -> Option<usize> {
+    let best = best_ms(searches);
     let exploring: Vec<_> =
-        (0..solver_searches.len()).filter(|&at| solver_searches[at].explorer.is_some()).collect();
+        (0..searches.len()).filter(|&at| searches[at].explorer.is_some()).collect();
     if exploring.len() < 2 {
         return exploring.first().copied();
     }
-    // Their times are about to show which solvers are hopeless, so each gets one turn and no more.
+    // The defaults' times will soon show which solvers are hopeless. Until then each solver gets
+    // only one proposal.
     if defaults_are_ready {
-        return exploring.into_iter().find(|&at| solver_searches[at].proposals == 0);
+        return exploring.into_iter().find(|&at| searches[at].proposals == 0);
     }
     let mut expected_gain = |at: usize| {
-        let explorer = solver_searches[at].explorer.as_mut().filter(|_| best.is_finite())?;
+        let explorer = searches[at].explorer.as_mut().filter(|_| best.is_finite())?;
         explorer.expected_gain(best).filter(|gain| gain.is_finite())
     };
     let gains: Vec<_> = exploring.iter().map(|&at| expected_gain(at)).collect();
     let top_gain = gains.iter().flatten().fold(f64::MIN_POSITIVE, |top, &gain| top.max(gain));
 
-    let claims = exploring.iter().zip(gains).map(|(&at, gain)| {
-        let own = solver_searches[at].best_ms(u64::MAX);
+    // The exponent and the two 0.25s are heuristic: a solver at half the best speed gets an eighth
+    // of the share, and one with no time yet gets a quarter.
+    let priorities = exploring.iter().zip(gains).map(|(&at, gain)| {
+        let own = searches[at].best_ms(u64::MAX);
         let closeness = if own.is_finite() { (best / own).powi(3) } else { 0.25 };
-        let promise = gain.map_or(1.0, |gain| 0.25 + gain.max(0.0) / top_gain);
-        (at, closeness * promise / (solver_searches[at].proposals + 1) as f64)
+        let relative_gain = gain.map_or(1.0, |gain| 0.25 + gain.max(0.0) / top_gain);
+        (at, closeness * relative_gain / (searches[at].proposals + 1) as f64)
     });
-    claims.rev().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(at, _)| at)
+    priorities.rev().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(at, _)| at)
 }
 
 #[cfg(test)]
@@ -156,15 +153,15 @@ mod tests {
     use crate::solver::Candidate;
     use crate::{Exhaustive, Failure, Solver, Space, Start, Strategy};
 
-    /// Has sixteen compilers, and notes each candidate that it is given and each that it runs.
-    struct Wide<'a> {
-        /// If not, a candidate compiles for as long as nobody waits for it.
+    /// A bench with sixteen compilers, which logs each submission and each first run.
+    struct LoggingBench<'a> {
+        /// If false, a candidate finishes compiling only when the caller waits for it.
         is_cached: bool,
         solvers: HashMap<Ticket, &'a str>,
         log: &'a RefCell<Vec<&'a str>>,
     }
 
-    impl<'a> Bench<'a> for Wide<'a> {
+    impl<'a> Bench<'a> for LoggingBench<'a> {
         fn lanes(&self) -> usize {
             16
         }
@@ -210,25 +207,26 @@ mod tests {
         fn expect_again(&mut self, _: &Candidate<'_>) {}
     }
 
-    /// Of 30 candidates: those submitted before the first run, and the slow solver's.
+    /// Explores 30 candidates. Returns how many were submitted before the first run, and how many
+    /// were the slow solver's.
     fn turns(is_cached: bool) -> [usize; 2] {
         let space = Space::new().param("X", 0..100);
         let solvers = ["slow", "quick"].map(|name| Solver::timed(name, |_, _| Ok(0.0)));
-        let mut solver_searches = solvers.each_ref().map(|solver| {
+        let mut searches = solvers.each_ref().map(|solver| {
             let default =
                 Candidate { solver, config: space.default_config().unwrap(), workspace: 0 };
-            let mut solver_search = SolverSearch::new(solver, vec![default]);
-            solver_search.explorer = Some(Exhaustive.start(Start::new(&space, 0)).unwrap());
-            solver_search
+            let mut search = SolverSearch::new(solver, vec![default]);
+            search.explorer = Some(Exhaustive.start(Start::new(&space, 0)).unwrap());
+            search
         });
         let (log, mut journal) = (RefCell::default(), Unstored);
-        let bench = Wide { is_cached, solvers: HashMap::new(), log: &log };
+        let bench = LoggingBench { is_cached, solvers: HashMap::new(), log: &log };
         let budget = Budget { evals: 30, patience: 30, explore_until: None, stop: Stop::default() };
         let problem = "op:n=1".parse().unwrap();
         explore(
             &mut Evaluator::new(Box::new(bench), &mut journal),
             &problem,
-            &mut solver_searches,
+            &mut searches,
             0,
             budget,
         )

@@ -1,4 +1,4 @@
-//! Explores configs and measures them. It knows no GPU and no SQL.
+//! Explores configs and measures them. This layer depends on neither the GPU nor SQL.
 
 mod budget;
 mod evaluator;

@@ -9,7 +9,8 @@ use crate::runner::Ticket;
 use crate::solver::Candidate;
 use crate::{Problem, Result, Solver};
 
-/// A solver whose proposals are refused this many times in a row has nothing more to offer.
+/// A solver's search ends after this many proposals in a row are duplicates or need too much
+/// workspace.
 const MAX_REFUSALS: usize = 500;
 
 /// A candidate with a confirmed time, which may become a finalist.
@@ -17,9 +18,9 @@ const MAX_REFUSALS: usize = 500;
 pub(crate) struct TimedCandidate<'a> {
     pub candidate: Candidate<'a>,
     pub row: Measurement,
-    /// An earlier verdict lists it.
+    /// An earlier verdict lists this candidate.
     pub settled: bool,
-    /// Set while it is on the bench and has passed its first run.
+    /// The bench's id for the candidate, if it is still there and has passed its first run.
     pub ticket: Option<Ticket>,
 }
 
@@ -31,13 +32,13 @@ impl TimedCandidate<'_> {
 
 pub(crate) struct SolverSearch<'a> {
     pub solver: &'a Solver<'a>,
-    /// Timed whatever the count.
+    /// These candidates are timed whatever the budget.
     pub required: Vec<Candidate<'a>>,
     /// The config that a Search starts from, as it is stored.
     pub default: Option<Arc<str>>,
-    /// `None` in a Find, and once the space is used up.
+    /// This is `None` in a Find, and once the space is used up.
     pub explorer: Option<Box<dyn Explorer>>,
-    /// Configs that must not be proposed: measured, on their way, or banned.
+    /// The configs that must not be proposed, because they are measured, queued or banned.
     pub taken: HashSet<Arc<str>>,
     pub timed_candidates: Vec<TimedCandidate<'a>>,
     /// How many configs have a result.
@@ -48,7 +49,7 @@ pub(crate) struct SolverSearch<'a> {
 }
 
 impl<'a> SolverSearch<'a> {
-    /// An entrant that only has the given candidates timed.
+    /// Creates a search that times the given candidates and proposes no others.
     pub fn new(solver: &'a Solver<'a>, required: Vec<Candidate<'a>>) -> Self {
         Self {
             solver,
@@ -93,7 +94,7 @@ impl<'a> SolverSearch<'a> {
                 self.proposals += 1;
                 return Ok(Some(Candidate { solver: self.solver, config, workspace }));
             }
-            // Told as a failure, so that a model steers away from such configs.
+            // The strategy sees a failure, so that a model steers away from such configs.
             explorer.observe(&config, None);
             self.held_back = true;
             refusals += 1;

@@ -71,8 +71,8 @@ impl<'a> CpuBuffers<'a> {
             .map_err(|error| unfit::<T>("output", index, error))
     }
 
-    /// Takes `count` elements from the front of the workspace. Bytes that come before the first
-    /// aligned address are skipped, so a solver should ask for `align_of::<T>()` to spare.
+    /// Takes `count` elements from the front of the workspace. Bytes before the first aligned
+    /// address are skipped, so a solver should ask for `align_of::<T>()` extra bytes.
     pub fn take_workspace<T: Pod>(&mut self, count: usize) -> Result<&'a mut [T]> {
         let (skipped, left) =
             (self.workspace.as_ptr().align_offset(align_of::<T>()), self.workspace.len());

@@ -88,9 +88,11 @@ arg_from!(i32, u32, i64, u64, f32, f64);
 /// How a launch's blocks are started. Only NVIDIA's GPUs since Hopper have a choice.
 #[derive(Debug, Clone, Copy, PartialEq, bincode::Encode, bincode::Decode)]
 pub(crate) struct Schedule {
-    /// This many neighbours along x run at once, and can read each other's shared memory.
+    /// The size of a thread block cluster: this many blocks along x run at once, and can read each
+    /// other's shared memory.
     pub cluster: u32,
-    /// It may start before the last launch has ended, so the kernel must wait for that itself.
+    /// Programmatic dependent launch: the kernel may start before the previous one ends, and must
+    /// synchronise with it itself.
     pub starts_early: bool,
 }
 
@@ -126,9 +128,9 @@ impl Launch {
 #[derive(Debug, Clone, PartialEq, bincode::Encode, bincode::Decode)]
 pub struct GpuProgram {
     pub(crate) launches: Vec<Launch>,
-    /// A call that takes the place of launches.
+    /// A call of the vendor's library, which takes the place of launches.
     pub(crate) vendor: Option<Box<VendorGemm>>,
-    /// A solver's programs have them, and a reference has none.
+    /// The register limits. A reference has none.
     pub(crate) limits: Option<RegisterLimits>,
 }
 
@@ -142,14 +144,14 @@ impl GpuProgram {
         Self { vendor: Some(gemm.into()), ..Self::new([]) }
     }
 
-    /// Gives a reference the macros of the default options, which it may share source with. No
-    /// register limit applies to it.
+    /// Gives a reference the macros of the default options, since it may share source with a
+    /// solver. No register limit applies to it.
     pub(crate) fn into_reference(self) -> Self {
         let options = KernelOptions::default();
         Self { limits: None, ..self.under(&options.macros(), options.register_limits()) }
     }
 
-    /// Applies a solver's kernel options. A macro that a kernel defines for itself stays.
+    /// Applies a solver's kernel options. A macro that a kernel defines itself is kept.
     pub(super) fn under(mut self, macros: &[(String, String)], limits: RegisterLimits) -> Self {
         for Launch { kernel, .. } in &mut self.launches {
             let is_new = |it: &&(String, _)| kernel.defines.iter().all(|own| own.0 != it.0);

@@ -1,4 +1,5 @@
-//! The buffers that a problem's solvers work on, and how their output is judged.
+//! The buffers that a problem's solvers work on, and the reference that their output is checked
+//! against.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,11 +14,12 @@ use crate::{Conv, DataType, Direction, Gemm, Problem};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 #[non_exhaustive]
 pub enum Role {
-    /// Read only. Filled with random values from -1 to 1.
+    /// The solver only reads the buffer, which holds random values from -1 to 1.
     Input,
-    /// Written in full. Poisoned before a check.
+    /// The solver writes the whole buffer, which is poisoned before a check.
     Output,
-    /// Read and written. Filled like an input, and restored before a check.
+    /// The solver reads and writes the buffer. It is filled like an input, and restored before a
+    /// check.
     InOut,
 }
 
@@ -31,7 +33,7 @@ pub struct Buffer {
     pub data_type: DataType,
     /// The number of elements.
     pub elements: u64,
-    /// What messages call it, in place of its number.
+    /// The name that messages use in place of the buffer's number.
     pub name: Option<String>,
     /// What an input holds in place of random values: the bytes of every element, or of one that
     /// is repeated.
@@ -76,9 +78,10 @@ type CpuReference = dyn Fn(CpuBuffers<'_>) -> Result<()> + Send + Sync;
 #[derive(Clone)]
 #[non_exhaustive]
 pub enum Reference {
-    /// Nothing: only writes outside the buffers are caught, and answers say they are unchecked.
+    /// There is no reference. Only writes outside the buffers are caught, and answers say that they
+    /// are unchecked.
     None,
-    /// finddb's own, for a convolution or a GEMM.
+    /// finddb's own reference for a convolution or a GEMM.
     BuiltIn,
     /// A function, for the CPU runner.
     Cpu(Arc<CpuReference>),
@@ -100,7 +103,7 @@ impl fmt::Debug for Reference {
     }
 }
 
-/// The buffers of one problem, and the judge of what solvers write to them.
+/// The buffers of one problem, with the reference and tolerance by which outputs are checked.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Harness {
@@ -108,10 +111,10 @@ pub struct Harness {
     pub buffers: Vec<Buffer>,
     /// What computes the right output.
     pub reference: Reference,
-    /// How far outputs may lie from it.
+    /// How far outputs may lie from the reference.
     pub tolerance: Tolerance,
-    /// In place of the tolerance, asks that half the digits of each output's type agree, at the
-    /// typical size of the reference's values. It suits operations whose rounding is unknown.
+    /// Replaces `tolerance` with [`Tolerance::at_scale`] of each output. This suits operations
+    /// whose rounding is unknown.
     pub tolerance_by_scale: bool,
     /// The bytes of workspace that a [`Reference::Gpu`] needs.
     pub reference_workspace: u64,
@@ -123,7 +126,7 @@ impl Harness {
         Self { buffers, reference, tolerance, tolerance_by_scale: false, reference_workspace: 0 }
     }
 
-    /// Fails if given bytes do not fit their buffers.
+    /// Fails if a buffer's content or a reference value has the wrong size.
     pub(crate) fn validate(&self) -> Result<()> {
         for (at, buffer) in self.buffers.iter().enumerate() {
             let length = buffer.content.as_ref().map_or(buffer.bytes(), |it| it.len() as u64);
@@ -139,7 +142,8 @@ impl Harness {
         Ok(())
     }
 
-    /// The GEMM features that the built-in reference computes. Outputs go unchecked with others.
+    /// The GEMM features that the built-in reference computes. With any other feature, outputs go
+    /// unchecked.
     pub const CHECKED_FEATURES: &[Feature] = &[
         Feature::Fp8,
         Feature::Integers,

@@ -10,9 +10,9 @@ use crate::hash::stable_hash;
 
 /// The folders in which `#include` looks, and what it found there when they were scanned.
 ///
-/// Give it to [`Kernel::includes`](super::Kernel::includes), so that cached code follows the
-/// headers, and its [`digest`](Self::digest) to [`Solver::version`](super::Solver::version), so
-/// that times do.
+/// Pass it to [`Kernel::includes`](super::Kernel::includes), so that editing a header invalidates
+/// the cached code. Pass its [`digest`](Self::digest) to
+/// [`Solver::version`](super::Solver::version), so that the edit invalidates stored times too.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, bincode::Encode, bincode::Decode)]
 pub struct Includes {
     pub(crate) folders: Vec<PathBuf>,
@@ -21,8 +21,8 @@ pub struct Includes {
 }
 
 impl Includes {
-    /// Reads every file in `folders` that `source` includes, directly or not, and whatever the
-    /// `#if`s around it. A name that a macro holds is followed too.
+    /// Reads every file in `folders` that `source` includes, directly or not, ignoring any `#if`. A
+    /// file name in a `#define` is followed too.
     pub fn scan(source: &str, folders: impl IntoIterator<Item: AsRef<Path>>) -> Result<Self> {
         let absolute = |folder: &Path| {
             let found = folder.canonicalize().ok().filter(|it| it.is_dir());
@@ -37,7 +37,8 @@ impl Includes {
         let mut unread: Vec<(Option<PathBuf>, String)> = vec![(None, source.to_owned())];
         while let Some((home, text)) = unread.pop() {
             for name in text.lines().filter_map(named_file) {
-                // Every match counts, since `<>`, `""` and `#include_next` each pick another.
+                // Every match counts, since `<>`, `""` and `#include_next` may each pick a
+                // different file.
                 let paths = home.iter().chain(&folders).map(|folder| folder.join(name));
                 for path in paths.filter(|path| path.is_file()) {
                     let unreadable = |error| invalid!("cannot read {}: {error}", path.display());
@@ -59,7 +60,7 @@ impl Includes {
         self.digest.to_le_bytes()
     }
 
-    /// A file that is no longer what it was at the scan.
+    /// Returns a file that has changed since the scan, if any has.
     pub(crate) fn changed_file(&self) -> Option<&Path> {
         let is_same = |path, hash| fs::read(path).is_ok_and(|bytes| stable_hash([bytes]) == hash);
         self.files.iter().find(|(path, hash)| !is_same(path, *hash)).map(|(path, _)| &**path)

@@ -10,7 +10,8 @@ pub trait Measurer: Send + Sync {
         1
     }
 
-    /// Says that a config will be checked soon. It must not disturb the timing of others.
+    /// Announces that a config will be checked soon. Any work that this starts must not disturb the
+    /// timing of other configs.
     fn announce(&self, _problem: &Problem, _config: &Config) {}
 
     /// Runs a config for the first time, and says whether its output was compared with a

@@ -45,7 +45,8 @@ type WorkspaceFn<'a> = dyn Fn(&Problem, &Config) -> Result<u64> + Send + Sync + 
 /// How a solver runs, which decides who times and checks it.
 #[derive(Clone)]
 pub(crate) enum Body<'a> {
-    /// Runs the host's closure so many times, and gives the time taken and the last result.
+    /// Runs the host's closure the given number of times, and returns the time taken and the last
+    /// result.
     Host(Arc<HostFn<'a>>),
     Timed(Arc<TimedFn<'a>>),
     Measured(Arc<dyn Measurer + 'a>),
@@ -77,8 +78,8 @@ pub struct Solver<'a> {
 }
 
 impl<'a> Solver<'a> {
-    /// A closure that finddb times by the wall clock. What it returns must agree with what the
-    /// first such solver of its set returns; one that returns `()` goes unchecked.
+    /// A closure that finddb times by the wall clock. Its result must agree with that of the first
+    /// such solver in its set. A closure that returns `()` goes unchecked.
     pub fn new<T: Into<Output>>(
         name: &str,
         run: impl Fn(&Problem, &Config) -> T + Send + Sync + 'a,
@@ -177,7 +178,7 @@ impl<'a> Solver<'a> {
         Self { body, options, options_digest: options.digest(), ..self }
     }
 
-    /// Says whether one compiled form serves every shape. The dynamic modes time only those.
+    /// Says whether one compiled form serves every shape. The dynamic modes time only such solvers.
     #[must_use]
     pub fn dynamic(self, dynamic: bool) -> Self {
         Self { dynamic, ..self }
@@ -189,7 +190,8 @@ impl<'a> Solver<'a> {
         Self { deterministic, ..self }
     }
 
-    /// Says that it only waits for a program, so that those on other GPUs may run meanwhile.
+    /// Marks a solver that only waits for an external program, so that solvers on other GPUs may
+    /// run meanwhile.
     pub(crate) fn in_own_process(self) -> Self {
         Self { has_own_process: true, ..self }
     }
@@ -277,7 +279,8 @@ impl<'a> Solver<'a> {
         if self.options_digest == 0 { Vec::new() } else { self.options.changes() }
     }
 
-    /// Kernel options change only its low half, so that a row still tells which version made it.
+    /// Kernel options change only the fingerprint's low 32 bits, so that a row still shows which
+    /// version made it.
     pub(crate) fn fingerprint(&self) -> u64 {
         (self.fingerprint ^ u64::from(self.options_digest)).max(1)
     }

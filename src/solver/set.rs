@@ -51,7 +51,7 @@ impl<'a> Solvers<'a> {
     }
 
     /// Says which buffers the [`Solver::cpu`] and [`Solver::gpu`] solvers of a primitive work on,
-    /// and how to check them. Convolution and GEMM need no such word.
+    /// and how to check them. Convolution and GEMM have a built-in harness.
     #[must_use]
     pub fn with_harness(
         mut self,
@@ -93,7 +93,7 @@ impl<'a> Solvers<'a> {
         self.iter().find(|solver| solver.name() == name)
     }
 
-    /// Equal for sets that hold the same solvers, so that they share cached answers.
+    /// A hash that is equal for sets with the same solvers, so that they share cached answers.
     pub(crate) fn identity(&self) -> u64 {
         self.identity
     }

@@ -22,11 +22,12 @@ impl Tolerance {
         Self { absolute, relative }
     }
 
-    /// What rounding can do to a sum of `length` products of random values from -1 to 1, kept in
-    /// at least fp32 and rounded once to `data_type`. A single lost product is far outside it.
+    /// The rounding error of a sum of `length` products of random values from -1 to 1, accumulated
+    /// in at least fp32 and rounded once to `data_type`. A single lost product lies far outside it.
     pub fn for_sum(data_type: DataType, length: u64) -> Self {
         let accumulator = if data_type == DataType::F64 { data_type } else { DataType::F32 };
-        // Each of `length` additions errs by an epsilon of a sum that grows as its root.
+        // Each addition errs by an epsilon of a sum of size `sqrt(length)`, and `length` such
+        // errors add up as a random walk.
         Self::new(epsilon(accumulator) * (length as f64 + 16.0), 2.0 * epsilon(data_type))
     }
 
@@ -34,15 +35,16 @@ impl Tolerance {
         Self::new(self.absolute.max(other.absolute), self.relative.max(other.relative))
     }
 
-    /// Widens the tolerance for matrix cores, which cut a running sum rather than round it. Their
-    /// errors, one for each 16 products, all lean one way. The cap keeps lost products in sight.
+    /// Widens the tolerance for matrix cores, which truncate the running sum once every 16
+    /// products, so that their errors all have one sign. The cap ensures that a lost product is
+    /// still detected.
     fn allowing_cores(self, inputs: DataType, length: u64) -> Self {
         let drift = epsilon(DataType::F32) * (length as f64).powf(1.5) / 32.0;
         let drift = if inputs.size() == 2 { drift.min(0.25) } else { 0.0 };
         Self::new(self.absolute + drift, self.relative)
     }
 
-    /// Widens the tolerance for inputs that are cut to TF32's ten bits.
+    /// Widens the tolerance for inputs that are truncated to TF32's ten mantissa bits.
     fn allowing_tf32(self, length: u64) -> Self {
         let cut = 2.0 * epsilon(DataType::F16);
         Self::new(self.absolute + cut * (length as f64).sqrt(), self.relative + cut)
@@ -63,9 +65,9 @@ impl Tolerance {
         Self::new(digits * scale, digits)
     }
 
-    /// The elements that stand for the scale of an output.
+    /// The indices of the elements from which a large output's scale is estimated.
     pub(crate) fn sample_of(elements: u64) -> impl Iterator<Item = u64> {
-        // Not at even steps, which could all fall on one column.
+        // The indices are random, since a fixed stride could hit only one column.
         let mut random = fastrand::Rng::with_seed(0);
         let is_short = elements <= Self::SAMPLE as u64;
         (0..elements)
@@ -82,7 +84,7 @@ impl Tolerance {
     }
 }
 
-/// The gap between 1 and the next value of the type.
+/// The machine epsilon: the gap between 1 and the next value of the type. It is zero for integers.
 pub(crate) fn epsilon(data_type: DataType) -> f64 {
     match data_type {
         DataType::F64 => f64::EPSILON,
@@ -95,7 +97,7 @@ pub(crate) fn epsilon(data_type: DataType) -> f64 {
     }
 }
 
-/// One tolerance serves all outputs, so it is that of the least precise.
+/// One tolerance serves all of a GEMM's outputs, so it is that of the least precise output.
 pub(super) fn gemm_tolerance(gemm: &Gemm) -> Tolerance {
     let outputs = gemm.operands().filter(|(operand, _)| gemm.writes(*operand));
     let rounding = outputs.map(|(_, matrix)| epsilon(matrix.data_type)).fold(0.0, f64::max);
@@ -114,7 +116,7 @@ pub(super) fn gemm_tolerance(gemm: &Gemm) -> Tolerance {
         tolerance.absolute += 32.0 * epsilon(gemm.epilogue.activation_type.unwrap_or(sums));
     }
     if gemm.result_type().size() == 1 {
-        // The steps of an 8-bit float stop shrinking well above zero.
+        // An 8-bit float becomes subnormal well above zero, where its error is absolute.
         tolerance.absolute += rounding / 64.0;
     }
     tolerance

@@ -24,7 +24,7 @@ pub(crate) struct VendorGemm {
     /// M, N, K and the batch.
     pub sizes: [u32; 4],
     pub transposes: [bool; 2],
-    /// A, B, C and D. The last two may be one.
+    /// A, B, C and D. C and D may be the same buffer.
     pub matrices: [VendorMatrix; 4],
     /// Alpha and beta.
     pub scalars: [f64; 2],
@@ -32,7 +32,7 @@ pub(crate) struct VendorGemm {
     /// The buffer of a bias that has D's type and one value for each row.
     pub bias: Option<usize>,
     pub activation: VendorActivation,
-    /// A place in the library's list of algorithms. Zero is its own pick.
+    /// An index into the library's list of algorithms. Zero is the library's own choice.
     pub algorithm: usize,
     pub workspace: u64,
 }
@@ -40,7 +40,7 @@ pub(crate) struct VendorGemm {
 impl VendorGemm {
     pub const WORKSPACE_ALIGNMENT: u64 = 256;
 
-    /// The bytes that hold an aligned workspace of this size, wherever they start.
+    /// The bytes needed to hold an aligned workspace of this size at any start address.
     pub fn unaligned(workspace: u64) -> u64 {
         if workspace == 0 { 0 } else { workspace + Self::WORKSPACE_ALIGNMENT }
     }
@@ -49,7 +49,7 @@ impl VendorGemm {
         self.matrices[0].data_type == DataType::F64
     }
 
-    /// Alpha and beta in the type of the sums, each at the start of eight bytes.
+    /// Alpha and beta in the accumulator's type, each at the start of eight bytes.
     pub fn scalar_bits(&self) -> [u64; 2] {
         self.scalars.map(|scalar| match self.is_double() {
             true => scalar.to_bits(),

@@ -1,4 +1,4 @@
-//! One problem's buffers and right answer, against which candidates are checked and timed.
+//! One problem's buffers and reference output, against which CPU candidates are checked and timed.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rayon::prelude::*;
 
 use super::exclusive::isolated;
-use super::memory::{self, CHUNK, Guarded, Operand};
+use super::memory::{self, CHUNK, Guarded, HarnessBuffer};
 use super::reference;
 use crate::error::{Result, invalid};
 use crate::os::catch_panic;
@@ -18,8 +18,9 @@ use crate::{
     Tolerance,
 };
 
-/// Shorter runs are repeated within a sample, so that the clock and waking threads count little.
-const SHORTEST_SAMPLE: Duration = Duration::from_micros(200);
+/// Shorter runs are repeated within a sample, so that reading the clock and waking threads add
+/// little.
+const MIN_SAMPLE: Duration = Duration::from_micros(200);
 
 pub(super) struct CpuBench<'a> {
     fixture: CpuFixture<'a>,
@@ -28,11 +29,11 @@ pub(super) struct CpuBench<'a> {
 
 struct CpuFixture<'a> {
     problem: &'a Problem,
-    operands: Vec<Operand>,
+    operands: Vec<HarnessBuffer>,
     workspace: Guarded,
     /// What each output should hold, if there is a reference.
     expected: Option<Vec<Vec<u8>>>,
-    /// `None` goes by the scale of each output.
+    /// With `None`, each output gets the default tolerance for its scale.
     tolerance: Option<Tolerance>,
 }
 
@@ -74,9 +75,8 @@ impl<'a> Bench<'a> for CpuBench<'a> {
 
     fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault> {
         self.with_candidate(ticket, |fixture, candidate| {
-            fixture.watch(|fixture| {
-                (0..count).map(|_| fixture.time(candidate, SHORTEST_SAMPLE)).collect()
-            })
+            fixture
+                .watch(|fixture| (0..count).map(|_| fixture.time(candidate, MIN_SAMPLE)).collect())
         })
     }
 
@@ -100,7 +100,8 @@ impl<'a> CpuFixture<'a> {
         memory::check_room(footprint(&harness))?;
         let Harness { buffers, reference, tolerance, tolerance_by_scale, .. } = harness;
         let tolerance = (!tolerance_by_scale).then_some(tolerance);
-        let operands = buffers.into_iter().zip(0..).map(|(spec, seed)| Operand::new(spec, seed));
+        let operands =
+            buffers.into_iter().zip(0..).map(|(spec, seed)| HarnessBuffer::new(spec, seed));
         let (operands, workspace) = (operands.collect::<Result<_>>()?, Guarded::new(0)?);
         let mut fixture = Self { problem, operands, workspace, expected: None, tolerance };
         match reference {
@@ -114,7 +115,7 @@ impl<'a> CpuFixture<'a> {
             Reference::Cpu(compute) => catch_panic(|| compute(fixture.buffers())),
         }
         .map_err(|panic| invalid!("the reference of `{problem}` {panic}"))??;
-        if let Some(damage) = fixture.mend() {
+        if let Some(damage) = fixture.repair() {
             return Err(invalid!("the reference of `{problem}` {damage}"));
         }
         let copies = fixture.outputs().map(|output| {
@@ -126,7 +127,7 @@ impl<'a> CpuFixture<'a> {
         Ok(fixture)
     }
 
-    fn outputs(&self) -> impl Iterator<Item = &Operand> {
+    fn outputs(&self) -> impl Iterator<Item = &HarnessBuffer> {
         self.operands.iter().filter(|operand| !operand.is_input())
     }
 
@@ -138,11 +139,11 @@ impl<'a> CpuFixture<'a> {
         })
     }
 
-    /// Wipes out what the last candidate left, and provides the workspace.
+    /// Resets the outputs that the last candidate wrote, and provides the workspace.
     fn prepare(&mut self, workspace: u64) -> Result<(), Failure> {
         if self.workspace.bytes().len() as u64 != workspace {
             let mut resize = || {
-                // The old one goes first, to make room.
+                // The old workspace is freed first, to make room.
                 self.workspace = Guarded::new(0)?;
                 memory::check_room(workspace)?;
                 Guarded::new(workspace)
@@ -152,11 +153,14 @@ impl<'a> CpuFixture<'a> {
             self.workspace = resize().map_err(failure)?;
         }
         self.workspace.bytes_mut().fill(element::poison(DataType::F32));
-        self.operands.iter_mut().filter(|operand| !operand.is_input()).for_each(Operand::reset);
+        self.operands
+            .iter_mut()
+            .filter(|operand| !operand.is_input())
+            .for_each(HarnessBuffer::reset);
         Ok(())
     }
 
-    /// The milliseconds a run, over as many runs as it takes to fill `at_least`.
+    /// Returns the milliseconds per run, averaged over enough runs to fill `at_least`.
     fn time(&mut self, candidate: &Candidate<'_>, at_least: Duration) -> Result<f32, Failure> {
         let Body::Cpu(run) = &candidate.solver.body else {
             return Err(Failure::new(FailureKind::Launch, "it is not a CPU solver"));
@@ -164,7 +168,7 @@ impl<'a> CpuFixture<'a> {
         let repeat = || {
             let (start, mut runs) = (Instant::now(), 0u32);
             loop {
-                // Doubling keeps readings of the clock few.
+                // The batch doubles each time, so that the clock is read seldom.
                 for _ in 0..runs.max(1) {
                     run(self.problem, &candidate.config, self.buffers())?;
                     runs += 1;
@@ -178,25 +182,26 @@ impl<'a> CpuFixture<'a> {
         catch_panic(repeat).unwrap_or_else(|panic| Err(Failure::new(FailureKind::Crash, panic)))
     }
 
-    /// Runs `work`, and fails it if it wrote where it must not. The next candidate never suffers.
+    /// Runs `work`, and fails it if it wrote to an input or a guard band. The damage is repaired
+    /// for the next candidate.
     fn watch<T>(
         &mut self,
         work: impl FnOnce(&mut Self) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let result = work(self);
-        self.mend()
+        self.repair()
             .map_or(result, |damage| Err(Failure::new(FailureKind::Wrong, format!("it {damage}"))))
     }
 
-    /// Repairs guard bands and inputs, and tells of the damage if there was any.
-    fn mend(&mut self) -> Option<String> {
+    /// Repairs guard bands and inputs, and describes the damage if there was any.
+    fn repair(&mut self) -> Option<String> {
         let mut damage =
-            self.workspace.mend_guards().map(|side| format!("wrote {side} the workspace"));
+            self.workspace.repair_guards().map(|side| format!("wrote {side} the workspace"));
         for (at, operand) in self.operands.iter_mut().enumerate() {
-            if let Some(side) = operand.memory.mend_guards() {
+            if let Some(side) = operand.memory.repair_guards() {
                 damage = Some(format!("wrote {side} buffer {at}"));
             }
-            if operand.mend_input() {
+            if operand.repair_input() {
                 damage = Some(format!("changed buffer {at}, which is an input"));
             }
         }

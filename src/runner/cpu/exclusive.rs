@@ -1,4 +1,4 @@
-//! One measurement at a time in this process.
+//! The lock that lets only one CPU measurement run at a time in this process.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -13,9 +13,9 @@ use crate::{Error, Result};
 /// How long a rayon worker waits for a holder that may in turn be waiting for that worker.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// One holding of the lock.
+/// The current holder of the lock.
 #[derive(Clone, Copy, PartialEq)]
-struct Turn {
+struct Holder {
     since: Instant,
     thread: std::thread::ThreadId,
     /// A child of `fork` inherits the lock but not the thread that would release it.
@@ -24,20 +24,21 @@ struct Turn {
     is_isolated: bool,
 }
 
-static TURN: Mutex<Option<Turn>> = Mutex::new(None);
+static HOLDER: Mutex<Option<Holder>> = Mutex::new(None);
 static RELEASED: Condvar = Condvar::new();
 
 thread_local! {
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Holds no turn when it is nested in another. It must stay on its thread.
-struct Guard(Option<Turn>, PhantomData<*const ()>);
+/// Releases the lock when dropped, unless it is nested in another guard. It must stay on its
+/// thread.
+struct Guard(Option<Holder>, PhantomData<*const ()>);
 
 /// Keeps finddb's other CPU work waiting until the result is dropped. It may be nested.
 ///
-/// The holder may run code that needs the host's rayon workers, so those cannot wait for ever:
-/// after [`TIMEOUT`] a worker takes the lock over, at the price of one noisy sample.
+/// The holder may run code that needs the host's rayon workers, so a worker that waited for ever
+/// could deadlock. After [`TIMEOUT`] it takes the lock over, at the price of one noisy sample.
 pub(crate) fn exclusive() -> impl Drop {
     acquire(false)
 }
@@ -47,19 +48,19 @@ fn acquire(is_isolated: bool) -> Guard {
         return Guard(None, PhantomData);
     }
     let (process, is_worker) = (std::process::id(), rayon::current_thread_index().is_some());
-    let must_wait = |turn: Turn| {
-        let may_be_stuck = is_worker && !turn.is_isolated && turn.since.elapsed() >= TIMEOUT;
-        turn.process == process && !may_be_stuck
+    let must_wait = |holder: Holder| {
+        let may_be_stuck = is_worker && !holder.is_isolated && holder.since.elapsed() >= TIMEOUT;
+        holder.process == process && !may_be_stuck
     };
     let thread = std::thread::current().id();
     loop {
         let _unforked = fork::delay();
-        let mut turn = lock(&TURN);
-        if !turn.is_some_and(must_wait) {
-            *turn = Some(Turn { since: Instant::now(), thread, process, is_isolated });
-            return Guard(*turn, PhantomData);
+        let mut holder = lock(&HOLDER);
+        if !holder.is_some_and(must_wait) {
+            *holder = Some(Holder { since: Instant::now(), thread, process, is_isolated });
+            return Guard(*holder, PhantomData);
         }
-        drop(RELEASED.wait_timeout(turn, TIMEOUT / 40));
+        drop(RELEASED.wait_timeout(holder, TIMEOUT / 40));
     }
 }
 
@@ -67,16 +68,16 @@ impl Drop for Guard {
     fn drop(&mut self) {
         if self.0.is_some() {
             IS_INSIDE.set(false);
-            fork::lock(&TURN).take_if(|turn| Some(*turn) == self.0);
+            fork::lock(&HOLDER).take_if(|holder| Some(*holder) == self.0);
             RELEASED.notify_one();
         }
     }
 }
 
-/// Runs `work` under the lock and on our own rayon pool, where no job of the host's can get
+/// Runs `work` under the lock and on finddb's own rayon pool, where no job of the host's can run
 /// between a solver's tasks.
 pub(super) fn isolated<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
-    let _turn = acquire(true);
+    let _guard = acquire(true);
     let pool = pool()?;
     let run = || catch_panic(|| pool.install(work));
     let is_hosts_worker =
@@ -94,14 +95,15 @@ pub(super) fn isolated<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
     result.map_err(|cause| Error::Device(format!("the CPU runner {cause}")))
 }
 
-/// Runs `work` on the caller's rayon pool. A child of `fork` may have inherited the global one
-/// without its threads, so there it runs on ours.
+/// Runs `work` on the caller's rayon pool. A child of `fork` may have inherited the global pool
+/// without its threads, so there `work` runs on finddb's own pool.
 pub(super) fn with_threads<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
     let is_safe = fork::generation() == 0 || rayon::current_thread_index().is_some();
     Ok(if is_safe { work() } else { pool()?.install(work) })
 }
 
-/// Started on first use, and again in a child of `fork`, which inherits no threads.
+/// Returns finddb's pool. It starts on first use, and again in a child of `fork`, which inherits no
+/// threads.
 fn pool() -> Result<&'static ThreadPool> {
     static POOL: Mutex<Option<(u32, &'static ThreadPool)>> = Mutex::new(None);
     let mut current = fork::lock(&POOL);
@@ -155,7 +157,7 @@ mod tests {
     fn a_holder_that_needs_a_waiting_worker_is_not_stuck() {
         let host = ThreadPoolBuilder::new().num_threads(1).build().unwrap();
         let (started, has_started) = mpsc::channel();
-        let _turn = exclusive();
+        let _guard = exclusive();
         host.spawn(move || {
             started.send(()).unwrap();
             drop(exclusive());

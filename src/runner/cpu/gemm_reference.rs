@@ -1,4 +1,4 @@
-//! The right answer to a GEMM or a group of them, with the whole epilogue in f64.
+//! The reference for a GEMM or a group of GEMMs, with the whole epilogue computed in f64.
 
 use rayon::prelude::*;
 
@@ -8,20 +8,20 @@ use crate::gemm::Operand;
 use crate::problem::element;
 use crate::{CpuBuffers, Gemm, Matrix};
 
-/// Members take their buffers one after another.
+/// Computes each GEMM of a group. `buffers` holds each member's operands in turn.
 pub(super) fn compute(members: &[Gemm], buffers: CpuBuffers<'_>) -> Result<()> {
     let (mut inputs, mut outputs) = (buffers.inputs.into_iter(), buffers.outputs.into_iter());
     for gemm in members {
-        let mut held = Held { read: Vec::new(), written: Vec::new() };
+        let mut operands = GemmBuffers { read: Vec::new(), written: Vec::new() };
         for (operand, matrix) in gemm.operands() {
             let missing = || invalid!("the built-in reference has no buffer for {operand:?}");
             if gemm.writes(operand) {
-                held.written.push((operand, matrix, outputs.next().ok_or_else(missing)?));
+                operands.written.push((operand, matrix, outputs.next().ok_or_else(missing)?));
             } else {
-                held.read.push((operand, matrix, inputs.next().ok_or_else(missing)?));
+                operands.read.push((operand, matrix, inputs.next().ok_or_else(missing)?));
             }
         }
-        multiply(gemm, held)?;
+        multiply(gemm, operands)?;
     }
     Ok(())
 }
@@ -33,12 +33,12 @@ fn index(matrix: &Matrix, [row, column, batch]: Coordinates) -> usize {
     row * matrix.step as usize + column * matrix.leading as usize + batch * matrix.stride as usize
 }
 
-struct Held<'a> {
+struct GemmBuffers<'a> {
     read: Vec<(Operand, Matrix, &'a [u8])>,
     written: Vec<(Operand, Matrix, &'a mut [u8])>,
 }
 
-impl Held<'_> {
+impl GemmBuffers<'_> {
     fn get(&self, operand: Operand, coordinates: Coordinates) -> Option<f64> {
         let read = self.read.iter().map(|(operand, matrix, bytes)| (*operand, matrix, &**bytes));
         let written = self.written.iter().map(|(operand, matrix, it)| (*operand, matrix, &**it));
@@ -53,7 +53,7 @@ impl Held<'_> {
     }
 }
 
-fn multiply(gemm: &Gemm, mut held: Held<'_>) -> Result<()> {
+fn multiply(gemm: &Gemm, mut operands: GemmBuffers<'_>) -> Result<()> {
     let [m, n, k] = [gemm.m, gemm.n, gemm.k].map(|size| size as usize);
     let (mut products, mut largest) = (filled((m * n) as u64, 0.0)?, 0f64);
     for batch in 0..gemm.batch as usize {
@@ -63,7 +63,7 @@ fn multiply(gemm: &Gemm, mut held: Held<'_>) -> Result<()> {
             values.par_chunks_mut(k).enumerate().for_each(|(number, vector)| {
                 for (at, value) in vector.iter_mut().enumerate() {
                     let (row, column) = if are_columns { (at, number) } else { (number, at) };
-                    *value = held.get(operand, [row, column, batch]).unwrap_or(f64::NAN);
+                    *value = operands.get(operand, [row, column, batch]).unwrap_or(f64::NAN);
                 }
             });
             Result::<_>::Ok(values)
@@ -73,24 +73,24 @@ fn multiply(gemm: &Gemm, mut held: Held<'_>) -> Result<()> {
         products.par_iter_mut().enumerate().for_each(|(at, product)| {
             let (row, column) = (&rows[at % m * k..][..k], &columns[at / m * k..][..k]);
             let coordinates = [at % m, at / m, batch];
-            let factor = |operand| held.get(operand, coordinates).unwrap_or(1.0);
+            let factor = |operand| operands.get(operand, coordinates).unwrap_or(1.0);
             let scales = [Operand::ScaleAlpha, Operand::ScaleA, Operand::ScaleB].map(factor);
             let sum: f64 = row.iter().zip(column).map(|(a, b)| a * b).sum();
             *product = gemm.alpha * scales.iter().product::<f64>() * sum;
             if gemm.beta != 0.0 {
                 *product += gemm.beta * factor(Operand::ScaleC) * factor(Operand::C);
             }
-            *product += held.get(Operand::Bias, coordinates).unwrap_or(0.0);
+            *product += operands.get(Operand::Bias, coordinates).unwrap_or(0.0);
         });
-        let scale = held.get(Operand::ScaleD, [0; 3]).unwrap_or(1.0);
+        let scale = operands.get(Operand::ScaleD, [0; 3]).unwrap_or(1.0);
         for (at, &value) in products.iter().enumerate() {
             let coordinates = [at % m, at / m, batch];
             let activated = gemm.epilogue.activation.apply(value).unwrap_or(f64::NAN);
             largest = largest.max(activated.abs());
-            held.set(Operand::E, coordinates, value);
-            held.set(gemm.result(), coordinates, scale * activated);
+            operands.set(Operand::E, coordinates, value);
+            operands.set(gemm.result(), coordinates, scale * activated);
         }
     }
-    held.set(Operand::Amax, [0; 3], largest);
+    operands.set(Operand::Amax, [0; 3], largest);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! What this machine offers to this process.
+//! Describes this machine's processor, and the memory that this process may use.
 
 use std::fs::read_to_string;
 use std::path::Path;
@@ -18,7 +18,7 @@ pub(super) fn device() -> Device {
     device
 }
 
-/// As many as rayon's global pool has by default, where a winner will run.
+/// The default size of rayon's global pool, on which the winner will run.
 pub(super) fn threads() -> usize {
     let asked = std::env::var("RAYON_NUM_THREADS").ok().and_then(|count| count.parse().ok());
     asked.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from)
@@ -50,9 +50,9 @@ fn vector_isa() -> &'static str {
     if cfg!(target_arch = "aarch64") { "neon" } else { "portable" }
 }
 
-/// Bytes, or `u64::MAX` where the system does not say.
+/// Sizes in bytes. Each is `u64::MAX` if the system does not report it.
 #[derive(Debug, PartialEq)]
-struct Memory {
+struct MemorySizes {
     total: u64,
     free: u64,
 }
@@ -62,11 +62,11 @@ pub(super) fn free_memory() -> u64 {
     memory(Path::new("/")).free
 }
 
-fn memory(root: &Path) -> Memory {
+fn memory(root: &Path) -> MemorySizes {
     let read = |path: &Path| read_to_string(path).unwrap_or_default();
     let meminfo = read(&root.join("proc/meminfo"));
     let bytes = |name| number_after(&meminfo, name).map_or(u64::MAX, |kib| kib << 10);
-    let mut memory = Memory { total: bytes("MemTotal:"), free: bytes("MemAvailable:") };
+    let mut memory = MemorySizes { total: bytes("MemTotal:"), free: bytes("MemAvailable:") };
 
     for line in read(&root.join("proc/self/cgroup")).lines() {
         let (mount, [limit, usage], cache, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..]
@@ -80,7 +80,7 @@ fn memory(root: &Path) -> Memory {
             ),
             _ => continue,
         };
-        // Every enclosing group's limit holds too.
+        // The limit of every enclosing cgroup applies too.
         for group in Path::new(group.trim_start_matches('/')).ancestors() {
             let file = |name| read(&root.join(mount).join(group).join(name));
             let Ok(limit) = file(limit).trim().parse::<u64>() else { continue };
@@ -123,19 +123,19 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, text).unwrap();
         };
-        assert_eq!(memory(root.path()), Memory { total: u64::MAX, free: u64::MAX });
+        assert_eq!(memory(root.path()), MemorySizes { total: u64::MAX, free: u64::MAX });
         write("proc/meminfo", "MemTotal: 8 kB\nMemFree: 1 kB\nMemAvailable: 4 kB\n");
-        assert_eq!(memory(root.path()), Memory { total: 8192, free: 4096 });
+        assert_eq!(memory(root.path()), MemorySizes { total: 8192, free: 4096 });
 
         write("proc/self/cgroup", "4:memory:/job\n0::/job/step\n");
         write("sys/fs/cgroup/job/step/memory.max", "max\n");
         write("sys/fs/cgroup/job/memory.max", "3000\n");
         write("sys/fs/cgroup/job/memory.current", "1000\n");
         write("sys/fs/cgroup/job/memory.stat", "inactive_file 300\nactive_file 100\n");
-        assert_eq!(memory(root.path()), Memory { total: 3000, free: 2400 });
+        assert_eq!(memory(root.path()), MemorySizes { total: 3000, free: 2400 });
 
         write("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "2000\n");
         write("sys/fs/cgroup/memory/job/memory.usage_in_bytes", "500\n");
-        assert_eq!(memory(root.path()), Memory { total: 2000, free: 1500 });
+        assert_eq!(memory(root.path()), MemorySizes { total: 2000, free: 1500 });
     }
 }

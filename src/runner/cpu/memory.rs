@@ -1,4 +1,4 @@
-//! Buffers between guard bands, from allocations that may fail.
+//! Buffers with guard bands, allocated so that running out of memory is an error.
 
 use rayon::prelude::*;
 use twox_hash::XxHash3_64;
@@ -9,14 +9,15 @@ use crate::{Buffer, Error, Result, Role};
 
 const ALIGNMENT: usize = 64;
 const GUARD: usize = 4096;
-/// Unlike any poison, so that copying an unwritten element out of bounds shows too.
+/// This differs from every poison value, so that copying an unwritten element out of bounds is
+/// detected too.
 const GUARD_BYTE: u8 = 0xc5;
 /// Elements in one parallel task.
 pub(super) const CHUNK: usize = 1 << 14;
 
-/// Fails unless `needed` more bytes can be touched. Linux would grant them and kill us later.
+/// Fails unless `needed` more bytes are free. Linux would overcommit, and kill the process later.
 pub(super) fn check_room(needed: u64) -> Result<()> {
-    // Asking costs more than a small buffer does.
+    // Reading the limits costs more than a small buffer does.
     let available = if needed < 1 << 20 { u64::MAX } else { machine::free_memory() };
     if needed > available { Err(Error::TooBig { needed, available }) } else { Ok(()) }
 }
@@ -55,8 +56,8 @@ impl Guarded {
         &mut self.storage[self.start..self.end]
     }
 
-    /// Mends the guard bands, and says on which side of the buffer one was written.
-    pub fn mend_guards(&mut self) -> Option<&'static str> {
+    /// Repairs the guard bands, and returns the side of the buffer on which a band was overwritten.
+    pub fn repair_guards(&mut self) -> Option<&'static str> {
         let mut damaged = None;
         for (side, band) in
             [("before", 0..self.start), ("past the end of", self.end..self.storage.len())]
@@ -70,16 +71,16 @@ impl Guarded {
     }
 }
 
-/// One of a harness's buffers, and how to give it its first contents again.
-pub(super) struct Operand {
+/// One of a harness's buffers, with the seed that restores its initial contents.
+pub(super) struct HarnessBuffer {
     pub spec: Buffer,
     pub memory: Guarded,
     seed: u64,
-    /// Stands in for a copy of an input.
+    /// The hash detects a changed input without keeping a copy.
     input_hash: Option<u64>,
 }
 
-impl Operand {
+impl HarnessBuffer {
     pub fn new(spec: Buffer, seed: u64) -> Result<Self> {
         let mut operand =
             Self { memory: Guarded::new(spec.bytes())?, spec, seed, input_hash: None };
@@ -92,7 +93,8 @@ impl Operand {
         self.spec.role == Role::Input
     }
 
-    /// Poisons an output. Fills any other buffer with its random values, whatever the threads.
+    /// Poisons an output, or fills any other buffer with its initial values. These do not depend on
+    /// the number of threads.
     pub fn reset(&mut self) {
         let (data_type, size) = (self.spec.data_type, self.spec.data_type.size() as usize);
         if self.spec.role == Role::Output {
@@ -114,8 +116,8 @@ impl Operand {
         });
     }
 
-    /// Restores an input that was written to, and says whether it was.
-    pub fn mend_input(&mut self) -> bool {
+    /// Restores an input if it was overwritten, and returns whether it was.
+    pub fn repair_input(&mut self) -> bool {
         let changed = self.input_hash.is_some_and(|hash| hash != self.hash());
         if changed {
             self.reset();

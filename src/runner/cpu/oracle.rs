@@ -1,4 +1,4 @@
-//! The CPU's reference, as the judge of what another device computes.
+//! Checks another device's output against the CPU reference.
 
 use fastrand::Rng;
 
@@ -14,7 +14,7 @@ pub(crate) struct Oracle {
 }
 
 impl Oracle {
-    /// With random inputs and a poisoned output.
+    /// Creates buffers with random inputs and a poisoned output.
     pub fn new(problem: &Problem, random: &mut Rng) -> Self {
         let harness = Harness::built_in(problem).unwrap();
         let fill = |buffer: &Buffer| {

@@ -26,7 +26,7 @@ struct Layer {
     x: Vec<u32>,
     w: Vec<u32>,
     descriptor: ConvDescriptor,
-    /// A transposed convolution has them.
+    /// Only a transposed convolution has output pads.
     output_pads: Option<Vec<u32>>,
     channels_last: [bool; 3],
     data_type: DataType,
@@ -137,7 +137,7 @@ fn gemm_case(random: &mut Rng) -> (Problem, Value) {
     (gemm.try_into().unwrap(), description)
 }
 
-/// The directory in which a script has answered these cases.
+/// Runs a script on these cases, and returns the directory that holds its answers.
 fn ask(script: &str, cases: Value) -> tempfile::TempDir {
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("cases.json"), cases.to_string()).unwrap();

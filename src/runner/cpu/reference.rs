@@ -1,4 +1,4 @@
-//! The right answers: plain sums in f64, rounded once. Nothing here is shared with a solver.
+//! The CPU reference: plain sums in f64, rounded once. It shares no code with any solver.
 
 use rayon::prelude::*;
 
@@ -66,7 +66,7 @@ impl Dense {
         }
     }
 
-    /// A pixel's channels, unless it lies outside.
+    /// A pixel's channels, or `None` if the pixel lies outside the tensor.
     fn at(&self, pixel: Pixel) -> Option<&[f64]> {
         let mut number = 0;
         for (place, extent) in pixel.into_iter().zip(extents(&self.tensor)) {

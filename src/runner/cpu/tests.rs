@@ -46,11 +46,12 @@ fn spoiled(harm: fn(&mut CpuBuffers<'_>)) -> Solver<'static> {
 fn stray_write(buffer: &[u8], offset: isize) {
     let address = buffer.as_ptr().expose_provenance().wrapping_add_signed(offset);
     let byte = std::ptr::with_exposed_provenance_mut::<u8>(address);
-    // SAFETY: callers stay within the runner's allocation, whose guard bands are there for this.
+    // SAFETY: callers stay within the runner's allocation, which includes the guard bands.
     unsafe { byte.write_volatile(byte.read_volatile() ^ 1) };
 }
 
-/// How `solver` fails. A right solver must pass on the same bench before and after it.
+/// Returns the failure of `solver`. A correct solver must pass on the same bench before and after
+/// it.
 fn failure(problem: impl TryInto<Problem, Error = Error>, solver: Solver<'_>) -> Failure {
     let (runner, problem, right) = (CpuRunner::new(), problem.try_into().unwrap(), right());
     let mut bench = runner.bench(&problem, Harness::built_in(&problem).unwrap()).unwrap();

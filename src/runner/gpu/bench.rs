@@ -1,4 +1,4 @@
-//! One problem's candidates, on their way from the compilers to the device.
+//! The GPU bench, which compiles one problem's candidates and sends them to the device.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::compile::{Job, Urgency};
-use super::measure::{Authority, Setup, Task, Trial, bytes_needed, checker_kernel, flush_program};
-use super::program::Pending;
+use super::measure::{
+    DeviceTask, ReferenceSource, Runnable, Setup, bytes_needed, checker_kernel, flush_program,
+};
+use super::program::CompilingProgram;
 use super::{GpuError, GpuRunner, reference};
 use crate::error::{invalid, require};
 use crate::record::Resources;
@@ -17,29 +19,31 @@ use crate::{Error, Fault, Harness, Problem, Reference, Result, Role};
 
 static BENCHES_MADE: AtomicU64 = AtomicU64::new(0);
 
-struct Entry {
-    program: Result<Pending, GpuError>,
+struct BenchEntry {
+    program: Result<CompilingProgram, GpuError>,
     workspace: u64,
-    /// The best guess so far at one run's time.
+    /// The best estimate so far of one run's time.
     expected_ms: f32,
 }
 
 pub(super) struct GpuBench<'a> {
     runner: &'a GpuRunner,
     problem: &'a Problem,
-    id: u64,
+    bench_id: u64,
     harness: Harness,
     checker: Arc<Job>,
-    reference: Option<Pending>,
-    flush: Option<Pending>,
-    /// Made on the first run, so that the candidates compile while its kernels do.
+    reference: Option<CompilingProgram>,
+    flush: Option<CompilingProgram>,
+    /// This is built on the first run, so that the candidates compile alongside the checker and the
+    /// reference.
     setup: Option<Setup>,
-    entries: HashMap<Ticket, Entry>,
+    entries: HashMap<Ticket, BenchEntry>,
 }
 
 impl<'a> GpuBench<'a> {
     pub fn new(runner: &'a GpuRunner, problem: &'a Problem, mut harness: Harness) -> Result<Self> {
-        // With no kernel for a type or a feature, answers say that they are unchecked.
+        // If the reference has no kernel for a type or a feature, answers say that they are
+        // unchecked.
         if matches!(harness.reference, Reference::BuiltIn)
             && reference::program(problem, runner.device()).is_err()
         {
@@ -67,14 +71,25 @@ impl<'a> GpuBench<'a> {
         let reference = reference.map(|program| runner.compile(&program, Urgency::Needed));
         let reference = reference.transpose().map_err(|error| error.blaming("the reference"))?;
         let flush = runner.timing.icache_flush.then(|| flush_program(runner.device()));
-        let flush = flush.map(|program| Pending::new(&program, &runner.pool, Urgency::Needed));
-        let (id, entries) = (BENCHES_MADE.fetch_add(1, Ordering::Relaxed), HashMap::new());
-        Ok(Self { runner, problem, id, harness, checker, reference, flush, setup: None, entries })
+        let flush =
+            flush.map(|program| CompilingProgram::new(&program, &runner.pool, Urgency::Needed));
+        let (bench_id, entries) = (BENCHES_MADE.fetch_add(1, Ordering::Relaxed), HashMap::new());
+        Ok(Self {
+            runner,
+            problem,
+            bench_id,
+            harness,
+            checker,
+            reference,
+            flush,
+            setup: None,
+            entries,
+        })
     }
 
     fn make_setup(&self) -> Result<Setup, GpuError> {
         let checker = self.checker.code().map_err(|error| error.blaming("finddb's checker"))?;
-        let reference = self.reference.as_ref().map(Pending::plan).transpose();
+        let reference = self.reference.as_ref().map(CompilingProgram::compiled).transpose();
         let Harness { buffers, tolerance, tolerance_by_scale, reference_workspace, .. } =
             self.harness.clone();
         let tolerance = (!tolerance_by_scale).then_some(tolerance);
@@ -83,34 +98,36 @@ impl<'a> GpuBench<'a> {
             && buffers.iter().any(|buffer| buffer.role == Role::InOut);
         let reference = reference.map_err(|error| error.blaming("the reference"))?;
         let reference = match &self.harness.reference {
-            Reference::Values(values) => Some(Authority::Values(values.clone())),
-            _ => reference
-                .map(|plan| Authority::Kernels(Trial { plan, workspace: reference_workspace })),
+            Reference::Values(values) => Some(ReferenceSource::Values(values.clone())),
+            _ => reference.map(|compiled| {
+                ReferenceSource::Kernels(Runnable { compiled, workspace: reference_workspace })
+            }),
         };
-        let flush = self.flush.as_ref().map(Pending::plan).transpose();
+        let flush = self.flush.as_ref().map(CompilingProgram::compiled).transpose();
         let flush = flush.map_err(|error| error.blaming("the instruction-cache flush"))?;
         let rotating = self.runner.timing.rotating;
         Ok(Setup { buffers, tolerance, reference, checker, restore_every_run, flush, rotating })
     }
 
-    /// Runs the task that `task` makes of a candidate and its expected time, about `runs` runs.
+    /// Runs the task that `task` builds from a candidate and its expected time. `runs` estimates
+    /// how many runs that takes, for the timeout.
     fn run(
         &mut self,
         ticket: Ticket,
         runs: usize,
-        task: impl FnOnce(Trial, f32) -> Task,
+        task: impl FnOnce(Runnable, f32) -> DeviceTask,
     ) -> Result<Vec<f32>, Fault> {
-        // First, since if the compiler cannot make these, no candidate is to blame either.
+        // The setup comes first: if its kernels do not compile, the candidate is not to blame.
         let setup = self.setup.take().map_or_else(|| self.make_setup(), Ok)?;
         let setup = self.setup.insert(setup);
         let entry = self.entries.get_mut(&ticket);
         let entry = entry.ok_or_else(|| invalid!("candidate {ticket} was never submitted"))?;
-        let plan = entry.program.as_ref().map_err(GpuError::clone)?.plan()?;
-        let task = task(Trial { plan, workspace: entry.workspace }, entry.expected_ms);
+        let compiled = entry.program.as_ref().map_err(GpuError::clone)?.compiled()?;
+        let task = task(Runnable { compiled, workspace: entry.workspace }, entry.expected_ms);
 
         let expected = Duration::try_from_secs_f32(entry.expected_ms * runs as f32 / 1000.0);
         let timeout = self.runner.timeout.saturating_add(4 * expected.unwrap_or_default());
-        let times = self.runner.session.run(self.id, setup, task, timeout)?;
+        let times = self.runner.session.run(self.bench_id, setup, task, timeout)?;
         entry.expected_ms = times.iter().copied().reduce(f32::min).unwrap_or(entry.expected_ms);
         Ok(times)
     }
@@ -118,37 +135,41 @@ impl<'a> GpuBench<'a> {
 
 impl<'a> Bench<'a> for GpuBench<'a> {
     fn lanes(&self) -> usize {
-        // One more than the compilers take, so that they work while a candidate is measured.
+        // The extra candidate keeps every compiler busy while one is measured.
         self.runner.pool.width + 1
     }
 
     fn submit(&mut self, ticket: Ticket, candidate: Candidate<'a>) {
         let program = self.runner.compile_candidate(self.problem, &candidate, Urgency::Needed);
-        let entry = Entry { program, workspace: candidate.workspace, expected_ms: 0.0 };
+        let entry = BenchEntry { program, workspace: candidate.workspace, expected_ms: 0.0 };
         self.entries.insert(ticket, entry);
     }
 
     fn wait(&mut self, tickets: &[Ticket], timeout: Duration) -> Option<Ticket> {
         tickets.first()?;
         let is_done = |ticket: &Ticket| match self.entries.get(ticket) {
-            Some(Entry { program: Ok(program), .. }) => program.is_done(),
+            Some(BenchEntry { program: Ok(program), .. }) => program.is_done(),
             _ => true,
         };
         self.runner.pool.wait_for(timeout, || {
             let mut helpers = self.reference.iter().chain(&self.flush);
-            let can_run = self.checker.is_done() && helpers.all(Pending::is_done);
+            let can_run = self.checker.is_done() && helpers.all(CompilingProgram::is_done);
             tickets.iter().copied().find(is_done).filter(|_| can_run)
         })
     }
 
     fn first_run(&mut self, ticket: Ticket) -> Result<FirstRun, Fault> {
-        self.run(ticket, 1, |trial, _| Task::Check(trial))?;
+        self.run(ticket, 1, |runnable, _| DeviceTask::Check(runnable))?;
         let checked = !matches!(self.harness.reference, Reference::None);
         Ok(FirstRun { checked })
     }
 
     fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault> {
-        self.run(ticket, count, |trial, expected_ms| Task::Sample { trial, count, expected_ms })
+        self.run(ticket, count, |runnable, expected_ms| DeviceTask::Sample {
+            runnable,
+            count,
+            expected_ms,
+        })
     }
 
     fn resources(&mut self, ticket: Ticket) -> Option<Resources> {
@@ -163,7 +184,7 @@ impl<'a> Bench<'a> for GpuBench<'a> {
 impl Drop for GpuBench<'_> {
     fn drop(&mut self) {
         if self.setup.is_some() {
-            self.runner.session.tear_down(self.id);
+            self.runner.session.tear_down(self.bench_id);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps all else of ours off a device while it is measuring.
+//! The lock that keeps finddb's other work off a device during a measurement.
 
 use std::collections::HashMap;
 use std::fs::{File, Permissions, TryLockError};
@@ -17,28 +17,30 @@ use super::GpuError;
 use super::driver::{Called, Entered, Event, Handle};
 use crate::os::lock;
 
-/// Not `TMPDIR`, which differs between users.
+/// This ignores `TMPDIR`, which differs between users.
 const DEFAULT_DIR: &str = "/tmp";
 const WARN_AFTER: Duration = Duration::from_secs(10);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(600);
-/// With this many streams on record, the idle ones are forgotten.
+/// Once this many streams are tracked, the idle streams are forgotten.
 const MAX_STREAMS: usize = 64;
 
-static GATES: Mutex<Vec<Weak<DeviceLock>>> = Mutex::new(Vec::new());
+static DEVICE_LOCKS: Mutex<Vec<Weak<DeviceLock>>> = Mutex::new(Vec::new());
 
-/// One for each device in a process, whatever the number of handles.
+/// A process has one lock for each device, which all its handles share. A measurer takes
+/// `measurers`, the lock file and `launchers`, in that order.
 pub(super) struct DeviceLock {
     lock_file: PathBuf,
-    /// Orders this process's measurers, so that only one waits for other processes.
+    /// This mutex queues the measurers of this process, so that only one waits for the lock file.
     measurers: Mutex<()>,
     launchers: RwLock<()>,
-    /// The end of the last winner on each stream. A handle may mean a stream for each thread.
+    /// An event after the last launch on each stream. The key includes the thread, since one handle
+    /// may name a per-thread stream.
     in_flight: Mutex<HashMap<(ThreadId, Handle), Event>>,
     warning: Once,
 }
 
-/// The sole right to use the device.
-pub(super) struct Turn<'a> {
+/// Exclusive use of the device, until it is dropped.
+pub(super) struct ExclusiveGuard<'a> {
     _launchers: RwLockWriteGuard<'a, ()>,
     _processes: Option<FileLock>,
     _measurers: MutexGuard<'a, ()>,
@@ -48,9 +50,9 @@ impl DeviceLock {
     pub fn of(pci_id: &str, dir: Option<&Path>) -> Arc<Self> {
         let id = pci_id.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let lock_file = dir.unwrap_or(Path::new(DEFAULT_DIR)).join(format!("finddb-{id}.lock"));
-        let mut gates = lock(&GATES);
-        gates.retain(|device_lock| device_lock.strong_count() > 0);
-        let known = gates
+        let mut device_locks = lock(&DEVICE_LOCKS);
+        device_locks.retain(|device_lock| device_lock.strong_count() > 0);
+        let known = device_locks
             .iter()
             .filter_map(Weak::upgrade)
             .find(|device_lock| device_lock.lock_file == lock_file);
@@ -58,13 +60,13 @@ impl DeviceLock {
             let (measurers, launchers, in_flight) = Default::default();
             let device_lock =
                 Arc::new(Self { lock_file, measurers, launchers, in_flight, warning: Once::new() });
-            gates.push(Arc::downgrade(&device_lock));
+            device_locks.push(Arc::downgrade(&device_lock));
             device_lock
         })
     }
 
     /// Waits until other measurers are done, and winners that this process launched have ended.
-    pub fn turn(&self) -> Result<Turn<'_>, GpuError> {
+    pub fn exclusive(&self) -> Result<ExclusiveGuard<'_>, GpuError> {
         let _measurers = lock(&self.measurers);
         let _processes = self.lock_out_processes()?;
         let _launchers = self.launchers.write().unwrap_or_else(PoisonError::into_inner);
@@ -75,11 +77,11 @@ impl DeviceLock {
             }
         }
         in_flight.clear();
-        Ok(Turn { _launchers, _processes, _measurers })
+        Ok(ExclusiveGuard { _launchers, _processes, _measurers })
     }
 
-    /// Holds off measurers in this process. Work that outlasts the guard needs [`Self::note`].
-    pub fn pass(&self) -> RwLockReadGuard<'_, ()> {
+    /// Blocks this process's measurers. Work that outlasts the guard needs [`Self::track`].
+    pub fn shared(&self) -> RwLockReadGuard<'_, ()> {
         self.launchers.read().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -87,7 +89,7 @@ impl DeviceLock {
     ///
     /// # Safety
     /// The stream must be alive, and not capturing.
-    pub unsafe fn note(&self, entered: &Entered<'_>, stream: Handle) -> Called {
+    pub unsafe fn track(&self, entered: &Entered<'_>, stream: Handle) -> Called {
         let (mut in_flight, key) = (lock(&self.in_flight), (thread::current().id(), stream));
         if in_flight.len() >= MAX_STREAMS && !in_flight.contains_key(&key) {
             in_flight.retain(|_, event| matches!(event.wait(Duration::ZERO), Ok(false)));
@@ -136,20 +138,21 @@ impl FileLock {
 
 impl Drop for FileLock {
     fn drop(&mut self) {
-        // Closing is not enough while a child that is being started shares the file.
+        // Closing would not unlock the file while a child that is being spawned shares it.
         _ = self.0.unlock();
     }
 }
 
 /// Opens a file that every user can lock, in a directory that every user can write to.
 fn open_shared(path: &Path) -> io::Result<File> {
-    // It is only ever read, and creating it is a step of its own: Linux refuses to open another
-    // user's file in /tmp with O_CREAT.
+    // The file is opened read-only and created in a separate step, because Linux refuses to open
+    // another user's file in /tmp with O_CREAT.
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
     let open = || io::Result::Ok(File::from(rustix::fs::open(path, flags, Mode::empty())?));
     let file = match open() {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            // This follows no link either. Another process may get there first.
+            // `create_new` follows no symbolic link either. Another process may create the file
+            // first.
             match File::create_new(path) {
                 Ok(file) => file.set_permissions(Permissions::from_mode(0o644))?,
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
@@ -174,10 +177,10 @@ mod tests {
         let path = dir.path().join("finddb-0000-c1-00-0.lock");
         let rival = || FileLock::acquire(&path, Duration::ZERO).map(drop).map_err(|e| e.kind());
 
-        let turn = device_lock.turn().unwrap();
+        let exclusive = device_lock.exclusive().unwrap();
         assert_eq!(rival(), Err(ErrorKind::TimedOut));
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o644);
-        drop(turn);
+        drop(exclusive);
         assert_eq!(rival(), Ok(()));
     }
 
@@ -187,9 +190,9 @@ mod tests {
         let (device_lock, target) =
             (DeviceLock::of("1", Some(dir.path())), dir.path().join("target"));
         std::os::unix::fs::symlink(&target, &device_lock.lock_file).unwrap();
-        assert!(device_lock.turn().unwrap()._processes.is_none());
+        assert!(device_lock.exclusive().unwrap()._processes.is_none());
         assert!(!target.exists());
         std::fs::write(&target, "").unwrap();
-        assert!(device_lock.turn().unwrap()._processes.is_none());
+        assert!(device_lock.exclusive().unwrap()._processes.is_none());
     }
 }

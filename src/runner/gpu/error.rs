@@ -1,4 +1,4 @@
-//! What can go wrong while compiling or measuring, in a form that crosses to another process.
+//! The errors of compiling and measuring, in a form that a worker process can send.
 
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ impl GpuError {
         Self::Lost(Failure::new(FailureKind::Timeout, format!("it did not end in {timeout:.1?}")))
     }
 
-    /// The same trouble, met by something that is not a candidate.
+    /// Reports a failure of `what`, which is not a candidate, as a device error.
     pub fn blaming(self, what: &str) -> Self {
         match self {
             Self::Candidate(failure) | Self::Lost(failure) => {

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use super::device_lock::DeviceLock;
 use super::driver::{Context, Handle};
-use super::program::Program;
+use super::program::LaunchableProgram;
 use crate::Result;
 
 /// A GPU program that is compiled and loaded into the device's primary context.
 pub struct LoadedProgram {
-    pub(super) program: Program,
+    pub(super) program: LaunchableProgram,
     pub(super) context: Arc<Context>,
     pub(super) device_lock: Arc<DeviceLock>,
 }
@@ -35,21 +35,21 @@ impl LoadedProgram {
         self.program.check_reach(buffers.len(), u64::MAX)?;
         let stream = Handle(stream);
         let entered = self.context.enter()?;
-        let _pass = self.device_lock.pass();
+        let _shared = self.device_lock.shared();
         let runs_now = !entered.is_capturing(stream)?;
         // SAFETY: the caller vouches for the buffers and the stream.
         unsafe {
             let launched = self.program.launch(buffers, workspace, stream);
             // Even after a failure, the earlier launches are running.
-            let noted = if runs_now { self.device_lock.note(&entered, stream) } else { Ok(()) };
+            let tracked = if runs_now { self.device_lock.track(&entered, stream) } else { Ok(()) };
             launched?;
-            Ok(noted?)
+            Ok(tracked?)
         }
     }
 }
 
 impl fmt::Debug for LoadedProgram {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "LoadedProgram(on {})", self.context.gpu.facts.device.name)
+        write!(f, "LoadedProgram(on {})", self.context.gpu.properties.device.name)
     }
 }

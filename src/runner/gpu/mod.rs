@@ -30,11 +30,11 @@ pub(super) use error::GpuError;
 pub use loaded::LoadedProgram;
 
 use self::bench::GpuBench;
-use self::compile::{Compiler, DiskCache, Pool, Urgency};
+use self::compile::{CompilePool, Compiler, DiskCache, Urgency};
 use self::driver::{Handle, Locations, Vendor};
-use self::program::{Pending, check_shapes};
+use self::program::{CompilingProgram, check_shapes};
 use self::session::GpuSession;
-use super::gpu::worker::Recipe;
+use super::gpu::worker::DeviceSpec;
 use super::{Bench, Runner};
 use crate::error::invalid;
 use crate::os::{catch_panic, paths};
@@ -44,10 +44,10 @@ use crate::{Device, DeviceChoice, Error, FailureKind, GpuProgram, Harness, Probl
 
 /// A compilation may take this many times the time limit of a run.
 const COMPILE_TIMEOUTS: u32 = 12;
-/// A tight limit on a short kernel's run says nothing of how long it takes to compile.
+/// A compilation always gets this long, since a short run limit says nothing about compile time.
 const MIN_COMPILE_TIME: Duration = Duration::from_secs(30);
-/// As [`COMPILE_TIMEOUTS`], for a reference, which is simple rather than fast. It is never held to
-/// less than with the default limit.
+/// A problem's setup may take this many times the limit of a run, because a reference is simple
+/// rather than fast. A limit below the default counts as the default.
 const SETUP_TIMEOUTS: u32 = 60;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -56,8 +56,8 @@ pub(crate) struct GpuOptions {
     /// A `finddb` executable in which to compile and run candidates. Without one, they compile
     /// and run in this process.
     pub worker: Option<PathBuf>,
-    /// Leaves starting the driver to the worker, which spares this process the time that the
-    /// driver takes to start and to stop. A host has most likely started it already.
+    /// Whether only the worker starts the driver, which saves this process the driver's start-up
+    /// and shutdown time. A host that embeds finddb has most likely started it already.
     pub driver_in_worker: bool,
     /// Where to keep compiled code. Without one, it is kept only in memory.
     pub cache_dir: Option<PathBuf>,
@@ -85,7 +85,7 @@ pub(crate) struct GpuRunner {
     device: Device,
     timeout: Duration,
     timing: TimingOptions,
-    pool: Pool,
+    pool: CompilePool,
     session: Arc<GpuSession>,
     warming_up: OnceLock<Option<JoinHandle<()>>>,
 }
@@ -119,11 +119,11 @@ impl GpuRunner {
         options: &GpuOptions,
         locations: &Locations,
     ) -> Result<Self, String> {
-        let recipe = Recipe { vendor, ordinal, locations: locations.clone() };
+        let device_spec = DeviceSpec { vendor, ordinal, locations: locations.clone() };
         let timeout = options.timeout;
-        let setup_patience = timeout.max(DEFAULT_TIMEOUT).saturating_mul(SETUP_TIMEOUTS);
-        let session = Arc::new(GpuSession::open(recipe.clone(), options, setup_patience)?);
-        let gpu = &session.facts;
+        let setup_timeout = timeout.max(DEFAULT_TIMEOUT).saturating_mul(SETUP_TIMEOUTS);
+        let session = Arc::new(GpuSession::open(device_spec.clone(), options, setup_timeout)?);
+        let gpu = &session.properties;
         log::debug!("the driver has found {}", gpu.device.name);
         let compiler = Compiler::open(vendor, &gpu.architecture, locations)
             .map_err(|cause| format!("{} has no compiler: {cause}", gpu.device.name))?;
@@ -133,27 +133,27 @@ impl GpuRunner {
         let timing = options.timing;
         timing.mark(&mut device.target);
 
-        let workers = options.worker.clone().map(|executable| (executable, recipe));
+        let workers = options.worker.clone().map(|executable| (executable, device_spec));
         let cache = options.cache_dir.as_deref().map(DiskCache::new);
-        let compile_patience = timeout.saturating_mul(COMPILE_TIMEOUTS).max(MIN_COMPILE_TIME);
-        let mut pool = Pool::new(compiler, cache, workers, compile_patience);
+        let compile_timeout = timeout.saturating_mul(COMPILE_TIMEOUTS).max(MIN_COMPILE_TIME);
+        let mut pool = CompilePool::new(compiler, cache, workers, compile_timeout);
         pool.share_cores_among(options.handles);
         Ok(Self { device, timeout, timing, pool, session, warming_up: OnceLock::new() })
     }
 
     pub fn gpu_count(&self) -> u32 {
-        self.session.facts.count
+        self.session.properties.count
     }
 
     /// Compiles a program and loads it into this process.
     pub fn load(&self, program: &GpuProgram) -> Result<LoadedProgram> {
-        let pending = self.compile(program, Urgency::Needed)?;
+        let compiling = self.compile(program, Urgency::Needed)?;
         let loader = self.session.loader()?;
-        let plan = pending.plan()?;
+        let compiled = compiling.compiled()?;
         let device_lock = Arc::clone(&self.session.device_lock);
         let program = {
-            let _pass = device_lock.pass();
-            loader.load(&loader.context.enter()?, &plan)?
+            let _shared = device_lock.shared();
+            loader.load(&loader.context.enter()?, &compiled)?
         };
         Ok(LoadedProgram { program, context: Arc::clone(&loader.context), device_lock })
     }
@@ -163,7 +163,7 @@ impl GpuRunner {
         Ok(self.session.loader()?.context.enter()?.is_capturing(Handle(stream))?)
     }
 
-    /// Starts to make the context, which takes about as long as the first kernels take to compile.
+    /// Starts to create the context in the background, while the first kernels compile.
     fn warm_up(&self) {
         self.warming_up.get_or_init(|| {
             let session = Arc::clone(&self.session);
@@ -174,9 +174,13 @@ impl GpuRunner {
         });
     }
 
-    fn compile(&self, program: &GpuProgram, urgency: Urgency) -> Result<Pending, GpuError> {
-        check_shapes(program, &self.session.facts)?;
-        Ok(Pending::new(program, &self.pool, urgency))
+    fn compile(
+        &self,
+        program: &GpuProgram,
+        urgency: Urgency,
+    ) -> Result<CompilingProgram, GpuError> {
+        check_shapes(program, &self.session.properties)?;
+        Ok(CompilingProgram::new(program, &self.pool, urgency))
     }
 
     fn compile_candidate(
@@ -184,7 +188,7 @@ impl GpuRunner {
         problem: &Problem,
         candidate: &Candidate<'_>,
         urgency: Urgency,
-    ) -> Result<Pending, GpuError> {
+    ) -> Result<CompilingProgram, GpuError> {
         let Body::Gpu(build) = &candidate.solver.body else {
             return Err(GpuError::failed(FailureKind::Launch, "it is not a GPU solver"));
         };

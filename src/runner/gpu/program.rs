@@ -1,14 +1,15 @@
-//! Compiled programs: loading them, holding them to the device's limits, and launching them.
+//! Compiled programs: loading them, checking them against the device's limits, and launching them.
 
 use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
 use super::GpuError;
-use super::blas::{Blas, Call};
-use super::compile::{Code, Job, Pool, Urgency};
+use super::blas::{Blas, PreparedGemm};
+use super::compile::{Code, CompilePool, Job, Urgency};
 use super::driver::{
-    CallError, Context, Entered, Facts, Function, Gpu, Handle, Locations, Shape, Vendor, status,
+    CallError, Context, Entered, Function, Gpu, GpuProperties, Handle, LaunchShape, Locations,
+    Vendor, status,
 };
 use crate::os::lock;
 use crate::record::Resources;
@@ -16,40 +17,40 @@ use crate::solver::VendorGemm;
 use crate::solver::kernel_options::RegisterLimits;
 use crate::{Arg, FailureKind, GpuProgram};
 
-/// How many modules stay loaded with nobody using them.
+/// How many recently used modules stay loaded.
 const MAX_MODULES: usize = 256;
 
-/// A launch of a kernel at some stage: with the compiler, compiled, or loaded.
+/// One launch. `K` is the kernel's state: being compiled, compiled, or loaded.
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
-pub(crate) struct Step<K> {
+pub(crate) struct KernelLaunch<K> {
     pub kernel: K,
-    pub shape: Shape,
+    pub shape: LaunchShape,
     pub args: Vec<Arg>,
 }
 
-impl<K> Step<K> {
-    fn with<L>(&self, kernel: L) -> Step<L> {
-        Step { kernel, shape: self.shape, args: self.args.clone() }
+impl<K> KernelLaunch<K> {
+    fn with<L>(&self, kernel: L) -> KernelLaunch<L> {
+        KernelLaunch { kernel, shape: self.shape, args: self.args.clone() }
     }
 }
 
 /// A compiled program.
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
-pub(crate) struct Plan {
-    steps: Vec<Step<Arc<Code>>>,
+pub(crate) struct CompiledProgram {
+    steps: Vec<KernelLaunch<Arc<Code>>>,
     vendor: Option<Box<VendorGemm>>,
 }
 
-/// A program whose kernels are with the compilers.
-pub(super) struct Pending {
-    steps: Vec<Step<Arc<Job>>>,
+/// A program whose kernels are being compiled.
+pub(super) struct CompilingProgram {
+    steps: Vec<KernelLaunch<Arc<Job>>>,
     vendor: Option<Box<VendorGemm>>,
     limits: Option<RegisterLimits>,
 }
 
-impl Pending {
-    pub fn new(program: &GpuProgram, pool: &Pool, urgency: Urgency) -> Self {
-        let steps = program.launches.iter().map(|launch| Step {
+impl CompilingProgram {
+    pub fn new(program: &GpuProgram, pool: &CompilePool, urgency: Urgency) -> Self {
+        let steps = program.launches.iter().map(|launch| KernelLaunch {
             kernel: pool.request(&launch.kernel, urgency),
             shape: launch.shape(),
             args: launch.args.clone(),
@@ -61,18 +62,18 @@ impl Pending {
         self.steps.iter().all(|step| step.kernel.is_done())
     }
 
-    /// Waits for the compilers, and holds their code to the register limits.
-    pub fn plan(&self) -> Result<Plan, GpuError> {
-        let compiled = |step: &Step<Arc<Job>>| {
+    /// Waits for the compilers, and checks the code against the register limits.
+    pub fn compiled(&self) -> Result<CompiledProgram, GpuError> {
+        let compiled = |step: &KernelLaunch<Arc<Job>>| {
             let code = step.kernel.code()?;
             self.limits.map_or(Ok(()), |limits| code.check_registers(limits))?;
             Ok(step.with(code))
         };
         let steps = self.steps.iter().map(compiled).collect::<Result<_, GpuError>>()?;
-        Ok(Plan { steps, vendor: self.vendor.clone() })
+        Ok(CompiledProgram { steps, vendor: self.vendor.clone() })
     }
 
-    /// The most that any kernel takes, as far as their code objects say.
+    /// The highest use of each resource among the kernels, as their code objects report it.
     pub fn resources(&self) -> Option<Resources> {
         let each = self.steps.iter().filter_map(|step| {
             let fixed = step.kernel.code().ok()?.resources()?;
@@ -84,19 +85,19 @@ impl Pending {
 }
 
 impl crate::Launch {
-    fn shape(&self) -> Shape {
+    fn shape(&self) -> LaunchShape {
         let Self { grid, block, shared_memory, schedule, .. } = *self;
-        Shape { grid, block, shared_memory, schedule }
+        LaunchShape { grid, block, shared_memory, schedule }
     }
 }
 
-/// Refuses what no compiler could make fit the device.
-pub(super) fn check_shapes(program: &GpuProgram, gpu: &Facts) -> Result<(), GpuError> {
+/// Refuses launch shapes that exceed the device's limits, before anything is compiled.
+pub(super) fn check_shapes(program: &GpuProgram, gpu: &GpuProperties) -> Result<(), GpuError> {
     if program.launches.is_empty() && program.vendor.is_none() {
         return Err(GpuError::failed(FailureKind::Launch, "the program has no launches"));
     }
     program.launches.iter().try_for_each(|launch| {
-        let Shape { grid, block, .. } = launch.shape();
+        let LaunchShape { grid, block, .. } = launch.shape();
         let name = &launch.kernel.name;
         let shape = || format!("{name} has a grid of {grid:?} and blocks of {block:?}");
         if grid.contains(&0) || block.contains(&0) {
@@ -115,10 +116,10 @@ pub(super) fn check_shapes(program: &GpuProgram, gpu: &Facts) -> Result<(), GpuE
 
 fn check_block(
     name: &str,
-    shape: Shape,
+    shape: LaunchShape,
     max_threads: u32,
     static_shared: u32,
-    gpu: &Facts,
+    gpu: &GpuProperties,
 ) -> Result<(), GpuError> {
     let threads: u128 = shape.block.map(u128::from).iter().product();
     let shared = u64::from(static_shared) + u64::from(shape.shared_memory);
@@ -187,9 +188,13 @@ impl Loader {
         Ok(module)
     }
 
-    pub(super) fn load(&self, on: &Entered<'_>, plan: &Plan) -> Result<Program, GpuError> {
-        let gpu = &self.context.gpu.facts;
-        let steps = plan.steps.iter().map(|step| {
+    pub(super) fn load(
+        &self,
+        on: &Entered<'_>,
+        compiled: &CompiledProgram,
+    ) -> Result<LaunchableProgram, GpuError> {
+        let gpu = &self.context.gpu.properties;
+        let steps = compiled.steps.iter().map(|step| {
             let module = self.module(on, &step.kernel)?;
             let (function, name) = (&module.function, &step.kernel.name);
             let static_shared = function.static_shared_memory;
@@ -200,12 +205,14 @@ impl Loader {
             }
             Ok(step.with(module))
         });
-        let vendor = plan.vendor.as_ref().map(|gemm| self.blas()?.prepare(on, gemm)).transpose()?;
-        Ok(Program { steps: steps.collect::<Result<_, GpuError>>()?, vendor })
+        let vendor =
+            compiled.vendor.as_ref().map(|gemm| self.blas()?.prepare(on, gemm)).transpose()?;
+        Ok(LaunchableProgram { steps: steps.collect::<Result<_, GpuError>>()?, vendor })
     }
 }
 
-/// The driver would read past arguments that are too few or too short.
+/// Checks the arguments' sizes, since the driver would read past arguments that are too few or too
+/// short.
 fn check_arguments(name: &str, args: &[Arg], function: &Function) -> Result<(), GpuError> {
     let size = |arg: &Arg| match arg {
         Arg::Bytes(bytes) => bytes.len(),
@@ -221,7 +228,7 @@ fn check_arguments(name: &str, args: &[Arg], function: &Function) -> Result<(), 
     }
 }
 
-/// Why the driver would not load or launch a kernel.
+/// Classifies the driver's refusal to load or launch a kernel.
 fn refusal(name: &str, error: CallError) -> GpuError {
     let kind = match error.status {
         status::OUT_OF_MEMORY => FailureKind::Memory,
@@ -233,13 +240,13 @@ fn refusal(name: &str, error: CallError) -> GpuError {
 }
 
 /// A program that is ready to launch.
-pub(super) struct Program {
-    steps: Vec<Step<Arc<Module>>>,
-    vendor: Option<Call>,
+pub(super) struct LaunchableProgram {
+    steps: Vec<KernelLaunch<Arc<Module>>>,
+    vendor: Option<PreparedGemm>,
 }
 
-impl Program {
-    /// Refuses a program that names a buffer or a place in the workspace that is not there.
+impl LaunchableProgram {
+    /// Refuses a program that refers to a buffer or a workspace offset that does not exist.
     pub fn check_reach(&self, buffers: usize, workspace_bytes: u64) -> Result<(), GpuError> {
         if self.vendor.as_ref().is_some_and(|call| !call.fits(buffers, workspace_bytes)) {
             return Err(GpuError::failed(
@@ -276,7 +283,7 @@ impl Program {
             // SAFETY: the caller vouches for the buffers and the stream.
             unsafe { call.launch(buffers, workspace, stream) }?;
         }
-        for Step { kernel, shape, args } in &self.steps {
+        for KernelLaunch { kernel, shape, args } in &self.steps {
             let address = |arg: &Arg| match *arg {
                 Arg::Buffer(at) => buffers[at],
                 Arg::Workspace(offset) => workspace.wrapping_byte_add(offset as usize),

@@ -1,4 +1,4 @@
-//! Where candidates run: in this process, or in a worker that is replaced when one wrecks it.
+//! Runs candidates in this process, or in a worker that is replaced after a crash or a hang.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -6,27 +6,32 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::device_lock::DeviceLock;
-use super::driver::{Facts, Gpu};
-use super::measure::{Executor, Request, Setup, Task};
+use super::driver::{Gpu, GpuProperties};
+use super::measure::{DeviceTask, Executor, Setup, TaskRequest};
 use super::program::Loader;
 use super::{GpuError, GpuOptions};
 use crate::os::lock;
-use crate::runner::gpu::worker::{Recipe, Worker};
+use crate::runner::gpu::worker::{DeviceSpec, Worker};
 
 enum Process {
     Here(Executor),
     Worker(Worker),
 }
 
-struct Session {
+struct ActiveProcess {
     process: Process,
     /// The benches that are set up there.
     benches: HashSet<u64>,
 }
 
-impl Session {
-    fn execute(&mut self, bench: u64, task: Task, timeout: Duration) -> Result<Vec<f32>, GpuError> {
-        let request = Request { bench, task, timeout };
+impl ActiveProcess {
+    fn execute(
+        &mut self,
+        bench: u64,
+        task: DeviceTask,
+        timeout: Duration,
+    ) -> Result<Vec<f32>, GpuError> {
+        let request = TaskRequest { bench, task, timeout };
         match &mut self.process {
             Process::Here(executor) => executor.execute(&request),
             Process::Worker(worker) => worker.execute(&request),
@@ -42,46 +47,51 @@ impl Session {
 }
 
 pub(super) struct GpuSession {
-    pub facts: Facts,
+    pub properties: GpuProperties,
     pub device_lock: Arc<DeviceLock>,
-    recipe: Recipe,
+    device_spec: DeviceSpec,
     executable: Option<PathBuf>,
     /// The driver, if it has been started in this process.
     gpu: Mutex<Option<Arc<Gpu>>>,
-    /// The worker that told the facts, until it is needed.
-    scout: Mutex<Option<Worker>>,
+    /// The worker that reported the GPU's properties, kept for the first task.
+    probe_worker: Mutex<Option<Worker>>,
     /// How long a problem's set-up may take, its reference included.
-    setup_patience: Duration,
-    session: Mutex<Option<Session>>,
+    setup_timeout: Duration,
+    session: Mutex<Option<ActiveProcess>>,
     loader: Mutex<Option<Arc<Loader>>>,
 }
 
 impl GpuSession {
     /// Starts the driver, but makes no context. The error says why there is no such GPU.
     pub fn open(
-        recipe: Recipe,
+        device_spec: DeviceSpec,
         options: &GpuOptions,
-        setup_patience: Duration,
+        setup_timeout: Duration,
     ) -> Result<Self, String> {
         let executable = options.worker.clone();
-        let (facts, gpu, scout) = match executable.as_ref().filter(|_| options.driver_in_worker) {
-            Some(executable) => match Worker::for_measuring(executable, &recipe) {
-                Ok((worker, facts)) => (facts, None, Some(worker)),
+        let (properties, gpu, probe_worker) = match executable
+            .as_ref()
+            .filter(|_| options.driver_in_worker)
+        {
+            Some(executable) => match Worker::for_measuring(executable, &device_spec) {
+                Ok((worker, properties)) => (properties, None, Some(worker)),
                 Err(GpuError::Device(cause)) => return Err(cause),
                 Err(other) => return Err(crate::Error::from(other).to_string()),
             },
-            None => recipe.open_gpu().map(|gpu| (gpu.facts.clone(), Some(gpu), None))?,
+            None => device_spec.open_gpu().map(|gpu| (gpu.properties.clone(), Some(gpu), None))?,
         };
-        let device_lock = DeviceLock::of(&facts.pci_id, recipe.locations.lock_dir.as_deref());
-        let (gpu, scout, (session, loader)) = (gpu.into(), scout.into(), Default::default());
+        let device_lock =
+            DeviceLock::of(&properties.pci_id, device_spec.locations.lock_dir.as_deref());
+        let (gpu, probe_worker, (session, loader)) =
+            (gpu.into(), probe_worker.into(), Default::default());
         Ok(Self {
-            facts,
+            properties,
             device_lock,
-            recipe,
+            device_spec,
             executable,
             gpu,
-            scout,
-            setup_patience,
+            probe_worker,
+            setup_timeout,
             session,
             loader,
         })
@@ -89,14 +99,14 @@ impl GpuSession {
 
     pub fn gpu(&self) -> Result<Arc<Gpu>, GpuError> {
         let mut slot = lock(&self.gpu);
-        let gpu = slot.clone().map_or_else(|| self.recipe.open_gpu(), Ok);
+        let gpu = slot.clone().map_or_else(|| self.device_spec.open_gpu(), Ok);
         Ok(Arc::clone(slot.insert(gpu.map_err(GpuError::Device)?)))
     }
 
     /// This process's context, which is made on first use.
     pub fn loader(&self) -> Result<Arc<Loader>, GpuError> {
         let mut slot = lock(&self.loader);
-        let make = || Loader::new(self.gpu()?, &self.recipe.locations).map(Arc::new);
+        let make = || Loader::new(self.gpu()?, &self.device_spec.locations).map(Arc::new);
         let loader = slot.clone().map_or_else(make, Ok)?;
         Ok(Arc::clone(slot.insert(loader)))
     }
@@ -106,8 +116,11 @@ impl GpuSession {
         _ = self.start(&mut lock(&self.session));
     }
 
-    fn start<'a>(&self, slot: &'a mut Option<Session>) -> Result<&'a mut Session, GpuError> {
-        if let Some(session) = slot.take().filter(Session::is_usable) {
+    fn start<'a>(
+        &self,
+        slot: &'a mut Option<ActiveProcess>,
+    ) -> Result<&'a mut ActiveProcess, GpuError> {
+        if let Some(session) = slot.take().filter(ActiveProcess::is_usable) {
             return Ok(slot.insert(session));
         }
         let process = match &self.executable {
@@ -115,31 +128,32 @@ impl GpuSession {
             None => self.loader().and_then(Executor::new).map(Process::Here),
         };
         let process = process.map_err(|error| error.blaming("opening the device"))?;
-        Ok(slot.insert(Session { process, benches: HashSet::new() }))
+        Ok(slot.insert(ActiveProcess { process, benches: HashSet::new() }))
     }
 
     fn start_worker(&self, executable: &Path) -> Result<Worker, GpuError> {
-        let mut worker = match lock(&self.scout).take().filter(Worker::is_alive) {
-            Some(scout) => scout,
-            None => Worker::for_measuring(executable, &self.recipe)?.0,
+        let mut worker = match lock(&self.probe_worker).take().filter(Worker::is_alive) {
+            Some(probe_worker) => probe_worker,
+            None => Worker::for_measuring(executable, &self.device_spec)?.0,
         };
         worker.make_context()?;
         Ok(worker)
     }
 
-    /// Carries out a task with the device to itself, after setting its bench up if need be.
+    /// Runs a task under the device lock, after setting up its bench if need be.
     pub fn run(
         &self,
         bench: u64,
         setup: &Setup,
-        task: Task,
+        task: DeviceTask,
         timeout: Duration,
     ) -> Result<Vec<f32>, GpuError> {
         let mut slot = lock(&self.session);
         let session = self.start(&mut slot)?;
-        let _turn = self.device_lock.turn()?;
+        let _exclusive = self.device_lock.exclusive()?;
         if !session.benches.contains(&bench) {
-            let set_up = session.execute(bench, Task::SetUp(setup.clone()), self.setup_patience);
+            let set_up =
+                session.execute(bench, DeviceTask::SetUp(setup.clone()), self.setup_timeout);
             set_up.map_err(|error| error.blaming("the reference"))?;
             log::debug!("the buffers and the reference are ready");
             session.benches.insert(bench);
@@ -155,9 +169,9 @@ impl GpuSession {
         if let Some(session) = lock(&self.session).as_mut().filter(|session| session.is_usable())
             && session.benches.remove(&bench)
         {
-            // Freeing memory can stall a device, so it takes a turn too if it can get one.
-            let _turn = self.device_lock.turn();
-            _ = session.execute(bench, Task::TearDown, self.setup_patience);
+            // Freeing memory can stall a device, so this takes the device lock too if it can.
+            let _exclusive = self.device_lock.exclusive();
+            _ = session.execute(bench, DeviceTask::TearDown, self.setup_timeout);
         }
     }
 }

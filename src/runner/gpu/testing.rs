@@ -27,7 +27,7 @@ impl MockHip {
     }
 }
 
-/// In this process, with no cache on disk.
+/// Options that run in this process, with no cache on disk.
 pub(crate) fn options() -> GpuOptions {
     GpuOptions { cache_dir: None, ..GpuOptions::default() }
 }

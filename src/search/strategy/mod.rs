@@ -1,13 +1,18 @@
 //! Strategies decide which config to measure next.
+//!
+//! A new strategy is one file here that implements [`Strategy`], and is exported below and from
+//! `lib.rs`. `plain.rs` is the smallest example, and `Unvisited` keeps any strategy from proposing
+//! a config twice. Add it to `STRATEGIES` in `tests.rs` to have that contract checked.
 
-pub(crate) mod bayesian;
+mod bayesian;
 mod plain;
 #[cfg(test)]
 mod tests;
 mod unvisited;
 
+pub use bayesian::ModelBased;
 pub use plain::{Exhaustive, Random};
-pub(super) use unvisited::Unvisited;
+use unvisited::Unvisited;
 
 use crate::{Config, Result, Space};
 
@@ -25,7 +30,7 @@ pub struct Start<'a> {
     pub space: &'a Space,
     /// The seed of all its random choices.
     pub seed: u64,
-    /// What is known of this solver elsewhere, most alike first.
+    /// The solver's results on other problems or devices, the most similar first.
     pub hints: &'a [Hint],
 }
 
@@ -35,7 +40,7 @@ impl<'a> Start<'a> {
         Self { space, seed, hints: &[] }
     }
 
-    /// Makes it a warm start.
+    /// Adds hints, which make this a warm start.
     #[must_use]
     pub fn with_hints(self, hints: &'a [Hint]) -> Self {
         Self { hints, ..self }
@@ -68,8 +73,9 @@ pub trait Explorer {
     /// proposed: defaults and results stored earlier arrive here too.
     fn observe(&mut self, config: &Config, time_ms: Option<f64>);
 
-    /// The share of `best_ms`, the best time of any solver, that the next proposal can be
-    /// expected to save. The budget goes where this is largest. `None` if it cannot tell.
+    /// The fraction of `best_ms`, the best time of any solver, that the next proposal is expected
+    /// to save, or `None` if the explorer cannot tell. Solvers with larger gains get more of the
+    /// budget.
     fn expected_gain(&mut self, _best_ms: f64) -> Option<f64> {
         None
     }
@@ -77,5 +83,5 @@ pub trait Explorer {
 
 /// The strategy that is used unless another is set.
 pub(crate) fn default_strategy() -> &'static dyn Strategy {
-    &super::strategy::bayesian::ModelBased
+    &ModelBased
 }

@@ -21,7 +21,7 @@ fn time_of(config: &Config) -> Option<f64> {
     (numbers.first() != Some(&3.0)).then_some(1.0 + distance / 10.0)
 }
 
-/// The first `most` proposals, each observed when `in_flight` are out.
+/// Returns the first `most` proposals. The oldest is observed whenever `in_flight` are pending.
 fn run(strategy: &dyn Strategy, start: Start<'_>, in_flight: usize, most: usize) -> Vec<Config> {
     let mut explorer = strategy.start(start).unwrap();
     let mut proposed: Vec<Config> = Vec::new();

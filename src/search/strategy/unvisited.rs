@@ -8,19 +8,19 @@ use crate::{Result, Space};
 
 /// Spaces with more configs than this are sampled.
 const MAX_LISTED: usize = 1 << 15;
-/// After this many draws of visited configs in a row, the rest are sought in order.
+/// After this many draws in a row give visited configs, the rest of the space is walked in order.
 const MAX_REPEATS: usize = 64;
-/// How many values may be tried in search of the next config before the space counts as spent.
-const PATIENCE: u64 = 20_000_000;
+/// How many values the walk may try for one config before the space counts as exhausted.
+const MAX_WALK_STEPS: u64 = 20_000_000;
 
 pub(crate) struct Unvisited {
     space: Space,
     visited: HashSet<Point>,
-    source: Source,
+    source: PointSource,
 }
 
-enum Source {
-    /// Taken from the back.
+enum PointSource {
+    /// The points are taken from the back.
     Listed(Vec<Point>),
     Sampled(Sampler),
     Walked(Walk),
@@ -29,8 +29,8 @@ enum Source {
 impl Unvisited {
     pub(crate) fn in_order(space: &Space) -> Result<Self> {
         let source = match space.list(MAX_LISTED)? {
-            Some(points) => Source::Listed(points.into_iter().rev().collect()),
-            None => Source::Walked(Walk::new(space)?),
+            Some(points) => PointSource::Listed(points.into_iter().rev().collect()),
+            None => PointSource::Walked(Walk::new(space)?),
         };
         Self::new(space, source)
     }
@@ -40,15 +40,15 @@ impl Unvisited {
             Some(mut points) => {
                 // `Rng::shuffle` draws `usize`s, whose width would change the order.
                 (1..points.len()).for_each(|at| points.swap(at, rng.u64(..=at as u64) as usize));
-                Source::Listed(points)
+                PointSource::Listed(points)
             }
-            None => Source::Sampled(Sampler::new(space, rng.u64(..))?),
+            None => PointSource::Sampled(Sampler::new(space, rng.u64(..))?),
         };
         Self::new(space, source)
     }
 
-    fn new(space: &Space, source: Source) -> Result<Self> {
-        // Says why, if the space is empty.
+    fn new(space: &Space, source: PointSource) -> Result<Self> {
+        // This fails with the cause if the space is empty.
         space.default_point()?;
         Ok(Self { space: space.clone(), visited: HashSet::default(), source })
     }
@@ -61,22 +61,23 @@ impl Unvisited {
         self.visited.contains(point)
     }
 
-    /// If the space is small enough to list: every unvisited config, and some visited ones.
+    /// Returns every unvisited config and some visited ones, if the space is small enough to list.
     pub(crate) fn listed(&self) -> Option<&[Point]> {
         match &self.source {
-            Source::Listed(points) => Some(points),
-            Source::Sampled(_) | Source::Walked(_) => None,
+            PointSource::Listed(points) => Some(points),
+            PointSource::Sampled(_) | PointSource::Walked(_) => None,
         }
     }
 
-    /// A random config, which stays unvisited, or `None` if the one drawn was visited.
+    /// Draws a random config without marking it as visited. Returns `None` if it was visited
+    /// before.
     pub(crate) fn sample(&mut self, rng: &mut Rng) -> Result<Option<Point>> {
         let point = match &mut self.source {
-            Source::Listed(points) => {
+            PointSource::Listed(points) => {
                 points.get(rng.u64(..points.len().max(1) as u64) as usize).cloned()
             }
-            Source::Sampled(sampler) => Some(sampler.draw(&self.space)?),
-            Source::Walked(_) => None,
+            PointSource::Sampled(sampler) => Some(sampler.draw(&self.space)?),
+            PointSource::Walked(_) => None,
         };
         Ok(point.filter(|point| !self.has_visited(point)))
     }
@@ -89,8 +90,8 @@ impl Unvisited {
     /// The next config that is new, which then counts as visited.
     pub(crate) fn take(&mut self) -> Result<Option<Point>> {
         for repeats in 0.. {
-            if repeats == MAX_REPEATS && matches!(self.source, Source::Sampled(_)) {
-                self.source = Source::Walked(Walk::new(&self.space)?);
+            if repeats == MAX_REPEATS && matches!(self.source, PointSource::Sampled(_)) {
+                self.source = PointSource::Walked(Walk::new(&self.space)?);
             }
             let Some(point) = self.source.next(&self.space)? else { break };
             if self.visit(&point) {
@@ -101,16 +102,16 @@ impl Unvisited {
     }
 }
 
-impl Source {
+impl PointSource {
     fn next(&mut self, space: &Space) -> Result<Option<Point>> {
         match self {
             Self::Listed(points) => Ok(points.pop()),
             Self::Sampled(sampler) => sampler.draw(space).map(Some),
-            Self::Walked(walk) => match walk.advance(space, &mut { PATIENCE }, None)? {
+            Self::Walked(walk) => match walk.advance(space, &mut { MAX_WALK_STEPS }, None)? {
                 Step::Found => Ok(Some(walk.point().to_vec())),
                 Step::Finished => Ok(None),
                 Step::OutOfPatience => {
-                    log::warn!("no further config was found in {PATIENCE} tries");
+                    log::warn!("no further config was found in {MAX_WALK_STEPS} tries");
                     *self = Self::Listed(Vec::new());
                     Ok(None)
                 }

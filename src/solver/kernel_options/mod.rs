@@ -109,8 +109,8 @@ kernel_options! {
     favour_f8f6f4_over_f8_matrix_instruction: bool = true, "favourF8F6F4OverF8MatrixInstruction";
     /// The sizes of a cluster of blocks.
     workgroup_cluster_size: Option<[u32; 3]> = None, "workgroupClusterSize";
-    /// The three register limits count ten times over. The fields keep their values, so that
-    /// copying or setting this again changes nothing.
+    /// Multiplies the three register limits by ten. The fields keep their values, so that setting
+    /// this twice changes nothing.
     no_register_limits: bool = false, "noRegisterLimits";
 }
 
@@ -160,7 +160,7 @@ impl KernelOptions {
         Ok(())
     }
 
-    /// The same options, with the limits that are in force.
+    /// Returns the options with `no_register_limits` folded into the limits.
     fn effective(mut self) -> Self {
         if std::mem::take(&mut self.no_register_limits) {
             for limit in [&mut self.max_vgprs, &mut self.max_acc_vgprs, &mut self.max_sgprs] {
@@ -190,7 +190,8 @@ impl KernelOptions {
         changed.map(|((name, value), _)| format!("{name}={value}")).collect()
     }
 
-    /// Zero for the defaults alone, so that an option added later changes no fingerprint.
+    /// A hash of the changed options. It is zero only for the defaults, so that adding an option
+    /// changes no fingerprint.
     pub(crate) fn digest(self) -> u32 {
         if self == Self::default() { 0 } else { (stable_hash(self.changes()) as u32).max(1) }
     }
@@ -214,7 +215,7 @@ impl FromStr for KernelOptions {
     }
 }
 
-/// rocRoller's table. It has a row for the cluster size only if that is set.
+/// Prints rocRoller's table, which has a row for the cluster size only if that is set.
 impl fmt::Display for KernelOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "Kernel Options:")?;

@@ -9,10 +9,10 @@ use crate::units::{parse_count, parse_switch};
 pub(super) trait OptionValue {
     fn read(&mut self, text: &str) -> Result<()>;
 
-    /// As the table shows it.
+    /// The value as the table shows it.
     fn text(&self) -> String;
 
-    /// As a macro gives it.
+    /// The value as a macro's definition.
     fn code(&self) -> String {
         self.text()
     }
@@ -82,7 +82,7 @@ impl<T: OptionValue + Default + Copy> OptionValue for Option<T> {
     }
 }
 
-/// A macro gives the variant's place in the list, so new ones go last.
+/// Defines enum options. A kernel's macro holds the variant's index, so new variants must go last.
 macro_rules! choices {
     ($($(#[$doc:meta])* $type:ident { $($variant:ident = $name:literal),* })*) => {$(
         $(#[$doc])*

@@ -11,7 +11,7 @@ use super::driver::{CallError, Context, Entered, Handle, Locations, Vendor};
 use crate::solver::VendorGemm;
 use crate::{Backend, FailureKind};
 
-/// The release of a backend's library, if it is there. Asking starts no driver.
+/// The version of a backend's GEMM library, if it is installed. This starts no driver.
 pub(crate) fn vendor_library_version(backend: Backend) -> Option<String> {
     static VERSIONS: [OnceLock<Option<String>>; 2] = [const { OnceLock::new() }; 2];
     let vendor = if backend == Backend::Hip { Vendor::Amd } else { Vendor::Nvidia };
@@ -27,35 +27,35 @@ pub(crate) fn vendor_library_version(backend: Backend) -> Option<String> {
     VERSIONS[vendor as usize].get_or_init(version).clone()
 }
 
-/// A library, started in one context.
+/// A GEMM library that is initialised in one context.
 #[derive(Clone)]
 pub(super) enum Blas {
-    CublasLt(Arc<cublas_lt::Session>),
-    Rocblas(Arc<rocblas::Session>),
+    CublasLt(Arc<cublas_lt::CublasLtSession>),
+    Rocblas(Arc<rocblas::RocblasSession>),
 }
 
 impl Blas {
-    /// The context must be the current one.
+    /// Opens the library. `context` must be current.
     pub fn open(context: &Arc<Context>, locations: &Locations) -> Result<Self, GpuError> {
-        let (vendor, context) = (context.gpu.facts.vendor, Arc::clone(context));
+        let (vendor, context) = (context.gpu.properties.vendor, Arc::clone(context));
         let opened = locations.blas(vendor).and_then(|library| match vendor {
             Vendor::Amd => {
-                rocblas::Session::new(&library, context).map(Arc::new).map(Self::Rocblas)
+                rocblas::RocblasSession::new(&library, context).map(Arc::new).map(Self::Rocblas)
             }
             Vendor::Nvidia => {
-                cublas_lt::Session::new(&library, context).map(Arc::new).map(Self::CublasLt)
+                cublas_lt::CublasLtSession::new(&library, context).map(Arc::new).map(Self::CublasLt)
             }
         });
         opened.map_err(|why| GpuError::failed(FailureKind::Launch, why))
     }
 
     /// Finds the call's algorithm.
-    pub fn prepare(self, _on: &Entered<'_>, gemm: &VendorGemm) -> Result<Call, GpuError> {
+    pub fn prepare(self, _on: &Entered<'_>, gemm: &VendorGemm) -> Result<PreparedGemm, GpuError> {
         let prepared = match self {
             Self::CublasLt(session) => Prepared::CublasLt(Box::new(session.prepare(gemm)?)),
             Self::Rocblas(session) => Prepared::Rocblas(session.prepare(gemm)?),
         };
-        Ok(Call { gemm: gemm.clone().into(), prepared })
+        Ok(PreparedGemm { gemm: gemm.clone().into(), prepared })
     }
 }
 
@@ -65,12 +65,12 @@ enum Prepared {
 }
 
 /// A GEMM that is ready to launch.
-pub(super) struct Call {
+pub(super) struct PreparedGemm {
     gemm: Box<VendorGemm>,
     prepared: Prepared,
 }
 
-impl Call {
+impl PreparedGemm {
     pub fn fits(&self, buffers: usize, workspace: u64) -> bool {
         let needed = VendorGemm::unaligned(self.gemm.workspace);
         self.gemm.buffers().all(|buffer| buffer < buffers) && needed <= workspace
@@ -100,7 +100,7 @@ impl Call {
     }
 }
 
-/// These libraries have status codes of their own, so none may pass for the driver's.
+/// Converts a library's error. Its status codes are its own, and must not be read as the driver's.
 fn refusal(error: CallError) -> GpuError {
     GpuError::failed(FailureKind::Launch, error.to_string())
 }

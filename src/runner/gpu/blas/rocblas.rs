@@ -32,9 +32,9 @@ pub(super) fn version(library: &Library) -> Result<String, String> {
     Ok(text(&buffer))
 }
 
-pub(in crate::runner::gpu) struct Session {
+pub(in crate::runner::gpu) struct RocblasSession {
     api: Rocblas,
-    /// It remembers a stream and a workspace, so it serves one launch at a time.
+    /// The handle stores a stream and a workspace, so it serves one launch at a time.
     handle: Mutex<Handle>,
     context: Arc<Context>,
 }
@@ -67,7 +67,7 @@ fn type_code(data_type: DataType) -> c_uint {
     }
 }
 
-impl Session {
+impl RocblasSession {
     pub(super) fn new(library: &Library, context: Arc<Context>) -> Result<Self, String> {
         let api = load(library)?;
         // SAFETY: the out-parameter is valid.
@@ -104,7 +104,7 @@ impl Session {
     }
 }
 
-impl Drop for Session {
+impl Drop for RocblasSession {
     fn drop(&mut self) {
         if let Ok(_entered) = self.context.enter() {
             // SAFETY: the handle is ours, and whatever used it held this session.
@@ -114,14 +114,14 @@ impl Drop for Session {
 }
 
 pub(super) struct Solution {
-    session: Arc<Session>,
+    session: Arc<RocblasSession>,
     /// `None` leaves the choice to the library.
     index: Option<c_int>,
 }
 
 impl Solution {
     /// # Safety
-    /// As for [`Call::launch`](super::Call::launch).
+    /// As for [`PreparedGemm::launch`](super::Call::launch).
     pub unsafe fn launch(
         &self,
         gemm: &VendorGemm,

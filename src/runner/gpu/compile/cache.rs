@@ -10,10 +10,10 @@ use bincode::config::standard;
 use super::Code;
 use crate::hash::stable_hash;
 
-/// Change it with the layout of [`Code`].
+/// Change this name whenever the layout of [`Code`] changes.
 const DIRECTORY: &str = "code-1";
 const MAX_BYTES: u64 = 2 << 30;
-/// Listing the directory is slow, so only one write in so many trims it.
+/// Listing the directory is slow, so on average only one write in this many trims the cache.
 const TRIM_EVERY: u128 = 512;
 
 pub(crate) struct DiskCache {
@@ -30,7 +30,7 @@ impl DiskCache {
         self.dir.join(format!("{key:032x}"))
     }
 
-    /// A damaged entry counts as missing: a driver would crash on it.
+    /// Reads an entry. A damaged entry counts as missing, since a driver would crash on it.
     pub fn read(&self, key: u128) -> Option<Code> {
         let bytes = fs::read(self.path(key)).ok()?;
         let (checksum, content) = bytes.split_first_chunk()?;
@@ -69,7 +69,7 @@ impl DiskCache {
         for (_, size, path) in entries.into_iter().rev() {
             total += size;
             if total > max_bytes {
-                // Another process may have been quicker.
+                // Another process may have removed the file already.
                 _ = fs::remove_file(path);
             }
         }

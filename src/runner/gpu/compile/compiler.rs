@@ -1,4 +1,4 @@
-//! hipRTC or NVRTC, in this process.
+//! Compiles kernels in this process, with hipRTC or NVRTC.
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ use crate::runner::gpu::driver::{
 };
 use crate::{FailureKind, Kernel};
 
-/// Both compilers have its contents built in, but HIP source may still ask for it.
+/// Both compilers have this header's contents built in, but HIP source may still include it.
 const RUNTIME_HEADER: &CStr = c"hip/hip_runtime.h";
 const MAX_MESSAGE_BYTES: usize = 2000;
 
@@ -26,7 +26,7 @@ pub(crate) struct Compiler {
     pub vendor: Vendor,
     pub architecture: String,
     version: (c_int, c_int),
-    /// Tells builds apart that report one version, as all of hipRTC's do.
+    /// This distinguishes builds that report the same version, as all of hipRTC's do.
     build: String,
     ready: OnceLock<Result<(), GpuError>>,
 }
@@ -63,7 +63,7 @@ impl Compiler {
         format!("{} {}.{}", self.vendor.pick("hipRTC", "NVRTC"), self.version.0, self.version.1)
     }
 
-    /// A hash of all that decides a kernel's code.
+    /// A hash of everything that determines a kernel's code.
     pub fn key(&self, kernel: &Kernel) -> u128 {
         let options = self.options(kernel);
         let parts = [&*self.build, &kernel.name, &kernel.source];
@@ -102,9 +102,9 @@ impl Compiler {
         let options: Vec<_> =
             options.iter().map(|text| c_string(text)).collect::<Result<_, _>>()?;
 
-        let program = Program::new(&self.rtc, &c_string(&kernel.source)?)?;
+        let program = RtcProgram::new(&self.rtc, &c_string(&kernel.source)?)?;
         let compiled = program.compile(&name, &options);
-        // What came of it would be filed under the old contents.
+        // The code would otherwise be cached under the hash of the header's old contents.
         if let Some(file) = kernel.includes.changed_file() {
             return Err(GpuError::Device(format!("{} has changed during the run", file.display())));
         }
@@ -130,8 +130,8 @@ impl Compiler {
     fn prepare(&self) -> Result<(), String> {
         let dir = self.file.parent().unwrap_or(Path::new(""));
         if self.vendor == Vendor::Nvidia {
-            // NVRTC asks for this by name alone, which finds it only if it is loaded already or
-            // on the system's path.
+            // NVRTC loads its builtins library by bare name, which works only if that is already
+            // loaded or on the system's path.
             let (major, minor) = self.version;
             _ = Library::open(&dir.join(format!("libnvrtc-builtins.so.{major}.{minor}")));
             return Ok(());
@@ -182,7 +182,7 @@ fn rejection(log: &str, otherwise: &str) -> GpuError {
     GpuError::failed(kind, summary(if log.trim().is_empty() { otherwise } else { log }))
 }
 
-/// The log from its first error on, cut to a size that is fit to store.
+/// The log from its first error on, truncated to a size that can be stored.
 fn summary(log: &str) -> &str {
     let error = log.find("error").unwrap_or(0);
     let log = log[log[..error].rfind('\n').unwrap_or(0)..].trim();
@@ -190,12 +190,12 @@ fn summary(log: &str) -> &str {
     &log[..end.unwrap_or(log.len())]
 }
 
-struct Program<'a> {
+struct RtcProgram<'a> {
     rtc: &'a Rtc,
     handle: Handle,
 }
 
-impl<'a> Program<'a> {
+impl<'a> RtcProgram<'a> {
     fn new(rtc: &'a Rtc, source: &CStr) -> Called<Self> {
         let (names, headers) = ([RUNTIME_HEADER.as_ptr()], [c"\n".as_ptr()]);
         let (source, file) = (source.as_ptr(), c"kernel.hip".as_ptr());
@@ -248,7 +248,7 @@ impl<'a> Program<'a> {
     }
 }
 
-impl Drop for Program<'_> {
+impl Drop for RtcProgram<'_> {
     fn drop(&mut self) {
         // SAFETY: the program is ours, and not used again.
         _ = unsafe { self.rtc.destroy(&raw mut self.handle) };

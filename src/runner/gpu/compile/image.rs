@@ -1,4 +1,4 @@
-//! Code that somebody else has compiled.
+//! Accepts precompiled code objects.
 
 use std::ffi::CString;
 
@@ -6,7 +6,7 @@ use super::Code;
 use crate::runner::gpu::GpuError;
 use crate::{FailureKind, Kernel};
 
-/// A driver takes an image without its length, so one that is cut short is refused here.
+/// Wraps an image as compiled code. A driver takes no length, so a truncated image is refused here.
 pub(super) fn adopt(kernel: &Kernel, image: &[u8], key: u128) -> Result<Code, GpuError> {
     let refusal =
         |cause| GpuError::failed(FailureKind::Compile, format!("{}: {cause}", kernel.name));
@@ -18,7 +18,7 @@ pub(super) fn adopt(kernel: &Kernel, image: &[u8], key: u128) -> Result<Code, Gp
     Ok(Code { key, name: kernel.name.clone(), symbol, image: [image, &[0]].concat() })
 }
 
-/// How far the image's own header says that it reaches. `None` if even that is missing.
+/// The length that the image's header states, or `None` if the header itself is truncated.
 fn stated_length(image: &[u8]) -> Option<u64> {
     let number = |at: u64, bytes: usize| {
         let field = image.get(usize::try_from(at).ok()?..)?.get(..bytes)?;
@@ -41,7 +41,7 @@ fn stated_length(image: &[u8]) -> Option<u64> {
             }
             Some(end.max(entry))
         }
-        // No code is shorter, and this is longer than every mark above.
+        // No valid code is shorter than this, and every magic number above is.
         _ => Some(32),
     }
 }

@@ -8,16 +8,16 @@ mod resources;
 
 pub(super) use cache::DiskCache;
 pub(crate) use compiler::Compiler;
-pub(super) use pool::{Job, Pool, Urgency};
+pub(super) use pool::{CompilePool, Job, Urgency};
 
 /// A compiled kernel.
 #[derive(Debug, Clone, PartialEq, bincode::Encode, bincode::Decode)]
 pub(crate) struct Code {
-    /// A hash of all that went into it.
+    /// A hash of the source, the options and the compiler.
     pub key: u128,
     /// The kernel's name in the source.
     pub name: String,
-    /// Its name in the image.
+    /// The kernel's symbol in the image.
     pub symbol: std::ffi::CString,
     pub image: Vec<u8>,
 }

@@ -1,4 +1,4 @@
-//! Threads that compile, each by itself or through a worker process of its own.
+//! A pool of threads that compile kernels, each in this process or in its own worker process.
 
 use std::collections::{HashMap, VecDeque};
 use std::num::NonZero;
@@ -12,25 +12,25 @@ use super::{Code, Compiler, DiskCache, image};
 use crate::os::lock;
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::Vendor;
-use crate::runner::gpu::worker::{Recipe, Worker};
+use crate::runner::gpu::worker::{DeviceSpec, Worker};
 use crate::{FailureKind, Kernel};
 
-/// Each compiler may take some hundred megabytes.
+/// The pool is capped because each compiler may take several hundred megabytes.
 const MAX_THREADS: usize = 32;
 /// An idle thread ends after this long, and its worker with it.
-const LINGER: Duration = Duration::from_secs(20);
-/// How many finished jobs are kept, and how many hints.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
+/// The most finished jobs that are kept, and the most prefetch hints that are queued.
 const MAX_KEPT: usize = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Urgency {
-    /// Somebody will wait for it. It is called off if they drop the job before it starts.
+    /// A caller will wait for the job. It is cancelled if the caller drops it before it starts.
     Needed,
-    /// Done only when nothing is needed.
+    /// The job is a prefetch, and runs only when no needed job is queued.
     Hint,
 }
 
-/// One kernel's way through the pool.
+/// The compilation of one kernel.
 pub(crate) struct Job {
     key: u128,
     kernel: Kernel,
@@ -98,10 +98,10 @@ fn reads_files(kernel: &Kernel) -> bool {
     kernel.options.iter().any(names_files)
 }
 
-struct Shared {
+struct PoolState {
     compiler: Compiler,
     cache: Option<DiskCache>,
-    workers: Option<(PathBuf, Recipe)>,
+    workers: Option<(PathBuf, DeviceSpec)>,
     timeout: Duration,
     queues: Mutex<Queues>,
     job_added: Condvar,
@@ -109,18 +109,18 @@ struct Shared {
     closed: AtomicBool,
 }
 
-pub(crate) struct Pool {
-    shared: Arc<Shared>,
+pub(crate) struct CompilePool {
+    shared: Arc<PoolState>,
     /// The most jobs that run at once.
     pub width: usize,
 }
 
-impl Pool {
-    /// Starts nothing yet. If it compiles in workers, they get `timeout` for a kernel.
+impl CompilePool {
+    /// Creates a pool with no threads yet. `timeout` limits each compilation in a worker.
     pub fn new(
         compiler: Compiler,
         cache: Option<DiskCache>,
-        workers: Option<(PathBuf, Recipe)>,
+        workers: Option<(PathBuf, DeviceSpec)>,
         timeout: Duration,
     ) -> Self {
         let width = match (compiler.vendor, &workers) {
@@ -130,7 +130,7 @@ impl Pool {
         };
         let (queues, job_added, job_done, closed) = Default::default();
         let shared =
-            Shared { compiler, cache, workers, timeout, queues, job_added, job_done, closed };
+            PoolState { compiler, cache, workers, timeout, queues, job_added, job_done, closed };
         Self { shared: Arc::new(shared), width }
     }
 
@@ -180,7 +180,7 @@ impl Pool {
         }
     }
 
-    /// Asks `find` again whenever a job finishes, until it has an answer or patience runs out.
+    /// Calls `find` whenever a job finishes, until it returns a value or `timeout` passes.
     pub fn wait_for<T>(&self, timeout: Duration, find: impl Fn() -> Option<T>) -> Option<T> {
         let start = Instant::now();
         let mut queues = lock(&self.shared.queues);
@@ -195,13 +195,14 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
+impl Drop for CompilePool {
     fn drop(&mut self) {
         self.shared.closed.store(true, Ordering::Relaxed);
-        // Taking the lock also means that each thread has seen the flag or is waiting.
+        // Once the lock is taken, each thread has either seen the flag or is waiting to be
+        // notified.
         let threads = std::mem::take(&mut lock(&self.shared.queues).threads);
         self.shared.job_added.notify_all();
-        // A compiler that is still at work when the process exits would crash it. Threads that
+        // A compiler that is still running when the process exits would crash it. Threads that only
         // wait for a worker give up at once.
         for thread in threads {
             _ = thread.join();
@@ -209,7 +210,7 @@ impl Drop for Pool {
     }
 }
 
-impl Shared {
+impl PoolState {
     fn work(&self) {
         let mut worker = None;
         let mut queues = lock(&self.queues);
@@ -227,7 +228,7 @@ impl Shared {
             } else if idle_too_long {
                 break;
             } else {
-                let woken = self.job_added.wait_timeout(queues, LINGER);
+                let woken = self.job_added.wait_timeout(queues, IDLE_TIMEOUT);
                 let (guard, wait) = woken.unwrap_or_else(PoisonError::into_inner);
                 (queues, idle_too_long) = (guard, wait.timed_out());
             }
@@ -258,12 +259,12 @@ impl Shared {
     fn compile_in_worker(
         &self,
         kernel: &Kernel,
-        (executable, recipe): &(PathBuf, Recipe),
+        (executable, device_spec): &(PathBuf, DeviceSpec),
         slot: &mut Option<Worker>,
     ) -> Result<Code, GpuError> {
         let mut worker = match slot.take().filter(Worker::is_alive) {
             Some(worker) => worker,
-            None => Worker::for_compiling(executable, recipe, &self.compiler.architecture)?,
+            None => Worker::for_compiling(executable, device_spec, &self.compiler.architecture)?,
         };
         match worker.compile(kernel, self.timeout, &self.closed) {
             Err(GpuError::Lost(failure)) => {

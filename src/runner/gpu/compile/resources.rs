@@ -1,4 +1,4 @@
-//! Reads what a kernel takes from its code object.
+//! Reads a kernel's register and memory use from its code object.
 
 use elf::ElfBytes;
 use elf::abi::{EM_CUDA, SHT_NOTE};
@@ -23,7 +23,7 @@ const FRAME_SIZE: u8 = 0x11;
 const REGISTER_COUNT: u8 = 0x2f;
 
 impl Code {
-    /// `None` unless the image is an hsaco or a cubin that describes the kernel.
+    /// Returns `None` unless the image is an hsaco or a cubin that describes the kernel.
     pub fn resources(&self) -> Option<Resources> {
         let (file, symbol) = (Elf::minimal_parse(&self.image).ok()?, self.symbol.to_str().ok()?);
         if file.ehdr.e_machine == EM_CUDA {
@@ -63,10 +63,10 @@ fn of_hsaco(file: &Elf<'_>, symbol: &str) -> Option<Resources> {
     let target = field(&metadata, "amdhsa.target").and_then(text).unwrap_or_default();
     let target = target.rsplit_once("--").map_or(target, |(_, name)| name);
 
-    // LLVM counts a file that holds both kinds of vector register as a whole.
+    // With a unified register file, LLVM includes the accumulator registers in `.vgpr_count`.
     let is_unified = ["gfx90a", "gfx94", "gfx95"].iter().any(|name| target.starts_with(name));
     let (accumulator, scratch) = (count(".agpr_count"), count(".private_segment_fixed_size"));
-    // It also counts VCC, XNACK_MASK and FLAT_SCRATCH, which lie beyond those a kernel allocates.
+    // `.sgpr_count` includes VCC, XNACK_MASK and FLAT_SCRATCH, which a kernel does not allocate.
     let special = match target {
         _ if !target.starts_with("gfx9") => 2,
         _ if scratch > 0 || !target.starts_with("gfx90") => 6,
@@ -98,7 +98,8 @@ fn of_cubin(file: &Elf<'_>, symbol: &str) -> Option<Resources> {
     let index = u32::try_from(symbols.iter().position(is_ours)?).ok()?;
     let section = |name: &str| file.section_header_by_name(name).ok().flatten();
     let (info, _) = file.section_data(&section(".nv.info")?).ok()?;
-    // A record is its format, its kind, and a value or else the length of what follows.
+    // A record holds its format, its kind, and either a value or the length of the data that
+    // follows.
     let attribute = |wanted: u8| {
         let mut rest = info;
         loop {

@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::gpu::Extension;
 use super::{Called, Gpu, Handle, status, written};
 
-/// Calls that this thread makes leave other threads' stream captures intact.
+/// In this capture mode, the thread's calls leave other threads' stream captures intact.
 const RELAXED_CAPTURE: c_uint = 2;
 
 pub(crate) struct Context {
     pub gpu: Arc<Gpu>,
-    /// HIP has none to hold.
+    /// This is null for HIP, which has no context to retain.
     primary: Handle,
     hung: AtomicBool,
 }
@@ -54,7 +54,8 @@ impl Context {
         Ok(entered)
     }
 
-    /// Notes that a kernel will not end. Freeing anything would wait for it, so nothing is freed.
+    /// Records that a kernel has hung. Freeing anything would wait for it, so nothing is freed
+    /// afterwards.
     pub fn mark_hung(&self) {
         self.hung.store(true, Ordering::Relaxed);
     }
@@ -116,7 +117,7 @@ impl Drop for Entered<'_> {
     }
 }
 
-/// For clean-up, which fails as a matter of course after a fault.
+/// Logs a failure of clean-up, which is expected after a fault.
 pub(super) fn log_failure(result: Called) {
     if let Err(error) = result {
         log::debug!("{error}");

@@ -22,14 +22,14 @@ pub(crate) struct Gpu {
     pub(super) driver: Driver,
     pub(super) extension: Extension,
     pub(super) handle: c_int,
-    pub facts: Facts,
+    pub properties: GpuProperties,
 }
 
-/// What a driver says of a GPU.
+/// The properties that a driver reports for a GPU.
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
-pub(crate) struct Facts {
+pub(crate) struct GpuProperties {
     pub vendor: Vendor,
-    /// Its target's toolchain names only the driver.
+    /// The toolchain of this device's target names only the driver, not yet the compiler.
     pub device: Device,
     /// The architecture with its feature flags, as the compiler takes it.
     pub architecture: String,
@@ -41,7 +41,7 @@ pub(crate) struct Facts {
 }
 
 impl Gpu {
-    /// The error says why there is no such GPU.
+    /// Opens a GPU. The error says why there is no such GPU.
     pub fn open(vendor: Vendor, ordinal: u32, locations: &Locations) -> Result<Self, String> {
         let (driver, extension) = load_tables(vendor, locations)?;
         // SAFETY: zero is the only flag, and `written` gives a valid out-parameter.
@@ -79,7 +79,7 @@ impl Gpu {
             Extension::Hip(hip) => describe_hip(hip, handle, version)?,
             Extension::Cuda(cuda, _) => describe_cuda(cuda, handle, version)?,
         };
-        let facts = Facts {
+        let properties = GpuProperties {
             vendor,
             device,
             architecture,
@@ -87,7 +87,7 @@ impl Gpu {
             shared_memory_limit,
             count,
         };
-        Ok(Self { driver, extension, handle, facts })
+        Ok(Self { driver, extension, handle, properties })
     }
 }
 

@@ -44,7 +44,7 @@ impl Locations {
     pub fn driver(&self, vendor: Vendor) -> Result<Library, String> {
         let usual = match vendor {
             Vendor::Amd => rocm_files(&["libamdhip64"], HIP_VERSIONS),
-            // The toolkit's directories hold only a stub of it.
+            // The toolkit's directories hold only a stub of the driver.
             Vendor::Nvidia => files(&[], &["libcuda"], &[".1", ""]),
         };
         Library::open_first(vendor.pick(&self.hip, &self.cuda), &usual)
@@ -83,8 +83,8 @@ fn cuda_files(stem: &str, versions: &[&str]) -> Vec<PathBuf> {
     files(&dirs, &[stem], versions)
 }
 
-/// The files to try: in the directories that the user named, which are all but the last, then
-/// wherever the system's loader looks, then in the last.
+/// Lists the files to try, in order. The last of `dirs` is the default and the others are the
+/// user's. The system loader's own search comes between the two.
 fn files(dirs: &[PathBuf], stems: &[&str], versions: &[&str]) -> Vec<PathBuf> {
     let mut dirs: Vec<&Path> = dirs.iter().map(PathBuf::as_path).collect();
     dirs.insert(dirs.len().saturating_sub(1), Path::new(""));
@@ -97,7 +97,7 @@ fn files(dirs: &[PathBuf], stems: &[&str], versions: &[&str]) -> Vec<PathBuf> {
     files
 }
 
-/// A library that is never unloaded: its threads and exit handlers outlive any use of ours.
+/// A library that is never unloaded, because its threads and exit handlers outlive our use of it.
 pub(crate) struct Library {
     library: ManuallyDrop<unix::Library>,
     name: PathBuf,

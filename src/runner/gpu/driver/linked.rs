@@ -1,6 +1,7 @@
 //! Takes functions from `hip-sys`, and has the compiler check that their signatures are ours.
 //!
-//! Its enums become plain integers first: a newer runtime can return a value that they lack.
+//! The enums of `hip-sys` become plain integers first, since a newer runtime can return a value
+//! that they lack.
 
 use std::ffi::c_void;
 use std::mem::{offset_of, transmute_copy};
@@ -12,7 +13,7 @@ use super::table::{Errors, Handle, HipProperties, Status};
 /// A type in a signature of `hip-sys`, and the type that we write in its place.
 ///
 /// # Safety
-/// C must pass the two alike.
+/// The two types must have the same C ABI.
 pub(super) unsafe trait Foreign: Copy {
     type Ours;
 }

@@ -11,12 +11,12 @@ mod table;
 
 pub(crate) use blas_table::{CublasLt, Proposal, Rocblas};
 pub(crate) use context::{Context, Entered};
-pub(crate) use gpu::{Facts, Gpu};
+pub(crate) use gpu::{Gpu, GpuProperties};
 pub(crate) use library::{Library, Locations};
-pub(crate) use resources::{Event, Function, Memory, Shape, Stream};
+pub(crate) use resources::{Event, Function, LaunchShape, Memory, Stream};
 pub(crate) use table::{CallError, Called, Errors, Handle, Rtc, status, text, written};
 
-/// Whose libraries fill the tables.
+/// The vendor whose libraries fill the function tables.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 pub(crate) enum Vendor {
     Amd,
@@ -24,7 +24,7 @@ pub(crate) enum Vendor {
 }
 
 impl Vendor {
-    /// Of two things, the one that is this vendor's.
+    /// Returns the argument that belongs to this vendor.
     pub fn pick<T>(self, amd: T, nvidia: T) -> T {
         if self == Self::Amd { amd } else { nvidia }
     }

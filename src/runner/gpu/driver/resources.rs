@@ -164,12 +164,12 @@ impl Event {
     }
 }
 
-/// The drivers' own waits have no time limit.
+/// Polls with backoff until `query` succeeds, because the drivers' own waits have no timeout.
 fn poll(timeout: Duration, query: impl Fn() -> Called) -> Called<bool> {
     const SPIN: Duration = Duration::from_millis(2);
     let start = Instant::now();
     loop {
-        // Read first, so that a process that was stopped for a while sees no timeout.
+        // The clock is read before the query, so that a suspended process sees no false timeout.
         let waited = start.elapsed();
         match query() {
             Err(error) if error.status == status::NOT_READY => {}
@@ -184,9 +184,9 @@ fn poll(timeout: Duration, query: impl Fn() -> Called) -> Called<bool> {
     }
 }
 
-/// How many threads a launch has, how much dynamic shared memory, and how they start.
+/// A launch's grid, block, dynamic shared memory and scheduling attributes.
 #[derive(Debug, Clone, Copy, bincode::Encode, bincode::Decode)]
-pub(crate) struct Shape {
+pub(crate) struct LaunchShape {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared_memory: u32,
@@ -197,10 +197,10 @@ pub(crate) struct Shape {
 pub(crate) struct Function {
     module: Owned,
     handle: Handle,
-    /// What its registers and launch bounds allow.
+    /// The largest block that the kernel's registers and launch bounds allow.
     pub max_block_threads: u32,
     pub static_shared_memory: u32,
-    /// Known only where the driver can tell.
+    /// The size of each parameter, if the driver can report it.
     pub parameter_sizes: Option<Vec<usize>>,
 }
 
@@ -234,7 +234,7 @@ impl Function {
         let gpu = &self.module.context.gpu;
         let Extension::Cuda(cuda, _) = &gpu.extension else { return Ok(()) };
         let bytes =
-            gpu.facts.shared_memory_limit.saturating_sub(self.static_shared_memory) as c_int;
+            gpu.properties.shared_memory_limit.saturating_sub(self.static_shared_memory) as c_int;
         // SAFETY: the function is alive.
         unsafe { cuda.set_function_attribute(self.handle, MAX_DYNAMIC_SHARED_BYTES, bytes) }
     }
@@ -242,8 +242,13 @@ impl Function {
     /// # Safety
     /// `arguments` must point to a value for each parameter, the kernel must be sound to run with
     /// them, and the stream must be alive.
-    pub unsafe fn launch(&self, shape: Shape, arguments: &[*const c_void], on: Handle) -> Called {
-        let Shape { grid, block, shared_memory, schedule } = shape;
+    pub unsafe fn launch(
+        &self,
+        shape: LaunchShape,
+        arguments: &[*const c_void],
+        on: Handle,
+    ) -> Called {
+        let LaunchShape { grid, block, shared_memory, schedule } = shape;
         let (gpu, arguments) = (&self.module.context.gpu, arguments.as_ptr().cast_mut().cast());
         let no_extra = ptr::null_mut();
         if schedule == Schedule::PLAIN {

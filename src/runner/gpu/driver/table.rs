@@ -30,7 +30,7 @@ pub(crate) mod status {
         )
     }
 
-    /// Whether a kernel faulted, after which its context is of no more use.
+    /// Whether a kernel faulted, which leaves its context unusable.
     pub fn is_fault(status: Status) -> bool {
         matches!(status, 700 | 702 | 710 | 714..=719)
     }
@@ -55,7 +55,7 @@ pub(crate) struct CallError {
 }
 
 impl CallError {
-    /// For a function that this driver does not have.
+    /// The error for a function that this driver does not have.
     pub(super) fn missing(function: &'static str) -> Self {
         Self { function, status: status::NOT_SUPPORTED, name: c"that the driver lacks it" }
     }
@@ -89,7 +89,8 @@ impl Errors {
         let name = unsafe {
             match self {
                 Self::Hip { name, forget } => {
-                    // Or the host would find our error when it next asks for its own.
+                    // This clears HIP's last error, which the host would otherwise take for its
+                    // own.
                     forget();
                     text = name(status);
                 }
@@ -281,8 +282,8 @@ impl LaunchAttribute {
     }
 }
 
-/// `hipDeviceProp_t` as it was before ROCm 6. Later releases keep that layout under the plain
-/// symbol, and give their own another name.
+/// `hipDeviceProp_t` as it was before ROCm 6. Later releases keep this layout for the unversioned
+/// symbol, and use another symbol for the new layout.
 #[repr(C)]
 pub(crate) struct HipProperties {
     pub name: [u8; 256],

@@ -1,11 +1,12 @@
-// Fills and checks buffers. It is one kernel, so that a cold start waits for one compilation.
+// Fills and checks buffers. All operations share one kernel, so that a cold start compiles only
+// once.
 // checker.rs has the same numbers for the operations.
 
 enum Operation {
     FILL_RANDOM, FILL_PATTERN, CHECK_RANDOM, CHECK_PATTERN, COMPARE, CHECKSUM, READ, STALL
 };
 
-// SplitMix64's output for this place in the seed's sequence.
+// Returns output number `at` of SplitMix64 for this seed.
 INLINE u64 mix(u64 seed, u64 at) {
     u64 bits = seed + (at + 1) * 0x9e3779b97f4a7c15ull;
     bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ull;
@@ -13,7 +14,7 @@ INLINE u64 mix(u64 seed, u64 at) {
     return bits ^ bits >> 31;
 }
 
-// The bits of a value from -1 to 1.
+// Returns the bits of a random value from -1 to 1.
 INLINE u64 random_element(u32 type, u32 size, u64 noise) {
     if (type == T_INTEGER) return ((u64)((u32)noise % 3) - 1) & (~0ull >> (64 - 8 * size));
     if (type == T_FP64) return same_bits<u64>((double)((i64)noise >> 11) * 0x1p-52);
@@ -24,12 +25,12 @@ INLINE u64 random_element(u32 type, u32 size, u64 noise) {
         narrow(element, value);
         return element.bits;
     }
-    // The 8-bit types are cut from a half: FP8's exponent has a bias that is less by eight.
+    // The 8-bit types are truncated from fp16. FP8's exponent bias is smaller by eight.
     u32 half = float_to_half(type == T_FP8 ? value * 0x1p-8f : value);
     return type == T_FP16 ? half : type == T_BF8 ? half >> 8 : (half >> 8 & 0x80) | (half >> 7 & 0x7f);
 }
 
-// As Tolerance::accepts.
+// This must match Tolerance::accepts.
 INLINE bool agrees(u32 type, u32 size, u64 got_bits, u64 wanted_bits, double absolute, double relative) {
     if (got_bits == wanted_bits) return true;
     double got = as_number(type, size, got_bits), wanted = as_number(type, size, wanted_bits);
@@ -40,8 +41,8 @@ INLINE bool agrees(u32 type, u32 size, u64 got_bits, u64 wanted_bits, double abs
     return error <= absolute + relative * magnitude(wanted);
 }
 
-// `word` is the seed, the pattern or the cycles to stall for. A check lowers `result` to the first
-// element that fails.
+// `word` is the seed, the pattern or the cycles to stall for. A check lowers `result` to the index
+// of the first element that fails.
 extern "C" __global__ void finddb_checker(u32 operation, u32 type, u32 size, void* data, u64 count,
                                           u64 word, const void* wanted, double absolute,
                                           double relative, u64* result) {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::Lane;
+use super::StreamScope;
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::compile::Code;
-use crate::runner::gpu::driver::{Memory, Shape};
+use crate::runner::gpu::driver::{LaunchShape, Memory};
 use crate::runner::gpu::program::Module;
 use crate::solver::Schedule;
 use crate::{DataType, Kernel, Tolerance};
@@ -22,7 +22,7 @@ const SOURCE: &str = concat!(
 const THREADS: u32 = 256;
 const BLOCKS_PER_UNIT: u32 = 8;
 const RESHUFFLE_CYCLES: u64 = 2000;
-/// What a result starts as, and so what a check that passes leaves.
+/// The initial value of a result, which a passing check leaves unchanged.
 const PASSED: u64 = u64::MAX;
 
 pub(crate) fn kernel() -> Kernel {
@@ -67,7 +67,7 @@ pub(super) enum Operation {
         tolerance: Tolerance,
     },
     Checksum,
-    /// Gives the bits of the one element as an `f64`.
+    /// Returns the span's only element, as the bits of an `f64`.
     Read,
     Stall {
         cycles: u64,
@@ -75,7 +75,7 @@ pub(super) enum Operation {
 }
 
 impl Operation {
-    /// The kernel's number for it, and its seed or pattern.
+    /// Returns the operation's number in `checker.hip`, and its seed, pattern or cycles.
     fn encode(self) -> (u32, u64) {
         match self {
             Self::FillRandom { seed } => (0, seed),
@@ -109,64 +109,80 @@ pub(super) struct Checker {
 }
 
 impl Checker {
-    /// A checker that takes up to `capacity` questions at once.
-    pub fn new(lane: &Lane<'_>, code: &Arc<Code>, capacity: usize) -> Result<Self, GpuError> {
-        let module = lane.loader.module(lane.entered, code)?;
-        Ok(Self { module, results: Memory::new(lane.entered, 8 * capacity as u64)?, capacity })
+    /// Creates a checker that runs up to `capacity` operations at once.
+    pub fn new(
+        scope: &StreamScope<'_>,
+        code: &Arc<Code>,
+        capacity: usize,
+    ) -> Result<Self, GpuError> {
+        let module = scope.loader.module(scope.entered, code)?;
+        Ok(Self { module, results: Memory::new(scope.entered, 8 * capacity as u64)?, capacity })
     }
 
     /// Starts to fill a span.
-    pub fn fill(&self, lane: &Lane<'_>, span: Span, operation: Operation) -> Result<(), GpuError> {
-        self.launch(lane, span, operation, 0)
+    pub fn fill(
+        &self,
+        scope: &StreamScope<'_>,
+        span: Span,
+        operation: Operation,
+    ) -> Result<(), GpuError> {
+        self.launch(scope, span, operation, 0)
     }
 
     /// Keeps the stream busy for this many of the device's cycles.
-    pub fn stall(&self, lane: &Lane<'_>, cycles: u64) -> Result<(), GpuError> {
-        self.idle(lane, cycles, [1, 1])
+    pub fn stall(&self, scope: &StreamScope<'_>, cycles: u64) -> Result<(), GpuError> {
+        self.idle(scope, cycles, [1, 1])
     }
 
-    /// Changes which units the blocks of the next launches go to, and touches no memory.
-    pub fn reshuffle(&self, lane: &Lane<'_>, random: &mut Rng) -> Result<(), GpuError> {
-        // It takes more blocks than fit at once.
-        let blocks = random.u32(1..=most_blocks(lane));
-        self.idle(lane, RESHUFFLE_CYCLES, [blocks, self.module.function.max_block_threads])
+    /// Launches an idle grid of random size, which changes the compute units that the next
+    /// launches' blocks are assigned to. It touches no memory.
+    pub fn reshuffle(&self, scope: &StreamScope<'_>, random: &mut Rng) -> Result<(), GpuError> {
+        // The assignment changes only if there can be more blocks than fit at once.
+        let blocks = random.u32(1..=most_blocks(scope));
+        self.idle(scope, RESHUFFLE_CYCLES, [blocks, self.module.function.max_block_threads])
     }
 
-    fn idle(&self, lane: &Lane<'_>, cycles: u64, threads: [u32; 2]) -> Result<(), GpuError> {
-        let unused = Span { start: self.results.at(0), data_type: DataType::F64, elements: 1 };
-        self.launch_as(lane, unused, Operation::Stall { cycles }, 0, threads)
-    }
-
-    /// Waits for the result of each operation. A check gives the first element that fails.
-    pub fn ask(
+    fn idle(
         &self,
-        lane: &Lane<'_>,
-        questions: &[(Span, Operation)],
+        scope: &StreamScope<'_>,
+        cycles: u64,
+        threads: [u32; 2],
+    ) -> Result<(), GpuError> {
+        let unused = Span { start: self.results.at(0), data_type: DataType::F64, elements: 1 };
+        self.launch_as(scope, unused, Operation::Stall { cycles }, 0, threads)
+    }
+
+    /// Runs the operations and returns each result. A check's result is the first element that
+    /// fails.
+    pub fn evaluate(
+        &self,
+        scope: &StreamScope<'_>,
+        operations: &[(Span, Operation)],
     ) -> Result<Vec<u64>, GpuError> {
-        assert!(questions.len() <= self.capacity);
+        assert!(operations.len() <= self.capacity);
         // SAFETY: the range is that of the allocation.
-        unsafe { lane.stream.fill(self.results.at(0), PASSED as u8, 8 * self.capacity as u64) }?;
-        for (slot, &(span, operation)) in questions.iter().enumerate() {
-            self.launch(lane, span, operation, slot)?;
+        unsafe { scope.stream.fill(self.results.at(0), PASSED as u8, 8 * self.capacity as u64) }?;
+        for (slot, &(span, operation)) in operations.iter().enumerate() {
+            self.launch(scope, span, operation, slot)?;
         }
-        lane.finish()?;
-        let mut results = lane.stream.download(&self.results, self.capacity)?;
-        results.truncate(questions.len());
+        scope.finish()?;
+        let mut results = scope.stream.download(&self.results, self.capacity)?;
+        results.truncate(operations.len());
         Ok(results)
     }
 
-    /// The first of these checks that fails, and its first element that does.
+    /// Returns the index of the first check that fails, and of its first failing element.
     pub fn first_failure(
         &self,
-        lane: &Lane<'_>,
+        scope: &StreamScope<'_>,
         checks: &[(Span, Operation)],
     ) -> Result<Option<(usize, u64)>, GpuError> {
-        Ok(self.ask(lane, checks)?.into_iter().enumerate().find(|&(_, at)| at != PASSED))
+        Ok(self.evaluate(scope, checks)?.into_iter().enumerate().find(|&(_, at)| at != PASSED))
     }
 
     fn launch(
         &self,
-        lane: &Lane<'_>,
+        scope: &StreamScope<'_>,
         span: Span,
         operation: Operation,
         slot: usize,
@@ -175,13 +191,13 @@ impl Checker {
             return Ok(());
         }
         let threads = THREADS.min(self.module.function.max_block_threads);
-        let blocks = span.elements.div_ceil(threads.into()).min(most_blocks(lane).into()) as u32;
-        self.launch_as(lane, span, operation, slot, [blocks, threads])
+        let blocks = span.elements.div_ceil(threads.into()).min(most_blocks(scope).into()) as u32;
+        self.launch_as(scope, span, operation, slot, [blocks, threads])
     }
 
     fn launch_as(
         &self,
-        lane: &Lane<'_>,
+        scope: &StreamScope<'_>,
         span: Span,
         operation: Operation,
         slot: usize,
@@ -207,14 +223,14 @@ impl Checker {
             address(&result),
         ];
         let (grid, block) = ([blocks, 1, 1], [threads, 1, 1]);
-        let shape = Shape { grid, block, shared_memory: 0, schedule: Schedule::PLAIN };
-        // SAFETY: the arguments are the kernel's, and spans are made only of the rig's memory.
-        Ok(unsafe { self.module.function.launch(shape, &arguments, lane.stream.handle()) }?)
+        let shape = LaunchShape { grid, block, shared_memory: 0, schedule: Schedule::PLAIN };
+        // SAFETY: the arguments are the kernel's, and spans refer only to the fixture's memory.
+        Ok(unsafe { self.module.function.launch(shape, &arguments, scope.stream.handle()) }?)
     }
 }
 
-fn most_blocks(lane: &Lane<'_>) -> u32 {
-    lane.loader.context.gpu.facts.device.target.units.max(1) * BLOCKS_PER_UNIT
+fn most_blocks(scope: &StreamScope<'_>) -> u32 {
+    scope.loader.context.gpu.properties.device.target.units.max(1) * BLOCKS_PER_UNIT
 }
 
 fn address<T>(value: &T) -> *const c_void {

@@ -3,15 +3,15 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 
-use super::Lane;
+use super::StreamScope;
 use super::region::Region;
 use super::timer::{Timer, Work, runs_for};
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{Memory, status};
-use crate::runner::gpu::program::Program;
+use crate::runner::gpu::program::LaunchableProgram;
 use crate::{Device, GpuProgram, Kernel, Launch, Role};
 
-/// As allocations are aligned.
+/// Each copy is aligned as the drivers align allocations.
 const ALIGNMENT: u64 = 256;
 /// A kernel that passed its check may still read a little beyond its buffers.
 const MARGIN: u64 = 64 << 10;
@@ -34,8 +34,13 @@ pub(super) struct Rotation {
 }
 
 impl Rotation {
-    /// Enough copies to span `bytes`, or `None` if the buffers do so already. They must be filled.
-    pub fn new(lane: &Lane<'_>, buffers: &[Region], bytes: u64) -> Result<Option<Self>, GpuError> {
+    /// Makes enough copies to span `bytes`, or returns `None` if one set does. `buffers` must be
+    /// filled.
+    pub fn new(
+        scope: &StreamScope<'_>,
+        buffers: &[Region],
+        bytes: u64,
+    ) -> Result<Option<Self>, GpuError> {
         let (mut offsets, mut set_bytes) = (Vec::new(), 0);
         for region in buffers {
             offsets.push(set_bytes);
@@ -46,20 +51,20 @@ impl Rotation {
         }
         let sets = bytes.div_ceil(set_bytes);
         let needed = sets.saturating_mul(set_bytes).saturating_add(2 * MARGIN);
-        let memory = match Memory::new(lane.entered, needed) {
+        let memory = match Memory::new(scope.entered, needed) {
             Err(error) if error.status == status::OUT_OF_MEMORY => {
-                return Err(GpuError::TooBig { needed, available: lane.entered.free_memory()? });
+                return Err(GpuError::TooBig { needed, available: scope.entered.free_memory()? });
             }
             memory => memory?,
         };
         let rotation = Self { memory, offsets, set_bytes, sets, runs: Cell::new(0) };
-        rotation.copy_in(lane, buffers, |_| true)?;
+        rotation.copy_in(scope, buffers, |_| true)?;
         let mut filled = 1;
         while filled < sets {
             let count = filled.min(sets - filled);
             let [to, from] = [filled, 0].map(|set| rotation.memory.at(MARGIN + set * set_bytes));
-            // SAFETY: both runs of sets lie in our allocation, apart.
-            unsafe { lane.stream.copy(to, from, count * set_bytes) }?;
+            // SAFETY: both ranges lie in our allocation, and do not overlap.
+            unsafe { scope.stream.copy(to, from, count * set_bytes) }?;
             filled += count;
         }
         Ok(Some(rotation))
@@ -71,17 +76,17 @@ impl Rotation {
         self.offsets.iter().map(|offset| self.memory.at(start + offset)).collect()
     }
 
-    /// Gives the next run the contents of those of `buffers` that have a chosen role.
+    /// Copies the `buffers` whose role is `chosen` into the set that the next run uses.
     pub fn copy_in(
         &self,
-        lane: &Lane<'_>,
+        scope: &StreamScope<'_>,
         buffers: &[Region],
         chosen: impl Fn(Role) -> bool,
     ) -> Result<(), GpuError> {
         for (region, to) in buffers.iter().zip(self.upcoming()) {
             if chosen(region.buffer.role) {
                 // SAFETY: the copy of a buffer has its size.
-                unsafe { lane.stream.copy(to, region.data().start, region.data().bytes()) }?;
+                unsafe { scope.stream.copy(to, region.data().start, region.data().bytes()) }?;
             }
         }
         Ok(())
@@ -96,20 +101,20 @@ impl Rotation {
 
 /// Takes `count` samples of runs that each follow `prepare` and a flush. Neither is timed.
 pub(super) fn flushed_samples(
-    lane: &Lane<'_>,
+    scope: &StreamScope<'_>,
     timer: &mut Timer,
-    flush: &Program,
+    flush: &LaunchableProgram,
     (count, expected_ms): (usize, f32),
     prepare: Work<'_>,
     run: Work<'_>,
 ) -> Result<Vec<f32>, GpuError> {
     let prepare = || {
         prepare()?;
-        // SAFETY: the kernel touches no memory, and the lane's stream is alive.
-        unsafe { flush.launch(&[], std::ptr::null_mut(), lane.stream.handle()) }
+        // SAFETY: the kernel touches no memory, and the scope's stream is alive.
+        unsafe { flush.launch(&[], std::ptr::null_mut(), scope.stream.handle()) }
     };
     // Events are too coarse for one short run, so a sample is the mean of several.
     let runs = runs_for(expected_ms);
-    let times = timer.singly(lane, count * runs, &prepare, run)?;
+    let times = timer.singly(scope, count * runs, &prepare, run)?;
     Ok(times.chunks(runs).map(|times| times.iter().sum::<f32>() / runs as f32).collect())
 }

@@ -1,4 +1,5 @@
-//! One problem's buffers and right output on the device, and the judging of what runs on them.
+//! One problem's buffers and reference output on the device, and the checking of candidates against
+//! them.
 
 use std::ffi::c_void;
 
@@ -6,14 +7,14 @@ use super::checker::{Checker, Operation, Span};
 use super::cold::{Rotation, flushed_samples};
 use super::region::Region;
 use super::timer::Timer;
-use super::{Authority, Lane, Setup, Trial};
+use super::{ReferenceSource, Runnable, Setup, StreamScope};
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{Called, Memory, status};
-use crate::runner::gpu::program::Program;
+use crate::runner::gpu::program::LaunchableProgram;
 use crate::solver::epsilon;
 use crate::{Buffer, DataType, FailureKind, Role, Tolerance};
 
-/// The workspace counts as this type, whose NaNs are also those of fp32 and fp16.
+/// The workspace is treated as this type, whose NaN patterns are NaNs in fp32 and fp16 too.
 const WORKSPACE_TYPE: DataType = DataType::Bf16;
 
 /// The device memory that a problem takes, before any workspace.
@@ -27,7 +28,7 @@ pub(crate) fn bytes_needed(buffers: &[Buffer], has_reference: bool) -> u64 {
 }
 
 /// What the reference left in a buffer.
-struct Wanted {
+struct ExpectedOutput {
     buffer: usize,
     memory: Memory,
     tolerance: Tolerance,
@@ -35,23 +36,23 @@ struct Wanted {
 
 pub(super) struct GpuFixture {
     buffers: Vec<Region>,
-    /// Kept from one candidate to the next.
+    /// The workspace is reused from one candidate to the next.
     workspace: Option<Region>,
-    wanted: Vec<Wanted>,
-    /// Tell whether a wild write has reached `wanted`.
+    wanted: Vec<ExpectedOutput>,
+    /// The checksums of `wanted`, which reveal a stray write to the reference output.
     checksums: Vec<u64>,
-    reference: Option<Authority>,
+    reference: Option<ReferenceSource>,
     checker: Checker,
     restore_every_run: bool,
-    flush: Option<Program>,
+    flush: Option<LaunchableProgram>,
     rotation: Option<Rotation>,
-    /// A candidate may have written anywhere.
-    spoilt: bool,
+    /// A candidate has failed its check, and so may have written anywhere.
+    is_dirty: bool,
 }
 
-/// What a failed check says of a region.
+/// The kind of illegal write that a failed check has found.
 #[derive(Clone, Copy)]
-enum Offence {
+enum Violation {
     Before,
     After,
     Input,
@@ -59,18 +60,21 @@ enum Offence {
 }
 
 impl GpuFixture {
-    pub fn new(lane: &Lane<'_>, setup: &Setup) -> Result<Self, GpuError> {
-        let checker =
-            Checker::new(lane, &setup.checker, Tolerance::SAMPLE.max(3 * setup.buffers.len() + 2))?;
+    pub fn new(scope: &StreamScope<'_>, setup: &Setup) -> Result<Self, GpuError> {
+        let checker = Checker::new(
+            scope,
+            &setup.checker,
+            Tolerance::SAMPLE.max(3 * setup.buffers.len() + 2),
+        )?;
         let reference = setup.reference.clone();
-        let (buffers, wanted) = match allocate(lane, setup) {
+        let (buffers, wanted) = match allocate(scope, setup) {
             Err(error) if error.status == status::OUT_OF_MEMORY => {
                 let needed = bytes_needed(&setup.buffers, reference.is_some());
-                return Err(GpuError::TooBig { needed, available: lane.entered.free_memory()? });
+                return Err(GpuError::TooBig { needed, available: scope.entered.free_memory()? });
             }
             allocated => allocated?,
         };
-        let flush = setup.flush.as_ref().map(|plan| lane.loader.load(lane.entered, plan));
+        let flush = setup.flush.as_ref().map(|compiled| scope.loader.load(scope.entered, compiled));
         let mut fixture = Self {
             buffers,
             workspace: None,
@@ -81,96 +85,104 @@ impl GpuFixture {
             restore_every_run: setup.restore_every_run,
             flush: flush.transpose()?,
             rotation: None,
-            spoilt: false,
+            is_dirty: false,
         };
-        fixture.fill_all(lane)?;
-        fixture.rotation = Rotation::new(lane, &fixture.buffers, setup.rotating)?;
-        fixture.consult_reference(lane)?;
+        fixture.fill_all(scope)?;
+        fixture.rotation = Rotation::new(scope, &fixture.buffers, setup.rotating)?;
+        fixture.compute_expected(scope)?;
         if setup.tolerance.is_none() {
-            fixture.scale_tolerances(lane)?;
+            fixture.scale_tolerances(scope)?;
         }
-        lane.finish()?;
+        scope.finish()?;
         Ok(fixture)
     }
 
-    /// Runs a candidate once on fresh buffers, judges what it wrote, and gives its time.
+    /// Runs a candidate once on fresh buffers, checks what it wrote, and returns its time.
     pub fn check(
         &mut self,
-        lane: &Lane<'_>,
+        scope: &StreamScope<'_>,
         timer: &mut Timer,
-        trial: &Trial,
+        runnable: &Runnable,
     ) -> Result<Vec<f32>, GpuError> {
-        let program = self.prepare(lane, trial)?;
-        self.fill_workspace(lane)?;
-        self.spoilt = true;
-        let refresh = || self.fill_data(lane, |role| role != Role::Input);
-        let time = timer.singly(lane, 1, &refresh, &self.launcher(lane, &program, None))?;
-        self.judge(lane, &self.wanted)?;
-        self.spoilt = false;
+        let program = self.prepare(scope, runnable)?;
+        self.fill_workspace(scope)?;
+        self.is_dirty = true;
+        let refresh = || self.fill_data(scope, |role| role != Role::Input);
+        let time = timer.singly(scope, 1, &refresh, &self.launcher(scope, &program, None))?;
+        self.verify(scope, &self.wanted)?;
+        self.is_dirty = false;
         Ok(time)
     }
 
     pub fn sample(
         &mut self,
-        lane: &Lane<'_>,
+        scope: &StreamScope<'_>,
         timer: &mut Timer,
-        trial: &Trial,
+        runnable: &Runnable,
         count: usize,
         expected_ms: f32,
     ) -> Result<Vec<f32>, GpuError> {
-        let program = self.prepare(lane, trial)?;
-        let run = self.launcher(lane, &program, self.rotation.as_ref());
+        let program = self.prepare(scope, runnable)?;
+        let run = self.launcher(scope, &program, self.rotation.as_ref());
         let restore = || {
             let chosen = |role| role == Role::InOut;
-            self.fill_data(lane, chosen)?;
-            self.rotation.iter().try_for_each(|it| it.copy_in(lane, &self.buffers, chosen))
+            self.fill_data(scope, chosen)?;
+            self.rotation.iter().try_for_each(|it| it.copy_in(scope, &self.buffers, chosen))
         };
         if let Some(flush) = &self.flush {
             restore()?;
             let prepare = || if self.restore_every_run { restore() } else { Ok(()) };
-            return flushed_samples(lane, timer, flush, (count, expected_ms), &prepare, &run);
+            return flushed_samples(scope, timer, flush, (count, expected_ms), &prepare, &run);
         }
         if self.restore_every_run {
-            return timer.singly(lane, count, &restore, &run);
+            return timer.singly(scope, count, &restore, &run);
         }
         restore()?;
-        timer.back_to_back(lane, &self.checker, count, expected_ms, &run)
+        timer.back_to_back(scope, &self.checker, count, expected_ms, &run)
     }
 
-    fn prepare(&mut self, lane: &Lane<'_>, trial: &Trial) -> Result<Program, GpuError> {
-        if self.spoilt {
-            self.repair(lane).map_err(|error| error.blaming("restoring the buffers"))?;
+    fn prepare(
+        &mut self,
+        scope: &StreamScope<'_>,
+        runnable: &Runnable,
+    ) -> Result<LaunchableProgram, GpuError> {
+        if self.is_dirty {
+            self.repair(scope).map_err(|error| error.blaming("restoring the buffers"))?;
         }
-        self.load(lane, trial)
+        self.load(scope, runnable)
     }
 
-    fn load(&mut self, lane: &Lane<'_>, trial: &Trial) -> Result<Program, GpuError> {
-        let program = lane.loader.load(lane.entered, &trial.plan)?;
-        program.check_reach(self.buffers.len(), trial.workspace)?;
-        self.size_workspace(lane, trial.workspace)?;
+    fn load(
+        &mut self,
+        scope: &StreamScope<'_>,
+        runnable: &Runnable,
+    ) -> Result<LaunchableProgram, GpuError> {
+        let program = scope.loader.load(scope.entered, &runnable.compiled)?;
+        program.check_reach(self.buffers.len(), runnable.workspace)?;
+        self.size_workspace(scope, runnable.workspace)?;
         Ok(program)
     }
 
-    fn repair(&mut self, lane: &Lane<'_>) -> Result<(), GpuError> {
-        self.fill_all(lane)?;
-        if self.wanted_checksums(lane)? != self.checksums {
-            self.consult_reference(lane)?;
+    fn repair(&mut self, scope: &StreamScope<'_>) -> Result<(), GpuError> {
+        self.fill_all(scope)?;
+        if self.wanted_checksums(scope)? != self.checksums {
+            self.compute_expected(scope)?;
         }
-        self.spoilt = false;
+        self.is_dirty = false;
         Ok(())
     }
 
-    fn size_workspace(&mut self, lane: &Lane<'_>, bytes: u64) -> Result<(), GpuError> {
+    fn size_workspace(&mut self, scope: &StreamScope<'_>, bytes: u64) -> Result<(), GpuError> {
         let elements = bytes.div_ceil(WORKSPACE_TYPE.size());
         match &mut self.workspace {
             Some(region) if elements <= region.capacity => region.buffer.elements = elements,
             workspace => {
-                // Freed first, since the two may not fit together.
+                // The old workspace is freed first, since the two may not fit together.
                 *workspace = None;
                 let buffer = Buffer::new(Role::Output, WORKSPACE_TYPE, elements);
-                *workspace = Some(match Region::new(lane, buffer, self.buffers.len()) {
+                *workspace = Some(match Region::new(scope, buffer, self.buffers.len()) {
                     Err(error) if error.status == status::OUT_OF_MEMORY => {
-                        let free = lane.entered.free_memory()?;
+                        let free = scope.entered.free_memory()?;
                         let message =
                             format!("it needs {bytes} bytes of workspace, {free} are free");
                         return Err(GpuError::failed(FailureKind::Memory, message));
@@ -184,8 +196,8 @@ impl GpuFixture {
 
     fn launcher(
         &self,
-        lane: &Lane<'_>,
-        program: &Program,
+        scope: &StreamScope<'_>,
+        program: &LaunchableProgram,
         rotation: Option<&Rotation>,
     ) -> impl Fn() -> Result<(), GpuError> {
         let start = |region: &Region| region.data().start;
@@ -194,73 +206,84 @@ impl GpuFixture {
         move || {
             let rotated = rotation.map(Rotation::take);
             let buffers = rotated.as_ref().unwrap_or(&buffers);
-            // SAFETY: the program's reach was checked, and it is given only our memory. Whether its
-            // kernels keep to that is what the guards, and a worker's isolation, are there for.
-            unsafe { program.launch(buffers, workspace, lane.stream.handle()) }
+            // SAFETY: the program's arguments were checked, and it gets only our memory. Guard
+            // bands and the worker process contain a kernel that strays beyond it.
+            unsafe { program.launch(buffers, workspace, scope.stream.handle()) }
         }
     }
 
-    fn fill_workspace(&self, lane: &Lane<'_>) -> Result<(), GpuError> {
+    fn fill_workspace(&self, scope: &StreamScope<'_>) -> Result<(), GpuError> {
         let Some(workspace) = &self.workspace else { return Ok(()) };
-        workspace.fill_guards(lane, &self.checker)?;
-        workspace.fill_data(lane, &self.checker)
+        workspace.fill_guards(scope, &self.checker)?;
+        workspace.fill_data(scope, &self.checker)
     }
 
-    fn fill_all(&self, lane: &Lane<'_>) -> Result<(), GpuError> {
-        self.buffers.iter().try_for_each(|region| region.upload(lane))?;
-        self.buffers.iter().try_for_each(|region| region.fill_guards(lane, &self.checker))?;
-        self.fill_data(lane, |_| true)
+    fn fill_all(&self, scope: &StreamScope<'_>) -> Result<(), GpuError> {
+        self.buffers.iter().try_for_each(|region| region.upload(scope))?;
+        self.buffers.iter().try_for_each(|region| region.fill_guards(scope, &self.checker))?;
+        self.fill_data(scope, |_| true)
     }
 
-    fn fill_data(&self, lane: &Lane<'_>, chosen: impl Fn(Role) -> bool) -> Result<(), GpuError> {
+    fn fill_data(
+        &self,
+        scope: &StreamScope<'_>,
+        chosen: impl Fn(Role) -> bool,
+    ) -> Result<(), GpuError> {
         let mut regions = self.buffers.iter().filter(|region| chosen(region.buffer.role));
-        regions.try_for_each(|region| region.fill_data(lane, &self.checker))
+        regions.try_for_each(|region| region.fill_data(scope, &self.checker))
     }
 
-    /// Needs freshly filled buffers.
-    fn consult_reference(&mut self, lane: &Lane<'_>) -> Result<(), GpuError> {
+    /// Computes or uploads the reference output. The buffers must be freshly filled.
+    fn compute_expected(&mut self, scope: &StreamScope<'_>) -> Result<(), GpuError> {
         match self.reference.clone() {
-            Some(Authority::Kernels(trial)) => self.run_reference(lane, &trial)?,
-            Some(Authority::Values(values)) => {
+            Some(ReferenceSource::Kernels(runnable)) => self.run_reference(scope, &runnable)?,
+            Some(ReferenceSource::Values(values)) => {
                 for (wanted, bytes) in self.wanted.iter().zip(values) {
-                    lane.stream.upload(&wanted.memory, &bytes)?;
+                    scope.stream.upload(&wanted.memory, &bytes)?;
                 }
-                self.checksums = self.wanted_checksums(lane)?;
+                self.checksums = self.wanted_checksums(scope)?;
             }
             None => {}
         }
         Ok(())
     }
 
-    fn scale_tolerances(&mut self, lane: &Lane<'_>) -> Result<(), GpuError> {
+    fn scale_tolerances(&mut self, scope: &StreamScope<'_>) -> Result<(), GpuError> {
         for at in 0..self.wanted.len() {
             let span = self.wanted_span(&self.wanted[at]);
             let reads =
                 Tolerance::sample_of(span.elements).map(|at| (span.element(at), Operation::Read));
-            let bits = self.checker.ask(lane, &reads.collect::<Vec<_>>())?;
+            let bits = self.checker.evaluate(scope, &reads.collect::<Vec<_>>())?;
             let sample: Vec<_> = bits.into_iter().map(f64::from_bits).collect();
             self.wanted[at].tolerance = Tolerance::at_scale(epsilon(span.data_type), &sample);
         }
         Ok(())
     }
 
-    fn run_reference(&mut self, lane: &Lane<'_>, trial: &Trial) -> Result<(), GpuError> {
-        let reference = &self.load(lane, trial)?;
-        self.fill_workspace(lane)?;
+    fn run_reference(
+        &mut self,
+        scope: &StreamScope<'_>,
+        runnable: &Runnable,
+    ) -> Result<(), GpuError> {
+        let reference = &self.load(scope, runnable)?;
+        self.fill_workspace(scope)?;
         let written = || self.wanted.iter().map(|wanted| self.buffers[wanted.buffer].data());
-        let before = self.checksums(lane, written())?;
-        self.launcher(lane, reference, None)()?;
-        self.judge(lane, &[])?;
+        let before = self.checksums(scope, written())?;
+        self.launcher(scope, reference, None)()?;
+        self.verify(scope, &[])?;
         for (wanted, data) in self.wanted.iter().zip(written()) {
             // SAFETY: the two are allocations of ours, of this size.
-            unsafe { lane.stream.copy(wanted.memory.at(0), data.start, data.bytes()) }?;
+            unsafe { scope.stream.copy(wanted.memory.at(0), data.start, data.bytes()) }?;
         }
-        self.checksums = self.wanted_checksums(lane)?;
-        // Against an output that is still poison, only a candidate that did nothing would pass.
-        let is_output = |wanted: &Wanted| self.buffers[wanted.buffer].buffer.role == Role::Output;
+        self.checksums = self.wanted_checksums(scope)?;
+        // If the reference left an output poisoned, only a candidate that did nothing would pass.
+        let is_output =
+            |wanted: &ExpectedOutput| self.buffers[wanted.buffer].buffer.role == Role::Output;
         let mut outputs = self.wanted.iter().enumerate().filter(|(_, wanted)| is_output(wanted));
         match outputs.find(|&(at, _)| before[at] == self.checksums[at]) {
-            Some((_, Wanted { buffer, .. })) if self.buffers[*buffer].buffer.elements > 0 => {
+            Some((_, ExpectedOutput { buffer, .. }))
+                if self.buffers[*buffer].buffer.elements > 0 =>
+            {
                 Err(GpuError::failed(
                     FailureKind::Wrong,
                     format!("it never wrote {}", self.name_of(*buffer)),
@@ -275,55 +298,56 @@ impl GpuFixture {
         name.map_or_else(|| format!("buffer {buffer}"), |name| format!("`{name}`"))
     }
 
-    fn wanted_span(&self, wanted: &Wanted) -> Span {
+    fn wanted_span(&self, wanted: &ExpectedOutput) -> Span {
         Span { start: wanted.memory.at(0), ..self.buffers[wanted.buffer].data() }
     }
 
-    fn wanted_checksums(&self, lane: &Lane<'_>) -> Result<Vec<u64>, GpuError> {
-        self.checksums(lane, self.wanted.iter().map(|wanted| self.wanted_span(wanted)))
+    fn wanted_checksums(&self, scope: &StreamScope<'_>) -> Result<Vec<u64>, GpuError> {
+        self.checksums(scope, self.wanted.iter().map(|wanted| self.wanted_span(wanted)))
     }
 
     fn checksums(
         &self,
-        lane: &Lane<'_>,
+        scope: &StreamScope<'_>,
         spans: impl Iterator<Item = Span>,
     ) -> Result<Vec<u64>, GpuError> {
-        self.checker.ask(lane, &spans.map(|span| (span, Operation::Checksum)).collect::<Vec<_>>())
+        self.checker
+            .evaluate(scope, &spans.map(|span| (span, Operation::Checksum)).collect::<Vec<_>>())
     }
 
     /// Checks the guards, then the inputs, then these outputs.
-    fn judge(&self, lane: &Lane<'_>, outputs: &[Wanted]) -> Result<(), GpuError> {
+    fn verify(&self, scope: &StreamScope<'_>, outputs: &[ExpectedOutput]) -> Result<(), GpuError> {
         let mut checks = Vec::new();
         for (number, region) in self.buffers.iter().chain(&self.workspace).enumerate() {
             let intact = Operation::CheckPattern { bits: region.guard_bits() };
             let [before, after] = region.guards();
-            checks.push(((before, intact), (number, Offence::Before)));
-            checks.push(((after, intact), (number, Offence::After)));
+            checks.push(((before, intact), (number, Violation::Before)));
+            checks.push(((after, intact), (number, Violation::After)));
         }
         for (number, region) in self.buffers.iter().enumerate() {
             if region.buffer.role == Role::Input {
-                checks.push(((region.data(), region.intact()), (number, Offence::Input)));
+                checks.push(((region.data(), region.intact()), (number, Violation::Input)));
             }
         }
         for output in outputs {
             let (got, wanted) = (self.buffers[output.buffer].data(), self.wanted_span(output));
             let agrees = Operation::Compare { wanted: wanted.start, tolerance: output.tolerance };
-            checks.push(((got, agrees), (output.buffer, Offence::Output(wanted))));
+            checks.push(((got, agrees), (output.buffer, Violation::Output(wanted))));
         }
-        let (checks, offences): (Vec<_>, Vec<_>) = checks.into_iter().unzip();
-        let Some((failed, at)) = self.checker.first_failure(lane, &checks)? else { return Ok(()) };
-        let message = self.describe(lane, checks[failed].0, at, offences[failed])?;
+        let (checks, violations): (Vec<_>, Vec<_>) = checks.into_iter().unzip();
+        let Some((failed, at)) = self.checker.first_failure(scope, &checks)? else { return Ok(()) };
+        let message = self.describe(scope, checks[failed].0, at, violations[failed])?;
         Err(GpuError::failed(FailureKind::Wrong, message))
     }
 
     fn describe(
         &self,
-        lane: &Lane<'_>,
+        scope: &StreamScope<'_>,
         span: Span,
         at: u64,
-        (number, offence): (usize, Offence),
+        (number, violation): (usize, Violation),
     ) -> Result<String, GpuError> {
-        // Places in the workspace are given in bytes, since its type is the solver's business.
+        // Offsets in the workspace are given in bytes, since only the solver knows its type.
         let (name, unit, scale, length) = match (self.buffers.get(number), &self.workspace) {
             (None, Some(workspace)) => {
                 ("the workspace".into(), "byte", WORKSPACE_TYPE.size(), workspace.buffer.bytes())
@@ -332,13 +356,13 @@ impl GpuFixture {
         };
         let outside =
             |place: String| format!("it wrote {unit} {place} of {name}, which has {length}");
-        Ok(match offence {
-            Offence::Before => outside(format!("-{}", (span.elements - at) * scale)),
-            Offence::After => outside((length + at * scale).to_string()),
-            Offence::Input => format!("it changed element {at} of {name}, which is an input"),
-            Offence::Output(wanted) => {
+        Ok(match violation {
+            Violation::Before => outside(format!("-{}", (span.elements - at) * scale)),
+            Violation::After => outside((length + at * scale).to_string()),
+            Violation::Input => format!("it changed element {at} of {name}, which is an input"),
+            Violation::Output(wanted) => {
                 let reads = [span, wanted].map(|span| (span.element(at), Operation::Read));
-                let values = self.checker.ask(lane, &reads)?;
+                let values = self.checker.evaluate(scope, &reads)?;
                 let [got, wanted] = [0, 1].map(|at| number_text(values[at], span.data_type));
                 format!("element {at} of {name} is {got}, the reference has {wanted}")
             }
@@ -346,7 +370,7 @@ impl GpuFixture {
     }
 }
 
-/// With no more digits than the type has.
+/// Formats a value with no more digits than its type has.
 fn number_text(bits: u64, data_type: DataType) -> String {
     let value = f64::from_bits(bits);
     match data_type {
@@ -356,14 +380,14 @@ fn number_text(bits: u64, data_type: DataType) -> String {
     }
 }
 
-fn allocate(lane: &Lane<'_>, setup: &Setup) -> Called<(Vec<Region>, Vec<Wanted>)> {
+fn allocate(scope: &StreamScope<'_>, setup: &Setup) -> Called<(Vec<Region>, Vec<ExpectedOutput>)> {
     let (mut buffers, mut wanted) = (Vec::new(), Vec::new());
     for (number, buffer) in setup.buffers.iter().enumerate() {
-        buffers.push(Region::new(lane, buffer.clone(), number)?);
+        buffers.push(Region::new(scope, buffer.clone(), number)?);
         if setup.reference.is_some() && buffer.role != Role::Input {
-            wanted.push(Wanted {
+            wanted.push(ExpectedOutput {
                 buffer: number,
-                memory: Memory::new(lane.entered, buffer.bytes())?,
+                memory: Memory::new(scope.entered, buffer.bytes())?,
                 tolerance: setup.tolerance.unwrap_or(Tolerance::new(0.0, 0.0)),
             });
         }

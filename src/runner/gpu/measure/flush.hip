@@ -4,12 +4,12 @@
 
 extern "C" __global__ void finddb_flush(float one) {
 #if defined(__CUDA_ARCH__)
-    // There is no instruction for it, so 256 KiB of other code pass through the caches.
+    // NVIDIA has no instruction for this, so 256 KiB of other code evict the cache's contents.
     float value = one;
     FOUR(FOUR(FOUR(FOUR(FOUR(asm volatile(FOUR(FOUR("fma.rn.f32 %0, %0, %1, %1;")) : "+f"(value) : "f"(one));)))))
     if (value < 0) __trap();
 #elif !defined(FINDDB_EMULATED)
-    // The invalidation takes sixteen wait states to land.
+    // The invalidation takes sixteen wait states to complete.
     asm volatile("s_icache_inv\n" FOUR(FOUR("s_nop 0\n")));
 #endif
 }

@@ -1,6 +1,6 @@
 //! The work on the device: setting problems up, checking candidates and timing them.
 //!
-//! It takes plain requests, so that it runs the same in the host and in a worker.
+//! All work arrives as serialisable requests, so that it runs the same in the host and in a worker.
 
 mod checker;
 mod cold;
@@ -21,47 +21,47 @@ use self::timer::Timer;
 use super::GpuError;
 use super::compile::Code;
 use super::driver::{Entered, Stream};
-use super::program::{Loader, Plan};
+use super::program::{CompiledProgram, Loader};
 use crate::{Buffer, Tolerance};
 
-/// What a problem's candidates are tried on.
+/// Everything needed to build a problem's fixture.
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
 pub(crate) struct Setup {
     pub buffers: Vec<Buffer>,
-    /// `None` goes by the scale of each output.
+    /// With `None`, each output gets the default tolerance for its scale.
     pub tolerance: Option<Tolerance>,
-    pub reference: Option<Authority>,
+    pub reference: Option<ReferenceSource>,
     pub checker: Arc<Code>,
     /// Whether a run's time may depend on what earlier runs left in the buffers.
     pub restore_every_run: bool,
-    /// Runs before every timed run.
-    pub flush: Option<Plan>,
-    /// Timed runs take turns on copies of the buffers that span this many bytes.
+    /// The instruction-cache flush that precedes every timed run.
+    pub flush: Option<CompiledProgram>,
+    /// Timed runs rotate through copies of the buffers that span this many bytes.
     pub rotating: u64,
 }
 
 /// Where the right output comes from.
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
-pub(crate) enum Authority {
-    Kernels(Trial),
+pub(crate) enum ReferenceSource {
+    Kernels(Runnable),
     Values(Vec<Arc<[u8]>>),
 }
 
-/// A compiled candidate.
+/// A compiled candidate or reference, with the bytes of workspace that it needs.
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
-pub(crate) struct Trial {
-    pub plan: Plan,
+pub(crate) struct Runnable {
+    pub compiled: CompiledProgram,
     pub workspace: u64,
 }
 
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
-pub(crate) enum Task {
+pub(crate) enum DeviceTask {
     SetUp(Setup),
-    /// Gives the time of one cold run.
-    Check(Trial),
-    /// Gives `count` times. `expected_ms` decides how many runs go into each.
+    /// Checks a candidate, and returns the time of that one cold run.
+    Check(Runnable),
+    /// Returns `count` samples. `expected_ms` decides how many runs go into each.
     Sample {
-        trial: Trial,
+        runnable: Runnable,
         count: usize,
         expected_ms: f32,
     },
@@ -69,16 +69,16 @@ pub(crate) enum Task {
 }
 
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
-pub(crate) struct Request {
+pub(crate) struct TaskRequest {
     pub bench: u64,
-    pub task: Task,
+    pub task: DeviceTask,
     /// How long to wait for the device.
     pub timeout: Duration,
 }
 
 /// Carries out requests on one stream. Its caller keeps everything else off the device.
 pub(crate) struct Executor {
-    rigs: HashMap<u64, GpuFixture>,
+    fixtures: HashMap<u64, GpuFixture>,
     timer: Timer,
     stream: Stream,
     loader: Arc<Loader>,
@@ -87,53 +87,54 @@ pub(crate) struct Executor {
 impl Executor {
     pub fn new(loader: Arc<Loader>) -> Result<Self, GpuError> {
         let stream = Stream::new(&loader.context.enter()?)?;
-        Ok(Self { rigs: HashMap::new(), timer: Timer::default(), stream, loader })
+        Ok(Self { fixtures: HashMap::new(), timer: Timer::default(), stream, loader })
     }
 
-    /// Gives the task's times, in milliseconds.
-    pub fn execute(&mut self, request: &Request) -> Result<Vec<f32>, GpuError> {
-        let Self { rigs, timer, stream, loader } = self;
-        if let Task::TearDown = request.task {
-            rigs.remove(&request.bench);
+    /// Runs a request, and returns its times in milliseconds.
+    pub fn execute(&mut self, request: &TaskRequest) -> Result<Vec<f32>, GpuError> {
+        let Self { fixtures, timer, stream, loader } = self;
+        if let DeviceTask::TearDown = request.task {
+            fixtures.remove(&request.bench);
             return Ok(Vec::new());
         }
         if loader.context.is_hung() {
             return Err(GpuError::Device("an earlier kernel has never ended".into()));
         }
-        // A fault from before, perhaps the host's, must not be put down to this candidate.
+        // An earlier fault, perhaps the host's, must not be blamed on this candidate.
         let earlier = |error| GpuError::from(error).blaming("earlier work on the device");
         let entered = loader.context.enter().map_err(earlier)?;
         stream.wait(request.timeout).map_err(earlier)?;
 
-        let lane = Lane { entered: &entered, stream, loader, timeout: request.timeout };
-        let result = match (&request.task, rigs.get_mut(&request.bench)) {
-            (Task::SetUp(setup), _) => GpuFixture::new(&lane, setup).map(|fixture| {
-                rigs.insert(request.bench, fixture);
+        let scope = StreamScope { entered: &entered, stream, loader, timeout: request.timeout };
+        let result = match (&request.task, fixtures.get_mut(&request.bench)) {
+            (DeviceTask::SetUp(setup), _) => GpuFixture::new(&scope, setup).map(|fixture| {
+                fixtures.insert(request.bench, fixture);
                 Vec::new()
             }),
-            (Task::Check(trial), Some(fixture)) => fixture.check(&lane, timer, trial),
-            (Task::Sample { trial, count, expected_ms }, Some(fixture)) => {
-                fixture.sample(&lane, timer, trial, *count, *expected_ms)
+            (DeviceTask::Check(runnable), Some(fixture)) => fixture.check(&scope, timer, runnable),
+            (DeviceTask::Sample { runnable, count, expected_ms }, Some(fixture)) => {
+                fixture.sample(&scope, timer, runnable, *count, *expected_ms)
             }
             _ => Err(GpuError::Device("the problem is not set up".into())),
         };
-        // A failure can leave work on the stream, which must end within the caller's turn.
+        // A failure can leave work on the stream, which must end while the caller holds the device
+        // lock.
         if matches!(result, Err(GpuError::Candidate(_) | GpuError::Device(_))) {
-            lane.finish()?;
+            scope.finish()?;
         }
         result
     }
 }
 
-/// What every step of one request needs.
-struct Lane<'a> {
+/// The context, stream, loader and timeout of one request.
+struct StreamScope<'a> {
     entered: &'a Entered<'a>,
     stream: &'a Stream,
     loader: &'a Loader,
     timeout: Duration,
 }
 
-impl Lane<'_> {
+impl StreamScope<'_> {
     /// Waits for all that is on the stream.
     fn finish(&self) -> Result<(), GpuError> {
         if self.stream.wait(self.timeout)? {

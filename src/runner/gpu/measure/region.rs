@@ -1,12 +1,12 @@
 //! A buffer or a workspace, between two guard bands.
 
-use super::Lane;
+use super::StreamScope;
 use super::checker::{Checker, Operation, Span};
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{Called, Memory};
 use crate::{Buffer, DataType, Role, Tolerance};
 
-/// A multiple of every alignment that a kernel may count on.
+/// This is a multiple of every alignment that a kernel may rely on.
 const GUARD_BYTES: u64 = 64 << 10;
 const SEED: u64 = 0x6669_6e64_6462;
 
@@ -17,7 +17,7 @@ pub(super) struct Region {
     pub buffer: Buffer,
     /// The elements that there is room for.
     pub capacity: u64,
-    /// Its place among the problem's buffers, which picks its values and its guards' pattern.
+    /// The buffer's index in the problem, which selects its random values and its guard pattern.
     number: u64,
 }
 
@@ -27,10 +27,10 @@ impl Region {
         buffer.bytes().saturating_mul(copies).saturating_add(2 * GUARD_BYTES)
     }
 
-    pub fn new(lane: &Lane<'_>, buffer: Buffer, number: usize) -> Called<Self> {
-        let memory = Memory::new(lane.entered, buffer.bytes().saturating_add(2 * GUARD_BYTES))?;
+    pub fn new(scope: &StreamScope<'_>, buffer: Buffer, number: usize) -> Called<Self> {
+        let memory = Memory::new(scope.entered, buffer.bytes().saturating_add(2 * GUARD_BYTES))?;
         let original = whole_content(&buffer)
-            .map(|_| Memory::new(lane.entered, buffer.bytes()))
+            .map(|_| Memory::new(scope.entered, buffer.bytes()))
             .transpose()?;
         Ok(Self { memory, original, capacity: buffer.elements, buffer, number: number as u64 })
     }
@@ -50,9 +50,9 @@ impl Region {
     }
 
     /// Sends the buffer's own content to the device, for [`fill_data`](Self::fill_data) to copy.
-    pub fn upload(&self, lane: &Lane<'_>) -> Called {
+    pub fn upload(&self, scope: &StreamScope<'_>) -> Called {
         let copy = self.original.as_ref().zip(whole_content(&self.buffer));
-        copy.map_or(Ok(()), |(memory, bytes)| lane.stream.upload(memory, bytes))
+        copy.map_or(Ok(()), |(memory, bytes)| scope.stream.upload(memory, bytes))
     }
 
     /// The check that an input holds what it was given.
@@ -67,12 +67,13 @@ impl Region {
     }
 
     fn seed(&self) -> u64 {
-        // Far apart, since a seed is a place in one long sequence.
+        // The multiplier spreads the seeds out, since each is an offset into the same sequence.
         (SEED + self.number).wrapping_mul(0xd134_2543_de82_ef95)
     }
 
-    /// A NaN where the type has one, so that a stray read spoils the output. It is a signalling
-    /// one that differs between regions, so that adding to it or copying a neighbour's shows too.
+    /// The guard pattern is a NaN if the type has one, so that a stray read corrupts the output.
+    /// The NaN is signalling and differs between regions, so that adding to a guard or copying
+    /// another region's guard is detected too.
     pub fn guard_bits(&self) -> u64 {
         let mark = 1 + self.number % 60;
         match self.buffer.data_type {
@@ -86,32 +87,33 @@ impl Region {
         }
     }
 
-    pub fn fill_guards(&self, lane: &Lane<'_>, checker: &Checker) -> Result<(), GpuError> {
+    pub fn fill_guards(&self, scope: &StreamScope<'_>, checker: &Checker) -> Result<(), GpuError> {
         let pattern = Operation::FillPattern { bits: self.guard_bits() };
-        self.guards().into_iter().try_for_each(|guard| checker.fill(lane, guard, pattern))
+        self.guards().into_iter().try_for_each(|guard| checker.fill(scope, guard, pattern))
     }
 
     /// Gives an input its values, or poisons an output.
-    pub fn fill_data(&self, lane: &Lane<'_>, checker: &Checker) -> Result<(), GpuError> {
+    pub fn fill_data(&self, scope: &StreamScope<'_>, checker: &Checker) -> Result<(), GpuError> {
         let data = self.data();
         if self.buffer.role != Role::Output {
             let fill = match (&self.original, &self.buffer.content) {
                 (Some(original), _) => {
                     // SAFETY: the two are allocations of ours, of this size.
                     return Ok(unsafe {
-                        lane.stream.copy(data.start, original.at(0), data.bytes())
+                        scope.stream.copy(data.start, original.at(0), data.bytes())
                     }?);
                 }
                 (None, Some(element)) => Operation::FillPattern { bits: bits_of(element) },
                 (None, None) => Operation::FillRandom { seed: self.seed() },
             };
-            return checker.fill(lane, data, fill);
+            return checker.fill(scope, data, fill);
         }
-        // All ones is a NaN in every floating-point type, but as an integer a likely result.
+        // All ones is a NaN in every floating-point type, but is -1, a likely result, as an
+        // integer.
         let is_integer = matches!(data.data_type, DataType::I8 | DataType::I32 | DataType::I64);
         let poison = if is_integer { 0xa5 } else { 0xff };
         // SAFETY: the span lies in our allocation.
-        Ok(unsafe { lane.stream.fill(data.start, poison, data.bytes()) }?)
+        Ok(unsafe { scope.stream.fill(data.start, poison, data.bytes()) }?)
     }
 }
 

@@ -4,20 +4,20 @@ use std::cell::RefCell;
 
 use fastrand::Rng;
 
-use super::Lane;
+use super::StreamScope;
 use super::checker::Checker;
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::Event;
 
-/// A sample lasts at least this long, so that the cost of its events is lost in it.
+/// A sample lasts at least this long, so that the overhead of its events is negligible.
 const MIN_SAMPLE_MS: f32 = 0.2;
 const MAX_RUNS: usize = 64;
-/// Runs so short that a sample takes this many may be faster than the host can launch them.
+/// If a sample needs this many runs, they may be shorter than the host's launch overhead.
 const LAUNCH_BOUND_RUNS: usize = 6;
-/// The device's cycles that pass while the host launches one run, at the most.
+/// An upper estimate of the device cycles that pass while the host launches one run.
 const LAUNCH_CYCLES: u64 = 30_000;
 
-/// Something to put on the stream.
+/// A closure that puts work on the stream.
 pub(super) type Work<'a> = &'a dyn Fn() -> Result<(), GpuError>;
 
 pub(super) struct Timer {
@@ -35,37 +35,37 @@ impl Timer {
     /// Times `count` single runs, each after an untimed `prepare`, and waits for them once.
     pub fn singly(
         &mut self,
-        lane: &Lane<'_>,
+        scope: &StreamScope<'_>,
         count: usize,
         prepare: Work<'_>,
         run: Work<'_>,
     ) -> Result<Vec<f32>, GpuError> {
-        let events = self.events(lane, 2 * count)?;
+        let events = self.events(scope, 2 * count)?;
         for pair in events.chunks(2) {
             prepare()?;
-            record(lane, &pair[0])?;
+            record(scope, &pair[0])?;
             run()?;
-            record(lane, &pair[1])?;
+            record(scope, &pair[1])?;
         }
-        lane.finish()?;
+        scope.finish()?;
         events.chunks(2).map(|pair| Ok(pair[1].milliseconds_since(&pair[0])?)).collect()
     }
 
     /// Takes `count` samples with no wait between them. A short run is repeated within each.
     pub fn back_to_back(
         &mut self,
-        lane: &Lane<'_>,
+        scope: &StreamScope<'_>,
         checker: &Checker,
         count: usize,
         expected_ms: f32,
         run: Work<'_>,
     ) -> Result<Vec<f32>, GpuError> {
         let runs = runs_for(expected_ms);
-        let samples = self.batches(lane, checker, count, runs, run)?;
-        // The expectation may come from a cold run, which can be many times slower.
+        let samples = self.batches(scope, checker, count, runs, run)?;
+        // `expected_ms` may come from a cold run, which can be many times slower.
         let better_runs = runs_for(samples.iter().copied().fold(f32::INFINITY, f32::min));
         if better_runs > 2 * runs || (runs..better_runs).contains(&(LAUNCH_BOUND_RUNS - 1)) {
-            self.batches(lane, checker, count, better_runs, run)
+            self.batches(scope, checker, count, better_runs, run)
         } else {
             Ok(samples)
         }
@@ -73,41 +73,42 @@ impl Timer {
 
     fn batches(
         &mut self,
-        lane: &Lane<'_>,
+        scope: &StreamScope<'_>,
         checker: &Checker,
         count: usize,
         runs: usize,
         run: Work<'_>,
     ) -> Result<Vec<f32>, GpuError> {
         if runs == 1 {
-            return self.singly(lane, count, &|| Ok(()), run);
+            return self.singly(scope, count, &|| Ok(()), run);
         }
         let lead_in = runs.div_ceil(4);
         if runs >= LAUNCH_BOUND_RUNS {
-            // The device starts once they are all queued, or we would be timing the host.
-            checker.stall(lane, LAUNCH_CYCLES * (count * (1 + lead_in + runs)) as u64)?;
+            // The stall lets the host queue every run first. Otherwise the host would be what is
+            // timed.
+            checker.stall(scope, LAUNCH_CYCLES * (count * (1 + lead_in + runs)) as u64)?;
         }
         let random = RefCell::new(self.random.fork());
         let repeat = |times| (0..times).try_for_each(|_| run());
-        // Where its blocks land can change a short kernel's time by over a tenth, and they land in
-        // the same places run after run. So each sample draws anew, then warms the caches again.
+        // The placement of blocks can change a short kernel's time by over a tenth, and it repeats
+        // from run to run. Each sample therefore randomises it, then warms the caches again.
         let prepare =
-            || checker.reshuffle(lane, &mut random.borrow_mut()).and_then(|()| repeat(lead_in));
-        let samples = self.singly(lane, count, &prepare, &|| repeat(runs))?;
+            || checker.reshuffle(scope, &mut random.borrow_mut()).and_then(|()| repeat(lead_in));
+        let samples = self.singly(scope, count, &prepare, &|| repeat(runs))?;
         Ok(samples.into_iter().map(|ms| ms / runs as f32).collect())
     }
 
-    fn events(&mut self, lane: &Lane<'_>, count: usize) -> Result<&[Event], GpuError> {
+    fn events(&mut self, scope: &StreamScope<'_>, count: usize) -> Result<&[Event], GpuError> {
         while self.events.len() < count {
-            self.events.push(Event::new(lane.entered, true)?);
+            self.events.push(Event::new(scope.entered, true)?);
         }
         Ok(&self.events[..count])
     }
 }
 
-fn record(lane: &Lane<'_>, event: &Event) -> Result<(), GpuError> {
-    // SAFETY: the lane's stream is alive.
-    Ok(unsafe { event.record(lane.stream.handle()) }?)
+fn record(scope: &StreamScope<'_>, event: &Event) -> Result<(), GpuError> {
+    // SAFETY: the scope's stream is alive.
+    Ok(unsafe { event.record(scope.stream.handle()) }?)
 }
 
 pub(super) fn runs_for(run_ms: f32) -> usize {

@@ -1,4 +1,4 @@
-// Convolution as its definition reads, summed in fp64. T is the elements' type.
+// The reference convolution, computed by its definition in fp64. T is the elements' type.
 
 // Extents and strides along N, C, D, H and W.
 struct Tensor {

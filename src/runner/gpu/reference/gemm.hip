@@ -1,7 +1,8 @@
-// A GEMM and its epilogue as their definition reads, in fp64. One compilation serves all types.
+// The reference GEMM and epilogue, computed by their definition in fp64. One compilation serves all
+// types.
 
-// A size of zero marks an operand that the problem does not have. The rest are the distances
-// between neighbouring rows, columns and matrices.
+// A size of zero marks an operand that the problem does not have. `row`, `column` and `batch` are
+// strides in elements.
 struct Layout { i64 type, size, row, column, batch; };
 enum Activation { NONE, RELU, GELU, SILU, SIGMOID, ABS };
 struct Gemm {

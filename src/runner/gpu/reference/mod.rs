@@ -1,6 +1,6 @@
-//! The right output of a convolution or a GEMM, computed on the device.
+//! The reference output of a convolution or a GEMM, computed on the device.
 //!
-//! It shares no index code with the solvers that it judges.
+//! It shares no indexing code with the solvers that it checks.
 
 use super::measure::type_number;
 use crate::error::{Result, invalid};
@@ -20,7 +20,7 @@ const GEMM_SOURCE: &str = concat!(
 );
 /// The most threads in a block, as the kernels' shared memory assumes.
 const THREADS: u32 = 256;
-/// Blocks go on to further outputs, so this many are enough for any problem.
+/// The kernels use grid-stride loops, so this many blocks are enough for any problem.
 const MAX_BLOCKS: u64 = 1 << 22;
 /// A GEMM with fewer outputs cannot fill a device with one thread for each.
 const FEW_OUTPUTS: u64 = 1 << 16;
@@ -67,7 +67,7 @@ fn of_conv(conv: &Conv, threads: u32) -> Option<Launch> {
     Some(launch(Kernel::new(CONV_SOURCE, name).define("T", data_type), outputs, block, args))
 }
 
-/// Members take their buffers one after another.
+/// Builds the launches for a group of GEMMs. The buffers are each member's operands in turn.
 fn of_gemms(problem: &Problem, threads: u32) -> Option<Vec<Launch>> {
     if problem.gemms().is_empty()
         || problem.unsupported_feature(Harness::CHECKED_FEATURES).is_some()
@@ -77,7 +77,7 @@ fn of_gemms(problem: &Problem, threads: u32) -> Option<Vec<Launch>> {
     let (mut launches, mut first_buffer) = (Vec::new(), 0);
     for gemm in problem.gemms() {
         if let Some(amax) = gemm.epilogue.amax {
-            // Only these have an atomic maximum.
+            // Only these types have an atomic maximum.
             matches!(amax, DataType::F32 | DataType::F64).then_some(())?;
             launches.push(of_gemm(gemm, 0, first_buffer, threads)?);
         }
@@ -108,7 +108,7 @@ fn of_gemm(gemm: &Gemm, rows: u32, first_buffer: usize, threads: u32) -> Option<
     }
     args.extend([words(&shape), gemm.alpha.into(), gemm.beta.into()]);
     let outputs = shape[0] * shape[1] * shape[3];
-    // Tiles would be all but empty in a large batch of tiny matrices.
+    // Tiles would be nearly empty in a large batch of tiny matrices.
     let is_tiled = outputs >= FEW_OUTPUTS && shape[0] * shape[1] >= 1024 && threads == THREADS;
     let kernel = Kernel::new(GEMM_SOURCE, "reference_gemm").define("TILED", u8::from(is_tiled));
     if is_tiled {

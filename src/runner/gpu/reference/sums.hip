@@ -1,6 +1,6 @@
 // Sums in fp64, shared out among a block's threads.
 
-// Takes the fastest axis off a flat index.
+// Removes the fastest-varying axis from a flat index, and returns its coordinate.
 INLINE i64 take(i64& index, i64 size) {
     i64 rest = index / size, taken = index - rest * size;
     index = rest;
@@ -13,7 +13,8 @@ template <class E> INLINE double dot(const E* a, i64 a_step, const E* b, i64 b_s
     return sum;
 }
 
-// A block has a column of threads for each output. This adds a column up, for its first thread.
+// A block has a column of threads for each output. This returns the column's sum in its first
+// thread.
 INLINE double column_sum(double share) {
     __shared__ double shares[256];
     if (blockDim.y == 1) return share;

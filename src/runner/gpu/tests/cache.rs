@@ -6,8 +6,8 @@ use std::path::Path;
 use super::*;
 use crate::runner::gpu::GpuOptions;
 
-/// How many kernels a new runner compiles to check one solver. With the checker and the
-/// reference there are three.
+/// Counts the kernels that a new runner compiles to check one solver. With an empty cache there are
+/// three: the solver, the checker and the reference.
 fn compilations(mock: &MockHip, cache: &Path, solver: Solver<'_>) -> usize {
     let before = count(mock, "hiprtcCompileProgram");
     let options = GpuOptions { cache_dir: Some(cache.into()), ..options() };

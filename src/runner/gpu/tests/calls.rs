@@ -138,7 +138,7 @@ fn a_stored_answer_does_not_touch_the_device() {
         assert_eq!(db.find(&problem()).unwrap().time_ms(), Some(2.0));
         assert_eq!(count(mock, "hipMalloc"), count(mock, "hipFree"));
         let calls = mock.calls().len();
-        // Other settings, so that the answer comes from the store and not from the hot cache.
+        // New settings make the answer come from the store and not from the answer cache.
         let answer = db.scoped(&Settings::new().seed(1)).find(&problem()).unwrap();
         assert_eq!((answer.time_ms(), mock.calls().len()), (Some(2.0), calls));
     });

@@ -81,7 +81,8 @@ fn built_in_kernels(device: &Device) -> Vec<Kernel> {
     launches.map(|launch| launch.kernel).chain([checker_kernel()]).collect()
 }
 
-/// Its entry point, and each macro's value in its source. A size counts only as 0, 1 or more.
+/// The traits of a kernel are its entry point and each macro's value. A size counts only as 0, 1 or
+/// more.
 fn traits(kernel: &Kernel) -> BTreeSet<(&str, &str, &str)> {
     let macros = kernel.defines.iter().map(|(name, value)| {
         let is_size = value.starts_with(char::is_numeric) && !matches!(&**value, "0" | "1");

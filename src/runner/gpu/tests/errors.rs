@@ -23,7 +23,8 @@ const NEEDLESS: [&str; 7] = [
     "hiprtcGetProgramLogSize",
 ];
 
-/// The starts of names that are also called where that is so, or ahead of time and then again.
+/// Prefixes of functions whose failure is sometimes harmless: they are also called in clean-up, or
+/// called early and then retried.
 const AT_TIMES_NEEDLESS: [&str; 5] = [
     "hiprtc",
     "hipGetDevice",
@@ -104,7 +105,8 @@ fn an_error_from_each_function_is_reported_and_leaks_nothing() {
         let is_needless = NEEDLESS.contains(&function);
         let may_pass = AT_TIMES_NEEDLESS.iter().any(|start| function.starts_with(start));
         for nth in (1..count).step_by(count.div_ceil(6)).chain([count]) {
-            // Its own thread, since a failed call may leave the thread's device switched.
+            // Each attempt has its own thread, since a failed call may leave the thread's device
+            // switched.
             let attempt = || while_failing(&mock, function, nth);
             let (result, calls) = std::thread::scope(|scope| scope.spawn(attempt).join().unwrap());
             let case = format!("call {nth} of {function}: {result:?}");

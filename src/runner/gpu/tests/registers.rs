@@ -36,9 +36,9 @@ fn hoarder(live: u32, spill: bool, options: &str) -> Solver<'static> {
 
 fn admitted(runner: &GpuRunner, solver: &Solver<'_>) -> Result<Resources, String> {
     let candidate = candidate(solver, &problem(), Config::default());
-    let pending = runner.compile_candidate(&problem(), &candidate, Urgency::Needed).unwrap();
-    match pending.plan() {
-        Ok(_) => Ok(pending.resources().unwrap()),
+    let compiling = runner.compile_candidate(&problem(), &candidate, Urgency::Needed).unwrap();
+    match compiling.compiled() {
+        Ok(_) => Ok(compiling.resources().unwrap()),
         Err(GpuError::Candidate(failure)) if failure.kind == FailureKind::Limit => {
             Err(failure.message)
         }

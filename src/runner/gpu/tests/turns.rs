@@ -23,7 +23,7 @@ fn measuring_waits_for_a_winner_that_another_handle_launched() {
     measure_after_a_launch(&mock, &mock.runner());
     mock.assert_clean();
 
-    // A runner that takes the device for another one does not wait, and that is noticed.
+    // A runner with another lock file does not wait, and the emulator notices the overlap.
     let lock_dir = tempfile::tempdir().unwrap();
     let elsewhere = Locations { lock_dir: Some(lock_dir.path().into()), ..mock.locations() };
     let stranger = GpuRunner::open_at(&DeviceChoice::Hip(0), &options(), &elsewhere).unwrap();

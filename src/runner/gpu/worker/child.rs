@@ -12,13 +12,14 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, nice, setrlimit};
 
 use super::wire::{self, GREETING};
-use super::{Recipe, Role};
+use super::{DeviceSpec, WorkerRole};
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::compile::Compiler;
 use crate::runner::gpu::measure::Executor;
 use crate::runner::gpu::program::Loader;
 
-/// With a compiler on every core, measuring and choosing the next candidate must still go first.
+/// Compilers run at a lower priority, so that measuring and proposing go first when every core is
+/// busy.
 const COMPILER_NICENESS: i32 = 5;
 /// How often a worker checks that its parent is alive.
 const PARENT_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
@@ -43,26 +44,27 @@ fn converse() -> io::Result<()> {
         return Err(io::Error::other("the two are of different versions"));
     }
     depend_on_parent(socket.try_clone()?)?;
-    let (role, recipe): (Role, Recipe) = receive(&socket)?;
+    let (role, device_spec): (WorkerRole, DeviceSpec) = receive(&socket)?;
     match role {
-        Role::Compile { architecture } => {
+        WorkerRole::Compile { architecture } => {
             _ = nice(COMPILER_NICENESS);
-            let compiler = Compiler::open(recipe.vendor, &architecture, &recipe.locations);
+            let compiler =
+                Compiler::open(device_spec.vendor, &architecture, &device_spec.locations);
             let compiler = compiler.map_err(GpuError::Device);
             answer(&socket, compiler, |compiler, kernel| compiler.compile(kernel))
         }
-        Role::Measure => {
-            let gpu = recipe.open_gpu().map_err(GpuError::Device);
-            send(&socket, &gpu.as_ref().map(|gpu| &gpu.facts))?;
+        WorkerRole::Measure => {
+            let gpu = device_spec.open_gpu().map_err(GpuError::Device);
+            send(&socket, &gpu.as_ref().map(|gpu| &gpu.properties))?;
             receive::<()>(&socket)?;
-            let loader = gpu.and_then(|gpu| Loader::new(gpu, &recipe.locations));
+            let loader = gpu.and_then(|gpu| Loader::new(gpu, &device_spec.locations));
             let executor = loader.and_then(|loader| Executor::new(Arc::new(loader)));
             answer(&socket, executor, Executor::execute)
         }
     }
 }
 
-/// Says whether the tool is ready, then answers requests with it.
+/// Reports whether `tool` was created, then answers each request with it.
 fn answer<T, Q: Decode<()>, A: Encode>(
     socket: &UnixStream,
     tool: Result<T, GpuError>,

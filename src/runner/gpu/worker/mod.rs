@@ -1,4 +1,4 @@
-//! Processes that compile or run candidates, so that a crash or a hang costs only one.
+//! Worker processes compile or run candidates, so that a crash or a hang costs only one candidate.
 //!
 //! A worker is `finddb __worker` with a socket as its standard input. Each side sends its
 //! greeting, the parent gives the worker its role, and from then on each request gets one reply.
@@ -14,25 +14,26 @@ pub(crate) use parent::Worker;
 
 use super::driver::{Gpu, Locations, Vendor};
 
-/// All that a process needs to find one device and its compiler.
+/// Everything that a process needs to find one device and its compiler.
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
-pub(crate) struct Recipe {
+pub(crate) struct DeviceSpec {
     pub vendor: Vendor,
     pub ordinal: u32,
     pub locations: Locations,
 }
 
-impl Recipe {
+impl DeviceSpec {
     pub fn open_gpu(&self) -> Result<Arc<Gpu>, String> {
         Gpu::open(self.vendor, self.ordinal, &self.locations).map(Arc::new)
     }
 }
 
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
-enum Role {
+enum WorkerRole {
     Compile {
         architecture: String,
     },
-    /// It replies with the device's facts, and makes its context after one more, empty message.
+    /// The worker replies with the GPU's properties, and creates its context after one more, empty
+    /// message.
     Measure,
 }

@@ -18,67 +18,71 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::wire::{self, GREETING};
-use super::{Recipe, Role};
+use super::{DeviceSpec, WorkerRole};
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::compile::Code;
-use crate::runner::gpu::driver::Facts;
-use crate::runner::gpu::measure::Request;
+use crate::runner::gpu::driver::GpuProperties;
+use crate::runner::gpu::measure::TaskRequest;
 use crate::{Failure, FailureKind, Kernel};
 
-/// How often a wait looks at the clock, and at whether it is still wanted.
+/// How often a wait checks its timeout and its cancel flag.
 const TICK: Duration = Duration::from_millis(10);
 /// A driver can be slow to start on a machine with many GPUs.
-const START_PATIENCE: Duration = Duration::from_secs(120);
-/// A worker watches the device's time by itself. This is for when it cannot.
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+/// A worker enforces the timeout itself. The parent waits this much longer, in case the worker is
+/// stuck.
 const GRACE: Duration = Duration::from_secs(2);
-const END_PATIENCE: Duration = Duration::from_secs(30);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 static NEVER: AtomicBool = AtomicBool::new(false);
 
 /// A worker process. After any [`GpuError::Lost`] it has ended.
 pub(crate) struct Worker {
     child: Option<Child>,
     socket: UnixStream,
-    /// What it printed, which is where a runtime explains why it aborts.
+    /// The worker's standard error, where a runtime explains why it aborts.
     errors: Option<File>,
 }
 
 impl Worker {
     pub fn for_compiling(
         executable: &Path,
-        recipe: &Recipe,
+        device_spec: &DeviceSpec,
         architecture: &str,
     ) -> Result<Self, GpuError> {
-        let role = Role::Compile { architecture: architecture.into() };
-        Self::start(executable, recipe, &role).map(|(worker, ())| worker)
+        let role = WorkerRole::Compile { architecture: architecture.into() };
+        Self::start(executable, device_spec, &role).map(|(worker, ())| worker)
     }
 
     /// Returns when the worker has found the device. [`Self::make_context`] comes next.
-    pub fn for_measuring(executable: &Path, recipe: &Recipe) -> Result<(Self, Facts), GpuError> {
-        Self::start(executable, recipe, &Role::Measure)
+    pub fn for_measuring(
+        executable: &Path,
+        device_spec: &DeviceSpec,
+    ) -> Result<(Self, GpuProperties), GpuError> {
+        Self::start(executable, device_spec, &WorkerRole::Measure)
     }
 
     pub fn make_context(&mut self) -> Result<(), GpuError> {
         let start = Instant::now();
-        self.call::<()>(&(), START_PATIENCE, &NEVER)?;
+        self.call::<()>(&(), START_TIMEOUT, &NEVER)?;
         log::debug!("made the context in {:.0?}", start.elapsed());
         Ok(())
     }
 
     fn start<A: Decode<()>>(
         executable: &Path,
-        recipe: &Recipe,
-        role: &Role,
+        device_spec: &DeviceSpec,
+        role: &WorkerRole,
     ) -> Result<(Self, A), GpuError> {
         let start = Instant::now();
         let name = format!("the worker {}", executable.display());
         let mut worker = Self::spawn(executable)
             .map_err(|error| GpuError::Device(format!("cannot start {name}: {error}")))?;
         let blame = |error: GpuError| error.blaming(&format!("starting {name}"));
-        let greeting: String = worker.exchange(&GREETING, START_PATIENCE, &NEVER).map_err(blame)?;
+        let greeting: String = worker.exchange(&GREETING, START_TIMEOUT, &NEVER).map_err(blame)?;
         if greeting != GREETING {
             return Err(GpuError::Device(format!("{name} is {greeting}, and this is {GREETING}")));
         }
-        let reply = worker.call(&(role, recipe), START_PATIENCE, &NEVER).map_err(blame)?;
+        let reply = worker.call(&(role, device_spec), START_TIMEOUT, &NEVER).map_err(blame)?;
         log::debug!("started a worker ({role:?}) in {:.0?}", start.elapsed());
         Ok((worker, reply))
     }
@@ -100,26 +104,27 @@ impl Worker {
         Ok(Self { child: Some(child), socket, errors })
     }
 
-    /// Whether it is still there between requests, so that its end is not blamed on the next.
+    /// Whether an idle worker is still running, so that its death is not blamed on the next
+    /// request.
     pub fn is_alive(&self) -> bool {
         // An idle worker sends nothing, so its socket is readable only once it has closed.
         let mut closed = [PollFd::new(&self.socket, PollFlags::IN)];
         self.child.is_some() && poll(&mut closed, Some(&Timespec::default())) != Ok(1)
     }
 
-    /// Gives up early once `unwanted` is set.
+    /// Compiles a kernel, and gives up early once `cancel` is set.
     pub fn compile(
         &mut self,
         kernel: &Kernel,
         timeout: Duration,
-        unwanted: &AtomicBool,
+        cancel: &AtomicBool,
     ) -> Result<Code, GpuError> {
-        self.call(kernel, timeout, unwanted)
+        self.call(kernel, timeout, cancel)
     }
 
-    pub fn execute(&mut self, request: &Request) -> Result<Vec<f32>, GpuError> {
+    pub fn execute(&mut self, request: &TaskRequest) -> Result<Vec<f32>, GpuError> {
         match self.call(request, request.timeout.saturating_add(GRACE), &NEVER) {
-            // The limit to name is the one that the user set, whichever side saw it pass.
+            // The message names the user's limit, whichever side saw it pass.
             Err(GpuError::Lost(failure)) if failure.kind == FailureKind::Timeout => {
                 Err(GpuError::timeout(request.timeout))
             }
@@ -131,9 +136,9 @@ impl Worker {
         &mut self,
         request: &impl Encode,
         timeout: Duration,
-        unwanted: &AtomicBool,
+        cancel: &AtomicBool,
     ) -> Result<A, GpuError> {
-        let reply = self.exchange(request, timeout, unwanted)?;
+        let reply = self.exchange(request, timeout, cancel)?;
         if let Err(GpuError::Lost(_)) = reply {
             self.end();
         }
@@ -144,13 +149,13 @@ impl Worker {
         &mut self,
         request: &impl Encode,
         timeout: Duration,
-        unwanted: &AtomicBool,
+        cancel: &AtomicBool,
     ) -> Result<A, GpuError> {
-        // Counted in ticks, so that time for which the job was suspended does not count.
+        // The wait is counted in ticks, so that time spent suspended does not count.
         let waited = Cell::new(Duration::ZERO);
         let keep_waiting = || {
             waited.set(waited.get() + TICK);
-            let over = waited.get() >= timeout || unwanted.load(Ordering::Relaxed);
+            let over = waited.get() >= timeout || cancel.load(Ordering::Relaxed);
             if over { Err(ErrorKind::TimedOut.into()) } else { Ok(()) }
         };
         let sent = wire::send(&self.socket, request, &keep_waiting);
@@ -169,11 +174,11 @@ impl Worker {
         let was_killed = status.and_then(|status| status.signal()) == Some(Signal::KILL.as_raw());
         let kind = if was_killed { FailureKind::Memory } else { FailureKind::Crash };
         let status = status.map_or("an unknown status".into(), |status| status.to_string());
-        let words = self.last_words().map(|words| format!(": {words}")).unwrap_or_default();
+        let words = self.stderr_tail().map(|words| format!(": {words}")).unwrap_or_default();
         Failure::new(kind, format!("the process ended with {status}{words}"))
     }
 
-    fn last_words(&self) -> Option<String> {
+    fn stderr_tail(&self) -> Option<String> {
         let (file, mut tail) = (self.errors.as_ref()?, [0; 500]);
         let start = file.metadata().ok()?.len().saturating_sub(tail.len() as u64);
         let length = file.read_at(&mut tail, start).ok()?;
@@ -183,7 +188,7 @@ impl Worker {
     /// Kills the worker and waits for it, since its kernels hold the device until it is gone.
     fn end(&mut self) -> Option<ExitStatus> {
         let (mut child, start) = (self.kill()?, Instant::now());
-        while start.elapsed() < END_PATIENCE {
+        while start.elapsed() < EXIT_TIMEOUT {
             match child.try_wait().ok()? {
                 Some(status) => return Some(status),
                 None => thread::sleep(Duration::from_millis(1)),
@@ -205,7 +210,8 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        // A driver takes a while to clear a process away, and nobody needs to wait for that.
+        // A driver takes a while to clean up after a process, so the worker is reaped in the
+        // background.
         if let Some(child) = self.kill() {
             reap_later(child);
         }

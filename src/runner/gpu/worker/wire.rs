@@ -12,7 +12,7 @@ use rustix::net::SendFlags;
 pub(super) const GREETING: &str = concat!("finddb ", env!("CARGO_PKG_VERSION"), ", protocol 3");
 const MAX_BYTES: usize = 1 << 30;
 
-/// Asked whenever the socket's own time limit passes. An error ends the transfer.
+/// A callback that runs whenever the socket's timeout passes. An error from it ends the transfer.
 pub(super) type KeepWaiting<'a> = &'a dyn Fn() -> io::Result<()>;
 
 pub(super) fn send(
@@ -49,7 +49,7 @@ fn checked_length(length: usize) -> io::Result<u32> {
     (length <= MAX_BYTES).then_some(length as u32).ok_or_else(too_long)
 }
 
-/// Repeats `step`, which is told how many bytes have moved, until all have.
+/// Calls `step` with the number of bytes moved so far, until all `length` have moved.
 fn transfer(
     length: usize,
     keep_waiting: KeepWaiting<'_>,

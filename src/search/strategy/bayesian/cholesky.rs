@@ -1,6 +1,6 @@
-//! The factor of a covariance matrix, grown one row at a time.
+//! The Cholesky factor of a covariance matrix, grown one row at a time.
 
-/// A floor under the variance that a new row adds, against rounding errors.
+/// A floor on each pivot, which keeps the matrix positive definite despite `f32` rounding.
 const MIN_VARIANCE: f32 = 1e-4;
 
 /// The lower triangle `L` of a matrix `L * transpose(L)`.
@@ -20,7 +20,7 @@ impl Cholesky {
         &self.rows[at]
     }
 
-    /// Multiplies `vector` by the inverse of `L`.
+    /// Multiplies `vector` by the inverse of `L`, by forward substitution.
     pub(super) fn solve(&self, vector: &mut [f32]) {
         let first = vector.iter().position(|&entry| entry != 0.0).unwrap_or(vector.len());
         for (at, row) in self.rows.iter().enumerate().skip(first) {
@@ -28,7 +28,7 @@ impl Cholesky {
         }
     }
 
-    /// Multiplies `vector` by the inverse of the whole matrix.
+    /// Multiplies `vector` by the inverse of the whole matrix, by forward and back substitution.
     pub(super) fn solve_both(&self, vector: &mut [f32]) {
         self.solve(vector);
         for (at, row) in self.rows.iter().enumerate().rev() {
@@ -47,7 +47,7 @@ impl Cholesky {
     }
 }
 
-/// Summed in eight lanes, which the compiler turns into vector instructions.
+/// The dot product. It keeps eight partial sums, so that the compiler can vectorise it.
 pub(super) fn dot(a: &[f32], b: &[f32]) -> f32 {
     let length = a.len().min(b.len());
     let ((a, a_rest), (b, b_rest)) = (a[..length].as_chunks::<8>(), b[..length].as_chunks::<8>());
@@ -64,7 +64,8 @@ pub(super) fn add_scaled(sums: &mut [f32], factor: f32, terms: &[f32]) {
     sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
 }
 
-/// Adds each of `rows` times its factor. Four at a time, to pass over `sums` less often.
+/// Adds each of `rows` times its factor. It takes four rows at a time, to pass over `sums` less
+/// often.
 pub(super) fn add_combination(sums: &mut [f32], factors: &[f32], rows: &[Vec<f32>]) {
     let (fours, rest) = rows.as_chunks::<4>();
     for ([a, b, c, d], f) in fours.iter().zip(factors.as_chunks::<4>().0) {

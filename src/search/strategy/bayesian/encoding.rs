@@ -1,67 +1,77 @@
-//! Turns a config into numbers that say which other configs should run like it.
+//! Encodes a config as the feature vector on which the kernel measures distance.
+//!
+//! The weights here are heuristic priors for automatic relevance determination (ARD). Fitting the
+//! kernel adjusts them to each space.
 
 use super::cholesky::add_scaled;
-use super::guide::Guide;
-use super::kernel::Kernel;
+use super::hint_model::HintModel;
+use super::kernel::GpKernel;
 use crate::space::Point;
 use crate::{Hint, Result, Space, Value};
 
-/// Products are made of at most this many parameters.
+/// The most parameters whose pairwise products become features, which grow quadratically in number.
 const MAX_PAIRED: usize = 10;
-/// Only this many hints are used.
-const MAX_GUIDES: usize = 6;
-/// How much of the speed that hints predict is believed before anything is measured.
-const HINT_TRUST: f32 = 1.0;
+/// The most hints that are used. Each costs one regression and one feature.
+const MAX_HINTS: usize = 6;
+/// The coefficient of the hints' mean predicted speed in the prior mean.
+const HINT_PRIOR_WEIGHT: f32 = 1.0;
 
-/// The weights of the parameters' magnitudes add up to this.
+/// The sum of the weights of the parameters' magnitudes. A fixed sum keeps the length scale the
+/// same for any number of parameters.
 const TOTAL_WEIGHT: f32 = 2.0;
 // The other weights are relative to that of a magnitude.
-/// A parameter with two values, or with words for values.
-const CHOICE_WEIGHT: f32 = 0.3;
-/// Whether two numbers differ at all.
+/// The weight of a categorical parameter: one with two values, or with words for values.
+const CATEGORICAL_WEIGHT: f32 = 0.3;
+/// The weight of two numbers differing at all, which lets one value behave unlike its neighbours.
 const IDENTITY_WEIGHT: f32 = 0.05;
-/// Whether a number is a power of two.
-const ROUNDNESS_WEIGHT: f32 = 0.3;
-/// How often two divides it.
+/// The weight of being a power of two, which hardware often favours.
+const POWER_OF_TWO_WEIGHT: f32 = 0.3;
+/// The weight of a number's count of trailing zero bits, which stands for its alignment.
 const ALIGNMENT_WEIGHT: f32 = 0.1;
-/// All the products with one parameter, together.
+/// The combined weight of all the products that involve one parameter.
 const PRODUCT_WEIGHT: f32 = 0.6;
 
-/// One number: the sum of a table's entry for each of one or two parameters.
-struct Feature {
+/// One input of the kernel. Its value is the sum of a table look-up for each of one or two
+/// parameters.
+struct KernelInput {
     terms: Vec<(usize, Vec<f32>)>,
-    /// How much a difference in it is expected to matter, before anything is measured.
+    /// The prior ARD weight, which says how much a difference in this feature is expected to
+    /// matter.
     weight: f32,
 }
 
-/// The features of a space. Each spans 0 to 1, except that unordered values are a whole step
-/// apart; the kernel counts no difference as more than 1.
+/// The features of a space. A numeric feature spans a range of 1. Categorical values lie at least 1
+/// apart, and the kernel caps each difference at 1, which gives them the Hamming distance.
 pub(super) struct Encoding {
-    features: Vec<Feature>,
-    /// Each adds one more feature: the speed according to a hint.
-    guides: Vec<Guide>,
+    features: Vec<KernelInput>,
+    /// Each model adds one more feature: the speed that its hint predicts.
+    hint_models: Vec<HintModel>,
     /// For each value of each parameter, whether it is not a power of two while others are.
-    odd: Vec<Vec<bool>>,
+    non_powers: Vec<Vec<bool>>,
 }
 
 impl Encoding {
     pub(super) fn new(space: &Space, hints: &[Hint]) -> Result<Self> {
-        let mut encoding = Self::unguided(space);
+        let mut encoding = Self::without_hints(space);
         let default = space.default_point()?;
-        let guides = hints.iter().filter_map(|hint| {
-            let kernel = Kernel::local(encoding.weights());
-            Guide::new(hint, (space, &default), kernel, |points| encoding.columns(points))
+        let hint_models = hints.iter().filter_map(|hint| {
+            let kernel = GpKernel::local(encoding.weights());
+            HintModel::new(hint, (space, &default), kernel, |points| encoding.columns(points))
         });
-        encoding.guides = guides.take(MAX_GUIDES).collect();
+        encoding.hint_models = hint_models.take(MAX_HINTS).collect();
         Ok(encoding)
     }
 
-    fn unguided(space: &Space) -> Self {
-        let odd = space.params().map(|(_, values)| {
-            let any_round = values.iter().any(is_round);
-            values.iter().map(|value| any_round && !is_round(value)).collect()
+    fn without_hints(space: &Space) -> Self {
+        let non_powers = space.params().map(|(_, values)| {
+            let any_power = values.iter().any(is_power_of_two);
+            values.iter().map(|value| any_power && !is_power_of_two(value)).collect()
         });
-        let mut encoding = Self { features: Vec::new(), guides: Vec::new(), odd: odd.collect() };
+        let mut encoding = Self {
+            features: Vec::new(),
+            hint_models: Vec::new(),
+            non_powers: non_powers.collect(),
+        };
         let mut sizes = Vec::new();
         for (axis, (_, values)) in space.params().enumerate().filter(|(_, p)| p.1.len() > 1) {
             encoding.add_parameter(axis, values);
@@ -81,21 +91,24 @@ impl Encoding {
         let positions = (0..values.len()).map(|at| at as f32).collect();
         let numbers: Option<Vec<f64>> = values.iter().map(Value::as_float).collect();
         let Some(numbers) = numbers.filter(|_| values.len() > 2) else {
-            self.features.push(Feature { terms: vec![(axis, positions)], weight: CHOICE_WEIGHT });
+            self.features
+                .push(KernelInput { terms: vec![(axis, positions)], weight: CATEGORICAL_WEIGHT });
             return;
         };
-        self.features.push(Feature { terms: vec![(axis, positions)], weight: IDENTITY_WEIGHT });
+        self.features.push(KernelInput { terms: vec![(axis, positions)], weight: IDENTITY_WEIGHT });
         self.add_scaled(vec![(axis, logarithms(values).unwrap_or_else(|| ranks(&numbers)))], 1.0);
-        let flags: Vec<f32> = values.iter().map(|value| f32::from(is_round(value))).collect();
+        let flags: Vec<f32> =
+            values.iter().map(|value| f32::from(is_power_of_two(value))).collect();
         if flags.contains(&0.0) {
-            self.add_scaled(vec![(axis, flags)], ROUNDNESS_WEIGHT);
+            self.add_scaled(vec![(axis, flags)], POWER_OF_TWO_WEIGHT);
             let twos =
                 values.iter().map(|v| v.as_int().map_or(0, |n| n.trailing_zeros() % 64) as f32);
             self.add_scaled(vec![(axis, twos.collect())], ALIGNMENT_WEIGHT);
         }
     }
 
-    /// Threads in a block and work for a thread are products of parameters.
+    /// Adds the logarithm of each pair's product, since threads per block and work per thread are
+    /// such products.
     fn add_pairs(&mut self, sizes: &[(usize, Vec<f32>)]) {
         let share = 1.0 / sizes.len().saturating_sub(1).max(1) as f32;
         for (at, first) in sizes.iter().enumerate() {
@@ -114,36 +127,44 @@ impl Encoding {
         let span: f32 = terms.iter().map(|(_, table)| span_of(table)).sum();
         if span > 0.0 {
             terms.iter_mut().flat_map(|(_, table)| table).for_each(|entry| *entry /= span);
-            self.features.push(Feature { terms, weight });
+            self.features.push(KernelInput { terms, weight });
         }
     }
 
-    /// A kernel over these features that has learnt nothing yet.
-    pub(super) fn kernel(&self) -> Kernel {
-        Kernel::new(self.weights(), self.guides.len())
+    /// Returns a kernel over these features, with the prior weights.
+    pub(super) fn kernel(&self) -> GpKernel {
+        GpKernel::new(self.weights(), self.hint_models.len())
     }
 
-    pub(super) fn is_guided(&self) -> bool {
-        !self.guides.is_empty()
+    pub(super) fn has_hints(&self) -> bool {
+        !self.hint_models.is_empty()
     }
 
-    /// Each hint's fastest config, the most alike last.
-    pub(super) fn favourites(&self) -> Vec<Point> {
-        self.guides.iter().rev().filter_map(|guide| guide.favourite.clone()).collect()
+    /// Each hint's fastest config. That of the most similar hint comes last.
+    pub(super) fn best_hinted_points(&self) -> Vec<Point> {
+        self.hint_models
+            .iter()
+            .rev()
+            .filter_map(|hint_model| hint_model.best_point.clone())
+            .collect()
     }
 
     /// How many of a config's values are not powers of two.
-    pub(super) fn odd_values(&self, point: &[u32]) -> i32 {
-        self.odd.iter().zip(point).map(|(odd, &at)| i32::from(odd[at as usize])).sum()
+    pub(super) fn non_power_counts(&self, point: &[u32]) -> i32 {
+        self.non_powers
+            .iter()
+            .zip(point)
+            .map(|(non_powers, &at)| i32::from(non_powers[at as usize]))
+            .sum()
     }
 
-    /// For each feature its value at every point, and the score that hints expect at each.
+    /// Returns each feature's value at every point, and the prior mean at every point.
     pub(super) fn encode(&self, points: &[Point]) -> (Vec<Vec<f32>>, Vec<f32>) {
         let mut columns = self.columns(points);
         let mut priors = vec![0.0; points.len()];
-        for guide in &self.guides {
-            let speeds = guide.speeds(points, &columns[..self.features.len()]);
-            add_scaled(&mut priors, HINT_TRUST / self.guides.len() as f32, &speeds);
+        for hint_model in &self.hint_models {
+            let speeds = hint_model.speeds(points, &columns[..self.features.len()]);
+            add_scaled(&mut priors, HINT_PRIOR_WEIGHT / self.hint_models.len() as f32, &speeds);
             columns.push(speeds);
         }
         (columns, priors)
@@ -154,7 +175,7 @@ impl Encoding {
     }
 
     fn columns(&self, points: &[Point]) -> Vec<Vec<f32>> {
-        let at = |feature: &Feature, point: &[u32]| {
+        let at = |feature: &KernelInput, point: &[u32]| {
             feature.terms.iter().map(|(axis, table)| table[point[*axis] as usize]).sum()
         };
         let column = |feature| points.iter().map(|point| at(feature, point)).collect();
@@ -162,12 +183,13 @@ impl Encoding {
     }
 }
 
-/// Whether hardware is likely to suit a value: it is no whole number, or zero, or a power of two.
-fn is_round(value: &Value) -> bool {
+/// Whether a value is a power of two. Zero and values that are not integers count too, so that they
+/// are not penalised.
+fn is_power_of_two(value: &Value) -> bool {
     value.as_int().is_none_or(|number| number.unsigned_abs().count_ones() <= 1)
 }
 
-/// `None` unless all values are positive numbers.
+/// The base-2 logarithms, or `None` unless all values are positive numbers.
 fn logarithms(values: &[Value]) -> Option<Vec<f32>> {
     let positive = |value: &Value| value.as_float().filter(|n| n.is_finite() && *n > 0.0);
     values.iter().map(|value| Some(positive(value)?.log2() as f32)).collect()

@@ -1,47 +1,61 @@
-//! How alike two configs' speeds are expected to be, and how that is learnt.
+//! The Gaussian process's covariance function, and the fitting of its hyperparameters.
+//!
+//! The constants are heuristic. Variances are relative to a signal variance of 1.
 
 use super::cholesky::{Cholesky, dot};
 
-/// The variance of what no feature explains, before it is fitted.
+/// The prior noise variance, which covers timing noise and whatever no feature explains.
 const NOISE: f32 = 0.01;
-/// How much of a feature's distance is its plain difference. The rest is that squared.
+/// The share of a feature's distance that is linear in the difference; the rest is quadratic. The
+/// linear part makes the process rougher, as run times are.
 const ROUGHNESS: f32 = 0.15;
-/// The standard deviation of the prior on the logarithm of a weight.
+/// The standard deviation of the prior on a weight's logarithm: about a factor of two.
 const PRIOR_SPREAD: f32 = 0.7;
+/// The gradient steps in one fit. Few are needed, since each fit starts from the last one's result.
 const FIT_STEPS: usize = 6;
-/// The weight in the distance of all hints together.
+/// The combined ARD weight of the hints' features.
 const HINT_WEIGHT: f32 = 2.0;
-/// Scores may also follow each hint's speed along a line. This is the variance of the slope.
+/// The variance of a linear kernel on the hints' speeds. It is large, so that a few results can
+/// overrule a misleading hint.
 const HINT_SLOPE: f32 = 8.0;
-/// The speed about which that line turns.
+/// The speed on which the linear kernel is centred.
 const PIVOT: f32 = 0.7;
 
-/// For each feature, its value for each of some configs.
+/// A feature matrix, stored as one column for each feature with one entry for each config.
 pub(super) type Columns = [Vec<f32>];
 
-/// A rational quadratic kernel with a weight for each feature.
+/// A rational quadratic kernel (alpha = 4) with ARD weights, plus a constant kernel and a linear
+/// kernel on the hints' speeds.
 #[derive(Clone)]
-pub(super) struct Kernel {
+pub(super) struct GpKernel {
     prior: Vec<f32>,
     weights: Vec<f32>,
     noise: f32,
     /// How many of the last features are speeds that hints predict.
     hints: usize,
-    /// The variance of a level that all configs share.
-    level: f32,
-    /// How many results there were when it was last fitted.
+    /// The variance of the constant kernel.
+    bias_variance: f32,
+    /// How many results there were at the last fit.
     pub fitted_to: usize,
 }
 
-impl Kernel {
+impl GpKernel {
     pub(super) fn new(mut weights: Vec<f32>, hints: usize) -> Self {
         weights.extend(std::iter::repeat_n(HINT_WEIGHT / hints as f32, hints));
-        Self { prior: weights.clone(), weights, noise: NOISE, hints, level: 1.0, fitted_to: 0 }
+        Self {
+            prior: weights.clone(),
+            weights,
+            noise: NOISE,
+            hints,
+            bias_variance: 1.0,
+            fitted_to: 0,
+        }
     }
 
-    /// A kernel whose predictions fall to zero far from any result.
+    /// Returns a noisier kernel with no constant term, whose predictions fall to zero far from any
+    /// result.
     pub(super) fn local(weights: Vec<f32>) -> Self {
-        Self { level: 0.0, noise: 5.0 * NOISE, ..Self::new(weights, 0) }
+        Self { bias_variance: 0.0, noise: 5.0 * NOISE, ..Self::new(weights, 0) }
     }
 
     fn distances(&self, these: &Columns, count: usize, row: &[f32]) -> Vec<f32> {
@@ -57,7 +71,9 @@ impl Kernel {
     /// The covariance of the config with the features `row` and each of the first `count` of `these`.
     pub(super) fn covariances(&self, these: &Columns, count: usize, row: &[f32]) -> Vec<f32> {
         let mut covariances = self.distances(these, count, row);
-        covariances.iter_mut().for_each(|entry| *entry = self.level + closeness(*entry).powi(4));
+        covariances
+            .iter_mut()
+            .for_each(|entry| *entry = self.bias_variance + closeness(*entry).powi(4));
         for at in row.len() - self.hints..row.len() {
             let factor = self.slope() * (row[at] - PIVOT);
             covariances
@@ -73,7 +89,7 @@ impl Kernel {
     }
 
     pub(super) fn variances(&self, these: &Columns, count: usize) -> Vec<f32> {
-        let mut variances = vec![self.level + 1.0; count];
+        let mut variances = vec![self.bias_variance + 1.0; count];
         for column in &these[these.len() - self.hints..] {
             variances
                 .iter_mut()
@@ -83,7 +99,8 @@ impl Kernel {
         variances
     }
 
-    /// The row of the measured configs' covariance matrix for the one `at`, up to the diagonal.
+    /// Returns row `at` of the measured configs' covariance matrix, up to and including the
+    /// diagonal.
     pub(super) fn matrix_row(&self, measured: &Columns, at: usize) -> Vec<f32> {
         let mut row = self.covariances(measured, at + 1, &row_of(measured, at));
         row[at] += self.noise;
@@ -98,8 +115,9 @@ impl Kernel {
         factor
     }
 
-    /// Moves the weights and the noise to where they explain `targets` best, against a
-    /// log-normal prior. Each takes steps that grow while its gradient keeps its sign.
+    /// Moves the weights and the noise towards their maximum a posteriori values under a log-normal
+    /// prior. The optimiser is Rprop on their logarithms, with its usual factors: a step grows by
+    /// 1.2 while its gradient keeps its sign, and otherwise halves.
     pub(super) fn fit(&mut self, measured: &Columns, targets: &[f32]) {
         let mut steps = vec![0.0f32; self.weights.len() + 1];
         for _ in 0..FIT_STEPS {
@@ -116,7 +134,8 @@ impl Kernel {
         }
     }
 
-    /// Of the log-likelihood, by the logarithm of each weight and last of the noise.
+    /// The gradient of the log marginal likelihood with respect to the logarithm of each weight,
+    /// and last of the noise. The signal variance is profiled out.
     fn gradient(&self, measured: &Columns, targets: &[f32]) -> Vec<f32> {
         let count = targets.len();
         let factor = self.factor(measured, count);
@@ -127,22 +146,22 @@ impl Kernel {
         let mut gradient = vec![0.0; self.weights.len() + 1];
         let mut gaps = vec![0.0; count];
         for at in 0..count {
-            let pull = |other: usize| {
+            let covariance_gradient = |other: usize| {
                 precision * solved[at] * solved[other]
                     - dot(&inverse[at][at..], &inverse[other][at..])
             };
             let row = row_of(measured, at);
-            let mut pulls = self.distances(measured, at, &row);
-            for (other, entry) in pulls.iter_mut().enumerate() {
-                *entry = pull(other) * closeness(*entry).powi(5);
+            let mut distance_gradients = self.distances(measured, at, &row);
+            for (other, entry) in distance_gradients.iter_mut().enumerate() {
+                *entry = covariance_gradient(other) * closeness(*entry).powi(5);
             }
             for (feature, column) in measured.iter().enumerate() {
                 gaps.iter_mut()
                     .zip(&column[..at])
                     .for_each(|(g, other)| *g = gap(row[feature], *other));
-                gradient[feature] -= self.weights[feature] * dot(&pulls, &gaps);
+                gradient[feature] -= self.weights[feature] * dot(&distance_gradients, &gaps);
             }
-            gradient[self.weights.len()] += 0.5 * self.noise * pull(at);
+            gradient[self.weights.len()] += 0.5 * self.noise * covariance_gradient(at);
         }
         gradient
     }
@@ -159,7 +178,8 @@ fn gap(a: f32, b: f32) -> f32 {
     gap * (ROUGHNESS + (1.0 - ROUGHNESS) * gap)
 }
 
-/// Its fourth power falls like `exp(-distance)` at first, and costs less.
+/// The fourth power of this is the rational quadratic kernel, which is cheaper than
+/// `exp(-distance)` and close to it at short distances.
 fn closeness(distance: f32) -> f32 {
     1.0 / (1.0 + 0.25 * distance)
 }

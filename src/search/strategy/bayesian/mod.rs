@@ -1,8 +1,9 @@
-//! The model-based strategy: a Gaussian process, and the config with the best expected improvement.
+//! Bayesian optimisation: a Gaussian process models the configs' scores, and the config with the
+//! highest expected improvement is proposed next.
 
 mod cholesky;
 mod encoding;
-mod guide;
+mod hint_model;
 mod kernel;
 mod pool;
 mod process;
@@ -15,19 +16,19 @@ use super::Unvisited;
 use crate::space::Point;
 use crate::{Config, Explorer, Result, Start, Strategy};
 use encoding::Encoding;
-use kernel::Kernel;
-use pool::Pool;
-use surrogate::{Choice, Surrogate};
+use kernel::GpKernel;
+use pool::CandidatePool;
+use surrogate::{NextProposal, Surrogate};
 use trials::Trials;
 
-/// A cold start proposes this many configs at random.
+/// The size of a cold start's random initial design. It is small, since budgets often are.
 const RANDOM_STARTS: usize = 6;
-/// It goes on doing so until this many results are in.
+/// Random proposals go on until this many results are in, as several may be pending at once.
 const MIN_RESULTS: usize = 3;
-/// Each random start is the winner of a weighted lottery among this many draws.
+/// Each random start is a weighted sample from this many uniform draws.
 const DRAWS_PER_START: usize = 32;
-/// Each value that is not a power of two multiplies a draw's chance by this.
-const ODD_START_ODDS: f32 = 0.3;
+/// Each value that is not a power of two multiplies a draw's weight by this heuristic factor.
+const NON_POWER_WEIGHT: f32 = 0.3;
 
 /// Learns which configs are fast from those measured so far, and from hints. The default strategy.
 #[derive(Debug, Clone, Copy, Default)]
@@ -38,12 +39,12 @@ impl Strategy for ModelBased {
         let mut rng = Rng::with_seed(start.seed);
         let unvisited = Unvisited::shuffled(start.space, &mut rng)?;
         let encoding = Encoding::new(start.space, start.hints)?;
-        Ok(Box::new(Learner {
+        Ok(Box::new(BayesianExplorer {
             kernel: encoding.kernel(),
-            openings: encoding.favourites(),
+            warm_starts: encoding.best_hinted_points(),
             trials: Trials::default(),
             surrogate: None,
-            choice: None,
+            next_proposal: None,
             unvisited,
             encoding,
             rng,
@@ -51,66 +52,69 @@ impl Strategy for ModelBased {
     }
 }
 
-struct Learner {
+struct BayesianExplorer {
     unvisited: Unvisited,
     encoding: Encoding,
-    kernel: Kernel,
-    /// The winners elsewhere, which go first. Taken from the back.
-    openings: Vec<Point>,
+    kernel: GpKernel,
+    /// The hints' best configs, which are proposed first, from the back.
+    warm_starts: Vec<Point>,
     trials: Trials,
-    /// Built when it is first needed.
+    /// The surrogate is built when it is first needed.
     surrogate: Option<Surrogate>,
-    /// The model's next proposal, until a trial begins or ends.
-    choice: Option<Choice>,
+    /// The model's next proposal, cached until a trial begins or ends.
+    next_proposal: Option<NextProposal>,
     rng: Rng,
 }
 
-impl Learner {
+impl BayesianExplorer {
     fn has_model(&self) -> bool {
-        self.encoding.is_guided() || !self.is_early()
+        self.encoding.has_hints() || !self.is_early()
     }
 
     fn is_early(&self) -> bool {
         self.trials.len() < RANDOM_STARTS || self.trials.finished() < MIN_RESULTS
     }
 
-    fn next_opening(&mut self) -> Option<&Point> {
-        while self.openings.pop_if(|point| self.unvisited.has_visited(point)).is_some() {}
-        self.openings.last()
+    fn next_warm_start(&mut self) -> Option<&Point> {
+        while self.warm_starts.pop_if(|point| self.unvisited.has_visited(point)).is_some() {}
+        self.warm_starts.last()
     }
 
     fn random_start(&mut self) -> Result<Option<Point>> {
         let mut winner: Option<(f32, Point)> = None;
         for _ in 0..DRAWS_PER_START {
             let Some(point) = self.unvisited.sample(&mut self.rng)? else { continue };
-            let odds = ODD_START_ODDS.powi(self.encoding.odd_values(&point));
-            let ticket = self.rng.f32().ln() / odds;
-            if winner.as_ref().is_none_or(|(best, _)| ticket > *best) {
-                winner = Some((ticket, point));
+            let odds = NON_POWER_WEIGHT.powi(self.encoding.non_power_counts(&point));
+            // The draw with the largest key is a weighted sample (the exponential race, or
+            // Gumbel-max trick).
+            let key = self.rng.f32().ln() / odds;
+            if winner.as_ref().is_none_or(|(best, _)| key > *best) {
+                winner = Some((key, point));
             }
         }
         Ok(winner.map(|(_, point)| point))
     }
 
-    /// `None` if the model has no candidate left.
-    fn choose(&mut self) -> Result<Option<&Choice>> {
-        if self.choice.is_none() {
+    /// Maximises the acquisition function. Returns `None` if the pool has no unvisited config.
+    fn choose(&mut self) -> Result<Option<&NextProposal>> {
+        if self.next_proposal.is_none() {
             let surrogate = match self.surrogate.take() {
                 Some(surrogate) if !surrogate.is_stale(&self.trials) => surrogate,
                 stale => self.rebuild(stale.map(Surrogate::into_pool))?,
             };
-            self.choice = self.surrogate.insert(surrogate).choose(&self.trials, &self.unvisited);
+            self.next_proposal =
+                self.surrogate.insert(surrogate).choose(&self.trials, &self.unvisited);
         }
-        Ok(self.choice.as_ref())
+        Ok(self.next_proposal.as_ref())
     }
 
-    fn rebuild(&mut self, previous: Option<Pool>) -> Result<Surrogate> {
+    fn rebuild(&mut self, previous: Option<CandidatePool>) -> Result<Surrogate> {
         let pool = match previous {
             Some(pool) if pool.is_whole() => pool,
             previous => {
                 let mut centres = self.trials.fastest(pool::CENTRES);
-                centres.extend(self.encoding.favourites());
-                Pool::gather(
+                centres.extend(self.encoding.best_hinted_points());
+                CandidatePool::gather(
                     &mut self.unvisited,
                     &self.encoding,
                     &centres,
@@ -124,17 +128,19 @@ impl Learner {
 
     /// The index of the trial of `point`, which is begun if there is none.
     fn trial(&mut self, point: Point) -> usize {
-        self.choice = None;
+        self.next_proposal = None;
         self.unvisited.visit(&point);
         self.trials.begin(point, &self.encoding)
     }
 }
 
-impl Explorer for Learner {
+impl Explorer for BayesianExplorer {
     fn propose(&mut self) -> Result<Option<Config>> {
-        let preferred = match self.next_opening().cloned() {
-            Some(opening) => Some(opening),
-            None if self.has_model() => self.choose()?.map(|choice| choice.point.clone()),
+        let preferred = match self.next_warm_start().cloned() {
+            Some(warm_start) => Some(warm_start),
+            None if self.has_model() => {
+                self.choose()?.map(|next_proposal| next_proposal.point.clone())
+            }
             None => self.random_start()?,
         };
         let point = if preferred.is_some() { preferred } else { self.unvisited.take()? };
@@ -153,11 +159,12 @@ impl Explorer for Learner {
     }
 
     fn expected_gain(&mut self, best_ms: f64) -> Option<f64> {
-        if self.is_early() || self.next_opening().is_some() {
+        if self.is_early() || self.next_warm_start().is_some() {
             return None;
         }
-        // An error here comes back from the next proposal.
-        let Some(candidate) = self.choose().ok()?.map(|choice| choice.candidate) else {
+        // The next call of `propose` meets the same error and reports it.
+        let Some(candidate) = self.choose().ok()?.map(|next_proposal| next_proposal.candidate)
+        else {
             return Some(0.0);
         };
         self.surrogate.as_ref()?.expected_gain(candidate, &self.trials, best_ms)

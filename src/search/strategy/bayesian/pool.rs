@@ -1,4 +1,4 @@
-//! The candidates that the model chooses from.
+//! The configs over which the acquisition function is maximised.
 
 use fastrand::Rng;
 use foldhash::HashSet;
@@ -8,30 +8,32 @@ use crate::Result;
 use crate::search::strategy::Unvisited;
 use crate::space::Point;
 
-/// A space with more configs than this is not rated whole.
+/// The largest space that is scored in full. The limit bounds the time and memory of a proposal.
 const MAX_WHOLE: usize = 12_288;
-/// How many of the fastest trials have their neighbours gathered.
+/// How many of the fastest trials contribute their neighbours to a partial pool.
 pub(super) const CENTRES: usize = 8;
-/// How many candidates a partial pool draws at random, and how many it keeps from the last one.
-const SHARE: usize = 512;
+/// How many configs a partial pool draws at random, and how many it keeps from the last pool. A few
+/// times as many neighbours join them, which keeps it well below `MAX_WHOLE`.
+const BATCH: usize = 512;
 
 /// The whole of a small space, or a promising part of a large one.
-pub(super) struct Pool {
+pub(super) struct CandidatePool {
     pub points: Vec<Point>,
     /// For each feature, its value at every point.
     pub columns: Vec<Vec<f32>>,
-    /// The score that is expected of each point before anything is measured.
+    /// The prior mean of each point's score.
     pub priors: Vec<f32>,
     /// How many of each point's values are not powers of two.
-    pub odd_values: Vec<u8>,
-    /// How much each point was worth trying at the last choice.
-    pub merits: Vec<f32>,
+    pub non_power_counts: Vec<u8>,
+    /// Each point's acquisition value at the last proposal.
+    pub acquisitions: Vec<f32>,
     is_whole: bool,
 }
 
-impl Pool {
-    /// A partial pool holds the best of the `previous` one and their neighbours, the neighbours
-    /// of `centres`, and fresh draws. So successive pools climb towards the model's optimum.
+impl CandidatePool {
+    /// A partial pool holds the best configs of the `previous` pool and their neighbours, the
+    /// neighbours of `centres`, and fresh draws. Successive pools thus form a local search on the
+    /// acquisition function.
     pub(super) fn gather(
         unvisited: &mut Unvisited,
         encoding: &Encoding,
@@ -44,12 +46,12 @@ impl Pool {
         }
         let kept = previous.map(Self::into_best).unwrap_or_default();
         let mut points = Vec::new();
-        for _ in 0..if kept.is_empty() { 4 * SHARE } else { SHARE } {
+        for _ in 0..if kept.is_empty() { 4 * BATCH } else { BATCH } {
             points.extend(unvisited.sample(rng)?);
         }
         let space = unvisited.space();
-        let origins = centres.iter().cycle().take(4 * SHARE);
-        for origin in origins.chain(kept.iter().take(SHARE / 4).cycle().take(2 * SHARE)) {
+        let origins = centres.iter().cycle().take(4 * BATCH);
+        for origin in origins.chain(kept.iter().take(BATCH / 4).cycle().take(2 * BATCH)) {
             let neighbour = space.perturb(origin, rng);
             if space.allows(&neighbour)? {
                 points.push(neighbour);
@@ -63,9 +65,16 @@ impl Pool {
 
     fn new(points: Vec<Point>, encoding: &Encoding, is_whole: bool) -> Self {
         let (columns, priors) = encoding.encode(&points);
-        let odd_values =
-            points.iter().map(|point| encoding.odd_values(point).min(255) as u8).collect();
-        Self { merits: vec![0.0; points.len()], points, columns, priors, odd_values, is_whole }
+        let non_power_counts =
+            points.iter().map(|point| encoding.non_power_counts(point).min(255) as u8).collect();
+        Self {
+            acquisitions: vec![0.0; points.len()],
+            points,
+            columns,
+            priors,
+            non_power_counts,
+            is_whole,
+        }
     }
 
     pub(super) fn is_whole(&self) -> bool {
@@ -73,8 +82,8 @@ impl Pool {
     }
 
     fn into_best(self) -> Vec<Point> {
-        let mut ranked: Vec<_> = self.merits.into_iter().zip(self.points).collect();
+        let mut ranked: Vec<_> = self.acquisitions.into_iter().zip(self.points).collect();
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
-        ranked.into_iter().take(SHARE).map(|(_, point)| point).collect()
+        ranked.into_iter().take(BATCH).map(|(_, point)| point).collect()
     }
 }

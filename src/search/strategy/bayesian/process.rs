@@ -1,26 +1,28 @@
 //! A Gaussian process over a fixed set of candidates, updated one trial at a time.
 
 use super::cholesky::{Cholesky, add_combination, add_scaled, dot};
-use super::kernel::{Columns, Kernel, row_of};
+use super::kernel::{Columns, GpKernel, row_of};
 
-pub(super) struct Process {
-    kernel: Kernel,
+pub(super) struct GaussianProcess {
+    kernel: GpKernel,
     trials: Vec<Vec<f32>>,
     factor: Cholesky,
-    /// The trials' covariances with the candidates, multiplied by the inverse of the factor.
+    /// Row `i` of `inverse(L) * K(trials, candidates)`, where `L` is `factor`. There is one row for
+    /// each trial, and a new trial changes no earlier row.
     projections: Vec<Vec<f32>>,
+    /// Each candidate's posterior variance: its prior variance less its squared projections.
     variances: Vec<f32>,
 }
 
-/// What the trials' results say, in the form that predictions need.
-pub(super) struct Evidence {
+/// The whitened targets, `inverse(L) * y`, from which posterior means follow.
+pub(super) struct Posterior {
     whitened: Vec<f32>,
-    /// The standard deviation that a variance of 1 stands for.
+    /// The estimated standard deviation of the signal, which scales the kernel's variances.
     scale: f32,
 }
 
-impl Process {
-    pub(super) fn new(kernel: Kernel, candidates: &Columns, count: usize) -> Self {
+impl GaussianProcess {
+    pub(super) fn new(kernel: GpKernel, candidates: &Columns, count: usize) -> Self {
         Self {
             variances: kernel.variances(candidates, count),
             trials: vec![Vec::new(); candidates.len()],
@@ -30,11 +32,12 @@ impl Process {
         }
     }
 
-    pub(super) fn kernel(&self) -> &Kernel {
+    pub(super) fn kernel(&self) -> &GpKernel {
         &self.kernel
     }
 
-    /// Adds a trial by its features. That narrows the uncertainty around it before its result is in.
+    /// Adds a trial by its features. The variance around it shrinks before its result is in, which
+    /// keeps concurrent proposals apart.
     pub(super) fn add(&mut self, features: &[f32], candidates: &Columns) {
         let at = self.projections.len();
         self.trials.iter_mut().zip(features).for_each(|(column, value)| column.push(*value));
@@ -50,11 +53,13 @@ impl Process {
         self.projections.push(projection);
     }
 
-    /// `targets` has one entry for each trial. A pending one is taken to turn out as expected.
-    pub(super) fn weigh(&self, targets: &[Option<f32>]) -> Evidence {
+    /// Conditions on `targets`, which has one entry for each trial. A pending trial is taken to
+    /// score its posterior mean (the kriging believer heuristic).
+    pub(super) fn condition(&self, targets: &[Option<f32>]) -> Posterior {
         let mut whitened: Vec<f32> = targets.iter().map(|target| target.unwrap_or(0.0)).collect();
         self.factor.solve(&mut whitened);
-        // The likeliest pending results are those that leave `whitened` shortest.
+        // The likeliest pending results minimise the norm of `whitened`, so their directions are
+        // projected out by Gram-Schmidt.
         let mut directions: Vec<Vec<f32>> = Vec::new();
         for pending in (0..targets.len()).filter(|&at| targets[at].is_none()) {
             let mut direction = self.factor.inverse_column(pending);
@@ -65,28 +70,30 @@ impl Process {
             directions.push(direction);
         }
         let known = (targets.len() - directions.len()) as f32;
+        // One pseudo-observation of variance 0.01 keeps the scale positive when all targets are
+        // equal.
         let scale = ((dot(&whitened, &whitened) + 0.01) / (known + 1.0)).sqrt();
-        Evidence { whitened, scale }
+        Posterior { whitened, scale }
     }
 
-    pub(super) fn means(&self, evidence: &Evidence) -> Vec<f32> {
+    pub(super) fn means(&self, posterior: &Posterior) -> Vec<f32> {
         let mut means = vec![0.0; self.variances.len()];
-        add_combination(&mut means, &evidence.whitened, &self.projections);
+        add_combination(&mut means, &posterior.whitened, &self.projections);
         means
     }
 
-    pub(super) fn deviations(&self, evidence: &Evidence) -> Vec<f32> {
-        self.variances.iter().map(|&variance| evidence.deviation(variance)).collect()
+    pub(super) fn deviations(&self, posterior: &Posterior) -> Vec<f32> {
+        self.variances.iter().map(|&variance| posterior.deviation(variance)).collect()
     }
 
     /// The mean and the standard deviation of one candidate.
-    pub(super) fn predict(&self, candidate: usize, evidence: &Evidence) -> (f32, f32) {
-        let mean = dot(&row_of(&self.projections, candidate), &evidence.whitened);
-        (mean, evidence.deviation(self.variances[candidate]))
+    pub(super) fn predict(&self, candidate: usize, posterior: &Posterior) -> (f32, f32) {
+        let mean = dot(&row_of(&self.projections, candidate), &posterior.whitened);
+        (mean, posterior.deviation(self.variances[candidate]))
     }
 }
 
-impl Evidence {
+impl Posterior {
     fn deviation(&self, variance: f32) -> f32 {
         self.scale * variance.max(1e-6).sqrt()
     }
@@ -96,8 +103,9 @@ fn remove_along(vector: &mut [f32], unit: &[f32]) {
     add_scaled(vector, -dot(vector, unit), unit);
 }
 
-/// The mean of `max(0, x)` for a normal `x`, to within a few percent, and with no call of `exp`.
-pub(super) fn expected_excess(mean: f32, deviation: f32) -> f32 {
+/// The mean of `max(0, x)` for a normal `x`. A rational approximation avoids `exp` and `erf`, and
+/// is right to within a few percent.
+pub(super) fn expected_improvement(mean: f32, deviation: f32) -> f32 {
     let z = (mean / deviation).abs().min(12.0);
     let density = 0.399 / (1.0 + z * z / 128.0).powi(64);
     mean.max(0.0) + deviation * density / (1.0 + 1.15 * z + 0.78 * z * z)

@@ -1,4 +1,4 @@
-//! The configs that were proposed or observed, and what the model is told of them.
+//! The configs that were proposed or observed, and the scores that the model is trained on.
 
 use std::ops::Index;
 
@@ -9,14 +9,16 @@ use super::kernel::row_of;
 use crate::outcome::is_usable;
 use crate::space::Point;
 
-/// How much of a score comes from the rank. The rest comes from the speed.
+/// The heuristic share of a score that comes from the rank, which is robust to outliers. The rest
+/// comes from the speed.
 const RANK_SHARE: f64 = 0.7;
-/// A failure counts as the time at this quantile, and as at least so many times the best.
+/// A failure is imputed as the time at this quantile, or as `FAILURE_SLOWDOWN` times the best time
+/// if that is slower.
 const FAILURE_QUANTILE: f32 = 0.8;
 const FAILURE_SLOWDOWN: f64 = 1.5;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum State {
+enum TrialState {
     Pending,
     Failed,
     Timed(f64),
@@ -25,9 +27,9 @@ enum State {
 pub(super) struct Trial {
     point: Point,
     pub features: Vec<f32>,
-    /// The score that is expected before anything is measured.
+    /// The prior mean of the score.
     pub prior: f32,
-    state: State,
+    state: TrialState,
 }
 
 #[derive(Default)]
@@ -40,8 +42,8 @@ pub(super) struct Trials {
 impl Trial {
     fn time_ms(&self) -> Option<f64> {
         match self.state {
-            State::Timed(ms) => Some(ms),
-            State::Pending | State::Failed => None,
+            TrialState::Timed(ms) => Some(ms),
+            TrialState::Pending | TrialState::Failed => None,
         }
     }
 }
@@ -64,15 +66,16 @@ impl Trials {
         *self.index.entry(point).or_insert_with_key(|point| {
             let (columns, priors) = encoding.encode(std::slice::from_ref(point));
             let (point, features) = (point.clone(), row_of(&columns, 0));
-            self.all.push(Trial { point, features, prior: priors[0], state: State::Pending });
+            self.all.push(Trial { point, features, prior: priors[0], state: TrialState::Pending });
             self.all.len() - 1
         })
     }
 
     pub(super) fn finish(&mut self, trial: usize, time_ms: Option<f64>) {
-        let state = time_ms.filter(|&ms| is_usable(ms)).map_or(State::Failed, State::Timed);
+        let state =
+            time_ms.filter(|&ms| is_usable(ms)).map_or(TrialState::Failed, TrialState::Timed);
         let before = std::mem::replace(&mut self.all[trial].state, state);
-        self.finished += usize::from(before == State::Pending);
+        self.finished += usize::from(before == TrialState::Pending);
     }
 
     pub(super) fn fastest(&self, count: usize) -> Vec<Point> {
@@ -80,10 +83,10 @@ impl Trials {
         timed.take(count).map(|at| self[at].point.clone()).collect()
     }
 
-    /// At most `most` trials for a model to learn from: the latest pending ones, the fastest,
-    /// and an even spread of the rest.
+    /// Selects at most `most` trials to train on: the latest pending trials, the fastest, and an
+    /// even spread of the rest.
     pub(super) fn selection(&self, most: usize) -> Vec<usize> {
-        let pending = (0..self.len()).rev().filter(|&at| self[at].state == State::Pending);
+        let pending = (0..self.len()).rev().filter(|&at| self[at].state == TrialState::Pending);
         let mut selected: Vec<usize> = pending.take(most / 3).collect();
         selected.extend(fastest_and_spread(&self.by_speed(), most - selected.len()));
         selected
@@ -92,7 +95,7 @@ impl Trials {
     /// The finished trials, fastest first and failures last.
     fn by_speed(&self) -> Vec<usize> {
         let mut order: Vec<_> =
-            (0..self.len()).filter(|&at| self[at].state != State::Pending).collect();
+            (0..self.len()).filter(|&at| self[at].state != TrialState::Pending).collect();
         let time = |at: usize| self[at].time_ms().unwrap_or(f64::INFINITY);
         order.sort_by(|&a, &b| time(a).total_cmp(&time(b)));
         order
@@ -113,17 +116,18 @@ impl Trials {
         self.map_times(members, |ms, _| base_ms.ln() - ms.ln())
     }
 
-    /// `score` takes a time and all times in order. A failure counts as slow, but not as the
-    /// slowest: the fastest configs often lie next to those that exceed a limit.
+    /// Scores each member. `score` takes a time and the sorted list of all times. A failure counts
+    /// as slow but not as the slowest, because the fastest configs often lie next to those that
+    /// exceed a limit.
     fn map_times(&self, members: &[usize], score: impl Fn(f64, &[f64]) -> f64) -> Vec<Option<f32>> {
         let mut sorted: Vec<f64> = members.iter().filter_map(|&at| self[at].time_ms()).collect();
         sorted.sort_by(f64::total_cmp);
         let slow = sorted.get((sorted.len() as f32 * FAILURE_QUANTILE) as usize);
         let failure = slow.map_or(0.0, |&ms| score(ms.max(FAILURE_SLOWDOWN * sorted[0]), &sorted));
         let scores = members.iter().map(|&at| match self[at].state {
-            State::Pending => None,
-            State::Failed => Some(failure as f32),
-            State::Timed(ms) => Some(score(ms, &sorted) as f32),
+            TrialState::Pending => None,
+            TrialState::Failed => Some(failure as f32),
+            TrialState::Timed(ms) => Some(score(ms, &sorted) as f32),
         });
         scores.collect()
     }

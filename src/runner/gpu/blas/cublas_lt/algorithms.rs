@@ -1,22 +1,22 @@
-//! The list that `ALGORITHM` picks from: the heuristic's proposals, then their kernels with other
-//! tiles. Stored configs name places in it, so a new order needs a new `list_version`.
+//! The list that `ALGORITHM` indexes: the heuristic's proposals, then the same kernels with other
+//! tiles. Stored configs hold indices into it, so a new order needs a new `list_version`.
 
 use std::ffi::c_uint;
 
 use bytemuck::Pod;
 
 use super::descriptors::{Descriptors, REDUCTION_IN_COMPUTE_TYPE, bytes_of};
-use super::tiles::{Cut, cuts};
+use super::tiles::{Tiling, tilings};
 use crate::runner::gpu::driver::{Called, CublasLt, written};
 use crate::solver::VendorGemm;
 
 /// `cublasLtMatmulAlgo_t`.
 type Algorithm = [u64; 8];
 
-/// What an algorithm can do.
+/// The values of `cublasLtMatmulAlgoCapAttributes_t` that are used.
 const TILES: c_uint = 6;
 const LAST_OPTION: c_uint = 7;
-/// What it is set to.
+/// The values of `cublasLtMatmulAlgoConfigAttributes_t` that are used.
 const FAMILY: c_uint = 0;
 const TILE: c_uint = 1;
 const SLICES: c_uint = 2;
@@ -24,10 +24,10 @@ const REDUCTION: c_uint = 3;
 const OPTION: c_uint = 5;
 const CLUSTER: c_uint = 8;
 
-/// The cluster of a kernel from before Hopper.
+/// The cluster shape of a kernel from before Hopper.
 const NO_CLUSTER: u16 = 0;
-/// Each cut is tried in these ways. What an option means is not documented, so these were picked
-/// from timings on an H100.
+/// Each tiling is tried in these variants. The custom options are not documented, so the variants
+/// were picked from timings on an H100.
 const VARIANTS: [Variant; 3] = [
     Variant { cluster: 2, blocks: [1, 1], has_middle_option: false },
     Variant { cluster: 5, blocks: [1, 2], has_middle_option: true },
@@ -41,11 +41,11 @@ struct Variant {
     /// A `cublasLtClusterShape_t`, and its blocks down and across.
     cluster: u16,
     blocks: [u32; 2],
-    /// Of the options that run. Otherwise it has the first.
+    /// Whether to take the middle of the custom options that run, rather than the first.
     has_middle_option: bool,
 }
 
-/// The list, at least as far as the GEMM's place in it, if it is that long.
+/// Builds the list, and stops once it includes the index `gemm.algorithm`.
 pub(super) fn list(descriptors: &Descriptors, gemm: &VendorGemm) -> Called<Vec<Algorithm>> {
     let (session, runs) = (&descriptors.session, |it: &Algorithm| descriptors.can_run(it, gemm));
     let proposals = descriptors.proposals()?;
@@ -54,16 +54,16 @@ pub(super) fn list(descriptors: &Descriptors, gemm: &VendorGemm) -> Called<Vec<A
         return Ok(list);
     }
     let api = &session.api;
-    let Some(family) = Family::with_most_tiles(api, &list)? else { return Ok(list) };
+    let Some(family) = KernelFamily::with_most_tiles(api, &list)? else { return Ok(list) };
     let mut seen = list.iter().map(|it| identity(api, it)).collect::<Called<Vec<_>>>()?;
-    let units = session.context.gpu.facts.device.target.units;
-    for cut in cuts(gemm, &family.tiles, units) {
+    let units = session.context.gpu.properties.device.target.units;
+    for tiling in tilings(gemm, &family.tiles, units) {
         let adds_no_wave = |it: &Variant| {
             !family.has_clusters
-                || cut.waves(gemm, it.blocks, units) == cut.waves(gemm, [1, 1], units)
+                || tiling.waves(gemm, it.blocks, units) == tiling.waves(gemm, [1, 1], units)
         };
         for variant in VARIANTS.into_iter().filter(adds_no_wave) {
-            let Some(algorithm) = family.member(cut, variant, runs) else { continue };
+            let Some(algorithm) = family.member(tiling, variant, runs) else { continue };
             let identity = identity(api, &algorithm)?;
             if !seen.contains(&identity) {
                 seen.push(identity);
@@ -78,7 +78,7 @@ pub(super) fn list(descriptors: &Descriptors, gemm: &VendorGemm) -> Called<Vec<A
 }
 
 /// The kernels that differ from one proposal only in their settings.
-struct Family<'a> {
+struct KernelFamily<'a> {
     api: &'a CublasLt,
     proposal: Algorithm,
     tiles: Vec<u32>,
@@ -86,7 +86,7 @@ struct Family<'a> {
     has_clusters: bool,
 }
 
-impl<'a> Family<'a> {
+impl<'a> KernelFamily<'a> {
     fn with_most_tiles(api: &'a CublasLt, proposals: &[Algorithm]) -> Called<Option<Self>> {
         let of = |&proposal: &Algorithm| {
             let last_option = capability(api, &proposal, LAST_OPTION, 1)?.pop().unwrap_or(0);
@@ -102,16 +102,17 @@ impl<'a> Family<'a> {
         Ok(families.into_iter().rev().max_by_key(|it| it.tiles.len()))
     }
 
-    /// `None` if the library has no such kernel for the GEMM.
+    /// Returns `None` if the library has no such kernel for the GEMM.
     fn member(
         &self,
-        cut: Cut,
+        tiling: Tiling,
         variant: Variant,
         runs: impl Fn(&Algorithm) -> bool,
     ) -> Option<Algorithm> {
-        let reduction = if cut.slices > 1 { REDUCTION_IN_COMPUTE_TYPE } else { 0 };
+        let reduction = if tiling.slices > 1 { REDUCTION_IN_COMPUTE_TYPE } else { 0 };
         let mut base = self.proposal;
-        for (name, value) in [(TILE, cut.tile), (SLICES, cut.slices), (REDUCTION, reduction)] {
+        for (name, value) in [(TILE, tiling.tile), (SLICES, tiling.slices), (REDUCTION, reduction)]
+        {
             base = self.with(base, name, value).ok()?;
         }
         if self.has_clusters {
@@ -130,14 +131,14 @@ impl<'a> Family<'a> {
     }
 }
 
-/// The settings that tell two algorithms apart. Their bytes are opaque.
+/// Returns the settings that tell two algorithms apart, since an algorithm's own bytes are opaque.
 fn identity(api: &CublasLt, algorithm: &Algorithm) -> Called<([u32; 4], u16)> {
     let [family, tile, slices, option] =
         [FAMILY, TILE, SLICES, OPTION].map(|name| setting(api, algorithm, name));
     Ok(([family?, tile?, slices?, option?], cluster(api, algorithm)))
 }
 
-/// A release from before Hopper does not know the setting.
+/// Returns the cluster shape. Releases from before Hopper do not know this setting.
 fn cluster(api: &CublasLt, algorithm: &Algorithm) -> u16 {
     setting(api, algorithm, CLUSTER).unwrap_or(NO_CLUSTER)
 }

@@ -1,9 +1,9 @@
-//! A GEMM as cuBLASLt describes it, and what the library says of one.
+//! cuBLASLt's descriptors of a GEMM, and the queries that take them.
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::Arc;
 
-use super::Session;
+use super::CublasLtSession;
 use crate::DataType;
 use crate::runner::gpu::driver::{Called, Handle, Proposal, written};
 use crate::solver::{VendorActivation, VendorGemm};
@@ -16,7 +16,7 @@ const BATCH_STRIDE: c_uint = 6;
 const MAX_WORKSPACE: c_uint = 1;
 const REDUCTIONS: c_uint = 3;
 const MIN_ALIGNMENTS: [c_uint; 4] = [5, 6, 7, 8];
-/// The other ways to split a sum round each slice to the output's type.
+/// The other split-K reduction schemes round each partial sum to the output's type.
 pub(super) const REDUCTION_IN_COMPUTE_TYPE: u32 = 2;
 const NOT_SUPPORTED: c_uint = 15;
 /// The heuristic gives no more than this many proposals.
@@ -41,16 +41,16 @@ pub(super) fn bytes_of<T>(value: &T) -> (*const c_void, usize) {
     (std::ptr::from_ref(value).cast(), size_of::<T>())
 }
 
-/// A handle is null until it is made.
+/// The descriptors of one GEMM. Each handle is null until it is created.
 pub(super) struct Descriptors {
-    pub session: Arc<Session>,
+    pub session: Arc<CublasLtSession>,
     pub operation: Handle,
     pub layouts: [Handle; 4],
     preference: Handle,
 }
 
 impl Descriptors {
-    pub fn new(session: &Arc<Session>, gemm: &VendorGemm) -> Called<Self> {
+    pub fn new(session: &Arc<CublasLtSession>, gemm: &VendorGemm) -> Called<Self> {
         let (operation, layouts, preference) = Default::default();
         let mut made = Self { session: Arc::clone(session), operation, layouts, preference };
         let (api, batch) = (&session.api, gemm.sizes[3]);
@@ -82,12 +82,12 @@ impl Descriptors {
                 }
             }
             api.create_preference(&raw mut made.preference)?;
-            let wishes = [
+            let preferences = [
                 (MAX_WORKSPACE, bytes_of(&gemm.workspace)),
                 (REDUCTIONS, bytes_of(&REDUCTION_IN_COMPUTE_TYPE)),
             ];
             for (name, (bytes, size)) in
-                wishes.into_iter().chain(MIN_ALIGNMENTS.map(|name| (name, bytes_of(&16u32))))
+                preferences.into_iter().chain(MIN_ALIGNMENTS.map(|name| (name, bytes_of(&16u32))))
             {
                 api.set_preference(made.preference, name, bytes, size)?;
             }
@@ -96,7 +96,7 @@ impl Descriptors {
     }
 
     pub fn proposals(&self) -> Called<Vec<Proposal>> {
-        let (Session { api, handle, .. }, [a, b, c, d]) = (&*self.session, self.layouts);
+        let (CublasLtSession { api, handle, .. }, [a, b, c, d]) = (&*self.session, self.layouts);
         let mut proposals = vec![Proposal::default(); PROPOSALS];
         let (list, room) = (proposals.as_mut_ptr(), PROPOSALS as c_int);
         // SAFETY: the descriptors are alive, and the list has the room that we say.
@@ -110,7 +110,7 @@ impl Descriptors {
     }
 
     pub fn can_run(&self, algorithm: &[u64; 8], gemm: &VendorGemm) -> bool {
-        let (Session { api, handle, .. }, [a, b, c, d]) = (&*self.session, self.layouts);
+        let (CublasLtSession { api, handle, .. }, [a, b, c, d]) = (&*self.session, self.layouts);
         // SAFETY: the descriptors are alive, and the out-parameter is valid.
         let checked = written(|result| unsafe {
             api.check(*handle, self.operation, a, b, c, d, algorithm, result)

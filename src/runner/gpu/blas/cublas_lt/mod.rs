@@ -1,4 +1,4 @@
-//! cuBLASLt.
+//! Runs GEMMs through cuBLASLt.
 
 mod algorithms;
 mod descriptors;
@@ -25,13 +25,13 @@ pub(super) fn version(library: &Library) -> Result<String, String> {
     Ok(format!("{}.{}.{}", number / 10000, number / 100 % 100, number % 100))
 }
 
-pub(in crate::runner::gpu) struct Session {
+pub(in crate::runner::gpu) struct CublasLtSession {
     api: CublasLt,
     handle: Handle,
     context: Arc<Context>,
 }
 
-impl Session {
+impl CublasLtSession {
     pub(super) fn new(library: &Library, context: Arc<Context>) -> Result<Self, String> {
         // SAFETY: the signature is that of the header.
         let errors = Errors::Named(unsafe { library.function("cublasLtGetStatusName") }?);
@@ -49,7 +49,7 @@ impl Session {
     }
 }
 
-impl Drop for Session {
+impl Drop for CublasLtSession {
     fn drop(&mut self) {
         if let Ok(_entered) = self.context.enter() {
             // SAFETY: the handle is ours, and whatever used it held this session.
@@ -59,14 +59,14 @@ impl Drop for Session {
 }
 
 pub(super) struct Matmul {
-    /// A launch writes the bias's address into them.
+    /// A launch writes the bias's address into the descriptors, so they need a lock.
     descriptors: Mutex<Descriptors>,
     algorithm: [u64; 8],
 }
 
 impl Matmul {
     /// # Safety
-    /// As for [`Call::launch`](super::Call::launch).
+    /// As for [`PreparedGemm::launch`](super::Call::launch).
     pub unsafe fn launch(
         &self,
         gemm: &VendorGemm,

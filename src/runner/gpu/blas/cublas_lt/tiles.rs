@@ -1,26 +1,29 @@
 //! cuBLASLt's tiles, ranked by how evenly and cheaply they cover a GEMM.
 //!
-//! Its heuristic proposes only a few. Another often fills the last wave of blocks better.
+//! cuBLASLt's heuristic proposes only a few tiles, and another often fills the last wave of blocks
+//! better.
 
 use std::sync::LazyLock;
 
 use crate::solver::VendorGemm;
 
+/// The split-K factors that are tried.
 const SLICES: [u32; 6] = [1, 2, 3, 4, 6, 8];
-/// Few of a family's tiles run for any one GEMM, and asking takes time.
-const MAX_CUTS: usize = 256;
+/// The most tilings to try. Few of a family's tiles run for any one GEMM, and each query takes
+/// time.
+const MAX_TILINGS: usize = 256;
 
-/// A way to share a GEMM out among blocks.
+/// A way to divide a GEMM among blocks: a tile size and a split-K factor.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Cut {
+pub(super) struct Tiling {
     /// A `cublasLtMatmulTile_t`.
     pub tile: u32,
-    /// The parts of each sum.
+    /// The split-K factor.
     pub slices: u32,
 }
 
-impl Cut {
-    /// The turns that the units take, if blocks come in whole clusters of this many down and across.
+impl Tiling {
+    /// The number of waves of blocks, if the grid is rounded up to whole clusters of this shape.
     pub fn waves(self, gemm: &VendorGemm, cluster: [u32; 2], units: u32) -> Option<f64> {
         let ([m, n, _, batch], tile) = (gemm.sizes, size_of_tile(self.tile)?);
         let along =
@@ -30,8 +33,9 @@ impl Cut {
     }
 }
 
-/// The rows and columns of each `cublasLtMatmulTile_t` from 1 on. No function gives them. The
-/// header lists some powers of two and a few others, then two grids without what it has already.
+/// The rows and columns of each `cublasLtMatmulTile_t` from 1 on, which no function reports. The
+/// header lists some powers of two and a few other sizes, then two grids of sizes without those
+/// already listed.
 static SIZES: LazyLock<Vec<[u32; 2]>> = LazyLock::new(|| {
     #[rustfmt::skip]
     let mut sizes = vec![
@@ -56,25 +60,28 @@ fn size_of_tile(tile: u32) -> Option<[u32; 2]> {
     SIZES.get(tile.checked_sub(1)? as usize).copied()
 }
 
-/// The most promising cuts into these tiles, the best first.
-pub(super) fn cuts(gemm: &VendorGemm, tiles: &[u32], units: u32) -> Vec<Cut> {
-    let all = tiles.iter().flat_map(|&tile| SLICES.map(|slices| Cut { tile, slices }));
-    let mut rated: Vec<_> = all.filter_map(|cut| Some((cycles(gemm, cut, units)?, cut))).collect();
+/// The most promising tilings with these tiles, the best first.
+pub(super) fn tilings(gemm: &VendorGemm, tiles: &[u32], units: u32) -> Vec<Tiling> {
+    let all = tiles.iter().flat_map(|&tile| SLICES.map(|slices| Tiling { tile, slices }));
+    let mut rated: Vec<_> =
+        all.filter_map(|tiling| Some((cycles(gemm, tiling, units)?, tiling))).collect();
     rated.sort_by(|a, b| a.0.total_cmp(&b.0));
-    rated.into_iter().map(|(_, cut)| cut).take(MAX_CUTS).collect()
+    rated.into_iter().map(|(_, tiling)| tiling).take(MAX_TILINGS).collect()
 }
 
-/// A rough time for the busiest unit, with the rates of Hopper's matrix cores and caches.
-fn cycles(gemm: &VendorGemm, cut: Cut, units: u32) -> Option<f64> {
+/// Estimates the cycles of the busiest multiprocessor, from rough rates for Hopper's matrix cores
+/// and caches.
+fn cycles(gemm: &VendorGemm, tiling: Tiling, units: u32) -> Option<f64> {
     let [m, n, k, batch] = gemm.sizes.map(f64::from);
-    let ([rows, columns], slices) = (size_of_tile(cut.tile)?.map(f64::from), f64::from(cut.slices));
-    let waves = cut.waves(gemm, [1, 1], units)?;
+    let ([rows, columns], slices) =
+        (size_of_tile(tiling.tile)?.map(f64::from), f64::from(tiling.slices));
+    let waves = tiling.waves(gemm, [1, 1], units)?;
     let (units, element) = (f64::from(units.max(1)), gemm.matrices[0].data_type.size() as f64);
     let (products, bytes) = (rows * columns * element / 8192.0, (rows + columns) * element);
-    // Even hidden loads cost power, and so speed.
+    // Loads that overlap with arithmetic still draw power, which lowers the clock.
     let step = products.max(bytes / 120.0) + bytes / 1000.0;
     let gathering =
-        if cut.slices > 1 { 4000.0 + slices * m * n * batch / (3.0 * units) } else { 0.0 };
+        if tiling.slices > 1 { 4000.0 + slices * m * n * batch / (3.0 * units) } else { 0.0 };
     Some(waves * k / slices * step + gathering)
 }
 
@@ -114,12 +121,12 @@ mod tests {
             workspace: 0,
         };
         let is_given = |tile: &u32| size_of_tile(*tile).is_some_and(|it| tiles.contains(&it));
-        let best = cuts(&gemm, &(0..1000).filter(is_given).collect::<Vec<_>>(), 100)[0];
+        let best = tilings(&gemm, &(0..1000).filter(is_given).collect::<Vec<_>>(), 100)[0];
         (size_of_tile(best.tile).unwrap(), best.slices)
     }
 
     #[test]
-    fn the_best_cut_keeps_every_unit_busy() {
+    fn the_best_tiling_keeps_every_unit_busy() {
         let tiles = [[128, 128], [208, 128], [256, 128]];
         assert_eq!(best([5200, 512, 4096, 1], &tiles), ([208, 128], 1));
         assert_eq!(best([6400, 512, 4096, 1], &tiles), ([256, 128], 1));

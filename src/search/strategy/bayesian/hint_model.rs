@@ -1,37 +1,37 @@
-//! Spreads a hint's few results over the whole space.
+//! Predicts a speed for every config from a hint's few results, by Gaussian process regression.
 
 use foldhash::HashMap;
 
 use super::cholesky::add_scaled;
-use super::kernel::{Columns, Kernel, row_of};
+use super::kernel::{Columns, GpKernel, row_of};
 use super::trials::fastest_and_spread;
 use crate::outcome::is_usable;
 use crate::space::Point;
 use crate::{Config, Hint, Space, Value};
 
-/// The most results that a guess is made from.
-const MAX_ANCHORS: usize = 64;
-/// The most that is expected of a config far from every result.
+/// The most results that the regression uses, which bounds its cubic cost.
+const MAX_TRAINING_POINTS: usize = 64;
+/// The highest prior mean, so that an unmeasured config never looks as good as the hint's best.
 const HIGHEST_BASELINE: f32 = 0.5;
 
-/// The speed of every config according to one hint, as a share of that hint's best.
-pub(super) struct Guide {
+/// The speed of every config according to one hint, as a fraction of that hint's best speed.
+pub(super) struct HintModel {
     speeds: HashMap<Point, f32>,
-    /// The fastest that today's space allows.
-    pub favourite: Option<Point>,
-    kernel: Kernel,
-    /// The features of some results, each with its weight in a guess.
-    anchors: Vec<(Vec<f32>, f32)>,
-    /// The guess far from any result.
+    /// The hint's fastest config that the current space allows.
+    pub best_point: Option<Point>,
+    kernel: GpKernel,
+    /// The features of each training point, with its regression coefficient.
+    training_points: Vec<(Vec<f32>, f32)>,
+    /// The prior mean, to which predictions fall far from every result.
     baseline: f32,
 }
 
-impl Guide {
-    /// `None` if the hint has no time that bears on this space.
+impl HintModel {
+    /// Returns `None` if the hint has no usable time for a config of this space.
     pub(super) fn new(
         hint: &Hint,
         (space, default): (&Space, &[u32]),
-        kernel: Kernel,
+        kernel: GpKernel,
         encode: impl Fn(&[Point]) -> Vec<Vec<f32>>,
     ) -> Option<Self> {
         let times = hint.results.iter().filter_map(|(config, time_ms)| {
@@ -48,18 +48,27 @@ impl Guide {
         });
         let is_allowed =
             |(point, ms): &&(Point, f64)| ms.is_finite() && space.allows(point) == Ok(true);
-        let favourite = times.iter().find(is_allowed).map(|(point, _)| point.clone());
+        let best_point = times.iter().find(is_allowed).map(|(point, _)| point.clone());
 
-        let points: Vec<Point> =
-            fastest_and_spread(&times, MAX_ANCHORS).into_iter().map(|(point, _)| point).collect();
-        // What a search measured is better than what it left out.
+        let points: Vec<Point> = fastest_and_spread(&times, MAX_TRAINING_POINTS)
+            .into_iter()
+            .map(|(point, _)| point)
+            .collect();
+        // A search measures mostly good configs, so the prior mean is the lower quartile of its
+        // speeds.
         let baseline = speeds[&times[times.len() * 3 / 4].0].min(HIGHEST_BASELINE);
         let columns = encode(&points);
         let mut weights: Vec<f32> = points.iter().map(|point| speeds[point] - baseline).collect();
         kernel.factor(&columns, points.len()).solve_both(&mut weights);
-        let anchors =
+        let training_points =
             weights.into_iter().enumerate().map(|(at, weight)| (row_of(&columns, at), weight));
-        Some(Self { anchors: anchors.collect(), speeds, favourite, kernel, baseline })
+        Some(Self {
+            training_points: training_points.collect(),
+            speeds,
+            best_point,
+            kernel,
+            baseline,
+        })
     }
 
     /// The speed at each of `points`, whose features are `columns`.
@@ -68,7 +77,7 @@ impl Guide {
             points.iter().map(|point| self.speeds.get(point).copied()).collect();
         let mut guesses = vec![self.baseline; points.len()];
         if known.contains(&None) {
-            for (features, weight) in &self.anchors {
+            for (features, weight) in &self.training_points {
                 add_scaled(
                     &mut guesses,
                     *weight,
@@ -84,8 +93,8 @@ impl Guide {
     }
 }
 
-/// Where a config of another version of the space lies in this one: a value that is gone
-/// becomes the closest number, and a new parameter takes its default. `None` if nothing matches.
+/// Maps a config of another version of the space into this one. A removed value becomes the closest
+/// number, and a new parameter takes its default. Returns `None` if no parameter matches.
 fn nearest_point(space: &Space, default: &[u32], config: &Config) -> Option<Point> {
     let mut point = default.to_vec();
     let mut matched = false;
