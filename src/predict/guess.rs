@@ -1,35 +1,36 @@
-//! An answer for a problem that nothing was measured on.
+//! Guesses an answer for a problem that has no measurements.
 
 use std::sync::Arc;
 
 use super::PredictionContext;
 use super::predictor_cache::{PredictorCache, TrainedModel};
-use crate::predict::model::{Candidate, Fit, Outlook};
+use crate::predict::model::{Fit, Prediction, RecordedConfig};
 use crate::record::stored_text;
 use crate::select::answer::Choice;
 use crate::{Answer, Config, Result, Source};
 
 pub(crate) struct Guess {
     pub answer: Option<Answer>,
-    /// It stands until the stores change.
+    /// The guess will not change until the stores do.
     pub is_final: bool,
 }
 
-/// The candidate that other problems' results favour. Failing that, the default config of the
-/// first solver that applies, dynamic ones first: they compile once.
+/// Returns the candidate that other problems' results favour. The fallback is the default config of
+/// the first applicable solver. Dynamic solvers come first, because they compile only once.
 pub(crate) fn predict(context: &PredictionContext<'_, '_>, awaits_training: bool) -> Result<Guess> {
-    let (model, is_final) = PredictorCache::consult(context, awaits_training)?;
-    let outlook = model.predictor.outlook(context.query.problem);
-    // Another tool's record of this very problem says all that its solvers can do with it.
+    let (model, is_final) = PredictorCache::model_for(context, awaits_training)?;
+    let prediction = model.predictor.predict(context.query.problem);
+    // If another tool has timed this very problem, its record already lists all of its solvers that
+    // apply, so no others are predicted.
     let mut rows = context.records.iter().flat_map(|record| &record.measurements);
     let is_unseen =
         !rows.any(|it| context.query.is_same_device(&it.target) && it.time_ms.is_some());
-    let judge = Judge { context, model: &model, outlook: &outlook, is_unseen };
+    let filter = CandidateFilter { context, model: &model, prediction: &prediction, is_unseen };
 
     let mut predicted: Vec<(Fit, Choice)> = Vec::new();
-    for candidate in outlook.rank(|candidate| judge.admit(candidate).is_some()) {
+    for candidate in prediction.rank(|candidate| filter.admit(candidate).is_some()) {
         if predicted.iter().all(|(_, known)| known.solver != candidate.solver) {
-            predicted.extend(judge.admit(candidate));
+            predicted.extend(filter.admit(candidate));
         }
     }
     predicted.sort_by_key(|(fit, _)| *fit);
@@ -53,15 +54,15 @@ pub(crate) fn predict(context: &PredictionContext<'_, '_>, awaits_training: bool
 }
 
 /// Checks recorded candidates against the problem and the request.
-struct Judge<'j, 'a, 'r> {
+struct CandidateFilter<'j, 'a, 'r> {
     context: &'j PredictionContext<'a, 'r>,
     model: &'j TrainedModel,
-    outlook: &'j Outlook<'j>,
+    prediction: &'j Prediction<'j>,
     is_unseen: bool,
 }
 
-impl Judge<'_, '_, '_> {
-    fn admit(&self, candidate: &Candidate) -> Option<(Fit, Choice)> {
+impl CandidateFilter<'_, '_, '_> {
+    fn admit(&self, candidate: &RecordedConfig) -> Option<(Fit, Choice)> {
         let PredictionContext { query, ranking, .. } = self.context;
         let name = &candidate.solver;
         let entry = ranking.entries.iter().find(|entry| entry.name == *name);
@@ -77,8 +78,8 @@ impl Judge<'_, '_, '_> {
                 && (candidate.deterministic || !query.deterministic) =>
             {
                 let config = candidate.config.clone().unwrap_or_default();
-                let workspace = self.outlook.workspace(candidate);
-                (self.outlook.fit(candidate), config, candidate.text.clone(), workspace)
+                let workspace = self.prediction.workspace(candidate);
+                (self.prediction.fit(candidate), config, candidate.text.clone(), workspace)
             }
             None => return None,
         };

@@ -1,13 +1,13 @@
-//! What the stores know that can warm a Search or a Find up.
+//! Finds results of similar problems, to warm-start a Search or a Find.
 
 use std::time::Duration;
 
 use foldhash::HashMap;
 
 use super::PredictionContext;
-use super::model_cache::Reading;
+use super::model_cache::StoreScan;
 use crate::os::lock;
-use crate::predict::model::{Table, distance, family};
+use crate::predict::model::{FeatureTable, distance, family};
 use crate::record::{Group, Record, stored_text};
 use crate::select::query::Query;
 use crate::select::status::SolverStatus;
@@ -15,33 +15,36 @@ use crate::solver::Candidate;
 use crate::store::{Depth, Layers};
 use crate::{Config, FailureKind, Hint, Problem, Result};
 
-/// How many other problems are read.
+/// The number of nearest problems whose records are read. Each costs a read of every store.
 const RELATIVES: usize = 8;
-// How much less a group of rows says, in squared doublings of a size, if it is from:
-const OTHER_DEVICE: f64 = 4.0;
-const OTHER_VERSION: f64 = 0.5;
-const OTHER_TOOLCHAIN: f64 = 0.1;
-/// The same for a single row. It is divided by their number.
-const SCARCITY: f64 = 64.0;
+// These penalties are added to a group's squared distance, in squared doublings of a size, if it
+// comes from another device, solver version or toolchain. They are judgements: another device
+// counts as much as a size that is four times as large.
+const OTHER_DEVICE_PENALTY: f64 = 4.0;
+const OTHER_VERSION_PENALTY: f64 = 0.5;
+const OTHER_TOOLCHAIN_PENALTY: f64 = 0.1;
+/// The penalty for a group of one row. It is divided by the number of rows, because a larger group
+/// says more about which configs are good.
+const FEW_ROWS_PENALTY: f64 = 64.0;
 
 /// The problems that a set of solvers has rows for, on any target.
 #[derive(Default)]
-pub(crate) struct Index {
-    table: Table,
+pub(crate) struct ProblemIndex {
+    table: FeatureTable,
     problems: Vec<Problem>,
-    /// For each problem, what its few rows add to its squared distance.
-    handicaps: Vec<f32>,
+    /// Each problem's penalty for having few rows, which is added to its squared distance.
+    penalties: Vec<f32>,
     positions: HashMap<Problem, usize>,
-    reading: Option<Reading>,
+    scan: Option<StoreScan>,
 }
 
 /// The records of the problems that are most like the one asked about.
 #[derive(Default)]
 pub(crate) struct Relatives(Vec<(f64, Vec<Record>)>);
 
-impl Index {
+impl ProblemIndex {
     fn read(layers: &Layers, query: &Query<'_>) -> Result<Self> {
-        let (mut index, mut reading) = (Self::default(), Reading::begin(layers)?);
+        let (mut index, mut scan) = (Self::default(), StoreScan::begin(layers)?);
         let is_ours = |name: &str| query.solvers.get(name).is_some();
         let is_related = |key: &str| family(key) == family(query.problem.key());
         for store in layers.iter() {
@@ -51,41 +54,40 @@ impl Index {
                 }
             }
         }
-        reading.end();
-        Ok(Self { reading: Some(reading), ..index })
+        scan.end();
+        Ok(Self { scan: Some(scan), ..index })
     }
 
     fn add(&mut self, problem: Problem, rows: usize) {
         let at = *self.positions.entry(problem).or_insert_with_key(|problem| {
             self.table.push(problem);
             self.problems.push(problem.clone());
-            self.handicaps.push(SCARCITY as f32);
+            self.penalties.push(FEW_ROWS_PENALTY as f32);
             self.problems.len() - 1
         });
-        self.handicaps[at] = self.handicaps[at].min(SCARCITY as f32 / rows as f32);
+        self.penalties[at] = self.penalties[at].min(FEW_ROWS_PENALTY as f32 / rows as f32);
     }
 }
 
 impl Relatives {
-    /// Only a handle's first call scans the stores. Later ones do so now and then, if others write.
+    /// Finds the nearest problems. A handle's first call scans the stores. Later calls rescan only
+    /// if another handle has written and the backoff has elapsed.
     pub fn of(context: &PredictionContext<'_, '_>) -> Result<Self> {
         let (layers, query) = (context.layers, context.query);
         let slot = context.models.relatives.slot(query);
         let mut index = lock(&slot.content);
         let written = slot.take_written();
-        match &index.reading {
-            Some(reading)
-                if !(reading.has_rested_from(Duration::ZERO) && reading.is_behind(layers)?) =>
-            {
+        match &index.scan {
+            Some(scan) if !(scan.backoff_elapsed(Duration::ZERO) && scan.is_behind(layers)?) => {
                 for problem in written {
                     let rows = layers.user.record(problem.key(), Depth::Whole)?.measurements.len();
                     index.add(problem, rows);
                 }
             }
-            _ => *index = Index::read(layers, query)?,
+            _ => *index = ProblemIndex::read(layers, query)?,
         }
         let values = index.table.values_of(query.problem);
-        let nearest = index.table.nearest(&values, index.handicaps.clone(), RELATIVES + 1);
+        let nearest = index.table.nearest(&values, index.penalties.clone(), RELATIVES + 1);
         let nearest = nearest.into_iter().map(|(at, _)| &index.problems[at]);
         let others = nearest.filter(|&it| it != query.problem).take(RELATIVES);
         let read = |it| Ok((distance(query.problem, it), layers.records(it.key(), Depth::Whole)?));
@@ -111,7 +113,8 @@ impl Relatives {
             .collect()
     }
 
-    /// The config that won on the most alike problem, for a Find to time beside the default.
+    /// Returns the config that won on the most similar problem, for a Find to time beside the
+    /// default.
     pub fn favourite<'a>(
         &self,
         context: &PredictionContext<'a, '_>,
@@ -140,7 +143,8 @@ impl Relatives {
         Ok(None)
     }
 
-    /// Each group with its problem's distance. A default that was timed alone shows no choice.
+    /// Returns each group with its problem's distance. A group with one local row is skipped,
+    /// because it compares no configs.
     fn groups(&self) -> impl Iterator<Item = (f64, Group<'_>)> {
         let groups = self.0.iter().flat_map(|(distance, records)| {
             records.iter().flat_map(Record::groups).map(|group| (*distance, group))
@@ -149,7 +153,7 @@ impl Relatives {
     }
 }
 
-/// The solver's groups among these, most alike first.
+/// Returns the solver's groups, most similar first.
 fn most_alike<'r>(
     groups: impl Iterator<Item = (f64, Group<'r>)>,
     query: &Query<'_>,
@@ -159,14 +163,14 @@ fn most_alike<'r>(
     let rated = own.map(|(distance, group)| {
         let row = group.shared;
         let differences = [
-            (!query.is_same_device(&row.target), OTHER_DEVICE),
-            (row.fingerprint != solver_status.solver.fingerprint(), OTHER_VERSION),
-            (query.is_stale(&row.target), OTHER_TOOLCHAIN),
+            (!query.is_same_device(&row.target), OTHER_DEVICE_PENALTY),
+            (row.fingerprint != solver_status.solver.fingerprint(), OTHER_VERSION_PENALTY),
+            (query.is_stale(&row.target), OTHER_TOOLCHAIN_PENALTY),
             // An import may hold only the winner of a long search.
-            (!row.imported, SCARCITY / (group.timed.len() + 1) as f64),
+            (!row.imported, FEW_ROWS_PENALTY / (group.timed.len() + 1) as f64),
         ];
-        let handicap: f64 = differences.iter().filter(|it| it.0).map(|it| it.1).sum();
-        (distance * distance + handicap, group)
+        let penalty: f64 = differences.iter().filter(|it| it.0).map(|it| it.1).sum();
+        (distance * distance + penalty, group)
     });
     let mut rated: Vec<_> = rated.collect();
     rated.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -175,7 +179,8 @@ fn most_alike<'r>(
 
 fn hint(group: &Group<'_>) -> Hint {
     let timed = group.timed.iter().map(|it| (it.row, it.row.usable_time()));
-    // A config that came without a time won somewhere, and any time says so if it stands alone.
+    // An imported config with no time was a winner. If the group has no times, any placeholder time
+    // marks it as the best.
     let untimed = group.untimed.iter().filter(|_| group.timed.is_empty());
     let rows = timed.chain(untimed.map(|&row| (row, Some(1.0))));
     let rows = rows.chain(group.failed.iter().map(|&row| (row, None)));

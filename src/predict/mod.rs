@@ -15,10 +15,10 @@ use crate::select::ranking::Ranking;
 use crate::select::status::FindStatus;
 use crate::store::Layers;
 
-/// What a handle has learnt from its stores, kept between requests.
+/// The indexes and predictors that a handle has built from its stores, kept between requests.
 #[derive(Default)]
 pub(crate) struct Models {
-    relatives: ModelCache<hints::Index>,
+    relatives: ModelCache<hints::ProblemIndex>,
     predictors: ModelCache<PredictorCache>,
 }
 

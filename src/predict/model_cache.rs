@@ -1,4 +1,4 @@
-//! Keeps what was derived from many problems' rows, and notices when it falls behind.
+//! Caches models that are built from many problems' rows, and detects when they are out of date.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
@@ -10,37 +10,40 @@ use crate::select::query::Query;
 use crate::store::{Layers, Store};
 use crate::{Problem, Result};
 
-/// A handle that has been asked with this many sets of solvers starts over.
+/// The cache is cleared when it reaches this many slots, which bounds its memory.
 const MAX_SLOTS: usize = 64;
-/// Reading the stores anew waits until this many times its last cost has passed.
-const REST: u32 = 20;
+/// A rescan of the stores waits this many times the cost of the last scan. Scanning therefore takes
+/// at most about 5% of the time, however often others write.
+const BACKOFF_FACTOR: u32 = 20;
 
-/// The primitive, the set of solvers, and the process: a child of `fork` may find a slot locked.
-type Subject = (String, u64, u64);
+/// The primitive, the set of solvers and the fork generation. A child of `fork` gets new slots,
+/// because it may have inherited locked ones.
+type SlotKey = (String, u64, u64);
 
 /// One `T` for each primitive and set of solvers.
 #[derive(Default)]
-pub(crate) struct ModelCache<T>(Mutex<HashMap<Subject, Arc<Slot<T>>>>);
+pub(crate) struct ModelCache<T>(Mutex<HashMap<SlotKey, Arc<Slot<T>>>>);
 
 #[derive(Default)]
 pub(crate) struct Slot<T> {
     pub content: Mutex<T>,
-    /// Apart from the content, so that a writer never waits for it to be made.
+    /// The changed problems have their own lock, so that a writer never waits for a model to be
+    /// built.
     written: Mutex<BTreeMap<String, Problem>>,
 }
 
 impl<T: Default> ModelCache<T> {
     pub fn slot(&self, query: &Query<'_>) -> Arc<Slot<T>> {
-        let subject =
+        let slot_key =
             (family(query.problem.key()).to_owned(), query.solvers.identity(), fork::generation());
         let mut slots = lock(&self.0);
-        if slots.len() >= MAX_SLOTS && !slots.contains_key(&subject) {
+        if slots.len() >= MAX_SLOTS && !slots.contains_key(&slot_key) {
             slots.clear();
         }
-        slots.entry(subject).or_default().clone()
+        slots.entry(slot_key).or_default().clone()
     }
 
-    /// Notes that this handle has changed a problem's rows. Returns whether any slot cares.
+    /// Notes that this handle has changed a problem's rows. Returns whether any slot is affected.
     pub fn note(&self, problem: &Problem) -> bool {
         let slots = lock(&self.0);
         let related = slots.iter().filter(|((known, ..), _)| known == family(problem.key()));
@@ -58,14 +61,14 @@ impl<T> Slot<T> {
     }
 }
 
-/// One reading of the stores.
-pub(crate) struct Reading {
+/// The stores' revisions at one scan, and what the scan cost.
+pub(crate) struct StoreScan {
     revisions: Vec<Option<i64>>,
     began: Instant,
     cost: Duration,
 }
 
-impl Reading {
+impl StoreScan {
     pub fn begin(layers: &Layers) -> Result<Self> {
         Ok(Self { revisions: revisions(layers)?, began: Instant::now(), cost: Duration::ZERO })
     }
@@ -74,20 +77,20 @@ impl Reading {
         self.cost = self.began.elapsed();
     }
 
-    /// Counts reading that was done after the end.
+    /// Adds the cost of rows that were read after the scan ended.
     pub fn add(&mut self, cost: Duration) {
         self.cost += cost;
     }
 
-    /// Whether others have written since it began.
+    /// Whether another handle has written since the scan began.
     pub fn is_behind(&self, layers: &Layers) -> Result<bool> {
         Ok(revisions(layers)? != self.revisions)
     }
 
-    /// Whether another reading would keep the share of time spent on them small, with
-    /// `work` done on what each has read.
-    pub fn has_rested_from(&self, work: Duration) -> bool {
-        self.began.elapsed() >= REST * (self.cost + work)
+    /// Whether enough time has passed to scan again. `work` is the further cost that a scan causes,
+    /// such as training.
+    pub fn backoff_elapsed(&self, work: Duration) -> bool {
+        self.began.elapsed() >= BACKOFF_FACTOR * (self.cost + work)
     }
 }
 

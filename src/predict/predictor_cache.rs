@@ -1,4 +1,4 @@
-//! Reads the stores into predictors, and has them trained.
+//! Builds predictors from the stores, trains them and caches them.
 
 use std::sync::{Arc, OnceLock};
 use std::thread;
@@ -7,32 +7,35 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 
 use super::PredictionContext;
-use super::model_cache::Reading;
+use super::model_cache::StoreScan;
 use crate::os::lock;
-use crate::predict::model::{Lessons, Predictor, Timing, family, kind};
+use crate::predict::model::{Observation, Predictor, PredictorBuilder, family, kind};
 use crate::record::{Group, Record};
 use crate::select::query::Query;
 use crate::store::{Counted, Layers};
 use crate::{FailureKind, Problem, Result};
 
-/// Beyond this many rows, each direction, layout and type is read and learnt by itself.
+/// Above this many rows, each combination of direction, layout and type gets its own predictor, so
+/// that a request reads only a part of a large store.
 const MAX_MIXED_ROWS: usize = 50_000;
-/// Beyond this many, a predictor learns from an even sample of the problems.
+/// Above this many rows, a predictor uses an evenly spaced sample of the problems, which bounds its
+/// memory and training time.
 const MAX_ROWS: usize = 250_000;
-/// So few rows are read again after every change. More are not until the last reading has rested.
+/// Up to this many rows are cheap enough to reread after every change. Larger stores wait for the
+/// backoff.
 const FEW_ROWS: usize = 2000;
-/// How many problems are read at a time, so that look-ups get their turn at the store.
+/// The number of problems read at a time, so that look-ups can use the store between batches.
 const BATCH: usize = 256;
 
 /// What the stores hold of one primitive on this device.
 #[derive(Default)]
 pub(crate) struct PredictorCache {
-    /// For each store.
+    /// Each store's problems, with their row counts.
     census: Vec<Vec<Counted>>,
     rows: usize,
-    /// By the kind of their problems. One that mixes kinds has an empty name.
+    /// The models by problem kind. A model of all kinds has the empty name.
     models: HashMap<String, Arc<TrainedModel>>,
-    reading: Option<Reading>,
+    scan: Option<StoreScan>,
     /// This handle has written since the census.
     is_outdated: bool,
 }
@@ -47,9 +50,9 @@ pub(crate) struct TrainedModel {
 }
 
 impl PredictorCache {
-    /// The adviser for the scene's problem, and whether it has had its last word: it is trained,
-    /// and knows all that the stores hold.
-    pub fn consult(
+    /// Returns the model for the context's problem, and whether the model is final: trained, and up
+    /// to date with the stores.
+    pub fn model_for(
         context: &PredictionContext<'_, '_>,
         awaits_training: bool,
     ) -> Result<(Arc<TrainedModel>, bool)> {
@@ -57,11 +60,11 @@ impl PredictorCache {
         let slot = context.models.predictors.slot(query);
         let mut cache = lock(&slot.content);
         cache.is_outdated |= !slot.take_written().is_empty();
-        let mut is_behind = match &cache.reading {
-            Some(reading) => cache.is_outdated || reading.is_behind(layers)?,
+        let mut is_behind = match &cache.scan {
+            Some(scan) => cache.is_outdated || scan.is_behind(layers)?,
             None => true,
         };
-        if is_behind && (cache.rows <= FEW_ROWS || cache.has_rested()) {
+        if is_behind && (cache.rows <= FEW_ROWS || cache.may_rescan()) {
             (*cache, is_behind) = (Self::count(layers, query)?, false);
         }
         let (model, is_new) = cache.model(layers, query)?;
@@ -80,7 +83,7 @@ impl PredictorCache {
     }
 
     fn count(layers: &Layers, query: &Query<'_>) -> Result<Self> {
-        let mut reading = Reading::begin(layers)?;
+        let mut scan = StoreScan::begin(layers)?;
         let census = layers.iter().map(|store| {
             store.census(
                 |target| query.is_same_device(target),
@@ -89,18 +92,18 @@ impl PredictorCache {
             )
         });
         let census = census.collect::<Result<Vec<_>>>()?;
-        reading.end();
+        scan.end();
         let rows = rows_of(census.iter().flatten());
-        Ok(Self { census, rows, reading: Some(reading), ..Self::default() })
+        Ok(Self { census, rows, scan: Some(scan), ..Self::default() })
     }
 
-    fn has_rested(&self) -> bool {
+    fn may_rescan(&self) -> bool {
         let trainings = self.models.values().map(|it| it.training.get().copied());
-        let rested = |(reading, training): (&Reading, _)| reading.has_rested_from(training);
-        self.reading.as_ref().zip(trainings.sum()).is_some_and(rested)
+        let elapsed = |(scan, training): (&StoreScan, _)| scan.backoff_elapsed(training);
+        self.scan.as_ref().zip(trainings.sum()).is_some_and(elapsed)
     }
 
-    /// Also says whether it was made just now.
+    /// Returns the model for the query's kind of problem, and whether this call built it.
     fn model(&mut self, layers: &Layers, query: &Query<'_>) -> Result<(Arc<TrainedModel>, bool)> {
         let own_kind = || kind(query.problem.key()).filter(|_| self.rows > MAX_MIXED_ROWS);
         let name: String = own_kind().flat_map(|word| [word, "-"]).collect();
@@ -113,18 +116,18 @@ impl PredictorCache {
             problems.extend(census.iter().map(|counted| (counted, layer)));
         }
         let is_alike = |(it, _): &(&Counted, _)| kind(&it.key).eq(own_kind());
-        let mut most_rows = MAX_MIXED_ROWS;
+        let mut max_rows = MAX_MIXED_ROWS;
         if !name.is_empty() && problems.iter().any(is_alike) {
             problems.retain(is_alike);
-            most_rows = MAX_ROWS;
+            max_rows = MAX_ROWS;
         }
         problems.sort_by_key(|(counted, _)| &counted.key);
-        let step = rows_of(problems.iter().map(|it| it.0)).div_ceil(most_rows).max(1);
+        let step = rows_of(problems.iter().map(|it| it.0)).div_ceil(max_rows).max(1);
         let sample: Vec<_> = problems.chunk_by(|a, b| a.0.key == b.0.key).step_by(step).collect();
 
         let model = Arc::new(TrainedModel::read(layers, query, &sample)?);
         self.models.insert(name, model.clone());
-        self.reading.iter_mut().for_each(|reading| reading.add(start.elapsed()));
+        self.scan.iter_mut().for_each(|scan| scan.add(start.elapsed()));
         Ok((model, true))
     }
 }
@@ -134,9 +137,10 @@ fn rows_of<'c>(problems: impl Iterator<Item = &'c Counted>) -> usize {
 }
 
 impl TrainedModel {
-    /// Each of `problems` lists the layers that have it.
+    /// Reads the rows into an untrained model. Each item of `problems` lists the layers that hold
+    /// one problem.
     fn read(layers: &Layers, query: &Query<'_>, problems: &[&[(&Counted, usize)]]) -> Result<Self> {
-        let (mut lessons, mut wrong) = (Lessons::default(), HashSet::default());
+        let (mut builder, mut wrong) = (PredictorBuilder::default(), HashSet::default());
         for batch in problems.chunks(BATCH) {
             let mut records = Vec::new();
             for (layer, store) in layers.iter().enumerate() {
@@ -152,10 +156,10 @@ impl TrainedModel {
                 wrong.extend(bad.map(|row| (row.solver.clone(), row.config.clone())));
                 // A Find times two configs of a solver at most. An import may hold only a winner.
                 let is_search = |it: &Group<'_>| it.shared.imported || it.timed.len() > 2;
-                lessons.add(&problem, &timings(query, &groups), groups.iter().any(is_search));
+                builder.add(&problem, &observations(query, &groups), groups.iter().any(is_search));
             }
         }
-        Ok(Self { predictor: lessons.finish(), wrong, training: OnceLock::new() })
+        Ok(Self { predictor: builder.finish(), wrong, training: OnceLock::new() })
     }
 
     fn train(&self, is_wanted: impl Fn() -> bool) {
@@ -171,7 +175,7 @@ impl TrainedModel {
     }
 }
 
-/// The rows of this device, of solvers that may answer, as they are today.
+/// Returns this device's groups of rows for the current versions of the solvers that may answer.
 fn current_groups<'r>(query: &Query<'_>, records: &'r [Record]) -> Vec<Group<'r>> {
     let groups = records.iter().flat_map(Record::groups);
     let groups = groups.filter(|Group { shared, .. }| {
@@ -183,29 +187,30 @@ fn current_groups<'r>(query: &Query<'_>, records: &'r [Record]) -> Vec<Group<'r>
     groups.collect()
 }
 
-fn timings(query: &Query<'_>, groups: &[Group<'_>]) -> Vec<Timing> {
+fn observations(query: &Query<'_>, groups: &[Group<'_>]) -> Vec<Observation> {
     let has_times = groups.iter().any(|group| !group.timed.is_empty());
-    let mut timings = Vec::new();
+    let mut observations = Vec::new();
     for group in groups {
-        // MIOpen keeps a time and its config in separate files. Another tool's config cannot be
-        // checked against a new problem, so that one is left out.
+        // MIOpen keeps a time and its config in separate files, so they are joined here. An
+        // unregistered solver's config cannot be checked against a new problem, and is left out.
         let is_registered = query.solvers.get(&group.shared.solver).is_some();
         let own =
             groups.iter().filter(|it| is_registered && it.shared.solver == group.shared.solver);
-        let loose_config = own.flat_map(|it| &it.untimed).find_map(|row| row.config.as_ref());
+        let untimed_config = own.flat_map(|it| &it.untimed).find_map(|row| row.config.as_ref());
         let timed = group.timed.iter().filter_map(|it| Some((it.row, it.row.usable_time()?)));
-        // A config that came without a time won somewhere, and any time says so.
+        // An imported config with no time was a winner, so any placeholder time marks it as the
+        // best.
         let untimed = group.untimed.iter().filter(|_| is_registered && !has_times);
         let failed = group.failed.iter().filter(|row| row.disqualifies());
         let rows = timed.chain(untimed.map(|&row| (row, 1.0)));
         let rows = rows.chain(failed.map(|&row| (row, f64::INFINITY)));
-        timings.extend(rows.map(|(row, time_ms)| Timing {
+        observations.extend(rows.map(|(row, time_ms)| Observation {
             solver: row.solver.clone(),
-            config: row.config.as_ref().or(loose_config).cloned(),
+            config: row.config.as_ref().or(untimed_config).cloned(),
             time_ms,
             workspace: row.workspace,
             deterministic: row.deterministic,
         }));
     }
-    timings
+    observations
 }

@@ -36,7 +36,7 @@ impl fmt::Display for Source {
     }
 }
 
-/// The candidate that won.
+/// A candidate that may answer a request, with its time and where that time came from.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Choice {
     pub solver: Arc<str>,
@@ -66,7 +66,7 @@ impl Answer {
         }
     }
 
-    /// The same answer, as the call that did the measuring gives it.
+    /// Returns this answer as the call that did the measuring reports it.
     pub(crate) fn after_measuring(self, measured: usize, timed_the_winner: bool) -> Self {
         let source = if timed_the_winner { Source::Measured } else { self.source };
         Self { source, measured, ..self }
@@ -111,8 +111,8 @@ impl Answer {
         self.measured
     }
 
-    /// Whether there is more to measure: a limit or a signal ended it early, or it goes on in the
-    /// background. The same request continues it.
+    /// Whether there is more to measure, because a limit or a signal ended the measuring early or
+    /// because it continues in the background. Repeating the request resumes it.
     pub fn is_provisional(&self) -> bool {
         self.provisional
     }

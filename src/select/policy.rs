@@ -5,20 +5,20 @@ use crate::{Enforce, FindMode, Problem, Settings};
 /// What the request asks for.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Policy {
-    /// Already [`FindMode::Normal`] if something is enforced.
+    /// The find mode, which is [`FindMode::Normal`] whenever an enforce action is set.
     pub mode: FindMode,
     pub enforce: Enforce,
     /// The caller asked for a Search.
     pub asked: bool,
 }
 
-/// What is stored, for the solvers that the request lets through.
+/// What the stores hold for the solvers that the request admits.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Facts {
+pub(crate) struct StoredFacts {
     pub winner: Option<Winner>,
-    /// Of the solvers that this mode would time, some have a result or a failure.
+    /// At least one solver that this mode would time has a result or a failure.
     pub any_result: bool,
-    /// Of those solvers, some have neither.
+    /// At least one solver that this mode would time has neither a result nor a failure.
     pub any_missing: bool,
     /// Some solver has not been timed by this handle.
     pub any_untimed: bool,
@@ -29,9 +29,10 @@ pub(crate) struct Facts {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Winner {
     MeasuredHere,
-    /// Measured here with one sample, as a clear loser to a config that is now out of the way.
+    /// The winner has only one local sample, because it clearly lost to a config that has since
+    /// been ruled out.
     Unconfirmed,
-    /// Shipped, imported or stale.
+    /// The winner's row was shipped, imported or measured with another toolchain.
     Inherited,
 }
 
@@ -41,7 +42,7 @@ pub(crate) struct Done {
     pub cleaned: bool,
     pub searched: bool,
     pub failed_verification: bool,
-    /// The clock or a signal ended a task.
+    /// A time limit or a signal ended a task early.
     pub cut: bool,
 }
 
@@ -106,7 +107,7 @@ impl Policy {
         self.enforce == Enforce::SearchDbUpdate || (self.enforce == Enforce::DbUpdate && self.asked)
     }
 
-    pub fn next_step(self, facts: Facts, done: Done) -> Step {
+    pub fn next_step(self, facts: StoredFacts, done: Done) -> Step {
         if self.enforce == Enforce::DbClean && !done.cleaned {
             return Step::Clean;
         }
@@ -116,13 +117,13 @@ impl Policy {
         match (facts.winner, self.mode) {
             (Some(Winner::Unconfirmed), _) if self.wants_search() => Step::Measure(Task::Verify),
             (None, FindMode::Fast) => Step::Predict,
-            // Better a solver that the mode would pass over than no answer.
+            // A solver that the mode would normally skip is better than no answer.
             (None, _) if facts.any_untimed => Step::Measure(Task::FindUntimed),
             _ => Step::Use,
         }
     }
 
-    fn search_task(self, facts: Facts, done: Done) -> Option<Task> {
+    fn search_task(self, facts: StoredFacts, done: Done) -> Option<Task> {
         match self.enforce {
             Enforce::DbClean => None,
             _ if done.searched => None,
@@ -131,7 +132,7 @@ impl Policy {
         }
     }
 
-    fn mode_task(self, facts: Facts, done: Done) -> Option<Task> {
+    fn mode_task(self, facts: StoredFacts, done: Done) -> Option<Task> {
         match self.mode {
             FindMode::Normal => facts.any_untimed.then_some(Task::FindUntimed),
             FindMode::Fast => None,

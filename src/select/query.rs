@@ -8,7 +8,8 @@ use crate::{
     Backend, Config, Device, Harness, Problem, Result, Settings, Solver, Solvers, Space, Target,
 };
 
-/// How many configs are looked at to find one that fits, or the largest workspace.
+/// The most configs that are scanned for one that fits, or for the largest workspace. The limit
+/// bounds the cost of a look-up in a huge space.
 const MAX_CONFIGS_SCANNED: usize = 4096;
 
 #[derive(Clone, Copy)]
@@ -38,7 +39,8 @@ impl<'a> Query<'a> {
         settings: &'a Settings,
     ) -> Self {
         let values = &settings.values;
-        // Whatever fits is within the default workspace, so that need not be worked out.
+        // The default workspace covers every config that fits in memory, so free memory is an
+        // equivalent limit, and is cheaper to compute.
         let workspace = values.workspace_bound().unwrap_or_else(|| room(problem, device));
         let deterministic = values.deterministic == Some(true) || problem.wants_determinism();
         Self { problem, device, solvers, settings, workspace, deterministic }
@@ -55,7 +57,7 @@ impl<'a> Query<'a> {
         }
     }
 
-    /// Whether the only-these-solvers list, if there is one, names the solver.
+    /// Whether the `only_solvers` setting is empty or names this solver.
     pub fn lists(&self, name: &str) -> bool {
         let only = self.only_solvers();
         only.is_empty() || only.iter().any(|entry| Solver::is_called(name, entry))
@@ -65,12 +67,14 @@ impl<'a> Query<'a> {
         self.settings.values.only_solvers.as_deref().unwrap_or_default()
     }
 
-    /// Whether rows of solvers that nobody registered may answer: only where nothing must run.
+    /// Whether rows of unregistered solvers may answer. They may only on a recorded device, where
+    /// no solver has to run.
     pub fn admits_unregistered(&self) -> bool {
         self.device.backend == Backend::Recorded
     }
 
-    /// Whether a row was made on this kind of device. Unknown units match any.
+    /// Whether a row was measured on this kind of device. An unknown count of compute units matches
+    /// any count.
     pub fn is_same_device(&self, target: &Target) -> bool {
         self.device.target.is_same_device(target)
     }
@@ -79,7 +83,8 @@ impl<'a> Query<'a> {
         self.device.target.has_other_toolchain(target)
     }
 
-    /// The bans and pins for this device: the user's first, and within a store the narrowest.
+    /// Returns the bans and pins for this device. The user's come first, and within a store the
+    /// most specific come first.
     pub fn rules<'r>(&self, records: &'r [Record]) -> Rules<'r> {
         let rules = records.iter().flat_map(|record| &record.rules).map(|(_, rule)| rule);
         Rules(rules.filter(|rule| rule.holds_on(&self.device.target)).collect())
@@ -89,7 +94,7 @@ impl<'a> Query<'a> {
         Ok(Candidate { solver, workspace: solver.workspace_for(self.problem, &config)?, config })
     }
 
-    /// The default config, or if the request rules that out, the first one that it allows.
+    /// Returns the default config or, if the request rules it out, the first allowed config.
     pub fn default_candidate(
         &self,
         solver: &'a Solver<'a>,
@@ -131,7 +136,7 @@ pub(crate) fn room(problem: &Problem, device: &Device) -> u64 {
     buffers.fold(device.memory, |room, buffer| room.saturating_sub(buffer.bytes()))
 }
 
-/// The bans and pins that bear on one request.
+/// The bans and pins that apply to one request, in order of precedence.
 pub(crate) struct Rules<'r>(Vec<&'r Rule>);
 
 impl<'r> Rules<'r> {
@@ -144,7 +149,7 @@ impl<'r> Rules<'r> {
         self.ban(solver, config).is_some()
     }
 
-    /// The first such ban.
+    /// Returns the first ban that covers this config, or with `None`, the whole solver.
     pub fn ban(&self, solver: &str, config: Option<&str>) -> Option<&'r Rule> {
         self.0.iter().copied().find(|it| it.kind == RuleKind::Ban && it.covers(solver, config))
     }
@@ -157,7 +162,7 @@ impl<'r> Rules<'r> {
         self.0.iter().copied().filter(move |rule| rule.kind == kind && rule.solver == solver)
     }
 
-    /// A rule's position among them: the earlier pin prevails.
+    /// Returns a rule's position in the list. Of two pins, the earlier takes precedence.
     pub fn precedence(&self, rule: &Rule) -> Option<usize> {
         self.0.iter().position(|known| *known == rule)
     }

@@ -1,4 +1,8 @@
-//! The winner as a pure function of the rows and the request.
+//! Ranks the solvers of a request, as a pure function of the stored rows and the request.
+//!
+//! Each solver first gets its best [`Choice`], and the solvers are then sorted by those choices.
+//! The records may be summaries, which leave rows out. A ranking must then either equal the ranking
+//! of all rows or set [`Ranking::needs_all_rows`].
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -9,66 +13,66 @@ use super::query::{Query, Rules};
 use crate::record::{Group, Measurement, Rank, Record, RuleKind, Standing, stored_text};
 use crate::{Answer, Config, FailureKind, Solver, Source, Space};
 
-/// A solver's best candidate for one request.
+/// A solver's best choice for one request, with the row and rank behind it.
 #[derive(Debug, Clone)]
-pub(crate) struct Pick<'r> {
+pub(crate) struct BestChoice<'r> {
     pub choice: Choice,
-    /// `None` for a pinned config that was never timed.
+    /// The row is `None` for a pinned config that was never timed.
     pub row: Option<&'r Measurement>,
     pub rank: Rank,
-    /// Measured with this toolchain, and in the user store.
+    /// The row is in the user store, was measured with this toolchain and was not imported.
     pub is_local: bool,
-    /// The precedence of the pin that chose it.
+    /// The precedence of the pin that selected this choice, if a pin did.
     pub pin: Option<usize>,
 }
 
 /// A group of rows, and the store it came from.
-pub(crate) struct Layered<'r> {
+pub(crate) struct StoreGroup<'r> {
     pub group: Group<'r>,
     pub source: Source,
     pub is_local: bool,
 }
 
-/// A solver of the request's own set.
-pub(crate) struct Registered<'a> {
+/// A solver that the request has registered, unlike one that is known only from rows.
+pub(crate) struct RegisteredSolver<'a> {
     pub solver: &'a Solver<'a>,
     query: Query<'a>,
-    /// Made on demand, since that can cost more than all the rest of a look-up.
+    /// The space is built on demand, because that can cost more than the rest of a look-up.
     space: OnceLock<Space>,
 }
 
-impl Registered<'_> {
+impl RegisteredSolver<'_> {
     pub fn space(&self) -> &Space {
         self.space.get_or_init(|| self.solver.space_for(self.query.problem, self.query.device))
     }
 }
 
-/// One solver that the request lets through, and what is known of it on this device.
+/// One solver that the request admits, with its rows on this device and its best choice.
 pub(crate) struct Entry<'a, 'r> {
     pub name: Arc<str>,
-    /// `None` for another tool's solver.
-    pub solver: Option<Registered<'a>>,
-    pub groups: Vec<Layered<'r>>,
-    pub pick: Option<Pick<'r>>,
-    /// It has a time or a failure that bears on this request.
+    /// This is `None` for another tool's solver.
+    pub solver: Option<RegisteredSolver<'a>>,
+    pub groups: Vec<StoreGroup<'r>>,
+    pub pick: Option<BestChoice<'r>>,
+    /// The solver has a time or a failure that applies to this request.
     pub has_result: bool,
-    /// Rows that a summary leaves out might change the pick.
-    is_doubtful: bool,
+    /// Rows that a summary leaves out might change the best choice.
+    may_need_all_rows: bool,
 }
 
-/// The solvers that a request lets through, best first.
+/// The solvers that a request admits, best first. Those with no choice come last.
 pub(crate) struct Ranking<'a, 'r> {
     pub entries: Vec<Entry<'a, 'r>>,
     pub rules: Rules<'r>,
-    /// It was made from summaries that do not settle it: rank again on all rows.
+    /// The summaries did not decide the ranking, so the caller must rank again on all rows.
     pub needs_all_rows: bool,
 }
 
 impl<'a, 'r> Ranking<'a, 'r> {
-    /// `records` holds the user's record first.
+    /// Ranks the solvers. The user store's record must come first in `records`.
     pub fn new(query: &Query<'a>, records: &'r [Record]) -> Self {
         let rules = query.rules(records);
-        let mut groups: BTreeMap<&str, Vec<Layered>> = BTreeMap::new();
+        let mut groups: BTreeMap<&str, Vec<StoreGroup>> = BTreeMap::new();
         for (layer, record) in records.iter().enumerate() {
             for group in record.groups() {
                 let shared = group.shared;
@@ -79,7 +83,7 @@ impl<'a, 'r> Ranking<'a, 'r> {
                 };
                 if query.is_same_device(&shared.target) {
                     let is_local = source == Source::User && !shared.imported;
-                    groups.entry(&shared.solver).or_default().push(Layered {
+                    groups.entry(&shared.solver).or_default().push(StoreGroup {
                         group,
                         source,
                         is_local,
@@ -93,7 +97,7 @@ impl<'a, 'r> Ranking<'a, 'r> {
             let mut own = groups.remove(solver.name()).unwrap_or_default();
             own.retain(|it| [0, solver.fingerprint()].contains(&it.group.shared.fingerprint));
             if query.exclusion(solver).is_none() {
-                let registered = Registered { solver, query: *query, space: OnceLock::new() };
+                let registered = RegisteredSolver { solver, query: *query, space: OnceLock::new() };
                 entries.push(Entry::new(solver.name(), Some(registered), own));
             }
         }
@@ -102,19 +106,20 @@ impl<'a, 'r> Ranking<'a, 'r> {
             entries.extend(unregistered.map(|(name, own)| Entry::new(name, None, own)));
         }
         entries.retain(|entry| !rules.bans(&entry.name, None));
-        entries.iter_mut().for_each(|entry| entry.judge(query, &rules));
+        entries.iter_mut().for_each(|entry| entry.select_best(query, &rules));
         entries.sort_by(Entry::compare);
 
-        let is_doubtful = !rules.is_empty() || entries.iter().any(|entry| entry.is_doubtful);
-        let needs_all_rows = is_doubtful && records.iter().any(|record| record.abridged);
+        let may_need_all_rows =
+            !rules.is_empty() || entries.iter().any(|entry| entry.may_need_all_rows);
+        let needs_all_rows = may_need_all_rows && records.iter().any(|record| record.abridged);
         Self { entries, rules, needs_all_rows }
     }
 
-    pub fn winner(&self) -> Option<&Pick<'r>> {
+    pub fn winner(&self) -> Option<&BestChoice<'r>> {
         self.entries.first()?.pick.as_ref()
     }
 
-    /// Whether a ban, a pin or the solver's space keeps the row's config from being its pick.
+    /// Whether a ban, a pin or the solver's space keeps the row's config from being chosen.
     pub fn bars(&self, row: &Measurement) -> bool {
         let config = row.config.as_deref();
         self.entries.iter().filter(|entry| entry.name == row.solver).any(|entry| {
@@ -133,18 +138,19 @@ impl<'a, 'r> Ranking<'a, 'r> {
 }
 
 impl<'a, 'r> Entry<'a, 'r> {
-    fn new(name: &str, solver: Option<Registered<'a>>, groups: Vec<Layered<'r>>) -> Self {
+    fn new(name: &str, solver: Option<RegisteredSolver<'a>>, groups: Vec<StoreGroup<'r>>) -> Self {
         Self {
             name: name.into(),
             solver,
             groups,
             pick: None,
             has_result: false,
-            is_doubtful: false,
+            may_need_all_rows: false,
         }
     }
 
-    /// Pins first, then by place. The sort is stable, so solvers with no pick keep their order.
+    /// Orders pinned solvers first, then by rank, then by name. Solvers with no choice compare
+    /// equal, so the stable sort keeps them in their order of registration.
     fn compare(&self, other: &Self) -> Ordering {
         match (&self.pick, &other.pick) {
             (Some(a), Some(b)) => (a.pin.is_none(), a.pin)
@@ -155,12 +161,12 @@ impl<'a, 'r> Entry<'a, 'r> {
         }
     }
 
-    /// Failed rows, each with whether it is local.
+    /// Returns the failed rows, each with whether it is local.
     pub fn failures(&self) -> impl Iterator<Item = (&'r Measurement, bool)> {
         self.groups.iter().flat_map(|it| it.group.failed.iter().map(|&row| (row, it.is_local)))
     }
 
-    /// Whether a wrong output anywhere, or a lasting failure here, rules the config out.
+    /// Whether the config gave a wrong output in any store, or failed permanently in a local row.
     pub fn is_disqualified(&self, config: Option<&str>) -> bool {
         self.failures().any(|(row, is_local)| {
             (row.failure == Some(FailureKind::Wrong) || (is_local && row.disqualifies()))
@@ -168,7 +174,7 @@ impl<'a, 'r> Entry<'a, 'r> {
         })
     }
 
-    /// Whether the config was timed here, or failed here.
+    /// Whether the config has a local time or a local failure.
     pub fn has_local_result(&self, config: Option<&str>) -> bool {
         self.groups.iter().filter(|it| it.is_local).any(|it| {
             let timed = it.group.timed.iter().map(|standing| &standing.row);
@@ -176,9 +182,10 @@ impl<'a, 'r> Entry<'a, 'r> {
         })
     }
 
-    /// The config of a row as the solver's space has it today.
+    /// Returns a row's config if the solver's current space still allows it. A row with no config
+    /// stands for the default.
     pub fn config_of(&self, text: Option<&str>) -> Option<Config> {
-        match (self.solver.as_ref().map(Registered::space), text) {
+        match (self.solver.as_ref().map(RegisteredSolver::space), text) {
             (None, text) => Some(Config::from_text(text.unwrap_or_default())),
             (Some(space), None) => space.default_config().ok(),
             (Some(space), Some(text)) => {
@@ -188,47 +195,58 @@ impl<'a, 'r> Entry<'a, 'r> {
         }
     }
 
-    fn judge(&mut self, query: &Query<'_>, rules: &Rules<'_>) {
-        let mut judge = Judge { entry: self, query, rules, passed_over: false };
-        let pick = judge.pinned().or_else(|| judge.best(None));
-        let passed_over = judge.passed_over;
+    fn select_best(&mut self, query: &Query<'_>, rules: &Rules<'_>) {
+        let mut selector = ChoiceSelector { entry: self, query, rules, refused_a_row: false };
+        let pick = selector.pinned().or_else(|| selector.best(None));
+        let refused_a_row = selector.refused_a_row;
 
-        // A summary is made group by group, and one group's rows can rule another's out.
+        // Each group is summarised by itself. With several groups, a failure or a local time in one
+        // can rule out the rows that another's summary kept.
         let may_disqualify = (self.failures())
             .any(|(row, is_local)| is_local || row.failure == Some(FailureKind::Wrong));
         let is_local = pick.as_ref().is_some_and(|pick| pick.is_local);
-        self.is_doubtful = passed_over || (self.groups.len() > 1 && (may_disqualify || !is_local));
+        self.may_need_all_rows =
+            refused_a_row || (self.groups.len() > 1 && (may_disqualify || !is_local));
         self.has_result =
             pick.is_some() || self.failures().any(|(row, _)| row.workspace <= query.workspace);
         self.pick = pick;
     }
 }
 
-/// Picks one solver's candidate.
-struct Judge<'e, 'a, 'r> {
+/// Selects one solver's best choice.
+///
+/// Every choice passes through `admit`, so it is in the solver's current space, fits the workspace
+/// limit, and is neither banned nor disqualified. A pin overrides times, but not those conditions.
+struct ChoiceSelector<'e, 'a, 'r> {
     entry: &'e Entry<'a, 'r>,
     query: &'e Query<'e>,
     rules: &'e Rules<'e>,
-    /// A row was refused for a reason that summaries do not foresee.
-    passed_over: bool,
+    /// A row was refused for a reason that summaries do not allow for, such as a changed space, so
+    /// the next best row may be missing.
+    refused_a_row: bool,
 }
 
-impl<'r> Judge<'_, '_, 'r> {
-    fn pinned(&mut self) -> Option<Pick<'r>> {
+impl<'r> ChoiceSelector<'_, '_, 'r> {
+    /// Returns the choice of the first pin that can be honoured. A pinned config needs no row.
+    fn pinned(&mut self) -> Option<BestChoice<'r>> {
         let rules = self.rules;
         rules.of(RuleKind::Pin, &self.entry.name).find_map(|pin| {
             let config = pin.config.as_deref();
             let pick = self.best(config).or_else(|| {
                 let choice = self.admit(config, 0, Source::User)?;
-                Some(Pick { choice, row: None, rank: Rank::LAST, is_local: false, pin: None })
+                Some(BestChoice { choice, row: None, rank: Rank::LAST, is_local: false, pin: None })
             });
-            Some(Pick { pin: rules.precedence(pin), ..pick? })
+            Some(BestChoice { pin: rules.precedence(pin), ..pick? })
         })
     }
 
-    /// Local and inherited rows compete by time, except that once the best inherited config has
-    /// been tried here, the times taken here are the ones to go by.
-    fn best(&mut self, only_config: Option<&str>) -> Option<Pick<'r>> {
+    /// Returns the better of the best local row and the best inherited row.
+    ///
+    /// An inherited row never wins for a config that has a local result, because the local result
+    /// is the better evidence. If the best inherited config has been tried locally, the best local
+    /// row wins outright: slower inherited configs are not considered. The local row also wins a
+    /// tie.
+    fn best(&mut self, only_config: Option<&str>) -> Option<BestChoice<'r>> {
         let local = self.best_of(true, only_config, |_| true);
         let entry = self.entry;
         let is_untried = |config: &Config| !entry.has_local_result(Some(&stored_text(config)));
@@ -241,24 +259,27 @@ impl<'r> Judge<'_, '_, 'r> {
         inherited.or(Some(local))
     }
 
+    /// Returns the best admissible choice among the local groups, or among the inherited ones. Each
+    /// group's rows are already in rank order, so its first admissible row is its best.
     fn best_of(
         &mut self,
         is_local: bool,
         only_config: Option<&str>,
         wanted: impl Fn(&Config) -> bool,
-    ) -> Option<Pick<'r>> {
+    ) -> Option<BestChoice<'r>> {
         let groups = self.entry.groups.iter();
-        // MIOpen keeps a time and its config in separate files.
-        let loose_config =
+        // MIOpen keeps a time and its config in separate files, so a row with no config borrows
+        // that of the solver's first untimed row.
+        let untimed_config =
             groups.clone().find_map(|it| it.group.untimed.first()?.config.as_deref());
         let picks = groups.filter(|it| it.is_local == is_local).filter_map(|it| {
             let untimed = it.group.untimed.iter().map(|&row| Standing { row, rank: Rank::LAST });
             it.group.timed.iter().copied().chain(untimed).find_map(|Standing { row, rank }| {
-                let config = row.config.as_deref().or(loose_config);
+                let config = row.config.as_deref().or(untimed_config);
                 let is_allowed = row.workspace <= self.query.workspace
                     && (only_config.is_none() || config == only_config);
                 let choice = is_allowed.then(|| self.admit_row(row, config, it.source))??;
-                let pick = Pick { choice, row: Some(row), rank, is_local, pin: None };
+                let pick = BestChoice { choice, row: Some(row), rank, is_local, pin: None };
                 wanted(&pick.choice.config).then_some(pick)
             })
         });
@@ -271,19 +292,19 @@ impl<'r> Judge<'_, '_, 'r> {
         text: Option<&str>,
         source: Source,
     ) -> Option<Choice> {
-        // A registered solver's determinism was asked of the solver itself.
-        let is_steady =
+        // The query has already excluded registered solvers that are not deterministic.
+        let meets_determinism =
             self.entry.solver.is_some() || row.deterministic || !self.query.deterministic;
-        let choice = self.admit(text, row.workspace, source).filter(|_| is_steady);
-        self.passed_over |= choice.is_none();
+        let choice = self.admit(text, row.workspace, source).filter(|_| meets_determinism);
+        self.refused_a_row |= choice.is_none();
         Some(Choice { time_ms: row.usable_time(), checked: row.checked, ..choice? })
     }
 
-    /// The candidate, if the request and the solver as it is today allow it.
+    /// Returns the config as a choice, if the request and the current solver allow it.
     fn admit(&self, text: Option<&str>, workspace: u64, source: Source) -> Option<Choice> {
         let config = self.entry.config_of(text)?;
         let workspace = match &self.entry.solver {
-            Some(Registered { solver, .. }) => {
+            Some(RegisteredSolver { solver, .. }) => {
                 solver.workspace_for(self.query.problem, &config).ok()?.max(workspace)
             }
             None => workspace,

@@ -1,6 +1,6 @@
-//! What each solver of a request still lacks: the facts that policy goes by.
+//! Works out what each solver of a request still lacks, which is the policy's input.
 
-use super::policy::{Facts, Policy, Winner};
+use super::policy::{Policy, StoredFacts, Winner};
 use super::query::Query;
 use super::ranking::{Entry, Ranking};
 use crate::record::{FinishedSearch, Measurement, Record, stored_text};
@@ -13,21 +13,22 @@ pub(crate) struct SolverStatus<'a, 'r> {
     pub entry: &'r Entry<'a, 'r>,
     pub solver: &'a Solver<'a>,
     pub space: &'r Space,
-    /// Its best known config, else its default unless that has failed for good.
+    /// The config to time first: the best known one, or else the default. It is `None` if that
+    /// config is disqualified.
     pub starter: Option<Candidate<'a>>,
-    /// The mode would time it on a miss.
+    /// The find mode would time this solver on a miss.
     pub in_mode: bool,
-    /// This handle has not timed what it would answer with.
+    /// This handle has not timed the config that the solver would answer with.
     pub is_untimed: bool,
     pub is_unsearched: bool,
 }
 
 pub(crate) struct FindStatus<'a, 'r> {
-    /// Empty if the policy takes the stored winner whatever they lack.
+    /// The list is empty if the policy accepts the stored winner regardless.
     pub solvers: Vec<SolverStatus<'a, 'r>>,
     /// The Searches that ran to their end with this toolchain, in any store.
     pub searches: Vec<&'r FinishedSearch>,
-    pub facts: Facts,
+    pub facts: StoredFacts,
 }
 
 impl<'a, 'r> FindStatus<'a, 'r> {
@@ -46,7 +47,8 @@ impl<'a, 'r> FindStatus<'a, 'r> {
 
         let is_settled = ranking.winner().is_some() && policy.uses_any_winner();
         let mut solvers = Vec::new();
-        // In the set's order, so that a Search does not depend on how the solvers rank so far.
+        // The solvers keep their order of registration, so that a Search does not depend on the
+        // current ranking.
         for solver in query.solvers.iter().filter(|_| !is_settled) {
             let entry = ranking.entries.iter().find(|entry| *entry.name == *solver.name());
             let Some(entry @ Entry { solver: Some(registered), .. }) = entry else { continue };
@@ -76,7 +78,7 @@ impl<'a, 'r> FindStatus<'a, 'r> {
         }
 
         let in_mode = || solvers.iter().filter(|it| it.in_mode);
-        let facts = Facts {
+        let facts = StoredFacts {
             winner: ranking.entries.first().and_then(winner_of),
             any_result: in_mode().any(|it| it.entry.has_result),
             any_missing: in_mode().any(SolverStatus::is_missing),
@@ -95,7 +97,7 @@ impl SolverStatus<'_, '_> {
 
 fn winner_of(entry: &Entry<'_, '_>) -> Option<Winner> {
     let pick = entry.pick.as_ref()?;
-    // One that has run out of time or memory since would only do so again.
+    // A config that has since timed out or run out of memory would only fail again if re-timed.
     let has_failed = |row: &Measurement| entry.failures().any(|(it, _)| it.config == row.config);
     Some(match pick.row {
         _ if !pick.is_local => Winner::Inherited,
@@ -104,7 +106,7 @@ fn winner_of(entry: &Entry<'_, '_>) -> Option<Winner> {
     })
 }
 
-/// The terms of the Search that a request asks for.
+/// Describes the Search that a request asks for, to compare with finished Searches.
 pub(crate) fn wanted_search(query: &Query<'_>, solver: &Solver, space: &Space) -> FinishedSearch {
     let values = &query.settings.values;
     FinishedSearch {

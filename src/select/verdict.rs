@@ -1,4 +1,7 @@
-//! Draws up the verdict that ends a Find or Search.
+//! Builds the verdict that ends a Find or Search.
+//!
+//! A verdict lists finalists in ascending order of `rank_ms`. That starts as a row's measured time,
+//! and is lowered when the row is moved ahead of rivals whose lead is only noise.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
@@ -10,13 +13,17 @@ use crate::record::{
     Verdict,
 };
 
-/// A rival must be ahead by this many standard errors, and by this share of the time.
+/// A rival must lead by this many standard errors of the difference to displace a finalist. The
+/// value is high because samples are few and several rivals each get a chance.
 const STANDARD_ERRORS: f64 = 4.5;
+/// A rival must also lead an incumbent by this fraction of its time, because the samples of one run
+/// do not show the drift between runs. The value is a judgement.
 const MIN_LEAD: f64 = 0.015;
-/// A default gives way to any sure lead, and to one of this share however noisy the times are.
+/// A default loses to any significant lead, and to a lead of this fraction however noisy the times
+/// are. That bounds what preferring the default can cost.
 const MAX_LEAD_OVER_DEFAULT: f64 = 0.03;
 
-/// What a Find or Search came to.
+/// The results of a Find or Search.
 pub(crate) struct Findings<'r> {
     pub finalists: Vec<Measurement>,
     pub searches: Vec<FinishedSearch>,
@@ -24,7 +31,7 @@ pub(crate) struct Findings<'r> {
     pub incumbent: Option<&'r Measurement>,
     /// The fastest finalist that is its solver's default.
     pub default: Option<RowId>,
-    /// Whether an earlier finalist was kept out of the running, by a rule or by the space.
+    /// Whether a rule or the space kept an earlier finalist from competing this time.
     pub was_barred: &'r dyn Fn(&Measurement) -> bool,
     /// The incumbent was verified, and keeps the rank of its recorded time.
     pub is_verified: bool,
@@ -33,13 +40,14 @@ pub(crate) struct Findings<'r> {
     pub is_cut: bool,
 }
 
+/// A finalist with its row in place of the row's id.
 #[derive(Clone, Copy)]
-struct Ranked<'r> {
+struct FinalistRow<'r> {
     row: &'r Measurement,
     rank_ms: f64,
 }
 
-/// The verdict, and the retractions that go with it. `user` is the record as the task found it.
+/// Returns the verdict and its retractions. `user` is the user's record from before the task.
 pub(crate) fn conclude(query: &Query<'_>, user: &Record, findings: &Findings<'_>) -> Vec<Decision> {
     let superseded = superseded_rows(query, user, &findings.superseded);
     let earlier = user.verdicts.iter().filter(|(_, it)| it.target == query.device.target);
@@ -47,14 +55,14 @@ pub(crate) fn conclude(query: &Query<'_>, user: &Record, findings: &Findings<'_>
 
     let rows: HashMap<_, _> = user.measurements.iter().map(|row| (row.id, row)).collect();
     let mut carried: Vec<_> = (earlier.iter().flat_map(|it| &it.finalists))
-        .filter_map(|it| Some(Ranked { row: rows.get(&it.row)?, rank_ms: it.rank_ms }))
+        .filter_map(|it| Some(FinalistRow { row: rows.get(&it.row)?, rank_ms: it.rank_ms }))
         .collect();
     carried.sort_by(|a, b| a.rank_ms.total_cmp(&b.rank_ms));
     let old_leader = carried.first().map(|it| it.row);
     carried.retain(|it| !superseded.contains(&it.row.id));
 
     let mut order = merged_order(query, findings, carried);
-    // A tie goes to the default, so that tuning can only gain.
+    // The default wins ties, so that noise cannot make tuning pick a slower config.
     if let Some(at) = order.iter().position(|it| Some(it.row.id) == findings.default) {
         advance(&mut order, at, 0.0..=MAX_LEAD_OVER_DEFAULT);
     }
@@ -82,47 +90,65 @@ pub(crate) fn conclude(query: &Query<'_>, user: &Record, findings: &Findings<'_>
     retractions.into_iter().flatten().chain([Decision::Verdict(verdict)]).collect()
 }
 
-/// The new finalists, with the earlier ones that they say nothing about.
+/// Merges the new finalists with the earlier ones that this task has not replaced.
+///
+/// An earlier finalist is dropped only in favour of a new finalist of the same solver, and only if
+/// the new one has the same config, has another fingerprint, or won a fair contest. The contest was
+/// fair if the task ran to its end and the earlier finalist could have competed: it fits the
+/// workspace limit and was not barred. A narrower request therefore never erases the winner of a
+/// wider one.
+///
+/// The result is sorted by `rank_ms` and holds each row once. A row that is both carried over and
+/// new keeps its earlier rank.
 fn merged_order<'r>(
     query: &Query<'_>,
     findings: &'r Findings<'_>,
-    carried: Vec<Ranked<'r>>,
-) -> Vec<Ranked<'r>> {
+    carried: Vec<FinalistRow<'r>>,
+) -> Vec<FinalistRow<'r>> {
     let stays = |old: &Measurement| {
-        let is_judged =
+        let lost_fairly =
             !findings.is_cut && old.workspace <= query.workspace && !(findings.was_barred)(old);
         findings.finalists.iter().any(|new| new.id == old.id)
             || !findings.finalists.iter().any(|new| {
                 new.solver == old.solver
-                    && (new.config == old.config || is_judged || new.fingerprint != old.fingerprint)
+                    && (new.config == old.config
+                        || lost_fairly
+                        || new.fingerprint != old.fingerprint)
             })
     };
     let mut order: Vec<_> = carried.into_iter().filter(|it| stays(it.row)).collect();
     let new = findings.finalists.iter();
-    order.extend(new.filter_map(|row| Some(Ranked { row, rank_ms: row.usable_time()? })));
+    order.extend(new.filter_map(|row| Some(FinalistRow { row, rank_ms: row.usable_time()? })));
     let mut seen = HashSet::new();
     order.retain(|it| seen.insert(it.row.id));
     order.sort_by(|a, b| a.rank_ms.total_cmp(&b.rank_ms));
     order
 }
 
-/// Moves the incumbent ahead of every rival that does not beat it beyond noise. With `held_ms`
-/// it ranks no worse than that.
-fn defend(order: &mut [Ranked<'_>], incumbent: &Measurement, held_ms: Option<f64>) {
-    let is_it = |it: &Ranked| {
+/// Moves the incumbent ahead of the rivals that do not beat it significantly, so that noise does
+/// not change the answer from one run to the next.
+///
+/// The incumbent is matched by solver and config, since it may have a new row. If it is not a
+/// finalist, nothing changes. `held_ms` caps its `rank_ms`. `order` is sorted before and after.
+fn defend(order: &mut [FinalistRow<'_>], incumbent: &Measurement, held_ms: Option<f64>) {
+    let is_incumbent = |it: &FinalistRow| {
         it.row.solver == incumbent.solver
             && (it.row.config == incumbent.config || incumbent.config.is_none())
     };
-    let Some(at) = order.iter().position(is_it) else { return };
+    let Some(at) = order.iter().position(is_incumbent) else { return };
     order[at].rank_ms = order[at].rank_ms.min(held_ms.unwrap_or(f64::INFINITY));
     advance(order, at, MIN_LEAD..=1.0);
 }
 
-/// Moves a finalist ahead of the rivals whose lead is noise. As a share of its time, noise counts
-/// as lying within `bounds`.
-fn advance(order: &mut [Ranked<'_>], at: usize, bounds: RangeInclusive<f64>) {
+/// Moves the finalist at `at` forward, to just behind the last rival that beats it.
+///
+/// A rival beats it by leading by more than the noise, which is clamped to `bounds` as fractions of
+/// the finalist's `rank_ms`. The other finalists keep their relative order. The moved finalist's
+/// `rank_ms` drops to that of the first rival it passes, if that is lower, so `order` stays sorted
+/// and no `rank_ms` ever rises.
+fn advance(order: &mut [FinalistRow<'_>], at: usize, bounds: RangeInclusive<f64>) {
     let defender = order[at];
-    let beats = |rival: &Ranked<'_>| {
+    let beats = |rival: &FinalistRow<'_>| {
         let [least, most] = [bounds.start(), bounds.end()].map(|share| share * defender.rank_ms);
         defender.rank_ms - rival.rank_ms > noise_ms(rival, &defender).max(least).min(most)
     };
@@ -132,15 +158,16 @@ fn advance(order: &mut [Ranked<'_>], at: usize, bounds: RangeInclusive<f64>) {
     order[to].rank_ms = rank_ms;
 }
 
-fn noise_ms(rival: &Ranked<'_>, defender: &Ranked<'_>) -> f64 {
+/// Returns the largest difference between two rows' times that counts as noise.
+fn noise_ms(rival: &FinalistRow<'_>, defender: &FinalistRow<'_>) -> f64 {
     let variance = |row: &Measurement| {
         row.spread_ms().map_or(0.0, |spread| spread * spread / row.samples.len() as f64)
     };
     STANDARD_ERRORS * (variance(rival.row) + variance(defender.row)).sqrt()
 }
 
-/// The rows that a fresh Search has made obsolete. Wrong outputs are never forgiven by a retune,
-/// and rows beyond the workspace limit were not looked at again.
+/// Returns the rows that a fresh Search has made obsolete. Wrong outputs stay on record, and so do
+/// rows above the workspace limit, which the Search did not revisit.
 fn superseded_rows(query: &Query<'_>, user: &Record, solvers: &[&str]) -> HashSet<RowId> {
     let obsolete = user.measurements.iter().filter(|row| {
         solvers.contains(&&*row.solver)

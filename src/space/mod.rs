@@ -16,7 +16,7 @@ use std::sync::{Arc, OnceLock};
 pub use config::Config;
 pub(crate) use config::is_identifier;
 pub(crate) use expr::{Expr, Object};
-use restriction::{Restriction, Rule};
+use restriction::{CompiledRestriction, Restriction};
 pub(crate) use sample::Sampler;
 pub use value::Value;
 pub(crate) use walk::{Step, Walk};
@@ -49,7 +49,7 @@ pub struct Space {
     /// If the space was made from a table, its rows in sorted order.
     rows: Option<Arc<[Point]>>,
     /// The restrictions once parsed, or why the space is ill-formed.
-    rules: OnceLock<Result<Arc<[Rule]>>>,
+    rules: OnceLock<Result<Arc<[CompiledRestriction]>>>,
 }
 
 impl Space {
@@ -90,7 +90,7 @@ impl Space {
         self
     }
 
-    /// Gives restrictions a name that is no parameter, such as a size of the problem.
+    /// Defines a constant that restrictions may use, such as a size of the problem.
     #[must_use]
     pub fn constant(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.constants.push((name.into(), value.into()));
@@ -177,7 +177,8 @@ impl Space {
         Config::from_parts(self.names.clone(), values.collect())
     }
 
-    /// Where `config` lies, restrictions aside. The order of its names does not matter.
+    /// Returns the point of `config`, ignoring restrictions. The order of its names does not
+    /// matter.
     pub(crate) fn point_of(&self, config: &Config) -> Option<Point> {
         if config.iter().count() != self.names.len() {
             return None;
@@ -203,7 +204,7 @@ impl Space {
         self.choices[axis].iter().position(|known| known == value).map(|at| at as u32)
     }
 
-    fn rules(&self) -> Result<&[Rule]> {
+    fn rules(&self) -> Result<&[CompiledRestriction]> {
         let rules = self.rules.get_or_init(|| {
             self.validate()?;
             let constants = self.constants.iter().map(|(name, _)| name);

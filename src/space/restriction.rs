@@ -14,25 +14,26 @@ pub(super) enum Restriction {
 }
 
 /// A restriction that is ready to be checked.
-pub(super) enum Rule {
-    /// An expression, and the axis of each of its names. Constants count on from the last axis.
+pub(super) enum CompiledRestriction {
+    /// An expression, and the axis of each of its names. Constants are numbered after the last
+    /// axis.
     Written(Expr, Vec<usize>),
     Closure(Closure),
 }
 
 impl Restriction {
-    pub(super) fn compile(&self, names: &[Arc<str>]) -> Result<Rule> {
+    pub(super) fn compile(&self, names: &[Arc<str>]) -> Result<CompiledRestriction> {
         match self {
             Self::Written(text) => {
                 let expr = Expr::parse(text)?;
-                expr.bind(names).map(|axes| Rule::Written(expr, axes))
+                expr.bind(names).map(|axes| CompiledRestriction::Written(expr, axes))
             }
-            Self::Closure(allowed) => Ok(Rule::Closure(allowed.clone())),
+            Self::Closure(allowed) => Ok(CompiledRestriction::Closure(allowed.clone())),
         }
     }
 }
 
-impl Rule {
+impl CompiledRestriction {
     /// The axes that each stage of the check needs. An `and` has a stage for every operand.
     pub(super) fn stages(&self, space: &Space) -> Vec<Vec<usize>> {
         match self {
@@ -76,14 +77,18 @@ fn lookup(space: &Space, axes: &[usize], point: &[u32]) -> impl Fn(usize) -> Obj
     }
 }
 
-/// A rule that is false outweighs one that fails.
-pub(super) fn all_hold(rules: &[Rule], space: &Space, point: &[u32]) -> Result<bool> {
-    let mut verdict = Ok(true);
+/// Whether all restrictions hold. An error is reported only if no restriction is false.
+pub(super) fn all_hold(
+    rules: &[CompiledRestriction],
+    space: &Space,
+    point: &[u32],
+) -> Result<bool> {
+    let mut result = Ok(true);
     for rule in rules {
         match rule.holds(space, point) {
             Ok(false) => return Ok(false),
-            other => verdict = verdict.and(other),
+            other => result = result.and(other),
         }
     }
-    verdict
+    result
 }

@@ -5,9 +5,10 @@ use fastrand::Rng;
 use super::{Point, Space, Step, Walk};
 use crate::Result;
 
-/// How many values one draw may try before it wanders from a known config instead.
-const PATIENCE: u64 = 4_000;
-/// How many changes a wander tries for each parameter.
+/// The most values that one draw tries by backtracking before it falls back to a random walk. The
+/// budget halves after each consecutive failure, so hard spaces stay cheap to sample.
+const MAX_STEPS: u64 = 4_000;
+/// The number of moves per parameter that a random walk tries, to get away from its start.
 const CHANGES_PER_AXIS: usize = 16;
 
 /// A seeded source of allowed configs. Draws may repeat, and are uniform only where no
@@ -17,7 +18,7 @@ pub(crate) struct Sampler {
     rng: Rng,
     /// The last config drawn.
     known: Option<Point>,
-    /// How many draws in a row found nothing by descending.
+    /// The number of consecutive draws in which backtracking found nothing.
     misses: u32,
 }
 
@@ -26,27 +27,27 @@ impl Sampler {
         Ok(Self { walk: Walk::new(space)?, rng: Rng::with_seed(seed), known: None, misses: 0 })
     }
 
-    /// Fails if the space is empty.
+    /// Draws a config. Fails if the space is empty.
     pub(crate) fn draw(&mut self, space: &Space) -> Result<Point> {
-        let descended = self.descend(space, PATIENCE >> self.misses.min(6))?;
+        let descended = self.descend(space, MAX_STEPS >> self.misses.min(6))?;
         self.misses = if descended.is_some() { 0 } else { self.misses.saturating_add(1) };
         let point = match descended {
             Some(point) => point,
-            None => self.wander(space)?,
+            None => self.random_walk(space)?,
         };
         Ok(self.known.insert(point).clone())
     }
 
-    /// Walks in a random order. Most walks are cut short, since an early choice may have doomed
-    /// them; each doubling of the length is tried half as often.
-    pub(super) fn descend(&mut self, space: &Space, mut patience: u64) -> Result<Option<Point>> {
+    /// Runs a randomised backtracking search with restarts, because an early choice may leave no
+    /// solution. Most attempts are short: each doubling of the length is tried half as often.
+    pub(super) fn descend(&mut self, space: &Space, mut budget: u64) -> Result<Option<Point>> {
         let shortest = 1 + space.extents().map(u64::from).sum::<u64>();
         for attempt in 1u64.. {
-            if patience == 0 {
+            if budget == 0 {
                 break;
             }
             let mut allowance = shortest << attempt.trailing_zeros();
-            patience = patience.saturating_sub(allowance);
+            budget = budget.saturating_sub(allowance);
             self.walk.restart();
             match self.walk.advance(space, &mut allowance, Some(&mut self.rng))? {
                 Step::Found => return Ok(Some(self.walk.point().to_vec())),
@@ -57,8 +58,8 @@ impl Sampler {
         Ok(None)
     }
 
-    /// Takes allowed steps from the last config, or from the default.
-    fn wander(&mut self, space: &Space) -> Result<Point> {
+    /// Takes a random walk through allowed configs, from the last config drawn or the default.
+    fn random_walk(&mut self, space: &Space) -> Result<Point> {
         let mut point = match self.known.take() {
             Some(point) => point,
             None => space.default_point()?,

@@ -1,15 +1,16 @@
-//! Visits a space's configs, leaving a branch as soon as a restriction rules it out.
+//! Enumerates a space's configs by backtracking, and prunes a branch as soon as a restriction rules
+//! it out.
 
 use fastrand::Rng;
 
-use super::restriction::{Rule, all_hold};
+use super::restriction::{CompiledRestriction, all_hold};
 use super::{Point, Sampler, Space};
 use crate::error::{Error, Result, invalid};
 
-/// How many values a walk may try before a space counts as too large to go through.
-const PATIENCE: u64 = 4_000_000;
-/// The same for the first attempt to find one config, after which sampling is tried.
-const SHORT_PATIENCE: u64 = 100_000;
+/// The most values that a walk tries before the space counts as too large to enumerate.
+const MAX_STEPS: u64 = 4_000_000;
+/// The budget of the first attempt to find one config, after which sampling is tried.
+const FIRST_ATTEMPT_STEPS: u64 = 100_000;
 
 /// How a call of [`Walk::advance`] ended.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -43,11 +44,11 @@ pub(crate) struct Walk {
 
 impl Walk {
     pub(crate) fn new(space: &Space) -> Result<Self> {
-        Ok(Self::obeying(space, space.rules()?))
+        Ok(Self::with_rules(space, space.rules()?))
     }
 
-    /// `rules` are the first few of the space's.
-    fn obeying(space: &Space, rules: &[Rule]) -> Self {
+    /// Starts a walk that checks only `rules`, which must be a prefix of the space's restrictions.
+    fn with_rules(space: &Space, rules: &[CompiledRestriction]) -> Self {
         let mut waiting: Vec<(Check, Vec<usize>)> = Vec::new();
         for (index, rule) in rules.iter().enumerate() {
             let stages = rule.stages(space).into_iter().enumerate();
@@ -59,7 +60,8 @@ impl Walk {
         let mut unbound: Vec<usize> = (0..extents.len()).collect();
         let mut levels = Vec::new();
         while let Some(&first) = unbound.first() {
-            // Heads for the check that is fewest combinations away. Free axes come last.
+            // The next axis belongs to the check with the fewest unbound combinations, so that
+            // pruning starts early. Unrestricted axes come last.
             let open = waiting.iter().map(|(_, axes)| axes).filter(|axes| !axes.is_empty());
             let nearest = open.min_by(|a, b| size(a).total_cmp(&size(b)));
             let axis = nearest.and_then(|axes| axes.iter().copied().min()).unwrap_or(first);
@@ -83,12 +85,12 @@ impl Walk {
         self.levels.iter_mut().for_each(|level| level.tried = 0);
     }
 
-    /// Moves to the next config, trying values in a random order if there is a `shuffle`.
-    /// Each value tried costs one unit of `patience`.
+    /// Moves to the next config, trying values in a random order if there is a `shuffle`. Each
+    /// value tried takes one from `budget`.
     pub(crate) fn advance(
         &mut self,
         space: &Space,
-        patience: &mut u64,
+        budget: &mut u64,
         mut shuffle: Option<&mut Rng>,
     ) -> Result<Step> {
         let rules = &space.rules()?[..self.rules];
@@ -97,7 +99,7 @@ impl Walk {
             let found = is_new && all_hold(rules, space, &[])?;
             return Ok(if found { Step::Found } else { Step::Finished });
         }
-        while *patience > 0 {
+        while *budget > 0 {
             let level = &mut self.levels[self.depth];
             if level.tried == level.order.len() {
                 if self.depth == 0 {
@@ -107,7 +109,7 @@ impl Walk {
                 self.depth -= 1;
                 continue;
             }
-            *patience -= 1;
+            *budget -= 1;
             if let Some(rng) = &mut shuffle {
                 let other = rng.u32(level.tried as u32..level.order.len() as u32);
                 level.order.swap(level.tried, other as usize);
@@ -121,7 +123,8 @@ impl Walk {
                 self.depth += 1;
                 continue;
             }
-            // An error that no other rule has made moot is raised here.
+            // A restriction's error is raised only here, once no other restriction has ruled the
+            // config out.
             let faulted = self.levels.iter().any(|level| level.faulted);
             if !faulted || all_hold(rules, space, &self.point)? {
                 return Ok(Step::Found);
@@ -142,7 +145,7 @@ impl Walk {
 }
 
 impl Level {
-    fn passes(&mut self, rules: &[Rule], space: &Space, point: &[u32]) -> bool {
+    fn passes(&mut self, rules: &[CompiledRestriction], space: &Space, point: &[u32]) -> bool {
         self.faulted = false;
         self.checks.iter().all(|&(rule, stage)| {
             let holds = rules[rule].holds_up_to(stage, space, point);
@@ -161,9 +164,9 @@ impl Space {
         }
         let mut walk = Walk::new(self)?;
         let copies = walk.fix_free_axes();
-        let (mut patience, mut found) = (PATIENCE, 0u64);
+        let (mut budget, mut found) = (MAX_STEPS, 0u64);
         loop {
-            match walk.advance(self, &mut patience, None)? {
+            match walk.advance(self, &mut budget, None)? {
                 Step::Found => found += 1,
                 Step::Finished => return Ok(copies.and_then(|copies| copies.checked_mul(found))),
                 Step::OutOfPatience => return Ok(None),
@@ -184,9 +187,9 @@ impl Space {
             return Ok(Some(points));
         }
         let mut walk = Walk::new(self)?;
-        let mut patience = (limit as u64).saturating_mul(32).clamp(SHORT_PATIENCE, PATIENCE);
+        let mut budget = (limit as u64).saturating_mul(32).clamp(FIRST_ATTEMPT_STEPS, MAX_STEPS);
         loop {
-            match walk.advance(self, &mut patience, None)? {
+            match walk.advance(self, &mut budget, None)? {
                 Step::Found if points.len() < limit => points.push(walk.point().to_vec()),
                 Step::Found | Step::OutOfPatience => return Ok(None),
                 Step::Finished => break,
@@ -196,29 +199,30 @@ impl Space {
         Ok(Some(points))
     }
 
-    /// The first config that a walk meets, or failing that any that sampling finds.
+    /// Returns the first config that a walk finds, or else any config that sampling finds.
     pub(super) fn first(&self) -> Result<Point> {
         if self.rows.is_some() {
             let first = self.list(usize::MAX)?.into_iter().flatten().next();
             return first.ok_or_else(|| invalid!("the restrictions leave no config"));
         }
         let mut walk = Walk::new(self)?;
-        let mut step = walk.advance(self, &mut { SHORT_PATIENCE }, None)?;
+        let mut step = walk.advance(self, &mut { FIRST_ATTEMPT_STEPS }, None)?;
         if step == Step::OutOfPatience {
-            if let Some(point) = Sampler::new(self, 0)?.descend(self, PATIENCE / 4)? {
+            if let Some(point) = Sampler::new(self, 0)?.descend(self, MAX_STEPS / 4)? {
                 return Ok(point);
             }
-            step = walk.advance(self, &mut { PATIENCE }, None)?;
+            step = walk.advance(self, &mut { MAX_STEPS }, None)?;
         }
-        if step == Step::Found { Ok(walk.point) } else { Err(self.blame(step)) }
+        if step == Step::Found { Ok(walk.point) } else { Err(self.empty_space_error(step)) }
     }
 
-    /// Names the first restriction with which no config is found. `step` ended the full walk.
-    fn blame(&self, step: Step) -> Error {
+    /// Returns an error that names the first restriction that leaves no config. `step` is how the
+    /// walk with all restrictions ended.
+    fn empty_space_error(&self, step: Step) -> Error {
         let rules = self.rules().unwrap_or_default();
         let shorter = (1..rules.len()).find_map(|count| {
-            let mut walk = Walk::obeying(self, &rules[..count]);
-            let ended = walk.advance(self, &mut { PATIENCE }, None).ok()?;
+            let mut walk = Walk::with_rules(self, &rules[..count]);
+            let ended = walk.advance(self, &mut { MAX_STEPS }, None).ok()?;
             (ended == step || ended == Step::Finished).then_some((count - 1, ended))
         });
         let (index, step) = shorter.unwrap_or((rules.len().saturating_sub(1), step));
@@ -227,7 +231,7 @@ impl Space {
         match step {
             Step::Finished => invalid!("the space is empty: {culprit}{company} leaves no config"),
             _ => invalid!(
-                "{culprit}{company} allows none of the first {PATIENCE} combinations tried; \
+                "{culprit}{company} allows none of the first {MAX_STEPS} combinations tried; \
                  if there is a config that it allows, make that the default"
             ),
         }

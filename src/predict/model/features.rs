@@ -1,21 +1,22 @@
-//! Describes a problem by numbers, and says how alike two problems are.
+//! Turns a problem into features, and measures the distance between two problems.
 
 use std::borrow::Cow;
 
 use crate::hash::stable_hash;
 use crate::{Config, Conv, Gemm, Problem, Value};
 
-/// How far apart a different type, layout or direction puts two problems, in doublings of a size.
+/// The distance that a different type, layout or direction adds, in doublings of a size. It is
+/// large so that problems of the same kind are usually the nearer neighbours.
 pub(super) const LABEL_DISTANCE: f64 = 4.0;
 
-/// One fact about a problem.
+/// The value of one feature of a problem.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Feature {
+pub(super) enum FeatureValue {
     /// An extent, compared on a log scale.
     Size(f64),
     /// A number that follows from the sizes. Models use it, and distances do not.
     Derived(f64),
-    /// One of several kinds, with no order among them.
+    /// A categorical value, which has no order.
     Label(u64),
 }
 
@@ -23,10 +24,10 @@ pub(super) enum Feature {
 #[derive(Debug, Clone)]
 pub(super) struct Features<'a>(pub Vec<Named<'a>>);
 
-type Named<'a> = (Cow<'a, str>, Feature);
+type Named<'a> = (Cow<'a, str>, FeatureValue);
 
-/// How unlike two problems are: about the number of doublings between their sizes, taken along
-/// each dimension. Zero for equal problems, and infinite across primitives.
+/// Returns the Euclidean distance between two problems, with sizes on a log2 scale. It is zero for
+/// equal problems and infinite across primitives.
 pub(crate) fn distance(a: &Problem, b: &Problem) -> f64 {
     if a.primitive() != b.primitive() {
         return f64::INFINITY;
@@ -34,20 +35,22 @@ pub(crate) fn distance(a: &Problem, b: &Problem) -> f64 {
     Features::of(a).distance(&Features::of(b))
 }
 
-/// What the keys of one primitive start with, so that they can be told apart unparsed.
+/// Returns the prefix that all keys of one primitive share, which classifies a key without parsing
+/// it. A convolution's prefix is empty.
 pub(crate) fn family(key: &str) -> &str {
     let is_conv = key.starts_with(|c: char| c.is_ascii_digit());
     &key[..key.find([':', '-']).filter(|_| !is_conv).map_or(0, |at| at + 1)]
 }
 
-/// The words of a key that are no sizes: its direction, layout and type, or a host's labels.
+/// Returns the words of a key that are not sizes: its direction, layout and type, or a host's
+/// labels.
 pub(crate) fn kind(key: &str) -> impl Iterator<Item = &str> {
     // Suffixes hold group counts and strides.
     let stem = if family(key).ends_with(':') { key } else { key.split('_').next().unwrap_or(key) };
     stem.split(['-', ':', ',', '=']).filter(|word| word.starts_with(char::is_alphabetic))
 }
 
-/// A log scale that has room for zero and for negative numbers.
+/// A signed log2 scale that is continuous at zero.
 pub(super) fn log_scale(size: f64) -> f64 {
     (size.abs() + 0.25).log2().mul_add(size.signum(), 2.0 * size.signum())
 }
@@ -66,12 +69,12 @@ impl<'a> Features<'a> {
         let sizes = Self::of(problem)
             .0
             .into_iter()
-            .filter(|(_, feature)| matches!(feature, Feature::Size(_)));
+            .filter(|(_, feature)| matches!(feature, FeatureValue::Size(_)));
         sizes.map(|(name, _)| name).collect()
     }
 
-    /// `guess` is where the feature probably is.
-    pub(super) fn get(&self, name: &str, guess: usize) -> Option<Feature> {
+    /// Returns the feature of this name. The position `guess` is tried first.
+    pub(super) fn get(&self, name: &str, guess: usize) -> Option<FeatureValue> {
         let is_it = |(known, _): &&Named<'_>| *known == name;
         self.0.get(guess).filter(is_it).or_else(|| self.0.iter().find(is_it)).map(|found| found.1)
     }
@@ -83,9 +86,9 @@ impl<'a> Features<'a> {
             let (ours, theirs) = (*ours, other.get(name, at));
             unmatched -= usize::from(theirs.is_some());
             let gap = match (ours, theirs) {
-                (Feature::Derived(_), Some(_)) => 0.0,
+                (FeatureValue::Derived(_), Some(_)) => 0.0,
                 _ if Some(ours) == theirs => 0.0,
-                (Feature::Size(a), Some(Feature::Size(b))) => log_scale(a) - log_scale(b),
+                (FeatureValue::Size(a), Some(FeatureValue::Size(b))) => log_scale(a) - log_scale(b),
                 _ => LABEL_DISTANCE,
             };
             squares += gap * gap;
@@ -142,7 +145,7 @@ fn of_conv(conv: &Conv) -> Vec<Named<'static>> {
     assemble(&sizes, &derived, &labels)
 }
 
-/// A group goes by its largest member.
+/// Returns a GEMM's features. A grouped GEMM is described by its largest member.
 fn of_gemm(problem: &Problem) -> Option<Vec<Named<'static>>> {
     let sizes = |it: &Gemm| [it.m, it.n, it.k, it.batch].map(f64::from);
     let volume = |it: &Gemm| sizes(it).iter().product::<f64>();
@@ -167,8 +170,8 @@ fn of_gemm(problem: &Problem) -> Option<Vec<Named<'static>>> {
     Some(assemble(&[("m", m), ("n", n), ("k", k), ("batch", batch)], &derived, &labels))
 }
 
-/// Stands for all that a GEMM's kernel must be built for: epilogue, mixed types and encodings.
-/// It goes by the key's suffixes, so that it covers later features too.
+/// Hashes what a GEMM's kernel must be compiled for: epilogue, mixed types and encodings. It reads
+/// the key's suffixes, so a new suffix needs no change here.
 fn fused(key: &str) -> u64 {
     const ARGUMENTS: [&str; 6] = ["batch", "ld", "stride", "alpha", "beta", "tf32"];
     let suffixes = key.rsplit('+').take(1).flat_map(|member| member.split('_').skip(1));
@@ -180,9 +183,9 @@ fn assemble<'a>(
     derived: &[(&'a str, f64)],
     labels: &[(&'a str, u64)],
 ) -> Vec<Named<'a>> {
-    let sizes = sizes.iter().map(|&(name, size)| (name, Feature::Size(size)));
-    let derived = derived.iter().map(|&(name, number)| (name, Feature::Derived(number)));
-    let labels = labels.iter().map(|&(name, label)| (name, Feature::Label(label)));
+    let sizes = sizes.iter().map(|&(name, size)| (name, FeatureValue::Size(size)));
+    let derived = derived.iter().map(|&(name, number)| (name, FeatureValue::Derived(number)));
+    let labels = labels.iter().map(|&(name, label)| (name, FeatureValue::Label(label)));
     sizes.chain(derived).chain(labels).map(|(name, feature)| (name.into(), feature)).collect()
 }
 
@@ -196,7 +199,7 @@ fn of_fields(fields: &Config) -> Vec<Named<'_>> {
         };
         match extents {
             Some(extents) => features.extend(extents.iter().enumerate().map(|(at, &extent)| {
-                (format!("{name}.{at}").into(), Feature::Size(extent as f64))
+                (format!("{name}.{at}").into(), FeatureValue::Size(extent as f64))
             })),
             None => features.push((name.into(), value.into())),
         }
@@ -204,7 +207,7 @@ fn of_fields(fields: &Config) -> Vec<Named<'_>> {
     features
 }
 
-impl From<&Value> for Feature {
+impl From<&Value> for FeatureValue {
     fn from(value: &Value) -> Self {
         match *value {
             Value::Int(number) => Self::Size(number as f64),

@@ -1,11 +1,13 @@
 //! Ranks candidates for a problem that was never measured, from the results of other problems.
 //!
-//! The nearest problems give a first answer at once. When [`Predictor::train`] has run, boosted
-//! trees for each solver reorder the best of it.
+//! A distance-weighted vote of the k nearest neighbours gives a ranking at once. After
+//! [`Predictor::train`], each solver's gradient-boosted trees rerank the top of it.
+//!
+//! The constants are heuristic. `benches/predict.rs` shows the effect of changing them.
 
+mod applicability;
 mod boost;
 mod features;
-mod habits;
 mod solver_model;
 mod table;
 
@@ -14,37 +16,41 @@ use std::sync::{Arc, OnceLock};
 use foldhash::HashMap;
 
 use crate::{Config, Problem};
+use applicability::Applicability;
+pub(crate) use applicability::Fit;
 pub(crate) use features::{distance, family, kind};
-pub(crate) use habits::Fit;
-use habits::Habits;
 use solver_model::{Example, SolverModel};
-use table::Shape;
-pub(crate) use table::Table;
+pub(crate) use table::FeatureTable;
+use table::ProblemFeatures;
 
-/// How many problems have a say in the first answer.
+/// The number of nearest neighbours that vote.
 const NEIGHBOURS: usize = 12;
-/// A neighbour's say falls with its squared distance plus this, raised to the next.
-const NEAR: f32 = 0.25;
-const FALL_OFF: f32 = 2.0;
-/// How much a neighbour's say counts against a candidate that it has no time for.
-const ABSENCE: f32 = 0.1;
-/// The same if it has no time for the solver at all, which most likely did not apply there.
-const SOLVER_ABSENCE: f32 = 0.001;
-/// How many of the neighbours' candidates the trees judge.
+/// A neighbour's weight is `(squared distance + DISTANCE_OFFSET)^-WEIGHT_EXPONENT`. The offset
+/// keeps the weight finite at distance zero.
+const DISTANCE_OFFSET: f32 = 0.25;
+const WEIGHT_EXPONENT: f32 = 2.0;
+/// A neighbour that timed the solver but not this config votes a speed of zero, with this fraction
+/// of its weight. The fraction is small because a search skips most configs.
+const MISSING_CONFIG_WEIGHT: f32 = 0.1;
+/// The fraction for a neighbour that never timed the solver. It is smaller still, because the
+/// solver most likely did not apply there.
+const MISSING_SOLVER_WEIGHT: f32 = 0.001;
+/// The number of top-voted candidates that the trees rerank, which bounds a prediction's cost.
 const SHORTLIST: usize = 64;
 /// The most solvers that are ranked although no neighbour has a time for them.
-const MAX_OUTSIDERS: usize = 32;
-/// A contender has reached this share of its solver's best speed.
-const CONTENDER: f32 = 0.95;
-/// How much of the final score comes from the trees.
+const MAX_UNVOTED_SOLVERS: usize = 32;
+/// A config is a contender if it exceeded this fraction of its solver's best speed on some problem.
+const CONTENDER_SPEED: f32 = 0.95;
+/// The trees' weight in the final score. The neighbours' vote has the rest.
 const MODEL_SHARE: f32 = 0.9;
 
-/// What is added to the squared distance of a problem on which configs were hardly compared.
-const UNSEARCHED: f32 = 16.0;
+/// The penalty on the squared distance of a problem that was never searched, whose winner says
+/// little. It equals the penalty for one different label.
+const UNSEARCHED_PENALTY: f32 = 16.0;
 
 /// One candidate's time on one problem, which is infinite if it failed.
 #[derive(Debug, Clone)]
-pub(crate) struct Timing {
+pub(crate) struct Observation {
     pub solver: Arc<str>,
     pub config: Option<Arc<str>>,
     pub time_ms: f64,
@@ -54,76 +60,83 @@ pub(crate) struct Timing {
 
 /// A solver's name and its config, if that was recorded.
 #[derive(Debug)]
-pub(crate) struct Candidate {
+pub(crate) struct RecordedConfig {
     pub solver: Arc<str>,
     pub text: Option<Arc<str>>,
     pub config: Option<Config>,
-    /// Every row says so.
+    /// Every row of this config is marked deterministic.
     pub deterministic: bool,
     solver_number: usize,
-    /// It came close to its solver's best on some problem. The trees know only those.
+    /// The config came close to its solver's best on some problem. The trees are trained on
+    /// contenders only, and score only those.
     is_contender: bool,
 }
 
 #[derive(Clone, Copy)]
 struct Score {
     candidate: u32,
-    /// Its share of the best speed on the problem.
+    /// The candidate's speed as a fraction of the best speed on the problem.
     speed: f32,
     workspace: u64,
 }
 
-/// Takes in problems for a [`Predictor`].
+/// Collects the results of problems and builds a [`Predictor`].
 #[derive(Default)]
-pub(crate) struct Lessons {
+pub(crate) struct PredictorBuilder {
     known: Predictor,
     candidates: HashMap<(usize, Option<Arc<str>>), u32>,
     solvers: HashMap<Arc<str>, usize>,
 }
 
-/// Knows problems of one primitive on one device.
+/// Ranks configs for the problems of one primitive on one device.
 #[derive(Default)]
 pub(crate) struct Predictor {
-    table: Table,
-    candidates: Vec<Candidate>,
-    /// For each problem.
+    table: FeatureTable,
+    candidates: Vec<RecordedConfig>,
+    /// Each problem's scores, in the order of the table's rows.
     results: Vec<Vec<Score>>,
-    /// For each problem, what is added to its squared distance.
-    handicaps: Vec<f32>,
-    /// For each solver.
-    habits: Vec<Habits>,
+    /// Each problem's penalty, which is added to its squared distance.
+    penalties: Vec<f32>,
+    /// Each solver's inferred applicability, by solver number.
+    applicability: Vec<Applicability>,
     /// Each solver's candidate with the highest total score, the highest first.
-    all_rounders: Vec<usize>,
+    best_overall: Vec<usize>,
     models: OnceLock<Vec<Option<SolverModel>>>,
 }
 
 /// What a [`Predictor`] expects of one problem.
-pub(crate) struct Outlook<'p> {
+pub(crate) struct Prediction<'p> {
     predictor: &'p Predictor,
     values: Vec<f32>,
-    traits: Vec<habits::Trait>,
+    properties: Vec<applicability::Property>,
     /// Rows of the table with their squared distances, nearest first.
     neighbours: Vec<(usize, f32)>,
 }
 
-impl Lessons {
-    /// Of several times for one candidate, the least counts.
-    pub(crate) fn add(&mut self, problem: &Problem, timings: &[Timing], was_searched: bool) {
-        let best_ms = timings.iter().map(|it| it.time_ms).fold(f64::INFINITY, f64::min);
+impl PredictorBuilder {
+    /// Adds a problem. If a candidate has several times, the fastest counts.
+    pub(crate) fn add(
+        &mut self,
+        problem: &Problem,
+        observations: &[Observation],
+        was_searched: bool,
+    ) {
+        let best_ms = observations.iter().map(|it| it.time_ms).fold(f64::INFINITY, f64::min);
         if best_ms.is_infinite() {
             return;
         }
-        let traits = habits::traits(problem);
-        let mut scores = Vec::with_capacity(timings.len());
-        for timing in timings {
-            let candidate = self.number(timing);
+        let properties = applicability::properties(problem);
+        let mut scores = Vec::with_capacity(observations.len());
+        for observation in observations {
+            let candidate = self.number(observation);
             let known = &mut self.known.candidates[candidate as usize];
-            known.deterministic &= timing.deterministic;
-            if timing.time_ms.is_finite() {
-                self.known.habits[known.solver_number].note(&traits, timing.workspace);
+            known.deterministic &= observation.deterministic;
+            if observation.time_ms.is_finite() {
+                self.known.applicability[known.solver_number]
+                    .note(&properties, observation.workspace);
             }
-            let speed = (best_ms / timing.time_ms) as f32;
-            scores.push(Score { candidate, speed, workspace: timing.workspace });
+            let speed = (best_ms / observation.time_ms) as f32;
+            scores.push(Score { candidate, speed, workspace: observation.workspace });
         }
         scores.sort_by(|a, b| a.candidate.cmp(&b.candidate).then(b.speed.total_cmp(&a.speed)));
         scores.dedup_by_key(|score| score.candidate);
@@ -132,26 +145,27 @@ impl Lessons {
         let mut speeds: Vec<_> = scores.iter().map(|it| (solver_of(it), it)).collect();
         speeds.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.speed.total_cmp(&a.1.speed)));
         for own in speeds.chunk_by(|a, b| a.0 == b.0) {
-            for (_, score) in own.iter().filter(|it| it.1.speed > CONTENDER * own[0].1.speed) {
+            for (_, score) in own.iter().filter(|it| it.1.speed > CONTENDER_SPEED * own[0].1.speed)
+            {
                 candidates[score.candidate as usize].is_contender = true;
             }
         }
         self.known.table.push(problem);
         self.known.results.push(scores);
-        self.known.handicaps.push(if was_searched { 0.0 } else { UNSEARCHED });
+        self.known.penalties.push(if was_searched { 0.0 } else { UNSEARCHED_PENALTY });
     }
 
-    fn number(&mut self, timing: &Timing) -> u32 {
-        let Predictor { candidates, habits, .. } = &mut self.known;
-        let solver_number = *self.solvers.entry(timing.solver.clone()).or_insert_with(|| {
-            habits.push(Habits::default());
-            habits.len() - 1
+    fn number(&mut self, observation: &Observation) -> u32 {
+        let Predictor { candidates, applicability, .. } = &mut self.known;
+        let solver_number = *self.solvers.entry(observation.solver.clone()).or_insert_with(|| {
+            applicability.push(Applicability::default());
+            applicability.len() - 1
         });
-        *self.candidates.entry((solver_number, timing.config.clone())).or_insert_with(|| {
-            candidates.push(Candidate {
-                solver: timing.solver.clone(),
-                text: timing.config.clone(),
-                config: timing.config.as_deref().map(Config::from_text),
+        *self.candidates.entry((solver_number, observation.config.clone())).or_insert_with(|| {
+            candidates.push(RecordedConfig {
+                solver: observation.solver.clone(),
+                text: observation.config.clone(),
+                config: observation.config.as_deref().map(Config::from_text),
                 deterministic: true,
                 solver_number,
                 is_contender: false,
@@ -160,20 +174,20 @@ impl Lessons {
         })
     }
 
-    /// Takes time in proportion to the rows, and trains nothing.
+    /// Builds the predictor in time linear in the rows. The trees are not yet trained.
     pub(crate) fn finish(self) -> Predictor {
         let mut known = self.known;
-        if !known.handicaps.contains(&0.0) {
-            known.handicaps.fill(0.0);
+        if !known.penalties.contains(&0.0) {
+            known.penalties.fill(0.0);
         }
         let mut totals = vec![0.0; known.candidates.len()];
         known.results.iter().flatten().for_each(|it| totals[it.candidate as usize] += it.speed);
-        let mut all_rounders: Vec<usize> =
+        let mut best_overall: Vec<usize> =
             (0..totals.len()).filter(|&at| totals[at] > 0.0).collect();
-        all_rounders.sort_by(|&a, &b| totals[b].total_cmp(&totals[a]));
-        let mut is_new = vec![true; known.habits.len()];
-        all_rounders.retain(|&at| std::mem::take(&mut is_new[known.candidates[at].solver_number]));
-        Predictor { all_rounders, ..known }
+        best_overall.sort_by(|&a, &b| totals[b].total_cmp(&totals[a]));
+        let mut is_new = vec![true; known.applicability.len()];
+        best_overall.retain(|&at| std::mem::take(&mut is_new[known.candidates[at].solver_number]));
+        Predictor { best_overall, ..known }
     }
 }
 
@@ -188,8 +202,8 @@ impl Predictor {
         self.models.get_or_init(|| {
             let shape = |row| self.table.shape(&self.table.values_at(row));
             let shapes: Vec<_> = (0..self.results.len()).map(shape).collect();
-            let mut examples: Vec<_> = self.habits.iter().map(|_| Vec::new()).collect();
-            // A lone result says nothing of how candidates compare.
+            let mut examples: Vec<_> = self.applicability.iter().map(|_| Vec::new()).collect();
+            // A problem with a single result says nothing about how candidates compare.
             for (problem, all) in self.results.iter().enumerate().filter(|it| it.1.len() > 1) {
                 for &Score { candidate, speed, .. } in all {
                     let candidate = &self.candidates[candidate as usize];
@@ -202,18 +216,26 @@ impl Predictor {
         });
     }
 
-    pub(crate) fn outlook(&self, problem: &Problem) -> Outlook<'_> {
+    pub(crate) fn predict(&self, problem: &Problem) -> Prediction<'_> {
         let values = self.table.values_of(problem);
-        let neighbours = self.table.nearest(&values, self.handicaps.clone(), NEIGHBOURS);
-        Outlook { predictor: self, values, traits: habits::traits(problem), neighbours }
+        let neighbours = self.table.nearest(&values, self.penalties.clone(), NEIGHBOURS);
+        Prediction {
+            predictor: self,
+            values,
+            properties: applicability::properties(problem),
+            neighbours,
+        }
     }
 }
 
-impl<'p> Outlook<'p> {
+impl<'p> Prediction<'p> {
     /// The likeliest winners among the recorded candidates that are `allowed`, best first.
-    pub(crate) fn rank(&self, mut allowed: impl FnMut(&Candidate) -> bool) -> Vec<&'p Candidate> {
-        let Predictor { candidates, all_rounders, models, table, .. } = self.predictor;
-        let mut is_ranked = vec![false; all_rounders.len()];
+    pub(crate) fn rank(
+        &self,
+        mut allowed: impl FnMut(&RecordedConfig) -> bool,
+    ) -> Vec<&'p RecordedConfig> {
+        let Predictor { candidates, best_overall, models, table, .. } = self.predictor;
+        let mut is_ranked = vec![false; best_overall.len()];
         let mut ranked = Vec::new();
         for (candidate, vote) in self.votes() {
             let is_ranked = &mut is_ranked[candidate.solver_number];
@@ -222,29 +244,30 @@ impl<'p> Outlook<'p> {
                 *is_ranked = true;
             }
         }
-        let others = all_rounders.iter().map(|&at| &candidates[at]);
+        let others = best_overall.iter().map(|&at| &candidates[at]);
         let others = others.filter(|it| !is_ranked[it.solver_number] && allowed(it));
-        ranked.extend(others.take(MAX_OUTSIDERS).map(|candidate| (candidate, 0.0)));
+        ranked.extend(others.take(MAX_UNVOTED_SOLVERS).map(|candidate| (candidate, 0.0)));
         if let Some(models) = models.get() {
             refine(&mut ranked, models, &table.shape(&self.values));
         }
         ranked.into_iter().map(|(candidate, _)| candidate).collect()
     }
 
-    /// What the records say of whether a candidate's solver takes the problem.
-    pub(crate) fn fit(&self, candidate: &Candidate) -> Fit {
-        match self.predictor.habits[candidate.solver_number].fit(&self.traits) {
+    /// Estimates from the records whether a candidate's solver applies to the problem.
+    pub(crate) fn fit(&self, candidate: &RecordedConfig) -> Fit {
+        match self.predictor.applicability[candidate.solver_number].fit(&self.properties) {
             Fit::Likely if self.scores_of(candidate).next().is_none() => Fit::Possible,
             fit => fit,
         }
     }
 
-    /// The workspace that a candidate's solver needed on the nearest problem where it needed
-    /// any, grown with each size that is larger here. Far from its records, the most it ever did.
-    pub(crate) fn workspace(&self, candidate: &Candidate) -> u64 {
+    /// Estimates a candidate's workspace. It takes the solver's workspace on the nearest neighbour
+    /// that needed any, and scales it by each size that is larger here. If no neighbour ran the
+    /// solver, it returns the solver's largest recorded workspace.
+    pub(crate) fn workspace(&self, candidate: &RecordedConfig) -> u64 {
         let mut scores = self.scores_of(candidate).peekable();
         if scores.peek().is_none() {
-            return self.predictor.habits[candidate.solver_number].most_workspace;
+            return self.predictor.applicability[candidate.solver_number].max_workspace;
         }
         scores.find(|(_, score)| score.workspace > 0).map_or(0, |(row, score)| {
             (score.workspace as f64 * self.predictor.table.growth(row, &self.values)).ceil() as u64
@@ -252,7 +275,7 @@ impl<'p> Outlook<'p> {
     }
 
     /// The neighbours' scores for a candidate's solver, each with its row, nearest first.
-    fn scores_of(&self, candidate: &Candidate) -> impl Iterator<Item = (usize, &Score)> {
+    fn scores_of(&self, candidate: &RecordedConfig) -> impl Iterator<Item = (usize, &Score)> {
         let Predictor { candidates, results, .. } = self.predictor;
         let rows = self.neighbours.iter().map(|&(row, _)| row);
         rows.flat_map(|row| results[row].iter().map(move |score| (row, score))).filter(|(_, it)| {
@@ -261,13 +284,13 @@ impl<'p> Outlook<'p> {
     }
 
     /// The candidates of the nearest problems with their weighted mean scores, best first.
-    fn votes(&self) -> Vec<(&'p Candidate, f32)> {
-        let Predictor { candidates, results, habits, .. } = self.predictor;
+    fn votes(&self) -> Vec<(&'p RecordedConfig, f32)> {
+        let Predictor { candidates, results, applicability, .. } = self.predictor;
         let mut tallies = vec![(0.0, 0.0); candidates.len()];
-        let mut solver_weights = vec![(usize::MAX, 0.0); habits.len()];
+        let mut solver_weights = vec![(usize::MAX, 0.0); applicability.len()];
         let mut all_weight = 0.0;
         for &(row, square) in &self.neighbours {
-            let weight = (square + NEAR).powf(-FALL_OFF);
+            let weight = (square + DISTANCE_OFFSET).powf(-WEIGHT_EXPONENT);
             all_weight += weight;
             for score in &results[row] {
                 let at = score.candidate as usize;
@@ -282,8 +305,8 @@ impl<'p> Outlook<'p> {
         let voted = candidates.iter().zip(tallies).filter(|(_, tally)| tally.0 > 0.0);
         let means = voted.map(|(candidate, (total, weight))| {
             let solver_weight: f32 = solver_weights[candidate.solver_number].1;
-            let against =
-                ABSENCE * (solver_weight - weight) + SOLVER_ABSENCE * (all_weight - solver_weight);
+            let against = MISSING_CONFIG_WEIGHT * (solver_weight - weight)
+                + MISSING_SOLVER_WEIGHT * (all_weight - solver_weight);
             (candidate, total / (weight + against))
         });
         let mut votes: Vec<_> = means.collect();
@@ -292,22 +315,27 @@ impl<'p> Outlook<'p> {
     }
 }
 
-/// Blends the models' opinion into the neighbours' scores, and sorts by the result.
-fn refine(ranked: &mut [(&Candidate, f32)], models: &[Option<SolverModel>], shape: &Shape) {
-    let key = |candidate: &Candidate| (candidate.solver_number, candidate.is_contender);
+/// Blends the trees' predictions into the neighbours' votes, and sorts by the result.
+fn refine(
+    ranked: &mut [(&RecordedConfig, f32)],
+    models: &[Option<SolverModel>],
+    shape: &ProblemFeatures,
+) {
+    let key = |candidate: &RecordedConfig| (candidate.solver_number, candidate.is_contender);
     ranked.sort_by_key(|(candidate, _)| key(candidate));
-    let mut judged: Vec<(&mut f32, f32)> = Vec::new();
+    let mut scored: Vec<(&mut f32, f32)> = Vec::new();
     for group in ranked.chunk_by_mut(|a, b| key(a.0) == key(b.0)) {
         if let (Some(model), true) = (&models[group[0].0.solver_number], group[0].0.is_contender) {
             let log_speeds = model.scores(shape, group.iter().map(|(it, _)| it.config.as_ref()));
-            judged.extend(group.iter_mut().map(|(_, vote)| vote).zip(log_speeds));
+            scored.extend(group.iter_mut().map(|(_, vote)| vote).zip(log_speeds));
         }
     }
-    // The models' favourite takes the best vote among those they judged, so that solvers
-    // with no model keep their place. The floor lets models order those with no votes.
-    let best_vote = judged.iter().map(|(vote, _)| **vote).fold(1e-9, f32::max);
-    let fastest = judged.iter().map(|(_, log_speed)| *log_speed).fold(f32::MIN, f32::max);
-    for (vote, log_speed) in judged {
+    // Predictions are scaled so that the fastest equals the best vote among the scored candidates,
+    // which keeps them comparable with solvers that have no model. The floor lets the trees order
+    // candidates that have no votes.
+    let best_vote = scored.iter().map(|(vote, _)| **vote).fold(1e-9, f32::max);
+    let fastest = scored.iter().map(|(_, log_speed)| *log_speed).fold(f32::MIN, f32::max);
+    for (vote, log_speed) in scored {
         *vote += MODEL_SHARE * (best_vote * (log_speed - fastest).exp() - *vote);
     }
     ranked.sort_by(|a, b| b.1.total_cmp(&a.1));

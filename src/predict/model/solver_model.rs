@@ -1,47 +1,50 @@
-//! What one solver's speed has to do with the problem and with its config.
+//! Models one solver's speed as a function of the problem and the config.
 
-use super::boost::{Binned, Forest, Sum};
-use super::features::Feature;
-use super::table::Shape;
+use super::boost::{Binned, Ensemble, ResidualSum};
+use super::features::FeatureValue;
+use super::table::ProblemFeatures;
 use crate::{Config, Value};
 
-/// The most parameters that a model looks at, and the most that it sets against sizes.
+/// The most parameters that a model uses as features, which bounds the cost of training.
 const MAX_PARAMETERS: usize = 48;
+/// The most parameters that are treated as tile sizes. Their features grow quadratically.
 const MAX_TILES: usize = 7;
 
-/// How many of the largest parameters may be the sides of an output's tile.
+/// The number of largest parameters that are tried as the sides of an output tile.
 const MAX_PLANAR: usize = 3;
 
+/// The number of boosting rounds, each of which adds one tree to every solver's model.
 const ROUNDS: usize = 200;
-/// A solver with fewer rows than this gets no model.
+/// A solver with fewer rows than this gets no model, and is ranked by the neighbours alone.
 const MIN_EXAMPLES: usize = 16;
-/// Any candidate that is slower than the best by more than `e` to this counts as just that slow.
-const SLOWEST: f32 = 2.5;
+/// Log speeds are clipped at minus this value, about 12 times slower than the best. The clip gives
+/// failures a finite target, and keeps hopeless configs from dominating the loss.
+const MAX_LOG_SLOWDOWN: f32 = 2.5;
 
 /// One training row.
 pub(super) struct Example<'a> {
     /// An index into the shapes.
     pub problem: usize,
     pub config: Option<&'a Config>,
-    /// Its share of the best speed on that problem.
+    /// The config's speed as a fraction of the best speed on that problem.
     pub speed: f32,
 }
 
 /// Predicts the logarithm of a speed, up to a constant for each problem that all solvers share.
 pub(super) struct SolverModel {
     parameters: Parameters,
-    forest: Forest,
+    ensemble: Ensemble,
 }
 
 struct Parameters {
-    /// Those that vary.
+    /// The names of the parameters that vary among the examples, the largest first.
     names: Vec<String>,
-    /// Which of them may be the size of a tile.
+    /// The positions in `names` of the parameters that may be tile sizes.
     tiles: Vec<usize>,
 }
 
 /// A model in training.
-struct Learner<'a> {
+struct ModelTrainer<'a> {
     model: SolverModel,
     examples: &'a [Example<'a>],
     features: Vec<Binned>,
@@ -49,44 +52,46 @@ struct Learner<'a> {
     predictions: Vec<f32>,
 }
 
-/// Fits a model to each solver's examples. They are fitted together, because only differences
-/// within a problem matter: each round first takes out what a problem's residuals share.
+/// Fits a model to each solver's examples. Only differences within a problem matter for ranking, so
+/// the models are boosted together: each round centres the residuals on their weighted mean per
+/// problem, across all solvers.
 pub(super) fn fit_all(
     solvers: &[Vec<Example<'_>>],
-    shapes: &[Shape],
+    shapes: &[ProblemFeatures],
     is_wanted: impl Fn() -> bool,
 ) -> Vec<Option<SolverModel>> {
-    let start = |examples| Learner::new(examples, shapes);
-    let mut learners: Vec<_> = solvers.iter().map(Vec::as_slice).map(start).collect();
+    let start = |examples| ModelTrainer::new(examples, shapes);
+    let mut trainers: Vec<_> = solvers.iter().map(Vec::as_slice).map(start).collect();
     for _ in (0..ROUNDS).take_while(|_| is_wanted()) {
         let mut highest = vec![f32::MIN; shapes.len()];
-        for learner in learners.iter().flatten() {
-            for (example, prediction) in learner.examples.iter().zip(&learner.predictions) {
+        for trainer in trainers.iter().flatten() {
+            for (example, prediction) in trainer.examples.iter().zip(&trainer.predictions) {
                 highest[example.problem] = highest[example.problem].max(*prediction);
             }
         }
-        let mut shared = vec![Sum::default(); shapes.len()];
+        let mut shared = vec![ResidualSum::default(); shapes.len()];
         for (problem, residual, weight) in
-            learners.iter().flatten().flat_map(|learner| learner.residuals(&highest))
+            trainers.iter().flatten().flat_map(|trainer| trainer.residuals(&highest))
         {
-            shared[problem].add(Sum::of(residual, weight));
+            shared[problem].add(ResidualSum::of(residual, weight));
         }
-        for learner in learners.iter_mut().flatten() {
-            let own = learner.residuals(&highest).map(|(problem, residual, weight)| {
+        for trainer in trainers.iter_mut().flatten() {
+            let own = trainer.residuals(&highest).map(|(problem, residual, weight)| {
                 let all = shared[problem];
-                let own = Sum::of(residual - all.total / all.weight, weight);
-                // A row that outweighs its rivals moves their mean along, so it takes longer steps.
-                Sum { weight: weight * (1.0 - 0.5 * weight / all.weight), ..own }
+                let own = ResidualSum::of(residual - all.total / all.weight, weight);
+                // A heavy row pulls its problem's mean towards itself, which shrinks its centred
+                // residual. A lower Hessian makes up for that with a longer step.
+                ResidualSum { weight: weight * (1.0 - 0.5 * weight / all.weight), ..own }
             });
-            let own: Vec<Sum> = own.collect();
-            learner.model.forest.grow(&learner.features, &own, &mut learner.predictions);
+            let own: Vec<ResidualSum> = own.collect();
+            trainer.model.ensemble.grow(&trainer.features, &own, &mut trainer.predictions);
         }
     }
-    learners.into_iter().map(|learner| Some(learner?.model)).collect()
+    trainers.into_iter().map(|trainer| Some(trainer?.model)).collect()
 }
 
-impl<'a> Learner<'a> {
-    fn new(examples: &'a [Example<'a>], shapes: &[Shape]) -> Option<Self> {
+impl<'a> ModelTrainer<'a> {
+    fn new(examples: &'a [Example<'a>], shapes: &[ProblemFeatures]) -> Option<Self> {
         let parameters = Parameters::of(examples);
         let mut columns: Vec<Vec<f32>> = Vec::new();
         for example in examples {
@@ -95,16 +100,20 @@ impl<'a> Learner<'a> {
             columns.iter_mut().zip(features).for_each(|(column, value)| column.push(value));
         }
         (examples.len() >= MIN_EXAMPLES && !columns.is_empty()).then(|| Self {
-            model: SolverModel { parameters, forest: Forest::default() },
+            model: SolverModel { parameters, ensemble: Ensemble::default() },
             features: columns.into_iter().map(|column| Binned::new(&column)).collect(),
-            targets: examples.iter().map(|example| example.speed.ln().max(-SLOWEST)).collect(),
+            targets: examples
+                .iter()
+                .map(|example| example.speed.ln().max(-MAX_LOG_SLOWDOWN))
+                .collect(),
             predictions: vec![0.0; examples.len()],
             examples,
         })
     }
 
-    /// Each row's problem, residual and weight. `highest` is each problem's best prediction.
-    /// A row weighs its share of the best speed, measured or predicted, whichever is more.
+    /// Returns each row's problem, residual and weight. `highest` is each problem's best
+    /// prediction. The weight is the larger of the measured and the predicted relative speed, so
+    /// the loss concentrates on rows that win or are predicted to.
     fn residuals(&self, highest: &[f32]) -> impl Iterator<Item = (usize, f32, f32)> {
         let rows = self.examples.iter().zip(&self.targets).zip(&self.predictions);
         rows.map(|((example, target), prediction)| {
@@ -117,11 +126,11 @@ impl<'a> Learner<'a> {
 impl SolverModel {
     pub(super) fn scores<'a>(
         &self,
-        shape: &Shape,
+        shape: &ProblemFeatures,
         configs: impl Iterator<Item = Option<&'a Config>>,
     ) -> Vec<f32> {
         let rows: Vec<_> = configs.map(|config| self.parameters.features(shape, config)).collect();
-        self.forest.predict(&rows)
+        self.ensemble.predict(&rows)
     }
 }
 
@@ -139,15 +148,15 @@ impl Parameters {
             }
         }
         ranges.retain(|(_, least, most)| least < most);
-        // Tiles are the larger numbers.
+        // Tile sizes tend to be the parameters with the largest values.
         ranges.sort_by(|a, b| b.2.total_cmp(&a.2));
         let tiles = (0..ranges.len()).filter(|&at| ranges[at].1 >= 1.0).take(MAX_TILES).collect();
         Self { names: ranges.iter().map(|range| range.0.to_owned()).collect(), tiles }
     }
 
-    /// Trees cannot multiply, so they are given what any parameter would mean as a tile: how
-    /// many there would be, and how full.
-    fn features(&self, shape: &Shape, config: Option<&Config>) -> Vec<f32> {
+    /// Returns the features of a config on a problem. Trees cannot form products or ratios, so the
+    /// tile counts and tile utilisation of each possible tile size are added.
+    fn features(&self, shape: &ProblemFeatures, config: Option<&Config>) -> Vec<f32> {
         let value = |name: &String| config.and_then(|config| config.get(name)).map_or(0.0, number);
         let values: Vec<f32> = self.names.iter().map(value).collect();
         let tiles: Vec<f32> = self.tiles.iter().map(|&at| values[at].max(1.0)).collect();
@@ -170,10 +179,10 @@ impl Parameters {
     }
 }
 
-/// Words get arbitrary negative numbers, which a tree can still tell apart.
+/// Encodes a value as a number. Text hashes to a negative number, which a tree can split on.
 fn number(value: &Value) -> f32 {
-    match Feature::from(value) {
-        Feature::Size(number) | Feature::Derived(number) => number as f32,
-        Feature::Label(label) => -f32::from(label as u16),
+    match FeatureValue::from(value) {
+        FeatureValue::Size(number) | FeatureValue::Derived(number) => number as f32,
+        FeatureValue::Label(label) => -f32::from(label as u16),
     }
 }

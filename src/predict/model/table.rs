@@ -1,98 +1,100 @@
-//! The recorded problems as columns of numbers.
+//! Stores the recorded problems' features by column, and finds nearest neighbours among them.
 
 use std::borrow::Cow;
 
-use super::features::{Feature, Features, LABEL_DISTANCE, log_scale};
+use super::features::{FeatureValue, Features, LABEL_DISTANCE, log_scale};
 use crate::Problem;
 
-/// The most columns, whatever fields a host's problems have.
+/// The most columns, which bounds the cost of a host's problem with very many fields.
 const MAX_COLUMNS: usize = 64;
-/// The most sizes that are set against a solver's parameters.
+/// The most problem sizes that are divided by a solver's tile sizes to make features.
 const MAX_TILED: usize = 4;
-/// Stands for a size that a problem does not have.
+/// The value of a feature that a problem lacks. It is far from any real size.
 const MISSING: f64 = -16.0;
 
-enum Kind {
+enum ColumnKind {
     Size,
     Derived,
-    /// The labels seen so far. One's position is its number.
+    /// A categorical column, with the labels seen so far. A label is encoded as its position.
     Label(Vec<u64>),
 }
 
 struct Column {
     name: String,
-    kind: Kind,
-    /// The number for each problem.
+    kind: ColumnKind,
+    /// Each problem's value.
     values: Vec<f32>,
-    /// The same on the scale of distances, unless the column is derived.
-    places: Vec<f32>,
+    /// Each problem's coordinate for distances. A derived column has none.
+    coordinates: Vec<f32>,
     varies: bool,
 }
 
 /// The features of some problems, a column each.
 #[derive(Default)]
-pub(crate) struct Table {
+pub(crate) struct FeatureTable {
     columns: Vec<Column>,
     /// The columns of the sizes that a solver may cut into tiles.
     tiled: Vec<usize>,
-    /// Whether the first two of those are known to span the output.
+    /// Whether the first two tiled sizes are known to be the output's rows and columns.
     knows_output: bool,
     problems: usize,
 }
 
-/// One problem as a model sees it.
-pub(super) struct Shape {
+/// The features of one problem, as the trees take them.
+pub(super) struct ProblemFeatures {
     pub numbers: Vec<f32>,
     /// The sizes that a solver may cut into tiles, those of the output first.
     pub tiled: Vec<f32>,
-    /// The pairs of those that may span the output.
+    /// The pairs of tiled sizes that may be the output's rows and columns.
     pub planes: Vec<[f32; 2]>,
 }
 
 impl Column {
-    fn new(name: &str, feature: Feature) -> Self {
+    fn new(name: &str, feature: FeatureValue) -> Self {
         let kind = match feature {
-            Feature::Size(_) => Kind::Size,
-            Feature::Derived(_) => Kind::Derived,
-            Feature::Label(_) => Kind::Label(Vec::new()),
+            FeatureValue::Size(_) => ColumnKind::Size,
+            FeatureValue::Derived(_) => ColumnKind::Derived,
+            FeatureValue::Label(_) => ColumnKind::Label(Vec::new()),
         };
-        Self { name: name.into(), kind, values: Vec::new(), places: Vec::new(), varies: false }
+        Self { name: name.into(), kind, values: Vec::new(), coordinates: Vec::new(), varies: false }
     }
 
-    fn value(&self, feature: Option<Feature>) -> f32 {
+    fn value(&self, feature: Option<FeatureValue>) -> f32 {
         match (&self.kind, feature) {
-            (Kind::Label(known), Some(Feature::Label(label))) => {
+            (ColumnKind::Label(known), Some(FeatureValue::Label(label))) => {
                 known.iter().position(|known| *known == label).unwrap_or(known.len()) as f32
             }
-            (Kind::Size | Kind::Derived, Some(Feature::Size(size) | Feature::Derived(size))) => {
-                (size as f32).clamp(f32::MIN, f32::MAX)
-            }
+            (
+                ColumnKind::Size | ColumnKind::Derived,
+                Some(FeatureValue::Size(size) | FeatureValue::Derived(size)),
+            ) => (size as f32).clamp(f32::MIN, f32::MAX),
             _ => MISSING as f32,
         }
     }
 
-    fn place(&self, value: f32) -> Option<f32> {
+    fn coordinate(&self, value: f32) -> Option<f32> {
         match self.kind {
-            Kind::Size => Some(log_scale(value.into()) as f32),
-            Kind::Derived => None,
-            Kind::Label(_) => Some(value * LABEL_DISTANCE as f32),
+            ColumnKind::Size => Some(log_scale(value.into()) as f32),
+            ColumnKind::Derived => None,
+            ColumnKind::Label(_) => Some(value * LABEL_DISTANCE as f32),
         }
     }
 
-    fn push(&mut self, feature: Option<Feature>) {
+    fn push(&mut self, feature: Option<FeatureValue>) {
         let value = self.value(feature);
-        if let (Kind::Label(known), Some(Feature::Label(label))) = (&mut self.kind, feature)
+        if let (ColumnKind::Label(known), Some(FeatureValue::Label(label))) =
+            (&mut self.kind, feature)
             && value as usize == known.len()
         {
             known.push(label);
         }
         self.values.push(value);
         self.varies |= value != self.values[0];
-        self.places.extend(self.place(value));
+        self.coordinates.extend(self.coordinate(value));
     }
 }
 
-impl Table {
+impl FeatureTable {
     pub(crate) fn push(&mut self, problem: &Problem) {
         let features = Features::of(problem);
         let columns = &mut self.columns;
@@ -126,11 +128,11 @@ impl Table {
         self.columns.iter().map(|column| column.values[row]).collect()
     }
 
-    /// Keeps the features that differ among the problems. It adds how often two divides each
-    /// size, since vector loads and tiles depend on that.
-    pub(super) fn shape(&self, values: &[f32]) -> Shape {
+    /// Returns the features that vary among the problems. It adds each size's power-of-two
+    /// alignment, because vector loads and tiles depend on that.
+    pub(super) fn shape(&self, values: &[f32]) -> ProblemFeatures {
         let varying = || self.columns.iter().zip(values).filter(|(column, _)| column.varies);
-        let sizes = varying().filter(|(column, _)| matches!(column.kind, Kind::Size));
+        let sizes = varying().filter(|(column, _)| matches!(column.kind, ColumnKind::Size));
         let alignments = sizes.map(|(_, &size)| (size as u64).trailing_zeros().min(8) as f32);
         let mut numbers: Vec<f32> = varying().map(|(_, value)| *value).chain(alignments).collect();
 
@@ -144,18 +146,19 @@ impl Table {
         } else {
             numbers.extend(planes.iter().map(|[a, b]| a * b));
         }
-        Shape { numbers, tiled, planes }
+        ProblemFeatures { numbers, tiled, planes }
     }
 
     /// The product of the factors by which sizes exceed those of a row.
     pub(super) fn growth(&self, row: usize, values: &[f32]) -> f64 {
-        let sizes = self.columns.iter().zip(values).filter(|it| matches!(it.0.kind, Kind::Size));
+        let sizes =
+            self.columns.iter().zip(values).filter(|it| matches!(it.0.kind, ColumnKind::Size));
         let factors = sizes.map(|(column, &size)| size / column.values[row].max(1.0));
         factors.map(|factor| f64::from(factor.max(1.0))).product()
     }
 
-    /// The `count` nearest rows, nearest first, each with its squared distance.
-    /// `squares` holds what is added to each row's.
+    /// Returns the `count` nearest rows, nearest first, each with its squared distance. `squares`
+    /// starts as each row's penalty.
     pub(crate) fn nearest(
         &self,
         values: &[f32],
@@ -163,11 +166,11 @@ impl Table {
         count: usize,
     ) -> Vec<(usize, f32)> {
         for (column, &value) in self.columns.iter().zip(values).filter(|it| it.0.varies) {
-            let Some(own) = column.place(value) else { continue };
-            let is_label = matches!(column.kind, Kind::Label(_));
+            let Some(own) = column.coordinate(value) else { continue };
+            let is_label = matches!(column.kind, ColumnKind::Label(_));
             let most = if is_label { LABEL_DISTANCE.powi(2) as f32 } else { f32::MAX };
-            for (sum, place) in squares.iter_mut().zip(&column.places) {
-                let square = (place - own) * (place - own);
+            for (sum, coordinate) in squares.iter_mut().zip(&column.coordinates) {
+                let square = (coordinate - own) * (coordinate - own);
                 *sum += if square < most { square } else { most };
             }
         }

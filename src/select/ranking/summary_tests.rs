@@ -1,4 +1,4 @@
-//! A summary is only a shortcut: it must never change an answer.
+//! A summary is only an optimisation, so it must never change an answer.
 
 use fastrand::Rng;
 
@@ -28,7 +28,8 @@ fn fill(store: &Store, seed: u64, rarity: u32) {
     }
 }
 
-/// Some of the solvers, which may offer fewer configs or need more workspace than they did.
+/// Returns some of the solvers. They may offer fewer configs or need more workspace than when the
+/// rows were written.
 fn solvers(random: &mut Rng) -> Solvers<'static> {
     let mut solvers = Solvers::new();
     for name in SOLVERS {
@@ -49,7 +50,7 @@ fn settings(random: &mut Rng) -> Settings {
     settings.workspace_limit(random.u64(..5) * 100)
 }
 
-/// The answer, and all else that policy takes from a ranking.
+/// Returns the answer and everything else that the policy reads from a ranking.
 fn outcome(ranking: &Ranking<'_, '_>) -> impl PartialEq + std::fmt::Debug + use<> {
     let entries = ranking.entries.iter().map(|entry| {
         let pick = entry.pick.as_ref().map(|it| (it.choice.clone(), it.is_local, it.pin));

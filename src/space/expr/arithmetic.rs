@@ -79,7 +79,8 @@ impl Binary {
             Self::Floor => a.checked_div(b).map(|quotient| quotient - i64::from(rounded_up())),
             Self::Modulo => Some(a.wrapping_rem(b) + if rounded_up() { b } else { 0 }),
             Self::Power if b < 0 => return self.on_real(a as f64, b as f64),
-            // Past 64 only the parity matters: any base but -1, 0 and 1 has overflowed.
+            // Above 64 only the exponent's parity matters, because every base except -1, 0 and 1
+            // overflows.
             Self::Power => a.checked_pow(b.min(64 + b % 2) as u32),
             Self::ShiftLeft | Self::ShiftRight if b < 0 => return Err("a negative shift"),
             Self::ShiftLeft => i64::try_from(i128::from(a) << b.min(64)).ok(),
@@ -111,7 +112,8 @@ impl Binary {
     }
 }
 
-/// The quotient and the remainder. Starting from the exact remainder makes `1 // 0.1` nine.
+/// Returns the quotient and the remainder. As in Python, the quotient comes from the exact
+/// remainder, so `1 // 0.1` is 9.
 fn floor_divide(a: f64, b: f64) -> (f64, f64) {
     let remainder = a % b;
     let exact = (a - remainder) / b;
@@ -122,7 +124,7 @@ fn floor_divide(a: f64, b: f64) -> (f64, f64) {
     (whole.copysign(a / b), remainder.copysign(b))
 }
 
-/// `None` if Python could not order the two.
+/// Compares two values, or returns `None` if Python could not order them.
 pub(super) fn order(left: &Value, right: &Value) -> Option<Ordering> {
     // A large whole number may round to a real number that it does not equal.
     let mixed = |whole: i64, real: f64| {
@@ -138,7 +140,7 @@ pub(super) fn order(left: &Value, right: &Value) -> Option<Ordering> {
     }
 }
 
-/// The whole number that `round` makes of a value.
+/// Converts a value to an integer with `round`.
 pub(super) fn to_whole(value: &Value, round: fn(f64) -> f64) -> Computed {
     if let Some(whole) = value.as_int() {
         return Ok(whole.into());

@@ -1,20 +1,20 @@
 //! Computes the value of an expression's tree.
 
 use super::parse::{Comparison, Node};
-use super::{Cause, Fault, Fuel, MAX_ITEMS, Object};
+use super::{Cause, ExprError, ItemBudget, MAX_ITEMS, Object};
 
-type Evaluated = Result<Object, Fault>;
+type Evaluated = Result<Object, ExprError>;
 
 /// One evaluation. `lookup` gives the value of a name from its index.
-pub(super) struct Evaluator<'a> {
+pub(super) struct Interpreter<'a> {
     lookup: &'a dyn Fn(usize) -> Object,
     locals: Vec<Object>,
-    fuel: Fuel,
+    budget: ItemBudget,
 }
 
-impl<'a> Evaluator<'a> {
+impl<'a> Interpreter<'a> {
     pub(super) fn new(lookup: &'a dyn Fn(usize) -> Object) -> Self {
-        Self { lookup, locals: Vec::new(), fuel: Fuel(MAX_ITEMS) }
+        Self { lookup, locals: Vec::new(), budget: ItemBudget(MAX_ITEMS) }
     }
 
     pub(super) fn eval(&mut self, node: &Node) -> Evaluated {
@@ -30,7 +30,7 @@ impl<'a> Evaluator<'a> {
             Node::Arithmetic(first, rest) => {
                 rest.iter().try_fold(self.eval(first)?, |left, (operator, right, at)| {
                     let right = self.eval(right)?;
-                    locate(*at, left.combine(*operator, &right, &mut self.fuel))
+                    locate(*at, left.combine(*operator, &right, &mut self.budget))
                 })
             }
             Node::Compare(first, rest) => self.chain(first, rest),
@@ -42,14 +42,15 @@ impl<'a> Evaluator<'a> {
             }
             Node::Call(function, arguments, at) => {
                 let arguments = self.each(arguments, *at)?;
-                locate(*at, function.call(&arguments, &mut self.fuel))
+                locate(*at, function.call(&arguments, &mut self.budget))
             }
             Node::List(items, at) => Ok(Object::List(self.each(items, *at)?.into())),
             Node::Comprehension(parts, at) => self.comprehension(parts, *at),
         }
     }
 
-    /// The first operand whose truth is `decisive`, or else the last.
+    /// Evaluates with short-circuiting. Returns the first operand whose truth is `decisive`, or
+    /// else the last.
     pub(super) fn until(&mut self, decisive: bool, operands: &[Node]) -> Evaluated {
         let mut last = Object::from(!decisive);
         for operand in operands {
@@ -61,8 +62,8 @@ impl<'a> Evaluator<'a> {
         Ok(last)
     }
 
-    fn each(&mut self, nodes: &[Node], at: usize) -> Result<Vec<Object>, Fault> {
-        locate(at, self.fuel.spend(nodes.len()))?;
+    fn each(&mut self, nodes: &[Node], at: usize) -> Result<Vec<Object>, ExprError> {
+        locate(at, self.budget.spend(nodes.len()))?;
         nodes.iter().map(|node| self.eval(node)).collect()
     }
 
@@ -84,10 +85,10 @@ impl<'a> Evaluator<'a> {
             Comparison::LessOrEqual => left.order(right)?.is_le(),
             Comparison::Greater => left.order(right)?.is_gt(),
             Comparison::GreaterOrEqual => left.order(right)?.is_ge(),
-            Comparison::Equal => left.equals(right, &mut self.fuel)?,
-            Comparison::NotEqual => !left.equals(right, &mut self.fuel)?,
-            Comparison::In => right.contains(left, &mut self.fuel)?,
-            Comparison::NotIn => !right.contains(left, &mut self.fuel)?,
+            Comparison::Equal => left.equals(right, &mut self.budget)?,
+            Comparison::NotEqual => !left.equals(right, &mut self.budget)?,
+            Comparison::In => right.contains(left, &mut self.budget)?,
+            Comparison::NotIn => !right.contains(left, &mut self.budget)?,
         })
     }
 
@@ -95,7 +96,7 @@ impl<'a> Evaluator<'a> {
         let source = self.eval(source)?;
         let mut results = Vec::new();
         for item in locate(at, source.items())? {
-            locate(at, self.fuel.spend(1))?;
+            locate(at, self.budget.spend(1))?;
             self.locals.push(item.clone());
             if self.eval(condition)?.is_true() {
                 results.push(self.eval(element)?);
@@ -106,6 +107,6 @@ impl<'a> Evaluator<'a> {
     }
 }
 
-fn locate<T>(at: usize, result: Result<T, Cause>) -> Result<T, Fault> {
-    result.map_err(|cause| Fault::new(at, cause))
+fn locate<T>(at: usize, result: Result<T, Cause>) -> Result<T, ExprError> {
+    result.map_err(|cause| ExprError::new(at, cause))
 }

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use itertools::join;
 
 use super::arithmetic::{Binary, Unary, to_whole};
-use super::{Cause, Fuel, Object};
+use super::{Cause, ItemBudget, Object};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Function {
@@ -58,28 +58,36 @@ impl Function {
         }
     }
 
-    /// The parser has checked the number of arguments.
-    pub(super) fn call(self, arguments: &[Object], fuel: &mut Fuel) -> Result<Object, Cause> {
+    /// Calls the function. The parser has already checked the number of arguments.
+    pub(super) fn call(
+        self,
+        arguments: &[Object],
+        budget: &mut ItemBudget,
+    ) -> Result<Object, Cause> {
         let first = &arguments[0];
         Ok(match self {
-            Self::Min => extreme(arguments, Ordering::Less, fuel)?,
-            Self::Max => extreme(arguments, Ordering::Greater, fuel)?,
+            Self::Min => extreme(arguments, Ordering::Less, budget)?,
+            Self::Max => extreme(arguments, Ordering::Greater, budget)?,
             Self::Abs => Unary::Absolute.apply(first.scalar()?)?.into(),
             Self::Pow => Binary::Power.apply(first.scalar()?, arguments[1].scalar()?)?.into(),
             Self::Int => to_whole(first.scalar()?, f64::trunc)?.into(),
             Self::Ceil => to_whole(first.scalar()?, f64::ceil)?.into(),
             Self::Floor => to_whole(first.scalar()?, f64::floor)?.into(),
             Self::Len => first.items()?.len().into(),
-            Self::Range => range(arguments, fuel)?,
+            Self::Range => range(arguments, budget)?,
             Self::List => first.items().map(|_| first.clone())?,
             Self::Index => index(first.items()?, arguments[1].whole()?)?,
         })
     }
 }
 
-fn extreme(arguments: &[Object], wanted: Ordering, fuel: &mut Fuel) -> Result<Object, Cause> {
+fn extreme(
+    arguments: &[Object],
+    wanted: Ordering,
+    budget: &mut ItemBudget,
+) -> Result<Object, Cause> {
     let items = if let [list] = arguments { list.items()? } else { arguments };
-    fuel.spend(items.len())?;
+    budget.spend(items.len())?;
     let (mut best, others) = items.split_first().ok_or("an empty list has no min or max")?;
     for item in others {
         if item.order(best)? == wanted {
@@ -89,7 +97,7 @@ fn extreme(arguments: &[Object], wanted: Ordering, fuel: &mut Fuel) -> Result<Ob
     Ok(best.clone())
 }
 
-fn range(arguments: &[Object], fuel: &mut Fuel) -> Result<Object, Cause> {
+fn range(arguments: &[Object], budget: &mut ItemBudget) -> Result<Object, Cause> {
     let mut bounds = [0, 0, 1];
     let skipped = usize::from(arguments.len() == 1);
     for (bound, argument) in bounds[skipped..].iter_mut().zip(arguments) {
@@ -100,7 +108,7 @@ fn range(arguments: &[Object], fuel: &mut Fuel) -> Result<Object, Cause> {
         return Err("the step of a range is zero".into());
     }
     let length = ((stop - start + step - step.signum()) / step).max(0);
-    fuel.spend(usize::try_from(length).unwrap_or(usize::MAX))?;
+    budget.spend(usize::try_from(length).unwrap_or(usize::MAX))?;
     Ok(Object::List((0..length).map(|at| ((start + at * step) as i64).into()).collect()))
 }
 

@@ -15,18 +15,19 @@ use std::fmt;
 use itertools::join;
 
 use arithmetic::to_whole;
-use eval::Evaluator;
+use eval::Interpreter;
 pub(crate) use object::Object;
-use parse::{Node, Tree};
+use parse::{Node, SyntaxTree};
 
 use crate::Value;
 use crate::error::{Error, Result, invalid, require};
 
 /// The most bytes in an expression.
 const MAX_LENGTH: usize = 16_384;
-/// The deepest nesting of brackets, signs, powers and conditionals.
+/// The deepest nesting of brackets, signs, powers and conditionals. It keeps the recursive parser
+/// and evaluator within the stack.
 const MAX_NESTING: usize = 32;
-/// The most list items that one evaluation may make or visit.
+/// The most list items that one evaluation may make or visit, which bounds its time and memory.
 const MAX_ITEMS: usize = 1_000_000;
 /// How many characters of an expression a message quotes on each side of the fault.
 const QUOTED: usize = 80;
@@ -35,7 +36,7 @@ const QUOTED: usize = 80;
 #[derive(Debug, Clone)]
 pub(crate) struct Expr {
     text: String,
-    tree: Tree,
+    tree: SyntaxTree,
 }
 
 impl Expr {
@@ -49,12 +50,13 @@ impl Expr {
         Ok(Self { text: text.into(), tree })
     }
 
-    /// The names it needs values for, in order of appearance.
+    /// Returns the free names, in order of appearance.
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.tree.names.iter().map(|(name, _)| name.as_str())
     }
 
-    /// Where each of [`names`](Self::names) is in `known`. Fails on one that is not there.
+    /// Returns the position in `known` of each of [`names`](Self::names). An unknown name is an
+    /// error.
     pub(crate) fn bind(&self, known: &[impl AsRef<str>]) -> Result<Vec<usize>> {
         let positions = self.tree.names.iter().map(|(name, at)| {
             known.iter().position(|known| known.as_ref() == name).ok_or_else(|| {
@@ -103,9 +105,9 @@ impl Expr {
         });
         let values: Vec<Object> = values.collect::<Result<_>>()?;
         let lookup = |index: usize| values[index].clone();
-        let result = Evaluator::new(&lookup).eval(&self.tree.root);
+        let result = Interpreter::new(&lookup).eval(&self.tree.root);
         let result =
-            result.and_then(|result| convert(&result).map_err(|cause| Fault::new(0, cause)));
+            result.and_then(|result| convert(&result).map_err(|cause| ExprError::new(0, cause)));
         result.map_err(|fault| self.explain(&fault, &lookup))
     }
 
@@ -126,20 +128,20 @@ impl Expr {
             Node::And(operands) if clauses <= self.tree.clause_starts.len() => &operands[..clauses],
             whole => std::slice::from_ref(whole),
         };
-        Evaluator::new(lookup).until(false, operands).ok().map(|result| result.is_true())
+        Interpreter::new(lookup).until(false, operands).ok().map(|result| result.is_true())
     }
 
     /// Whether the result is true. `lookup` takes an index into [`names`](Self::names).
     pub(super) fn holds(&self, lookup: &dyn Fn(usize) -> Object) -> Result<bool> {
-        let result = Evaluator::new(lookup).eval(&self.tree.root);
+        let result = Interpreter::new(lookup).eval(&self.tree.root);
         result.map(|result| result.is_true()).map_err(|fault| self.explain(&fault, lookup))
     }
 
     fn unknown(&self, name: &str, at: usize, advice: &str) -> Error {
-        Fault::new(at, format!("unknown name `{name}`")).within(&self.text, advice)
+        ExprError::new(at, format!("unknown name `{name}`")).within(&self.text, advice)
     }
 
-    fn explain(&self, fault: &Fault, lookup: &dyn Fn(usize) -> Object) -> Error {
+    fn explain(&self, fault: &ExprError, lookup: &dyn Fn(usize) -> Object) -> Error {
         let values = self.names().enumerate().map(|(at, name)| format!("{name} = {}", lookup(at)));
         let with = if self.tree.names.is_empty() { "" } else { ", with " };
         fault.within(&self.text, &format!("{with}{}", join(values, ", ")))
@@ -154,11 +156,11 @@ impl fmt::Display for Expr {
 
 type Cause = Cow<'static, str>;
 
-/// What went wrong, and at which byte. Boxed, to keep the evaluator's results small.
+/// An error's byte offset and cause. It is boxed to keep the evaluator's results small.
 #[derive(Debug)]
-struct Fault(Box<(usize, Cause)>);
+struct ExprError(Box<(usize, Cause)>);
 
-impl Fault {
+impl ExprError {
     fn new(at: usize, cause: impl Into<Cause>) -> Self {
         Self(Box::new((at, cause.into())))
     }
@@ -179,9 +181,9 @@ fn excerpt(text: &str, column: usize) -> String {
 }
 
 /// How many more list items an evaluation may make or visit.
-struct Fuel(usize);
+struct ItemBudget(usize);
 
-impl Fuel {
+impl ItemBudget {
     fn spend(&mut self, items: usize) -> Result<(), Cause> {
         let left = self.0.checked_sub(items);
         self.0 = left.ok_or_else(|| format!("lists go past the limit of {MAX_ITEMS} items"))?;

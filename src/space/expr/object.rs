@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::arithmetic::{Binary, order};
-use super::{Cause, Fuel};
+use super::{Cause, ItemBudget};
 use crate::Value;
 
 /// A value or a list. Python's tuples and ranges are lists here.
@@ -52,13 +52,13 @@ impl Object {
             .ok_or_else(|| format!("{self} and {other} cannot be ordered").into())
     }
 
-    pub(super) fn equals(&self, other: &Self, fuel: &mut Fuel) -> Result<bool, Cause> {
+    pub(super) fn equals(&self, other: &Self, budget: &mut ItemBudget) -> Result<bool, Cause> {
         match (self, other) {
             (Self::Scalar(a), Self::Scalar(b)) => Ok(order(a, b) == Some(Ordering::Equal)),
             (Self::List(a), Self::List(b)) if a.len() == b.len() => {
-                fuel.spend(a.len())?;
+                budget.spend(a.len())?;
                 for (a, b) in a.iter().zip(b.iter()) {
-                    if !a.equals(b, fuel)? {
+                    if !a.equals(b, budget)? {
                         return Ok(false);
                     }
                 }
@@ -68,13 +68,13 @@ impl Object {
         }
     }
 
-    pub(super) fn contains(&self, wanted: &Self, fuel: &mut Fuel) -> Result<bool, Cause> {
+    pub(super) fn contains(&self, wanted: &Self, budget: &mut ItemBudget) -> Result<bool, Cause> {
         if let (Self::Scalar(Value::Text(text)), Self::Scalar(Value::Text(part))) = (self, wanted) {
-            return fuel.spend(text.len()).map(|()| text.contains(&**part));
+            return budget.spend(text.len()).map(|()| text.contains(&**part));
         }
         for item in self.items()? {
-            fuel.spend(1)?;
-            if item.equals(wanted, fuel)? {
+            budget.spend(1)?;
+            if item.equals(wanted, budget)? {
                 return Ok(true);
             }
         }
@@ -85,15 +85,15 @@ impl Object {
         &self,
         operator: Binary,
         other: &Self,
-        fuel: &mut Fuel,
+        budget: &mut ItemBudget,
     ) -> Result<Self, Cause> {
         match (self, operator, other) {
             (Self::List(a), Binary::Add, Self::List(b)) => {
-                fuel.spend(a.len() + b.len())?;
+                budget.spend(a.len() + b.len())?;
                 Ok(Self::List(a.iter().chain(b.iter()).cloned().collect()))
             }
             (Self::Scalar(Value::Text(a)), Binary::Add, Self::Scalar(Value::Text(b))) => {
-                fuel.spend(a.len() + b.len())?;
+                budget.spend(a.len() + b.len())?;
                 Ok(format!("{a}{b}").into())
             }
             _ => Ok(operator.apply(self.scalar()?, other.scalar()?)?.into()),

@@ -3,7 +3,7 @@
 use super::arithmetic::{Binary, Unary};
 use super::function::Function;
 use super::token::{Token, tokenize};
-use super::{Fault, MAX_NESTING, Object};
+use super::{ExprError, MAX_NESTING, Object};
 
 /// A part of an expression. Each `usize` is a byte offset for error messages, unless it says
 /// otherwise. Runs of operators are flat, so the depth of the tree is that of the nesting.
@@ -51,7 +51,7 @@ const COMPARISONS: [(&str, Comparison); 8] = [
     ("not", Comparison::NotIn),
 ];
 
-/// From the loosest binding to the tightest.
+/// The binary operators by precedence, from lowest to highest.
 const LEVELS: [&[(&str, Binary)]; 6] = [
     &[("|", Binary::Or)],
     &[("^", Binary::Xor)],
@@ -65,7 +65,7 @@ const SIGNS: [(&str, Unary); 3] = [("-", Unary::Minus), ("+", Unary::Plus), ("~"
 
 /// A whole expression.
 #[derive(Debug, Clone)]
-pub(super) struct Tree {
+pub(super) struct SyntaxTree {
     pub root: Node,
     /// The free names in order of appearance, each with the offset of its first use.
     pub names: Vec<(String, usize)>,
@@ -73,7 +73,7 @@ pub(super) struct Tree {
     pub clause_starts: Vec<usize>,
 }
 
-pub(super) fn parse(text: &str) -> Result<Tree, Fault> {
+pub(super) fn parse(text: &str) -> Result<SyntaxTree, ExprError> {
     let tokens = tokenize(text)?;
     let mut parser = Parser { tokens, next: 0, depth: 0, names: Vec::new(), locals: Vec::new() };
     let root = parser.conditional()?;
@@ -82,7 +82,7 @@ pub(super) fn parse(text: &str) -> Result<Tree, Fault> {
     }
     let is_and = matches!(root, Node::And(_));
     let clause_starts = if is_and { unbracketed_ands(&parser.tokens) } else { Vec::new() };
-    Ok(Tree { root, names: parser.names, clause_starts })
+    Ok(SyntaxTree { root, names: parser.names, clause_starts })
 }
 
 fn unbracketed_ands(tokens: &[(Token<'_>, usize)]) -> Vec<usize> {
@@ -98,7 +98,7 @@ fn unbracketed_ands(tokens: &[(Token<'_>, usize)]) -> Vec<usize> {
     offsets
 }
 
-type Parsed = Result<Node, Fault>;
+type Parsed = Result<Node, ExprError>;
 
 struct Parser<'a> {
     tokens: Vec<(Token<'a>, usize)>,
@@ -128,24 +128,24 @@ impl<'a> Parser<'a> {
         operators.iter().find(|(symbol, _)| self.eat(symbol)).map(|&(_, operator)| (operator, at))
     }
 
-    fn expect(&mut self, symbol: &str) -> Result<(), Fault> {
+    fn expect(&mut self, symbol: &str) -> Result<(), ExprError> {
         if self.eat(symbol) { Ok(()) } else { Err(self.expected(&format!("`{symbol}`"))) }
     }
 
-    fn expected(&self, wanted: &str) -> Fault {
+    fn expected(&self, wanted: &str) -> ExprError {
         let found = match self.peek() {
             Token::Literal(value) => format!("`{value}`"),
             Token::Name(text) | Token::Symbol(text) => format!("`{text}`"),
             Token::End => "the end".into(),
         };
-        Fault::new(self.offset(), format!("expected {wanted} but found {found}"))
+        ExprError::new(self.offset(), format!("expected {wanted} but found {found}"))
     }
 
-    fn deepen(&mut self) -> Result<(), Fault> {
+    fn deepen(&mut self) -> Result<(), ExprError> {
         self.depth += 1;
         if self.depth > MAX_NESTING {
             let cause = format!("nesting deeper than the limit of {MAX_NESTING} levels");
-            return Err(Fault::new(self.offset(), cause));
+            return Err(ExprError::new(self.offset(), cause));
         }
         Ok(())
     }
@@ -273,13 +273,16 @@ impl<'a> Parser<'a> {
     }
 
     fn call(&mut self, name: &str, at: usize) -> Parsed {
-        let function = Function::named(name).map_err(|cause| Fault::new(at, cause))?;
+        let function = Function::named(name).map_err(|cause| ExprError::new(at, cause))?;
         let arguments = match self.items(")")? {
             Items::Listed(arguments) => arguments,
             Items::Generated(comprehension) => vec![comprehension],
         };
         if !function.takes(arguments.len()) {
-            return Err(Fault::new(at, format!("`{name}` cannot take {} values", arguments.len())));
+            return Err(ExprError::new(
+                at,
+                format!("`{name}` cannot take {} values", arguments.len()),
+            ));
         }
         Ok(Node::Call(function, arguments, at))
     }
@@ -295,8 +298,8 @@ impl<'a> Parser<'a> {
         }))
     }
 
-    /// Reads what stands between brackets, and the closing one.
-    fn items(&mut self, close: &str) -> Result<Items, Fault> {
+    /// Reads the items between brackets, and the closing bracket.
+    fn items(&mut self, close: &str) -> Result<Items, ExprError> {
         self.deepen()?;
         let items = match self.loop_variable() {
             Some(variable) => Items::Generated(self.comprehension(variable, close)?),
@@ -306,7 +309,7 @@ impl<'a> Parser<'a> {
         Ok(items)
     }
 
-    fn more_items(&mut self, mut items: Vec<Node>, close: &str) -> Result<Items, Fault> {
+    fn more_items(&mut self, mut items: Vec<Node>, close: &str) -> Result<Items, ExprError> {
         while !self.eat(close) {
             items.push(self.conditional()?);
             if !self.eat(",") {

@@ -124,7 +124,7 @@ fn no_text_panics() {
     assert!(valid > 500, "{valid}");
 }
 
-/// Mostly unbracketed, so that precedence is put to the test.
+/// Returns an expression with few brackets, so that it tests precedence.
 fn random_expression(rng: &mut Rng, depth: u32) -> String {
     let atom = pick(rng, "a,b,0,1,2,3,5,12,0.5,2.5,0.1,True,False,sizes[1],4611686018427387904");
     if depth == 0 {

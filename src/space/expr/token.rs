@@ -1,9 +1,9 @@
 //! Splits an expression into tokens.
 
-use super::Fault;
+use super::ExprError;
 use crate::Value;
 
-/// Longest first, so that `**` is not read as two `*`.
+/// The longest symbols come first, so that `**` is not read as two `*`.
 const SYMBOLS: [&str; 24] = [
     "**", "//", "<<", ">>", "<=", ">=", "==", "!=", "+", "-", "*", "/", "%", "<", ">", "&", "|",
     "^", "~", "(", ")", "[", "]", ",",
@@ -20,12 +20,12 @@ pub(super) enum Token<'a> {
 }
 
 /// Each token with its byte offset. The last is [`Token::End`].
-pub(super) fn tokenize(text: &str) -> Result<Vec<(Token<'_>, usize)>, Fault> {
+pub(super) fn tokenize(text: &str) -> Result<Vec<(Token<'_>, usize)>, ExprError> {
     let mut tokens = Vec::new();
     let mut rest = text.trim_start();
     while !rest.is_empty() {
         let at = text.len() - rest.len();
-        let (token, length) = first_token(rest).map_err(|cause| Fault::new(at, cause))?;
+        let (token, length) = first_token(rest).map_err(|cause| ExprError::new(at, cause))?;
         tokens.push((token, at));
         rest = rest[length..].trim_start();
     }
