@@ -1,5 +1,5 @@
-//! The built-in solvers. But for the vendors' libraries, they use only the public API, as a host's
-//! own solvers do.
+//! The built-in solvers. Except for the vendors' libraries, they use only the public API, as a
+//! host's own solvers do.
 
 mod cpu;
 mod gpu;

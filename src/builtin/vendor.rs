@@ -1,4 +1,5 @@
-//! The GPU vendor's GEMM library as one more solver, so that tuning can only gain.
+//! Wraps the GPU vendor's GEMM library as a solver, so that the library itself is always among the
+//! candidates.
 
 use crate::gemm::{Activation, Along, Feature, Operand};
 use crate::runner::gpu::vendor_library_version;
@@ -12,20 +13,21 @@ const VERSION: &str = "VERSION";
 /// The parameter that gives the workspace, in MiB.
 const WORKSPACE: &str = "WORKSPACE";
 
-struct Library {
+struct GemmLibrary {
     name: &'static str,
     backend: Backend,
     features: &'static [Feature],
     algorithms: u64,
-    /// Goes up whenever a place in the list comes to mean another algorithm, to retire its times.
+    /// This must increase whenever an index comes to mean another algorithm, which retires the
+    /// stored times.
     list_version: u8,
     workspaces: &'static [u64],
 }
 
-const LIBRARIES: [Library; 2] = {
+const LIBRARIES: [GemmLibrary; 2] = {
     use Feature::{Activation, Bias, Fp64, MixedTypes, SeparateD};
     [
-        Library {
+        GemmLibrary {
             name: "GemmCublasLt",
             backend: Backend::Cuda,
             features: &[Fp64, MixedTypes, SeparateD, Bias, Activation],
@@ -33,13 +35,13 @@ const LIBRARIES: [Library; 2] = {
             list_version: 1,
             workspaces: &[32, 0],
         },
-        Library {
+        GemmLibrary {
             name: "GemmRocblas",
             backend: Backend::Hip,
             features: &[Fp64, MixedTypes, SeparateD],
             algorithms: 256,
             list_version: 1,
-            // With none, it would allocate its own.
+            // Given no workspace, rocBLAS would allocate its own.
             workspaces: &[32],
         },
     ]
@@ -47,10 +49,11 @@ const LIBRARIES: [Library; 2] = {
 
 pub(super) fn solvers() -> impl Iterator<Item = Solver<'static>> {
     LIBRARIES.into_iter().map(|library| {
-        let Library { name, backend, features, algorithms, list_version, workspaces } = library;
+        let GemmLibrary { name, backend, features, algorithms, list_version, workspaces } = library;
         let program = move |problem: &Problem, config: &Config| {
-            let unfit = || Error::Invalid(format!("the solver does not apply to `{problem}`"));
-            let call = call(problem, features).ok_or_else(unfit)?;
+            let inapplicable =
+                || Error::Invalid(format!("the solver does not apply to `{problem}`"));
+            let call = call(problem, features).ok_or_else(inapplicable)?;
             let (algorithm, workspace) = (config.int(ALGORITHM)?, workspace(config)?);
             Ok(GpuProgram::by_vendor(VendorGemm { algorithm, workspace, ..call }))
         };
@@ -58,7 +61,7 @@ pub(super) fn solvers() -> impl Iterator<Item = Solver<'static>> {
             .version([list_version])
             .workspace(|_, config| workspace(config).map(VendorGemm::unaligned))
             .applies(move |problem, device| {
-                // The library is slow to load, so that comes last.
+                // The library is slow to load, so it is checked last.
                 device.backend == backend
                     && call(problem, features).is_some()
                     && vendor_library_version(backend).is_some()
@@ -77,7 +80,7 @@ fn workspace(config: &Config) -> Result<u64> {
     Ok(u64::from(config.int::<u16>(WORKSPACE)?) << 20)
 }
 
-/// The library's default call, if it has one for the problem.
+/// Returns the library's default call, if the library supports the problem.
 fn call(problem: &Problem, features: &[Feature]) -> Option<VendorGemm> {
     let gemm = problem.as_gemm().filter(|_| problem.unsupported_feature(features).is_none())?;
     let [a, b, c, d] =

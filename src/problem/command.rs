@@ -19,7 +19,7 @@ pub(super) const OPERATIONS: [(&str, DataType, DataType); 6] = [
     ("convbfp8", DataType::Bf8, DataType::Bf8),
 ];
 
-/// How the names of the driver's other operations start.
+/// The prefixes of the names of the driver's other operations.
 const OTHER_OPERATIONS: &str = "activ adam addlayernorm ampadam argmax bnorm cat CBAInfer ctc \
     dropout gemm getitem glu groupnorm kthvalue layernorm lrn multimarginloss pool prelu reduce \
     rnn rope softmarginloss softmax sum t5layernorm tensorop transformersadamw";
@@ -60,7 +60,7 @@ const FLAGS: [(&str, &str, &str); 50] = [
     ("out_cast_type", "T", "-1"),
     ("tensor_vect", "Z", "0"),
     ("vector_length", "L", "1"),
-    // The rest steer the driver and leave the problem as it is.
+    // The remaining flags control the driver and do not change the problem.
     ("search", "s", ""),
     ("solution", "S", ""),
     ("iter", "i", ""),
@@ -79,9 +79,9 @@ const FLAGS: [(&str, &str, &str); 50] = [
     ("verification_cache", "C", ""),
 ];
 
-/// Something in a line that is, or was meant to be, a driver command.
+/// A driver command found in a line of text. It has not been validated yet.
 pub(crate) struct Command<'a> {
-    /// Other text comes first, as in a log.
+    /// Other text comes before the command, as in a log.
     pub is_embedded: bool,
     /// The word before the operation. A command may also start at its operation.
     program: Option<&'a str>,
@@ -90,7 +90,7 @@ pub(crate) struct Command<'a> {
 }
 
 impl<'a> Command<'a> {
-    /// Finds a command by its program's name or, should that be mistyped, by its arguments.
+    /// Finds a command by its program's name or, if that is mistyped, by its arguments.
     pub fn find(line: &'a str) -> Option<Self> {
         let words: Vec<&str> = line.split_whitespace().collect();
         let at = (0..words.len()).find(|&at| {
@@ -159,7 +159,8 @@ fn arguments<'a>(words: &[&'a str], is_quoted: bool) -> Vec<&'a str> {
     let mut arguments = Vec::new();
     for (at, word) in words.iter().enumerate() {
         let redirects = word.trim_start_matches(['1', '2', '&']).starts_with(['>', '|']);
-        // A second command must not vanish behind the first one's redirection.
+        // A redirection that is followed by a second command is kept, so that it is reported as an
+        // error.
         if word.starts_with('#') || redirects && !words[at..].iter().any(|word| is_program(word)) {
             break;
         }

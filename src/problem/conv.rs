@@ -88,7 +88,8 @@ pub struct Conv {
     pub(super) descriptor: ConvDescriptor,
     pub(super) direction: Direction,
     pub(super) bias: bool,
-    /// Made by [`Conv::transposed`], so the caller's names for `x` and `y` are ours swapped.
+    /// [`Conv::transposed`] made this problem, so the caller's `x` is stored as `y` and the
+    /// reverse.
     pub(super) swapped: bool,
 }
 
@@ -225,7 +226,7 @@ impl Conv {
         }
     }
 
-    /// Multiplications and additions, which are the same in every direction.
+    /// Returns the number of multiplications and additions, which is the same in every direction.
     pub(super) fn flops(&self) -> f64 {
         let [_, w, y] = &self.tensors;
         2.0 * y.elements() as f64 * w.elements() as f64 / f64::from(w.shape[0])
@@ -304,7 +305,7 @@ fn shapes(x: &[u32], w: &[u32], descriptor: &ConvDescriptor) -> Result<[[u32; 5]
     }))
 }
 
-/// Computed sizes as extents. Like MIOpen, it raises one below 1 to 1.
+/// Converts computed sizes to extents. As in MIOpen, a size below 1 becomes 1.
 fn extents(sizes: [i128; 3]) -> Result<[u32; 3]> {
     require!(sizes.iter().all(|&size| size <= MAX_EXTENT.into()), "the output size overflows");
     Ok(sizes.map(|size| size.max(1) as u32))

@@ -18,7 +18,7 @@ const DIRECTIONS: [(Direction, &str); 3] =
     [(Direction::Forward, "F"), (Direction::BackwardData, "B"), (Direction::BackwardWeights, "W")];
 const CAST_SUFFIXES: [&str; 3] = ["ci", "cw", "co"];
 
-/// A key lists its tensors as in, filter, out. Going backward, "in" is `y`.
+/// Puts the tensors in a key's order: in, filter, out. In the backward directions, "in" is `y`.
 fn key_order<T>([x, w, y]: [T; 3], direction: Direction) -> [T; 3] {
     if direction == Direction::Forward { [x, w, y] } else { [y, w, x] }
 }
@@ -141,7 +141,7 @@ pub(super) fn parse(key: &str) -> Result<Conv> {
     conv.validate().map(|()| conv)
 }
 
-/// Up to three numbers.
+/// Parses up to three numbers.
 fn axes<'t>(what: &str, texts: impl Iterator<Item = &'t str>) -> Result<[u32; 3]> {
     let mut numbers = [0; 3];
     for (number, text) in numbers.iter_mut().zip(texts) {
@@ -156,7 +156,7 @@ pub(super) fn parse_layout(name: &str, dims: usize) -> Result<Layout> {
     known.map(|(layout, _)| *layout).ok_or_else(unknown)
 }
 
-/// One type for all tensors, or three names run together.
+/// Parses one type for all tensors, or three type names with no separator.
 fn parse_types(text: &str) -> Result<Vec<DataType>> {
     let (mut types, mut rest) = (Vec::new(), text);
     while let Some((data_type, after)) = DataType::split_prefix(rest) {

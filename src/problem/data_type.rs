@@ -46,7 +46,7 @@ pub enum DataType {
 }
 
 impl DataType {
-    /// Those that finddb can fill with values and compare.
+    /// The types that finddb can fill with values and compare.
     const NUMERIC: [Self; 9] = [
         Self::F32,
         Self::F16,
@@ -58,7 +58,7 @@ impl DataType {
         Self::F8,
         Self::Bf8,
     ];
-    /// Those that only GEMMs have, and that finddb only names.
+    /// The types that occur only in GEMMs. finddb knows their names but cannot compute with them.
     const OPAQUE: [Self; 8] = [
         Self::F8Fnuz,
         Self::Bf8Fnuz,
@@ -78,7 +78,7 @@ impl DataType {
         matches!(self, Self::Complex32 | Self::Complex64)
     }
 
-    /// The type that sums of products of this type are usually kept in.
+    /// Returns the usual accumulator type for products of this type.
     pub(crate) fn accumulator(self) -> Self {
         match self {
             Self::F64 | Self::I64 | Self::Complex32 | Self::Complex64 => self,

@@ -27,7 +27,7 @@ pub struct ConvDescriptor {
 }
 
 impl ConvDescriptor {
-    /// One group, not deterministic, no TF32.
+    /// A descriptor with one group, no demand for determinism and no TF32.
     pub fn new(pads: &[u32], strides: &[u32], dilations: &[u32]) -> Self {
         Self {
             pads: pads.into(),

@@ -48,7 +48,7 @@ fn write(conv: &Conv) -> Option<String> {
             (Layout::Nchw, _) => None,
             (Layout::Nhwc, 2) => Some("NHWC"),
             (Layout::Nhwc, _) => Some("NDHWC"),
-            // A key does not say how long a vector is.
+            // A key does not record the vector length, so no command can be derived.
             _ => return None,
         };
         line.extend(layout.map(|it| format!(" --{name}_layout {it}")));

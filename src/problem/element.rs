@@ -42,13 +42,13 @@ pub(crate) fn set(data_type: DataType, bytes: &mut [u8], index: usize, value: f6
     }
 }
 
-/// A byte that, repeated, makes an element that no right answer is likely to be: NaN if the type
-/// has one.
+/// Returns a byte to fill outputs with, so that unwritten elements fail the check. It forms a NaN
+/// if the type has one, and an unlikely value otherwise.
 pub(crate) fn poison(data_type: DataType) -> u8 {
     if matches!(data_type, DataType::I8 | DataType::I32 | DataType::I64) { 0x9b } else { 0xff }
 }
 
-/// E4M3, which has no infinity and one NaN of each sign.
+/// Decodes E4M3, which has no infinity and one NaN of each sign.
 fn from_f8(code: u8) -> f64 {
     let (sign, magnitude) = (u16::from(code & 0x80), u16::from(code & 0x7f));
     // The same bits in an fp16 differ only in the exponent's bias, 15 against 7.
@@ -56,7 +56,7 @@ fn from_f8(code: u8) -> f64 {
     if magnitude == 0x7f { f64::NAN } else { f64::from(scaled) * 256.0 }
 }
 
-/// E5M2 is the upper byte of an fp16.
+/// Decodes E5M2, which is the upper byte of an fp16.
 fn from_bf8(code: u8) -> f64 {
     f16::from_bits(u16::from(code) << 8).into()
 }

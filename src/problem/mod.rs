@@ -34,13 +34,13 @@ const MAX_EXTENT: u64 = i32::MAX as u64;
 /// The most elements in a tensor, which leaves room to count its bytes in 64 bits.
 const MAX_ELEMENTS: u64 = 1 << 56;
 
-/// An operation and everything that changes its result or who can run it.
+/// An operation, with everything that affects its result or which solvers can run it.
 ///
 /// Make one from a [`Conv`] or a [`Gemm`] with `try_into`, from a key with `parse`, or define
 /// your own with [`Problem::new`]. Problems are equal when their keys are. Clones are cheap.
 #[derive(Clone)]
 pub struct Problem {
-    /// Kept inline, so that a warm look-up follows no pointer.
+    /// The hash is kept inline, so that a warm look-up follows no pointer.
     key_hash: u128,
     deterministic: bool,
     details: Arc<Details>,
@@ -49,11 +49,11 @@ pub struct Problem {
 struct Details {
     key: String,
     primitive: String,
-    kind: Kind,
+    kind: ProblemKind,
     features: OnceLock<Vec<gemm::Feature>>,
 }
 
-enum Kind {
+enum ProblemKind {
     Conv(Conv),
     Gemm(Box<Gemm>),
     Group(Vec<Gemm>),
@@ -78,7 +78,11 @@ impl Problem {
             "a grouped GEMM has from 1 to {} members",
             Self::MAX_GROUP
         );
-        Ok(Self::assemble(gemm::key::write_group(&members), Self::GEMM, Kind::Group(members)))
+        Ok(Self::assemble(
+            gemm::key::write_group(&members),
+            Self::GEMM,
+            ProblemKind::Group(members),
+        ))
     }
 
     /// A problem that the host defines: the name of a primitive, and the fields that decide
@@ -96,7 +100,7 @@ impl Problem {
             require!(previous.replace(name) != Some(name), "field `{name}` is repeated");
         }
         let fields = Config::new(fields);
-        Ok(Self::assemble(format!("{primitive}:{fields}"), primitive, Kind::Host(fields)))
+        Ok(Self::assemble(format!("{primitive}:{fields}"), primitive, ProblemKind::Host(fields)))
     }
 
     /// Reads a MIOpenDriver convolution command, alone or inside a log line. It gives one problem
@@ -108,14 +112,14 @@ impl Problem {
             .problems()
     }
 
-    fn assemble(key: String, primitive: &str, kind: Kind) -> Self {
+    fn assemble(key: String, primitive: &str, kind: ProblemKind) -> Self {
         Self {
             key_hash: stable_hash([&key]),
             deterministic: match &kind {
-                Kind::Conv(conv) => conv.descriptor.deterministic,
-                Kind::Gemm(gemm) => gemm.deterministic,
-                Kind::Group(members) => members.iter().any(|gemm| gemm.deterministic),
-                Kind::Host(_) => false,
+                ProblemKind::Conv(conv) => conv.descriptor.deterministic,
+                ProblemKind::Gemm(gemm) => gemm.deterministic,
+                ProblemKind::Group(members) => members.iter().any(|gemm| gemm.deterministic),
+                ProblemKind::Host(_) => false,
             },
             details: Arc::new(Details {
                 key,
@@ -139,7 +143,7 @@ impl Problem {
     /// The convolution, if this is one.
     pub fn as_conv(&self) -> Option<&Conv> {
         match &self.details.kind {
-            Kind::Conv(conv) => Some(conv),
+            ProblemKind::Conv(conv) => Some(conv),
             _ => None,
         }
     }
@@ -147,7 +151,7 @@ impl Problem {
     /// The GEMM, if this is one and not a group.
     pub fn as_gemm(&self) -> Option<&Gemm> {
         match &self.details.kind {
-            Kind::Gemm(gemm) => Some(gemm),
+            ProblemKind::Gemm(gemm) => Some(gemm),
             _ => None,
         }
     }
@@ -155,8 +159,8 @@ impl Problem {
     /// The GEMM, or the members of a group. Other problems have none.
     pub fn gemms(&self) -> &[Gemm] {
         match &self.details.kind {
-            Kind::Gemm(gemm) => std::slice::from_ref(gemm),
-            Kind::Group(members) => members,
+            ProblemKind::Gemm(gemm) => std::slice::from_ref(gemm),
+            ProblemKind::Group(members) => members,
             _ => &[],
         }
     }
@@ -164,7 +168,7 @@ impl Problem {
     /// The fields, if a host defined this problem.
     pub fn fields(&self) -> Option<&Config> {
         match &self.details.kind {
-            Kind::Host(fields) => Some(fields),
+            ProblemKind::Host(fields) => Some(fields),
             _ => None,
         }
     }
@@ -190,7 +194,7 @@ impl TryFrom<Conv> for Problem {
 
     fn try_from(conv: Conv) -> Result<Self> {
         conv.validate()?;
-        Ok(Self::assemble(conv_key::write(&conv), Self::CONV, Kind::Conv(conv)))
+        Ok(Self::assemble(conv_key::write(&conv), Self::CONV, ProblemKind::Conv(conv)))
     }
 }
 
@@ -199,7 +203,7 @@ impl TryFrom<Gemm> for Problem {
 
     fn try_from(gemm: Gemm) -> Result<Self> {
         let gemm = gemm.checked()?;
-        Ok(Self::assemble(gemm::key::write(&gemm), Self::GEMM, Kind::Gemm(gemm.into())))
+        Ok(Self::assemble(gemm::key::write(&gemm), Self::GEMM, ProblemKind::Gemm(gemm.into())))
     }
 }
 
@@ -277,7 +281,7 @@ pub(crate) fn excerpt(text: &str) -> String {
     if characters.next().is_some() { start + "..." } else { start }
 }
 
-/// Fails if a key names one thing twice, as in `_g2_g4`: either reading would be a guess.
+/// Sets `slot`, and fails if a key sets the same field twice, as in `_g2_g4`.
 fn set_once<T>(slot: &mut Option<T>, value: T, suffix: &str) -> Result<()> {
     require!(slot.replace(value).is_none(), "key suffix `_{suffix}` repeats an earlier one");
     Ok(())

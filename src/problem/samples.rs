@@ -13,12 +13,12 @@ pub(crate) fn pick<T: Clone>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())].clone()
 }
 
-/// A small convolution, at times transposed, or with a filter wider than its padded input.
+/// Returns a small convolution. Some are transposed, or have a filter wider than the padded input.
 pub(crate) fn conv(random: &mut Rng) -> Conv {
     let dims = pick(random, &[2, 2, 3]);
     let largest = if dims == 2 { 20 } else { 7 };
     let mut axes = |choices: &[u32]| -> Vec<u32> {
-        // Square windows are the common case, which some solvers insist on.
+        // Square filters are the common case, and some solvers require them.
         let (shared, is_square) = (pick(random, choices), random.bool());
         (0..dims).map(|_| if is_square { shared } else { pick(random, choices) }).collect()
     };
@@ -45,7 +45,7 @@ pub(crate) fn conv(random: &mut Rng) -> Conv {
     conv.with_direction(pick(random, &DIRECTIONS))
 }
 
-/// A small GEMM, at times with gaps, a repeated input or interleaved outputs.
+/// Returns a small GEMM. Some have gaps, a broadcast input or interleaved outputs.
 pub(crate) fn gemm(random: &mut Rng) -> Gemm {
     let [m, n, k] = [150, 150, 700].map(|large| {
         let largest = pick(random, &[3, 40, large]);
@@ -95,7 +95,7 @@ pub(crate) fn fused_gemm(random: &mut Rng) -> Gemm {
     gemm.with_scales(a, b).with_activation(activation)
 }
 
-/// A fused GEMM, or at times a group of them.
+/// Returns a fused GEMM, or sometimes a group of them.
 pub(crate) fn fused(random: &mut Rng) -> Problem {
     match pick(random, &[0, 0, 0, 1, 3]) {
         0 => fused_gemm(random).try_into(),
@@ -136,7 +136,8 @@ pub(crate) fn of_every_kind(random: &mut Rng) -> Vec<Problem> {
     problems
 }
 
-/// The text with a few characters dropped, or replaced by troublesome ones.
+/// Returns the text with a few characters dropped, or replaced by ones that are likely to break a
+/// parser.
 pub(crate) fn mangle(random: &mut Rng, text: &str) -> String {
     let pieces = [
         "",

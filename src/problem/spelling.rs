@@ -3,7 +3,8 @@
 use super::{DataType, excerpt};
 use crate::error::{Result, invalid};
 
-/// Those of Tensile, rocBLAS, hipBLASLt, PyTorch and Transformer Engine, less their underscores.
+/// The names used by Tensile, rocBLAS, hipBLASLt, PyTorch and Transformer Engine, without
+/// underscores.
 const SPELLINGS: [(DataType, &str); 17] = [
     (DataType::F32, "s f32 f32r float float32 single"),
     (DataType::F16, "h f16 f16r half float16"),
@@ -24,14 +25,14 @@ const SPELLINGS: [(DataType, &str); 17] = [
     (DataType::Complex64, "z f64c complexdouble complex128"),
 ];
 
-/// A name in lower case, less what only says whose it is.
+/// Returns a name in lower case, without its tool's prefix and without underscores.
 fn plain(name: &str) -> String {
     let name = name.trim().to_ascii_lowercase();
     name.trim_start_matches("torch.").trim_start_matches("c_").replace('_', "")
 }
 
 impl DataType {
-    /// The type that finddb or another tool calls so, in any letter case.
+    /// Returns the type that has this name in finddb or another tool, in any letter case.
     pub(crate) fn spelt(name: &str) -> Result<Self> {
         let wanted = plain(name);
         let found = SPELLINGS.iter().find(|(data_type, names)| {
@@ -41,7 +42,7 @@ impl DataType {
         found.map(|it| it.0).ok_or_else(|| invalid!("unknown data type `{}`", excerpt(name)))
     }
 
-    /// The types of A and B, which a name such as `Float8BFloat8` gives apart.
+    /// Returns the types of A and B, which differ for a name such as `Float8BFloat8`.
     pub(crate) fn pair_spelt(name: &str) -> Result<[Self; 2]> {
         Ok(match &*plain(name) {
             "f8b8" | "float8bfloat8" => [Self::F8, Self::Bf8],

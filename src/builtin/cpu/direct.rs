@@ -1,26 +1,26 @@
-//! Products straight from the tensors, with no packing and no padding to a micro-kernel's size.
-//! It wins where each value is used only a few times: depthwise layers, matrix times vector.
+//! Multiplies straight from the tensors, with no packing and no padding to a micro-kernel's size.
+//! This wins when each value is reused little, as in depthwise layers and matrix-vector products.
 
-use super::Job;
-use super::input::Input;
-use super::output::Sink;
+use super::RunBuffers;
+use super::input::InputBuffer;
+use super::output::SumSink;
 use super::product::{Product, products};
-use super::simd::{Kernel, MAX_LANES, Vector, add_scaled};
-use super::tile::{self, Tile, Tiling, tile_size, with_scratch};
+use super::simd::{MAX_LANES, SimdKernel, Vector, add_scaled};
+use super::tile::{self, OutputTile, TaskTiling, tile_size, with_scratch};
 use super::view::{Blocks, Run};
 use crate::{Config, CpuBuffers, Device, Problem, Result, Space};
 
-/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+/// Change this whenever a config's result or speed changes. See `Solver::revision`.
 pub(super) const REVISION: u64 = 0xa550_66be_99dc_4f52;
 
-/// The larger input streams past the smaller.
+/// Makes the larger input `a`, so that it is streamed once while the smaller `b` stays in cache.
 fn oriented(product: Product) -> Product {
     product.swapped_if(product.b.lines.len > product.a.lines.len)
 }
 
 pub(super) fn space(product: Product, device: &Device) -> Space {
     let own = Space::new().param("KC", [512, 128, 2048]);
-    Tiling::space(
+    TaskTiling::space(
         own,
         &oriented(product),
         device,
@@ -30,8 +30,8 @@ pub(super) fn space(product: Product, device: &Device) -> Space {
 }
 
 pub(super) fn run(problem: &Problem, config: &Config, mut buffers: CpuBuffers<'_>) -> Result<()> {
-    let Job { inputs, output } = Job::new(problem, &mut buffers)?;
-    let (tiling, depth) = (Tiling::new(config)?, tile_size(config, "KC")?);
+    let RunBuffers { inputs, output } = RunBuffers::new(problem, &mut buffers)?;
+    let (tiling, depth) = (TaskTiling::new(config)?, tile_size(config, "KC")?);
     for product in products(problem).map(oriented) {
         let steps = Blocks::new(product.a.depth.len, depth, MAX_LANES);
         let extents = [product.a.lines.len, product.b.lines.len, product.batch];
@@ -43,12 +43,12 @@ pub(super) fn run(problem: &Problem, config: &Config, mut buffers: CpuBuffers<'_
 }
 
 fn multiply(
-    tiling: &Tiling,
+    tiling: &TaskTiling,
     product: &Product,
-    inputs: [Input<'_>; 2],
-    tile: &Tile,
+    inputs: [InputBuffer<'_>; 2],
+    tile: &OutputTile,
     steps: Blocks,
-    sink: &impl Sink,
+    sink: &impl SumSink,
 ) {
     let (height, width) = (tile.rows.len(), tile.columns.len());
     with_scratch([height * width, steps.size * width, steps.size.max(height)], |[sums, b, row]| {
@@ -72,7 +72,7 @@ fn multiply(
                 if along_depth {
                     tiling.isa.run(Dots { a, b, sums: &mut sums[at..], height });
                 } else {
-                    tiling.isa.run(Updates { a, b: &b[at..], sums, depth: depth.len() });
+                    tiling.isa.run(RankOneUpdate { a, b: &b[at..], sums, depth: depth.len() });
                 }
             }
         }
@@ -82,7 +82,7 @@ fn multiply(
     });
 }
 
-/// One line of `a` against each line of `b`, added to sums that lie `height` apart.
+/// Adds the dot product of one line of `a` with each line of `b` to sums that lie `height` apart.
 struct Dots<'a> {
     a: &'a [f32],
     b: &'a [f32],
@@ -90,14 +90,14 @@ struct Dots<'a> {
     height: usize,
 }
 
-impl Kernel for Dots<'_> {
+impl SimdKernel for Dots<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
         for (column, b) in self.b.chunks_exact(self.a.len()).enumerate() {
             let (a, b) = (self.a.chunks_exact(2 * V::LANES), b.chunks_exact(2 * V::LANES));
             let rest: f32 = a.remainder().iter().zip(b.remainder()).map(|(a, b)| a * b).sum();
             let mut lanes = [0.0; MAX_LANES];
-            // SAFETY: the caller vouches for the instructions. Each chunk holds two vectors.
+            // SAFETY: the caller guarantees the instruction set. Each chunk holds two vectors.
             unsafe {
                 let (mut even, mut odd) = (V::splat(0.0), V::splat(0.0));
                 for (a, b) in a.zip(b) {
@@ -112,16 +112,16 @@ impl Kernel for Dots<'_> {
     }
 }
 
-/// One value of each line of `a`, times values of `b` that lie `depth` apart, added to each
-/// column of sums.
-struct Updates<'a> {
+/// A rank-1 update. It adds `a`, which has one value per row, to each column of sums, scaled by
+/// values of `b` that lie `depth` apart.
+struct RankOneUpdate<'a> {
     a: &'a [f32],
     b: &'a [f32],
     sums: &'a mut [f32],
     depth: usize,
 }
 
-impl Kernel for Updates<'_> {
+impl SimdKernel for RankOneUpdate<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
         for (column, sums) in self.sums.chunks_exact_mut(self.a.len()).enumerate() {
@@ -129,7 +129,7 @@ impl Kernel for Updates<'_> {
             let (mut sums, mut a) =
                 (sums.chunks_exact_mut(V::LANES), self.a.chunks_exact(V::LANES));
             for (sums, a) in (&mut sums).zip(&mut a) {
-                // SAFETY: the caller vouches for the instructions. Each chunk holds a vector.
+                // SAFETY: the caller guarantees the instruction set. Each chunk holds one vector.
                 unsafe {
                     let mut sum = [V::load(sums.as_ptr())];
                     add_scaled(&mut sum, a.as_ptr(), scale);

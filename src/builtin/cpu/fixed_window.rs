@@ -4,21 +4,21 @@
 //! tap then reads a plane at a fixed distance from the output's position, so vectors run straight
 //! across the ends of rows, and nothing is unfolded or packed.
 
-use super::input::Input;
-use super::output::{Output, Sink};
-use super::product::{Product, Steps};
-use super::simd::{Isa, Kernel, MAX_LANES, Vector, add_scaled};
-use super::tile::{Tile, Tiling};
-use super::view::{Axis, TensorPosition, View};
-use super::{Job, text, workspace_bytes};
+use super::input::InputBuffer;
+use super::output::{OutputBuffer, SumSink};
+use super::product::{Product, TensorStrides};
+use super::simd::{Isa, MAX_LANES, SimdKernel, Vector, add_scaled};
+use super::tile::{OutputTile, TaskTiling};
+use super::view::{TensorPosition, View, ViewAxis};
+use super::{RunBuffers, text, workspace_bytes};
 use crate::{
     Config, Conv, CpuBuffers, DataType, Device, Direction, Error, Layout, Problem, Result, Space,
 };
 
-/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+/// Change this whenever a config's result or speed changes. See `Solver::revision`.
 pub(super) const REVISION: u64 = 0x730c_8e5a_61ca_f16f;
 
-/// Registers of sums, as vectors of positions by filters.
+/// The register tiles, as vectors of output positions by filters.
 const SHAPES: [(&str, [usize; 2]); 3] = [("3x4", [3, 4]), ("2x6", [2, 6]), ("4x1", [4, 1])];
 const MAX_SUMS: usize = 12 * MAX_LANES;
 
@@ -27,7 +27,7 @@ const MAX_SUMS: usize = 12 * MAX_LANES;
 struct Planes {
     filter: usize,
     stride: usize,
-    /// Those of one group.
+    /// The input channels of one group.
     channels: usize,
     height: usize,
     width: usize,
@@ -56,7 +56,7 @@ impl Planes {
         })
     }
 
-    /// Phases along each axis. A 1x1 filter reads only the first.
+    /// Returns the number of stride phases along each axis. A 1x1 filter reads only the first.
     fn phases(&self) -> usize {
         self.stride.min(self.filter)
     }
@@ -66,8 +66,9 @@ impl Planes {
         (self.height * self.width).saturating_mul(self.channels * self.phases().pow(2))
     }
 
-    /// The floats for one image's planes, with room for the last vectors to overshoot, and for a
-    /// copy of the weights unless they are fp32 NCHW already.
+    /// Returns two lengths in floats. The first is for one image's planes, with room for the last
+    /// vector loads to overshoot. The second is for a copy of the weights, unless they are fp32
+    /// NCHW.
     fn workspace(&self, conv: &Conv) -> [usize; 2] {
         let w = conv.tensors()[1];
         let in_place =
@@ -76,13 +77,13 @@ impl Planes {
         [planes.saturating_add(MAX_SUMS), if in_place { 0 } else { w.elements() as usize }]
     }
 
-    /// `x` with a line for each plane, and the images as its batch.
+    /// Returns a view of `x` with a line for each plane, and the images as its batch.
     fn view(&self, conv: &Conv) -> View {
-        let x = Steps::new(&conv.tensors()[0]);
+        let x = TensorStrides::new(&conv.tensors()[0]);
         let ([_, down, across], stride) = (x.pixel, self.stride as isize);
         let channels = (conv.tensors()[0].shape[1] as usize, TensorPosition::offset(x.channel));
-        let lines = Axis::new([(self.phases(), across), (self.phases(), down), channels]);
-        let depth = Axis::new([(self.width, across * stride), (self.height, down * stride)]);
+        let lines = ViewAxis::new([(self.phases(), across), (self.phases(), down), channels]);
+        let depth = ViewAxis::new([(self.width, across * stride), (self.height, down * stride)]);
         View::new(lines, depth, x.image)
             .within(x.place(conv.pads().map(|pad| -(pad as isize))), x.extents)
     }
@@ -97,7 +98,7 @@ pub(super) fn space(product: Product, device: &Device) -> Space {
     if product.b.lines.len < 3 {
         shapes.reverse();
     }
-    Tiling::space(
+    TaskTiling::space(
         Space::new().param("MICRO", shapes),
         &product,
         device,
@@ -113,8 +114,8 @@ pub(super) fn workspace(problem: &Problem, _: &Config) -> Result<u64> {
 }
 
 pub(super) fn run(problem: &Problem, config: &Config, mut buffers: CpuBuffers<'_>) -> Result<()> {
-    let Job { inputs: [x, w], output } = Job::new(problem, &mut buffers)?;
-    let ((planes, conv), tiling) = (Planes::new(problem)?, Tiling::new(config)?);
+    let RunBuffers { inputs: [x, w], output } = RunBuffers::new(problem, &mut buffers)?;
+    let ((planes, conv), tiling) = (Planes::new(problem)?, TaskTiling::new(config)?);
     let name = text(config, "MICRO")?;
     let shape = SHAPES.iter().find(|(known, _)| *known == name);
     let &(_, shape) =
@@ -124,20 +125,23 @@ pub(super) fn run(problem: &Problem, config: &Config, mut buffers: CpuBuffers<'_
         planes.workspace(conv).map(|length| buffers.take_workspace::<f32>(length));
     let (padded, copied) = (padded?, copied?);
     let weights = match w {
-        Input::F32(weights) if copied.is_empty() => weights,
+        InputBuffer::F32(weights) if copied.is_empty() => weights,
         _ => {
             w.unfold(&filters_view(conv), 0, copied, tiling.parallel);
             copied
         }
     };
     let [images, filters, _, height, width] = conv.tensors()[2].shape.map(|size| size as usize);
-    let (groups, view, y) =
-        (conv.descriptor().groups as usize, planes.view(conv), Steps::new(&conv.tensors()[2]));
+    let (groups, view, y) = (
+        conv.descriptor().groups as usize,
+        planes.view(conv),
+        TensorStrides::new(&conv.tensors()[2]),
+    );
     let extents = [(height - 1) * planes.width + width, filters / groups, groups];
     padded[groups * planes.group_length()..].fill(0.0);
     for image in 0..images {
         x.unfold(&view, image, padded, tiling.parallel);
-        let pass = Pass {
+        let pass = ImagePass {
             planes,
             padded,
             weights,
@@ -153,36 +157,36 @@ pub(super) fn run(problem: &Problem, config: &Config, mut buffers: CpuBuffers<'_
     Ok(())
 }
 
-/// `w` with a line for each filter, in NCHW order.
+/// Returns a view of `w` with a line for each filter, in NCHW order.
 fn filters_view(conv: &Conv) -> View {
     let ([filters, channels, _, height, width], w) =
-        (conv.tensors()[1].shape.map(|size| size as usize), Steps::new(&conv.tensors()[1]));
-    let depth = Axis::new([
+        (conv.tensors()[1].shape.map(|size| size as usize), TensorStrides::new(&conv.tensors()[1]));
+    let depth = ViewAxis::new([
         (width, w.pixel[2]),
         (height, w.pixel[1]),
         (channels, TensorPosition::offset(w.channel)),
     ]);
-    View::new(Axis::strided(filters, w.image), depth, 0)
+    View::new(ViewAxis::strided(filters, w.image), depth, 0)
         .within(TensorPosition::default(), w.extents)
 }
 
 /// The work on one image. A tile's rows are positions in a plane, and its columns are filters.
-struct Pass<'a> {
+struct ImagePass<'a> {
     planes: Planes,
     padded: &'a [f32],
     weights: &'a [f32],
-    output: &'a Output<'a>,
-    y: Steps,
+    output: &'a OutputBuffer<'a>,
+    y: TensorStrides,
     image: usize,
-    /// Those of one group.
+    /// The filters of one group.
     filters: usize,
     shape: [usize; 2],
 }
 
-impl Pass<'_> {
-    fn tile(&self, isa: Isa, tile: &Tile) {
+impl ImagePass<'_> {
+    fn tile(&self, isa: Isa, tile: &OutputTile) {
         match (self.planes.filter, self.planes.stride) {
-            // Its one phase makes the stride vanish.
+            // A 1x1 filter reads a single phase plane, where the stride is always one.
             (1, _) => self.tile_of::<1, 1>(isa, tile),
             (3, 1) => self.tile_of::<3, 1>(isa, tile),
             (3, _) => self.tile_of::<3, 2>(isa, tile),
@@ -193,7 +197,7 @@ impl Pass<'_> {
         }
     }
 
-    fn tile_of<const F: usize, const S: usize>(&self, isa: Isa, tile: &Tile) {
+    fn tile_of<const F: usize, const S: usize>(&self, isa: Isa, tile: &OutputTile) {
         let (planes, positions) = (&self.planes, self.shape[0] * isa.lanes());
         let (filter_length, mut sums) = (planes.channels * F * F, [0.0; MAX_SUMS]);
         for position in tile.rows.clone().step_by(positions) {
@@ -206,9 +210,9 @@ impl Pass<'_> {
                 let (weights, sums) =
                     (&self.weights[first * filter_length..][..count * filter_length], &mut sums);
                 match self.shape {
-                    [3, 4] => isa.run(Window::<F, S, 3, 4> { planes, x, weights, sums }),
-                    [2, 6] => isa.run(Window::<F, S, 2, 6> { planes, x, weights, sums }),
-                    _ => isa.run(Window::<F, S, 4, 1> { planes, x, weights, sums }),
+                    [3, 4] => isa.run(WindowKernel::<F, S, 3, 4> { planes, x, weights, sums }),
+                    [2, 6] => isa.run(WindowKernel::<F, S, 2, 6> { planes, x, weights, sums }),
+                    _ => isa.run(WindowKernel::<F, S, 4, 1> { planes, x, weights, sums }),
                 }
                 let kept = positions.min(tile.rows.end - position);
                 self.store(position, kept, first, sums.chunks(positions).take(count));
@@ -216,7 +220,8 @@ impl Pass<'_> {
         }
     }
 
-    /// Stores the sums of each filter from `first` on, but for those between the output's rows.
+    /// Stores the sums of each filter from `first` on. It skips the positions in the planes'
+    /// margins.
     fn store<'s>(
         &self,
         position: usize,
@@ -249,15 +254,16 @@ impl Pass<'_> {
 
 /// Sums an `F` by `F` window of stride `S` over all channels. If `weights` holds too few filters,
 /// the last one is repeated.
-struct Window<'a, const F: usize, const S: usize, const VECTORS: usize, const FILTERS: usize> {
+struct WindowKernel<'a, const F: usize, const S: usize, const VECTORS: usize, const FILTERS: usize>
+{
     planes: &'a Planes,
     x: &'a [f32],
     weights: &'a [f32],
     sums: &'a mut [f32; MAX_SUMS],
 }
 
-impl<const F: usize, const S: usize, const VECTORS: usize, const FILTERS: usize> Kernel
-    for Window<'_, F, S, VECTORS, FILTERS>
+impl<const F: usize, const S: usize, const VECTORS: usize, const FILTERS: usize> SimdKernel
+    for WindowKernel<'_, F, S, VECTORS, FILTERS>
 {
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
@@ -270,7 +276,8 @@ impl<const F: usize, const S: usize, const VECTORS: usize, const FILTERS: usize>
             self.weights[(filter * length).min(self.weights.len() - length)..][..length].as_ptr()
         });
         let stored = self.sums[..FILTERS * VECTORS * V::LANES].as_mut_ptr();
-        // SAFETY: the caller vouches for the instructions, and the slices above for the places.
+        // SAFETY: the caller guarantees the instruction set. The slicing above checked the bounds
+        // of every access.
         unsafe {
             let mut sums = [[V::splat(0.0); VECTORS]; FILTERS];
             for channel in 0..channels {

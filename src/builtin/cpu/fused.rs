@@ -1,17 +1,18 @@
-//! GEMMs with an epilogue, mixed types or several members: fp32 sums, then one pass over them.
+//! Runs GEMMs with an epilogue, mixed types or several members. It computes the product in fp32,
+//! and then applies the epilogue in one pass.
 
 use half::{bf16, f16};
 
-use super::input::Input;
-use super::output::{Output, Sink};
+use super::input::InputBuffer;
+use super::output::{OutputBuffer, SumSink};
 use super::packed::Packed;
 use super::product::{Product, of_gemm};
-use super::view::{Axis, View};
+use super::view::{View, ViewAxis};
 use super::{unsupported, workspace_bytes};
 use crate::gemm::{Feature, Operand};
 use crate::{Config, CpuBuffers, DataType, Device, Gemm, Matrix, Problem, Result, Space};
 
-/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+/// Change this whenever a config's result or speed changes. See `Solver::revision`.
 pub(super) const REVISION: u64 = 0x285e_807f_743c_66c8;
 
 const FEATURES: &[Feature] = &[
@@ -33,10 +34,10 @@ pub(super) fn applies(problem: &Problem, _: &Device) -> bool {
             .all(|(_, it)| matches!(it.data_type, DataType::F32 | DataType::F16 | DataType::Bf16))
 }
 
-/// The product, into packed matrices.
+/// Returns the GEMM's product, with packed matrices as its output.
 fn product(gemm: &Gemm) -> Product {
     let [m, n] = [gemm.m, gemm.n].map(|size| size as usize);
-    let c = View::new(Axis::strided(m, 1), Axis::strided(n, m as u64), (m * n) as u64);
+    let c = View::new(ViewAxis::strided(m, 1), ViewAxis::strided(n, m as u64), (m * n) as u64);
     Product { c, ..of_gemm(gemm) }
 }
 
@@ -60,20 +61,20 @@ pub(super) fn run(problem: &Problem, config: &Config, mut buffers: CpuBuffers<'_
         let sums = &mut all_sums[..outputs(gemm)];
         let operands = Operands::take(gemm, &mut buffers)?;
         let inputs = [0, 1].map(|at| operands.read[at].2);
-        packed.multiply(product(gemm), inputs, &Output::plain(sums));
+        packed.multiply(product(gemm), inputs, &OutputBuffer::plain(sums));
         operands.finish(gemm, sums);
     }
     Ok(())
 }
 
-/// One member's buffers.
+/// The buffers of one GEMM in a group.
 struct Operands<'a> {
-    read: Vec<(Operand, Matrix, Input<'a>)>,
-    written: Vec<(Operand, Matrix, Output<'a>)>,
+    read: Vec<(Operand, Matrix, InputBuffer<'a>)>,
+    written: Vec<(Operand, Matrix, OutputBuffer<'a>)>,
 }
 
 impl<'a> Operands<'a> {
-    /// Takes them off the front of the group's.
+    /// Removes this GEMM's buffers from the front of the group's buffers.
     fn take(gemm: &Gemm, buffers: &mut CpuBuffers<'a>) -> Result<Self> {
         let (mut read, mut written) = (Vec::new(), Vec::new());
         for (operand, matrix) in gemm.operands() {
@@ -81,11 +82,11 @@ impl<'a> Operands<'a> {
                 written.push((
                     operand,
                     matrix,
-                    Output::new(buffers, matrix.data_type, [1.0, 0.0])?,
+                    OutputBuffer::new(buffers, matrix.data_type, [1.0, 0.0])?,
                 ));
                 buffers.outputs.remove(0);
             } else {
-                read.push((operand, matrix, Input::new(buffers, 0, matrix.data_type)?));
+                read.push((operand, matrix, InputBuffer::new(buffers, 0, matrix.data_type)?));
                 buffers.inputs.remove(0);
             }
         }
@@ -102,9 +103,9 @@ impl<'a> Operands<'a> {
         if let Some((_, matrix, input)) = self.read.iter().find(|it| it.0 == operand) {
             let (first, step) = (start(matrix, column), matrix.step);
             match input {
-                Input::F32(all) => gather(&all[first..], step, values, |it| it),
-                Input::F16(all) => gather(&all[first..], step, values, f16::to_f32),
-                Input::Bf16(all) => gather(&all[first..], step, values, bf16::to_f32),
+                InputBuffer::F32(all) => gather(&all[first..], step, values, |it| it),
+                InputBuffer::F16(all) => gather(&all[first..], step, values, f16::to_f32),
+                InputBuffer::Bf16(all) => gather(&all[first..], step, values, bf16::to_f32),
             }
             return true;
         }

@@ -1,24 +1,25 @@
-//! Convolution as a copy of the patches into the workspace, a slab at a time, and a plain GEMM.
+//! Runs a convolution as im2col into the workspace, one slab at a time, followed by a plain GEMM.
 
-use super::input::Input;
+use super::input::InputBuffer;
 use super::packed::Packed;
 use super::product::{Product, products};
 use super::view::Blocks;
-use super::{Job, workspace_bytes};
+use super::{RunBuffers, workspace_bytes};
 use crate::{Config, CpuBuffers, Device, Problem, Result, Space};
 
-/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+/// Change this whenever a config's result or speed changes. See `Solver::revision`.
 pub(super) const REVISION: u64 = 0x14a7_2a31_483b_04d6;
 
-/// However long its lines are, a slab holds this many, or the GEMM would be all edges.
+/// A slab holds at least this many lines, however long they are. With fewer, every micro-tile of
+/// the GEMM would be a partial one.
 const MIN_LINES: usize = 16;
 
 pub(super) fn space(product: Product, device: &Device) -> Space {
     Packed::space(Space::new().param("SLAB_MB", [8, 2, 32]), product, device)
 }
 
-/// The floats in a slab. The first product has the most lines, and none sums more than
-/// `sum_length`.
+/// Returns the number of floats in a slab. It suits every product, because the first has the most
+/// lines and none is deeper than `sum_length`.
 fn slab_length(problem: &Problem, config: &Config) -> Result<usize> {
     let lines = products(problem).next().map_or(0, |product| product.a.lines.len);
     let depth = problem.as_conv().map_or(1, |conv| conv.sum_length() as usize);
@@ -31,7 +32,8 @@ pub(super) fn workspace(problem: &Problem, config: &Config) -> Result<u64> {
 }
 
 pub(super) fn run(problem: &Problem, config: &Config, mut buffers: CpuBuffers<'_>) -> Result<()> {
-    let (Job { inputs, output }, packed) = (Job::new(problem, &mut buffers)?, Packed::new(config)?);
+    let (RunBuffers { inputs, output }, packed) =
+        (RunBuffers::new(problem, &mut buffers)?, Packed::new(config)?);
     let slab = buffers.take_workspace::<f32>(slab_length(problem, config)?)?;
     for product in products(problem) {
         let Product { a, a_input, .. } = product;
@@ -50,7 +52,7 @@ pub(super) fn run(problem: &Problem, config: &Config, mut buffers: CpuBuffers<'_
                 unfold(part.a.transposed(), slab).transposed()
             };
             let mut inputs = inputs;
-            inputs[a_input] = Input::F32(slab);
+            inputs[a_input] = InputBuffer::F32(slab);
             packed.multiply(part, inputs, &output);
         }
     }

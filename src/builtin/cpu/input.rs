@@ -1,20 +1,20 @@
-//! Reading a view of any element type as rows of fp32.
+//! Reads a view of any element type as rows of fp32.
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use rayon::prelude::*;
 
-use super::view::{Axis, Run, TensorPosition, View};
+use super::view::{Run, TensorPosition, View, ViewAxis};
 use crate::{CpuBuffers, DataType, Result};
 
 #[derive(Clone, Copy)]
-pub(super) enum Input<'a> {
+pub(super) enum InputBuffer<'a> {
     F32(&'a [f32]),
     F16(&'a [f16]),
     Bf16(&'a [bf16]),
 }
 
-impl<'a> Input<'a> {
+impl<'a> InputBuffer<'a> {
     pub fn new(buffers: &CpuBuffers<'a>, index: usize, data_type: DataType) -> Result<Self> {
         match data_type {
             DataType::F16 => buffers.input(index).map(Self::F16),
@@ -23,7 +23,8 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// The elements of `runs`, seen from `from`: in place if they lie there as fp32, else in `row`.
+    /// Returns the elements of `runs`, offset by `from`. Contiguous fp32 is borrowed in place, and
+    /// anything else is copied to `row`.
     #[inline]
     pub fn row<'r>(
         self,
@@ -44,7 +45,8 @@ impl<'a> Input<'a> {
         &row[..len]
     }
 
-    /// Copies the elements of `runs`, seen from `from`, to the start of `row`, and counts them.
+    /// Copies the elements of `runs`, offset by `from`, to the start of `row`, and returns their
+    /// count.
     fn gather(self, view: &View, from: TensorPosition, runs: &[Run], row: &mut [f32]) -> usize {
         let mut len = 0;
         for run in runs {
@@ -89,7 +91,7 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// Copies one matrix of a view to `into`, line after line, and gives the view of the copy.
+    /// Copies one matrix of a view to `into`, line after line, and returns a view of the copy.
     pub fn unfold(self, view: &View, batch: usize, into: &mut [f32], parallel: bool) -> View {
         let (lines, depth) = (view.lines.len, view.depth.len);
         if lines * depth > 0 {
@@ -107,7 +109,7 @@ impl<'a> Input<'a> {
                 into[..lines * depth].par_chunks_mut(task_lines * depth).enumerate().for_each(copy);
             }
         }
-        View::new(Axis::strided(lines, depth as u64), Axis::strided(depth, 1), 0)
+        View::new(ViewAxis::strided(lines, depth as u64), ViewAxis::strided(depth, 1), 0)
     }
 }
 
@@ -117,7 +119,7 @@ fn inside(start: TensorPosition, run: &Run, bounds: [usize; 3]) -> (usize, usize
     let (mut first, mut end) = (0, run.len as isize);
     for (axis, bound) in bounds.into_iter().enumerate() {
         let (at, step, last) = (start.at[axis], run.step.at[axis], bound as isize - 1);
-        // Seen from the far edge, a run that goes backward goes forward.
+        // Mirroring the axis turns a negative step into a positive one.
         let (at, step) = if step < 0 { (last - at, -step) } else { (at, step) };
         let steps_to = |edge: isize| match step {
             _ if edge <= at => 0,

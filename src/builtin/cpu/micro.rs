@@ -1,42 +1,42 @@
 //! The micro-kernels, which multiply two panels with all their sums in registers.
 
-use super::output::Sink;
+use super::output::SumSink;
 use super::pack::Panel;
-use super::simd::{Isa, Kernel, Vector, add_scaled};
+use super::simd::{Isa, SimdKernel, Vector, add_scaled};
 use super::text;
 use super::view::Run;
 use crate::{Config, Error, Result};
 
 /// A micro-kernel, which keeps `vectors` by `columns` registers of sums.
-pub(super) struct Shape {
+pub(super) struct MicroShape {
     pub name: &'static str,
     pub vectors: usize,
     pub columns: usize,
-    pub run: fn(Isa, &mut Work<'_>),
+    pub run: fn(Isa, &mut MicroArgs<'_>),
 }
 
-/// The lines of `a` must be neighbours.
-pub(super) struct Work<'a> {
+/// The arguments of a micro-kernel. The lines of `a` must be adjacent in memory.
+pub(super) struct MicroArgs<'a> {
     pub a: Panel<'a>,
     pub b: Panel<'a>,
     pub depth: usize,
     pub sums: &'a mut [f32],
-    /// Add to what `sums` holds.
+    /// The micro-kernel adds to `sums` instead of starting from zero.
     pub resume: bool,
-    /// Takes the results in place of `sums`.
-    pub target: Option<Target>,
+    /// If this is set, the results go here instead of to `sums`.
+    pub target: Option<DirectOutput>,
 }
 
-/// Places in the output that a micro-kernel writes straight from its registers.
+/// A part of the output that a micro-kernel writes straight from its registers.
 #[derive(Clone, Copy)]
-pub(super) struct Target {
+pub(super) struct DirectOutput {
     start: *mut f32,
     column_step: usize,
     factor: f32,
 }
 
-impl Target {
-    /// There is one if the sink takes plain floats, and the rows lie side by side.
+impl DirectOutput {
+    /// Returns `None` unless the sink takes plain fp32 values and the rows are contiguous.
     ///
     /// # Safety
     ///
@@ -44,7 +44,7 @@ impl Target {
     /// micro-kernel's, and the sink must outlive the result.
     #[inline(always)]
     pub unsafe fn new(
-        sink: &impl Sink,
+        sink: &impl SumSink,
         rows: &[Run],
         (first_column, column_step): (isize, usize),
         [height, width]: [usize; 2],
@@ -56,22 +56,22 @@ impl Target {
     }
 }
 
-/// The first of `width` offsets and the step between them, if that is even.
+/// Returns the first offset and the step, if there are `width` evenly spaced offsets.
 pub(super) fn evenly_spaced(offsets: &[isize], width: usize) -> Option<(isize, usize)> {
     let step = offsets.get(1)? - offsets[0];
     let is_even = offsets.len() == width && offsets.windows(2).all(|it| it[1] - it[0] == step);
     is_even.then_some((offsets[0], usize::try_from(step).ok()?))
 }
 
-const fn shape<const VECTORS: usize, const COLUMNS: usize>(name: &'static str) -> Shape {
-    let run = |isa: Isa, work: &mut Work<'_>| match work.b.line_step {
+const fn shape<const VECTORS: usize, const COLUMNS: usize>(name: &'static str) -> MicroShape {
+    let run = |isa: Isa, work: &mut MicroArgs<'_>| match work.b.line_step {
         1 => isa.run(MicroKernel::<VECTORS, COLUMNS, true>(work)),
         _ => isa.run(MicroKernel::<VECTORS, COLUMNS, false>(work)),
     };
-    Shape { name, vectors: VECTORS, columns: COLUMNS, run }
+    MicroShape { name, vectors: VECTORS, columns: COLUMNS, run }
 }
 
-pub(super) const SHAPES: [Shape; 7] = [
+pub(super) const SHAPES: [MicroShape; 7] = [
     shape::<2, 12>("2x12"),
     shape::<3, 8>("3x8"),
     shape::<4, 6>("4x6"),
@@ -81,7 +81,7 @@ pub(super) const SHAPES: [Shape; 7] = [
     shape::<1, 8>("1x8"),
 ];
 
-impl Shape {
+impl MicroShape {
     pub fn of(config: &Config) -> Result<&'static Self> {
         let name = text(config, "MICRO")?;
         let shape = SHAPES.iter().find(|shape| shape.name == name);
@@ -93,7 +93,8 @@ impl Shape {
         self.vectors * (self.columns + 1) < registers
     }
 
-    /// The loads and multiplications for one step of a whole product, padding included.
+    /// Counts the loads and multiply-adds for one step along K of a whole product, padding
+    /// included.
     pub fn cost(&self, [rows, columns]: [usize; 2], lanes: usize) -> usize {
         let tiles =
             rows.div_ceil(self.vectors * lanes).saturating_mul(columns.div_ceil(self.columns));
@@ -101,17 +102,17 @@ impl Shape {
     }
 }
 
-/// With `ADJACENT`, the lines of `b` are neighbours too, and need no registers for their offsets.
+/// With `ADJACENT`, the lines of `b` are contiguous too, so their offsets need no registers.
 struct MicroKernel<'w, 'a, const VECTORS: usize, const COLUMNS: usize, const ADJACENT: bool>(
-    &'w mut Work<'a>,
+    &'w mut MicroArgs<'a>,
 );
 
-impl<const VECTORS: usize, const COLUMNS: usize, const ADJACENT: bool> Kernel
+impl<const VECTORS: usize, const COLUMNS: usize, const ADJACENT: bool> SimdKernel
     for MicroKernel<'_, '_, VECTORS, COLUMNS, ADJACENT>
 {
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
-        let Work { a, b, depth, resume, target, .. } = *self.0;
+        let MicroArgs { a, b, depth, resume, target, .. } = *self.0;
         let height = VECTORS * V::LANES;
         let line_step = if ADJACENT { 1 } else { b.line_step };
         if let Some(last) = depth.checked_sub(1) {
@@ -119,11 +120,11 @@ impl<const VECTORS: usize, const COLUMNS: usize, const ADJACENT: bool> Kernel
             assert!(last * b.depth_step + (COLUMNS - 1) * line_step < b.values.len());
         }
         let stored = self.0.sums[..COLUMNS * height].as_mut_ptr();
-        let Target { start, column_step, factor } =
-            target.unwrap_or(Target { start: stored, column_step: height, factor: 1.0 });
+        let DirectOutput { start, column_step, factor } =
+            target.unwrap_or(DirectOutput { start: stored, column_step: height, factor: 1.0 });
         let (mut from_a, mut from_b) = (a.values.as_ptr(), b.values.as_ptr());
-        // SAFETY: the caller vouches for the instructions, the checks above for the places, and
-        // the target's maker for its own.
+        // SAFETY: the caller guarantees the instruction set. The checks above bound the accesses to
+        // `a`, `b` and `sums`, and the contract of `DirectOutput::new` bounds those to the target.
         unsafe {
             let mut sums = [[V::splat(0.0); VECTORS]; COLUMNS];
             if resume {

@@ -17,8 +17,8 @@ mod tests;
 mod tile;
 mod view;
 
-use input::Input;
-use output::Output;
+use input::InputBuffer;
+use output::OutputBuffer;
 use packed::Packed;
 use product::{Product, products};
 
@@ -38,18 +38,19 @@ pub(super) fn solvers() -> Vec<Solver<'static>> {
         |name, run| solver(name, split_k::applies, split_k::space, run).revision(split_k::REVISION);
     let fused = Solver::cpu("CpuGemmFused", fused::run).applies(fused::applies);
     vec![
-        packed("CpuConvImplicitGemm", is_conv as Applies),
+        packed("CpuConvImplicitGemm", is_conv as AppliesFn),
         solver("CpuConvIm2colGemm", is_conv, im2col::space, im2col::run)
             .revision(im2col::REVISION)
             .workspace(im2col::workspace),
-        direct("CpuConvDirect", is_conv as Applies),
+        direct("CpuConvDirect", is_conv as AppliesFn),
         solver("CpuConvFixedWindow", fixed_window::applies, fixed_window::space, fixed_window::run)
             .revision(fixed_window::REVISION)
             .workspace(fixed_window::workspace)
             .dynamic(false),
         packed("CpuGemmPacked", is_gemm),
         direct("CpuGemmDirect", is_gemm),
-        split_k("CpuGemmSplitK", split_k::run_ordered as Run).workspace(split_k::ordered_workspace),
+        split_k("CpuGemmSplitK", split_k::run_ordered as RunFn)
+            .workspace(split_k::ordered_workspace),
         split_k("CpuGemmSplitKUnordered", split_k::run_unordered)
             .workspace(split_k::unordered_workspace)
             .deterministic(false),
@@ -57,14 +58,14 @@ pub(super) fn solvers() -> Vec<Solver<'static>> {
     ]
 }
 
-type Applies = fn(&Problem) -> bool;
-type Run = fn(&Problem, &Config, CpuBuffers<'_>) -> Result<()>;
+type AppliesFn = fn(&Problem) -> bool;
+type RunFn = fn(&Problem, &Config, CpuBuffers<'_>) -> Result<()>;
 
 fn solver(
     name: &str,
-    applies: Applies,
+    applies: AppliesFn,
     space: fn(Product, &Device) -> Space,
-    run: Run,
+    run: RunFn,
 ) -> Solver<'static> {
     Solver::cpu(name, run)
         .applies(move |problem, _| product::data_type(problem).is_some() && applies(problem))
@@ -74,24 +75,26 @@ fn solver(
 }
 
 fn run_packed(problem: &Problem, config: &Config, mut buffers: CpuBuffers<'_>) -> Result<()> {
-    let (Job { inputs, output }, packed) = (Job::new(problem, &mut buffers)?, Packed::new(config)?);
+    let (RunBuffers { inputs, output }, packed) =
+        (RunBuffers::new(problem, &mut buffers)?, Packed::new(config)?);
     products(problem).for_each(|product| packed.multiply(product, inputs, &output));
     Ok(())
 }
 
 /// A run's buffers, in the problem's type.
-struct Job<'a> {
-    inputs: [Input<'a>; 2],
-    output: Output<'a>,
+struct RunBuffers<'a> {
+    inputs: [InputBuffer<'a>; 2],
+    output: OutputBuffer<'a>,
 }
 
-impl<'a> Job<'a> {
+impl<'a> RunBuffers<'a> {
     fn new(problem: &Problem, buffers: &mut CpuBuffers<'a>) -> Result<Self> {
         let data_type = product::data_type(problem).ok_or_else(|| unsupported(problem))?;
         let scalars =
             problem.as_gemm().map_or([1.0, 0.0], |gemm| [gemm.alpha as f32, gemm.beta as f32]);
-        let inputs = [Input::new(buffers, 0, data_type)?, Input::new(buffers, 1, data_type)?];
-        Ok(Self { inputs, output: Output::new(buffers, data_type, scalars)? })
+        let inputs =
+            [InputBuffer::new(buffers, 0, data_type)?, InputBuffer::new(buffers, 1, data_type)?];
+        Ok(Self { inputs, output: OutputBuffer::new(buffers, data_type, scalars)? })
     }
 }
 
@@ -103,7 +106,7 @@ fn unsupported(problem: &Problem) -> Error {
     Error::Invalid(format!("the CPU solvers cannot run `{problem}`"))
 }
 
-/// The bytes for so many floats, at any alignment.
+/// Returns the bytes of workspace that hold this many floats at any alignment.
 fn workspace_bytes(floats: usize) -> u64 {
     (floats as u64).saturating_add(1).saturating_mul(size_of::<f32>() as u64)
 }

@@ -1,4 +1,4 @@
-//! Where finished sums go.
+//! Scales and stores finished sums.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -7,24 +7,24 @@ use half::{bf16, f16};
 
 use crate::{CpuBuffers, DataType, Result};
 
-/// Takes fp32 sums from many threads.
-pub(super) trait Sink: Sync {
-    /// Stores `sums` at places that start at `first` and lie `step` apart.
+/// A destination for fp32 sums, which many threads may store to.
+pub(super) trait SumSink: Sync {
+    /// Stores `sums` at the indices that start at `first` and lie `step` apart.
     ///
     /// # Safety
     ///
-    /// No other thread may be storing to any of these places.
+    /// No other thread may be storing to any of these elements.
     unsafe fn store(&self, first: usize, step: usize, sums: &[f32]);
 
-    /// The address of the first of these places and a factor, if storing a sum there is no more
-    /// than writing its product with that factor.
+    /// Returns the address of this range and a scale factor, if storing a sum there only means
+    /// writing the scaled sum as fp32.
     fn floats(&self, _places: Range<usize>) -> Option<(*mut f32, f32)> {
         None
     }
 }
 
 /// A buffer that takes `alpha * sum + beta * old`, rounded once.
-pub(super) struct Output<'a> {
+pub(super) struct OutputBuffer<'a> {
     elements: Elements,
     len: usize,
     alpha: f32,
@@ -38,10 +38,11 @@ enum Elements {
     Bf16(*mut bf16),
 }
 
-// SAFETY: it holds the only borrow of the buffer, and `store` leaves each place to one thread.
-unsafe impl Sync for Output<'_> {}
+// SAFETY: the value holds the only borrow of the buffer, and the contract of `store` gives each
+// element to one thread.
+unsafe impl Sync for OutputBuffer<'_> {}
 
-impl<'a> Output<'a> {
+impl<'a> OutputBuffer<'a> {
     pub fn new(
         buffers: &mut CpuBuffers<'a>,
         data_type: DataType,
@@ -55,7 +56,7 @@ impl<'a> Output<'a> {
         Ok(Self { alpha, beta, ..output })
     }
 
-    /// Takes the sums as they are.
+    /// Wraps an fp32 buffer that receives the sums unscaled.
     pub fn plain(values: &'a mut [f32]) -> Self {
         Self::of(values, Elements::F32)
     }
@@ -74,11 +75,11 @@ impl<'a> Output<'a> {
     ///
     /// # Safety
     ///
-    /// No other thread may be storing to these places.
+    /// No other thread may be storing to these elements.
     pub unsafe fn load(&self, first: usize, values: &mut [f32]) {
         assert!(first.saturating_add(values.len()) <= self.len, "the output buffer is too short");
         for (value, at) in values.iter_mut().zip(first..) {
-            // SAFETY: the place lies in the buffer, and the caller keeps other threads off it.
+            // SAFETY: the index was checked above, and the caller keeps other threads off it.
             *value = unsafe {
                 match self.elements {
                     Elements::F32(start) => *start.add(at),
@@ -91,7 +92,7 @@ impl<'a> Output<'a> {
 
     /// # Safety
     ///
-    /// The places must lie in the buffer and belong to this thread.
+    /// The elements must lie in the buffer, and no other thread may access them.
     #[inline(always)]
     unsafe fn write<T: Copy + Into<f32>>(
         &self,
@@ -103,7 +104,7 @@ impl<'a> Output<'a> {
         let Self { alpha, beta, .. } = *self;
         let update = |place: &mut T, sum: f32| *place = round(alpha * sum + beta * (*place).into());
         if step == 1 {
-            // SAFETY: the caller vouches for these places.
+            // SAFETY: the caller guarantees that these elements are in bounds and unshared.
             let places =
                 unsafe { std::slice::from_raw_parts_mut(first, sums.len()) }.iter_mut().zip(sums);
             // With `beta` zero the old contents may be NaN, and must not be read.
@@ -115,14 +116,14 @@ impl<'a> Output<'a> {
             return;
         }
         for (at, &sum) in sums.iter().enumerate() {
-            // SAFETY: the caller vouches for this place.
+            // SAFETY: the caller guarantees that this element is in bounds and unshared.
             let place = unsafe { &mut *first.add(at * step) };
             if beta == 0.0 { *place = round(alpha * sum) } else { update(place, sum) }
         }
     }
 }
 
-impl Sink for Output<'_> {
+impl SumSink for OutputBuffer<'_> {
     #[inline(always)]
     fn floats(&self, places: Range<usize>) -> Option<(*mut f32, f32)> {
         let Elements::F32(start) = self.elements else { return None };
@@ -134,7 +135,8 @@ impl Sink for Output<'_> {
     unsafe fn store(&self, first: usize, step: usize, sums: &[f32]) {
         let last = first.saturating_add(step.saturating_mul(sums.len().saturating_sub(1)));
         assert!(last < self.len, "the output buffer is too short");
-        // SAFETY: the places lie in the buffer, and the caller keeps other threads off them.
+        // SAFETY: the bounds were checked above, and the caller keeps other threads off these
+        // elements.
         unsafe {
             match self.elements {
                 Elements::F32(start) => self.write(start.add(first), step, sums, |sum| sum),

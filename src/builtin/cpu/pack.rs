@@ -1,28 +1,28 @@
-//! A block of a matrix as panels: a few lines side by side, as the micro-kernel reads them. They
-//! are copied into that order, or read where they lie.
+//! Packs a block of a matrix into panels. A panel is a few interleaved lines, in the order that the
+//! micro-kernel reads them. Panels with a suitable layout can be read in place instead.
 
 use std::ops::Range;
 
-use super::input::Input;
+use super::input::InputBuffer;
 use super::simd::{prefetch, transpose};
 use super::view::{Run, View};
 
-/// The floats from one panel to the next. The spare ones keep panels out of each other's cache
-/// sets, and take what [`Block::pack_along_depth`] spills.
+/// Returns the floats from one panel to the next. The padding keeps panels out of each other's
+/// cache sets, and absorbs what [`Block::pack_along_depth`] writes past the end.
 pub(super) fn panel_pitch(width: usize, depth: usize) -> usize {
     (width * depth).next_multiple_of(16) + 16
 }
 
 /// A part of one matrix of a view.
 pub(super) struct Block<'a> {
-    pub input: Input<'a>,
+    pub input: InputBuffer<'a>,
     pub view: &'a View,
     pub batch: usize,
     pub lines: Range<usize>,
     pub depth: Range<usize>,
 }
 
-/// A few lines. A value lies at `line * line_step + step * depth_step`.
+/// A few lines of a matrix. A value lies at `line * line_step + step * depth_step`.
 #[derive(Clone, Copy)]
 pub(super) struct Panel<'a> {
     pub values: &'a [f32],
@@ -30,11 +30,11 @@ pub(super) struct Panel<'a> {
     pub depth_step: usize,
 }
 
-/// Which blocks are read where they lie. That saves a copy, and may cost cache misses.
+/// Which blocks are read in place. Doing so saves a copy, but may cost cache misses.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum InPlace {
     Never,
-    /// Those whose lines are neighbours, so that a vector takes several.
+    /// Blocks whose lines are contiguous, so that one vector load covers several.
     Adjacent,
     Strided,
 }
@@ -66,8 +66,8 @@ impl<'a> Panels<'a> {
 }
 
 impl<'a> Block<'a> {
-    /// Packs what is not read in place. A last panel that lacks lines always is, as the
-    /// micro-kernel would read past the matrix.
+    /// Packs the panels that are not read in place. A partial last panel is always packed, because
+    /// the micro-kernel would otherwise read past the matrix.
     pub fn panels(
         mut self,
         width: usize,
@@ -84,14 +84,14 @@ impl<'a> Block<'a> {
     }
 
     fn in_place(&self, wanted: InPlace) -> Option<Panel<'a>> {
-        let Input::F32(values) = self.input else { return None };
+        let InputBuffer::F32(values) = self.input else { return None };
         let [start, line_step, depth_step] =
             self.view.strided_part(self.batch, self.lines.clone(), self.depth.clone())?;
         wanted.takes(line_step).then(|| Panel { values: &values[start..], line_step, depth_step })
     }
 
-    /// Fills panels of `width` lines, the last one up with zeros. `rows` is scratch memory for four
-    /// of the block's longer side.
+    /// Packs panels of `width` lines, and pads the last with zeros. `rows` is scratch memory for
+    /// four lines, or for one value of every line if that is more.
     fn pack(&self, width: usize, panels: &mut [f32], rows: &mut [f32]) {
         if self.depth.is_empty() || self.lines.is_empty() {
             return;
@@ -99,7 +99,7 @@ impl<'a> Block<'a> {
         if self.view.reads_along_depth() {
             return self.pack_along_depth(width, panels, rows);
         }
-        // With the width known, a copy is a few instructions and not a call.
+        // With a constant width, a copy compiles to a few instructions instead of a call.
         match width {
             4 => self.pack_across_lines::<4>(panels, rows),
             6 => self.pack_across_lines::<6>(panels, rows),
@@ -136,8 +136,8 @@ impl<'a> Block<'a> {
         });
     }
 
-    /// Reads four lines at a time. Where the width is no multiple of four, the last four spill
-    /// into the places of the first, so those are written after them.
+    /// Packs four lines at a time. If the width is not a multiple of four, the last group
+    /// overwrites the first group's slots, so the groups are written in reverse order.
     fn pack_along_depth(&self, width: usize, panels: &mut [f32], rows: &mut [f32]) {
         let (view, depth) = (self.view, self.depth.len());
         let runs: Vec<Run> = view.depth.runs(self.depth.clone()).collect();
@@ -162,7 +162,7 @@ impl<'a> Block<'a> {
     }
 }
 
-/// Rows that are read in place and lie a page or more apart defeat the processor's own prefetcher.
+/// Prefetches a later row if rows lie a page or more apart, which defeats the hardware prefetcher.
 fn read_ahead(row: &[f32], previous: *const f32) {
     const PAGE: usize = 4096;
     const LINE: usize = 16;
@@ -174,7 +174,7 @@ fn read_ahead(row: &[f32], previous: *const f32) {
     }
 }
 
-/// Puts the lines' values side by side, each four `width` after the last.
+/// Interleaves four lines into a panel, with `width` floats from one step to the next.
 fn interleave(lines: [&[f32]; 4], panel: &mut [f32], width: usize) {
     let [a, b, c, d] = lines.map(|line| line.as_chunks::<4>().0);
     let mut at = 0;

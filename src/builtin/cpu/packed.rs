@@ -1,31 +1,32 @@
-//! The blocked and packed product, under every GEMM solver but the direct one.
+//! The cache-blocked product on packed panels, which every GEMM solver except the direct one uses.
 
-use super::input::Input;
-use super::micro::{SHAPES, Shape, Target, Work, evenly_spaced};
-use super::output::Sink;
+use super::input::InputBuffer;
+use super::micro::{DirectOutput, MicroArgs, MicroShape, SHAPES, evenly_spaced};
+use super::output::SumSink;
 use super::pack::{Block, InPlace, panel_pitch};
 use super::product::Product;
 use super::simd::Isa;
 use super::text;
-use super::tile::{self, Tile, Tiling, tile_size, with_scratch};
+use super::tile::{self, OutputTile, TaskTiling, tile_size, with_scratch};
 use super::view::{Blocks, Run};
 use crate::{Config, DataType, Device, Result, Space};
 
-/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+/// Change this whenever a config's result or speed changes. See `Solver::revision`.
 pub(super) const REVISION: u64 = 0x8a95_b54d_32af_ca5e;
 
-/// For `a` and `b`: the parameter that packs it, and what is read in place without that.
+/// For `a` and `b`, the parameter that turns packing on, and what is read in place when it is off.
 const PACKING: [(&str, InPlace); 2] = [("PACK_A", InPlace::Adjacent), ("PACK_B", InPlace::Strided)];
 
 #[derive(Clone, Copy)]
 pub(super) struct Packed {
-    pub tiling: Tiling,
+    pub tiling: TaskTiling,
     depth: usize,
-    shape: &'static Shape,
+    shape: &'static MicroShape,
     in_place: [InPlace; 2],
 }
 
-/// Vectors run along the lines of `a`, which should be the way that the output lies in memory.
+/// Vectors run along the lines of `a`, so this swaps the inputs if the output is cheaper to write
+/// the other way.
 fn oriented(product: Product) -> Product {
     product.swapped_if(product.c.depth.cost() < product.c.lines.cost())
 }
@@ -36,14 +37,14 @@ impl Packed {
             config.int::<u8>(name).map(|packs| if packs == 0 { otherwise } else { InPlace::Never })
         });
         Ok(Self {
-            tiling: Tiling::new(config)?,
+            tiling: TaskTiling::new(config)?,
             depth: tile_size(config, "KC")?,
-            shape: Shape::of(config)?,
+            shape: MicroShape::of(config)?,
             in_place: [a?, b?],
         })
     }
 
-    /// Adds the parameters to a solver's `own`.
+    /// Adds the packed product's parameters to a solver's `own` space.
     pub fn space(mut own: Space, product: Product, device: &Device) -> Space {
         let (product, isa) = (oriented(product), Isa::names(device)[0]);
         let extents = [product.a.lines.len, product.b.lines.len];
@@ -63,12 +64,12 @@ impl Packed {
         let own = own
             .param("MICRO", shapes.iter().map(|shape| shape.name))
             .param("KC", [256, 16, 32, 64, 128, 512, 1024])
-            .restrict_with(|config| Ok(Shape::of(config)?.fits(text(config, "ISA")?)));
+            .restrict_with(|config| Ok(MicroShape::of(config)?.fits(text(config, "ISA")?)));
         let sizes: &[usize] = &[32, 64, 128, 256, 512, 1024];
-        Tiling::space(own, &product, device, [sizes; 2], [256, 512])
+        TaskTiling::space(own, &product, device, [sizes; 2], [256, 512])
     }
 
-    pub fn multiply(&self, product: Product, inputs: [Input<'_>; 2], sink: &impl Sink) {
+    pub fn multiply(&self, product: Product, inputs: [InputBuffer<'_>; 2], sink: &impl SumSink) {
         let product = oriented(product);
         let extents = [product.a.lines.len, product.b.lines.len, product.batch];
         self.tiling.for_each_tile(extents, self.micro_tile(), |tile| {
@@ -80,11 +81,18 @@ impl Packed {
         [self.shape.vectors * self.tiling.isa.lanes(), self.shape.columns]
     }
 
-    fn tile(&self, product: &Product, inputs: [Input<'_>; 2], tile: &Tile, sink: &impl Sink) {
+    fn tile(
+        &self,
+        product: &Product,
+        inputs: [InputBuffer<'_>; 2],
+        tile: &OutputTile,
+        sink: &impl SumSink,
+    ) {
         let [height, width] = self.micro_tile();
         let (down, across) = (tile.rows.len().div_ceil(height), tile.columns.len().div_ceil(width));
         let steps = Blocks::new(product.a.depth.len, self.depth, 4);
-        // Sums wait in fp32 for the next step. With one step they need not wait.
+        // Partial sums are kept in fp32 between blocks of K. With a single block, one micro-tile of
+        // scratch memory is reused.
         let sums_pitch = if steps.count() > 1 { height * width } else { 0 };
         let lengths = [
             down * panel_pitch(height, steps.size),
@@ -114,9 +122,9 @@ impl Packed {
                         let (a, sums) = (a.get(i), &mut sums[(j * down + i) * sums_pitch..]);
                         let target = spacing.and_then(|spacing| {
                             // SAFETY: both rows and columns come from this task's tile.
-                            unsafe { Target::new(sink, rows.of(i), spacing, [height, width]) }
+                            unsafe { DirectOutput::new(sink, rows.of(i), spacing, [height, width]) }
                         });
-                        let mut work = Work { a, b, depth: depth.len(), sums, resume, target };
+                        let mut work = MicroArgs { a, b, depth: depth.len(), sums, resume, target };
                         (self.shape.run)(self.tiling.isa, &mut work);
                         if is_last && target.is_none() {
                             // SAFETY: both rows and columns come from this task's tile.
@@ -136,7 +144,7 @@ struct PanelRuns {
 }
 
 impl PanelRuns {
-    fn new(product: &Product, tile: &Tile, height: usize) -> Self {
+    fn new(product: &Product, tile: &OutputTile, height: usize) -> Self {
         let panels = tile.rows.clone().step_by(height);
         let (mut runs, mut starts) =
             (Vec::with_capacity(panels.len()), Vec::with_capacity(panels.len() + 1));

@@ -1,6 +1,6 @@
-//! Every problem as matrix products.
+//! Lowers convolutions and GEMMs to matrix products.
 
-use super::view::{Axis, Digit, TensorPosition, View};
+use super::view::{TensorPosition, View, ViewAxis, ViewDigit};
 use crate::{Conv, ConvTensor, DataType, Direction, Gemm, Layout, Matrix, Problem};
 
 /// `c[i, j] = sum of a[i, k] * b[j, k] over k`, for each of a batch. No two elements of `c`
@@ -9,7 +9,7 @@ use crate::{Conv, ConvTensor, DataType, Direction, Gemm, Layout, Matrix, Problem
 pub(super) struct Product {
     pub a: View,
     pub b: View,
-    /// Its lines are those of `a`, and its depth is the lines of `b`.
+    /// The lines of `c` are those of `a`, and its depth axis runs over the lines of `b`.
     pub c: View,
     pub batch: usize,
     /// Which of the solver's two inputs holds `a`.
@@ -24,7 +24,7 @@ impl Product {
         Self { a, b, c, batch: 1, ..self }
     }
 
-    /// The same work with `a` and `b` exchanged, if `swap` says so.
+    /// Returns the same product, with `a` and `b` exchanged if `swap` is set.
     pub fn swapped_if(self, swap: bool) -> Self {
         let Self { a, b, c, a_input, .. } = self;
         if swap {
@@ -46,8 +46,8 @@ pub(super) fn data_type(problem: &Problem) -> Option<DataType> {
 
 /// The products that together write each element of the output once.
 pub(super) fn products(problem: &Problem) -> impl Iterator<Item = Product> + '_ {
-    let conv = problem.as_conv().map(Geometry::new);
-    let count = conv.as_ref().map_or(1, Geometry::products);
+    let conv = problem.as_conv().map(ConvLowering::new);
+    let count = conv.as_ref().map_or(1, ConvLowering::products);
     (0..count).filter_map(move |number| match &conv {
         Some(conv) => Some(conv.product(number)),
         None => problem.as_gemm().map(of_gemm),
@@ -58,8 +58,8 @@ pub(super) fn of_gemm(gemm: &Gemm) -> Product {
     let view = |matrix: Matrix, transposed: bool| {
         let (rows, columns) = (matrix.rows as usize, matrix.columns as usize);
         let view = View::new(
-            Axis::strided(rows, 1),
-            Axis::strided(columns, matrix.leading),
+            ViewAxis::strided(rows, 1),
+            ViewAxis::strided(columns, matrix.leading),
             matrix.stride,
         );
         if transposed { view.transposed() } else { view }
@@ -71,16 +71,16 @@ pub(super) fn of_gemm(gemm: &Gemm) -> Product {
 
 /// A tensor's strides.
 #[derive(Clone, Copy)]
-pub(super) struct Steps {
+pub(super) struct TensorStrides {
     pub image: u64,
     pub channel: u64,
-    /// One pixel along depth, height and width.
+    /// The step of one pixel along depth, height and width.
     pub pixel: [TensorPosition; 3],
     pub extents: [u32; 3],
     channels_last: bool,
 }
 
-impl Steps {
+impl TensorStrides {
     pub fn new(tensor: &ConvTensor) -> Self {
         let [image, channel, spatial @ ..] = tensor.strides().unwrap_or_default();
         let pixel = [0, 1, 2].map(|axis| TensorPosition {
@@ -101,19 +101,25 @@ impl Steps {
     }
 
     /// Digits for `counts` pixels that are `steps` apart, width first.
-    fn grid(&self, counts: [u32; 3], steps: [isize; 3]) -> [Digit; 3] {
+    fn grid(&self, counts: [u32; 3], steps: [isize; 3]) -> [ViewDigit; 3] {
         [2, 1, 0].map(|axis| (counts[axis] as usize, self.pixel[axis] * steps[axis]))
     }
 
-    fn view(&self, lines: Axis, depth: Axis, group_stride: u64, origin: [isize; 3]) -> View {
+    fn view(
+        &self,
+        lines: ViewAxis,
+        depth: ViewAxis,
+        group_stride: u64,
+        origin: [isize; 3],
+    ) -> View {
         View::new(lines, depth, group_stride).within(self.place(origin), self.extents)
     }
 }
 
-struct Geometry {
-    x: Steps,
-    w: Steps,
-    y: Steps,
+struct ConvLowering {
+    x: TensorStrides,
+    w: TensorStrides,
+    y: TensorStrides,
     data_type: DataType,
     direction: Direction,
     images: usize,
@@ -126,8 +132,8 @@ struct Geometry {
     dilations: [isize; 3],
 }
 
-/// Along one axis, the pixels of `x` that are a whole number of strides apart. The same evenly
-/// spaced taps reach all of them, so that backward-data multiplies no zeros.
+/// One stride phase of backward-data along an axis: the pixels of `x` that are a multiple of the
+/// stride apart. The same evenly spaced taps reach all of them, so no zeros are multiplied.
 #[derive(Clone, Copy)]
 struct Phase {
     first_pixel: isize,
@@ -135,20 +141,21 @@ struct Phase {
     first_tap: isize,
     taps: u32,
     tap_step: isize,
-    /// The pixel of `y` that the first tap links to the first pixel, and its step for each tap.
+    /// The pixel of `y` that the first tap connects to the first pixel. Each further tap moves it
+    /// by `source_step`.
     first_source: isize,
     source_step: isize,
 }
 
-impl Geometry {
+impl ConvLowering {
     fn new(conv: &Conv) -> Self {
         let [x, w, y] = conv.tensors();
         let groups = conv.descriptor().groups;
         let signed = |axes: [u32; 3]| axes.map(|value| value as isize);
         Self {
-            x: Steps::new(x),
-            w: Steps::new(w),
-            y: Steps::new(y),
+            x: TensorStrides::new(x),
+            w: TensorStrides::new(w),
+            y: TensorStrides::new(y),
             data_type: x.data_type,
             direction: conv.direction(),
             images: x.shape[0] as usize,
@@ -179,7 +186,8 @@ impl Geometry {
             Direction::BackwardData => return self.backward_data(number),
             Direction::BackwardWeights => self.forward(),
         };
-        // The same three matrices, summed along the pixels.
+        // Backward-weights uses the forward matrices, transposed so that the sum runs over the
+        // pixels.
         Product {
             a: x.transposed(),
             b: y.transposed(),
@@ -190,8 +198,8 @@ impl Geometry {
         }
     }
 
-    fn pixels(&self, tensor: &Steps, counts: [u32; 3], steps: [isize; 3]) -> Axis {
-        Axis::new(
+    fn pixels(&self, tensor: &TensorStrides, counts: [u32; 3], steps: [isize; 3]) -> ViewAxis {
+        ViewAxis::new(
             tensor
                 .grid(counts, steps)
                 .into_iter()
@@ -201,14 +209,14 @@ impl Geometry {
 
     fn forward(&self) -> Product {
         let Self { x, w, y, inputs, outputs, .. } = *self;
-        let window = |tensor: &Steps, steps| {
+        let window = |tensor: &TensorStrides, steps| {
             window(
                 (inputs as usize, TensorPosition::offset(tensor.channel)),
                 tensor.grid(w.extents, steps),
                 x.channels_last,
             )
         };
-        let filters = |stride| Axis::strided(outputs as usize, stride);
+        let filters = |stride| ViewAxis::strided(outputs as usize, stride);
         let patches = self.pixels(&x, y.extents, self.strides);
         Product {
             a: x.view(
@@ -237,14 +245,14 @@ impl Geometry {
         let phases = [0, 1, 2].map(|axis| self.phase(axis, firsts[axis] as isize));
         let each = |field: fn(Phase) -> isize| phases.map(field);
         let (pixels, taps) = (phases.map(|phase| phase.pixels), phases.map(|phase| phase.taps));
-        let window = |tensor: &Steps, filter_stride, steps| {
+        let window = |tensor: &TensorStrides, filter_stride, steps| {
             window(
                 (outputs as usize, TensorPosition::offset(filter_stride)),
                 tensor.grid(taps, steps),
                 y.channels_last,
             )
         };
-        let channels = |tensor: &Steps| Axis::strided(inputs as usize, tensor.channel);
+        let channels = |tensor: &TensorStrides| ViewAxis::strided(inputs as usize, tensor.channel);
         let sources = window(&y, y.channel, each(|phase| phase.source_step));
         let weights = window(&w, w.image, each(|phase| phase.tap_step));
         let targets = self.pixels(&x, pixels, self.strides);
@@ -284,7 +292,7 @@ impl Geometry {
     }
 }
 
-/// Channels and taps, in the order that the patches' tensor stores them.
-fn window(channels: Digit, [w, h, d]: [Digit; 3], channels_last: bool) -> Axis {
-    Axis::new(if channels_last { [channels, w, h, d] } else { [w, h, d, channels] })
+/// Returns an axis of channels and taps, in the order that the input tensor stores them.
+fn window(channels: ViewDigit, [w, h, d]: [ViewDigit; 3], channels_last: bool) -> ViewAxis {
+    ViewAxis::new(if channels_last { [channels, w, h, d] } else { [w, h, d, channels] })
 }

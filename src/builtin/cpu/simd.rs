@@ -12,7 +12,7 @@ pub(super) trait Vector: Copy {
     unsafe fn splat(value: f32) -> Self;
     unsafe fn load(from: *const f32) -> Self;
     unsafe fn store(self, to: *mut f32);
-    /// `self + a * b`
+    /// Returns `self + a * b`.
     unsafe fn add_product(self, a: Self, b: Self) -> Self;
 }
 
@@ -20,7 +20,7 @@ pub(super) trait Vector: Copy {
 ///
 /// # Safety
 ///
-/// As for [`Vector`], with values for all of `sums`.
+/// The requirements of [`Vector`] apply, and `from` must point to values for all of `sums`.
 #[inline(always)]
 pub(super) unsafe fn add_scaled<V: Vector, const N: usize>(
     sums: &mut [V; N],
@@ -28,7 +28,7 @@ pub(super) unsafe fn add_scaled<V: Vector, const N: usize>(
     scale: f32,
 ) {
     for (at, sum) in sums.iter_mut().enumerate() {
-        // SAFETY: the caller vouches for the instructions and the values.
+        // SAFETY: the caller guarantees the instruction set and the values at `from`.
         *sum = unsafe { sum.add_product(V::load(from.add(at * V::LANES)), V::splat(scale)) };
     }
 }
@@ -36,8 +36,9 @@ pub(super) unsafe fn add_scaled<V: Vector, const N: usize>(
 /// The most lanes in any [`Vector`].
 pub(super) const MAX_LANES: usize = 16;
 
-/// Work to be compiled for each instruction set. `run` must be `#[inline(always)]`.
-pub(super) trait Kernel {
+/// A kernel that is compiled for each instruction set. `run` must be `#[inline(always)]`, so that
+/// it is compiled with its caller's target features.
+pub(super) trait SimdKernel {
     /// # Safety
     ///
     /// The processor must have `V`'s instructions.
@@ -46,16 +47,16 @@ pub(super) trait Kernel {
 
 /// An instruction set that this processor has.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Isa(Kind);
+pub(super) struct Isa(IsaKind);
 
 #[derive(Debug, Clone, Copy)]
-enum Kind {
+enum IsaKind {
     #[cfg(target_arch = "x86_64")]
     Avx512,
     #[cfg(target_arch = "x86_64")]
     Avx2,
     Portable,
-    /// AVX-512's shapes, for testing them on any machine.
+    /// Portable code with AVX-512's width, to test those shapes on any machine.
     #[cfg(test)]
     Portable16,
 }
@@ -70,7 +71,7 @@ impl Isa {
         }
     }
 
-    /// For one of [`Self::names`], which this processor need not have.
+    /// Returns the lanes of one of [`Self::names`], which this processor need not support.
     pub fn lanes_of(name: &str) -> usize {
         match name {
             "avx512" => 16,
@@ -82,14 +83,14 @@ impl Isa {
     pub fn of(config: &Config) -> Result<Self> {
         Ok(Self(match super::text(config, "ISA")? {
             #[cfg(target_arch = "x86_64")]
-            "avx512" if is_x86_feature_detected!("avx512f") => Kind::Avx512,
+            "avx512" if is_x86_feature_detected!("avx512f") => IsaKind::Avx512,
             #[cfg(target_arch = "x86_64")]
             "avx2" if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") => {
-                Kind::Avx2
+                IsaKind::Avx2
             }
-            "portable" => Kind::Portable,
+            "portable" => IsaKind::Portable,
             #[cfg(test)]
-            "portable16" => Kind::Portable16,
+            "portable16" => IsaKind::Portable16,
             name => {
                 return Err(Error::Invalid(format!("this processor has no `{name}` instructions")));
             }
@@ -99,26 +100,27 @@ impl Isa {
     pub fn lanes(self) -> usize {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
-            Kind::Avx512 => 16,
+            IsaKind::Avx512 => 16,
             #[cfg(target_arch = "x86_64")]
-            Kind::Avx2 => 8,
-            Kind::Portable => 4,
+            IsaKind::Avx2 => 8,
+            IsaKind::Portable => 4,
             #[cfg(test)]
-            Kind::Portable16 => 16,
+            IsaKind::Portable16 => 16,
         }
     }
 
-    pub fn run(self, kernel: impl Kernel) {
-        // SAFETY: `of` saw that the processor has these instructions, and arrays need none.
+    pub fn run(self, kernel: impl SimdKernel) {
+        // SAFETY: `of` checked that the processor has these instructions, and the portable arrays
+        // need none.
         unsafe {
             match self.0 {
                 #[cfg(target_arch = "x86_64")]
-                Kind::Avx512 => x86::avx512(kernel),
+                IsaKind::Avx512 => x86::avx512(kernel),
                 #[cfg(target_arch = "x86_64")]
-                Kind::Avx2 => x86::avx2(kernel),
-                Kind::Portable => kernel.run::<[f32; 4]>(),
+                IsaKind::Avx2 => x86::avx2(kernel),
+                IsaKind::Portable => kernel.run::<[f32; 4]>(),
                 #[cfg(test)]
-                Kind::Portable16 => kernel.run::<[f32; 16]>(),
+                IsaKind::Portable16 => kernel.run::<[f32; 16]>(),
             }
         }
     }
@@ -134,20 +136,20 @@ impl<const N: usize> Vector for [f32; N] {
 
     #[inline(always)]
     unsafe fn load(from: *const f32) -> Self {
-        // SAFETY: the caller vouches for `N` values.
+        // SAFETY: the caller guarantees that `from` points to `N` values.
         unsafe { from.cast::<Self>().read() }
     }
 
     #[inline(always)]
     unsafe fn store(self, to: *mut f32) {
-        // SAFETY: the caller vouches for room for `N` values.
+        // SAFETY: the caller guarantees that `to` has room for `N` values.
         unsafe { to.cast::<Self>().write(self) }
     }
 
     #[inline(always)]
     unsafe fn add_product(mut self, a: Self, b: Self) -> Self {
         for lane in 0..N {
-            // Where there is no such instruction, `mul_add` is a slow library call.
+            // Without an FMA instruction, `mul_add` is a slow library call.
             let is_fused = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
             self[lane] = if is_fused {
                 a[lane].mul_add(b[lane], self[lane])
@@ -162,7 +164,7 @@ impl<const N: usize> Vector for [f32; N] {
 #[cfg(target_arch = "x86_64")]
 pub(super) use x86::transpose;
 
-/// A hint that the line at this address will be read. The address may be anything.
+/// Prefetches the cache line at this address, which need not be valid.
 #[inline(always)]
 pub(super) fn prefetch(address: *const f32) {
     #[cfg(target_arch = "x86_64")]
@@ -174,7 +176,7 @@ pub(super) fn prefetch(address: *const f32) {
     let _ = address;
 }
 
-/// Rows as columns.
+/// Transposes a 4 by 4 matrix.
 #[cfg(not(target_arch = "x86_64"))]
 #[inline(always)]
 pub(super) fn transpose(rows: [[f32; 4]; 4]) -> [[f32; 4]; 4] {
@@ -185,13 +187,13 @@ pub(super) fn transpose(rows: [[f32; 4]; 4]) -> [[f32; 4]; 4] {
 mod x86 {
     use std::arch::x86_64::*;
 
-    use super::{Kernel, Vector};
+    use super::{SimdKernel, Vector};
 
     macro_rules! vector {
         ($entry:ident, $features:literal, $register:ty, $splat:ident, $load:ident, $store:ident, $fma:ident) => {
             #[target_feature(enable = $features)]
-            pub fn $entry(kernel: impl Kernel) {
-                // SAFETY: this function runs only where the features are there.
+            pub fn $entry(kernel: impl SimdKernel) {
+                // SAFETY: this function is only called if the processor has its target features.
                 unsafe { kernel.run::<$register>() }
             }
 
@@ -200,25 +202,25 @@ mod x86 {
 
                 #[inline(always)]
                 unsafe fn splat(value: f32) -> Self {
-                    // SAFETY: the caller vouches for the instructions.
+                    // SAFETY: the caller guarantees the instruction set.
                     unsafe { $splat(value) }
                 }
 
                 #[inline(always)]
                 unsafe fn load(from: *const f32) -> Self {
-                    // SAFETY: the caller vouches for the instructions and the values.
+                    // SAFETY: the caller guarantees the instruction set and a readable vector.
                     unsafe { $load(from) }
                 }
 
                 #[inline(always)]
                 unsafe fn store(self, to: *mut f32) {
-                    // SAFETY: the caller vouches for the instructions and the room.
+                    // SAFETY: the caller guarantees the instruction set and a writable vector.
                     unsafe { $store(to, self) }
                 }
 
                 #[inline(always)]
                 unsafe fn add_product(self, a: Self, b: Self) -> Self {
-                    // SAFETY: the caller vouches for the instructions.
+                    // SAFETY: the caller guarantees the instruction set.
                     unsafe { $fma(a, b, self) }
                 }
             }
@@ -243,7 +245,7 @@ mod x86 {
         _mm512_fmadd_ps
     );
 
-    /// Rows as columns.
+    /// Transposes a 4 by 4 matrix.
     #[inline(always)]
     pub fn transpose(rows: [[f32; 4]; 4]) -> [[f32; 4]; 4] {
         let [mut a, mut b, mut c, mut d]: [__m128; 4] = bytemuck::cast(rows);

@@ -1,26 +1,28 @@
-//! GEMMs with a long sum and a small output, which keep threads busy by sharing out the sum.
+//! Split-K GEMM, which keeps threads busy when K is long and the output is small.
 
 use std::sync::{Mutex, PoisonError};
 
-use super::input::Input;
-use super::output::{Output, Sink};
+use super::input::InputBuffer;
+use super::output::{OutputBuffer, SumSink};
 use super::packed::Packed;
 use super::product::Product;
 use super::tile::tile_size;
-use super::view::{Axis, Blocks, View};
-use super::{Job, first_product, workspace_bytes};
+use super::view::{Blocks, View, ViewAxis};
+use super::{RunBuffers, first_product, workspace_bytes};
 use crate::{Config, CpuBuffers, Device, Problem, Result, Space};
 
-/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+/// Change this whenever a config's result or speed changes. See `Solver::revision`.
 pub(super) const REVISION: u64 = 0xcada_2e12_2ae2_378c;
 
-const SHORTEST_SUM: u32 = 256;
-const LARGEST_OUTPUT: u128 = 1 << 20;
+/// With a smaller K, the parts are too short to pay for adding them up.
+const MIN_K: u32 = 256;
+/// A larger output has enough tiles for every thread, and its partial sums would be large.
+const MAX_OUTPUTS: u128 = 1 << 20;
 
 pub(super) fn applies(problem: &Problem) -> bool {
     problem.as_gemm().is_some_and(|gemm| {
         let outputs: u128 = [gemm.m, gemm.n, gemm.batch].map(u128::from).iter().product();
-        gemm.k >= SHORTEST_SUM && outputs <= LARGEST_OUTPUT
+        gemm.k >= MIN_K && outputs <= MAX_OUTPUTS
     })
 }
 
@@ -31,30 +33,30 @@ pub(super) fn space(product: Product, device: &Device) -> Space {
     Packed::space(Space::new().param("SPLITS", SPLITS), product, device)
 }
 
-struct Split {
+struct SplitK {
     product: Product,
     packed: Packed,
     parts: Blocks,
 }
 
-impl Split {
+impl SplitK {
     fn new(problem: &Problem, config: &Config) -> Result<Self> {
         let product = first_product(problem)?;
         Ok(Self { product, packed: Packed::new(config)?, parts: parts(&product, config)? })
     }
 
-    /// Multiplies one part of the sum into packed matrices.
-    fn multiply(&self, part: usize, inputs: [Input<'_>; 2], sink: &impl Sink) {
+    /// Multiplies one part of K into packed matrices.
+    fn multiply(&self, part: usize, inputs: [InputBuffer<'_>; 2], sink: &impl SumSink) {
         let Product { mut a, mut b, .. } = self.product;
         (a.depth, b.depth) =
             (a.depth.part(self.parts.get(part)), b.depth.part(self.parts.get(part)));
         let (m, n) = (a.lines.len, b.lines.len);
-        let c = View::new(Axis::strided(m, 1), Axis::strided(n, m as u64), (m * n) as u64);
+        let c = View::new(ViewAxis::strided(m, 1), ViewAxis::strided(n, m as u64), (m * n) as u64);
         self.packed.multiply(Product { a, b, c, ..self.product }, inputs, sink);
     }
 
     /// Scales the packed sums into the output.
-    fn finish(&self, sums: &[f32], output: Output<'_>) {
+    fn finish(&self, sums: &[f32], output: OutputBuffer<'_>) {
         let c = self.product.c;
         let columns = (0..self.product.batch).flat_map(|batch| {
             c.depth.places(0..c.depth.len).map(move |column| c.origin(batch) + column)
@@ -80,16 +82,16 @@ pub(super) fn ordered_workspace(problem: &Problem, config: &Config) -> Result<u6
     Ok(workspace_bytes(outputs(&product).saturating_mul(parts(&product, config)?.count())))
 }
 
-/// Each part has its own sums, and they are added in order.
+/// Runs deterministically: each part has its own sums, and they are added in order.
 pub(super) fn run_ordered(
     problem: &Problem,
     config: &Config,
     mut buffers: CpuBuffers<'_>,
 ) -> Result<()> {
-    let (job, split) = (Job::new(problem, &mut buffers)?, Split::new(problem, config)?);
+    let (job, split) = (RunBuffers::new(problem, &mut buffers)?, SplitK::new(problem, config)?);
     let (length, count) = (outputs(&split.product), split.parts.count());
     let sums = buffers.take_workspace::<f32>(length.saturating_mul(count))?;
-    let sinks: Vec<Output<'_>> = sums.chunks_mut(length).map(Output::plain).collect();
+    let sinks: Vec<OutputBuffer<'_>> = sums.chunks_mut(length).map(OutputBuffer::plain).collect();
     split.packed.tiling.for_each(count, |part| split.multiply(part, job.inputs, &sinks[part]));
     let (total, others) = sums.split_at_mut(length);
     others.chunks(length).for_each(|part| add(total, part));
@@ -107,7 +109,7 @@ pub(super) fn run_unordered(
     config: &Config,
     mut buffers: CpuBuffers<'_>,
 ) -> Result<()> {
-    let (job, split) = (Job::new(problem, &mut buffers)?, Split::new(problem, config)?);
+    let (job, split) = (RunBuffers::new(problem, &mut buffers)?, SplitK::new(problem, config)?);
     let total = buffers.take_workspace::<f32>(outputs(&split.product))?;
     total.fill(0.0);
     let height = split.product.c.lines.len;
@@ -130,7 +132,7 @@ struct SharedSums<'a> {
     height: usize,
 }
 
-impl Sink for SharedSums<'_> {
+impl SumSink for SharedSums<'_> {
     unsafe fn store(&self, first: usize, step: usize, sums: &[f32]) {
         let fits_column = step == 1 && first % self.height + sums.len() <= self.height;
         for (at, sums) in sums.chunks(if fits_column { self.height } else { 1 }).enumerate() {

@@ -11,8 +11,8 @@ use crate::runner::cpu::{self, CpuRunner, tests::first_run};
 use crate::solver::Body;
 use crate::{Buffer, Gemm, Harness, Role};
 
-/// Any values, restrictions aside, on any instruction set that this machine can run. Tiles are
-/// often tiny, so that small problems have many.
+/// Returns a config that ignores the restrictions, on any instruction set that this machine can
+/// run. Tiles are often tiny, so that small problems have many.
 fn random_config(random: &mut Rng, space: &Space, device: &Device) -> Config {
     let isas = [simd::Isa::names(device), &["portable", "portable16"]].concat();
     Config::new(space.params().map(|(name, values)| {
@@ -30,7 +30,8 @@ fn random_config(random: &mut Rng, space: &Space, device: &Device) -> Config {
     }))
 }
 
-/// Checks each applicable solver's default and a few random configs, and gives their names.
+/// Checks each applicable solver's default and a few random configs, and returns the solvers'
+/// names.
 fn check(problem: &Problem, random: &mut Rng) -> Vec<String> {
     let (runner, solvers) = (CpuRunner::new(), solvers());
     let device = runner.device();

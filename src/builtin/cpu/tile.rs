@@ -1,23 +1,23 @@
-//! Cutting a product's output into tiles, each of which one task owns.
+//! Cuts a product's output into tiles, each of which one task owns.
 
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::output::Sink;
+use super::output::SumSink;
 use super::product::Product;
 use super::simd::Isa;
 use super::view::{Blocks, Run};
 use crate::{Config, Device, Error, Result, Space, Value};
 
 /// Below this many multiplications, waking other threads costs more than it saves.
-const WORTH_THREADS: f64 = 1e6;
-/// Bounds a thread's scratch memory, whatever a config says.
+const MIN_PARALLEL_WORK: f64 = 1e6;
+/// The largest tile side, which bounds a thread's scratch memory whatever a config says.
 const MAX_TILE: usize = 2048;
 
 /// The parameters that every solver has.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Tiling {
+pub(super) struct TaskTiling {
     pub isa: Isa,
     pub rows: usize,
     pub columns: usize,
@@ -30,7 +30,7 @@ pub(super) fn tile_size(config: &Config, name: &str) -> Result<usize> {
     size.ok_or_else(|| Error::Invalid(format!("`{name}` must be from 1 to {MAX_TILE}")))
 }
 
-impl Tiling {
+impl TaskTiling {
     pub fn new(config: &Config) -> Result<Self> {
         Ok(Self {
             isa: Isa::of(config)?,
@@ -40,9 +40,9 @@ impl Tiling {
         })
     }
 
-    /// The space of these parameters and a solver's `own`, whose first values are their defaults.
-    /// `rows` and `columns` rise. The default tile starts at `largest`, and shrinks until every
-    /// thread has work.
+    /// Adds these parameters to a solver's `own` space, whose first values are its defaults.
+    /// `sizes` lists the tile heights and widths in ascending order. The default tile starts at
+    /// `largest`, and shrinks until the tasks balance across the threads.
     pub fn space(
         own: Space,
         product: &Product,
@@ -53,7 +53,7 @@ impl Tiling {
         let extents = [product.a.lines.len, product.b.lines.len];
         let work =
             [extents[0], extents[1], product.a.depth.len, product.batch].map(|size| size as f64);
-        let threads = if work.iter().product::<f64>() < WORTH_THREADS {
+        let threads = if work.iter().product::<f64>() < MIN_PARALLEL_WORK {
             1
         } else {
             device.target.units.max(1)
@@ -91,7 +91,8 @@ impl Tiling {
         if !self.parallel || count < 2 {
             return (0..count).for_each(work);
         }
-        // The caller works too. A parallel iterator would put it to sleep, and wait to wake it.
+        // The calling thread takes tasks too. A parallel iterator would put it to sleep, and waking
+        // it adds latency.
         let next = AtomicUsize::new(0);
         let take_tasks = || {
             let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
@@ -105,31 +106,31 @@ impl Tiling {
         });
     }
 
-    /// Calls `work` for each tile. Their sides are multiples of `units` but at the edges.
+    /// Calls `work` for each tile. Except at the edges, a tile's sides are multiples of `units`.
     pub fn for_each_tile(
         &self,
         [rows, columns, batch]: [usize; 3],
         units: [usize; 2],
-        work: impl Fn(Tile) + Sync,
+        work: impl Fn(OutputTile) + Sync,
     ) {
         let rows = Blocks::new(rows, self.rows, units[0]);
         let columns = Blocks::new(columns, self.columns, units[1]);
         let (down, across) = (rows.count(), columns.count());
         self.for_each(batch * down * across, |task| {
             let (rows, columns) = (rows.get(task / across % down), columns.get(task % across));
-            work(Tile { batch: task / (down * across), rows, columns });
+            work(OutputTile { batch: task / (down * across), rows, columns });
         });
     }
 }
 
-/// A part of an output that no other task has.
-pub(super) struct Tile {
+/// A part of the output that one task owns exclusively.
+pub(super) struct OutputTile {
     pub batch: usize,
     pub rows: Range<usize>,
     pub columns: Range<usize>,
 }
 
-impl Tile {
+impl OutputTile {
     /// Where each of the tile's columns starts in `product`'s output.
     pub fn column_offsets(&self, product: &Product) -> Vec<isize> {
         let origin = product.c.origin(self.batch).offset;
@@ -150,7 +151,7 @@ impl Tile {
 /// The rows and columns must be those of the calling task's tile.
 #[inline(always)]
 pub(super) unsafe fn store(
-    sink: &impl Sink,
+    sink: &impl SumSink,
     rows: &[Run],
     columns: &[isize],
     sums: &[f32],
@@ -168,7 +169,7 @@ pub(super) unsafe fn store(
     }
 }
 
-/// Lends this thread's scratch memory, as slices that start on cache lines and hold old values.
+/// Lends this thread's scratch memory as slices that start on cache lines. They are not zeroed.
 pub(super) fn with_scratch<const N: usize>(
     lengths: [usize; N],
     work: impl FnOnce([&mut [f32]; N]),

@@ -1,8 +1,8 @@
-//! Tensors seen as matrices, without moving them.
+//! Views tensors as matrices without copying them.
 //!
-//! A row or column number is split into digits (image, depth, height, width; or channel and tap),
-//! and each digit takes a fixed step through the tensor. That describes a strided matrix and a
-//! convolution's patches alike.
+//! A row or column index is a mixed-radix number. Its digits are image, depth, height and width, or
+//! channel and tap, and each digit has a fixed stride in the tensor. That describes both a strided
+//! matrix and a convolution's patches.
 
 use std::ops::{Add, Mul, Range};
 
@@ -10,7 +10,7 @@ use std::ops::{Add, Mul, Range};
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(super) struct TensorPosition {
     pub offset: isize,
-    /// Along depth, height and width.
+    /// The coordinates along depth, height and width.
     pub at: [isize; 3],
 }
 
@@ -20,7 +20,7 @@ impl TensorPosition {
     }
 }
 
-// Places far out in the padding may wrap. They are never read.
+// Positions far out in the padding may wrap around, but they are never read.
 impl Add for TensorPosition {
     type Output = Self;
 
@@ -44,9 +44,9 @@ impl Mul<isize> for TensorPosition {
 }
 
 /// How many values a digit has, and the step from one to the next.
-pub(super) type Digit = (usize, TensorPosition);
+pub(super) type ViewDigit = (usize, TensorPosition);
 
-/// Places that are evenly spaced.
+/// A sequence of evenly spaced positions.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Run {
     pub start: TensorPosition,
@@ -56,16 +56,16 @@ pub(super) struct Run {
 
 /// The rows or the columns of a matrix.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Axis {
-    /// Fastest first. Those not needed have one value.
-    digits: [Digit; 4],
+pub(super) struct ViewAxis {
+    /// The fastest digit comes first. Unused digits have a count of one.
+    digits: [ViewDigit; 4],
     first: usize,
     pub len: usize,
 }
 
-impl Axis {
-    /// From up to four digits, fastest first. It joins those that continue one another.
-    pub fn new(given: impl IntoIterator<Item = Digit>) -> Self {
+impl ViewAxis {
+    /// Builds an axis from up to four digits, fastest first. Contiguous digits are merged.
+    pub fn new(given: impl IntoIterator<Item = ViewDigit>) -> Self {
         let (mut digits, mut used) = ([(1, TensorPosition::offset(1)); 4], 0usize);
         for (count, step) in given.into_iter().filter(|&(count, _)| count != 1) {
             match digits[..used].last_mut() {
@@ -80,7 +80,7 @@ impl Axis {
         Self::new([(count, TensorPosition::offset(stride))])
     }
 
-    /// Only the given part, numbered from zero again.
+    /// Returns a sub-range of the axis, indexed from zero.
     pub fn part(self, range: Range<usize>) -> Self {
         Self { first: self.first + range.start, len: range.len(), ..self }
     }
@@ -109,7 +109,7 @@ impl Axis {
         Run { start, step: *step, len: most.min(count - digit) }
     }
 
-    /// The one run that is all of `range`, if there is one.
+    /// Returns `range` as a single run, if it is one.
     pub fn only_run(&self, range: Range<usize>) -> Option<Run> {
         self.runs(range.clone()).next().filter(|run| run.len == range.len())
     }
@@ -119,7 +119,8 @@ impl Axis {
             .flat_map(|run| (0..run.len).map(move |at| run.start + run.step * at as isize))
     }
 
-    /// Rough cycles an element, when reading or writing along this axis.
+    /// Estimates the cycles per element of reading or writing along this axis. The numbers are
+    /// rough, and serve only to compare two axes.
     pub fn cost(&self) -> f32 {
         let (count, step) = self.digits[0];
         let access = match step.offset.unsigned_abs() {
@@ -130,7 +131,7 @@ impl Axis {
         access + 16.0 / count.max(1) as f32
     }
 
-    /// The least and the most that it adds to one coordinate.
+    /// Returns the smallest and largest amounts that this axis adds to one coordinate.
     fn reach(&self, axis: usize) -> [isize; 2] {
         let moves =
             self.digits.map(|(count, step)| step.at[axis] * count.saturating_sub(1) as isize);
@@ -141,16 +142,17 @@ impl Axis {
 /// A batch of matrices within a tensor. A product sums along `depth`.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct View {
-    pub lines: Axis,
-    pub depth: Axis,
+    pub lines: ViewAxis,
+    pub depth: ViewAxis,
     origin: TensorPosition,
     batch_stride: u64,
-    /// The tensor's depth, height and width, if the view reaches outside them. Zeros lie there.
+    /// The tensor's depth, height and width, if the view reaches outside them. Elements outside
+    /// read as zero.
     pub bounds: Option<[usize; 3]>,
 }
 
 impl View {
-    pub fn new(lines: Axis, depth: Axis, batch_stride: u64) -> Self {
+    pub fn new(lines: ViewAxis, depth: ViewAxis, batch_stride: u64) -> Self {
         Self { lines, depth, origin: TensorPosition::default(), batch_stride, bounds: None }
     }
 
@@ -162,9 +164,10 @@ impl View {
                 && origin.at[axis] + high + higher < bounds[axis] as isize
         };
         if (0..3).all(stays_inside) {
-            // With no coordinates to follow, more digits join into longer runs.
+            // No coordinates need checking, and dropping them lets more digits merge into longer
+            // runs.
             for axis in [&mut self.lines, &mut self.depth] {
-                *axis = Axis::new(
+                *axis = ViewAxis::new(
                     axis.digits.map(|(count, step)| (count, TensorPosition { at: [0; 3], ..step })),
                 );
             }
@@ -178,7 +181,7 @@ impl View {
         self.origin + TensorPosition::offset(self.batch_stride) * batch as isize
     }
 
-    /// Starts at one matrix of the batch.
+    /// Returns the view that starts at one matrix of the batch.
     pub fn single(self, batch: usize) -> Self {
         Self { origin: self.origin(batch), ..self }
     }
@@ -187,8 +190,8 @@ impl View {
         Self { lines: self.depth, depth: self.lines, ..self }
     }
 
-    /// Where a part of one matrix starts, and its steps from line to line and along the depth, if
-    /// it is evenly spaced and has no padding.
+    /// Returns the start, line stride and depth stride of a part of one matrix, if that part is
+    /// evenly strided and has no padding.
     pub fn strided_part(
         &self,
         batch: usize,
@@ -208,7 +211,8 @@ impl View {
     }
 }
 
-/// `0..len` in equal parts of at most about `size`, each but the last a multiple of `unit`.
+/// Splits `0..len` into equal blocks of about `size` at most. All but the last are multiples of
+/// `unit`.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Blocks {
     len: usize,
@@ -221,7 +225,7 @@ impl Blocks {
         Self { len, size: len.div_ceil(count).max(1).next_multiple_of(unit) }
     }
 
-    /// At least one, so that an empty sum is still stored.
+    /// Returns the number of blocks. It is at least one, so that an empty sum is still stored.
     pub fn count(self) -> usize {
         self.len.div_ceil(self.size).max(1)
     }

@@ -3,14 +3,14 @@
 use crate::{Arg, DataType, GpuProgram, Kernel, Launch};
 
 /// An entry point with its whole source.
-pub(super) struct Source {
+pub(super) struct KernelSource {
     name: &'static str,
     text: &'static str,
 }
 
 macro_rules! source {
     ($name:literal in $($file:literal)+) => {
-        Source {
+        KernelSource {
             name: $name,
             text: concat!(
                 include_str!("../../runner/gpu/portable.hip"),
@@ -21,27 +21,29 @@ macro_rules! source {
     };
 }
 
-pub(super) const CLEAR: Source = source!("clear" in "clear");
-pub(super) const DEPTHWISE: Source = source!("depthwise" in "conv/plane" "conv/depthwise");
-pub(super) const DIRECT: Source = source!("direct" in "conv/direct");
-pub(super) const DIRECT_WEIGHTS: Source = source!("direct_weights" in "conv/direct_weights");
-pub(super) const FINISH: Source =
+pub(super) const CLEAR: KernelSource = source!("clear" in "clear");
+pub(super) const DEPTHWISE: KernelSource = source!("depthwise" in "conv/plane" "conv/depthwise");
+pub(super) const DIRECT: KernelSource = source!("direct" in "conv/direct");
+pub(super) const DIRECT_WEIGHTS: KernelSource = source!("direct_weights" in "conv/direct_weights");
+pub(super) const FINISH: KernelSource =
     source!("finish" in "gemm/contraction" "gemm/epilogue" "gemm/finish");
-pub(super) const IM2COL: Source = source!("im2col" in "gemm/contraction" "conv/im2col");
-pub(super) const PIPELINE: Source = source!(
+pub(super) const IM2COL: KernelSource = source!("im2col" in "gemm/contraction" "conv/im2col");
+pub(super) const PIPELINE: KernelSource = source!(
     "pipeline" in "gemm/contraction" "gemm/epilogue" "gemm/stages" "gemm/lanes" "gemm/cores"
     "gemm/warps" "gemm/warpgroups" "gemm/pipeline"
 );
-pub(super) const REPACK: Source = source!("repack" in "conv/repack");
-pub(super) const SKINNY: Source = source!(
+pub(super) const REPACK: KernelSource = source!("repack" in "conv/repack");
+pub(super) const SKINNY: KernelSource = source!(
     "skinny" in "gemm/contraction" "gemm/epilogue" "gemm/stages" "gemm/cores"
     "gemm/warps" "gemm/warpgroups" "gemm/cluster" "gemm/skinny"
 );
-pub(super) const TILE: Source = source!("tile" in "gemm/contraction" "gemm/tile");
-pub(super) const WINOGRAD_SOURCE: Source =
+pub(super) const TILE: KernelSource = source!("tile" in "gemm/contraction" "gemm/tile");
+pub(super) const WINOGRAD_SOURCE: KernelSource =
     source!("winograd_source" in "conv/plane" "conv/winograd");
-pub(super) const WINOGRAD_WEIGHTS: Source = Source { name: "winograd_weights", ..WINOGRAD_SOURCE };
-pub(super) const WINOGRAD_OUTPUT: Source = Source { name: "winograd_output", ..WINOGRAD_SOURCE };
+pub(super) const WINOGRAD_WEIGHTS: KernelSource =
+    KernelSource { name: "winograd_weights", ..WINOGRAD_SOURCE };
+pub(super) const WINOGRAD_OUTPUT: KernelSource =
+    KernelSource { name: "winograd_output", ..WINOGRAD_SOURCE };
 
 /// The threads in a block of the kernels that only move data.
 pub(super) const THREADS: u64 = 256;
@@ -52,12 +54,12 @@ pub(super) struct Types {
     pub element: DataType,
     /// Indices have 64 bits.
     pub wide: bool,
-    /// fp32 inputs may be cut to TF32.
+    /// The kernel may round fp32 inputs to TF32.
     pub tf32: bool,
 }
 
 impl Types {
-    /// With 32-bit indices, until [`counting`](Self::counting) widens them.
+    /// Starts with 32-bit indices, which [`counting`](Self::counting) widens if needed.
     pub fn new(element: DataType) -> Self {
         Self { element, wide: false, tf32: false }
     }
@@ -66,23 +68,23 @@ impl Types {
         Self { tf32: tf32 && self.element == DataType::F32, ..self }
     }
 
-    /// With indices that can also count this far.
+    /// Widens the indices to 64 bits if 32 cannot hold `count`.
     pub fn counting(self, count: u64) -> Self {
-        // The margin is for the spare blocks of a folded grid.
+        // The margin covers the surplus blocks of a grid that is folded into several dimensions.
         Self { wide: self.wide || count >= (1 << 31) - (1 << 16), ..self }
     }
 
-    /// The type that sums are kept in.
+    /// Returns the accumulator type.
     pub fn sum(self) -> DataType {
         if self.element == DataType::F64 { DataType::F64 } else { DataType::F32 }
     }
 
-    pub fn kernel(self, source: &Source) -> Kernel {
+    pub fn kernel(self, source: &KernelSource) -> Kernel {
         let kernel = Kernel::new(source.text, source.name);
         kernel.define("T", self.element).define("WIDE", u8::from(self.wide))
     }
 
-    /// Builds `shape` into the kernel, in place of its argument.
+    /// Compiles `shape` into the kernel as constants, which replace its argument.
     pub fn specialise(self, kernel: Kernel, shape: &[u64]) -> Kernel {
         let constant = |&word: &u64| {
             if self.wide { format!("{word}ull") } else { format!("{}u", word as u32) }
@@ -90,7 +92,8 @@ impl Types {
         kernel.define("SHAPE", shape.iter().map(constant).collect::<Vec<_>>().join(","))
     }
 
-    /// An `Index`, or a struct of them. Offsets wrap around, so the low bits are all that count.
+    /// Encodes the kernel's `Index`, or a struct of them. Offsets wrap around, so truncating is
+    /// safe.
     pub fn indices(self, words: &[u64]) -> Arg {
         Arg::Bytes(match self.wide {
             true => words.iter().flat_map(|word| word.to_ne_bytes()).collect(),
@@ -98,19 +101,20 @@ impl Types {
         })
     }
 
-    /// A `Sum`.
+    /// Encodes a value as the kernel's accumulator type, `Sum`.
     pub fn scalar(self, value: f64) -> Arg {
         if self.sum() == DataType::F64 { value.into() } else { (value as f32).into() }
     }
 }
 
-/// A `Divisor`. Its multiplier is exact for numbers below 2^31; wide kernels do not use it.
+/// Encodes the kernel's `Divisor`, which divides by a multiply and a shift. That is exact below
+/// 2^31. Kernels with 64-bit indices use real division.
 pub(super) fn divisor(size: u64) -> [u64; 3] {
     let shift = size.next_power_of_two().ilog2();
     [size, (1u128 << (31 + shift)).div_ceil(size.into()) as u64, shift.into()]
 }
 
-/// The first place in the workspace, from `bytes` on, at which any access is aligned.
+/// Rounds a workspace offset up, so that any access there is aligned.
 pub(super) fn aligned(bytes: u64) -> u64 {
     bytes.next_multiple_of(256)
 }
@@ -136,12 +140,12 @@ pub(super) fn clear(buffer: Arg, element: DataType, count: u64) -> Launch {
 
 /// A candidate's launches, and the bytes of workspace that they use.
 #[derive(Default)]
-pub(super) struct Plan {
+pub(super) struct LaunchPlan {
     pub launches: Vec<Launch>,
     pub workspace: u64,
 }
 
-impl Plan {
+impl LaunchPlan {
     /// Makes the workspace at least this large.
     pub fn reserve(&mut self, bytes: u64) {
         self.workspace = self.workspace.max(bytes);

@@ -7,7 +7,7 @@ mod shortlist;
 #[cfg(test)]
 mod tests;
 
-use code::Plan;
+use code::LaunchPlan;
 use conv::{channels_last, depthwise, direct, im2col, pointwise, winograd};
 use gemm::{pipelined, skinny, tiled};
 
@@ -29,31 +29,31 @@ pub(super) fn solvers() -> Vec<Solver<'static>> {
 fn planned(
     name: &str,
     revision: u64,
-    plan: impl Fn(&Problem, &Config) -> Result<Plan> + Copy + Send + Sync + 'static,
+    plan: impl Fn(&Problem, &Config) -> Result<LaunchPlan> + Copy + Send + Sync + 'static,
 ) -> Solver<'static> {
     Solver::gpu(name, move |problem, config, _| Ok(plan(problem, config)?.into_program()))
         .workspace(move |problem, config| Ok(plan(problem, config)?.workspace))
         .revision(revision)
 }
 
-fn unfit(problem: &Problem) -> Error {
+fn inapplicable(problem: &Problem) -> Error {
     Error::Invalid(format!("the solver does not apply to `{problem}`"))
 }
 
-/// A parameter that must have one of `values`.
+/// Reads a parameter, which must have one of `values`.
 fn choice(config: &Config, name: &str, values: &[u64]) -> Result<u64> {
     let value = config.int(name)?;
     let unknown = || Error::Invalid(format!("`{name}` = {value} is not one of {values:?}"));
     values.contains(&value).then_some(value).ok_or_else(unknown)
 }
 
-/// The rising `values`, as far as the first that reaches `size`.
+/// Returns the ascending `values` up to and including the first that reaches `size`.
 fn up_to(values: &[u64], size: u64) -> Vec<u64> {
     let short = values.iter().filter(|&&value| value < size).count();
     values.iter().copied().take(short + 1).collect()
 }
 
-/// The largest of `values` that is within `limit`, or one.
+/// Returns the largest of `values` that is within `limit`, or 1 if there is none.
 fn at_most(values: &[u64], limit: u64) -> u64 {
     values.iter().copied().filter(|&value| value <= limit).max().unwrap_or(1)
 }

@@ -2,14 +2,14 @@
 
 use crate::{Config, Result, Space, Value};
 
-/// A config, as the solver that takes it sees it.
-pub(super) trait Typed: Copy + PartialEq + Send + Sync + 'static {
+/// A config parsed into a solver's own struct.
+pub(super) trait TypedConfig: Copy + PartialEq + Send + Sync + 'static {
     fn read(config: &Config) -> Result<Self>;
 }
 
 /// Keeps the options whose estimate is within `max_slowdown` of the least, which is the default.
 /// `values` gives an option's parameters, always the same ones in the same order.
-pub(super) fn shortlist<T: Typed>(
+pub(super) fn shortlist<T: TypedConfig>(
     mut options: Vec<T>,
     estimate: impl Fn(&T) -> f64,
     max_slowdown: f64,

@@ -182,7 +182,7 @@ impl Step<'_> {
         for parameter in parameters.items()? {
             copy(parameter, OF_STEP, &mut self.factory)?;
             // Unlike its client, Tensile drops this list where there is no bias.
-            if self.factory.says_something("use-bias") {
+            if self.factory.is_enabled("use-bias") {
                 copy(parameter, "BiasTypeArgs=bias-type-args", &mut self.factory)?;
             } else if parameter.get("BiasTypeArgs").is_some() {
                 workload.remarks.insert("BiasTypeArgs has no effect where UseBias is 0".into());

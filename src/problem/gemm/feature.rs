@@ -27,7 +27,7 @@ macro_rules! features {
     };
 }
 
-// The rarest come first, as the likeliest reason that no solver applies.
+// The rarest features come first, because they are the likeliest reason that no solver applies.
 features! {
     Sparse = "a sparse input",
     BlockScales = "MX block scales",
@@ -96,7 +96,7 @@ impl Gemm {
             Feature::PointerBatch => self.pointer_batch,
             Feature::RowStep => main().chain(epilogue.e).any(|it| it.step.is_some()),
             Feature::ConvertedInputs => encoded(|it| it.compute_type.is_some()),
-            // Sums in fp32 serve a problem that would settle for 16 bits.
+            // An fp32 accumulator also satisfies a problem that allows a 16-bit one.
             Feature::UnusualAccumulator => {
                 !matches!(self.accumulator, None | Some(T::F16 | T::Bf16))
             }

@@ -1,7 +1,7 @@
 //! A GEMM's key, such as `gemm-NT-512x256x64-FP16_batch8_beta1_biasFP32_relu`.
 //!
-//! Whatever has its default is left out, so a feature added later changes no existing key.
-//! A group's key is `gemm-grouped`, then `+NT-512x256x64-FP16` and so on for each member.
+//! A field with its default value is left out, so a feature added later changes no existing key. A
+//! group's key is `gemm-grouped`, then `+NT-512x256x64-FP16` and so on for each member.
 
 use super::{
     Activation, Along, Bias, BlockScale, Gemm, KernelLanguage, PerformanceMetric, Scale, Storage,
@@ -12,7 +12,7 @@ use crate::problem::{DataType, Problem, excerpt, parse_number};
 
 const PREFIX: &str = "gemm-";
 const GROUP: &str = "grouped";
-/// What `alphaX` and `betaX` are measured with.
+/// The value that `alphaX` and `betaX` are measured with. Any value but 0 and 1 would do.
 const OTHER_SCALAR: f64 = 0.5;
 
 type Field<T> = (&'static str, fn(&mut Gemm) -> &mut T);
@@ -179,7 +179,7 @@ fn parse_body(body: &str) -> Result<Gemm> {
     Ok(gemm)
 }
 
-/// Sets what a suffix says, and gives the name of what was set. `None` if the suffix is unknown.
+/// Applies a suffix and returns the name of the field it set, or `None` if the suffix is unknown.
 fn apply<'a>(gemm: &mut Gemm, suffix: &'a str) -> Result<Option<&'a str>> {
     let after = |prefix: &str| suffix.strip_prefix(prefix);
     let (word, number) = suffix.split_at(suffix.find(|c: char| !c.is_alphabetic()).unwrap_or(0));

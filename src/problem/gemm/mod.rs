@@ -39,7 +39,7 @@ pub struct Gemm {
     pub m: u32,
     /// Columns of C.
     pub n: u32,
-    /// The length of each sum.
+    /// The length of each dot product: the columns of `op(A)`.
     pub k: u32,
     /// The number of products.
     pub batch: u32,
@@ -72,17 +72,17 @@ pub struct Gemm {
     pub alpha_type: Option<DataType>,
     /// The type of `beta` and the scales of C and D. By default it is the accumulator's.
     pub beta_type: Option<DataType>,
-    /// What follows the sums.
+    /// The operations that are fused after the product.
     pub epilogue: Epilogue,
     /// The batch comes as arrays of pointers, not by strides.
     pub pointer_batch: bool,
     /// The host keeps the launch's arguments in device memory.
     pub device_arguments: bool,
-    /// How a stream-K solver shares out its tiles.
+    /// How a stream-K solver distributes its tiles.
     pub stream_k: StreamK,
-    /// The kernels that the host would have.
+    /// The kernel language that the host asks for.
     pub kernel_language: KernelLanguage,
-    /// What the host means by fast.
+    /// The performance metric that the host asks for.
     pub performance_metric: PerformanceMetric,
     /// Only deterministic solvers may answer. This is not in the key.
     pub deterministic: bool,
@@ -171,13 +171,14 @@ impl Gemm {
         self
     }
 
-    /// Sends the result to a D apart from C.
+    /// Writes the result to a separate matrix D instead of C.
     #[must_use]
     pub fn with_d(self, d: Storage) -> Self {
         Self { d: Some(d), ..self }
     }
 
-    /// Sets D from a log, which never says whether D was C: it is, unless its type or layout differs.
+    /// Sets D from a log, which does not say whether D was C. D is taken to be C unless its type or
+    /// layout differs.
     #[must_use]
     pub fn with_logged_d(self, d: Storage) -> Self {
         let apart = self.clone().with_d(d);
@@ -209,7 +210,7 @@ impl Gemm {
         2.0 * [self.m, self.n, self.k, self.batch].map(f64::from).iter().product::<f64>()
     }
 
-    /// The one form of all GEMMs with this meaning, if the meaning is sound.
+    /// Returns the canonical form of this GEMM, or an error if it is invalid.
     pub(super) fn checked(self) -> Result<Self> {
         let gemm = self.canonical();
         gemm.validate().map(|()| gemm)
@@ -295,7 +296,8 @@ impl Gemm {
         Ok(())
     }
 
-    /// An output's matrices must follow one another, or interleave within the leading dimension.
+    /// Whether the matrices of a batch overlap. They do not if they follow one another, or
+    /// interleave within the leading dimension.
     fn overlaps(&self, Matrix { rows, columns, step, leading, stride, .. }: Matrix) -> bool {
         let (others, height) = (u64::from(self.batch - 1), (rows - 1) * step + 1);
         let follow = stride >= leading * (columns - 1) + height;

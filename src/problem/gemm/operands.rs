@@ -11,9 +11,9 @@ pub enum Operand {
     A,
     /// The second input.
     B,
-    /// What `beta` scales. Unless there is a D, it also gets the result.
+    /// The matrix that `beta` scales. Unless there is a D, it also receives the result.
     C,
-    /// The result, where it is apart from C.
+    /// The result, if it is separate from C.
     D,
     /// The bias.
     Bias,
@@ -62,7 +62,7 @@ impl Operand {
 /// How one operand of a [`Gemm`] lies in memory.
 ///
 /// Element `(row, column)` of matrix `b` is at `row * step + column * leading + b * stride`.
-/// Biases and scales are seen as `m` by `n` matrices that repeat, with zeros for those numbers.
+/// Biases and scales are described as `m` by `n` matrices, broadcast by steps of zero.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Matrix {
@@ -108,7 +108,7 @@ impl Gemm {
         }
     }
 
-    /// The type that sums are kept in, at the least.
+    /// The least precise type that the accumulator may have.
     pub fn accumulator_type(&self) -> DataType {
         self.accumulator.unwrap_or(self.a.data_type.unwrap_or(self.data_type).accumulator())
     }

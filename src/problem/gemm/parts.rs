@@ -2,7 +2,7 @@
 
 use crate::DataType;
 
-/// A matrix's type and layout. What is `None` has its default.
+/// A matrix's type and layout. A field that is `None` has its default.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Storage {
@@ -40,11 +40,12 @@ pub enum Along {
 pub struct Bias {
     /// The elements' type.
     pub data_type: DataType,
-    /// Its length.
+    /// The axis that the vector runs along.
     pub along: Along,
     /// Elements from one vector of the batch to the next. Zero repeats one vector.
     pub stride: u64,
-    /// A gradient sums an input over K, in place of the result: A along M, or B along N.
+    /// In a gradient, the bias is the sum over K of an input instead of the result: A for a bias
+    /// along M, or B for one along N.
     pub of_input: bool,
 }
 
@@ -69,7 +70,7 @@ macro_rules! named {
                 match self { $(Self::$variant => $name,)* }
             }
 
-            /// The one of this name, in any letter case.
+            /// Returns the variant with this name, in any letter case.
             pub fn named(name: &str) -> Option<Self> {
                 [$(Self::$variant),*].into_iter().find(|it| it.name().eq_ignore_ascii_case(name))
             }
@@ -127,56 +128,56 @@ impl Activation {
 named! {
     /// How an input is scaled.
     Scale {
-        /// Not at all.
+        /// The input is not scaled.
         #[default]
         None = "none",
-        /// By one number.
+        /// One number scales the input.
         Scalar = "",
-        /// By a number for each row of the result (A), or for each column (B).
+        /// A vector scales it, with a number for each row of the result (A) or each column (B).
         Vector = "vector",
     }
 }
 
 named! {
-    /// How a stream-K solver shares out its tiles. Other solvers pay it no heed.
+    /// How a stream-K solver distributes its tiles. Other solvers ignore it.
     StreamK {
-        /// In fixed shares.
+        /// Each block takes a fixed share.
         #[default]
         Static = "static",
-        /// From a queue.
+        /// Blocks take shares from a queue.
         Dynamic = "dynamic",
-        /// As the solver sees fit.
+        /// The solver chooses.
         Auto = "auto",
     }
 }
 
 named! {
-    /// The kernels that a host would have. The built-in solvers pay it no heed.
+    /// The kernel language that a host asks for. The built-in solvers ignore it.
     KernelLanguage {
         /// No preference.
         #[default]
         Any = "any",
-        /// Those written in assembly.
+        /// Kernels written in assembly.
         Assembly = "assembly",
-        /// Those compiled from source.
+        /// Kernels compiled from source.
         Source = "source",
     }
 }
 
 named! {
-    /// What a host means by fast. finddb always ranks by time.
+    /// The performance metric that a host asks for. finddb always ranks by time.
     PerformanceMetric {
         /// The least time on the whole device.
         #[default]
         DeviceEfficiency = "deviceefficiency",
         /// The most work for each compute unit in use.
         CuEfficiency = "cuefficiency",
-        /// Either, by the problem's size.
+        /// Either metric, depending on the problem's size.
         Auto = "auto",
     }
 }
 
-/// What is fused into a GEMM after its sums.
+/// The operations that are fused into a GEMM after its product.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Epilogue {
@@ -202,7 +203,7 @@ pub struct Epilogue {
     pub e: Option<Storage>,
     /// The backward pass: the activation's derivative is applied, and the bias is an output.
     pub gradient: bool,
-    /// The type of one number that gets the largest magnitude in the batch, before `scale_d`.
+    /// The type of the amax output, which is the largest magnitude in the batch before `scale_d`.
     pub amax: Option<DataType>,
     /// A residual gate, of the result's sizes.
     pub gate: Option<Storage>,

@@ -5,7 +5,7 @@ use crate::problem::samples::{self, pick};
 use crate::{Backend, Device, Harness, Problem, Reference, Role, Solvers, Target};
 
 const PLAIN: &str = "gemm-NN-4x5x6-FP16_batch2_beta1";
-/// Suffixes that each make another problem of `PLAIN`, and the first feature that they bring.
+/// Suffixes that each turn `PLAIN` into a different problem, with the first feature that each adds.
 const SUFFIXES: &[(&str, Option<Feature>)] = &[
     ("_accFP16", None),
     ("_alphatypeFP16_betatypeFP16", None),

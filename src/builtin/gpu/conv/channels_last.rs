@@ -1,42 +1,42 @@
-//! Convolution for the matrix cores, on copies of its inputs whose channels come last.
+//! Runs a convolution on the matrix cores, after copying its inputs to a channels-last layout.
 //!
-//! Only then can a window's elements move 16 bytes at a time, whatever its position.
+//! Only that layout allows 16-byte loads at every position of the filter.
 
-use super::geometry::Geometry;
-use crate::builtin::gpu::code::{Plan, REPACK, THREADS, aligned, divisor, launch};
+use super::geometry::ConvGeometry;
+use crate::builtin::gpu::code::{LaunchPlan, REPACK, THREADS, aligned, divisor, launch};
 use crate::builtin::gpu::gemm::engine::favours_cores;
-use crate::builtin::gpu::gemm::jobs::{Jobs, WIDEST};
+use crate::builtin::gpu::gemm::jobs::{GemmJobs, WIDEST};
 use crate::builtin::gpu::gemm::lowering::Lowered;
 use crate::builtin::gpu::gemm::pipelined;
-use crate::builtin::gpu::gemm::staging::{self, Sharing};
+use crate::builtin::gpu::gemm::staging::{self, KSharing};
 use crate::builtin::gpu::gemm::tiled::worth_tiling;
-use crate::builtin::gpu::{planned, unfit};
+use crate::builtin::gpu::{inapplicable, planned};
 use crate::{Arg, Direction, Launch, Problem, Solver};
 
-/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+/// Change this whenever a config's result or speed changes. See `Solver::revision`.
 const REVISION: u64 = 0x6e0e_b0ea_8144_dcd9;
 
-/// A thread of the copy writes a whole sector of memory, if the channels allow.
+/// Each thread of the copy writes a whole 32-byte memory sector, if the channel count allows.
 const RUN_BYTES: u64 = 32;
 
 pub(crate) fn solver() -> Solver<'static> {
     planned("ConvChannelsLast", REVISION, |problem, config| {
-        pipelined::plan(jobs(problem).ok_or_else(|| unfit(problem))?, config)
+        pipelined::plan(jobs(problem).ok_or_else(|| inapplicable(problem))?, config)
     })
     .applies(|problem, device| {
         jobs(problem).is_some_and(|jobs| favours_cores(jobs.all[0].part.types, device))
     })
     .space_with(|problem, device| {
-        let space = |jobs: Jobs| staging::space(&jobs.all, device, Sharing::Either);
+        let space = |jobs: GemmJobs| staging::space(&jobs.all, device, KSharing::Either);
         jobs(problem).map(space).unwrap_or_default()
     })
 }
 
-/// `None` if there is nothing to copy.
-fn jobs(problem: &Problem) -> Option<Jobs> {
-    let given = worth_tiling(problem).and(Geometry::of(problem))?;
+/// Returns the jobs with their copies, or `None` if there is nothing to copy.
+fn jobs(problem: &Problem) -> Option<GemmJobs> {
+    let given = worth_tiling(problem).and(ConvGeometry::of(problem))?;
     let [a, b, _] = given.roles();
-    let (mut conv, mut copies) = (given.clone(), Plan::default());
+    let (mut conv, mut copies) = (given.clone(), LaunchPlan::default());
     conv.channels = padded_channels(&given);
     let [a, b] = [a, b].map(|tensor| {
         let is_last = given.steps[tensor][1] == 1 || given.channels_last[tensor];
@@ -50,21 +50,22 @@ fn jobs(problem: &Problem) -> Option<Jobs> {
         Arg::Workspace(offset)
     });
     (copies.workspace > 0).then_some(())?;
-    let mut jobs = Jobs::of_lowered(&Lowered::of_conv(&conv)?);
+    let mut jobs = GemmJobs::of_lowered(&Lowered::of_conv(&conv)?);
     jobs.start.launches.extend(copies.launches);
     jobs.start.reserve(copies.workspace);
     jobs.all.iter_mut().for_each(|job| job.inputs = [a.clone(), b.clone()]);
     Some(jobs)
 }
 
-/// Forward, zeros can fill the channels of `x` and `w` up to whole loads.
-fn padded_channels(conv: &Geometry) -> u64 {
+/// Returns the channel count after padding. A forward, ungrouped convolution can pad the channels
+/// of `x` and `w` with zeros to a whole vector load.
+fn padded_channels(conv: &ConvGeometry) -> u64 {
     let pack = (WIDEST / conv.types.element.size()).min(conv.channels.next_power_of_two());
     let can_pad = conv.direction == Direction::Forward && conv.groups == 1;
     if can_pad { conv.channels.next_multiple_of(pack) } else { conv.channels }
 }
 
-fn repack(from: &Geometry, to: &Geometry, tensor: usize, offset: u64) -> Launch {
+fn repack(from: &ConvGeometry, to: &ConvGeometry, tensor: usize, offset: u64) -> Launch {
     let [_, channels, sizes @ ..] = from.sizes(tensor);
     let (padded, steps) = (to.sizes(tensor)[1], from.steps[tensor]);
     let run = (RUN_BYTES / to.types.element.size()).min(1 << padded.trailing_zeros());

@@ -1,11 +1,11 @@
 //! Depthwise convolution, with each filter in registers.
 
 use super::plane::Plane;
-use crate::builtin::gpu::code::{DEPTHWISE, Plan, THREADS, divisor, launch};
-use crate::builtin::gpu::{at_most, choice, planned, unfit, up_to};
+use crate::builtin::gpu::code::{DEPTHWISE, LaunchPlan, THREADS, divisor, launch};
+use crate::builtin::gpu::{at_most, choice, inapplicable, planned, up_to};
 use crate::{Arg, Config, Problem, Result, Solver, Space};
 
-/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+/// Change this whenever a config's result or speed changes. See `Solver::revision`.
 const REVISION: u64 = 0x2527_981a_83b6_6893;
 
 const ROWS: [u64; 4] = [1, 2, 4, 8];
@@ -13,7 +13,7 @@ const COLUMNS: [u64; 3] = [1, 2, 4];
 const PACKS: [u64; 4] = [1, 2, 4, 8];
 const MAX_TAPS: u64 = 7;
 const MAX_STRIDE: u64 = 3;
-/// The most weights, and the most sums, that a thread holds.
+/// The most weights that a thread holds. With `MAX_SUMS`, it bounds a thread's registers.
 const MAX_WEIGHTS: u64 = 100;
 const MAX_SUMS: u64 = 32;
 
@@ -30,7 +30,7 @@ fn depthwise(problem: &Problem) -> Option<Plane> {
     })
 }
 
-/// The numbers of channels that can move in one access.
+/// Returns the vector widths, in channels, that loads and stores can use.
 fn packs(Plane { conv, .. }: &Plane) -> Vec<u64> {
     let fits = |pack: u64| {
         let is_aligned = conv.groups.is_multiple_of(pack) && pack * conv.types.element.size() <= 16;
@@ -52,8 +52,8 @@ fn space(plane: &Plane) -> Space {
         .with_default(Config::new(default))
 }
 
-fn plan(problem: &Problem, config: &Config) -> Result<Plan> {
-    let plane = depthwise(problem).ok_or_else(|| unfit(problem))?;
+fn plan(problem: &Problem, config: &Config) -> Result<LaunchPlan> {
+    let plane = depthwise(problem).ok_or_else(|| inapplicable(problem))?;
     let Plane { conv, slides: [down, across] } = &plane;
     let (rows, columns) = (choice(config, "ROWS", &ROWS)?, choice(config, "COLUMNS", &COLUMNS)?);
     let pack = choice(config, "PACK", &packs(&plane))?;
@@ -73,5 +73,5 @@ fn plan(problem: &Problem, config: &Config) -> Result<Plan> {
     let mut args = conv.roles().map(Arg::Buffer).to_vec();
     args.extend([plane.words(), patches].map(|words| conv.types.indices(&words)));
     let launches = vec![launch(kernel, threads.div_ceil(THREADS), [THREADS, 1], args)];
-    Ok(Plan { launches, workspace: 0 })
+    Ok(LaunchPlan { launches, workspace: 0 })
 }

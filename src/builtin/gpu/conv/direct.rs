@@ -1,29 +1,29 @@
 //! Direct convolution. It runs every plain problem, and is at its best with few channels a group.
 
 use super::direct_weights;
-use super::geometry::Geometry;
-use crate::builtin::gpu::code::{DIRECT, Plan, divisor, launch};
+use super::geometry::ConvGeometry;
+use crate::builtin::gpu::code::{DIRECT, LaunchPlan, divisor, launch};
 use crate::builtin::gpu::gemm::tiled;
-use crate::builtin::gpu::{at_most, choice, planned, unfit, units, up_to};
+use crate::builtin::gpu::{at_most, choice, inapplicable, planned, units, up_to};
 use crate::{Arg, Config, Device, Direction, Problem, Result, Solver, Space};
 
-/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+/// Change this whenever a config's result or speed changes. See `Solver::revision`.
 const REVISION: u64 = 0xcdc9_964e_7fbc_a650;
 
 const THREADS: [u64; 3] = [64, 128, 256];
 const ROWS: [u64; 4] = [1, 2, 4, 8];
 const FILTERS: [u64; 5] = [1, 2, 4, 8, 16];
-/// The most multiply-adds that a specialised kernel spells out.
+/// The most multiply-adds that a specialised kernel unrolls, which bounds its compile time.
 const MAX_UNROLLED: u64 = 1024;
-/// Below this many operations, launching costs more than the choice of method.
+/// Below this many operations, launch overhead matters more than the algorithm.
 const SMALL_FLOPS: f64 = 1e8;
-/// With no more channels than this on one side, tiles have little to reuse.
+/// With at most this many input or output channels, a tiled kernel has little data to reuse.
 const FEW_CHANNELS: u64 = 16;
 
 pub(crate) fn solvers() -> [Solver<'static>; 2] {
     [("ConvDirect", false), ("ConvDirectSpecialised", true)].map(|(name, specialised)| {
         let plan = move |problem: &Problem, config: &Config| {
-            let conv = Geometry::of(problem).ok_or_else(|| unfit(problem))?;
+            let conv = ConvGeometry::of(problem).ok_or_else(|| inapplicable(problem))?;
             match conv.direction {
                 Direction::BackwardWeights => direct_weights::plan(&conv, config, specialised),
                 _ => plan(&conv, config, specialised),
@@ -32,11 +32,11 @@ pub(crate) fn solvers() -> [Solver<'static>; 2] {
         planned(name, REVISION, plan)
             .dynamic(!specialised)
             .applies(move |problem, device| {
-                Geometry::of(problem).is_some_and(|conv| {
+                ConvGeometry::of(problem).is_some_and(|conv| {
                     competes(problem, &conv) || !specialised && !tiled::covers(problem, device)
                 })
             })
-            .space_with(move |problem, device| match Geometry::of(problem) {
+            .space_with(move |problem, device| match ConvGeometry::of(problem) {
                 Some(conv) if conv.direction == Direction::BackwardWeights => {
                     direct_weights::space(&conv, device, specialised)
                 }
@@ -45,12 +45,12 @@ pub(crate) fn solvers() -> [Solver<'static>; 2] {
     })
 }
 
-fn competes(problem: &Problem, conv: &Geometry) -> bool {
+fn competes(problem: &Problem, conv: &ConvGeometry) -> bool {
     conv.channels.min(conv.filters) <= FEW_CHANNELS || problem.flops() < Some(SMALL_FLOPS)
 }
 
-/// The rows of the output that share their taps, and so can share a thread.
-fn rows_in_phase(conv: &Geometry) -> u64 {
+/// Returns the number of output rows that use the same taps, and so can share a thread.
+fn rows_in_phase(conv: &ConvGeometry) -> u64 {
     let height = conv.slides[1];
     match conv.direction {
         Direction::BackwardData => height.inputs.div_ceil(height.stride),
@@ -58,10 +58,10 @@ fn rows_in_phase(conv: &Geometry) -> u64 {
     }
 }
 
-fn space(conv: &Geometry, device: &Device) -> Space {
+fn space(conv: &ConvGeometry, device: &Device) -> Space {
     let (rows, filters) =
         (up_to(&ROWS, rows_in_phase(conv)), up_to(&FILTERS, conv.channels_from_to()[1]));
-    // A thread takes more outputs only while there are threads enough to fill the device.
+    // A thread takes more outputs only while enough threads remain to fill the device.
     let spare = conv.elements[conv.roles()[2]] / (units(device) * 1024);
     let default_filters = at_most(&filters, spare.min(8));
     let default_rows = at_most(&rows, (spare / default_filters).min(4));
@@ -76,10 +76,10 @@ fn space(conv: &Geometry, device: &Device) -> Space {
         .with_default(Config::new(default))
 }
 
-fn plan(conv: &Geometry, config: &Config, specialised: bool) -> Result<Plan> {
+fn plan(conv: &ConvGeometry, config: &Config, specialised: bool) -> Result<LaunchPlan> {
     let block = choice(config, "THREADS", &THREADS)?;
     let (rows, filters) = (choice(config, "ROWS", &ROWS)?, choice(config, "FILTERS", &FILTERS)?);
-    let Work { shape, threads, products } = Work::of(conv, rows, filters);
+    let DirectWork { shape, threads, products } = DirectWork::of(conv, rows, filters);
     let types = conv.types.counting(threads);
     let unrolls = specialised && products.saturating_mul(rows * filters) <= MAX_UNROLLED;
     let mut kernel = (types.kernel(&DIRECT))
@@ -93,11 +93,11 @@ fn plan(conv: &Geometry, config: &Config, specialised: bool) -> Result<Plan> {
     }
     let args = conv.roles().map(Arg::Buffer).into_iter().chain([types.indices(&shape)]).collect();
     let launches = vec![launch(kernel, threads.div_ceil(block), [block, 1], args)];
-    Ok(Plan { launches, workspace: 0 })
+    Ok(LaunchPlan { launches, workspace: 0 })
 }
 
-/// A forward or backward-data convolution, shared out among threads.
-struct Work {
+/// The division of a forward or backward-data convolution among threads.
+struct DirectWork {
     /// The kernel's `Shape`.
     shape: Vec<u64>,
     threads: u64,
@@ -105,8 +105,8 @@ struct Work {
     products: u64,
 }
 
-impl Work {
-    fn of(conv: &Geometry, rows: u64, filters_each: u64) -> Self {
+impl DirectWork {
+    fn of(conv: &ConvGeometry, rows: u64, filters_each: u64) -> Self {
         let backward = conv.direction == Direction::BackwardData;
         let [source, w, output] = conv.roles().map(|tensor| conv.steps[tensor]);
         let [channels, filters] = conv.channels_from_to();

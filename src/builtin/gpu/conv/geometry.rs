@@ -20,7 +20,7 @@ impl Slide {
         self.stride / gcd(self.stride, self.dilation)
     }
 
-    /// The distance between the positions of `y` that those taps read it for.
+    /// The distance between the positions of `y` that those taps contribute to.
     pub fn output_skip(&self) -> u64 {
         self.dilation / gcd(self.stride, self.dilation)
     }
@@ -30,9 +30,9 @@ fn gcd(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
-/// Arrays of tensors are in the order `x`, `w`, `y`.
+/// The sizes and strides of a convolution. Arrays of tensors are in the order `x`, `w`, `y`.
 #[derive(Debug, Clone)]
-pub(crate) struct Geometry {
+pub(crate) struct ConvGeometry {
     pub types: Types,
     pub direction: Direction,
     pub images: u64,
@@ -43,14 +43,14 @@ pub(crate) struct Geometry {
     pub filters: u64,
     /// Depth, height and width.
     pub slides: [Slide; 3],
-    /// Each tensor's distances along N, C, D, H and W.
+    /// Each tensor's strides along N, C, D, H and W.
     pub steps: [[u64; 5]; 3],
     pub elements: [u64; 3],
     pub channels_last: [bool; 3],
 }
 
-impl Geometry {
-    /// `None` unless the problem is a plain convolution of a type that the kernels have.
+impl ConvGeometry {
+    /// Returns `None` unless the problem is a plain convolution of a type that the kernels support.
     pub fn of(problem: &Problem) -> Option<Self> {
         use DataType::{Bf16, F16, F32};
         let conv = problem.as_conv()?;
@@ -97,7 +97,8 @@ impl Geometry {
         self.types = self.types.counting(self.elements[tensor]);
     }
 
-    /// The numbers of the tensor that the window moves over, the other input and the output.
+    /// Returns the indices of the tensor that the filter slides over, the other input and the
+    /// output.
     pub fn roles(&self) -> [usize; 3] {
         match self.direction {
             Direction::Forward => [0, 1, 2],
@@ -106,7 +107,8 @@ impl Geometry {
         }
     }
 
-    /// The channels in one group of the windowed tensor, and of the other one of `x` and `y`.
+    /// Returns the channels per group of the tensor that the filter slides over, and then of the
+    /// other of `x` and `y`.
     pub fn channels_from_to(&self) -> [u64; 2] {
         match self.direction {
             Direction::BackwardData => [self.filters, self.channels],

@@ -1,22 +1,22 @@
-//! Convolution by copying the windows into plain matrices, a chunk at a time, for a GEMM.
+//! Runs a convolution as im2col into the workspace, one chunk at a time, followed by a GEMM.
 
-use super::geometry::Geometry;
-use crate::builtin::gpu::code::{IM2COL, Plan, THREADS, aligned, launch};
-use crate::builtin::gpu::gemm::contraction::{A, Along, Axis, Contraction, WINDOW, Window};
-use crate::builtin::gpu::gemm::epilogue::Epilogue;
+use super::geometry::ConvGeometry;
+use crate::builtin::gpu::code::{IM2COL, LaunchPlan, THREADS, aligned, launch};
+use crate::builtin::gpu::gemm::contraction::{A, Axis, Contraction, FastAxis, WINDOW, Window};
+use crate::builtin::gpu::gemm::epilogue::KernelEpilogue;
 use crate::builtin::gpu::gemm::lowering::{Lowered, MAX_LAUNCHES};
-use crate::builtin::gpu::gemm::tiled::{Pass, is_outclassed, worth_tiling};
+use crate::builtin::gpu::gemm::tiled::{TiledLaunch, matrix_cores_win, worth_tiling};
 use crate::builtin::gpu::gemm::tiling::{self, Splitting, Tiling};
-use crate::builtin::gpu::shortlist::Typed;
-use crate::builtin::gpu::{planned, unfit};
+use crate::builtin::gpu::shortlist::TypedConfig;
+use crate::builtin::gpu::{inapplicable, planned};
 use crate::{Arg, Config, Device, Direction, Launch, Problem, Result, Solver, Space};
 
-/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+/// Change this whenever a config's result or speed changes. See `Solver::revision`.
 const REVISION: u64 = 0xe7fd_d8d9_fcac_b05e;
 
 /// The parameter that gives the number of chunks.
 const CHUNKS: &str = "CHUNKS";
-/// The fewest chunks on offer are about this large.
+/// The approximate size of the largest chunk in the space, which bounds the workspace.
 const CHUNK_BYTES: u64 = 256 << 20;
 /// A chunk's positions are a multiple of this, which keeps its loads aligned.
 const GRAIN: u64 = 64;
@@ -28,26 +28,26 @@ const WIDEST_PACK: u64 = 8;
 pub(crate) fn solver() -> Solver<'static> {
     planned("ConvIm2colGemm", REVISION, plan)
         .applies(|problem, device| {
-            Chunking::of(problem).is_some_and(|it| !is_outclassed(problem, &it.lowered, device))
+            Chunking::of(problem).is_some_and(|it| !matrix_cores_win(problem, &it.lowered, device))
         })
         .space_with(|problem, device| {
             Chunking::of(problem).map(|chunking| chunking.space(device)).unwrap_or_default()
         })
 }
 
-/// A convolution, to be cut along the index that holds its images and positions.
+/// A convolution that is cut into chunks along the index that holds its images and positions.
 struct Chunking {
     lowered: Lowered,
-    /// That index is `k`, so the chunks' sums must be added up.
+    /// The chunked index is `k`, so the chunks' results must be added up.
     cuts_sums: bool,
     /// The numbers of chunks worth trying, the fewest first.
     counts: Vec<u64>,
 }
 
 impl Chunking {
-    /// `None` if there is nothing to gather, or too much.
+    /// Returns `None` if there is nothing to gather, or if the chunks would need too many launches.
     fn of(problem: &Problem) -> Option<Self> {
-        let conv = Geometry::of(problem)?;
+        let conv = ConvGeometry::of(problem)?;
         let strided = conv.slides.iter().any(|slide| slide.stride > 1);
         let gathers = conv.taps() > 1 || strided && conv.direction != Direction::BackwardData;
         let lowered = worth_tiling(problem).filter(|_| gathers)?;
@@ -82,8 +82,8 @@ impl Chunking {
     }
 }
 
-fn plan(problem: &Problem, config: &Config) -> Result<Plan> {
-    let chunking = Chunking::of(problem).ok_or_else(|| unfit(problem))?;
+fn plan(problem: &Problem, config: &Config) -> Result<LaunchPlan> {
+    let chunking = Chunking::of(problem).ok_or_else(|| inapplicable(problem))?;
     let tiling = Tiling::read(config)?;
     let count = crate::builtin::gpu::choice(config, CHUNKS, &chunking.counts)?;
     let [a, b, c] = chunking.lowered.operands();
@@ -98,7 +98,7 @@ fn plan(problem: &Problem, config: &Config) -> Result<Plan> {
             let matrices = Matrices::of(chunk);
             plan.reserve(offset + matrices.elements() * part.types.element.size());
             let operands = [Arg::Workspace(offset), b.clone(), c.clone()];
-            let mut pass = Pass::new(matrices.as_operand(), tiling, operands, [1.0, 0.0]);
+            let mut pass = TiledLaunch::new(matrices.as_operand(), tiling, operands, [1.0, 0.0]);
             if chunking.cuts_sums {
                 pass = pass.into_workspace(0, part.outputs());
                 (pass.slices, pass.scalars) = (slices, [1.0, if at == 0 { 0.0 } else { 1.0 }]);
@@ -106,14 +106,14 @@ fn plan(problem: &Problem, config: &Config) -> Result<Plan> {
             plan.launches.extend([matrices.fill(a.clone(), Arg::Workspace(offset)), pass.launch()]);
         }
         if chunking.cuts_sums {
-            let epilogue = Epilogue::plain(c.clone(), part.types.element, [1.0, 0.0]);
+            let epilogue = KernelEpilogue::plain(c.clone(), part.types.element, [1.0, 0.0]);
             plan.launches.push(epilogue.finish(part, slices[0], Arg::Workspace(0)));
         }
     }
     Ok(plan)
 }
 
-/// The copy of a chunk's A. Its columns run the way A does, so reads and writes both coalesce.
+/// The im2col copy of a chunk's A. It has A's fastest axis, so reads and writes both coalesce.
 pub(crate) struct Matrices {
     chunk: Contraction,
     rows: u64,
@@ -138,7 +138,7 @@ impl Matrices {
     pub fn fill(&self, a: Arg, matrices: Arg) -> Launch {
         let Self { chunk, rows, columns, leading } = self;
         let kernel = (chunk.types.kernel(&IM2COL))
-            .define("A_ALONG_K", u8::from(chunk.a_along == Along::K))
+            .define("A_ALONG_K", u8::from(chunk.a_along == FastAxis::K))
             .define("RUN", RUN);
         let down = rows.next_power_of_two().clamp(RUN, THREADS);
         let across = THREADS / down;
@@ -165,5 +165,9 @@ impl Matrices {
 }
 
 fn fast_and_slow(part: &mut Contraction) -> [&mut Axis; 2] {
-    if part.a_along == Along::K { [&mut part.k, &mut part.m] } else { [&mut part.m, &mut part.k] }
+    if part.a_along == FastAxis::K {
+        [&mut part.k, &mut part.m]
+    } else {
+        [&mut part.m, &mut part.k]
+    }
 }

@@ -1,21 +1,23 @@
 //! A convolution seen as a forward one in two dimensions, with no dilation.
 
-use super::geometry::{Geometry, Slide};
+use super::geometry::{ConvGeometry, Slide};
 use crate::{Direction, Problem};
 
-/// Larger pads could wrap a 32-bit coordinate round into the image.
+/// The largest pad. A larger one could wrap a 32-bit coordinate around into the image.
 const MAX_PAD: u64 = 1 << 15;
 
 pub(crate) struct Plane {
-    pub conv: Geometry,
-    /// Down and across, with the windowed tensor as `inputs`. A pad may be negative, and wrap.
+    pub conv: ConvGeometry,
+    /// The vertical and horizontal axes, where `inputs` is the tensor that the filter slides over.
+    /// A negative pad is stored wrapped.
     pub slides: [Slide; 2],
 }
 
 impl Plane {
-    /// With strides of one, backward-data is a forward pass with the filter turned round.
+    /// Converts a problem. With unit strides, backward-data is a forward pass with a flipped
+    /// filter.
     pub fn of(problem: &Problem) -> Option<Self> {
-        let conv = Geometry::of(problem)?;
+        let conv = ConvGeometry::of(problem)?;
         let [depth, down, across] = conv.slides;
         let forward = |slide: Slide| match conv.direction {
             _ if slide.dilation > 1 || slide.pad > MAX_PAD => None,

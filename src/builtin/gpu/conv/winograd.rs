@@ -1,19 +1,20 @@
-//! Winograd's F(2x2, 3x3) in fp32: transforms round a batch of 16 GEMMs, a chunk at a time.
+//! Winograd's F(2x2, 3x3) in fp32. Each chunk runs an input transform, a batch of 16 GEMMs and an
+//! output transform.
 
 use super::plane::Plane;
 use crate::builtin::gpu::code::{
-    Plan, Source, THREADS, Types, WINOGRAD_OUTPUT, WINOGRAD_SOURCE, WINOGRAD_WEIGHTS, aligned,
-    divisor, launch,
+    KernelSource, LaunchPlan, THREADS, Types, WINOGRAD_OUTPUT, WINOGRAD_SOURCE, WINOGRAD_WEIGHTS,
+    aligned, divisor, launch,
 };
-use crate::builtin::gpu::gemm::contraction::{Along, Axis, Contraction, Digit, Window};
+use crate::builtin::gpu::gemm::contraction::{Axis, Contraction, Digit, FastAxis, Window};
 use crate::builtin::gpu::gemm::lowering::MAX_LAUNCHES;
-use crate::builtin::gpu::gemm::tiled::Pass;
+use crate::builtin::gpu::gemm::tiled::TiledLaunch;
 use crate::builtin::gpu::gemm::tiling::{self, Splitting, Tiling};
-use crate::builtin::gpu::shortlist::Typed;
-use crate::builtin::gpu::{choice, planned, unfit};
+use crate::builtin::gpu::shortlist::TypedConfig;
+use crate::builtin::gpu::{choice, inapplicable, planned};
 use crate::{Arg, Config, DataType, Problem, Result, Solver};
 
-/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+/// Change this whenever a config's result or speed changes. See `Solver::revision`.
 const REVISION: u64 = 0xf400_c4b8_6438_0cf8;
 
 /// The parameter that limits a chunk's matrices, in MiB. Small ones can stay in the cache.
@@ -40,9 +41,9 @@ pub(crate) fn solver() -> Solver<'static> {
 /// A convolution's output, as patches of 2 by 2.
 struct Patches {
     plane: Plane,
-    /// Across and down one image.
+    /// The number of patches across and down one image.
     counts: [u64; 2],
-    /// The values of [`CHUNK`] that make a difference, the largest first.
+    /// The values of [`CHUNK`] that give different numbers of chunks, the largest first.
     chunk_sizes: Vec<u64>,
 }
 
@@ -69,14 +70,14 @@ impl Patches {
         self.plane.conv.images * self.counts[0] * self.counts[1]
     }
 
-    /// The patches in each of the fewest even chunks of this size.
+    /// Returns the patches per chunk, for the fewest equal chunks of about `mib` MiB at most.
     fn in_chunk(&self, mib: u64) -> u64 {
         let bytes_each = MATRICES * 4 * (self.plane.conv.channels + self.plane.conv.filters);
         let chunks = self.all().div_ceil(((mib << 20) / bytes_each).max(1));
         self.all().div_ceil(chunks).next_multiple_of(GRAIN)
     }
 
-    /// Patches by channels, times channels by filters.
+    /// Returns the batched GEMM of patches by channels with channels by filters.
     fn product(&self, rows: u64) -> Contraction {
         let [channels, filters] = self.plane.conv.channels_from_to();
         let sizes = [rows * channels, channels * filters, rows * filters];
@@ -91,24 +92,24 @@ impl Patches {
             batch: Digit::new(MATRICES, sizes),
             origin: [0; 4],
             window: Window::default(),
-            a_along: Along::M,
+            a_along: FastAxis::M,
         }
     }
 }
 
-fn plan(problem: &Problem, config: &Config) -> Result<Plan> {
-    let patches = Patches::of(problem).ok_or_else(|| unfit(problem))?;
+fn plan(problem: &Problem, config: &Config) -> Result<LaunchPlan> {
+    let patches = Patches::of(problem).ok_or_else(|| inapplicable(problem))?;
     let tiling = Tiling::read(config)?;
     let rows = patches.in_chunk(choice(config, CHUNK, &patches.chunk_sizes)?);
     let (product, conv) = (patches.product(rows), &patches.plane.conv);
     let (types, [channels, filters]) = (product.types, conv.channels_from_to());
-    let mut plan = Plan::default();
+    let mut plan = LaunchPlan::default();
     let [a, b, c] = [0, 1, 2].map(|operand| {
         let start = plan.workspace;
         plan.workspace += aligned(MATRICES * product.batch.step[operand] * 4);
         Arg::Workspace(start)
     });
-    let transform = |source: &Source, buffers: [&Arg; 2], threads: u64, words: &[&[u64]]| {
+    let transform = |source: &KernelSource, buffers: [&Arg; 2], threads: u64, words: &[&[u64]]| {
         let plane = patches.plane.words();
         let words = [&plane[..]].into_iter().chain(words.iter().copied());
         let args = buffers.into_iter().cloned().chain(words.map(|words| types.indices(words)));
@@ -125,7 +126,7 @@ fn plan(problem: &Problem, config: &Config) -> Result<Plan> {
         let operands = [&a, &b, &c].map(Arg::clone);
         plan.launches.extend([
             transform(&WINOGRAD_SOURCE, [&source, &a], rows * channels, &[&chunk(channels)]),
-            Pass::new(product.clone(), tiling, operands, [1.0, 0.0]).launch(),
+            TiledLaunch::new(product.clone(), tiling, operands, [1.0, 0.0]).launch(),
             transform(&WINOGRAD_OUTPUT, [&c, &output], rows * filters, &[&chunk(filters)]),
         ]);
     }

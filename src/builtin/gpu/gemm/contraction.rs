@@ -1,15 +1,15 @@
 //! The one operation that the tiled kernels compute: `C[m, n] = Σ A[m, k] · B[k, n]`, in batches.
 //!
-//! `m` and `k` are numbers of up to four digits, such as image, depth, row and column, and each
-//! digit moves through each operand by a step of its own. That describes a GEMM and every
-//! direction of a convolution, in any layout. Padding is a window that `A` must lie within, and
-//! a position in it moves by steps just as an offset does.
+//! `m` and `k` are mixed-radix numbers of up to four digits, such as image, depth, row and column,
+//! and each digit has its own stride in each operand. That describes a GEMM and every direction of
+//! a convolution, in any layout. Padding is handled by a [`Window`], outside which `A` reads as
+//! zero. A position in the window is computed from strides, like an offset.
 
 use std::ops::Range;
 
 use crate::builtin::gpu::code::{Types, divisor};
 
-/// Positions in a [`Offsets`].
+/// The index of A in [`Offsets`]. `B`, `C` and `WINDOW` follow it.
 pub(crate) const A: usize = 0;
 pub(crate) const B: usize = 1;
 pub(crate) const C: usize = 2;
@@ -30,7 +30,7 @@ pub(crate) struct Digit {
 impl Digit {
     pub const ONE: Self = Self { count: 1, step: [0; 4] };
 
-    /// A digit with steps through A, B and C, that does not move in the window.
+    /// Makes a digit with strides in A, B and C, which does not move the window position.
     pub fn new(count: u64, [a, b, c]: [u64; 3]) -> Self {
         Self { count, step: [a, b, c, 0] }
     }
@@ -43,14 +43,15 @@ impl Digit {
 /// The index `m` or `k`.
 #[derive(Debug, Clone)]
 pub(crate) struct Axis {
-    /// The fastest first. None has a count of one.
+    /// The fastest digit comes first. No digit has a count of one.
     digits: Vec<Digit>,
-    /// The values that a launch covers. Unless it is the whole, it starts on a whole pack.
+    /// The values that a launch covers. A partial range must start on a multiple of the vector
+    /// width.
     pub range: Range<u64>,
 }
 
 impl Axis {
-    /// Joins digits that continue one another, which saves the kernel a division.
+    /// Merges contiguous digits, each of which saves the kernel a division.
     pub fn new(fastest_first: impl IntoIterator<Item = Digit>) -> Self {
         let mut digits: Vec<Digit> = Vec::new();
         for digit in fastest_first.into_iter().filter(|digit| digit.count > 1) {
@@ -68,12 +69,12 @@ impl Axis {
         self.range.end - self.range.start
     }
 
-    /// Whether the index moves by one step through each operand.
+    /// Whether the index has a single stride in each operand.
     pub fn is_plain(&self) -> bool {
         self.digits.len() <= 1
     }
 
-    /// Makes each value of the index lie `step` after the last in this operand.
+    /// Makes consecutive values of the index lie `step` apart in this operand.
     pub fn set_step(&mut self, operand: usize, mut step: u64) {
         for digit in &mut self.digits {
             digit.step[operand] = step;
@@ -89,8 +90,9 @@ impl Axis {
 
 /// The bounds of a padded `A`, with a bit field for each axis that needs checking.
 ///
-/// A field holds a coordinate plus the value of the field's top bit, its guard. The guard is
-/// then set if the coordinate is not negative, and set in `limit - position` if it is not too large.
+/// A field holds a coordinate plus the value of the field's top bit, its guard. The guard is then
+/// set in `position` if the coordinate is not negative, and set in `limit - position` if it is not
+/// too large. One subtraction and two masks therefore check all axes.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Window {
     guards: u64,
@@ -99,8 +101,8 @@ pub(crate) struct Window {
 }
 
 impl Window {
-    /// Adds an axis of `size` whose coordinates run from `lowest` to `highest`, and returns how
-    /// far a position moves for each. That is zero if they are all within bounds.
+    /// Adds an axis of `size` whose coordinates run from `lowest` to `highest`. Returns the axis's
+    /// stride in a position, which is zero if no coordinate is out of bounds.
     pub fn add_axis(&mut self, size: i64, lowest: i64, highest: i64) -> u64 {
         if lowest >= 0 && highest < size {
             return 0;
@@ -119,9 +121,9 @@ impl Window {
     }
 }
 
-/// The index along which an operand's elements are neighbours.
+/// The index along which an operand's elements are contiguous.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Along {
+pub(crate) enum FastAxis {
     M,
     N,
     K,
@@ -134,10 +136,10 @@ pub(crate) struct Contraction {
     pub n: Digit,
     pub k: Axis,
     pub batch: Digit,
-    /// Where every index is zero.
+    /// The offsets at which every index is zero.
     pub origin: Offsets,
     pub window: Window,
-    pub a_along: Along,
+    pub a_along: FastAxis,
 }
 
 impl Contraction {
@@ -146,31 +148,32 @@ impl Contraction {
         self.m.len() * self.n.count * self.batch.count
     }
 
-    pub fn b_along(&self) -> Along {
+    pub fn b_along(&self) -> FastAxis {
         let fastest = self.k.digits.first();
         let nearer = fastest.is_some_and(|k| self.n.count == 1 || k.step[B] < self.n.step[B]);
-        if nearer { Along::K } else { Along::N }
+        if nearer { FastAxis::K } else { FastAxis::N }
     }
 
-    pub fn c_along(&self) -> Along {
+    pub fn c_along(&self) -> FastAxis {
         let fastest = self.m.digits.first();
         let nearer = fastest.is_some_and(|m| self.n.count == 1 || m.step[C] < self.n.step[C]);
-        if nearer { Along::M } else { Along::N }
+        if nearer { FastAxis::M } else { FastAxis::N }
     }
 
-    pub fn has_packs(&self, operand: usize, along: Along) -> bool {
+    pub fn has_packs(&self, operand: usize, along: FastAxis) -> bool {
         self.widest_pack(operand, along, PACK) == PACK
     }
 
-    /// The longest aligned packs that the operand falls into along an index, each wholly inside
-    /// or outside the window. They are a power of two, as is the `most` that is of use.
-    pub fn widest_pack(&self, operand: usize, along: Along, most: u64) -> u64 {
+    /// Returns the widest vector, of at most `most` elements, in which the operand can be accessed
+    /// along an index. Every such vector is aligned, and lies wholly inside or outside the window.
+    /// `most` and the result are powers of two.
+    pub fn widest_pack(&self, operand: usize, along: FastAxis, most: u64) -> u64 {
         let (mut run, mut multiples) = (1, most | self.origin[operand]);
         let (n, batch) = ([self.n], [self.batch]);
         let indices = [
-            (Some(Along::M), &self.m.digits[..]),
-            (Some(Along::N), &n),
-            (Some(Along::K), &self.k.digits),
+            (Some(FastAxis::M), &self.m.digits[..]),
+            (Some(FastAxis::N), &n),
+            (Some(FastAxis::K), &self.k.digits),
             (None, &batch),
         ];
         for (index, digits) in indices {
@@ -186,7 +189,7 @@ impl Contraction {
         1 << (multiples | run).trailing_zeros()
     }
 
-    /// The same sums, written to a packed C with `m` fastest.
+    /// Returns the same contraction, writing to a packed C with `m` fastest.
     pub fn with_packed_output(&self) -> Self {
         let mut packed = self.clone();
         packed.m.set_step(C, 1);
@@ -235,9 +238,9 @@ mod tests {
                 batch: Digit::new(2, [stride, 0, 0]),
                 origin: [origin, 0, 0, 0],
                 window: Window::default(),
-                a_along: Along::M,
+                a_along: FastAxis::M,
             };
-            contraction.has_packs(A, Along::M)
+            contraction.has_packs(A, FastAxis::M)
         };
         assert!(has_packs(8, 12, 40, 4));
         assert!(!has_packs(6, 12, 40, 4));

@@ -1,4 +1,4 @@
-//! What multiplies tiles in shared memory, and which devices have it.
+//! The instructions that multiply tiles in shared memory, and the devices that have them.
 
 use crate::builtin::gpu::code::Types;
 use crate::{Config, DataType, Device, Error, Kernel, Result};
@@ -8,11 +8,11 @@ pub(crate) const ENGINE: &str = "ENGINE";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Engine {
-    /// Each thread's own multiply-adds.
+    /// Ordinary multiply-adds in each thread.
     Lanes,
     /// NVIDIA's matrix cores since Ampere.
     Mma,
-    /// The same, driven asynchronously on Hopper.
+    /// NVIDIA's asynchronous warpgroup instructions on Hopper.
     Wgmma,
     /// AMD's matrix cores on CDNA 2 and later.
     Mfma,
@@ -35,14 +35,15 @@ impl Engine {
         })
     }
 
-    /// Has a kernel compiled for this engine.
+    /// Adds the macros and options that compile a kernel for this engine.
     pub fn define(self, kernel: Kernel, types: Types) -> Kernel {
         let kernel = kernel.define(ENGINE, format!("{ENGINE}_{}", self.name()));
         let kernel = kernel.define("TF32", u8::from(types.tf32));
         if self == Self::Wgmma { kernel.option("--gpu-architecture=sm_90a") } else { kernel }
     }
 
-    /// About how many multiply-adds one compute unit does in a cycle, if it can at all.
+    /// Returns roughly how many multiply-adds a compute unit does per cycle, or `None` if the
+    /// device or the type lacks this engine. The rates only steer the cost models.
     pub fn rate(self, types: Types, device: &Device) -> Option<f64> {
         let (arch, is_narrow) = (&*device.target.arch, types.element.size() == 2);
         let is_single = types.element == DataType::F32;
@@ -61,7 +62,7 @@ impl Engine {
     }
 }
 
-/// Whether matrix cores do this type's products several times as fast as threads can.
+/// Whether matrix cores multiply this type at least four times as fast as ordinary threads.
 pub(crate) fn favours_cores(types: Types, device: &Device) -> bool {
     let [lanes, cores @ ..] = Engine::ALL.map(|it| it.rate(types, device).unwrap_or(0.0));
     cores.into_iter().any(|rate| rate >= 4.0 * lanes)
@@ -76,12 +77,13 @@ pub(crate) fn has_async_copy(device: &Device) -> bool {
     capability(device) >= 80
 }
 
-/// Whether the device has what `kernels/cluster.hip` uses.
+/// Whether the device has the thread block clusters that `kernels/gemm/cluster.hip` uses.
 pub(crate) fn has_clusters(device: &Device) -> bool {
     capability(device) >= 90
 }
 
-/// The most shared memory that a block can have. A recorded target cannot be asked.
+/// Returns the most shared memory per block. It is a table because a recorded target cannot be
+/// queried.
 pub(crate) fn shared_memory_limit(device: &Device) -> u64 {
     match capability(device) {
         80 | 87 => 163 << 10,

@@ -1,4 +1,4 @@
-//! What becomes of finished sums: the Rust side of `kernels/epilogue.hip`.
+//! The Rust side of `kernels/gemm/epilogue.hip`, which scales, activates and stores finished sums.
 
 use super::contraction::Contraction;
 use crate::builtin::gpu::code::{FINISH, THREADS, Types, launch};
@@ -19,7 +19,7 @@ const FUSED: [(Operand, &str); 9] = [
 ];
 
 #[derive(Debug, Clone)]
-pub(crate) struct Epilogue {
+pub(crate) struct KernelEpilogue {
     pub result: Arg,
     pub result_type: DataType,
     /// Alpha and beta.
@@ -34,13 +34,13 @@ struct Fused {
     operands: [Option<(usize, Matrix)>; 9],
 }
 
-impl Epilogue {
-    /// `result = alpha * sums + beta * result`.
+impl KernelEpilogue {
+    /// Makes the epilogue `result = alpha * sums + beta * result`.
     pub fn plain(result: Arg, result_type: DataType, scalars: [f64; 2]) -> Self {
         Self { result, result_type, scalars, fused: None }
     }
 
-    /// That of a GEMM whose buffers start at number `first`.
+    /// Makes the epilogue of a GEMM whose buffers start at index `first`.
     pub fn of(gemm: &Gemm, first: usize) -> Option<Self> {
         let find = |operand| Some((first + gemm.buffer_of(operand)?, gemm.matrix(operand)?));
         let read =
@@ -64,20 +64,21 @@ impl Epilogue {
         kernel.define("FUSED", 1).define("ACTIVATION", format!("{}_of", activation.name()))
     }
 
-    /// `EPILOGUE_PARAMETERS`.
+    /// Returns the arguments for the kernel's `EPILOGUE_PARAMETERS`.
     pub fn args(&self, types: Types) -> Vec<Arg> {
         let mut args = self.scalars.map(|scalar| types.scalar(scalar)).to_vec();
         if let Some(Fused { operands, .. }) = &self.fused {
             args.extend(operands.map(|it| it.map_or(0u64.into(), |(at, _)| Arg::Buffer(at))));
             let steps =
                 operands.map(|it| it.map_or([0; 3], |(_, it)| [it.step, it.leading, it.stride]));
-            // The largest magnitude is one number, so it has no steps.
+            // The amax output is a scalar, so it has no strides.
             args.push(types.indices(steps[..FUSED.len() - 1].as_flattened()));
         }
         args
     }
 
-    /// Adds up `slices` packed partial results, and goes on from there.
+    /// Returns the split-K reduction, which adds up `slices` packed partial results and applies the
+    /// epilogue.
     pub fn finish(&self, part: &Contraction, slices: u64, partials: Arg) -> Launch {
         let types = part.types.counting(slices * part.outputs());
         let sharers = (slices / 8).next_power_of_two().min(16);

@@ -1,37 +1,37 @@
-//! Convolutions and GEMMs as contractions.
+//! Lowers convolutions and GEMMs to contractions.
 
-use super::contraction::{A, Along, Axis, C, Contraction, Digit, WINDOW, Window};
-use crate::builtin::gpu::code::{Plan, Types, clear};
-use crate::builtin::gpu::conv::geometry::{Geometry, Slide};
+use super::contraction::{A, Axis, C, Contraction, Digit, FastAxis, WINDOW, Window};
+use crate::builtin::gpu::code::{LaunchPlan, Types, clear};
+use crate::builtin::gpu::conv::geometry::{ConvGeometry, Slide};
 use crate::gemm::Feature;
 use crate::{Arg, DataType, Direction, Gemm, Problem};
 
-/// The most launches of the tiled kernel that one problem is worth.
+/// The most launches that one problem may take. With more, launch overhead would dominate.
 pub(crate) const MAX_LAUNCHES: u64 = 1024;
 
 /// A problem as contractions that write different parts of its output.
 #[derive(Debug, Clone)]
 pub(crate) struct Lowered {
-    /// At least one, with the longest sum first.
+    /// There is at least one part, and the one with the longest K comes first.
     pub parts: Vec<Contraction>,
     /// The numbers of the buffers that are A, B and C.
     buffers: [usize; 3],
     /// Alpha and beta.
     pub scalars: [f64; 2],
-    /// The size of the output, if some of it belongs to no part and is zero.
+    /// The size of the output, if it must be zeroed because the parts do not cover it.
     to_clear: Option<u64>,
 }
 
 impl Lowered {
-    /// `None` if the tiled kernels cannot run the problem. They run every plain GEMM.
+    /// Returns `None` if the tiled kernels cannot run the problem. They run every plain GEMM.
     pub fn of(problem: &Problem) -> Option<Self> {
         if problem.unsupported_feature(&[Feature::Fp64]).is_some() {
             return None;
         }
-        problem.as_gemm().map_or_else(|| Self::of_conv(&Geometry::of(problem)?), Self::of_gemm)
+        problem.as_gemm().map_or_else(|| Self::of_conv(&ConvGeometry::of(problem)?), Self::of_gemm)
     }
 
-    /// The part that the choice of config goes by.
+    /// Returns the part that configs are chosen for.
     pub fn main(&self) -> &Contraction {
         &self.parts[0]
     }
@@ -41,9 +41,9 @@ impl Lowered {
     }
 
     /// A plan with whatever must run before the parts.
-    pub fn start(&self) -> Plan {
+    pub fn start(&self) -> LaunchPlan {
         let zeros = |count| clear(Arg::Buffer(self.buffers[C]), self.main().types.element, count);
-        Plan { launches: self.to_clear.map(zeros).into_iter().collect(), workspace: 0 }
+        LaunchPlan { launches: self.to_clear.map(zeros).into_iter().collect(), workspace: 0 }
     }
 
     fn of_gemm(gemm: &Gemm) -> Option<Self> {
@@ -51,7 +51,7 @@ impl Lowered {
         Some(Self { parts, buffers: [0, 1, 2], scalars, to_clear: None })
     }
 
-    pub fn of_conv(conv: &Geometry) -> Option<Self> {
+    pub fn of_conv(conv: &ConvGeometry) -> Option<Self> {
         if conv.direction == Direction::BackwardData {
             let phases = conv.slides.map(|slide| slide.taps.min(slide.tap_skip()));
             if phases.iter().product::<u64>() > MAX_LAUNCHES {
@@ -74,13 +74,13 @@ impl Lowered {
     }
 }
 
-/// A GEMM's sums, with its result as C. `None` unless the kernels have the type of A.
+/// Returns a GEMM's contraction, with its result as C, or `None` if the kernels lack A's type.
 pub(crate) fn product(gemm: &Gemm) -> Option<Contraction> {
     use DataType::{Bf16, F16, F32, F64};
     let ([a, b, _], c) = (gemm.matrices(), gemm.matrix(gemm.result())?);
     let [a_m, a_k] = if gemm.transpose_a { [a.leading, a.step] } else { [a.step, a.leading] };
     let [b_k, b_n] = if gemm.transpose_b { [b.leading, b.step] } else { [b.step, b.leading] };
-    // A repeated input has fewer elements than its indices count.
+    // A broadcast input can have fewer elements than `k`, so `k` is counted too.
     let counts = gemm.operands().map(|(_, it)| it.elements).chain([gemm.k.into()]);
     matches!(a.data_type, F32 | F16 | Bf16 | F64).then(|| Contraction {
         types: counts.fold(Types::new(a.data_type).allowing_tf32(gemm.tf32), Types::counting),
@@ -90,7 +90,7 @@ pub(crate) fn product(gemm: &Gemm) -> Option<Contraction> {
         batch: Digit::new(gemm.batch.into(), [a.stride, b.stride, c.stride]),
         origin: [0; 4],
         window: Window::default(),
-        a_along: if gemm.transpose_a { Along::K } else { Along::M },
+        a_along: if gemm.transpose_a { FastAxis::K } else { FastAxis::M },
     })
 }
 
@@ -104,8 +104,8 @@ struct Sweep {
 }
 
 impl Sweep {
-    /// Backward-data has a sweep for each phase: the positions of `x`, a stride apart, that the
-    /// same taps reach. That way no product has a zero from between the strides.
+    /// Returns one sweep, or for backward-data one per stride phase. A phase is the positions of
+    /// `x`, a stride apart, that the same taps reach. Splitting by phase avoids multiplying zeros.
     fn all(slide: &Slide, direction: Direction) -> Vec<Self> {
         let &Slide { inputs, taps, outputs, .. } = slide;
         let [pad, stride, dilation] = [slide.pad, slide.stride, slide.dilation].map(|n| n as i64);
@@ -139,7 +139,7 @@ impl Sweep {
 }
 
 /// The contraction with these sweeps along depth, height and width.
-fn contract(conv: &Geometry, sweeps: [Sweep; 3]) -> Contraction {
+fn contract(conv: &ConvGeometry, sweeps: [Sweep; 3]) -> Contraction {
     let steps = conv.roles().map(|tensor| conv.steps[tensor]);
     let (mut window, mut origin) = (Window::default(), [0u64; 4]);
     let (mut m, mut k) = (Vec::new(), Vec::new());
@@ -156,7 +156,7 @@ fn contract(conv: &Geometry, sweeps: [Sweep; 3]) -> Contraction {
     }
     origin[WINDOW] = origin[WINDOW].wrapping_add(window.zero());
 
-    // Each of these is shared by two tensors, so its step through the third is zero.
+    // Images, channels and filters each index two tensors, and have a stride of zero in the third.
     let [x, w, y] = conv.steps;
     let digit =
         |count, steps: [u64; 3]| Digit::new(count, conv.roles().map(|tensor| steps[tensor]));
@@ -181,6 +181,6 @@ fn contract(conv: &Geometry, sweeps: [Sweep; 3]) -> Contraction {
         batch: digit(conv.groups, groups),
         origin,
         window,
-        a_along: if channels_last == taps_in_m { Along::M } else { Along::K },
+        a_along: if channels_last == taps_in_m { FastAxis::M } else { FastAxis::K },
     }
 }

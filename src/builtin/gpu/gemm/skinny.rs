@@ -1,16 +1,16 @@
-//! GEMMs with few columns, such as a language model's while it decodes, on the matrix cores.
+//! GEMMs with few columns, as in a language model's decoding, on the matrix cores.
 
-use super::contraction::{A, Along, B, C};
+use super::contraction::{A, B, C, FastAxis};
 use super::engine::{ENGINE, Engine, has_async_copy, has_clusters, shared_memory_limit};
-use super::jobs::{Job, Jobs, WIDEST};
+use super::jobs::{GemmJob, GemmJobs, WIDEST};
 use super::staging::{LINE, round};
-use crate::builtin::gpu::code::{Plan, SKINNY};
-use crate::builtin::gpu::shortlist::{Typed, shortlist};
-use crate::builtin::gpu::{choice, planned, unfit, units};
+use crate::builtin::gpu::code::{LaunchPlan, SKINNY};
+use crate::builtin::gpu::shortlist::{TypedConfig, shortlist};
+use crate::builtin::gpu::{choice, inapplicable, planned, units};
 use crate::solver::Schedule;
 use crate::{Config, Device, Gemm, Launch, Problem, Result, Solver, Space, Value};
 
-/// This must change with what a config computes or how long it takes: see `Solver::revision`.
+/// Change this whenever a config's result or speed changes. See `Solver::revision`.
 const REVISION: u64 = 0x6ebb_00c5_1930_9458;
 
 const PARAMS: [(&str, &[u64]); 5] = [
@@ -23,9 +23,10 @@ const PARAMS: [(&str, &[u64]); 5] = [
 const MAX_COLUMNS: u32 = 128;
 /// The most blocks along a grid's second and third axes.
 const MAX_BLOCKS: u64 = 65535;
-/// The products that `EARLY=2` prefetches: about what memory can deliver between two launches.
+/// The length along K that `EARLY=2` prefetches. It is about what memory can deliver between two
+/// launches.
 const PREFETCHED: u64 = 512;
-/// An A of fewer bytes may be in the cache already, and then a prefetch only delays.
+/// An A smaller than this may already be in the L2 cache, where a prefetch only adds delay.
 const CACHED_BYTES: u64 = 32 << 20;
 /// The pipelines kept in a space, each with every `EARLY` that suits the device.
 const MAX_PIPELINES: usize = 12;
@@ -36,24 +37,24 @@ pub(crate) fn solver() -> Solver<'static> {
         .space_with(|problem, device| space(problem, device).unwrap_or_default())
 }
 
-fn jobs(problem: &Problem) -> Option<Jobs> {
+fn jobs(problem: &Problem) -> Option<GemmJobs> {
     let is_skinny = |gemm: &Gemm| {
         gemm.n <= MAX_COLUMNS && u64::from(gemm.m.div_ceil(64).max(gemm.batch)) <= MAX_BLOCKS
     };
-    let moves_in_pieces = |Job { part, accesses, .. }: &Job| {
+    let moves_in_pieces = |GemmJob { part, accesses, .. }: &GemmJob| {
         let is_whole = |operand: usize| 2 * accesses[operand].pack == WIDEST;
         part.types.element.size() == 2
             && is_whole(A)
             && is_whole(B)
-            && accesses[B].along == Along::K
+            && accesses[B].along == FastAxis::K
     };
     let members = problem.gemms();
     (!members.is_empty() && members.iter().all(is_skinny)).then_some(())?;
-    Jobs::of(problem).filter(|jobs| jobs.all.iter().all(moves_in_pieces))
+    GemmJobs::of(problem).filter(|jobs| jobs.all.iter().all(moves_in_pieces))
 }
 
 /// The device's fastest matrix cores.
-fn engine(jobs: &Jobs, device: &Device) -> Option<Engine> {
+fn engine(jobs: &GemmJobs, device: &Device) -> Option<Engine> {
     let cores = [Engine::Wgmma, Engine::Mma, Engine::Mfma, Engine::Wmma];
     cores.into_iter().find(|it| it.rate(jobs.all[0].part.types, device).is_some())
 }
@@ -68,7 +69,7 @@ struct Pipeline {
     early: u64,
 }
 
-impl Typed for Pipeline {
+impl TypedConfig for Pipeline {
     fn read(config: &Config) -> Result<Self> {
         let [bm, pairs, stages, slices, early] =
             PARAMS.map(|(name, all)| choice(config, name, all));
@@ -78,7 +79,7 @@ impl Typed for Pipeline {
 }
 
 impl Pipeline {
-    /// Every one that waits for the last launch.
+    /// Returns every pipeline with `EARLY=0`, which waits for the previous launch to end.
     fn all(engine: Engine) -> impl Iterator<Item = Self> {
         let [bms, pairs, stages, slices, _] = PARAMS.map(|(_, values)| values);
         let tiles = bms.iter().flat_map(move |&bm| pairs.iter().map(move |&pairs| (bm, pairs)));
@@ -101,34 +102,35 @@ impl Pipeline {
         [(ENGINE, self.engine.name().into())].into_iter().chain(sizes).collect()
     }
 
-    fn bn(&self, job: &Job) -> u64 {
+    fn bn(&self, job: &GemmJob) -> u64 {
         job.part.n.count.next_power_of_two().max(if self.engine == Engine::Wgmma { 8 } else { 16 })
     }
 
-    /// The number of slices of each sum, none of them empty, and the products in one.
-    fn slices(&self, job: &Job) -> [u64; 2] {
+    /// Returns the number of split-K slices, none of them empty, and the length of each along K.
+    fn slices(&self, job: &GemmJob) -> [u64; 2] {
         let depth = job.part.k.len().div_ceil(self.slices).next_multiple_of(round(&job.part));
         [job.part.k.len().div_ceil(depth), depth]
     }
 
-    /// The stages, or the finished tile.
-    fn shared_memory(&self, job: &Job) -> u64 {
+    /// Returns the bytes of shared memory, which holds first the stages and then the finished tile.
+    fn shared_memory(&self, job: &GemmJob) -> u64 {
         let stages = self.stages * self.pairs * (self.bm + self.bn(job)) * LINE;
         stages.max(self.bn(job) * (self.bm + 4) * job.part.types.sum().size())
     }
 
-    fn fits(&self, jobs: &[Job], device: &Device) -> bool {
+    fn fits(&self, jobs: &[GemmJob], device: &Device) -> bool {
         (self.stages > 2) == has_async_copy(device)
             && (self.slices == 1 || has_clusters(device))
             && jobs.iter().any(|job| self.slices(job)[0] == self.slices)
             && jobs.iter().all(|job| self.shared_memory(job) <= shared_memory_limit(device))
     }
 
-    /// A rough time in cycles: the longer of moving the bytes and of waiting for each round.
-    fn estimate(&self, job: &Job, device: &Device) -> f64 {
+    /// Estimates the time in cycles, as the larger of a bandwidth bound and a latency bound. The
+    /// coefficients are heuristic, and only choose which configs to measure.
+    fn estimate(&self, job: &GemmJob, device: &Device) -> f64 {
         let (part, [slices, depth]) = (&job.part, self.slices(job));
         let blocks = part.m.len().div_ceil(self.bm) * part.batch.count * slices;
-        // A large cluster must fit in one group of units, which leaves some idle.
+        // A large cluster must fit in one group of compute units, which leaves some units idle.
         let usable = if slices > 2 { (units(device) * 9).div_ceil(10) } else { units(device) };
         let (turns, rounds) = (blocks.div_ceil(usable), depth.div_ceil(self.pairs * round(part)));
         let waves = turns.div_ceil(shared_memory_limit(device) / self.shared_memory(job));
@@ -141,10 +143,10 @@ impl Pipeline {
         moving.max(waiting).max(whole_device) + (moving + waiting) / 10.0
     }
 
-    fn launch(self, gemm: &Gemm, job: &Job) -> Option<Launch> {
-        let Job { part, inputs, epilogue, accesses } = job;
+    fn launch(self, gemm: &Gemm, job: &GemmJob) -> Option<Launch> {
+        let GemmJob { part, inputs, epilogue, accesses } = job;
         let (types, threads, [slices, depth]) = (part.types, 2 * self.bm, self.slices(job));
-        let c_pack = if accesses[C].along == Along::M { accesses[C].pack.min(4) } else { 1 };
+        let c_pack = if accesses[C].along == FastAxis::M { accesses[C].pack.min(4) } else { 1 };
         let macros = [
             ("BM", self.bm),
             ("BN", self.bn(job)),
@@ -152,7 +154,7 @@ impl Pipeline {
             ("PAIRS", self.pairs),
             ("STAGES", self.stages),
             ("C_PACK", c_pack),
-            ("A_ALONG_K", (accesses[A].along == Along::K).into()),
+            ("A_ALONG_K", (accesses[A].along == FastAxis::K).into()),
             ("B_ALONG_K", 1),
             ("PLAIN_K", 1),
             ("PADDED", 0),
@@ -173,7 +175,7 @@ impl Pipeline {
     }
 }
 
-fn a_bytes(Job { part, .. }: &Job) -> u64 {
+fn a_bytes(GemmJob { part, .. }: &GemmJob) -> u64 {
     (part.m.len() * part.k.len()).saturating_mul(part.batch.count * part.types.element.size())
 }
 
@@ -184,7 +186,7 @@ fn space(problem: &Problem, device: &Device) -> Option<Space> {
     let mut pipelines: Vec<_> = fitting.collect();
     pipelines.sort_by_cached_key(|it| estimate(it) as u128);
     pipelines.truncate(MAX_PIPELINES);
-    // Of equal estimates, the first becomes the default.
+    // `EARLY` does not change the estimate, so the value listed first becomes the default.
     let earlies: &[u64] = match (has_clusters(device), a_bytes(&jobs.all[0]) > CACHED_BYTES) {
         (false, _) => &[0],
         (true, false) => &[1, 2],
@@ -195,11 +197,11 @@ fn space(problem: &Problem, device: &Device) -> Option<Space> {
     Some(shortlist(options, estimate, f64::INFINITY, Pipeline::values))
 }
 
-fn plan(problem: &Problem, config: &Config) -> Result<Plan> {
-    let Jobs { start: mut plan, all } = jobs(problem).ok_or_else(|| unfit(problem))?;
+fn plan(problem: &Problem, config: &Config) -> Result<LaunchPlan> {
+    let GemmJobs { start: mut plan, all } = jobs(problem).ok_or_else(|| inapplicable(problem))?;
     let pipeline = Pipeline::read(config)?;
     for (gemm, job) in problem.gemms().iter().zip(&all) {
-        plan.launches.push(pipeline.launch(gemm, job).ok_or_else(|| unfit(problem))?);
+        plan.launches.push(pipeline.launch(gemm, job).ok_or_else(|| inapplicable(problem))?);
     }
     Ok(plan)
 }

@@ -1,11 +1,11 @@
 //! The configs of the tiled kernel: which are worth trying, and which to start from.
 
 use super::contraction::Contraction;
-use crate::builtin::gpu::shortlist::{Typed, shortlist};
+use crate::builtin::gpu::shortlist::{TypedConfig, shortlist};
 use crate::builtin::gpu::{choice, units};
 use crate::{Config, Device, Result, Space};
 
-/// The parameters of `kernels/tile.hip`, with their values.
+/// The parameters of `kernels/gemm/tile.hip`, with their values.
 const PARAMS: [(&str, &[u64]); 5] = [
     ("BM", &[32, 64, 128, 256]),
     ("BN", &[16, 32, 64, 128, 256]),
@@ -13,18 +13,19 @@ const PARAMS: [(&str, &[u64]); 5] = [
     ("TM", &[4, 8, 16]),
     ("TN", &[4, 8]),
 ];
-/// The parameter that splits sums until a launch has about this many blocks. Zero never does.
-/// Unlike a count of slices, a good value stays good with another tile or problem.
+/// The parameter that splits K until a launch has about this many blocks. Zero turns split-K off.
+/// Unlike a count of slices, a good value carries over to other tiles and problems.
 pub(crate) const BLOCKS: &str = "BLOCKS";
 const BLOCKS_PER_UNIT: [u64; 7] = [1, 2, 4, 6, 8, 12, 16];
-/// The fewest products that are worth a slice of their own.
+/// The shortest split-K slice. A shorter one does not pay for its reduction.
 const MIN_SLICE: u64 = 64;
-/// The multiply-adds that a unit could do in the time it takes to launch a kernel.
+/// The rough cost of a launch, in multiply-adds of one compute unit.
 const LAUNCH_COST: f64 = 1e6;
-/// A tiling whose estimate is more than this many times the best one is not worth measuring.
+/// A tiling estimated at more than this many times the best is not measured. The margin is a
+/// judgement of how wrong the estimate can be.
 const MAX_SLOWDOWN: f64 = 1.5;
 
-/// Whether a solver splits its sums.
+/// Whether a solver uses split-K.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Splitting {
     Never,
@@ -43,7 +44,7 @@ pub(crate) struct Tiling {
     blocks: u64,
 }
 
-impl Typed for Tiling {
+impl TypedConfig for Tiling {
     fn read(config: &Config) -> Result<Self> {
         let [bm, bn, bk, tm, tn] = PARAMS.map(|(name, values)| choice(config, name, values));
         let blocks = config.get(BLOCKS).map_or(Ok(0), |_| config.int(BLOCKS))?;
@@ -66,14 +67,14 @@ impl Tiling {
         part.m.len().div_ceil(self.bm) * part.n.count.div_ceil(self.bn) * part.batch.count
     }
 
-    /// The number of slices of each sum, and the products in one.
+    /// Returns the number of split-K slices, and the length of each along K.
     pub fn slices(&self, part: &Contraction) -> [u64; 2] {
         let wanted = (self.blocks / self.tiles(part)).min(part.k.len() / MIN_SLICE).max(1);
         let depth = part.k.len().div_ceil(wanted).next_multiple_of(self.bk);
         [part.k.len().div_ceil(depth), depth]
     }
 
-    /// Every tile, unsplit.
+    /// Returns every tiling without split-K.
     fn all() -> impl Iterator<Item = Self> {
         let count = PARAMS.iter().map(|(_, values)| values.len()).product();
         (0..count).map(|mut rest: usize| {
@@ -93,7 +94,8 @@ impl Tiling {
     }
 
     fn fits(&self, part: &Contraction, device: &Device) -> bool {
-        // Two buffers of padded tiles, and the ring at its widest.
+        // Shared memory holds two buffers of padded tiles, and up to 4096 bytes for the ring of K
+        // offsets.
         let tiles = 2 * self.bk * (self.bm + self.bn + 10) * part.types.sum().size();
         let [sums, loads] = self.registers(part);
         (64..=device.max_block_threads.min(256).into()).contains(&self.threads())
@@ -103,7 +105,8 @@ impl Tiling {
             && loads <= 24
     }
 
-    /// Leaves out tiles that are mostly empty, and tiles too small for a problem this large.
+    /// Whether the tile suits the problem: it is not mostly empty, nor too small for a large
+    /// problem.
     fn suits(&self, part: &Contraction, units: u64) -> bool {
         let [m, n] = [part.m.len(), part.n.count].map(u64::next_power_of_two);
         let is_large = m.min(n) >= 64 && part.outputs() >= units * 128 * 128;
@@ -111,7 +114,8 @@ impl Tiling {
         self.bm <= m.max(64) && self.bn <= n.max(32) && !(is_large && is_small)
     }
 
-    /// A rough time, in multiply-adds on the busiest unit.
+    /// Estimates the time in multiply-adds on the busiest compute unit. The coefficients are
+    /// heuristic, and only choose the default and the configs to measure.
     fn estimate(&self, part: &Contraction, units: u64) -> f64 {
         let [slices, depth] = self.slices(part);
         let rounds = (self.tiles(part) * slices).div_ceil(units) as f64;
@@ -119,7 +123,7 @@ impl Tiling {
         let shared_loads = 1.0 / tm + 1.0 / tn;
         let global_loads = 12.0 * (1.0 / bm + 1.0 / bn);
         let [sums, loads] = self.registers(part);
-        // Such tiles run short of registers, so fewer threads share a unit.
+        // These tiles have high register pressure, which lowers occupancy.
         let is_crowded = sums > 64 || sums == 64 && self.bk == 8 && loads > 8;
         let crowding = if is_crowded { 0.2 } else { 0.0 };
         let product = 1.0 + shared_loads + global_loads + 0.5 / bk + crowding;
@@ -129,14 +133,14 @@ impl Tiling {
     }
 }
 
-/// Whether splitting the sums could help: they are long, and the tiles too few for the device.
+/// Whether split-K could help, because K is long and the tiles are too few for the device.
 pub(crate) fn is_worth_splitting(part: &Contraction, device: &Device) -> bool {
     let largest = Tiling { bm: 128, bn: 128, bk: 8, tm: 8, tn: 8, blocks: 0 };
     part.k.len() >= 2 * MIN_SLICE && largest.tiles(part) <= 4 * units(device)
 }
 
-/// Whether even small tiles leave most of the device idle for a long time, unless sums are split.
-pub(crate) fn starves(part: &Contraction, device: &Device) -> bool {
+/// Whether, without split-K, even the smallest tiles leave most of the device idle for a long time.
+pub(crate) fn underfills_device(part: &Contraction, device: &Device) -> bool {
     let smallest = Tiling { bm: 32, bn: 32, bk: 8, tm: 4, tn: 4, blocks: 0 };
     part.k.len() > 1 << 14 && smallest.tiles(part) < units(device) / 2
 }
@@ -152,7 +156,8 @@ pub(crate) fn space(part: &Contraction, device: &Device, splitting: Splitting) -
     for tile in Tiling::all().filter(|tile| tile.fits(part, device) && tile.suits(part, units)) {
         let mut tilings: Vec<_> = targets.iter().map(|&blocks| Tiling { blocks, ..tile }).collect();
         tilings.dedup_by_key(|tiling| tiling.slices(part));
-        let skips_whole = splitting == Splitting::Always || splits && starves(part, device);
+        let skips_whole =
+            splitting == Splitting::Always || splits && underfills_device(part, device);
         allowed.extend(tilings.into_iter().skip(skips_whole.into()));
     }
 

@@ -1,10 +1,11 @@
-// What every solver's kernel starts with.
+// Definitions that every solver's kernel starts with.
 //
 // T      the elements' type
 // WIDE   indices have 64 bits; otherwise every count is below 2^31
 // SHAPE  if defined, the kernel's Shape as a list of constants, which replaces the argument
 
-// Offsets wrap around, so a negative step is a large one and one comparison checks two bounds.
+// Offsets are unsigned and wrap around. A negative stride is stored as a large one, and a single
+// comparison checks both bounds.
 #if WIDE
 typedef u64 Index;
 #else
@@ -19,7 +20,7 @@ typedef decltype(widen(T())) Sum;
 #define SHAPE_OR(argument) argument
 #endif
 
-// Left to itself, AMD's compiler takes more scalar registers than the kernel options allow.
+// Without this attribute, AMD's compiler takes more scalar registers than the kernel options allow.
 #ifdef __AMDGCN__
 #define MAX_THREADS(count) \
     __launch_bounds__(count) __attribute__((amdgpu_num_sgpr(FINDDB_MAX_SGPRS)))
@@ -33,7 +34,7 @@ __host__ INLINE constexpr Number least(Number a, Number b) { return a < b ? a : 
 // A size with the multiplier and shift that divide by it.
 struct Divisor { Index size, multiplier, shift; };
 
-// Takes the fastest axis off a flat index.
+// Divides `index` in place and returns the remainder, which is the fastest axis of a flat index.
 INLINE Index take(Index& index, const Divisor& by) {
 #if WIDE || defined(SHAPE)
     Index rest = index / by.size;
@@ -45,22 +46,24 @@ INLINE Index take(Index& index, const Divisor& by) {
     return taken;
 }
 
-// A grid is one row of blocks, folded to fit the limits. It may have a few blocks too many.
+// Returns the block's flat index. A grid is folded into three dimensions to fit the device's
+// limits, and may have a few surplus blocks.
 INLINE Index block_index() {
     return ((Index)blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
 }
 
-// Neighbours that move in one access. COUNT is a power of two.
+// A vector of contiguous elements that move in one access. COUNT is a power of two.
 template <class Element, int COUNT>
 struct alignas(sizeof(Element) * COUNT < 16 ? sizeof(Element) * COUNT : 16) Pack {
     Element at[COUNT];
 };
 
-// A pack as whole words. A compiler would move a pack of 16-bit elements one by one.
+// A pack's bits as whole words. The compiler would move a pack of 16-bit elements one by one.
 template <int BYTES> struct Words { typedef Pack<u32, BYTES / 4> Bits; };
 template <> struct Words<2> { typedef unsigned short Bits; };
 
-// The kernel options' widths, in words. Only a volatile access stays apart from its neighbours.
+// The access widths from the kernel options, in words. Narrow accesses are volatile, because the
+// compiler would otherwise merge them.
 constexpr int LOAD_GLOBAL = FINDDB_LOAD_GLOBAL_WIDTH, STORE_GLOBAL = FINDDB_STORE_GLOBAL_WIDTH;
 constexpr int LOAD_LOCAL = FINDDB_LOAD_LOCAL_WIDTH, STORE_LOCAL = FINDDB_STORE_LOCAL_WIDTH;
 template <int WIDTH> struct Part { typedef u64 Bits; };

@@ -23,14 +23,14 @@ fn in_every_direction(convs: impl IntoIterator<Item = Conv>) -> Vec<Problem> {
     convs.into_iter().flat_map(turned).map(|conv| conv.try_into().unwrap()).collect()
 }
 
-/// Small problems that reach what random ones seldom do.
+/// Returns small problems that cover cases which random ones seldom reach.
 fn chosen_problems() -> Vec<Problem> {
     let mut problems = in_every_direction([
         // Every operand moves in packs, and sums are long enough to split.
         conv(&[2, 132, 8, 10], &[136, 132, 1, 1], [0, 1, 1]),
         channels_last(conv(&[3, 36, 13, 12], &[40, 36, 3, 3], [1, 2, 1]))
             .with_data_type(DataType::F16),
-        // Depthwise, with positions enough to split.
+        // This one is depthwise, with enough positions to split.
         conv(&[3, 5, 20, 19], &[5, 1, 3, 3], [1, 1, 1]).with_data_type(DataType::Bf16),
         // Stride and dilation share a factor.
         conv(&[2, 20, 17, 15], &[6, 20, 4, 3], [3, 4, 2]),
@@ -39,11 +39,11 @@ fn chosen_problems() -> Vec<Problem> {
         // Winograd's patches overhang the output, and a 1x1 filter's positions need gathering.
         conv(&[3, 20, 9, 7], &[18, 20, 3, 3], [1, 1, 1]),
         conv(&[8, 264, 5, 5], &[24, 264, 1, 1], [0, 2, 1]).with_data_type(DataType::Bf16),
-        // Channels that must be padded, and depthwise packs of them.
+        // The first needs its channels padded, and the second loads depthwise channels as vectors.
         conv(&[2, 3, 15, 14], &[20, 3, 5, 5], [2, 2, 1]).with_data_type(DataType::F16),
         channels_last(conv(&[2, 12, 9, 10], &[12, 1, 3, 5], [3, 1, 1])),
     ]);
-    // Keys whose `y` is larger, or smaller, than the other sizes imply.
+    // These keys have a `y` that is larger or smaller than the other sizes imply.
     let odd_keys = [
         "3-6-7-3x3-4-9-2-2-1x1-2x1-1x1-0-NCHW-FP32-F",
         "4-9-2-3x3-3-6-7-2-1x1-2x1-1x1-0-NCHW-FP32-W",
@@ -60,7 +60,8 @@ fn chosen_problems() -> Vec<Problem> {
     problems
 }
 
-/// 16-bit GEMMs in every stream-K mode, whose operands move in whole packs either way round.
+/// Returns 16-bit GEMMs in every stream-K mode, whose operands allow full vector loads whether
+/// transposed or not.
 fn streamed_problems() -> Vec<Problem> {
     let modes = [StreamK::Static, StreamK::Dynamic, StreamK::Auto, StreamK::Dynamic];
     let gemms = modes.into_iter().enumerate().map(|(at, stream_k)| {
@@ -70,7 +71,7 @@ fn streamed_problems() -> Vec<Problem> {
     gemms.map(|gemm| gemm.try_into().unwrap()).collect()
 }
 
-/// GEMMs with few columns and ragged tiles: A either way round, then fused, then a group.
+/// Returns GEMMs with few columns and partial tiles: with A transposed or not, fused, and grouped.
 fn skinny_problems() -> Vec<Problem> {
     let gemm = |m, n, k, transpose_a, data_type| {
         Gemm::new(m, n, k).with_transposes(transpose_a, false).with_data_type(data_type)

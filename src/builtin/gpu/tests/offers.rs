@@ -1,4 +1,4 @@
-//! What the solvers offer for a problem, which takes no device to find out.
+//! Tests the solvers' applicability, spaces and launches, which needs no device.
 
 use super::*;
 use crate::builtin::gpu::solvers;

@@ -1,4 +1,4 @@
-//! The solvers' outputs, as the runner's own check judges them.
+//! Tests the solvers' outputs with the runner's own check.
 
 use std::collections::BTreeSet;
 
@@ -130,7 +130,7 @@ fn every_kind(seed: u64) -> Vec<Problem> {
     samples::of_every_kind(&mut Rng::with_seed(seed))
 }
 
-/// Problems with blocks enough to show races.
+/// Returns problems with enough blocks to expose races.
 fn layers() -> Vec<Problem> {
     let mut problems = in_every_direction([
         conv(&[32, 128, 28, 28], &[128, 128, 3, 3], [1, 1, 1]),

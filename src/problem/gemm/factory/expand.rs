@@ -1,4 +1,4 @@
-//! Walks a factory's lists.
+//! Expands a factory's list options into their Cartesian product of problems.
 
 use itertools::join;
 
@@ -18,8 +18,8 @@ const STRIDE_OPTIONS: [&str; 7] = [
     "gate-strides",
 ];
 
-/// A size with its strides.
-struct Shaped {
+/// A GEMM of one problem size, with its strides applied.
+struct SizedGemm {
     gemm: Gemm,
     bias_stride: u64,
     gate: Storage,
@@ -55,7 +55,7 @@ impl ProblemFactory {
                 number /= length;
                 place
             });
-            let Shaped { gemm, bias_stride, gate } = &shaped[size];
+            let SizedGemm { gemm, bias_stride, gate } = &shaped[size];
             let mut gemm = Gemm { stream_k: modes[mode], ..gemm.clone() };
             let (epilogue, (activation, is_derivative)) =
                 (&mut gemm.epilogue, activations[activation]);
@@ -96,7 +96,7 @@ impl ProblemFactory {
         if bias.max(vector) == 3 && !listed.is_empty() {
             return Ok(listed);
         }
-        if self.says_something("factor-dim-args") && listed != [only] {
+        if self.is_enabled("factor-dim-args") && listed != [only] {
             remarks.push(
                 "factor-dim-args has no effect unless use-bias or use-scaleAlphaVec is 3".into(),
             );
@@ -104,7 +104,7 @@ impl ProblemFactory {
         Ok(vec![only])
     }
 
-    /// The list multiplies the problems even with no bias.
+    /// Returns the bias types. Even with the bias off, each listed type repeats the problems.
     fn bias_types(&self, usual: DataType, remarks: &mut Vec<String>) -> Vec<Option<DataType>> {
         let is_on = self.number("use-bias") > 0;
         if is_on && self.texts("bias-type-args").is_empty() {
@@ -119,7 +119,7 @@ impl ProblemFactory {
         let Some(fixed) = self.one("activation-type", values::activation_type).flatten() else {
             return listed;
         };
-        if self.says_something("activation-enum-args") && listed != [fixed] {
+        if self.is_enabled("activation-enum-args") && listed != [fixed] {
             let name = fixed.0.name();
             remarks
                 .push(format!("activation-enum-args has no say, since activation-type is {name}"));
@@ -127,7 +127,7 @@ impl ProblemFactory {
         vec![fixed; listed.len()]
     }
 
-    fn shaped(&self, template: &Gemm, remarks: &mut Vec<String>) -> Result<Vec<Shaped>> {
+    fn shaped(&self, template: &Gemm, remarks: &mut Vec<String>) -> Result<Vec<SizedGemm>> {
         let sizes = self.list("problem-size", values::sizes);
         let strides = STRIDE_OPTIONS.map(|name| {
             let (list, sizes) = (self.list(name, values::strides), sizes.len());
@@ -141,7 +141,7 @@ impl ProblemFactory {
             Vec::new()
         });
         let is_batched = self.identifier().and_then(|it| it.is_batched);
-        let (is_in_place, mut is_torn) = (self.is_on("c-equal-d"), false);
+        let (is_in_place, mut c_differs_from_d) = (self.is_on("c-equal-d"), false);
         let mut all = Vec::new();
         for (at, size) in sizes.iter().enumerate() {
             let (m, n, batch, k) = match (&size[..], is_batched) {
@@ -161,11 +161,15 @@ impl ProblemFactory {
             gemm.epilogue.e = gemm.epilogue.e.map(|storage| placed((storage, e)));
             let result = placed((template.d.unwrap_or_default(), d));
             gemm = if is_in_place { gemm.with_logged_d(result) } else { gemm.with_d(result) };
-            is_torn |= is_in_place && gemm.d.is_some();
+            c_differs_from_d |= is_in_place && gemm.d.is_some();
             let bias_stride = bias.and_then(|it| it[2]).unwrap_or(0);
-            all.push(Shaped { gemm, bias_stride, gate: placed((Storage::default(), gate.or(d))) });
+            all.push(SizedGemm {
+                gemm,
+                bias_stride,
+                gate: placed((Storage::default(), gate.or(d))),
+            });
         }
-        if is_torn {
+        if c_differs_from_d {
             remarks.push("c-equal-d has no effect where C and D differ in type or strides".into());
         }
         Ok(all)

@@ -36,7 +36,7 @@ const DEFAULT_WORKSPACE: u64 = 32 << 20;
 pub struct ProblemFactory {
     /// Each value has passed its option's check.
     values: BTreeMap<&'static str, Vec<String>>,
-    /// The names in a file that mean nothing to us.
+    /// The unrecognised option names in a file, which are reported in a remark.
     unknown: Vec<String>,
 }
 
@@ -49,7 +49,7 @@ impl ProblemFactory {
         Self::default()
     }
 
-    /// Reads the `name=value` lines of a client's `.ini`. Options about how to run are passed over.
+    /// Reads the `name=value` lines of a client's `.ini`. Options about how to run are ignored.
     pub fn from_ini(text: &str) -> Result<Self> {
         let mut factory = Self::new();
         for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
@@ -82,7 +82,7 @@ impl ProblemFactory {
             .map(|it| (it.name, it.help, matches!(it.kind, options::Kind::Switch)))
     }
 
-    /// Sets an option, named without its dashes in front. A list gains the value.
+    /// Sets an option, named without its leading dashes. A list option appends the value.
     pub fn with(mut self, name: &str, value: impl ToString) -> Result<Self> {
         self.set(name, &value.to_string()).map(|()| self)
     }
@@ -103,7 +103,7 @@ impl ProblemFactory {
         Ok(())
     }
 
-    /// Takes over each option that `other` has set, lists whole.
+    /// Replaces each option that `other` has set. A list is replaced as a whole.
     #[must_use]
     pub fn overridden_by(mut self, other: &Self) -> Self {
         self.values.extend(other.values.clone());
@@ -146,7 +146,7 @@ impl ProblemFactory {
         self.texts(name).iter().flat_map(|text| parse(text)).collect()
     }
 
-    /// An empty list counts as one.
+    /// Returns a list option's values, or only `default` if it has none.
     fn list_or<T>(&self, name: &str, parse: impl Fn(&str) -> Result<T>, default: T) -> Vec<T> {
         let list = self.list(name, parse);
         if list.is_empty() { vec![default] } else { list }
@@ -164,8 +164,8 @@ impl ProblemFactory {
         self.one(name, values::number).unwrap_or(0)
     }
 
-    /// Whether an option is set to more than "off".
-    pub(crate) fn says_something(&self, name: &str) -> bool {
+    /// Whether an option has a value other than `None`, `False` or `0`.
+    pub(crate) fn is_enabled(&self, name: &str) -> bool {
         let is_blank =
             |text: &String| ["none", "false", "0"].contains(&&*text.to_ascii_lowercase());
         !self.texts(name).iter().all(is_blank)

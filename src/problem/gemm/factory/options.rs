@@ -109,7 +109,7 @@ pub(crate) const OPTIONS: &[FactoryOption] = &[
     one("rotating-buffer-size", Kind::UpTo(1 << 24), "MiB of rotating buffers"),
 ];
 
-/// How the names start of the client's options that change no problem.
+/// The prefixes of the client's options that control the run and change no problem.
 const ABOUT_RUNNING: &str = "library- code-object results-file init- print- num- perf- csv- log- \
     device- platform- offset- solution- problem-start- best-solution bounds-check dump- exit-on- \
     use-gpu-timer use-default-stream hardware-monitor sleep- granularity- pristine- prune-mode \

@@ -1,11 +1,11 @@
-//! What all of a factory's problems have in common.
+//! Builds the GEMM that all of a factory's problems start from.
 
 use super::ProblemFactory;
 use super::values::{self, Identifier};
 use crate::gemm::{BlockScale, Encoding, Epilogue, Storage};
 use crate::{DataType, Gemm};
 
-/// Options that do nothing unless one of some others is on.
+/// Options that have no effect unless one of the listed options is on.
 const DEPENDENT: [(&str, &[&str]); 8] = [
     ("bias-type-args", &["use-bias"]),
     ("bias-strides", &["use-bias"]),
@@ -29,7 +29,7 @@ impl ProblemFactory {
     /// A GEMM that lacks only its sizes, its strides and what the lists vary.
     pub(super) fn template(&self, remarks: &mut Vec<String>) -> Gemm {
         for (name, switches) in DEPENDENT {
-            if self.says_something(name) && !switches.iter().any(|it| self.says_something(it)) {
+            if self.is_enabled(name) && !switches.iter().any(|it| self.is_enabled(it)) {
                 let repeats = name.ends_with("-args") && self.texts(name).len() > 1;
                 let effect = if repeats { "only repeats the problems" } else { "has no effect" };
                 remarks.push(format!("{name} {effect}, since {} is off", switches[0]));
@@ -80,7 +80,7 @@ impl ProblemFactory {
         }
     }
 
-    /// Those of A, B, C and D, and those of alpha and beta.
+    /// Returns the types of A, B, C and D, and the types of alpha and beta.
     fn types(&self, remarks: &mut Vec<String>) -> ([DataType; 4], [Option<DataType>; 2]) {
         use DataType::{Complex32, Complex64, F32, F64, I32};
         let names = ["a-type", "b-type", "c-type", "d-type", "alpha-type", "beta-type"];

@@ -4,7 +4,7 @@ use super::*;
 
 const PLAIN: &str = "init-alpha=One init-beta=Zero";
 
-/// Takes an `.ini` whose lines are parted by spaces. Keys come without their `gemm-`.
+/// Expands an `.ini` whose lines are separated by spaces. The keys lose their `gemm-` prefix.
 fn expand(options: &str) -> Result<(Vec<String>, Vec<String>)> {
     let (factory, mut remarks) =
         (ProblemFactory::from_ini(&options.replace(' ', "\n"))?, Vec::new());

@@ -6,7 +6,7 @@ use crate::gemm::{Activation, KernelLanguage, Operand, PerformanceMetric, Scale}
 use crate::problem::{excerpt, is_tf32, parse_number};
 pub(super) use crate::units::parse_switch as switch;
 
-/// Between rows, columns and matrices. `None` is packed.
+/// The strides between rows, columns and matrices. `None` means packed.
 pub(super) type Strides = [Option<u64>; 3];
 
 /// What a problem identifier says.
@@ -14,7 +14,7 @@ pub(super) type Strides = [Option<u64>; 3];
 pub(crate) struct Identifier {
     pub transposes: [bool; 2],
     pub conjugates: [bool; 4],
-    /// `None` if a size may have a batch or not.
+    /// This is `None` if the identifier allows sizes both with and without a batch.
     pub is_batched: Option<bool>,
 }
 
@@ -26,7 +26,7 @@ fn is_none(text: &str) -> bool {
     text.eq_ignore_ascii_case("none")
 }
 
-/// Older files have `True` where newer ones have 1.
+/// Parses a number. Older client files have `True` where newer ones have 1.
 pub(super) fn number(text: &str) -> Result<u64> {
     switch(text).map(u64::from).or_else(|_| parse_number("the value", text))
 }
@@ -74,13 +74,17 @@ fn contraction(upper: &str) -> Option<Identifier> {
         _ => return None,
     };
     let tensors = [a, b, c, d].map(|it| it.strip_suffix('C').unwrap_or(it));
-    let is_turned = |tensor: &str, name: &str, rows: &str, columns: &str| {
+    let is_transposed = |tensor: &str, name: &str, rows: &str, columns: &str| {
         let forms = [[name, rows, columns, batch].concat(), [name, columns, rows, batch].concat()];
         forms.iter().position(|form| form == tensor).map(|at| at == 1)
     };
-    let outputs = [is_turned(tensors[2], "C", "I", "J"), is_turned(tensors[3], "D", "I", "J")];
+    let outputs =
+        [is_transposed(tensors[2], "C", "I", "J"), is_transposed(tensors[3], "D", "I", "J")];
     (outputs == [Some(false); 2]).then_some(Identifier {
-        transposes: [is_turned(tensors[0], "A", "I", sum)?, is_turned(tensors[1], "B", sum, "J")?],
+        transposes: [
+            is_transposed(tensors[0], "A", "I", sum)?,
+            is_transposed(tensors[1], "B", sum, "J")?,
+        ],
         conjugates: [a, b, c, d].map(|it| it.ends_with('C')),
         is_batched: Some(is_batched),
     })
@@ -117,7 +121,7 @@ pub(super) fn scalar(text: &str) -> Result<f64> {
         "one" => Some(1.0),
         "two" => Some(2.0),
         "negone" => Some(-1.0),
-        // The key holds only that it is neither 0 nor 1.
+        // Any value will do, because the key records only that it is neither 0 nor 1.
         _ if lower.starts_with("random") || lower.starts_with("trig") => Some(0.5),
         _ => lower.parse().ok().filter(|number: &f64| number.is_finite()),
     };
@@ -142,7 +146,7 @@ pub(crate) fn activation(text: &str) -> Result<(Activation, bool)> {
         .ok_or_else(|| not(text, "an activation, such as None, Relu or Gelu"))
 }
 
-/// `None` leaves the choice to `activation-enum-args`.
+/// Parses `activation-type`. A result of `None` leaves the choice to `activation-enum-args`.
 pub(super) fn activation_type(text: &str) -> Result<Option<(Activation, bool)>> {
     let is_any = ["all", "hipblaslt_all"].iter().any(|it| it.eq_ignore_ascii_case(text));
     if is_any { Ok(None) } else { activation(text).map(Some) }

@@ -8,7 +8,7 @@
 struct Axis {
     Divisor threads, stride;
     Index outputs, sources, taps, pad, dilation;
-    // Distances in memory.
+    // These are strides in memory.
     Index output_step, source_step, tap_step;
     // An output has at most `visits` taps, `tap_skip` apart, whose sources are `source_skip` apart.
     Index visits, tap_skip, source_skip;
@@ -16,7 +16,8 @@ struct Axis {
 
 struct Shape {
     Axis depth, height, width;
-    // Backward, a thread's rows are a stride apart so that they share taps. `phases` interleave.
+    // In backward-data, a thread's rows are a stride apart so that they share taps. The `phases`
+    // interleave to cover every row.
     Divisor phases, filter_runs, groups;
     Index threads, channels, filters;
     Index source_image, source_channel, output_image, output_channel;
@@ -70,7 +71,8 @@ struct Sums {
                     widen(weights[filters[filter] + tap + channel * shape.weight_channel]);
 #pragma unroll
             for (int row = 0; row < ROWS; row++) {
-                // A load that always happens can be shared with other taps when unrolled.
+                // The load is unconditional, so that the compiler can share it between unrolled
+                // taps.
                 Index line = h.source + row * (BACKWARD ? 1 : height.stride.size);
                 bool exists = column_exists & (line < height.sources);
                 Index offset = exists ? column + line * height.source_step : 0;

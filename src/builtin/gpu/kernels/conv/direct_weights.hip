@@ -6,7 +6,7 @@
 struct Axis {
     Divisor outputs, patches;
     Index inputs, taps, pad, stride, dilation;
-    // Distances in memory.
+    // These are strides in memory.
     Index x_step, w_step, y_step;
 
     INLINE Index input(Index output, Index tap) const {
@@ -53,7 +53,7 @@ INLINE void add_position(Sum (&sums)[FILTERS][TAPS], const T* x, const T* y, con
     }
 }
 
-// Leaves each piece's totals in the slots of its first sharer.
+// Reduces across the block, and leaves each piece's totals in the slots of its first thread.
 INLINE void add_shares(Sum (&shares)[TAPS][THREADS], const Sum (&sums)[TAPS]) {
     __syncthreads();
 #pragma unroll
@@ -70,7 +70,7 @@ INLINE void add_shares(Sum (&shares)[TAPS][THREADS], const Sum (&sums)[TAPS]) {
     }
 }
 
-// Each of `slices` sums `length` positions into a w of its own.
+// Each of the `slices` sums `length` positions into its own copy of w.
 extern "C" __global__ void MAX_THREADS(THREADS)
 direct_weights(const T* __restrict__ x, OUT* w, const T* __restrict__ y, Shape given, Index slices,
                Index length) {

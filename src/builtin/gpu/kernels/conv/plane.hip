@@ -1,6 +1,6 @@
 // A forward convolution in two dimensions with no dilation. See plane.rs.
 
-// In the weights, `image` leads to the next output channel.
+// A tensor's strides. For the weights, `image` is the stride between output channels.
 struct Steps {
     Index image, channel, row, column;
 

@@ -1,24 +1,25 @@
-// What NVIDIA has since Hopper: blocks that read each other's shared memory, and launches that
-// start before the last one has ended. Elsewhere a cluster is one block, and launches take turns.
+// Thread block clusters and programmatic dependent launch, which NVIDIA has since Hopper. On other
+// devices a cluster is one block, and launches do not overlap.
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
 
 // Nothing may read or write global memory before this.
 INLINE void wait_for_last_launch() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 INLINE void let_next_launch_start() { asm volatile("griddepcontrol.launch_dependents;"); }
-// Safe before the wait, since every write passes through this cache.
+// A prefetch is safe before the wait, because every write passes through the L2 cache.
 INLINE void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" :: "l"(at)); }
 
 INLINE void meet_cluster() {
     asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
-// Keeps a block's shared memory alive until all are done with it, but waits for no stores.
+// Keeps a block's shared memory alive until the whole cluster is done with it. The barrier is
+// relaxed, so it waits for no stores.
 INLINE void leave_cluster() {
     asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;"
                  ::: "memory");
 }
 
-// The same place in the shared memory of another block.
+// Maps an address in this block's shared memory to the same address in block `rank` of the cluster.
 template <class Element> INLINE const Element* in_block(u32 rank, const Element* own) {
     const Element* other;
     asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(rank));

@@ -36,7 +36,8 @@ INLINE Place advance(Place place, const Axis& axis, Index index) {
     return advance(place, axis.digits[3], index);
 }
 
-// Checks every padded axis at once: each has a field whose top bit survives only within bounds.
+// Checks every padded axis at once. Each axis has a bit field whose guard bit stays set only within
+// bounds. See Window in contraction.rs.
 INLINE bool in_window(const Shape& shape, Index position) {
     return (~(position & (shape.limit - position)) & shape.guards) == 0;
 }

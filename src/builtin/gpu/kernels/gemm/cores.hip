@@ -9,7 +9,8 @@
 #if ENGINE == ENGINE_mma
 
 constexpr int WARP = 32, DEPTH = 32 / sizeof(T), HELD = 8;
-// Four matrices of 8 rows by 16 bytes. B's go by k first, as an instruction takes 8 of its rows.
+// A fragment is four matrices of 8 rows by 16 bytes. B's are ordered by k first, because one
+// instruction takes 8 of its rows.
 struct Fragment { u32 at[4]; };
 
 template <int OPERAND, bool ALONG_K>
@@ -60,7 +61,8 @@ INLINE u32 held_column(int at, u32 lane) { return at / 4 * 8 + lane % 4 * 2 + at
 
 #elif ENGINE == ENGINE_mfma || ENGINE == ENGINE_wmma
 
-// A thread holds OWN neighbouring products of one row. On RDNA, both halves of a warp hold all.
+// A thread holds OWN consecutive values of k for one row. On RDNA, the two halves of a warp hold
+// the same fragment.
 constexpr bool IS_CDNA = ENGINE == ENGINE_mfma;
 constexpr int WARP = IS_CDNA ? 64 : 32, HELD = 256 / WARP;
 constexpr int OWN = IS_CDNA ? 8 / sizeof(T) : 16, DEPTH = IS_CDNA ? 4 * OWN : 16;

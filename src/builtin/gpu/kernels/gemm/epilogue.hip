@@ -1,10 +1,10 @@
-// What becomes of finished sums. See epilogue.rs.
+// Scales, activates and stores finished sums. See epilogue.rs.
 //
 // OUT     the type of the result
 // FUSED   a GEMM has more than alpha and beta. Then OLD, BIAS, ALPHA_SCALE, A_SCALE, B_SCALE,
 //         C_SCALE, D_SCALE, AUXILIARY and AMAX are each a type or Absent. ACTIVATION is a function.
 
-// Where a sum belongs in a GEMM.
+// The coordinates of an element of the result.
 struct Cell { Index row, column, batch; };
 
 #ifndef FUSED
@@ -16,7 +16,7 @@ struct Epilogue {
     OUT* result;
     Sum alpha, beta;
 
-    // Stores neighbours, which run down a column or else along a row.
+    // Stores contiguous elements, which run down a column if DOWN, and otherwise along a row.
     template <bool DOWN, int COUNT> INLINE void put(Index offset, Cell, Pack<Sum, COUNT> sums) {
         Pack<OUT, COUNT> pack, *to = (Pack<OUT, COUNT>*)(result + offset);
 #pragma unroll
@@ -51,7 +51,7 @@ INLINE Sum gelu_of(Sum x) {
     return x * sigmoid_of((Sum)1.5957691216057308 * (x + (Sum)0.044715 * x * x * x));
 }
 
-// An operand as a matrix of the result's sizes. One that repeats has steps of zero.
+// An operand seen as a matrix of the result's sizes. A broadcast operand has strides of zero.
 template <class Element> struct View {
     Element* elements;
     Cell steps;
@@ -71,7 +71,7 @@ template <> struct View<Absent> {
     INLINE void set(Cell, Sum) const {}
 };
 
-// Numbers that are not negative are ordered as their bits are.
+// An atomic maximum. Non-negative floats have the same order as their bits read as integers.
 INLINE void raise_to(Absent*, Sum) {}
 INLINE void raise_to(FP32* most, float value) {
     if (value > *(volatile float*)most) atomicMax((u32*)most, same_bits<u32>(value));

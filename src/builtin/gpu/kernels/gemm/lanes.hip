@@ -5,7 +5,7 @@
 
 constexpr int TN = SUMS >= 64 ? 8 : 4, TM = SUMS / TN;
 constexpr int M_THREADS = BM / TM, N_THREADS = BN / TN;
-// The neighbours in one read of shared memory, and the products that are taken at a time.
+// RUN is both the width of a read from shared memory and the step along k.
 constexpr int RUN = sizeof(T) > 4 ? 2 : 4;
 constexpr int LAG = 0;
 
@@ -38,7 +38,7 @@ struct Sums {
     typedef Factors<TN, N_THREADS, B_ALONG_K> OfB;
     Sum at[SUMS];
 
-    // Threads that are one or two apart read the same words, which halves the shared traffic.
+    // Threads that are one or two apart read the same words, which halves shared memory traffic.
     static constexpr int M_LANES = least(M_THREADS, 8);
     INLINE static u32 m_lane() {
         return threadIdx.x / 2 % M_LANES + threadIdx.x / (M_LANES * N_THREADS) * M_LANES;
@@ -63,7 +63,8 @@ struct Sums {
                 for (int n = 0; n < TN; n++)
 #pragma unroll
                     for (int step = 0; step < TM; step++) {
-                        // Turning back at each end keeps one factor from a product to the next.
+                        // The serpentine order reuses one operand register between consecutive
+                        // multiply-adds.
                         const int m = n % 2 ? TM - 1 - step : step;
                         at[n * TM + m] += a.get(m, k) * b.get(n, k);
                     }

@@ -3,7 +3,7 @@
 // C_DOWN, C_PACK   the result's neighbours run along m, and how many may move in one access
 // STREAM           blocks take even shares of all tiles' products: 1 by number, 2 from a queue
 
-// A finished tile passes through shared memory, so that neighbouring threads write neighbours.
+// A finished tile is staged in shared memory, so that the global stores coalesce.
 constexpr int FAST = C_DOWN ? BM : BN, SLOW = C_DOWN ? BN : BM, PITCH = FAST + (C_DOWN ? 4 : 8);
 constexpr int TILE_BYTES = -least<int>(-STAGES * STAGE_BYTES, -SLOW * PITCH * (int)sizeof(Sum));
 
@@ -12,7 +12,8 @@ struct Tile {
     Index row, column, batch;
 };
 
-// Blocks that run together fill a band of columns, so that they share much of A and of B.
+// Maps a block to its tile. Concurrent blocks fill a band of columns, so that they reuse A and B in
+// the L2 cache.
 INLINE Tile tile_numbered(const Shape& shape, Place origin, Index number) {
     constexpr Index BAND = 8;
     const Index across = (shape.n.count.size + BN - 1) / BN;
@@ -62,8 +63,9 @@ INLINE void add_up(Sums& sums, char* shared, const T* a, const T* b, const Shape
         start_loading();
         finish_loading();
     }
-    // Past a round's barrier its stage is full, and nobody reads the one that it goes on to fill.
-    // No sum is empty. Knowing that, the compiler lets Hopper's products overlap.
+    // After a round's barrier, the stage to be read is full, and no thread still reads the stage to
+    // be filled next. The loop is a do-while because k is never empty, which lets the compiler
+    // overlap Hopper's asynchronous multiplies.
     sums.wait_for_products_but<0>();
     Index done = 0;
 #pragma unroll 1
@@ -116,7 +118,7 @@ INLINE void store(const Sums& sums, Sum* shared, const Shape& shape, const Tile&
 struct Work { Index tiles, slices, depth, c_step, whole, share, units; };
 
 #if STREAM
-// A number that one thread has, for all threads.
+// Broadcasts thread 0's number to the whole block.
 INLINE u32 told(u32* shared, u32 number) {
     __syncthreads();
     if (threadIdx.x == 0) *shared = number;
@@ -126,8 +128,9 @@ INLINE u32 told(u32* shared, u32 number) {
     return number;
 }
 
-// Leaves a share's sums for the tile whose rounds are these. The last share to end adds up them
-// all, always in the same order, and says so. Nobody waits, so blocks may run in any order.
+// The stream-K fix-up. It stores this share's partial sums for the tile that spans rounds `begin`
+// to `end`. The last share to arrive adds them all up in a fixed order, and returns true. No block
+// waits for another, so blocks may run in any order.
 INLINE bool gather(Sums& sums, u32* shared, Sum* partials, u32* arrivals, Index share, Index own,
                    Index begin, Index end) {
     const auto slot = [&](Index number) {
@@ -151,7 +154,7 @@ INLINE bool gather(Sums& sums, u32* shared, Sum* partials, u32* arrivals, Index 
 }
 #endif
 
-// NVRTC takes all the registers it may, so it is told how many blocks should share a unit.
+// NVRTC uses as many registers as it may, so the launch bounds state the wanted occupancy.
 #ifdef __CUDA_ARCH__
 constexpr bool IS_CROWDED = WIDE || least(A_PACK, B_PACK) * sizeof(T) < 4;
 constexpr int REGISTERS = sizeof(Sums) / 4 + (IS_CROWDED ? 128 : 64);
@@ -161,7 +164,7 @@ constexpr int RESIDENT = least(65536 / THREADS / REGISTERS, (220 << 10) / TILE_B
 #define BOUNDS MAX_THREADS(THREADS)
 #endif
 
-// `counters` has the queue's place, then the arrivals at each shared tile. All start as zero.
+// `counters` holds the queue's head, then the arrival count of each shared tile. All start at zero.
 extern "C" __global__ void BOUNDS pipeline(const T* __restrict__ a, const T* __restrict__ b, OUT* c,
                                            Sum* partials, u32* counters, Shape shape, Place origin,
                                            Work work, EPILOGUE_PARAMETERS) {

@@ -7,10 +7,10 @@
 constexpr int ROUND = PAIRS * BK, ROUND_BYTES = PAIRS * STAGE_BYTES, PITCH = BM + 4;
 typedef Pack<T, 16 / sizeof(T)> Piece;
 
-// `across` is an input's step along whichever index its neighbours do not follow.
+// An input's strides. `across` is the stride of its non-contiguous index.
 struct Input { Index across, batch; };
-// A block sums `depth` products. It prefetches the first `early` of them before the last launch
-// has ended, and lets the next one start twice as far from its own end.
+// A block covers `depth` values of k. It prefetches the first `early` of them before the previous
+// launch has ended, and lets the next launch start when twice that many remain.
 struct Work {
     Index m, n, k, depth, early;
     Input a, b;
@@ -41,8 +41,9 @@ template <int WIDTH, bool ALONG_K> struct Pieces {
         }
     }
 
-    // Calls `visit` with each of a round's pieces, its bytes from the first in shared memory, and
-    // whether it is among the `left` products. Then goes on to the next round.
+    // Calls `visit` with each of a round's pieces: its address, its byte offset in shared memory,
+    // and whether it is within the `left` remaining values of k. It then advances to the next
+    // round.
     template <class Visit> INLINE void each(Index left, Visit visit) {
 #pragma unroll
         for (int line = 0; line < LINES; line++) {
@@ -116,7 +117,7 @@ INLINE void add_up(Sums& sums, char* shared, Pieces<BM, A_ALONG_K> a, Pieces<BN,
     __syncthreads();
 }
 
-// Adds up one place in the tiles of all slices, always in the same order.
+// Adds up one position of every slice's tile, always in the same order.
 INLINE Pack<Sum, C_PACK> total(const Sum* place, u32 slices) {
     const auto* own = (const Pack<Sum, C_PACK>*)place;
     if (slices == 1) return read_pack<LOAD_LOCAL>(own);
@@ -130,7 +131,7 @@ INLINE Pack<Sum, C_PACK> total(const Sum* place, u32 slices) {
     return sum;
 }
 
-// The grid is slices, which are one cluster, by tiles, by the batch.
+// The grid's axes are slices, tiles and batch. The slices of one tile form a cluster.
 extern "C" __global__ void MAX_THREADS(THREADS)
 skinny(const T* a, const T* b, OUT* c, Work work, EPILOGUE_PARAMETERS) {
     extern __shared__ __attribute__((aligned(1024))) char shared[];

@@ -1,4 +1,4 @@
-// Tiles of A and B on their way through shared memory, several stages ahead of their use.
+// Loads tiles of A and B into shared memory, several stages ahead of their use.
 //
 // BM, BN, THREADS, STAGES   a block's tile, its threads, and the pairs of tiles that it holds
 // ENGINE                    what multiplies the tiles
@@ -13,20 +13,23 @@
 #define ENGINE_mfma 3
 #define ENGINE_wmma 4
 
-// A tile is lines of 128 bytes, whose elements are neighbours as they were in global memory.
-// A line holds BK products of one row, or BK rows of one product. A row is a value of m or n.
+// A tile consists of 128-byte lines, each contiguous along the same index as in global memory. A
+// line holds BK values of k for one row, or BK rows for one k. A row is a value of m or n.
 constexpr int LINE = 128, BK = LINE / sizeof(T);
 constexpr int A_BYTES = BM * LINE, STAGE_BYTES = (BM + BN) * LINE;
 
-// An element's byte in a tile. Eight lines put each 16 bytes at eight places, so on other banks.
+// Returns an element's byte offset in a tile. An XOR swizzle permutes the 16-byte chunks over each
+// eight lines, which avoids bank conflicts.
 template <bool ALONG_K> INLINE constexpr u32 spot(u32 row, u32 k) {
     const u32 line = ALONG_K ? row : row / BK * BK + k, byte = (ALONG_K ? k : row % BK) * sizeof(T);
     return line * LINE + (ALONG_K || ENGINE != ENGINE_lanes ? byte ^ line % 8 * 16 : byte);
 }
 
-// The spot of a sum, from those of two terms with no bit in common.
+// Returns the swizzled offset of a sum of two coordinates that have no bit in common, given the
+// offset of each.
 INLINE u32 moved(u32 from, u32 by) { return (from ^ by % LINE) + by / LINE * LINE; }
-// The same in a tile. Added to a pointer, constant lines become part of the instruction.
+// This overload adds to a pointer, so that constant lines become the instruction's immediate
+// offset.
 template <class Byte> INLINE Byte* moved(Byte* tile, u32 from, u32 by) {
     return tile + (from ^ by % LINE) + by / LINE * LINE;
 }
@@ -34,7 +37,7 @@ template <class Byte> INLINE Byte* moved(Byte* tile, u32 from, u32 by) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 constexpr bool HAS_ASYNC_COPY = true;
 INLINE u32 shared_address(const void* at) { return (u32)__cvta_generic_to_shared(at); }
-// Copies zeros in place of what does not exist.
+// Starts an asynchronous copy, which writes zeros if the source does not exist.
 template <int BYTES> INLINE void start_copy(void* to, const void* from, bool exists) {
     const u32 size = exists ? BYTES : 0;
     if constexpr (BYTES > 4 * least(LOAD_GLOBAL, STORE_LOCAL)) {
@@ -61,8 +64,8 @@ template <int GROUPS> INLINE void wait_for_copies_but() {}
 
 struct alignas(16) Step { Index a, b, window, exists; };
 
-// The products from `first` to `end`. Splitting k into digits is costly, so a block does it once
-// for all its threads, half of a ring at a time.
+// The range of k from `first` to `end`. Splitting k into digits is costly, so a block does it once
+// for all its threads, and fills half of a ring buffer of offsets at a time.
 struct Products {
     static constexpr int HALF = 128;
     Step* ring;

@@ -14,16 +14,17 @@
 
 constexpr int M_THREADS = BM / TM, N_THREADS = BN / TN, THREADS = M_THREADS * N_THREADS;
 
-// Splitting k into digits is costly, so a block does it once for all its threads, half of this
-// ring at a time. No block has fewer threads than half the ring.
+// Splitting k into digits is costly, so a block does it once for all its threads, and fills half of
+// a ring buffer of offsets at a time. Every block has at least RING / 2 threads.
 constexpr int RING = 128;
 struct alignas(16) Step { Index a, b, window, exists; };
 
-// Where products number `k` start in a shared tile. The gaps keep transposing stores on
-// different banks. For numbers with no bit in common, the start of a sum is the sum of the starts.
+// Returns the offset of line `k` in a shared tile. The padding keeps transposing stores free of
+// bank conflicts. If a and b have no bit in common, the offset of a + b is the sum of their
+// offsets.
 __host__ INLINE constexpr int line(int width, int k) { return k * (width + 4) + k / 8 * 8; }
 
-// Keeps a number in a register. NVRTC would otherwise work it out again for every use.
+// Keeps a number in a register. NVRTC would otherwise recompute it for every use.
 INLINE int opaque(int number) {
 #ifdef __CUDA_ARCH__
     asm("" : "+r"(number));
@@ -33,7 +34,8 @@ INLINE int opaque(int number) {
 
 constexpr int A_TILE = line(BM, BK), BOTH_TILES = A_TILE + line(BN, BK);
 
-// Loaded elements stay whole words until they are needed, so that nothing waits for the load.
+// Loaded elements stay packed in words until they are needed, so that unpacking does not stall on
+// the load.
 template <int COUNT> struct Loaded { typedef Pack<u32, COUNT * sizeof(T) / 4> Bits; };
 template <> struct Loaded<1> { typedef Pack<T, 1> Bits; };
 
@@ -107,7 +109,7 @@ template <int OPERAND, int WIDTH, int PACK, bool ALONG_K> struct Loader {
     }
 };
 
-// Describes half a ring of products, from the one `done` after `first`.
+// Fills half of the ring with the offsets of k, starting at `first + done`.
 INLINE void fill_ring(Step* ring, const Shape& shape, Index first, Index done, Index end) {
     if (threadIdx.x >= RING / 2) return;
     Index k = first + done + threadIdx.x;
@@ -119,7 +121,7 @@ INLINE void fill_ring(Step* ring, const Shape& shape, Index first, Index done, I
 struct Sums {
     Sum at[TM][TN];
 
-    // Threads that are one or two apart read the same words, which halves the shared traffic.
+    // Threads that are one or two apart read the same words, which halves shared memory traffic.
     static constexpr int M_LANES = least(M_THREADS, 8);
     INLINE static u32 m_lane() {
         return threadIdx.x / 2 % M_LANES + threadIdx.x / (M_LANES * N_THREADS) * M_LANES;
@@ -191,7 +193,7 @@ struct Output {
         }
     }
 
-    // Columns pass through shared memory, so that neighbouring threads write neighbouring rows.
+    // Columns are staged in shared memory, so that the global stores coalesce.
     INLINE void store_singly(const Shape& shape, const Sums& sums, Sum* stage) const {
         constexpr int ROW_LANES = least(BM, THREADS), COLUMN_LANES = THREADS / ROW_LANES;
         const u32 own_row = threadIdx.x % ROW_LANES;
@@ -223,8 +225,8 @@ struct Output {
 // Each of `count` slices sums `depth` products, and writes `c_step` further into C than the last.
 struct Split { Index count, depth, c_step; };
 
-// NVRTC takes all the registers it may, so it is told how many threads should share a unit:
-// the most that leave room for the sums and for the rows that a thread loads.
+// NVRTC uses as many registers as it may, so the launch bounds state the wanted occupancy: the most
+// threads that leave registers for the sums and for the rows that a thread loads.
 #ifdef __CUDA_ARCH__
 constexpr bool MANY_ROWS = sizeof(Sums) == 256 && BK == 8 && BM + BN > THREADS && THREADS < 256;
 constexpr int RESIDENT = sizeof(Sums) > 256 || WIDE ? 256 : MANY_ROWS ? 384 : 512;
@@ -263,7 +265,7 @@ extern "C" __global__ void BOUNDS tile(const T* __restrict__ a, const T* __restr
     a_loader.load(a, shape, ring);
     b_loader.load(b, shape, ring);
 
-    // A round fills the buffer that the last round but one read, so one barrier a round is enough.
+    // The tiles are double-buffered, so one barrier per round is enough.
     Sums sums = {};
     const int a_runs = opaque(Sums::row(0)), b_runs = opaque(A_TILE + Sums::column(0));
 #pragma unroll 1

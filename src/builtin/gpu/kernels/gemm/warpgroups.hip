@@ -1,5 +1,5 @@
-// Hopper's engine: 128 threads have the matrix cores multiply 64 rows by all BN columns, straight
-// from shared memory, and go on meanwhile.
+// Hopper's engine. A warpgroup of 128 threads has the matrix cores multiply 64 rows by all BN
+// columns asynchronously, straight from shared memory.
 #if ENGINE == ENGINE_wgmma
 
 constexpr int DOWN = BM / 64 / (THREADS / 128), HELD = BN / 2;
@@ -45,7 +45,8 @@ constexpr int LAG = STAGES > 3;
 #define BOUND BOUND_32(0), BOUND_32(32), BOUND_32(64), BOUND_32(96)
 #endif
 
-// Says that a tile has our swizzle, groups of 8 lines, and BK lines from 64 rows to the next 64.
+// Builds a wgmma matrix descriptor: a 128-byte swizzle, groups of 8 lines, and BK lines from one
+// block of 64 rows to the next.
 INLINE u64 descriptor(const char* start) {
     const u64 layout = 1ull << 62 | (u64)(8 * LINE / 16) << 32 | (u64)(BK * LINE / 16) << 16;
     return layout | shared_address(start) / 16 % (1 << 14);
@@ -62,7 +63,7 @@ struct Sums {
     INLINE static u32 column(int at) { return at % HELD / 4 * 8 + threadIdx.x % 4 * 2 + at % 2; }
 
     INLINE void add_products(const char* stage) {
-        // The instruction wants to know that a whole warp has one descriptor.
+        // The shuffle shows the compiler that the descriptor is uniform across the warp.
         const u32 first = __shfl_sync(~0u, first_row(), 0);
         const u64 a = descriptor(stage + first * LINE), b = descriptor(stage + A_BYTES);
         asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
