@@ -96,7 +96,7 @@ impl<'a, 'r> FindContext<'a, 'r> {
     fn relatives(&self, task: Task) -> Result<Relatives> {
         let is_clean = self.query.settings.effective_enforce() == Enforce::DbClean;
         let mut tunable = self.status.solvers.iter().filter(|it| it.space.is_tunable());
-        if !is_clean && tunable.any(|it| task.is_search() || it.entry.pick.is_none()) {
+        if !is_clean && tunable.any(|it| task.is_search() || it.entry.best.is_none()) {
             Relatives::of(&self.for_prediction())
         } else {
             Ok(Relatives::default())
@@ -110,7 +110,7 @@ impl<'a, 'r> FindContext<'a, 'r> {
         relatives: &Relatives,
     ) -> Result<SolverSearch<'a>> {
         let mut required = Vec::from_iter(solver_status.starter.clone());
-        if solver_status.entry.pick.is_none() {
+        if solver_status.entry.best.is_none() {
             required.extend(relatives.favourite(&self.for_prediction(), solver_status)?);
             required.dedup_by(|a, b| a.config == b.config);
         }

@@ -48,12 +48,12 @@ impl RegisteredSolver<'_> {
 }
 
 /// One solver that the request admits, with its rows on this device and its best choice.
-pub(crate) struct Entry<'a, 'r> {
+pub(crate) struct RankedSolver<'a, 'r> {
     pub name: Arc<str>,
     /// This is `None` for another tool's solver.
     pub solver: Option<RegisteredSolver<'a>>,
     pub groups: Vec<StoreGroup<'r>>,
-    pub pick: Option<BestChoice<'r>>,
+    pub best: Option<BestChoice<'r>>,
     /// The solver has a time or a failure that applies to this request.
     pub has_result: bool,
     /// Rows that a summary leaves out might change the best choice.
@@ -62,7 +62,7 @@ pub(crate) struct Entry<'a, 'r> {
 
 /// The solvers that a request admits, best first. Those with no choice come last.
 pub(crate) struct Ranking<'a, 'r> {
-    pub entries: Vec<Entry<'a, 'r>>,
+    pub entries: Vec<RankedSolver<'a, 'r>>,
     pub rules: Rules<'r>,
     /// The summaries did not decide the ranking, so the caller must rank again on all rows.
     pub needs_all_rows: bool,
@@ -98,16 +98,16 @@ impl<'a, 'r> Ranking<'a, 'r> {
             own.retain(|it| [0, solver.fingerprint()].contains(&it.group.shared.fingerprint));
             if query.exclusion(solver).is_none() {
                 let registered = RegisteredSolver { solver, query: *query, space: OnceLock::new() };
-                entries.push(Entry::new(solver.name(), Some(registered), own));
+                entries.push(RankedSolver::new(solver.name(), Some(registered), own));
             }
         }
         if query.admits_unregistered() {
             let unregistered = groups.into_iter().filter(|(name, _)| query.lists(name));
-            entries.extend(unregistered.map(|(name, own)| Entry::new(name, None, own)));
+            entries.extend(unregistered.map(|(name, own)| RankedSolver::new(name, None, own)));
         }
         entries.retain(|entry| !rules.bans(&entry.name, None));
         entries.iter_mut().for_each(|entry| entry.select_best(query, &rules));
-        entries.sort_by(Entry::compare);
+        entries.sort_by(RankedSolver::compare);
 
         let may_need_all_rows =
             !rules.is_empty() || entries.iter().any(|entry| entry.may_need_all_rows);
@@ -116,14 +116,14 @@ impl<'a, 'r> Ranking<'a, 'r> {
     }
 
     pub fn winner(&self) -> Option<&BestChoice<'r>> {
-        self.entries.first()?.pick.as_ref()
+        self.entries.first()?.best.as_ref()
     }
 
     /// Whether a ban, a pin or the solver's space keeps the row's config from being chosen.
     pub fn bars(&self, row: &Measurement) -> bool {
         let config = row.config.as_deref();
         self.entries.iter().filter(|entry| entry.name == row.solver).any(|entry| {
-            let pin = entry.pick.as_ref().and_then(|pick| self.rules.at(pick.pin?));
+            let pin = entry.best.as_ref().and_then(|best| self.rules.at(best.pin?));
             self.rules.bans(&entry.name, config)
                 || entry.config_of(config).is_none()
                 || pin.and_then(|pin| pin.config.as_deref()).is_some_and(|it| Some(it) != config)
@@ -131,19 +131,19 @@ impl<'a, 'r> Ranking<'a, 'r> {
     }
 
     pub fn answer(&self) -> Option<Answer> {
-        let ranked = self.entries.iter().filter(|entry| entry.pick.is_some());
+        let ranked = self.entries.iter().filter(|entry| entry.best.is_some());
         let names = ranked.map(|entry| entry.name.clone()).collect();
         Some(Answer::new(self.winner()?.choice.clone(), names))
     }
 }
 
-impl<'a, 'r> Entry<'a, 'r> {
+impl<'a, 'r> RankedSolver<'a, 'r> {
     fn new(name: &str, solver: Option<RegisteredSolver<'a>>, groups: Vec<StoreGroup<'r>>) -> Self {
         Self {
             name: name.into(),
             solver,
             groups,
-            pick: None,
+            best: None,
             has_result: false,
             may_need_all_rows: false,
         }
@@ -152,7 +152,7 @@ impl<'a, 'r> Entry<'a, 'r> {
     /// Orders pinned solvers first, then by rank, then by name. Solvers with no choice compare
     /// equal, so the stable sort keeps them in their order of registration.
     fn compare(&self, other: &Self) -> Ordering {
-        match (&self.pick, &other.pick) {
+        match (&self.best, &other.best) {
             (Some(a), Some(b)) => (a.pin.is_none(), a.pin)
                 .cmp(&(b.pin.is_none(), b.pin))
                 .then_with(|| a.rank.compare(&b.rank))
@@ -197,19 +197,19 @@ impl<'a, 'r> Entry<'a, 'r> {
 
     fn select_best(&mut self, query: &Query<'_>, rules: &Rules<'_>) {
         let mut selector = ChoiceSelector { entry: self, query, rules, refused_a_row: false };
-        let pick = selector.pinned().or_else(|| selector.best(None));
+        let best = selector.pinned().or_else(|| selector.best(None));
         let refused_a_row = selector.refused_a_row;
 
         // Each group is summarised by itself. With several groups, a failure or a local time in one
         // can rule out the rows that another's summary kept.
         let may_disqualify = (self.failures())
             .any(|(row, is_local)| is_local || row.failure == Some(FailureKind::Wrong));
-        let is_local = pick.as_ref().is_some_and(|pick| pick.is_local);
+        let is_local = best.as_ref().is_some_and(|best| best.is_local);
         self.may_need_all_rows =
             refused_a_row || (self.groups.len() > 1 && (may_disqualify || !is_local));
         self.has_result =
-            pick.is_some() || self.failures().any(|(row, _)| row.workspace <= query.workspace);
-        self.pick = pick;
+            best.is_some() || self.failures().any(|(row, _)| row.workspace <= query.workspace);
+        self.best = best;
     }
 }
 
@@ -218,7 +218,7 @@ impl<'a, 'r> Entry<'a, 'r> {
 /// Every choice passes through `admit`, so it is in the solver's current space, fits the workspace
 /// limit, and is neither banned nor disqualified. A pin overrides times, but not those conditions.
 struct ChoiceSelector<'e, 'a, 'r> {
-    entry: &'e Entry<'a, 'r>,
+    entry: &'e RankedSolver<'a, 'r>,
     query: &'e Query<'e>,
     rules: &'e Rules<'e>,
     /// A row was refused for a reason that summaries do not allow for, such as a changed space, so
@@ -232,11 +232,11 @@ impl<'r> ChoiceSelector<'_, '_, 'r> {
         let rules = self.rules;
         rules.of(RuleKind::Pin, &self.entry.name).find_map(|pin| {
             let config = pin.config.as_deref();
-            let pick = self.best(config).or_else(|| {
+            let best = self.best(config).or_else(|| {
                 let choice = self.admit(config, 0, Source::User)?;
                 Some(BestChoice { choice, row: None, rank: Rank::LAST, is_local: false, pin: None })
             });
-            Some(BestChoice { pin: rules.precedence(pin), ..pick? })
+            Some(BestChoice { pin: rules.precedence(pin), ..best? })
         })
     }
 
@@ -272,18 +272,18 @@ impl<'r> ChoiceSelector<'_, '_, 'r> {
         // that of the solver's first untimed row.
         let untimed_config =
             groups.clone().find_map(|it| it.group.untimed.first()?.config.as_deref());
-        let picks = groups.filter(|it| it.is_local == is_local).filter_map(|it| {
+        let bests = groups.filter(|it| it.is_local == is_local).filter_map(|it| {
             let untimed = it.group.untimed.iter().map(|&row| Standing { row, rank: Rank::LAST });
             it.group.timed.iter().copied().chain(untimed).find_map(|Standing { row, rank }| {
                 let config = row.config.as_deref().or(untimed_config);
                 let is_allowed = row.workspace <= self.query.workspace
                     && (only_config.is_none() || config == only_config);
                 let choice = is_allowed.then(|| self.admit_row(row, config, it.source))??;
-                let pick = BestChoice { choice, row: Some(row), rank, is_local, pin: None };
-                wanted(&pick.choice.config).then_some(pick)
+                let best = BestChoice { choice, row: Some(row), rank, is_local, pin: None };
+                wanted(&best.choice.config).then_some(best)
             })
         });
-        picks.min_by(|a, b| a.rank.compare(&b.rank))
+        bests.min_by(|a, b| a.rank.compare(&b.rank))
     }
 
     fn admit_row(

@@ -2,7 +2,7 @@
 
 use super::policy::{Policy, StoredFacts, Winner};
 use super::query::Query;
-use super::ranking::{Entry, Ranking};
+use super::ranking::{RankedSolver, Ranking};
 use crate::record::{FinishedSearch, Measurement, Record, stored_text};
 use crate::settings::DEFAULT_EVALS;
 use crate::solver::Candidate;
@@ -10,7 +10,7 @@ use crate::{Result, Solver, Space};
 
 /// A solver that could be measured.
 pub(crate) struct SolverStatus<'a, 'r> {
-    pub entry: &'r Entry<'a, 'r>,
+    pub entry: &'r RankedSolver<'a, 'r>,
     pub solver: &'a Solver<'a>,
     pub space: &'r Space,
     /// The config to time first: the best known one, or else the default. It is `None` if that
@@ -51,10 +51,12 @@ impl<'a, 'r> FindStatus<'a, 'r> {
         // current ranking.
         for solver in query.solvers.iter().filter(|_| !is_settled) {
             let entry = ranking.entries.iter().find(|entry| *entry.name == *solver.name());
-            let Some(entry @ Entry { solver: Some(registered), .. }) = entry else { continue };
+            let Some(entry @ RankedSolver { solver: Some(registered), .. }) = entry else {
+                continue;
+            };
             let space = registered.space();
-            let starter = match &entry.pick {
-                Some(pick) => Some(query.candidate(solver, pick.choice.config.clone())?),
+            let starter = match &entry.best {
+                Some(best) => Some(query.candidate(solver, best.choice.config.clone())?),
                 None => query.default_candidate(solver, space, &ranking.rules)?,
             };
             let Some(starter) = starter else { continue };
@@ -64,7 +66,7 @@ impl<'a, 'r> FindStatus<'a, 'r> {
                 let wanted = wanted_search(query, solver, space);
                 !space.is_tunable() || searches.iter().any(|search| search.covers(&wanted))
             };
-            let is_inherited = entry.pick.as_ref().is_some_and(|pick| !pick.is_local);
+            let is_inherited = entry.best.as_ref().is_some_and(|best| !best.is_local);
             solvers.push(SolverStatus {
                 entry,
                 solver,
@@ -95,12 +97,12 @@ impl SolverStatus<'_, '_> {
     }
 }
 
-fn winner_of(entry: &Entry<'_, '_>) -> Option<Winner> {
-    let pick = entry.pick.as_ref()?;
+fn winner_of(entry: &RankedSolver<'_, '_>) -> Option<Winner> {
+    let best = entry.best.as_ref()?;
     // A config that has since timed out or run out of memory would only fail again if re-timed.
     let has_failed = |row: &Measurement| entry.failures().any(|(it, _)| it.config == row.config);
-    Some(match pick.row {
-        _ if !pick.is_local => Winner::Inherited,
+    Some(match best.row {
+        _ if !best.is_local => Winner::Inherited,
         Some(row) if !row.is_confirmed() && !has_failed(row) => Winner::Unconfirmed,
         _ => Winner::MeasuredHere,
     })

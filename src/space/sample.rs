@@ -52,7 +52,7 @@ impl Sampler {
             match self.walk.advance(space, &mut allowance, Some(&mut self.rng))? {
                 Step::Found => return Ok(Some(self.walk.point().to_vec())),
                 Step::Finished => break,
-                Step::OutOfPatience => {}
+                Step::OutOfBudget => {}
             }
         }
         Ok(None)

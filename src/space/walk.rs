@@ -17,7 +17,7 @@ const FIRST_ATTEMPT_STEPS: u64 = 100_000;
 pub(crate) enum Step {
     Found,
     Finished,
-    OutOfPatience,
+    OutOfBudget,
 }
 
 /// A rule's index and one of its stages.
@@ -130,7 +130,7 @@ impl Walk {
                 return Ok(Step::Found);
             }
         }
-        Ok(Step::OutOfPatience)
+        Ok(Step::OutOfBudget)
     }
 
     /// Fixes the axes that no rule mentions, and returns how many combinations they have.
@@ -169,7 +169,7 @@ impl Space {
             match walk.advance(self, &mut budget, None)? {
                 Step::Found => found += 1,
                 Step::Finished => return Ok(copies.and_then(|copies| copies.checked_mul(found))),
-                Step::OutOfPatience => return Ok(None),
+                Step::OutOfBudget => return Ok(None),
             }
         }
     }
@@ -191,7 +191,7 @@ impl Space {
         loop {
             match walk.advance(self, &mut budget, None)? {
                 Step::Found if points.len() < limit => points.push(walk.point().to_vec()),
-                Step::Found | Step::OutOfPatience => return Ok(None),
+                Step::Found | Step::OutOfBudget => return Ok(None),
                 Step::Finished => break,
             }
         }
@@ -207,7 +207,7 @@ impl Space {
         }
         let mut walk = Walk::new(self)?;
         let mut step = walk.advance(self, &mut { FIRST_ATTEMPT_STEPS }, None)?;
-        if step == Step::OutOfPatience {
+        if step == Step::OutOfBudget {
             if let Some(point) = Sampler::new(self, 0)?.descend(self, MAX_STEPS / 4)? {
                 return Ok(point);
             }

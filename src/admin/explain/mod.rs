@@ -14,7 +14,7 @@ use super::archive::Archive;
 use crate::record::Record;
 use crate::select::policy::{Done, Policy, Step, Task};
 use crate::select::query::Query;
-use crate::select::ranking::{Entry, Ranking};
+use crate::select::ranking::{RankedSolver, Ranking};
 use crate::select::status::FindStatus;
 use crate::{Answer, Backend, Device, FindDb, Problem, Result};
 
@@ -109,8 +109,8 @@ fn describe(step: Step, can_measure: bool, has_answer: bool, missing: &[String])
 }
 
 fn contenders(query: &Query<'_>, ranking: &Ranking<'_, '_>) -> Vec<Contender> {
-    let admitted = ranking.entries.iter().map(|entry: &Entry| {
-        let choice = entry.pick.as_ref().map(|pick| &pick.choice);
+    let admitted = ranking.entries.iter().map(|entry: &RankedSolver| {
+        let choice = entry.best.as_ref().map(|pick| &pick.choice);
         Contender {
             solver: entry.name.to_string(),
             config: choice.map(|it| it.config.to_string()),

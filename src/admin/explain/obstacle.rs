@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::record::{Measurement, Record, stored_text};
 use crate::select::query::{Exclusion, Query};
-use crate::select::ranking::{Entry, Ranking};
+use crate::select::ranking::{RankedSolver, Ranking};
 
 /// A cause, as one word for programs and a phrase for people.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -84,7 +84,7 @@ pub(super) fn of_solver(
 pub(super) fn of_entry(
     query: &Query<'_>,
     ranking: &Ranking<'_, '_>,
-    entry: &Entry<'_, '_>,
+    entry: &RankedSolver<'_, '_>,
 ) -> Obstacle {
     let mut rows = entry.groups.iter().flat_map(|it| {
         let timed = it.group.timed.iter().map(|standing| standing.row);
@@ -102,7 +102,7 @@ fn of_row(query: &Query<'_>, ranking: &Ranking<'_, '_>, row: &Measurement) -> Op
         return Some(obstacle);
     }
     let entry = ranking.entries.iter().find(|entry| entry.name == row.solver);
-    let is_ranked = |entry: &&Entry| {
+    let is_ranked = |entry: &&RankedSolver| {
         entry.groups.iter().any(|it| it.group.shared.fingerprint == row.fingerprint)
     };
     let Some(entry) = entry.filter(is_ranked) else {

@@ -110,7 +110,7 @@ impl PointSource {
             Self::Walked(walk) => match walk.advance(space, &mut { MAX_WALK_STEPS }, None)? {
                 Step::Found => Ok(Some(walk.point().to_vec())),
                 Step::Finished => Ok(None),
-                Step::OutOfPatience => {
+                Step::OutOfBudget => {
                     log::warn!("no further config was found in {MAX_WALK_STEPS} tries");
                     *self = Self::Listed(Vec::new());
                     Ok(None)

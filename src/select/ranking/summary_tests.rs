@@ -53,8 +53,8 @@ fn settings(random: &mut Rng) -> Settings {
 /// Returns the answer and everything else that the policy reads from a ranking.
 fn outcome(ranking: &Ranking<'_, '_>) -> impl PartialEq + std::fmt::Debug + use<> {
     let entries = ranking.entries.iter().map(|entry| {
-        let pick = entry.pick.as_ref().map(|it| (it.choice.clone(), it.is_local, it.pin));
-        (entry.name.clone(), entry.has_result, pick)
+        let best = entry.best.as_ref().map(|it| (it.choice.clone(), it.is_local, it.pin));
+        (entry.name.clone(), entry.has_result, best)
     });
     (ranking.answer(), entries.collect::<Vec<_>>())
 }
