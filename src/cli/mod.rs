@@ -26,7 +26,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 
-use crate::runner::program::Stage;
+use crate::runner::program::ProgramRunner;
 use crate::{Builder, DeviceChoice, FindDb};
 
 /// Finds the fastest correct way to run an operation on a device, and remembers it.
@@ -123,8 +123,8 @@ impl Globals {
     }
 
     /// How users' programs run on that device.
-    fn stage(&self, timeout: Option<Duration>) -> Result<Stage> {
-        Ok(Stage { device: self.builder().resolved_device()?, timeout })
+    fn stage(&self, timeout: Option<Duration>) -> Result<ProgramRunner> {
+        Ok(ProgramRunner { device: self.builder().resolved_device()?, timeout })
     }
 }
 

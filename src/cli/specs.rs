@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::Globals;
 use crate::formats::spec::CommandSpec;
 use crate::os::paths;
-use crate::runner::program::Stage;
+use crate::runner::program::ProgramRunner;
 use crate::settings::TimingOptions;
 use crate::{Builder, DeviceChoice, KernelSpec, Problem, Solvers};
 
@@ -38,7 +38,7 @@ impl Specs {
     }
 
     /// A builder whose solvers include those of the specs.
-    pub fn builder(&self, globals: &Globals, stage: &Stage) -> Builder {
+    pub fn builder(&self, globals: &Globals, stage: &ProgramRunner) -> Builder {
         let mut builder = globals.builder();
         if let Some(timing) = self.timing {
             builder = builder.icache_flush(timing.icache_flush).rotating_buffers(timing.rotating);

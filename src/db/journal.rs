@@ -8,7 +8,7 @@ use itertools::join;
 use super::handle::Shared;
 use crate::outcome::Estimate;
 use crate::record::{Measurement, Resources, RowId, Rows, stored_text, today};
-use crate::search::{Journal, Timing};
+use crate::search::{CandidateTiming, Journal};
 use crate::solver::Candidate;
 use crate::{Config, Failure, Problem, Result};
 
@@ -68,11 +68,11 @@ impl Journal for CallJournal<'_> {
     fn record(
         &mut self,
         candidate: &Candidate<'_>,
-        outcome: Result<Timing, Failure>,
+        outcome: Result<CandidateTiming, Failure>,
     ) -> Result<Measurement> {
         let Candidate { solver, config, workspace } = candidate;
         let failure = outcome.as_ref().err().cloned();
-        let Timing { samples, checked, resources } = outcome.unwrap_or_default();
+        let CandidateTiming { samples, checked, resources } = outcome.unwrap_or_default();
         let note = match &failure {
             Some(failure) => shortened(&failure.message).to_owned(),
             None => join(

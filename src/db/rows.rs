@@ -4,7 +4,7 @@ use super::journal::CallJournal;
 use super::{FindDb, Request};
 use crate::error::{Result, invalid, require};
 use crate::outcome::is_usable;
-use crate::search::{Journal, Timing};
+use crate::search::{CandidateTiming, Journal};
 use crate::select::ranking::Ranking;
 use crate::select::verdict::{self, Findings};
 use crate::store::Depth;
@@ -96,7 +96,7 @@ impl Request<'_> {
             let records = shared.layers.records(problem.key(), Depth::Whole)?;
             let row = CallJournal::new(shared, problem, None).record(
                 &query.candidate(solver, space.config_at(&point))?,
-                Ok(Timing { samples: ms.into(), checked, ..Timing::default() }),
+                Ok(CandidateTiming { samples: ms.into(), checked, ..CandidateTiming::default() }),
             )?;
             if !row.is_confirmed() {
                 return Ok(());

@@ -185,7 +185,7 @@ impl<'a, 'r> FindContext<'a, 'r> {
                         candidate,
                         row,
                         settled,
-                        ticket: None,
+                        id: None,
                     });
                 }
             }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::{Bench, FirstRun, Ticket, cpu};
+use super::{Bench, CandidateId, FirstRun, cpu};
 use crate::os::catch_panic;
 use crate::solver::{Body, Candidate, Content};
 use crate::{Failure, FailureKind, Fault, Problem, Tolerance};
@@ -18,7 +18,7 @@ pub(super) struct HostBench<'a> {
     /// The first of these candidates that returns a value provides the reference.
     reference_candidates: Vec<Candidate<'a>>,
     reference: Option<Content>,
-    candidates: HashMap<Ticket, Candidate<'a>>,
+    candidates: HashMap<CandidateId, Candidate<'a>>,
 }
 
 impl<'a> HostBench<'a> {
@@ -84,15 +84,15 @@ impl<'a> Bench<'a> for HostBench<'a> {
         lanes.max().unwrap_or(1)
     }
 
-    fn submit(&mut self, ticket: Ticket, candidate: Candidate<'a>) {
+    fn submit(&mut self, id: CandidateId, candidate: Candidate<'a>) {
         if let Body::Measured(measurer) = &candidate.solver.body {
             measurer.announce(self.problem, &candidate.config);
         }
-        self.candidates.insert(ticket, candidate);
+        self.candidates.insert(id, candidate);
     }
 
-    fn first_run(&mut self, ticket: Ticket) -> Result<FirstRun, Fault> {
-        let candidate = &self.candidates[&ticket];
+    fn first_run(&mut self, id: CandidateId) -> Result<FirstRun, Fault> {
+        let candidate = &self.candidates[&id];
         if let Body::Measured(measurer) = &candidate.solver.body {
             let checked = alone(|| measurer.check(self.problem, &candidate.config))?;
             return Ok(FirstRun { checked });
@@ -101,8 +101,8 @@ impl<'a> Bench<'a> for HostBench<'a> {
         Ok(FirstRun { checked: self.check(&output)? })
     }
 
-    fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault> {
-        let candidate = &self.candidates[&ticket];
+    fn sample(&mut self, id: CandidateId, count: usize) -> Result<Vec<f32>, Fault> {
+        let candidate = &self.candidates[&id];
         if let Body::Measured(measurer) = &candidate.solver.body {
             return alone(|| measurer.sample(self.problem, &candidate.config, count));
         }
@@ -120,7 +120,7 @@ impl<'a> Bench<'a> for HostBench<'a> {
         Ok(samples)
     }
 
-    fn release(&mut self, ticket: Ticket) {
-        self.candidates.remove(&ticket);
+    fn release(&mut self, id: CandidateId) {
+        self.candidates.remove(&id);
     }
 }

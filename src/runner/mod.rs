@@ -26,7 +26,7 @@ pub(crate) struct FirstRun {
 }
 
 /// The caller's id for a candidate on a bench. Each id is submitted only once.
-pub(crate) type Ticket = usize;
+pub(crate) type CandidateId = usize;
 
 /// A device that can measure.
 pub(crate) trait Runner: Send + Sync {
@@ -54,25 +54,25 @@ pub(crate) trait Bench<'a> {
     }
 
     /// Starts to compile a candidate, and returns at once.
-    fn submit(&mut self, ticket: Ticket, candidate: Candidate<'a>);
+    fn submit(&mut self, id: CandidateId, candidate: Candidate<'a>);
 
     /// Returns one of `ids` whose compilation has succeeded or failed, or `None` after `timeout`.
-    fn wait(&mut self, tickets: &[Ticket], _timeout: Duration) -> Option<Ticket> {
-        tickets.first().copied()
+    fn wait(&mut self, ids: &[CandidateId], _timeout: Duration) -> Option<CandidateId> {
+        ids.first().copied()
     }
 
     /// Runs a candidate on poisoned outputs and checks outputs and guard bands. It also serves
     /// as the warm-up. Waits for the compiler if need be.
-    fn first_run(&mut self, ticket: Ticket) -> Result<FirstRun, Fault>;
+    fn first_run(&mut self, id: CandidateId) -> Result<FirstRun, Fault>;
 
     /// Times a candidate that passed its first run: `count` samples, in milliseconds a run.
-    fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault>;
+    fn sample(&mut self, id: CandidateId, count: usize) -> Result<Vec<f32>, Fault>;
 
     /// The registers and memory that a candidate's kernels use. The candidate must have run.
-    fn resources(&mut self, _ticket: Ticket) -> Option<Resources> {
+    fn resources(&mut self, _id: CandidateId) -> Option<Resources> {
         None
     }
 
     /// Frees what a candidate holds. Its id is not used again.
-    fn release(&mut self, ticket: Ticket);
+    fn release(&mut self, id: CandidateId);
 }

@@ -22,7 +22,7 @@ const MAX_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The device and time limit of every external program that one handle runs.
 #[derive(Debug, Clone)]
-pub(crate) struct Stage {
+pub(crate) struct ProgramRunner {
     /// If this names a GPU by number, a program sees only that GPU.
     pub device: DeviceChoice,
     pub timeout: Option<Duration>,
@@ -52,7 +52,7 @@ pub(crate) fn locate(name: &Path, folder: &Path) -> Result<PathBuf> {
     })
 }
 
-impl Stage {
+impl ProgramRunner {
     /// Runs a command, and fails unless it exits successfully. `cancel` ends it as the time limit
     /// would.
     pub fn run(

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::host::HostBench;
-use super::{Bench, FirstRun, Runner, Ticket};
+use super::{Bench, CandidateId, FirstRun, Runner};
 use crate::record::Resources;
 use crate::solver::{Body, Candidate};
 use crate::{Fault, Problem, Result, Solver, Solvers, Tolerance};
@@ -13,7 +13,7 @@ use crate::{Fault, Problem, Result, Solver, Solvers, Tolerance};
 pub(crate) struct BenchRouter<'a> {
     host: HostBench<'a>,
     device: Option<Box<dyn Bench<'a> + 'a>>,
-    on_device: HashSet<Ticket>,
+    on_device: HashSet<CandidateId>,
 }
 
 impl<'a> BenchRouter<'a> {
@@ -53,9 +53,9 @@ impl<'a> BenchRouter<'a> {
         matches!(solver.body, Body::Cpu(_) | Body::Gpu(_))
     }
 
-    fn bench_of(&mut self, ticket: Ticket) -> &mut dyn Bench<'a> {
+    fn bench_of(&mut self, id: CandidateId) -> &mut dyn Bench<'a> {
         match &mut self.device {
-            Some(device) if self.on_device.contains(&ticket) => device.as_mut(),
+            Some(device) if self.on_device.contains(&id) => device.as_mut(),
             _ => &mut self.host,
         }
     }
@@ -66,31 +66,31 @@ impl<'a> Bench<'a> for BenchRouter<'a> {
         self.device.as_ref().map_or(1, |device| device.lanes()).max(self.host.lanes())
     }
 
-    fn submit(&mut self, ticket: Ticket, candidate: Candidate<'a>) {
+    fn submit(&mut self, id: CandidateId, candidate: Candidate<'a>) {
         if Self::is_for_device(candidate.solver) {
-            self.on_device.insert(ticket);
+            self.on_device.insert(id);
         }
-        self.bench_of(ticket).submit(ticket, candidate);
+        self.bench_of(id).submit(id, candidate);
     }
 
-    fn wait(&mut self, tickets: &[Ticket], timeout: Duration) -> Option<Ticket> {
-        let closure = tickets.iter().find(|ticket| !self.on_device.contains(ticket));
-        closure.copied().or_else(|| self.device.as_mut()?.wait(tickets, timeout))
+    fn wait(&mut self, ids: &[CandidateId], timeout: Duration) -> Option<CandidateId> {
+        let closure = ids.iter().find(|id| !self.on_device.contains(id));
+        closure.copied().or_else(|| self.device.as_mut()?.wait(ids, timeout))
     }
 
-    fn first_run(&mut self, ticket: Ticket) -> Result<FirstRun, Fault> {
-        self.bench_of(ticket).first_run(ticket)
+    fn first_run(&mut self, id: CandidateId) -> Result<FirstRun, Fault> {
+        self.bench_of(id).first_run(id)
     }
 
-    fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault> {
-        self.bench_of(ticket).sample(ticket, count)
+    fn sample(&mut self, id: CandidateId, count: usize) -> Result<Vec<f32>, Fault> {
+        self.bench_of(id).sample(id, count)
     }
 
-    fn resources(&mut self, ticket: Ticket) -> Option<Resources> {
-        self.bench_of(ticket).resources(ticket)
+    fn resources(&mut self, id: CandidateId) -> Option<Resources> {
+        self.bench_of(id).resources(id)
     }
 
-    fn release(&mut self, ticket: Ticket) {
-        self.bench_of(ticket).release(ticket);
+    fn release(&mut self, id: CandidateId) {
+        self.bench_of(id).release(id);
     }
 }

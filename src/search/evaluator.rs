@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::outcome::Estimate;
 use crate::record::{Measurement, Resources};
-use crate::runner::{Bench, Ticket};
+use crate::runner::{Bench, CandidateId};
 use crate::solver::Candidate;
 use crate::{Failure, FailureKind, Fault, Result};
 
@@ -18,13 +18,13 @@ const RETRY_MARGIN: f64 = 1.5;
 
 /// The samples of a candidate that ran.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Timing {
+pub(crate) struct CandidateTiming {
     pub samples: Vec<f32>,
     pub checked: bool,
     pub resources: Option<Resources>,
 }
 
-impl Timing {
+impl CandidateTiming {
     fn least_ms(&self) -> f64 {
         self.samples.iter().copied().fold(f32::INFINITY, f32::min).into()
     }
@@ -36,7 +36,7 @@ pub(crate) trait Journal {
     fn record(
         &mut self,
         candidate: &Candidate<'_>,
-        outcome: Result<Timing, Failure>,
+        outcome: Result<CandidateTiming, Failure>,
     ) -> Result<Measurement>;
 
     /// Notes that a candidate's next result is a re-timing, even if another call timed it first.
@@ -46,19 +46,19 @@ pub(crate) trait Journal {
 /// A candidate that was submitted to the bench, with the id that the bench knows it by.
 #[derive(Debug, Clone)]
 pub(super) struct Submitted<'a> {
-    pub ticket: Ticket,
+    pub id: CandidateId,
     pub candidate: Candidate<'a>,
 }
 
 pub(crate) struct Evaluator<'a, 'j> {
     bench: Box<dyn Bench<'a> + 'a>,
     journal: &'j mut dyn Journal,
-    tickets: std::ops::RangeFrom<Ticket>,
+    ids: std::ops::RangeFrom<CandidateId>,
 }
 
 impl<'a, 'j> Evaluator<'a, 'j> {
     pub fn new(bench: Box<dyn Bench<'a> + 'a>, journal: &'j mut dyn Journal) -> Self {
-        Self { bench, journal, tickets: 0.. }
+        Self { bench, journal, ids: 0.. }
     }
 
     pub(super) fn lanes(&self) -> usize {
@@ -66,25 +66,25 @@ impl<'a, 'j> Evaluator<'a, 'j> {
     }
 
     pub(super) fn submit(&mut self, candidate: Candidate<'a>) -> Submitted<'a> {
-        let ticket = self.tickets.next().unwrap_or_default();
-        self.bench.submit(ticket, candidate.clone());
-        Submitted { ticket, candidate }
+        let id = self.ids.next().unwrap_or_default();
+        self.bench.submit(id, candidate.clone());
+        Submitted { id, candidate }
     }
 
-    pub(super) fn wait(&mut self, tickets: &[Ticket]) -> Option<Ticket> {
-        self.bench.wait(tickets, POLL_INTERVAL)
+    pub(super) fn wait(&mut self, ids: &[CandidateId]) -> Option<CandidateId> {
+        self.bench.wait(ids, POLL_INTERVAL)
     }
 
-    pub(super) fn is_compiled(&mut self, ticket: Ticket) -> bool {
-        self.bench.wait(&[ticket], Duration::ZERO).is_some()
+    pub(super) fn is_compiled(&mut self, id: CandidateId) -> bool {
+        self.bench.wait(&[id], Duration::ZERO).is_some()
     }
 
     pub(super) fn expect_again(&mut self, candidate: &Candidate<'_>) {
         self.journal.expect_again(candidate);
     }
 
-    pub(super) fn release(&mut self, ticket: Ticket) {
-        self.bench.release(ticket);
+    pub(super) fn release(&mut self, id: CandidateId) {
+        self.bench.release(id);
     }
 
     /// Checks, times and stores a candidate. A candidate slower than `cutoff_ms` is dropped after
@@ -113,18 +113,18 @@ impl<'a, 'j> Evaluator<'a, 'j> {
     }
 
     /// Runs a candidate for the first time and checks its output. The result has no samples yet.
-    pub(super) fn check(&mut self, submitted: &Submitted<'_>) -> Result<Timing, Fault> {
-        let checked = self.bench.first_run(submitted.ticket)?.checked;
-        Ok(Timing { checked, ..Timing::default() })
+    pub(super) fn check(&mut self, submitted: &Submitted<'_>) -> Result<CandidateTiming, Fault> {
+        let checked = self.bench.first_run(submitted.id)?.checked;
+        Ok(CandidateTiming { checked, ..CandidateTiming::default() })
     }
 
     pub(super) fn sample(
         &mut self,
         submitted: &Submitted<'_>,
-        timing: &mut Timing,
+        timing: &mut CandidateTiming,
         count: usize,
     ) -> Result<(), Fault> {
-        timing.samples.extend(self.bench.sample(submitted.ticket, count)?);
+        timing.samples.extend(self.bench.sample(submitted.id, count)?);
         Ok(())
     }
 
@@ -149,10 +149,12 @@ impl<'a, 'j> Evaluator<'a, 'j> {
     pub(super) fn record(
         &mut self,
         submitted: &Submitted<'_>,
-        timing: Result<Timing, Failure>,
+        timing: Result<CandidateTiming, Failure>,
     ) -> Result<Measurement> {
         let outcome = timing.and_then(|timing| match Estimate::of(&timing.samples) {
-            Some(_) => Ok(Timing { resources: self.bench.resources(submitted.ticket), ..timing }),
+            Some(_) => {
+                Ok(CandidateTiming { resources: self.bench.resources(submitted.id), ..timing })
+            }
             None => {
                 let message = format!("no usable time among {:?}", timing.samples);
                 Err(Failure::new(FailureKind::Launch, message))

@@ -34,7 +34,7 @@ pub(crate) fn explore<'a>(
         let is_late = has_passed(budget.explore_until);
         let is_patient = since_improvement < budget.patience;
         let defaults_are_ready =
-            queue.iter().any(|it| it.required && evaluator.is_compiled(it.submitted.ticket));
+            queue.iter().any(|it| it.required && evaluator.is_compiled(it.submitted.id));
         while queue.len() < evaluator.lanes()
             && spent < budget.evals
             && is_patient
@@ -59,13 +59,13 @@ pub(crate) fn explore<'a>(
             });
         }
         if budget.stop.is_due() || (is_late && !queue.iter().any(|it| it.required)) {
-            queue.iter().for_each(|it| evaluator.release(it.submitted.ticket));
+            queue.iter().for_each(|it| evaluator.release(it.submitted.id));
             return Ok(Ending::Cut);
         }
 
-        let tickets: Vec<_> = queue.iter().map(|it| it.submitted.ticket).collect();
-        let ready = evaluator.wait(&tickets);
-        if let Some(at) = tickets.iter().position(|&ticket| Some(ticket) == ready) {
+        let ids: Vec<_> = queue.iter().map(|it| it.submitted.id).collect();
+        let ready = evaluator.wait(&ids);
+        if let Some(at) = ids.iter().position(|&id| Some(id) == ready) {
             let next = queue.remove(at);
             let (best_before, required) = (best_ms(searches), next.required);
             measure(evaluator, &mut searches[next.search], next)?;
@@ -87,17 +87,17 @@ fn measure<'a>(
     if let Some(explorer) = &mut search.explorer {
         explorer.observe(&submitted.candidate.config, row.usable_time());
     }
-    let Submitted { ticket, candidate } = submitted;
+    let Submitted { id, candidate } = submitted;
     search.timed_candidates.retain(|earlier| earlier.row.config != row.config);
     if row.usable_time().is_some() && row.is_confirmed() {
         search.timed_candidates.push(TimedCandidate {
             candidate,
             row,
             settled: false,
-            ticket: Some(ticket),
+            id: Some(id),
         });
     } else {
-        evaluator.release(ticket);
+        evaluator.release(id);
     }
     Ok(())
 }
@@ -148,8 +148,8 @@ mod tests {
     use super::*;
     use crate::Fault;
     use crate::record::{Measurement, stored_text};
-    use crate::runner::{Bench, FirstRun, Ticket};
-    use crate::search::{Journal, Stop, Timing};
+    use crate::runner::{Bench, CandidateId, FirstRun};
+    use crate::search::{CandidateTiming, Journal, Stop};
     use crate::solver::Candidate;
     use crate::{Exhaustive, Failure, Solver, Space, Start, Strategy};
 
@@ -157,7 +157,7 @@ mod tests {
     struct LoggingBench<'a> {
         /// If false, a candidate finishes compiling only when the caller waits for it.
         is_cached: bool,
-        solvers: HashMap<Ticket, &'a str>,
+        solvers: HashMap<CandidateId, &'a str>,
         log: &'a RefCell<Vec<&'a str>>,
     }
 
@@ -166,25 +166,25 @@ mod tests {
             16
         }
 
-        fn submit(&mut self, ticket: Ticket, candidate: Candidate<'a>) {
-            self.solvers.insert(ticket, candidate.solver.name());
+        fn submit(&mut self, id: CandidateId, candidate: Candidate<'a>) {
+            self.solvers.insert(id, candidate.solver.name());
             self.log.borrow_mut().push(candidate.solver.name());
         }
 
-        fn wait(&mut self, tickets: &[Ticket], timeout: Duration) -> Option<Ticket> {
-            tickets.first().copied().filter(|_| self.is_cached || !timeout.is_zero())
+        fn wait(&mut self, ids: &[CandidateId], timeout: Duration) -> Option<CandidateId> {
+            ids.first().copied().filter(|_| self.is_cached || !timeout.is_zero())
         }
 
-        fn first_run(&mut self, _: Ticket) -> Result<FirstRun, Fault> {
+        fn first_run(&mut self, _: CandidateId) -> Result<FirstRun, Fault> {
             self.log.borrow_mut().push("run");
             Ok(FirstRun { checked: true })
         }
 
-        fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault> {
-            Ok(vec![if self.solvers[&ticket] == "slow" { 50.0 } else { 1.0 }; count])
+        fn sample(&mut self, id: CandidateId, count: usize) -> Result<Vec<f32>, Fault> {
+            Ok(vec![if self.solvers[&id] == "slow" { 50.0 } else { 1.0 }; count])
         }
 
-        fn release(&mut self, _: Ticket) {}
+        fn release(&mut self, _: CandidateId) {}
     }
 
     struct Unstored;
@@ -193,7 +193,7 @@ mod tests {
         fn record(
             &mut self,
             of: &Candidate<'_>,
-            outcome: Result<Timing, Failure>,
+            outcome: Result<CandidateTiming, Failure>,
         ) -> Result<Measurement> {
             let (samples, config) = (outcome.unwrap().samples, Some(stored_text(&of.config)));
             Ok(Measurement {

@@ -2,7 +2,7 @@
 //! noise do not pick the winner.
 
 use super::budget::Stop;
-use super::evaluator::{Evaluator, LONG_RUN_MS, Submitted, Timing};
+use super::evaluator::{CandidateTiming, Evaluator, LONG_RUN_MS, Submitted};
 use super::explore::FINALIST_MARGIN;
 use super::solver_search::{SolverSearch, TimedCandidate};
 use crate::outcome::Estimate;
@@ -78,15 +78,17 @@ fn retime<'a>(
     stop: Stop<'_>,
 ) -> Result<Vec<Measurement>> {
     finalists.iter().for_each(|it| evaluator.expect_again(&it.candidate));
-    let load = |it: &TimedCandidate<'a>| match it.ticket {
-        Some(ticket) => Submitted { ticket, candidate: it.candidate.clone() },
+    let load = |it: &TimedCandidate<'a>| match it.id {
+        Some(id) => Submitted { id, candidate: it.candidate.clone() },
         None => evaluator.submit(it.candidate.clone()),
     };
     let submitted: Vec<_> = finalists.iter().map(load).collect();
     let mut timings = Vec::new();
     for (it, submitted) in finalists.iter().zip(&submitted) {
-        let timing = match it.ticket {
-            Some(_) => Ok(Timing { checked: it.row.checked, ..Timing::default() }),
+        let timing = match it.id {
+            Some(_) => {
+                Ok(CandidateTiming { checked: it.row.checked, ..CandidateTiming::default() })
+            }
             None => evaluator.check(submitted),
         };
         timings.push(evaluator.unless_fatal(submitted, timing)?);
@@ -116,8 +118,9 @@ fn retime<'a>(
 }
 
 /// Whether another finalist is more than 1% faster than the one at index `at`.
-fn trails(at: usize, timings: &[Result<Timing, Failure>]) -> bool {
-    let time_ms = |it: &Result<Timing, _>| Some(Estimate::of(&it.as_ref().ok()?.samples)?.time_ms);
+fn trails(at: usize, timings: &[Result<CandidateTiming, Failure>]) -> bool {
+    let time_ms =
+        |it: &Result<CandidateTiming, _>| Some(Estimate::of(&it.as_ref().ok()?.samples)?.time_ms);
     let lead = |own: f64| timings.iter().filter_map(time_ms).any(|other| other < 0.99 * own);
     time_ms(&timings[at]).is_some_and(lead)
 }

@@ -8,7 +8,7 @@ mod solver_search;
 pub(crate) mod strategy;
 
 pub(crate) use budget::{Budget, Ending, Stop};
-pub(crate) use evaluator::{Evaluator, Journal, Timing};
+pub(crate) use evaluator::{CandidateTiming, Evaluator, Journal};
 pub(crate) use explore::explore;
 pub(crate) use finals::finals;
 pub(crate) use solver_search::{SolverSearch, TimedCandidate};

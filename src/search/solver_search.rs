@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::strategy::Explorer;
 use crate::record::{Measurement, stored_text};
-use crate::runner::Ticket;
+use crate::runner::CandidateId;
 use crate::solver::Candidate;
 use crate::{Problem, Result, Solver};
 
@@ -21,7 +21,7 @@ pub(crate) struct TimedCandidate<'a> {
     /// An earlier verdict lists this candidate.
     pub settled: bool,
     /// The bench's id for the candidate, if it is still there and has passed its first run.
-    pub ticket: Option<Ticket>,
+    pub id: Option<CandidateId>,
 }
 
 impl TimedCandidate<'_> {

@@ -5,21 +5,21 @@ use std::thread;
 use anyhow::Result;
 
 use crate::cli::results::TuneSession;
-use crate::runner::program::Stage;
+use crate::runner::program::ProgramRunner;
 use crate::{Backend, Builder, DeviceChoice, FindDb};
 
 pub(super) struct Lane {
     pub number: usize,
     pub db: FindDb,
-    pub stage: Stage,
+    pub stage: ProgramRunner,
 }
 
 /// Opens the device of `stage`, or if that names no one GPU, up to `most` GPUs of one kind.
 /// `builder` gives the solvers of a stage, and `open` finishes a handle.
 pub(super) fn open_all(
-    stage: Stage,
+    stage: ProgramRunner,
     most: usize,
-    builder: impl Fn(&Stage) -> Builder,
+    builder: impl Fn(&ProgramRunner) -> Builder,
     open: impl Fn(Builder) -> crate::Result<FindDb>,
 ) -> Result<Vec<Lane>> {
     let db = open(builder(&stage))?;
@@ -35,7 +35,7 @@ pub(super) fn open_all(
         if device.backend == Backend::Hip { DeviceChoice::Hip } else { DeviceChoice::Cuda };
     let mut lanes = Vec::new();
     for ordinal in 0..gpus {
-        let stage = Stage { device: choice(ordinal), ..stage.clone() };
+        let stage = ProgramRunner { device: choice(ordinal), ..stage.clone() };
         match open(builder(&stage).device(choice(ordinal)).sharing_cores_among(count)) {
             Ok(db) if db.device().target == device.target => {
                 lanes.push(Lane { number: lanes.len(), db, stage });

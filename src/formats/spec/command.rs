@@ -14,7 +14,7 @@ use super::{read_domain, read_text};
 use crate::error::{Result, invalid};
 use crate::hash::stable_hash;
 use crate::problem::excerpt;
-use crate::runner::program::{self, Printed, Stage};
+use crate::runner::program::{self, Printed, ProgramRunner};
 use crate::{Config, Failure, FailureKind, Problem, Solver};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -78,12 +78,16 @@ impl CommandSpec {
         &self.domain.problems
     }
 
-    pub fn solver(self: &Arc<Self>, stage: Stage) -> Solver<'static> {
+    pub fn solver(self: &Arc<Self>, program_runner: ProgramRunner) -> Solver<'static> {
         let [a, b, c] = std::array::from_fn(|_| Arc::clone(self));
         let measure = move |problem: &Problem, config: &Config| {
             // A run is seen to its end, since a config that was cut short has no result.
             let never = AtomicBool::new(false);
-            a.time_in(&stage.run(&mut a.command(problem, config)?, DEFAULT_TIMEOUT, &never)?)
+            a.time_in(&program_runner.run(
+                &mut a.command(problem, config)?,
+                DEFAULT_TIMEOUT,
+                &never,
+            )?)
         };
         Solver::timed(&self.domain.name, measure)
             .in_own_process()

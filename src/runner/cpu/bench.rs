@@ -11,7 +11,7 @@ use super::reference;
 use crate::error::{Result, invalid};
 use crate::os::catch_panic;
 use crate::problem::element;
-use crate::runner::{Bench, FirstRun, Ticket};
+use crate::runner::{Bench, CandidateId, FirstRun};
 use crate::solver::{Body, Candidate, epsilon};
 use crate::{
     Buffer, CpuBuffers, DataType, Failure, FailureKind, Fault, Harness, Problem, Reference, Role,
@@ -24,7 +24,7 @@ const MIN_SAMPLE: Duration = Duration::from_micros(200);
 
 pub(super) struct CpuBench<'a> {
     fixture: CpuFixture<'a>,
-    candidates: HashMap<Ticket, Candidate<'a>>,
+    candidates: HashMap<CandidateId, Candidate<'a>>,
 }
 
 struct CpuFixture<'a> {
@@ -47,12 +47,11 @@ impl<'a> CpuBench<'a> {
 
     fn with_candidate<T: Send>(
         &mut self,
-        ticket: Ticket,
+        id: CandidateId,
         work: impl FnOnce(&mut CpuFixture<'a>, &Candidate<'a>) -> Result<T, Failure> + Send,
     ) -> Result<T, Fault> {
-        let candidate = self.candidates.get(&ticket);
-        let candidate =
-            candidate.ok_or_else(|| invalid!("candidate {ticket} was not submitted"))?;
+        let candidate = self.candidates.get(&id);
+        let candidate = candidate.ok_or_else(|| invalid!("candidate {id} was not submitted"))?;
         let fixture = &mut self.fixture;
         Ok(isolated(|| {
             fixture.prepare(candidate.workspace).and_then(|()| work(fixture, candidate))
@@ -61,27 +60,27 @@ impl<'a> CpuBench<'a> {
 }
 
 impl<'a> Bench<'a> for CpuBench<'a> {
-    fn submit(&mut self, ticket: Ticket, candidate: Candidate<'a>) {
-        self.candidates.insert(ticket, candidate);
+    fn submit(&mut self, id: CandidateId, candidate: Candidate<'a>) {
+        self.candidates.insert(id, candidate);
     }
 
-    fn first_run(&mut self, ticket: Ticket) -> Result<FirstRun, Fault> {
-        self.with_candidate(ticket, |fixture, candidate| {
+    fn first_run(&mut self, id: CandidateId) -> Result<FirstRun, Fault> {
+        self.with_candidate(id, |fixture, candidate| {
             fixture.watch(|fixture| fixture.time(candidate, Duration::ZERO))?;
             fixture.compare()?;
             Ok(FirstRun { checked: fixture.expected.is_some() })
         })
     }
 
-    fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault> {
-        self.with_candidate(ticket, |fixture, candidate| {
+    fn sample(&mut self, id: CandidateId, count: usize) -> Result<Vec<f32>, Fault> {
+        self.with_candidate(id, |fixture, candidate| {
             fixture
                 .watch(|fixture| (0..count).map(|_| fixture.time(candidate, MIN_SAMPLE)).collect())
         })
     }
 
-    fn release(&mut self, ticket: Ticket) {
-        self.candidates.remove(&ticket);
+    fn release(&mut self, id: CandidateId) {
+        self.candidates.remove(&id);
     }
 }
 

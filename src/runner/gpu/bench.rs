@@ -13,7 +13,7 @@ use super::program::CompilingProgram;
 use super::{GpuError, GpuRunner, reference};
 use crate::error::{invalid, require};
 use crate::record::Resources;
-use crate::runner::{Bench, FirstRun, Runner, Ticket};
+use crate::runner::{Bench, CandidateId, FirstRun, Runner};
 use crate::solver::Candidate;
 use crate::{Error, Fault, Harness, Problem, Reference, Result, Role};
 
@@ -37,7 +37,7 @@ pub(super) struct GpuBench<'a> {
     /// This is built on the first run, so that the candidates compile alongside the checker and the
     /// reference.
     setup: Option<Setup>,
-    entries: HashMap<Ticket, BenchEntry>,
+    entries: HashMap<CandidateId, BenchEntry>,
 }
 
 impl<'a> GpuBench<'a> {
@@ -113,15 +113,15 @@ impl<'a> GpuBench<'a> {
     /// how many runs that takes, for the timeout.
     fn run(
         &mut self,
-        ticket: Ticket,
+        id: CandidateId,
         runs: usize,
         task: impl FnOnce(Runnable, f32) -> DeviceTask,
     ) -> Result<Vec<f32>, Fault> {
         // The setup comes first: if its kernels do not compile, the candidate is not to blame.
         let setup = self.setup.take().map_or_else(|| self.make_setup(), Ok)?;
         let setup = self.setup.insert(setup);
-        let entry = self.entries.get_mut(&ticket);
-        let entry = entry.ok_or_else(|| invalid!("candidate {ticket} was never submitted"))?;
+        let entry = self.entries.get_mut(&id);
+        let entry = entry.ok_or_else(|| invalid!("candidate {id} was never submitted"))?;
         let compiled = entry.program.as_ref().map_err(GpuError::clone)?.compiled()?;
         let task = task(Runnable { compiled, workspace: entry.workspace }, entry.expected_ms);
 
@@ -139,45 +139,45 @@ impl<'a> Bench<'a> for GpuBench<'a> {
         self.runner.pool.width + 1
     }
 
-    fn submit(&mut self, ticket: Ticket, candidate: Candidate<'a>) {
+    fn submit(&mut self, id: CandidateId, candidate: Candidate<'a>) {
         let program = self.runner.compile_candidate(self.problem, &candidate, Urgency::Needed);
         let entry = BenchEntry { program, workspace: candidate.workspace, expected_ms: 0.0 };
-        self.entries.insert(ticket, entry);
+        self.entries.insert(id, entry);
     }
 
-    fn wait(&mut self, tickets: &[Ticket], timeout: Duration) -> Option<Ticket> {
-        tickets.first()?;
-        let is_done = |ticket: &Ticket| match self.entries.get(ticket) {
+    fn wait(&mut self, ids: &[CandidateId], timeout: Duration) -> Option<CandidateId> {
+        ids.first()?;
+        let is_done = |id: &CandidateId| match self.entries.get(id) {
             Some(BenchEntry { program: Ok(program), .. }) => program.is_done(),
             _ => true,
         };
         self.runner.pool.wait_for(timeout, || {
             let mut helpers = self.reference.iter().chain(&self.flush);
             let can_run = self.checker.is_done() && helpers.all(CompilingProgram::is_done);
-            tickets.iter().copied().find(is_done).filter(|_| can_run)
+            ids.iter().copied().find(is_done).filter(|_| can_run)
         })
     }
 
-    fn first_run(&mut self, ticket: Ticket) -> Result<FirstRun, Fault> {
-        self.run(ticket, 1, |runnable, _| DeviceTask::Check(runnable))?;
+    fn first_run(&mut self, id: CandidateId) -> Result<FirstRun, Fault> {
+        self.run(id, 1, |runnable, _| DeviceTask::Check(runnable))?;
         let checked = !matches!(self.harness.reference, Reference::None);
         Ok(FirstRun { checked })
     }
 
-    fn sample(&mut self, ticket: Ticket, count: usize) -> Result<Vec<f32>, Fault> {
-        self.run(ticket, count, |runnable, expected_ms| DeviceTask::Sample {
+    fn sample(&mut self, id: CandidateId, count: usize) -> Result<Vec<f32>, Fault> {
+        self.run(id, count, |runnable, expected_ms| DeviceTask::Sample {
             runnable,
             count,
             expected_ms,
         })
     }
 
-    fn resources(&mut self, ticket: Ticket) -> Option<Resources> {
-        self.entries.get(&ticket)?.program.as_ref().ok()?.resources()
+    fn resources(&mut self, id: CandidateId) -> Option<Resources> {
+        self.entries.get(&id)?.program.as_ref().ok()?.resources()
     }
 
-    fn release(&mut self, ticket: Ticket) {
-        self.entries.remove(&ticket);
+    fn release(&mut self, id: CandidateId) {
+        self.entries.remove(&id);
     }
 }
 

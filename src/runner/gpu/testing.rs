@@ -53,15 +53,15 @@ pub(crate) fn check_all<'a>(
     candidates: impl IntoIterator<Item = Candidate<'a>>,
 ) -> Vec<Result<(), Failure>> {
     let mut bench = runner.bench(problem, harness).unwrap();
-    let submit = |(ticket, candidate)| bench.submit(ticket, candidate);
+    let submit = |(id, candidate)| bench.submit(id, candidate);
     let count = candidates.into_iter().enumerate().map(submit).count();
-    let check = |ticket| match bench.first_run(ticket) {
+    let check = |id| match bench.first_run(id) {
         Ok(run) => {
             assert!(run.checked);
             Ok(())
         }
         Err(Fault::Candidate(failure)) => Err(failure),
-        Err(fatal) => panic!("{problem}, candidate {ticket}: {fatal:?}"),
+        Err(fatal) => panic!("{problem}, candidate {id}: {fatal:?}"),
     };
     (0..count).map(check).collect()
 }

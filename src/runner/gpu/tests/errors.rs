@@ -160,8 +160,8 @@ fn a_status_that_is_the_kernels_doing_costs_only_that_candidate() {
         on_both_vendors(|runner, mock| {
             let candidates = [0, 1, 1].into_iter().enumerate();
             let mut bench = runner.bench(&problem, harness()).unwrap();
-            for (ticket, at) in candidates {
-                bench.submit(ticket, candidate(&solvers[at], &problem, Config::default()));
+            for (id, at) in candidates {
+                bench.submit(id, candidate(&solvers[at], &problem, Config::default()));
             }
             bench.first_run(0).unwrap();
             mock.fail(function, status, nth);
