@@ -68,7 +68,7 @@ pub enum StoreErrorKind {
     NewerFormat,
     /// The file or its directory does not exist.
     NotFound,
-    /// The file or its directory may not be written.
+    /// The file or its directory may not be written, or may not even be read.
     ReadOnly,
     /// Any other cause.
     Other,
@@ -93,6 +93,11 @@ impl Error {
         why: impl ToString,
     ) -> Self {
         Self::Store { path: path.into(), kind, message: why.to_string() }
+    }
+
+    /// Returns the kind of an [`Error::Store`], and `Other` for any other error.
+    pub(crate) fn store_kind(&self) -> StoreErrorKind {
+        if let Self::Store { kind, .. } = self { *kind } else { StoreErrorKind::Other }
     }
 }
 

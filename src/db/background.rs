@@ -1,102 +1,57 @@
-//! Measures on a thread of the handle's own, while look-ups answer with what is known.
+//! Measures on a background thread, while look-ups answer with what is known.
 
 use std::collections::{HashSet, VecDeque};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
+use std::sync::Arc;
 
 use super::FindDb;
 use super::cache::Key;
 use super::handle::Shared;
-use crate::os::fork::lock;
+use crate::os::thread::{OnDemandThread, Worker};
 use crate::{Problem, Settings};
 
-/// A request whose measuring was put off.
+/// A request whose measuring was deferred.
 pub(super) struct Job {
     pub key: Key,
     pub problem: Problem,
     pub settings: Settings,
 }
 
-/// Shared by the host's handles. The last of them to go stops the thread.
+/// The clones of a handle share this. The last one to be dropped joins the thread, because a GPU
+/// driver that is still at work when the process exits may crash it.
 #[derive(Default)]
-pub(super) struct Background(Arc<Worker>);
-
-#[derive(Default)]
-struct Worker {
-    queue: Mutex<Queue>,
-    closing: AtomicBool,
-}
+pub(super) struct Background(OnDemandThread<Queue>);
 
 #[derive(Default)]
 struct Queue {
     waiting: VecDeque<Job>,
-    /// The jobs that wait or run, and those that got nowhere and would not again.
+    /// The jobs that wait or run, and those that failed or measured nothing and would do so again.
     known: HashSet<Key>,
-    is_served: bool,
-    thread: Option<JoinHandle<()>>,
-    /// A forked child has the queue, but not the thread.
-    process: u32,
-}
-
-impl Queue {
-    fn forget_the_parent(&mut self) {
-        if self.process != std::process::id() {
-            std::mem::forget(self.thread.take());
-            *self = Self { process: std::process::id(), ..Self::default() };
-        }
-    }
 }
 
 impl Background {
     pub fn add(&self, shared: &Arc<Shared>, job: Job) {
-        let mut queue = lock(&self.0.queue);
-        queue.forget_the_parent();
-        if queue.known.insert(job.key) {
-            queue.waiting.push_back(job);
-        }
-        if queue.is_served || queue.waiting.is_empty() {
-            return;
-        }
-        let (worker, db) = (self.0.clone(), FindDb::without_background(shared.clone()));
-        let thread = thread::Builder::new().name("finddb-background".into());
-        match thread.spawn(move || worker.serve(&db)) {
-            Ok(thread) => (queue.thread, queue.is_served) = (Some(thread), true),
-            Err(error) => log::warn!("cannot start a thread to measure in the background: {error}"),
-        }
-    }
-}
-
-impl Worker {
-    fn serve(&self, db: &FindDb) {
-        while let Some(Job { key, problem, settings }) = self.next() {
-            let request = db.request(&problem).with(&settings).cancel_on(&self.closing);
-            match if key.asked { request.search() } else { request.find() } {
-                Ok(answer) if answer.is_provisional() && answer.measured() == 0 => {}
-                Ok(_) => _ = lock(&self.queue).known.remove(&key),
-                Err(error) => log::warn!("{problem} was not tuned in the background: {error}"),
+        let add = |queue: &mut Queue| {
+            if queue.known.insert(job.key) {
+                queue.waiting.push_back(job);
             }
-            // Provisional answers were cached on the promise of this job.
-            db.shared.cache.invalidate(key.problem);
+            !queue.waiting.is_empty()
+        };
+        let db = FindDb::without_background(shared.clone());
+        if let Err(error) = self.0.submit("finddb-background", add, move |it| serve(it, &db)) {
+            log::warn!("cannot start a thread to measure in the background: {error}");
         }
-    }
-
-    fn next(&self) -> Option<Job> {
-        let mut queue = lock(&self.queue);
-        let job = queue.waiting.pop_front().filter(|_| !self.closing.load(Ordering::Relaxed));
-        queue.is_served = job.is_some();
-        job
     }
 }
 
-impl Drop for Background {
-    fn drop(&mut self) {
-        self.0.closing.store(true, Ordering::Relaxed);
-        let mut queue = lock(&self.0.queue);
-        queue.forget_the_parent();
-        let running = queue.thread.take().filter(|it| it.thread().id() != thread::current().id());
-        drop(queue);
-        // A driver that is still at work when the process exits may crash it.
-        _ = running.map(JoinHandle::join);
+fn serve(worker: &Worker<Queue>, db: &FindDb) {
+    while let Some(Job { key, problem, settings }) = worker.next(|it| it.waiting.pop_front()) {
+        let request = db.request(&problem).with(&settings).cancel_on(&worker.stopping);
+        match if key.asked { request.search() } else { request.find() } {
+            Ok(answer) if answer.is_provisional() && answer.measured() == 0 => {}
+            Ok(_) => worker.update(|queue| _ = queue.known.remove(&key)),
+            Err(error) => log::warn!("{problem} was not tuned in the background: {error}"),
+        }
+        // The provisional answers in the cache were valid only until this job ended.
+        db.shared.cache.invalidate(key.problem);
     }
 }

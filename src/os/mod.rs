@@ -2,9 +2,19 @@
 
 pub(crate) mod fork;
 pub(crate) mod paths;
+pub(crate) mod thread;
 
+use std::hash::{BuildHasher, RandomState};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+/// Returns an id that no other call returns, on any host. Any 64 bits of it are random too.
+pub(crate) fn unique_id() -> u128 {
+    // A child of `fork` inherits the hasher's keys, so the process id and the time are mixed in.
+    let word = || RandomState::new().hash_one((std::process::id(), SystemTime::now()));
+    u128::from(word()) << 64 | u128::from(word())
+}
 
 /// Locks a mutex even if a host's callback panicked while it was held.
 pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,6 +1,5 @@
 //! A writable user store over read-only system stores.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Mutex;
 
 use super::{Depth, Store, SyncThread};
@@ -43,10 +42,7 @@ impl Layers {
             Some((id, generation)) if generation == fork::generation() => {
                 RowId { seq: id.seq + 1, ..id }
             }
-            _ => {
-                let now = std::time::SystemTime::now();
-                RowId { run: RandomState::new().hash_one((std::process::id(), now)), seq: 0 }
-            }
+            _ => RowId { run: crate::os::unique_id() as u64, seq: 0 },
         };
         last.insert((id, fork::generation())).0
     }
@@ -59,7 +55,7 @@ impl Layers {
             if !rows.decisions.is_empty() {
                 sync_thread.publish_or_warn();
             }
-            sync_thread.nudge();
+            sync_thread.request_sync();
         }
         Ok(())
     }
@@ -73,7 +69,7 @@ impl Layers {
 
     /// Whether another handle or process has written to any store since the last call.
     pub fn have_changed(&self) -> bool {
-        self.sync_thread.iter().for_each(SyncThread::nudge_in_passing);
+        self.sync_thread.iter().for_each(SyncThread::try_request_sync);
         self.iter().filter(|store| store.has_changed()).count() > 0
     }
 }

@@ -238,11 +238,7 @@ impl Store {
     }
 
     fn error(&self, trouble: StoreError) -> Error {
-        Error::Store {
-            kind: crate::StoreErrorKind::Other,
-            path: self.path().to_owned(),
-            message: trouble.to_string(),
-        }
+        trouble.at(self.path())
     }
 }
 

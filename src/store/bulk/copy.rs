@@ -20,10 +20,8 @@ impl Store {
                 .execute("VACUUM INTO CAST(? AS TEXT)", [to.as_os_str().as_encoded_bytes()])?;
             Ok(())
         };
-        copy().map_err(|trouble| Error::Store {
-            kind: crate::StoreErrorKind::Other,
-            path: self.path().to_owned(),
-            message: format!("cannot copy it: {trouble}"),
+        copy().map_err(|error| {
+            Error::store(self.path(), error.kind(), format!("cannot copy it: {error}"))
         })
     }
 
@@ -32,11 +30,7 @@ impl Store {
     pub fn pack(&self, to: &Path, select: impl Fn(&str, &mut Record)) -> Result<Packed> {
         let beside = to.parent().unwrap_or(to);
         let scratch = tempfile::Builder::new().prefix(".finddb-pack").tempdir_in(beside);
-        let scratch = scratch.map_err(|error| Error::Store {
-            kind: crate::StoreErrorKind::Other,
-            path: to.to_owned(),
-            message: error.to_string(),
-        })?;
+        let scratch = scratch.map_err(|error| StoreError::from(error).at(to))?;
         let staging = Self::user(&scratch.path().join("staging.db"))?;
         staging.write(|_| Ok(()))?;
 

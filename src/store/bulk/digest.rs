@@ -6,7 +6,7 @@ use crate::hash::stable_hash;
 use crate::record::{Measurement, Record, RowId};
 use crate::store::sqlite::codec::{self, BadBlob};
 use crate::store::{Store, pages};
-use crate::{Error, Result};
+use crate::{Error, Result, StoreErrorKind};
 
 impl Store {
     /// A hash of the live rows' content, after `select` has had its say on each problem. Ids,
@@ -17,11 +17,8 @@ impl Store {
             for (key, rows) in page? {
                 let mut record = rows.into_iter().next().unwrap_or_default().into_record();
                 select(&key, &mut record);
-                let hashes = content_hashes(record).map_err(|error| Error::Store {
-                    kind: crate::StoreErrorKind::Other,
-                    path: self.path().to_owned(),
-                    message: error.to_string(),
-                })?;
+                let hashes = content_hashes(record)
+                    .map_err(|error| Error::store(self.path(), StoreErrorKind::Other, error))?;
                 if !hashes.is_empty() {
                     let parts = [digest, stable_hash([key])].into_iter().chain(hashes);
                     digest = stable_hash(parts.map(u128::to_le_bytes));

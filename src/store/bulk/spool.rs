@@ -7,6 +7,7 @@ use rusqlite::Connection;
 use twox_hash::XxHash3_64;
 
 use crate::record::Measurement;
+use crate::store::StoreError;
 use crate::store::sqlite::codec;
 use crate::{Error, Result};
 
@@ -74,6 +75,6 @@ fn parcel<'r>(row: &'r rusqlite::Row<'_>) -> rusqlite::Result<(&'r str, Parcel)>
 }
 
 fn error(cause: rusqlite::Error) -> Error {
-    let message = format!("{cause}: set TMPDIR to a folder with room");
-    Error::Store { kind: crate::StoreErrorKind::Other, path: "for sorting".into(), message }
+    let cause = StoreError::from(cause);
+    Error::store("for sorting", cause.kind(), format!("{cause}: set TMPDIR to a folder with room"))
 }

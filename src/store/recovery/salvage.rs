@@ -11,7 +11,7 @@ use super::damage::{self, ASIDE, Identity};
 use crate::record::Decision;
 use crate::store::sqlite::codec;
 use crate::store::{ALL_PROBLEMS, Access, Store, StoreError};
-use crate::{Error, FailureKind, Problem, Result};
+use crate::{FailureKind, Problem, Result};
 
 /// Rows that have lost something they refer to.
 const DROP_ORPHANS: &str = "
@@ -42,24 +42,19 @@ pub(crate) struct Salvage {
 impl Salvage {
     /// Reads the store at `path`, however damaged. The temporary one lies beside `user`.
     pub fn of(path: &Path, user: &Path) -> Result<Self> {
-        let error = |path: &Path, trouble: StoreError| Error::Store {
-            kind: crate::StoreErrorKind::Other,
-            path: path.to_owned(),
-            message: trouble.to_string(),
-        };
         let refusal = match damage::diagnose(path, String::new()) {
             StoreError::Damaged(_) => None,
             StoreError::Refused(_) if was_set_aside(path) => None,
             // Our first page may have been overwritten, so the rows decide.
             refusal @ StoreError::Refused(_) => Some(refusal),
-            trouble => return Err(error(path, trouble)),
+            trouble => return Err(trouble.at(path)),
         };
-        let pages = Pages::open(path).map_err(|it| error(path, it.into()))?;
-        let directory = scratch_beside(user).map_err(|it| error(user, it.into()))?;
+        let pages = Pages::open(path).map_err(|it| StoreError::from(it).at(path))?;
+        let directory = scratch_beside(user).map_err(|it| StoreError::from(it).at(user))?;
         let store = Store::user(&directory.path().join("salvage.db"))?;
         let [measurements, decisions, incomplete] = store.write(|it| refill(it, &pages))?;
         match refusal {
-            Some(refusal) if measurements + decisions == 0 => Err(error(path, refusal)),
+            Some(refusal) if measurements + decisions == 0 => Err(refusal.at(path)),
             _ => Ok(Self { store, measurements, decisions, incomplete, _directory: directory }),
         }
     }

@@ -227,7 +227,7 @@ impl LazyConnection {
         match self.access {
             Access::User => self.let_go_if_replaced(state),
             Access::Memory => state.is_ready_to_write = true,
-            Access::Frozen | Access::System => return Err(StoreError::refused("it is read-only")),
+            Access::Frozen | Access::System => return Err(StoreError::ReadOnly),
             Access::Homeless => return Err(StoreError::Homeless),
         }
         // Its permissions may have changed since.

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use rusqlite::ErrorCode;
+use rusqlite::{ErrorCode, ffi};
 
 use crate::store::FORMAT;
+use crate::{Error, StoreErrorKind};
 
 /// A failure that does not know its file yet.
 #[derive(Debug, thiserror::Error)]
@@ -15,6 +16,8 @@ pub(crate) enum StoreError {
     Io(#[from] std::io::Error),
     #[error("{0}")]
     Refused(String),
+    #[error("it is read-only")]
+    ReadOnly,
     #[error("there is no place for its file")]
     Homeless,
     #[error("it has format {0}, and this finddb knows formats up to {FORMAT}: upgrade finddb")]
@@ -34,7 +37,39 @@ impl StoreError {
         Self::Refused(reason.to_owned())
     }
 
-    pub fn code(&self) -> Option<ErrorCode> {
+    /// Returns the public error for the file at `path`.
+    pub fn at(self, path: impl Into<PathBuf>) -> Error {
+        Error::store(path, self.kind(), self)
+    }
+
+    pub fn kind(&self) -> StoreErrorKind {
+        match self {
+            Self::Io(error) => error.kind().into(),
+            Self::ReadOnly => StoreErrorKind::ReadOnly,
+            Self::Homeless => StoreErrorKind::NotFound,
+            Self::Newer(_) => StoreErrorKind::NewerFormat,
+            Self::Damaged(_) | Self::SetAside { .. } => StoreErrorKind::Damaged,
+            Self::Refused(_) => StoreErrorKind::Other,
+            Self::Sqlite(_) if self.is_busy() => StoreErrorKind::Busy,
+            Self::Sqlite(_) if self.shows_damage() => StoreErrorKind::Damaged,
+            Self::Sqlite(error) => {
+                match error.sqlite_error().map(|it| (it.code, it.extended_code.get())) {
+                    // SQLite reports a quota, a limit on file sizes and a WAL index that cannot grow
+                    // as failed writes, and does not tell them from a write that the disk failed.
+                    Some(
+                        (ErrorCode::DiskFull, _)
+                        | (_, ffi::SQLITE_IOERR_WRITE | ffi::SQLITE_IOERR_SHMSIZE),
+                    ) => StoreErrorKind::Full,
+                    Some((ErrorCode::ReadOnly | ErrorCode::PermissionDenied, _)) => {
+                        StoreErrorKind::ReadOnly
+                    }
+                    _ => StoreErrorKind::Other,
+                }
+            }
+        }
+    }
+
+    fn code(&self) -> Option<ErrorCode> {
         match self {
             Self::Sqlite(error) => error.sqlite_error_code(),
             _ => None,

@@ -3,9 +3,10 @@
 pub(super) mod codec;
 pub(super) mod connection;
 pub(super) mod error;
-mod locks;
 #[cfg(test)]
 mod old_files;
 pub(super) mod open;
 pub(super) mod read;
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+mod vfs;
 pub(super) mod write;

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
-use super::locks;
 use crate::store::StoreError;
 use crate::store::recovery::damage;
 
@@ -33,6 +32,12 @@ pub(crate) fn writable(path: &Path) -> Result<Connection, StoreError> {
 pub(crate) fn created(path: &Path, timeout: Duration) -> Result<Connection, StoreError> {
     if let Some(directory) = path.parent() {
         std::fs::create_dir_all(directory)?;
+        // SQLite would say only that it cannot open the file.
+        if path.symlink_metadata().is_err() {
+            let (access, flags) = (rustix::fs::Access::WRITE_OK, rustix::fs::AtFlags::EACCESS);
+            rustix::fs::accessat(rustix::fs::CWD, directory.join("."), access, flags)
+                .map_err(io::Error::from)?;
+        }
     }
     has_content(path)?;
     may_make_logs(path).transpose()?;
@@ -195,7 +200,10 @@ fn connect(
     timeout: Duration,
 ) -> Result<(Connection, usize), StoreError> {
     let flags = flags | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    let connection = locks::private(|| Connection::open_with_flags(name, flags))?;
+    #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+    let connection = Connection::open_with_flags_and_vfs(name, flags, super::vfs::name())?;
+    #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+    let connection = Connection::open_with_flags(name, flags)?;
     connection.busy_timeout(timeout)?;
     connection.set_prepared_statement_cache_capacity(32);
     if has_log(path, "-wal") {

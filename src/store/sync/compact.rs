@@ -8,9 +8,10 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 
 use super::Id;
-use super::directory::{Directory, unique_id};
+use super::directory::Directory;
 use super::part::Part;
 use super::segment::Segment;
+use crate::os::unique_id;
 use crate::record::{Decision, RowId};
 
 /// Writers leave a directory alone until it has this many segments.

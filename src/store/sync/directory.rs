@@ -1,17 +1,17 @@
 //! The files of a shared directory. Each appears whole, by a rename, and never changes.
 
 use std::fs::{self, File, Permissions};
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
 use super::segment::Writer;
 use super::{Id, Intent};
 use crate::hash::stable_hash;
+use crate::os::unique_id;
 
 /// The file that tells a directory from an earlier one of the same name.
 const IDENTITY: &str = "finddb.id";
@@ -149,9 +149,4 @@ fn is_missing<T>(result: &io::Result<T>) -> bool {
 /// Whether a compaction has deleted the file. NFS says so even of one that is open.
 pub(super) fn has_vanished(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle)
-}
-
-pub(super) fn unique_id() -> Id {
-    let word = || RandomState::new().hash_one((std::process::id(), SystemTime::now()));
-    Id::from(word()) << 64 | Id::from(word())
 }

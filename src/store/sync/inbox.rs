@@ -7,15 +7,15 @@ use std::path::Path;
 use rusqlite::Connection;
 
 use super::directory::has_vanished;
-use super::part::{self, Part};
-use super::segment::Segment;
+use super::part::Part;
+use super::segment::{self, Segment};
 use super::{BATCH_ROWS, Id, Replicator, Traffic, error_at};
-use crate::Result;
 use crate::hash::stable_hash;
 use crate::os::fork::lock;
 use crate::store::bulk::batch;
 use crate::store::sqlite::open;
 use crate::store::{Batches, Store, pages};
+use crate::{Error, Result};
 
 /// How often the directory is listed while compactions keep replacing its segments.
 const MAX_LISTINGS: usize = 16;
@@ -36,30 +36,37 @@ impl Replicator {
         self.join()?;
         let batches = Batches::new(&self.local);
         let mut inbox = Inbox { batches, parts: vec![], rows: 0, segments: vec![], received: 0 };
-        let (mut unreadable, mut last) = (Vec::new(), None);
+        let (mut traffic, mut last) = (Traffic::default(), None);
         for listing in 0..MAX_LISTINGS {
             let segments = self.directory.segments().map_err(|error| self.error(error))?;
             if last.as_ref() == Some(&segments) {
                 break;
             }
             let mut is_settled = true;
-            unreadable.clear();
+            traffic = Traffic::default();
             for id in self.unseen(segments.iter().copied(), |id| *id)? {
                 let known = lock(&self.unreadable).get(&id).cloned();
-                let taken = match known {
-                    Some(cause) => Err(part::unreadable(cause)),
-                    None => self.take(id, &mut inbox)?,
+                let (kind, cause) = match known {
+                    Some(known) => known,
+                    None => match self.take(id, &mut inbox)? {
+                        Ok(()) => continue,
+                        Err(error) if has_vanished(&error) => {
+                            is_settled = false;
+                            continue;
+                        }
+                        Err(error) => {
+                            let failure = (segment::kind_of(&error), error.to_string());
+                            if error.kind() == ErrorKind::InvalidData {
+                                lock(&self.unreadable).insert(id, failure.clone());
+                            }
+                            failure
+                        }
+                    },
                 };
-                let Err(error) = taken else { continue };
-                if error.kind() == ErrorKind::InvalidData {
-                    lock(&self.unreadable).insert(id, error.to_string());
-                }
-                if has_vanished(&error) {
-                    is_settled = false;
-                } else {
-                    let path = self.directory.path_of(id);
-                    unreadable.push(format!("segment {}: {error}", path.display()));
-                }
+                traffic.skip(
+                    kind,
+                    format!("segment {}: {cause}", self.directory.path_of(id).display()),
+                );
             }
             inbox.commit()?;
             // A listing that a compaction overlaps may show neither its inputs nor its output.
@@ -68,10 +75,12 @@ impl Replicator {
             }
             last = Some(segments);
         }
-        if let Some(file) = &self.remote_file {
-            unreadable.extend(self.take_file(file, &mut inbox).err().map(|it| it.to_string()));
+        if let Some(file) = &self.remote_file
+            && let Err(error) = self.take_file(file, &mut inbox)
+        {
+            traffic.skip(error.store_kind(), error.to_string());
         }
-        Ok(Traffic { published: 0, received: inbox.received, unreadable })
+        Ok(Traffic { received: inbox.received, ..traffic })
     }
 
     /// The inner error is the segment's. Its sound parts are taken all the same.
@@ -108,9 +117,10 @@ impl Replicator {
             std::fs::copy(open::sibling(file, suffix), open::sibling(&copy, suffix))
                 .map_err(|error| error_at(file, error))?;
         }
-        let copy = Store::user(&copy).map_err(|error| error_at(file, error))?;
+        let in_file = |error: Error| Error::store(file, error.store_kind(), error);
+        let copy = Store::user(&copy).map_err(in_file)?;
         for (number, page) in (0u128..).zip(pages(&[&copy], |_| true)) {
-            let page = page.map_err(|error| error_at(file, error))?.into_iter();
+            let page = page.map_err(in_file)?.into_iter();
             let problems = page.filter_map(|(key, mut rows)| Some((key, rows.pop()?)));
             let problems = problems.filter(|(_, rows)| !rows.is_empty()).collect();
             let id = stable_hash([version, number].map(u128::to_le_bytes));

@@ -14,6 +14,7 @@ mod tests;
 mod thread;
 
 use std::collections::HashMap;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -25,7 +26,7 @@ pub(crate) use thread::SyncThread;
 
 use self::directory::Directory;
 use super::{Access, Store};
-use crate::{Error, Result};
+use crate::{Error, Result, StoreErrorKind};
 
 /// The name of a segment, or of a part in one.
 type Id = u128;
@@ -43,6 +44,23 @@ pub(crate) struct Traffic {
     pub received: usize,
     /// Why some segments were passed over.
     pub unreadable: Vec<String>,
+    /// The kind of the first of those failures.
+    unreadable_kind: Option<StoreErrorKind>,
+}
+
+impl Traffic {
+    fn skip(&mut self, kind: StoreErrorKind, cause: String) {
+        self.unreadable_kind.get_or_insert(kind);
+        self.unreadable.push(cause);
+    }
+
+    /// Fails if a segment of `directory` was skipped.
+    fn require_whole(self, directory: &Path) -> Result<Self> {
+        match self.unreadable_kind.zip(self.unreadable.first()) {
+            Some((kind, cause)) => Err(Error::store(directory, kind, cause)),
+            None => Ok(self),
+        }
+    }
 }
 
 /// A local store and its shared directory. Any number of these may work on the two at once.
@@ -53,7 +71,7 @@ pub(crate) struct Replicator {
     remote_file: Option<PathBuf>,
     owes_compaction: AtomicBool,
     /// Segments never change, so these are not read again.
-    unreadable: Mutex<HashMap<Id, String>>,
+    unreadable: Mutex<HashMap<Id, (StoreErrorKind, String)>>,
 }
 
 impl Replicator {
@@ -78,9 +96,7 @@ impl Replicator {
 
     /// As [`Self::sync`], but a segment that cannot be read is an error.
     pub fn sync_all(&self) -> Result<Traffic> {
-        let traffic = self.sync()?;
-        traffic.unreadable.first().map_or(Ok(()), |cause| Err(self.error(cause)))?;
-        Ok(traffic)
+        self.sync()?.require_whole(self.directory.path())
     }
 
     pub fn compact_if_owed(&self) {
@@ -129,7 +145,7 @@ impl Replicator {
         })
     }
 
-    fn error(&self, cause: impl ToString) -> Error {
+    fn error(&self, cause: io::Error) -> Error {
         error_at(self.directory.path(), cause)
     }
 }
@@ -143,10 +159,6 @@ fn joined_directory(connection: &Connection) -> rusqlite::Result<Option<[u8; 16]
     query.query_row([], |row| row.get(0)).optional()
 }
 
-fn error_at(path: &Path, cause: impl ToString) -> Error {
-    Error::Store {
-        kind: crate::StoreErrorKind::Other,
-        path: path.to_owned(),
-        message: cause.to_string(),
-    }
+fn error_at(path: &Path, cause: io::Error) -> Error {
+    Error::store(path, segment::kind_of(&cause), cause)
 }

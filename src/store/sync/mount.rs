@@ -40,6 +40,8 @@ pub(super) fn is_networked(path: &Path) -> bool {
     }
 }
 
+/// This calls libc, because rustix makes the system call itself. It would bypass a preloaded
+/// library that stands in for a network file system, as the one in the tests does.
 fn file_system_type(path: &Path) -> Option<u32> {
     let path = CString::new(path.as_os_str().as_encoded_bytes()).ok()?;
     let mut about = MaybeUninit::<libc::statfs>::zeroed();
@@ -50,7 +52,7 @@ fn file_system_type(path: &Path) -> Option<u32> {
 }
 
 fn is_network_fuse(mountinfo: &str, device: u64) -> bool {
-    let number = format!("{}:{}", libc::major(device), libc::minor(device));
+    let number = format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device));
     let mut mounts = mountinfo.lines().filter(|line| line.split(' ').nth(2) == Some(&number));
     let name = mounts.find_map(|line| line.split_once(" - fuse.")?.1.split(' ').next());
     name.is_some_and(|name| NETWORK_FUSE.contains(&name))
@@ -64,7 +66,8 @@ mod tests {
     fn a_fuse_mount_goes_by_its_name() {
         let mounts = "61 1 0:51 / /far rw shared:9 - fuse.sshfs me@far:/ rw\n\
                       62 1 0:52 / /near rw - fuse.fuse-overlayfs overlay rw\n";
-        let verdicts = [51, 52, 53].map(|minor| is_network_fuse(mounts, libc::makedev(0, minor)));
+        let verdicts =
+            [51, 52, 53].map(|minor| is_network_fuse(mounts, rustix::fs::makedev(0, minor)));
         assert_eq!(verdicts, [true, false, false]);
     }
 }

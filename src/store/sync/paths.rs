@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use super::directory::Directory;
 use super::mount::is_networked;
 use super::{Replicator, error_at};
-use crate::Result;
 use crate::hash::stable_hash;
 use crate::os::paths;
 use crate::store::recovery::damage;
 use crate::store::sqlite::open;
+use crate::{Error, Result, StoreErrorKind};
 
 /// After the name of a store, the name of the directory that stands in for it.
 const SUFFIX: &str = ".shared";
@@ -54,7 +54,11 @@ impl SyncPaths {
         let directory = match (directory, remote) {
             // A reader must hear that there is nothing, and not find an empty mirror.
             (Some(named), _) if intent != Intent::Write && !named.is_dir() => {
-                return Err(error_at(named, "there is no such directory"));
+                return Err(Error::store(
+                    named,
+                    StoreErrorKind::NotFound,
+                    "there is no such directory",
+                ));
             }
             (None, Some(store)) if intent != Intent::Write && !exists(store) => return Ok(None),
             (Some(named), _) => named.to_owned(),
@@ -96,10 +100,11 @@ impl SyncPaths {
 
     /// The local store, once it has all that is in the directory.
     pub fn refreshed(self) -> Result<PathBuf> {
-        for cause in Replicator::new(&self).receive()?.unreadable {
-            if self.intent == Intent::Replay {
-                return Err(error_at(&self.directory, cause));
-            }
+        let mut traffic = Replicator::new(&self).receive()?;
+        if self.intent == Intent::Replay {
+            traffic = traffic.require_whole(&self.directory)?;
+        }
+        for cause in traffic.unreadable {
             log::warn!("{cause}; going on without it");
         }
         Ok(self.local)
@@ -113,8 +118,7 @@ fn local_directory() -> io::Result<PathBuf> {
         }
         return Ok(named);
     }
-    // SAFETY: the call has no arguments and cannot fail.
-    let user = unsafe { libc::geteuid() };
+    let user = rustix::process::geteuid().as_raw();
     let roots = [std::env::temp_dir(), "/var/tmp".into(), "/dev/shm".into()].into_iter();
     let mut local =
         roots.filter(|it| !is_networked(it)).map(|it| it.join(format!("finddb-{user}")));

@@ -11,6 +11,7 @@ use twox_hash::XxHash3_64;
 
 use super::Id;
 use super::part::{Part, unreadable};
+use crate::StoreErrorKind;
 
 const MAGIC: &[u8; 7] = b"FDDBSEG";
 const VERSION: u8 = 1;
@@ -42,7 +43,7 @@ impl Segment {
         match read_at(&file, 0, HEADER_BYTES)?.strip_prefix(MAGIC) {
             Some([VERSION]) => {}
             Some([newer]) if *newer > VERSION => {
-                return Err(unreadable(format!("it has format {newer}: upgrade finddb")));
+                return Err(io::Error::new(io::ErrorKind::InvalidData, NewerFormat(*newer)));
             }
             _ => return Err(damaged()),
         }
@@ -77,6 +78,21 @@ fn read_at(file: &File, offset: u64, length: u64) -> io::Result<Vec<u8>> {
 fn read_checked(file: &File, offset: u64, length: u64, hash: u64) -> io::Result<Vec<u8>> {
     let bytes = read_at(file, offset, length)?;
     if XxHash3_64::oneshot(&bytes) == hash { Ok(bytes) } else { Err(damaged()) }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("it has format {0}: upgrade finddb")]
+struct NewerFormat(u8);
+
+/// Classifies an error of a shared directory or of a segment in it.
+pub(super) fn kind_of(error: &io::Error) -> StoreErrorKind {
+    match error.kind() {
+        _ if error.get_ref().is_some_and(|it| it.is::<NewerFormat>()) => {
+            StoreErrorKind::NewerFormat
+        }
+        io::ErrorKind::InvalidData => StoreErrorKind::Damaged,
+        kind => kind.into(),
+    }
 }
 
 fn damaged() -> io::Error {

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use tempfile::TempDir;
 
 use super::{Intent, Replicator, SyncPaths, compact};
+use crate::StoreErrorKind;
 use crate::record::samples::Writer;
 use crate::store::Store;
 
@@ -130,13 +131,17 @@ fn a_damaged_segment_is_named_and_left_and_costs_no_other() {
     }
     writer.compact();
     let reader = Host::new(root.path(), 1);
-    let error = reader.replicator.sync_all().unwrap_err().to_string();
-    assert!(error.contains(&format!("{}: it is damaged", victim.display())), "{error}");
+    let error = reader.replicator.sync_all().unwrap_err();
+    assert_eq!(error.store_kind(), StoreErrorKind::Damaged);
+    // The second sync remembers the failure and does not read the segment again.
+    assert_eq!(reader.replicator.sync_all().unwrap_err(), error);
+    assert!(error.to_string().contains(&format!("{}: it is damaged", victim.display())), "{error}");
     assert_eq!(reader.store.rows(KEYS[0]).unwrap().len(), 5);
 
     fs::write(&victim, [b"FDDBSEG\x02", &sound[8..]].concat()).unwrap();
-    let error = Host::new(root.path(), 1).replicator.sync_all().unwrap_err().to_string();
-    assert!(error.contains("format 2: upgrade finddb"), "{error}");
+    let error = Host::new(root.path(), 1).replicator.sync_all().unwrap_err();
+    assert_eq!(error.store_kind(), StoreErrorKind::NewerFormat);
+    assert!(error.to_string().contains("format 2: upgrade finddb"), "{error}");
     fs::write(&victim, sound).unwrap();
     assert_eq!(Host::new(root.path(), 1).replicator.sync_all().unwrap().received, 1);
 }

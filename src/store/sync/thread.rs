@@ -1,136 +1,98 @@
 //! Keeps a handle's store and its shared directory in step, without holding up look-ups.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::{Replicator, SyncPaths, Traffic};
 use crate::Result;
-use crate::os::fork::{self, lock};
+use crate::os::thread::{OnDemandThread, Worker};
 
-/// The least and the most time between two rounds.
-const REST: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
-/// Within those, a rest takes this many times as long as the round, which spares a busy server.
-const REST_RATIO: u32 = 20;
+const THREAD_NAME: &str = "finddb-sync";
+/// The pause after a sync is this many times as long as the sync took, within the two limits
+/// below. A host thus backs off from a slow server, and keeps it busy for about 5% of the time.
+const PAUSE_RATIO: u32 = 20;
+const MIN_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 
-pub(crate) struct SyncThread(Arc<Route>);
+pub(crate) struct SyncThread {
+    syncer: Arc<Syncer>,
+    /// The queue says whether a sync is wanted. An idle host has no thread and sends no requests.
+    thread: OnDemandThread<bool>,
+}
 
-struct Route {
+/// A replicator that logs its first failure and no later one.
+struct Syncer {
     replicator: Replicator,
-    shift: Mutex<Shift>,
-    is_closing: AtomicBool,
     has_warned: AtomicBool,
 }
 
-/// There is a thread only while rounds are wanted, so an idle host leaves the server alone.
-#[derive(Default)]
-struct Shift {
-    is_wanted: bool,
-    is_served: bool,
-    thread: Option<JoinHandle<()>>,
-    /// A child of `fork` has all this, but not the thread.
-    generation: u64,
-}
-
-impl Shift {
-    fn forget_the_parent(&mut self) {
-        if self.generation != fork::generation() {
-            std::mem::forget(self.thread.take());
-            *self = Self { generation: fork::generation(), ..Self::default() };
-        }
-    }
-}
-
 impl SyncThread {
-    /// Returns after a first round. Trouble is one warning, and the rows wait for a later round.
-    pub fn start(place: &SyncPaths) -> Self {
-        let (shift, is_closing, has_warned) = Default::default();
-        let route = Route { replicator: Replicator::new(place), shift, is_closing, has_warned };
-        route.report(route.replicator.sync());
-        Self(Arc::new(route))
+    /// Returns after a first sync. If that fails, it warns, and the rows wait for a later one.
+    pub fn start(paths: &SyncPaths) -> Self {
+        let syncer = Syncer { replicator: Replicator::new(paths), has_warned: false.into() };
+        syncer.report(syncer.replicator.sync());
+        Self { syncer: Arc::new(syncer), thread: OnDemandThread::default() }
     }
 
-    /// Asks for a round soon.
-    pub fn nudge(&self) {
-        self.call_for_a_round(&mut lock(&self.0.shift));
+    /// Asks for a sync soon. If no thread can be started, the next request tries again.
+    pub fn request_sync(&self) {
+        let syncer = self.syncer.clone();
+        _ = self.thread.submit(THREAD_NAME, want_sync, move |worker| syncer.serve(worker));
     }
 
-    /// The same, unless it would have to wait.
-    pub fn nudge_in_passing(&self) {
-        fork::try_lock(&self.0.shift).iter_mut().for_each(|shift| self.call_for_a_round(shift));
-    }
-
-    fn call_for_a_round(&self, shift: &mut Shift) {
-        shift.forget_the_parent();
-        shift.is_wanted = true;
-        if !shift.is_served {
-            let route = self.0.clone();
-            let thread = thread::Builder::new().name("finddb-courier".into());
-            shift.thread = thread.spawn(move || route.serve()).ok();
-            shift.is_served = shift.thread.is_some();
-        }
+    /// Like [`Self::request_sync`], but does nothing if it would have to wait for a lock.
+    pub fn try_request_sync(&self) {
+        let syncer = self.syncer.clone();
+        _ = self.thread.try_submit(THREAD_NAME, want_sync, move |worker| syncer.serve(worker));
     }
 
     pub fn publish_or_warn(&self) {
-        self.0.report(self.0.replicator.publish().map(|_| Traffic::default()));
+        self.syncer.report(self.replicator().publish().map(|_| Traffic::default()));
     }
 
     pub fn receive_or_warn(&self) {
-        self.0.report(self.0.replicator.receive());
+        self.syncer.report(self.replicator().receive());
     }
 
     pub fn replicator(&self) -> &Replicator {
-        &self.0.replicator
+        &self.syncer.replicator
     }
 }
 
-impl Route {
-    fn serve(&self) {
-        while self.takes_a_round() {
+fn want_sync(is_wanted: &mut bool) -> bool {
+    *is_wanted = true;
+    true
+}
+
+impl Syncer {
+    fn serve(&self, worker: &Worker<bool>) {
+        while worker.next(|is_wanted| std::mem::take(is_wanted).then_some(())).is_some() {
             let start = Instant::now();
             self.report(self.replicator.sync());
-            let until = Instant::now() + (start.elapsed() * REST_RATIO).clamp(REST[0], REST[1]);
-            while Instant::now() < until && !self.is_closing.load(Ordering::Acquire) {
-                thread::park_timeout(until.saturating_duration_since(Instant::now()));
-            }
+            worker.sleep((start.elapsed() * PAUSE_RATIO).clamp(MIN_PAUSE, MAX_PAUSE));
         }
     }
 
-    fn takes_a_round(&self) -> bool {
-        let mut shift = lock(&self.shift);
-        shift.is_served =
-            std::mem::take(&mut shift.is_wanted) && !self.is_closing.load(Ordering::Acquire);
-        shift.is_served
-    }
-
     fn report(&self, outcome: Result<Traffic>) {
-        let trouble = match &outcome {
+        let warning = match &outcome {
             Ok(traffic) => {
                 traffic.unreadable.first().map(|it| format!("{it}; going on without it"))
             }
             Err(error) => Some(format!("{error}; results stay on this host for now")),
         };
-        if let Some(trouble) = trouble
+        if let Some(warning) = warning
             && !self.has_warned.swap(true, Ordering::Relaxed)
         {
-            log::warn!("{trouble}");
+            log::warn!("{warning}");
         }
     }
 }
 
 impl Drop for SyncThread {
     fn drop(&mut self) {
-        self.0.is_closing.store(true, Ordering::Release);
-        let mut shift = lock(&self.0.shift);
-        shift.forget_the_parent();
-        let running = shift.thread.take();
-        drop(shift);
-        if let Some(running) = running {
-            running.thread().unpark();
-            _ = running.join();
-        }
+        self.thread.stop();
         self.publish_or_warn();
-        self.0.replicator.compact_if_owed();
+        self.replicator().compact_if_owed();
     }
 }

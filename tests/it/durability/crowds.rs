@@ -8,6 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use finddb::Progress;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use super::{host, listen, problem, problems_in_sound_store, search, warnings};
 use crate::own_process::this_test;
@@ -112,23 +113,20 @@ fn write_and_acknowledge(number: usize) {
 
 /// Stops the writer, and kills it if it is caught with the write lock.
 fn kill_if_writing(writer: &mut Child) -> bool {
-    let id = writer.id().cast_signed();
-    // SAFETY: the id is that of our own child, which has not been reaped.
-    unsafe {
-        libc::kill(id, libc::SIGSTOP);
-        libc::waitpid(id, std::ptr::null_mut(), libc::WUNTRACED);
-        if !holds_write_lock(id) {
-            libc::kill(id, libc::SIGCONT);
-            return false;
-        }
+    let id = Pid::from_child(writer);
+    kill_process(id, Signal::STOP).unwrap();
+    waitpid(Some(id), WaitOptions::UNTRACED).unwrap();
+    if !holds_write_lock(writer.id()) {
+        kill_process(id, Signal::CONT).unwrap();
+        return false;
     }
     writer.kill().unwrap();
-    assert_eq!(writer.wait().unwrap().signal(), Some(libc::SIGKILL));
+    assert_eq!(writer.wait().unwrap().signal(), Some(Signal::KILL.as_raw()));
     true
 }
 
 /// SQLite's writer locks byte 120 of the log's index.
-fn holds_write_lock(process: libc::pid_t) -> bool {
+fn holds_write_lock(process: u32) -> bool {
     let files = fs::read_dir(format!("/proc/{process}/fdinfo")).unwrap();
     let mut states = files.filter_map(|file| fs::read_to_string(file.ok()?.path()).ok());
     states.any(|it| it.lines().any(|lock| lock.contains(" WRITE ") && lock.ends_with(" 120 120")))

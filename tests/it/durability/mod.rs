@@ -1,15 +1,16 @@
 //! What a store goes through: crowds, kills, forks, and files that fail.
 
 mod crowds;
+mod failures;
 mod fork;
 mod strict;
-mod trouble;
 
 use std::path::Path;
 use std::sync::Mutex;
 
 use finddb::{
-    Builder, DeviceChoice, FindDb, FindMode, Problem, Settings, Solver, Solvers, Source, Space,
+    Builder, DeviceChoice, Error, FindDb, FindMode, Problem, Settings, Solver, Solvers, Source,
+    Space, StoreErrorKind,
 };
 
 use crate::own_process::in_own_process;
@@ -58,6 +59,14 @@ fn builder() -> Builder {
 
 fn host(path: &Path) -> FindDb {
     builder().store(path).open().unwrap()
+}
+
+#[track_caller]
+fn kind_of<T>(result: finddb::Result<T>) -> StoreErrorKind {
+    match result.err() {
+        Some(Error::Store { kind, .. }) => kind,
+        other => panic!("expected a store error, and got {other:?}"),
+    }
 }
 
 fn problem(size: usize) -> Problem {

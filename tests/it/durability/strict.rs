@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use finddb::{Enforce, Error, FindMode, Settings, Solver, Solvers};
+use finddb::{Enforce, Error, FindMode, Settings, Solver, Solvers, StoreErrorKind};
 
-use super::{builder, problem, searched};
+use super::{builder, kind_of, problem, searched};
 use crate::support::{Ended, Sandbox};
 
 #[test]
@@ -40,7 +40,7 @@ fn a_damaged_store_is_an_error_and_stays_in_place() {
     let cut = &fs::read(sandbox.path("user.db")).unwrap()[..5000];
     let path = sandbox.write("user.db", cut);
     for builder in [builder().store(&path), builder().in_memory().system_store(&path)] {
-        assert!(matches!(builder.strict(true).open(), Err(Error::Store { .. })));
+        assert_eq!(kind_of(builder.strict(true).open()), StoreErrorKind::Damaged);
     }
     assert!(fs::read(path).unwrap() == cut);
 }

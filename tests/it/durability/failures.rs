@@ -5,9 +5,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use finddb::StoreErrorKind;
 use rusqlite::Connection;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{alone, host, knows, listen, problems_in_sound_store, search, searched, warnings};
+use super::{
+    alone, host, kind_of, knows, listen, problems_in_sound_store, search, searched, warnings,
+};
 use crate::own_process::in_own_process;
 use crate::support::{Ended, Sandbox};
 
@@ -27,15 +31,11 @@ fn files(sandbox: &Sandbox) -> Vec<PathBuf> {
 }
 
 /// Makes writes past this size fail, in every file of this process.
-fn limit_files_to(bytes: libc::rlim_t) {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the pointers are to a live value, and ignoring a signal needs no handler.
-    unsafe {
-        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
-        libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit);
-        limit.rlim_cur = bytes.min(limit.rlim_max);
-        assert_eq!(libc::setrlimit(libc::RLIMIT_FSIZE, &limit), 0);
-    }
+fn limit_files_to(bytes: Option<u64>) {
+    // SAFETY: ignoring a signal installs no handler.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    let maximum = getrlimit(Resource::Fsize).maximum;
+    setrlimit(Resource::Fsize, Rlimit { current: bytes.or(maximum), maximum }).unwrap();
 }
 
 #[test]
@@ -45,14 +45,15 @@ fn a_full_disk_costs_nothing_once_there_is_room_again() {
         // With no room for the file, for the index of its log, and for more than some writes.
         for (before, room) in [(0, 0), (0, 10_000), (2, 0), (2, 200_000)] {
             let sandbox = searched(before);
-            limit_files_to(room);
+            limit_files_to(Some(room));
             let db = host(&sandbox.path("user.db"));
             assert!((0..before).all(|size| knows(&db, size)), "{room}");
             (before..20).for_each(|size| search(&db, size));
             assert!(db.flush().unwrap_err().to_string().contains("user.db"));
+            assert_eq!(kind_of(db.flush()), StoreErrorKind::Full, "{before} {room}");
             expect_one_warning("full");
 
-            limit_files_to(libc::RLIM_INFINITY);
+            limit_files_to(None);
             db.flush().unwrap();
             assert_eq!(problems_in_sound_store(&sandbox), 20);
             assert_eq!(warnings(), [""; 0]);
@@ -119,7 +120,7 @@ fn a_read_only_directory_still_answers_from_its_store() {
             assert!((0..before).all(|size| knows(&db, size)));
             assert_eq!(warnings(), [""; 0]);
             (before..5).for_each(|size| search(&db, size));
-            assert!(db.flush().is_err());
+            assert_eq!(kind_of(db.flush()), StoreErrorKind::ReadOnly, "{file_mode:?}");
             expect_one_warning("going on from memory");
             assert!(content() == untouched);
 
@@ -173,6 +174,7 @@ fn a_locked_store_is_waited_for_once_and_catches_up_by_itself() {
         assert!(knows(&db, 0));
         (1..10).for_each(|size| search(&db, size));
         expect_one_warning("locked");
+        assert_eq!(kind_of(db.flush()), StoreErrorKind::Busy);
 
         rival.execute_batch("ROLLBACK").unwrap();
         let (other, start) = (host(&sandbox.path("user.db")), Instant::now());
@@ -192,7 +194,7 @@ fn a_host_with_no_home_goes_on_from_memory() {
         let db = super::builder().open().unwrap();
         (0..3).for_each(|size| search(&db, size));
         expect_one_warning("no home directory");
-        assert!(db.flush().is_err());
+        assert_eq!(kind_of(db.flush()), StoreErrorKind::NotFound);
     });
 }
 
@@ -212,12 +214,22 @@ fn tune_fails_if_its_results_are_not_kept_and_says_where_they_are() {
 }
 
 #[test]
+fn a_missing_system_store_or_shared_directory_is_not_found() {
+    let missing = Sandbox::new().path("missing");
+    let system = super::builder().in_memory().system_store(&missing);
+    assert_eq!(kind_of(system.open()), StoreErrorKind::NotFound);
+    let shared = super::builder().store(missing.join("user.db")).shared_dir(&missing);
+    assert_eq!(kind_of(shared.strict(true).open()), StoreErrorKind::NotFound);
+}
+
+#[test]
 fn a_newer_format_is_refused_untouched() {
     let sandbox = searched(1);
     let path = sandbox.path("user.db");
     Connection::open(&path).unwrap().execute_batch("PRAGMA user_version = 999").unwrap();
     let bytes = fs::read(&path).unwrap();
 
+    assert_eq!(kind_of(super::builder().store(&path).open()), StoreErrorKind::NewerFormat);
     let error = super::builder().store(&path).open().unwrap_err().to_string();
     assert!(error.contains("format 999") && error.contains("upgrade finddb"), "{error}");
     let commands: [&[&str]; 7] = [
