@@ -10,7 +10,7 @@ CREATE TABLE run (
     source   TEXT NOT NULL DEFAULT ''    -- where an import came from
 ) STRICT;
 
--- Keyed by text, so that each key is stored once. The empty key holds rules for all problems.
+-- The text is the primary key, so it is stored only once. The empty key holds rules for all problems.
 CREATE TABLE problem (
     key TEXT PRIMARY KEY,
     id  INTEGER NOT NULL
@@ -67,13 +67,13 @@ CREATE TABLE decision (
     PRIMARY KEY (problem, run, seq)
 ) STRICT, WITHOUT ROWID;
 
--- The few rows of a problem that can win. Derived, and safe to delete.
+-- The few rows of a problem that can win. They are derived, and safe to delete.
 CREATE TABLE summary (
     problem INTEGER PRIMARY KEY,
     body    BLOB NOT NULL
 ) STRICT;
 
--- Look-ups that found no winner. Notes of one file, which no answer depends on and no merge copies.
+-- Look-ups that found no winner. No answer depends on them, and no merge copies them.
 CREATE TABLE miss (
     problem       TEXT NOT NULL,
     arch          TEXT NOT NULL,

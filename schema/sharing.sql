@@ -1,4 +1,4 @@
--- What a store gains when it first meets a shared directory. Other stores do not pay for it.
+-- A store gets these tables when it first syncs with a shared directory. Other stores lack them.
 
 CREATE TABLE IF NOT EXISTS sharing (
     directory BLOB NOT NULL,   -- the directory's identity
@@ -8,7 +8,7 @@ CREATE TABLE IF NOT EXISTS sharing (
 -- Segments and parts whose rows are all here.
 CREATE TABLE IF NOT EXISTS seen (id BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
 
--- Rows that are in no segment yet. Triggers fill it, so it misses no writer.
+-- Rows that are in no segment yet. Triggers fill the table, so every writer is covered.
 CREATE TABLE IF NOT EXISTS outbox (
     problem INTEGER NOT NULL,
     run     INTEGER NOT NULL,

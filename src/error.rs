@@ -9,7 +9,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A problem, setting, space or buffer that makes no sense.
+    /// A problem, setting, space or buffer is not valid.
     #[error("{0}")]
     Invalid(String),
 

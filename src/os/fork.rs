@@ -9,24 +9,26 @@ use std::sync::{
     TryLockError, Weak,
 };
 
-/// State that must not cross a fork as it is. No thread is in a [`delay`] when these are called.
+/// State that must be reset around a fork. No other thread is in a [`delay`] when these are called.
 pub(crate) trait Watcher: Send + Sync {
     fn before_fork(&self) {}
     fn in_child(&self) {}
 }
 
-static GATE: RwLock<()> = RwLock::new(());
+/// Each [`delay`] holds this for reading, and a fork holds it for writing.
+static FORK_LOCK: RwLock<()> = RwLock::new(());
 static WATCHERS: Mutex<Vec<Weak<dyn Watcher>>> = Mutex::new(Vec::new());
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 
-// Neither has a destructor, so both still work while a thread ends.
+// Neither value has a destructor, so both still work while a thread ends.
 thread_local! {
     static IS_DELAYING: Cell<bool> = const { Cell::new(false) };
-    static CLOSED_GATE: Cell<Option<ManuallyDrop<RwLockWriteGuard<'static, ()>>>> =
+    static FORK_GUARD: Cell<Option<ManuallyDrop<RwLockWriteGuard<'static, ()>>>> =
         const { Cell::new(None) };
 }
 
-/// Holds nothing when it is nested in another.
+/// A guard that makes forks wait. A nested guard holds nothing, because taking a read lock twice
+/// can deadlock behind a waiting fork.
 #[must_use]
 pub(crate) struct Delay(Option<RwLockReadGuard<'static, ()>>);
 
@@ -34,14 +36,14 @@ pub(crate) struct Delay(Option<RwLockReadGuard<'static, ()>>);
 /// and run none of the host's code meanwhile, its logger included.
 pub(crate) fn delay() -> Delay {
     let is_nested = IS_DELAYING.replace(true);
-    Delay((!is_nested).then(|| GATE.read().unwrap_or_else(PoisonError::into_inner)))
+    Delay((!is_nested).then(|| FORK_LOCK.read().unwrap_or_else(PoisonError::into_inner)))
 }
 
 fn try_delay() -> Option<Delay> {
     if IS_DELAYING.get() {
         return Some(Delay(None));
     }
-    let guard = unpoisoned(GATE.try_read())?;
+    let guard = unpoisoned(FORK_LOCK.try_read())?;
     IS_DELAYING.set(true);
     Some(Delay(Some(guard)))
 }
@@ -54,19 +56,20 @@ impl Drop for Delay {
     }
 }
 
-/// A locked mutex that no child inherits. The fields are dropped in this order.
+/// A mutex guard that also makes forks wait, so no child inherits the mutex locked. The fields are
+/// dropped in this order.
 pub(crate) struct Locked<'m, T>(MutexGuard<'m, T>, #[expect(dead_code)] Delay);
 
 /// Locks a mutex under a [`delay`].
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> Locked<'_, T> {
-    let unforked = delay();
-    Locked(crate::os::lock(mutex), unforked)
+    let delay = delay();
+    Locked(crate::os::lock(mutex), delay)
 }
 
-/// As [`lock`], but `None` in place of waiting.
+/// Like [`lock`], but returns `None` if it would have to wait.
 pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<Locked<'_, T>> {
-    let unforked = try_delay()?;
-    Some(Locked(unpoisoned(mutex.try_lock())?, unforked))
+    let delay = try_delay()?;
+    Some(Locked(unpoisoned(mutex.try_lock())?, delay))
 }
 
 fn unpoisoned<G>(tried: Result<G, TryLockError<G>>) -> Option<G> {
@@ -91,8 +94,8 @@ impl<T> DerefMut for Locked<'_, T> {
     }
 }
 
-/// Something with threads, processes or a driver behind it, which a child can neither use nor
-/// shut down.
+/// A value that owns threads, processes or a driver. A child of `fork` can neither use it nor shut
+/// it down, so the child leaks it.
 pub(crate) struct Uninherited<T> {
     value: ManuallyDrop<T>,
     generation: u64,
@@ -125,7 +128,7 @@ impl<T> Drop for Uninherited<T> {
     }
 }
 
-/// How many forks lie between this process and the one that first opened a store.
+/// Returns the number of forks between this process and the one that first opened a store.
 pub(crate) fn generation() -> u64 {
     GENERATION.load(Ordering::Relaxed)
 }
@@ -149,26 +152,26 @@ fn each_watcher(tell: impl Fn(&dyn Watcher)) {
 }
 
 extern "C" fn prepare() {
-    // A fork from inside a delay could only wait for itself.
+    // A thread that forks inside a delay would deadlock on its own read lock.
     if !IS_DELAYING.replace(true) {
-        let gate = GATE.write().unwrap_or_else(PoisonError::into_inner);
-        CLOSED_GATE.set(Some(ManuallyDrop::new(gate)));
+        let guard = FORK_LOCK.write().unwrap_or_else(PoisonError::into_inner);
+        FORK_GUARD.set(Some(ManuallyDrop::new(guard)));
         each_watcher(|it| it.before_fork());
     }
 }
 
 extern "C" fn resume() {
-    if let Some(gate) = CLOSED_GATE.take() {
+    if let Some(guard) = FORK_GUARD.take() {
         IS_DELAYING.set(false);
-        drop(ManuallyDrop::into_inner(gate));
+        drop(ManuallyDrop::into_inner(guard));
     }
 }
 
 extern "C" fn resume_in_child() {
     GENERATION.fetch_add(1, Ordering::Relaxed);
-    if let Some(gate) = CLOSED_GATE.take() {
+    if let Some(guard) = FORK_GUARD.take() {
         each_watcher(|it| it.in_child());
-        CLOSED_GATE.set(Some(gate));
+        FORK_GUARD.set(Some(guard));
     }
     resume();
 }

@@ -1,9 +1,10 @@
-//! Where finddb keeps its files when nobody names a place.
+//! The default locations of finddb's files.
 
 use std::env;
 use std::path::PathBuf;
 
-/// The default user store. It is data, not cache: cleaners must leave it alone.
+/// Returns the default user store. It is in the data directory, because tools that clean caches
+/// must leave it alone.
 pub(crate) fn default_store() -> Option<PathBuf> {
     Some(base("XDG_DATA_HOME", ".local/share")?.join("finddb/user.db"))
 }
@@ -13,7 +14,7 @@ pub(crate) fn cache_dir() -> Option<PathBuf> {
     variable("FINDDB_CACHE_DIR").or_else(|| Some(base("XDG_CACHE_HOME", ".cache")?.join("finddb")))
 }
 
-/// A path from the environment. Empty means unset.
+/// Returns the path in an environment variable. An empty variable counts as unset.
 pub(crate) fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }

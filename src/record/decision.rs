@@ -5,7 +5,7 @@ use bincode::{Decode, Encode};
 use super::{Measurement, RowId};
 use crate::Target;
 
-/// A decision as a row.
+/// A decision with its row id and date.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Decided {
     pub id: RowId,
@@ -20,12 +20,12 @@ pub(crate) enum Decision {
     Rule(Rule),
 }
 
-/// How a Find or Search ended. It takes over what still holds from the verdicts that it saw,
-/// and a retraction of those is stored with it.
+/// The outcome of a Find or Search. It includes what still holds from the earlier verdicts that the
+/// run saw, and is stored together with a retraction of those.
 #[derive(Debug, Clone, PartialEq, Encode, Decode)]
 pub(crate) struct Verdict {
     pub target: Target,
-    /// Best first.
+    /// The candidates that were re-timed side by side, best first.
     pub finalists: Vec<Finalist>,
     pub searches: Vec<FinishedSearch>,
 }
@@ -33,7 +33,8 @@ pub(crate) struct Verdict {
 #[derive(Debug, Clone, Copy, PartialEq, Encode, Decode)]
 pub(crate) struct Finalist {
     pub row: RowId,
-    /// The time it ranks by. An incumbent that was not beaten beyond noise has its rival's.
+    /// The time by which the row is ranked. An incumbent that was not beaten beyond noise takes its
+    /// challenger's time, so that it stays ahead.
     pub rank_ms: f64,
 }
 
@@ -44,11 +45,11 @@ pub(crate) struct FinishedSearch {
     pub fingerprint: u64,
     /// A hash of the parameters and their values.
     pub space: u64,
-    /// The workspace limit. Like the next two, `u64::MAX` if it held nothing back.
+    /// The workspace limit. This and the next two limits are `u64::MAX` if they excluded nothing.
     pub workspace: u64,
     pub evals: u64,
     pub patience: u64,
-    /// How many configs of the solver had a result by then.
+    /// The number of the solver's configs that had a result when the Search ended.
     pub results: u64,
 }
 
@@ -67,7 +68,8 @@ impl FinishedSearch {
     }
 }
 
-/// Names rows of its problem that no longer count. Rows that it never saw survive it.
+/// Names rows of its problem that no longer count. Rows that were written concurrently are not
+/// named, so they survive.
 #[derive(Debug, Clone, PartialEq, Encode, Decode)]
 pub(crate) struct Retraction {
     pub reason: RetractionReason,
@@ -85,7 +87,7 @@ impl Retraction {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
 pub(crate) enum RetractionReason {
-    /// A later verdict took their place.
+    /// A later verdict replaced the retracted verdicts.
     Replace,
     Supersede,
     Clean,
@@ -94,14 +96,14 @@ pub(crate) enum RetractionReason {
     Lift,
 }
 
-/// A person's word on a candidate, or on all configs of a solver.
+/// A user's ban or pin of a candidate, or of all configs of a solver.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Rule {
     pub kind: RuleKind,
-    /// Architecture and units. `None` is every device.
+    /// The device's architecture and compute units. `None` means every device.
     pub device: Option<Target>,
     pub solver: String,
-    /// As `stored_text` writes it.
+    /// The config as `stored_text` writes it. `None` means every config.
     pub config: Option<String>,
     pub reason: String,
 }
@@ -123,7 +125,8 @@ impl Rule {
         self.holds_on(&row.target) && self.covers(&row.solver, row.config.as_deref())
     }
 
-    /// Narrowest first, then by content, so that stores with the same rules agree.
+    /// Returns a sort key that puts narrower rules first. Ties go by content, so that stores with
+    /// the same rules agree.
     pub(super) fn order(&self) -> impl Ord {
         let breadth = (self.device.is_none(), self.config.is_none());
         (breadth, &self.solver, &self.config, &self.device)

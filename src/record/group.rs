@@ -6,10 +6,11 @@ use std::collections::{BTreeMap, HashMap};
 use super::{Measurement, Record, RowId};
 use crate::FailureKind;
 
-/// How much faster a runner-up must be to pass one whose time is more certain.
-const DOUBT: f64 = 1.1;
+/// The penalty on a runner-up's time for each step down in confidence: once for a row that was not
+/// a finalist, and again for a single sample. The value is a judgement of timing noise.
+const UNCERTAINTY_PENALTY: f64 = 1.1;
 
-/// Where a row stands among others. Smaller is better, and the order is total.
+/// A row's sort key among others. Smaller is better, and the order is total.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Rank {
     pub rank_ms: f64,
@@ -18,7 +19,7 @@ pub(crate) struct Rank {
 }
 
 impl Rank {
-    /// The place of a row with no time.
+    /// The rank of a row with no time.
     pub const LAST: Self = Self { rank_ms: f64::INFINITY, listed: None };
 
     pub fn compare(&self, other: &Self) -> Ordering {
@@ -27,7 +28,7 @@ impl Rank {
     }
 }
 
-/// The one row that speaks for a candidate.
+/// The one row that represents a candidate, and its rank.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Standing<'r> {
     pub row: &'r Measurement,
@@ -35,25 +36,38 @@ pub(crate) struct Standing<'r> {
 }
 
 impl Standing<'_> {
-    /// Finalists come first, since only they were timed side by side, and lone samples last.
+    /// Orders by confidence, then by time. Finalists come first, since only they were timed side by
+    /// side, and rows with a single sample come last.
     fn compare(&self, other: &Self) -> Ordering {
-        let trust = |this: &Self| (this.rank.listed.is_none(), !this.row.is_confirmed());
-        (trust(self).cmp(&trust(other)))
+        let confidence = |this: &Self| (this.rank.listed.is_none(), !this.row.is_confirmed());
+        (confidence(self).cmp(&confidence(other)))
             .then_with(|| self.rank.compare(&other.rank))
             .then_with(|| (&self.row.config, self.row.id).cmp(&(&other.row.config, other.row.id)))
     }
 
-    fn doubted_ms(&self) -> f64 {
+    fn penalised_ms(&self) -> f64 {
         match (self.rank.listed, self.row.is_confirmed()) {
             (Some(_), _) => self.rank.rank_ms,
-            (None, true) => self.rank.rank_ms * DOUBT,
-            (None, false) => self.rank.rank_ms * DOUBT * DOUBT,
+            (None, true) => self.rank.rank_ms * UNCERTAINTY_PENALTY,
+            (None, false) => self.rank.rank_ms * UNCERTAINTY_PENALTY * UNCERTAINTY_PENALTY,
         }
     }
 }
 
-/// Trust decides who leads under each workspace limit. Behind the leaders, times do, so that the
-/// next fastest answers if a leader may not. Gives the order, and the leaders.
+/// Returns the candidates best first, and the leaders among them. A look-up takes the first
+/// candidate that passes its filters.
+///
+/// A leader is a candidate that needs less workspace than all those before it in the order of
+/// [`Standing::compare`]. It is thus the winner by that order under some workspace limit. The
+/// result keeps these invariants:
+///
+/// 1. Under any workspace limit, the first candidate that fits is a leader. A lucky sample
+///    therefore never displaces a finalist. This holds because a candidate's key is at least that
+///    of the first leader that needs no more workspace, and the sort is stable.
+/// 2. The leaders keep their order, because each one's key is at least that of the one before.
+/// 3. Within those bounds, candidates go by their penalised times. If a leader is banned or
+///    filtered out, the next fastest answers, even if it was not a finalist.
+/// 4. The order depends only on the set of rows, because [`Standing::compare`] is total.
 fn ordered(mut standings: Vec<Standing<'_>>) -> (Vec<Standing<'_>>, Vec<&Measurement>) {
     standings.sort_by(Standing::compare);
     let mut leaders: Vec<(&Measurement, f64)> = Vec::new();
@@ -61,7 +75,7 @@ fn ordered(mut standings: Vec<Standing<'_>>) -> (Vec<Standing<'_>>, Vec<&Measure
     for standing in standings {
         let leader = leaders.iter().find(|(row, _)| row.workspace <= standing.row.workspace);
         let ahead_ms = leader.or(leaders.last()).map_or(0.0, |(_, ms)| *ms);
-        let ms = standing.doubted_ms().max(ahead_ms);
+        let ms = standing.penalised_ms().max(ahead_ms);
         if leader.is_none() {
             leaders.push((standing.row, ms));
         }
@@ -74,15 +88,16 @@ fn ordered(mut standings: Vec<Standing<'_>>) -> (Vec<Standing<'_>>, Vec<&Measure
 /// Rows whose times can be compared: one version of a solver, one target, measured or imported.
 #[derive(Debug)]
 pub(crate) struct Group<'r> {
-    /// Any of its rows, for what they all share.
+    /// Any one of the rows. It gives the solver, fingerprint, target and origin of them all.
     pub shared: &'r Measurement,
     /// Candidates with a time and no lasting failure, best first.
     pub timed: Vec<Standing<'r>>,
     /// Imported configs that came without a time.
     pub untimed: Vec<&'r Measurement>,
     pub failed: Vec<&'r Measurement>,
-    /// The times and failures of leaders that failed later. The order still rests on them.
-    fallen: Vec<RowId>,
+    /// The ids of the time and the failure of each leader that was later disqualified. The order
+    /// still depends on those leaders, so a summary must keep their rows.
+    failed_leaders: Vec<RowId>,
 }
 
 impl Record {
@@ -108,8 +123,9 @@ impl<'r> Group<'r> {
     fn new(mut rows: Vec<&'r Measurement>, ranks: &HashMap<RowId, Rank>) -> Self {
         rows.sort_by(|a, b| (&a.config, a.id).cmp(&(&b.config, b.id)));
         let (mut timed, mut untimed, mut failed) = (Vec::new(), Vec::new(), Vec::new());
-        // For the time of each candidate that is out, the failure that put it out.
-        let mut ousted: HashMap<RowId, RowId> = HashMap::new();
+        // This maps the timed row of each disqualified candidate to the failure that disqualified
+        // it.
+        let mut disqualified: HashMap<RowId, RowId> = HashMap::new();
         for candidate in rows.chunk_by(|a, b| a.config == b.config) {
             failed.extend(candidate.iter().filter(|row| row.failure.is_some()));
             let failure = candidate.iter().find(|row| row.disqualifies());
@@ -117,14 +133,15 @@ impl<'r> Group<'r> {
                 let unlisted = Rank { rank_ms: row.usable_time()?, listed: None };
                 Some(Standing { row, rank: ranks.get(&row.id).copied().unwrap_or(unlisted) })
             });
-            // Unless a verdict has chosen, the row with the most samples speaks.
+            // A finalist's row represents the candidate. Failing that, the row with the most
+            // samples does.
             let weight = |this: &Standing| match this.rank.listed {
                 Some(_) => usize::MAX,
                 None => this.row.samples.len(),
             };
             match standings.min_by(|a, b| weight(b).cmp(&weight(a)).then_with(|| a.compare(b))) {
                 Some(standing) => {
-                    ousted.extend(failure.map(|failure| (standing.row.id, failure.id)));
+                    disqualified.extend(failure.map(|failure| (standing.row.id, failure.id)));
                     timed.push(standing);
                 }
                 None if failure.is_some() => {}
@@ -134,13 +151,20 @@ impl<'r> Group<'r> {
             }
         }
         let (mut timed, leaders) = ordered(timed);
-        timed.retain(|standing| !ousted.contains_key(&standing.row.id));
-        let fallen = leaders.iter().filter_map(|row| Some([row.id, *ousted.get(&row.id)?]));
-        Self { shared: rows[0], timed, untimed, failed, fallen: fallen.flatten().collect() }
+        timed.retain(|standing| !disqualified.contains_key(&standing.row.id));
+        let failed_leaders =
+            leaders.iter().filter_map(|row| Some([row.id, *disqualified.get(&row.id)?]));
+        Self {
+            shared: rows[0],
+            timed,
+            untimed,
+            failed,
+            failed_leaders: failed_leaders.flatten().collect(),
+        }
     }
 
-    /// The rows that settle a look-up: the finalists, the best under each workspace limit, and
-    /// enough of the rest to show that there are failures, wrong outputs or untimed configs.
+    /// Returns the rows that a summary keeps: the finalists, the best under each workspace limit,
+    /// and enough of the rest to show that there are failures, wrong outputs or untimed configs.
     pub(super) fn shortlist(&self) -> Vec<RowId> {
         let timed = self.timed.iter().map(|standing| (standing.row, standing.rank.listed));
         let untimed = self.untimed.iter().map(|&row| (row, None));
@@ -150,13 +174,13 @@ impl<'r> Group<'r> {
             least = if leaner { Some(row.workspace) } else { least };
             leaner || listed.is_some()
         });
-        let witnesses = [
+        let examples = [
             self.untimed.first(),
             self.failed.iter().min_by_key(|row| row.workspace),
             self.failed.iter().find(|row| row.failure == Some(FailureKind::Wrong)),
         ];
-        let witnesses = witnesses.into_iter().flatten().copied();
-        let kept = front.map(|(row, _)| row).chain(witnesses).map(|row| row.id);
-        kept.chain(self.fallen.iter().copied()).collect()
+        let examples = examples.into_iter().flatten().copied();
+        let kept = front.map(|(row, _)| row).chain(examples).map(|row| row.id);
+        kept.chain(self.failed_leaders.iter().copied()).collect()
     }
 }

@@ -12,25 +12,26 @@ pub(crate) struct Measurement {
     pub id: RowId,
     pub target: Arc<Target>,
     pub solver: Arc<str>,
-    /// Zero if unknown.
+    /// The solver's fingerprint, or zero if it is unknown.
     pub fingerprint: u64,
-    /// As [`stored_text`] writes it.
+    /// The config as [`stored_text`] writes it.
     pub config: Option<Arc<str>>,
     pub time_ms: Option<f64>,
-    /// In the order taken, outliers included.
+    /// The samples in the order in which they were taken, outliers included.
     pub samples: Vec<f32>,
     pub workspace: u64,
     pub checked: bool,
     pub deterministic: bool,
     pub imported: bool,
     pub failure: Option<FailureKind>,
-    /// Why it failed, what else an imported row said, or its kernels' resources and options.
+    /// The cause of a failure, the other fields of an imported row, or the resources and options of
+    /// the candidate's kernels.
     pub note: Option<Arc<str>>,
     pub date: Option<i64>,
 }
 
 impl Measurement {
-    /// The time, if it is one that may win.
+    /// Returns the time, unless the row is a failure or the time is not usable.
     pub fn usable_time(&self) -> Option<f64> {
         self.time_ms.filter(|&ms| is_usable(ms) && self.failure.is_none())
     }
@@ -39,17 +40,18 @@ impl Measurement {
         Estimate::of(&self.samples).filter(|_| self.samples.len() > 1).map(|e| e.spread_ms)
     }
 
-    /// A lone sample may be luck. An imported time with no samples is taken at its word.
+    /// Whether the time rests on more than one sample. An imported time with no samples is trusted.
     pub fn is_confirmed(&self) -> bool {
         self.samples.len() != 1
     }
 
-    /// The note, unless it is a tuner's entry, which is kept only to be exported again.
+    /// Returns the note, unless it is a Kernel Tuner entry, which is kept only to be exported
+    /// again.
     pub fn message(&self) -> &str {
         self.note.as_deref().filter(|note| !note.starts_with("kernel-tuner: {")).unwrap_or("")
     }
 
-    /// The kind of failure, and the first line of why.
+    /// Returns the kind of failure and the first line of its message.
     pub fn failure_line(&self) -> Option<String> {
         let kind = self.failure?.name();
         Some(self.message().lines().next().map_or(kind.into(), |why| format!("{kind}: {why}")))

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use super::{Measurement, Record, RuleKind};
 use crate::Target;
 
-/// What was asked for.
+/// The problem, device and filters of a request.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Wanted {
     pub problem: String,
-    /// Architecture and units.
+    /// The device's architecture and compute units.
     pub device: Target,
     pub workspace_limit: Option<u64>,
     pub deterministic: bool,
@@ -18,18 +18,18 @@ pub(crate) struct Wanted {
 /// Solvers' names and fingerprints.
 pub(crate) type SolverVersions = BTreeSet<(String, u64)>;
 
-/// How often something was asked for in vain. It is no row: no answer depends on it.
+/// A request that found no winner, and how often. No answer depends on it, and no merge copies it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Miss {
     pub wanted: Wanted,
-    /// The solvers whose rows fitted and were still of no use, such as an older version's.
+    /// The solvers whose rows passed the filters but could not be used, such as older versions.
     pub passed_over: SolverVersions,
     pub count: u64,
     pub date: Option<i64>,
 }
 
 impl Wanted {
-    /// The solvers with a result that fits.
+    /// Returns the solvers that have a result which passes the request's filters and is not banned.
     pub fn offers(&self, records: &[Record]) -> SolverVersions {
         let rules = records.iter().flat_map(|record| &record.rules).map(|(_, rule)| rule);
         let bans: Vec<_> =

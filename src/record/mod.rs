@@ -1,7 +1,7 @@
 //! The immutable rows that a store holds, and what follows from one problem's rows.
 //!
-//! The types that derive `Encode` are part of the store's format: a change to one needs a new
-//! blob version in `store::codec`.
+//! The types that derive `Encode` are part of the store's format: a change to one needs a new blob
+//! version in `store::sqlite::codec`.
 
 mod decision;
 mod group;
@@ -38,7 +38,7 @@ pub(crate) struct Rows {
     pub decisions: Vec<Decided>,
 }
 
-/// The rows of one problem, from one store, that still count.
+/// One problem's rows from one store, without the retracted ones.
 #[derive(Debug, Clone, Default, PartialEq, Encode, Decode)]
 pub(crate) struct Record {
     pub measurements: Vec<Measurement>,
@@ -86,7 +86,7 @@ impl Rows {
                 Decision::Retraction(_) => {}
             }
         }
-        // The earlier pin prevails, so the narrower rules come first.
+        // The first matching pin wins, so the narrower rules come first.
         record.rules.sort_by(|(a_id, a), (b_id, b)| (a.order(), a_id).cmp(&(b.order(), b_id)));
         record
     }
@@ -105,7 +105,7 @@ impl Record {
     }
 }
 
-/// Seconds since 1970, for the date of a row.
+/// Returns the date for a new row, in seconds since 1970.
 pub(crate) fn today() -> Option<i64> {
     std::time::UNIX_EPOCH.elapsed().ok()?.as_secs().try_into().ok()
 }

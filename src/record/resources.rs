@@ -1,17 +1,17 @@
-//! What a candidate's kernels take of a GPU, which a measurement keeps in its note.
+//! The GPU resources that a candidate's kernels use. A measurement keeps them in its note.
 
 use std::fmt;
 
-/// For a candidate of several kernels, the most that any takes.
+/// For a candidate with several kernels, each field is the maximum over them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Resources {
     /// A thread's VGPRs, or on NVIDIA its registers.
     pub registers: u32,
     pub accumulators: u32,
     pub scalars: u32,
-    /// A block's bytes, static and dynamic.
+    /// The bytes of shared memory that a block uses, static and dynamic.
     pub shared_memory: u32,
-    /// A thread's bytes in scratch memory: spilt registers, and arrays that never got any.
+    /// The bytes of scratch memory that a thread uses, for spilled registers and for local arrays.
     pub spill_bytes: u32,
 }
 

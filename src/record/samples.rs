@@ -11,7 +11,7 @@ use super::{
 use crate::{FailureKind, Target};
 
 pub(crate) const SOLVERS: [&str; 3] = ["a", "b", "c"];
-/// Configs are `n=0` up to this.
+/// The number of configs, which are `n=0`, `n=1` and so on.
 pub(crate) const CONFIGS: i64 = 12;
 
 /// One writer, whose rows have ids of their own.
@@ -19,7 +19,8 @@ pub(crate) struct Writer {
     pub random: Rng,
     last: RowId,
     imports: bool,
-    /// One row in this many is unusual in each way: elsewhere, stale, failed, with no config.
+    /// Each oddity has a chance of one in `rarity`: another target, an old fingerprint, a failure
+    /// or a missing config.
     rarity: u32,
 }
 
@@ -69,7 +70,7 @@ impl Writer {
         let n = self.random.i64(..).rem_euclid(CONFIGS);
         let failure = self.random.choice(FailureKind::ALL).filter(|_| self.rarely());
         let has_time = failure.is_none() && !(self.imports && self.rarely());
-        // Few distinct times, so that there are ties. Zero is among them.
+        // There are few distinct times, so that ties occur. Zero is among them.
         let time_ms = has_time.then(|| f64::from(self.random.u32(..40)) / 4.0);
         let samples = if self.imports { 0 } else { self.random.usize(1..4) };
         Measurement {

@@ -1,4 +1,4 @@
-//! Finds the problems that others can learn from.
+//! Lists the problems whose results a predictor can learn from.
 
 use foldhash::HashMap;
 use itertools::join;
@@ -9,10 +9,10 @@ use super::sqlite::read;
 use crate::record::Record;
 use crate::{Result, Target};
 
-/// A problem that has rows of interest.
+/// A problem that has rows of the wanted solvers and targets.
 pub(crate) struct Counted {
     pub key: Box<str>,
-    /// Retracted and unfinished ones included.
+    /// The number of those rows, including retracted rows and those of unfinished imports.
     pub rows: u32,
     id: read::ProblemId,
 }
@@ -66,7 +66,7 @@ impl Store {
 
     /// A value that changes when another handle or process writes.
     pub fn revision(&self) -> Result<Option<i64>> {
-        self.link.revision().or_else(|trouble| self.bear(trouble).map(|()| None))
+        self.file.revision().or_else(|error| self.warn_or_fail(error).map(|()| None))
     }
 }
 

@@ -11,8 +11,8 @@ use crate::record::{Decided, Decision, Record, RowId, Rows, today};
 pub(crate) struct Layers {
     pub user: Store,
     pub system: Vec<Store>,
-    /// Set if the user store has a shared directory. It is dropped after the store, and so
-    /// publishes the store's last rows.
+    /// The thread exists if the user store has a shared directory. This field is dropped after
+    /// `user`, so the thread publishes the store's last rows.
     pub sync_thread: Option<SyncThread>,
     /// The handle is in strict replay.
     pub is_frozen: bool,
@@ -35,7 +35,7 @@ impl Layers {
         self.iter().map(|store| store.record(key, depth)).collect()
     }
 
-    /// An id that no other row has, here or anywhere. A child of `fork` starts a run of its own.
+    /// Returns an id that no other row in any store has. A child of `fork` starts a new run.
     pub fn new_id(&self) -> RowId {
         let mut last = lock(&self.last_id);
         let id = match *last {
@@ -51,7 +51,7 @@ impl Layers {
     pub fn append(&self, key: &str, rows: &Rows) -> Result<()> {
         self.user.append(key, rows)?;
         if let Some(sync_thread) = &self.sync_thread {
-            // A host may end without dropping its handle, so a decision does not wait for a round.
+            // A host may exit without dropping its handle, so a decision is published at once.
             if !rows.decisions.is_empty() {
                 sync_thread.publish_or_warn();
             }

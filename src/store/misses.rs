@@ -1,4 +1,4 @@
-//! Counts what hosts asked for and did not get.
+//! Counts the look-ups that found no winner.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,15 +13,17 @@ use super::sqlite::connection::LazyConnection;
 use crate::os::fork::{self, lock};
 use crate::record::{Miss, SolverVersions, Wanted, today};
 
-/// A handle counts this many different misses at most, since shapes may be endless.
+/// A handle counts at most this many distinct misses, since a host may ask for any number of
+/// shapes.
 const MAX_MISSES: usize = 1 << 16;
-/// A look-up waits no longer than this to write a miss, and after a failure leaves it for a while.
+/// A look-up waits at most this long for the write lock to save a miss.
 const TIMEOUT: Duration = Duration::from_millis(50);
+/// After a failed write, look-ups do not try again for this long.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
-/// Every write makes other processes read their answers again, so repeats are saved up.
+/// Every write invalidates other processes' caches, so repeats of a miss are saved in batches.
 const SAVING_INTERVAL: Duration = Duration::from_secs(60);
 
-/// The look-ups of one miss that the file has yet to be told of.
+/// The number of look-ups of one miss that are not saved in the file yet.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Tally(Arc<AtomicU64>);
 
@@ -33,33 +35,33 @@ impl Tally {
 }
 
 #[derive(Default)]
-pub(super) struct Misses(Mutex<Counted>);
+pub(super) struct Misses(Mutex<Counts>);
 
 #[derive(Default)]
-struct Counted {
+struct Counts {
     misses: HashMap<Wanted, (SolverVersions, Tally)>,
     next_saving: Option<Instant>,
     paused_until: Option<Instant>,
 }
 
 impl Store {
-    /// Counts a look-up that found no winner, and gives the means to count its repeats.
+    /// Counts a look-up that found no winner, and returns the counter for its repeats.
     pub fn note_miss(&self, wanted: Wanted, passed_over: SolverVersions) -> Option<Tally> {
-        let mut counted = lock(&self.misses.0);
-        let is_new = !counted.misses.contains_key(&wanted);
-        if is_new && counted.misses.len() >= MAX_MISSES {
+        let mut counts = lock(&self.misses.0);
+        let is_new = !counts.misses.contains_key(&wanted);
+        if is_new && counts.misses.len() >= MAX_MISSES {
             return None;
         }
-        let entry = counted.misses.entry(wanted.clone()).or_default();
+        let entry = counts.misses.entry(wanted.clone()).or_default();
         entry.0 = passed_over;
         entry.1.add_one();
         let tally = entry.1.clone();
 
         let now = Instant::now();
-        let is_due = *counted.next_saving.get_or_insert(now + SAVING_INTERVAL) <= now;
-        if (is_new || is_due) && counted.paused_until.is_none_or(|until| until <= now) {
-            let only = Some(&wanted).filter(|_| !is_due && counted.paused_until.is_none());
-            counted.save(&self.link, only, TIMEOUT);
+        let is_due = *counts.next_saving.get_or_insert(now + SAVING_INTERVAL) <= now;
+        if (is_new || is_due) && counts.paused_until.is_none_or(|until| until <= now) {
+            let only = Some(&wanted).filter(|_| !is_due && counts.paused_until.is_none());
+            counts.save(&self.file, only, TIMEOUT);
         }
         Some(tally)
     }
@@ -98,14 +100,14 @@ impl Store {
 }
 
 impl Misses {
-    pub fn save(&self, link: &LazyConnection, timeout: Duration) {
-        lock(&self.0).save(link, None, timeout);
+    pub fn save(&self, file: &LazyConnection, timeout: Duration) {
+        lock(&self.0).save(file, None, timeout);
     }
 }
 
-impl Counted {
-    /// Counts are not worth a warning: if the file does not take them, they stay for next time.
-    fn save(&mut self, link: &LazyConnection, only: Option<&Wanted>, timeout: Duration) {
+impl Counts {
+    /// A failed write logs no warning. The counts stay in memory for the next attempt.
+    fn save(&mut self, file: &LazyConnection, only: Option<&Wanted>, timeout: Duration) {
         let chosen: Vec<_> = match only {
             Some(wanted) => self.misses.get_key_value(wanted).into_iter().collect(),
             None => self.misses.iter().collect(),
@@ -117,7 +119,7 @@ impl Counted {
         });
         let unsaved: Vec<_> = unsaved.collect();
         let add_all = |it: &Connection| unsaved.iter().try_for_each(|(miss, _)| add(it, miss));
-        if !unsaved.is_empty() && link.write_in_passing(timeout, add_all).is_err() {
+        if !unsaved.is_empty() && file.write_best_effort(timeout, add_all).is_err() {
             self.paused_until = Some(Instant::now() + PAUSE_AFTER_FAILURE);
             return;
         }
@@ -131,7 +133,7 @@ impl Counted {
 }
 
 impl fork::Watcher for Misses {
-    /// The parent saves what was counted so far.
+    /// The child starts from zero, because the parent saves what was counted before the fork.
     fn in_child(&self) {
         lock(&self.0).misses.values().for_each(|(_, tally)| tally.0.store(0, Ordering::Relaxed));
     }
@@ -149,7 +151,7 @@ fn add(connection: &Connection, miss: &Miss) -> rusqlite::Result<()> {
     insert.execute(values).map(drop)
 }
 
-/// Lists a miss that a file tells of, unless it is listed.
+/// Adds a miss that an imported file lists, unless the store has it already.
 pub(super) fn add_once(connection: &Connection, wanted: &Wanted) -> rusqlite::Result<()> {
     let (problem, arch, units, workspace, deterministic) = columns(wanted);
     let passed_over = codec::encode(&SolverVersions::new())?;

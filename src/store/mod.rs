@@ -50,16 +50,16 @@ const DETERMINISTIC: i64 = 2;
 /// How much of a record to read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Depth {
-    /// The summary, if there is one.
+    /// The summary, or all rows if the problem has none.
     Summary,
     Whole,
 }
 
 /// One file of rows.
 pub(crate) struct Store {
-    link: Arc<LazyConnection>,
+    file: Arc<LazyConnection>,
     misses: Arc<Misses>,
-    /// Without one, trouble is an error.
+    /// Only a host's store has a fallback. Any other store returns its failures as errors.
     fallback: Option<Fallback>,
 }
 
@@ -79,47 +79,48 @@ impl Store {
         Self::open("in memory".as_ref(), Access::Memory)
     }
 
-    /// A store that reports any trouble as an error.
+    /// Opens a store that returns every failure as an error.
     pub fn open(path: &Path, access: Access) -> Result<Self> {
         let store = Self::new(path, access, None);
-        store.link.start().map_err(|trouble| store.error(trouble))?;
+        store.file.start().map_err(|error| store.error(error))?;
         Ok(store)
     }
 
-    /// A store whose reads and appends never fail. Opening does only if the choice of file was a
-    /// mistake: one that `was_named` has a newer format, or is a system store that is missing.
+    /// Opens a store whose reads and appends never fail. Opening fails only if the user named the
+    /// file (`was_named`) and it has a newer format or is a missing system store.
     pub fn for_host(path: &Path, access: Access, was_named: bool) -> Result<Self> {
         let store = Self::new(path, access, Some(Fallback::default()));
-        match store.link.start() {
+        match store.file.start() {
             Ok(()) => {}
-            Err(trouble) if was_named && trouble.is_wrong_file() => {
-                return Err(store.error(trouble));
+            Err(error) if was_named && error.is_wrong_file() => {
+                return Err(store.error(error));
             }
-            // Nobody else keeps a file in the default place, so it is ours beyond recognition.
+            // Only finddb writes to the default path, so an unrecognisable file there is a damaged
+            // store.
             Err(StoreError::Refused(cause)) if !was_named && path.is_file() => {
-                store.bear(store.link.treat_as_damaged(cause))?;
+                store.warn_or_fail(store.file.treat_as_damaged(cause))?;
             }
-            Err(trouble) => store.bear(trouble)?,
+            Err(error) => store.warn_or_fail(error)?,
         }
         Ok(store)
     }
 
-    /// A host's user store when there is no place for one.
+    /// Returns a user store that holds its rows in memory, for a host that has no path for a file.
     pub fn homeless(cause: impl ToString) -> Self {
-        let trouble = StoreError::Refused(cause.to_string());
+        let error = StoreError::Refused(cause.to_string());
         let fallback = Fallback::default();
-        let store = Self::new("in memory".as_ref(), Access::Homeless, Some(fallback));
-        store.fallback.iter().for_each(|it| it.warn(&store.link, &trouble));
+        let store = Self::new("in memory".as_ref(), Access::NoPath, Some(fallback));
+        store.fallback.iter().for_each(|it| it.warn(&store.file, &error));
         store
     }
 
     fn new(path: &Path, access: Access, fallback: Option<Fallback>) -> Self {
-        let link = fork::watch(LazyConnection::new(path, access, fallback.is_some()));
-        Self { link, misses: fork::watch(Misses::default()), fallback }
+        let file = fork::watch(LazyConnection::new(path, access, fallback.is_some()));
+        Self { file, misses: fork::watch(Misses::default()), fallback }
     }
 
     pub fn path(&self) -> &Path {
-        &self.link.path
+        &self.file.path
     }
 
     /// The rows of a problem that still count, with the rules for all problems.
@@ -172,7 +173,7 @@ impl Store {
         }
     }
 
-    /// Every target that a row was ever filed under.
+    /// Returns every target that a row was ever stored for.
     pub fn targets(&self) -> Result<Vec<Target>> {
         self.read(read::targets)
     }
@@ -185,7 +186,7 @@ impl Store {
     /// host's store has warned that it goes on from memory.
     pub fn append(&self, key: &str, rows: &Rows) -> Result<()> {
         match &self.fallback {
-            Some(fallback) => fallback.append(&self.link, key, rows),
+            Some(fallback) => fallback.append(&self.file, key, rows),
             None => self.write(|connection| write::append(connection, key, rows))?,
         }
         Ok(())
@@ -193,14 +194,14 @@ impl Store {
 
     /// Writes what is only in memory. It fails if rows remain there.
     pub fn flush(&self) -> Result<()> {
-        self.flush_within(open::BUSY_TIMEOUT).map_err(|trouble| self.error(trouble))
+        self.flush_within(open::BUSY_TIMEOUT).map_err(|error| self.error(error))
     }
 
     fn flush_within(&self, timeout: Duration) -> Result<(), StoreError> {
         if let Some(fallback) = &self.fallback {
-            fallback.catch_up(&self.link, Some(timeout))?;
+            fallback.write_backlog(&self.file, Some(timeout))?;
         }
-        self.misses.save(&self.link, timeout.min(CLOSE_TIMEOUT));
+        self.misses.save(&self.file, timeout.min(CLOSE_TIMEOUT));
         Ok(())
     }
 
@@ -212,40 +213,40 @@ impl Store {
     /// Whether another connection has written since the last call. It never waits for a writer.
     pub fn has_changed(&self) -> bool {
         if let Some(fallback) = &self.fallback {
-            fallback.poll(&self.link);
+            fallback.poll(&self.file);
         }
-        self.link.has_changed()
+        self.file.has_changed()
     }
 
     /// Runs queries on one snapshot. A store with no file yet gives the default, and so does a
     /// host's store that cannot be read.
     fn read<T: Default>(&self, body: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        let value = self.link.read(body).or_else(|trouble| self.bear(trouble).map(|()| None));
+        let value = self.file.read(body).or_else(|error| self.warn_or_fail(error).map(|()| None));
         value.map(Option::unwrap_or_default)
     }
 
     fn write<T>(&self, body: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        self.link.write(None, body).map_err(|trouble| self.error(trouble))
+        self.file.write(None, body).map_err(|error| self.error(error))
     }
 
-    /// A warning for a host, and an error for anyone else.
-    fn bear(&self, trouble: StoreError) -> Result<()> {
+    /// Logs the failure for a host's store, and returns it for any other.
+    fn warn_or_fail(&self, error: StoreError) -> Result<()> {
         match &self.fallback {
-            Some(fallback) => fallback.warn(&self.link, &trouble),
-            None => return Err(self.error(trouble)),
+            Some(fallback) => fallback.warn(&self.file, &error),
+            None => return Err(self.error(error)),
         }
         Ok(())
     }
 
-    fn error(&self, trouble: StoreError) -> Error {
-        trouble.at(self.path())
+    fn error(&self, error: StoreError) -> Error {
+        error.at(self.path())
     }
 }
 
 impl Drop for Store {
     fn drop(&mut self) {
-        // A host has been warned already. One that must know calls `flush`.
+        // The host has been warned already. A host that needs the error calls `flush`.
         let _ = self.flush_within(CLOSE_TIMEOUT);
-        self.link.close();
+        self.file.close();
     }
 }

@@ -1,4 +1,4 @@
-//! Long writes, as short transactions with room for other writers between them.
+//! Splits a long write into short transactions, between which other writers can take the lock.
 
 use std::time::Instant;
 
@@ -9,8 +9,8 @@ use crate::record::Rows;
 use crate::store::Store;
 use crate::store::sqlite::{read, write};
 
-/// The most of the time that a long write holds the lock. Waiting writers only poll for it, so
-/// they would never get a lock that is taken again at once.
+/// The largest share of the time for which a long write holds the lock. Waiting writers poll for
+/// the lock, so they would starve if it were taken again at once.
 const LOCKED_SHARE: f64 = 0.8;
 
 /// One long write.
@@ -47,7 +47,7 @@ impl<'s> Batches<'s> {
     }
 }
 
-/// [`Batches::append`], within the caller's transaction.
+/// Does the work of [`Batches::append`] within the caller's transaction.
 pub(crate) fn append<'r>(
     connection: &Connection,
     problems: impl Iterator<Item = (&'r String, &'r Rows)>,

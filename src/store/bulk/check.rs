@@ -19,7 +19,8 @@ const REFERENCES: [(&str, &str, &str); 9] = [
     ("summary", "problem", "problem"),
 ];
 
-/// More would say nothing new.
+/// The check of the rows stops at this many findings, which is enough to show that a store is
+/// damaged.
 const MAX_FINDINGS: usize = 100;
 
 impl Store {
@@ -28,7 +29,7 @@ impl Store {
         self.findings(check_all)
     }
 
-    /// What SQLite finds wrong with the file, which is much quicker to learn.
+    /// Runs only SQLite's own quick check of the pages, which is much faster than [`Self::check`].
     pub fn check_pages(&self) -> Result<Vec<String>> {
         self.findings(|connection, findings| ask_sqlite(connection, "quick_check", findings))
     }
@@ -61,7 +62,7 @@ fn ask_sqlite(
 
 fn check_all(connection: &Connection, findings: &mut Vec<String>) -> rusqlite::Result<()> {
     ask_sqlite(connection, "integrity_check", findings)?;
-    // Either would file one problem's rows under another.
+    // A repeated id, or one past the counter, would mix the rows of two problems.
     let sql = "SELECT count(DISTINCT id) < count(*)
                    OR ifnull(max(id), 0) > (SELECT ifnull(min(last), -1) FROM problem_counter)
                FROM problem";

@@ -13,7 +13,7 @@ impl Store {
     /// Writers go on meanwhile.
     pub fn backup(&self, to: &Path) -> Result<()> {
         let copy = || -> Result<(), StoreError> {
-            // A connection of its own, since this cannot run inside a transaction.
+            // `VACUUM INTO` cannot run inside a transaction, so it gets its own connection.
             let connection = open::read_only(self.path())?;
             let to = std::path::absolute(to)?;
             connection
@@ -44,7 +44,7 @@ impl Store {
                 packed.measurements += record.measurements.len();
                 kept.extend(Some(rows_of(record)).filter(|it| !it.is_empty()).map(|it| (key, it)));
             }
-            // Nobody else writes here, so no batch need wait for the last.
+            // The staging store has no other writer, so the batches need no pause between them.
             Batches::new(&staging).append(&kept)?;
         }
         staging.backup(to)?;

@@ -1,4 +1,4 @@
-//! A hash of what counts in a store.
+//! A hash of a store's live rows.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -9,8 +9,8 @@ use crate::store::{Store, pages};
 use crate::{Error, Result, StoreErrorKind};
 
 impl Store {
-    /// A hash of the live rows' content, after `select` has had its say on each problem. Ids,
-    /// dates, repeats, retracted rows and the order of arrival play no part.
+    /// Hashes the content of the live rows that `select` keeps for each problem. Ids, dates,
+    /// duplicates, retracted rows and the order of arrival do not affect the hash.
     pub fn digest(&self, select: impl Fn(&str, &mut Record)) -> Result<u128> {
         let mut digest = stable_hash(["finddb digest 1"]);
         for page in pages(&[self], |_| true) {

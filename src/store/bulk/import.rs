@@ -1,4 +1,4 @@
-//! Writes imported rows in short transactions, and shows them all at once at the end.
+//! Writes imported rows in short transactions, and makes them all visible at once at the end.
 
 use foldhash::HashSet;
 use itertools::join;
@@ -13,12 +13,12 @@ use crate::store::sqlite::read::{self, ProblemId};
 use crate::store::sqlite::write::{self, Writer};
 use crate::store::{Store, misses};
 
-/// A batch ends at this many bytes of rows, roughly: some tens of milliseconds of writing.
+/// A batch ends at about this many bytes of rows, which take tens of milliseconds to write.
 const BATCH_BYTES: usize = 2 << 20;
 
 /// One imported file.
 pub(crate) struct Origin {
-    /// A hash of its content, which is the run of its rows.
+    /// A hash of the file's content, which serves as the run id of its rows.
     pub run: u64,
     pub name: String,
 }
@@ -27,9 +27,9 @@ pub(crate) struct Origin {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Arrivals {
     pub added: u64,
-    /// The store has a row that says the same.
+    /// Rows whose content the store has already.
     pub known: u64,
-    /// They were imported before, and have been deleted since.
+    /// Rows that were imported before and have been retracted since.
     pub retracted: u64,
 }
 
@@ -42,17 +42,17 @@ pub(crate) struct Import<'s> {
     /// For each file, whether it has been imported to its end before.
     was_whole: Vec<bool>,
     arrivals: Vec<Arrivals>,
-    waiting: Vec<Waiting>,
+    waiting: Vec<PendingProblem>,
     waiting_bytes: usize,
     needing_summaries: Vec<ProblemId>,
 }
 
 /// One problem's rows, each with the number of its file.
 #[derive(Default)]
-struct Waiting {
+struct PendingProblem {
     key: String,
     rows: Vec<(usize, Measurement)>,
-    parcels: usize,
+    records: usize,
     needs_summary: bool,
 }
 
@@ -88,16 +88,16 @@ impl<'s> Import<'s> {
             if self.waiting_bytes >= BATCH_BYTES {
                 self.flush()?;
             }
-            self.waiting.push(Waiting { key: key.to_owned(), ..Waiting::default() });
+            self.waiting.push(PendingProblem { key: key.to_owned(), ..PendingProblem::default() });
         }
-        self.waiting_bytes += key.len() + rows.iter().map(weight).sum::<usize>();
+        self.waiting_bytes += key.len() + rows.iter().map(estimated_bytes).sum::<usize>();
         let run = self.runs[file];
         let label = |row: Measurement| {
             (file, Measurement { id: RowId { run, ..row.id }, imported: true, ..row })
         };
         if let Some(last) = self.waiting.last_mut() {
             last.rows.extend(rows.into_iter().map(label));
-            last.parcels += 1;
+            last.records += 1;
         }
         Ok(())
     }
@@ -149,7 +149,7 @@ impl<'s> Import<'s> {
         self.store.read(|connection| {
             for problem in &mut waiting {
                 let stored = stored_rows(connection, &problem.key)?;
-                problem.sift(&stored, &self.was_whole, &mut self.arrivals)?;
+                problem.keep_new_rows(&stored, &self.was_whole, &mut self.arrivals)?;
                 problem.needs_summary =
                     stored.len() + problem.rows.len() > write::ROWS_WITHOUT_SUMMARY;
             }
@@ -165,7 +165,7 @@ impl<'s> Import<'s> {
                     bytes = 0;
                 }
                 self.count_added(chunk);
-                bytes += chunk.iter().map(|(_, row)| weight(row)).sum::<usize>();
+                bytes += chunk.iter().map(|(_, row)| estimated_bytes(row)).sum::<usize>();
                 batch.push((problem, chunk));
             }
         }
@@ -176,7 +176,7 @@ impl<'s> Import<'s> {
         rows.iter().for_each(|(file, _)| self.arrivals[*file].added += 1);
     }
 
-    fn write(&mut self, batch: &[(&Waiting, &[(usize, Measurement)])]) -> Result<()> {
+    fn write(&mut self, batch: &[(&PendingProblem, &[(usize, Measurement)])]) -> Result<()> {
         if batch.is_empty() {
             return Ok(());
         }
@@ -194,15 +194,16 @@ impl<'s> Import<'s> {
     }
 }
 
-impl Waiting {
-    /// Leaves the rows that are news, so that a file that has grown adds only what it gained.
-    fn sift(
+impl PendingProblem {
+    /// Keeps only the rows whose content is new, so that a file that has grown adds only what it
+    /// gained.
+    fn keep_new_rows(
         &mut self,
         stored: &Rows,
         was_whole: &[bool],
         arrivals: &mut [Arrivals],
     ) -> rusqlite::Result<()> {
-        if stored.is_empty() && self.parcels == 1 {
+        if stored.is_empty() && self.records == 1 {
             return Ok(());
         }
         let retracted = stored.retracted();
@@ -210,7 +211,8 @@ impl Waiting {
         let mut seen = live.map(content).collect::<rusqlite::Result<HashSet<_>>>()?;
         for (file, row) in std::mem::take(&mut self.rows) {
             let content = content(&row)?;
-            // The earlier import stored the row, or found it there under another file's id.
+            // An earlier import of this file stored the row, or found it under another file's id.
+            // If the content is missing now, it was retracted.
             let has_gone = was_whole[file] && !retracted.is_empty() && !seen.contains(&content);
             if retracted.contains(&row.id) || has_gone {
                 arrivals[file].retracted += 1;
@@ -234,7 +236,7 @@ fn content(row: &Measurement) -> rusqlite::Result<u128> {
     Ok(stable_hash([codec::encode(&bare)?]))
 }
 
-fn weight(row: &Measurement) -> usize {
+fn estimated_bytes(row: &Measurement) -> usize {
     let texts = [Some(&row.solver), row.config.as_ref(), row.note.as_ref()];
     let text_bytes: usize = texts.into_iter().flatten().map(|text| text.len()).sum();
     size_of::<Measurement>() + text_bytes + size_of_val(&*row.samples)

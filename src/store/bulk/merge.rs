@@ -26,21 +26,21 @@ impl Store {
         let mut batches = Batches::new(self);
         self.adopt_imports(other, &mut batches)?;
         for page in pages(&[other], |_| true) {
-            let mut news = Vec::new();
+            let mut new_rows = Vec::new();
             for (key, theirs) in page? {
                 let ours = self.rows(&key)?;
                 for rows in theirs.into_iter().map(|theirs| missing(theirs, &ours)) {
                     added.measurements += rows.measurements.len();
                     added.decisions += rows.decisions.len();
-                    news.extend((!rows.is_empty()).then(|| (key.clone(), rows)));
+                    new_rows.extend((!rows.is_empty()).then(|| (key.clone(), rows)));
                 }
             }
-            batches.append(&news)?;
+            batches.append(&new_rows)?;
         }
         Ok(added)
     }
 
-    /// Copies where the imports of `other` came from.
+    /// Copies the source names of the imports in `other`.
     fn adopt_imports(&self, other: &Self, batches: &mut Batches<'_>) -> Result<()> {
         let imports: Vec<(i64, String)> = other.read(|connection| {
             let sql = "SELECT uid, source FROM run WHERE imported AND visible";
@@ -63,7 +63,7 @@ impl Store {
     }
 }
 
-/// Their rows that we lack, less those that either side has retracted.
+/// Returns the rows in `theirs` that `ours` lacks, without those that either side has retracted.
 fn missing(mut theirs: Rows, ours: &Rows) -> Rows {
     let mut unwanted: HashSet<RowId> = ours.ids().collect();
     unwanted.extend(ours.retracted().into_iter().chain(theirs.retracted()));

@@ -74,7 +74,7 @@ fn keys_after(stores: &[&Store], last: &str) -> Result<Vec<String>> {
 }
 
 impl Store {
-    /// The rows of as many of the first keys as fill a page, and of at least one.
+    /// Returns the rows of the first keys, until a page is full. It covers at least one key.
     pub(crate) fn some_rows(&self, keys: &[impl AsRef<str>]) -> Result<Vec<Rows>> {
         let found = self.read(|connection| {
             let (mut found, mut size) = (Vec::new(), 0);
@@ -93,7 +93,7 @@ impl Store {
         Ok(found.unwrap_or_else(|| vec![Rows::default(); keys.len()]))
     }
 
-    /// The name of every solver that a row was ever filed under.
+    /// Returns the name of every solver that a row was ever stored for.
     pub fn solver_names(&self) -> Result<Vec<String>> {
         self.read(|connection| {
             let mut query = connection.prepare("SELECT DISTINCT name FROM solver")?;

@@ -1,7 +1,7 @@
-//! Parsed files on their way into a store, sorted by problem in a temporary file.
+//! Sorts the records of parsed files by problem in a temporary file, before they are imported.
 //!
-//! So a file is known to be sound before the store is touched, its repeats meet without being
-//! held in memory, and the store's trees are written in order whatever the file's order.
+//! A file is thus known to be valid before the store is touched, duplicates are found without
+//! holding the file in memory, and the store's B-trees are written in key order.
 
 use rusqlite::Connection;
 use twox_hash::XxHash3_64;
@@ -15,9 +15,10 @@ use crate::{Error, Result};
 pub(crate) struct Parcel {
     pub file: u32,
     pub line: u64,
-    /// A hash of the file's own key. Parcels of one file that share it are repeats.
+    /// A hash of the record's key in the file's own format. Records of one file that share it are
+    /// duplicates.
     pub identity: Option<u64>,
-    /// Parcels of one problem and file come back in this order.
+    /// The records of one problem and file are read back in this order.
     pub rank: i64,
     pub rows: Vec<Measurement>,
 }
@@ -26,7 +27,8 @@ pub(crate) struct Spool(Connection);
 
 impl Spool {
     pub fn new() -> Result<Self> {
-        // With no name, SQLite makes a file that goes with the process, and only once it must.
+        // Given no name, SQLite uses a temporary file, which it creates only when its cache
+        // overflows.
         let connection = Connection::open("").map_err(error)?;
         let setup =
             "PRAGMA page_size = 32768; PRAGMA journal_mode = OFF; PRAGMA cache_size = -8192;
@@ -35,7 +37,7 @@ impl Spool {
         Ok(Self(connection))
     }
 
-    /// Adds a parcel, and returns `hash` with the parcel's content mixed in.
+    /// Adds a record, and returns `hash` with the record's content mixed in.
     pub fn push(&self, key: &str, parcel: &Parcel, hash: u64) -> Result<u64> {
         let push =
             || {
@@ -50,7 +52,7 @@ impl Spool {
         push().map_err(error)
     }
 
-    /// Visits the parcels by key, then by file, then by rank.
+    /// Visits the records by key, then by file, then by rank.
     pub fn drain(self, mut visit: impl FnMut(&str, Parcel) -> Result<()>) -> Result<()> {
         let sql = "SELECT * FROM parcel ORDER BY key, file, rank";
         let mut query = self.0.prepare(sql).map_err(error)?;

@@ -11,7 +11,7 @@ use crate::record::{RowId, Rows};
 use crate::store::sqlite::{open, read, write};
 use crate::store::{Store, StoreError, pages};
 
-/// The rows of an unfinished import count as users of a phrase, so it may go on meanwhile.
+/// The rows of an unfinished import keep their phrases too, so an import may run at the same time.
 const SHRINK: &str = "
     DELETE FROM phrase WHERE id NOT IN (
         SELECT config FROM measurement WHERE config IS NOT NULL
@@ -26,31 +26,31 @@ impl Store {
         ["", "-wal"].into_iter().flat_map(size).map(|it| it.len()).sum()
     }
 
-    /// Deletes the retracted rows and mends the summaries. Returns how many rows went.
+    /// Deletes the retracted rows and rebuilds wrong summaries. Returns the number of deleted rows.
     pub fn sweep(&self) -> Result<usize> {
         let mut batches = Batches::new(self);
         let mut deleted = 0;
         for page in pages(&[self], |_| true) {
             let page = page?;
-            let chores = self.read(|connection| {
+            let cleanups = self.read(|connection| {
                 let problems = page.into_iter().filter_map(|(key, mut it)| Some((key, it.pop()?)));
-                let chores = problems.map(|(key, rows)| chore(connection, &key, rows));
-                chores.filter_map(Result::transpose).collect::<rusqlite::Result<Vec<_>>>()
+                let cleanups = problems.map(|(key, rows)| cleanup(connection, &key, rows));
+                cleanups.filter_map(Result::transpose).collect::<rusqlite::Result<Vec<_>>>()
             })?;
-            if !chores.is_empty() {
+            if !cleanups.is_empty() {
                 deleted += batches.write(|connection| {
-                    chores.iter().map(|it| it.carry_out(connection)).sum::<Result<usize, _>>()
+                    cleanups.iter().map(|it| it.apply(connection)).sum::<Result<usize, _>>()
                 })?;
             }
         }
         Ok(deleted)
     }
 
-    /// Gives free pages back to the file system. SQLite keeps other writers out while it does,
-    /// so this gives up after `patience`, and says whether it finished.
+    /// Returns free pages to the file system. SQLite blocks other writers meanwhile, so this gives
+    /// up after `timeout`. The result says whether it finished.
     pub fn shrink(&self, timeout: Duration) -> Result<bool> {
         let attempt = || -> Result<bool, StoreError> {
-            // A connection of its own, since this cannot run inside a transaction.
+            // `VACUUM` cannot run inside a transaction, so it gets its own connection.
             let connection = open::writable(self.path())?;
             match within(timeout, &connection, SHRINK) {
                 Err(it) if it.sqlite_error_code() == Some(ErrorCode::OperationInterrupted) => {
@@ -58,32 +58,33 @@ impl Store {
                 }
                 result => result?,
             }
-            // This holds the lock while it waits for readers, so it must not wait long.
+            // The checkpoint holds the write lock while it waits for readers, so it must not wait
+            // long.
             connection.busy_timeout(Duration::from_millis(200))?;
             connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
             Ok(true)
         };
-        attempt().map_err(|trouble| self.error(trouble))
+        attempt().map_err(|error| self.error(error))
     }
 }
 
 /// One problem that has retracted rows, or a summary that is missing or wrong.
-struct Chore {
+struct Cleanup {
     problem: read::ProblemId,
     dead: Vec<RowId>,
 }
 
-fn chore(connection: &Connection, key: &str, rows: Rows) -> rusqlite::Result<Option<Chore>> {
+fn cleanup(connection: &Connection, key: &str, rows: Rows) -> rusqlite::Result<Option<Cleanup>> {
     let Some(problem) = read::problem_id(connection, key)? else { return Ok(None) };
     let retracted = rows.retracted();
     let dead: Vec<_> = rows.ids().filter(|id| retracted.contains(id)).collect();
     let summary = (rows.len() > write::ROWS_WITHOUT_SUMMARY).then(|| rows.into_record().abridge());
     let is_tidy = dead.is_empty() && summary == read::summary(connection, problem)?;
-    Ok((!is_tidy).then_some(Chore { problem, dead }))
+    Ok((!is_tidy).then_some(Cleanup { problem, dead }))
 }
 
-impl Chore {
-    fn carry_out(&self, connection: &Connection) -> rusqlite::Result<usize> {
+impl Cleanup {
+    fn apply(&self, connection: &Connection) -> rusqlite::Result<usize> {
         let mut deleted = 0;
         for table in ["measurement", "decision"] {
             let mut delete = connection.prepare_cached(&format!(
@@ -106,7 +107,8 @@ fn within(time: Duration, connection: &Connection, sql: &str) -> rusqlite::Resul
     std::thread::scope(|scope| {
         scope.spawn(move || {
             let mut pause = time;
-            // Again and again, since an interrupt between two statements is lost.
+            // The interrupt is repeated, because SQLite ignores one that falls between two
+            // statements.
             while wait.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
                 handle.interrupt();
                 pause = Duration::from_millis(1);

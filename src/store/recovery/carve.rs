@@ -18,9 +18,9 @@ const USUAL_PAGE: usize = 4096;
 const FILE_HEADER: usize = 100;
 const LOG_HEADER: usize = 32;
 const FRAME_HEADER: usize = 24;
-/// A log's first word. Its last bit says whether checksums read words as big-endian.
+/// The first word of a WAL. Its last bit says whether checksums read words as big-endian.
 const LOG_MAGIC: u32 = 0x377f_0682;
-/// No row of ours is longer.
+/// No row that finddb writes is longer than this.
 const LONGEST_RECORD: usize = 64 << 20;
 
 const INDEX_BRANCH: u8 = 2;
@@ -58,7 +58,7 @@ impl Pages {
             log => Some(log?),
         };
         let mut pages = Self { file, log, size, count, logged: HashMap::new() };
-        pages.play_log();
+        pages.replay_wal();
         Ok(pages)
     }
 
@@ -69,8 +69,8 @@ impl Pages {
         used.filter_map(move |number| self.records_on(number, tree))
     }
 
-    /// Stops at the first frame that is not sound, as SQLite does.
-    fn play_log(&mut self) -> Option<()> {
+    /// Replays the WAL. Like SQLite, it stops at the first frame with a wrong salt or checksum.
+    fn replay_wal(&mut self) -> Option<()> {
         let log = self.log.as_ref()?;
         let header = read_at(log, 0, LOG_HEADER);
         let magic = word(&header, 0).filter(|magic| magic & !1 == LOG_MAGIC)?;
@@ -94,7 +94,8 @@ impl Pages {
         }
     }
 
-    /// They keep the rows that were deleted from them.
+    /// Returns the pages on the freelist. They must be skipped, because they still hold deleted
+    /// rows.
     fn free_pages(&self) -> HashSet<u32> {
         let (header, mut free) = (self.page(1), HashSet::new());
         let mut next = word(&header, 32).filter(|_| header.starts_with(SQLITE_MAGIC));
@@ -110,7 +111,7 @@ impl Pages {
         free
     }
 
-    /// As much of the page as there is.
+    /// Returns the page, which is short or empty if the file is truncated.
     fn page(&self, number: u32) -> Vec<u8> {
         match (&self.log, self.logged.get(&number), u64::from(number).checked_sub(1)) {
             (Some(log), Some(&at), _) => read_at(log, at, self.size),
@@ -121,7 +122,8 @@ impl Pages {
 
     fn records_on(&self, number: u32, tree: Tree) -> Option<Vec<Vec<Value>>> {
         let page = self.page(number);
-        // A branch has one more child pointer than records: in its header, and before each.
+        // An interior page has a child pointer of four bytes in its header, and one before each
+        // record.
         let pointer = match (tree, *page.first()?) {
             (Tree::Table, TABLE_LEAF) | (Tree::Index, INDEX_LEAF) => 0,
             (Tree::Index, INDEX_BRANCH) => 4,
@@ -162,7 +164,7 @@ impl Pages {
     }
 }
 
-/// `None` unless the record's header accounts for every byte.
+/// Decodes a record. Returns `None` unless its header accounts for every byte.
 fn values(record: &[u8]) -> Option<Vec<Value>> {
     let (mut types, mut body) = record.split_at_checked(varint(&mut &*record)? as usize)?;
     varint(&mut types)?;
@@ -215,7 +217,7 @@ fn half_word(bytes: &[u8], at: usize) -> Option<usize> {
     Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?).into())
 }
 
-/// It ends early at the end of the file, or where the disk cannot be read.
+/// Reads up to `length` bytes. It stops early at the end of the file or at a read error.
 fn read_at(file: &File, at: u64, length: usize) -> Vec<u8> {
     let (mut bytes, mut filled) = (vec![0; length], 0);
     while filled < length {

@@ -11,14 +11,14 @@ use crate::store::sqlite::open::{APPLICATION_ID, sibling};
 use crate::store::{FORMAT, StoreError};
 
 pub(crate) const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
-/// How SQLite's list of tables names one of ours. It outlives a header that was overwritten.
+/// These bytes in SQLite's schema table identify a store even if its header was overwritten.
 const OUR_TABLE: &[u8] = b"tableproblem_counterproblem_counter";
-pub(crate) const ASIDE: &str = ".damaged-";
-/// What SQLite keeps beside a file, and finds by its name.
-const COMPANIONS: [&str; 3] = ["-wal", "-journal", "-shm"];
-const DIRECTORY_PATIENCE: Duration = Duration::from_secs(1);
+pub(crate) const DAMAGED_INFIX: &str = ".damaged-";
+/// The suffixes of the files that SQLite keeps beside a database.
+const SIDE_FILES: [&str; 3] = ["-wal", "-journal", "-shm"];
+const DIRECTORY_LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Which file a path leads to.
+/// The inode and modification time of the file that a path leads to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Identity {
     pub inode: (u64, u64),
@@ -32,7 +32,7 @@ impl Identity {
     }
 }
 
-/// What to make of a file that SQLite cannot open, going by its first bytes.
+/// Classifies a file that SQLite cannot open, by its first bytes: damaged, newer, or not a store.
 pub(crate) fn diagnose(path: &Path, cause: String) -> StoreError {
     let mut start = Vec::new();
     if let Err(error) = File::open(path).and_then(|file| file.take(1 << 16).read_to_end(&mut start))
@@ -61,22 +61,22 @@ pub(crate) fn is_store(path: &Path) -> bool {
         && header[68..] == APPLICATION_ID.to_be_bytes()[4..]
 }
 
-/// Renames the file and its logs. `None` if the path no longer leads to the `damaged` file:
-/// another process has seen to it, and what lies there now is a new store.
+/// Renames the file with its WAL and journal. Returns `None` if the path no longer leads to the
+/// `damaged` file, which means that another process has set it aside already.
 pub(crate) fn set_aside(path: &Path, damaged: Identity) -> io::Result<Option<PathBuf>> {
     let path = resolved(path);
     let _alone = lock_directory(&path, File::try_lock);
     if Identity::of(&path).map(|it| it.inode) != Some(damaged.inode) {
         return Ok(None);
     }
-    let name = |number: i64| sibling(&path, &format!("{ASIDE}{number}"));
+    let name = |number: i64| sibling(&path, &format!("{DAMAGED_INFIX}{number}"));
     let mut number = today().unwrap_or(0);
     while name(number).exists() {
         number += 1;
     }
     let to = name(number);
-    // The logs go first, since a new store would delete them.
-    for suffix in COMPANIONS {
+    // The WAL and the journal are moved first, since a new store would delete them.
+    for suffix in SIDE_FILES {
         match fs::rename(sibling(&path, suffix), sibling(&to, suffix)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
             _ => {}
@@ -87,20 +87,21 @@ pub(crate) fn set_aside(path: &Path, damaged: Identity) -> io::Result<Option<Pat
 }
 
 /// Keeps [`set_aside`] waiting, so that nobody opens a store whose files are half moved.
-pub(crate) fn hold_in_place(path: &Path) -> Option<File> {
+pub(crate) fn block_set_aside(path: &Path) -> Option<File> {
     lock_directory(&resolved(path), File::try_lock_shared)
 }
 
-/// SQLite follows a symbolic link, and keeps its logs beside the file itself.
+/// Resolves a symbolic link, because SQLite keeps the WAL beside the link's target.
 pub(crate) fn resolved(path: &Path) -> PathBuf {
     let target = path.is_symlink().then(|| fs::canonicalize(path).ok()).flatten();
     target.unwrap_or_else(|| path.to_owned())
 }
 
-/// `None` if the file system has no such locks, or some other program holds this one for long.
+/// Locks the directory of `path`. Returns `None` if the file system has no such locks, or if the
+/// timeout expires.
 fn lock_directory(path: &Path, try_lock: fn(&File) -> Result<(), TryLockError>) -> Option<File> {
     let directory = File::open(path.parent()?).ok()?;
-    let deadline = Instant::now() + DIRECTORY_PATIENCE;
+    let deadline = Instant::now() + DIRECTORY_LOCK_TIMEOUT;
     loop {
         match try_lock(&directory) {
             Ok(()) => return Some(directory),

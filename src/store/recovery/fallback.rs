@@ -8,19 +8,20 @@ use std::time::{Duration, Instant};
 use crate::os::fork::{self, lock};
 use crate::record::{RowId, Rows};
 use crate::store::StoreError;
-use crate::store::sqlite::connection::{Access, BRIEFLY, LazyConnection};
+use crate::store::sqlite::connection::{Access, BLOCKED_TIMEOUT, LazyConnection};
 use crate::store::sqlite::write;
 
 /// How many held appends go into one transaction.
-const CATCH_UP_BATCH: usize = 256;
-/// The pause between look-ups' tries to catch up doubles from the first of these to the second.
+const BACKLOG_BATCH: usize = 256;
+/// Look-ups retry the backlog with exponential backoff, from the first of these pauses up to the
+/// second.
 const RETRY_PAUSE: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(30)];
 
 #[derive(Default)]
 pub(crate) struct Fallback {
-    /// From the first trouble on, new rows are also kept in memory: a file that takes them may
-    /// still fail to give them back.
-    is_troubled: AtomicBool,
+    /// After the first failure, new rows are also kept in memory, because a file that accepts a
+    /// write may still fail to read it back.
+    has_failed: AtomicBool,
     has_warned_of_move: AtomicBool,
     held: Mutex<Held>,
 }
@@ -28,39 +29,39 @@ pub(crate) struct Fallback {
 #[derive(Default)]
 struct Held {
     by_problem: HashMap<String, Rows>,
-    /// What the file still lacks, oldest first.
+    /// The appends that are not in the file yet, oldest first.
     backlog: VecDeque<(String, Rows)>,
     pause: Duration,
     retry_at: Option<Instant>,
 }
 
 impl Fallback {
-    pub fn warn(&self, link: &LazyConnection, trouble: &StoreError) {
-        let is_first = !self.is_troubled.swap(true, Ordering::Relaxed);
-        let path = link.path.display();
-        match (trouble, link.access) {
+    pub fn warn(&self, file: &LazyConnection, error: &StoreError) {
+        let is_first = !self.has_failed.swap(true, Ordering::Relaxed);
+        let path = file.path.display();
+        match (error, file.access) {
             (StoreError::SetAside { .. }, _) => {
                 if !self.has_warned_of_move.swap(true, Ordering::Relaxed) {
-                    log::warn!("store {path}: {trouble}");
+                    log::warn!("store {path}: {error}");
                 }
             }
             _ if !is_first => {}
-            (_, Access::Homeless) => {
-                log::warn!("{trouble}, so results are kept in memory only: set FINDDB_DB");
+            (_, Access::NoPath) => {
+                log::warn!("{error}, so results are kept in memory only: set FINDDB_DB");
             }
-            (_, Access::System) => log::warn!("store {path}: {trouble}; going on without it"),
-            _ => log::warn!("store {path}: {trouble}; going on from memory"),
+            (_, Access::System) => log::warn!("store {path}: {error}; going on without it"),
+            _ => log::warn!("store {path}: {error}; going on from memory"),
         }
     }
 
-    pub fn append(&self, link: &LazyConnection, key: &str, rows: &Rows) {
+    pub fn append(&self, file: &LazyConnection, key: &str, rows: &Rows) {
         let mut timeout = None;
-        if !self.is_troubled.load(Ordering::Relaxed) {
-            match link.write(None, |connection| write::append(connection, key, rows)) {
+        if !self.has_failed.load(Ordering::Relaxed) {
+            match file.write(None, |connection| write::append(connection, key, rows)) {
                 Ok(()) => return,
-                Err(trouble) => {
-                    self.warn(link, &trouble);
-                    timeout = trouble.is_busy().then_some(BRIEFLY);
+                Err(error) => {
+                    self.warn(file, &error);
+                    timeout = error.is_busy().then_some(BLOCKED_TIMEOUT);
                 }
             }
         }
@@ -68,46 +69,46 @@ impl Fallback {
             add_missing(held.by_problem.entry(key.to_owned()).or_default(), rows.clone());
             held.backlog.push_back((key.to_owned(), rows.clone()));
         });
-        if let Err(trouble) = self.catch_up(link, timeout) {
-            self.warn(link, &trouble);
+        if let Err(error) = self.write_backlog(file, timeout) {
+            self.warn(file, &error);
         }
     }
 
     /// The rows of a problem that are in memory.
     pub fn rows(&self, key: &str) -> Option<Rows> {
-        let is_troubled = self.is_troubled.load(Ordering::Relaxed);
-        is_troubled.then(|| self.with_held(|held| held.by_problem.get(key).cloned()))?
+        let has_failed = self.has_failed.load(Ordering::Relaxed);
+        has_failed.then(|| self.with_held(|held| held.by_problem.get(key).cloned()))?
     }
 
-    /// What the file still lacks.
+    /// Returns the appends that are not in the file yet.
     pub fn backlog(&self) -> Vec<(String, Rows)> {
         self.with_held(|held| held.backlog.iter().cloned().collect())
     }
 
-    /// Writes what the file still lacks.
-    pub fn catch_up(
+    /// Writes the backlog to the file.
+    pub fn write_backlog(
         &self,
-        link: &LazyConnection,
+        file: &LazyConnection,
         timeout: Option<Duration>,
     ) -> Result<(), StoreError> {
-        match self.with_held(|held| held.catch_up(link, timeout)) {
-            Err(trouble @ StoreError::SetAside { .. }) => {
-                self.warn(link, &trouble);
-                self.with_held(|held| held.catch_up(link, timeout))
+        match self.with_held(|held| held.write_backlog(file, timeout)) {
+            Err(error @ StoreError::SetAside { .. }) => {
+                self.warn(file, &error);
+                self.with_held(|held| held.write_backlog(file, timeout))
             }
             result => result,
         }
     }
 
-    /// Tries to catch up now and then, and never waits.
-    pub fn poll(&self, link: &LazyConnection) {
+    /// Retries the backlog if its backoff has expired. It never waits for a lock.
+    pub fn poll(&self, file: &LazyConnection) {
         let is_due = || {
             let mut held = fork::try_lock(&self.held)?;
             held.retry_at.take_if(|at| *at <= Instant::now())
         };
-        if self.is_troubled.load(Ordering::Relaxed) && is_due().is_some() {
-            // It has warned already, and will try again.
-            let _ = self.catch_up(link, Some(Duration::ZERO));
+        if self.has_failed.load(Ordering::Relaxed) && is_due().is_some() {
+            // The failure was logged already, and a later poll tries again.
+            let _ = self.write_backlog(file, Some(Duration::ZERO));
         }
     }
 
@@ -117,14 +118,14 @@ impl Fallback {
 }
 
 impl Held {
-    fn catch_up(
+    fn write_backlog(
         &mut self,
-        link: &LazyConnection,
+        file: &LazyConnection,
         timeout: Option<Duration>,
     ) -> Result<(), StoreError> {
         while !self.backlog.is_empty() {
-            let count = self.backlog.len().min(CATCH_UP_BATCH);
-            let written = link.write(timeout, |connection| {
+            let count = self.backlog.len().min(BACKLOG_BATCH);
+            let written = file.write(timeout, |connection| {
                 let mut batch = self.backlog.iter().take(count);
                 batch.try_for_each(|(key, rows)| write::append(connection, key, rows))
             });
@@ -140,7 +141,7 @@ impl Held {
     }
 }
 
-/// The union of two sets of rows.
+/// Adds to `rows` those of `more` that it lacks.
 pub(crate) fn add_missing(rows: &mut Rows, mut more: Rows) {
     let known: HashSet<RowId> = rows.ids().collect();
     more.remove(&known);

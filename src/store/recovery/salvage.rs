@@ -7,13 +7,13 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, params_from_iter};
 use tempfile::TempDir;
 
 use super::carve::{Pages, Tree};
-use super::damage::{self, ASIDE, Identity};
+use super::damage::{self, DAMAGED_INFIX, Identity};
 use crate::record::Decision;
 use crate::store::sqlite::codec;
 use crate::store::{ALL_PROBLEMS, Access, Store, StoreError};
 use crate::{FailureKind, Problem, Result};
 
-/// Rows that have lost something they refer to.
+/// Deletes the rows that refer to a lost problem, run, target, solver or config.
 const DROP_ORPHANS: &str = "
     DELETE FROM problem WHERE id IN (SELECT id FROM problem GROUP BY id HAVING count(*) > 1);
     DELETE FROM measurement
@@ -23,8 +23,9 @@ const DROP_ORPHANS: &str = "
        OR (config IS NOT NULL AND config NOT IN (SELECT id FROM phrase));
     DELETE FROM decision
     WHERE problem NOT IN (SELECT id FROM problem) OR run NOT IN (SELECT id FROM run);";
-/// A run that only the index of runs knows is an import if its rows have no fingerprint.
-const JUDGE_RUNS: &str = "
+/// A run that was recovered only from its index has lost its `imported` flag. It counts as an
+/// import if its rows have no fingerprint.
+const INFER_IMPORTED: &str = "
     UPDATE run SET imported = id IN (
         SELECT run FROM measurement WHERE solver IN (SELECT id FROM solver WHERE fingerprint = 0)
     ) WHERE imported = -1";
@@ -45,9 +46,10 @@ impl Salvage {
         let refusal = match damage::diagnose(path, String::new()) {
             StoreError::Damaged(_) => None,
             StoreError::Refused(_) if was_set_aside(path) => None,
-            // Our first page may have been overwritten, so the rows decide.
+            // The store's first page may have been overwritten, so the file is refused only if no
+            // row is found.
             refusal @ StoreError::Refused(_) => Some(refusal),
-            trouble => return Err(trouble.at(path)),
+            error => return Err(error.at(path)),
         };
         let pages = Pages::open(path).map_err(|it| StoreError::from(it).at(path))?;
         let directory = scratch_beside(user).map_err(|it| StoreError::from(it).at(user))?;
@@ -61,7 +63,7 @@ impl Salvage {
 }
 
 fn was_set_aside(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.to_string_lossy().contains(ASIDE))
+    path.file_name().is_some_and(|name| name.to_string_lossy().contains(DAMAGED_INFIX))
 }
 
 fn scratch_beside(path: &Path) -> std::io::Result<TempDir> {
@@ -75,11 +77,11 @@ fn scratch_beside(path: &Path) -> std::io::Result<TempDir> {
 pub(crate) fn set_aside_if_damaged(path: &Path) -> Result<Option<PathBuf>> {
     let Some(identity) = Identity::of(path) else { return Ok(None) };
     let store = Store::new(path, Access::Frozen, None);
-    match store.link.start() {
+    match store.file.start() {
         Ok(()) if store.check()?.is_empty() => return Ok(None),
-        Ok(()) | Err(StoreError::Damaged(_)) => store.link.close(),
+        Ok(()) | Err(StoreError::Damaged(_)) => store.file.close(),
         Err(StoreError::Refused(_)) if path.is_file() && Salvage::of(path, path).is_ok() => {}
-        Err(trouble) => return Err(store.error(trouble)),
+        Err(error) => return Err(store.error(error)),
     }
     damage::set_aside(store.path(), identity).map_err(|error| store.error(error.into()))
 }
@@ -91,7 +93,7 @@ pub(crate) fn files_set_aside(path: &Path) -> std::io::Result<Vec<PathBuf>> {
     else {
         return Ok(Vec::new());
     };
-    let prefix = [name.as_encoded_bytes(), ASIDE.as_bytes()].concat();
+    let prefix = [name.as_encoded_bytes(), DAMAGED_INFIX.as_bytes()].concat();
     let mut files = Vec::new();
     for entry in directory.read_dir()? {
         let name = entry?.file_name();
@@ -148,7 +150,7 @@ fn refill(connection: &Connection, pages: &Pages) -> rusqlite::Result<[usize; 3]
         }
     }
     connection.execute_batch(DROP_ORPHANS)?;
-    connection.execute_batch(JUDGE_RUNS)?;
+    connection.execute_batch(INFER_IMPORTED)?;
     let count = |rows: &str| {
         let sql = format!("SELECT count(*) FROM {rows}");
         connection.query_row(&sql, [], |row| row.get::<_, i64>(0)).map(|count| count as usize)
@@ -158,7 +160,8 @@ fn refill(connection: &Connection, pages: &Pages) -> rusqlite::Result<[usize; 3]
     Ok([measurements - unfinished, decisions, found - measurements - decisions])
 }
 
-/// The problems and the index of phrases have one shape, but never share a page.
+/// Returns the table that a page of (text, id) records belongs to. The problems and the index of
+/// phrases have the same shape, but never share a page.
 fn table_of_texts(connection: &Connection, page: &[Vec<Value>]) -> rusqlite::Result<&'static str> {
     let mut phrase = connection.prepare_cached("SELECT text FROM phrase WHERE id = ?")?;
     let mut has_key = false;
@@ -178,7 +181,7 @@ fn is_blob_of<T: bincode::Decode<()>>(value: &Value) -> bool {
     matches!(value, Blob(blob) if codec::decode::<T>(blob).is_ok())
 }
 
-/// A repeat is passed over, and so is a record with a value of the wrong type.
+/// Inserts a record, unless it is a duplicate or has a value of the wrong type.
 fn insert(connection: &Connection, into: &str, record: &[Value]) -> rusqlite::Result<()> {
     let sql = format!("INSERT OR IGNORE INTO {into} VALUES (?{})", ", ?".repeat(record.len() - 1));
     match connection.prepare_cached(&sql)?.execute(params_from_iter(record)) {

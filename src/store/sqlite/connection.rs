@@ -14,28 +14,28 @@ use crate::store::{ALL_PROBLEMS, FORMAT, StoreError};
 
 /// How long a host waits for a lock.
 const HOST_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long it waits once that has not been enough, until a write gets through.
-pub(crate) const BRIEFLY: Duration = Duration::from_millis(10);
+/// How long a host waits after that timeout has expired once, until a write succeeds.
+pub(crate) const BLOCKED_TIMEOUT: Duration = Duration::from_millis(10);
 
 /// What may be done to a store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
-    /// Read and written. Its file is not made before there is a row to write.
+    /// A store that is read and written. Its file is created with the first row.
     User,
     /// A user store that is only read. It need not exist.
     Frozen,
-    /// Only read.
+    /// A system store, which is only read and must exist.
     System,
     Memory,
-    /// A user store for which there is no place.
-    Homeless,
+    /// A user store that has no path, so every write fails.
+    NoPath,
 }
 
 pub(crate) struct LazyConnection {
     pub path: PathBuf,
     pub access: Access,
-    /// A host does not wait long, and sets a damaged user store aside.
-    is_hosts: bool,
+    /// The store belongs to a host, which has shorter timeouts and sets a damaged user store aside.
+    is_for_host: bool,
     state: Mutex<State>,
 }
 
@@ -45,24 +45,25 @@ struct State {
     is_ready_to_write: bool,
     /// The file that was last opened, or tried.
     identity: Option<Identity>,
-    /// As of the last poll.
+    /// SQLite's `data_version` at the last poll.
     data_version: Option<i64>,
     is_blocked: bool,
-    /// Each connection counts changes from the same start, so this tells them apart.
-    closings: i64,
+    /// The number of times that the connection was closed. Every new connection restarts
+    /// `data_version`, so a revision includes this.
+    close_count: i64,
 }
 
 impl LazyConnection {
-    pub fn new(path: &Path, access: Access, is_hosts: bool) -> Self {
+    pub fn new(path: &Path, access: Access, is_for_host: bool) -> Self {
         let path = match access {
-            Access::Memory | Access::Homeless => path.to_owned(),
+            Access::Memory | Access::NoPath => path.to_owned(),
             // Absolute, since the host may change directory, and SQLite reads `file:` as a URI.
             _ => std::path::absolute(path).unwrap_or_else(|_| path.to_owned()),
         };
-        Self { path, access, is_hosts, state: Mutex::default() }
+        Self { path, access, is_for_host, state: Mutex::default() }
     }
 
-    /// Opens the file, if there is one. Changes count from here.
+    /// Opens the file, if there is one. [`Self::has_changed`] reports the changes after this call.
     pub fn start(&self) -> Result<(), StoreError> {
         self.attempt(None, |state, timeout| {
             self.connect(state, timeout)?;
@@ -85,7 +86,8 @@ impl LazyConnection {
         })
     }
 
-    /// Waits for the lock as long as `patience` says, or else as long as is usual.
+    /// Runs `body` in a write transaction. With no `timeout`, it waits for the lock for the default
+    /// time.
     pub fn write<T>(
         &self,
         timeout: Option<Duration>,
@@ -94,8 +96,9 @@ impl LazyConnection {
         self.attempt(timeout, |state, timeout| self.transact(state, timeout, body))
     }
 
-    /// A write whose failure nobody hears of, and which therefore sets nothing aside.
-    pub fn write_in_passing(
+    /// Like [`Self::write`], for a caller that reports no failure. It never sets a damaged file
+    /// aside, because the user would not be told.
+    pub fn write_best_effort(
         &self,
         timeout: Duration,
         body: impl FnOnce(&Connection) -> rusqlite::Result<()>,
@@ -107,8 +110,8 @@ impl LazyConnection {
     pub fn has_changed(&self) -> bool {
         let Some(mut state) = fork::try_lock(&self.state) else { return false };
         let had_rows = state.data_version.is_some();
-        self.let_go_if_replaced(&mut state);
-        // The next read meets the same trouble, and reports it.
+        self.close_if_replaced(&mut state);
+        // The next read meets the same error and reports it.
         let _ = self.connect(&mut state, Duration::ZERO);
         let Some(connection) = &state.connection else { return had_rows };
         let version = connection.busy_timeout(Duration::ZERO).ok().and(data_version(connection));
@@ -118,12 +121,12 @@ impl LazyConnection {
     /// A value that changes when another connection writes. `None` if there is no file yet.
     pub fn revision(&self) -> Result<Option<i64>, StoreError> {
         let version = self.read(|connection| Ok(data_version(connection)))?.flatten();
-        Ok(version.map(|version| version + (lock(&self.state).closings << 32)))
+        Ok(version.map(|version| version + (lock(&self.state).close_count << 32)))
     }
 
-    /// Sets the file that was last tried aside, if a damaged one would be.
+    /// Handles the file that was last tried as a damaged one, which a host sets aside.
     pub fn treat_as_damaged(&self, cause: String) -> StoreError {
-        self.deal_with_damage(&mut lock(&self.state), StoreError::Damaged(cause))
+        self.handle_damage(&mut lock(&self.state), StoreError::Damaged(cause))
     }
 
     /// Closes the file until it is next needed.
@@ -137,18 +140,18 @@ impl LazyConnection {
         body: impl FnOnce(&mut State, Duration) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
         let mut state = lock(&self.state);
-        let usual = match (self.is_hosts, state.is_blocked) {
+        let usual = match (self.is_for_host, state.is_blocked) {
             (false, _) => open::BUSY_TIMEOUT,
             (true, false) => HOST_TIMEOUT,
-            (true, true) => BRIEFLY,
+            (true, true) => BLOCKED_TIMEOUT,
         };
-        body(&mut state, timeout.unwrap_or(usual)).map_err(|trouble| {
-            if trouble.is_busy() && timeout.is_none() {
+        body(&mut state, timeout.unwrap_or(usual)).map_err(|error| {
+            if error.is_busy() && timeout.is_none() {
                 state.is_blocked = true;
-                // Answers given meanwhile may lack rows, so the next poll must void them.
+                // Answers given meanwhile may lack rows, so the next poll must invalidate them.
                 state.data_version = None;
             }
-            self.deal_with_damage(&mut state, trouble)
+            self.handle_damage(&mut state, error)
         })
     }
 
@@ -159,7 +162,8 @@ impl LazyConnection {
         body: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, StoreError> {
         let connection = self.connect_for_writing(state, timeout)?;
-        // The busy timeout cannot help a read that turns into a write, so lock at once.
+        // The busy timeout does not apply when a read transaction upgrades, so this takes the write
+        // lock at once.
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         open::require_known_format(&transaction)?;
         let value = body(&transaction)?;
@@ -168,14 +172,14 @@ impl LazyConnection {
         Ok(value)
     }
 
-    fn deal_with_damage(&self, state: &mut State, trouble: StoreError) -> StoreError {
-        let cause = match trouble {
+    fn handle_damage(&self, state: &mut State, error: StoreError) -> StoreError {
+        let cause = match error {
             StoreError::Damaged(cause) => cause,
-            trouble if trouble.shows_damage() => trouble.to_string(),
-            trouble => return trouble,
+            error if error.shows_damage() => error.to_string(),
+            error => return error,
         };
         if let Some(connection) = &state.connection {
-            open::spare_file(connection);
+            open::skip_checkpoint_on_close(connection);
             // A newer finddb's rows look like damage.
             if let Err(newer @ StoreError::Newer(_)) = open::require_known_format(connection) {
                 return newer;
@@ -185,7 +189,7 @@ impl LazyConnection {
                 return StoreError::Damaged(cause);
             }
         }
-        let may_move = self.is_hosts && self.access == Access::User;
+        let may_move = self.is_for_host && self.access == Access::User;
         let Some(identity) = state.identity.filter(|_| may_move) else {
             return StoreError::Damaged(cause);
         };
@@ -201,7 +205,7 @@ impl LazyConnection {
             return Ok(());
         }
         state.connection = match self.access {
-            Access::Homeless => None,
+            Access::NoPath => None,
             Access::Memory => Some(open::in_memory()?),
             Access::System => Some(self.opened(state, |it| open::read_only_within(it, timeout))?),
             Access::User | Access::Frozen if self.path.try_exists().is_ok_and(|it| !it) => None,
@@ -225,12 +229,12 @@ impl LazyConnection {
         timeout: Duration,
     ) -> Result<&'s mut Connection, StoreError> {
         match self.access {
-            Access::User => self.let_go_if_replaced(state),
+            Access::User => self.close_if_replaced(state),
             Access::Memory => state.is_ready_to_write = true,
             Access::Frozen | Access::System => return Err(StoreError::ReadOnly),
-            Access::Homeless => return Err(StoreError::Homeless),
+            Access::NoPath => return Err(StoreError::NoPath),
         }
-        // Its permissions may have changed since.
+        // A read-only connection is reopened, because the file's permissions may have changed.
         if state.connection.as_ref().is_some_and(is_read_only) {
             state.close();
         }
@@ -243,7 +247,7 @@ impl LazyConnection {
         if !state.is_ready_to_write {
             let prepared = open::prepare_for_writing(&mut connection, timeout);
             if prepared.is_err() {
-                // It may have no tables, so it must not serve a read.
+                // The file may have no tables yet, so the connection must not serve a read.
                 state.close();
             }
             prepared?;
@@ -261,7 +265,7 @@ impl LazyConnection {
         state: &mut State,
         open: impl FnOnce(&Path) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
-        let _in_place = (self.access == Access::User).then(|| damage::hold_in_place(&self.path));
+        let _not_moved = (self.access == Access::User).then(|| damage::block_set_aside(&self.path));
         let before = Identity::of(&self.path);
         let result = open(&self.path);
         state.identity = before.or_else(|| Identity::of(&self.path));
@@ -269,9 +273,9 @@ impl LazyConnection {
         result
     }
 
-    /// SQLite would go on writing to a file that was deleted or set aside, and reading an
-    /// immutable one that has changed.
-    fn let_go_if_replaced(&self, state: &mut State) {
+    /// Closes the connection if the path now leads to another file. SQLite would keep writing to a
+    /// file that was deleted or set aside, and keep reading an immutable one that has changed.
+    fn close_if_replaced(&self, state: &mut State) {
         let (Some(connection), Some(opened)) = (&state.connection, state.identity) else { return };
         let is_writer = self.access != Access::System && !is_read_only(connection);
         let is_same = Identity::of(&self.path)
@@ -284,14 +288,15 @@ impl LazyConnection {
 
 impl State {
     fn close(&mut self) {
-        let Self { is_blocked, closings, .. } = *self;
-        *self = Self { is_blocked, closings: closings + 1, ..Self::default() };
+        let Self { is_blocked, close_count, .. } = *self;
+        *self = Self { is_blocked, close_count: close_count + 1, ..Self::default() };
     }
 }
 
 impl fork::Watcher for LazyConnection {
-    /// A child that inherits a connection has none of its locks, and its rows vanish when the
-    /// parent closes. Opening another does not help: SQLite shares locks within a process.
+    /// Closes the file, because an SQLite connection must not cross a fork. The child would share
+    /// the parent's locks and SQLite's record of the WAL index, and could lose its rows when the
+    /// parent closes.
     fn before_fork(&self) {
         if self.access != Access::Memory {
             self.close();
@@ -303,7 +308,7 @@ fn is_read_only(connection: &Connection) -> bool {
     connection.is_readonly(MAIN_DB).unwrap_or(true)
 }
 
-/// A number that moves when another connection commits.
+/// Returns a number that changes when another connection commits.
 fn data_version(connection: &Connection) -> Option<i64> {
     connection.prepare_cached("PRAGMA data_version").ok()?.query_row([], |row| row.get(0)).ok()
 }

@@ -7,7 +7,7 @@ use rusqlite::{ErrorCode, ffi};
 use crate::store::FORMAT;
 use crate::{Error, StoreErrorKind};
 
-/// A failure that does not know its file yet.
+/// A store's failure, without the path. [`StoreError::at`] adds that.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum StoreError {
     #[error("{0}{hint}", hint = hint(.0))]
@@ -19,7 +19,7 @@ pub(crate) enum StoreError {
     #[error("it is read-only")]
     ReadOnly,
     #[error("there is no place for its file")]
-    Homeless,
+    NoPath,
     #[error("it has format {0}, and this finddb knows formats up to {FORMAT}: upgrade finddb")]
     Newer(i64),
     #[error("it is damaged ({0}): `finddb db-admin recover` saves what can still be read")]
@@ -46,7 +46,7 @@ impl StoreError {
         match self {
             Self::Io(error) => error.kind().into(),
             Self::ReadOnly => StoreErrorKind::ReadOnly,
-            Self::Homeless => StoreErrorKind::NotFound,
+            Self::NoPath => StoreErrorKind::NotFound,
             Self::Newer(_) => StoreErrorKind::NewerFormat,
             Self::Damaged(_) | Self::SetAside { .. } => StoreErrorKind::Damaged,
             Self::Refused(_) => StoreErrorKind::Other,
@@ -76,7 +76,7 @@ impl StoreError {
         }
     }
 
-    /// Whether the file is a newer finddb's, or one that must exist does not.
+    /// Whether the file has a newer format, or must exist and does not.
     pub fn is_wrong_file(&self) -> bool {
         match self {
             Self::Io(error) => error.kind() == std::io::ErrorKind::NotFound,
@@ -88,7 +88,7 @@ impl StoreError {
         matches!(self.code(), Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed))
     }
 
-    /// Whether the file's surroundings forbid writing: its permissions, or a full disk.
+    /// Whether permissions or a full disk prevent writing.
     pub fn is_unwritable(&self) -> bool {
         use ErrorCode::{CannotOpen, DiskFull, PermissionDenied, ReadOnly, SystemIoFailure};
         matches!(
@@ -97,7 +97,7 @@ impl StoreError {
         )
     }
 
-    /// Whether SQLite has met a page, or we a row, that nobody would have written so.
+    /// Whether SQLite has found a corrupt page, or a row has a value that finddb never writes.
     pub fn shows_damage(&self) -> bool {
         use rusqlite::Error as Sqlite;
         matches!(self.code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
@@ -114,7 +114,7 @@ impl StoreError {
     }
 }
 
-/// SQLite calls a full disk an I/O error when it is the log's index that finds no room.
+/// SQLite reports a full disk as an I/O error if it is the WAL index that cannot grow.
 fn hint(error: &rusqlite::Error) -> &'static str {
     let is_io = error.sqlite_error_code() == Some(ErrorCode::SystemIoFailure);
     if is_io { " (is the disk full?)" } else { "" }

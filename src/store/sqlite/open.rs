@@ -11,7 +11,7 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 use crate::store::StoreError;
 use crate::store::recovery::damage;
 
-/// Format `n` is what the first `n` of these leave.
+/// Format `n` is the schema that the first `n` migrations produce.
 const MIGRATIONS: [&str; 1] = [include_str!("../../../schema/0001_initial.sql")];
 pub(crate) const FORMAT: usize = MIGRATIONS.len();
 /// "FDDB", which tells our files from other SQLite files.
@@ -40,7 +40,7 @@ pub(crate) fn created(path: &Path, timeout: Duration) -> Result<Connection, Stor
         }
     }
     has_content(path)?;
-    may_make_logs(path).transpose()?;
+    may_create_wal(path).transpose()?;
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
     Ok(connect(path, path, flags, timeout)?.0)
 }
@@ -53,8 +53,8 @@ pub(crate) fn existing(
     if !has_content(path)? {
         return Ok(None);
     }
-    // Unlike a read-only connection, this one tidies the logs away when it closes.
-    let opened = connect_or_freeze(path, OpenFlags::SQLITE_OPEN_READ_WRITE, timeout)?;
+    // Unlike a read-only connection, a writable one deletes the `-wal` and `-shm` files on closing.
+    let opened = connect_or_open_immutable(path, OpenFlags::SQLITE_OPEN_READ_WRITE, timeout)?;
     Ok(Some(opened).filter(|(_, format)| *format > 0))
 }
 
@@ -72,12 +72,12 @@ pub(crate) fn read_only_within(path: &Path, timeout: Duration) -> Result<Connect
     // SQLite's own message would not say what is wrong with the path.
     std::fs::metadata(path)?;
     has_content(path)?;
-    // Only a writable connection removes the logs that it has made.
-    let flags = match may_make_logs(path) {
+    // Only a writable connection deletes the `-wal` and `-shm` files that it has created.
+    let flags = match may_create_wal(path) {
         Some(Ok(())) => OpenFlags::SQLITE_OPEN_READ_WRITE,
         _ => OpenFlags::SQLITE_OPEN_READ_ONLY,
     };
-    let (connection, format) = connect_or_freeze(path, flags, timeout)?;
+    let (connection, format) = connect_or_open_immutable(path, flags, timeout)?;
     require_current(format)?;
     Ok(connection)
 }
@@ -99,7 +99,8 @@ pub(crate) fn prepare_for_writing(
     timeout: Duration,
 ) -> Result<(), StoreError> {
     connection.pragma_update(None, "synchronous", "NORMAL")?;
-    // Before the switch, so that the file itself says whose it is, and not just its log.
+    // Migrating before the switch puts the application id in the file itself, and not only in the
+    // WAL.
     if format_of(connection)? < FORMAT {
         migrate(connection, &MIGRATIONS)?;
     }
@@ -117,8 +118,8 @@ pub(crate) fn require_known_format(connection: &Connection) -> Result<(), StoreE
     }
 }
 
-/// Keeps the connection from copying the log into the file when it closes.
-pub(crate) fn spare_file(connection: &Connection) {
+/// Keeps the connection from running a WAL checkpoint when it closes.
+pub(crate) fn skip_checkpoint_on_close(connection: &Connection) {
     // This fails only for an option that SQLite does not know.
     let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
 }
@@ -133,9 +134,10 @@ fn has_log(path: &Path, suffix: &str) -> bool {
     std::fs::metadata(sibling(&damage::resolved(path), suffix)).is_ok_and(|log| log.len() > 0)
 }
 
-/// `None` unless opening the file would make its logs. One who cannot write the file must not:
-/// the logs would stay, and be theirs, so that its owner could not write either.
-fn may_make_logs(path: &Path) -> Option<io::Result<()>> {
+/// Returns `None` unless opening the file would create its `-wal` and `-shm` files, and otherwise
+/// whether this user may write the store. A user who may not must not create them: they would stay
+/// and belong to that user, which would keep the store's owner from writing.
+fn may_create_wal(path: &Path) -> Option<io::Result<()>> {
     if sibling(&damage::resolved(path), "-wal").exists() {
         return None;
     }
@@ -145,10 +147,11 @@ fn may_make_logs(path: &Path) -> Option<io::Result<()>> {
     is_in_wal_mode.then(|| File::options().write(true).open(path).map(drop))
 }
 
-/// Whether there is a file with something in it. It fails for what SQLite would get wrong: that
-/// pads a cut page with zeros, takes one byte for none, and deletes the log of an empty file.
+/// Whether the file exists and is not empty. It fails for truncated files, which SQLite mishandles:
+/// SQLite pads a partial page with zeros, treats a file of one byte as empty, and deletes the WAL
+/// of an empty file.
 fn has_content(path: &Path) -> Result<bool, StoreError> {
-    // In this order, since a new store gets its first page before its log.
+    // The WAL is checked first, because a new store gets its first page before its WAL.
     let has_wal = has_log(path, "-wal");
     let length = match std::fs::metadata(path) {
         Ok(file) if file.is_file() => file.len(),
@@ -156,7 +159,7 @@ fn has_content(path: &Path) -> Result<bool, StoreError> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
         Err(error) => return Err(error.into()),
     };
-    // A log mends a page that a full disk has cut.
+    // A WAL or a journal repairs a page that a full disk has truncated.
     let is_cut = match length {
         0 | 1 => length == 1 || has_wal,
         _ => !length.is_multiple_of(SMALLEST_PAGE) && !has_wal && !has_log(path, "-journal"),
@@ -167,27 +170,27 @@ fn has_content(path: &Path) -> Result<bool, StoreError> {
     Ok(length > 0)
 }
 
-/// Where a WAL file's logs cannot or must not be made, it opens only as immutable. That would miss the rows
-/// of a log that lies beside it.
-fn connect_or_freeze(
+/// Opens the file as immutable if its `-wal` and `-shm` files cannot or must not be created. An
+/// immutable connection would miss the rows in an existing WAL, so then the error is returned.
+fn connect_or_open_immutable(
     path: &Path,
     flags: OpenFlags,
     timeout: Duration,
 ) -> Result<(Connection, usize), StoreError> {
-    let freeze = || {
+    let open_immutable = || {
         let bytes = path.as_os_str().as_encoded_bytes().iter();
         let escaped: String = bytes.map(|byte| format!("%{byte:02X}")).collect();
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
         connect(path, format!("file:{escaped}?immutable=1").as_ref(), flags, timeout)
     };
-    if matches!(may_make_logs(path), Some(Err(_))) {
-        return freeze();
+    if matches!(may_create_wal(path), Some(Err(_))) {
+        return open_immutable();
     }
-    connect(path, path, flags, timeout).or_else(|trouble| {
-        if !trouble.is_unwritable() || has_log(path, "-wal") || has_log(path, "-journal") {
-            return Err(trouble);
+    connect(path, path, flags, timeout).or_else(|error| {
+        if !error.is_unwritable() || has_log(path, "-wal") || has_log(path, "-journal") {
+            return Err(error);
         }
-        freeze().map_err(|second| if second.is_unwritable() { trouble } else { second })
+        open_immutable().map_err(|second| if second.is_unwritable() { error } else { second })
     })
 }
 
@@ -207,12 +210,12 @@ fn connect(
     connection.busy_timeout(timeout)?;
     connection.set_prepared_statement_cache_capacity(32);
     if has_log(path, "-wal") {
-        spare_file(&connection);
+        skip_checkpoint_on_close(&connection);
     }
     match format_of(&connection) {
         Ok(format) => Ok((connection, format)),
-        Err(trouble) if trouble.shows_damage() => Err(damage::diagnose(path, trouble.to_string())),
-        Err(trouble) => Err(trouble),
+        Err(error) if error.shows_damage() => Err(damage::diagnose(path, error.to_string())),
+        Err(error) => Err(error),
     }
 }
 
@@ -237,7 +240,7 @@ fn switch_to_wal(connection: &Connection, timeout: Duration) -> Result<(), Store
     let deadline = Instant::now() + timeout;
     loop {
         match connection.pragma_update(None, "journal_mode", "WAL").map_err(StoreError::from) {
-            Err(trouble) if trouble.is_busy() && Instant::now() < deadline => {
+            Err(error) if error.is_busy() && Instant::now() < deadline => {
                 std::thread::sleep(Duration::from_millis(fastrand::u64(1..20)));
             }
             result => return result,
@@ -247,7 +250,7 @@ fn switch_to_wal(connection: &Connection, timeout: Duration) -> Result<(), Store
 
 fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<(), StoreError> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    // Asked again under the lock: another process may have got here first.
+    // The format is read again under the lock, because another process may have migrated first.
     let missing = migrations.get(format_of(&transaction)?..).unwrap_or_default();
     if missing.is_empty() {
         return Ok(());

@@ -9,7 +9,7 @@ use crate::record::{Decided, Measurement, Record, RowId, Rows};
 use crate::store::{CHECKED, DETERMINISTIC};
 use crate::{FailureKind, Target};
 
-/// A problem's number in one file.
+/// A problem's id, which is private to one file.
 pub(crate) type ProblemId = i64;
 
 pub(crate) fn problem_id(connection: &Connection, key: &str) -> Result<Option<ProblemId>> {

@@ -12,7 +12,7 @@ use crate::Target;
 use crate::record::{Decided, Measurement, Rows};
 use crate::store::{CHECKED, DETERMINISTIC};
 
-/// Up to this many rows are read about as fast as a summary, so they get none.
+/// A problem with at most this many rows gets no summary, since its rows are read about as fast.
 pub(crate) const ROWS_WITHOUT_SUMMARY: usize = 8;
 
 /// Adds the rows that the store lacks.
@@ -34,8 +34,8 @@ fn drop_summary(connection: &Connection, problem: ProblemId) -> Result<()> {
     connection.prepare_cached("DELETE FROM summary WHERE problem = ?")?.execute([problem]).map(drop)
 }
 
-/// Remembers the ids that it has looked up. They hold for one transaction only, since a vacuum
-/// deletes phrases.
+/// Inserts rows, and caches the ids of interned values. The cache is valid for one transaction
+/// only, since a vacuum deletes phrases.
 pub(crate) struct Writer<'c> {
     connection: &'c Connection,
     insert: CachedStatement<'c>,
@@ -70,8 +70,9 @@ impl<'c> Writer<'c> {
         Ok(value)
     }
 
-    /// Measurements alone drop the summary, and the decision that ends their Find or Search
-    /// rebuilds it. So storing a measurement costs the same however many there are.
+    /// Adds one problem's rows. Measurements only delete the summary, and the decision that ends
+    /// their Find or Search rebuilds it. The cost of storing a measurement thus does not grow with
+    /// the rows.
     pub fn append(&mut self, key: &str, rows: &Rows) -> Result<ProblemId> {
         let problem = self.problem(key)?;
         for row in &rows.measurements {

@@ -14,14 +14,14 @@ use super::segment::Segment;
 use crate::os::unique_id;
 use crate::record::{Decision, RowId};
 
-/// Writers leave a directory alone until it has this many segments.
-const CROWD: usize = 32;
+/// A writer compacts a directory only once it has this many segments.
+const MIN_SEGMENTS: usize = 32;
 
-/// Joins the small segments. A big one is rewritten only when the smaller ones outweigh it, so a
-/// row is copied a logarithmic number of times.
-pub(super) fn compact_if_crowded(directory: &Directory) -> io::Result<()> {
+/// Merges the small segments, as size-tiered compaction does. A segment is rewritten only when the
+/// smaller ones together are as large, so a row is copied a logarithmic number of times.
+pub(super) fn compact_small_segments(directory: &Directory) -> io::Result<()> {
     let segments = directory.segments()?;
-    if segments.len() < CROWD {
+    if segments.len() < MIN_SEGMENTS {
         return Ok(());
     }
     let size = |id| Some((directory.path_of(id).metadata().ok()?.len(), id));
@@ -42,18 +42,19 @@ pub(super) fn compact_all(directory: &Directory) -> io::Result<[usize; 2]> {
     Ok([before, directory.segments()?.len()])
 }
 
-/// An input that has vanished or cannot be read is left out, and left alone.
+/// Replaces the inputs with one segment. An input that has vanished or cannot be read is skipped
+/// and not deleted.
 fn compact(directory: &Directory, mut inputs: Vec<Id>) -> io::Result<()> {
     directory.sweep()?;
     let mut retracted: HashMap<String, HashSet<RowId>> = HashMap::new();
     inputs.retain(|&input| {
-        let survey = each_part(directory, input, |_, part| {
+        let scanned = each_part(directory, input, |_, part| {
             for (key, rows) in part.problems {
                 retracted.entry(key).or_default().extend(rows.retracted());
             }
             Ok(())
         });
-        survey.is_ok_and(|is_whole| is_whole)
+        scanned.is_ok_and(|is_whole| is_whole)
     });
     if inputs.len() < 2 {
         return Ok(());
@@ -74,7 +75,7 @@ fn compact(directory: &Directory, mut inputs: Vec<Id>) -> io::Result<()> {
         Ok(())
     })?;
     for input in replaced {
-        // It may be gone already, or another user's. Parts that stay twice do no harm.
+        // The input may be gone already, or belong to another user. Duplicate parts do no harm.
         _ = std::fs::remove_file(directory.path_of(input));
     }
     Ok(())

@@ -40,7 +40,8 @@ impl Directory {
         &self.path
     }
 
-    /// A writer makes the directory if need be. One that cannot be marked is known by its path.
+    /// Returns the directory's identity. A writer creates the directory and its identity file if
+    /// need be. A directory without that file is identified by its path.
     pub fn identity(&self) -> io::Result<Id> {
         let path = self.path.join(IDENTITY);
         let read = || fs::read(&path).map(|text| stable_hash([text]));
@@ -52,7 +53,8 @@ impl Directory {
             Ok(draft.persist_noclobber(&path).map(drop)?)
         };
         if self.intent == Intent::Write && is_missing(&read()) {
-            // Another host may be first. Any other trouble shows when there is a row to publish.
+            // Another host may create the file first. Any other error recurs when a row is
+            // published.
             _ = mark();
         }
         match read() {
@@ -101,7 +103,7 @@ impl Directory {
         writer.finish()?;
         draft.as_file().sync_all()?;
         let path = self.path_of(segment);
-        // NFS may report a rename as failed when only its answer was lost.
+        // NFS may report a rename as failed when only the server's reply was lost.
         if let Err(failure) = draft.into_temp_path().persist(&path)
             && !path.exists()
         {
@@ -116,7 +118,8 @@ impl Directory {
         }
     }
 
-    /// Deletes what killed writers have left. Ages go by the server's clock.
+    /// Deletes the drafts that killed writers have left. Their ages are measured by the server's
+    /// clock.
     pub fn sweep(&self) -> io::Result<()> {
         let now = self.draft()?.as_file().metadata()?.modified()?;
         for entry in fs::read_dir(&self.path)?.flatten() {
@@ -146,7 +149,7 @@ fn is_missing<T>(result: &io::Result<T>) -> bool {
     result.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound)
 }
 
-/// Whether a compaction has deleted the file. NFS says so even of one that is open.
+/// Whether a compaction has deleted the file. On NFS, even reading an open file then fails.
 pub(super) fn has_vanished(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle)
 }

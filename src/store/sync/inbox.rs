@@ -1,4 +1,4 @@
-//! Takes the rows of others into a local store.
+//! Receives other hosts' rows into a local store.
 
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
@@ -17,15 +17,16 @@ use crate::store::sqlite::open;
 use crate::store::{Batches, Store, pages};
 use crate::{Error, Result};
 
-/// How often the directory is listed while compactions keep replacing its segments.
+/// One sync lists the directory at most this many times while compactions keep replacing its
+/// segments.
 const MAX_LISTINGS: usize = 16;
 
-/// Parts on their way into the store.
+/// Parts that were read and are not committed to the store yet.
 struct Inbox<'s> {
     batches: Batches<'s>,
     parts: Vec<(Id, Part)>,
     rows: usize,
-    /// Segments that have no parts but these and seen ones.
+    /// The segments whose parts are all either in `parts` or already seen.
     segments: Vec<Id>,
     received: usize,
 }
@@ -83,7 +84,8 @@ impl Replicator {
         Ok(Traffic { received: inbox.received, ..traffic })
     }
 
-    /// The inner error is the segment's. Its sound parts are taken all the same.
+    /// Adds a segment's unseen parts to the inbox. The outer error is the local store's, and the
+    /// inner one is the segment's, whose undamaged parts are still added.
     fn take(&self, id: Id, inbox: &mut Inbox<'_>) -> Result<io::Result<()>> {
         let segment = match Segment::open(&self.directory.path_of(id)) {
             Ok(segment) => segment,
@@ -100,7 +102,8 @@ impl Replicator {
         Ok(outcome)
     }
 
-    /// Reads a store that SQLite must not open where it lies, through a copy.
+    /// Receives the rows of a store on a network file system. SQLite is not safe there, so this
+    /// reads a local copy.
     fn take_file(&self, file: &Path, inbox: &mut Inbox<'_>) -> Result<()> {
         let suffixes = ["", "-wal"].into_iter().filter(|it| open::sibling(file, it).exists());
         let suffixes: Vec<_> = suffixes.collect();
@@ -158,16 +161,16 @@ impl Inbox<'_> {
         }
         self.rows = 0;
         self.received += self.batches.write(|connection| {
-            let mut news = Part::default();
+            let mut new_rows = Part::default();
             for (id, part) in self.parts.drain(..) {
-                // Another process of this host may have been quicker.
+                // Another process on this host may have received the part already.
                 if note_seen(connection, id)? {
-                    news.absorb(part);
+                    new_rows.absorb(part);
                 }
             }
             self.segments.drain(..).try_for_each(|id| note_seen(connection, id).map(drop))?;
-            insert(connection, &news)?;
-            Ok(news.len())
+            insert(connection, &new_rows)?;
+            Ok(new_rows.len())
         })?;
         Ok(())
     }

@@ -33,16 +33,17 @@ type Id = u128;
 
 /// A segment that is being published, or a transaction that receives, ends after this many rows.
 const BATCH_ROWS: usize = 4096;
-/// One publication in this many is followed by a compaction, so that few hosts try at once.
+/// On average, one publication in this many is followed by a compaction, so that few hosts compact
+/// at once.
 const COMPACTION_ODDS: Id = 16;
 
-/// What one exchange moved.
+/// What one sync published and received.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Traffic {
     pub published: usize,
     /// Rows in the parts that were new, whether or not the store had them.
     pub received: usize,
-    /// Why some segments were passed over.
+    /// The reason for each segment that was skipped.
     pub unreadable: Vec<String>,
     /// The kind of the first of those failures.
     unreadable_kind: Option<StoreErrorKind>,
@@ -65,22 +66,24 @@ impl Traffic {
 
 /// A local store and its shared directory. Any number of these may work on the two at once.
 pub(crate) struct Replicator {
-    /// A connection of its own, so that a handle notices what arrives like any other write.
+    /// The replicator has its own connection, so a handle notices received rows like any other
+    /// write.
     local: Store,
     directory: Directory,
     remote_file: Option<PathBuf>,
     owes_compaction: AtomicBool,
-    /// Segments never change, so these are not read again.
+    /// The segments that are damaged or too new. A segment never changes, so they are not read
+    /// again.
     unreadable: Mutex<HashMap<Id, (StoreErrorKind, String)>>,
 }
 
 impl Replicator {
-    /// Opens nothing yet.
-    pub fn new(place: &SyncPaths) -> Self {
+    /// Creates a replicator without opening any file.
+    pub fn new(paths: &SyncPaths) -> Self {
         Self {
-            local: Store::new(&place.local, Access::User, None),
-            directory: Directory::new(&place.directory, place.intent),
-            remote_file: place.remote_file.clone(),
+            local: Store::new(&paths.local, Access::User, None),
+            directory: Directory::new(&paths.directory, paths.intent),
+            remote_file: paths.remote_file.clone(),
             owes_compaction: AtomicBool::new(false),
             unreadable: Mutex::default(),
         }
@@ -94,14 +97,14 @@ impl Replicator {
         Ok(Traffic { published: published?, ..received? })
     }
 
-    /// As [`Self::sync`], but a segment that cannot be read is an error.
+    /// Like [`Self::sync`], but a segment that cannot be read is an error.
     pub fn sync_all(&self) -> Result<Traffic> {
         self.sync()?.require_whole(self.directory.path())
     }
 
     pub fn compact_if_owed(&self) {
         if self.owes_compaction.swap(false, Ordering::Relaxed)
-            && let Err(error) = compact::compact_if_crowded(&self.directory)
+            && let Err(error) = compact::compact_small_segments(&self.directory)
         {
             log::info!("{}", self.error(error));
         }
@@ -111,13 +114,13 @@ impl Replicator {
     pub fn publish(&self) -> Result<usize> {
         self.join()?;
         let mut count = 0;
-        while let Some(parcel) = self.local.read(outbox::next)? {
-            let bytes = parcel.part.encode().map_err(|error| self.error(error))?;
+        while let Some(publication) = self.local.read(outbox::next)? {
+            let bytes = publication.part.encode().map_err(|error| self.error(error))?;
             let id = self.directory.publish(&bytes).map_err(|error| self.error(error))?;
-            // A kill before this only makes the next publisher repeat the rows.
-            self.local.write(|connection| parcel.strike_out(connection, id))?;
+            // If the process is killed before this write, the rows are merely published twice.
+            self.local.write(|connection| publication.mark_published(connection, id))?;
             self.owes_compaction.fetch_or(id.is_multiple_of(COMPACTION_ODDS), Ordering::Relaxed);
-            count += parcel.part.len();
+            count += publication.part.len();
         }
         Ok(count)
     }
@@ -131,7 +134,7 @@ impl Replicator {
     fn join(&self) -> Result<()> {
         let identity = self.directory.identity().map_err(|error| self.error(error))?;
         let identity = identity.to_le_bytes();
-        // This lets go of a file that was deleted or set aside.
+        // The poll closes a file that was deleted or set aside.
         self.local.has_changed();
         if self.local.read(joined_directory)? == Some(identity) {
             return Ok(());

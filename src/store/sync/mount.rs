@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-/// What `statfs` gives for file systems that several hosts mount.
+/// The `statfs` types of file systems that several hosts mount.
 const NETWORK_TYPES: [u32; 15] = [
     0x0000_6969, // NFS
     0x0BD0_0BD0, // Lustre

@@ -17,23 +17,24 @@ const WAITING: &str = "
     CROSS JOIN problem ON problem.id = outbox.problem
     ORDER BY outbox.problem";
 
-/// The content of one segment, and the lines of the outbox that it settles.
+/// The content of one segment, and the outbox entries that publishing it removes.
 #[derive(Default)]
-pub(super) struct Parcel {
+pub(super) struct Publication {
     pub part: Part,
-    lines: Vec<(ProblemId, i64, i64)>,
+    entries: Vec<(ProblemId, i64, i64)>,
 }
 
-/// The next rows to publish. A problem's go together, so no verdict comes without its finalists.
-pub(super) fn next(connection: &Connection) -> Result<Option<Parcel>> {
-    let mut parcel = Parcel::default();
+/// Returns the next rows to publish. One problem's rows stay together, so that no verdict arrives
+/// without its finalists.
+pub(super) fn next(connection: &Connection) -> Result<Option<Publication>> {
+    let mut publication = Publication::default();
     let mut problems: Vec<(ProblemId, String, HashSet<RowId>)> = Vec::new();
     let mut query = connection.prepare_cached(WAITING)?;
     let mut waiting = query.query([])?;
     while let Some(row) = waiting.next()? {
-        let line @ (problem, _, seq): (_, _, i64) = (row.get(0)?, row.get(1)?, row.get(2)?);
+        let entry @ (problem, _, seq): (_, _, i64) = (row.get(0)?, row.get(1)?, row.get(2)?);
         if problems.last().is_none_or(|(last, ..)| *last != problem) {
-            if parcel.lines.len() >= BATCH_ROWS {
+            if publication.entries.len() >= BATCH_ROWS {
                 break;
             }
             problems.push((problem, row.get(4)?, HashSet::new()));
@@ -42,24 +43,24 @@ pub(super) fn next(connection: &Connection) -> Result<Option<Parcel>> {
         if let Some((.., ids)) = problems.last_mut() {
             ids.insert(id);
         }
-        parcel.part.sources.extend(row.get::<_, Option<_>>(5)?.map(|source| (id.run, source)));
-        parcel.lines.push(line);
+        publication.part.sources.extend(row.get::<_, Option<_>>(5)?.map(|source| (id.run, source)));
+        publication.entries.push(entry);
     }
     for (problem, key, ids) in problems {
         let mut rows = read::rows(connection, problem)?;
         rows.measurements.retain(|row| ids.contains(&row.id));
         rows.decisions.retain(|row| ids.contains(&row.id));
-        parcel.part.problems.insert(key, rows);
+        publication.part.problems.insert(key, rows);
     }
-    Ok(Some(parcel).filter(|it| !it.lines.is_empty()))
+    Ok(Some(publication).filter(|it| !it.entries.is_empty()))
 }
 
-impl Parcel {
-    /// Notes that the rows are in the segment `id`.
-    pub fn strike_out(&self, connection: &Connection, id: Id) -> Result<()> {
+impl Publication {
+    /// Removes the rows from the outbox, and marks their segment `id` as seen.
+    pub fn mark_published(&self, connection: &Connection, id: Id) -> Result<()> {
         let sql = "DELETE FROM outbox WHERE problem = ? AND run = ? AND seq = ?";
         let mut delete = connection.prepare_cached(sql)?;
-        self.lines.iter().try_for_each(|&line| delete.execute(line).map(drop))?;
+        self.entries.iter().try_for_each(|&entry| delete.execute(entry).map(drop))?;
         inbox::note_seen(connection, id).map(drop)
     }
 }

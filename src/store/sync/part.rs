@@ -15,7 +15,8 @@ pub(super) struct Part {
     pub sources: BTreeMap<u64, String>,
 }
 
-/// Each is a blob of its own after its length, so that no part outgrows the limit of a blob.
+/// A part is a sequence of these. Each is a separate blob after its length, so the size limit of a
+/// blob does not apply to a part.
 #[derive(Encode, Decode)]
 enum Entry {
     Source(u64, String),
@@ -81,7 +82,7 @@ impl Part {
     }
 }
 
-/// The error for bytes that no retry will make sense of.
+/// Returns the error for damaged bytes, which no retry can fix.
 pub(super) fn unreadable(cause: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
 }

@@ -1,4 +1,4 @@
-//! Decides whether a store is shared, and where its local half lies.
+//! Decides whether a store is shared, and where its local file is.
 
 use std::fs::DirBuilder;
 use std::io;
@@ -14,7 +14,8 @@ use crate::store::recovery::damage;
 use crate::store::sqlite::open;
 use crate::{Error, Result, StoreErrorKind};
 
-/// After the name of a store, the name of the directory that stands in for it.
+/// The shared directory that replaces a store on a network file system has the store's name and
+/// this suffix.
 const SUFFIX: &str = ".shared";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,7 +38,7 @@ pub(crate) struct SyncPaths {
 }
 
 impl SyncPaths {
-    /// `None` for a store that is an ordinary file, with no directory named for it.
+    /// Returns `None` if the store is an ordinary local file and no shared directory is named.
     pub fn of(
         store: Option<&Path>,
         directory: Option<&Path>,
@@ -47,12 +48,13 @@ impl SyncPaths {
             return Self::mirror(directory, intent).map(Some);
         }
         let store = store.map(damage::resolved);
-        // Hosts must agree, even the one to which the file system is local.
+        // An existing directory also counts, so that the file server, to which the path is local,
+        // agrees with its clients.
         let is_remote = |it: &&Path| is_networked(it) || open::sibling(it, SUFFIX).is_dir();
         let remote = store.as_deref().filter(is_remote);
         let exists = |store: &Path| store.exists() || open::sibling(store, SUFFIX).exists();
         let directory = match (directory, remote) {
-            // A reader must hear that there is nothing, and not find an empty mirror.
+            // A reader must get an error for a missing directory, and not an empty mirror.
             (Some(named), _) if intent != Intent::Write && !named.is_dir() => {
                 return Err(Error::store(
                     named,
@@ -72,11 +74,12 @@ impl SyncPaths {
         }))
     }
 
-    /// A directory, with a local store that this user's processes on this host have in common.
+    /// Pairs a directory with its mirror, a local store that this user's processes on this host
+    /// share.
     pub fn mirror(directory: &Path, intent: Intent) -> Result<Self> {
         let attempt = || -> io::Result<PathBuf> {
             let identity = Directory::new(directory, intent).identity()?;
-            // A copy of a directory has its identity, and yet is another.
+            // The name includes the path, because a copy of a directory has the same identity.
             let path = directory.canonicalize().or_else(|_| std::path::absolute(directory))?;
             let name = stable_hash([&identity.to_le_bytes(), path.as_os_str().as_encoded_bytes()]);
             Ok(local_directory()?.join(format!("{name:032x}.db")))
@@ -88,17 +91,17 @@ impl SyncPaths {
     /// The file to read for a store that is only read: itself, or an up-to-date mirror if it is a
     /// shared directory or has one in its place.
     pub fn readable(store: &Path) -> Result<PathBuf> {
-        let place = if Directory::is_at(store) {
+        let paths = if Directory::is_at(store) {
             Some(Self::mirror(store, Intent::Replay)?)
         } else if open::sibling(&damage::resolved(store), SUFFIX).is_dir() {
             Self::of(Some(store), None, Intent::Replay)?
         } else {
             None
         };
-        place.map_or_else(|| Ok(store.to_owned()), Self::refreshed)
+        paths.map_or_else(|| Ok(store.to_owned()), Self::refreshed)
     }
 
-    /// The local store, once it has all that is in the directory.
+    /// Receives all segments of the directory, and returns the path of the local store.
     pub fn refreshed(self) -> Result<PathBuf> {
         let mut traffic = Replicator::new(&self).receive()?;
         if self.intent == Intent::Replay {

@@ -17,10 +17,10 @@ const MAGIC: &[u8; 7] = b"FDDBSEG";
 const VERSION: u8 = 1;
 const HEADER_BYTES: u64 = 8;
 const TRAILER_BYTES: u64 = 16;
-/// Two words of id, then the part's length and hash.
+/// An index entry holds the two words of a part's id, then its length and its hash.
 type IndexLine = [[u8; 8]; 4];
 
-/// Where one part lies.
+/// The position and checksum of one part in its segment.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Extent {
     pub id: Id,

@@ -20,9 +20,9 @@ struct Host {
 impl Host {
     fn new(root: &Path, number: u64) -> Self {
         let (file, directory) = (root.join(format!("{number}.db")), root.join("shared"));
-        let place = SyncPaths::of(Some(&file), Some(&directory), Intent::Write).unwrap().unwrap();
+        let paths = SyncPaths::of(Some(&file), Some(&directory), Intent::Write).unwrap().unwrap();
         let store = Store::user(&file).unwrap();
-        Self { store, replicator: Replicator::new(&place), writer: Writer::new(number, 5) }
+        Self { store, replicator: Replicator::new(&paths), writer: Writer::new(number, 5) }
     }
 
     fn measure(&mut self, count: usize) {

@@ -16,7 +16,7 @@ use crate::support::Sandbox;
 
 const NUMBER: &str = "FINDDB_TEST_WRITER";
 
-/// Set in a process that [`writer`] started.
+/// Returns this process's number if [`writer`] started it.
 fn own_number() -> Option<usize> {
     std::env::var(NUMBER).ok()?.parse().ok()
 }
@@ -40,7 +40,7 @@ fn thirty_two_processes_that_start_together_on_a_missing_file_all_write() {
     }
     for _ in 0..3 {
         let sandbox = Sandbox::new();
-        // All read one pipe, whose end is their signal.
+        // All writers read one pipe, and start together when it is closed.
         let (wait, go) = std::io::pipe().unwrap();
         let start = |number| {
             let mut writer = writer(&sandbox, number);
@@ -65,7 +65,8 @@ fn two_hundred_kills_in_mid_write_lose_no_acknowledged_measurement() {
     }
     let sandbox = Sandbox::new();
     let receipts = |number: usize| sandbox.path(&format!("{number}.txt"));
-    // Two at a time: one must go on after the other's death, and the next two start after both.
+    // The writers run in pairs, so that one must survive the other's death and the next pair must
+    // recover from both.
     for pair in (0..200).step_by(2).map(|first| [first, first + 1]) {
         let start = |number| writer(&sandbox, number).stdout(Stdio::null()).spawn().unwrap();
         let mut alive = Vec::from(pair.map(|number| (number, start(number))));

@@ -42,7 +42,8 @@ fn limit_files_to(bytes: Option<u64>) {
 fn a_full_disk_costs_nothing_once_there_is_room_again() {
     alone(|| {
         listen();
-        // With no room for the file, for the index of its log, and for more than some writes.
+        // These limits leave no room for the file, for its WAL index, or for more than a few
+        // writes.
         for (before, room) in [(0, 0), (0, 10_000), (2, 0), (2, 200_000)] {
             let sandbox = searched(before);
             limit_files_to(Some(room));
@@ -133,7 +134,8 @@ fn a_read_only_directory_still_answers_from_its_store() {
     });
 }
 
-/// Logs that a colleague left would be theirs, and the owner could no longer write.
+/// A WAL that a reader left would belong to the reader, and the store's owner could no longer
+/// write.
 #[test]
 fn one_who_may_only_read_a_store_leaves_no_logs_beside_it() {
     alone(|| {

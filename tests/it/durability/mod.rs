@@ -1,4 +1,4 @@
-//! What a store goes through: crowds, kills, forks, and files that fail.
+//! Stores under concurrent writers, kills, forks and failing files.
 
 mod crowds;
 mod failures;
@@ -73,7 +73,7 @@ fn problem(size: usize) -> Problem {
     Problem::new("op", [("size", size)]).unwrap()
 }
 
-/// Searches a problem that is new, and finds that the handle remembers it.
+/// Searches a new problem, and asserts that the handle remembers it.
 #[track_caller]
 fn search(db: &FindDb, size: usize) {
     let answer = db.request(&problem(size)).search().unwrap();

@@ -82,7 +82,7 @@ fn nothing_published_is_lost_and_all_end_with_one_digest() {
         let (mut random, mut published) = (Rng::with_seed(writer), Vec::new());
         for life in 0..LIVES {
             published.extend(live_once(sandbox, writer, life, &mut random));
-            // The node goes with the job.
+            // This simulates a node whose local disk is wiped when the job ends.
             if random.bool() {
                 _ = std::fs::remove_dir_all(sandbox.path(&writer.to_string()));
             }
@@ -100,7 +100,7 @@ fn nothing_published_is_lost_and_all_end_with_one_digest() {
     });
     assert!(published.len() as u64 >= WRITERS * (LIVES - 1));
 
-    // A newcomer has nothing but the directory, before any writer could mend it.
+    // A new host reads only the directory, before any writer can publish its rows again.
     let admin = |store: &str, command| {
         sandbox.json(&["--db", store, "--shared-dir=shared", "db-admin", command])
     };

@@ -1,4 +1,4 @@
-//! Stores on a network file system, which a preloaded `statfs` makes of one folder.
+//! Stores on a network file system. A preloaded `statfs` makes one folder look like such a mount.
 
 use std::process::Command;
 

@@ -62,7 +62,7 @@ fn merging_is_commutative_associative_and_idempotent() {
         for again in [a, b, c, &right] {
             assert_eq!(left.merge(again).unwrap(), Added::default(), "seed {seed}");
         }
-        // In place too, where retracted rows may still lie about.
+        // The same holds for a merge into a store that may still contain retracted rows.
         c.merge(b).unwrap();
         c.merge(a).unwrap();
         assert_eq!(content(c), expected, "seed {seed}");

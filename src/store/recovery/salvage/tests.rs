@@ -10,7 +10,7 @@ const PAGE: usize = 4096;
 
 type Measurements = BTreeMap<(String, RowId), Measurement>;
 
-/// Its trees have branches, and some of its rows overflow a page.
+/// Returns a store whose B-trees have interior pages, and some of whose rows overflow a page.
 fn filled(path: &Path) -> Store {
     let store = Store::user(path).unwrap();
     for n in 0..150 {
@@ -38,13 +38,13 @@ fn measurements(store: &Store) -> Measurements {
     content(store).into_iter().flat_map(keyed).collect()
 }
 
-struct Victim {
+struct Fixture {
     directory: TempDir,
     bytes: Vec<u8>,
     measurements: Measurements,
 }
 
-impl Victim {
+impl Fixture {
     fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
         let measurements = measurements(&filled(&directory.path().join("sound.db")));
@@ -66,8 +66,8 @@ impl Victim {
         let salvage = self.salvage(damage);
         let saved = measurements(&salvage.store);
         assert_eq!(saved.len(), salvage.measurements);
-        for (place, row) in &saved {
-            let original = &self.measurements[place];
+        for (id, row) in &saved {
+            let original = &self.measurements[id];
             assert!(row.note.is_none() || row.note == original.note);
             assert_eq!(&Measurement { note: original.note.clone(), ..row.clone() }, original);
         }
@@ -94,33 +94,33 @@ fn every_row_of_a_sound_store_is_read_from_its_file_and_its_log() {
 
 #[test]
 fn a_cut_costs_the_rows_and_the_keys_that_were_cut_off() {
-    let victim = Victim::new();
+    let fixture = Fixture::new();
     for kept in [0.99, 0.8] {
-        let saved = victim.share_saved(|it| it.truncate((it.len() as f64 * kept) as usize));
+        let saved = fixture.share_saved(|it| it.truncate((it.len() as f64 * kept) as usize));
         assert!(saved > kept - 0.25, "{saved} of the rows in {kept} of the file");
     }
     // The keys moved to the second half when they outgrew a page, so the first has only orphans.
-    let half = victim.salvage(|bytes| bytes.truncate(bytes.len() / 2));
-    assert!(half.incomplete > victim.measurements.len() / 4, "{}", half.incomplete);
-    assert_eq!(victim.share_saved(|bytes| bytes.truncate(50)), 0.0);
+    let half = fixture.salvage(|bytes| bytes.truncate(bytes.len() / 2));
+    assert!(half.incomplete > fixture.measurements.len() / 4, "{}", half.incomplete);
+    assert_eq!(fixture.share_saved(|bytes| bytes.truncate(50)), 0.0);
 }
 
 #[test]
 fn the_header_the_roots_and_the_small_tables_can_be_lost() {
-    let victim = Victim::new();
+    let fixture = Fixture::new();
     // Each table and index has its root here, in the order of the schema.
     for page in 0..15 {
-        let saved = victim.share_saved(|bytes| bytes[page * PAGE..][..PAGE].fill(0));
+        let saved = fixture.share_saved(|bytes| bytes[page * PAGE..][..PAGE].fill(0));
         assert!(saved > 0.9, "{saved} of the rows without page {page}");
     }
 }
 
 #[test]
 fn garbled_bytes_leave_a_store_that_merges() {
-    let (victim, mut random) = (Victim::new(), fastrand::Rng::with_seed(5));
+    let (fixture, mut random) = (Fixture::new(), fastrand::Rng::with_seed(5));
     let mut merged = 0;
     for garbled in [5, 25, 100, 400].repeat(3) {
-        let salvage = victim.salvage(|bytes| {
+        let salvage = fixture.salvage(|bytes| {
             for _ in 0..garbled {
                 let at = random.usize(100..bytes.len());
                 // Half of them hit a page's header and pointers.
@@ -132,5 +132,5 @@ fn garbled_bytes_leave_a_store_that_merges() {
         merged += user.merge(&salvage.store).unwrap().measurements;
         assert_eq!(user.check().unwrap(), [""; 0]);
     }
-    assert!(merged > 3 * victim.measurements.len(), "{merged}");
+    assert!(merged > 3 * fixture.measurements.len(), "{merged}");
 }
