@@ -143,6 +143,13 @@ impl Locks {
     }
 }
 
+impl Drop for Locks {
+    fn drop(&mut self) {
+        // Closing alone would not unlock a descriptor that a child still shares.
+        _ = self.lower(SQLITE_LOCK_NONE);
+    }
+}
+
 /// Some sandboxes that stand in for the kernel have no OFD locks.
 pub(super) fn are_supported() -> bool {
     let probe =
