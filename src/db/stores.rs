@@ -54,8 +54,8 @@ impl User {
         Ok(match (&self.place(Intent::Write), &self.file) {
             (Ok(Some(place)), _) => (open(&place.local)?, Some(SyncThread::start(place))),
             (Ok(None), Some(file)) => (open(file)?, None),
-            (Ok(None), None) => (Store::homeless("there is no home directory"), None),
-            (Err(error), _) => (Store::homeless(error), None),
+            (Ok(None), None) => (Store::without_path("there is no home directory"), None),
+            (Err(error), _) => (Store::without_path(error), None),
         })
     }
 }

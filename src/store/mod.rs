@@ -17,7 +17,7 @@ use rusqlite::Connection;
 pub(crate) use bulk::batch::Batches;
 pub(crate) use bulk::import::{Arrivals, Import, Origin};
 pub(crate) use bulk::pages::{each_problem, pages};
-pub(crate) use bulk::spool::{Parcel, Spool};
+pub(crate) use bulk::spool::{Spool, SpooledRecord};
 pub(crate) use census::Counted;
 pub(crate) use layers::Layers;
 pub(crate) use misses::Tally;
@@ -106,7 +106,7 @@ impl Store {
     }
 
     /// Returns a user store that holds its rows in memory, for a host that has no path for a file.
-    pub fn homeless(cause: impl ToString) -> Self {
+    pub fn without_path(cause: impl ToString) -> Self {
         let error = StoreError::Refused(cause.to_string());
         let fallback = Fallback::default();
         let store = Self::new("in memory".as_ref(), Access::NoPath, Some(fallback));

@@ -12,7 +12,7 @@ use crate::store::sqlite::codec;
 use crate::{Error, Result};
 
 /// The rows of one record of a file.
-pub(crate) struct Parcel {
+pub(crate) struct SpooledRecord {
     pub file: u32,
     pub line: u64,
     /// A hash of the record's key in the file's own format. Records of one file that share it are
@@ -32,20 +32,20 @@ impl Spool {
         let connection = Connection::open("").map_err(error)?;
         let setup =
             "PRAGMA page_size = 32768; PRAGMA journal_mode = OFF; PRAGMA cache_size = -8192;
-                     CREATE TABLE parcel (key, file, rank, line, identity, body); BEGIN";
+                     CREATE TABLE record (key, file, rank, line, identity, body); BEGIN";
         connection.execute_batch(setup).map_err(error)?;
         Ok(Self(connection))
     }
 
     /// Adds a record, and returns `hash` with the record's content mixed in.
-    pub fn push(&self, key: &str, parcel: &Parcel, hash: u64) -> Result<u64> {
+    pub fn push(&self, key: &str, record: &SpooledRecord, hash: u64) -> Result<u64> {
         let push =
             || {
-                let body = codec::encode(&parcel.rows)?;
-                let Parcel { file, line, identity, rank, .. } = *parcel;
+                let body = codec::encode(&record.rows)?;
+                let SpooledRecord { file, line, identity, rank, .. } = *record;
                 let identity = identity.map(u64::cast_signed);
                 self.0
-                    .prepare_cached("INSERT INTO parcel VALUES (?, ?, ?, ?, ?, ?)")?
+                    .prepare_cached("INSERT INTO record VALUES (?, ?, ?, ?, ?, ?)")?
                     .execute((key, file, rank, line.cast_signed(), identity, &body))?;
                 Ok([key.as_bytes(), &body].into_iter().fold(hash, XxHash3_64::oneshot_with_seed))
             };
@@ -53,27 +53,27 @@ impl Spool {
     }
 
     /// Visits the records by key, then by file, then by rank.
-    pub fn drain(self, mut visit: impl FnMut(&str, Parcel) -> Result<()>) -> Result<()> {
-        let sql = "SELECT * FROM parcel ORDER BY key, file, rank";
+    pub fn drain(self, mut visit: impl FnMut(&str, SpooledRecord) -> Result<()>) -> Result<()> {
+        let sql = "SELECT * FROM record ORDER BY key, file, rank";
         let mut query = self.0.prepare(sql).map_err(error)?;
         let mut rows = query.query([]).map_err(error)?;
         while let Some(row) = rows.next().map_err(error)? {
-            let (key, parcel) = parcel(row).map_err(error)?;
-            visit(key, parcel)?;
+            let (key, record) = decode(row).map_err(error)?;
+            visit(key, record)?;
         }
         Ok(())
     }
 }
 
-fn parcel<'r>(row: &'r rusqlite::Row<'_>) -> rusqlite::Result<(&'r str, Parcel)> {
-    let parcel = Parcel {
+fn decode<'r>(row: &'r rusqlite::Row<'_>) -> rusqlite::Result<(&'r str, SpooledRecord)> {
+    let record = SpooledRecord {
         file: row.get(1)?,
         rank: row.get(2)?,
         line: row.get(3).map(i64::cast_unsigned)?,
         identity: row.get::<_, Option<i64>>(4)?.map(i64::cast_unsigned),
         rows: codec::decode(row.get_ref(5)?.as_blob()?)?,
     };
-    Ok((row.get_ref(0)?.as_str()?, parcel))
+    Ok((row.get_ref(0)?.as_str()?, record))
 }
 
 fn error(cause: rusqlite::Error) -> Error {

@@ -12,7 +12,7 @@ use crate::formats::results::{Format, Tally};
 use crate::formats::text::{Input, Line, Lines, cells};
 use crate::outcome::is_usable;
 use crate::record::Measurement;
-use crate::store::{Arrivals, Parcel, Spool};
+use crate::store::{Arrivals, Spool, SpooledRecord};
 use crate::{Problem, Target};
 
 /// A record's key in its own file, and how the file's own tool settles repeats of it.
@@ -145,7 +145,7 @@ impl<'s> Sink<'s> {
             Key::None => (None, position),
         };
         let identity = identity.map(|key| XxHash3_64::oneshot(key.as_bytes()));
-        let parcel = Parcel { file: self.number, line, identity, rank, rows };
+        let parcel = SpooledRecord { file: self.number, line, identity, rank, rows };
         self.file.hash = self.spool.push(problem, &parcel, self.file.hash)?;
         Ok(())
     }
