@@ -10,6 +10,7 @@ pub mod cli;
 mod db;
 mod device;
 mod error;
+#[cfg(feature = "formats")]
 mod formats;
 mod hash;
 mod os;
@@ -30,7 +31,7 @@ pub use db::{Builder, FindDb, Progress, Request, Row};
 pub use device::{Backend, Device, DeviceChoice, Target};
 pub use error::{Error, Result, StoreErrorKind};
 #[cfg(feature = "formats")]
-pub use formats::spec::KernelSpec;
+pub use formats::spec::{KernelSpec, KernelSpecBuilder};
 pub use outcome::{Failure, FailureKind, Fault};
 pub use problem::{
     Conv, ConvDescriptor, ConvTensor, DataType, Direction, Gemm, Layout, Matrix, Problem, gemm,

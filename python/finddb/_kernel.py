@@ -1,13 +1,10 @@
-"""Tunes HIP or CUDA source on NumPy arguments, by writing the spec that the command would read."""
+"""Tunes HIP or CUDA source on NumPy arguments."""
 
 import hashlib
-import json
 import os
 import pathlib
-import re
-import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _native
 from ._command import installed_script
@@ -17,6 +14,32 @@ from ._space import Scalar, scalar
 from ._subject import sources
 
 Extents = int | str | Sequence[int | str]
+
+
+class _Argument(NamedTuple):
+    name: str
+    dtype: str
+    size: str | None  # A number has no size.
+    is_read: bool
+    is_written: bool
+
+
+class _Spec(NamedTuple):
+    """What the native module passes to Rust's `KernelSpec::builder`."""
+
+    kernel: str
+    source: str
+    problem: list[tuple[str, Scalar]]
+    parameters: list[tuple[str, list[Scalar]]]
+    restrictions: list[str]
+    arguments: list[_Argument]
+    grid: list[Scalar]
+    block: list[Scalar]
+    shared_memory: Scalar
+    options: list[str]
+    include: list[str]
+    tolerance: tuple[Scalar, Scalar] | None
+    check: bool
 
 
 def tune_kernel(
@@ -76,24 +99,25 @@ def tune_kernel(
     if not isinstance(source, str):
         folders.insert(0, os.path.dirname(os.path.abspath(source)))
         source = pathlib.Path(source).read_text(encoding="utf-8-sig", errors="replace")
-    # What a faulty reference has condemned must get another try once it is mended.
-    judge = hashlib.sha256("\n".join([version, *sources([reference], set())]).encode())
-    spec: dict[str, Any] = {
-        "source": "kernel.hip",
-        "kernel": kernel,
-        "grid": _listed(grid),
-        "block": _listed(block),
-        "shared_memory": shared_memory,
-        "options": _listed(options),
-        "include": folders,
-        "problems": [dict(field for item in values.items() for field in _fields(*item))],
-        "arguments": [_argument(*item, written) for item in values.items()],
-        "parameters": {name: _listed(choices) for name, choices in space.items()},
-        "restrictions": _listed(restrictions),
-        "reference": "default" if check and reference is None else "none",
-    }
-    if (atol, rtol) != (None, None):
-        spec["tolerance"] = {"absolute": atol or 0, "relative": rtol or 0}
+    # The reference's hash joins the source, so that configs that a faulty reference has rejected
+    # are tried again once it is mended.
+    digest = hashlib.sha256("\n".join([version, *sources([reference], set())]).encode())
+    fields = dict(field for item in values.items() for field in _fields(*item))
+    spec = _Spec(
+        kernel=kernel,
+        source=f"{source}\n\n// {digest.hexdigest()}\n",
+        problem=[(name, scalar(value)) for name, value in fields.items()],
+        parameters=[(name, _scalars(choices)) for name, choices in space.items()],
+        restrictions=_listed(restrictions),
+        arguments=[_argument(*item, written) for item in values.items()],
+        grid=_scalars(grid),
+        block=_scalars(block),
+        shared_memory=scalar(shared_memory),
+        options=_listed(options),
+        include=folders,
+        tolerance=None if (atol, rtol) == (None, None) else (scalar(atol or 0), scalar(rtol or 0)),
+        check=bool(check) and reference is None,
+    )
 
     contents = [None if written.get(n) == "out" else it.tobytes("A") for n, it in arrays.items()]
     expected = None
@@ -105,16 +129,7 @@ def tune_kernel(
 
     db = db or default_db()
     handle = db._handle(db._device or os.environ.get("FINDDB_DEVICE") or "gpu", installed_script())
-    with tempfile.TemporaryDirectory(prefix="finddb-") as folder:
-        path = pathlib.Path(folder, "kernel.toml")
-        path.write_text("".join(f"{key} = {_toml(it)}\n" for key, it in spec.items()), "utf-8")
-        path.with_name("kernel.hip").write_text(f"{source}\n\n// {judge.hexdigest()}\n", "utf-8")
-        try:
-            return Answer(**_native.tune_spec(handle, layers, str(path), contents, expected))
-        except ValueError as error:
-            # The caller has never seen that file.
-            message = re.sub(rf"{re.escape(str(path))}(:\d+)?: ", "", str(error))
-            raise ValueError(message) from None
+    return Answer(**_native.tune_spec(handle, layers, spec, contents, expected))
 
 
 def _as_numpy(name: str, value: Any) -> Any:
@@ -131,7 +146,7 @@ def _as_numpy(name: str, value: Any) -> Any:
     array = numpy.asarray(value)
     if not (array.flags.forc and array.dtype.isnative):
         raise ValueError(f"`{name}` must be contiguous, and in this machine's byte order")
-    # A pointer to one element.
+    # The kernel takes an array with no axes as a pointer to one element.
     return array.reshape(1) if isinstance(value, numpy.ndarray) and not array.ndim else array
 
 
@@ -139,14 +154,10 @@ def _fields(name: str, value: Any) -> Iterable[tuple[str, Scalar]]:
     return fields_of(name, value if value.ndim else value.item())
 
 
-def _argument(name: str, value: Any, written: Mapping[str, str]) -> dict[str, Any]:
-    # In terms of the key's fields, so that all shapes share one fingerprint.
-    common = {"name": name, "type": value.dtype.name}
-    if not value.ndim:
-        return common | {"value": name}
-    access = written.get(name, "in")
-    size = " * ".join(f"{name}_{axis}" for axis in range(value.ndim))
-    return common | {"size": size, "access": access} | ({} if access == "out" else {"fill": 0})
+def _argument(name: str, value: Any, written: Mapping[str, str]) -> _Argument:
+    # The size names the key's fields, so that all shapes share one fingerprint.
+    size = " * ".join(f"{name}_{axis}" for axis in range(value.ndim)) or None
+    return _Argument(name, value.dtype.name, size, written.get(name) != "out", name in written)
 
 
 def _listed(values: Any) -> list[Any]:
@@ -155,10 +166,5 @@ def _listed(values: Any) -> list[Any]:
     )
 
 
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_toml(key)} = {_toml(it)}" for key, it in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_toml, value)) + "]"
-    plain = scalar(value)
-    return repr(plain) if isinstance(plain, float) else json.dumps(plain, ensure_ascii=False)
+def _scalars(values: Any) -> list[Scalar]:
+    return [scalar(value) for value in _listed(values)]

@@ -62,7 +62,7 @@ class Lookup:
 def tune_spec(
     handle: Handle,
     settings: Settings,
-    path: str,
+    spec: object,
     contents: Sequence[bytes | None],
     expected: Sequence[bytes] | None,
 ) -> dict[str, Any]: ...

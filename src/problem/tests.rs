@@ -3,7 +3,6 @@ use std::path::PathBuf;
 use fastrand::Rng;
 
 use super::*;
-use crate::formats::text::Lines;
 
 fn keys(command: &str) -> Vec<String> {
     Problem::from_command(command).unwrap().iter().map(Problem::to_string).collect()
@@ -204,6 +203,7 @@ fn miopen_data() -> PathBuf {
     std::env::var_os("FINDDB_TEST_SHARED").map_or_else(beside, PathBuf::from).join("data/miopen")
 }
 
+#[cfg(feature = "formats")]
 #[test]
 #[ignore = "needs ../shared"]
 fn real_commands_give_the_keys_that_miopen_recorded() {
@@ -220,6 +220,7 @@ fn real_commands_give_the_keys_that_miopen_recorded() {
     assert_eq!(counts.sum::<usize>(), 1021);
 }
 
+#[cfg(feature = "formats")]
 #[test]
 #[ignore = "needs ../shared"]
 fn real_keys_print_back_as_written() {
@@ -230,7 +231,8 @@ fn real_keys_print_back_as_written() {
         if !name.contains("fdb.txt") && !name.contains("pdb.txt") {
             continue;
         }
-        let mut lines = Lines::open(name, std::fs::File::open(&path).unwrap()).unwrap();
+        let mut lines =
+            crate::formats::text::Lines::open(name, std::fs::File::open(&path).unwrap()).unwrap();
         while let Some(line) = lines.next_line().unwrap() {
             let (key, _) = line.text.split_once('=').unwrap();
             match key.parse::<Problem>() {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use finddb::{KernelSpec, Reference, Solvers};
+use finddb::{Config, KernelSpec, Reference, Role, Solvers, Value};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyDict;
@@ -19,6 +19,85 @@ use crate::warnings::detached;
 /// How long Ctrl-C may go unnoticed.
 const SIGNAL_POLL: Duration = Duration::from_millis(50);
 
+/// Python's `bool` is an `int`, and an `int` converts to a float, so the order matters.
+#[derive(FromPyObject)]
+enum Scalar {
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Text(String),
+}
+
+impl From<Scalar> for Value {
+    fn from(scalar: Scalar) -> Self {
+        match scalar {
+            Scalar::Bool(on) => on.into(),
+            Scalar::Int(number) => number.into(),
+            Scalar::Float(number) => number.into(),
+            Scalar::Text(text) => text.into(),
+        }
+    }
+}
+
+/// The package's `_Argument`.
+#[derive(FromPyObject)]
+struct Argument {
+    name: String,
+    dtype: String,
+    size: Option<String>,
+    is_read: bool,
+    is_written: bool,
+}
+
+/// The package's `_Spec`.
+#[derive(FromPyObject)]
+pub struct Spec {
+    kernel: String,
+    source: String,
+    problem: Vec<(String, Scalar)>,
+    parameters: Vec<(String, Vec<Scalar>)>,
+    restrictions: Vec<String>,
+    arguments: Vec<Argument>,
+    grid: Vec<Scalar>,
+    block: Vec<Scalar>,
+    shared_memory: Scalar,
+    options: Vec<String>,
+    include: Vec<PathBuf>,
+    tolerance: Option<(Scalar, Scalar)>,
+    check: bool,
+}
+
+impl Spec {
+    fn build(self) -> finddb::Result<KernelSpec> {
+        let mut spec = KernelSpec::builder(&self.kernel, &self.source)
+            .problem(&Config::new(self.problem))
+            .grid(self.grid)
+            .block(self.block)
+            .shared_memory(self.shared_memory)
+            .check(self.check);
+        spec = self.parameters.into_iter().fold(spec, |spec, it| spec.parameter(&it.0, it.1));
+        spec = self.restrictions.iter().fold(spec, |spec, it| spec.restriction(it));
+        spec = self.options.iter().fold(spec, |spec, it| spec.option(it));
+        spec = self.include.iter().fold(spec, |spec, it| spec.include(it));
+        for Argument { name, dtype, size, is_read, is_written } in self.arguments {
+            let role = match (is_read, is_written) {
+                (true, true) => Role::InOut,
+                (true, false) => Role::Input,
+                (false, _) => Role::Output,
+            };
+            spec = match size {
+                // The caller's data replaces the fill, and a constant costs the least to make.
+                Some(size) => spec.buffer(&name, &dtype, size, role, is_read.then(|| 0.into())),
+                None => spec.value(&name, &dtype, &*name),
+            };
+        }
+        if let Some((absolute, relative)) = self.tolerance {
+            spec = spec.tolerance(absolute, relative);
+        }
+        spec.build()
+    }
+}
+
 /// `contents` has an entry for each buffer, and `expected` one for each that is written. They are
 /// kept out of the spec, whose data would be part of the kernel's fingerprint.
 #[pyfunction]
@@ -26,12 +105,12 @@ pub fn tune_spec<'py>(
     py: Python<'py>,
     handle: &Handle,
     settings: &Settings,
-    path: PathBuf,
+    spec: Spec,
     contents: Vec<Option<PyBackedBytes>>,
     expected: Option<Vec<PyBackedBytes>>,
 ) -> PyResult<Bound<'py, PyDict>> {
     let db = handle.0.scoped(&settings.0);
-    let spec = detached(py, || KernelSpec::open(path))?.map_err(raised)?;
+    let spec = detached(py, || spec.build())?.map_err(raised)?;
     let problem = &spec.problems()[0];
     let answer = interruptible(py, |cancel| {
         let solvers = with_data(&spec, &contents, expected.as_deref());

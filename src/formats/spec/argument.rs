@@ -5,9 +5,9 @@ use std::path::Path;
 
 use super::element::{Element, Number};
 use super::formula::{Formula, Scope, Template};
-use super::node::SourceLocation;
 use super::npy;
-use crate::formats::text::Input;
+use crate::formats::text;
+use crate::formats::text::node::SourceLocation;
 use crate::{Arg, Buffer, Result, Role};
 
 /// The most bytes of a buffer whose values are made here, and not on the device.
@@ -130,7 +130,7 @@ impl Argument {
         let wanted = self.shape(scope)?.map_or(Ok(0), |buffer| self.count(element, &buffer))?;
         let mut bytes = Vec::new();
         std::fs::File::open(&path)
-            .and_then(|file| Input::open(file)?.take(9 * MAX_CONTENT).read_to_end(&mut bytes))
+            .and_then(|file| text::open(file)?.take(9 * MAX_CONTENT).read_to_end(&mut bytes))
             .map_err(|error| fault(error.to_string()))?;
         let values = npy::read(&bytes, element).map_err(|cause| fault(cause.to_string()))?;
         match values.len() / element.size() {

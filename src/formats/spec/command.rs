@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use super::domain::Domain;
 use super::formula::{Scope, Template};
-use super::node::Node;
 use super::toml::DOMAIN_KEYS;
 use super::{read_domain, read_text};
 use crate::error::{Result, invalid};
+use crate::formats::text::node::Node;
 use crate::hash::stable_hash;
 use crate::problem::excerpt;
 use crate::runner::program::{self, Printed, ProgramRunner};

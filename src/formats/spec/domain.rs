@@ -1,7 +1,7 @@
 //! What a spec has tuned: its problems, and the space of each.
 
 use super::formula::{DEVICE_NAMES, Formula, device_values};
-use super::node::{Content, Node, SourceLocation};
+use crate::formats::text::node::{Content, Node, SourceLocation};
 use crate::space::{Expr, is_identifier};
 use crate::{Config, Device, Error, Problem, Result, Space, Value};
 

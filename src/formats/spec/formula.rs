@@ -1,6 +1,6 @@
 //! A spec's expressions, and the names that they may use.
 
-use super::node::{Node, SourceLocation};
+use crate::formats::text::node::{Node, SourceLocation};
 use crate::space::{Expr, Object};
 use crate::{Config, Device, Result, Space, Value};
 

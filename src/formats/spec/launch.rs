@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::domain::Domain;
 use super::formula::{Formula, MAX_THREADS, Scope, Template};
-use super::node::SourceLocation;
 use super::source::{Source, words};
+use crate::formats::text::node::SourceLocation;
 use crate::{Arg, Config, Kernel, Launch, Result, Value};
 
 /// The most names of code objects that one launch may have.

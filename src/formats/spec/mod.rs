@@ -4,12 +4,12 @@
 //! run it.
 
 mod argument;
+mod builder;
 mod command;
 mod domain;
 mod element;
 mod formula;
 mod launch;
-mod node;
 mod npy;
 mod recipe;
 mod source;
@@ -24,20 +24,21 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use builder::KernelSpecBuilder;
 pub(crate) use command::CommandSpec;
 use domain::Domain;
 use formula::{Scope, Template};
-use node::Node;
 use recipe::Recipe;
 
-use super::text::Input;
+use super::text::node::Node;
+use super::text::{decode, open, peek};
 use crate::error::{Result, invalid, require};
 use crate::{Config, Device, Harness, Problem, Solver, Solvers};
 
 /// The most bytes in a spec or a source file.
 const MAX_TEXT: usize = 16 << 20;
 
-/// A kernel with its parameters, arguments, problems and reference, read from a file.
+/// A kernel with its parameters, arguments, problems and reference.
 ///
 /// ```no_run
 /// let spec = finddb::KernelSpec::open("examples/softmax/kernel.toml")?;
@@ -61,15 +62,24 @@ impl KernelSpec {
     /// seen without a device is reported here.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        Self::parse(path, &read_text(path)?)
-    }
-
-    fn parse(path: &Path, text: &str) -> Result<Self> {
-        let (root, mut domain) = read_domain(path, text)?;
+        let text = read_text(path)?;
+        let (root, domain) = read_domain(path, &text)?;
         // Files are read again for each Search, perhaps from another working directory.
         let whole = std::path::absolute(path).map_err(|e| invalid!("{}: {e}", path.display()))?;
-        let read_recipe = if is_json(text) { t1::recipe } else { toml::recipe };
-        let recipe = read_recipe(&root, &domain, whole.parent().unwrap_or(&whole))?;
+        let folder = whole.parent().unwrap_or(&whole);
+        let recipe = match is_json(&text) {
+            true => t1::recipe(&root, &domain, folder),
+            false => toml::recipe(&root, &domain, folder, None),
+        }?;
+        Self::new(&root, domain, recipe)
+    }
+
+    /// Starts a spec for the kernel of this name in `source`, which is HIP or CUDA text.
+    pub fn builder(kernel: &str, source: &str) -> KernelSpecBuilder {
+        KernelSpecBuilder::new(kernel, source)
+    }
+
+    fn new(root: &Node, mut domain: Domain, recipe: Recipe) -> Result<Self> {
         for step in &recipe.steps {
             domain.restrictions.extend(step.block_limit(&domain, &root.location)?);
         }
@@ -149,8 +159,8 @@ impl fmt::Debug for KernelSpec {
 /// Whether a file is meant as a spec, well written or not.
 pub(crate) fn is_spec(path: &Path) -> bool {
     let start = || -> std::io::Result<String> {
-        let mut text = Input::open(File::open(path)?)?.into_text()?;
-        Ok(String::from_utf8_lossy(text.peek(64 << 10)?).into_owned())
+        let mut text = decode(open(File::open(path)?)?)?;
+        Ok(String::from_utf8_lossy(&peek(&mut text, 64 << 10)?).into_owned())
     };
     // Looking into a pipe would use it up.
     let Some(Ok(text)) = path.is_file().then(start) else { return false };
@@ -183,9 +193,7 @@ fn read_domain(path: &Path, text: &str) -> Result<(Node, Domain)> {
 fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| {
-            Input::open(file)?.into_text()?.take(MAX_TEXT as u64 + 1).read_to_end(&mut bytes)
-        })
+        .and_then(|file| decode(open(file)?)?.take(MAX_TEXT as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| invalid!("cannot read {}: {error}", path.display()))?;
     require!(
         bytes.len() <= MAX_TEXT,
@@ -193,7 +201,11 @@ fn read_text(path: &Path) -> Result<String> {
         path.display(),
         MAX_TEXT >> 20
     );
-    Ok(String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(with_line_feeds(&String::from_utf8_lossy(&bytes)))
+}
+
+fn with_line_feeds(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// `scale`, of `maths::scale<T>`.

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::formula::{Scope, c_text};
-use super::node::Node;
 use super::read_text;
+use crate::formats::text::node::Node;
 use crate::{Includes, Kernel, Result, Space, Value};
 
 /// Kernel Tuner's mark of a parameter for `#pragma unroll`, which takes no macro.
@@ -23,11 +23,15 @@ impl Source {
     pub fn read(file: &Node, folder: &Path, others: &[PathBuf], params: &Space) -> Result<Self> {
         let path = folder.join(file.text()?);
         let text = read_text(&path).map_err(|cause| file.error(cause))?;
+        let home = Path::new(".").join(path.parent().unwrap_or(folder));
+        Self::new(file, text, &[&[home], others].concat(), params)
+    }
+
+    pub fn new(file: &Node, text: String, folders: &[PathBuf], params: &Space) -> Result<Self> {
         // A parameter may name a header.
         let texts = params.params().flat_map(|it| it.1).filter_map(Value::as_text);
         let macros: String = texts.map(|text| format!("#define X {text}\n")).collect();
-        let home = Path::new(".").join(path.parent().unwrap_or(folder));
-        let includes = Includes::scan(&(macros + &text), [&home].into_iter().chain(others));
+        let includes = Includes::scan(&(macros + &text), folders);
         Ok(Self {
             name: file.text()?.replace(['"', '\\', '\n'], "_"),
             includes: includes.map_err(|cause| file.error(cause))?,

@@ -6,10 +6,10 @@ use super::argument::{Argument, Fill, Kind};
 use super::domain::Domain;
 use super::formula::{Formula, Template};
 use super::launch::{Code, Step};
-use super::node::Node;
 use super::recipe::{Judge, Recipe};
 use super::source::Source;
 use super::{function_name, split_options};
+use crate::formats::text::node::Node;
 use crate::{Config, Result, Role};
 
 const AXES: [&str; 3] = ["x", "y", "z"];

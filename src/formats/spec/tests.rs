@@ -172,3 +172,22 @@ fn no_damage_panics() {
     }
     assert!((20..700).contains(&accepted), "{accepted}");
 }
+
+#[test]
+fn a_built_spec_has_the_fingerprint_of_the_same_spec_in_a_file() {
+    let dir = tempfile::tempdir().unwrap();
+    let keys = "\"kernel.hip\"\nshared_memory = 0\noptions = []\nreference = \"default\"";
+    fs::write(dir.path().join("kernel.hip"), SOURCE).unwrap();
+    fs::write(dir.path().join("spec"), SPEC.replace("\"scale.hip\"", keys)).unwrap();
+    let read = KernelSpec::open(dir.path().join("spec")).unwrap();
+    let builder = KernelSpec::builder("scale", SOURCE)
+        .problem(&Config::new([("n", 100)]))
+        .parameter("BLOCK", [32, 64, 128])
+        .parameter("STEP", [1, 2])
+        .buffer("x", "float", "n", crate::Role::InOut, None)
+        .value("n", "int", "n")
+        .block(["BLOCK"]);
+    let built = builder.clone().grid(["ceil(n / BLOCK)"]).build().unwrap();
+    assert_eq!((built.0.version, built.problems()), (read.0.version, read.problems()));
+    assert_eq!(builder.build().unwrap_err().to_string(), "grid: give 1 to 3 extents");
+}

@@ -6,10 +6,10 @@ use super::argument::{Argument, Fill, Kind};
 use super::domain::Domain;
 use super::formula::{Formula, Template};
 use super::launch::{Code, Step};
-use super::node::{Content, Node};
 use super::recipe::{Judge, Recipe};
 use super::source::Source;
 use super::{function_name, split_options};
+use crate::formats::text::node::{Content, Node};
 use crate::space::is_identifier;
 use crate::{Config, Result, Role, Value};
 
@@ -63,7 +63,13 @@ pub(super) fn domain(root: &Node) -> Result<Domain> {
     Ok(domain)
 }
 
-pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Recipe> {
+/// If `source` is given, it is the text of the file that the key `source` names.
+pub(super) fn recipe(
+    root: &Node,
+    domain: &Domain,
+    folder: &Path,
+    source: Option<&str>,
+) -> Result<Recipe> {
     if let Some(command) = root.get("command") {
         return Err(command.error("only the `finddb` command runs programs"));
     }
@@ -80,7 +86,7 @@ pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Reci
         node.location.require(path.is_dir(), format!("there is no folder {}", path.display()))?;
         include.push(path);
     }
-    let reader = Reader { root, domain, folder, include, arguments: &arguments };
+    let reader = Reader { root, domain, folder, source, include, arguments: &arguments };
     let steps = match root.get("launches") {
         Some(launches) => reader.steps(launches)?,
         None => vec![reader.step(root, None)?],
@@ -171,6 +177,7 @@ struct Reader<'a> {
     root: &'a Node,
     domain: &'a Domain,
     folder: &'a Path,
+    source: Option<&'a str>,
     include: Vec<PathBuf>,
     arguments: &'a [Argument],
 }
@@ -203,7 +210,10 @@ impl Reader<'_> {
         let code = match (holder.get("source"), holder.get("code")) {
             (Some(file), None) => {
                 let folders = [&self.include[..], &folders].concat();
-                Code::Source(Source::read(file, folder, &folders, &domain.params)?)
+                Code::Source(match self.source {
+                    Some(text) => Source::new(file, text.to_owned(), &folders, &domain.params),
+                    None => Source::read(file, folder, &folders, &domain.params),
+                }?)
             }
             (None, Some(file)) => {
                 Code::compiled(Template::read(file, &domain.host_names)?, domain, folder)?

@@ -1,6 +1,10 @@
 //! Lines of cells, as tools write them and as spreadsheets save them.
 
-use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io::{Cursor, SeekFrom};
+
+use itertools::Itertools;
 
 use crate::error::{Result, invalid, require};
 use crate::problem::excerpt;
@@ -17,30 +21,38 @@ pub(crate) fn is_empty_row(line: &str) -> bool {
     line.chars().all(|c| c.is_whitespace() || SEPARATORS.contains(&c) || c == '"')
 }
 
-/// The cells, less their quotes and the spaces around them. `None` if a quote is left open.
-pub(crate) fn split(line: &str, separator: char) -> Option<Vec<Cow<'_, str>>> {
-    let (mut cells, mut rest) = (Vec::new(), line);
-    loop {
-        rest = rest.trim_start_matches(|c: char| c.is_whitespace() && c != separator);
-        let quoted = match rest.strip_prefix('"') {
-            Some(inside) => {
-                let mut end = inside.find('"')?;
-                while inside[end + 1..].starts_with('"') {
-                    end += 2 + inside[end + 2..].find('"')?;
-                }
-                rest = &inside[end + 1..];
-                Some(inside[..end].replace("\"\"", "\""))
-            }
-            None => None,
-        };
-        let (bare, after) =
-            rest.split_once(separator).map_or((rest, None), |it| (it.0, Some(it.1)));
-        cells.push(quoted.map_or(bare.trim().into(), |text| (text + bare.trim()).into()));
-        match after {
-            Some(after) => rest = after,
-            None => return Some(cells),
-        }
-    }
+thread_local! {
+    /// A CSV reader for each separator. Building one compiles a DFA, too costly to do for each line.
+    static READERS: RefCell<BTreeMap<char, csv::Reader<Cursor<String>>>> = RefCell::default();
+}
+
+/// Returns a line's cells without their quotes and the spaces around them, or `None` if a quote is
+/// left open. Lines are split one by one, since titles and comments stand between the rows.
+pub(crate) fn split(line: &str, separator: char) -> Option<Vec<String>> {
+    // CSV allows no space before an opening quote, but people type one.
+    let mut pieces = line.split('"').enumerate().map(|(at, piece)| {
+        let tight = piece.trim_end_matches(|c: char| c.is_whitespace() && c != separator);
+        let opens = at % 2 == 0 && (tight.ends_with(separator) || (at == 0 && tight.is_empty()));
+        if opens { tight } else { piece }
+    });
+    // One more separator makes an empty last cell, unless an open quote swallows it.
+    let row = format!("{}{separator}", pieces.join("\""));
+    let record = READERS.with_borrow_mut(|readers| {
+        let reader = readers.entry(separator).or_insert_with(|| {
+            let mut builder = csv::ReaderBuilder::new();
+            builder.delimiter(separator as u8).has_headers(false).flexible(true);
+            builder.from_reader(Cursor::default())
+        });
+        *reader.get_mut() = Cursor::new(row);
+        reader.seek_raw(SeekFrom::Start(0), csv::Position::new()).ok()?;
+        reader.records().next()?.ok()
+    })?;
+    let is_quoted = |cell: &str| line.contains(&format!("\"{}\"", cell.replace('"', "\"\"")));
+    let trimmed = |cell: &str| {
+        if cell != cell.trim() && is_quoted(cell) { cell } else { cell.trim() }.to_owned()
+    };
+    let mut cells = record.iter();
+    cells.next_back()?.is_empty().then(|| cells.map(trimmed).collect())
 }
 
 /// A real number. Beside `;` or tabs, a comma in it is the decimal mark.
@@ -68,10 +80,11 @@ mod tests {
 
     #[test]
     fn quotes_and_spaces_come_off() {
-        let cells = split(r#" a , "b,""c"" " ,,d"e"#, ',').unwrap();
-        assert_eq!(cells, ["a", r#"b,"c" "#, "", r#"d"e"#]);
+        let cells = split(r#" a , "b, ""c"" ",,d"e"#, ',').unwrap();
+        assert_eq!(cells, ["a", r#"b, "c" "#, "", r#"d"e"#]);
         assert_eq!(split("a\t\tb", '\t').unwrap(), ["a", "", "b"]);
         assert_eq!(split(r#"a,"b"""#, ','), None);
+        assert_eq!(split(r#" "a" ; the "b" one ;"#, ';').unwrap(), ["a", r#"the "b" one"#, ""]);
     }
 
     #[test]

@@ -1,102 +1,115 @@
 //! Compressed files, and the limit on what they may expand to.
 
-use std::io;
+use std::cell::Cell;
+use std::io::{self, BufWriter, Read, Write};
+use std::path::Path;
+use std::rc::Rc;
 
-use super::Input;
+use super::{Input, buffered, peek};
+
+/// Any file may expand to this size. Beyond it, the ratio is checked.
+const ALLOWANCE: u64 = 128 << 20;
+/// Real databases expand some 20 times. A limit on the ratio stops a decompression bomb early.
+const MAX_RATIO: u64 = 200;
+const MAX_SIZE: u64 = 4 << 30;
+/// The file's header chooses the dictionary's size, so we allow twice what `xz -9` takes, in KiB.
+const MAX_XZ_MEMORY: u32 = 130 << 10;
 
 #[derive(Debug, Clone, Copy)]
-enum Format {
+pub(crate) enum Compression {
     Bz2,
     Gz,
     Xz,
 }
 
-pub(super) fn decompress(mut input: Input<'_>) -> io::Result<Input<'_>> {
+impl Compression {
+    pub fn of_name(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()? {
+            "bz2" => Some(Self::Bz2),
+            "gz" => Some(Self::Gz),
+            "xz" => Some(Self::Xz),
+            _ => None,
+        }
+    }
+
+    pub fn pack(self, from: &mut impl Read, to: impl Write) -> io::Result<()> {
+        let to = BufWriter::new(to);
+        let mut to = match self {
+            Self::Bz2 => fed(from, bzip2::write::BzEncoder::new(to, Default::default()))?.finish(),
+            Self::Gz => fed(from, flate2::write::GzEncoder::new(to, Default::default()))?.finish(),
+            Self::Xz => fed(from, lzma_rust2::XzWriter::new(to, Default::default())?)?.finish(),
+        }?;
+        to.flush()
+    }
+}
+
+fn fed<W: Write>(from: &mut impl Read, mut encoder: W) -> io::Result<W> {
+    io::copy(from, &mut encoder).map(|_| encoder)
+}
+
+/// Returns the bytes of a plain, bz2, gz or xz file. The content tells which it is.
+pub(crate) fn open<'a>(source: impl Read + 'a) -> io::Result<Input<'a>> {
     let unsupported =
         |name| Err(io::Error::other(format!("{name} files are not read: unpack it first")));
-    let format = match input.peek(6)? {
-        [b'B', b'Z', b'h', b'1'..=b'9', 0x31 | 0x17, ..] => Format::Bz2,
-        [0x1f, 0x8b, ..] => Format::Gz,
-        b"\xfd7zXZ\0" => Format::Xz,
+    let packed = Rc::new(Cell::new(0));
+    let mut input = buffered(Counted { source, count: packed.clone() });
+    let (format, decoder): (_, Box<dyn Read>) = match &peek(&mut input, 6)?[..] {
+        [b'B', b'Z', b'h', b'1'..=b'9', 0x31 | 0x17, ..] => {
+            (Compression::Bz2, Box::new(bzip2::bufread::MultiBzDecoder::new(input)))
+        }
+        [0x1f, 0x8b, ..] => {
+            (Compression::Gz, Box::new(flate2::bufread::MultiGzDecoder::new(input)))
+        }
+        b"\xfd7zXZ\0" => (
+            Compression::Xz,
+            Box::new(lzma_rust2::XzReader::new_mem_limit(input, true, MAX_XZ_MEMORY)),
+        ),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => return unsupported("zstd"),
         [b'P', b'K', 3, 4, ..] => return unsupported("zip"),
         _ => return Ok(input),
     };
-    decoder::open(format, input)
+    Ok(buffered(Limited { format, decoder, packed, unpacked: 0 }))
 }
 
-#[cfg(not(feature = "formats"))]
-mod decoder {
-    use super::{Format, Input, io};
-
-    pub fn open(format: Format, _: Input<'_>) -> io::Result<Input<'_>> {
-        Err(io::Error::other(format!("reading {format:?} files needs finddb's `formats` feature")))
-    }
+/// Counts the bytes of a file, and retries a read that a signal has interrupted.
+struct Counted<R> {
+    source: R,
+    count: Rc<Cell<u64>>,
 }
 
-#[cfg(feature = "formats")]
-mod decoder {
-    use std::cell::Cell;
-    use std::io::Read;
-    use std::rc::Rc;
-
-    use super::{Format, Input, io};
-
-    /// Any file may expand to this much. Beyond it, the ratio counts.
-    const ALLOWANCE: u64 = 128 << 20;
-    /// Real databases expand some 20 times. Judging by the ratio stops a bomb at its start.
-    const MAX_RATIO: u64 = 200;
-    const MAX_SIZE: u64 = 4 << 30;
-    /// Twice what `xz -9` takes, in KiB. The file's header chooses the size of the dictionary.
-    const MAX_XZ_MEMORY: u32 = 130 << 10;
-
-    pub fn open(format: Format, input: Input<'_>) -> io::Result<Input<'_>> {
-        let packed = Rc::new(Cell::new(0));
-        let input = Input::new(Counted { input, count: packed.clone() });
-        let decoder: Box<dyn Read> = match format {
-            Format::Bz2 => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
-            Format::Gz => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
-            Format::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(input, true, MAX_XZ_MEMORY)),
-        };
-        Ok(Input::new(Limited { format, decoder, packed, unpacked: 0 }))
-    }
-
-    struct Counted<'a> {
-        input: Input<'a>,
-        count: Rc<Cell<u64>>,
-    }
-
-    impl Read for Counted<'_> {
-        fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-            let count = self.input.read(into)?;
-            self.count.set(self.count.get() + count as u64);
-            Ok(count)
-        }
-    }
-
-    struct Limited<'a> {
-        format: Format,
-        decoder: Box<dyn Read + 'a>,
-        packed: Rc<Cell<u64>>,
-        unpacked: u64,
-    }
-
-    impl Read for Limited<'_> {
-        fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-            let count = self.decoder.read(into).map_err(|error| {
-                let format = format!("{:?}", self.format).to_lowercase();
-                io::Error::other(format!("the {format} data is damaged or cut short: {error}"))
-            })?;
-            self.unpacked += count as u64;
-            if self.unpacked > (MAX_RATIO * self.packed.get()).clamp(ALLOWANCE, MAX_SIZE) {
-                return Err(io::Error::other(format!(
-                    "the decompressed size passes the limit ({} MiB, or {MAX_RATIO} times the \
-                     compressed size up to {} GiB): if the file is sound, unpack it first",
-                    ALLOWANCE >> 20,
-                    MAX_SIZE >> 30
-                )));
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.source.read(into) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                read => return read.inspect(|&n| self.count.set(self.count.get() + n as u64)),
             }
-            Ok(count)
         }
+    }
+}
+
+struct Limited<'a> {
+    format: Compression,
+    decoder: Box<dyn Read + 'a>,
+    packed: Rc<Cell<u64>>,
+    unpacked: u64,
+}
+
+impl Read for Limited<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let count = self.decoder.read(into).map_err(|error| {
+            let format = format!("{:?}", self.format).to_lowercase();
+            io::Error::other(format!("the {format} data is damaged or cut short: {error}"))
+        })?;
+        self.unpacked += count as u64;
+        if self.unpacked > (MAX_RATIO * self.packed.get()).clamp(ALLOWANCE, MAX_SIZE) {
+            return Err(io::Error::other(format!(
+                "the decompressed size passes the limit ({} MiB, or {MAX_RATIO} times the \
+                 compressed size up to {} GiB): if the file is sound, unpack it first",
+                ALLOWANCE >> 20,
+                MAX_SIZE >> 30
+            )));
+        }
+        Ok(count)
     }
 }

@@ -44,7 +44,7 @@ impl<'a> Walker<'a> {
         if self.take(bracket)? {
             return Ok(());
         }
-        let rest = String::from_utf8_lossy(self.input.buffered());
+        let rest = String::from_utf8_lossy(self.input.buffer());
         let found = rest.lines().next().map(|line| format!(", not `{}`", excerpt(line)));
         Err(self.error(format!("expected `{}`{}", char::from(bracket), found.unwrap_or_default())))
     }
@@ -209,7 +209,7 @@ mod tests {
     type Members = Vec<(String, Value)>;
 
     fn members(text: &str) -> Result<(Members, bool, bool)> {
-        let mut walker = Walker::new("doc", Input::open(text.as_bytes()).unwrap());
+        let mut walker = Walker::new("doc", crate::formats::text::open(text.as_bytes()).unwrap());
         let mut found = Vec::new();
         walker.enter(b'{')?;
         while let Some(name) = walker.member()? {

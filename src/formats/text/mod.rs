@@ -1,113 +1,66 @@
-//! The one way in for users' files. Compression and encoding are told from content.
+//! The one way in for users' files.
 //!
-//! [`Input::open`] gives a file's decompressed bytes, [`Input::into_text`] turns them into UTF-8,
-//! and [`Lines`] splits that.
+//! [`open`] gives a file's decompressed bytes, [`decode`] turns them into UTF-8, and [`Lines`]
+//! splits that.
 
 pub(crate) mod cells;
 mod compression;
 pub(crate) mod json;
+pub(crate) mod node;
 #[cfg(test)]
 mod tests;
-mod utf16;
+pub(crate) mod yaml;
 
 use std::fmt::Display;
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead, BufReader, Read};
+
+pub(crate) use compression::{Compression, open};
+use encoding_rs_io::DecodeReaderBytes;
 
 use crate::error::{Error, Result, invalid};
 
 /// The longest line, in bytes.
 pub(crate) const MAX_LINE: usize = 1 << 20;
 const BUFFER: usize = 64 << 10;
-const BOM: &[u8] = "\u{feff}".as_bytes();
 
-/// A buffered stream that can look ahead.
-pub(crate) struct Input<'a> {
-    source: Box<dyn Read + 'a>,
-    buffer: Vec<u8>,
-    /// The part of `buffer` that is filled but not consumed.
-    start: usize,
-    end: usize,
+pub(crate) type Input<'a> = BufReader<Box<dyn Read + 'a>>;
+
+fn buffered<'a>(source: impl Read + 'a) -> Input<'a> {
+    BufReader::with_capacity(BUFFER, Box::new(source))
 }
 
-impl<'a> Input<'a> {
-    /// The bytes of a plain, bz2, gz or xz file.
-    pub fn open(source: impl Read + 'a) -> io::Result<Self> {
-        compression::decompress(Self::new(source))
-    }
-
-    fn new(source: impl Read + 'a) -> Self {
-        Self { source: Box::new(source), buffer: vec![0; BUFFER], start: 0, end: 0 }
-    }
-
-    /// The same as UTF-8 with no byte order mark. Line ends stay as they are.
-    pub fn into_text(mut self) -> io::Result<Self> {
-        if let Some(decode) = utf16::byte_order(self.peek(4)?) {
-            self = Self::new(utf16::Reader::new(self, decode));
-        }
-        if self.peek(BOM.len())? == BOM {
-            self.consume(BOM.len());
-        }
-        Ok(self)
-    }
-
-    /// The next `count` bytes, or all that are left, without consuming them.
-    pub fn peek(&mut self, count: usize) -> io::Result<&[u8]> {
-        while self.end - self.start < count && self.read_more()? {}
-        Ok(&self.buffered()[..count.min(self.end - self.start)])
-    }
-
-    fn buffered(&self) -> &[u8] {
-        &self.buffer[self.start..self.end]
-    }
-
-    /// Adds to what is buffered. False at the end of the stream.
-    fn read_more(&mut self) -> io::Result<bool> {
-        if self.start > 0 {
-            self.buffer.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.end - self.start);
-        }
-        if self.end == self.buffer.len() {
-            self.buffer.resize(2 * self.end, 0);
-        }
-        loop {
-            match self.source.read(&mut self.buffer[self.end..]) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-                Ok(count) => {
-                    self.end += count;
-                    return Ok(count > 0);
-                }
-            }
-        }
-    }
+/// Returns the next `count` bytes, or all that are left, and puts them back into the stream.
+pub(crate) fn peek(input: &mut Input<'_>, count: usize) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    input.take(count as u64).read_to_end(&mut head)?;
+    let rest = std::mem::replace(input, buffered(io::empty()));
+    *input = buffered(io::Cursor::new(head.clone()).chain(rest));
+    Ok(head)
 }
 
-impl Read for Input<'_> {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let count = self.fill_buf()?.read(into)?;
-        self.consume(count);
-        Ok(count)
+/// Turns bytes into UTF-8 with no byte order mark. Line ends stay as they are.
+pub(crate) fn decode(bytes: Input<'_>) -> io::Result<Input<'_>> {
+    let mut text = buffered(DecodeReaderBytes::new(bytes));
+    if peek(&mut text, 4)?.contains(&0) {
+        let cause = "it is not text in UTF-8, or in UTF-16 with a byte order mark";
+        return Err(io::Error::other(cause));
     }
-}
-
-impl BufRead for Input<'_> {
-    fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        self.peek(1)?;
-        Ok(self.buffered())
-    }
-
-    fn consume(&mut self, count: usize) {
-        self.start = self.end.min(self.start + count);
-    }
+    Ok(text)
 }
 
 /// The lines of a text, whether they end in LF, CRLF or CR. Bytes that are not UTF-8 become U+FFFD.
+///
+/// A line is lent straight from the input's buffer, and is copied only if it spans a refill.
 pub(crate) struct Lines<'a> {
     name: String,
     input: Input<'a>,
     number: u64,
-    /// The last line ended in CR, so an LF that follows belongs to it.
+    /// How many buffered bytes belong to the line that was lent last.
+    lent: usize,
+    /// The last line ended in CR, so an LF that follows belongs to that line.
     after_return: bool,
+    /// The part of the current line that earlier buffers held.
+    copied: Vec<u8>,
     repaired: String,
 }
 
@@ -136,64 +89,60 @@ fn error_at(name: &str, line: u64, cause: impl Display) -> Error {
 impl<'a> Lines<'a> {
     /// Decompresses, decodes and splits a file. `name` is for messages.
     pub fn open(name: &str, source: impl Read + 'a) -> Result<Self> {
-        let text = Input::open(source).and_then(Input::into_text);
+        let text = open(source).and_then(decode);
         Ok(Self::new(name, text.map_err(|error| invalid!("{name}: {error}"))?))
     }
 
-    /// Splits what [`Input::into_text`] gave.
-    pub fn new(name: &str, text: Input<'a>) -> Self {
-        Self {
-            name: name.into(),
-            input: text,
-            number: 0,
-            after_return: false,
-            repaired: String::new(),
-        }
+    /// Splits what [`decode`] gave.
+    pub fn new(name: &str, input: Input<'a>) -> Self {
+        let (name, copied, repaired) = (name.into(), Vec::new(), String::new());
+        Self { name, input, number: 0, lent: 0, after_return: false, copied, repaired }
     }
 
     /// The next line, blank or not.
     pub fn next_line(&mut self) -> Result<Option<Line<'_>>> {
         self.number += 1;
-        let length =
-            self.buffer_line().map_err(|error| error_at(&self.name, self.number, error))?;
-        let Some(length) = length else { return Ok(None) };
-        let start = self.input.start;
-        let end = self.input.buffered().get(length).copied();
-        self.after_return = end == Some(b'\r');
-        self.input.consume(length + 1);
-
-        // Files that were joined keep their byte order marks.
-        let bytes = &self.input.buffer[start..start + length];
-        let bytes = bytes.strip_prefix(BOM).unwrap_or(bytes);
+        let end = self.find_end().map_err(|error| error_at(&self.name, self.number, error))?;
+        let mut bytes = &self.input.buffer()[..end.unwrap_or(0)];
+        if let Some(end) = end {
+            (self.lent, self.after_return) = (end + 1, self.input.buffer()[end] == b'\r');
+        }
+        if !self.copied.is_empty() {
+            self.copied.extend(bytes);
+            bytes = &self.copied;
+        } else if end.is_none() {
+            return Ok(None);
+        }
         let text = str::from_utf8(bytes).unwrap_or_else(|_| {
             self.repaired = String::from_utf8_lossy(bytes).into_owned();
             &self.repaired
         });
+        // Files that were concatenated keep their byte order marks.
+        let text = text.trim_start_matches('\u{feff}');
         Ok(Some(Line { name: &self.name, number: self.number, text, is_ended: end.is_some() }))
     }
 
-    /// Reads until the buffer starts with a whole line, and gives its length.
-    fn buffer_line(&mut self) -> io::Result<Option<usize>> {
-        if std::mem::take(&mut self.after_return) && self.input.peek(1)? == b"\n" {
+    /// Reads on until the buffer holds a line end, and returns its offset, or `None` at the end of
+    /// the file. Whatever had to leave the buffer meanwhile is in `copied`.
+    fn find_end(&mut self) -> io::Result<Option<usize>> {
+        self.input.consume(std::mem::take(&mut self.lent));
+        self.copied.clear();
+        if std::mem::take(&mut self.after_return) && self.input.fill_buf()?.starts_with(b"\n") {
             self.input.consume(1);
         }
-        let mut length = 0;
         loop {
-            let unseen = &self.input.buffered()[length..];
-            let end = memchr::memchr2(b'\n', b'\r', unseen);
-            length += end.unwrap_or(unseen.len());
-            if length > MAX_LINE {
-                let limit = MAX_LINE >> 20;
-                return Err(io::Error::other(format!(
-                    "the line is longer than the limit of {limit} MiB"
-                )));
+            let chunk = self.input.fill_buf()?;
+            let end = memchr::memchr2(b'\n', b'\r', chunk);
+            let length = end.unwrap_or(chunk.len());
+            if self.copied.len() + length > MAX_LINE {
+                let cause = format!("the line is longer than the limit of {} MiB", MAX_LINE >> 20);
+                return Err(io::Error::other(cause));
             }
-            if end.is_some() {
-                return Ok(Some(length));
+            if end.is_some() || chunk.is_empty() {
+                return Ok(end);
             }
-            if !self.input.read_more()? {
-                return Ok((length > 0).then_some(length));
-            }
+            self.copied.extend(chunk);
+            self.input.consume(length);
         }
     }
 }

@@ -26,11 +26,15 @@ fn utf16(text: &str, encode: fn(u16) -> [u8; 2]) -> Vec<u8> {
 fn every_encoding_and_line_end_reads_the_same() {
     let expected = ["one", "", "größe 🙂", "last"];
     for end in ["\n", "\r\n", "\r"] {
-        for (bom, last_end) in [("", ""), ("\u{feff}", end)] {
-            let text = format!("{bom}{}{last_end}", expected.join(end));
-            for bytes in
-                [utf16(&text, u16::to_le_bytes), utf16(&text, u16::to_be_bytes), text.into()]
-            {
+        for last_end in ["", end] {
+            let plain = expected.join(end) + last_end;
+            let text = format!("\u{feff}{plain}");
+            for bytes in [
+                utf16(&text, u16::to_le_bytes),
+                utf16(&text, u16::to_be_bytes),
+                text.into(),
+                plain.into(),
+            ] {
                 assert_eq!(lines(&bytes[..]).unwrap(), expected);
                 assert_eq!(lines(Trickle(&bytes)).unwrap(), expected);
             }
@@ -40,8 +44,16 @@ fn every_encoding_and_line_end_reads_the_same() {
 
 #[test]
 fn a_surrogate_pair_may_straddle_two_buffers() {
-    let text = format!("abc{}", "🙂".repeat(BUFFER));
-    assert_eq!(lines(&utf16(&text, u16::to_le_bytes)[..]).unwrap(), [text]);
+    let text = format!("\u{feff}abc{}", "🙂".repeat(BUFFER));
+    assert_eq!(lines(&utf16(&text, u16::to_le_bytes)[..]).unwrap(), [&text[3..]]);
+}
+
+#[test]
+fn utf16_without_a_byte_order_mark_is_refused() {
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let message = lines(&utf16("a\nb", order)[..]).unwrap_err().to_string();
+        assert_eq!(message, "f: it is not text in UTF-8, or in UTF-16 with a byte order mark");
+    }
 }
 
 #[test]
@@ -59,7 +71,6 @@ fn the_line_limit_is_exact_and_needs_no_end() {
     }
 }
 
-#[cfg(feature = "formats")]
 mod compressed {
     use super::*;
 
@@ -95,7 +106,7 @@ mod compressed {
     #[test]
     fn binary_content_is_left_as_it_is() {
         let bytes = b"\xff\xfe\0\r\n";
-        assert_eq!(drain(Input::open(&gz(bytes)[..]).unwrap()), bytes);
+        assert_eq!(drain(open(&gz(bytes)[..]).unwrap()), bytes);
     }
 
     #[test]
@@ -123,11 +134,11 @@ mod compressed {
     #[test]
     fn a_bomb_is_refused_at_the_allowance() {
         let bomb = gz(&vec![b'\n'; 1 << 20]).repeat(200);
-        let mut input = Input::open(&bomb[..]).unwrap();
+        let mut input = open(&bomb[..]).unwrap();
         assert_eq!(
             io::copy(&mut input.by_ref().take(128 << 20), &mut io::sink()).unwrap(),
             128 << 20
         );
-        assert!(input.peek(1).unwrap_err().to_string().contains("passes the limit (128 MiB"));
+        assert!(peek(&mut input, 1).unwrap_err().to_string().contains("passes the limit (128 MiB"));
     }
 }

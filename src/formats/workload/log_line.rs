@@ -1,10 +1,10 @@
 //! Calls that take a line each: the BLAS benchmarks' commands and YAML, and TunableOp's rows.
 
-use super::yaml::Node;
 use super::{Call, Workload};
 use crate::error::{Result, invalid, require};
 use crate::formats::results::tunableop;
 use crate::formats::text::cells;
+use crate::formats::text::node::Node;
 use crate::formats::workload::blas::{Dialect, Fields};
 use crate::problem::excerpt;
 
@@ -63,8 +63,8 @@ pub(super) fn names_functions(lines: &[&str]) -> bool {
 
 /// A log that some YAML tool has rewritten, with a call over several lines.
 pub(super) fn read_document(document: &Node, workload: &mut Workload) -> Result<()> {
-    document.items()?.iter().try_for_each(|call| {
-        let pairs = call.pairs()?.iter().map(|(name, value)| Ok((&**name, value.text()?)));
+    document.as_list()?.iter().try_for_each(|call| {
+        let pairs = call.entries()?.iter().map(|(name, value)| Ok((&**name, value.text()?)));
         let fields = Fields::new(pairs.collect::<Result<Vec<_>>>()?);
         add_logged(&fields, workload).map_err(|cause| call.error(cause))
     })

@@ -9,12 +9,11 @@ mod table;
 mod tensile;
 #[cfg(test)]
 mod tests;
-mod yaml;
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::Read;
 
-use super::text::{Input, Lines, cells};
+use super::text::{self, Lines, cells, yaml};
 use crate::error::{Result, invalid, require};
 use crate::gemm::ProblemFactory;
 use crate::gemm::factory::options;
@@ -81,15 +80,16 @@ impl Workload {
 /// leaves out. Errors read `name:line: cause`.
 pub(crate) fn read(name: &str, source: impl Read, options: &ProblemFactory) -> Result<Workload> {
     let unreadable = |error| invalid!("{name}: {error}");
-    let mut input = Input::open(source).and_then(Input::into_text).map_err(unreadable)?;
-    let head = String::from_utf8_lossy(input.peek(HEAD).map_err(unreadable)?).into_owned();
+    let mut input = text::open(source).and_then(text::decode).map_err(unreadable)?;
+    let head = text::peek(&mut input, HEAD).map_err(unreadable)?;
+    let head = String::from_utf8_lossy(&head);
     let head: Vec<_> =
         head.split(['\n', '\r']).map(str::trim).filter(|it| has_content(it)).collect();
     let (mut lines, mut workload) = (Lines::new(name, input), Workload::default());
     let first = head.first().copied().unwrap_or_default();
 
     if head.iter().any(|line| tensile::is_sign(line)) {
-        tensile::read(&yaml::parse(name, lines)?, options, &mut workload)?;
+        tensile::read(name, &yaml::parse(name, lines)?, options, &mut workload)?;
     } else if is_ini(&head) {
         let mut factory = ProblemFactory::new();
         while let Some(line) = lines.next_line()? {

@@ -31,7 +31,6 @@ impl ReplayTable {
             let text = line.ok_or_else(no_header)?.text;
             let separator = cells::separator_of(text);
             let header = cells::split(text, separator).unwrap_or_default();
-            let header: Vec<_> = header.into_iter().map(String::from).collect();
             if let Some(at @ 1..) = header.iter().position(|it| it.eq_ignore_ascii_case("time_ms"))
             {
                 break (separator, header, at);

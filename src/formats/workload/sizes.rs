@@ -1,9 +1,12 @@
 //! The items of Tensile's `ProblemSizes`.
 
+use std::str::FromStr;
+
 use itertools::join;
 
-use super::yaml::Node;
+use super::blas;
 use crate::error::Result;
+use crate::formats::text::node::{Content, Node};
 use crate::gemm::ProblemFactory;
 use crate::gemm::factory::too_many;
 
@@ -33,16 +36,18 @@ pub(super) fn read(
     remarks: &mut Vec<String>,
 ) -> Result<Vec<Size>> {
     let (mut ranged, mut exact, mut has_min_stride) = (Vec::new(), Vec::new(), false);
-    for item in list.items()? {
-        for (kind, value) in item.pairs()? {
+    for item in list.as_list()? {
+        for (kind, value) in item.entries()? {
             let Some(room) = room.checked_sub(ranged.len() + exact.len()).filter(|&it| it > 0)
             else {
                 return Err(item.error(too_many()));
             };
             match &*kind.to_ascii_lowercase() {
                 "range" => ranged.extend(range(value, form, room)?),
-                "exact" if value.is_map() => exact.push(with_strides(value, form)?),
-                "exact" => exact.push(form.size(&value.numbers()?, value)?),
+                "exact" if matches!(value.content, Content::Table(_)) => {
+                    exact.push(with_strides(value, form)?)
+                }
+                "exact" => exact.push(form.size(&numbers(value)?, value)?),
                 "minstride" if !std::mem::replace(&mut has_min_stride, true) => {
                     remarks
                         .push("MinStride only sizes Tensile's buffers, and has no effect".into());
@@ -53,6 +58,14 @@ pub(super) fn read(
     }
     ranged.append(&mut exact);
     Ok(ranged)
+}
+
+fn number<T: FromStr>(node: &Node) -> Result<T> {
+    blas::number("the value", node.text()?).map_err(|cause| node.error(cause))
+}
+
+pub(super) fn numbers<T: FromStr>(list: &Node) -> Result<Vec<T>> {
+    list.as_list()?.iter().map(number).collect()
 }
 
 impl Form {
@@ -84,14 +97,14 @@ impl Form {
 }
 
 fn with_strides(map: &Node, form: Form) -> Result<Size> {
-    let sizes = map.get("sizes").ok_or_else(|| map.error("Exact has no `sizes`"))?;
-    let mut size = form.size(&sizes.numbers()?, sizes)?;
-    for (key, value) in map.pairs()? {
+    let sizes = map.get_any_case("sizes").ok_or_else(|| map.error("Exact has no `sizes`"))?;
+    let mut size = form.size(&numbers(sizes)?, sizes)?;
+    for (key, value) in map.entries()? {
         let key = key.to_ascii_lowercase();
         match ["stridesa", "stridesb", "stridesc", "stridesd"].iter().position(|it| *it == key) {
-            Some(_) if value.items()?.is_empty() => {}
-            Some(at) => size.strides[at] = join(value.numbers::<i64>()?, ","),
-            None if key == "count" => size.count = value.number()?,
+            Some(_) if value.as_list()?.is_empty() => {}
+            Some(at) => size.strides[at] = join(numbers::<i64>(value)?, ","),
+            None if key == "count" => size.count = number(value)?,
             None if key == "sizes" => {}
             None => {
                 return Err(value.error("Exact takes only sizes, stridesA to stridesD and count"));
@@ -108,7 +121,7 @@ enum Entry {
 }
 
 fn range(list: &Node, form: Form, room: usize) -> Result<Vec<Size>> {
-    let mut entries = list.items()?.iter().map(entry).collect::<Result<Vec<_>>>()?;
+    let mut entries = list.as_list()?.iter().map(entry).collect::<Result<Vec<_>>>()?;
     let indices = form.indices(entries.len());
     if entries.len() > indices + 4 {
         return Err(list.error(format!("a Range has {indices} sizes, and at most 4 more entries")));
@@ -143,10 +156,10 @@ fn range(list: &Node, form: Form, room: usize) -> Result<Vec<Size>> {
 }
 
 fn entry(node: &Node) -> Result<Entry> {
-    if !node.is_list() {
-        return node.number().map(Entry::Copy);
+    if !matches!(node.content, Content::List(_)) {
+        return number(node).map(Entry::Copy);
     }
-    let (mut value, mut step, growth, last) = match node.numbers::<u32>()?[..] {
+    let (mut value, mut step, growth, last) = match numbers::<u32>(node)?[..] {
         [only] => return Ok(Entry::Values(vec![only.into()])),
         [first, last] => (first, first, 0, last),
         [first, step, last] => (first, step, 0, last),

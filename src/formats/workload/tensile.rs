@@ -4,10 +4,10 @@
 use itertools::join;
 
 use super::sizes::{self, Form};
-use super::yaml::Node;
 use super::{Assumed, Workload};
 use crate::DataType;
 use crate::error::Result;
+use crate::formats::text::node::{Content, Node};
 use crate::gemm::ProblemFactory;
 use crate::gemm::factory::too_many;
 use crate::units::parse_switch;
@@ -44,22 +44,23 @@ pub(super) fn is_sign(line: &str) -> bool {
 }
 
 pub(super) fn read(
+    name: &str,
     document: &Node,
     options: &ProblemFactory,
     workload: &mut Workload,
 ) -> Result<()> {
-    let Some(problems) = document.get("BenchmarkProblems") else {
-        return read_fragment(document, options, workload);
+    let Some(problems) = document.get_any_case("BenchmarkProblems") else {
+        return read_fragment(name, document, options, workload);
     };
     let mut common = ProblemFactory::new().with("max-workspace-size", 128 << 20)?;
-    let globals = document.get("GlobalParameters");
+    let globals = document.get_any_case("GlobalParameters");
     globals.iter().try_for_each(|globals| copy(globals, OF_GLOBALS, &mut common))?;
     let sorts = globals.map_or(Ok(false), |globals| switch(globals, "SortProblems", false))?;
-    for problem in problems.items()? {
-        let Some((problem_type, groups)) = problem.items()?.split_first() else { continue };
+    for problem in problems.as_list()? {
+        let Some((problem_type, groups)) = problem.as_list()?.split_first() else { continue };
         let (factory, form) = of_type(problem_type, common.clone())?;
         for group in groups {
-            let Some(step) = group.get("BenchmarkFinalParameters") else {
+            let Some(step) = group.get_any_case("BenchmarkFinalParameters") else {
                 workload
                     .remarks
                     .insert("passed over a group with no BenchmarkFinalParameters".into());
@@ -72,8 +73,13 @@ pub(super) fn read(
 }
 
 /// With no problem type, these are plain products.
-fn read_fragment(document: &Node, options: &ProblemFactory, workload: &mut Workload) -> Result<()> {
-    let assumed = Assumed::new(&document.file, options);
+fn read_fragment(
+    name: &str,
+    document: &Node,
+    options: &ProblemFactory,
+    workload: &mut Workload,
+) -> Result<()> {
+    let assumed = Assumed::new(name, options);
     assumed.remark_on_type(options, workload);
     assumed.remark_on_transposes(options, workload);
     let factory = ProblemFactory::new()
@@ -84,9 +90,9 @@ fn read_fragment(document: &Node, options: &ProblemFactory, workload: &mut Workl
         .with("init-beta", 0)?;
     let transposes = [assumed.transposes.starts_with('T'), assumed.transposes.ends_with('T')];
     let step = Step { factory, form: Form { is_batched: None, transposes }, sorts: false, options };
-    match document.get("ProblemSizes") {
+    match document.get_any_case("ProblemSizes") {
         Some(list) => step.add(list, workload)?,
-        None if document.items()?.iter().any(|it| it.get("ProblemSizes").is_some()) => {
+        None if document.as_list()?.iter().any(|it| it.get_any_case("ProblemSizes").is_some()) => {
             step.read(document, workload)?;
         }
         None => step.add(document, workload)?,
@@ -100,15 +106,15 @@ fn read_fragment(document: &Node, options: &ProblemFactory, workload: &mut Workl
 }
 
 fn switch(map: &Node, name: &str, default: bool) -> Result<bool> {
-    map.get(name)
+    map.get_any_case(name)
         .map_or(Ok(default), |it| parse_switch(it.text()?).map_err(|cause| it.error(cause)))
 }
 
 /// Sets the options for those of `keys` that the map has.
 fn copy(map: &Node, keys: &str, factory: &mut ProblemFactory) -> Result<()> {
     for (key, option) in keys.split(' ').filter_map(|pair| pair.split_once('=')) {
-        let Some(node) = map.get(key) else { continue };
-        for value in if node.is_list() { node.items()? } else { std::slice::from_ref(node) } {
+        let Some(node) = map.get_any_case(key) else { continue };
+        for value in node.items() {
             let text = if key.contains("DataType") { type_name(value)? } else { value.text()? };
             factory.set(option, text).map_err(|cause| value.error(cause))?;
         }
@@ -124,8 +130,8 @@ fn type_name(node: &Node) -> Result<&str> {
 }
 
 fn of_type(map: &Node, mut factory: ProblemFactory) -> Result<(ProblemFactory, Form)> {
-    map.pairs()?;
-    let named = map.get("DataType").map_or(Ok("s"), type_name)?;
+    map.entries()?;
+    let named = map.get_any_case("DataType").map_or(Ok("s"), type_name)?;
     let [a, b] = DataType::pair_spelt(named).map_err(|cause| map.error(cause))?;
     for (option, data_type) in [("a-type", a), ("b-type", b), ("c-type", a), ("d-type", a)] {
         factory.set(option, data_type.name())?;
@@ -142,7 +148,7 @@ fn of_type(map: &Node, mut factory: ProblemFactory) -> Result<(ProblemFactory, F
             factory.set(option, "ComplexConjugate")?;
         }
     }
-    let operation = map.get("OperationType").map_or(Ok("GEMM"), Node::text)?;
+    let operation = map.get_any_case("OperationType").map_or(Ok("GEMM"), Node::text)?;
     let form = if operation.eq_ignore_ascii_case("GEMM") {
         let transposes = [switch(map, "TransposeA", false)?, switch(map, "TransposeB", true)?];
         Form { is_batched: Some(switch(map, "Batched", false)?), transposes }
@@ -157,7 +163,7 @@ fn of_type(map: &Node, mut factory: ProblemFactory) -> Result<(ProblemFactory, F
 }
 
 fn of_contraction(map: &Node) -> Result<Option<Form>> {
-    let indices = |name| map.get(name).map_or(Ok(Vec::new()), Node::numbers::<u8>);
+    let indices = |name| map.get_any_case(name).map_or(Ok(Vec::new()), sizes::numbers::<u8>);
     let (a, b) = (indices("IndexAssignmentsA")?, indices("IndexAssignmentsB")?);
     let is_batched = a.len() == 3;
     let (sum, batch): (u8, &[u8]) = if is_batched { (3, &[2]) } else { (2, &[]) };
@@ -179,25 +185,28 @@ struct Step<'a> {
 
 impl Step<'_> {
     fn read(mut self, parameters: &Node, workload: &mut Workload) -> Result<()> {
-        for parameter in parameters.items()? {
+        for parameter in parameters.as_list()? {
             copy(parameter, OF_STEP, &mut self.factory)?;
             // Unlike its client, Tensile drops this list where there is no bias.
             if self.factory.is_enabled("use-bias") {
                 copy(parameter, "BiasTypeArgs=bias-type-args", &mut self.factory)?;
-            } else if parameter.get("BiasTypeArgs").is_some() {
+            } else if parameter.get_any_case("BiasTypeArgs").is_some() {
                 workload.remarks.insert("BiasTypeArgs has no effect where UseBias is 0".into());
             }
-            for setting in parameter.get("ActivationArgs").map_or(Ok(&[][..]), Node::items)? {
-                let maps = if setting.is_map() {
+            for setting in
+                parameter.get_any_case("ActivationArgs").map_or(Ok(&[][..]), Node::as_list)?
+            {
+                let maps = if matches!(setting.content, Content::Table(_)) {
                     std::slice::from_ref(setting)
                 } else {
-                    setting.items()?
+                    setting.as_list()?
                 };
                 maps.iter()
                     .try_for_each(|it| copy(it, "Enum=activation-enum-args", &mut self.factory))?;
             }
         }
-        let mut lists = parameters.items()?.iter().filter_map(|it| it.get("ProblemSizes"));
+        let mut lists =
+            parameters.as_list()?.iter().filter_map(|it| it.get_any_case("ProblemSizes"));
         lists.try_for_each(|list| self.add(list, workload))
     }
 

@@ -1,12 +1,11 @@
 //! Writes a store's rows in a format, and accounts for those that it cannot hold.
 
-mod compress;
 mod output;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
-pub(crate) use compress::Compression;
+pub(crate) use crate::formats::text::Compression;
 pub(crate) use output::{Output, is_plain};
 
 use super::{Format, Tally, hipblaslt, miopen, own, tunableop, tuner};

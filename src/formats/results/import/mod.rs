@@ -14,7 +14,7 @@ pub(crate) use sink::{Key, Sink};
 
 use super::{Format, Tally, hipblaslt, miopen, own, tunableop, tuner};
 use crate::error::{Result, invalid};
-use crate::formats::text::{Input, Lines};
+use crate::formats::text::{self, Lines, peek};
 use crate::record::{Measurement, Wanted};
 use crate::store::{Arrivals, Import, Origin, Spool, Store};
 use crate::{Problem, Target};
@@ -92,19 +92,20 @@ impl Importer {
     /// Reads one more file. `name` is for messages, and tells the device of MIOpen's files.
     pub fn read(mut self, name: &str, source: impl Read) -> Result<Self> {
         let unreadable = |error| invalid!("{name}: {error}");
-        let mut input = Input::open(source).map_err(unreadable)?;
+        let mut input = text::open(source).map_err(unreadable)?;
         let sink = |format, first_line| {
             Sink::new(name, format, first_line, &self.options, &self.spool, self.files.len())
         };
-        if input.peek(SQLITE_MAGIC.len()).map_err(unreadable)? == SQLITE_MAGIC {
+        if peek(&mut input, SQLITE_MAGIC.len()).map_err(unreadable)? == SQLITE_MAGIC {
             let mut sink = sink(Format::MiopenPerfSqlite, 0);
             miopen::perf::read_sqlite(input, &mut sink)?;
             self.files.push(sink.finish());
             return Ok(self);
         }
 
-        let mut text = input.into_text().map_err(unreadable)?;
-        let start = String::from_utf8_lossy(text.peek(detect::WINDOW).map_err(unreadable)?);
+        let mut text = text::decode(input).map_err(unreadable)?;
+        let start = peek(&mut text, detect::WINDOW).map_err(unreadable)?;
+        let start = String::from_utf8_lossy(&start);
         let found = detect::detect(&start);
         let (format, first_line) = match (self.options.format, found) {
             (Some(wanted), Some((format, line))) if wanted == format => (format, line),

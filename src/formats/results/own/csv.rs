@@ -3,10 +3,11 @@
 //! Text that a spreadsheet would run as a formula, or turn into a number, is written behind an
 //! apostrophe, and read without it.
 
+use csv::{QuoteStyle, WriterBuilder};
 use serde_json::Value as Json;
 
 use super::FIELDS;
-use crate::error::{Result, require};
+use crate::error::{Result, invalid, require};
 use crate::formats::results::export::{Output, Writer};
 use crate::formats::results::import::Sink;
 use crate::formats::text::{Input, Lines, MAX_LINE, cells};
@@ -61,12 +62,12 @@ pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
 
 fn record(
     names: &[String],
-    row: &[impl AsRef<str>],
+    row: &[String],
     separator: char,
     line: u64,
     sink: &mut Sink<'_>,
 ) -> Result<()> {
-    let filled = row.iter().rposition(|cell| !cell.as_ref().is_empty()).map_or(0, |at| at + 1);
+    let filled = row.iter().rposition(|cell| !cell.is_empty()).map_or(0, |at| at + 1);
     let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
     require!(
         filled <= named && named <= row.len(),
@@ -74,7 +75,7 @@ fn record(
         row.len()
     );
     let field = |name: &str| {
-        let cell = row.get(names.iter().position(|known| known == name)?)?.as_ref();
+        let cell = row.get(names.iter().position(|known| known == name)?)?;
         (!cell.is_empty()).then(|| cell.strip_prefix('\'').unwrap_or(cell).to_owned())
     };
     super::record(field, separator, line, sink)
@@ -88,19 +89,24 @@ fn cell(value: &Json) -> String {
         Json::Array(_) => cells::is_formula(&text),
         _ => false,
     };
-    let text = if is_at_risk { format!("'{text}") } else { text };
-    if text.contains([',', ';', '\t', '"', '\n', '\r']) || text.trim() != text {
-        format!("\"{}\"", text.replace('"', "\"\""))
-    } else {
-        text
-    }
+    if is_at_risk { format!("'{text}") } else { text }
+}
+
+fn write_row(row: &[String], out: &mut Output) -> Result<()> {
+    // A spreadsheet may also split at `;` or tabs, and the reader trims cells that have no quotes.
+    let needs_quotes = row.iter().any(|cell| cell.contains([';', '\t']) || cell.trim() != cell);
+    let style = if needs_quotes { QuoteStyle::NonNumeric } else { QuoteStyle::Necessary };
+    let mut line = Vec::new();
+    let written = WriterBuilder::new().quote_style(style).from_writer(&mut line).write_record(row);
+    written.map_err(|cause| invalid!("cannot write the export: {cause}"))?;
+    write!(out, "{}", String::from_utf8_lossy(&line))
 }
 
 pub(crate) struct CsvWriter;
 
 impl CsvWriter {
     pub fn new(out: &mut Output) -> Result<Self> {
-        writeln!(out, "{}", FIELDS.join(",")).map(|()| Self)
+        write_row(&FIELDS.map(String::from), out).map(|()| Self)
     }
 }
 
@@ -111,7 +117,7 @@ impl Writer for CsvWriter {
 
     fn write(&mut self, key: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
         for row in rows {
-            writeln!(out, "{}", super::values(key, row).each_ref().map(cell).join(","))?;
+            write_row(&super::values(key, row).each_ref().map(cell), out)?;
             out.count(1);
         }
         Ok(())

@@ -1,6 +1,7 @@
-//! A TOML or JSON document whose every part knows where it was written.
+//! A TOML, JSON or YAML document as a tree whose nodes know where they were written.
 
 use std::fmt::{self, Display};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use itertools::join;
@@ -12,9 +13,13 @@ use crate::problem::excerpt;
 
 /// The start of a message, such as `kernel.toml:7: grid`.
 #[derive(Debug, Clone)]
-pub(super) struct SourceLocation(Arc<str>);
+pub(crate) struct SourceLocation(Arc<str>);
 
 impl SourceLocation {
+    pub fn new(text: &str) -> Self {
+        Self(text.into())
+    }
+
     pub fn error(&self, cause: impl Display) -> Error {
         invalid!("{}: {cause}", self.0)
     }
@@ -25,17 +30,20 @@ impl SourceLocation {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Node {
+pub(crate) struct Node {
     pub location: SourceLocation,
     pub content: Content,
 }
 
+/// Clones share their children, so a YAML alias takes no memory.
 #[derive(Debug, Clone)]
-pub(super) enum Content {
+pub(crate) enum Content {
     Scalar(Value),
-    List(Vec<Node>),
-    /// In the order written.
-    Table(Vec<(String, Node)>),
+    /// YAML's null, with its spelling. It also passes for an empty list or table.
+    Null(Value),
+    List(Rc<[Node]>),
+    /// The entries in the order written.
+    Table(Rc<[(String, Node)]>),
 }
 
 impl Node {
@@ -68,12 +76,18 @@ impl Node {
     }
 
     fn expected(&self, what: &str) -> Error {
-        self.error(format!("expected {what}, found `{}`", excerpt(&self.to_string())))
+        // Aliases can make the text of a list or table exponentially long.
+        let found = match self.content {
+            Content::List(_) => "a list".to_owned(),
+            Content::Table(_) => "a table".to_owned(),
+            _ => format!("`{}`", excerpt(&self.to_string())),
+        };
+        self.error(format!("expected {what}, found {found}"))
     }
 
     pub fn scalar(&self) -> Result<&Value> {
         match &self.content {
-            Content::Scalar(value) => Ok(value),
+            Content::Scalar(value) | Content::Null(value) => Ok(value),
             _ => Err(self.expected("one value")),
         }
     }
@@ -90,9 +104,19 @@ impl Node {
         }
     }
 
+    /// Like [`items`](Self::items), but a single value or a table is an error.
+    pub fn as_list(&self) -> Result<&[Self]> {
+        match &self.content {
+            Content::List(items) => Ok(items),
+            Content::Null(_) => Ok(&[]),
+            _ => Err(self.expected("a list")),
+        }
+    }
+
     pub fn entries(&self) -> Result<&[(String, Self)]> {
         match &self.content {
             Content::Table(entries) => Ok(entries),
+            Content::Null(_) => Ok(&[]),
             _ => Err(self.expected("a table")),
         }
     }
@@ -100,8 +124,8 @@ impl Node {
     /// Fails unless this is a table with only these keys.
     pub fn allow_keys(&self, known: &[&[&str]]) -> Result<()> {
         let known = known.concat();
-        let stranger = self.entries()?.iter().find(|(key, _)| !known.contains(&&**key));
-        stranger.map_or(Ok(()), |(_, node)| {
+        let unknown = self.entries()?.iter().find(|(key, _)| !known.contains(&&**key));
+        unknown.map_or(Ok(()), |(_, node)| {
             Err(node.error(format!("unknown key; the keys here are: {}", join(known, ", "))))
         })
     }
@@ -109,6 +133,13 @@ impl Node {
     pub fn get(&self, key: &str) -> Option<&Self> {
         let Content::Table(entries) = &self.content else { return None };
         entries.iter().find(|(known, _)| known == key).map(|(_, node)| node)
+    }
+
+    /// Returns the last value of a key in any letter case, unless that value is null.
+    pub fn get_any_case(&self, key: &str) -> Option<&Self> {
+        let Content::Table(entries) = &self.content else { return None };
+        let (_, node) = entries.iter().rfind(|(known, _)| known.eq_ignore_ascii_case(key))?;
+        Some(node).filter(|node| !matches!(node.content, Content::Null(_)))
     }
 
     pub fn need(&self, key: &str) -> Result<&Self> {
@@ -140,8 +171,8 @@ impl Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.content {
             Content::Scalar(Value::Text(text)) => write!(f, "\"{text}\""),
-            Content::Scalar(value) => value.fmt(f),
-            Content::List(items) => write!(f, "[{}]", join(items, ", ")),
+            Content::Scalar(value) | Content::Null(value) => value.fmt(f),
+            Content::List(items) => write!(f, "[{}]", join(items.iter(), ", ")),
             Content::Table(_) => f.write_str(&self.essence(&[])),
         }
     }
@@ -186,7 +217,7 @@ fn toml_node(key: &str, byte: usize, value: &DeValue<'_>, locate: Locate<'_>) ->
 fn json_node(json: &serde_json::Value, path: String, separator: &str) -> Node {
     use serde_json::Value as Json;
     let content = match json {
-        Json::Null => Content::List(Vec::new()),
+        Json::Null => Content::List(Rc::default()),
         Json::Bool(on) => Content::Scalar((*on).into()),
         Json::Number(number) => Content::Scalar(
             number.as_i64().map_or_else(|| number.as_f64().unwrap_or(f64::NAN).into(), Value::Int),

@@ -1,0 +1,201 @@
+//! Builds in code the document that a `kernel.toml` would hold, so that both are checked and
+//! fingerprinted alike.
+
+use std::path::Path;
+
+use super::{KernelSpec, toml, with_line_feeds};
+use crate::error::{Result, invalid};
+use crate::formats::text::node::{Content, Node, SourceLocation};
+use crate::{Config, Role, Value};
+
+/// Describes a kernel with one launch. Each method sets the `kernel.toml` key of the same meaning,
+/// and each [`Value`] that is not a parameter's is a number or an expression.
+///
+/// ```
+/// use finddb::{Config, KernelSpec, Role};
+///
+/// let source = "__global__ void twice(float* x, int n) {
+///     int at = blockIdx.x * BLOCK + threadIdx.x;
+///     if (at < n) x[at] *= 2;
+/// }";
+/// let spec = KernelSpec::builder("twice", source)
+///     .problem(&Config::new([("n", 4096)]))
+///     .parameter("BLOCK", [64, 128, 256])
+///     .buffer("x", "float", "n", Role::InOut, None)
+///     .value("n", "int", "n")
+///     .grid(["ceil(n / BLOCK)"])
+///     .block(["BLOCK"])
+///     .build()?;
+/// assert_eq!(spec.problems()[0].key(), "twice:n=4096");
+/// # Ok::<(), finddb::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct KernelSpecBuilder {
+    kernel: String,
+    source: String,
+    grid: Vec<Value>,
+    block: Vec<Value>,
+    shared_memory: Value,
+    options: Vec<Value>,
+    include: Vec<Value>,
+    restrictions: Vec<Value>,
+    problems: Vec<Config>,
+    arguments: Vec<Config>,
+    parameters: Vec<(String, Vec<Value>)>,
+    tolerance: Option<Config>,
+    check: bool,
+}
+
+impl KernelSpecBuilder {
+    pub(super) fn new(kernel: &str, source: &str) -> Self {
+        Self {
+            kernel: kernel.to_owned(),
+            source: with_line_feeds(source.strip_prefix('\u{feff}').unwrap_or(source)),
+            grid: Vec::new(),
+            block: Vec::new(),
+            shared_memory: 0.into(),
+            options: Vec::new(),
+            include: Vec::new(),
+            restrictions: Vec::new(),
+            problems: Vec::new(),
+            arguments: Vec::new(),
+            parameters: Vec::new(),
+            tolerance: None,
+            check: true,
+        }
+    }
+
+    /// Adds a problem. All problems must have the same fields.
+    pub fn problem(mut self, fields: &Config) -> Self {
+        self.problems.push(fields.clone());
+        self
+    }
+
+    /// Adds a parameter, which becomes a macro in the source.
+    pub fn parameter(mut self, name: &str, values: impl IntoIterator<Item: Into<Value>>) -> Self {
+        self.parameters.push((name.to_owned(), values.into_iter().map(Into::into).collect()));
+        self
+    }
+
+    /// Adds an expression that every config must make true.
+    pub fn restriction(mut self, expression: &str) -> Self {
+        self.restrictions.push(expression.into());
+        self
+    }
+
+    /// Adds the kernel's next argument, which is passed by value.
+    pub fn value(mut self, name: &str, type_name: &str, value: impl Into<Value>) -> Self {
+        let keys = [("name", name.into()), ("type", type_name.into()), ("value", value.into())];
+        self.arguments.push(Config::new(keys));
+        self
+    }
+
+    /// Adds the kernel's next argument, a buffer of `size` elements. If the kernel reads it, each
+    /// element starts as `fill`, or as a random number.
+    pub fn buffer(
+        mut self,
+        name: &str,
+        type_name: &str,
+        size: impl Into<Value>,
+        role: Role,
+        fill: Option<Value>,
+    ) -> Self {
+        let access = match role {
+            Role::Input => "in",
+            Role::Output => "out",
+            Role::InOut => "inout",
+        };
+        let texts = [("name", name), ("type", type_name), ("access", access)];
+        let keys = texts.map(|(key, text)| (key, text.into())).into_iter();
+        let keys = keys.chain([("size", size.into())]).chain(fill.map(|fill| ("fill", fill)));
+        self.arguments.push(Config::new(keys));
+        self
+    }
+
+    /// Sets the number of blocks along one to three axes.
+    pub fn grid(self, extents: impl IntoIterator<Item: Into<Value>>) -> Self {
+        Self { grid: extents.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Sets the number of threads in a block along one to three axes.
+    pub fn block(self, extents: impl IntoIterator<Item: Into<Value>>) -> Self {
+        Self { block: extents.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Sets the bytes of dynamic shared memory.
+    pub fn shared_memory(self, bytes: impl Into<Value>) -> Self {
+        Self { shared_memory: bytes.into(), ..self }
+    }
+
+    /// Adds a compiler option.
+    pub fn option(mut self, option: &str) -> Self {
+        self.options.push(option.into());
+        self
+    }
+
+    /// Adds a folder of headers. A relative path starts at the working directory.
+    pub fn include(mut self, folder: impl AsRef<Path>) -> Self {
+        self.include.push((&*folder.as_ref().to_string_lossy()).into());
+        self
+    }
+
+    /// Sets how far outputs may differ. By default, half the digits of their type must agree.
+    pub fn tolerance(self, absolute: impl Into<Value>, relative: impl Into<Value>) -> Self {
+        let parts = [("absolute", absolute.into()), ("relative", relative.into())];
+        Self { tolerance: Some(Config::new(parts)), ..self }
+    }
+
+    /// Sets whether each config's outputs must match the default config's. They must by default.
+    pub fn check(self, check: bool) -> Self {
+        Self { check, ..self }
+    }
+
+    /// Finishes the spec. Every mistake that can be seen without a device is reported here.
+    pub fn build(self) -> Result<KernelSpec> {
+        let parameters = self.parameters.iter().map(|(name, values)| list(name, values));
+        // All but the domain's keys and `include` are hashed, so a change here voids users' tuning.
+        let mut keys = vec![
+            scalar("source", "kernel.hip"),
+            scalar("kernel", &*self.kernel),
+            list("grid", &self.grid),
+            list("block", &self.block),
+            scalar("shared_memory", self.shared_memory),
+            list("options", &self.options),
+            list("include", &self.include),
+            list("restrictions", &self.restrictions),
+            tables("arguments", &self.arguments),
+            entry("parameters", Content::Table(parameters.collect())),
+            scalar("reference", if self.check { "default" } else { "none" }),
+        ];
+        keys.extend((!self.problems.is_empty()).then(|| tables("problems", &self.problems)));
+        keys.extend(self.tolerance.map(|parts| table("tolerance", &parts)));
+        let (_, root) = entry(&self.kernel, Content::Table(keys.into()));
+        let folder = std::env::current_dir();
+        let folder = folder.map_err(|cause| invalid!("the working directory: {cause}"))?;
+        let domain = toml::domain(&root)?;
+        let recipe = toml::recipe(&root, &domain, &folder, Some(&self.source))?;
+        KernelSpec::new(&root, domain, recipe)
+    }
+}
+
+/// Errors about the entry start with its key.
+fn entry(key: &str, content: Content) -> (String, Node) {
+    (key.to_owned(), Node { location: SourceLocation::new(key), content })
+}
+
+fn scalar(key: &str, value: impl Into<Value>) -> (String, Node) {
+    entry(key, Content::Scalar(value.into()))
+}
+
+fn list(key: &str, values: &[Value]) -> (String, Node) {
+    entry(key, Content::List(values.iter().map(|it| scalar(key, it.clone()).1).collect()))
+}
+
+fn table(key: &str, fields: &Config) -> (String, Node) {
+    entry(key, Content::Table(fields.iter().map(|(name, it)| scalar(name, it.clone())).collect()))
+}
+
+fn tables(key: &str, tables: &[Config]) -> (String, Node) {
+    entry(key, Content::List(tables.iter().map(|fields| table(key, fields).1).collect()))
+}
