@@ -1,66 +1,87 @@
-//! The formats of import and export, and the notes by which rows remember theirs.
+//! The table of formats, and the notes by which rows remember theirs.
 
 use std::sync::Arc;
 
+use super::output::{Options, Output};
+use super::traits::{Reader, Writer};
+use super::{hipblaslt, miopen, own, tunableop, tuner};
+use crate::error::Result;
 use crate::record::Measurement;
 
-/// A kind of file that tuning results are imported from or exported to.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Format {
+/// Each entry is `Variant = "name", reader, |options, output| writer;`.
+macro_rules! formats {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal, $reader:expr,
+        |$options:pat_param, $out:pat_param| $writer:expr;)*) => {
+        /// A kind of file that tuning results are imported from or exported to.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Format {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Format {
+            /// Every format.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The word on the command line. Stored notes hold it too, so it cannot change.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+
+            pub(super) fn reader(self) -> &'static dyn Reader {
+                match self {
+                    $(Self::$variant => &$reader,)*
+                }
+            }
+
+            pub(super) fn writer(
+                self,
+                options: &Options,
+                out: &mut Output,
+            ) -> Result<Box<dyn Writer>> {
+                match self {
+                    $(Self::$variant => {
+                        let ($options, $out) = (options, out);
+                        Ok(Box::new($writer))
+                    })*
+                }
+            }
+        }
+    };
+}
+
+formats! {
     /// MIOpen's find-db: each solver's time and workspace.
-    MiopenFind,
+    MiopenFind = "miopen-find", miopen::find::FindReader,
+        |_, _| miopen::find::FindWriter::default();
     /// MIOpen's perf-db as text: each solver's best config.
-    MiopenPerf,
+    MiopenPerf = "miopen-perf", miopen::perf::PerfReader,
+        |_, _| miopen::perf::PerfWriter::default();
     /// MIOpen's perf-db as an SQLite file.
-    MiopenPerfSqlite,
+    MiopenPerfSqlite = "miopen-perf-sqlite", miopen::perf::SqliteReader,
+        |_, out| miopen::perf::PerfWriter::sqlite(&out.path)?;
     /// The results of PyTorch's TunableOp.
-    TunableOp,
+    TunableOp = "tunableop", tunableop::ResultsReader, |_, _| tunableop::ResultsWriter;
     /// TunableOp's list of problems that have no result.
-    TunableOpUntuned,
+    TunableOpUntuned = "tunableop-untuned", tunableop::ResultsReader,
+        |_, _| tunableop::no_writer()?;
     /// hipBLASLt's tuning file.
-    HipBlasLt,
+    HipBlasLt = "hipblaslt", hipblaslt::TuningReader, |_, _| hipblaslt::TuningWriter::default();
     /// Kernel Tuner's cache.
-    KernelTuner,
+    KernelTuner = "kernel-tuner", tuner::cache::CacheReader,
+        |options, _| tuner::cache::CacheWriter { order: options.parameters.clone() };
     /// T4, the tuners' common format for results.
-    T4,
+    T4 = "t4", tuner::t4::ResultsReader,
+        |options, _| tuner::t4::ResultsWriter { order: options.parameters.clone() };
     /// finddb's own CSV.
-    Csv,
+    Csv = "csv", own::csv::CsvReader, |_, out| own::csv::CsvWriter::new(out)?;
     /// finddb's own JSON Lines.
-    JsonLines,
+    JsonLines = "jsonl", own::jsonl::LinesReader, |_, _| own::jsonl::LinesWriter;
 }
 
 impl Format {
-    /// Every format.
-    pub const ALL: &[Self] = &[
-        Self::MiopenFind,
-        Self::MiopenPerf,
-        Self::MiopenPerfSqlite,
-        Self::TunableOp,
-        Self::TunableOpUntuned,
-        Self::HipBlasLt,
-        Self::KernelTuner,
-        Self::T4,
-        Self::Csv,
-        Self::JsonLines,
-    ];
-
-    /// The word on the command line. Notes hold it too, so it cannot change.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::MiopenFind => "miopen-find",
-            Self::MiopenPerf => "miopen-perf",
-            Self::MiopenPerfSqlite => "miopen-perf-sqlite",
-            Self::TunableOp => "tunableop",
-            Self::TunableOpUntuned => "tunableop-untuned",
-            Self::HipBlasLt => "hipblaslt",
-            Self::KernelTuner => "kernel-tuner",
-            Self::T4 => "t4",
-            Self::Csv => "csv",
-            Self::JsonLines => "jsonl",
-        }
-    }
-
     /// A note that says where a row came from, and what an export will need to write it again.
     pub(crate) fn note(self, rest: &str) -> Option<Arc<str>> {
         Some([self.name(), ": ", rest].concat().into())

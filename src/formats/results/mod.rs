@@ -1,12 +1,18 @@
 //! Files of tuning results: other tools', and finddb's own CSV and JSON Lines.
+//!
+//! A format implements the `Reader` and `Writer` of `traits.rs`, and has one entry in the table in
+//! `format.rs`. `import` and `export` know the formats only through that table.
 
 pub(crate) mod export;
 mod format;
 mod hipblaslt;
 pub(crate) mod import;
 mod miopen;
+mod output;
 mod own;
+mod sink;
 mod tally;
+mod traits;
 pub(super) mod tunableop;
 mod tuner;
 

@@ -9,8 +9,9 @@ use itertools::join;
 use columns::Columns;
 
 use super::Format;
-use super::export::{Output, Writer, is_plain};
-use super::import::{Key, Sink};
+use super::output::{Output, is_plain};
+use super::sink::{Key, Sink};
+use super::traits::{Probe, Reader, Writer};
 use crate::Target;
 use crate::error::{Result, invalid, require};
 use crate::formats::text::{Input, cells};
@@ -19,39 +20,48 @@ use crate::record::{Measurement, RowId};
 const VERSION: &str = "Git Version:";
 const TOOLCHAIN: &str = "hipBLASLt ";
 
-pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
-    let (mut header, mut toolchain) = (Vec::new(), String::new());
-    sink.each_line(input, |sink, line, text| {
-        let separator = cells::separator_of(text);
-        let mut cells = cells::split(text.trim_start(), separator)
-            .ok_or_else(|| invalid!("a quote is not closed"))?;
-        if let Some((label, version)) = cells[0].trim().split_at_checked(VERSION.len())
-            && label.eq_ignore_ascii_case(VERSION)
-        {
-            toolchain = format!("{TOOLCHAIN}{}", version.trim().to_ascii_lowercase());
-            sink.skip(line, "versions, kept as the toolchain");
-            return Ok(());
-        }
-        let is_header = cells.iter().any(|cell| cell.trim().eq_ignore_ascii_case("transA"));
-        let width = if is_header { 0 } else { header.len() };
-        while cells.len() > width && cells.pop_if(|cell| cell.is_empty()).is_some() {}
-        if is_header {
-            header.clear();
-            let names: Vec<_> = cells.iter().map(|cell| columns::respell(cell.trim())).collect();
-            columns::check_header(&names)?;
-            header = names;
-            sink.skip(line, "headers");
-            return Ok(());
-        }
-        require!(!header.is_empty(), "there is no header above these values");
-        let counts = (cells.len(), header.len());
-        require!(counts.0 == counts.1, "{} values, but the header has {}", counts.0, counts.1);
-        let values =
-            header.iter().zip(&cells).map(|(name, cell)| tidy(name, cell.trim(), separator));
-        let values = values.collect::<Result<Vec<_>>>()?;
-        let pairs = header.iter().zip(&values).map(|(name, value)| (&**name, &**value));
-        result(&Columns(pairs.collect()), &toolchain, line, sink)
-    })
+pub(crate) struct TuningReader;
+
+impl Reader for TuningReader {
+    fn recognise(&self, line: &Probe<'_>) -> Option<usize> {
+        (line.cells.first()?.starts_with("git version:") || line.has_cell("transa")).then_some(1)
+    }
+
+    fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
+        let (mut header, mut toolchain) = (Vec::new(), String::new());
+        sink.each_line(input, |sink, line, text| {
+            let separator = cells::separator_of(text);
+            let mut cells = cells::split(text.trim_start(), separator)
+                .ok_or_else(|| invalid!("a quote is not closed"))?;
+            if let Some((label, version)) = cells[0].trim().split_at_checked(VERSION.len())
+                && label.eq_ignore_ascii_case(VERSION)
+            {
+                toolchain = format!("{TOOLCHAIN}{}", version.trim().to_ascii_lowercase());
+                sink.skip(line, "versions, kept as the toolchain");
+                return Ok(());
+            }
+            let is_header = cells.iter().any(|cell| cell.trim().eq_ignore_ascii_case("transA"));
+            let width = if is_header { 0 } else { header.len() };
+            while cells.len() > width && cells.pop_if(|cell| cell.is_empty()).is_some() {}
+            if is_header {
+                header.clear();
+                let names: Vec<_> =
+                    cells.iter().map(|cell| columns::respell(cell.trim())).collect();
+                columns::check_header(&names)?;
+                header = names;
+                sink.skip(line, "headers");
+                return Ok(());
+            }
+            require!(!header.is_empty(), "there is no header above these values");
+            let counts = (cells.len(), header.len());
+            require!(counts.0 == counts.1, "{} values, but the header has {}", counts.0, counts.1);
+            let values =
+                header.iter().zip(&cells).map(|(name, cell)| tidy(name, cell.trim(), separator));
+            let values = values.collect::<Result<Vec<_>>>()?;
+            let pairs = header.iter().zip(&values).map(|(name, value)| (&**name, &**value));
+            result(&Columns(pairs.collect()), &toolchain, line, sink)
+        })
+    }
 }
 
 /// A value as the library writes it.

@@ -1,87 +1,26 @@
 //! Reads files of any format into a store: all of them, or nothing.
 
 mod detect;
-mod sink;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
 use std::io::Read;
 
 use foldhash::HashMap;
 
-pub(crate) use sink::{Key, Sink};
-
-use super::{Format, Tally, hipblaslt, miopen, own, tunableop, tuner};
-use crate::error::{Result, invalid};
+use super::Format;
+use super::sink::{File, Sink};
+pub(crate) use super::sink::{Options, Summary, UNKNOWN_DEVICE};
+use crate::error::{Result, invalid, require};
 use crate::formats::text::{self, Lines, peek};
-use crate::record::{Measurement, Wanted};
-use crate::store::{Arrivals, Import, Origin, Spool, Store};
-use crate::{Problem, Target};
-
-/// The architecture of rows whose file names no device.
-pub(crate) const UNKNOWN_DEVICE: &str = "unknown";
-const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
-
-/// What the user says of the files.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Options {
-    pub format: Option<Format>,
-    /// In place of the device that a file names.
-    pub device: Option<Target>,
-    /// For tuners' files, in place of what their kernel's name and size give.
-    pub problem: Option<Problem>,
-    pub solver: Option<String>,
-    pub skip_bad_lines: bool,
-}
-
-/// What became of one file. Each entry was added, known, retracted, a repeat, or untuned.
-#[derive(Debug, Clone)]
-pub(crate) struct Summary {
-    pub name: String,
-    pub format: Format,
-    pub targets: BTreeSet<Target>,
-    /// Lines of data, rows of a table or configs of a tuner, repeats included.
-    pub records: u64,
-    /// The candidates in them.
-    pub entries: u64,
-    pub arrivals: Arrivals,
-    /// Entries that the original tool would not use, since another has their key.
-    pub repeats: Tally,
-    /// Problems that a host met, with no result.
-    pub untuned: u64,
-    /// Lines that held no record.
-    pub skipped: Tally,
-    /// What was kept, but is worth knowing.
-    pub remarks: Tally,
-}
+use crate::record::Measurement;
+use crate::store::{Import, Origin, Spool, Store};
 
 /// Files that have been read, and wait to be stored.
 pub(crate) struct Importer {
     options: Options,
     spool: Spool,
     files: Vec<File>,
-}
-
-struct File {
-    summary: Summary,
-    hash: u64,
-    /// The target of all its rows, if only its end could tell.
-    target: Option<std::sync::Arc<Target>>,
-    untuned: BTreeSet<String>,
-}
-
-impl File {
-    fn wanted(&self) -> impl Iterator<Item = Wanted> {
-        self.target.iter().flat_map(|target| {
-            self.untuned.iter().map(|problem| Wanted {
-                problem: problem.clone(),
-                device: Target::new(&target.arch, target.units, ""),
-                workspace_limit: None,
-                deterministic: false,
-            })
-        })
-    }
 }
 
 impl Importer {
@@ -96,11 +35,19 @@ impl Importer {
         let sink = |format, first_line| {
             Sink::new(name, format, first_line, &self.options, &self.spool, self.files.len())
         };
-        if peek(&mut input, SQLITE_MAGIC.len()).map_err(unreadable)? == SQLITE_MAGIC {
-            let mut sink = sink(Format::MiopenPerfSqlite, 0);
-            miopen::perf::read_sqlite(input, &mut sink)?;
-            self.files.push(sink.finish());
-            return Ok(self);
+        for &format in Format::ALL {
+            let Some(magic) = format.reader().magic() else { continue };
+            if peek(&mut input, magic.len()).map_err(unreadable)? == magic {
+                let mut sink = sink(format, 0);
+                format.reader().read(input, &mut sink)?;
+                self.files.push(sink.finish());
+                return Ok(self);
+            }
+            require!(
+                self.options.format != Some(format),
+                "{name}: it is no {} file",
+                format.name()
+            );
         }
 
         let mut text = text::decode(input).map_err(unreadable)?;
@@ -119,17 +66,7 @@ impl Importer {
             }
         };
         let mut sink = sink(format, first_line);
-        match format {
-            Format::MiopenFind => miopen::find::read(text, &mut sink),
-            Format::MiopenPerf => miopen::perf::read(text, &mut sink),
-            Format::MiopenPerfSqlite => Err(invalid!("{name}: it is not an SQLite file")),
-            Format::TunableOp | Format::TunableOpUntuned => tunableop::read(text, &mut sink),
-            Format::HipBlasLt => hipblaslt::read(text, &mut sink),
-            Format::KernelTuner => tuner::cache::read(text, &mut sink),
-            Format::T4 => tuner::t4::read(text, &mut sink),
-            Format::Csv => own::csv::read(text, &mut sink),
-            Format::JsonLines => own::jsonl::read(text, &mut sink),
-        }?;
+        format.reader().read(text, &mut sink)?;
         self.files.push(sink.finish());
         Ok(self)
     }
@@ -148,7 +85,7 @@ impl Importer {
             if let Some(identity) = parcel.identity {
                 let content = content_hash(&parcel.rows);
                 if let Some(&first) = kept.get(&(parcel.file, identity)) {
-                    let what = repeat_name(file.summary.format, first == content);
+                    let what = repeat_name(first == content, parcel.rank < 0);
                     file.summary.repeats.add(what, parcel.rows.len() as u64).at(parcel.line);
                     return Ok(());
                 }
@@ -175,13 +112,13 @@ fn content_hash(rows: &[Measurement]) -> u64 {
     hasher.finish()
 }
 
-fn repeat_name(format: Format, is_same: bool) -> &'static str {
-    match (is_same, format) {
+fn repeat_name(is_same: bool, last_wins: bool) -> &'static str {
+    match (is_same, last_wins) {
         (true, _) => "entries that repeat a key, with the same result",
-        (false, Format::KernelTuner) => {
-            "entries that repeat a key, with another result (the last counts, as in Kernel Tuner)"
+        (false, true) => {
+            "entries that repeat a key, with another result (the last counts, as in its own tool)"
         }
-        (false, _) => {
+        (false, false) => {
             "entries that repeat a key, with another result (the first counts, as in its own tool)"
         }
     }

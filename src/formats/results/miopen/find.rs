@@ -11,8 +11,9 @@ use super::{NO_RESULT, UNWRITABLE};
 use crate::Target;
 use crate::error::{Result, invalid, require};
 use crate::formats::results::Format;
-use crate::formats::results::export::{Output, Writer, is_plain};
-use crate::formats::results::import::{Key, Sink};
+use crate::formats::results::output::{Output, is_plain};
+use crate::formats::results::sink::{Key, Sink};
+use crate::formats::results::traits::{Holds, Probe, Reader, Writer};
 use crate::formats::text::Input;
 use crate::problem::excerpt;
 use crate::record::Measurement;
@@ -22,21 +23,36 @@ const ALGORITHM: &str = "miopenConvolution";
 /// Each direction as it ends a key, and as it stands in an algorithm's name.
 const DIRECTIONS: [(&str, &str); 3] = [("-F", "Fwd"), ("-B", "BwdData"), ("-W", "BwdWeights")];
 
-pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
-    let target = sink.target(name::target_of(sink.base_name()));
-    let notes = Notes::new();
-    sink.each_line(input, |sink, line, text| {
-        let (key, entries) = super::split(text)?;
-        let is_legacy = entries.iter().any(|(id, _)| is_algorithm(id));
-        let rows = entries.into_iter().map(|(id, value)| row(id, value, &target, &notes));
-        let mut rows = rows.collect::<Result<Vec<_>>>()?;
-        if is_legacy {
-            sink.remark(line, "records in the legacy form, less their obsolete kernel-cache keys");
-        }
-        super::drop_repeats(&mut rows, line, sink);
-        let problem = super::problem_of(key, line, sink)?;
-        sink.record(line, problem.key(), Key::FirstWins(""), rows)
-    })
+pub(crate) struct FindReader;
+
+impl Reader for FindReader {
+    fn recognise(&self, line: &Probe<'_>) -> Option<usize> {
+        (super::is_record(line.text) && super::has_times(line.text)).then_some(2)
+    }
+
+    fn device_of_name(&self, name: &str) -> Option<Target> {
+        name::device_of(name)
+    }
+
+    fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
+        let target = sink.target(name::target_of(sink.base_name()));
+        let notes = Notes::new();
+        sink.each_line(input, |sink, line, text| {
+            let (key, entries) = super::split(text)?;
+            let is_legacy = entries.iter().any(|(id, _)| is_algorithm(id));
+            let rows = entries.into_iter().map(|(id, value)| row(id, value, &target, &notes));
+            let mut rows = rows.collect::<Result<Vec<_>>>()?;
+            if is_legacy {
+                sink.remark(
+                    line,
+                    "records in the legacy form, less their obsolete kernel-cache keys",
+                );
+            }
+            super::drop_repeats(&mut rows, line, sink);
+            let problem = super::problem_of(key, line, sink)?;
+            sink.record(line, problem.key(), Key::FirstWins(""), rows)
+        })
+    }
 }
 
 fn is_algorithm(id: &str) -> bool {
@@ -115,6 +131,10 @@ fn algorithm_of<'r>(key: &str, row: &'r Measurement) -> Result<Cow<'r, str>, &'s
 pub(crate) struct FindWriter(Namer);
 
 impl Writer for FindWriter {
+    fn holds(&self) -> Holds {
+        Holds::Times
+    }
+
     fn refusal(&self, key: &str, row: &Measurement) -> Option<&'static str> {
         algorithm_of(key, row).map_or_else(Some, |algorithm| {
             let fits = [&*row.solver, &algorithm].iter().all(|it| is_plain(it, &[';', ':', ',']));

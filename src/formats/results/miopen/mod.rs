@@ -1,7 +1,7 @@
 //! MIOpen's find-db and perf-db. Their text is one record a line: `KEY=ID:VALUE;ID:VALUE`.
 
 pub(crate) mod find;
-pub(crate) mod name;
+mod name;
 pub(crate) mod perf;
 mod solvers;
 mod sqlite;
@@ -11,7 +11,7 @@ use std::borrow::Cow;
 
 use foldhash::{HashSet, HashSetExt};
 
-use super::import::Sink;
+use super::sink::Sink;
 use crate::Problem;
 use crate::error::{Result, invalid, require};
 use crate::problem::excerpt;
@@ -24,13 +24,13 @@ const NO_RESULT: &str = "failures, and rows that lack what the format holds";
 const UNWRITABLE: &str = "entries with characters that the format cannot hold";
 
 /// Whether a line starts as a record does.
-pub(crate) fn is_record(line: &str) -> bool {
+fn is_record(line: &str) -> bool {
     line.split_once('=').is_some_and(|(key, entries)| is_key(key.trim()) && entries.contains(':'))
 }
 
 /// Whether a record is a find-db's: it names an algorithm, or has a time where a config would
 /// start with a whole number or a word.
-pub(crate) fn has_times(record: &str) -> bool {
+fn has_times(record: &str) -> bool {
     let is_timed = |entry: &str| {
         let fields: Vec<_> = entry.split_once(':').map_or("", |it| it.1).split(',').collect();
         fields.len() == 3 && fields[0].parse::<f64>().is_ok() && fields[0].parse::<i64>().is_err()

@@ -41,6 +41,10 @@ pub(crate) fn target_of(name: &str) -> Target {
     target
 }
 
+pub(super) fn device_of(name: &str) -> Option<Target> {
+    Some(target_of(name)).filter(|target| !target.arch.is_empty())
+}
+
 fn version_of(text: &str) -> Vec<u32> {
     text.split('_').map_while(|number| number.parse().ok()).take(3).collect()
 }

@@ -10,9 +10,10 @@ use super::name::{self, Namer};
 use super::{NO_RESULT, UNWRITABLE, solvers, x_key};
 use crate::error::{Result, invalid, require};
 use crate::formats::results::Format;
-use crate::formats::results::export::{Output, Writer, is_plain};
-use crate::formats::results::import::{Key, Sink};
 use crate::formats::results::miopen::sqlite::{self, PerfDb};
+use crate::formats::results::output::{Output, is_plain};
+use crate::formats::results::sink::{Key, Sink};
+use crate::formats::results::traits::{Probe, Reader, Writer};
 use crate::formats::text::Input;
 use crate::hash::stable_hash;
 use crate::record::Measurement;
@@ -22,41 +23,65 @@ use crate::{Config, Target};
 const X_KEY: &str = "x key";
 const DASH_KEY: &str = "dash key";
 
-pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
-    let target = sink.target(name::target_of(sink.base_name()));
-    sink.each_line(input, |sink, line, text| {
-        let (key, entries) = super::split(text)?;
-        require!(
-            !super::has_times(text),
-            "this is a find-db's record among a perf-db's: give the two as separate files"
-        );
-        record(key, entries, &target, line, sink)
-    })
+pub(crate) struct PerfReader;
+
+impl Reader for PerfReader {
+    fn recognise(&self, line: &Probe<'_>) -> Option<usize> {
+        (super::is_record(line.text) && !super::has_times(line.text)).then_some(2)
+    }
+
+    fn device_of_name(&self, name: &str) -> Option<Target> {
+        name::device_of(name)
+    }
+
+    fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
+        let target = sink.target(name::target_of(sink.base_name()));
+        sink.each_line(input, |sink, line, text| {
+            let (key, entries) = super::split(text)?;
+            require!(
+                !super::has_times(text),
+                "this is a find-db's record among a perf-db's: give the two as separate files"
+            );
+            record(key, entries, &target, line, sink)
+        })
+    }
 }
 
 /// Messages give the id of a `config` row in place of a line.
-pub(crate) fn read_sqlite(mut input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
-    let name = sink.name().to_owned();
-    let mut copy = || -> io::Result<_> {
-        let folder = tempfile::tempdir()?;
-        io::copy(&mut input, &mut std::fs::File::create(folder.path().join("perf.db"))?)?;
-        // A user's perf-db keeps its latest rows in a log beside it.
-        match std::fs::copy(format!("{name}-wal"), folder.path().join("perf.db-wal")) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => Ok(folder),
-        }
-    };
-    let folder = copy().map_err(|error| invalid!("{name}: {error}"))?;
-    let target = sink.target(name::target_of(sink.base_name()));
-    sqlite::read(&name, &folder.path().join("perf.db"), |found| {
-        let id = found.id.cast_unsigned();
-        let entries = found.entries.iter().map(|(solver, config)| (&**solver, &**config));
-        let outcome = match found.key.filter(|key| super::is_key(key)) {
-            Some(key) => record(&key, entries.collect(), &target, id, sink),
-            None => Err(invalid!("row {id} of `config` is missing or malformed")),
+pub(crate) struct SqliteReader;
+
+impl Reader for SqliteReader {
+    fn magic(&self) -> Option<&'static [u8]> {
+        Some(b"SQLite format 3\0")
+    }
+
+    fn device_of_name(&self, name: &str) -> Option<Target> {
+        name::device_of(name)
+    }
+
+    fn read(&self, mut input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
+        let name = sink.name().to_owned();
+        let mut copy = || -> io::Result<_> {
+            let folder = tempfile::tempdir()?;
+            io::copy(&mut input, &mut std::fs::File::create(folder.path().join("perf.db"))?)?;
+            // A user's perf-db keeps its latest rows in a log beside it.
+            match std::fs::copy(format!("{name}-wal"), folder.path().join("perf.db-wal")) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+                _ => Ok(folder),
+            }
         };
-        sink.settle(id, outcome)
-    })
+        let folder = copy().map_err(|error| invalid!("{name}: {error}"))?;
+        let target = sink.target(name::target_of(sink.base_name()));
+        sqlite::read(&name, &folder.path().join("perf.db"), |found| {
+            let id = found.id.cast_unsigned();
+            let entries = found.entries.iter().map(|(solver, config)| (&**solver, &**config));
+            let outcome = match found.key.filter(|key| super::is_key(key)) {
+                Some(key) => record(&key, entries.collect(), &target, id, sink),
+                None => Err(invalid!("row {id} of `config` is missing or malformed")),
+            };
+            sink.settle(id, outcome)
+        })
+    }
 }
 
 fn record(

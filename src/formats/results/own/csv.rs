@@ -8,56 +8,67 @@ use serde_json::Value as Json;
 
 use super::FIELDS;
 use crate::error::{Result, invalid, require};
-use crate::formats::results::export::{Output, Writer};
-use crate::formats::results::import::Sink;
+use crate::formats::results::output::Output;
+use crate::formats::results::sink::Sink;
+use crate::formats::results::traits::{Holds, Probe, Reader, Writer};
 use crate::formats::text::{Input, Lines, MAX_LINE, cells};
 use crate::record::Measurement;
 
-pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
-    let mut lines = Lines::new(sink.name(), input);
-    let mut header: Option<(char, Vec<String>)> = None;
-    while let Some(line) = lines.next_line()? {
-        if sink.passes_over(line) {
-            continue;
-        }
-        let (number, mut text) = (line.number, line.text.to_owned());
-        let separator = header.as_ref().map_or_else(|| cells::separator_of(&text), |it| it.0);
-        let row = loop {
-            if let Some(row) = cells::split(&text, separator) {
-                break row;
-            }
-            // A quoted cell goes on in the next lines, up to one that may close it.
-            loop {
-                let more = lines.next_line()?.filter(|_| text.len() <= MAX_LINE);
-                let more = more.ok_or_else(|| sink.error(number, "a quote is not closed"))?.text;
-                text.extend(["\n", more]);
-                if more.matches('"').count() % 2 == 1 {
-                    break;
-                }
-            }
-        };
-        let has = |name: &str| row.iter().any(|cell| cell.trim().eq_ignore_ascii_case(name));
-        if has("problem") && has("solver") {
-            let names = row.iter().map(|cell| cell.trim().to_ascii_lowercase().replace(' ', "_"));
-            let names: Vec<_> = names.collect();
-            for (at, name) in names.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
-                if !super::is_field(name) {
-                    log::warn!("{}:{number}: the column `{name}` is not read", sink.name());
-                } else if names[..at].contains(name) {
-                    return Err(sink.error(number, format!("there are two `{name}` columns")));
-                }
-            }
-            header = Some((separator, names));
-            sink.skip(number, "headers");
-            continue;
-        }
-        let Some((_, names)) = &header else {
-            return Err(sink.error(number, "expected a header with `problem` and `solver`"));
-        };
-        let outcome = record(names, &row, separator, number, sink);
-        sink.settle(number, outcome)?;
+pub(crate) struct CsvReader;
+
+impl Reader for CsvReader {
+    fn recognise(&self, line: &Probe<'_>) -> Option<usize> {
+        (line.has_cell("problem") && line.has_cell("solver")).then_some(0)
     }
-    Ok(())
+
+    fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
+        let mut lines = Lines::new(sink.name(), input);
+        let mut header: Option<(char, Vec<String>)> = None;
+        while let Some(line) = lines.next_line()? {
+            if sink.passes_over(line) {
+                continue;
+            }
+            let (number, mut text) = (line.number, line.text.to_owned());
+            let separator = header.as_ref().map_or_else(|| cells::separator_of(&text), |it| it.0);
+            let row = loop {
+                if let Some(row) = cells::split(&text, separator) {
+                    break row;
+                }
+                // A quoted cell goes on in the next lines, up to one that may close it.
+                loop {
+                    let more = lines.next_line()?.filter(|_| text.len() <= MAX_LINE);
+                    let more =
+                        more.ok_or_else(|| sink.error(number, "a quote is not closed"))?.text;
+                    text.extend(["\n", more]);
+                    if more.matches('"').count() % 2 == 1 {
+                        break;
+                    }
+                }
+            };
+            let has = |name: &str| row.iter().any(|cell| cell.trim().eq_ignore_ascii_case(name));
+            if has("problem") && has("solver") {
+                let names =
+                    row.iter().map(|cell| cell.trim().to_ascii_lowercase().replace(' ', "_"));
+                let names: Vec<_> = names.collect();
+                for (at, name) in names.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+                    if !super::is_field(name) {
+                        log::warn!("{}:{number}: the column `{name}` is not read", sink.name());
+                    } else if names[..at].contains(name) {
+                        return Err(sink.error(number, format!("there are two `{name}` columns")));
+                    }
+                }
+                header = Some((separator, names));
+                sink.skip(number, "headers");
+                continue;
+            }
+            let Some((_, names)) = &header else {
+                return Err(sink.error(number, "expected a header with `problem` and `solver`"));
+            };
+            let outcome = record(names, &row, separator, number, sink);
+            sink.settle(number, outcome)?;
+        }
+        Ok(())
+    }
 }
 
 fn record(
@@ -111,6 +122,10 @@ impl CsvWriter {
 }
 
 impl Writer for CsvWriter {
+    fn holds(&self) -> Holds {
+        Holds::Everything
+    }
+
     fn scope(&self, _: &str, _: &Measurement) -> String {
         String::new()
     }

@@ -5,7 +5,7 @@ pub(crate) mod jsonl;
 
 use serde_json::Value as Json;
 
-use super::import::{Key, Sink};
+use super::sink::{Key, Sink};
 use crate::error::{Result, invalid};
 use crate::formats::text::cells;
 use crate::problem::excerpt;
@@ -80,7 +80,7 @@ fn record(
     let trimmed = |name: &str| field(name).map(|text| text.trim().to_owned());
     let filled = |name: &str| trimmed(name).filter(|text| !text.is_empty());
     let needed = |name| filled(name).ok_or_else(|| invalid!("the row has no {name}"));
-    let read = Reader(&filled);
+    let read = FieldParser(&filled);
     let problem: Problem = needed("problem")?.parse()?;
     let mut target = match filled("arch") {
         Some(arch) => Target::new(arch, read.whole("units")?.unwrap_or(0), ""),
@@ -116,9 +116,9 @@ fn record(
     sink.record(line, problem.key(), Key::None, vec![row])
 }
 
-struct Reader<'f>(&'f dyn Fn(&str) -> Option<String>);
+struct FieldParser<'f>(&'f dyn Fn(&str) -> Option<String>);
 
-impl Reader<'_> {
+impl FieldParser<'_> {
     fn parse<T>(
         &self,
         name: &str,

@@ -12,8 +12,9 @@ use itertools::join;
 use signature::Signature;
 
 use super::Format;
-use super::export::{Output, Writer, is_plain};
-use super::import::{Key, Sink};
+use super::output::{Output, is_plain};
+use super::sink::{Key, Sink};
+use super::traits::{Probe, Reader, Writer};
 use crate::Target;
 use crate::error::{Result, invalid, require};
 use crate::formats::text::{Input, cells};
@@ -37,65 +38,76 @@ pub(crate) fn problem(operation: &str, parameters: &str) -> Result<crate::Proble
     Signature::new(operation.trim(), parameters.trim())?.problem()
 }
 
-pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
-    let (mut validators, mut has_times) = (BTreeMap::new(), false);
-    sink.each_line(input, |sink, line, text| {
-        let separator = cells::separator_of(text);
-        let cells =
-            cells::split(text, separator).ok_or_else(|| invalid!("a quote is not closed"))?;
-        let cell = |at: usize| cells.get(at).map_or("", |cell| cell.trim());
-        if cell(0).eq_ignore_ascii_case("Validator") {
-            let (name, value) = (cell(1).to_ascii_uppercase(), cell(2));
-            require!(
-                cells.len() > 2
-                    && !name.is_empty()
-                    && !name.contains([',', '='])
-                    && !value.contains(','),
-                "a validator is `Validator,KEY,VALUE`"
-            );
-            if validators.insert(name, value.to_owned()).is_some_and(|earlier| earlier != value) {
-                sink.remark(
-                    line,
-                    "validators that replace an earlier value for all rows, as in PyTorch",
+pub(crate) struct ResultsReader;
+
+impl Reader for ResultsReader {
+    fn recognise(&self, line: &Probe<'_>) -> Option<usize> {
+        let [first, _, ..] = &line.cells[..] else { return None };
+        let is_operation = first.contains("tunableop_") && !first.contains([' ', '.']);
+        (first == "validator" || is_operation).then_some(1)
+    }
+
+    fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
+        let (mut validators, mut has_times) = (BTreeMap::new(), false);
+        sink.each_line(input, |sink, line, text| {
+            let separator = cells::separator_of(text);
+            let cells =
+                cells::split(text, separator).ok_or_else(|| invalid!("a quote is not closed"))?;
+            let cell = |at: usize| cells.get(at).map_or("", |cell| cell.trim());
+            if cell(0).eq_ignore_ascii_case("Validator") {
+                let (name, value) = (cell(1).to_ascii_uppercase(), cell(2));
+                require!(
+                    cells.len() > 2
+                        && !name.is_empty()
+                        && !name.contains([',', '='])
+                        && !value.contains(','),
+                    "a validator is `Validator,KEY,VALUE`"
                 );
+                if validators.insert(name, value.to_owned()).is_some_and(|earlier| earlier != value)
+                {
+                    sink.remark(
+                        line,
+                        "validators that replace an earlier value for all rows, as in PyTorch",
+                    );
+                }
+                sink.skip(line, "validators, kept as the toolchain");
+                return Ok(());
             }
-            sink.skip(line, "validators, kept as the toolchain");
-            return Ok(());
-        }
 
-        let signature = Signature::new(cell(0), cell(1))?;
-        let problem = signature.problem()?;
-        if cell(2).is_empty() || cell(2).starts_with("BLAS_PARAMS") {
-            require!(validators.is_empty(), "the result names no solution");
-            sink.untuned(line, &problem);
-            return Ok(());
-        }
-        let has_time = !cell(3).is_empty() && !cell(3).starts_with("BLAS_PARAMS");
-        // What is left of a solution's number would name another kernel.
-        require!(
-            has_time || !has_times || !sink.may_be_cut,
-            "the last line has no time and no end, so it is cut short"
-        );
-        has_times |= has_time;
-        let key = format!("{},{}", signature.operation, signature.parameters);
-        let row = Measurement {
-            solver: respell(cell(2)).into(),
-            time_ms: has_time.then(|| cells::number("time", cell(3), separator)).transpose()?,
-            note: Format::TunableOp.note(&key),
-            ..Measurement::default()
-        };
-        if problem.as_gemm().is_none() {
-            sink.remark(line, "results that no GEMM key expresses, kept as `tunableop:op=...`");
-        }
-        sink.record(line, problem.key(), Key::FirstWins(&key), vec![row])
-    })?;
+            let signature = Signature::new(cell(0), cell(1))?;
+            let problem = signature.problem()?;
+            if cell(2).is_empty() || cell(2).starts_with("BLAS_PARAMS") {
+                require!(validators.is_empty(), "the result names no solution");
+                sink.untuned(line, &problem, Format::TunableOpUntuned);
+                return Ok(());
+            }
+            let has_time = !cell(3).is_empty() && !cell(3).starts_with("BLAS_PARAMS");
+            // What is left of a solution's number would name another kernel.
+            require!(
+                has_time || !has_times || !sink.may_be_cut,
+                "the last line has no time and no end, so it is cut short"
+            );
+            has_times |= has_time;
+            let key = format!("{},{}", signature.operation, signature.parameters);
+            let row = Measurement {
+                solver: respell(cell(2)).into(),
+                time_ms: has_time.then(|| cells::number("time", cell(3), separator)).transpose()?,
+                note: Format::TunableOp.note(&key),
+                ..Measurement::default()
+            };
+            if problem.as_gemm().is_none() {
+                sink.remark(line, "results that no GEMM key expresses, kept as `tunableop:op=...`");
+            }
+            sink.record(line, problem.key(), Key::FirstWins(&key), vec![row])
+        })?;
 
-    let arch = validators.get(ARCH).and_then(|name| name.split(':').next());
-    let arch = arch.unwrap_or_default().to_ascii_lowercase();
-    let pairs = validators.remove_entry(VERSION).into_iter().chain(validators);
-    let toolchain = join(pairs.map(|(name, value)| format!("{name}={value}")), ",");
-    sink.set_target(Target::new(arch, 0, toolchain));
-    Ok(())
+        let arch = validators.get(ARCH).and_then(|name| name.split(':').next());
+        let arch = arch.unwrap_or_default().to_ascii_lowercase();
+        let pairs = validators.remove_entry(VERSION).into_iter().chain(validators);
+        let toolchain = join(pairs.map(|(name, value)| format!("{name}={value}")), ",");
+        sink.set_target(Target::new(arch, 0, toolchain));
+        Ok(())
+    }
 }
 
 fn respell(solution: &str) -> String {
@@ -153,6 +165,11 @@ impl Writer for ResultsWriter {
         out.summary.is_name_fixed = true;
         Ok("tunableop_results0.csv".to_owned())
     }
+}
+
+/// An untuned file is written from the misses, by [`write_untuned`].
+pub(crate) fn no_writer() -> Result<ResultsWriter> {
+    Err(invalid!("an untuned file holds no measurements"))
 }
 
 /// Writes the problems that have a signature, and returns the file's usual name.

@@ -7,64 +7,73 @@ use serde_json::Value as Json;
 
 use super::{Kernel, Object, Results, STEPS};
 use crate::error::{Result, invalid};
-use crate::formats::results::export::{Output, Writer};
-use crate::formats::results::import::{Key, Sink};
+use crate::formats::results::output::Output;
+use crate::formats::results::sink::{Key, Sink};
+use crate::formats::results::traits::{Holds, Probe, Reader, Writer};
 use crate::formats::text::Input;
 use crate::formats::text::json::{NOT_FINITE, Walker};
 use crate::record::Measurement;
 
 const NAMES: &str = "tune_params_keys";
 
-pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
-    let mut walker = Walker::new(sink.name(), input);
-    let (mut header, mut reader, mut early) = (Object::new(), None, Vec::new());
-    let mut has_cache = false;
-    walker.enter(b'{')?;
-    while let Some(name) = walker.member()? {
-        if name != "cache" {
-            header.extend(walker.value()?.map(|value| (name, value)));
-            continue;
-        }
-        has_cache = true;
-        if header.contains_key(NAMES) && header.contains_key("kernel_name") {
-            reader = Some(Reader::new(&header, sink)?);
-        }
+pub(crate) struct CacheReader;
+
+impl Reader for CacheReader {
+    fn recognise(&self, line: &Probe<'_>) -> Option<usize> {
+        ["cache", NAMES].into_iter().filter_map(|name| line.find_member(line.head, name)).min()
+    }
+
+    fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
+        let mut walker = Walker::new(sink.name(), input);
+        let (mut header, mut reader, mut early) = (Object::new(), None, Vec::new());
+        let mut has_cache = false;
         walker.enter(b'{')?;
-        while let Some(key) = walker.member()? {
-            let line = walker.line;
-            match (walker.value()?, &mut reader) {
-                (Some(entry), Some(reader)) => reader.take(line, &key, entry, sink)?,
-                // A formatter that sorts names puts the header last.
-                (Some(entry), None) => early.push((line, key, entry)),
-                (None, _) => {}
+        while let Some(name) = walker.member()? {
+            if name != "cache" {
+                header.extend(walker.value()?.map(|value| (name, value)));
+                continue;
+            }
+            has_cache = true;
+            if header.contains_key(NAMES) && header.contains_key("kernel_name") {
+                reader = Some(Entries::new(&header, sink)?);
+            }
+            walker.enter(b'{')?;
+            while let Some(key) = walker.member()? {
+                let line = walker.line;
+                match (walker.value()?, &mut reader) {
+                    (Some(entry), Some(reader)) => reader.take(line, &key, entry, sink)?,
+                    // A formatter that sorts names puts the header last.
+                    (Some(entry), None) => early.push((line, key, entry)),
+                    (None, _) => {}
+                }
             }
         }
+        walker.end()?;
+        if !has_cache {
+            return Err(walker.error("the file ends with no `cache`"));
+        }
+        if reader.is_none() {
+            let mut reader = Entries::new(&header, sink)?;
+            early
+                .into_iter()
+                .try_for_each(|(line, key, entry)| reader.take(line, &key, entry, sink))?;
+        }
+        if walker.is_cut {
+            sink.skip(walker.line, "last line, cut in the middle");
+        }
+        if walker.is_unclosed {
+            sink.remark(walker.line, "cache left unclosed, as by a run that was killed");
+        }
+        Ok(())
     }
-    walker.end()?;
-    if !has_cache {
-        return Err(walker.error("the file ends with no `cache`"));
-    }
-    if reader.is_none() {
-        let mut reader = Reader::new(&header, sink)?;
-        early
-            .into_iter()
-            .try_for_each(|(line, key, entry)| reader.take(line, &key, entry, sink))?;
-    }
-    if walker.is_cut {
-        sink.skip(walker.line, "last line, cut in the middle");
-    }
-    if walker.is_unclosed {
-        sink.remark(walker.line, "cache left unclosed, as by a run that was killed");
-    }
-    Ok(())
 }
 
-struct Reader {
+struct Entries {
     kernel: Kernel,
     names: Vec<String>,
 }
 
-impl Reader {
+impl Entries {
     fn new(header: &Object, sink: &mut Sink<'_>) -> Result<Self> {
         let names = header.get(NAMES).and_then(|it| serde_json::from_value(it.clone()).ok());
         let names =
@@ -88,6 +97,10 @@ pub(crate) struct CacheWriter {
 }
 
 impl Writer for CacheWriter {
+    fn holds(&self) -> Holds {
+        Holds::Trials
+    }
+
     fn refusal(&self, _: &str, row: &Measurement) -> Option<&'static str> {
         super::refusal(row)
     }

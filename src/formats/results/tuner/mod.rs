@@ -13,8 +13,8 @@ use itertools::join;
 use serde_json::{Map, Value as Json};
 
 use super::Format;
-use super::export::Output;
-use super::import::Sink;
+use super::output::Output;
+use super::sink::Sink;
 use crate::error::{Result, invalid, require};
 use crate::problem::excerpt;
 use crate::record::{Measurement, stored_text};

@@ -6,8 +6,9 @@ use serde_json::{Value as Json, json};
 use super::{ERROR, Kernel, Object, Results, STEPS};
 use crate::FailureKind;
 use crate::error::{Result, invalid, require};
-use crate::formats::results::export::{Output, Writer};
-use crate::formats::results::import::{Key, Sink};
+use crate::formats::results::output::Output;
+use crate::formats::results::sink::{Key, Sink};
+use crate::formats::results::traits::{Holds, Probe, Reader, Writer};
 use crate::formats::text::Input;
 use crate::formats::text::json::Walker;
 use crate::problem::excerpt;
@@ -21,43 +22,51 @@ const INVALIDITIES: [(&str, FailureKind); 5] = [
     ("constraints", FailureKind::Limit),
 ];
 
-pub(crate) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
-    let mut walker = Walker::new(sink.name(), input);
-    let (mut header, mut unit_ms, mut kernel) = (Object::new(), 1.0, None);
-    walker.enter(b'{')?;
-    while let Some(name) = walker.member()? {
-        if name != "results" {
-            if let Some(Json::Object(metadata)) = walker.value()?.filter(|_| name == "metadata") {
-                let unit = metadata.get("timeunit").and_then(Json::as_str).unwrap_or_default();
-                unit_ms =
-                    milliseconds_in(unit).map_err(|cause| walker.error(cause))?.unwrap_or(1.0);
-                if kernel.is_some() && unit_ms != 1.0 {
-                    return Err(
-                        walker.error(format!("times in {unit}: put `metadata` before `results`"))
-                    );
+pub(crate) struct ResultsReader;
+
+impl Reader for ResultsReader {
+    fn recognise(&self, line: &Probe<'_>) -> Option<usize> {
+        line.find_member(line.head, "results")
+    }
+
+    fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
+        let mut walker = Walker::new(sink.name(), input);
+        let (mut header, mut unit_ms, mut kernel) = (Object::new(), 1.0, None);
+        walker.enter(b'{')?;
+        while let Some(name) = walker.member()? {
+            if name != "results" {
+                if let Some(Json::Object(metadata)) = walker.value()?.filter(|_| name == "metadata")
+                {
+                    let unit = metadata.get("timeunit").and_then(Json::as_str).unwrap_or_default();
+                    unit_ms =
+                        milliseconds_in(unit).map_err(|cause| walker.error(cause))?.unwrap_or(1.0);
+                    if kernel.is_some() && unit_ms != 1.0 {
+                        return Err(walker
+                            .error(format!("times in {unit}: put `metadata` before `results`")));
+                    }
+                    header = metadata;
+                    header.shift_remove("timeunit");
                 }
-                header = metadata;
-                header.shift_remove("timeunit");
+                continue;
             }
-            continue;
-        }
-        let kernel = kernel.insert(Kernel::new(header.clone(), sink)?);
-        walker.enter(b'[')?;
-        while walker.has_more(b']')? {
-            let line = walker.line;
-            if let Some(result) = walker.value()? {
-                let row = row(&result, unit_ms, kernel);
-                let key = kernel.problem.key();
-                let outcome = row.and_then(|row| sink.record(line, key, Key::None, vec![row]));
-                sink.settle(line, outcome)?;
+            let kernel = kernel.insert(Kernel::new(header.clone(), sink)?);
+            walker.enter(b'[')?;
+            while walker.has_more(b']')? {
+                let line = walker.line;
+                if let Some(result) = walker.value()? {
+                    let row = row(&result, unit_ms, kernel);
+                    let key = kernel.problem.key();
+                    let outcome = row.and_then(|row| sink.record(line, key, Key::None, vec![row]));
+                    sink.settle(line, outcome)?;
+                }
             }
         }
+        walker.end()?;
+        if walker.is_unclosed {
+            return sink.settle(walker.line, Err(invalid!("the file is cut short")));
+        }
+        kernel.map(drop).ok_or_else(|| walker.error("the file ends with no `results`"))
     }
-    walker.end()?;
-    if walker.is_unclosed {
-        return sink.settle(walker.line, Err(invalid!("the file is cut short")));
-    }
-    kernel.map(drop).ok_or_else(|| walker.error("the file ends with no `results`"))
 }
 
 fn milliseconds_in(unit: &str) -> Result<Option<f64>> {
@@ -134,6 +143,10 @@ pub(crate) struct ResultsWriter {
 }
 
 impl Writer for ResultsWriter {
+    fn holds(&self) -> Holds {
+        Holds::Trials
+    }
+
     fn refusal(&self, _: &str, row: &Measurement) -> Option<&'static str> {
         super::refusal(row)
     }

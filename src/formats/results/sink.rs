@@ -6,14 +6,70 @@ use std::sync::Arc;
 
 use twox_hash::XxHash3_64;
 
-use super::{File, Options, Summary, UNKNOWN_DEVICE};
+use super::{Format, Tally};
 use crate::error::{Error, Result, invalid};
-use crate::formats::results::{Format, Tally};
 use crate::formats::text::{Input, Line, Lines, cells};
 use crate::outcome::is_usable;
-use crate::record::Measurement;
+use crate::record::{Measurement, Wanted};
 use crate::store::{Arrivals, Spool, SpooledRecord};
 use crate::{Problem, Target};
+
+/// The architecture of rows whose file names no device.
+pub(crate) const UNKNOWN_DEVICE: &str = "unknown";
+
+/// What the user says of the files.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Options {
+    pub format: Option<Format>,
+    /// In place of the device that a file names.
+    pub device: Option<Target>,
+    /// For tuners' files, in place of what their kernel's name and size give.
+    pub problem: Option<Problem>,
+    pub solver: Option<String>,
+    pub skip_bad_lines: bool,
+}
+
+/// What became of one file. Each entry was added, known, retracted, a repeat, or untuned.
+#[derive(Debug, Clone)]
+pub(crate) struct Summary {
+    pub name: String,
+    pub format: Format,
+    pub targets: BTreeSet<Target>,
+    /// Lines of data, rows of a table or configs of a tuner, repeats included.
+    pub records: u64,
+    /// The candidates in them.
+    pub entries: u64,
+    pub arrivals: Arrivals,
+    /// Entries that the original tool would not use, since another has their key.
+    pub repeats: Tally,
+    /// Problems that a host met, with no result.
+    pub untuned: u64,
+    /// Lines that held no record.
+    pub skipped: Tally,
+    /// What was kept, but is worth knowing.
+    pub remarks: Tally,
+}
+
+pub(super) struct File {
+    pub(super) summary: Summary,
+    pub(super) hash: u64,
+    /// The target of all its rows, if only its end could tell.
+    pub(super) target: Option<Arc<Target>>,
+    pub(super) untuned: BTreeSet<String>,
+}
+
+impl File {
+    pub(super) fn wanted(&self) -> impl Iterator<Item = Wanted> {
+        self.target.iter().flat_map(|target| {
+            self.untuned.iter().map(|problem| Wanted {
+                problem: problem.clone(),
+                device: Target::new(&target.arch, target.units, ""),
+                workspace_limit: None,
+                deterministic: false,
+            })
+        })
+    }
+}
 
 /// A record's key in its own file, and how the file's own tool settles repeats of it.
 #[derive(Debug, Clone, Copy)]
@@ -151,11 +207,11 @@ impl<'s> Sink<'s> {
     }
 
     /// Takes a record that names a problem, but no result.
-    pub fn untuned(&mut self, line: u64, problem: &Problem) {
+    pub fn untuned(&mut self, line: u64, problem: &Problem, format: Format) {
         let summary = &mut self.file.summary;
         summary.records += 1;
         summary.entries += 1;
-        summary.format = Format::TunableOpUntuned;
+        summary.format = format;
         if self.file.untuned.insert(problem.key().to_owned()) {
             summary.untuned += 1;
         } else {

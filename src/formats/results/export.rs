@@ -1,14 +1,14 @@
 //! Writes a store's rows in a format, and accounts for those that it cannot hold.
 
-mod output;
-
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::output::Output;
+pub(crate) use super::output::{Options, Summary};
+use super::traits::{Holds, Writer};
 pub(crate) use crate::formats::text::Compression;
-pub(crate) use output::{Output, is_plain};
 
-use super::{Format, Tally, hipblaslt, miopen, own, tunableop, tuner};
+use super::{Format, tunableop};
 use crate::Target;
 use crate::error::{Result, invalid};
 use crate::record::{Measurement, Miss, Record, Rule, RuleKind};
@@ -17,53 +17,9 @@ use crate::store::{Depth, Store, each_problem};
 /// How many of the choices an error lists.
 const MAX_SCOPES: usize = 20;
 
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Options {
-    /// Only rows whose toolchain contains each of these.
-    pub toolchain: Vec<String>,
-    /// Leave out zero, negative and infinite times.
-    pub usable_only: bool,
-    /// The order of the parameters in a tuner's file.
-    pub parameters: Vec<String>,
-}
-
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Summary {
-    /// The name under which the tool looks for the file.
-    pub file_name: String,
-    /// Whether the tool looks under no other name.
-    pub is_name_fixed: bool,
-    pub records: u64,
-    pub entries: u64,
-    pub left_out: Tally,
-    pub remarks: Tally,
-}
-
-/// One format's writer.
-pub(crate) trait Writer {
-    /// Why the format cannot hold the row.
-    fn refusal(&self, _key: &str, _row: &Measurement) -> Option<&'static str> {
-        None
-    }
-
-    /// What all rows of one file must have in common, in words.
-    fn scope(&self, key: &str, row: &Measurement) -> String;
-
-    /// Reorders rows that come fastest first, where the tool has another idea of the best.
-    fn rank(&self, _rows: &mut [&Measurement]) {}
-
-    /// Writes one problem. There is at least one row, and the best come first.
-    fn write(&mut self, key: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()>;
-
-    /// Ends the file, and returns its usual name.
-    fn finish(self: Box<Self>, out: &mut Output) -> Result<String>;
-}
-
 /// The device that a file of this name is for, if the name tells.
 pub(crate) fn device_of_name(format: Format, name: &str) -> Option<Target> {
-    let is_miopen =
-        matches!(format, Format::MiopenFind | Format::MiopenPerf | Format::MiopenPerfSqlite);
-    Some(miopen::name::target_of(name)).filter(|target| is_miopen && !target.arch.is_empty())
+    format.reader().device_of_name(name)
 }
 
 /// Writes what `wanted` and `narrow` leave of the stores into the empty file `to`.
@@ -76,7 +32,7 @@ pub(crate) fn export(
     to: &Path,
 ) -> Result<Summary> {
     let mut out = Output::create(to)?;
-    let mut writer = writer(format, options, to, &mut out)?;
+    let mut writer = format.writer(options, &mut out)?;
     let mut scopes = BTreeSet::new();
     each_problem(stores, wanted, |key, mut records| -> Result<()> {
         for record in &mut records {
@@ -85,7 +41,7 @@ pub(crate) fn export(
                 |it: &Target| options.toolchain.iter().all(|text| it.toolchain.contains(text));
             record.measurements.retain(|row| is_wanted(&row.target));
         }
-        let rows = select(key, &records, format, options, &*writer, &mut out.summary);
+        let rows = select(key, &records, options, &*writer, &mut out.summary);
         for row in &rows {
             if scopes.len() < MAX_SCOPES {
                 scopes.insert(writer.scope(key, row));
@@ -102,7 +58,7 @@ pub(crate) fn export(
              --solver or --matching\n  {scopes}"
         ));
     }
-    out.require_entries(format)?;
+    out.require_entries(name)?;
     out.summary.file_name = writer.finish(&mut out)?;
     out.finish()
 }
@@ -118,36 +74,14 @@ pub(crate) fn untuned(stores: &[&Store], misses: &[Miss], to: &Path) -> Result<S
     }
     let mut out = Output::create(to)?;
     out.summary.file_name = tunableop::write_untuned(problems, &mut out)?;
-    out.require_entries(Format::TunableOpUntuned)?;
+    out.require_entries(Format::TunableOpUntuned.name())?;
     out.finish()
-}
-
-fn writer(
-    format: Format,
-    options: &Options,
-    to: &Path,
-    out: &mut Output,
-) -> Result<Box<dyn Writer>> {
-    let order = options.parameters.clone();
-    Ok(match format {
-        Format::MiopenFind => Box::new(miopen::find::FindWriter::default()),
-        Format::MiopenPerf => Box::new(miopen::perf::PerfWriter::default()),
-        Format::MiopenPerfSqlite => Box::new(miopen::perf::PerfWriter::sqlite(to)?),
-        Format::TunableOp => Box::new(tunableop::ResultsWriter),
-        Format::TunableOpUntuned => return Err(invalid!("an untuned file holds no measurements")),
-        Format::HipBlasLt => Box::new(hipblaslt::TuningWriter::default()),
-        Format::KernelTuner => Box::new(tuner::cache::CacheWriter { order }),
-        Format::T4 => Box::new(tuner::t4::ResultsWriter { order }),
-        Format::Csv => Box::new(own::csv::CsvWriter::new(out)?),
-        Format::JsonLines => Box::new(own::jsonl::LinesWriter),
-    })
 }
 
 /// One problem's rows that may go into the file: pinned, then timed, then the rest.
 fn select<'r>(
     key: &str,
     records: &'r [Record],
-    format: Format,
     options: &Options,
     writer: &dyn Writer,
     summary: &mut Summary,
@@ -155,16 +89,15 @@ fn select<'r>(
     let rules: Vec<&Rule> = records.iter().flat_map(|it| &it.rules).map(|(_, rule)| rule).collect();
     let is_under =
         |kind, row: &Measurement| rules.iter().any(|it| it.kind == kind && it.covers_row(row));
-    let is_own = matches!(format, Format::Csv | Format::JsonLines);
-    let can_pin =
-        !is_own && !matches!(format, Format::MiopenFind | Format::KernelTuner | Format::T4);
+    let is_own = writer.holds() == Holds::Everything;
+    let can_pin = writer.holds() == Holds::Choices;
     let is_unusable = |row: &Measurement| row.time_ms.is_some() && row.usable_time().is_none();
 
     let mut rows: Vec<_> = records.iter().flat_map(|record| &record.measurements).collect();
     rows.sort_by_key(|row| row.id);
     rows.dedup_by_key(|row| row.id);
-    // A tuner's file holds the failure itself.
-    let holds_failures = is_own || matches!(format, Format::KernelTuner | Format::T4);
+    // A format that cannot hold a failure must not hold the times of the failed candidate.
+    let holds_failures = is_own || writer.holds() == Holds::Trials;
     let failures: Vec<_> =
         rows.iter().copied().filter(|row| !holds_failures && row.disqualifies()).collect();
     rows.retain(|row| {

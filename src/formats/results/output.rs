@@ -3,15 +3,37 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::Summary;
+use super::Tally;
 use crate::error::{Error, Result, invalid, require};
-use crate::formats::results::Format;
 use crate::formats::text::cells;
 use crate::record::Measurement;
 
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Options {
+    /// Only rows whose toolchain contains each of these.
+    pub toolchain: Vec<String>,
+    /// Leave out zero, negative and infinite times.
+    pub usable_only: bool,
+    /// The order of the parameters in a tuner's file.
+    pub parameters: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Summary {
+    /// The name under which the tool looks for the file.
+    pub file_name: String,
+    /// Whether the tool looks under no other name.
+    pub is_name_fixed: bool,
+    pub records: u64,
+    pub entries: u64,
+    pub left_out: Tally,
+    pub remarks: Tally,
+}
+
 pub(crate) struct Output {
+    pub path: PathBuf,
     file: BufWriter<File>,
     pub summary: Summary,
 }
@@ -19,7 +41,7 @@ pub(crate) struct Output {
 impl Output {
     pub(super) fn create(path: &Path) -> Result<Self> {
         let file = BufWriter::new(File::create(path).map_err(error)?);
-        Ok(Self { file, summary: Summary::default() })
+        Ok(Self { path: path.to_owned(), file, summary: Summary::default() })
     }
 
     /// Lets `write!` take this.
@@ -57,9 +79,9 @@ impl Output {
         });
     }
 
-    pub(super) fn require_entries(&self, format: Format) -> Result<()> {
+    pub(super) fn require_entries(&self, name: &str) -> Result<()> {
         let reasons = self.summary.left_out.items().map(|item| format!("\n  left out: {item}"));
-        let (name, reasons) = (format.name(), String::from_iter(reasons));
+        let reasons = String::from_iter(reasons);
         require!(self.summary.entries > 0, "there is nothing to export as {name}{reasons}");
         Ok(())
     }

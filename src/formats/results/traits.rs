@@ -1,0 +1,95 @@
+//! What each format implements.
+
+use super::output::Output;
+use super::sink::Sink;
+use crate::Target;
+use crate::error::Result;
+use crate::formats::text::{Input, cells};
+use crate::record::Measurement;
+
+/// One format's reader.
+pub(crate) trait Reader {
+    /// The first bytes of a binary format. A format that has none is given decoded text.
+    fn magic(&self) -> Option<&'static [u8]> {
+        None
+    }
+
+    /// If the line shows this format, returns a rank. Where several formats claim one line, the
+    /// lowest rank wins.
+    fn recognise(&self, _line: &Probe<'_>) -> Option<usize> {
+        None
+    }
+
+    /// The device that a file of this name is for, if the format's names tell.
+    fn device_of_name(&self, _name: &str) -> Option<Target> {
+        None
+    }
+
+    /// Gives every record of the file to `sink`, and accounts there for every other line.
+    fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()>;
+}
+
+/// A line near the start of a text whose format is not known yet.
+pub(crate) struct Probe<'a> {
+    pub text: &'a str,
+    /// The line's cells, in lower case. A line that opens a JSON object has none.
+    pub cells: Vec<String>,
+    /// The start of the file, this line included.
+    pub head: &'a str,
+}
+
+impl<'a> Probe<'a> {
+    pub fn new(line: &'a str, head: &'a str) -> Self {
+        let (text, separator) = (line.trim_start(), cells::separator_of(line));
+        let cells = cells::split(&text.to_ascii_lowercase(), separator);
+        Self { text, cells: cells.filter(|_| !text.starts_with('{')).unwrap_or_default(), head }
+    }
+
+    pub fn has_cell(&self, name: &str) -> bool {
+        self.cells.iter().any(|cell| cell == name)
+    }
+
+    /// If the line opens a JSON object, returns where `text` first has a member of this name.
+    pub fn find_member(&self, text: &str, name: &str) -> Option<usize> {
+        let quoted = self.text.starts_with('{').then(|| format!("\"{name}\""))?;
+        let is_member = |at: &usize| text[at + quoted.len()..].trim_start().starts_with(':');
+        text.match_indices(&quoted).map(|(at, _)| at).find(is_member)
+    }
+}
+
+/// What a format can express, which decides the rows that its writer is given.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Holds {
+    /// The tool uses the first entry, so a pinned row is put first.
+    Choices,
+    /// The tool compares the times itself, so a pin is lost.
+    Times,
+    /// The file holds failures as well as times.
+    Trials,
+    /// The file holds every row, banned ones included.
+    Everything,
+}
+
+/// One format's writer.
+pub(crate) trait Writer {
+    fn holds(&self) -> Holds {
+        Holds::Choices
+    }
+
+    /// Why the format cannot hold the row.
+    fn refusal(&self, _key: &str, _row: &Measurement) -> Option<&'static str> {
+        None
+    }
+
+    /// What all rows of one file must have in common, in words.
+    fn scope(&self, key: &str, row: &Measurement) -> String;
+
+    /// Reorders rows that come fastest first, where the tool has another idea of the best.
+    fn rank(&self, _rows: &mut [&Measurement]) {}
+
+    /// Writes one problem. There is at least one row, and the best come first.
+    fn write(&mut self, key: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()>;
+
+    /// Ends the file, and returns its usual name.
+    fn finish(self: Box<Self>, out: &mut Output) -> Result<String>;
+}
