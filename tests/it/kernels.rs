@@ -200,7 +200,7 @@ fn compiled_code_objects_are_tuned() {
     let source = "__global__ void fill(int* y) { *y = FINDDB_MAX_VGPRS; emulated_delay(2 - WAY); }";
     gpu.sandbox.write("fill.hip", source);
     gpu.tune();
-    // The emulated compiler's objects are to be had only from the cache.
+    // Only the cache holds the objects that the emulated compiler has made.
     let folder = fs::read_dir(gpu.device.dir().join("cache")).unwrap().next().unwrap().unwrap();
     let entries = fs::read_dir(folder.path()).unwrap().map(|it| fs::read(it.unwrap().path()));
     let find = |bytes: &[u8], sign: &[u8]| bytes.windows(sign.len()).position(|it| it == sign);

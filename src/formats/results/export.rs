@@ -14,7 +14,7 @@ use crate::error::{Result, invalid};
 use crate::record::{Measurement, Miss, Record, Rule, RuleKind};
 use crate::store::{Depth, Store, each_problem};
 
-/// How many of the choices an error lists.
+/// How many scopes are listed in the error for an export that mixes several.
 const MAX_SCOPES: usize = 20;
 
 /// The device that a file of this name is for, if the name tells.
@@ -78,7 +78,7 @@ pub(crate) fn untuned(stores: &[&Store], misses: &[Miss], to: &Path) -> Result<S
     out.finish()
 }
 
-/// One problem's rows that may go into the file: pinned, then timed, then the rest.
+/// Returns the rows of one problem that may go into the file: pinned, then timed, then the rest.
 fn select<'r>(
     key: &str,
     records: &'r [Record],

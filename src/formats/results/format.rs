@@ -87,7 +87,7 @@ impl Format {
         Some([self.name(), ": ", rest].concat().into())
     }
 
-    /// What [`note`](Self::note) was given, if the row came from this format.
+    /// Returns the text that [`note`](Self::note) was given, if the row came from this format.
     pub(crate) fn read_note(self, row: &Measurement) -> Option<&str> {
         row.note.as_deref()?.strip_prefix(self.name())?.strip_prefix(": ")
     }

@@ -12,9 +12,9 @@ use crate::record::Measurement;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Options {
-    /// Only rows whose toolchain contains each of these.
+    /// A row is exported only if its toolchain contains each of these.
     pub toolchain: Vec<String>,
-    /// Leave out zero, negative and infinite times.
+    /// Whether to leave out zero, negative and infinite times.
     pub usable_only: bool,
     /// The order of the parameters in a tuner's file.
     pub parameters: Vec<String>,
@@ -44,7 +44,7 @@ impl Output {
         Ok(Self { path: path.to_owned(), file, summary: Summary::default() })
     }
 
-    /// Lets `write!` take this.
+    /// This method lets `write!` and `writeln!` take an `Output`.
     pub fn write_fmt(&mut self, text: fmt::Arguments<'_>) -> Result<()> {
         self.file.write_fmt(text).map_err(error)
     }

@@ -1,4 +1,4 @@
-//! Where a format's reader puts its records, and accounts for the rest of the file.
+//! Takes the records that a format's reader finds, and accounts for the rest of the file.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -17,13 +17,13 @@ use crate::{Problem, Target};
 /// The architecture of rows whose file names no device.
 pub(crate) const UNKNOWN_DEVICE: &str = "unknown";
 
-/// What the user says of the files.
+/// The user's choices for an import.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Options {
     pub format: Option<Format>,
-    /// In place of the device that a file names.
+    /// This replaces the device that a file names.
     pub device: Option<Target>,
-    /// For tuners' files, in place of what their kernel's name and size give.
+    /// In a tuner's file, this replaces the problem that the kernel's name and size give.
     pub problem: Option<Problem>,
     pub solver: Option<String>,
     pub skip_bad_lines: bool,
@@ -37,7 +37,7 @@ pub(crate) struct Summary {
     pub targets: BTreeSet<Target>,
     /// Lines of data, rows of a table or configs of a tuner, repeats included.
     pub records: u64,
-    /// The candidates in them.
+    /// The candidates in those records.
     pub entries: u64,
     pub arrivals: Arrivals,
     /// Entries that the original tool would not use, since another has their key.
@@ -46,14 +46,14 @@ pub(crate) struct Summary {
     pub untuned: u64,
     /// Lines that held no record.
     pub skipped: Tally,
-    /// What was kept, but is worth knowing.
+    /// Remarks on entries that were imported.
     pub remarks: Tally,
 }
 
 pub(super) struct File {
     pub(super) summary: Summary,
     pub(super) hash: u64,
-    /// The target of all its rows, if only its end could tell.
+    /// The target of all the file's rows, if it was known only at the end of the file.
     pub(super) target: Option<Arc<Target>>,
     pub(super) untuned: BTreeSet<String>,
 }
@@ -71,7 +71,7 @@ impl File {
     }
 }
 
-/// A record's key in its own file, and how the file's own tool settles repeats of it.
+/// A record's key in its own file, and which record the file's tool uses if the key is repeated.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Key<'k> {
     FirstWins(&'k str),
@@ -84,10 +84,10 @@ pub(crate) struct Sink<'s> {
     pub options: &'s Options,
     spool: &'s Spool,
     number: u32,
-    /// The line that told the format. Titles can only stand above it.
+    /// The line by which the format was recognised. Titles can only stand above it.
     first_line: u64,
     last_target: Option<(Target, Arc<Target>)>,
-    /// Whether the line in hand is the last, and has no end.
+    /// Whether the current line is the last, and has no line end.
     pub may_be_cut: bool,
     file: File,
 }
@@ -138,7 +138,8 @@ impl<'s> Sink<'s> {
         self.name().rsplit('/').next().unwrap_or_default()
     }
 
-    /// The target for rows whose file says this of theirs. An empty architecture is unknown.
+    /// Returns the target under which to store rows, given the target that their file states. An
+    /// empty architecture means that the file states none.
     pub fn target(&mut self, mut stated: Target) -> Arc<Target> {
         Target::respell(&mut stated.arch);
         if let Some((_, target)) = self.last_target.as_ref().filter(|(last, _)| *last == stated) {
@@ -219,7 +220,7 @@ impl<'s> Sink<'s> {
         }
     }
 
-    /// Counts an entry that another in its record hides.
+    /// Counts an entry whose solver has already appeared in the same record.
     pub fn repeated_entry(&mut self, line: u64) {
         let summary = &mut self.file.summary;
         summary.entries += 1;
@@ -237,9 +238,9 @@ impl<'s> Sink<'s> {
         self.file.summary.remarks.add(what, 1).at(line);
     }
 
-    /// Settles the outcome of reading one record: a bad one ends the import, unless the user has
-    /// said to pass such over.
-    pub fn settle(&mut self, line: u64, outcome: Result<()>) -> Result<()> {
+    /// Takes the outcome of reading one record. A bad record ends the import, unless the user has
+    /// asked to skip bad lines.
+    pub fn fail_or_skip(&mut self, line: u64, outcome: Result<()>) -> Result<()> {
         match outcome {
             Err(Error::Invalid(cause)) if self.options.skip_bad_lines => {
                 let item = self.file.summary.skipped.add("bad lines", 1).at(line);
@@ -258,9 +259,9 @@ impl<'s> Sink<'s> {
     }
 
     /// Whether the line is blank, a comment or a title, and has been counted as that.
-    pub fn passes_over(&mut self, line: Line<'_>) -> bool {
+    pub fn skips(&mut self, line: Line<'_>) -> bool {
         let text = line.text.trim().trim_end_matches(cells::SEPARATORS);
-        // Records have long runs with no space, so a damaged first one is not taken for a title.
+        // Records have long runs with no space, so a damaged first record is not taken for a title.
         let is_prose = || text.split_whitespace().all(|word| word.len() < 32);
         let what = match text {
             _ if cells::is_empty_row(text) => "blank lines",
@@ -280,13 +281,13 @@ impl<'s> Sink<'s> {
     ) -> Result<()> {
         let mut lines = Lines::new(self.name(), input);
         while let Some(line) = lines.next_line()? {
-            if !self.passes_over(line) {
+            if !self.skips(line) {
                 self.may_be_cut = !line.is_ended;
                 if self.may_be_cut {
                     self.remark(line.number, "last line with no end, which may be cut short");
                 }
                 let outcome = read(self, line.number, line.text);
-                self.settle(line.number, outcome)?;
+                self.fail_or_skip(line.number, outcome)?;
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Counts of what an import or export passed over or had to decide, for its summary.
+//! Counts what an import or export skipped or had to decide, for its summary.
 
 use std::fmt;
 

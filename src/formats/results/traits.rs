@@ -81,10 +81,11 @@ pub(crate) trait Writer {
         None
     }
 
-    /// What all rows of one file must have in common, in words.
+    /// Describes what all rows of one file must share, such as the device. An export whose rows
+    /// differ in this is refused.
     fn scope(&self, key: &str, row: &Measurement) -> String;
 
-    /// Reorders rows that come fastest first, where the tool has another idea of the best.
+    /// Reorders the rows, which come fastest first, if the tool ranks them otherwise.
     fn rank(&self, _rows: &mut [&Measurement]) {}
 
     /// Writes one problem. There is at least one row, and the best come first.

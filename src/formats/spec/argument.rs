@@ -12,7 +12,7 @@ use crate::{Arg, Buffer, Result, Role};
 
 /// The most bytes of a buffer whose values are made here, and not on the device.
 const MAX_CONTENT: u64 = 512 << 20;
-/// As the drivers align an allocation.
+/// Scratch memory is aligned as the drivers align an allocation.
 const SCRATCH_ALIGNMENT: u64 = 256;
 
 pub(super) struct Argument {
@@ -29,7 +29,7 @@ pub(super) enum Kind {
         size: Formula,
         fill: Fill,
     },
-    /// A part of the workspace, of so many elements.
+    /// A part of the workspace. The formula gives its number of elements.
     Scratch(Formula),
 }
 
@@ -105,7 +105,7 @@ impl Argument {
         Ok(buffer.bytes() as usize / element.size())
     }
 
-    /// Both ends are included.
+    /// Returns uniform random values from `low` to `high`, both included.
     fn random(&self, element: Element, buffer: &Buffer, low: f64, high: f64) -> Result<Vec<u8>> {
         let is_real = matches!(element, Element::Real(_));
         let (low, high) = if is_real { (low, high) } else { (low.ceil(), high.floor()) };
@@ -123,7 +123,7 @@ impl Argument {
         Ok(bytes)
     }
 
-    /// An `.npy` file with a value for each element of this buffer.
+    /// Reads an `.npy` file, which must have a value for each element of this buffer.
     pub fn load(&self, file: &Template, scope: &Scope<'_>, folder: &Path) -> Result<Vec<u8>> {
         let (path, element) = (folder.join(file.fill(scope)?), self.element(scope)?);
         let fault = |cause: String| file.location.error(format!("{}: {cause}", path.display()));
@@ -140,7 +140,7 @@ impl Argument {
     }
 }
 
-/// What a launch gets for each argument, and the bytes of workspace that they take.
+/// Returns what a launch is passed for each argument, and the bytes of workspace that they need.
 pub(super) fn bind(arguments: &[Argument], scope: &Scope<'_>) -> Result<(Vec<Arg>, u64)> {
     let (mut args, mut buffers, mut workspace) = (Vec::new(), 0, 0u64);
     for argument in arguments {

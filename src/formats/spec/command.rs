@@ -50,7 +50,7 @@ impl CommandSpec {
 
         // A program from `PATH` is mostly an interpreter, which may differ from node to node.
         let own_program = Some(name).filter(|it| it.text().is_ok_and(|text| text.contains('/')));
-        let mut contents = vec![root.essence(DOMAIN_KEYS).into_bytes()];
+        let mut contents = vec![root.canonical_text(DOMAIN_KEYS).into_bytes()];
         for file in own_program.into_iter().chain(root.list("sources")) {
             contents.push(std::fs::read(folder.join(file.text()?)).map_err(|e| file.error(e))?);
         }
@@ -81,7 +81,7 @@ impl CommandSpec {
     pub fn solver(self: &Arc<Self>, program_runner: ProgramRunner) -> Solver<'static> {
         let [a, b, c] = std::array::from_fn(|_| Arc::clone(self));
         let measure = move |problem: &Problem, config: &Config| {
-            // A run is seen to its end, since a config that was cut short has no result.
+            // A run is never cancelled, since a config that was cut short has no result.
             let never = AtomicBool::new(false);
             a.time_in(&program_runner.run(
                 &mut a.command(problem, config)?,
@@ -138,7 +138,8 @@ fn unit_ms(node: &Node) -> Result<f64> {
     unit.map(|it| it.1).ok_or_else(|| node.error("it must be s, ms, us or ns"))
 }
 
-/// In milliseconds. A unit that follows prevails, since many programs choose theirs by the size.
+/// Parses the time that starts `text`, in milliseconds. A printed unit overrides `unit_ms`, since
+/// many programs choose their unit by the magnitude.
 fn leading_time(text: &str, unit_ms: f64) -> Option<f64> {
     let text = text.trim_start_matches([' ', '\t', ':', '=']);
     let end = text.find(|c: char| !c.is_ascii_digit() && !".eE+-".contains(c));

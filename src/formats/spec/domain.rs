@@ -1,4 +1,4 @@
-//! What a spec has tuned: its problems, and the space of each.
+//! What a spec asks to tune: its problems, and the space of each.
 
 use super::formula::{DEVICE_NAMES, Formula, device_values};
 use crate::formats::text::node::{Content, Node, SourceLocation};
@@ -13,9 +13,9 @@ pub(super) struct Domain {
     pub restrictions: Vec<Formula>,
     /// The problem's fields.
     pub field_names: Vec<String>,
-    /// Those and the parameters.
+    /// The fields and the parameters.
     pub host_names: Vec<String>,
-    /// Those and the device's limits.
+    /// The fields, the parameters and the device's limits.
     pub names: Vec<String>,
     default: Vec<(String, Value)>,
     file: SourceLocation,
@@ -94,7 +94,8 @@ impl Domain {
         Ok(())
     }
 
-    /// The fields of a problem that is of this kind, listed or not.
+    /// Returns a problem's fields if it has this spec's name and field names, even if it is not
+    /// listed.
     pub fn fields_of<'p>(&self, problem: &'p Problem) -> Option<&'p Config> {
         let fields = problem.fields().filter(|_| problem.primitive() == self.name)?;
         fields.iter().map(|it| it.0).eq(&self.field_names).then_some(fields)
@@ -135,7 +136,7 @@ impl Domain {
         self.default.iter().all(|(name, value)| config.get(name) == Some(value))
     }
 
-    /// A space's error, at the line of the restriction that it quotes.
+    /// Places a space's error at the line of the restriction that the message quotes.
     pub fn locate(&self, problem: &Problem, cause: Error) -> Error {
         let message = cause.to_string();
         let quoted =

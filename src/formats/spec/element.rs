@@ -11,7 +11,7 @@ pub(super) enum Element {
     Bool,
 }
 
-/// Wide enough for any element.
+/// A number that can hold the value of any element.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Number {
     Real(f64),
@@ -19,7 +19,7 @@ pub(super) enum Number {
 }
 
 impl Element {
-    /// By its name in C, NumPy or finddb's keys.
+    /// Finds a type by its name in C, NumPy or finddb's keys.
     pub fn named(name: &str) -> Result<Self> {
         let lower = name.trim().to_ascii_lowercase();
         let whole = |bytes, signed| Self::Whole { bytes, signed };
@@ -58,7 +58,8 @@ impl Element {
         }
     }
 
-    /// The runner's type for it, and how many of those make one element.
+    /// Returns the runner's type for this element, and how many values of that type make one
+    /// element.
     pub fn stored_as(self) -> (DataType, u64) {
         match self {
             Self::Real(data_type) => (data_type, 1),

@@ -8,7 +8,7 @@ pub(super) const MAX_THREADS: &str = "device_max_threads";
 pub(super) const DEVICE_NAMES: [&str; 4] =
     [MAX_THREADS, "device_shared_memory", "device_units", "device_warp_size"];
 
-/// The values of [`DEVICE_NAMES`]. With no device, those of a common one.
+/// The values of [`DEVICE_NAMES`]. With no device, those of a typical GPU are used.
 pub(super) fn device_values(device: Option<&Device>) -> [(&'static str, u32); 4] {
     let values = device.map_or([1024, 48 << 10, 64, 32], |it| {
         [it.max_block_threads, it.shared_memory, it.target.units, it.warp_size]
@@ -16,11 +16,11 @@ pub(super) fn device_values(device: Option<&Device>) -> [(&'static str, u32); 4]
     std::array::from_fn(|at| (DEVICE_NAMES[at], values[at]))
 }
 
-/// What the names stand for.
+/// The values of the names in an expression.
 #[derive(Clone, Copy)]
 pub(super) struct Scope<'a> {
     pub fields: &'a Config,
-    /// A parameter that this leaves out stands for the list of its values.
+    /// A parameter that this config lacks evaluates to the list of all its values.
     pub config: &'a Config,
     pub params: &'a Space,
     pub device: Option<&'a Device>,
@@ -118,7 +118,7 @@ impl Template {
     }
 }
 
-/// A value as C source has it.
+/// Returns a value as C source text.
 pub(super) fn c_text(value: &Value) -> String {
     value.as_int().map_or_else(|| value.to_string(), |number| number.to_string())
 }

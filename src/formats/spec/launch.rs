@@ -1,4 +1,4 @@
-//! One launch of a spec, with sizes and names still open.
+//! One launch of a spec, whose sizes and names are still expressions.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -16,7 +16,7 @@ const MAX_OBJECTS: usize = 10_000;
 pub(super) struct Step {
     pub kernel: Template,
     pub code: Code,
-    /// Up to three each.
+    /// The grid and the block have up to three extents each.
     pub grid: Vec<Formula>,
     pub block: Vec<Formula>,
     pub shared_memory: Option<Formula>,
@@ -28,7 +28,7 @@ pub(super) struct Step {
 
 pub(super) enum Code {
     Source(Source),
-    /// The file's name, and the files that there are.
+    /// The template for the file's name, and the content of each file that matches it.
     Compiled(Template, BTreeMap<String, Arc<[u8]>>),
 }
 
@@ -116,7 +116,7 @@ impl Step {
         names.any(|name| domain.field_names.iter().any(|field| field == name))
     }
 
-    /// The restriction that the block fits the device, if the config has a say in that.
+    /// Returns the restriction that the block fits the device, if the block depends on the config.
     pub fn block_limit(
         &self,
         domain: &Domain,

@@ -83,12 +83,12 @@ impl KernelSpec {
         for step in &recipe.steps {
             domain.restrictions.extend(step.block_limit(&domain, &root.location)?);
         }
-        let version = recipe.rehearse(&domain)?;
+        let version = recipe.validate(&domain)?;
         Ok(Self(Arc::new(Parts { domain, recipe, version })))
     }
 
-    /// Each problem of a spec with its number of configs, if they can be counted. It reads no other
-    /// file, and leaves out the restrictions that need a device.
+    /// Returns each problem of a spec with its number of configs, if they can be counted. This
+    /// reads no other file, and ignores the restrictions that need a device.
     pub fn count_configs(path: impl AsRef<Path>) -> Result<Vec<(Problem, Option<u64>)>> {
         let path = path.as_ref();
         let (_, domain) = read_domain(path, &read_text(path)?)?;
@@ -121,12 +121,12 @@ impl KernelSpec {
         .dynamic(!recipe.steps.iter().any(|step| step.is_specialised(domain)))
         .deterministic(recipe.deterministic)
         .applies(move |problem, _| b.domain.fields_of(problem).is_some())
-        // This tells a handle that has met the spec before when its values have changed.
+        // The fixed space lets a handle that has cached this spec notice when its values change.
         .space(domain.params.clone())
         .space_with(move |problem, device| c.domain.space(problem, Some(device)))
         .workspace(move |problem, config| d.recipe.workspace(&d.scope(problem, config, None)?));
         Solvers::new().with(solver).with_harness(self.name(), move |problem, device| {
-            // A kernel may well be called `gemm`.
+            // A user's kernel may be called `gemm`, and built-in GEMMs must keep their own harness.
             if problem.fields().is_none() {
                 return Harness::built_in(problem);
             }
@@ -162,7 +162,7 @@ pub(crate) fn is_spec(path: &Path) -> bool {
         let mut text = decode(open(File::open(path)?)?)?;
         Ok(String::from_utf8_lossy(&peek(&mut text, 64 << 10)?).into_owned())
     };
-    // Looking into a pipe would use it up.
+    // Reading the start of a pipe would consume it.
     let Some(Ok(text)) = path.is_file().then(start) else { return false };
     let key = |line: &'_ str| {
         let key = line.split_once('=').map(|it| it.0).or_else(|| line.strip_prefix('['))?;
@@ -208,7 +208,7 @@ fn with_line_feeds(text: &str) -> String {
     text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
-/// `scale`, of `maths::scale<T>`.
+/// Returns the bare function name, such as `scale` for `maths::scale<T>`.
 fn function_name(kernel: &Node) -> Result<&str> {
     let plain = kernel.text()?.split(['<', '{']).next().unwrap_or_default();
     source::words(plain).next_back().ok_or_else(|| kernel.error("it names no function"))

@@ -10,23 +10,23 @@ use crate::hash::stable_hash;
 use crate::{Config, GpuProgram, Harness, Problem, Reference, Result, Tolerance};
 
 /// The most configs whose launches are worked out when a spec is read.
-const MAX_REHEARSED: usize = 5000;
+const MAX_VALIDATED: usize = 5000;
 
 pub(super) struct Recipe {
     /// What file names are relative to.
     pub folder: PathBuf,
     pub arguments: Vec<Argument>,
     pub steps: Vec<Step>,
-    pub judge: Judge,
+    pub reference: ReferenceKind,
     /// Absolute and relative.
     pub tolerance: Option<[Formula; 2]>,
     pub deterministic: bool,
-    /// The spec's text, less what only chooses problems and configs.
-    pub essence: String,
+    /// The spec's canonical text, without the keys that only choose problems and configs.
+    pub canonical_text: String,
 }
 
-pub(super) enum Judge {
-    Nobody,
+pub(super) enum ReferenceKind {
+    None,
     DefaultConfig,
     Kernels(Vec<Step>),
     /// A file for each argument that is written.
@@ -48,17 +48,17 @@ impl Recipe {
         Ok(argument::bind(&self.arguments, scope)?.1)
     }
 
-    /// `default` has the default config.
+    /// Builds the harness. The scope `default` must hold the default config.
     pub fn harness(&self, default: &Scope<'_>) -> Result<Harness> {
         let shared = &Scope { config: &Config::default(), ..*default };
         let buffers = self.arguments.iter().map(|it| it.buffer(shared, &self.folder).transpose());
-        let reference = match &self.judge {
-            Judge::Nobody => Reference::None,
-            Judge::DefaultConfig => Reference::Gpu(self.program(default)?.into_reference()),
-            Judge::Kernels(steps) => {
+        let reference = match &self.reference {
+            ReferenceKind::None => Reference::None,
+            ReferenceKind::DefaultConfig => Reference::Gpu(self.program(default)?.into_reference()),
+            ReferenceKind::Kernels(steps) => {
                 Reference::Gpu(self.program_of(steps, default)?.into_reference())
             }
-            Judge::Files(_) => {
+            ReferenceKind::Files(_) => {
                 let values = self.answers().map(|(it, file)| it.load(file, shared, &self.folder));
                 Reference::Values(values.map(|it| it.map(Into::into)).collect::<Result<_>>()?)
             }
@@ -71,7 +71,8 @@ impl Recipe {
     }
 
     fn answers(&self) -> impl Iterator<Item = (&Argument, &Template)> {
-        let files = if let Judge::Files(files) = &self.judge { &files[..] } else { &[] };
+        let files =
+            if let ReferenceKind::Files(files) = &self.reference { &files[..] } else { &[] };
         self.arguments.iter().filter(|it| it.is_written()).zip(files)
     }
 
@@ -90,13 +91,15 @@ impl Recipe {
         Ok(Tolerance::new(part(absolute)?, part(relative)?))
     }
 
-    /// Works out all that needs no device, so that a mistake shows before anything is measured.
-    /// Gives a hash of everything that could change a time or a verdict.
-    pub fn rehearse(&self, domain: &Domain) -> Result<u128> {
-        let references = if let Judge::Kernels(steps) = &self.judge { &steps[..] } else { &[] };
+    /// Evaluates everything that needs no device, so that a mistake shows before anything is
+    /// measured. Returns the fingerprint, which hashes everything that could change a time or a
+    /// verdict.
+    pub fn validate(&self, domain: &Domain) -> Result<u128> {
+        let references =
+            if let ReferenceKind::Kernels(steps) = &self.reference { &steps[..] } else { &[] };
         let steps = self.steps.iter().chain(references);
         let mut parts: Vec<_> = steps.flat_map(|step| step.code.contents()).collect();
-        parts.push(self.essence.clone().into());
+        parts.push(self.canonical_text.clone().into());
         let mut has_warned = false;
         for (at, problem) in domain.problems.iter().enumerate() {
             let config = &domain.default_config(problem, None)?;
@@ -117,25 +120,26 @@ impl Recipe {
                 parts.push(stable_hash([values]).to_le_bytes().into());
             }
             if at == 0 {
-                self.rehearse_configs(domain, problem, &default)?;
+                self.validate_configs(domain, problem, &default)?;
             }
         }
-        if matches!(self.judge, Judge::DefaultConfig) {
-            // Whatever a faulty default has condemned deserves another try.
+        if matches!(self.reference, ReferenceKind::DefaultConfig) {
+            // The default config is the reference, so configs that it rejected are retried if it
+            // changes.
             let unplaced = |cause| domain.locate(&domain.problems[0], cause);
             parts.push(domain.common_default().map_err(unplaced)?.to_string().into());
         }
         Ok(stable_hash(parts))
     }
 
-    fn rehearse_configs(
+    fn validate_configs(
         &self,
         domain: &Domain,
         problem: &Problem,
         scope: &Scope<'_>,
     ) -> Result<()> {
         let space = domain.space(problem, None);
-        let points = space.list(MAX_REHEARSED).map_err(|cause| domain.locate(problem, cause))?;
+        let points = space.list(MAX_VALIDATED).map_err(|cause| domain.locate(problem, cause))?;
         for point in points.iter().flatten() {
             let scope = &Scope { config: &space.config_at(point), ..*scope };
             self.workspace(scope)?;

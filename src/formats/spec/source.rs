@@ -7,14 +7,15 @@ use super::read_text;
 use crate::formats::text::node::Node;
 use crate::{Includes, Kernel, Result, Space, Value};
 
-/// Kernel Tuner's mark of a parameter for `#pragma unroll`, which takes no macro.
+/// In Kernel Tuner, a parameter with this in its name is for `#pragma unroll`, which takes no
+/// macro.
 const UNROLL_MARK: &str = "loop_unroll_factor";
 
 pub(super) struct Source {
     name: String,
     pub text: String,
     pub includes: Includes,
-    /// As a macro, one of these would break the template that declares it.
+    /// These are never defined as macros, which would break the template that declares them.
     template_parameters: Vec<String>,
 }
 
@@ -78,7 +79,7 @@ pub(super) fn words(text: &str) -> impl DoubleEndedIterator<Item = &str> {
     text.split(|c| !is_word_part(c)).filter(|word| !word.is_empty())
 }
 
-/// `scale<T, N>` as `scale<float, 4>`.
+/// Fills in a template's arguments, so that `scale<T, N>` becomes `scale<float, 4>`.
 fn instantiated(name: &str, scope: &Scope<'_>) -> String {
     let (function, arguments) = name.split_at(name.find('<').unwrap_or(name.len()));
     let pieces = arguments.split_inclusive(|c| !is_word_part(c)).map(|piece| {

@@ -6,7 +6,7 @@ use super::argument::{Argument, Fill, Kind};
 use super::domain::Domain;
 use super::formula::{Formula, Template};
 use super::launch::{Code, Step};
-use super::recipe::{Judge, Recipe};
+use super::recipe::{Recipe, ReferenceKind};
 use super::source::Source;
 use super::{function_name, split_options};
 use crate::formats::text::node::Node;
@@ -64,7 +64,7 @@ pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Reci
     let mut defines = vec![("kernel_tuner".to_owned(), reader.parse("1", kernel)?)];
     let grid_sizes = AXES.map(|axis| format!("grid_size_{axis}")).into_iter().zip(grid.clone());
     let block_sizes = AXES.map(|axis| format!("block_size_{axis}")).into_iter().zip(block.clone());
-    // One that is not used would only make each problem compile anew.
+    // A size is defined only if the source uses it, since each new value forces a compilation.
     defines.extend(
         grid_sizes
             .chain(block_sizes)
@@ -85,14 +85,14 @@ pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Reci
         folder: folder.to_owned(),
         arguments,
         steps: vec![step],
-        judge: if is_checked { Judge::DefaultConfig } else { Judge::Nobody },
+        reference: if is_checked { ReferenceKind::DefaultConfig } else { ReferenceKind::None },
         tolerance: None,
         deterministic: false,
-        essence: kernel.essence(&["ProblemSize"]) + &reader.extents()?.join(","),
+        canonical_text: kernel.canonical_text(&["ProblemSize"]) + &reader.extents()?.join(","),
     })
 }
 
-/// Written as `100`, `100.0` or `"100"`.
+/// Reads a whole number that is written as `100`, `100.0` or `"100"`.
 fn whole_number(node: &Node) -> Option<i64> {
     let number: f64 = node.scalar().ok()?.to_string().trim().parse().ok()?;
     (number.fract() == 0.0).then_some(number as i64)

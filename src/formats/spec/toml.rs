@@ -6,14 +6,14 @@ use super::argument::{Argument, Fill, Kind};
 use super::domain::Domain;
 use super::formula::{Formula, Template};
 use super::launch::{Code, Step};
-use super::recipe::{Judge, Recipe};
+use super::recipe::{Recipe, ReferenceKind};
 use super::source::Source;
 use super::{function_name, split_options};
 use crate::formats::text::node::{Content, Node};
 use crate::space::is_identifier;
 use crate::{Config, Result, Role, Value};
 
-/// Changing one of these makes no time wrong.
+/// These keys only choose what is tuned, so the fingerprint leaves them out.
 pub(super) const DOMAIN_KEYS: &[&str] =
     &["name", "problems", "parameters", "default", "restrictions"];
 const RECIPE_KEYS: &[&str] = &["launches", "reference", "tolerance", "deterministic", "include"];
@@ -91,19 +91,19 @@ pub(super) fn recipe(
         Some(launches) => reader.steps(launches)?,
         None => vec![reader.step(root, None)?],
     };
-    let judge = reader.judge()?;
+    let reference = reader.reference()?;
     root.need("arguments")?.location.require(
-        matches!(judge, Judge::Nobody) || arguments.iter().any(Argument::is_written),
+        matches!(reference, ReferenceKind::None) || arguments.iter().any(Argument::is_written),
         "none has the access `out` or `inout`, so there is nothing to check",
     )?;
     Ok(Recipe {
         folder: folder.to_owned(),
         arguments,
         steps,
-        judge,
+        reference,
         tolerance: root.get("tolerance").map(|node| tolerance(node, domain)).transpose()?,
         deterministic: deterministic(root)?,
-        essence: root.essence(&[DOMAIN_KEYS, &["include"]].concat()),
+        canonical_text: root.canonical_text(&[DOMAIN_KEYS, &["include"]].concat()),
     })
 }
 
@@ -248,20 +248,22 @@ impl Reader<'_> {
         position.ok_or_else(|| name.error(format!("there is no argument `{wanted}`")))
     }
 
-    fn judge(&self) -> Result<Judge> {
-        let Some(node) = self.root.get("reference") else { return Ok(Judge::DefaultConfig) };
+    fn reference(&self) -> Result<ReferenceKind> {
+        let Some(node) = self.root.get("reference") else {
+            return Ok(ReferenceKind::DefaultConfig);
+        };
         match (node.text(), node.get("files")) {
-            (Ok("default"), _) => Ok(Judge::DefaultConfig),
-            (Ok("none"), _) => Ok(Judge::Nobody),
+            (Ok("default"), _) => Ok(ReferenceKind::DefaultConfig),
+            (Ok("none"), _) => Ok(ReferenceKind::None),
             (Ok(_), _) => Err(node.error(r#"it must be "default", "none", a launch or `files`"#)),
-            (_, None) => self.steps(node).map(Judge::Kernels),
+            (_, None) => self.steps(node).map(ReferenceKind::Kernels),
             (_, Some(files)) => {
                 node.allow_keys(&[&["files"]])?;
                 let written = self.arguments.iter().filter(|it| it.is_written());
                 let names: Vec<_> = written.map(|it| &*it.name).collect();
                 files.allow_keys(&[&names])?;
                 let file = |name| Template::read(files.need(name)?, &self.domain.field_names);
-                names.into_iter().map(file).collect::<Result<_>>().map(Judge::Files)
+                names.into_iter().map(file).collect::<Result<_>>().map(ReferenceKind::Files)
             }
         }
     }

@@ -11,7 +11,7 @@ use crate::problem::excerpt;
 
 pub(crate) const SEPARATORS: [char; 3] = [',', ';', '\t'];
 
-/// The separator of a line whose first cell holds none.
+/// Returns the first separator in the line, so the first cell must hold none.
 pub(crate) fn separator_of(line: &str) -> char {
     line.trim_start().chars().find(|c| SEPARATORS.contains(c)).unwrap_or(',')
 }
@@ -55,7 +55,7 @@ pub(crate) fn split(line: &str, separator: char) -> Option<Vec<String>> {
     cells.next_back()?.is_empty().then(|| cells.map(trimmed).collect())
 }
 
-/// A real number. Beside `;` or tabs, a comma in it is the decimal mark.
+/// Parses a real number. A comma in it is the decimal mark, unless it could group thousands.
 pub(crate) fn number(what: &str, cell: &str, separator: char) -> Result<f64> {
     let cell = cell.trim();
     if let Ok(number) = cell.parse() {
@@ -69,7 +69,7 @@ pub(crate) fn number(what: &str, cell: &str, separator: char) -> Result<f64> {
     number.map_err(|_| invalid!("{what} `{}` is not a number", excerpt(cell)))
 }
 
-/// Whether a spreadsheet would take a cell that starts so for a formula.
+/// Whether a spreadsheet would run this cell as a formula.
 pub(crate) fn is_formula(cell: &str) -> bool {
     cell.starts_with(['\t', '\r', '\n']) || cell.trim_start().starts_with(['=', '+', '-', '@'])
 }

@@ -23,7 +23,7 @@ pub(crate) struct Walker<'a> {
     pub line: u64,
     /// The input has ended before the document.
     pub is_unclosed: bool,
-    /// It ended inside a member or element, which is lost.
+    /// The input has ended inside a member or element, which is lost.
     pub is_cut: bool,
     after_opening: bool,
 }
@@ -44,7 +44,8 @@ impl<'a> Walker<'a> {
         if self.take(bracket)? {
             return Ok(());
         }
-        let rest = String::from_utf8_lossy(self.input.buffer());
+        let rest = super::peek(&mut self.input, 1024).unwrap_or_default();
+        let rest = String::from_utf8_lossy(&rest);
         let found = rest.lines().next().map(|line| format!(", not `{}`", excerpt(line)));
         Err(self.error(format!("expected `{}`{}", char::from(bracket), found.unwrap_or_default())))
     }
@@ -131,7 +132,7 @@ impl<'a> Walker<'a> {
         Ok(is_next)
     }
 
-    /// Passes white space, and looks at what follows.
+    /// Skips white space, and returns the next byte without consuming it.
     fn next_token(&mut self) -> Result<Option<u8>> {
         loop {
             let chunk = self.input.fill_buf().map_err(|it| error_at(&self.name, self.line, it))?;
@@ -155,8 +156,8 @@ struct Scan {
 }
 
 impl Scan {
-    /// If the value ends here, whether this byte belongs to it (1) or not (0). A value that is
-    /// too deep ends at once, for [`parse`] to refuse.
+    /// If the value ends here, returns 1 if this byte belongs to it and 0 if not. A value that
+    /// nests too deeply ends at once, so that [`parse`] refuses it.
     fn ends(&mut self, byte: u8) -> Option<usize> {
         if self.in_string {
             let is_escaped = std::mem::take(&mut self.after_backslash);

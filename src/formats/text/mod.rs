@@ -1,7 +1,5 @@
-//! The one way in for users' files.
-//!
-//! [`open`] gives a file's decompressed bytes, [`decode`] turns them into UTF-8, and [`Lines`]
-//! splits that.
+//! Opens users' files. [`open`] gives a file's decompressed bytes, [`decode`] turns them into
+//! UTF-8, and [`Lines`] splits that.
 
 pub(crate) mod cells;
 mod compression;
@@ -71,7 +69,7 @@ pub(crate) struct Line<'a> {
     /// Counted from 1.
     pub number: u64,
     pub text: &'a str,
-    /// False for a last line with no end, as a writer that was killed leaves it.
+    /// This is false for a last line with no line end, as a killed writer leaves it.
     pub is_ended: bool,
 }
 

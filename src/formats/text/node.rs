@@ -157,8 +157,9 @@ impl Node {
         self.get(key).map_or(Ok(&[]), Self::entries)
     }
 
-    /// A table's text less some keys, in a form that neither layout nor comments change.
-    pub fn essence(&self, left_out: &[&str]) -> String {
+    /// Returns a table without some keys, as canonical text that neither layout nor comments
+    /// change. Fingerprints hash this text, so its form must stay as it is.
+    pub fn canonical_text(&self, left_out: &[&str]) -> String {
         let entries = self.entries().unwrap_or_default().iter();
         let kept = entries.filter(|(key, _)| !left_out.contains(&&**key));
         let mut texts: Vec<_> = kept.map(|(key, node)| format!("{key} = {node}")).collect();
@@ -173,7 +174,7 @@ impl Display for Node {
             Content::Scalar(Value::Text(text)) => write!(f, "\"{text}\""),
             Content::Scalar(value) | Content::Null(value) => value.fmt(f),
             Content::List(items) => write!(f, "[{}]", join(items.iter(), ", ")),
-            Content::Table(_) => f.write_str(&self.essence(&[])),
+            Content::Table(_) => f.write_str(&self.canonical_text(&[])),
         }
     }
 }
@@ -213,7 +214,7 @@ fn toml_node(key: &str, byte: usize, value: &DeValue<'_>, locate: Locate<'_>) ->
     Ok(Node { location, content })
 }
 
-/// JSON's parser keeps no lines, so a place is a path. A null counts as a key left out.
+/// `serde_json` keeps no line numbers, so a location is a path. A null counts as a missing key.
 fn json_node(json: &serde_json::Value, path: String, separator: &str) -> Node {
     use serde_json::Value as Json;
     let content = match json {

@@ -11,7 +11,8 @@ use crate::problem::{excerpt, is_tf32};
 use crate::units::parse_switch;
 use crate::{DataType, Gemm, Problem};
 
-/// Names are held in lower case, with no dashes or underscores, and under the first of these.
+/// Each field's usual name, and its other names. All are in lower case, with no dashes or
+/// underscores.
 const SYNONYMS: [(&str, &str); 15] = [
     ("m", "sizem"),
     ("n", "sizen"),
@@ -33,14 +34,14 @@ const DESCRIBING: &str = "alpha beta alphai betai lda ldb ldc ldd lde stridea st
     strided stridee anystride batchmode scaletype biastype auxtype biasvector biassource biasstride \
     scalea scaleb scalec scaled scalealphavector amaxd usee gradient cequald groupedgemm swizzlea \
     swizzleb computeinputtypea computeinputtypeb mathmode atomicsmode atomicsnotallowed epi";
-/// Fields that say how it was run, and with what outcome.
+/// Fields that say how the GEMM was run, and with what outcome.
 const ABOUT_RUNNING: &str = "apimethod algomethod algo solutionindex soulutionindex solutionname \
     kernelname requestedsolution i iters j colditers rotating rotatingbuffer flush usegputimer \
     printkernelinfo workspace initialization splitk wgm flags v verify device atomicsallowed api \
     normcheck unitcheck timing skipslowsolutionratio hipblasltgflops hipblasltgb/s us gcnarchname \
     cus devcap wsmin wsmax algoid aidx scalemode";
 
-/// Whose defaults apply.
+/// The tool whose defaults fill in missing fields.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Dialect {
     HipBlasLt,
@@ -75,7 +76,7 @@ struct Function {
     precision: Option<DataType>,
     is_batched: bool,
     has_pointers: bool,
-    /// It takes a D, and a type for each matrix.
+    /// Whether the function takes a matrix D, and a type for each matrix.
     is_extended: bool,
 }
 
@@ -112,7 +113,7 @@ impl<'a> Fields<'a> {
         self.get(name).map(DataType::spelt).transpose()
     }
 
-    /// The names of fields that are on and that mean nothing to us.
+    /// Returns the names of the fields that are switched on and that finddb does not know.
     pub fn unknown(&self) -> impl Iterator<Item = &'a str> {
         self.on_among(|name| !is_describing(name) && !is_among(name, ABOUT_RUNNING))
     }
@@ -214,7 +215,7 @@ impl<'a> Fields<'a> {
         let usual = precision.or((dialect == Dialect::HipBlasLt).then_some(F16));
         let a = own("atype")?.or(usual).unwrap_or(F32);
         let (c, d) = (own("ctype")?, own("dtype")?);
-        // A table with no type of C means that of D.
+        // If a table gives no type for C, C has the type of D.
         let c = c.or(d.filter(|_| dialect == Dialect::Recorded)).or(usual).unwrap_or(a);
         gemm.data_type = a;
         (gemm.b.data_type, gemm.c.data_type) = (own("btype")?.or(usual), Some(c));
@@ -287,7 +288,8 @@ impl<'a> Fields<'a> {
         Ok(())
     }
 
-    /// The benchmarks raise what is too small, each in its own way.
+    /// The benchmark tools raise a leading dimension or stride that is too small, each in its own
+    /// way.
     fn read_layouts(&self, gemm: &mut Gemm, function: Function, dialect: Dialect) -> Result<()> {
         use Operand::{A, B, C, D, E};
         let is_command = dialect == Dialect::RocBlasCommand;
@@ -295,7 +297,7 @@ impl<'a> Fields<'a> {
         for (operand, letter) in [A, B, C, D, E].into_iter().zip('a'..) {
             let Some(packed) = gemm.matrix(operand) else { continue };
             let given = |prefix: &str| -> Result<Option<u64>> {
-                // A record with only one of C and D means both.
+                // If a record describes only one of C and D, the other is the same.
                 let twin = if operand == C { "d" } else { "c" };
                 let is_twinned = dialect == Dialect::Recorded && matches!(operand, C | D);
                 let twin = self.number(&format!("{prefix}{twin}"))?.filter(|_| is_twinned);

@@ -18,7 +18,8 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    /// `None` if the line is none of ours. Else, whether other text may stand beside such lines.
+    /// Returns `None` if the line is of no kind that this reader knows. Otherwise, returns whether
+    /// the line shows that the file is a log, in which unrelated lines are allowed.
     pub fn read(&mut self, line: &str, workload: &mut Workload) -> Result<Option<bool>> {
         let lower = line.to_ascii_lowercase();
         let continued =
@@ -61,7 +62,7 @@ pub(super) fn names_functions(lines: &[&str]) -> bool {
     lines.iter().any(|line| line.to_ascii_lowercase().contains("function:"))
 }
 
-/// A log that some YAML tool has rewritten, with a call over several lines.
+/// Reads a log that a YAML tool has reformatted, so that a call takes several lines.
 pub(super) fn read_document(document: &Node, workload: &mut Workload) -> Result<()> {
     document.as_list()?.iter().try_for_each(|call| {
         let pairs = call.entries()?.iter().map(|(name, value)| Ok((&**name, value.text()?)));
@@ -84,7 +85,7 @@ fn flag_pairs(flags: &str) -> Result<Vec<(&str, &str)>> {
     let is_flag = |word: &str| {
         word.starts_with('-') && word.trim_start_matches('-').starts_with(char::is_alphabetic)
     };
-    // The rest is the shell's.
+    // A comment, pipe or redirection ends the command.
     let is_ours =
         |word: &&str| !word.starts_with(['#', '|', '>', '&', ';']) && !word.starts_with("2>");
     let mut words = flags.split_whitespace().take_while(is_ours).peekable();

@@ -1,4 +1,4 @@
-//! Whatever names problems: lists, logs, tables of shapes and Tensile's configurations.
+//! Files that name problems: lists, logs, tables of shapes and Tensile's configurations.
 
 pub(super) mod blas;
 mod log_line;
@@ -20,7 +20,7 @@ use crate::gemm::factory::options;
 use crate::settings::TimingOptions;
 use crate::{DataType, Problem};
 
-/// How much of a file tells its format.
+/// How many bytes of a file are searched for a sign of its format.
 const HEAD: usize = 64 << 10;
 
 /// One entry of a workload.
@@ -42,7 +42,7 @@ impl From<Problem> for Call {
 }
 
 impl Call {
-    /// Equal for calls that get the same answer.
+    /// Returns a key that is equal for calls that get the same answer.
     pub(crate) fn request(&self) -> (Problem, bool, Option<u64>) {
         (self.problem.clone(), self.problem.wants_determinism(), self.workspace_limit)
     }
@@ -50,13 +50,13 @@ impl Call {
 
 #[derive(Debug, Default)]
 pub(crate) struct Workload {
-    /// In order, repeats included.
+    /// The calls in order, repeats included.
     pub calls: Vec<Call>,
     /// Each way of timing that a factory asked for.
     pub timings: Vec<TimingOptions>,
     /// What had no effect, or was assumed.
     pub remarks: BTreeSet<String>,
-    /// Whether the options that [`read`] was given had a say, and their sizes too.
+    /// Whether the options given to [`read`] were used, and whether their sizes were.
     pub took_options: bool,
     pub took_sizes: bool,
 }
@@ -125,7 +125,7 @@ pub(crate) fn read(name: &str, source: impl Read, options: &ProblemFactory) -> R
 }
 
 fn has_content(line: &str) -> bool {
-    // A spreadsheet's failed formula is no comment.
+    // A spreadsheet's error value, such as `#REF!`, is not a comment.
     let is_failure =
         |cell: &str| cell == "#N/A" || cell.ends_with(['!', '?']) && !cell.contains(' ');
     let is_comment =
@@ -142,7 +142,8 @@ fn is_ini(lines: &[&str]) -> bool {
         && names.any(|name| name.is_some_and(|it| it.contains('-') && options::named(it).is_some()))
 }
 
-/// What a list of bare sizes is taken to be: what `options` say, or else the words of its name.
+/// The type and transposes of a list of bare sizes. They come from the options, or else from the
+/// words in the file's name.
 struct Assumed {
     data_type: DataType,
     transposes: String,

@@ -78,7 +78,7 @@ pub(crate) fn read_mixed(
     Ok(problems)
 }
 
-/// The line less its comment, if it looks like a key of any kind, well typed or not.
+/// Returns the line without its comment if it looks like a key of any kind, even a mistyped one.
 fn intended_key(line: &str) -> Option<&str> {
     let comment =
         line.match_indices('#').find(|(at, _)| line[..*at].ends_with(char::is_whitespace));

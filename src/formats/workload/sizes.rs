@@ -15,7 +15,7 @@ use crate::gemm::factory::too_many;
 pub(super) struct Size {
     /// M, N, batch and K.
     pub sizes: [u64; 4],
-    /// Those of A, B, C and D.
+    /// The strides of A, B, C and D.
     pub strides: [String; 4],
     pub count: u64,
 }
@@ -23,12 +23,12 @@ pub(super) struct Size {
 /// What the problem type says about its sizes.
 #[derive(Clone, Copy)]
 pub(super) struct Form {
-    /// `None` goes by the length of each item.
+    /// If this is `None`, the length of each item tells whether it has a batch size.
     pub is_batched: Option<bool>,
     pub transposes: [bool; 2],
 }
 
-/// The ranges' sizes, then the exact ones. There may be `room` at most.
+/// Returns the sizes of the ranges, then the exact sizes. More than `room` sizes is an error.
 pub(super) fn read(
     list: &Node,
     form: Form,
@@ -116,7 +116,7 @@ fn with_strides(map: &Node, form: Form) -> Result<Size> {
 
 enum Entry {
     Values(Vec<u64>),
-    /// The same as this index.
+    /// The entry repeats the size at this index.
     Copy(usize),
 }
 

@@ -97,7 +97,8 @@ impl Table<'_> {
         let cells: Vec<_> = cells.iter().map(|cell| cell.replace(',', ".")).collect();
         let fields =
             Fields::new(self.header.iter().zip(&cells).map(|(name, cell)| (&**name, &**cell)));
-        // By the header: an empty cell must not turn its row into a layer, which swaps M and N.
+        // The header decides, since an empty cell must not turn its row into a layer, which swaps M
+        // and N.
         let is_transpose = |name: &String| ["transa", "transb"].contains(&&*plain_name(name));
         if self.header.iter().any(is_transpose) {
             let has_type = ["atype", "precision"].iter().any(|name| fields.get(name).is_some());

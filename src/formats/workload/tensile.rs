@@ -72,7 +72,7 @@ pub(super) fn read(
     Ok(())
 }
 
-/// With no problem type, these are plain products.
+/// Reads a bare list of sizes. It has no problem type, so its GEMMs are plain products.
 fn read_fragment(
     name: &str,
     document: &Node,
@@ -97,7 +97,7 @@ fn read_fragment(
         }
         None => step.add(document, workload)?,
     }
-    // Nor do they say anything about workspace or timing.
+    // A bare list says nothing about workspace or timing either.
     if options.texts("max-workspace-size").is_empty() {
         workload.calls.iter_mut().for_each(|call| call.workspace_limit = None);
     }
@@ -122,7 +122,7 @@ fn copy(map: &Node, keys: &str, factory: &mut ProblemFactory) -> Result<()> {
     Ok(())
 }
 
-/// Old files number their types.
+/// Old Tensile files give a type by its number.
 fn type_name(node: &Node) -> Result<&str> {
     const BY_NUMBER: [&str; 9] = ["s", "d", "c", "z", "h", "4xi8", "i", "b", "i8"];
     let text = node.text()?;
@@ -167,11 +167,11 @@ fn of_contraction(map: &Node) -> Result<Option<Form>> {
     let (a, b) = (indices("IndexAssignmentsA")?, indices("IndexAssignmentsB")?);
     let is_batched = a.len() == 3;
     let (sum, batch): (u8, &[u8]) = if is_batched { (3, &[2]) } else { (2, &[]) };
-    let is_turned = |given: &[u8], rows: u8, columns: u8| {
+    let is_transposed = |given: &[u8], rows: u8, columns: u8| {
         let forms = [[rows, columns], [columns, rows]];
         forms.iter().position(|form| [&form[..], batch].concat() == given).map(|at| at == 1)
     };
-    let transposes = is_turned(&a, 0, sum).zip(is_turned(&b, sum, 1));
+    let transposes = is_transposed(&a, 0, sum).zip(is_transposed(&b, sum, 1));
     Ok(transposes.map(|pair| Form { is_batched: Some(is_batched), transposes: pair.into() }))
 }
 

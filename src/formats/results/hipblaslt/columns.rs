@@ -6,14 +6,14 @@ use crate::problem::excerpt;
 use crate::space::is_identifier;
 use crate::{Problem, Value};
 
-/// Columns that say which problem it is, and that every file has.
+/// Columns that identify the problem, and that every file has.
 const NEEDED: &str = "transA transB m n k a_type b_type c_type compute_type";
 const LAYOUT: &str =
     "batch_count alpha beta lda ldb ldc ldd stride_a stride_b stride_c stride_d d_type";
 /// Features, which are off at `0` or `none`.
 const FEATURES: &str = "grouped_gemm scaleA scaleB scaleC scaleD amaxD swizzle_a swizzle_b \
     activation_type bias_vector";
-/// Columns that say how it was timed, and with what outcome.
+/// Columns that say how the kernel was timed, and with what outcome.
 const OTHERS: &str = "bias_type aux_type rotating_buffer flush use_gpu_timer hipblaslt-Gflops \
     hipblaslt-GB/s us solution_index soulution_index gcnArchName CUs kernel_name solution_name";
 
@@ -62,7 +62,7 @@ impl<'a> Columns<'a> {
         Problem::new("hipblaslt", fields.map(|(name, text)| (name, value(text))))
     }
 
-    /// A value that is malformed is an error. One that is only new to us gives `None`.
+    /// A malformed value is an error. A well-formed value that finddb does not know gives `None`.
     fn gemm(&self) -> Result<Option<Problem>> {
         for name in LAYOUT.split(' ').chain(["m", "n", "k"]) {
             match name {

@@ -110,8 +110,8 @@ fn columns_of(row: &Measurement) -> Option<Vec<(&str, &str)>> {
     Format::HipBlasLt.read_note(row)?.split(',').map(|pair| pair.split_once('=')).collect()
 }
 
-/// Holds the results until the end, since their order decides between those that the library
-/// cannot tell apart.
+/// Holds the results until the end, and writes them in their original order, which the library uses
+/// to break ties.
 #[derive(Default)]
 pub(crate) struct TuningWriter {
     version: Option<String>,
@@ -138,7 +138,8 @@ impl Writer for TuningWriter {
     fn write(&mut self, _: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
         let best = rows[0];
         self.version = best.target.toolchain.strip_prefix(TOOLCHAIN).map(String::from);
-        // The library takes a problem's first usable row, so only the best row's file has a say.
+        // The library takes a problem's first usable row, so only rows from the best row's file
+        // stay.
         let (kept, rivals): (Vec<_>, Vec<_>) =
             rows.into_iter().partition(|row| row.id.run == best.id.run);
         for row in rivals {

@@ -1,4 +1,4 @@
-//! Tells a text's format from its start.
+//! Recognises a text's format from its start.
 
 use crate::formats::results::Format;
 use crate::formats::results::traits::Probe;
@@ -6,7 +6,7 @@ use crate::problem::excerpt;
 
 /// How many bytes are looked at.
 pub(super) const WINDOW: usize = 256 << 10;
-/// How many lines that are not blank may stand above the first that tells.
+/// How many lines that are not blank are searched for a sign of the format.
 const MAX_LINES: usize = 50;
 
 /// The format, and the number of the line that shows it.

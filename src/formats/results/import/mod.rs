@@ -71,7 +71,7 @@ impl Importer {
         Ok(self)
     }
 
-    /// Writes what was read. Other users of the store see none of it until all is there.
+    /// Stores what was read. Other users of the store see none of the rows until all are there.
     pub fn store(mut self, store: &Store) -> Result<Vec<Summary>> {
         let origin = |file: &File| Origin { run: file.hash, name: file.summary.name.clone() };
         let mut import = Import::begin(store, &self.files.iter().map(origin).collect::<Vec<_>>())?;

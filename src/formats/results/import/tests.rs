@@ -6,6 +6,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::formats::results::export;
+use crate::record::Wanted;
 
 /// Each sample's name, format, records and entries.
 const SAMPLES: [(&str, Format, u64, u64); 11] = [
@@ -170,7 +171,7 @@ fn damaged(mut bytes: Vec<u8>, keeps_length: bool, rng: &mut Rng) -> Vec<u8> {
     bytes
 }
 
-/// Nor does any writer on what was let in, and an export can always be read again.
+/// No writer panics on rows that were imported either, and every export can be read again.
 #[test]
 fn no_reader_panics_on_a_damaged_file() {
     let rounds = std::env::var("FINDDB_TEST_ROUNDS").map_or(150, |it| it.parse().unwrap());

@@ -18,7 +18,7 @@ use crate::formats::text::Input;
 use crate::problem::excerpt;
 use crate::record::Measurement;
 
-/// An algorithm's name is this, a direction, `Algo` and a family.
+/// An algorithm's name is this prefix, a direction, `Algo` and a family.
 const ALGORITHM: &str = "miopenConvolution";
 /// Each direction as it ends a key, and as it stands in an algorithm's name.
 const DIRECTIONS: [(&str, &str); 3] = [("-F", "Fwd"), ("-B", "BwdData"), ("-W", "BwdWeights")];

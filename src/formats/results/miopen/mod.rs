@@ -17,7 +17,7 @@ use crate::error::{Result, invalid, require};
 use crate::problem::excerpt;
 use crate::record::Measurement;
 
-/// The primitive of problems whose MIOpen key says nothing to finddb.
+/// The primitive of problems whose MIOpen key finddb cannot parse.
 const OPAQUE: &str = "miopen";
 const UNKNOWN_SOLVER: &str = "measurements of solvers that MIOpen does not know";
 const NO_RESULT: &str = "failures, and rows that lack what the format holds";
@@ -38,7 +38,7 @@ fn has_times(record: &str) -> bool {
     record.to_ascii_lowercase().contains("miopenconvolution") || record.split(';').any(is_timed)
 }
 
-/// Every operation's key joins several fields. The stump of a line that was cut does not.
+/// Every operation's key joins at least five fields, which tells it from the tail of a cut line.
 fn is_key(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.bytes().all(|byte| byte.is_ascii_graphic() && !matches!(byte, b'=' | b';' | b'"'))
@@ -74,8 +74,8 @@ fn drop_repeats(rows: &mut Vec<Measurement>, line: u64, sink: &mut Sink<'_>) {
     });
 }
 
-/// The problem of a dash key. MIOpen only compares keys, so its files hold some that are
-/// malformed, and some of other operations.
+/// Returns the problem of a key whose fields are joined by dashes. MIOpen never parses its keys, so
+/// its files hold malformed ones, and keys of other operations.
 fn problem_of(key: &str, line: u64, sink: &mut Sink<'_>) -> Result<Problem> {
     match key.parse::<Problem>() {
         Ok(problem) if problem.as_conv().is_some() => Ok(problem),
@@ -88,7 +88,8 @@ fn opaque(key: &str, line: u64, sink: &mut Sink<'_>) -> Result<Problem> {
     Problem::new(OPAQUE, [("key", key)])
 }
 
-/// The algorithm family of a row that did not come from MIOpen, or why it cannot go there.
+/// Returns the algorithm family of a row that did not come from MIOpen, or why the row cannot be
+/// exported to MIOpen.
 fn family_of(problem: &str, row: &Measurement) -> Result<&'static str, &'static str> {
     let family = solvers::family_of(&row.solver).ok_or(UNKNOWN_SOLVER)?;
     match problem.starts_with(|c: char| c.is_ascii_digit()) && !problem.ends_with("_tf32") {

@@ -19,7 +19,7 @@ use crate::hash::stable_hash;
 use crate::record::Measurement;
 use crate::{Config, Target};
 
-// The notes, which say what kind of key a row had.
+// A row's note says which kind of key the row had: fields joined by `x`, or by dashes.
 const X_KEY: &str = "x key";
 const DASH_KEY: &str = "dash key";
 
@@ -64,7 +64,7 @@ impl Reader for SqliteReader {
         let mut copy = || -> io::Result<_> {
             let folder = tempfile::tempdir()?;
             io::copy(&mut input, &mut std::fs::File::create(folder.path().join("perf.db"))?)?;
-            // A user's perf-db keeps its latest rows in a log beside it.
+            // A user's perf-db keeps its latest rows in the write-ahead log beside it.
             match std::fs::copy(format!("{name}-wal"), folder.path().join("perf.db-wal")) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
                 _ => Ok(folder),
@@ -79,7 +79,7 @@ impl Reader for SqliteReader {
                 Some(key) => record(&key, entries.collect(), &target, id, sink),
                 None => Err(invalid!("row {id} of `config` is missing or malformed")),
             };
-            sink.settle(id, outcome)
+            sink.fail_or_skip(id, outcome)
         })
     }
 }
@@ -114,7 +114,7 @@ fn record(
     sink.record(line, problem.key(), Key::FirstWins(kind), rows)
 }
 
-/// Text keeps the kind of key that each row came with. SQLite has only X keys.
+/// A text export keeps the kind of key that each row came with. SQLite has only X keys.
 #[derive(Default)]
 pub(crate) struct PerfWriter {
     sqlite: Option<PerfDb>,

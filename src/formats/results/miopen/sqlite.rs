@@ -29,7 +29,7 @@ pub(crate) fn read(
     let error = |cause: rusqlite::Error| invalid!("{name}: cannot read the SQLite file: {cause}");
     let connection =
         Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE).map_err(error)?;
-    // A view could run for ever, so only plain tables will do.
+    // A query on a view might never end, so only plain tables are accepted.
     let has = |table: &str| {
         let sql = "SELECT 1 FROM pragma_table_list WHERE type = 'table' AND name = ?";
         connection.prepare(sql).and_then(|mut query| query.exists([table])).map_err(error)

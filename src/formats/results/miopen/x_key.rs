@@ -7,7 +7,7 @@ use crate::{Direction, Problem};
 /// A problem that has an X key.
 pub(super) struct Reading {
     pub problem: Problem,
-    /// Other input sizes have the same key.
+    /// Whether the input size is a guess, since other sizes give the same key.
     pub is_guess: bool,
 }
 
@@ -37,7 +37,8 @@ pub(super) fn read(key: &str) -> Option<Reading> {
         if is_forward {
             return ((size - margin) / stride + 1).max(1);
         }
-        // Going backward, `stride` sizes give this one. Networks mostly divide theirs exactly.
+        // In a backward pass, `stride` different input sizes give this output size. We assume the
+        // one that the stride divides exactly, as is usual in networks.
         let least = stride * (size - 1) + margin;
         if (least..least + stride).contains(&(stride * size)) {
             stride * size

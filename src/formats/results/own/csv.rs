@@ -25,7 +25,7 @@ impl Reader for CsvReader {
         let mut lines = Lines::new(sink.name(), input);
         let mut header: Option<(char, Vec<String>)> = None;
         while let Some(line) = lines.next_line()? {
-            if sink.passes_over(line) {
+            if sink.skips(line) {
                 continue;
             }
             let (number, mut text) = (line.number, line.text.to_owned());
@@ -34,7 +34,8 @@ impl Reader for CsvReader {
                 if let Some(row) = cells::split(&text, separator) {
                     break row;
                 }
-                // A quoted cell goes on in the next lines, up to one that may close it.
+                // A quoted cell spans several lines. Only a line with an odd number of quotes can
+                // end it.
                 loop {
                     let more = lines.next_line()?.filter(|_| text.len() <= MAX_LINE);
                     let more =
@@ -65,7 +66,7 @@ impl Reader for CsvReader {
                 return Err(sink.error(number, "expected a header with `problem` and `solver`"));
             };
             let outcome = record(names, &row, separator, number, sink);
-            sink.settle(number, outcome)?;
+            sink.fail_or_skip(number, outcome)?;
         }
         Ok(())
     }

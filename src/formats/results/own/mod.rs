@@ -37,7 +37,7 @@ fn is_field(name: &str) -> bool {
 /// The value of each of [`FIELDS`].
 fn values(key: &str, row: &Measurement) -> [Json; FIELDS.len()] {
     let number = |it: f64| if it.is_finite() { it.into() } else { Json::from(it.to_string()) };
-    // By way of its shortest text, a sample gains no digits.
+    // Converting an `f32` through its shortest text adds no spurious digits.
     let sample = |ms: &f32| number(ms.to_string().parse().unwrap_or(f64::NAN));
     let Target { arch, units, toolchain } = &*row.target;
     [
@@ -59,7 +59,7 @@ fn values(key: &str, row: &Measurement) -> [Json; FIELDS.len()] {
     ]
 }
 
-/// A value as the text that [`record`] reads. Samples have spaces between them.
+/// Returns a value as the text that [`record`] reads. Spaces separate the samples.
 fn text_of(value: &Json) -> Option<String> {
     match value {
         Json::Null => None,

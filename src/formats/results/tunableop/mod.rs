@@ -82,7 +82,7 @@ impl Reader for ResultsReader {
                 return Ok(());
             }
             let has_time = !cell(3).is_empty() && !cell(3).starts_with("BLAS_PARAMS");
-            // What is left of a solution's number would name another kernel.
+            // A truncated solution number would name another kernel.
             require!(
                 has_time || !has_times || !sink.may_be_cut,
                 "the last line has no time and no end, so it is cut short"

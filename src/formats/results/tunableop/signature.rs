@@ -59,7 +59,7 @@ impl Signature {
         Ok(signature)
     }
 
-    /// The signature that gives this problem.
+    /// Returns the signature that reads back as this problem, if there is one.
     pub fn of(problem: &Problem) -> Option<Self> {
         let signature = match problem.as_gemm() {
             Some(gemm) => Self::of_gemm(gemm)?,

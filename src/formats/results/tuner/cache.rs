@@ -88,7 +88,7 @@ impl Entries {
         };
         let problem = self.kernel.problem.key();
         let outcome = row.and_then(|row| sink.record(line, problem, Key::LastWins(key), vec![row]));
-        sink.settle(line, outcome)
+        sink.fail_or_skip(line, outcome)
     }
 }
 
@@ -111,7 +111,8 @@ impl Writer for CacheWriter {
 
     fn write(&mut self, _: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
         let Results { mut header, names, mut entries } = Results::new(rows, &self.order, out)?;
-        // As in a look-up, a lasting failure speaks for its config, else the most samples do.
+        // As in a look-up, a disqualifying failure represents its config. Otherwise the row with
+        // the most samples does.
         entries.sort_by_key(|(row, _)| {
             (!row.disqualifies(), row.usable_time().is_none(), Reverse(row.samples.len()))
         });
@@ -164,7 +165,7 @@ fn members(object: &Object, separator: &str) -> String {
     join(object.iter().map(member), separator)
 }
 
-/// What Python's `str` gives, of which a cache's keys are made.
+/// Returns what Python's `str` would, since Kernel Tuner builds a cache's keys with it.
 fn python_text(value: &Json) -> String {
     match value {
         Json::String(text) => text.clone(),

@@ -47,12 +47,12 @@ struct Kernel {
     problem: Problem,
     solver: Arc<str>,
     target: Arc<Target>,
-    /// What the next row carries of the file's header.
+    /// The part of the file's header that the next row's note carries.
     header: Object,
 }
 
 impl Kernel {
-    /// The problem is `name:size=4096x4096`, and the solver has the kernel's name.
+    /// By default the problem is `NAME:size=4096x4096` and the solver is NAME, after the kernel.
     fn new(header: Object, sink: &mut Sink<'_>) -> Result<Self> {
         let text = |name| header.get(name).and_then(Json::as_str).unwrap_or_default().trim();
         let file_name = sink.base_name().split('.').next().unwrap_or_default();
@@ -168,9 +168,9 @@ fn scope(key: &str, row: &Measurement) -> String {
     format!("{} for {key} on {}", row.solver, row.target.device_name())
 }
 
-/// One kernel's rows on their way out.
+/// The rows of one kernel, prepared for export.
 struct Results<'r> {
-    /// What an imported file said of itself, completed from the rows.
+    /// The header of the imported file, completed from the rows.
     header: Object,
     names: Vec<String>,
     entries: Vec<(&'r Measurement, Object)>,

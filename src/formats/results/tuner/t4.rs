@@ -57,13 +57,13 @@ impl Reader for ResultsReader {
                     let row = row(&result, unit_ms, kernel);
                     let key = kernel.problem.key();
                     let outcome = row.and_then(|row| sink.record(line, key, Key::None, vec![row]));
-                    sink.settle(line, outcome)?;
+                    sink.fail_or_skip(line, outcome)?;
                 }
             }
         }
         walker.end()?;
         if walker.is_unclosed {
-            return sink.settle(walker.line, Err(invalid!("the file is cut short")));
+            return sink.fail_or_skip(walker.line, Err(invalid!("the file is cut short")));
         }
         kernel.map(drop).ok_or_else(|| walker.error("the file ends with no `results`"))
     }
