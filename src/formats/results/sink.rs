@@ -202,8 +202,8 @@ impl<'s> Sink<'s> {
             Key::None => (None, position),
         };
         let identity = identity.map(|key| XxHash3_64::oneshot(key.as_bytes()));
-        let parcel = SpooledRecord { file: self.number, line, identity, rank, rows };
-        self.file.hash = self.spool.push(problem, &parcel, self.file.hash)?;
+        let spooled = SpooledRecord { file: self.number, line, identity, rank, rows };
+        self.file.hash = self.spool.push(problem, &spooled, self.file.hash)?;
         Ok(())
     }
 

@@ -76,25 +76,25 @@ impl Importer {
         let origin = |file: &File| Origin { run: file.hash, name: file.summary.name.clone() };
         let mut import = Import::begin(store, &self.files.iter().map(origin).collect::<Vec<_>>())?;
         let (mut last_key, mut kept) = (String::new(), HashMap::default());
-        self.spool.drain(|key, mut parcel| {
+        self.spool.drain(|key, mut spooled| {
             if key != last_key {
                 key.clone_into(&mut last_key);
                 kept.clear();
             }
-            let file = &mut self.files[parcel.file as usize];
-            if let Some(identity) = parcel.identity {
-                let content = content_hash(&parcel.rows);
-                if let Some(&first) = kept.get(&(parcel.file, identity)) {
-                    let what = repeat_name(first == content, parcel.rank < 0);
-                    file.summary.repeats.add(what, parcel.rows.len() as u64).at(parcel.line);
+            let file = &mut self.files[spooled.file as usize];
+            if let Some(identity) = spooled.identity {
+                let content = content_hash(&spooled.rows);
+                if let Some(&first) = kept.get(&(spooled.file, identity)) {
+                    let what = repeat_name(first == content, spooled.rank < 0);
+                    file.summary.repeats.add(what, spooled.rows.len() as u64).at(spooled.line);
                     return Ok(());
                 }
-                kept.insert((parcel.file, identity), content);
+                kept.insert((spooled.file, identity), content);
             }
             if let Some(target) = &file.target {
-                parcel.rows.iter_mut().for_each(|row| row.target = target.clone());
+                spooled.rows.iter_mut().for_each(|row| row.target = target.clone());
             }
-            import.add(key, parcel.file as usize, parcel.rows)
+            import.add(key, spooled.file as usize, spooled.rows)
         })?;
         let arrivals =
             import.publish(&self.files.iter().flat_map(File::wanted).collect::<Vec<_>>())?;
