@@ -9,7 +9,7 @@ use super::compile::{Job, Urgency};
 use super::measure::{
     DeviceTask, ReferenceSource, Runnable, Setup, bytes_needed, checker_kernel, flush_program,
 };
-use super::program::CompilingProgram;
+use super::program::Compiling;
 use super::{GpuError, GpuRunner, reference};
 use crate::error::{invalid, require};
 use crate::record::Resources;
@@ -20,7 +20,7 @@ use crate::{Error, Fault, Harness, Problem, Reference, Result, Role};
 static BENCHES_MADE: AtomicU64 = AtomicU64::new(0);
 
 struct BenchEntry {
-    program: Result<CompilingProgram, GpuError>,
+    program: Result<Compiling, GpuError>,
     workspace: u64,
     /// The best estimate so far of one run's time.
     expected_ms: f32,
@@ -32,8 +32,8 @@ pub(super) struct GpuBench<'a> {
     bench_id: u64,
     harness: Harness,
     checker: Arc<Job>,
-    reference: Option<CompilingProgram>,
-    flush: Option<CompilingProgram>,
+    reference: Option<Compiling>,
+    flush: Option<Compiling>,
     /// This is built on the first run, so that the candidates compile alongside the checker and the
     /// reference.
     setup: Option<Setup>,
@@ -71,8 +71,7 @@ impl<'a> GpuBench<'a> {
         let reference = reference.map(|program| runner.compile(&program, Urgency::Needed));
         let reference = reference.transpose().map_err(|error| error.blaming("the reference"))?;
         let flush = runner.timing.icache_flush.then(|| flush_program(runner.device()));
-        let flush =
-            flush.map(|program| CompilingProgram::new(&program, &runner.pool, Urgency::Needed));
+        let flush = flush.map(|program| Compiling::new(&program, &runner.pool, Urgency::Needed));
         let (bench_id, entries) = (BENCHES_MADE.fetch_add(1, Ordering::Relaxed), HashMap::new());
         Ok(Self {
             runner,
@@ -89,7 +88,7 @@ impl<'a> GpuBench<'a> {
 
     fn make_setup(&self) -> Result<Setup, GpuError> {
         let checker = self.checker.code().map_err(|error| error.blaming("finddb's checker"))?;
-        let reference = self.reference.as_ref().map(CompilingProgram::compiled).transpose();
+        let reference = self.reference.as_ref().map(Compiling::compiled).transpose();
         let Harness { buffers, tolerance, tolerance_by_scale, reference_workspace, .. } =
             self.harness.clone();
         let tolerance = (!tolerance_by_scale).then_some(tolerance);
@@ -103,7 +102,7 @@ impl<'a> GpuBench<'a> {
                 ReferenceSource::Kernels(Runnable { compiled, workspace: reference_workspace })
             }),
         };
-        let flush = self.flush.as_ref().map(CompilingProgram::compiled).transpose();
+        let flush = self.flush.as_ref().map(Compiling::compiled).transpose();
         let flush = flush.map_err(|error| error.blaming("the instruction-cache flush"))?;
         let rotating = self.runner.timing.rotating;
         Ok(Setup { buffers, tolerance, reference, checker, restore_every_run, flush, rotating })
@@ -153,7 +152,7 @@ impl<'a> Bench<'a> for GpuBench<'a> {
         };
         self.runner.pool.wait_for(timeout, || {
             let mut helpers = self.reference.iter().chain(&self.flush);
-            let can_run = self.checker.is_done() && helpers.all(CompilingProgram::is_done);
+            let can_run = self.checker.is_done() && helpers.all(Compiling::is_done);
             ids.iter().copied().find(is_done).filter(|_| can_run)
         })
     }

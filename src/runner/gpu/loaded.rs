@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use super::device_lock::DeviceLock;
 use super::driver::{Context, Handle};
-use super::program::LaunchableProgram;
+use super::program::Launchable;
 use crate::Result;
 
 /// A GPU program that is compiled and loaded into the device's primary context.
 pub struct LoadedProgram {
-    pub(super) program: LaunchableProgram,
+    pub(super) program: Launchable,
     pub(super) context: Arc<Context>,
     pub(super) device_lock: Arc<DeviceLock>,
 }
@@ -50,6 +50,6 @@ impl LoadedProgram {
 
 impl fmt::Debug for LoadedProgram {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "LoadedProgram(on {})", self.context.gpu.properties.device.name)
+        write!(f, "LoadedProgram(on {})", self.context.gpu.info.device.name)
     }
 }

@@ -32,7 +32,7 @@ pub use loaded::LoadedProgram;
 use self::bench::GpuBench;
 use self::compile::{CompilePool, Compiler, DiskCache, Urgency};
 use self::driver::{Handle, Locations, Vendor};
-use self::program::{CompilingProgram, check_shapes};
+use self::program::{Compiling, check_shapes};
 use self::session::GpuSession;
 use super::gpu::worker::DeviceSpec;
 use super::{Bench, Runner};
@@ -119,11 +119,11 @@ impl GpuRunner {
         options: &GpuOptions,
         locations: &Locations,
     ) -> Result<Self, String> {
-        let device_spec = DeviceSpec { vendor, ordinal, locations: locations.clone() };
+        let spec = DeviceSpec { vendor, ordinal, locations: locations.clone() };
         let timeout = options.timeout;
         let setup_timeout = timeout.max(DEFAULT_TIMEOUT).saturating_mul(SETUP_TIMEOUTS);
-        let session = Arc::new(GpuSession::open(device_spec.clone(), options, setup_timeout)?);
-        let gpu = &session.properties;
+        let session = Arc::new(GpuSession::open(spec.clone(), options, setup_timeout)?);
+        let gpu = &session.info;
         log::debug!("the driver has found {}", gpu.device.name);
         let compiler = Compiler::open(vendor, &gpu.architecture, locations)
             .map_err(|cause| format!("{} has no compiler: {cause}", gpu.device.name))?;
@@ -133,7 +133,7 @@ impl GpuRunner {
         let timing = options.timing;
         timing.mark(&mut device.target);
 
-        let workers = options.worker.clone().map(|executable| (executable, device_spec));
+        let workers = options.worker.clone().map(|executable| (executable, spec));
         let cache = options.cache_dir.as_deref().map(DiskCache::new);
         let compile_timeout = timeout.saturating_mul(COMPILE_TIMEOUTS).max(MIN_COMPILE_TIME);
         let mut pool = CompilePool::new(compiler, cache, workers, compile_timeout);
@@ -142,7 +142,7 @@ impl GpuRunner {
     }
 
     pub fn gpu_count(&self) -> u32 {
-        self.session.properties.count
+        self.session.info.count
     }
 
     /// Compiles a program and loads it into this process.
@@ -174,13 +174,9 @@ impl GpuRunner {
         });
     }
 
-    fn compile(
-        &self,
-        program: &GpuProgram,
-        urgency: Urgency,
-    ) -> Result<CompilingProgram, GpuError> {
-        check_shapes(program, &self.session.properties)?;
-        Ok(CompilingProgram::new(program, &self.pool, urgency))
+    fn compile(&self, program: &GpuProgram, urgency: Urgency) -> Result<Compiling, GpuError> {
+        check_shapes(program, &self.session.info)?;
+        Ok(Compiling::new(program, &self.pool, urgency))
     }
 
     fn compile_candidate(
@@ -188,7 +184,7 @@ impl GpuRunner {
         problem: &Problem,
         candidate: &Candidate<'_>,
         urgency: Urgency,
-    ) -> Result<CompilingProgram, GpuError> {
+    ) -> Result<Compiling, GpuError> {
         let Body::Gpu(build) = &candidate.solver.body else {
             return Err(GpuError::failed(FailureKind::Launch, "it is not a GPU solver"));
         };

@@ -8,8 +8,8 @@ use super::GpuError;
 use super::blas::{Blas, PreparedGemm};
 use super::compile::{Code, CompilePool, Job, Urgency};
 use super::driver::{
-    CallError, Context, Entered, Function, Gpu, GpuProperties, Handle, LaunchShape, Locations,
-    Vendor, status,
+    CallError, Context, Entered, Function, Gpu, GpuInfo, Handle, LaunchShape, Locations, Vendor,
+    status,
 };
 use crate::os::lock;
 use crate::record::Resources;
@@ -36,19 +36,19 @@ impl<K> KernelLaunch<K> {
 
 /// A compiled program.
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
-pub(crate) struct CompiledProgram {
+pub(crate) struct Compiled {
     steps: Vec<KernelLaunch<Arc<Code>>>,
     vendor: Option<Box<VendorGemm>>,
 }
 
 /// A program whose kernels are being compiled.
-pub(super) struct CompilingProgram {
+pub(super) struct Compiling {
     steps: Vec<KernelLaunch<Arc<Job>>>,
     vendor: Option<Box<VendorGemm>>,
     limits: Option<RegisterLimits>,
 }
 
-impl CompilingProgram {
+impl Compiling {
     pub fn new(program: &GpuProgram, pool: &CompilePool, urgency: Urgency) -> Self {
         let steps = program.launches.iter().map(|launch| KernelLaunch {
             kernel: pool.request(&launch.kernel, urgency),
@@ -63,14 +63,14 @@ impl CompilingProgram {
     }
 
     /// Waits for the compilers, and checks the code against the register limits.
-    pub fn compiled(&self) -> Result<CompiledProgram, GpuError> {
+    pub fn compiled(&self) -> Result<Compiled, GpuError> {
         let compiled = |step: &KernelLaunch<Arc<Job>>| {
             let code = step.kernel.code()?;
             self.limits.map_or(Ok(()), |limits| code.check_registers(limits))?;
             Ok(step.with(code))
         };
         let steps = self.steps.iter().map(compiled).collect::<Result<_, GpuError>>()?;
-        Ok(CompiledProgram { steps, vendor: self.vendor.clone() })
+        Ok(Compiled { steps, vendor: self.vendor.clone() })
     }
 
     /// The highest use of each resource among the kernels, as their code objects report it.
@@ -92,7 +92,7 @@ impl crate::Launch {
 }
 
 /// Refuses launch shapes that exceed the device's limits, before anything is compiled.
-pub(super) fn check_shapes(program: &GpuProgram, gpu: &GpuProperties) -> Result<(), GpuError> {
+pub(super) fn check_shapes(program: &GpuProgram, gpu: &GpuInfo) -> Result<(), GpuError> {
     if program.launches.is_empty() && program.vendor.is_none() {
         return Err(GpuError::failed(FailureKind::Launch, "the program has no launches"));
     }
@@ -119,7 +119,7 @@ fn check_block(
     shape: LaunchShape,
     max_threads: u32,
     static_shared: u32,
-    gpu: &GpuProperties,
+    gpu: &GpuInfo,
 ) -> Result<(), GpuError> {
     let threads: u128 = shape.block.map(u128::from).iter().product();
     let shared = u64::from(static_shared) + u64::from(shape.shared_memory);
@@ -191,9 +191,9 @@ impl Loader {
     pub(super) fn load(
         &self,
         on: &Entered<'_>,
-        compiled: &CompiledProgram,
-    ) -> Result<LaunchableProgram, GpuError> {
-        let gpu = &self.context.gpu.properties;
+        compiled: &Compiled,
+    ) -> Result<Launchable, GpuError> {
+        let gpu = &self.context.gpu.info;
         let steps = compiled.steps.iter().map(|step| {
             let module = self.module(on, &step.kernel)?;
             let (function, name) = (&module.function, &step.kernel.name);
@@ -207,7 +207,7 @@ impl Loader {
         });
         let vendor =
             compiled.vendor.as_ref().map(|gemm| self.blas()?.prepare(on, gemm)).transpose()?;
-        Ok(LaunchableProgram { steps: steps.collect::<Result<_, GpuError>>()?, vendor })
+        Ok(Launchable { steps: steps.collect::<Result<_, GpuError>>()?, vendor })
     }
 }
 
@@ -240,12 +240,12 @@ fn refusal(name: &str, error: CallError) -> GpuError {
 }
 
 /// A program that is ready to launch.
-pub(super) struct LaunchableProgram {
+pub(super) struct Launchable {
     steps: Vec<KernelLaunch<Arc<Module>>>,
     vendor: Option<PreparedGemm>,
 }
 
-impl LaunchableProgram {
+impl Launchable {
     /// Refuses a program that refers to a buffer or a workspace offset that does not exist.
     pub fn check_reach(&self, buffers: usize, workspace_bytes: u64) -> Result<(), GpuError> {
         if self.vendor.as_ref().is_some_and(|call| !call.fits(buffers, workspace_bytes)) {

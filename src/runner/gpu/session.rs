@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::device_lock::DeviceLock;
-use super::driver::{Gpu, GpuProperties};
+use super::driver::{Gpu, GpuInfo};
 use super::measure::{DeviceTask, Executor, Setup, TaskRequest};
 use super::program::Loader;
 use super::{GpuError, GpuOptions};
@@ -47,14 +47,14 @@ impl ActiveProcess {
 }
 
 pub(super) struct GpuSession {
-    pub properties: GpuProperties,
+    pub info: GpuInfo,
     pub device_lock: Arc<DeviceLock>,
-    device_spec: DeviceSpec,
+    spec: DeviceSpec,
     executable: Option<PathBuf>,
     /// The driver, if it has been started in this process.
     gpu: Mutex<Option<Arc<Gpu>>>,
     /// The worker that reported the GPU's properties, kept for the first task.
-    probe_worker: Mutex<Option<Worker>>,
+    probe: Mutex<Option<Worker>>,
     /// How long a problem's set-up may take, its reference included.
     setup_timeout: Duration,
     session: Mutex<Option<ActiveProcess>>,
@@ -64,49 +64,34 @@ pub(super) struct GpuSession {
 impl GpuSession {
     /// Starts the driver, but makes no context. The error says why there is no such GPU.
     pub fn open(
-        device_spec: DeviceSpec,
+        spec: DeviceSpec,
         options: &GpuOptions,
         setup_timeout: Duration,
     ) -> Result<Self, String> {
         let executable = options.worker.clone();
-        let (properties, gpu, probe_worker) = match executable
-            .as_ref()
-            .filter(|_| options.driver_in_worker)
-        {
-            Some(executable) => match Worker::for_measuring(executable, &device_spec) {
-                Ok((worker, properties)) => (properties, None, Some(worker)),
+        let (info, gpu, probe) = match executable.as_ref().filter(|_| options.driver_in_worker) {
+            Some(executable) => match Worker::for_measuring(executable, &spec) {
+                Ok((worker, info)) => (info, None, Some(worker)),
                 Err(GpuError::Device(cause)) => return Err(cause),
                 Err(other) => return Err(crate::Error::from(other).to_string()),
             },
-            None => device_spec.open_gpu().map(|gpu| (gpu.properties.clone(), Some(gpu), None))?,
+            None => spec.open_gpu().map(|gpu| (gpu.info.clone(), Some(gpu), None))?,
         };
-        let device_lock =
-            DeviceLock::of(&properties.pci_id, device_spec.locations.lock_dir.as_deref());
-        let (gpu, probe_worker, (session, loader)) =
-            (gpu.into(), probe_worker.into(), Default::default());
-        Ok(Self {
-            properties,
-            device_lock,
-            device_spec,
-            executable,
-            gpu,
-            probe_worker,
-            setup_timeout,
-            session,
-            loader,
-        })
+        let device_lock = DeviceLock::of(&info.pci_id, spec.locations.lock_dir.as_deref());
+        let (gpu, probe, (session, loader)) = (gpu.into(), probe.into(), Default::default());
+        Ok(Self { info, device_lock, spec, executable, gpu, probe, setup_timeout, session, loader })
     }
 
     pub fn gpu(&self) -> Result<Arc<Gpu>, GpuError> {
         let mut slot = lock(&self.gpu);
-        let gpu = slot.clone().map_or_else(|| self.device_spec.open_gpu(), Ok);
+        let gpu = slot.clone().map_or_else(|| self.spec.open_gpu(), Ok);
         Ok(Arc::clone(slot.insert(gpu.map_err(GpuError::Device)?)))
     }
 
     /// This process's context, which is made on first use.
     pub fn loader(&self) -> Result<Arc<Loader>, GpuError> {
         let mut slot = lock(&self.loader);
-        let make = || Loader::new(self.gpu()?, &self.device_spec.locations).map(Arc::new);
+        let make = || Loader::new(self.gpu()?, &self.spec.locations).map(Arc::new);
         let loader = slot.clone().map_or_else(make, Ok)?;
         Ok(Arc::clone(slot.insert(loader)))
     }
@@ -132,9 +117,9 @@ impl GpuSession {
     }
 
     fn start_worker(&self, executable: &Path) -> Result<Worker, GpuError> {
-        let mut worker = match lock(&self.probe_worker).take().filter(Worker::is_alive) {
-            Some(probe_worker) => probe_worker,
-            None => Worker::for_measuring(executable, &self.device_spec)?.0,
+        let mut worker = match lock(&self.probe).take().filter(Worker::is_alive) {
+            Some(probe) => probe,
+            None => Worker::for_measuring(executable, &self.spec)?.0,
         };
         worker.make_context()?;
         Ok(worker)

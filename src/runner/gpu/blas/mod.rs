@@ -30,20 +30,20 @@ pub(crate) fn vendor_library_version(backend: Backend) -> Option<String> {
 /// A GEMM library that is initialised in one context.
 #[derive(Clone)]
 pub(super) enum Blas {
-    CublasLt(Arc<cublas_lt::CublasLtSession>),
+    CublasLt(Arc<cublas_lt::LtSession>),
     Rocblas(Arc<rocblas::RocblasSession>),
 }
 
 impl Blas {
     /// Opens the library. `context` must be current.
     pub fn open(context: &Arc<Context>, locations: &Locations) -> Result<Self, GpuError> {
-        let (vendor, context) = (context.gpu.properties.vendor, Arc::clone(context));
+        let (vendor, context) = (context.gpu.info.vendor, Arc::clone(context));
         let opened = locations.blas(vendor).and_then(|library| match vendor {
             Vendor::Amd => {
                 rocblas::RocblasSession::new(&library, context).map(Arc::new).map(Self::Rocblas)
             }
             Vendor::Nvidia => {
-                cublas_lt::CublasLtSession::new(&library, context).map(Arc::new).map(Self::CublasLt)
+                cublas_lt::LtSession::new(&library, context).map(Arc::new).map(Self::CublasLt)
             }
         });
         opened.map_err(|why| GpuError::failed(FailureKind::Launch, why))

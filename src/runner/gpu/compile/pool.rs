@@ -259,12 +259,12 @@ impl PoolState {
     fn compile_in_worker(
         &self,
         kernel: &Kernel,
-        (executable, device_spec): &(PathBuf, DeviceSpec),
+        (executable, spec): &(PathBuf, DeviceSpec),
         slot: &mut Option<Worker>,
     ) -> Result<Code, GpuError> {
         let mut worker = match slot.take().filter(Worker::is_alive) {
             Some(worker) => worker,
-            None => Worker::for_compiling(executable, device_spec, &self.compiler.architecture)?,
+            None => Worker::for_compiling(executable, spec, &self.compiler.architecture)?,
         };
         match worker.compile(kernel, self.timeout, &self.closed) {
             Err(GpuError::Lost(failure)) => {

@@ -22,12 +22,12 @@ pub(crate) struct Gpu {
     pub(super) driver: Driver,
     pub(super) extension: Extension,
     pub(super) handle: c_int,
-    pub properties: GpuProperties,
+    pub info: GpuInfo,
 }
 
 /// The properties that a driver reports for a GPU.
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
-pub(crate) struct GpuProperties {
+pub(crate) struct GpuInfo {
     pub vendor: Vendor,
     /// The toolchain of this device's target names only the driver, not yet the compiler.
     pub device: Device,
@@ -79,7 +79,7 @@ impl Gpu {
             Extension::Hip(hip) => describe_hip(hip, handle, version)?,
             Extension::Cuda(cuda, _) => describe_cuda(cuda, handle, version)?,
         };
-        let properties = GpuProperties {
+        let info = GpuInfo {
             vendor,
             device,
             architecture,
@@ -87,7 +87,7 @@ impl Gpu {
             shared_memory_limit,
             count,
         };
-        Ok(Self { driver, extension, handle, properties })
+        Ok(Self { driver, extension, handle, info })
     }
 }
 

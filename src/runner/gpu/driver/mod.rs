@@ -11,7 +11,7 @@ mod table;
 
 pub(crate) use blas_table::{CublasLt, Proposal, Rocblas};
 pub(crate) use context::{Context, Entered};
-pub(crate) use gpu::{Gpu, GpuProperties};
+pub(crate) use gpu::{Gpu, GpuInfo};
 pub(crate) use library::{Library, Locations};
 pub(crate) use resources::{Event, Function, LaunchShape, Memory, Stream};
 pub(crate) use table::{CallError, Called, Errors, Handle, Rtc, status, text, written};

@@ -233,8 +233,7 @@ impl Function {
         const MAX_DYNAMIC_SHARED_BYTES: c_uint = 8;
         let gpu = &self.module.context.gpu;
         let Extension::Cuda(cuda, _) = &gpu.extension else { return Ok(()) };
-        let bytes =
-            gpu.properties.shared_memory_limit.saturating_sub(self.static_shared_memory) as c_int;
+        let bytes = gpu.info.shared_memory_limit.saturating_sub(self.static_shared_memory) as c_int;
         // SAFETY: the function is alive.
         unsafe { cuda.set_function_attribute(self.handle, MAX_DYNAMIC_SHARED_BYTES, bytes) }
     }

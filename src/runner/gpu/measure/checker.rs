@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::StreamScope;
+use super::Scope;
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::compile::Code;
 use crate::runner::gpu::driver::{LaunchShape, Memory};
@@ -110,63 +110,49 @@ pub(super) struct Checker {
 
 impl Checker {
     /// Creates a checker that runs up to `capacity` operations at once.
-    pub fn new(
-        scope: &StreamScope<'_>,
-        code: &Arc<Code>,
-        capacity: usize,
-    ) -> Result<Self, GpuError> {
-        let module = scope.loader.module(scope.entered, code)?;
-        Ok(Self { module, results: Memory::new(scope.entered, 8 * capacity as u64)?, capacity })
+    pub fn new(cx: &Scope<'_>, code: &Arc<Code>, capacity: usize) -> Result<Self, GpuError> {
+        let module = cx.loader.module(cx.entered, code)?;
+        Ok(Self { module, results: Memory::new(cx.entered, 8 * capacity as u64)?, capacity })
     }
 
     /// Starts to fill a span.
-    pub fn fill(
-        &self,
-        scope: &StreamScope<'_>,
-        span: Span,
-        operation: Operation,
-    ) -> Result<(), GpuError> {
-        self.launch(scope, span, operation, 0)
+    pub fn fill(&self, cx: &Scope<'_>, span: Span, operation: Operation) -> Result<(), GpuError> {
+        self.launch(cx, span, operation, 0)
     }
 
     /// Keeps the stream busy for this many of the device's cycles.
-    pub fn stall(&self, scope: &StreamScope<'_>, cycles: u64) -> Result<(), GpuError> {
-        self.idle(scope, cycles, [1, 1])
+    pub fn stall(&self, cx: &Scope<'_>, cycles: u64) -> Result<(), GpuError> {
+        self.idle(cx, cycles, [1, 1])
     }
 
     /// Launches an idle grid of random size, which changes the compute units that the next
     /// launches' blocks are assigned to. It touches no memory.
-    pub fn reshuffle(&self, scope: &StreamScope<'_>, random: &mut Rng) -> Result<(), GpuError> {
+    pub fn reshuffle(&self, cx: &Scope<'_>, random: &mut Rng) -> Result<(), GpuError> {
         // The assignment changes only if there can be more blocks than fit at once.
-        let blocks = random.u32(1..=most_blocks(scope));
-        self.idle(scope, RESHUFFLE_CYCLES, [blocks, self.module.function.max_block_threads])
+        let blocks = random.u32(1..=most_blocks(cx));
+        self.idle(cx, RESHUFFLE_CYCLES, [blocks, self.module.function.max_block_threads])
     }
 
-    fn idle(
-        &self,
-        scope: &StreamScope<'_>,
-        cycles: u64,
-        threads: [u32; 2],
-    ) -> Result<(), GpuError> {
+    fn idle(&self, cx: &Scope<'_>, cycles: u64, threads: [u32; 2]) -> Result<(), GpuError> {
         let unused = Span { start: self.results.at(0), data_type: DataType::F64, elements: 1 };
-        self.launch_as(scope, unused, Operation::Stall { cycles }, 0, threads)
+        self.launch_as(cx, unused, Operation::Stall { cycles }, 0, threads)
     }
 
     /// Runs the operations and returns each result. A check's result is the first element that
     /// fails.
     pub fn evaluate(
         &self,
-        scope: &StreamScope<'_>,
+        cx: &Scope<'_>,
         operations: &[(Span, Operation)],
     ) -> Result<Vec<u64>, GpuError> {
         assert!(operations.len() <= self.capacity);
         // SAFETY: the range is that of the allocation.
-        unsafe { scope.stream.fill(self.results.at(0), PASSED as u8, 8 * self.capacity as u64) }?;
+        unsafe { cx.stream.fill(self.results.at(0), PASSED as u8, 8 * self.capacity as u64) }?;
         for (slot, &(span, operation)) in operations.iter().enumerate() {
-            self.launch(scope, span, operation, slot)?;
+            self.launch(cx, span, operation, slot)?;
         }
-        scope.finish()?;
-        let mut results = scope.stream.download(&self.results, self.capacity)?;
+        cx.finish()?;
+        let mut results = cx.stream.download(&self.results, self.capacity)?;
         results.truncate(operations.len());
         Ok(results)
     }
@@ -174,15 +160,15 @@ impl Checker {
     /// Returns the index of the first check that fails, and of its first failing element.
     pub fn first_failure(
         &self,
-        scope: &StreamScope<'_>,
+        cx: &Scope<'_>,
         checks: &[(Span, Operation)],
     ) -> Result<Option<(usize, u64)>, GpuError> {
-        Ok(self.evaluate(scope, checks)?.into_iter().enumerate().find(|&(_, at)| at != PASSED))
+        Ok(self.evaluate(cx, checks)?.into_iter().enumerate().find(|&(_, at)| at != PASSED))
     }
 
     fn launch(
         &self,
-        scope: &StreamScope<'_>,
+        cx: &Scope<'_>,
         span: Span,
         operation: Operation,
         slot: usize,
@@ -191,13 +177,13 @@ impl Checker {
             return Ok(());
         }
         let threads = THREADS.min(self.module.function.max_block_threads);
-        let blocks = span.elements.div_ceil(threads.into()).min(most_blocks(scope).into()) as u32;
-        self.launch_as(scope, span, operation, slot, [blocks, threads])
+        let blocks = span.elements.div_ceil(threads.into()).min(most_blocks(cx).into()) as u32;
+        self.launch_as(cx, span, operation, slot, [blocks, threads])
     }
 
     fn launch_as(
         &self,
-        scope: &StreamScope<'_>,
+        cx: &Scope<'_>,
         span: Span,
         operation: Operation,
         slot: usize,
@@ -225,12 +211,12 @@ impl Checker {
         let (grid, block) = ([blocks, 1, 1], [threads, 1, 1]);
         let shape = LaunchShape { grid, block, shared_memory: 0, schedule: Schedule::PLAIN };
         // SAFETY: the arguments are the kernel's, and spans refer only to the fixture's memory.
-        Ok(unsafe { self.module.function.launch(shape, &arguments, scope.stream.handle()) }?)
+        Ok(unsafe { self.module.function.launch(shape, &arguments, cx.stream.handle()) }?)
     }
 }
 
-fn most_blocks(scope: &StreamScope<'_>) -> u32 {
-    scope.loader.context.gpu.properties.device.target.units.max(1) * BLOCKS_PER_UNIT
+fn most_blocks(cx: &Scope<'_>) -> u32 {
+    cx.loader.context.gpu.info.device.target.units.max(1) * BLOCKS_PER_UNIT
 }
 
 fn address<T>(value: &T) -> *const c_void {

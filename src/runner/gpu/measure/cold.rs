@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 
-use super::StreamScope;
+use super::Scope;
 use super::region::Region;
 use super::timer::{Timer, Work, runs_for};
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{Memory, status};
-use crate::runner::gpu::program::LaunchableProgram;
+use crate::runner::gpu::program::Launchable;
 use crate::{Device, GpuProgram, Kernel, Launch, Role};
 
 /// Each copy is aligned as the drivers align allocations.
@@ -36,11 +36,7 @@ pub(super) struct Rotation {
 impl Rotation {
     /// Makes enough copies to span `bytes`, or returns `None` if one set does. `buffers` must be
     /// filled.
-    pub fn new(
-        scope: &StreamScope<'_>,
-        buffers: &[Region],
-        bytes: u64,
-    ) -> Result<Option<Self>, GpuError> {
+    pub fn new(cx: &Scope<'_>, buffers: &[Region], bytes: u64) -> Result<Option<Self>, GpuError> {
         let (mut offsets, mut set_bytes) = (Vec::new(), 0);
         for region in buffers {
             offsets.push(set_bytes);
@@ -51,20 +47,20 @@ impl Rotation {
         }
         let sets = bytes.div_ceil(set_bytes);
         let needed = sets.saturating_mul(set_bytes).saturating_add(2 * MARGIN);
-        let memory = match Memory::new(scope.entered, needed) {
+        let memory = match Memory::new(cx.entered, needed) {
             Err(error) if error.status == status::OUT_OF_MEMORY => {
-                return Err(GpuError::TooBig { needed, available: scope.entered.free_memory()? });
+                return Err(GpuError::TooBig { needed, available: cx.entered.free_memory()? });
             }
             memory => memory?,
         };
         let rotation = Self { memory, offsets, set_bytes, sets, runs: Cell::new(0) };
-        rotation.copy_in(scope, buffers, |_| true)?;
+        rotation.copy_in(cx, buffers, |_| true)?;
         let mut filled = 1;
         while filled < sets {
             let count = filled.min(sets - filled);
             let [to, from] = [filled, 0].map(|set| rotation.memory.at(MARGIN + set * set_bytes));
             // SAFETY: both ranges lie in our allocation, and do not overlap.
-            unsafe { scope.stream.copy(to, from, count * set_bytes) }?;
+            unsafe { cx.stream.copy(to, from, count * set_bytes) }?;
             filled += count;
         }
         Ok(Some(rotation))
@@ -79,14 +75,14 @@ impl Rotation {
     /// Copies the `buffers` whose role is `chosen` into the set that the next run uses.
     pub fn copy_in(
         &self,
-        scope: &StreamScope<'_>,
+        cx: &Scope<'_>,
         buffers: &[Region],
         chosen: impl Fn(Role) -> bool,
     ) -> Result<(), GpuError> {
         for (region, to) in buffers.iter().zip(self.upcoming()) {
             if chosen(region.buffer.role) {
                 // SAFETY: the copy of a buffer has its size.
-                unsafe { scope.stream.copy(to, region.data().start, region.data().bytes()) }?;
+                unsafe { cx.stream.copy(to, region.data().start, region.data().bytes()) }?;
             }
         }
         Ok(())
@@ -101,9 +97,9 @@ impl Rotation {
 
 /// Takes `count` samples of runs that each follow `prepare` and a flush. Neither is timed.
 pub(super) fn flushed_samples(
-    scope: &StreamScope<'_>,
+    cx: &Scope<'_>,
     timer: &mut Timer,
-    flush: &LaunchableProgram,
+    flush: &Launchable,
     (count, expected_ms): (usize, f32),
     prepare: Work<'_>,
     run: Work<'_>,
@@ -111,10 +107,10 @@ pub(super) fn flushed_samples(
     let prepare = || {
         prepare()?;
         // SAFETY: the kernel touches no memory, and the scope's stream is alive.
-        unsafe { flush.launch(&[], std::ptr::null_mut(), scope.stream.handle()) }
+        unsafe { flush.launch(&[], std::ptr::null_mut(), cx.stream.handle()) }
     };
     // Events are too coarse for one short run, so a sample is the mean of several.
     let runs = runs_for(expected_ms);
-    let times = timer.singly(scope, count * runs, &prepare, run)?;
+    let times = timer.singly(cx, count * runs, &prepare, run)?;
     Ok(times.chunks(runs).map(|times| times.iter().sum::<f32>() / runs as f32).collect())
 }

@@ -7,10 +7,10 @@ use super::checker::{Checker, Operation, Span};
 use super::cold::{Rotation, flushed_samples};
 use super::region::Region;
 use super::timer::Timer;
-use super::{ReferenceSource, Runnable, Setup, StreamScope};
+use super::{ReferenceSource, Runnable, Scope, Setup};
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{Called, Memory, status};
-use crate::runner::gpu::program::LaunchableProgram;
+use crate::runner::gpu::program::Launchable;
 use crate::solver::epsilon;
 use crate::{Buffer, DataType, FailureKind, Role, Tolerance};
 
@@ -28,7 +28,7 @@ pub(crate) fn bytes_needed(buffers: &[Buffer], has_reference: bool) -> u64 {
 }
 
 /// What the reference left in a buffer.
-struct ExpectedOutput {
+struct Expected {
     buffer: usize,
     memory: Memory,
     tolerance: Tolerance,
@@ -38,13 +38,13 @@ pub(super) struct GpuFixture {
     buffers: Vec<Region>,
     /// The workspace is reused from one candidate to the next.
     workspace: Option<Region>,
-    wanted: Vec<ExpectedOutput>,
+    wanted: Vec<Expected>,
     /// The checksums of `wanted`, which reveal a stray write to the reference output.
     checksums: Vec<u64>,
     reference: Option<ReferenceSource>,
     checker: Checker,
     restore_every_run: bool,
-    flush: Option<LaunchableProgram>,
+    flush: Option<Launchable>,
     rotation: Option<Rotation>,
     /// A candidate has failed its check, and so may have written anywhere.
     is_dirty: bool,
@@ -60,21 +60,18 @@ enum Violation {
 }
 
 impl GpuFixture {
-    pub fn new(scope: &StreamScope<'_>, setup: &Setup) -> Result<Self, GpuError> {
-        let checker = Checker::new(
-            scope,
-            &setup.checker,
-            Tolerance::SAMPLE.max(3 * setup.buffers.len() + 2),
-        )?;
+    pub fn new(cx: &Scope<'_>, setup: &Setup) -> Result<Self, GpuError> {
+        let checker =
+            Checker::new(cx, &setup.checker, Tolerance::SAMPLE.max(3 * setup.buffers.len() + 2))?;
         let reference = setup.reference.clone();
-        let (buffers, wanted) = match allocate(scope, setup) {
+        let (buffers, wanted) = match allocate(cx, setup) {
             Err(error) if error.status == status::OUT_OF_MEMORY => {
                 let needed = bytes_needed(&setup.buffers, reference.is_some());
-                return Err(GpuError::TooBig { needed, available: scope.entered.free_memory()? });
+                return Err(GpuError::TooBig { needed, available: cx.entered.free_memory()? });
             }
             allocated => allocated?,
         };
-        let flush = setup.flush.as_ref().map(|compiled| scope.loader.load(scope.entered, compiled));
+        let flush = setup.flush.as_ref().map(|compiled| cx.loader.load(cx.entered, compiled));
         let mut fixture = Self {
             buffers,
             workspace: None,
@@ -87,92 +84,84 @@ impl GpuFixture {
             rotation: None,
             is_dirty: false,
         };
-        fixture.fill_all(scope)?;
-        fixture.rotation = Rotation::new(scope, &fixture.buffers, setup.rotating)?;
-        fixture.compute_expected(scope)?;
+        fixture.fill_all(cx)?;
+        fixture.rotation = Rotation::new(cx, &fixture.buffers, setup.rotating)?;
+        fixture.compute_expected(cx)?;
         if setup.tolerance.is_none() {
-            fixture.scale_tolerances(scope)?;
+            fixture.scale_tolerances(cx)?;
         }
-        scope.finish()?;
+        cx.finish()?;
         Ok(fixture)
     }
 
     /// Runs a candidate once on fresh buffers, checks what it wrote, and returns its time.
     pub fn check(
         &mut self,
-        scope: &StreamScope<'_>,
+        cx: &Scope<'_>,
         timer: &mut Timer,
         runnable: &Runnable,
     ) -> Result<Vec<f32>, GpuError> {
-        let program = self.prepare(scope, runnable)?;
-        self.fill_workspace(scope)?;
+        let program = self.prepare(cx, runnable)?;
+        self.fill_workspace(cx)?;
         self.is_dirty = true;
-        let refresh = || self.fill_data(scope, |role| role != Role::Input);
-        let time = timer.singly(scope, 1, &refresh, &self.launcher(scope, &program, None))?;
-        self.verify(scope, &self.wanted)?;
+        let refresh = || self.fill_data(cx, |role| role != Role::Input);
+        let time = timer.singly(cx, 1, &refresh, &self.launcher(cx, &program, None))?;
+        self.verify(cx, &self.wanted)?;
         self.is_dirty = false;
         Ok(time)
     }
 
     pub fn sample(
         &mut self,
-        scope: &StreamScope<'_>,
+        cx: &Scope<'_>,
         timer: &mut Timer,
         runnable: &Runnable,
         count: usize,
         expected_ms: f32,
     ) -> Result<Vec<f32>, GpuError> {
-        let program = self.prepare(scope, runnable)?;
-        let run = self.launcher(scope, &program, self.rotation.as_ref());
+        let program = self.prepare(cx, runnable)?;
+        let run = self.launcher(cx, &program, self.rotation.as_ref());
         let restore = || {
             let chosen = |role| role == Role::InOut;
-            self.fill_data(scope, chosen)?;
-            self.rotation.iter().try_for_each(|it| it.copy_in(scope, &self.buffers, chosen))
+            self.fill_data(cx, chosen)?;
+            self.rotation.iter().try_for_each(|it| it.copy_in(cx, &self.buffers, chosen))
         };
         if let Some(flush) = &self.flush {
             restore()?;
             let prepare = || if self.restore_every_run { restore() } else { Ok(()) };
-            return flushed_samples(scope, timer, flush, (count, expected_ms), &prepare, &run);
+            return flushed_samples(cx, timer, flush, (count, expected_ms), &prepare, &run);
         }
         if self.restore_every_run {
-            return timer.singly(scope, count, &restore, &run);
+            return timer.singly(cx, count, &restore, &run);
         }
         restore()?;
-        timer.back_to_back(scope, &self.checker, count, expected_ms, &run)
+        timer.back_to_back(cx, &self.checker, count, expected_ms, &run)
     }
 
-    fn prepare(
-        &mut self,
-        scope: &StreamScope<'_>,
-        runnable: &Runnable,
-    ) -> Result<LaunchableProgram, GpuError> {
+    fn prepare(&mut self, cx: &Scope<'_>, runnable: &Runnable) -> Result<Launchable, GpuError> {
         if self.is_dirty {
-            self.repair(scope).map_err(|error| error.blaming("restoring the buffers"))?;
+            self.repair(cx).map_err(|error| error.blaming("restoring the buffers"))?;
         }
-        self.load(scope, runnable)
+        self.load(cx, runnable)
     }
 
-    fn load(
-        &mut self,
-        scope: &StreamScope<'_>,
-        runnable: &Runnable,
-    ) -> Result<LaunchableProgram, GpuError> {
-        let program = scope.loader.load(scope.entered, &runnable.compiled)?;
+    fn load(&mut self, cx: &Scope<'_>, runnable: &Runnable) -> Result<Launchable, GpuError> {
+        let program = cx.loader.load(cx.entered, &runnable.compiled)?;
         program.check_reach(self.buffers.len(), runnable.workspace)?;
-        self.size_workspace(scope, runnable.workspace)?;
+        self.size_workspace(cx, runnable.workspace)?;
         Ok(program)
     }
 
-    fn repair(&mut self, scope: &StreamScope<'_>) -> Result<(), GpuError> {
-        self.fill_all(scope)?;
-        if self.wanted_checksums(scope)? != self.checksums {
-            self.compute_expected(scope)?;
+    fn repair(&mut self, cx: &Scope<'_>) -> Result<(), GpuError> {
+        self.fill_all(cx)?;
+        if self.wanted_checksums(cx)? != self.checksums {
+            self.compute_expected(cx)?;
         }
         self.is_dirty = false;
         Ok(())
     }
 
-    fn size_workspace(&mut self, scope: &StreamScope<'_>, bytes: u64) -> Result<(), GpuError> {
+    fn size_workspace(&mut self, cx: &Scope<'_>, bytes: u64) -> Result<(), GpuError> {
         let elements = bytes.div_ceil(WORKSPACE_TYPE.size());
         match &mut self.workspace {
             Some(region) if elements <= region.capacity => region.buffer.elements = elements,
@@ -180,9 +169,9 @@ impl GpuFixture {
                 // The old workspace is freed first, since the two may not fit together.
                 *workspace = None;
                 let buffer = Buffer::new(Role::Output, WORKSPACE_TYPE, elements);
-                *workspace = Some(match Region::new(scope, buffer, self.buffers.len()) {
+                *workspace = Some(match Region::new(cx, buffer, self.buffers.len()) {
                     Err(error) if error.status == status::OUT_OF_MEMORY => {
-                        let free = scope.entered.free_memory()?;
+                        let free = cx.entered.free_memory()?;
                         let message =
                             format!("it needs {bytes} bytes of workspace, {free} are free");
                         return Err(GpuError::failed(FailureKind::Memory, message));
@@ -196,8 +185,8 @@ impl GpuFixture {
 
     fn launcher(
         &self,
-        scope: &StreamScope<'_>,
-        program: &LaunchableProgram,
+        cx: &Scope<'_>,
+        program: &Launchable,
         rotation: Option<&Rotation>,
     ) -> impl Fn() -> Result<(), GpuError> {
         let start = |region: &Region| region.data().start;
@@ -208,82 +197,71 @@ impl GpuFixture {
             let buffers = rotated.as_ref().unwrap_or(&buffers);
             // SAFETY: the program's arguments were checked, and it gets only our memory. Guard
             // bands and the worker process contain a kernel that strays beyond it.
-            unsafe { program.launch(buffers, workspace, scope.stream.handle()) }
+            unsafe { program.launch(buffers, workspace, cx.stream.handle()) }
         }
     }
 
-    fn fill_workspace(&self, scope: &StreamScope<'_>) -> Result<(), GpuError> {
+    fn fill_workspace(&self, cx: &Scope<'_>) -> Result<(), GpuError> {
         let Some(workspace) = &self.workspace else { return Ok(()) };
-        workspace.fill_guards(scope, &self.checker)?;
-        workspace.fill_data(scope, &self.checker)
+        workspace.fill_guards(cx, &self.checker)?;
+        workspace.fill_data(cx, &self.checker)
     }
 
-    fn fill_all(&self, scope: &StreamScope<'_>) -> Result<(), GpuError> {
-        self.buffers.iter().try_for_each(|region| region.upload(scope))?;
-        self.buffers.iter().try_for_each(|region| region.fill_guards(scope, &self.checker))?;
-        self.fill_data(scope, |_| true)
+    fn fill_all(&self, cx: &Scope<'_>) -> Result<(), GpuError> {
+        self.buffers.iter().try_for_each(|region| region.upload(cx))?;
+        self.buffers.iter().try_for_each(|region| region.fill_guards(cx, &self.checker))?;
+        self.fill_data(cx, |_| true)
     }
 
-    fn fill_data(
-        &self,
-        scope: &StreamScope<'_>,
-        chosen: impl Fn(Role) -> bool,
-    ) -> Result<(), GpuError> {
+    fn fill_data(&self, cx: &Scope<'_>, chosen: impl Fn(Role) -> bool) -> Result<(), GpuError> {
         let mut regions = self.buffers.iter().filter(|region| chosen(region.buffer.role));
-        regions.try_for_each(|region| region.fill_data(scope, &self.checker))
+        regions.try_for_each(|region| region.fill_data(cx, &self.checker))
     }
 
     /// Computes or uploads the reference output. The buffers must be freshly filled.
-    fn compute_expected(&mut self, scope: &StreamScope<'_>) -> Result<(), GpuError> {
+    fn compute_expected(&mut self, cx: &Scope<'_>) -> Result<(), GpuError> {
         match self.reference.clone() {
-            Some(ReferenceSource::Kernels(runnable)) => self.run_reference(scope, &runnable)?,
+            Some(ReferenceSource::Kernels(runnable)) => self.run_reference(cx, &runnable)?,
             Some(ReferenceSource::Values(values)) => {
                 for (wanted, bytes) in self.wanted.iter().zip(values) {
-                    scope.stream.upload(&wanted.memory, &bytes)?;
+                    cx.stream.upload(&wanted.memory, &bytes)?;
                 }
-                self.checksums = self.wanted_checksums(scope)?;
+                self.checksums = self.wanted_checksums(cx)?;
             }
             None => {}
         }
         Ok(())
     }
 
-    fn scale_tolerances(&mut self, scope: &StreamScope<'_>) -> Result<(), GpuError> {
+    fn scale_tolerances(&mut self, cx: &Scope<'_>) -> Result<(), GpuError> {
         for at in 0..self.wanted.len() {
             let span = self.wanted_span(&self.wanted[at]);
             let reads =
                 Tolerance::sample_of(span.elements).map(|at| (span.element(at), Operation::Read));
-            let bits = self.checker.evaluate(scope, &reads.collect::<Vec<_>>())?;
+            let bits = self.checker.evaluate(cx, &reads.collect::<Vec<_>>())?;
             let sample: Vec<_> = bits.into_iter().map(f64::from_bits).collect();
             self.wanted[at].tolerance = Tolerance::at_scale(epsilon(span.data_type), &sample);
         }
         Ok(())
     }
 
-    fn run_reference(
-        &mut self,
-        scope: &StreamScope<'_>,
-        runnable: &Runnable,
-    ) -> Result<(), GpuError> {
-        let reference = &self.load(scope, runnable)?;
-        self.fill_workspace(scope)?;
+    fn run_reference(&mut self, cx: &Scope<'_>, runnable: &Runnable) -> Result<(), GpuError> {
+        let reference = &self.load(cx, runnable)?;
+        self.fill_workspace(cx)?;
         let written = || self.wanted.iter().map(|wanted| self.buffers[wanted.buffer].data());
-        let before = self.checksums(scope, written())?;
-        self.launcher(scope, reference, None)()?;
-        self.verify(scope, &[])?;
+        let before = self.checksums(cx, written())?;
+        self.launcher(cx, reference, None)()?;
+        self.verify(cx, &[])?;
         for (wanted, data) in self.wanted.iter().zip(written()) {
             // SAFETY: the two are allocations of ours, of this size.
-            unsafe { scope.stream.copy(wanted.memory.at(0), data.start, data.bytes()) }?;
+            unsafe { cx.stream.copy(wanted.memory.at(0), data.start, data.bytes()) }?;
         }
-        self.checksums = self.wanted_checksums(scope)?;
+        self.checksums = self.wanted_checksums(cx)?;
         // If the reference left an output poisoned, only a candidate that did nothing would pass.
-        let is_output =
-            |wanted: &ExpectedOutput| self.buffers[wanted.buffer].buffer.role == Role::Output;
+        let is_output = |wanted: &Expected| self.buffers[wanted.buffer].buffer.role == Role::Output;
         let mut outputs = self.wanted.iter().enumerate().filter(|(_, wanted)| is_output(wanted));
         match outputs.find(|&(at, _)| before[at] == self.checksums[at]) {
-            Some((_, ExpectedOutput { buffer, .. }))
-                if self.buffers[*buffer].buffer.elements > 0 =>
-            {
+            Some((_, Expected { buffer, .. })) if self.buffers[*buffer].buffer.elements > 0 => {
                 Err(GpuError::failed(
                     FailureKind::Wrong,
                     format!("it never wrote {}", self.name_of(*buffer)),
@@ -298,25 +276,25 @@ impl GpuFixture {
         name.map_or_else(|| format!("buffer {buffer}"), |name| format!("`{name}`"))
     }
 
-    fn wanted_span(&self, wanted: &ExpectedOutput) -> Span {
+    fn wanted_span(&self, wanted: &Expected) -> Span {
         Span { start: wanted.memory.at(0), ..self.buffers[wanted.buffer].data() }
     }
 
-    fn wanted_checksums(&self, scope: &StreamScope<'_>) -> Result<Vec<u64>, GpuError> {
-        self.checksums(scope, self.wanted.iter().map(|wanted| self.wanted_span(wanted)))
+    fn wanted_checksums(&self, cx: &Scope<'_>) -> Result<Vec<u64>, GpuError> {
+        self.checksums(cx, self.wanted.iter().map(|wanted| self.wanted_span(wanted)))
     }
 
     fn checksums(
         &self,
-        scope: &StreamScope<'_>,
+        cx: &Scope<'_>,
         spans: impl Iterator<Item = Span>,
     ) -> Result<Vec<u64>, GpuError> {
         self.checker
-            .evaluate(scope, &spans.map(|span| (span, Operation::Checksum)).collect::<Vec<_>>())
+            .evaluate(cx, &spans.map(|span| (span, Operation::Checksum)).collect::<Vec<_>>())
     }
 
     /// Checks the guards, then the inputs, then these outputs.
-    fn verify(&self, scope: &StreamScope<'_>, outputs: &[ExpectedOutput]) -> Result<(), GpuError> {
+    fn verify(&self, cx: &Scope<'_>, outputs: &[Expected]) -> Result<(), GpuError> {
         let mut checks = Vec::new();
         for (number, region) in self.buffers.iter().chain(&self.workspace).enumerate() {
             let intact = Operation::CheckPattern { bits: region.guard_bits() };
@@ -335,14 +313,14 @@ impl GpuFixture {
             checks.push(((got, agrees), (output.buffer, Violation::Output(wanted))));
         }
         let (checks, violations): (Vec<_>, Vec<_>) = checks.into_iter().unzip();
-        let Some((failed, at)) = self.checker.first_failure(scope, &checks)? else { return Ok(()) };
-        let message = self.describe(scope, checks[failed].0, at, violations[failed])?;
+        let Some((failed, at)) = self.checker.first_failure(cx, &checks)? else { return Ok(()) };
+        let message = self.describe(cx, checks[failed].0, at, violations[failed])?;
         Err(GpuError::failed(FailureKind::Wrong, message))
     }
 
     fn describe(
         &self,
-        scope: &StreamScope<'_>,
+        cx: &Scope<'_>,
         span: Span,
         at: u64,
         (number, violation): (usize, Violation),
@@ -362,7 +340,7 @@ impl GpuFixture {
             Violation::Input => format!("it changed element {at} of {name}, which is an input"),
             Violation::Output(wanted) => {
                 let reads = [span, wanted].map(|span| (span.element(at), Operation::Read));
-                let values = self.checker.evaluate(scope, &reads)?;
+                let values = self.checker.evaluate(cx, &reads)?;
                 let [got, wanted] = [0, 1].map(|at| number_text(values[at], span.data_type));
                 format!("element {at} of {name} is {got}, the reference has {wanted}")
             }
@@ -380,14 +358,14 @@ fn number_text(bits: u64, data_type: DataType) -> String {
     }
 }
 
-fn allocate(scope: &StreamScope<'_>, setup: &Setup) -> Called<(Vec<Region>, Vec<ExpectedOutput>)> {
+fn allocate(cx: &Scope<'_>, setup: &Setup) -> Called<(Vec<Region>, Vec<Expected>)> {
     let (mut buffers, mut wanted) = (Vec::new(), Vec::new());
     for (number, buffer) in setup.buffers.iter().enumerate() {
-        buffers.push(Region::new(scope, buffer.clone(), number)?);
+        buffers.push(Region::new(cx, buffer.clone(), number)?);
         if setup.reference.is_some() && buffer.role != Role::Input {
-            wanted.push(ExpectedOutput {
+            wanted.push(Expected {
                 buffer: number,
-                memory: Memory::new(scope.entered, buffer.bytes())?,
+                memory: Memory::new(cx.entered, buffer.bytes())?,
                 tolerance: setup.tolerance.unwrap_or(Tolerance::new(0.0, 0.0)),
             });
         }

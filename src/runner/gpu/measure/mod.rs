@@ -21,7 +21,7 @@ use self::timer::Timer;
 use super::GpuError;
 use super::compile::Code;
 use super::driver::{Entered, Stream};
-use super::program::{CompiledProgram, Loader};
+use super::program::{Compiled, Loader};
 use crate::{Buffer, Tolerance};
 
 /// Everything needed to build a problem's fixture.
@@ -35,7 +35,7 @@ pub(crate) struct Setup {
     /// Whether a run's time may depend on what earlier runs left in the buffers.
     pub restore_every_run: bool,
     /// The instruction-cache flush that precedes every timed run.
-    pub flush: Option<CompiledProgram>,
+    pub flush: Option<Compiled>,
     /// Timed runs rotate through copies of the buffers that span this many bytes.
     pub rotating: u64,
 }
@@ -50,7 +50,7 @@ pub(crate) enum ReferenceSource {
 /// A compiled candidate or reference, with the bytes of workspace that it needs.
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
 pub(crate) struct Runnable {
-    pub compiled: CompiledProgram,
+    pub compiled: Compiled,
     pub workspace: u64,
 }
 
@@ -105,36 +105,36 @@ impl Executor {
         let entered = loader.context.enter().map_err(earlier)?;
         stream.wait(request.timeout).map_err(earlier)?;
 
-        let scope = StreamScope { entered: &entered, stream, loader, timeout: request.timeout };
+        let cx = Scope { entered: &entered, stream, loader, timeout: request.timeout };
         let result = match (&request.task, fixtures.get_mut(&request.bench)) {
-            (DeviceTask::SetUp(setup), _) => GpuFixture::new(&scope, setup).map(|fixture| {
+            (DeviceTask::SetUp(setup), _) => GpuFixture::new(&cx, setup).map(|fixture| {
                 fixtures.insert(request.bench, fixture);
                 Vec::new()
             }),
-            (DeviceTask::Check(runnable), Some(fixture)) => fixture.check(&scope, timer, runnable),
+            (DeviceTask::Check(runnable), Some(fixture)) => fixture.check(&cx, timer, runnable),
             (DeviceTask::Sample { runnable, count, expected_ms }, Some(fixture)) => {
-                fixture.sample(&scope, timer, runnable, *count, *expected_ms)
+                fixture.sample(&cx, timer, runnable, *count, *expected_ms)
             }
             _ => Err(GpuError::Device("the problem is not set up".into())),
         };
         // A failure can leave work on the stream, which must end while the caller holds the device
         // lock.
         if matches!(result, Err(GpuError::Candidate(_) | GpuError::Device(_))) {
-            scope.finish()?;
+            cx.finish()?;
         }
         result
     }
 }
 
 /// The context, stream, loader and timeout of one request.
-struct StreamScope<'a> {
+struct Scope<'a> {
     entered: &'a Entered<'a>,
     stream: &'a Stream,
     loader: &'a Loader,
     timeout: Duration,
 }
 
-impl StreamScope<'_> {
+impl Scope<'_> {
     /// Waits for all that is on the stream.
     fn finish(&self) -> Result<(), GpuError> {
         if self.stream.wait(self.timeout)? {

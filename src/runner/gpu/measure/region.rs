@@ -1,6 +1,6 @@
 //! A buffer or a workspace, between two guard bands.
 
-use super::StreamScope;
+use super::Scope;
 use super::checker::{Checker, Operation, Span};
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{Called, Memory};
@@ -27,11 +27,10 @@ impl Region {
         buffer.bytes().saturating_mul(copies).saturating_add(2 * GUARD_BYTES)
     }
 
-    pub fn new(scope: &StreamScope<'_>, buffer: Buffer, number: usize) -> Called<Self> {
-        let memory = Memory::new(scope.entered, buffer.bytes().saturating_add(2 * GUARD_BYTES))?;
-        let original = whole_content(&buffer)
-            .map(|_| Memory::new(scope.entered, buffer.bytes()))
-            .transpose()?;
+    pub fn new(cx: &Scope<'_>, buffer: Buffer, number: usize) -> Called<Self> {
+        let memory = Memory::new(cx.entered, buffer.bytes().saturating_add(2 * GUARD_BYTES))?;
+        let original =
+            whole_content(&buffer).map(|_| Memory::new(cx.entered, buffer.bytes())).transpose()?;
         Ok(Self { memory, original, capacity: buffer.elements, buffer, number: number as u64 })
     }
 
@@ -50,9 +49,9 @@ impl Region {
     }
 
     /// Sends the buffer's own content to the device, for [`fill_data`](Self::fill_data) to copy.
-    pub fn upload(&self, scope: &StreamScope<'_>) -> Called {
+    pub fn upload(&self, cx: &Scope<'_>) -> Called {
         let copy = self.original.as_ref().zip(whole_content(&self.buffer));
-        copy.map_or(Ok(()), |(memory, bytes)| scope.stream.upload(memory, bytes))
+        copy.map_or(Ok(()), |(memory, bytes)| cx.stream.upload(memory, bytes))
     }
 
     /// The check that an input holds what it was given.
@@ -87,33 +86,33 @@ impl Region {
         }
     }
 
-    pub fn fill_guards(&self, scope: &StreamScope<'_>, checker: &Checker) -> Result<(), GpuError> {
+    pub fn fill_guards(&self, cx: &Scope<'_>, checker: &Checker) -> Result<(), GpuError> {
         let pattern = Operation::FillPattern { bits: self.guard_bits() };
-        self.guards().into_iter().try_for_each(|guard| checker.fill(scope, guard, pattern))
+        self.guards().into_iter().try_for_each(|guard| checker.fill(cx, guard, pattern))
     }
 
     /// Gives an input its values, or poisons an output.
-    pub fn fill_data(&self, scope: &StreamScope<'_>, checker: &Checker) -> Result<(), GpuError> {
+    pub fn fill_data(&self, cx: &Scope<'_>, checker: &Checker) -> Result<(), GpuError> {
         let data = self.data();
         if self.buffer.role != Role::Output {
             let fill = match (&self.original, &self.buffer.content) {
                 (Some(original), _) => {
                     // SAFETY: the two are allocations of ours, of this size.
                     return Ok(unsafe {
-                        scope.stream.copy(data.start, original.at(0), data.bytes())
+                        cx.stream.copy(data.start, original.at(0), data.bytes())
                     }?);
                 }
                 (None, Some(element)) => Operation::FillPattern { bits: bits_of(element) },
                 (None, None) => Operation::FillRandom { seed: self.seed() },
             };
-            return checker.fill(scope, data, fill);
+            return checker.fill(cx, data, fill);
         }
         // All ones is a NaN in every floating-point type, but is -1, a likely result, as an
         // integer.
         let is_integer = matches!(data.data_type, DataType::I8 | DataType::I32 | DataType::I64);
         let poison = if is_integer { 0xa5 } else { 0xff };
         // SAFETY: the span lies in our allocation.
-        Ok(unsafe { scope.stream.fill(data.start, poison, data.bytes()) }?)
+        Ok(unsafe { cx.stream.fill(data.start, poison, data.bytes()) }?)
     }
 }
 

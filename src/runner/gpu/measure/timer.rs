@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use fastrand::Rng;
 
-use super::StreamScope;
+use super::Scope;
 use super::checker::Checker;
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::Event;
@@ -35,37 +35,37 @@ impl Timer {
     /// Times `count` single runs, each after an untimed `prepare`, and waits for them once.
     pub fn singly(
         &mut self,
-        scope: &StreamScope<'_>,
+        cx: &Scope<'_>,
         count: usize,
         prepare: Work<'_>,
         run: Work<'_>,
     ) -> Result<Vec<f32>, GpuError> {
-        let events = self.events(scope, 2 * count)?;
+        let events = self.events(cx, 2 * count)?;
         for pair in events.chunks(2) {
             prepare()?;
-            record(scope, &pair[0])?;
+            record(cx, &pair[0])?;
             run()?;
-            record(scope, &pair[1])?;
+            record(cx, &pair[1])?;
         }
-        scope.finish()?;
+        cx.finish()?;
         events.chunks(2).map(|pair| Ok(pair[1].milliseconds_since(&pair[0])?)).collect()
     }
 
     /// Takes `count` samples with no wait between them. A short run is repeated within each.
     pub fn back_to_back(
         &mut self,
-        scope: &StreamScope<'_>,
+        cx: &Scope<'_>,
         checker: &Checker,
         count: usize,
         expected_ms: f32,
         run: Work<'_>,
     ) -> Result<Vec<f32>, GpuError> {
         let runs = runs_for(expected_ms);
-        let samples = self.batches(scope, checker, count, runs, run)?;
+        let samples = self.batches(cx, checker, count, runs, run)?;
         // `expected_ms` may come from a cold run, which can be many times slower.
         let better_runs = runs_for(samples.iter().copied().fold(f32::INFINITY, f32::min));
         if better_runs > 2 * runs || (runs..better_runs).contains(&(LAUNCH_BOUND_RUNS - 1)) {
-            self.batches(scope, checker, count, better_runs, run)
+            self.batches(cx, checker, count, better_runs, run)
         } else {
             Ok(samples)
         }
@@ -73,42 +73,42 @@ impl Timer {
 
     fn batches(
         &mut self,
-        scope: &StreamScope<'_>,
+        cx: &Scope<'_>,
         checker: &Checker,
         count: usize,
         runs: usize,
         run: Work<'_>,
     ) -> Result<Vec<f32>, GpuError> {
         if runs == 1 {
-            return self.singly(scope, count, &|| Ok(()), run);
+            return self.singly(cx, count, &|| Ok(()), run);
         }
         let lead_in = runs.div_ceil(4);
         if runs >= LAUNCH_BOUND_RUNS {
             // The stall lets the host queue every run first. Otherwise the host would be what is
             // timed.
-            checker.stall(scope, LAUNCH_CYCLES * (count * (1 + lead_in + runs)) as u64)?;
+            checker.stall(cx, LAUNCH_CYCLES * (count * (1 + lead_in + runs)) as u64)?;
         }
         let random = RefCell::new(self.random.fork());
         let repeat = |times| (0..times).try_for_each(|_| run());
         // The placement of blocks can change a short kernel's time by over a tenth, and it repeats
         // from run to run. Each sample therefore randomises it, then warms the caches again.
         let prepare =
-            || checker.reshuffle(scope, &mut random.borrow_mut()).and_then(|()| repeat(lead_in));
-        let samples = self.singly(scope, count, &prepare, &|| repeat(runs))?;
+            || checker.reshuffle(cx, &mut random.borrow_mut()).and_then(|()| repeat(lead_in));
+        let samples = self.singly(cx, count, &prepare, &|| repeat(runs))?;
         Ok(samples.into_iter().map(|ms| ms / runs as f32).collect())
     }
 
-    fn events(&mut self, scope: &StreamScope<'_>, count: usize) -> Result<&[Event], GpuError> {
+    fn events(&mut self, cx: &Scope<'_>, count: usize) -> Result<&[Event], GpuError> {
         while self.events.len() < count {
-            self.events.push(Event::new(scope.entered, true)?);
+            self.events.push(Event::new(cx.entered, true)?);
         }
         Ok(&self.events[..count])
     }
 }
 
-fn record(scope: &StreamScope<'_>, event: &Event) -> Result<(), GpuError> {
+fn record(cx: &Scope<'_>, event: &Event) -> Result<(), GpuError> {
     // SAFETY: the scope's stream is alive.
-    Ok(unsafe { event.record(scope.stream.handle()) }?)
+    Ok(unsafe { event.record(cx.stream.handle()) }?)
 }
 
 pub(super) fn runs_for(run_ms: f32) -> usize {

@@ -11,7 +11,7 @@ use crate::runner::gpu::driver::{Context, Handle, Library, Locations, Memory, St
 macro_rules! call {
     ($host:expr, $amd:ident | $nvidia:ident ($($arg:expr => $type:ty),*)) => {{
         let _entered = $host.context.enter().unwrap();
-        let name = $host.context.gpu.properties.vendor.pick(stringify!($amd), stringify!($nvidia));
+        let name = $host.context.gpu.info.vendor.pick(stringify!($amd), stringify!($nvidia));
         // SAFETY: the signature is that of the vendors' headers, and the arguments are alive.
         let status = unsafe {
             let function: unsafe extern "C" fn($($type),*) -> c_uint =
@@ -42,7 +42,7 @@ impl Host {
     pub fn beside(runner: &GpuRunner, locations: &Locations) -> Self {
         let context = Context::retain(runner.session.gpu().unwrap()).unwrap();
         let stream = Stream::new(&context.enter().unwrap()).unwrap();
-        Self { library: locations.driver(context.gpu.properties.vendor).unwrap(), context, stream }
+        Self { library: locations.driver(context.gpu.info.vendor).unwrap(), context, stream }
     }
 
     pub fn stream(&self) -> *mut c_void {

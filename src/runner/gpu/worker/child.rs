@@ -44,20 +44,19 @@ fn converse() -> io::Result<()> {
         return Err(io::Error::other("the two are of different versions"));
     }
     depend_on_parent(socket.try_clone()?)?;
-    let (role, device_spec): (WorkerRole, DeviceSpec) = receive(&socket)?;
+    let (role, spec): (WorkerRole, DeviceSpec) = receive(&socket)?;
     match role {
         WorkerRole::Compile { architecture } => {
             _ = nice(COMPILER_NICENESS);
-            let compiler =
-                Compiler::open(device_spec.vendor, &architecture, &device_spec.locations);
+            let compiler = Compiler::open(spec.vendor, &architecture, &spec.locations);
             let compiler = compiler.map_err(GpuError::Device);
             answer(&socket, compiler, |compiler, kernel| compiler.compile(kernel))
         }
         WorkerRole::Measure => {
-            let gpu = device_spec.open_gpu().map_err(GpuError::Device);
-            send(&socket, &gpu.as_ref().map(|gpu| &gpu.properties))?;
+            let gpu = spec.open_gpu().map_err(GpuError::Device);
+            send(&socket, &gpu.as_ref().map(|gpu| &gpu.info))?;
             receive::<()>(&socket)?;
-            let loader = gpu.and_then(|gpu| Loader::new(gpu, &device_spec.locations));
+            let loader = gpu.and_then(|gpu| Loader::new(gpu, &spec.locations));
             let executor = loader.and_then(|loader| Executor::new(Arc::new(loader)));
             answer(&socket, executor, Executor::execute)
         }

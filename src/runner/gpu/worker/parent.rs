@@ -21,7 +21,7 @@ use super::wire::{self, GREETING};
 use super::{DeviceSpec, WorkerRole};
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::compile::Code;
-use crate::runner::gpu::driver::GpuProperties;
+use crate::runner::gpu::driver::GpuInfo;
 use crate::runner::gpu::measure::TaskRequest;
 use crate::{Failure, FailureKind, Kernel};
 
@@ -46,19 +46,19 @@ pub(crate) struct Worker {
 impl Worker {
     pub fn for_compiling(
         executable: &Path,
-        device_spec: &DeviceSpec,
+        spec: &DeviceSpec,
         architecture: &str,
     ) -> Result<Self, GpuError> {
         let role = WorkerRole::Compile { architecture: architecture.into() };
-        Self::start(executable, device_spec, &role).map(|(worker, ())| worker)
+        Self::start(executable, spec, &role).map(|(worker, ())| worker)
     }
 
     /// Returns when the worker has found the device. [`Self::make_context`] comes next.
     pub fn for_measuring(
         executable: &Path,
-        device_spec: &DeviceSpec,
-    ) -> Result<(Self, GpuProperties), GpuError> {
-        Self::start(executable, device_spec, &WorkerRole::Measure)
+        spec: &DeviceSpec,
+    ) -> Result<(Self, GpuInfo), GpuError> {
+        Self::start(executable, spec, &WorkerRole::Measure)
     }
 
     pub fn make_context(&mut self) -> Result<(), GpuError> {
@@ -70,7 +70,7 @@ impl Worker {
 
     fn start<A: Decode<()>>(
         executable: &Path,
-        device_spec: &DeviceSpec,
+        spec: &DeviceSpec,
         role: &WorkerRole,
     ) -> Result<(Self, A), GpuError> {
         let start = Instant::now();
@@ -82,7 +82,7 @@ impl Worker {
         if greeting != GREETING {
             return Err(GpuError::Device(format!("{name} is {greeting}, and this is {GREETING}")));
         }
-        let reply = worker.call(&(role, device_spec), START_TIMEOUT, &NEVER).map_err(blame)?;
+        let reply = worker.call(&(role, spec), START_TIMEOUT, &NEVER).map_err(blame)?;
         log::debug!("started a worker ({role:?}) in {:.0?}", start.elapsed());
         Ok((worker, reply))
     }

@@ -45,7 +45,7 @@ struct KernelInput {
 pub(super) struct Encoding {
     features: Vec<KernelInput>,
     /// Each model adds one more feature: the speed that its hint predicts.
-    hint_models: Vec<HintModel>,
+    models: Vec<HintModel>,
     /// For each value of each parameter, whether it is not a power of two while others are.
     non_powers: Vec<Vec<bool>>,
 }
@@ -54,11 +54,11 @@ impl Encoding {
     pub(super) fn new(space: &Space, hints: &[Hint]) -> Result<Self> {
         let mut encoding = Self::without_hints(space);
         let default = space.default_point()?;
-        let hint_models = hints.iter().filter_map(|hint| {
+        let models = hints.iter().filter_map(|hint| {
             let kernel = GpKernel::local(encoding.weights());
             HintModel::new(hint, (space, &default), kernel, |points| encoding.columns(points))
         });
-        encoding.hint_models = hint_models.take(MAX_HINTS).collect();
+        encoding.models = models.take(MAX_HINTS).collect();
         Ok(encoding)
     }
 
@@ -67,11 +67,8 @@ impl Encoding {
             let any_power = values.iter().any(is_power_of_two);
             values.iter().map(|value| any_power && !is_power_of_two(value)).collect()
         });
-        let mut encoding = Self {
-            features: Vec::new(),
-            hint_models: Vec::new(),
-            non_powers: non_powers.collect(),
-        };
+        let mut encoding =
+            Self { features: Vec::new(), models: Vec::new(), non_powers: non_powers.collect() };
         let mut sizes = Vec::new();
         for (axis, (_, values)) in space.params().enumerate().filter(|(_, p)| p.1.len() > 1) {
             encoding.add_parameter(axis, values);
@@ -133,24 +130,20 @@ impl Encoding {
 
     /// Returns a kernel over these features, with the prior weights.
     pub(super) fn kernel(&self) -> GpKernel {
-        GpKernel::new(self.weights(), self.hint_models.len())
+        GpKernel::new(self.weights(), self.models.len())
     }
 
     pub(super) fn has_hints(&self) -> bool {
-        !self.hint_models.is_empty()
+        !self.models.is_empty()
     }
 
     /// Each hint's fastest config. That of the most similar hint comes last.
     pub(super) fn best_hinted_points(&self) -> Vec<Point> {
-        self.hint_models
-            .iter()
-            .rev()
-            .filter_map(|hint_model| hint_model.best_point.clone())
-            .collect()
+        self.models.iter().rev().filter_map(|hint_model| hint_model.best_point.clone()).collect()
     }
 
     /// How many of a config's values are not powers of two.
-    pub(super) fn non_power_counts(&self, point: &[u32]) -> i32 {
+    pub(super) fn non_pow2(&self, point: &[u32]) -> i32 {
         self.non_powers
             .iter()
             .zip(point)
@@ -162,9 +155,9 @@ impl Encoding {
     pub(super) fn encode(&self, points: &[Point]) -> (Vec<Vec<f32>>, Vec<f32>) {
         let mut columns = self.columns(points);
         let mut priors = vec![0.0; points.len()];
-        for hint_model in &self.hint_models {
+        for hint_model in &self.models {
             let speeds = hint_model.speeds(points, &columns[..self.features.len()]);
-            add_scaled(&mut priors, HINT_PRIOR_WEIGHT / self.hint_models.len() as f32, &speeds);
+            add_scaled(&mut priors, HINT_PRIOR_WEIGHT / self.models.len() as f32, &speeds);
             columns.push(speeds);
         }
         (columns, priors)

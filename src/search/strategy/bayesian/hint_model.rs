@@ -21,7 +21,7 @@ pub(super) struct HintModel {
     pub best_point: Option<Point>,
     kernel: GpKernel,
     /// The features of each training point, with its regression coefficient.
-    training_points: Vec<(Vec<f32>, f32)>,
+    support: Vec<(Vec<f32>, f32)>,
     /// The prior mean, to which predictions fall far from every result.
     baseline: f32,
 }
@@ -60,15 +60,9 @@ impl HintModel {
         let columns = encode(&points);
         let mut weights: Vec<f32> = points.iter().map(|point| speeds[point] - baseline).collect();
         kernel.factor(&columns, points.len()).solve_both(&mut weights);
-        let training_points =
+        let support =
             weights.into_iter().enumerate().map(|(at, weight)| (row_of(&columns, at), weight));
-        Some(Self {
-            training_points: training_points.collect(),
-            speeds,
-            best_point,
-            kernel,
-            baseline,
-        })
+        Some(Self { support: support.collect(), speeds, best_point, kernel, baseline })
     }
 
     /// The speed at each of `points`, whose features are `columns`.
@@ -77,7 +71,7 @@ impl HintModel {
             points.iter().map(|point| self.speeds.get(point).copied()).collect();
         let mut guesses = vec![self.baseline; points.len()];
         if known.contains(&None) {
-            for (features, weight) in &self.training_points {
+            for (features, weight) in &self.support {
                 add_scaled(
                     &mut guesses,
                     *weight,

@@ -17,7 +17,7 @@ use crate::space::Point;
 use crate::{Config, Explorer, Result, Start, Strategy};
 use encoding::Encoding;
 use kernel::GpKernel;
-use pool::CandidatePool;
+use pool::ConfigPool;
 use surrogate::{NextProposal, Surrogate};
 use trials::Trials;
 
@@ -44,7 +44,7 @@ impl Strategy for ModelBased {
             warm_starts: encoding.best_hinted_points(),
             trials: Trials::default(),
             surrogate: None,
-            next_proposal: None,
+            next: None,
             unvisited,
             encoding,
             rng,
@@ -62,7 +62,7 @@ struct BayesianExplorer {
     /// The surrogate is built when it is first needed.
     surrogate: Option<Surrogate>,
     /// The model's next proposal, cached until a trial begins or ends.
-    next_proposal: Option<NextProposal>,
+    next: Option<NextProposal>,
     rng: Rng,
 }
 
@@ -84,7 +84,7 @@ impl BayesianExplorer {
         let mut winner: Option<(f32, Point)> = None;
         for _ in 0..DRAWS_PER_START {
             let Some(point) = self.unvisited.sample(&mut self.rng)? else { continue };
-            let odds = NON_POWER_WEIGHT.powi(self.encoding.non_power_counts(&point));
+            let odds = NON_POWER_WEIGHT.powi(self.encoding.non_pow2(&point));
             // The draw with the largest key is a weighted sample (the exponential race, or
             // Gumbel-max trick).
             let key = self.rng.f32().ln() / odds;
@@ -97,24 +97,23 @@ impl BayesianExplorer {
 
     /// Maximises the acquisition function. Returns `None` if the pool has no unvisited config.
     fn choose(&mut self) -> Result<Option<&NextProposal>> {
-        if self.next_proposal.is_none() {
+        if self.next.is_none() {
             let surrogate = match self.surrogate.take() {
                 Some(surrogate) if !surrogate.is_stale(&self.trials) => surrogate,
                 stale => self.rebuild(stale.map(Surrogate::into_pool))?,
             };
-            self.next_proposal =
-                self.surrogate.insert(surrogate).choose(&self.trials, &self.unvisited);
+            self.next = self.surrogate.insert(surrogate).choose(&self.trials, &self.unvisited);
         }
-        Ok(self.next_proposal.as_ref())
+        Ok(self.next.as_ref())
     }
 
-    fn rebuild(&mut self, previous: Option<CandidatePool>) -> Result<Surrogate> {
+    fn rebuild(&mut self, previous: Option<ConfigPool>) -> Result<Surrogate> {
         let pool = match previous {
             Some(pool) if pool.is_whole() => pool,
             previous => {
                 let mut centres = self.trials.fastest(pool::CENTRES);
                 centres.extend(self.encoding.best_hinted_points());
-                CandidatePool::gather(
+                ConfigPool::gather(
                     &mut self.unvisited,
                     &self.encoding,
                     &centres,
@@ -128,7 +127,7 @@ impl BayesianExplorer {
 
     /// The index of the trial of `point`, which is begun if there is none.
     fn trial(&mut self, point: Point) -> usize {
-        self.next_proposal = None;
+        self.next = None;
         self.unvisited.visit(&point);
         self.trials.begin(point, &self.encoding)
     }
@@ -138,9 +137,7 @@ impl Explorer for BayesianExplorer {
     fn propose(&mut self) -> Result<Option<Config>> {
         let preferred = match self.next_warm_start().cloned() {
             Some(warm_start) => Some(warm_start),
-            None if self.has_model() => {
-                self.choose()?.map(|next_proposal| next_proposal.point.clone())
-            }
+            None if self.has_model() => self.choose()?.map(|next| next.point.clone()),
             None => self.random_start()?,
         };
         let point = if preferred.is_some() { preferred } else { self.unvisited.take()? };
@@ -163,8 +160,7 @@ impl Explorer for BayesianExplorer {
             return None;
         }
         // The next call of `propose` meets the same error and reports it.
-        let Some(candidate) = self.choose().ok()?.map(|next_proposal| next_proposal.candidate)
-        else {
+        let Some(candidate) = self.choose().ok()?.map(|next| next.candidate) else {
             return Some(0.0);
         };
         self.surrogate.as_ref()?.expected_gain(candidate, &self.trials, best_ms)

@@ -17,20 +17,20 @@ pub(super) const CENTRES: usize = 8;
 const BATCH: usize = 512;
 
 /// The whole of a small space, or a promising part of a large one.
-pub(super) struct CandidatePool {
+pub(super) struct ConfigPool {
     pub points: Vec<Point>,
     /// For each feature, its value at every point.
     pub columns: Vec<Vec<f32>>,
     /// The prior mean of each point's score.
     pub priors: Vec<f32>,
     /// How many of each point's values are not powers of two.
-    pub non_power_counts: Vec<u8>,
+    pub non_pow2: Vec<u8>,
     /// Each point's acquisition value at the last proposal.
     pub acquisitions: Vec<f32>,
     is_whole: bool,
 }
 
-impl CandidatePool {
+impl ConfigPool {
     /// A partial pool holds the best configs of the `previous` pool and their neighbours, the
     /// neighbours of `centres`, and fresh draws. Successive pools thus form a local search on the
     /// acquisition function.
@@ -65,16 +65,8 @@ impl CandidatePool {
 
     fn new(points: Vec<Point>, encoding: &Encoding, is_whole: bool) -> Self {
         let (columns, priors) = encoding.encode(&points);
-        let non_power_counts =
-            points.iter().map(|point| encoding.non_power_counts(point).min(255) as u8).collect();
-        Self {
-            acquisitions: vec![0.0; points.len()],
-            points,
-            columns,
-            priors,
-            non_power_counts,
-            is_whole,
-        }
+        let non_pow2 = points.iter().map(|point| encoding.non_pow2(point).min(255) as u8).collect();
+        Self { acquisitions: vec![0.0; points.len()], points, columns, priors, non_pow2, is_whole }
     }
 
     pub(super) fn is_whole(&self) -> bool {

@@ -2,7 +2,7 @@
 //! config from a pool.
 
 use super::kernel::GpKernel;
-use super::pool::CandidatePool;
+use super::pool::ConfigPool;
 use super::process::{GaussianProcess, expected_improvement};
 use super::trials::Trials;
 use crate::outcome::is_usable;
@@ -26,7 +26,7 @@ const NON_POWER_PENALTY: f32 = 10.0;
 
 pub(super) struct Surrogate {
     process: GaussianProcess,
-    pool: CandidatePool,
+    pool: ConfigPool,
     /// The trials in the process, in its order.
     members: Vec<usize>,
     /// How many trials there were when the surrogate was built, and how many it has seen by now.
@@ -44,7 +44,7 @@ pub(super) struct NextProposal {
 impl Surrogate {
     /// Builds a surrogate. It refits `kernel` first, if enough results have come in since the last
     /// fit.
-    pub(super) fn new(kernel: &mut GpKernel, pool: CandidatePool, trials: &Trials) -> Self {
+    pub(super) fn new(kernel: &mut GpKernel, pool: ConfigPool, trials: &Trials) -> Self {
         let members = trials.selection(MAX_SELECTED);
         if needs_refit(kernel, trials) {
             let (targets, _) = centred(residuals(trials, &members));
@@ -67,7 +67,7 @@ impl Surrogate {
         trials.len() - self.built_at >= most || needs_refit(self.process.kernel(), trials)
     }
 
-    pub(super) fn into_pool(self) -> CandidatePool {
+    pub(super) fn into_pool(self) -> ConfigPool {
         self.pool
     }
 
@@ -99,7 +99,7 @@ impl Surrogate {
         let posterior = self.process.condition(&targets);
         let (means, deviations) =
             (self.process.means(&posterior), self.process.deviations(&posterior));
-        let CandidatePool { acquisitions, priors, non_power_counts, .. } = &mut self.pool;
+        let ConfigPool { acquisitions, priors, non_pow2, .. } = &mut self.pool;
         for (((acquisition, prior), mean), deviation) in
             acquisitions.iter_mut().zip(&*priors).zip(means).zip(deviations)
         {
@@ -108,7 +108,7 @@ impl Surrogate {
         // Powers of two are favoured at first. That fades as results come in.
         let odds = (-NON_POWER_PENALTY / trials.len().max(MIN_FITTED) as f32).exp2();
         let discounts: [f32; 16] = std::array::from_fn(|count| odds.powi(count as i32));
-        for (acquisition, &count) in acquisitions.iter_mut().zip(&*non_power_counts) {
+        for (acquisition, &count) in acquisitions.iter_mut().zip(&*non_pow2) {
             *acquisition *= discounts[usize::from(count.min(15))];
         }
     }

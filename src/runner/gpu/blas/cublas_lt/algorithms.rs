@@ -56,7 +56,7 @@ pub(super) fn list(descriptors: &Descriptors, gemm: &VendorGemm) -> Called<Vec<A
     let api = &session.api;
     let Some(family) = KernelFamily::with_most_tiles(api, &list)? else { return Ok(list) };
     let mut seen = list.iter().map(|it| identity(api, it)).collect::<Called<Vec<_>>>()?;
-    let units = session.context.gpu.properties.device.target.units;
+    let units = session.context.gpu.info.device.target.units;
     for tiling in tilings(gemm, &family.tiles, units) {
         let adds_no_wave = |it: &Variant| {
             !family.has_clusters

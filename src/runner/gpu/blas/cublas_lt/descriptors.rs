@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::Arc;
 
-use super::CublasLtSession;
+use super::LtSession;
 use crate::DataType;
 use crate::runner::gpu::driver::{Called, Handle, Proposal, written};
 use crate::solver::{VendorActivation, VendorGemm};
@@ -43,14 +43,14 @@ pub(super) fn bytes_of<T>(value: &T) -> (*const c_void, usize) {
 
 /// The descriptors of one GEMM. Each handle is null until it is created.
 pub(super) struct Descriptors {
-    pub session: Arc<CublasLtSession>,
+    pub session: Arc<LtSession>,
     pub operation: Handle,
     pub layouts: [Handle; 4],
     preference: Handle,
 }
 
 impl Descriptors {
-    pub fn new(session: &Arc<CublasLtSession>, gemm: &VendorGemm) -> Called<Self> {
+    pub fn new(session: &Arc<LtSession>, gemm: &VendorGemm) -> Called<Self> {
         let (operation, layouts, preference) = Default::default();
         let mut made = Self { session: Arc::clone(session), operation, layouts, preference };
         let (api, batch) = (&session.api, gemm.sizes[3]);
@@ -96,7 +96,7 @@ impl Descriptors {
     }
 
     pub fn proposals(&self) -> Called<Vec<Proposal>> {
-        let (CublasLtSession { api, handle, .. }, [a, b, c, d]) = (&*self.session, self.layouts);
+        let (LtSession { api, handle, .. }, [a, b, c, d]) = (&*self.session, self.layouts);
         let mut proposals = vec![Proposal::default(); PROPOSALS];
         let (list, room) = (proposals.as_mut_ptr(), PROPOSALS as c_int);
         // SAFETY: the descriptors are alive, and the list has the room that we say.
@@ -110,7 +110,7 @@ impl Descriptors {
     }
 
     pub fn can_run(&self, algorithm: &[u64; 8], gemm: &VendorGemm) -> bool {
-        let (CublasLtSession { api, handle, .. }, [a, b, c, d]) = (&*self.session, self.layouts);
+        let (LtSession { api, handle, .. }, [a, b, c, d]) = (&*self.session, self.layouts);
         // SAFETY: the descriptors are alive, and the out-parameter is valid.
         let checked = written(|result| unsafe {
             api.check(*handle, self.operation, a, b, c, d, algorithm, result)

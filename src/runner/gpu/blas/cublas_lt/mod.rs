@@ -25,13 +25,13 @@ pub(super) fn version(library: &Library) -> Result<String, String> {
     Ok(format!("{}.{}.{}", number / 10000, number / 100 % 100, number % 100))
 }
 
-pub(in crate::runner::gpu) struct CublasLtSession {
+pub(in crate::runner::gpu) struct LtSession {
     api: CublasLt,
     handle: Handle,
     context: Arc<Context>,
 }
 
-impl CublasLtSession {
+impl LtSession {
     pub(super) fn new(library: &Library, context: Arc<Context>) -> Result<Self, String> {
         // SAFETY: the signature is that of the header.
         let errors = Errors::Named(unsafe { library.function("cublasLtGetStatusName") }?);
@@ -49,7 +49,7 @@ impl CublasLtSession {
     }
 }
 
-impl Drop for CublasLtSession {
+impl Drop for LtSession {
     fn drop(&mut self) {
         if let Ok(_entered) = self.context.enter() {
             // SAFETY: the handle is ours, and whatever used it held this session.
