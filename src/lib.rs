@@ -1,8 +1,7 @@
 #![doc = include_str!("../README.md")]
-// The command shares the modules of the library. The default build finds what neither uses.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
-mod admin;
+#[cfg(feature = "formats")]
+pub mod admin;
 mod builtin;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -25,7 +24,9 @@ mod settings;
 mod solver;
 mod space;
 mod store;
-mod units;
+#[cfg(feature = "formats")]
+pub mod tune;
+pub mod units;
 
 pub use db::{Builder, FindDb, Progress, Request, Row};
 pub use device::{Backend, Device, DeviceChoice, Target};
@@ -48,6 +49,6 @@ pub use solver::{
 pub use solver::{KernelOptions, kernel_options};
 pub use space::{Config, Space, Value};
 
-#[cfg(doctest)]
+#[cfg(all(doctest, feature = "formats"))]
 #[doc = include_str!("../docs/embedding.md")]
 mod manual {}

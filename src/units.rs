@@ -1,4 +1,4 @@
-//! Numbers as people write them in flags and variables.
+//! Numbers as people write them in flags and variables, and as tables show them.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -9,7 +9,8 @@ pub(crate) fn parse_count<T: FromStr>(text: &str) -> Result<T> {
     text.trim().parse().map_err(|_| invalid!("`{text}` is not a whole number in range"))
 }
 
-pub(crate) fn parse_switch(text: &str) -> Result<bool> {
+/// Reads `1`, `true`, `on` or `yes`, or their opposites.
+pub fn parse_switch(text: &str) -> Result<bool> {
     match text.trim().to_ascii_lowercase().as_str() {
         "1" | "true" | "on" | "yes" | "enable" | "enabled" => Ok(true),
         "0" | "false" | "off" | "no" | "disable" | "disabled" => Ok(false),
@@ -17,8 +18,8 @@ pub(crate) fn parse_switch(text: &str) -> Result<bool> {
     }
 }
 
-/// `1048576`, `1MiB` or `1M`. As in GNU's tools, `MB` is a power of ten.
-pub(crate) fn parse_bytes(text: &str) -> Result<u64> {
+/// Reads `1048576`, `1MiB` or `1M`. As in GNU's tools, `MB` is a power of ten.
+pub fn parse_bytes(text: &str) -> Result<u64> {
     let (number, unit) = split_unit(text);
     let scale = ["k", "m", "g", "t"].iter().zip(1..).find_map(|(letter, power)| {
         match unit.strip_prefix(letter)? {
@@ -32,8 +33,8 @@ pub(crate) fn parse_bytes(text: &str) -> Result<u64> {
     bytes.ok_or_else(|| invalid!("`{text}` is not a size such as 1048576 or 64MiB"))
 }
 
-/// `500ms`, `30s`, `1.5m`, `2h`, `7d`, or a number of seconds.
-pub(crate) fn parse_duration(text: &str) -> Result<Duration> {
+/// Reads `500ms`, `30s`, `1.5m`, `2h`, `7d`, or a number of seconds.
+pub fn parse_duration(text: &str) -> Result<Duration> {
     let (number, unit) = split_unit(text);
     let scale = match &*unit {
         "ms" => Some(1e-3),
@@ -46,6 +47,18 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration> {
     let seconds = scale.and_then(|scale| Some(number.parse::<f64>().ok()? * scale));
     let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     duration.ok_or_else(|| invalid!("`{text}` is not a time such as 500ms, 30s or 5m"))
+}
+
+/// Writes a number to four significant digits, or `-`.
+pub fn figure(number: Option<f64>) -> String {
+    match number {
+        Some(number) if number.is_normal() => {
+            let decimals = (3.0 - number.abs().log10().floor()).clamp(0.0, 9.0) as usize;
+            format!("{number:.decimals$}")
+        }
+        Some(number) => number.to_string(),
+        None => "-".to_owned(),
+    }
 }
 
 fn split_unit(text: &str) -> (&str, String) {
@@ -67,6 +80,12 @@ mod tests {
         for text in ["", "-1", "1.5", "1X", "99999999999T"] {
             assert!(parse_bytes(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn figures_keep_four_digits() {
+        let shown = [0.0123456, 1.5, 12345.6].map(|number| figure(Some(number)));
+        assert_eq!(shown, ["0.01235", "1.500", "12346"]);
     }
 
     #[test]

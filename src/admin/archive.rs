@@ -10,10 +10,11 @@ use crate::{Answer, Backend, Device, Problem, Result, Settings, Solvers, Target}
 
 /// Ranks rows as a look-up on a recorded target does, without building any solver's space.
 pub(crate) struct Archive {
-    built_in: Solvers<'static>,
+    /// The solvers whose current versions are at hand.
+    pub known: Solvers<'static>,
     no_solvers: Solvers<'static>,
     settings: Settings,
-    /// Only registered solvers look at the problem, so one stands in for all.
+    /// Only registered solvers look at the problem, so any problem will do here.
     problem: Problem,
 }
 
@@ -29,16 +30,16 @@ pub(crate) struct Best {
 }
 
 impl Archive {
-    pub fn new() -> Result<Self> {
+    pub fn new(known: Solvers<'static>) -> Result<Self> {
         Ok(Self {
-            built_in: Solvers::built_in(),
+            known,
             no_solvers: Solvers::new(),
             settings: Settings::new(),
             problem: "any:".parse()?,
         })
     }
 
-    /// One for each device that has rows.
+    /// The best for each device that has rows.
     pub fn bests(&self, records: &[Record]) -> Vec<Best> {
         let devices: BTreeSet<_> =
             rows(records).map(|it| (&it.target.arch, it.target.units)).collect();
@@ -66,7 +67,7 @@ impl Archive {
         current
     }
 
-    /// The rows of solvers that have changed since. A host's solver is not at hand, so its
+    /// The rows of solvers that have changed since. If a solver is not at hand, its
     /// current version is taken to be the one that the device's verdicts name.
     pub fn outdated(&self, records: &[Record]) -> HashSet<RowId> {
         fn solver_on_device(row: &Measurement) -> (&str, &str, u32) {
@@ -79,7 +80,7 @@ impl Archive {
         for row in rows(records).filter(|row| row.fingerprint != 0 && finalists.contains(&row.id)) {
             named.entry(solver_on_device(row)).or_default().push(row.fingerprint);
         }
-        let is_current = |row: &Measurement| match self.built_in.get(&row.solver) {
+        let is_current = |row: &Measurement| match self.known.get(&row.solver) {
             Some(solver) => solver.differs_only_in_options(row.fingerprint),
             None => {
                 named.get(&solver_on_device(row)).is_none_or(|it| it.contains(&row.fingerprint))

@@ -3,8 +3,19 @@
 use crate::record::{Record, stored_text};
 use crate::select::query::Query;
 use crate::select::ranking::Ranking;
+use crate::store::Depth;
+use crate::{Request, Result};
 
-pub(crate) fn over_default(query: &Query<'_>, records: &[Record]) -> Option<f64> {
+impl Request<'_> {
+    /// How many times as fast the stored winner is as its solver's default config.
+    pub(crate) fn gain(&self) -> Result<Option<f64>> {
+        let settings = self.effective_settings();
+        let records = self.db.layers().records(self.problem.key(), Depth::Whole)?;
+        Ok(over_default(&self.query(&settings)?, &records))
+    }
+}
+
+fn over_default(query: &Query<'_>, records: &[Record]) -> Option<f64> {
     let ranking = Ranking::new(query, records);
     let (entry, winner) = (ranking.entries.first()?, ranking.winner()?.row?);
     // Times from another store or toolchain do not compare with the winner's.

@@ -1,5 +1,41 @@
-//! Maintains stores.
+//! Inspects and maintains stores. Whatever `finddb db-admin` does, a host can do with a [`Store`].
+//!
+//! Options are plain structs, to be completed with `..Default::default()` so that new options
+//! break no code. Each result serialises with serde to the fields that `db-admin --json` prints.
 
-pub(crate) mod archive;
-pub(crate) mod explain;
-pub(crate) mod gain;
+mod archive;
+mod copies;
+mod explain;
+mod export;
+mod filter;
+mod gain;
+mod import;
+mod inspect;
+mod json;
+mod printable;
+mod prune;
+mod report;
+mod rules;
+mod store;
+mod upkeep;
+
+pub use copies::{Backup, Pack, PackOptions};
+pub use explain::{Difference, Explanation, Nearest, Origin, Standing};
+pub use export::{ExportOptions, Exported};
+pub use filter::Filter;
+pub use import::{Detail, ImportOptions, Imported};
+pub use inspect::coverage::{Coverage, CoverageOptions, CoverageStatus, ProblemCoverage};
+pub use inspect::diff::{Change, Diff};
+pub use inspect::list::Winner;
+pub use inspect::misses::Miss;
+pub use inspect::show::ShownRow;
+pub use inspect::stale::{Stale, StaleProblem};
+pub use inspect::stats::{Counts, Stats, StoreFile};
+pub use printable::printable;
+pub use prune::{PruneOptions, Pruned};
+pub use report::Report;
+pub use rules::{Rule, RuleKind, RuleScope};
+pub use store::Store;
+pub use upkeep::{Checked, Compacted, Merged, Recovered, Synced, Vacuumed};
+
+pub use crate::formats::results::Format;

@@ -4,22 +4,19 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, Error, FromArgMatches};
 
 use crate::gemm::ProblemFactory;
-use crate::gemm::factory::options::{Kind, OPTIONS};
 
 pub(super) struct FactoryFlags(pub ProblemFactory);
 
 impl Args for FactoryFlags {
     fn augment_args(command: Command) -> Command {
-        command.args(OPTIONS.iter().map(|option| {
-            let flag = Arg::new(option.name).long(option.name).action(ArgAction::Append);
-            let flag = flag.help(option.help).help_heading("GEMM factory");
+        command.args(ProblemFactory::options().map(|(name, help, is_switch)| {
+            let flag = Arg::new(name).long(name).action(ArgAction::Append);
+            let flag = flag.help(help).help_heading("GEMM factory");
             // They would bury the other flags under `-h`.
-            let flag = flag.hide_short_help(option.name != "problem-size");
-            match option.kind {
-                Kind::Switch => {
-                    flag.value_name("BOOL").num_args(0..=1).default_missing_value("True")
-                }
-                _ => flag.value_name("VALUE").allow_hyphen_values(true),
+            let flag = flag.hide_short_help(name != "problem-size");
+            match is_switch {
+                true => flag.value_name("BOOL").num_args(0..=1).default_missing_value("True"),
+                false => flag.value_name("VALUE").allow_hyphen_values(true),
             }
         }))
     }
@@ -36,10 +33,12 @@ impl FromArgMatches for FactoryFlags {
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), Error> {
-        for option in OPTIONS {
-            for value in matches.get_many::<String>(option.name).into_iter().flatten() {
-                let set = self.0.set(option.name, value);
-                set.map_err(|cause| Error::raw(ErrorKind::ValueValidation, format!("--{cause}")))?;
+        for (name, ..) in ProblemFactory::options() {
+            for value in matches.get_many::<String>(name).into_iter().flatten() {
+                let set = std::mem::take(&mut self.0).with(name, value);
+                self.0 = set.map_err(|cause| {
+                    Error::raw(ErrorKind::ValueValidation, format!("--{cause}"))
+                })?;
             }
         }
         Ok(())

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 
-use crate::error::{Result, invalid, require};
 use crate::units::{parse_bytes, parse_duration, parse_switch};
 use crate::{
-    Builder, Enforce, Exhaustive, FindDb, FindMode, KernelOptions, ModelBased, Random, Settings,
+    Builder, Enforce, Exhaustive, FindMode, KernelOptions, ModelBased, Random, Result, Settings,
     Strategy, Tolerance,
 };
 
@@ -43,7 +42,7 @@ pub(super) struct PolicyFlags {
     #[arg(long, value_name = "PERCENT")]
     verify_margin: Option<u32>,
     /// How far outputs may lie from the reference [default: by type and size]
-    #[arg(long, value_parser = parse_tolerance, value_name = "ABSOLUTE[,RELATIVE]")]
+    #[arg(long, value_name = "ABSOLUTE[,RELATIVE]")]
     tolerance: Option<Tolerance>,
 }
 
@@ -92,9 +91,9 @@ pub(super) struct KernelFlags {
 }
 
 impl KernelFlags {
-    /// These flags, over the variables that the builder reads.
+    /// The options that these flags give, over those of the variables that the builder reads.
     pub fn options(&self, builder: &Builder) -> Result<KernelOptions> {
-        let mut options = builder.resolved_kernel_options()?;
+        let mut options = builder.effective_kernel_options()?;
         self.kernel_option.iter().try_for_each(|list| options.set_all(list))?;
         options.no_register_limits |= self.no_register_limits;
         Ok(options)
@@ -150,17 +149,17 @@ impl PolicyFlags {
 }
 
 impl SearchFlags {
-    /// A handle with these flags' settings over `settings`.
-    pub fn open(&self, builder: Builder, settings: &Settings) -> Result<FindDb> {
+    /// Gives the builder these flags' choices, and their settings over `settings`.
+    pub fn configure(&self, builder: Builder, settings: &Settings) -> Result<Builder> {
         let builder = self.timeout.into_iter().fold(builder, Builder::timeout);
         let builder = self.icache_flush.into_iter().fold(builder, Builder::icache_flush);
         let builder = self.rotating.into_iter().fold(builder, Builder::rotating_buffers);
         let options = self.kernels.options(&builder)?;
         let builder = builder.kernel_options(options);
-        builder.settings(self.settings().or(settings)).open()
+        Ok(builder.settings(self.settings().or(settings)))
     }
 
-    /// The budget is left to the command, which shares it among the problems.
+    /// The budget is left to the tuner, which shares it among the problems.
     fn settings(&self) -> Settings {
         let every_config = (self.strategy == StrategyName::Exhaustive).then_some(u64::MAX);
         let it = with(Settings::new(), self.evals.or(every_config), Settings::evals);
@@ -173,14 +172,4 @@ fn parse_mode(text: &str) -> Result<(Option<String>, FindMode)> {
         Some((primitive, mode)) => Ok((Some(primitive.trim().to_owned()), mode.parse()?)),
         None => Ok((None, text.parse()?)),
     }
-}
-
-fn parse_tolerance(text: &str) -> Result<Tolerance> {
-    let part = |part: &str| -> Result<f64> {
-        let number: f64 = part.trim().parse().map_err(|_| invalid!("`{part}` is not a number"))?;
-        require!(number.is_finite() && number >= 0.0, "a tolerance is finite and not negative");
-        Ok(number)
-    };
-    let (absolute, relative) = text.split_once(',').unwrap_or((text, "0"));
-    Ok(Tolerance::new(part(absolute)?, part(relative)?))
 }

@@ -7,11 +7,11 @@ use clap::Args;
 use serde_json::json;
 
 use super::flags::KernelFlags;
-use super::inputs::{self, Workloads};
+use super::inputs::Workloads;
 use super::{Globals, Status, output};
 use crate::Solver;
-use crate::formats::workload::Call;
-use crate::solver::Body;
+use crate::gemm::ProblemFactory;
+use crate::tune::{Call, Workload};
 
 #[derive(Args)]
 pub(super) struct Problems {
@@ -21,7 +21,7 @@ pub(super) struct Problems {
 
 impl Problems {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        for Call { problem, count, .. } in self.inputs.read()? {
+        for Call { problem, count, .. } in self.inputs.read()?.calls {
             if globals.json {
                 output::json(
                     &json!({ "problem": problem.key(), "primitive": problem.primitive(), "calls": count }),
@@ -66,7 +66,7 @@ impl KernelOptions {
         if globals.json {
             let typed = |text: String| serde_json::from_str(&text).unwrap_or(json!(text));
             let rows = options.rows().into_iter().map(|(name, text)| (name, typed(text)));
-            output::json(&rows.collect())?;
+            output::json(&rows.collect::<serde_json::Value>())?;
         } else {
             options.to_string().lines().try_for_each(output::line)?;
         }
@@ -83,12 +83,13 @@ pub(super) struct Solvers {
 
 impl Solvers {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let (problems, builder) = inputs::read_with_builder(self.input.as_slice(), globals)?;
-        let problems = self.input.map(|_| problems);
-        let db = builder.open()?;
-        let takes_part = |solver: &&Solver| match &problems {
-            Some(problems) => problems.iter().any(|it| solver.is_applicable(it, db.device())),
-            None => matches!(solver.body, Body::Gpu(_)) == db.device().is_gpu(),
+        let workload = Workload::read(self.input.as_slice(), &ProblemFactory::new())?;
+        let db = workload.configure(globals.builder())?.open()?;
+        let takes_part = |solver: &&Solver| match self.input {
+            Some(_) => {
+                workload.calls.iter().any(|it| solver.is_applicable(&it.problem, db.device()))
+            }
+            None => solver.needs_gpu() == db.device().is_gpu(),
         };
         let solvers = db.solvers().iter().filter(takes_part);
         if globals.json {

@@ -10,23 +10,18 @@ mod listing;
 mod output;
 mod progress;
 mod replay;
-mod rescue;
 mod results;
-mod schedule;
-mod sharing;
-mod specs;
 mod tune;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::OnceLock;
-use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 
-use crate::runner::program::ProgramRunner;
+use crate::admin::Store;
 use crate::{Builder, DeviceChoice, FindDb};
 
 /// Finds the fastest correct way to run an operation on a device, and remembers it.
@@ -64,8 +59,6 @@ struct Globals {
     /// Show no progress
     #[arg(long, short, global = true)]
     quiet: bool,
-    #[arg(skip)]
-    sharing: sharing::Sharing,
 }
 
 #[derive(Subcommand)]
@@ -117,21 +110,20 @@ impl Globals {
             builder = builder.strict(true);
         }
         if let Ok(executable) = executable() {
-            builder = builder.driver_in_worker(executable);
+            builder = builder.worker(executable).driver_in_worker(true);
         }
         self.system_db.iter().fold(builder, Builder::system_store)
     }
 
-    /// How users' programs run on that device.
-    fn stage(&self, timeout: Option<Duration>) -> Result<ProgramRunner> {
-        Ok(ProgramRunner { device: self.builder().resolved_device()?, timeout })
+    fn store(&self) -> Result<Store> {
+        Ok(Store::open(self.builder())?)
     }
 }
 
 /// The script that stands for this command, where an interpreter runs it.
 static SCRIPT: OnceLock<PathBuf> = OnceLock::new();
 
-/// What starts this command again. Use it in place of `current_exe`, which may be Python.
+/// Finds the program that starts this command again. Use it in place of `current_exe`, which may be Python.
 fn executable() -> std::io::Result<PathBuf> {
     SCRIPT.get().cloned().map_or_else(std::env::current_exe, Ok)
 }
@@ -149,9 +141,9 @@ pub fn main_as(script: PathBuf, arguments: Vec<OsString>) -> ExitCode {
 
 fn main_with(arguments: Vec<OsString>) -> ExitCode {
     if arguments.get(1).is_some_and(|argument| argument == "__worker") {
-        return crate::runner::gpu::worker::serve();
+        return crate::serve_worker();
     }
-    // First, since a flag's value can draw a warning.
+    // This comes first, since a flag's value can draw a warning.
     progress::show_warnings();
     let Cli { globals, command } = Cli::parse_from(arguments);
     // With a handler, a limit on file sizes is an error from `write` and not the process's end.
@@ -171,12 +163,12 @@ fn run(globals: &Globals, command: Command) -> Result<Status> {
     match command {
         Command::Tune(tune) => tune.run(globals),
         Command::Find(find) => find.run(globals),
-        Command::Campaign(campaign) => globals.publish_after(campaign.run(globals)),
+        Command::Campaign(campaign) => campaign.run(globals),
         Command::Problems(problems) => problems.run(globals),
         Command::Space(space) => space.run(globals),
         Command::Solvers(solvers) => solvers.run(globals),
         Command::KernelOptions(options) => options.run(globals),
         Command::Replay(replay) => replay.run(globals),
-        Command::DbAdmin(admin) => globals.publish_after(admin.run(globals)),
+        Command::DbAdmin(admin) => admin.run(globals),
     }
 }

@@ -10,14 +10,15 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
-use super::output::{figure, printable};
+use super::output::printable;
 use super::{Globals, Status};
+use crate::units::figure;
 use crate::{FailureKind, Problem, Progress};
 
-/// Lets a message step round whatever bar is being drawn.
+/// All bars are drawn through this, so that a message can suspend them.
 static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// What a budget, and the seconds in a debug log, count from.
+/// A budget and the seconds in a debug log count from this moment.
 pub(super) static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// Prints a message. There is nowhere to report it if that fails.
@@ -58,7 +59,7 @@ pub(super) fn show_warnings() {
     }
 }
 
-/// A flag that the first Ctrl-C or SIGTERM sets. A second one ends the process.
+/// Returns a flag that the first Ctrl-C or SIGTERM sets. A second signal ends the process.
 pub(super) fn catch_interrupts() -> io::Result<Arc<AtomicBool>> {
     let interrupted = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
@@ -72,7 +73,7 @@ pub(super) fn catch_interrupts() -> io::Result<Arc<AtomicBool>> {
     Ok(interrupted)
 }
 
-/// A bar on a terminal. In a log file, a line for each problem that was measured.
+/// Draws a bar on a terminal. In a log file, it prints a line for each problem that was measured.
 pub(super) struct Bar {
     bar: ProgressBar,
     prints_lines: bool,
@@ -138,6 +139,10 @@ impl Bar {
         self.bar.set_message(state);
     }
 
+    pub fn clear(&self) {
+        self.bar.finish_and_clear();
+    }
+
     /// Adds problems that get another turn.
     pub fn extend(&self, problems: usize) {
         self.bar.inc_length(problems as u64);
@@ -146,6 +151,6 @@ impl Bar {
 
 impl Drop for Bar {
     fn drop(&mut self) {
-        self.bar.finish_and_clear();
+        self.clear();
     }
 }

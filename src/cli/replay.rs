@@ -10,9 +10,9 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use super::flags::StrategyName;
-use super::output::{self, figure};
-use super::{Globals, Status};
-use crate::formats::workload::replay_table::ReplayTable;
+use super::{Globals, Status, output};
+use crate::tune::ReplayTable;
+use crate::units::figure;
 use crate::{
     Config, DeviceChoice, Error, Explorer, Failure, FailureKind, FindDb, Hint, Problem, Progress,
     Settings, Solver, Solvers, Space, Start, Strategy,

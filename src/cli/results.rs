@@ -1,174 +1,152 @@
-//! The answers of `find` and `tune`: how they are obtained and shown.
+//! Shows the progress and the answers of `find` and `tune`.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use serde_json::json;
 
-use super::output::{self, bytes, figure};
+use super::output::{self, bytes};
 use super::progress::{self, Bar};
 use super::{Globals, Status};
-use crate::{Answer, Error, FindDb, Problem, Settings, Strategy};
+use crate::tune::{Event, Outcome, Summary};
+use crate::units::figure;
+use crate::{Answer, Error};
 
-/// What came of one problem.
-#[derive(Clone)]
-pub(super) struct Outcome {
-    pub problem: Problem,
-    pub answer: Result<Answer, Error>,
-    pub measured: usize,
-    /// Over the winning solver's default config.
-    gain: Option<f64>,
+/// Follows the events of one run.
+pub(super) struct Reporter {
+    /// Ctrl-C sets this, and so does an error in reporting.
+    pub interrupted: Arc<AtomicBool>,
+    bar: Bar,
+    json: bool,
+    state: Mutex<State>,
 }
 
-/// Asks a handle about problems, one at a time, while a bar shows how far it is.
-pub(super) struct TuneSession<'a> {
-    db: &'a FindDb,
-    strategy: &'a dyn Strategy,
-    interrupted: Arc<AtomicBool>,
-    pub bar: Arc<Bar>,
+#[derive(Default)]
+struct State {
+    /// JSON lines keep the order of the input, so an outcome waits here for those before it.
+    waiting: BTreeMap<usize, Outcome>,
+    printed: usize,
+    error: Option<anyhow::Error>,
 }
 
-impl<'a> TuneSession<'a> {
-    pub fn new(
-        globals: &Globals,
-        db: &'a FindDb,
-        strategy: &'a dyn Strategy,
-        problems: usize,
-    ) -> Result<Self> {
-        let interrupted = progress::catch_interrupts()?;
-        Ok(Self { db, strategy, interrupted, bar: Arc::new(Bar::new(globals, problems)) })
-    }
-
-    /// One for another handle, with the same bar.
-    pub fn on<'b>(&'b self, db: &'b FindDb) -> TuneSession<'b> {
-        let (interrupted, bar) = (self.interrupted.clone(), self.bar.clone());
-        TuneSession { db, strategy: self.strategy, interrupted, bar }
-    }
-
-    pub fn interrupt(&self) {
-        self.interrupted.store(true, Ordering::Relaxed);
-    }
-
-    pub fn interruption(&self) -> &AtomicBool {
-        &self.interrupted
-    }
-
-    /// Settings with an input's workspace limit, unless the user has set one.
-    pub fn within(&self, workspace_limit: Option<u64>) -> Settings {
-        let limit = workspace_limit.filter(|_| self.db.settings().values.workspace_limit.is_none());
-        limit.into_iter().fold(Settings::new(), Settings::workspace_limit)
+impl Reporter {
+    pub fn new(globals: &Globals, problems: usize) -> Result<Self> {
+        let (interrupted, bar) = (progress::catch_interrupts()?, Bar::new(globals, problems));
+        Ok(Self { interrupted, bar, json: globals.json, state: Mutex::default() })
     }
 
     pub fn is_interrupted(&self) -> bool {
         self.interrupted.load(Ordering::Relaxed)
     }
 
-    /// A problem that has no answer is reported and passed over. Any other error ends the run.
-    pub fn ask(&self, problem: &Problem, settings: &Settings, search: bool) -> Result<Outcome> {
-        self.bar.start(problem);
-        let measured = std::cell::Cell::new(0);
-        let listener = |progress: crate::Progress<'_>| {
-            measured.set(progress.measured);
-            self.bar.update(problem, progress);
-        };
-        let request = self.db.request(problem).with(settings).strategy(self.strategy);
-        let request = request.on_progress(&listener).cancel_on(&self.interrupted);
-        let answer = if search { request.search() } else { request.find() };
-        let mut gain = None;
-        match &answer {
-            Ok(_) if search => gain = request.gain()?,
-            Ok(_) => {}
-            Err(error @ Error::NoAnswer { .. }) => progress::note(error),
-            Err(error @ Error::TooBig { .. }) => {
-                progress::note(format_args!("skipped {problem}: {error}"));
-            }
-            Err(error) => return Err(error.clone().into()),
+    /// Shows an event, after the command has had its say through `own`. The first error stops the
+    /// run, and [`Self::finish`] returns it.
+    pub fn report(&self, event: Event<'_>, own: impl FnOnce() -> Result<()>) {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Event::Ended(_) = event {
+            self.bar.clear();
         }
-        let summary = answer.as_ref().ok().filter(|it| it.measured() > 0).map(|answer| {
-            let (solver, time) = (answer.solver(), figure(answer.time_ms()));
-            format!("{problem}: {solver}, {time} ms, best of {}", answer.measured())
-        });
-        self.bar.advance(summary);
-        Ok(Outcome { problem: problem.clone(), answer, measured: measured.get(), gain })
+        if state.error.is_none() {
+            state.error = own().and_then(|()| Ok(self.show(event, &mut state)?)).err();
+            self.interrupted.fetch_or(state.error.is_some(), Ordering::Relaxed);
+        }
     }
 
-    pub fn finish(self, outcomes: &[Outcome]) -> Status {
-        if self.is_interrupted() {
-            Status::Interrupted
-        } else if outcomes.iter().any(|outcome| outcome.answer.is_err()) {
-            Status::Gaps
+    pub fn finish(&self, ending: crate::Result<Summary>) -> Result<Status> {
+        let summary = ending?;
+        if let Some(error) = self.state.lock().unwrap_or_else(PoisonError::into_inner).error.take()
+        {
+            Err(error)
+        } else if self.is_interrupted() {
+            Ok(Status::Interrupted)
+        } else if summary.outcomes.iter().any(|outcome| outcome.answer.is_err()) {
+            Ok(Status::Gaps)
         } else {
-            Status::Done
+            Ok(Status::Done)
         }
+    }
+
+    fn show(&self, event: Event<'_>, state: &mut State) -> io::Result<()> {
+        match event {
+            Event::TurnStarted(problem) => self.bar.start(problem),
+            Event::Measured(problem, progress) => self.bar.update(problem, progress),
+            Event::TurnEnded(outcome) => self.bar.advance(self.end_of_turn(outcome)),
+            Event::Repeated => self.bar.advance(None),
+            Event::MoreTurns(count) => self.bar.extend(count),
+            Event::Finished(at, outcome, _) if self.json => {
+                state.waiting.insert(at, outcome.clone());
+                while let Some(next) = state.waiting.remove(&state.printed) {
+                    print_json(&next)?;
+                    state.printed += 1;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Says why a turn has brought no answer, or returns a line on what it has measured.
+    fn end_of_turn(&self, Outcome { problem, answer, measured, .. }: &Outcome) -> Option<String> {
+        match answer {
+            Err(error @ Error::TooBig { .. }) => {
+                progress::note(format_args!("skipped {problem}: {error}"))
+            }
+            Err(error) if !self.is_interrupted() => progress::note(error),
+            _ => {}
+        }
+        let answer = answer.as_ref().ok().filter(|_| *measured > 0)?;
+        Some(format!(
+            "{problem}: {}, {} ms, best of {measured}",
+            answer.solver(),
+            figure(answer.time_ms())
+        ))
     }
 }
 
-impl Outcome {
-    pub fn new(problem: &Problem, answer: Result<Answer, Error>, measured: usize) -> Self {
-        Self { problem: problem.clone(), answer, measured, gain: None }
-    }
+fn tflops(outcome: &Outcome) -> Option<f64> {
+    Some(outcome.problem.flops()? / outcome.time_ms()? / 1e9)
+}
 
-    /// The outcome of asking again about a problem that nothing more can be done for.
-    pub fn repeated(&self) -> Self {
-        Self { measured: 0, ..self.clone() }
-    }
+fn print_json(outcome: &Outcome) -> io::Result<()> {
+    let answer = outcome.answer.as_ref().ok();
+    let line = json!({
+        "problem": outcome.problem.key(),
+        "solver": answer.map(Answer::solver),
+        "config": answer.map(|it| it.config().to_string()),
+        "params": answer.map(|it| output::params(it.config())),
+        "time_ms": outcome.time_ms(),
+        "workspace": answer.map(Answer::workspace),
+        "source": answer.map(|it| it.source().to_string()),
+        "measured": outcome.measured,
+        "ranking": answer.iter().flat_map(|it| it.ranking()).collect::<Vec<_>>(),
+        "checked": answer.is_some_and(Answer::checked),
+        "provisional": outcome.is_unfinished(),
+        "tflops": tflops(outcome),
+        "gain": outcome.gain,
+        "error": outcome.answer.as_ref().err().map(Error::to_string),
+    });
+    progress::beside_bar(|| output::json(&line))
+}
 
-    pub fn time_ms(&self) -> Option<f64> {
-        self.answer.as_ref().ok()?.time_ms()
-    }
-
-    pub fn is_unfinished(&self) -> bool {
-        self.answer.as_ref().is_ok_and(Answer::is_provisional)
-    }
-
-    pub fn gain(&self) -> Option<f64> {
-        self.gain
-    }
-
-    fn tflops(&self) -> Option<f64> {
-        Some(self.problem.flops()? / self.time_ms()? / 1e9)
-    }
-
-    pub fn print_json(&self) -> io::Result<()> {
-        let answer = self.answer.as_ref().ok();
-        let line = json!({
-            "problem": self.problem.key(),
-            "solver": answer.map(Answer::solver),
-            "config": answer.map(|it| it.config().to_string()),
-            "params": answer.map(|it| output::params(it.config())),
-            "time_ms": self.time_ms(),
-            "workspace": answer.map(Answer::workspace),
-            "source": answer.map(|it| it.source().to_string()),
-            "measured": self.measured,
-            "ranking": answer.iter().flat_map(|it| it.ranking()).collect::<Vec<_>>(),
-            "checked": answer.is_some_and(Answer::checked),
-            "provisional": self.is_unfinished(),
-            "tflops": self.tflops(),
-            "gain": self.gain(),
-            "error": self.answer.as_ref().err().map(Error::to_string),
-        });
-        progress::beside_bar(|| output::json(&line))
-    }
-
-    /// `own_cell` fills the column in which `find` and `tune` differ.
-    fn cells(&self, own_cell: impl Fn(&Self, &Answer) -> String) -> Vec<String> {
-        let problem = self.problem.to_string();
-        match &self.answer {
-            Ok(answer) => vec![
-                problem,
-                answer.solver().to_owned(),
-                figure(self.time_ms()),
-                figure(self.tflops()),
-                own_cell(self, answer),
-                bytes(answer.workspace()),
-                if answer.checked() { "yes" } else { "no" }.to_owned(),
-                answer.config().to_string(),
-            ],
-            Err(Error::TooBig { .. }) => vec![problem, "(too big)".to_owned()],
-            Err(_) => vec![problem, "(no answer)".to_owned()],
-        }
+/// `own_cell` fills the column in which `find` and `tune` differ.
+fn cells(outcome: &Outcome, own_cell: impl Fn(&Outcome, &Answer) -> String) -> Vec<String> {
+    let problem = outcome.problem.to_string();
+    match &outcome.answer {
+        Ok(answer) => vec![
+            problem,
+            answer.solver().to_owned(),
+            figure(outcome.time_ms()),
+            figure(tflops(outcome)),
+            own_cell(outcome, answer),
+            bytes(answer.workspace()),
+            if answer.checked() { "yes" } else { "no" }.to_owned(),
+            answer.config().to_string(),
+        ],
+        Err(Error::TooBig { .. }) => vec![problem, "(too big)".to_owned()],
+        Err(_) => vec![problem, "(no answer)".to_owned()],
     }
 }
 
@@ -180,5 +158,5 @@ pub(super) fn print_table(
 ) -> io::Result<()> {
     let headings =
         ["problem", "winner", ">time (ms)", ">TFLOP/s", heading, ">workspace", "checked", "config"];
-    output::table(&headings, outcomes.iter().map(|outcome| outcome.cells(&cell)))
+    output::table(&headings, outcomes.iter().map(|outcome| cells(outcome, &cell)))
 }

@@ -6,39 +6,38 @@ use std::time::Duration;
 use itertools::join;
 
 use super::{FindDb, stores};
-use crate::error::{Error, Result, invalid, require};
+use crate::error::{Error, Result, require};
 use crate::os::paths;
 use crate::runner::Opened;
 use crate::runner::gpu::GpuOptions;
 use crate::settings::TimingOptions;
 use crate::settings::variables::Dialect;
 use crate::store::Layers;
-use crate::units::{parse_bytes, parse_switch};
 use crate::{DeviceChoice, KernelOptions, Settings, Solvers, Target};
 
 /// The choices behind a [`FindDb`]. What is not chosen here comes from the `FINDDB_*` variables.
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Builder {
-    store: UserStore,
-    system_stores: Vec<PathBuf>,
-    shared_dir: Option<PathBuf>,
-    device: Option<DeviceChoice>,
-    solvers: Option<Solvers<'static>>,
-    settings: Settings,
-    gpu: GpuOptions,
-    kernel_options: Option<KernelOptions>,
-    icache_flush: Option<bool>,
-    rotating: Option<u64>,
-    miopen_variables: bool,
-    ignores_environment: bool,
-    strict: Option<bool>,
+    pub(crate) store: Option<UserStore>,
+    pub(crate) system_stores: Vec<PathBuf>,
+    pub(crate) shared_dir: Option<PathBuf>,
+    pub(crate) device: Option<DeviceChoice>,
+    pub(crate) solvers: Option<Solvers<'static>>,
+    pub(crate) settings: Settings,
+    pub(crate) gpu: GpuOptions,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) kernel_options: Option<KernelOptions>,
+    pub(crate) no_register_limits: Option<bool>,
+    pub(crate) icache_flush: Option<bool>,
+    pub(crate) rotating: Option<u64>,
+    pub(crate) miopen_variables: bool,
+    pub(crate) ignores_environment: bool,
+    pub(crate) strict: Option<bool>,
 }
 
-#[derive(Debug, Clone, Default)]
-enum UserStore {
-    #[default]
-    Usual,
+#[derive(Debug, Clone)]
+pub(crate) enum UserStore {
     File(PathBuf),
     Memory,
 }
@@ -46,12 +45,12 @@ enum UserStore {
 impl Builder {
     /// The user store's file, which is made when there is something to write.
     pub fn store(self, path: impl Into<PathBuf>) -> Self {
-        Self { store: UserStore::File(path.into()), ..self }
+        Self { store: Some(UserStore::File(path.into())), ..self }
     }
 
     /// Keeps the user store in memory, so that nothing outlives the handle.
     pub fn in_memory(self) -> Self {
-        Self { store: UserStore::Memory, ..self }
+        Self { store: Some(UserStore::Memory), ..self }
     }
 
     /// Adds a store that is only read.
@@ -88,22 +87,16 @@ impl Builder {
         self
     }
 
-    /// A worker that also starts the driver, for a process with no other use for it.
-    pub(crate) fn driver_in_worker(mut self, executable: PathBuf) -> Self {
-        self.gpu.driver_in_worker = true;
-        self.worker(executable)
-    }
-
-    /// Leaves cores for the compilers of the other handles.
-    pub(crate) fn sharing_cores_among(mut self, handles: usize) -> Self {
-        self.gpu.handles = handles;
+    /// Leaves starting the GPU's driver to the [worker](Self::worker). That saves time in a process
+    /// that has no other use for the driver.
+    pub fn driver_in_worker(mut self, on: bool) -> Self {
+        self.gpu.driver_in_worker = on;
         self
     }
 
     /// How long one run of a kernel may take before it counts as hung. 10 seconds unless set.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.gpu.timeout = timeout;
-        self
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
     }
 
     /// The kernel options of the handle's GPU solvers, but for those that have their own.
@@ -147,45 +140,27 @@ impl Builder {
         Self { ignores_environment: true, ..self }
     }
 
-    /// Sets a choice or a [setting](Settings::set) from text. A choice is named as its method is:
-    /// `set("store", "tuning.db")`, `set("timeout", "30s")`.
-    pub fn set(self, name: &str, value: &str) -> Result<Self> {
-        let named = |error| invalid!("{name}: {error}");
-        let switch = || parse_switch(value.trim()).map_err(named);
-        let path = || (!value.is_empty()).then_some(value).ok_or(invalid!("{name}: it is empty"));
-        Ok(match &*name.to_ascii_lowercase() {
-            "store" => self.store(path()?),
-            "system_store" => self.system_store(path()?),
-            "shared_dir" => self.shared_dir(path()?),
-            "worker" => self.worker(path()?),
-            "cache_dir" => self.cache_dir(path()?),
-            "device" => self.device(value.parse()?),
-            "timeout" => self.timeout(crate::units::parse_duration(value.trim()).map_err(named)?),
-            "kernel_options" => self.kernel_options(value.parse().map_err(named)?),
-            "icache_flush" => self.icache_flush(switch()?),
-            "rotating_buffers" => {
-                self.rotating_buffers(crate::units::parse_bytes(value.trim()).map_err(named)?)
-            }
-            "strict" => self.strict(switch()?),
-            "miopen_variables" => self.miopen_variables(switch()?),
-            "ignore_environment" => Self { ignores_environment: switch()?, ..self },
-            "in_memory" if switch()? => self.in_memory(),
-            "in_memory" => self,
-            _ => Self { settings: self.settings.set(name, value)?, ..self },
-        })
-    }
-
     /// Opens the stores and the device. It reads no rows.
     ///
     /// A store that is locked, damaged, full or unwritable is no error, now or later: the handle
     /// logs one warning and goes on from memory. See [`FindDb::flush`].
-    pub fn open(mut self) -> Result<FindDb> {
-        let (timing, kernel_options) = (self.resolved_timing()?, self.resolved_kernel_options()?);
+    pub fn open(self) -> Result<FindDb> {
+        self.with_variables()?.open_as_chosen()
+    }
+
+    fn open_as_chosen(mut self) -> Result<FindDb> {
+        let kernel_options = self.effective_kernel_options()?;
+        let timing = TimingOptions {
+            icache_flush: self.icache_flush.unwrap_or(false),
+            rotating: self.rotating.unwrap_or(0),
+        };
+        (self.gpu.timing, self.gpu.timeout) = (timing, self.timeout.unwrap_or(self.gpu.timeout));
         require!(!self.gpu.timeout.is_zero(), "a timeout of zero would fail every kernel");
-        self.gpu.timing = timing;
-        let settings = self.resolved_settings()?;
-        let choice = self.resolved_device()?;
+        let settings = self.dialects().try_fold(self.settings.clone(), |settings, dialect| {
+            Settings::from_environment(dialect).map(|lower| settings.or(&lower))
+        })?;
         let layers = self.open_stores()?;
+        let choice = self.device.unwrap_or_default();
         let device = Opened::new(&choice, self.gpu, |name| recorded_target(&layers, name))?;
         if timing != TimingOptions::default() && matches!(device, Opened::Cpu(_)) {
             log::warn!("the instruction-cache flush and rotating buffers apply only to GPUs");
@@ -204,65 +179,37 @@ impl Builder {
         Ok(FindDb::new(layers, Opened::gpu(runner), solvers, self.settings))
     }
 
-    pub(crate) fn resolved_device(&self) -> Result<DeviceChoice> {
-        match &self.device {
-            Some(choice) => Ok(choice.clone()),
-            None => Ok(self.parsed("FINDDB_DEVICE", str::parse)?.unwrap_or_default()),
-        }
-    }
-
-    pub(crate) fn resolved_kernel_options(&self) -> Result<KernelOptions> {
-        if let Some(options) = self.kernel_options {
-            return Ok(options);
-        }
-        let mut options =
-            self.parsed("FINDDB_KERNEL_OPTIONS", str::parse::<KernelOptions>)?.unwrap_or_default();
-        let lifted = self.parsed("FINDDB_NO_REGISTER_LIMITS", parse_switch)?;
-        options.no_register_limits = lifted.unwrap_or(options.no_register_limits);
+    /// The kernel options that the handle will have, from this builder or else from the variables.
+    pub fn effective_kernel_options(&self) -> Result<KernelOptions> {
+        let Self { kernel_options, no_register_limits, .. } = self.clone().with_variables()?;
+        let mut options = kernel_options.unwrap_or_default();
+        options.no_register_limits = no_register_limits.unwrap_or(options.no_register_limits);
         Ok(options)
     }
 
-    fn resolved_timing(&self) -> Result<TimingOptions> {
-        let flush = self.icache_flush.or(self.parsed("FINDDB_ICACHE_FLUSH", parse_switch)?);
-        let rotating = self.rotating.or(self.parsed("FINDDB_ROTATING", parse_bytes)?);
-        Ok(TimingOptions { icache_flush: flush.unwrap_or(false), rotating: rotating.unwrap_or(0) })
+    /// The families of variables that settings are read from. The first one prevails.
+    pub(crate) fn dialects(&self) -> impl Iterator<Item = Dialect> {
+        let dialects = [Some(Dialect::Finddb), self.miopen_variables.then_some(Dialect::Miopen)];
+        dialects.into_iter().flatten().filter(|_| !self.ignores_environment)
     }
 
-    fn parsed<T>(&self, name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
-        let value = self.variable(name).map(|text| parse(&text.to_string_lossy()));
-        value.transpose().map_err(|error| invalid!("{name}: {error}"))
-    }
-
-    fn resolved_settings(&self) -> Result<Settings> {
-        let dialects = [(Dialect::Finddb, true), (Dialect::Miopen, self.miopen_variables)];
-        let mut read = dialects.into_iter().filter(|(_, read)| *read && !self.ignores_environment);
-        read.try_fold(self.settings.clone(), |settings, (dialect, _)| {
-            Ok(settings.or(&Settings::from_environment(dialect)?))
-        })
+    /// The user store's file. There is none for a store in memory, or without a home directory.
+    pub(crate) fn user_file(&self) -> Option<PathBuf> {
+        match &self.store {
+            Some(UserStore::File(path)) => Some(path.clone()),
+            Some(UserStore::Memory) => None,
+            None => paths::default_store(),
+        }
     }
 
     pub(super) fn open_stores(&self) -> Result<Layers> {
-        let is_strict = match self.strict {
-            Some(choice) => choice,
-            None => self.parsed("FINDDB_STRICT", |it| parse_switch(it.trim()))?.unwrap_or(false),
+        let user = stores::User {
+            file: self.user_file(),
+            was_named: self.store.is_some(),
+            directory: self.shared_dir.clone(),
         };
-        let mut system = self.system_stores.clone();
-        if let (true, Some(list)) = (system.is_empty(), self.variable("FINDDB_SYSTEM_DB")) {
-            system.extend(std::env::split_paths(&list).filter(|it| !it.as_os_str().is_empty()));
-        }
-        let directory = self.shared_dir.clone().or_else(|| self.variable("FINDDB_SHARED_DIR"));
-        let named = match &self.store {
-            UserStore::File(path) => Some(path.clone()),
-            UserStore::Memory => return stores::open(None, &system, is_strict),
-            UserStore::Usual => self.variable("FINDDB_DB"),
-        };
-        let was_named = named.is_some();
-        let user = stores::User { file: named.or_else(paths::default_store), was_named, directory };
-        stores::open(Some(user), &system, is_strict)
-    }
-
-    fn variable(&self, name: &str) -> Option<PathBuf> {
-        paths::variable(name).filter(|_| !self.ignores_environment)
+        let user = Some(user).filter(|_| !matches!(self.store, Some(UserStore::Memory)));
+        stores::open(user, &self.system_stores, self.strict == Some(true))
     }
 }
 

@@ -11,10 +11,11 @@ use thread_local::ThreadLocal;
 use crate::store::Tally;
 use crate::{Answer, Source};
 
-/// How long other processes' writes may go unnoticed.
+/// Other processes' writes go unnoticed for at most this long.
 const POLL_INTERVAL_MS: u64 = 100;
+/// A write voids the answers of one stripe, so more stripes void fewer that it did not touch.
 const STRIPES: usize = 1024;
-/// A thread that has asked this many different questions starts over.
+/// A thread's cache is emptied when it holds this many answers.
 const MAX_ANSWERS: usize = 1 << 18;
 
 /// Everything that an answer depends on, apart from the stores.
@@ -40,11 +41,11 @@ impl Hash for Key {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Stamp {
     problem: u64,
-    /// Only a guess depends on these.
+    /// Only a guess depends on other problems' rows.
     other_problems: u64,
 }
 
-/// A guess comes with the tally of its miss.
+/// A cached guess keeps the counter of its miss, so that each hit on it is counted too.
 type Cached = (Stamp, Answer, Option<Tally>);
 
 pub(super) struct HotCache {
@@ -109,7 +110,7 @@ impl HotCache {
         }
     }
 
-    /// True for one caller in each interval: the one that should look for others' writes.
+    /// Returns true to one caller in each interval, which should then look for others' writes.
     #[inline]
     pub fn poll_is_due(&self) -> bool {
         let (now, next) = (coarse_ms(), self.next_poll_ms.load(Ordering::Relaxed));

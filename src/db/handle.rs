@@ -17,7 +17,7 @@ use crate::{Answer, Device, Plan, Problem, Result, Settings, Solvers};
 /// A store, a device and a set of solvers. Share one among threads, or clone it cheaply.
 #[derive(Clone)]
 pub struct FindDb {
-    /// `None` in the handle that the background thread itself uses.
+    /// This is `None` in the handle that the background thread itself uses.
     pub(super) background: Option<Arc<Background>>,
     pub(super) shared: Arc<Shared>,
     pub(super) settings: Settings,
@@ -118,7 +118,7 @@ impl FindDb {
         Self { settings: settings.or(&self.settings), ..self.clone() }
     }
 
-    /// Writes whatever a store in trouble has left in memory, and the counts of misses. An error
+    /// Writes whatever a failing store has left in memory, and the counts of misses. An error
     /// means that some results would be lost if the process ended now. Dropping the last clone of
     /// a handle tries the same, but cannot report. With a shared directory, it also publishes.
     pub fn flush(&self) -> Result<()> {

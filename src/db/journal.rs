@@ -12,8 +12,8 @@ use crate::search::{CandidateTiming, Journal};
 use crate::solver::Candidate;
 use crate::{Config, Failure, Problem, Result};
 
-/// The most bytes of a failure's message that are stored: compilers say a lot.
-const LONGEST_NOTE: usize = 2000;
+/// A failure's message is cut to this many bytes, since a compiler's log can be huge.
+const MAX_NOTE_BYTES: usize = 2000;
 
 /// A result that has just been stored.
 #[derive(Debug, Clone, Copy)]
@@ -33,7 +33,7 @@ pub(super) struct CallJournal<'a> {
     shared: &'a Shared,
     problem: &'a Problem,
     listener: Option<&'a dyn Fn(Progress<'_>)>,
-    /// The candidates that a further result adds nothing to the count for.
+    /// These candidates have been counted, so re-timing one does not count it again.
     tried: HashSet<(Arc<str>, Arc<str>)>,
     measured: usize,
     written: HashSet<RowId>,
@@ -123,5 +123,5 @@ impl Journal for CallJournal<'_> {
 }
 
 fn shortened(message: &str) -> &str {
-    (0..=LONGEST_NOTE).rev().find_map(|end| message.get(..end.min(message.len()))).unwrap_or("")
+    (0..=MAX_NOTE_BYTES).rev().find_map(|end| message.get(..end.min(message.len()))).unwrap_or("")
 }

@@ -4,11 +4,10 @@ mod background;
 mod budget_usage;
 mod builder;
 mod cache;
+mod choices;
 mod handle;
 mod journal;
-mod no_answer;
-#[cfg(test)]
-mod policy_table;
+#[cfg(feature = "formats")]
 mod prefetch;
 mod request;
 mod resolve;
@@ -17,8 +16,12 @@ mod search_plan;
 mod single_flight;
 mod stores;
 mod task;
+#[cfg(test)]
+mod tests;
 
 pub use builder::Builder;
+#[cfg(feature = "formats")]
+pub(crate) use builder::UserStore;
 pub use handle::FindDb;
 pub use journal::Progress;
 pub use request::Request;

@@ -19,8 +19,8 @@ use crate::{Answer, Plan, Problem, Settings, Solver, Solvers, Strategy};
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct Request<'a> {
-    pub(super) db: &'a FindDb,
-    pub(super) problem: &'a Problem,
+    pub(crate) db: &'a FindDb,
+    pub(crate) problem: &'a Problem,
     solvers: &'a Solvers<'a>,
     settings: Option<&'a Settings>,
     pub(super) strategy: Option<&'a dyn Strategy>,
@@ -109,7 +109,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// The key in the cache, which is first rid of what others' writes have outdated.
+    /// Makes the request's key in the cache. It first voids the cache if others have written.
     #[inline]
     fn key(&self, asked: bool) -> Key {
         let shared = &*self.db.shared;
@@ -164,14 +164,8 @@ impl<'a> Request<'a> {
         })
     }
 
-    /// How many times as fast the stored winner is as its solver's default config.
-    pub(crate) fn gain(&self) -> Result<Option<f64>> {
-        let settings = self.effective_settings();
-        let records = self.db.layers().records(self.problem.key(), crate::store::Depth::Whole)?;
-        Ok(crate::admin::gain::over_default(&self.query(&settings)?, &records))
-    }
-
-    /// The handle's thread, if it is asked for and the request lends nothing that it would need.
+    /// The handle's background thread, if the settings ask for it. A request that borrows its solvers,
+    /// strategy or listener cannot use the thread, which would outlive them.
     pub(super) fn background(&self, settings: &Settings) -> Option<&Background> {
         let lends = self.solvers.identity() != self.db.solvers().identity()
             || self.strategy.is_some()

@@ -1,4 +1,4 @@
-//! The cold path: read, decide, measure, and again until there is an answer.
+//! Serves a request that missed the cache: it reads, decides and measures until there is an answer.
 
 use std::time::Instant;
 
@@ -7,7 +7,7 @@ use super::cache::Key;
 use super::journal::CallJournal;
 use super::search_plan::FindContext;
 use super::single_flight::FlightGuard;
-use super::{Request, no_answer, task};
+use super::{Request, task};
 use crate::predict::guess;
 use crate::record::{Record, Wanted};
 use crate::runner::Runner;
@@ -17,7 +17,7 @@ use crate::select::policy::{Done, Policy, Step, Task, Winner};
 use crate::select::query::Query;
 use crate::select::ranking::Ranking;
 use crate::select::status::FindStatus;
-use crate::select::verdict;
+use crate::select::{no_answer, verdict};
 use crate::store::{Depth, SyncThread, Tally};
 use crate::{Answer, Backend, Enforce, Error, FailureKind, FindMode, Result, Target};
 
@@ -35,12 +35,12 @@ struct Call<'c> {
     depth: Depth,
     done: Done,
     tasks: usize,
-    /// Cleared once measuring has turned out to be impossible.
+    /// This is cleared once measuring has turned out to be impossible.
     runner: Option<&'c dyn Runner>,
     flight: Option<FlightGuard<'c>>,
-    /// Where the measuring goes, if not into this call.
+    /// The thread that measures in place of this call, if there is one.
     background: Option<&'c Background>,
-    /// Set once the call has been counted as a miss.
+    /// This is set once the call has been counted as a miss.
     tally: Option<Tally>,
 }
 
@@ -60,8 +60,8 @@ pub(super) fn resolve(request: &Request<'_>, key: Key) -> Result<Answer> {
         };
         return Err(Error::NoDevice(format!("{} {cause}: it cannot measure", query.device.name)));
     }
-    let may_put_off = runner.is_some() && !policy.always_measures();
-    let background = request.background(&settings).filter(|_| may_put_off);
+    let may_defer = runner.is_some() && !policy.always_measures();
+    let background = request.background(&settings).filter(|_| may_defer);
     let time_left = shared.budget_usage.time_left(&settings.values);
     let deadline = time_left.and_then(|time| Instant::now().checked_add(time));
     let mut call = Call {
@@ -87,7 +87,13 @@ pub(super) fn resolve(request: &Request<'_>, key: Key) -> Result<Answer> {
 }
 
 impl Call<'_> {
-    /// Reads the rows afresh and does the one thing that they call for.
+    /// Reads the rows afresh and does the one thing that they call for. `None` asks for another step.
+    ///
+    /// Every answer is derived from rows that were read after the call's last write, so no result
+    /// passes from one step to the next but through the store. The loop ends because each `None`
+    /// uses something up: the switch to all rows, the single-flight lock and the clean happen once
+    /// each, and tasks are capped. The cache's stamp is taken before the read, so a concurrent write
+    /// voids whatever this step caches.
     fn step(&mut self) -> Result<Option<Answer>> {
         let (shared, query) = (&*self.request.db.shared, self.query);
         let stamp = shared.cache.stamp(self.key.problem);
@@ -131,7 +137,7 @@ impl Call<'_> {
                 guess.answer
             }
         };
-        let answer = answer.ok_or_else(|| no_answer::explain(&context))?;
+        let answer = answer.ok_or_else(|| no_answer::explain(&query, &ranking))?;
 
         if let (Step::Measure(_), Some(background)) = (step, self.background) {
             let answer = answer.provisional(true);
@@ -149,8 +155,8 @@ impl Call<'_> {
         }
         let winner = ranking.winner().and_then(|pick| pick.row);
         let is_fresh = winner.is_some_and(|row| self.journal.wrote(row));
-        let is_put_off = matches!(step, Step::Measure(_)) && !is_recorded;
-        let answer = answer.provisional(is_put_off || self.done.cut);
+        let is_deferred = matches!(step, Step::Measure(_)) && !is_recorded;
+        let answer = answer.provisional(is_deferred || self.done.cut);
         Ok(Some(answer.after_measuring(self.journal.measured(), is_fresh)))
     }
 
@@ -201,7 +207,7 @@ impl Call<'_> {
         }
         if self.flight.is_none() {
             // Another thread or host may have done the work meanwhile, so the rows are read again.
-            self.flight = shared.single_flight.board(self.key.problem, self.stop);
+            self.flight = shared.single_flight.acquire(self.key.problem, self.stop);
             shared.layers.sync_thread.iter().for_each(SyncThread::receive_or_warn);
             self.depth = Depth::Whole;
             return Ok(self.flight.is_some());
@@ -230,7 +236,7 @@ impl Call<'_> {
                 self.done.cut |= report.is_cut && !matches!(task, Task::SearchDynamic { .. });
             }
             // A host that has filled the device still gets what is stored.
-            Err(error @ Error::TooBig { .. }) if self.may_settle_for(context) => {
+            Err(error @ Error::TooBig { .. }) if self.can_answer_unmeasured(context) => {
                 log::warn!("{} is answered without measuring: {error}", query.problem);
                 self.runner = None;
             }
@@ -239,7 +245,7 @@ impl Call<'_> {
         Ok(true)
     }
 
-    fn may_settle_for(&self, context: &FindContext<'_, '_>) -> bool {
+    fn can_answer_unmeasured(&self, context: &FindContext<'_, '_>) -> bool {
         context.ranking.winner().is_some()
             && !self.policy.asked
             && self.policy.enforce == Enforce::None

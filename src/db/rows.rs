@@ -109,7 +109,7 @@ impl Request<'_> {
                 was_barred: &|_| false,
                 is_verified: false,
                 superseded: Vec::new(),
-                // It says nothing about the solver's other configs.
+                // One timing says nothing about the solver's other configs, so they keep their ranks.
                 is_cut: true,
             };
             shared.decide(problem, verdict::conclude(&query, &records[0], &findings))

@@ -1,4 +1,4 @@
-//! Who takes part in a Find or Search, and with what head start.
+//! Decides which solvers take part in a Find or Search, and what each knows at the start.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ pub(super) struct FindContext<'a, 'r> {
 
 pub(super) struct SearchPlan<'a> {
     pub solver_searches: Vec<SolverSearch<'a>>,
-    /// The terms of each Search, by the position of its entrant.
+    /// The terms of each Search, with its position in `solver_searches`.
     pub searches: Vec<(usize, FinishedSearch)>,
     /// How many more candidates the count allows.
     pub evals: u64,
@@ -55,11 +55,11 @@ impl<'a, 'r> FindContext<'a, 'r> {
             };
             let solver_search = match (task.is_search(), takes_part) {
                 (false, false) => continue,
-                (false, true) => self.finder(solver_status, &relatives)?,
+                (false, true) => self.for_find(solver_status, &relatives)?,
                 (true, false) => self
                     .resumed(solver_status, SolverSearch::new(solver_status.solver, Vec::new()))?,
                 (true, true) => {
-                    self.searcher(solver_status, &relatives, task == Task::SearchAfresh)?
+                    self.for_search(solver_status, &relatives, task == Task::SearchAfresh)?
                 }
             };
             if solver_search.explorer.is_some() {
@@ -75,7 +75,7 @@ impl<'a, 'r> FindContext<'a, 'r> {
         Ok(plan)
     }
 
-    /// How much of the count earlier calls have used.
+    /// Works out how much of the Search's count earlier calls have used.
     fn evals_spent(&self, plan: &SearchPlan<'_>) -> u64 {
         let (mut spent, mut is_raised) = (0, false);
         for (at, wanted) in &plan.searches {
@@ -87,7 +87,7 @@ impl<'a, 'r> FindContext<'a, 'r> {
             let free = narrower.iter().map(|it| it.results).max().unwrap_or(0);
             spent += plan.solver_searches[*at].results.saturating_sub(free);
         }
-        // A raised count is the whole problem's, whereas a new solver gets a count of its own.
+        // A raised count covers all of the problem's solvers, but a new solver gets a count of its own.
         let others = plan.solver_searches.iter().filter(|it| is_raised && it.explorer.is_none());
         spent + others.map(|it| it.results).sum::<u64>()
     }
@@ -104,7 +104,7 @@ impl<'a, 'r> FindContext<'a, 'r> {
     }
 
     /// A solver that knows no config for this problem also tries one that won on another.
-    fn finder(
+    fn for_find(
         &self,
         solver_status: &SolverStatus<'a, '_>,
         relatives: &Relatives,
@@ -117,7 +117,7 @@ impl<'a, 'r> FindContext<'a, 'r> {
         Ok(SolverSearch::new(solver_status.solver, required))
     }
 
-    fn searcher(
+    fn for_search(
         &self,
         solver_status: &SolverStatus<'a, '_>,
         relatives: &Relatives,
@@ -152,7 +152,7 @@ impl<'a, 'r> FindContext<'a, 'r> {
         if afresh { Ok(solver_search) } else { self.resumed(solver_status, solver_search) }
     }
 
-    /// Tells an entrant what was measured here before.
+    /// Tells a solver's search what was measured here before.
     fn resumed(
         &self,
         solver_status: &SolverStatus<'a, '_>,

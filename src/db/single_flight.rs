@@ -9,13 +9,15 @@ use std::time::Duration;
 use crate::os::{fork, lock};
 use crate::search::Stop;
 
-const HEARTBEAT: Duration = Duration::from_millis(20);
+/// A waiting thread looks this often at its deadline and its cancel flag.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub(super) struct SingleFlight {
-    /// By problem and process: a child of `fork` lacks the pilots that it inherits.
-    pilots: Mutex<HashMap<(u128, u64), ThreadId>>,
-    landed: Condvar,
+    /// The thread that measures each problem. The key includes the process, since a child of `fork`
+    /// inherits the map but not the threads.
+    owners: Mutex<HashMap<(u128, u64), ThreadId>>,
+    released: Condvar,
 }
 
 /// The right to measure one problem.
@@ -25,20 +27,20 @@ pub(super) struct FlightGuard<'a> {
 }
 
 impl SingleFlight {
-    /// Waits for the right to measure. `None` if `stop` comes first, or if this thread holds the
+    /// Waits for the right to measure. Returns `None` if `stop` comes first, or if this thread holds the
     /// right already: a solver that looks its own problem up must not wait for itself.
-    pub fn board(&self, problem: u128, stop: Stop<'_>) -> Option<FlightGuard<'_>> {
+    pub fn acquire(&self, problem: u128, stop: Stop<'_>) -> Option<FlightGuard<'_>> {
         let me = thread::current().id();
         loop {
             let _unforked = fork::delay();
-            let mut pilots = lock(&self.pilots);
-            match pilots.entry((problem, fork::generation())) {
-                Entry::Vacant(seat) => {
-                    seat.insert(me);
+            let mut owners = lock(&self.owners);
+            match owners.entry((problem, fork::generation())) {
+                Entry::Vacant(entry) => {
+                    entry.insert(me);
                     return Some(FlightGuard { single_flight: self, problem });
                 }
-                Entry::Occupied(pilot) if *pilot.get() == me || stop.is_due() => return None,
-                Entry::Occupied(_) => drop(self.landed.wait_timeout(pilots, HEARTBEAT)),
+                Entry::Occupied(owner) if *owner.get() == me || stop.is_due() => return None,
+                Entry::Occupied(_) => drop(self.released.wait_timeout(owners, POLL_INTERVAL)),
             }
         }
     }
@@ -46,7 +48,7 @@ impl SingleFlight {
 
 impl Drop for FlightGuard<'_> {
     fn drop(&mut self) {
-        fork::lock(&self.single_flight.pilots).remove(&(self.problem, fork::generation()));
-        self.single_flight.landed.notify_all();
+        fork::lock(&self.single_flight.owners).remove(&(self.problem, fork::generation()));
+        self.single_flight.released.notify_all();
     }
 }

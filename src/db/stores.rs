@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use crate::Result;
 use crate::store::{Access, Intent, Layers, Store, SyncPaths, SyncThread};
 
-/// What was said of a user store that is not in memory.
+/// Where the builder puts a user store that is not in memory.
 pub(super) struct User {
-    /// `None` if there is no home directory.
+    /// This is `None` if no file was named and there is no home directory.
     pub file: Option<PathBuf>,
     pub was_named: bool,
     pub directory: Option<PathBuf>,

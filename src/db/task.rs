@@ -12,10 +12,10 @@ use crate::search::{Budget, Ending, Evaluator, SolverSearch, Stop, explore, fina
 use crate::select::policy::Task;
 use crate::select::verdict::{self, Findings};
 
-// The limits of TrustVerify's short Search, where the settings name none.
+// TrustVerify's short Search has these limits unless the settings name others.
 const SHORT_PATIENCE: u64 = 6;
 const SHORT_TIME: Duration = Duration::from_secs(1);
-/// The share of a time limit that goes to exploring. The rest is for the finals.
+/// This share of a time limit goes to exploring. The rest is kept for re-timing the leaders.
 const EXPLORING_SHARE: f64 = 0.85;
 
 pub(super) struct Report {
@@ -35,7 +35,7 @@ pub(super) fn carry_out(
     let SearchPlan { mut solver_searches, searches, evals } = context.plan(task)?;
     let first: Vec<_> = solver_searches.iter().flat_map(|it| it.required.iter().cloned()).collect();
     let needs_device = solver_searches.iter().any(|it| BenchRouter::is_for_device(it.solver));
-    let tolerance = query.settings.values.output_tolerance();
+    let tolerance = query.settings.values.tolerance;
     let router =
         BenchRouter::new(runner, query.problem, query.solvers, &first, needs_device, tolerance)?;
     let mut evaluator = Evaluator::new(Box::new(router), journal);
@@ -106,7 +106,8 @@ fn budget<'s>(task: Task, context: &FindContext<'_, '_>, evals: u64, stop: Stop<
     }
 }
 
-/// The terms that a solver's Search has met. Limits that held nothing back are lifted.
+/// Records the terms that a solver's Search has met. A limit that held nothing back is recorded as
+/// none, so that a request with a higher limit need not search again.
 fn finished(
     terms: FinishedSearch,
     solver_search: &SolverSearch<'_>,
@@ -114,11 +115,11 @@ fn finished(
     patience: u64,
 ) -> FinishedSearch {
     let has_more = solver_search.explorer.is_some();
-    let unless_slack = |limit, held_back| if held_back { limit } else { u64::MAX };
+    let if_binding = |limit, held_back| if held_back { limit } else { u64::MAX };
     FinishedSearch {
-        workspace: unless_slack(terms.workspace, solver_search.held_back),
-        evals: unless_slack(terms.evals, has_more),
-        patience: unless_slack(patience, has_more && ending == Ending::Patience),
+        workspace: if_binding(terms.workspace, solver_search.held_back),
+        evals: if_binding(terms.evals, has_more),
+        patience: if_binding(patience, has_more && ending == Ending::Patience),
         results: solver_search.results,
         ..terms
     }

@@ -1,47 +1,12 @@
 //! Settings from environment variables.
 
 use std::ffi::OsString;
-use std::time::Duration;
 
+use super::table::VARIABLES;
 use crate::Settings;
 use crate::error::{Result, invalid};
-use crate::units::{parse_bytes, parse_count, parse_duration, parse_switch};
 
-type Apply = fn(Settings, &str) -> Result<Settings>;
-
-/// Each setting's name after `FINDDB_`, and the variable that MIOpen or hipDNN reads for it.
-const VARIABLES: &[(&str, &str, Apply)] =
-    &[
-        ("FIND_MODE", "MIOPEN_FIND_MODE", |s, text| Ok(s.mode(text.parse()?))),
-        ("FIND_ENFORCE", "MIOPEN_FIND_ENFORCE", |s, text| Ok(s.enforce(text.parse()?))),
-        ("ENFORCEMENT", "", |s, text| Ok(s.enforcement(parse_switch(text)?))),
-        ("BENCHMARKING", "HIPDNN_FORCE_BENCHMARKING", |s, text| {
-            Ok(s.benchmarking(parse_switch(text)?))
-        }),
-        ("FIND_ONLY_SOLVER", "MIOPEN_DEBUG_FIND_ONLY_SOLVER", |s, text| {
-            Ok(s.only_solvers(text.split(';').map(str::trim).filter(|name| !name.is_empty())))
-        }),
-        ("DETERMINISTIC", "MIOPEN_DEBUG_CONVOLUTION_DETERMINISTIC", |s, text| {
-            Ok(s.deterministic(parse_switch(text)?))
-        }),
-        ("WORKSPACE_LIMIT", "", |s, text| Ok(s.workspace_limit(parse_bytes(text)?))),
-        ("DEFAULT_WORKSPACE", "", |s, text| Ok(s.default_workspace(parse_bytes(text)?))),
-        ("EVALS", "MIOPEN_DEBUG_TUNING_ITERATIONS_MAX", |s, text| Ok(s.evals(parse_count(text)?))),
-        ("PATIENCE", "MIOPEN_TUNING_PATIENCE", |s, text| Ok(s.patience(parse_count(text)?))),
-        ("TIME_LIMIT_MS", "MIOPEN_TUNING_TIME_MS_MAX", |s, text| {
-            Ok(s.time_limit(Duration::from_millis(parse_count(text)?)))
-        }),
-        ("TOTAL_EVALS", "", |s, text| Ok(s.total_evals(parse_count(text)?))),
-        ("TOTAL_TIME_LIMIT", "", |s, text| Ok(s.total_time_limit(parse_duration(text)?))),
-        ("AWAIT_TRAINING", "", |s, text| Ok(s.await_training(parse_switch(text)?))),
-        ("BACKGROUND", "", |s, text| Ok(s.background(parse_switch(text)?))),
-        ("SEED", "", |s, text| Ok(s.seed(parse_count(text)?))),
-        ("VERIFY_TOLERANCE_PCT", "MIOPEN_VERIFY_TOLERANCE_PCT", |s, text| {
-            Ok(s.verify_margin(parse_count(text)?))
-        }),
-    ];
-
-/// Whose spellings to read.
+/// Whose names of variables are read: finddb's or MIOpen's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Dialect {
     Finddb,
@@ -53,8 +18,8 @@ impl Settings {
     /// case: `set("find_mode", "fast")`, `set("workspace_limit", "64MiB")`.
     pub fn set(self, name: &str, value: &str) -> Result<Self> {
         let upper = name.to_ascii_uppercase();
-        if !upper.starts_with("FIND_MODE_") && !VARIABLES.iter().any(|it| it.0 == upper) {
-            let known = itertools::join(VARIABLES.iter().map(|it| it.0), ", ").to_lowercase();
+        if !upper.starts_with("FIND_MODE_") && !VARIABLES.iter().any(|it| it.name == upper) {
+            let known = itertools::join(VARIABLES.iter().map(|it| it.name), ", ").to_lowercase();
             return Err(invalid!("unknown setting `{name}`: the settings are {known}"));
         }
         apply(self, Dialect::Finddb, &format!("FINDDB_{upper}"), value.trim())
@@ -99,12 +64,12 @@ fn apply(settings: Settings, dialect: Dialect, name: &str, text: &str) -> Result
     if let Some(primitive) = name.strip_prefix(mode_prefix) {
         return Ok(settings.mode_for(&primitive.to_ascii_lowercase(), text.parse()?));
     }
-    let known = VARIABLES.iter().find(|(ours, theirs, _)| match is_ours {
-        true => name.strip_prefix("FINDDB_") == Some(ours),
-        false => !theirs.is_empty() && name == *theirs,
+    let known = VARIABLES.iter().find(|it| match is_ours {
+        true => name.strip_prefix("FINDDB_") == Some(it.name),
+        false => !it.miopen_name.is_empty() && name == it.miopen_name,
     });
     match known {
-        Some((.., apply)) => apply(settings, text),
+        Some(variable) => (variable.apply)(settings, text),
         None => Ok(settings),
     }
 }
@@ -132,6 +97,13 @@ mod tests {
         assert_eq!(read(Dialect::Finddb, &variables), Ok(ours.workspace_limit(1 << 20)));
         let theirs = Settings::new().enforce(Enforce::Search).only_solvers(["A", "B"]);
         assert_eq!(read(Dialect::Miopen, &variables), Ok(theirs));
+    }
+
+    #[test]
+    fn a_tolerance_is_read_like_any_other_setting() {
+        let wanted = Settings::new().tolerance(crate::Tolerance::new(1e-3, 0.5));
+        assert_eq!(read(Dialect::Finddb, &[("FINDDB_TOLERANCE", "1e-3,0.5")]), Ok(wanted.clone()));
+        assert_eq!(Settings::new().set("tolerance", "0.001, 0.5"), Ok(wanted));
     }
 
     #[test]

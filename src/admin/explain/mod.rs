@@ -1,132 +1,103 @@
 //! Why a look-up gives the answer that it does, or none. Nothing here measures or writes.
 
+mod assessment;
 mod nearest;
 mod obstacle;
 mod origins;
 
-use itertools::join;
+use serde::{Serialize, Serializer};
 
-pub(crate) use nearest::{Nearest, nearest};
-pub(crate) use obstacle::{Obstacle, PassedOver};
-pub(crate) use origins::{Origin, origins};
+pub(super) use assessment::Assessment;
+pub use nearest::{Difference, Nearest};
+pub use origins::Origin;
 
-use super::archive::Archive;
-use crate::record::Record;
-use crate::select::policy::{Done, Policy, Step, Task};
-use crate::select::query::Query;
-use crate::select::ranking::{RankedSolver, Ranking};
-use crate::select::status::FindStatus;
-use crate::{Answer, Backend, Device, FindDb, Problem, Result};
+use super::{Store, json};
+use crate::{Answer, Problem, Result};
 
-/// What is stored for one request, and what a look-up would make of it.
-pub(crate) struct Explanation {
+/// What a look-up would make of one problem, and why.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The problem's key.
+    pub problem: String,
     /// The winner among the stored rows.
+    #[serde(flatten, serialize_with = "json::answer")]
     pub answer: Option<Answer>,
-    pub is_pinned: bool,
-    /// The solvers that the mode would time because they have no result.
-    pub missing: Vec<String>,
-    /// The winner's solver has nothing left to tune, or is another tool's.
-    pub is_tuned: bool,
-    /// What the first look-up of a process would do.
+    /// Whether a pin has chosen the answer.
+    pub pinned: bool,
+    /// What the first look-up of a process would do, in words.
     pub next_step: String,
     /// The solvers that apply, best first.
-    pub solvers: Vec<Contender>,
-    /// Candidates that would have won, fastest first.
-    pub passed_over: Vec<PassedOver>,
-    /// Whether any row was made on this device.
+    pub solvers: Vec<Standing>,
+    /// The candidates that would have won if nothing stood in their way, fastest first.
+    pub passed_over: Vec<Standing>,
+    /// The most alike problem that has rows, if this one has none on the device.
+    pub nearest: Option<Nearest>,
+    /// Each setting that bears on the look-up, by its name.
+    #[serde(serialize_with = "as_map")]
+    pub settings: Vec<(&'static str, Origin)>,
+    /// Whether any row of the problem was made on this device.
+    #[serde(skip)]
     pub has_rows: bool,
 }
 
-/// One solver's best candidate, or why it has none.
-pub(crate) struct Contender {
+/// A solver's candidate, and what keeps it from answering.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Standing {
+    /// The solver's name.
     pub solver: String,
+    /// The config's text, if there is a candidate.
     pub config: Option<String>,
+    /// The candidate's time.
     pub time_ms: Option<f64>,
-    pub obstacle: Option<Obstacle>,
+    /// What stands in its way, as a word such as `ban` or `workspace`.
+    pub cause: Option<&'static str>,
+    /// The same, as a phrase for people.
+    pub message: Option<String>,
 }
 
-impl Explanation {
-    /// `records` holds whole records, the user's first. `db` gives the device, solvers and settings.
-    pub fn new(db: &FindDb, problem: &Problem, records: &[Record]) -> Result<Self> {
-        let (request, settings) = (db.request(problem), db.settings());
-        let query = request.query(settings)?;
-        if query.admits_unregistered() || problem.flops().is_some() {
-            return Self::of(&query, records, records);
+impl Standing {
+    fn new(
+        solver: &str,
+        config: Option<String>,
+        time_ms: Option<f64>,
+        obstacle: Option<obstacle::Obstacle>,
+    ) -> Self {
+        let (cause, message) = obstacle.map(|it| (it.cause, it.message)).unzip();
+        Self { solver: solver.to_owned(), config, time_ms, cause, message }
+    }
+}
+
+impl Store {
+    /// Explains each problem on the builder's device, under its settings.
+    pub fn explain(&self, problems: &[Problem]) -> Result<Vec<Explanation>> {
+        let (stores, archive) = (self.read_or_warn()?, self.archive()?);
+        let db = self.handle(self.builder.clone(), &stores.files())?;
+        let (places, mut explanations) = (origins::of_places(self, &db), Vec::new());
+        for problem in problems {
+            let found = Assessment::new(&db, &archive, problem, &stores.records(problem.key())?)?;
+            let settings = origins::of_settings(&self.given, db.settings(), problem)?;
+            explanations.push(Explanation {
+                problem: problem.key().to_owned(),
+                answer: found.answer,
+                pinned: found.is_pinned,
+                next_step: found.next_step,
+                solvers: found.solvers,
+                passed_over: found.passed_over,
+                nearest: None,
+                settings: [settings, places.to_vec()].concat(),
+                has_rows: found.has_rows,
+            });
         }
-        // The solvers of a host's own problem are in the host, so their rows stand in for them.
-        let device = Device { backend: Backend::Recorded, ..query.device.clone() };
-        let current = Archive::new()?.current(records);
-        let explanation = Self::of(&Query { device: &device, ..query }, &current, records)?;
-        let next_step = "also time any of the host's solvers that have no result".to_owned();
-        Ok(Self { next_step, ..explanation })
-    }
-
-    fn of(query: &Query<'_>, ranked: &[Record], records: &[Record]) -> Result<Self> {
-        let (query, Query { settings, problem, .. }) = (*query, query);
-        let ranking = Ranking::new(&query, ranked);
-        let policy = Policy::new(settings, problem, false);
-        let status = FindStatus::new(&query, policy, records, &ranking, |_| false)?;
-        let if_tuning = Policy { asked: true, ..policy };
-        let if_tuning = FindStatus::new(&query, if_tuning, records, &ranking, |_| false)?;
-
-        let can_measure = query.device.backend != Backend::Recorded;
-        let missing =
-            status.solvers.iter().filter(|it| can_measure && it.in_mode && it.is_missing());
-        let missing: Vec<_> = missing.map(|it| it.solver.name().to_owned()).collect();
-        let answer = ranking.answer();
-        let is_unsearched = |answer: &Answer| {
-            let mut solvers = if_tuning.solvers.iter();
-            solvers.any(|it| it.is_unsearched && it.solver.name() == answer.solver())
-        };
-        let step = policy.next_step(status.facts, Done::default());
-        let mut rows = records.iter().flat_map(|record| &record.measurements);
-        Ok(Self {
-            is_pinned: ranking.winner().is_some_and(|pick| pick.pin.is_some()),
-            is_tuned: answer.as_ref().is_some_and(|it| !is_unsearched(it)),
-            next_step: describe(step, can_measure, answer.is_some(), &missing),
-            solvers: contenders(&query, &ranking),
-            passed_over: obstacle::passed_over(&query, &ranking, records),
-            has_rows: rows.any(|row| query.is_same_device(&row.target)),
-            answer,
-            missing,
-        })
+        let unknown = problems.iter().zip(&mut explanations).filter(|(_, it)| !it.has_rows);
+        let (asked, unknown): (Vec<_>, Vec<_>) = unknown.unzip();
+        let found = nearest::nearest(&asked, &db.device().target, &stores.files())?;
+        unknown.into_iter().zip(found).for_each(|(it, nearest)| it.nearest = nearest);
+        Ok(explanations)
     }
 }
 
-fn describe(step: Step, can_measure: bool, has_answer: bool, missing: &[String]) -> String {
-    match step {
-        Step::Clean => "forget this problem's rows, then time default configs".to_owned(),
-        Step::Predict => "guess, and measure nothing".to_owned(),
-        Step::Measure(task) if can_measure => match task {
-            Task::FindMissing => format!("time {}", join(missing, ", ")),
-            Task::Verify => "re-time the winner, which was not measured here".to_owned(),
-            task if task.is_search() => "run a Search".to_owned(),
-            _ => "time every solver".to_owned(),
-        },
-        _ if has_answer => "use this answer, and measure nothing".to_owned(),
-        _ => "have no answer".to_owned(),
-    }
-}
-
-fn contenders(query: &Query<'_>, ranking: &Ranking<'_, '_>) -> Vec<Contender> {
-    let admitted = ranking.entries.iter().map(|entry: &RankedSolver| {
-        let choice = entry.best.as_ref().map(|pick| &pick.choice);
-        Contender {
-            solver: entry.name.to_string(),
-            config: choice.map(|it| it.config.to_string()),
-            time_ms: choice.and_then(|it| it.time_ms),
-            obstacle: choice.is_none().then(|| obstacle::of_entry(query, ranking, entry)),
-        }
-    });
-    let applicable =
-        query.solvers.iter().filter(|it| it.is_applicable(query.problem, query.device));
-    let excluded = applicable.filter_map(|solver| {
-        Some(Contender {
-            obstacle: Some(obstacle::of_solver(query, ranking, solver.name())?),
-            solver: solver.name().to_owned(),
-            config: None,
-            time_ms: None,
-        })
-    });
-    admitted.chain(excluded).collect()
+fn as_map<S: Serializer>(pairs: &[(&str, Origin)], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_map(pairs.iter().map(|(name, origin)| (name, origin)))
 }

@@ -4,25 +4,39 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use itertools::join;
+use serde::Serialize;
 
 use crate::record::Record;
 use crate::store::{Store, each_problem};
 use crate::{Conv, Direction, Error, Gemm, Problem, Result, Target};
 
-pub(crate) struct Nearest {
-    pub key: String,
+/// The stored problem that is most like one that has no rows.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Nearest {
+    /// The stored problem's key.
+    pub problem: String,
+    /// The short name of the device that it has rows on.
     pub device: String,
+    /// The fields in which the two differ. The device counts as one.
     pub differences: Vec<Difference>,
+    #[serde(skip)]
     distance: Distance,
 }
 
-pub(crate) struct Difference {
+/// A field in which two problems differ.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Difference {
+    /// The field's name.
     pub field: String,
+    /// Its value in the problem that was asked about.
     pub asked: String,
+    /// Its value in the stored problem.
     pub stored: String,
 }
 
-/// How many fields differ, then by how much.
+/// Problems compare by how many fields differ, and then by how much they do.
 type Distance = (usize, f64);
 type Fields = Vec<(String, String)>;
 
@@ -51,7 +65,7 @@ pub(crate) fn nearest(
             let distance = (differences.len(), differences.iter().map(Difference::size).sum());
             let is_closer = found[at].as_ref().is_none_or(|best| distance < best.distance);
             is_closer
-                .then(|| (at, Nearest { key: key.into(), device: name, differences, distance }))
+                .then(|| (at, Nearest { problem: key.into(), device: name, differences, distance }))
         });
         closer.collect()
     };

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::Standing;
 use crate::record::{Measurement, Record, stored_text};
 use crate::select::query::{Exclusion, Query};
 use crate::select::ranking::{RankedSolver, Ranking};
@@ -13,22 +14,17 @@ pub(crate) struct Obstacle {
     pub message: String,
 }
 
-/// A stored candidate that is faster than the answer, or that is there when no answer is.
-pub(crate) struct PassedOver {
-    pub row: Measurement,
-    pub obstacle: Obstacle,
-}
-
 fn obstacle(cause: &'static str, message: impl Into<String>) -> Obstacle {
     Obstacle { cause, message: message.into() }
 }
 
-/// The fastest row of each solver for each cause.
+/// Finds the rows that are faster than the answer, or all rows if there is no answer. It keeps
+/// the fastest of each solver for each cause.
 pub(super) fn passed_over(
     query: &Query<'_>,
     ranking: &Ranking<'_, '_>,
     records: &[Record],
-) -> Vec<PassedOver> {
+) -> Vec<Standing> {
     let time = |row: &Measurement| row.usable_time().unwrap_or(f64::INFINITY);
     let winner = ranking.winner().map(|pick| &pick.choice);
     let would_win = |row: &Measurement| {
@@ -50,7 +46,8 @@ pub(super) fn passed_over(
         let obstacle = of_row(query, ranking, row)
             .or_else(|| (!is_winner(row)).then(|| outranked(ranking, row)))?;
         let is_first = seen.insert((&row.solver, obstacle.cause));
-        is_first.then(|| PassedOver { row: row.clone(), obstacle })
+        let config = row.config.as_deref().map(Into::into);
+        is_first.then(|| Standing::new(&row.solver, config, row.time_ms, Some(obstacle)))
     });
     judged.collect()
 }

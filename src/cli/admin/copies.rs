@@ -1,7 +1,6 @@
-//! `db-admin backup` and `pack`.
+//! `db-admin backup`, `pack` and `report`, which each write one file.
 
-use std::fs::{File, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,10 +9,9 @@ use serde_json::json;
 
 use super::filter::FilterFlags;
 use super::lines::{counted, outcome};
-use super::stores;
+use crate::admin::PackOptions;
 use crate::cli::output::bytes;
 use crate::cli::{Globals, Status};
-use crate::store::{ALL_PROBLEMS, Store};
 
 #[derive(Args)]
 struct Destination {
@@ -28,6 +26,12 @@ struct Destination {
     force: bool,
 }
 
+impl Destination {
+    fn path(&self) -> Result<&Path> {
+        self.file.as_deref().or(self.output.as_deref()).context("name the file to write")
+    }
+}
+
 #[derive(Args)]
 pub(in crate::cli) struct Backup {
     #[command(flatten)]
@@ -36,15 +40,8 @@ pub(in crate::cli) struct Backup {
 
 impl Backup {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let store = stores::read_only(&stores::user_path(globals)?)?;
-        // As private as the original, and writable, so that it can take its place.
-        let mode = (store.path().metadata()?.mode() & 0o666) | 0o600;
-        let ((), name, size) = self.destination.write(&store, mode, |to| store.backup(to))?;
-        outcome(
-            globals,
-            json!({ "file": name, "bytes": size }),
-            format!("{name}: {}", bytes(size)),
-        )?;
+        let backup = globals.store()?.backup(self.destination.path()?, self.destination.force)?;
+        outcome(globals, &backup, format!("{}: {}", backup.file, bytes(backup.bytes)))?;
         Ok(Status::Done)
     }
 }
@@ -62,80 +59,49 @@ pub(in crate::cli) struct Pack {
 
 impl Pack {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let store = stores::read_only(&stores::user_path(globals)?)?;
-        let filter = self.filter.resolve(globals, &[&store])?;
-        let general = store.rows(ALL_PROBLEMS)?.into_record();
-        let (packed, name, size) = self.destination.write(&store, 0o444, |to| {
-            store.pack(to, |key, record| {
-                filter.narrow(key, record);
-                if self.no_losers {
-                    let losers = super::prune::losers(record, &general);
-                    record.measurements.retain(|row| !losers.contains(&row.id));
-                }
-            })
-        })?;
-        let (problems, measurements) = (packed.problems, packed.measurements);
+        let Self { destination, no_losers, filter } = self;
+        let options =
+            PackOptions { filter: filter.filter(globals), no_losers, force: destination.force };
+        let pack = globals.store()?.pack(destination.path()?, &options)?;
+        let (problems, rows) =
+            (counted(pack.problems, "problem"), counted(pack.measurements, "measurement"));
         outcome(
             globals,
-            json!({ "file": name, "problems": problems, "measurements": measurements, "bytes": size }),
-            format!(
-                "{name}: {}, {}, {}",
-                counted(problems, "problem"),
-                counted(measurements, "measurement"),
-                bytes(size)
-            ),
+            &pack,
+            format!("{}: {problems}, {rows}, {}", pack.file, bytes(pack.bytes)),
         )?;
         Ok(Status::Done)
     }
 }
 
-impl Destination {
-    /// Has `fill` write a temporary file, which gets the name once it is whole and on the disk.
-    /// Gives what `fill` returned, the name and the size.
-    fn write<T>(
-        &self,
-        source: &Store,
-        mode: u32,
-        fill: impl FnOnce(&Path) -> crate::Result<T>,
-    ) -> Result<(T, String, u64)> {
-        let path = self.file.as_ref().or(self.output.as_ref()).context("name the file to write")?;
-        let name = path.display().to_string();
-        let attempt = || {
-            self.require_free(path, source)?;
-            let path = std::path::absolute(path)?;
-            let directory = File::open(path.parent().unwrap_or(&path))?;
-            let mut temporary = tempfile::Builder::new();
-            temporary.prefix(".finddb-copy").permissions(Permissions::from_mode(0o666));
-            let temporary = temporary.tempfile_in(path.parent().unwrap_or(&path))?;
-            let allowed_by_umask = temporary.as_file().metadata()?.mode();
-            temporary.as_file().set_permissions(Permissions::from_mode(0o600))?;
-            let value = fill(temporary.path())?;
-            temporary.as_file().set_permissions(Permissions::from_mode(mode & allowed_by_umask))?;
-            temporary.as_file().sync_all()?;
-            let file = match self.force {
-                true => temporary.persist(&path),
-                false => temporary.persist_noclobber(&path),
-            };
-            let size = file.map_err(|it| it.error)?.metadata()?.len();
-            directory.sync_all()?;
-            anyhow::Ok((value, size))
-        };
-        let (value, size) = attempt().with_context(|| format!("cannot write {name}"))?;
-        Ok((value, name, size))
-    }
+#[derive(Args)]
+pub(in crate::cli) struct Report {
+    /// The page to write [default: standard output]
+    #[arg(value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// The same as FILE
+    #[arg(long, short, value_name = "FILE", conflicts_with = "file")]
+    output: Option<PathBuf>,
+    /// How many problems to show, those with the largest gain. The totals count all
+    #[arg(long, value_name = "N", default_value_t = 200)]
+    top: usize,
+    #[command(flatten)]
+    filter: FilterFlags,
+}
 
-    fn require_free(&self, path: &Path, source: &Store) -> Result<()> {
-        if let Ok(existing) = path.metadata() {
-            let own = source.path().metadata()?;
-            let is_source = (existing.dev(), existing.ino()) == (own.dev(), own.ino());
-            ensure!(!is_source, "it is the store itself");
-            ensure!(existing.is_file(), "it is not a regular file");
-            ensure!(self.force, "it exists: --force replaces it");
-        }
-        // SQLite would play that log over the new file.
-        let mut log = path.as_os_str().to_owned();
-        log.push("-wal");
-        ensure!(!Path::new(&log).exists(), "{} shows that it is a store in use", log.display());
-        Ok(())
+impl Report {
+    pub fn run(self, globals: &Globals) -> Result<Status> {
+        let path = self.file.or(self.output).filter(|path| path.as_os_str() != "-");
+        ensure!(path.is_some() || !io::stdout().is_terminal(), "name the page: -o report.html");
+        let report = globals.store()?.report(&self.filter.filter(globals), self.top)?;
+        let Some(path) = path else {
+            io::stdout().write_all(report.html.as_bytes())?;
+            return Ok(Status::Done);
+        };
+        report.save(&path)?;
+        let name = path.display().to_string();
+        let json = json!({ "file": name, "problems": report.problems, "shown": report.shown });
+        outcome(globals, &json, format!("{name}: {}", counted(report.problems, "problem")))?;
+        Ok(Status::Done)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use serde_json::Value as Json;
+use serde::Serialize;
 
 use crate::cli::{Globals, output, progress};
 
@@ -34,12 +34,12 @@ impl Lines {
     pub fn add(
         &mut self,
         key: &str,
-        json: impl FnOnce() -> Json,
+        json: &impl Serialize,
         cells: impl FnOnce() -> Vec<String>,
     ) -> io::Result<()> {
         match self.form {
             Form::Table => self.rows.push(cells()),
-            Form::Json => output::json(&json())?,
+            Form::Json => output::json(json)?,
             Form::Keys if self.last_key.as_deref() == Some(key) => {}
             Form::Keys => output::line(self.last_key.insert(key.to_owned()))?,
         }
@@ -60,8 +60,8 @@ impl Lines {
 }
 
 /// Prints the one line that a command ends with.
-pub(super) fn outcome(globals: &Globals, json: Json, text: String) -> io::Result<()> {
-    if globals.json { output::json(&json) } else { output::line(text) }
+pub(super) fn outcome(globals: &Globals, json: &impl Serialize, text: String) -> io::Result<()> {
+    if globals.json { output::json(json) } else { output::line(text) }
 }
 
 /// `1 problem`, `2 problems`.

@@ -2,60 +2,46 @@
 
 mod completions;
 mod copies;
-mod coverage;
-mod diff;
+mod exchange;
 mod explain;
-mod export;
 mod filter;
-mod import;
+mod gaps;
+mod inspect;
 mod lines;
-mod list;
-mod misses;
-mod prune;
-mod recover;
-mod report;
+mod removal;
 mod rules;
-mod show;
-mod stale;
-mod stats;
-mod stores;
-mod sync;
 mod upkeep;
-
-use std::collections::{BTreeSet, HashSet};
-use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Subcommand;
 
-use super::{Globals, Status, inputs};
-use crate::Problem;
-use crate::record::RuleKind;
+use super::{Globals, Status};
+use crate::admin::RuleKind;
 
 #[derive(Subcommand)]
 pub(super) enum Admin {
     /// Read other tools' tuning files, or finddb's CSV or JSON Lines
-    Import(import::Import),
+    Import(exchange::Import),
     /// Write a file that another tool loads, or CSV or JSON Lines
-    Export(export::Export),
+    Export(exchange::Export),
     /// Count problems and measurements, by device, operation and solver
-    Stats(stats::Stats),
+    Stats(inspect::Stats),
     /// The winner of each problem on each device
-    List(list::List),
+    List(inspect::List),
     /// Every candidate of a problem, with its spread or its failure
-    Show(show::Show),
+    Show(inspect::Show),
     /// Why a look-up gives this answer, or misses. It never measures
     Explain(explain::Explain),
     /// What hosts asked for and did not get, as a list that `tune` takes
-    Misses(misses::Misses),
+    Misses(gaps::Misses),
     /// Write an HTML page of gains, Searches, parameters and failures
-    Report(report::Report),
+    Report(copies::Report),
     /// Which problems of a list have an answer. Exits with 1 if some have none
-    Coverage(coverage::Coverage),
+    Coverage(gaps::Coverage),
     /// The problems that were measured with another toolchain or solver version
-    Stale(stale::Stale),
+    Stale(gaps::Stale),
     /// The winners that differ between two stores
-    Diff(diff::Diff),
+    Diff(inspect::Diff),
     /// A hash that is equal for stores with the same content
     Digest(upkeep::Digest),
     /// Add the rows of other stores to the user store
@@ -75,9 +61,9 @@ pub(super) enum Admin {
     /// List the bans and pins
     Rules(rules::Rules),
     /// Retract measurements, in a way that no merge undoes
-    Prune(prune::Prune),
+    Prune(removal::Prune),
     /// Delete the retracted rows, and shrink the file
-    Vacuum(upkeep::Vacuum),
+    Vacuum(removal::Vacuum),
     /// Copy the user store, even while it is being written
     Backup(copies::Backup),
     /// Write a small read-only store to ship
@@ -85,7 +71,7 @@ pub(super) enum Admin {
     /// Look for damage. Exits with 2 if there is any
     Check(upkeep::Check),
     /// Bring what can still be read of a damaged store into the user store
-    Recover(recover::Recover),
+    Recover(upkeep::Recover),
     /// Print a completion script for a shell
     Completions(completions::Completions),
 }
@@ -106,8 +92,8 @@ impl Admin {
             Self::Diff(command) => command.run(globals),
             Self::Digest(command) => command.run(globals),
             Self::Merge(command) => command.run(globals),
-            Self::Sync => sync::sync(globals),
-            Self::Compact => sync::compact(globals),
+            Self::Sync => upkeep::sync(globals),
+            Self::Compact => upkeep::compact(globals),
             Self::Ban(command) => command.run(globals, RuleKind::Ban),
             Self::Unban(command) => command.run(globals, RuleKind::Ban),
             Self::Pin(command) => command.run(globals, RuleKind::Pin),
@@ -122,20 +108,4 @@ impl Admin {
             Self::Completions(command) => command.run(),
         }
     }
-}
-
-/// The problems in order, each once.
-fn distinct(mut problems: Vec<Problem>) -> Vec<Problem> {
-    let mut seen = HashSet::new();
-    problems.retain(|problem| seen.insert((problem.key_hash(), problem.wants_determinism())));
-    problems
-}
-
-/// The keys that optional INPUT arguments name, or `None` if there are no such arguments.
-fn keys_of(arguments: &[PathBuf]) -> Result<Option<BTreeSet<String>>> {
-    let mut keys = BTreeSet::new();
-    for (at, argument) in arguments.iter().enumerate() {
-        keys.extend(inputs::read_one(argument, at + 1)?.iter().map(|it| it.key().to_owned()));
-    }
-    Ok((!arguments.is_empty()).then_some(keys))
 }

@@ -1,19 +1,14 @@
-//! `db-admin check`, `digest`, `merge` and `vacuum`: commands on whole stores.
+//! `db-admin check`, `digest`, `merge`, `recover`, `sync` and `compact`, which work on whole stores.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
-use itertools::join;
 use serde_json::json;
 
 use super::filter::FilterFlags;
 use super::lines::{counted, outcome};
-use super::stores;
-use crate::cli::output::{self, bytes};
-use crate::cli::{Globals, Status, progress};
-use crate::units::parse_duration;
+use crate::cli::{Globals, Status, output, progress};
 
 #[derive(Args)]
 pub(in crate::cli) struct Check {
@@ -24,31 +19,22 @@ pub(in crate::cli) struct Check {
 
 impl Check {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let paths = if self.stores.is_empty() { stores::paths(globals)? } else { self.stores };
         let mut unsound = Vec::new();
-        for path in &paths {
-            let findings = stores::read_only(path).and_then(|store| Ok(store.check()?));
-            let findings = findings.unwrap_or_else(|error| vec![format!("{error:#}")]);
-            let name = path.display().to_string();
-            if globals.json {
-                output::json(
-                    &json!({ "store": name, "ok": findings.is_empty(), "findings": findings }),
-                )?;
-            } else {
-                output::line(format_args!(
-                    "{name}: {}",
-                    if findings.is_empty() { "ok" } else { "failed" }
-                ))?;
-                findings
-                    .iter()
-                    .try_for_each(|finding| output::line(format_args!("  {finding}")))?;
+        for it in globals.store()?.check(&self.stores)? {
+            outcome(
+                globals,
+                &it,
+                format!("{}: {}", it.store, if it.ok { "ok" } else { "failed" }),
+            )?;
+            for finding in it.findings.iter().filter(|_| !globals.json) {
+                output::line(format_args!("  {finding}"))?;
             }
-            unsound.extend(findings.first().map(|first| match first.starts_with("store ") {
+            unsound.extend(it.findings.first().map(|first| match first.starts_with("store ") {
                 true => first.clone(),
-                false => format!("store {name} is damaged: {first}"),
+                false => format!("store {} is damaged: {first}", it.store),
             }));
         }
-        ensure!(unsound.is_empty(), "{}", join(unsound, "\n"));
+        ensure!(unsound.is_empty(), "{}", unsound.join("\n"));
         Ok(Status::Done)
     }
 }
@@ -64,21 +50,16 @@ pub(in crate::cli) struct Digest {
 
 impl Digest {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let are_named = !self.stores.is_empty();
-        let paths = if are_named { self.stores } else { vec![stores::user_path(globals)?] };
-        let stores =
-            paths.iter().map(|path| stores::read_only(path)).collect::<Result<Vec<_>>>()?;
-        let filter = self.filter.resolve(globals, &Vec::from_iter(&stores))?;
-        for (store, path) in stores.iter().zip(&paths) {
-            let digest =
-                format!("{:032x}", store.digest(|key, record| filter.narrow(key, record))?);
-            // Unnamed, so that the whole output of two equal stores is equal.
-            let (mut line, mut text) = (json!({ "digest": digest }), digest);
-            if are_named {
+        let digests = globals.store()?.digest(&self.stores, &self.filter.filter(globals))?;
+        for (at, digest) in digests.into_iter().enumerate() {
+            let mut text = format!("{digest:032x}");
+            let mut line = json!({ "digest": text });
+            // The user store goes unnamed, so that two equal stores give the same output.
+            if let Some(path) = self.stores.get(at) {
                 line["store"] = path.to_string_lossy().into();
                 text += &format!("  {}", path.display());
             }
-            outcome(globals, line, text)?;
+            outcome(globals, &line, text)?;
         }
         Ok(Status::Done)
     }
@@ -93,26 +74,11 @@ pub(in crate::cli) struct Merge {
 
 impl Merge {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        // Checked first, so that a bad last name changes nothing, but not held open: there may
-        // be more stores than file descriptors.
-        for path in &self.stores {
-            let damage = stores::read_only(path)?.check_pages()?;
-            ensure!(damage.is_empty(), "store {} is damaged: {}", path.display(), damage[0]);
-        }
-        let user = stores::writable(globals)?;
-        for path in &self.stores {
-            let name = path.display().to_string();
-            let added = user.merge(&stores::read_only(path)?);
-            let added = added.with_context(|| format!("merging {name} stopped part way"))?;
-            let (measurements, decisions) = (added.measurements, added.decisions);
+        for it in globals.store()?.merge(&self.stores)? {
             outcome(
                 globals,
-                json!({ "store": name, "measurements": measurements, "decisions": decisions }),
-                format!(
-                    "{name}: added {} and {}",
-                    counted(measurements, "measurement"),
-                    counted(decisions, "decision")
-                ),
+                &it,
+                format!("{}: added {}", it.store, rows(it.measurements, it.decisions)),
             )?;
         }
         Ok(Status::Done)
@@ -120,32 +86,52 @@ impl Merge {
 }
 
 #[derive(Args)]
-pub(in crate::cli) struct Vacuum {
-    /// How long other writers may be kept waiting while the file shrinks
-    #[arg(long, value_parser = parse_duration, default_value = "5s", value_name = "TIME")]
-    lock_for: Duration,
+pub(in crate::cli) struct Recover {
+    /// Damaged stores, which are only read [default: the user store if it is damaged, and the
+    /// files that were set aside in its place]
+    #[arg(value_name = "STORE")]
+    stores: Vec<PathBuf>,
 }
 
-impl Vacuum {
+impl Recover {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let before = stores::read_only(&stores::user_path(globals)?)?.bytes();
-        let store = stores::writable(globals)?;
-        let deleted = store.sweep()?;
-        let is_shrunk = store.shrink(self.lock_for)?;
-        if !is_shrunk {
-            progress::note("warning: the file was not shrunk in time: raise --lock-for");
+        let recovered = globals.store()?.recover(&self.stores)?;
+        if recovered.is_empty() {
+            progress::note("the user store is sound: there is nothing to recover");
         }
-        let after = store.bytes();
-        outcome(
-            globals,
-            json!({ "deleted": deleted, "shrunk": is_shrunk, "bytes_before": before, "bytes": after }),
-            format!(
-                "deleted {}; {} is now {}",
-                counted(deleted, "row"),
-                bytes(before),
-                bytes(after)
-            ),
-        )?;
+        for it in recovered {
+            let (read, lost) =
+                (rows(it.measurements, it.decisions), counted(it.incomplete, "incomplete row"));
+            let text = format!(
+                "{}: read {read}, of which the user store lacked {}; left out {lost}",
+                it.store, it.added
+            );
+            outcome(globals, &it, text)?;
+        }
         Ok(Status::Done)
     }
+}
+
+pub(super) fn sync(globals: &Globals) -> Result<Status> {
+    let it = globals.store()?.sync()?;
+    outcome(
+        globals,
+        &it,
+        format!("published {}, received {}", counted(it.published, "row"), it.received),
+    )?;
+    Ok(Status::Done)
+}
+
+pub(super) fn compact(globals: &Globals) -> Result<Status> {
+    let it = globals.store()?.compact()?;
+    outcome(
+        globals,
+        &it,
+        format!("{}, now {}", counted(it.segments_before, "segment"), it.segments),
+    )?;
+    Ok(Status::Done)
+}
+
+fn rows(measurements: usize, decisions: usize) -> String {
+    format!("{} and {}", counted(measurements, "measurement"), counted(decisions, "decision"))
 }

@@ -8,8 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::{Value as Json, json};
 
-use crate::cli::results::Outcome;
-use crate::cli::schedule::Job;
+use crate::tune::{Call, Outcome};
 
 /// Only the task's own process adds to it.
 pub(super) struct Ledger(PathBuf);
@@ -45,10 +44,10 @@ impl Ledger {
         Ok(entries)
     }
 
-    pub fn add(&self, job: &Job, outcome: &Outcome, is_finished: bool) -> Result<()> {
+    pub fn add(&self, call: &Call, outcome: &Outcome, is_finished: bool) -> Result<()> {
         let line = json!({
-            "problem": job.problem.key(),
-            "workspace_limit": job.workspace_limit,
+            "problem": call.problem.key(),
+            "workspace_limit": call.workspace_limit,
             "finished": is_finished,
             "measured": outcome.measured,
             "error": outcome.answer.as_ref().err().map(ToString::to_string),

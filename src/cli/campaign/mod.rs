@@ -18,12 +18,12 @@ use serde_json::json;
 
 use self::plan::Plan;
 use self::slurm::Jobs;
-use self::watch::{Survey, Watch};
-use super::schedule::Job;
-use super::{Globals, Status, inputs, output, progress, schedule};
+use self::watch::{CampaignState, Watch};
+use super::{Globals, Status, output, progress};
 use crate::DeviceChoice;
+use crate::admin::Store;
 use crate::gemm::ProblemFactory;
-use crate::store::{ALL_PROBLEMS, Batches, Intent, Replicator, Store, SyncPaths};
+use crate::tune::{Call, Workload};
 use crate::units::parse_duration;
 
 /// The shared directory within a campaign's.
@@ -81,15 +81,16 @@ impl Campaign {
             return task::run(&directory, &plan, task);
         }
         if self.status {
-            return print_tasks(globals, &plan, &Survey::take(&directory, &plan)?);
+            return print_tasks(globals, &plan, &CampaignState::take(&directory, &plan)?);
         }
 
-        globals.forbid_strict()?;
-        let user = Store::user(&globals.store_to_write()?)?;
+        ensure!(!globals.strict, "--strict writes nothing, and this command would");
+        let user = globals.store()?;
         if known.is_none() {
             // Without Slurm, nothing is left behind that a second try would have to match.
             Jobs::of(&directory).queued()?;
-            seed(&directory.join(RESULTS), &plan, &user)?;
+            let problems = plan.tasks.iter().flatten().map(|(key, ..)| key.parse());
+            user.share(&directory.join(RESULTS), &problems.collect::<Result<Vec<_>, _>>()?)?;
         }
         if !self.sbatch.is_empty() {
             plan.sbatch.clone_from(&self.sbatch);
@@ -106,30 +107,28 @@ impl Campaign {
             let text = path.to_str().with_context(|| format!("{} is not UTF-8", path.display()));
             text.map(str::to_owned)
         };
-        let (calls, specs) = inputs::read_with_specs(&self.inputs, &ProblemFactory::new())?;
+        let workload = Workload::read(&self.inputs, &ProblemFactory::new())?;
         let mut flags = Vec::from_iter(globals.device.as_ref().map(device_flag));
         for path in &globals.system_db {
             flags.push(format!("--system-db={}", text(path)?));
         }
-        if let Some(timing) = specs.timing {
-            flags.push(format!("--icache-flush={}", timing.icache_flush));
-            flags.push(format!("--rotating={}", timing.rotating));
+        if let Some((icache_flush, rotating)) = workload.timing() {
+            flags.extend([
+                format!("--icache-flush={icache_flush}"),
+                format!("--rotating={rotating}"),
+            ]);
         }
         flags.extend_from_slice(&self.flags);
         task::Flags::read(&flags)?;
 
-        let jobs = schedule::jobs(calls);
-        let shares = schedule::split(&jobs, self.tasks.map_or(DEFAULT_TASKS, NonZero::get));
-        let entry = |&at: &usize| {
-            let Job { problem, calls, workspace_limit } = &jobs[at];
-            (problem.key().to_owned(), *workspace_limit, *calls)
-        };
+        let shares = workload.split(self.tasks.map_or(DEFAULT_TASKS, NonZero::get));
+        let entry = |it: &Call| (it.problem.key().to_owned(), it.workspace_limit, it.count);
         Ok(Plan {
             folder: text(".".as_ref())?,
             flags,
-            specs: specs.paths.iter().map(|path| text(path)).collect::<Result<_>>()?,
+            specs: workload.spec_paths().iter().map(|path| text(path)).collect::<Result<_>>()?,
             sbatch: Vec::new(),
-            tasks: shares.iter().map(|share| share.iter().map(entry).collect()).collect(),
+            tasks: shares.iter().map(|share| share.calls.iter().map(entry).collect()).collect(),
         })
     }
 
@@ -143,13 +142,12 @@ impl Campaign {
         let stop = progress::catch_interrupts()?;
         let (retries, submitted) = (self.retries, BTreeMap::new());
         let mut watch = Watch { globals, directory, plan, retries, submitted };
-        let survey = if self.detach { watch.round()?.0 } else { watch.follow(self.poll, &stop)? };
-        let merged =
-            user.merge(&Store::system(&SyncPaths::readable(&directory.join(RESULTS))?)?)?;
+        let state = if self.detach { watch.round()?.0 } else { watch.follow(self.poll, &stop)? };
+        let merged = user.merge(&[directory.join(RESULTS)])?;
 
-        survey.failures().for_each(progress::note);
-        let (problems, failed) = (plan.problems(), survey.failures().count());
-        let (tuned, merged) = (survey.finished() - failed, merged.measurements);
+        state.failures().for_each(progress::note);
+        let (problems, failed) = (plan.problems(), state.failures().count());
+        let (tuned, merged) = (state.finished() - failed, merged[0].measurements);
         if globals.json {
             let line =
                 json!({ "problems": problems, "tuned": tuned, "failed": failed, "merged": merged });
@@ -160,7 +158,7 @@ impl Campaign {
             ))?;
         }
         let is_interrupted = stop.load(Ordering::Relaxed);
-        let Some(task) = survey.unfinished.first() else {
+        let Some(task) = state.unfinished.first() else {
             return Ok(if failed > 0 { Status::Gaps } else { Status::Done });
         };
         ensure!(
@@ -187,28 +185,12 @@ fn device_flag(device: &DeviceChoice) -> String {
     }
 }
 
-/// Gives the tasks what the user store knows of their problems, and its bans and pins.
-fn seed(results: &Path, plan: &Plan, user: &Store) -> Result<()> {
-    let place = SyncPaths::mirror(results, Intent::Write)?;
-    let mirror = Store::user(&place.local)?;
-    let keys: Vec<_> = plan.tasks.iter().flatten().map(|it| &*it.0).chain([ALL_PROBLEMS]).collect();
-    let mut batches = Batches::new(&mirror);
-    for keys in keys.chunks(64) {
-        let known = keys.iter().map(|&key| Ok((key.to_owned(), user.rows(key)?)));
-        let mut known = known.collect::<Result<Vec<_>>>()?;
-        known.retain(|(_, rows)| !rows.is_empty());
-        batches.append(&known)?;
-    }
-    Replicator::new(&place).publish()?;
-    Ok(())
-}
-
-fn print_tasks(globals: &Globals, plan: &Plan, survey: &Survey) -> Result<Status> {
-    let lines = survey.entries.iter().enumerate().map(|(task, entries)| {
-        let idle = if survey.unfinished.contains(&task) { "stopped" } else { "done" };
-        let (state, failed) = (survey.queued.get(&task), entries.failures().count());
+fn print_tasks(globals: &Globals, plan: &Plan, state: &CampaignState) -> Result<Status> {
+    let lines = state.entries.iter().enumerate().map(|(task, entries)| {
+        let idle = if state.unfinished.contains(&task) { "stopped" } else { "done" };
+        let (queued, failed) = (state.queued.get(&task), entries.failures().count());
         json!({
-            "task": task, "state": state.map_or(idle, String::as_str),
+            "task": task, "state": queued.map_or(idle, String::as_str),
             "problems": plan.tasks[task].len(), "tuned": entries.finished.len() - failed,
             "failed": failed,
         })

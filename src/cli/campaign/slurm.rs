@@ -7,8 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use itertools::join;
-
-use crate::hash::stable_hash;
+use twox_hash::XxHash3_128;
 
 const SCRIPT_NAME: &str = "finddb-job.sh";
 /// Paths come as arguments, so that no character in one means anything to the shell.
@@ -26,7 +25,8 @@ pub(super) struct Jobs<'c> {
 
 impl<'c> Jobs<'c> {
     pub fn of(directory: &'c Path) -> Self {
-        let hash = stable_hash([directory.as_os_str().as_encoded_bytes()]);
+        let path = directory.as_os_str().as_encoded_bytes();
+        let hash = XxHash3_128::oneshot(&[&(path.len() as u64).to_le_bytes(), path].concat());
         Self { directory, name: format!("finddb-{:012x}", hash >> 80) }
     }
 

@@ -9,11 +9,10 @@ use super::RESULTS;
 use super::ledger::Ledger;
 use super::plan::Plan;
 use crate::FindDb;
-use crate::cli::results::Outcome;
-use crate::cli::schedule::Job;
-use crate::cli::specs::Specs;
 use crate::cli::tune::TuneFlags;
 use crate::cli::{Globals, Status};
+use crate::gemm::ProblemFactory;
+use crate::tune::{Call, Outcome, Workload};
 
 #[derive(Parser)]
 #[command(name = "finddb campaign ... --", no_binary_name = true, args_override_self = true)]
@@ -36,7 +35,7 @@ impl Flags {
             db.is_none() && shared_dir.is_none() && !strict,
             "tasks write to the campaign's directory: the user store is named before `--`"
         );
-        flags.tune.require_usable()?;
+        flags.tune.tuner(&flags.globals).map(drop)?;
         Ok(flags)
     }
 }
@@ -49,20 +48,22 @@ pub(super) fn run(directory: &Path, plan: &Plan, task: usize) -> Result<Status> 
     }
     let Flags { mut globals, tune } = Flags::read(&plan.flags)?;
     globals.db = Some(directory.join(RESULTS));
-    let mut specs = Specs::default();
-    plan.specs.iter().try_for_each(|path| specs.add(path.as_ref()).map(drop))?;
+    let mut workload = Workload::read(&plan.specs, &ProblemFactory::new())?;
 
     let ledger = Ledger::of(directory, task);
     let finished = ledger.read()?.finished;
     let open = keys.iter().filter(|(key, limit, _)| !finished.contains_key(&(key.clone(), *limit)));
-    let jobs = open.map(|&(ref key, workspace_limit, calls)| {
-        Ok(Job { problem: key.parse()?, calls, workspace_limit })
+    let calls = open.map(|&(ref key, workspace_limit, count)| {
+        let mut call = Call::from(key.parse::<crate::Problem>()?);
+        (call.count, call.workspace_limit) = (count, workspace_limit);
+        Ok(call)
     });
-    let note = |db: &FindDb, job: &Job, outcome: &Outcome, is_interrupted: bool| {
+    workload.calls = calls.collect::<Result<_>>()?;
+    let note = |db: &FindDb, call: &Call, outcome: &Outcome, is_interrupted: bool| {
         // No problem counts as finished before its results have left the node.
         db.flush()?;
         let is_whole = outcome.answer.is_ok() && !outcome.is_unfinished();
-        ledger.add(job, outcome, is_whole || !is_interrupted)
+        ledger.add(call, outcome, is_whole || !is_interrupted)
     };
-    tune.run(&globals, &specs, &jobs.collect::<Result<Vec<_>>>()?, &note)
+    tune.run(&globals, &workload, &note)
 }

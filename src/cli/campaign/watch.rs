@@ -16,16 +16,16 @@ use crate::cli::progress::{self, Bar};
 
 /// A controller may be away for a while, but after this many failed rounds in a row it is an error.
 const MAX_FAILED_ROUNDS: usize = 30;
-const NAP: Duration = Duration::from_millis(50);
+const SLEEP_STEP: Duration = Duration::from_millis(50);
 
 /// A campaign at one moment.
-pub(super) struct Survey {
+pub(super) struct CampaignState {
     pub queued: BTreeMap<usize, String>,
     pub entries: Vec<Entries>,
     pub unfinished: Vec<usize>,
 }
 
-impl Survey {
+impl CampaignState {
     pub fn take(directory: &Path, plan: &Plan) -> Result<Self> {
         // In this order, so that a task that ends in between is not taken for a lost one.
         let queued = Jobs::of(directory).queued()?;
@@ -60,15 +60,15 @@ pub(super) struct Watch<'c> {
 
 impl Watch<'_> {
     /// Gives the state, and whether there is anything to wait for.
-    pub fn round(&mut self) -> Result<(Survey, bool)> {
-        let survey = Survey::take(self.directory, self.plan)?;
+    pub fn round(&mut self) -> Result<(CampaignState, bool)> {
+        let state = CampaignState::take(self.directory, self.plan)?;
         let tries = |task: usize| match self.submitted.get(&task) {
-            Some(&(done, tries)) if done == survey.work_done(task) => tries,
+            Some(&(done, tries)) if done == state.work_done(task) => tries,
             _ => 0,
         };
         let (queued, lost): (Vec<usize>, Vec<usize>) =
-            survey.unfinished.iter().partition(|task| survey.queued.contains_key(task));
-        let due = lost.into_iter().map(|task| (task, (survey.work_done(task), tries(task) + 1)));
+            state.unfinished.iter().partition(|task| state.queued.contains_key(task));
+        let due = lost.into_iter().map(|task| (task, (state.work_done(task), tries(task) + 1)));
         let due: BTreeMap<_, _> = due.filter(|(_, (_, tries))| tries - 1 <= self.retries).collect();
         let goes_on = !(queued.is_empty() && due.is_empty());
         if !due.is_empty() {
@@ -83,26 +83,26 @@ impl Watch<'_> {
             }
             self.submitted.extend(due);
         }
-        Ok((survey, goes_on))
+        Ok((state, goes_on))
     }
 
     /// Goes on until every task has finished or been given up, or `stop` is set.
-    pub fn follow(&mut self, interval: Duration, stop: &AtomicBool) -> Result<Survey> {
-        let (mut survey, mut goes_on) = self.round()?;
+    pub fn follow(&mut self, interval: Duration, stop: &AtomicBool) -> Result<CampaignState> {
+        let (mut state, mut goes_on) = self.round()?;
         let (bar, mut failed_rounds) = (Bar::new(self.globals, self.plan.problems()), 0);
         while goes_on {
-            let running = survey.queued.values().filter(|state| *state == "running").count();
-            let tasks = format!("{running} of {} unfinished tasks run", survey.unfinished.len());
-            bar.show(survey.finished(), tasks);
+            let running = state.queued.values().filter(|it| *it == "running").count();
+            let tasks = format!("{running} of {} unfinished tasks run", state.unfinished.len());
+            bar.show(state.finished(), tasks);
             let start = Instant::now();
             while start.elapsed() < interval && !stop.load(Ordering::Relaxed) {
-                std::thread::sleep(NAP);
+                std::thread::sleep(SLEEP_STEP);
             }
             if stop.load(Ordering::Relaxed) {
                 break;
             }
             match self.round() {
-                Ok(state) => ((survey, goes_on), failed_rounds) = (state, 0),
+                Ok(next) => ((state, goes_on), failed_rounds) = (next, 0),
                 Err(error) if failed_rounds == MAX_FAILED_ROUNDS => return Err(error),
                 Err(error) => {
                     log::warn!("{error:#}");
@@ -110,6 +110,6 @@ impl Watch<'_> {
                 }
             }
         }
-        Ok(survey)
+        Ok(state)
     }
 }

@@ -1,11 +1,13 @@
 //! `db-admin`, on stores that a host has filled with known times.
 
 mod explain;
+mod hosts;
 mod inspect;
 mod misses;
 mod names;
 mod prune;
 mod recover;
+mod released;
 mod report;
 mod rules;
 mod runner_up;

@@ -1,0 +1,116 @@
+//! Ranks the rows for one request and asks the policy, just as a look-up does.
+
+use itertools::join;
+
+use super::{Standing, obstacle};
+use crate::admin::archive::Archive;
+use crate::record::Record;
+use crate::select::policy::{Done, Policy, Step, Task};
+use crate::select::query::Query;
+use crate::select::ranking::{RankedSolver, Ranking};
+use crate::select::status::FindStatus;
+use crate::{Answer, Backend, Device, FindDb, Problem, Result};
+
+/// What is stored for one request, and what a look-up would make of it.
+pub(crate) struct Assessment {
+    /// The winner among the stored rows.
+    pub answer: Option<Answer>,
+    pub is_pinned: bool,
+    /// The solvers that the mode would time because they have no result.
+    pub missing: Vec<String>,
+    /// The winner's solver has nothing left to tune, or is another tool's.
+    pub is_tuned: bool,
+    /// What the first look-up of a process would do.
+    pub next_step: String,
+    /// The solvers that apply, best first.
+    pub solvers: Vec<Standing>,
+    /// Candidates that would have won, fastest first.
+    pub passed_over: Vec<Standing>,
+    /// Whether any row was made on this device.
+    pub has_rows: bool,
+}
+
+impl Assessment {
+    /// `records` holds whole records, the user's first. `db` gives the device, solvers and settings.
+    pub fn new(
+        db: &FindDb,
+        archive: &Archive,
+        problem: &Problem,
+        records: &[Record],
+    ) -> Result<Self> {
+        let (request, settings) = (db.request(problem), db.settings());
+        let query = request.query(settings)?;
+        let is_at_hand = query.solvers.iter().any(|it| it.is_applicable(problem, query.device));
+        if query.admits_unregistered() || problem.flops().is_some() || is_at_hand {
+            return Self::of(&query, records, records);
+        }
+        // The solvers of this problem are in some other program, so their rows stand in for them.
+        let device = Device { backend: Backend::Recorded, ..query.device.clone() };
+        let current = archive.current(records);
+        let assessment = Self::of(&Query { device: &device, ..query }, &current, records)?;
+        let next_step = "also time any of the host's solvers that have no result".to_owned();
+        Ok(Self { next_step, ..assessment })
+    }
+
+    fn of(query: &Query<'_>, ranked: &[Record], records: &[Record]) -> Result<Self> {
+        let (query, Query { settings, problem, .. }) = (*query, query);
+        let ranking = Ranking::new(&query, ranked);
+        let policy = Policy::new(settings, problem, false);
+        let status = FindStatus::new(&query, policy, records, &ranking, |_| false)?;
+        let if_tuning = Policy { asked: true, ..policy };
+        let if_tuning = FindStatus::new(&query, if_tuning, records, &ranking, |_| false)?;
+
+        let can_measure = query.device.backend != Backend::Recorded;
+        let missing =
+            status.solvers.iter().filter(|it| can_measure && it.in_mode && it.is_missing());
+        let missing: Vec<_> = missing.map(|it| it.solver.name().to_owned()).collect();
+        let answer = ranking.answer();
+        let is_unsearched = |answer: &Answer| {
+            let mut solvers = if_tuning.solvers.iter();
+            solvers.any(|it| it.is_unsearched && it.solver.name() == answer.solver())
+        };
+        let step = policy.next_step(status.facts, Done::default());
+        let mut rows = records.iter().flat_map(|record| &record.measurements);
+        Ok(Self {
+            is_pinned: ranking.winner().is_some_and(|pick| pick.pin.is_some()),
+            is_tuned: answer.as_ref().is_some_and(|it| !is_unsearched(it)),
+            next_step: describe(step, can_measure, answer.is_some(), &missing),
+            solvers: standings(&query, &ranking),
+            passed_over: obstacle::passed_over(&query, &ranking, records),
+            has_rows: rows.any(|row| query.is_same_device(&row.target)),
+            answer,
+            missing,
+        })
+    }
+}
+
+fn describe(step: Step, can_measure: bool, has_answer: bool, missing: &[String]) -> String {
+    match step {
+        Step::Clean => "forget this problem's rows, then time default configs".to_owned(),
+        Step::Predict => "guess, and measure nothing".to_owned(),
+        Step::Measure(task) if can_measure => match task {
+            Task::FindMissing => format!("time {}", join(missing, ", ")),
+            Task::Verify => "re-time the winner, which was not measured here".to_owned(),
+            task if task.is_search() => "run a Search".to_owned(),
+            _ => "time every solver".to_owned(),
+        },
+        _ if has_answer => "use this answer, and measure nothing".to_owned(),
+        _ => "have no answer".to_owned(),
+    }
+}
+
+fn standings(query: &Query<'_>, ranking: &Ranking<'_, '_>) -> Vec<Standing> {
+    let admitted = ranking.entries.iter().map(|entry: &RankedSolver| {
+        let choice = entry.best.as_ref().map(|pick| &pick.choice);
+        let obstacle = choice.is_none().then(|| obstacle::of_entry(query, ranking, entry));
+        let config = choice.map(|it| it.config.to_string());
+        Standing::new(&entry.name, config, choice.and_then(|it| it.time_ms), obstacle)
+    });
+    let applicable =
+        query.solvers.iter().filter(|it| it.is_applicable(query.problem, query.device));
+    let excluded = applicable.filter_map(|solver| {
+        let obstacle = obstacle::of_solver(query, ranking, solver.name())?;
+        Some(Standing::new(solver.name(), None, None, Some(obstacle)))
+    });
+    admitted.chain(excluded).collect()
+}

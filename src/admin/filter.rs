@@ -1,0 +1,97 @@
+//! Narrows a call to some devices, operations and solvers.
+
+use super::Store;
+use crate::record::{Measurement, Record, Rule};
+use crate::store::{ALL_PROBLEMS, Store as File};
+use crate::{DeviceChoice, Problem, Result, Solver, Target};
+
+/// Which rows a call is about. The default takes all of them.
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    /// Takes the rows of one device, under any toolchain. The builder's device hides no rows.
+    pub device: Option<DeviceChoice>,
+    /// Takes these operations, if any are given: `conv`, `gemm` or a host's own.
+    pub operations: Vec<String>,
+    /// Takes these solvers, if any are given, each by its name or its number.
+    pub solvers: Vec<String>,
+    /// Takes the problems whose key contains this text.
+    pub matching: Option<String>,
+}
+
+/// A filter whose device has been looked up.
+pub(super) struct Selection<'f> {
+    filter: &'f Filter,
+    pub device: Option<Target>,
+}
+
+impl Store {
+    /// Opens a device only if the filter names one that is present.
+    pub(super) fn select<'f>(&self, filter: &'f Filter, files: &[&File]) -> Result<Selection<'f>> {
+        let device = filter.device.as_ref().map(|it| self.target(Some(it), files)).transpose()?;
+        Ok(Selection { filter, device })
+    }
+}
+
+impl Selection<'_> {
+    pub fn takes_key(&self, key: &str) -> bool {
+        let Filter { operations, matching, .. } = self.filter;
+        let is_named = |name: &String| name.eq_ignore_ascii_case(operation_of(key));
+        key == ALL_PROBLEMS
+            || ((operations.is_empty() || operations.iter().any(is_named))
+                && matching.as_ref().is_none_or(|text| key.contains(text)))
+    }
+
+    pub fn takes_target(&self, target: &Target) -> bool {
+        self.device.as_ref().is_none_or(|ours| ours.is_same_device(target))
+    }
+
+    pub fn takes_row(&self, row: &Measurement) -> bool {
+        self.takes_target(&row.target) && self.takes_solver(&row.solver)
+    }
+
+    pub fn takes_rule(&self, rule: &Rule) -> bool {
+        self.takes_solver(&rule.solver) && rule.device.iter().all(|it| self.takes_target(it))
+    }
+
+    /// Whether the filter leaves anything out.
+    fn is_narrow(&self) -> bool {
+        self.device.is_some() || self.goes_beyond_device()
+    }
+
+    /// Whether it chooses by anything but the device.
+    pub fn goes_beyond_device(&self) -> bool {
+        let Filter { operations, solvers, matching, .. } = self.filter;
+        let is_matching = matching.as_ref().is_some_and(|text| !text.is_empty());
+        is_matching || !operations.is_empty() || !solvers.is_empty()
+    }
+
+    pub fn takes_solver(&self, name: &str) -> bool {
+        let labels = &self.filter.solvers;
+        labels.is_empty() || labels.iter().any(|label| Solver::is_called(name, label))
+    }
+
+    /// Leaves only what the filter takes.
+    pub fn narrow(&self, key: &str, record: &mut Record) {
+        if !self.takes_key(key) {
+            *record = Record::default();
+        }
+        let Record { measurements, verdicts, rules, .. } = record;
+        measurements.retain(|row| self.takes_row(row));
+        verdicts.retain(|(_, it)| {
+            self.takes_target(&it.target) && (!measurements.is_empty() || !self.is_narrow())
+        });
+        for (_, verdict) in verdicts {
+            verdict.searches.retain(|search| self.takes_solver(&search.solver));
+        }
+        rules.retain(|(_, rule)| self.takes_rule(rule));
+    }
+}
+
+/// Finds a key's primitive without the cost of parsing it.
+pub(super) fn operation_of(key: &str) -> &str {
+    if key.starts_with(|c: char| c.is_ascii_digit()) {
+        Problem::CONV
+    } else {
+        key.split([':', '-']).next().unwrap_or(key)
+    }
+}

@@ -1,0 +1,68 @@
+//! What hosts asked for and did not get.
+
+use std::cmp::Reverse;
+
+use serde::Serialize;
+
+use crate::admin::{Filter, Store};
+use crate::{Result, record};
+
+/// A request for which look-ups have found no stored winner.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Miss {
+    /// The problem's key.
+    pub problem: String,
+    /// The device's short name.
+    pub device: String,
+    /// How many look-ups have missed.
+    pub count: u64,
+    /// The request's limit on workspace.
+    pub workspace_limit: Option<u64>,
+    /// Whether the request asked for determinism.
+    pub deterministic: bool,
+    /// When it was last counted, in seconds since 1970.
+    pub date: Option<i64>,
+    /// Whether a stored result fits the request by now.
+    pub answered: bool,
+    #[serde(skip)]
+    stored: record::Miss,
+}
+
+impl Store {
+    /// The user store's misses, the most frequent first.
+    pub fn misses(&self, filter: &Filter) -> Result<Vec<Miss>> {
+        let stores = self.read()?;
+        let filter = self.select(filter, &stores.files())?;
+        let mut misses = stores.layers()[0].misses()?;
+        misses.retain(|it| {
+            filter.takes_key(&it.wanted.problem) && filter.takes_target(&it.wanted.device)
+        });
+        misses.sort_by_key(|miss| Reverse(miss.count));
+        let describe = |stored: record::Miss| {
+            let wanted = &stored.wanted;
+            let mut records = stores.records(&wanted.problem)?;
+            records.iter_mut().for_each(|record| filter.narrow(&wanted.problem, record));
+            Ok(Miss {
+                problem: wanted.problem.clone(),
+                device: wanted.device.device_name(),
+                count: stored.count,
+                workspace_limit: wanted.workspace_limit,
+                deterministic: wanted.deterministic,
+                date: stored.date,
+                answered: !wanted.offers(&records).is_subset(&stored.passed_over),
+                stored,
+            })
+        };
+        misses.into_iter().map(describe).collect()
+    }
+
+    /// Takes these misses off the list.
+    pub fn forget_misses(&self, misses: &[Miss]) -> Result<()> {
+        if misses.is_empty() {
+            return Ok(());
+        }
+        let stored: Vec<_> = misses.iter().map(|miss| miss.stored.clone()).collect();
+        self.write(|layers| layers.user.forget_misses(&stored))
+    }
+}

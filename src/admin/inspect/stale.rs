@@ -1,0 +1,122 @@
+//! Finds what was measured with another toolchain or another version of a solver.
+
+use std::collections::{BTreeSet, HashSet};
+
+use serde::Serialize;
+
+use crate::admin::archive::Archive;
+use crate::admin::{Filter, Store};
+use crate::record::{Measurement, Record, RowId};
+use crate::settings::TimingOptions;
+use crate::store::{Store as File, each_problem};
+use crate::{Result, Source, Target};
+
+/// The problems that should be tuned again on one device.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Stale {
+    /// The device, with the toolchain that counts as current.
+    pub target: Target,
+    /// The problems, in the order of their keys.
+    pub problems: Vec<StaleProblem>,
+}
+
+/// A problem whose winner, or all that is known of some solver, is out of date.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct StaleProblem {
+    /// The problem's key.
+    pub problem: String,
+    /// The device's short name.
+    pub device: String,
+    /// The solvers whose rows are out of date.
+    pub solvers: BTreeSet<String>,
+    /// The other toolchains that those rows were measured with.
+    pub toolchains: BTreeSet<String>,
+    /// Whether some of those rows are from another version of their solver.
+    pub outdated: bool,
+}
+
+/// Tells which of one device's rows are out of date.
+pub(in crate::admin) struct Staleness {
+    target: Target,
+    archive: Archive,
+}
+
+impl Store {
+    /// Lists what is out of date on the filter's device, or else on the builder's. `toolchain`
+    /// names the current one in place of the device's own, as a device that is not present needs.
+    pub fn stale(&self, filter: &Filter, toolchain: Option<&str>) -> Result<Stale> {
+        let stores = self.read()?;
+        let staleness = self.staleness(filter, toolchain, &stores.files())?;
+        let (filter, mut problems) = (self.select(filter, &stores.files())?, Vec::new());
+        let wanted = |key: &str| filter.takes_key(key);
+        each_problem(&stores.layers(), wanted, |key, records| -> Result<()> {
+            let mut rows = staleness.unreplaced(&records);
+            rows.retain(|row| filter.takes_row(row));
+            if !rows.is_empty() {
+                let others = rows.iter().filter(|row| staleness.has_other_toolchain(row));
+                let outdated = staleness.archive.outdated(&records);
+                problems.push(StaleProblem {
+                    problem: key.to_owned(),
+                    device: staleness.target.device_name(),
+                    solvers: rows.iter().map(|row| row.solver.to_string()).collect(),
+                    toolchains: others.map(|row| row.target.toolchain.clone()).collect(),
+                    outdated: rows.iter().any(|row| outdated.contains(&row.id)),
+                });
+            }
+            Ok(())
+        })?;
+        Ok(Stale { target: staleness.target, problems })
+    }
+
+    pub(in crate::admin) fn staleness(
+        &self,
+        filter: &Filter,
+        toolchain: Option<&str>,
+        files: &[&File],
+    ) -> Result<Staleness> {
+        let mut target = self.target(filter.device.as_ref(), files)?;
+        target.toolchain = toolchain.map_or(target.toolchain, str::to_owned);
+        if target.toolchain.is_empty() {
+            log::warn!("{target} is not here, so only solver versions count without --toolchain");
+        }
+        Ok(Staleness { target, archive: self.archive()? })
+    }
+}
+
+impl Staleness {
+    pub fn rows(&self, records: &[Record]) -> HashSet<RowId> {
+        let outdated = self.archive.outdated(records);
+        let is_stale =
+            |row: &&Measurement| outdated.contains(&row.id) || self.has_other_toolchain(row);
+        self.on_device(records).filter(is_stale).map(|row| row.id).collect()
+    }
+
+    fn on_device<'r>(&self, records: &'r [Record]) -> impl Iterator<Item = &'r Measurement> {
+        let rows = records.iter().flat_map(|record| &record.measurements);
+        rows.filter(|row| self.target.is_same_device(&row.target))
+    }
+
+    fn has_other_toolchain(&self, row: &Measurement) -> bool {
+        // Another way of timing does not make a row out of date.
+        let [ours, theirs] = [&self.target, &row.target].map(|it| TimingOptions::of(it).1);
+        ours.has_other_toolchain(&theirs)
+    }
+
+    /// The stale rows that matter: the winner, and those of solvers that have no other.
+    fn unreplaced<'r>(&self, records: &'r [Record]) -> Vec<&'r Measurement> {
+        let stale = self.rows(records);
+        if stale.is_empty() {
+            return Vec::new();
+        }
+        let (mut rows, fresh): (Vec<_>, Vec<_>) =
+            self.on_device(records).partition(|row| stale.contains(&row.id));
+        let fresh: HashSet<_> = fresh.iter().map(|row| &row.solver).collect();
+        let best = self.archive.best(&self.target, records);
+        let winner =
+            best.row.filter(|_| best.answer.is_some_and(|it| it.source() == Source::Stale));
+        rows.retain(|row| !fresh.contains(&row.solver) || Some(row.id) == winner);
+        rows
+    }
+}

@@ -1,0 +1,113 @@
+//! Counts what the stores hold.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::Result;
+use crate::admin::filter::{Selection, operation_of};
+use crate::admin::{Filter, Store};
+use crate::record::{Measurement, Rows, RuleKind};
+use crate::store::{FORMAT, pages};
+
+/// The counts of the rows that a filter takes.
+#[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The counts over all devices, operations and solvers.
+    #[serde(flatten)]
+    pub total: Counts,
+    /// The measurements that came from other tools' files.
+    pub imported: usize,
+    /// The measurements that no longer count, and that a vacuum would delete.
+    pub retracted: usize,
+    /// The number of bans.
+    pub bans: usize,
+    /// The number of pins.
+    pub pins: usize,
+    /// The counts by the device's short name.
+    pub devices: BTreeMap<String, Counts>,
+    /// The counts by operation.
+    pub operations: BTreeMap<String, Counts>,
+    /// The counts by solver.
+    pub solvers: BTreeMap<String, Counts>,
+    /// The files that were read.
+    pub stores: Vec<StoreFile>,
+}
+
+/// How much was measured.
+#[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
+pub struct Counts {
+    /// The problems that have a measurement.
+    pub problems: usize,
+    /// The measurements, failures included.
+    pub measurements: usize,
+    /// The failures among them.
+    pub failures: usize,
+    /// The number of the problem that was counted last.
+    #[serde(skip)]
+    last_problem: usize,
+}
+
+/// The file of a store.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct StoreFile {
+    /// Where it is.
+    pub path: String,
+    /// Its size, with that of its write-ahead log.
+    pub bytes: u64,
+    /// The version of its format.
+    pub format: usize,
+}
+
+impl Store {
+    /// Counts problems and measurements, by device, operation and solver.
+    pub fn stats(&self, filter: &Filter) -> Result<Stats> {
+        let stores = self.read()?;
+        let files = stores.files();
+        let filter = self.select(filter, &files)?;
+        let (mut stats, mut numbers) = (Stats::default(), 1..);
+        for page in pages(&files, |key| filter.takes_key(key)) {
+            for ((key, layers), number) in page?.into_iter().zip(&mut numbers) {
+                stats.add(&key, number, layers, &filter);
+            }
+        }
+        stats.stores.extend(files.iter().map(|file| StoreFile {
+            path: file.path().display().to_string(),
+            bytes: file.bytes(),
+            format: FORMAT,
+        }));
+        Ok(stats)
+    }
+}
+
+impl Counts {
+    fn add(&mut self, problem: usize, row: &Measurement) {
+        self.problems += usize::from(std::mem::replace(&mut self.last_problem, problem) != problem);
+        self.measurements += 1;
+        self.failures += usize::from(row.failure.is_some());
+    }
+}
+
+impl Stats {
+    fn add(&mut self, key: &str, problem: usize, layers: Vec<Rows>, filter: &Selection<'_>) {
+        for rows in layers {
+            let stored = rows.measurements.iter().filter(|row| filter.takes_row(row)).count();
+            let mut record = rows.into_record();
+            filter.narrow(key, &mut record);
+            self.retracted += stored - record.measurements.len();
+            for (_, rule) in &record.rules {
+                *if rule.kind == RuleKind::Ban { &mut self.bans } else { &mut self.pins } += 1;
+            }
+            for row in &record.measurements {
+                self.total.add(problem, row);
+                self.imported += usize::from(row.imported);
+                self.devices.entry(row.target.device_name()).or_default().add(problem, row);
+                self.operations.entry(operation_of(key).into()).or_default().add(problem, row);
+                self.solvers.entry(row.solver.to_string()).or_default().add(problem, row);
+            }
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! The figures of a report.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use crate::admin::archive::{Archive, Best};
+use crate::admin::gain;
+use crate::record::{Measurement, Record, stored_text};
+use crate::{Answer, Backend, Config, Device, FailureKind, Target};
+
+/// With fewer imported configs than this, their median says nothing.
+const MIN_FOR_MEDIAN: usize = 5;
+
+/// The totals of all problems, and the studies of the top ones.
+pub(super) struct Findings {
+    archive: Archive,
+    top: usize,
+    pub studies: Vec<Study>,
+    /// How many studies there were, before [`keep_top`](Self::keep_top).
+    pub studied: usize,
+    pub problems: usize,
+    pub candidates: usize,
+    /// The number of gains over a measured baseline, and the sum of their logarithms.
+    gains: (usize, f64),
+    pub failures: BTreeMap<(Arc<str>, FailureKind), Failures>,
+}
+
+/// The failures of one kind and solver.
+pub(super) struct Failures {
+    pub count: usize,
+    pub problem: String,
+    pub example: Measurement,
+}
+
+/// One problem on one device.
+pub(super) struct Study {
+    pub key: String,
+    pub device: Target,
+    pub winner: Option<Answer>,
+    pub baseline: Option<(Baseline, f64)>,
+    /// A ban or a pin on the winning solver may have kept the baseline out of the running.
+    is_overruled: bool,
+    /// Each candidate once, in the order in which they were first tried.
+    pub trials: Vec<Trial>,
+}
+
+/// Which config of the winning solver a gain is over.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Baseline {
+    Default,
+    /// The solver is not at hand, but a Search starts with its default.
+    First,
+    /// Imported results name no default.
+    Median,
+}
+
+pub(super) struct Trial {
+    /// The row that speaks for the candidate.
+    pub row: Measurement,
+    pub time_ms: Option<f64>,
+}
+
+/// How the times of one solver's configs vary with one parameter.
+pub(super) struct Effect {
+    pub parameter: String,
+    /// Numbers in rising order, then the rest.
+    pub levels: Vec<Level>,
+}
+
+/// The timed configs that have one value of a parameter.
+pub(super) struct Level {
+    pub value: String,
+    pub count: usize,
+    pub best_ms: f64,
+    pub median_ms: f64,
+}
+
+impl Findings {
+    pub fn new(archive: Archive, top: usize) -> Self {
+        Self {
+            archive,
+            top,
+            studies: Vec::new(),
+            studied: 0,
+            problems: 0,
+            candidates: 0,
+            gains: (0, 0.0),
+            failures: BTreeMap::new(),
+        }
+    }
+
+    pub fn add(&mut self, key: &str, records: &[Record]) {
+        let bests = self.archive.bests(records);
+        self.problems += usize::from(!bests.is_empty());
+        let current = self.archive.current(records);
+        for Best { device, answer: winner, is_outdated, .. } in bests {
+            let trials = trials(&device, if is_outdated { records } else { &current });
+            let solver = winner.as_ref().map(Answer::solver);
+            let mut rules = records.iter().flat_map(|record| &record.rules);
+            let is_overruled = rules.any(|(_, rule)| Some(&*rule.solver) == solver);
+            let key = key.to_owned();
+            let mut study = Study { key, device, winner, baseline: None, is_overruled, trials };
+            study.baseline = self.baseline(&study);
+            self.count(&study);
+            self.studies.push(study);
+        }
+        if self.studies.len() / 2 > self.top {
+            self.keep_top();
+        }
+    }
+
+    /// Leaves the studies with the largest gains, and then those with the most candidates.
+    pub fn keep_top(&mut self) {
+        let gain = |study: &Study| study.gain().unwrap_or(0.0);
+        (self.studies)
+            .sort_by(|a, b| gain(b).total_cmp(&gain(a)).then(b.trials.len().cmp(&a.trials.len())));
+        self.studies.truncate(self.top);
+    }
+
+    /// The geometric mean of the gains, less those over a median.
+    pub fn mean_gain(&self) -> Option<f64> {
+        let (count, sum) = self.gains;
+        (count > 0).then(|| (sum / count as f64).exp())
+    }
+
+    fn count(&mut self, study: &Study) {
+        self.studied += 1;
+        self.candidates += study.trials.len();
+        if let (Some(gain), Some((Baseline::Default | Baseline::First, _))) =
+            (study.gain(), study.baseline)
+        {
+            self.gains = (self.gains.0 + 1, self.gains.1 + gain.ln());
+        }
+        for Trial { row, .. } in &study.trials {
+            let Some(kind) = row.failure else { continue };
+            let first = || Failures { count: 0, problem: study.key.clone(), example: row.clone() };
+            self.failures.entry((row.solver.clone(), kind)).or_insert_with(first).count += 1;
+        }
+    }
+
+    fn baseline(&self, study: &Study) -> Option<(Baseline, f64)> {
+        let solver = study.winner.as_ref()?.solver();
+        let own = || study.trials.iter().filter(|trial| *trial.row.solver == *solver);
+        let Some(first) = own().find(|trial| !trial.row.imported) else {
+            let times: Vec<_> = own().filter_map(|trial| trial.time_ms).collect();
+            return (times.len() >= MIN_FOR_MEDIAN).then(|| (Baseline::Median, median(times)));
+        };
+        let default = self.archive.known.get(solver).and_then(|solver| {
+            let device = Device::new(Backend::Recorded, study.device.clone());
+            let config = solver.space_for(&study.key.parse().ok()?, &device).default_config();
+            let text = Some(stored_text(&config.ok()?));
+            own().find(|trial| !trial.row.imported && trial.row.config == text)
+        });
+        match default {
+            Some(default) => Some((Baseline::Default, default.time_ms?)),
+            None => Some((Baseline::First, first.time_ms?)),
+        }
+    }
+}
+
+fn trials(device: &Target, records: &[Record]) -> Vec<Trial> {
+    fn candidate(row: &Measurement) -> impl Eq + std::hash::Hash {
+        (&row.target, &row.solver, row.fingerprint, row.imported, &row.config)
+    }
+    let is_here =
+        |row: &&Measurement| (&row.target.arch, row.target.units) == (&device.arch, device.units);
+    let mut speakers = HashMap::new();
+    for group in records.iter().flat_map(Record::groups).filter(|it| is_here(&it.shared)) {
+        let rows = group.untimed.into_iter().chain(group.failed);
+        let rows = rows.chain(group.timed.iter().map(|standing| standing.row));
+        speakers.extend(rows.map(|row| (candidate(row), row)));
+    }
+
+    let mut rows: Vec<_> = records.iter().flat_map(|it| &it.measurements).filter(is_here).collect();
+    let mut starts = HashMap::new();
+    for row in &rows {
+        let start = starts.entry(row.id.run).or_insert(row.date);
+        *start = row.date.min(*start);
+    }
+    rows.sort_by_key(|row| (starts[&row.id.run], row.id));
+    let firsts = rows.into_iter().filter_map(|row| speakers.remove(&candidate(row)));
+    firsts.map(|row| Trial { row: row.clone(), time_ms: row.usable_time() }).collect()
+}
+
+impl Study {
+    pub fn time_ms(&self) -> Option<f64> {
+        self.winner.as_ref()?.time_ms()
+    }
+
+    pub fn gain(&self) -> Option<f64> {
+        Some(gain::ratio(self.baseline?.1, self.time_ms()?, !self.is_overruled))
+    }
+
+    /// Fastest first.
+    pub fn solvers(&self) -> Vec<&str> {
+        let mut trials: Vec<_> = self.trials.iter().collect();
+        let time = |trial: &Trial| trial.time_ms.unwrap_or(f64::INFINITY);
+        trials.sort_by(|a, b| time(a).total_cmp(&time(b)));
+        let mut seen = HashSet::new();
+        trials.into_iter().map(|it| &*it.row.solver).filter(|name| seen.insert(*name)).collect()
+    }
+
+    /// The parameters that took several values, the weightiest first.
+    pub fn effects(&self, solver: &str) -> Vec<Effect> {
+        let mut times: BTreeMap<String, BTreeMap<String, Vec<f64>>> = BTreeMap::new();
+        for Trial { row, time_ms } in self.trials.iter().filter(|it| *it.row.solver == *solver) {
+            let (Some(text), Some(ms)) = (&row.config, time_ms) else { continue };
+            for (name, value) in Config::from_text(text).iter() {
+                let levels = times.entry(name.to_owned()).or_default();
+                levels.entry(value.to_string()).or_default().push(*ms);
+            }
+        }
+        times.retain(|_, levels| levels.len() > 1);
+        let mut effects: Vec<_> = times.into_iter().map(Effect::new).collect();
+        effects.sort_by(|a, b| b.weight().total_cmp(&a.weight()));
+        effects
+    }
+}
+
+impl Effect {
+    fn new((parameter, times): (String, BTreeMap<String, Vec<f64>>)) -> Self {
+        let level = |(value, times): (_, Vec<f64>)| Level {
+            value,
+            count: times.len(),
+            best_ms: times.iter().copied().fold(f64::INFINITY, f64::min),
+            median_ms: median(times),
+        };
+        let mut levels: Vec<_> = times.into_iter().map(level).collect();
+        let number = |level: &Level| level.value.parse().unwrap_or(f64::INFINITY);
+        levels.sort_by(|a, b| f64::total_cmp(&number(a), &number(b)));
+        Self { parameter, levels }
+    }
+
+    /// How much slower the best config is with the worst value than with the best.
+    pub fn weight(&self) -> f64 {
+        let bests = || self.levels.iter().map(|level| level.best_ms);
+        bests().fold(0.0, f64::max) / bests().fold(f64::INFINITY, f64::min)
+    }
+}
+
+/// Of at least one time.
+fn median(mut times: Vec<f64>) -> f64 {
+    times.sort_by(f64::total_cmp);
+    times[times.len() / 2].midpoint(times[(times.len() - 1) / 2])
+}

@@ -1,0 +1,99 @@
+//! `db-admin prune` and `vacuum`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::filter::FilterFlags;
+use super::lines::{counted, outcome};
+use crate::admin::PruneOptions;
+use crate::cli::output::{self, bytes};
+use crate::cli::{Globals, Status, inputs, progress};
+use crate::units::parse_duration;
+
+#[derive(Args)]
+pub(in crate::cli) struct Prune {
+    /// Only these problems: files, `-`, keys or driver commands
+    #[arg(value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    /// Say what would go, and change nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+    /// Only the device's rows from another toolchain or solver version
+    #[arg(long)]
+    stale: bool,
+    /// Only failures, so that they are tried again
+    #[arg(long)]
+    failures: bool,
+    /// Only times that cannot win under any workspace limit
+    #[arg(long)]
+    losers: bool,
+    /// Only imported rows
+    #[arg(long)]
+    imported: bool,
+    /// Only rows older than this, such as 90d
+    #[arg(long, value_parser = parse_duration, value_name = "TIME")]
+    older_than: Option<Duration>,
+    /// Every measurement, or with --device, every one of that device
+    #[arg(long)]
+    all: bool,
+    /// The toolchain that counts as current, as `show` prints it [default: the device's]
+    #[arg(long, value_name = "TEXT")]
+    toolchain: Option<String>,
+    #[command(flatten)]
+    filter: FilterFlags,
+}
+
+impl Prune {
+    pub fn run(self, globals: &Globals) -> Result<Status> {
+        let pruned = globals.store()?.prune(&PruneOptions {
+            filter: self.filter.filter(globals),
+            problems: inputs::read_if_any(&self.inputs)?,
+            stale: self.stale,
+            toolchain: self.toolchain,
+            failures: self.failures,
+            losers: self.losers,
+            imported: self.imported,
+            older_than: self.older_than,
+            all: self.all,
+            dry_run: self.dry_run,
+        })?;
+        if !(globals.json || pruned.preview.is_empty()) {
+            let rows = pruned
+                .preview
+                .iter()
+                .map(|it| vec![it.0.clone(), it.1.to_string(), it.2.to_string()]);
+            output::table(&["problem", ">would go", ">would stay"], rows)?;
+        }
+        let done = if self.dry_run { "would prune" } else { "pruned" };
+        let rows = counted(pruned.measurements, "measurement");
+        outcome(
+            globals,
+            &pruned,
+            format!("{done} {rows} of {}", counted(pruned.problems, "problem")),
+        )?;
+        Ok(Status::Done)
+    }
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Vacuum {
+    /// How long other writers may be kept waiting while the file shrinks
+    #[arg(long, value_parser = parse_duration, default_value = "5s", value_name = "TIME")]
+    lock_for: Duration,
+}
+
+impl Vacuum {
+    pub fn run(self, globals: &Globals) -> Result<Status> {
+        let it = globals.store()?.vacuum(self.lock_for)?;
+        if !it.shrunk {
+            progress::note("warning: the file was not shrunk in time: raise --lock-for");
+        }
+        let (rows, before, after) =
+            (counted(it.deleted, "row"), bytes(it.bytes_before), bytes(it.bytes));
+        outcome(globals, &it, format!("deleted {rows}; {before} is now {after}"))?;
+        Ok(Status::Done)
+    }
+}

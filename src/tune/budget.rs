@@ -1,0 +1,65 @@
+//! Spends a time budget on a list of problems.
+
+use std::time::Instant;
+
+use super::schedule::Round;
+use super::session::TuneSession;
+use super::{Call, Event, Outcome};
+use crate::{Enforce, Result};
+
+/// A problem whose last turn brought no gain is still expected to bring this much, so that it is
+/// not starved.
+const MIN_EXPECTED_GAIN: f64 = 0.03;
+/// A problem that has no time yet is expected to bring this gain, which puts it early.
+const UNKNOWN_GAIN: f64 = 0.5;
+const MAX_ROUNDS: usize = 4;
+
+/// Gives every problem an equal turn in the first half of the time. The rest goes to those still
+/// unfinished, by the time that they can be expected to save: their time, times their calls,
+/// times the gain of their last turn.
+pub(super) fn tune_until(
+    deadline: Instant,
+    session: &TuneSession<'_>,
+    calls: &[Call],
+) -> Result<Vec<Outcome>> {
+    // A fresh Search would start over in every round.
+    let resumes =
+        matches!(session.db.settings().effective_enforce(), Enforce::None | Enforce::Search);
+    let rounds = if resumes && calls.len() > 1 { MAX_ROUNDS } else { 1 };
+    let now = Instant::now();
+    let half = deadline.saturating_duration_since(now) / if rounds > 1 { 2 } else { 1 };
+    let mut round = Round::new(now + half, calls.iter().map(|_| 1.0));
+    let ask = |call: &Call| {
+        session.turn(&call.problem, &session.settings_for(call).time_limit(round.take(1.0)), true)
+    };
+    let mut outcomes = calls.iter().map(ask).collect::<Result<Vec<_>>>()?;
+    let mut gains: Vec<_> =
+        outcomes.iter().map(|it| it.gain.map(|gain| 1.0 - 1.0 / gain)).collect();
+
+    for _ in 1..rounds {
+        let open: Vec<_> = (0..calls.len()).filter(|&at| outcomes[at].is_unfinished()).collect();
+        if open.is_empty() || session.is_cancelled() || Instant::now() >= deadline {
+            break;
+        }
+        let slowest = outcomes.iter().filter_map(Outcome::time_ms).reduce(f64::max).unwrap_or(1.0);
+        let saving = |&at: &usize| {
+            let gain = gains[at].unwrap_or(UNKNOWN_GAIN).max(MIN_EXPECTED_GAIN);
+            calls[at].count as f64 * outcomes[at].time_ms().unwrap_or(slowest) * gain
+        };
+        let savings: Vec<_> = open.iter().map(saving).collect();
+        let mut round = Round::new(deadline, savings.iter().copied());
+        (session.listener)(Event::MoreTurns(open.len()));
+        for (at, saving) in open.into_iter().zip(savings) {
+            let settings = session.settings_for(&calls[at]).time_limit(round.take(saving));
+            let mut later = session.turn(&calls[at].problem, &settings, true)?;
+            let times = outcomes[at].time_ms().zip(later.time_ms());
+            gains[at] = times.map(|(before, after)| 1.0 - after / before);
+            if later.measured == 0 && later.is_unfinished() && outcomes[at].time_ms().is_some() {
+                continue;
+            }
+            later.measured += outcomes[at].measured;
+            outcomes[at] = later;
+        }
+    }
+    Ok(outcomes)
+}

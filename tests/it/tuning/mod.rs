@@ -1,0 +1,7 @@
+//! Searches, predictions and warm starts.
+
+mod finals;
+mod predict;
+mod replay;
+mod stalls;
+mod warm_start;
