@@ -33,11 +33,12 @@ pub use device::{Backend, Device, DeviceChoice, Target};
 pub use error::{Error, Result, StoreErrorKind};
 #[cfg(feature = "formats")]
 pub use formats::spec::{KernelSpec, KernelSpecBuilder};
-pub use outcome::{Failure, FailureKind, Fault};
+pub use outcome::{Check, Failure, FailureKind, Fault};
 pub use problem::{
     Conv, ConvDescriptor, ConvTensor, DataType, Direction, Gemm, Layout, Matrix, Problem, gemm,
 };
 pub use runner::Plan;
+pub use runner::gpu::with_device_lock;
 pub use runner::gpu::worker::serve as serve_worker;
 pub use search::strategy::{Exhaustive, Explorer, Hint, ModelBased, Random, Start, Strategy};
 pub use select::answer::{Answer, Source};
@@ -46,7 +47,7 @@ pub use solver::{
     Arg, Buffer, CpuBuffers, GpuProgram, Harness, Includes, Kernel, Launch, Measurer, Output,
     Reference, Role, Solver, Solvers, Tolerance,
 };
-pub use solver::{KernelOptions, kernel_options};
+pub use solver::{KernelOptions, check, kernel_options};
 pub use space::{Config, Space, Value};
 
 #[cfg(all(doctest, feature = "formats"))]

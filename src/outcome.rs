@@ -56,6 +56,37 @@ impl FailureKind {
     }
 }
 
+/// What the check of a candidate's output showed.
+#[derive(Debug, Clone, Default, PartialEq, bincode::Encode, bincode::Decode)]
+#[non_exhaustive]
+pub struct Check {
+    /// The output was compared, and the comparison could have failed.
+    pub checked: bool,
+    /// The largest absolute and the largest relative error, if they were measured. Either may be
+    /// infinite, and neither is NaN.
+    pub errors: Option<(f64, f64)>,
+    /// The names of the written buffers that were not compared element by element.
+    pub uncompared: Vec<String>,
+    /// Whether repeated runs gave the same bits, if that was tried.
+    pub same_bits: Option<bool>,
+}
+
+// The errors are never NaN.
+impl Eq for Check {}
+
+impl Check {
+    /// A check of which only [`checked`](Self::checked) is known.
+    pub fn new(checked: bool) -> Self {
+        Self { checked, ..Self::default() }
+    }
+
+    /// Adds the largest absolute and relative error of one more output or run.
+    pub fn add_errors(&mut self, (absolute, relative): (f64, f64)) {
+        let (a, r) = self.errors.unwrap_or_default();
+        self.errors = Some((a.max(absolute), r.max(relative)));
+    }
+}
+
 /// A candidate's failure. It rules out only that candidate, and is stored like a time.
 #[derive(Debug, Clone, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 #[non_exhaustive]
@@ -64,12 +95,19 @@ pub struct Failure {
     pub kind: FailureKind,
     /// The details.
     pub message: String,
+    /// What the check showed, if it found the output wrong.
+    pub check: Option<Box<Check>>,
 }
 
 impl Failure {
     /// A failure of the given kind.
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), check: None }
+    }
+
+    /// The failure of an output that `check` found wrong.
+    pub fn wrong(message: impl Into<String>, check: Check) -> Self {
+        Self { check: Some(check.into()), ..Self::new(FailureKind::Wrong, message) }
     }
 }
 

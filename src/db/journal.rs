@@ -72,7 +72,7 @@ impl Journal for CallJournal<'_> {
     ) -> Result<Measurement> {
         let Candidate { solver, config, workspace } = candidate;
         let failure = outcome.as_ref().err().cloned();
-        let CandidateTiming { samples, checked, resources } = outcome.unwrap_or_default();
+        let CandidateTiming { samples, check, resources } = outcome.unwrap_or_default();
         let note = match &failure {
             Some(failure) => shortened(&failure.message).to_owned(),
             None => join(
@@ -90,7 +90,7 @@ impl Journal for CallJournal<'_> {
             time_ms: Estimate::of(&samples).map(|estimate| estimate.time_ms),
             samples,
             workspace: *workspace,
-            checked,
+            checked: check.checked,
             deterministic: solver.is_deterministic(),
             imported: false,
             failure: failure.as_ref().map(|failure| failure.kind),

@@ -94,7 +94,7 @@ impl<'a> Bench<'a> for HostBench<'a> {
     fn first_run(&mut self, id: CandidateId) -> Result<FirstRun, Fault> {
         let candidate = &self.candidates[&id];
         if let Body::Measured(measurer) = &candidate.solver.body {
-            let checked = alone(|| measurer.check(self.problem, &candidate.config))?;
+            let checked = alone(|| measurer.inspect(self.problem, &candidate.config))?.checked;
             return Ok(FirstRun { checked });
         }
         let (_, output) = self.run(candidate, 1)?;

@@ -1,12 +1,13 @@
 //! Turns a choice of device into a runner.
 
 use std::path::Path;
+use std::time::Duration;
 
 use super::Runner;
 use super::cpu::CpuRunner;
 use super::gpu::{GpuOptions, GpuRunner};
 use crate::os::fork::Uninherited;
-use crate::{Backend, Device, DeviceChoice, Result, Target};
+use crate::{Backend, Device, DeviceChoice, Result, Solver, Target};
 
 /// The device behind a handle.
 pub(crate) enum Opened {
@@ -56,6 +57,14 @@ impl Opened {
             Self::Cpu(runner) => runner.device(),
             Self::Gpu(runner) => runner.device(),
             Self::Recorded(device) => device,
+        }
+    }
+
+    /// How long one run of a solver may take, if anything limits it.
+    pub fn time_limit(&self, solver: &Solver<'_>) -> Option<Duration> {
+        match self {
+            Self::Gpu(runner) if solver.needs_gpu() => Some(runner.timeout),
+            _ => solver.time_limit,
         }
     }
 

@@ -6,7 +6,7 @@ use crate::outcome::Estimate;
 use crate::record::{Measurement, Resources};
 use crate::runner::{Bench, CandidateId};
 use crate::solver::Candidate;
-use crate::{Failure, FailureKind, Fault, Result};
+use crate::{Check, Failure, FailureKind, Fault, Result};
 
 /// How often a wait for the compilers checks the deadline and the cancel flag.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -20,7 +20,7 @@ const RETRY_MARGIN: f64 = 1.5;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct CandidateTiming {
     pub samples: Vec<f32>,
-    pub checked: bool,
+    pub check: Check,
     pub resources: Option<Resources>,
 }
 
@@ -115,7 +115,7 @@ impl<'a, 'j> Evaluator<'a, 'j> {
     /// Runs a candidate for the first time and checks its output. The result has no samples yet.
     pub(super) fn check(&mut self, submitted: &Submitted<'_>) -> Result<CandidateTiming, Fault> {
         let checked = self.bench.first_run(submitted.id)?.checked;
-        Ok(CandidateTiming { checked, ..CandidateTiming::default() })
+        Ok(CandidateTiming { check: Check::new(checked), ..CandidateTiming::default() })
     }
 
     pub(super) fn sample(

@@ -140,6 +140,17 @@ impl GpuProgram {
         Self { launches: launches.into_iter().collect(), vendor: None, limits: None }
     }
 
+    /// A hash of the code and its launches. It stays the same when included folders move.
+    pub(crate) fn identity(&self) -> u128 {
+        let parts = self.launches.iter().map(|Launch { kernel, grid, block, args, .. }| {
+            let Kernel { source, name, defines, options, includes, image } = kernel;
+            let code = (source, name, defines, options, includes.digest(), image);
+            bincode::encode_to_vec((code, grid, block, args), bincode::config::standard())
+                .unwrap_or_default()
+        });
+        crate::hash::stable_hash(parts)
+    }
+
     pub(crate) fn by_vendor(gemm: VendorGemm) -> Self {
         Self { vendor: Some(gemm.into()), ..Self::new([]) }
     }

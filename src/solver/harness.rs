@@ -4,10 +4,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::tolerance::{gemm_tolerance, sum_tolerance};
+use super::check::tolerance::{gemm_tolerance, sum_tolerance};
 use super::{CpuBuffers, GpuProgram, Tolerance};
 use crate::error::{Result, invalid, require};
 use crate::gemm::{Feature, Operand};
+use crate::hash::stable_hash;
 use crate::{Conv, DataType, Direction, Gemm, Problem};
 
 /// What a solver does with a buffer.
@@ -118,12 +119,29 @@ pub struct Harness {
     pub tolerance_by_scale: bool,
     /// The bytes of workspace that a [`Reference::Gpu`] needs.
     pub reference_workspace: u64,
+    /// Stands for the code of a [`Reference::Cpu`], which finddb cannot see. Change it when you mend
+    /// that code, and candidates are checked again.
+    pub version: String,
 }
 
 impl Harness {
     /// A harness with the given parts.
     pub fn new(buffers: Vec<Buffer>, reference: Reference, tolerance: Tolerance) -> Self {
-        Self { buffers, reference, tolerance, tolerance_by_scale: false, reference_workspace: 0 }
+        let (tolerance_by_scale, reference_workspace, version) = Default::default();
+        Self { buffers, reference, tolerance, tolerance_by_scale, reference_workspace, version }
+    }
+
+    /// A hash of what decides the right output, or `None` if there is no reference.
+    pub(crate) fn reference_identity(&self) -> Option<u64> {
+        let (program, values) = match &self.reference {
+            Reference::None => return None,
+            Reference::BuiltIn | Reference::Cpu(_) => (Vec::new(), &[][..]),
+            Reference::Gpu(program) => (program.identity().to_le_bytes().into(), &[][..]),
+            Reference::Values(values) => (Vec::new(), &values[..]),
+        };
+        let contents = self.buffers.iter().filter_map(|it| it.content.as_ref()).chain(values);
+        let parts = [self.version.as_bytes(), &program].into_iter().chain(contents.map(|it| &**it));
+        Some(stable_hash(parts) as u64)
     }
 
     /// Fails if a buffer's content or a reference value has the wrong size.

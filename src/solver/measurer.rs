@@ -1,6 +1,6 @@
 //! A solver that the host compiles, checks and times by its own means.
 
-use crate::{Config, Fault, Problem};
+use crate::{Check, Config, Fault, Problem};
 
 /// The body of a [`Solver::measured_by`](crate::Solver::measured_by). Its methods are called on
 /// the thread that made the request, and only one `check` or `sample` runs at a time.
@@ -17,6 +17,25 @@ pub trait Measurer: Send + Sync {
     /// Runs a config for the first time, and says whether its output was compared with a
     /// reference. A wrong output is a [`Failure`](crate::Failure).
     fn check(&self, problem: &Problem, config: &Config) -> Result<bool, Fault>;
+
+    /// Like [`check`](Self::check), but says all that the check showed. This is the method that
+    /// finddb calls. A wrong output is a [`Failure::wrong`](crate::Failure::wrong).
+    fn inspect(&self, problem: &Problem, config: &Config) -> Result<Check, Fault> {
+        self.check(problem, config).map(Check::new)
+    }
+
+    /// Runs a config that passed its check `runs` more times from the same inputs, and checks each
+    /// output, so that a race shows. Only leading configs get this. It returns whether every run
+    /// gave the bits of the first, or `None` if it cannot tell.
+    fn recheck(&self, _: &Problem, _: &Config, _runs: usize) -> Result<Option<bool>, Fault> {
+        Ok(None)
+    }
+
+    /// A number that changes with the reference that outputs are compared with. With `None`, the
+    /// solvers and their spaces stand for it.
+    fn reference(&self, _problem: &Problem) -> Option<u64> {
+        None
+    }
 
     /// Times a config that passed its check: `count` samples, in milliseconds a run.
     fn sample(&self, problem: &Problem, config: &Config, count: usize) -> Result<Vec<f32>, Fault>;

@@ -1,5 +1,6 @@
 //! Implementations that compete, and the sets they compete in.
 
+pub mod check;
 mod cpu;
 mod gpu;
 mod harness;
@@ -8,7 +9,6 @@ pub mod kernel_options;
 mod measurer;
 mod output;
 mod set;
-mod tolerance;
 mod vendor_gemm;
 
 use std::fmt;
@@ -16,6 +16,8 @@ use std::hint::black_box;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+pub use check::tolerance::Tolerance;
+pub(crate) use check::tolerance::epsilon;
 pub use cpu::CpuBuffers;
 pub(crate) use gpu::Schedule;
 pub use gpu::{Arg, GpuProgram, Kernel, Launch};
@@ -26,8 +28,6 @@ pub use measurer::Measurer;
 pub(crate) use output::Content;
 pub use output::Output;
 pub use set::Solvers;
-pub use tolerance::Tolerance;
-pub(crate) use tolerance::epsilon;
 pub(crate) use vendor_gemm::{VendorActivation, VendorGemm, VendorMatrix};
 
 use crate::hash::stable_hash;
@@ -57,7 +57,7 @@ pub(crate) enum Body<'a> {
 /// One implementation of an operation.
 ///
 /// Unless told otherwise it applies to every problem, needs no workspace, has one config, and is
-/// dynamic and deterministic.
+/// dynamic. It counts as deterministic once repeated runs have given the same bits.
 #[derive(Clone)]
 pub struct Solver<'a> {
     name: Arc<str>,
@@ -65,7 +65,10 @@ pub struct Solver<'a> {
     /// The identity of a space that is the same for every problem.
     fixed_space: u64,
     dynamic: bool,
-    deterministic: bool,
+    deterministic: Option<bool>,
+    version_text: Option<Arc<str>>,
+    /// How long the solver's external program may run.
+    pub(crate) time_limit: Option<Duration>,
     pub(crate) has_own_process: bool,
     applies: Option<OnDevice<'a, bool>>,
     space: Option<OnDevice<'a, Space>>,
@@ -133,7 +136,9 @@ impl<'a> Solver<'a> {
             fingerprint: 1,
             fixed_space: 0,
             dynamic: true,
-            deterministic: true,
+            deterministic: None,
+            version_text: None,
+            time_limit: None,
             has_own_process: false,
             applies: None,
             space: None,
@@ -152,7 +157,17 @@ impl<'a> Solver<'a> {
         let hash = stable_hash([&self.fingerprint.to_le_bytes(), content.as_ref()]);
         // Zero is how a row says that it has no fingerprint.
         self.fingerprint = (hash as u64).max(1);
+        let is_label = |it: &&str| (1..=64).contains(&it.len()) && !it.contains(char::is_control);
+        if let Some(text) = str::from_utf8(content.as_ref()).ok().filter(is_label) {
+            let parts = self.version_text.as_deref().into_iter().chain([text]);
+            self.version_text = Some(itertools::join(parts, " ").into());
+        }
         self
+    }
+
+    /// What was given to [`version`](Self::version) as short lines of text, such as `1.4.2`.
+    pub fn version_text(&self) -> Option<&str> {
+        self.version_text.as_deref()
     }
 
     /// Sets a built-in solver's fingerprint outright, so that rewording or moving its code keeps
@@ -162,7 +177,8 @@ impl<'a> Solver<'a> {
     /// it takes. That includes a change to code that several solvers share.
     #[must_use]
     pub(crate) fn revision(self, revision: u64) -> Self {
-        Self { fingerprint: revision, ..self }
+        // A built-in solver is deterministic unless it says otherwise.
+        Self { fingerprint: revision, deterministic: self.deterministic.or(Some(true)), ..self }
     }
 
     /// Replaces the options of a GPU solver's kernels. Other solvers have none.
@@ -187,13 +203,13 @@ impl<'a> Solver<'a> {
     /// Says whether every run gives the same bits.
     #[must_use]
     pub fn deterministic(self, deterministic: bool) -> Self {
-        Self { deterministic, ..self }
+        Self { deterministic: Some(deterministic), ..self }
     }
 
     /// Marks a solver that only waits for an external program, so that solvers on other GPUs may
     /// run meanwhile.
-    pub(crate) fn in_own_process(self) -> Self {
-        Self { has_own_process: true, ..self }
+    pub(crate) fn in_own_process(self, time_limit: Duration) -> Self {
+        Self { has_own_process: true, time_limit: Some(time_limit), ..self }
     }
 
     /// Limits the problems that the solver takes.
@@ -244,8 +260,13 @@ impl<'a> Solver<'a> {
         self.dynamic
     }
 
-    /// Whether every run gives the same bits.
+    /// Whether every run may give the same bits: the solver has not declared otherwise.
     pub fn is_deterministic(&self) -> bool {
+        self.deterministic != Some(false)
+    }
+
+    /// What was given to [`deterministic`](Self::deterministic), if anything.
+    pub fn declared_deterministic(&self) -> Option<bool> {
         self.deterministic
     }
 

@@ -1,9 +1,10 @@
 //! A set of competing solvers.
 
 use std::fmt;
+use std::mem::discriminant;
 use std::sync::Arc;
 
-use super::{Harness, KernelOptions, Output, Solver};
+use super::{Body, Harness, KernelOptions, Output, Solver};
 use crate::error::{Result, require};
 use crate::hash::stable_hash;
 use crate::{Device, Problem};
@@ -34,7 +35,7 @@ impl<'a> Solvers<'a> {
             solver.name().as_bytes(),
             &solver.fingerprint().to_le_bytes(),
             &solver.fixed_space.to_le_bytes(),
-            &[solver.is_dynamic().into(), solver.is_deterministic().into()],
+            &[solver.is_dynamic().into(), solver.deterministic.map_or(2, u8::from)],
         ]) as u64;
         self.solvers.push(solver);
         self
@@ -104,6 +105,37 @@ impl<'a> Solvers<'a> {
             Some((_, harness)) => harness(problem, device),
             None => Harness::built_in(problem),
         }
+    }
+
+    /// A hash of what a solver's outputs are judged by: the reference, or else the witnesses. It
+    /// does no work on the device. It is zero for finddb's own reference, and where finddb compares
+    /// nothing.
+    pub(crate) fn reference_identity(
+        &self,
+        solver: &Solver<'_>,
+        problem: &Problem,
+        device: &Device,
+    ) -> u64 {
+        let has_harness = self.harnesses.iter().any(|it| it.0 == problem.primitive());
+        let reference = match &solver.body {
+            Body::Timed(_) => Some(0),
+            Body::Cpu(_) | Body::Gpu(_) if !has_harness => Some(0),
+            Body::Cpu(_) | Body::Gpu(_) => {
+                self.harness(problem, device).ok().and_then(|it| it.reference_identity())
+            }
+            Body::Measured(measurer) => measurer.reference(problem),
+            Body::Host(_) => None,
+        };
+        reference.unwrap_or_else(|| {
+            let is_alike = |it: &&Solver<'_>| discriminant(&it.body) == discriminant(&solver.body);
+            let witnesses = self.iter().filter(is_alike);
+            let parts = witnesses.filter(|it| it.is_applicable(problem, device)).map(|it| {
+                let space = it.space_for(problem, device);
+                let default = space.default_config().map(|it| it.to_string()).unwrap_or_default();
+                format!("{} {} {} {default}", it.name(), it.fingerprint, space.identity())
+            });
+            stable_hash(parts) as u64
+        })
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

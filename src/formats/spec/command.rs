@@ -80,6 +80,7 @@ impl CommandSpec {
 
     pub fn solver(self: &Arc<Self>, program_runner: ProgramRunner) -> Solver<'static> {
         let [a, b, c] = std::array::from_fn(|_| Arc::clone(self));
+        let time_limit = program_runner.timeout.unwrap_or(DEFAULT_TIMEOUT);
         let measure = move |problem: &Problem, config: &Config| {
             // A run is never cancelled, since a config that was cut short has no result.
             let never = AtomicBool::new(false);
@@ -90,7 +91,7 @@ impl CommandSpec {
             )?)
         };
         Solver::timed(&self.domain.name, measure)
-            .in_own_process()
+            .in_own_process(time_limit)
             .version(self.version.to_le_bytes())
             .deterministic(self.deterministic)
             .applies(move |problem, _| b.domain.fields_of(problem).is_some())

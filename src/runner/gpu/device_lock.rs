@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{Mode, OFlags};
 
 use super::GpuError;
-use super::driver::{Called, Entered, Event, Handle};
+use super::driver::{Called, Entered, Event, Handle, Locations};
 use crate::os::lock;
 
 /// This ignores `TMPDIR`, which differs between users.
@@ -25,6 +25,15 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(600);
 const MAX_STREAMS: usize = 64;
 
 static DEVICE_LOCKS: Mutex<Vec<Weak<DeviceLock>>> = Mutex::new(Vec::new());
+
+/// Runs `work` while no other measurement of finddb's, in any process, uses the GPU with this PCI
+/// address, such as `0000:c1:00.0`. A host that times GPU work by its own means calls it around
+/// each timing. `work` must not measure or launch through finddb on that GPU, which would deadlock.
+pub fn with_device_lock<T>(pci_address: &str, work: impl FnOnce() -> T) -> crate::Result<T> {
+    let device_lock = DeviceLock::of(pci_address, Locations::from_env().lock_dir.as_deref());
+    let _exclusive = device_lock.exclusive()?;
+    Ok(work())
+}
 
 /// A process has one lock for each device, which all its handles share. A measurer takes
 /// `measurers`, the lock file and `launchers`, in that order.

@@ -26,6 +26,7 @@ use std::time::Duration;
 use itertools::join;
 
 pub(crate) use blas::vendor_library_version;
+pub use device_lock::with_device_lock;
 pub(super) use error::GpuError;
 pub use loaded::LoadedProgram;
 
@@ -83,7 +84,7 @@ impl Default for GpuOptions {
 
 pub(crate) struct GpuRunner {
     device: Device,
-    timeout: Duration,
+    pub(super) timeout: Duration,
     timing: TimingOptions,
     pool: CompilePool,
     session: Arc<GpuSession>,

@@ -31,7 +31,7 @@ impl Tolerance {
         Self::new(epsilon(accumulator) * (length as f64 + 16.0), 2.0 * epsilon(data_type))
     }
 
-    pub(super) fn loosest(self, other: Self) -> Self {
+    pub(crate) fn loosest(self, other: Self) -> Self {
         Self::new(self.absolute.max(other.absolute), self.relative.max(other.relative))
     }
 
@@ -98,7 +98,7 @@ pub(crate) fn epsilon(data_type: DataType) -> f64 {
 }
 
 /// One tolerance serves all of a GEMM's outputs, so it is that of the least precise output.
-pub(super) fn gemm_tolerance(gemm: &Gemm) -> Tolerance {
+pub(crate) fn gemm_tolerance(gemm: &Gemm) -> Tolerance {
     let outputs = gemm.operands().filter(|(operand, _)| gemm.writes(*operand));
     let rounding = outputs.map(|(_, matrix)| epsilon(matrix.data_type)).fold(0.0, f64::max);
     let (length, sums) = (u64::from(gemm.k), gemm.accumulator_type());
@@ -122,7 +122,7 @@ pub(super) fn gemm_tolerance(gemm: &Gemm) -> Tolerance {
     tolerance
 }
 
-pub(super) fn sum_tolerance(data_type: DataType, length: u64, tf32: bool) -> Tolerance {
+pub(crate) fn sum_tolerance(data_type: DataType, length: u64, tf32: bool) -> Tolerance {
     let tolerance = Tolerance::for_sum(data_type, length).allowing_cores(data_type, length);
     if tf32 && data_type == DataType::F32 { tolerance.allowing_tf32(length) } else { tolerance }
 }
