@@ -96,7 +96,11 @@ impl Request<'_> {
             let records = shared.layers.records(problem.key(), Depth::Whole)?;
             let row = CallJournal::new(shared, problem, None).record(
                 &query.candidate(solver, space.config_at(&point))?,
-                Ok(CandidateTiming { samples: ms.into(), checked, ..CandidateTiming::default() }),
+                Ok(CandidateTiming {
+                    samples: ms.into(),
+                    check: crate::Check::new(checked),
+                    ..CandidateTiming::default()
+                }),
             )?;
             if !row.is_confirmed() {
                 return Ok(());
