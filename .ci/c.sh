@@ -31,6 +31,8 @@ prints examples/transpose '\(user\)'
 prints examples/plugin '^benchmarking: .* [1-9][0-9]* measured'
 prints examples/plugin '^plain: .* 0 measured'
 grep -q '^no workspace: .*, 0 of 0 bytes' output
+examples/ship ship.db ship-pack.db | tee output
+[ "$(grep -Ec '^before: .*\(default\)|^tuned: .* 3 configs|^after: .*\(system\)' output)" = 6 ]
 
 # shellcheck disable=SC2086 # The flags are separate words.
 run_test() {
@@ -39,6 +41,7 @@ run_test() {
     echo "$1 passed"
 }
 linked=$(pkg-config --cflags --libs finddb)
+run_test admin "$linked"
 run_test bad_input "$linked"
 run_test behaviour "$linked"
 cp prefix/lib/libfinddb.so.0 copy.so

@@ -15,10 +15,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// What came of a call. Later versions may add failures.
+// The result of a call. Later versions may add failures.
 typedef enum finddb_status {
   FINDDB_OK = 0,
-  // A null pointer, text that is not UTF-8, or a value that makes no sense.
+  // An argument is a null pointer, text that is not UTF-8, or a value that makes no sense.
   FINDDB_ERROR_INVALID = 1,
   // The device, its driver or its compiler is missing.
   FINDDB_ERROR_NO_DEVICE = 2,
@@ -28,26 +28,46 @@ typedef enum finddb_status {
   FINDDB_ERROR_TOO_BIG = 4,
   // No solver can serve the request.
   FINDDB_ERROR_NO_ANSWER = 5,
-  // A store could not be opened, read or written.
+  // A store could not be opened, read or written. finddb_last_store_error says why.
   FINDDB_ERROR_STORE = 6,
   // A callback ended the call.
   FINDDB_ERROR_CALLBACK = 7,
-  // A bug in finddb.
+  // finddb has a bug.
   FINDDB_ERROR_INTERNAL = 8,
 } finddb_status;
+
+// Why a call returned FINDDB_ERROR_STORE. Later versions may add kinds.
+typedef enum finddb_store_error {
+  // The latest failure was not a store's.
+  FINDDB_STORE_NONE = 0,
+  // The cause is none of those below.
+  FINDDB_STORE_OTHER = 1,
+  // Another writer held the lock for too long. The same call may succeed later.
+  FINDDB_STORE_BUSY = 2,
+  // The disk is full, or a quota or a limit on file sizes is reached.
+  FINDDB_STORE_FULL = 3,
+  // The file is damaged. `finddb db-admin recover` saves what can still be read.
+  FINDDB_STORE_DAMAGED = 4,
+  // A newer finddb has written the file.
+  FINDDB_STORE_NEWER_FORMAT = 5,
+  // The file or its directory does not exist.
+  FINDDB_STORE_NOT_FOUND = 6,
+  // The file or its directory may not be written, or may not even be read.
+  FINDDB_STORE_READ_ONLY = 7,
+} finddb_store_error;
 
 // What a callback returns. A failure is stored, and costs only that config.
 typedef enum finddb_outcome {
   FINDDB_DONE = 0,
-  // It could not run. Any number that is not listed here means the same.
+  // The config could not run. Any number that is not listed here means the same.
   FINDDB_FAILED = 1,
-  // Its output was wrong, which rules it out for good. From 1001, so that no other library's
-  // error code is taken for one of these.
+  // The config's output was wrong, which rules it out for good. These numbers start at 1001 so
+  // that another library's error code is not mistaken for one of them.
   FINDDB_FAILED_WRONG = 1001,
   FINDDB_FAILED_COMPILE = 1002,
-  // It needs more than the device has.
+  // The config exceeds a limit of the device.
   FINDDB_FAILED_LIMIT = 1003,
-  // These two may be tried again later.
+  // A config that ran out of memory or time may be tried again later.
   FINDDB_FAILED_MEMORY = 1004,
   FINDDB_FAILED_TIMEOUT = 1005,
   // The config is not to blame. The call ends with FINDDB_ERROR_CALLBACK.
@@ -73,10 +93,11 @@ typedef enum finddb_direction {
 // The winner for one problem. For NULL, its functions return "", NULL, 0 or false.
 typedef struct finddb_answer finddb_answer;
 
-// The choices behind a handle.
+// The options that a handle is opened with.
 typedef struct finddb_builder finddb_builder;
 
-// One value for each parameter. It is lent by an answer, or to a callback.
+// One value for each parameter. An answer owns its config, and a callback's config lasts only
+// for that call.
 typedef struct finddb_config finddb_config;
 
 // A store, a device and a set of solvers.
@@ -88,8 +109,11 @@ typedef struct finddb_plan finddb_plan;
 // An operation, and everything that decides which candidate is fastest.
 typedef struct finddb_problem finddb_problem;
 
-// Options for finding. What is unset falls through from the request to the handle, and then to
-// the FINDDB_* variables.
+// The records that an admin call returns, with the fields that `finddb db-admin --json` prints.
+typedef struct finddb_results finddb_results;
+
+// The settings of a look-up. A setting that the request leaves unset comes from the handle, and
+// otherwise from its FINDDB_* variable.
 typedef struct finddb_settings finddb_settings;
 
 // Solvers that compete. Sets with the same names and versions share their results.
@@ -98,16 +122,76 @@ typedef struct finddb_solvers finddb_solvers;
 // Parameters with their values. The default config takes the first value of each.
 typedef struct finddb_space finddb_space;
 
-// What is special to one call. The struct itself, and each pointer in it, may be NULL.
+// A user store over any system stores, to inspect and maintain as `finddb db-admin` does. Only the
+// user store is ever changed, and hosts may use it meanwhile. In the functions that give
+// finddb_results, `out` may be NULL.
+typedef struct finddb_store finddb_store;
+
+// What is known of imported files beyond what they say. The struct itself, and each pointer in it,
+// may be NULL.
+typedef struct finddb_import_options {
+  size_t struct_size;
+  // The name of the files' format, which is otherwise told from their content.
+  const char *format;
+  // The rows are filed under this device, whatever the files say.
+  const char *device;
+  // The problem of a tuner's results, in place of what the kernel's name and size give.
+  const struct finddb_problem *problem;
+  // The solver of a tuner's results, in place of the kernel's name.
+  const char *solver;
+  // If this is not 0, lines that cannot be read are counted and the rest are imported.
+  uint64_t skip_bad_lines;
+} finddb_import_options;
+
+// Which rows a call is about. The struct itself, and each pointer in it, may be NULL to take all.
+typedef struct finddb_filter {
+  size_t struct_size;
+  // Takes the rows of one device, such as "cpu", "hip:0" or "gfx942".
+  const char *device;
+  // Takes one operation: "conv", "gemm" or a host's own.
+  const char *operation;
+  // Takes one solver, by its name or its number.
+  const char *solver;
+  // Takes the problems whose key contains this text.
+  const char *matching;
+} finddb_filter;
+
+// What goes into a pack. The struct itself, and its filter, may be NULL.
+typedef struct finddb_pack_options {
+  size_t struct_size;
+  const struct finddb_filter *filter;
+  // If this is not 0, measurements that cannot win under any workspace limit are left out.
+  uint32_t no_losers;
+  // If this is not 0, an existing file is replaced.
+  uint32_t force;
+} finddb_pack_options;
+
+// What a ban is about. Only `solver` is required.
+typedef struct finddb_rule_scope {
+  size_t struct_size;
+  // The solver's name or number.
+  const char *solver;
+  // One config, as finddb_config_text gives it. NULL means the whole solver.
+  const char *config;
+  // NULL means every problem.
+  const struct finddb_problem *problem;
+  // NULL means every device.
+  const char *device;
+  // If this is not 0, an unknown solver or config is accepted and not taken for a mistake.
+  uint64_t force;
+} finddb_rule_scope;
+
+// The options of one call. The struct itself, and each pointer in it, may be NULL.
 typedef struct finddb_request {
   size_t struct_size;
-  // These compete in place of the handle's.
+  // These solvers compete in place of the handle's.
   const struct finddb_solvers *solvers;
-  // These override the handle's.
+  // These settings override the handle's.
   const struct finddb_settings *settings;
   // The caller's hipStream_t or CUstream. While it is being captured, nothing is measured.
   void *stream;
-  // Asked after each result. False ends the measuring, and the best so far answers.
+  // This is called after each result. If it returns false, measuring ends and the best candidate
+  // so far answers.
   bool (*keep_going)(void *user_data);
   void *user_data;
 } finddb_request;
@@ -121,14 +205,14 @@ typedef struct finddb_buffer {
 // A convolution over packed tensors. Its buffers are x, w and y.
 typedef struct finddb_conv {
   size_t struct_size;
-  // 2 or 3. The arrays below are filled from the front.
+  // This is 2 or 3. The arrays below are filled from the front.
   uint32_t spatial_dims;
-  // N, C, (D,) H, W, whatever the layout.
+  // The input's sizes are N, C, (D,) H, W, whatever the layout.
   uint32_t x[5];
-  // K, C / groups, (D,) H, W.
+  // The weights' sizes are K, C / groups, (D,) H, W.
   uint32_t w[5];
   uint32_t pads[3];
-  // In these three, 0 stands for 1.
+  // In strides, dilations and groups, 0 stands for 1.
   uint32_t strides[3];
   uint32_t dilations[3];
   uint32_t groups;
@@ -136,7 +220,7 @@ typedef struct finddb_conv {
   uint32_t direction;
   // A finddb_data_type.
   uint32_t data_type;
-  // These three are on unless they are 0.
+  // The next three fields are flags, which are on unless they are 0.
   uint32_t channels_last;
   uint32_t deterministic;
   uint32_t tf32;
@@ -148,33 +232,35 @@ typedef struct finddb_gemm {
   uint32_t m;
   uint32_t n;
   uint32_t k;
-  // 0 stands for 1.
+  // A batch of 0 stands for 1.
   uint32_t batch;
   double alpha;
   double beta;
-  // Of A, B and C, in elements. All zero in either array: packed.
+  // The leading dimensions and batch strides of A, B and C, in elements. An array that is all
+  // zero means that the matrices are packed.
   uint64_t leading[3];
   uint64_t batch_strides[3];
   // A finddb_data_type.
   uint32_t data_type;
-  // These three are on unless they are 0.
+  // The next three fields are flags, which are on unless they are 0.
   uint32_t transpose_a;
   uint32_t transpose_b;
   uint32_t tf32;
 } finddb_gemm;
 
-// One implementation of the host's. Only `name` is required.
+// A host's implementation of an operation. Only `name` is required.
 //
 // Callbacks run on the thread that made the request, or with the setting "background" on the
-// handle's own. They must not throw. Those of type int return a finddb_outcome.
+// handle's own thread. They must not throw. Those of type int return a finddb_outcome.
 typedef struct finddb_solver {
   size_t struct_size;
   const char *name;
-  // Change it with the code: times from another version never answer.
+  // Change the version when the code changes, since times from another version never answer.
   const char *version;
-  // It is copied.
+  // The space is copied, so the host may destroy it afterwards.
   const struct finddb_space *space;
-  // Passed to the callbacks. It must outlive the set, and any handle opened with the set.
+  // This is passed to the callbacks. It must outlive the set, and any handle or store that was
+  // opened with the set.
   void *user_data;
   bool (*applies)(void *user_data, const struct finddb_problem *problem);
   // Says how much scratch memory a config needs. Any failure ends the call.
@@ -186,19 +272,19 @@ typedef struct finddb_solver {
   int32_t (*run)(void *user_data,
                  const struct finddb_problem *problem,
                  const struct finddb_config *config);
-  // In place of `run`: runs a config and times it by the host's own means, such as events.
+  // Runs a config and times it by the host's own means, such as events. It replaces `run`.
   int32_t (*time)(void *user_data,
                   const struct finddb_problem *problem,
                   const struct finddb_config *config,
                   double *milliseconds);
-  // Runs a config on fresh outputs and compares them, before it is timed. Without it, answers
-  // say that they are unchecked.
+  // Runs a config on fresh outputs and compares them with a reference, before the config is
+  // timed. Without this callback, answers say that they are unchecked.
   int32_t (*check)(void *user_data,
                    const struct finddb_problem *problem,
                    const struct finddb_config *config);
-  // Not 0: each shape needs its own compilation, so the dynamic modes leave it out.
+  // Set this if each shape needs its own compilation. The dynamic modes then skip the solver.
   uint32_t is_specialised;
-  // Not 0: runs may differ in their bits.
+  // Set this if two runs on the same input may give different bits.
   uint32_t is_nondeterministic;
 } finddb_solver;
 
@@ -206,29 +292,81 @@ typedef struct finddb_solver {
 extern "C" {
 #endif // __cplusplus
 
+// Takes the stores, device, settings and solvers of a builder. With a NULL builder the FINDDB_*
+// variables decide. No file stays open between calls.
+enum finddb_status finddb_store_open(const struct finddb_builder *builder,
+                                     struct finddb_store **out);
+
+void finddb_store_close(struct finddb_store *store);
+
+// Imports other tools' tuning files, either all of them or none. It gives a record for each file.
+enum finddb_status finddb_store_import(const struct finddb_store *store,
+                                       const char *const *files,
+                                       size_t count,
+                                       const struct finddb_import_options *options,
+                                       struct finddb_results **out);
+
+// Adds the rows of other stores, which are only read. It gives a record for each of them.
+enum finddb_status finddb_store_merge(const struct finddb_store *store,
+                                      const char *const *others,
+                                      size_t count,
+                                      struct finddb_results **out);
+
+// Writes the user store's live rows to `file`, to ship as a system store. It gives one record.
+enum finddb_status finddb_store_pack(const struct finddb_store *store,
+                                     const char *file,
+                                     const struct finddb_pack_options *options,
+                                     struct finddb_results **out);
+
+// Keeps a solver or a config from answering, and gives the ban. `reason` may be NULL.
+// Handles that are already open heed the ban within 100 ms.
+enum finddb_status finddb_store_ban(const struct finddb_store *store,
+                                    const struct finddb_rule_scope *scope,
+                                    const char *reason,
+                                    struct finddb_results **out);
+
+// Lifts the ban that was made with this scope, and with `narrower` the bans within the scope too.
+// It gives a record for each ban that was lifted.
+enum finddb_status finddb_store_unban(const struct finddb_store *store,
+                                      const struct finddb_rule_scope *scope,
+                                      bool narrower,
+                                      struct finddb_results **out);
+
+// Gives the requests that found no stored winner, the most frequent first. Among their fields are
+// "problem", "count", "workspace_limit" and "answered". A handle's misses show after finddb_flush.
+enum finddb_status finddb_store_misses(const struct finddb_store *store,
+                                       const struct finddb_filter *filter,
+                                       struct finddb_results **out);
+
+// Gives one record, which says what a look-up would answer under the builder's settings, and why.
+// Among its fields are "solver", "config", "next_step" and "passed_over". Nothing is measured.
+enum finddb_status finddb_store_explain(const struct finddb_store *store,
+                                        const struct finddb_problem *problem,
+                                        struct finddb_results **out);
+
 const char *finddb_answer_solver(const struct finddb_answer *answer);
 
 const struct finddb_config *finddb_answer_config(const struct finddb_answer *answer);
 
-// 0 for a guess, which has no time.
+// Returns the winner's time, or 0 for a guess, which has no time.
 double finddb_answer_time_ms(const struct finddb_answer *answer);
 
-// The bytes of workspace that the winner needs.
+// Returns the bytes of workspace that the winner needs.
 uint64_t finddb_answer_workspace(const struct finddb_answer *answer);
 
-// "measured", "user", "system", "stale", "predicted" or "default".
+// Returns "measured", "user", "system", "stale", "predicted" or "default".
 const char *finddb_answer_source(const struct finddb_answer *answer);
 
-// Whether the winner's output was compared with a reference.
+// Returns whether the winner's output was compared with a reference.
 bool finddb_answer_checked(const struct finddb_answer *answer);
 
-// Whether there is more to measure, which the same request continues.
+// Returns whether there is more to measure, which the same request continues.
 bool finddb_answer_provisional(const struct finddb_answer *answer);
 
-// How many candidates the call tried.
+// Returns how many candidates the call tried.
 size_t finddb_answer_measured(const struct finddb_answer *answer);
 
-// The solver at this place among those that could serve, from 0. NULL after the last.
+// Returns the solver of this rank among those that could serve, from 0, or NULL after the last.
 const char *finddb_answer_ranking(const struct finddb_answer *answer, size_t place);
 
 void finddb_answer_destroy(struct finddb_answer *answer);
@@ -240,12 +378,13 @@ enum finddb_status finddb_builder_create(struct finddb_builder **out);
 
 // Sets "store", "system_store" (which adds one), "shared_dir", "in_memory", "device", "strict",
 // "worker", "timeout", "icache_flush", "rotating_buffers", "cache_dir", "miopen_variables",
-// "kernel_options", "ignore_environment", or any setting.
+// "kernel_options", "ignore_environment", or any setting. An option that has a variable also takes
+// that variable's name after FINDDB_, such as "db", "system_db" or "rotating".
 enum finddb_status finddb_builder_set(struct finddb_builder *builder,
                                       const char *name,
                                       const char *value);
 
-// Copies a set that takes the place of the built-in solvers.
+// Gives the builder a copy of these solvers, in place of the built-in ones.
 enum finddb_status finddb_builder_set_solvers(struct finddb_builder *builder,
                                               const struct finddb_solvers *solvers);
 
@@ -254,7 +393,8 @@ void finddb_builder_destroy(struct finddb_builder *builder);
 // Opens the stores and the device. With a NULL builder the FINDDB_* variables decide.
 enum finddb_status finddb_open(const struct finddb_builder *builder, struct finddb_db **out);
 
-// Writes what a store in trouble has left in memory. finddb_close tries too, but cannot report.
+// Writes the counts of misses, and any results that a busy or full store has left in memory.
+// finddb_close does so too, but cannot report a failure.
 enum finddb_status finddb_flush(const struct finddb_db *db);
 
 // Publishes this host's results in the shared directory, and takes in the other hosts'.
@@ -262,27 +402,27 @@ enum finddb_status finddb_sync(const struct finddb_db *db);
 
 void finddb_close(struct finddb_db *db);
 
-// The winner. The find mode and the enforce action decide what is measured first.
+// Gives the winner. The find mode and the enforce action decide what is measured first.
 enum finddb_status finddb_find(const struct finddb_db *db,
                                const struct finddb_problem *problem,
                                const struct finddb_request *request,
                                struct finddb_answer **out);
 
-// The winner, after a Search of every tunable solver that has no finished one.
+// Gives the winner, after a Search of every tunable solver that has no finished one.
 enum finddb_status finddb_search(const struct finddb_db *db,
                                  const struct finddb_problem *problem,
                                  const struct finddb_request *request,
                                  struct finddb_answer **out);
 
-// The most bytes of workspace that any solver can use, as far as the device has room.
+// Gives the largest workspace in bytes that any solver can use and the device has room for.
 enum finddb_status finddb_default_workspace(const struct finddb_db *db,
                                             const struct finddb_problem *problem,
                                             const struct finddb_request *request,
                                             uint64_t *out);
 
-// Stores times that the host took of one of the request's solvers. `config` is as
+// Stores times that the host measured for one of the request's solvers. `config` is as
 // finddb_config_text gives it, and `checked` says that the host found the output right.
-// A lone sample may be luck, so it displaces no config that was timed more often.
+// A lone sample may be noise, so it displaces no config that was timed more often.
 enum finddb_status finddb_record(const struct finddb_db *db,
                                  const struct finddb_problem *problem,
                                  const struct finddb_request *request,
@@ -298,11 +438,12 @@ enum finddb_status finddb_plan_create(const struct finddb_db *db,
                                       const struct finddb_answer *answer,
                                       struct finddb_plan **out);
 
-// The size of the buffer of this number, from 0. It is 0 after the last, and for NULL.
+// Returns the size of the buffer at `index`, from 0. The size is 0 after the last, and for NULL.
 uint64_t finddb_plan_buffer_bytes(const struct finddb_plan *plan, size_t index);
 
-// On a GPU, puts the kernels on `stream`, a hipStream_t or CUstream or NULL, and does not wait.
-// On the CPU, runs to the end. The workspace needs finddb_answer_workspace bytes.
+// Runs the plan. On a GPU, it enqueues the kernels on `stream` (a hipStream_t, a CUstream or NULL)
+// and does not wait. On the CPU, it returns when the work is done. The workspace needs
+// finddb_answer_workspace bytes.
 enum finddb_status finddb_plan_run(const struct finddb_plan *plan,
                                    const struct finddb_buffer *buffers,
                                    size_t count,
@@ -311,55 +452,75 @@ enum finddb_status finddb_plan_run(const struct finddb_plan *plan,
 
 void finddb_plan_destroy(struct finddb_plan *plan);
 
-// A problem of the host's own, with whole numbers as its fields.
+// Creates a problem of the host's own, with whole numbers as its fields.
 enum finddb_status finddb_problem_create(const char *primitive,
                                          const char *const *names,
                                          const int64_t *values,
                                          size_t count,
                                          struct finddb_problem **out);
 
-// The problem of a key of any kind, such as "blur:type=half,width=1920".
+// Creates the problem for a key of any kind, such as "blur:type=half,width=1920".
 enum finddb_status finddb_problem_parse(const char *key, struct finddb_problem **out);
 
 enum finddb_status finddb_problem_conv(const struct finddb_conv *conv, struct finddb_problem **out);
 
 enum finddb_status finddb_problem_gemm(const struct finddb_gemm *gemm, struct finddb_problem **out);
 
-// The canonical key, or "" for NULL.
+// Returns the canonical key, or "" for NULL.
 const char *finddb_problem_key(const struct finddb_problem *problem);
 
-// A whole-number field of a host's problem.
+// Gives a whole-number field of a host's problem.
 enum finddb_status finddb_problem_int(const struct finddb_problem *problem,
                                       const char *name,
                                       int64_t *out);
 
 void finddb_problem_destroy(struct finddb_problem *problem);
 
+// Returns the number of records, which is 0 for NULL.
+size_t finddb_results_count(const struct finddb_results *results);
+
+// Returns the record at `index` as one line of JSON, or NULL after the last record.
+const char *finddb_results_json(const struct finddb_results *results, size_t index);
+
+// Gives any field of a record as text. A null gives NULL, and a list or an object gives its JSON.
+enum finddb_status finddb_results_text(const struct finddb_results *results,
+                                       size_t index,
+                                       const char *name,
+                                       const char **out);
+
+// Gives a whole-number field of a record, or a flag as 0 or 1. Any other value is an error.
+enum finddb_status finddb_results_number(const struct finddb_results *results,
+                                         size_t index,
+                                         const char *name,
+                                         uint64_t *out);
+
+void finddb_results_destroy(struct finddb_results *results);
+
 enum finddb_status finddb_settings_create(struct finddb_settings **out);
 
-// Sets an option that is named as its variable is after FINDDB_: "find_mode" to "fast", say.
+// Sets a setting by the name that its variable has after FINDDB_, such as "find_mode" to "fast".
 enum finddb_status finddb_settings_set(struct finddb_settings *settings,
                                        const char *name,
                                        const char *value);
 
-// On, finddb_find searches every tunable solver that has no finished Search.
+// While this is on, finddb_find searches every tunable solver that has no finished Search.
 enum finddb_status finddb_settings_set_benchmarking(struct finddb_settings *settings, bool on);
 
-// The most bytes of workspace that an answer may need.
+// Sets the most bytes of workspace that an answer may need.
 enum finddb_status finddb_settings_set_workspace_limit(struct finddb_settings *settings,
                                                        uint64_t bytes);
 
-// Caches what finddb_default_workspace gave. It applies where there is no limit.
+// Caches the size that finddb_default_workspace gave. That size applies where no limit is set.
 enum finddb_status finddb_settings_set_default_workspace(struct finddb_settings *settings,
                                                          uint64_t bytes);
 
-// The bytes to allocate: the limit if set, else the cached default, else 0.
+// Gives the bytes of workspace to allocate: the limit if set, else the cached default, else 0.
 enum finddb_status finddb_settings_selected_workspace(const struct finddb_settings *settings,
                                                       uint64_t *out);
 
 void finddb_settings_destroy(struct finddb_settings *settings);
 
-// An empty set.
+// Creates an empty set.
 enum finddb_status finddb_solvers_create(struct finddb_solvers **out);
 
 // Adds finddb's own solvers for convolution and GEMM.
@@ -382,31 +543,34 @@ enum finddb_status finddb_space_add_words(struct finddb_space *space,
                                           const char *const *values,
                                           size_t count);
 
-// Keeps the configs for which a Python expression over the parameters so far is true.
+// Keeps the configs for which a Python expression over the parameters added so far is true.
 enum finddb_status finddb_space_restrict(struct finddb_space *space, const char *expression);
 
 void finddb_space_destroy(struct finddb_space *space);
 
-// Such as "TILE=64,UNROLL=2", or "" for NULL.
+// Returns the config as text, such as "TILE=64,UNROLL=2", or "" for NULL.
 const char *finddb_config_text(const struct finddb_config *config);
 
 enum finddb_status finddb_config_int(const struct finddb_config *config,
                                      const char *name,
                                      int64_t *out);
 
-// Any parameter's value as text.
+// Gives any parameter's value as text.
 enum finddb_status finddb_config_word(const struct finddb_config *config,
                                       const char *name,
                                       const char **out);
 
-// The cause of this thread's latest failure. It lasts until the next one.
+// Returns the kind of this thread's latest failure, if that was a FINDDB_ERROR_STORE.
+enum finddb_store_error finddb_last_store_error(void);
+
+// Returns the cause of this thread's latest failure. The text lasts until the next failure.
 const char *finddb_last_error(void);
 
-// The library's version, such as "0.1.0".
+// Returns the library's version, such as "0.1.0".
 const char *finddb_version(void);
 
-// Sends warnings to `sink`, or with NULL to nowhere, as at the start. It is called on any thread,
-// one at a time, and must not call finddb.
+// Sends warnings to `sink`. With NULL, which is the default, they are dropped. The sink may be
+// called on any thread, but never on two at once, and it must not call finddb.
 void finddb_on_warning(void (*sink)(void *user_data, const char *message), void *user_data);
 
 #ifdef __cplusplus

@@ -6,5 +6,8 @@ find_package(finddb 0.1 REQUIRED)
 add_executable(transpose transpose.c)
 target_link_libraries(transpose PRIVATE finddb::finddb)
 
+add_executable(ship ship.c)
+target_link_libraries(ship PRIVATE finddb::finddb)
+
 add_executable(plugin plugin.cpp)
 target_link_libraries(plugin PRIVATE finddb::static)

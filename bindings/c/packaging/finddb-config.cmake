@@ -10,7 +10,7 @@ set_target_properties(finddb::finddb PROPERTIES
   IMPORTED_SONAME libfinddb.so.0
   INTERFACE_INCLUDE_DIRECTORIES "${_finddb_prefix}/include")
 
-# A plug-in that holds this copy must not offer its symbols, or its SQLite's, to the process.
+# A plug-in that links this copy must not export finddb's or SQLite's symbols to the process.
 add_library(finddb::static STATIC IMPORTED)
 set_target_properties(finddb::static PROPERTIES
   IMPORTED_LOCATION "${_finddb_prefix}/lib/libfinddb.a"

@@ -11,7 +11,7 @@ use crate::space::finddb_config;
 /// The winner for one problem. For NULL, its functions return "", NULL, 0 or false.
 pub struct finddb_answer {
     pub(crate) answer: Answer,
-    // Made when they are first asked for.
+    // These C forms are made on first use, so that a look-up does not pay for them.
     solver: OnceLock<CString>,
     ranking: OnceLock<Vec<CString>>,
     config: OnceLock<finddb_config>,
@@ -34,19 +34,19 @@ pub extern "C" fn finddb_answer_config(answer: Option<&finddb_answer>) -> Option
     answer.map(|it| it.config.get_or_init(|| finddb_config::new(it.answer.config())))
 }
 
-/// 0 for a guess, which has no time.
+/// Returns the winner's time, or 0 for a guess, which has no time.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_answer_time_ms(answer: Option<&finddb_answer>) -> f64 {
     answer.and_then(|it| it.answer.time_ms()).unwrap_or(0.0)
 }
 
-/// The bytes of workspace that the winner needs.
+/// Returns the bytes of workspace that the winner needs.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_answer_workspace(answer: Option<&finddb_answer>) -> u64 {
     answer.map_or(0, |it| it.answer.workspace())
 }
 
-/// "measured", "user", "system", "stale", "predicted" or "default".
+/// Returns "measured", "user", "system", "stale", "predicted" or "default".
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_answer_source(answer: Option<&finddb_answer>) -> *const c_char {
     let word: &CStr = match answer.map(|it| it.answer.source()) {
@@ -61,25 +61,25 @@ pub extern "C" fn finddb_answer_source(answer: Option<&finddb_answer>) -> *const
     word.as_ptr()
 }
 
-/// Whether the winner's output was compared with a reference.
+/// Returns whether the winner's output was compared with a reference.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_answer_checked(answer: Option<&finddb_answer>) -> bool {
     answer.is_some_and(|it| it.answer.checked())
 }
 
-/// Whether there is more to measure, which the same request continues.
+/// Returns whether there is more to measure, which the same request continues.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_answer_provisional(answer: Option<&finddb_answer>) -> bool {
     answer.is_some_and(|it| it.answer.is_provisional())
 }
 
-/// How many candidates the call tried.
+/// Returns how many candidates the call tried.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_answer_measured(answer: Option<&finddb_answer>) -> usize {
     answer.map_or(0, |it| it.answer.measured())
 }
 
-/// The solver at this place among those that could serve, from 0. NULL after the last.
+/// Returns the solver of this rank among those that could serve, from 0, or NULL after the last.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_answer_ranking(
     answer: Option<&finddb_answer>,

@@ -7,11 +7,11 @@ use finddb::{Error, Result};
 
 use crate::status::{finddb_status, guard};
 
-/// Something of the host's, which the header asks to be usable from any thread.
+/// A host's pointer or callback. The header requires it to be usable from any thread.
 pub(crate) struct Shared<T>(pub T);
-// SAFETY: the host has promised it.
+// SAFETY: the header requires that the host's value can move between threads.
 unsafe impl<T> Send for Shared<T> {}
-// SAFETY: the host has promised it.
+// SAFETY: the header requires that threads can share the host's value.
 unsafe impl<T> Sync for Shared<T> {}
 
 pub(crate) fn invalid(message: impl Into<String>) -> Error {
@@ -28,9 +28,17 @@ pub(crate) fn c_string(text: &str) -> CString {
 
 pub(crate) unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<&'a str> {
     given((!pointer.is_null()).then_some(()), name)?;
-    // SAFETY: it is not null, so it is a C string.
+    // SAFETY: the pointer is not null, so by the header's rules it is a C string.
     let text = unsafe { CStr::from_ptr(pointer) };
     text.to_str().map_err(|_| invalid(format!("`{name}` is not UTF-8: {text:?}")))
+}
+
+pub(crate) unsafe fn optional_text<'a>(
+    pointer: *const c_char,
+    name: &str,
+) -> Result<Option<&'a str>> {
+    // SAFETY: the caller's pointers are as the header asks.
+    (!pointer.is_null()).then(|| unsafe { text(pointer, name) }).transpose()
 }
 
 pub(crate) unsafe fn array<'a, T>(pointer: *const T, count: usize, name: &str) -> Result<&'a [T]> {
@@ -41,13 +49,14 @@ pub(crate) unsafe fn array<'a, T>(pointer: *const T, count: usize, name: &str) -
     if !pointer.is_aligned() || count > isize::MAX as usize / size_of::<T>() {
         return Err(invalid(format!("`{name}` cannot be an array of {count}")));
     }
-    // SAFETY: it is not null, so it has `count` elements.
+    // SAFETY: the pointer is not null, so by the header's rules it has `count` elements.
     Ok(unsafe { std::slice::from_raw_parts(pointer, count) })
 }
 
 /// Reads a struct that starts with its size, and whose fields may all be zero. `last_field` is
 /// the offset of the first release's last field. Fields that the caller does not know are zero.
 pub(crate) unsafe fn growable<T>(pointer: *const T, last_field: usize, name: &str) -> Result<T> {
+    // No struct will grow this large, so a larger size must be an uninitialised field.
     const LARGEST: usize = 4096;
     let first_size = (last_field + 1).next_multiple_of(size_of::<usize>());
     // SAFETY: the struct starts with its size.
@@ -61,28 +70,28 @@ pub(crate) unsafe fn growable<T>(pointer: *const T, last_field: usize, name: &st
         return Err(invalid(format!("`{name}` sets a field that needs a later finddb")));
     }
     let mut value = MaybeUninit::<T>::zeroed();
-    // SAFETY: both have `known` bytes, and zero is a value of every field.
+    // SAFETY: both structs have at least `known` bytes, and zero is valid for every field.
     unsafe {
         bytes.copy_to_nonoverlapping(value.as_mut_ptr().cast(), known);
         Ok(value.assume_init())
     }
 }
 
-/// The body of a function that gives a value.
+/// Runs the body of an API function, and writes its result to `out`.
 pub(crate) unsafe fn give<T>(out: *mut T, make: impl FnOnce() -> Result<T>) -> finddb_status {
     guard(|| {
         given((!out.is_null()).then_some(()), "out")?;
-        // SAFETY: it is not null, so it may be written.
+        // SAFETY: `out` is not null, so by the header's rules it may be written.
         make().map(|value| unsafe { out.write(value) })
     })
 }
 
-/// The body of a function that makes a handle.
+/// Runs the body of an API function that makes a handle. On failure, `*out` is null.
 pub(crate) unsafe fn create<T>(
     out: *mut *mut T,
     make: impl FnOnce() -> Result<T>,
 ) -> finddb_status {
-    // SAFETY: `give` writes only where it is not null.
+    // SAFETY: `give` writes to `out` only if `out` is not null.
     unsafe {
         give(out, || Ok(std::ptr::null_mut()));
         give(out, || Ok(Box::into_raw(Box::new(make()?))))

@@ -13,7 +13,8 @@ use crate::solvers::finddb_solver;
 use crate::space::finddb_config;
 use crate::status::CALLBACK;
 
-/// A shorter run is repeated until this has passed, so that the clock's own cost does not show.
+/// A run that is shorter than this is repeated and averaged, so that the cost of reading the clock
+/// is a negligible part of a sample.
 const SHORTEST_SAMPLE: Duration = Duration::from_micros(50);
 
 /// What a callback returns. A failure is stored, and costs only that config.
@@ -21,15 +22,15 @@ const SHORTEST_SAMPLE: Duration = Duration::from_micros(50);
 #[allow(dead_code)]
 pub enum finddb_outcome {
     FINDDB_DONE = 0,
-    /// It could not run. Any number that is not listed here means the same.
+    /// The config could not run. Any number that is not listed here means the same.
     FINDDB_FAILED = 1,
-    /// Its output was wrong, which rules it out for good. From 1001, so that no other library's
-    /// error code is taken for one of these.
+    /// The config's output was wrong, which rules it out for good. These numbers start at 1001 so
+    /// that another library's error code is not mistaken for one of them.
     FINDDB_FAILED_WRONG = 1001,
     FINDDB_FAILED_COMPILE = 1002,
-    /// It needs more than the device has.
+    /// The config exceeds a limit of the device.
     FINDDB_FAILED_LIMIT = 1003,
-    /// These two may be tried again later.
+    /// A config that ran out of memory or time may be tried again later.
     FINDDB_FAILED_MEMORY = 1004,
     FINDDB_FAILED_TIMEOUT = 1005,
     /// The config is not to blame. The call ends with FINDDB_ERROR_CALLBACK.
@@ -44,13 +45,14 @@ thread_local! {
 /// Notes why a callback fails, and returns `outcome`: `return finddb_fail(FINDDB_FAILED, "why");`
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_fail(outcome: i32, reason: *const c_char) -> i32 {
-    // SAFETY: it is not null, so it is a C string.
+    // SAFETY: the pointer is not null, so by the header's rules it is a C string.
     let reason = (!reason.is_null()).then(|| unsafe { CStr::from_ptr(reason) });
     _ = REASON.try_with(|it| it.set(reason.map(|text| text.to_string_lossy().into_owned())));
     outcome
 }
 
-/// A solver's name and its description, of which only the functions and their data still live.
+/// A solver's name and its description. Only the description's callbacks and `user_data` may be
+/// used, since the host may have freed what its other pointers lead to.
 #[derive(Clone)]
 pub(crate) struct Callbacks(pub Arc<(String, Shared<finddb_solver>)>);
 
@@ -121,9 +123,9 @@ impl Callbacks {
             (Some(run), _) => self.call(problem, config, |data, problem, config| {
                 let (start, mut runs) = (Instant::now(), 0u32);
                 loop {
-                    // As many again each time, so that the clock is seldom read.
+                    // The number of runs doubles in each pass, so that the clock is seldom read.
                     let more = runs.max(1);
-                    // SAFETY: as above.
+                    // SAFETY: the host gave the function and its data together.
                     let mut codes = (0..more).map(|_| unsafe { run(data, problem, config) });
                     let failure = codes.find(|&code| code != 0);
                     let elapsed = start.elapsed();

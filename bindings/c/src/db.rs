@@ -1,4 +1,4 @@
-//! The handle, and what is asked of it.
+//! Opens a handle, and makes requests of it.
 
 use std::ffi::{c_char, c_void};
 use std::mem::offset_of;
@@ -13,23 +13,24 @@ use crate::settings::finddb_settings;
 use crate::solvers::finddb_solvers;
 use crate::status::{finddb_status, guard};
 
-/// The choices behind a handle.
-pub struct finddb_builder(Builder);
+/// The options that a handle is opened with.
+pub struct finddb_builder(pub(crate) Builder);
 
 /// A store, a device and a set of solvers.
 pub struct finddb_db(pub(crate) FindDb);
 
-/// What is special to one call. The struct itself, and each pointer in it, may be NULL.
+/// The options of one call. The struct itself, and each pointer in it, may be NULL.
 #[repr(C)]
 pub struct finddb_request {
     pub struct_size: usize,
-    /// These compete in place of the handle's.
+    /// These solvers compete in place of the handle's.
     pub solvers: *const finddb_solvers,
-    /// These override the handle's.
+    /// These settings override the handle's.
     pub settings: *const finddb_settings,
     /// The caller's hipStream_t or CUstream. While it is being captured, nothing is measured.
     pub stream: *mut c_void,
-    /// Asked after each result. False ends the measuring, and the best so far answers.
+    /// This is called after each result. If it returns false, measuring ends and the best candidate
+    /// so far answers.
     pub keep_going: Option<unsafe extern "C" fn(user_data: *mut c_void) -> bool>,
     pub user_data: *mut c_void,
 }
@@ -42,7 +43,8 @@ pub unsafe extern "C" fn finddb_builder_create(out: *mut *mut finddb_builder) ->
 
 /// Sets "store", "system_store" (which adds one), "shared_dir", "in_memory", "device", "strict",
 /// "worker", "timeout", "icache_flush", "rotating_buffers", "cache_dir", "miopen_variables",
-/// "kernel_options", "ignore_environment", or any setting.
+/// "kernel_options", "ignore_environment", or any setting. An option that has a variable also takes
+/// that variable's name after FINDDB_, such as "db", "system_db" or "rotating".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_builder_set(
     builder: Option<&mut finddb_builder>,
@@ -56,7 +58,7 @@ pub unsafe extern "C" fn finddb_builder_set(
     })
 }
 
-/// Copies a set that takes the place of the built-in solvers.
+/// Gives the builder a copy of these solvers, in place of the built-in ones.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_builder_set_solvers(
     builder: Option<&mut finddb_builder>,
@@ -84,7 +86,8 @@ pub unsafe extern "C" fn finddb_open(
     unsafe { create(out, open) }
 }
 
-/// Writes what a store in trouble has left in memory. finddb_close tries too, but cannot report.
+/// Writes the counts of misses, and any results that a busy or full store has left in memory.
+/// finddb_close does so too, but cannot report a failure.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_flush(db: Option<&finddb_db>) -> finddb_status {
     guard(|| given(db, "db")?.0.flush())
@@ -101,7 +104,7 @@ pub extern "C" fn finddb_close(db: Option<Box<finddb_db>>) {
     destroy(db);
 }
 
-/// The winner. The find mode and the enforce action decide what is measured first.
+/// Gives the winner. The find mode and the enforce action decide what is measured first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_find(
     db: Option<&finddb_db>,
@@ -113,7 +116,7 @@ pub unsafe extern "C" fn finddb_find(
     unsafe { create(out, || ask(db, problem, request, |it| it.find()).map(Into::into)) }
 }
 
-/// The winner, after a Search of every tunable solver that has no finished one.
+/// Gives the winner, after a Search of every tunable solver that has no finished one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_search(
     db: Option<&finddb_db>,
@@ -125,7 +128,7 @@ pub unsafe extern "C" fn finddb_search(
     unsafe { create(out, || ask(db, problem, request, |it| it.search()).map(Into::into)) }
 }
 
-/// The most bytes of workspace that any solver can use, as far as the device has room.
+/// Gives the largest workspace in bytes that any solver can use and the device has room for.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_default_workspace(
     db: Option<&finddb_db>,
@@ -137,9 +140,9 @@ pub unsafe extern "C" fn finddb_default_workspace(
     unsafe { give(out, || ask(db, problem, request, |it| it.default_workspace())) }
 }
 
-/// Stores times that the host took of one of the request's solvers. `config` is as
+/// Stores times that the host measured for one of the request's solvers. `config` is as
 /// finddb_config_text gives it, and `checked` says that the host found the output right.
-/// A lone sample may be luck, so it displaces no config that was timed more often.
+/// A lone sample may be noise, so it displaces no config that was timed more often.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_record(
     db: Option<&finddb_db>,

@@ -1,4 +1,4 @@
-//! The C API. Its doc comments become `include/finddb.h`.
+//! This crate is the C API. Its doc comments become `include/finddb.h`.
 //!
 //! Every function trusts its caller for what C cannot check: a pointer that is not null leads to a
 //! live value of its type, and a count is the length of its array. A handle arrives as an `Option`
@@ -6,12 +6,14 @@
 
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
+mod admin;
 mod answer;
 mod boundary;
 mod callbacks;
 mod db;
 mod plan;
 mod problem;
+mod results;
 mod settings;
 mod solvers;
 mod space;

@@ -42,14 +42,15 @@ pub unsafe extern "C" fn finddb_plan_create(
     unsafe { create(out, make) }
 }
 
-/// The size of the buffer of this number, from 0. It is 0 after the last, and for NULL.
+/// Returns the size of the buffer at `index`, from 0. The size is 0 after the last, and for NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_plan_buffer_bytes(plan: Option<&finddb_plan>, index: usize) -> u64 {
     plan.and_then(|it| it.plan.buffers().get(index)).map_or(0, |buffer| buffer.bytes())
 }
 
-/// On a GPU, puts the kernels on `stream`, a hipStream_t or CUstream or NULL, and does not wait.
-/// On the CPU, runs to the end. The workspace needs finddb_answer_workspace bytes.
+/// Runs the plan. On a GPU, it enqueues the kernels on `stream` (a hipStream_t, a CUstream or NULL)
+/// and does not wait. On the CPU, it returns when the work is done. The workspace needs
+/// finddb_answer_workspace bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_plan_run(
     plan: Option<&finddb_plan>,
@@ -61,15 +62,15 @@ pub unsafe extern "C" fn finddb_plan_run(
     guard(|| {
         let finddb_plan { plan, is_gpu } = given(plan, "plan")?;
         // SAFETY: the caller's pointers are as the header asks.
-        let spans = fitted(plan, unsafe { array(buffers, count, "buffers") }?, workspace)?;
+        let spans = checked_spans(plan, unsafe { array(buffers, count, "buffers") }?, workspace)?;
         if *is_gpu {
             let pointers: Vec<_> = spans[..count].iter().map(|(span, _)| span.data).collect();
-            // SAFETY: the sizes fit, and the rest is the caller's promise.
+            // SAFETY: the sizes were checked, and the caller vouches for the pointers and stream.
             return unsafe { plan.launch(&pointers, workspace.data, stream) };
         }
         let mut lent = CpuBuffers::new();
         for (at, &(finddb_buffer { data, bytes }, is_written)) in spans.iter().enumerate() {
-            // SAFETY: each is as large as it says, and none that is written overlaps another.
+            // SAFETY: each buffer has its stated size, and none that is written overlaps another.
             unsafe {
                 match (bytes, is_written) {
                     (0, _) => {}
@@ -94,8 +95,9 @@ pub extern "C" fn finddb_plan_destroy(plan: Option<Box<finddb_plan>>) {
     destroy(plan);
 }
 
-/// The part of each buffer that is used, and whether it is written. The workspace comes last.
-fn fitted(
+/// Checks the buffers' sizes and overlaps. Returns the part of each buffer that the plan uses, and
+/// whether the plan writes to it. The workspace comes last.
+fn checked_spans(
     plan: &Plan<'_>,
     buffers: &[finddb_buffer],
     workspace: finddb_buffer,

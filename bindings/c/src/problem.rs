@@ -44,14 +44,14 @@ pub enum finddb_direction {
 #[repr(C)]
 pub struct finddb_conv {
     pub struct_size: usize,
-    /// 2 or 3. The arrays below are filled from the front.
+    /// This is 2 or 3. The arrays below are filled from the front.
     pub spatial_dims: u32,
-    /// N, C, (D,) H, W, whatever the layout.
+    /// The input's sizes are N, C, (D,) H, W, whatever the layout.
     pub x: [u32; 5],
-    /// K, C / groups, (D,) H, W.
+    /// The weights' sizes are K, C / groups, (D,) H, W.
     pub w: [u32; 5],
     pub pads: [u32; 3],
-    /// In these three, 0 stands for 1.
+    /// In strides, dilations and groups, 0 stands for 1.
     pub strides: [u32; 3],
     pub dilations: [u32; 3],
     pub groups: u32,
@@ -59,7 +59,7 @@ pub struct finddb_conv {
     pub direction: u32,
     /// A finddb_data_type.
     pub data_type: u32,
-    /// These three are on unless they are 0.
+    /// The next three fields are flags, which are on unless they are 0.
     pub channels_last: u32,
     pub deterministic: u32,
     pub tf32: u32,
@@ -72,22 +72,23 @@ pub struct finddb_gemm {
     pub m: u32,
     pub n: u32,
     pub k: u32,
-    /// 0 stands for 1.
+    /// A batch of 0 stands for 1.
     pub batch: u32,
     pub alpha: f64,
     pub beta: f64,
-    /// Of A, B and C, in elements. All zero in either array: packed.
+    /// The leading dimensions and batch strides of A, B and C, in elements. An array that is all
+    /// zero means that the matrices are packed.
     pub leading: [u64; 3],
     pub batch_strides: [u64; 3],
     /// A finddb_data_type.
     pub data_type: u32,
-    /// These three are on unless they are 0.
+    /// The next three fields are flags, which are on unless they are 0.
     pub transpose_a: u32,
     pub transpose_b: u32,
     pub tf32: u32,
 }
 
-/// A problem of the host's own, with whole numbers as its fields.
+/// Creates a problem of the host's own, with whole numbers as its fields.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_problem_create(
     primitive: *const c_char,
@@ -107,7 +108,7 @@ pub unsafe extern "C" fn finddb_problem_create(
     }
 }
 
-/// The problem of a key of any kind, such as "blur:type=half,width=1920".
+/// Creates the problem for a key of any kind, such as "blur:type=half,width=1920".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_problem_parse(
     key: *const c_char,
@@ -135,13 +136,13 @@ pub unsafe extern "C" fn finddb_problem_gemm(
     unsafe { create(out, || growable(gemm, offset_of!(finddb_gemm, tf32), "gemm")?.problem()) }
 }
 
-/// The canonical key, or "" for NULL.
+/// Returns the canonical key, or "" for NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_problem_key(problem: Option<&finddb_problem>) -> *const c_char {
     problem.map_or(c"", |it| &it.key).as_ptr()
 }
 
-/// A whole-number field of a host's problem.
+/// Gives a whole-number field of a host's problem.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_problem_int(
     problem: Option<&finddb_problem>,

@@ -1,4 +1,4 @@
-//! Options for finding.
+//! The settings of a look-up.
 
 use std::ffi::c_char;
 
@@ -7,8 +7,8 @@ use finddb::Settings;
 use crate::boundary::{change, create, destroy, give, given, text};
 use crate::status::{finddb_status, guard};
 
-/// Options for finding. What is unset falls through from the request to the handle, and then to
-/// the FINDDB_* variables.
+/// The settings of a look-up. A setting that the request leaves unset comes from the handle, and
+/// otherwise from its FINDDB_* variable.
 pub struct finddb_settings(pub(crate) Settings);
 
 #[unsafe(no_mangle)]
@@ -17,7 +17,7 @@ pub unsafe extern "C" fn finddb_settings_create(out: *mut *mut finddb_settings) 
     unsafe { create(out, || Ok(finddb_settings(Settings::new()))) }
 }
 
-/// Sets an option that is named as its variable is after FINDDB_: "find_mode" to "fast", say.
+/// Sets a setting by the name that its variable has after FINDDB_, such as "find_mode" to "fast".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_settings_set(
     settings: Option<&mut finddb_settings>,
@@ -28,7 +28,7 @@ pub unsafe extern "C" fn finddb_settings_set(
     edit(settings, |it| unsafe { it.set(text(name, "name")?, text(value, "value")?) })
 }
 
-/// On, finddb_find searches every tunable solver that has no finished Search.
+/// While this is on, finddb_find searches every tunable solver that has no finished Search.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_settings_set_benchmarking(
     settings: Option<&mut finddb_settings>,
@@ -37,7 +37,7 @@ pub extern "C" fn finddb_settings_set_benchmarking(
     edit(settings, |it| Ok(it.benchmarking(on)))
 }
 
-/// The most bytes of workspace that an answer may need.
+/// Sets the most bytes of workspace that an answer may need.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_settings_set_workspace_limit(
     settings: Option<&mut finddb_settings>,
@@ -46,7 +46,7 @@ pub extern "C" fn finddb_settings_set_workspace_limit(
     edit(settings, |it| Ok(it.workspace_limit(bytes)))
 }
 
-/// Caches what finddb_default_workspace gave. It applies where there is no limit.
+/// Caches the size that finddb_default_workspace gave. That size applies where no limit is set.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_settings_set_default_workspace(
     settings: Option<&mut finddb_settings>,
@@ -55,7 +55,7 @@ pub extern "C" fn finddb_settings_set_default_workspace(
     edit(settings, |it| Ok(it.default_workspace(bytes)))
 }
 
-/// The bytes to allocate: the limit if set, else the cached default, else 0.
+/// Gives the bytes of workspace to allocate: the limit if set, else the cached default, else 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_settings_selected_workspace(
     settings: Option<&finddb_settings>,

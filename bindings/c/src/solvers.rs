@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use finddb::{Solver, Solvers};
 
-use crate::boundary::{change, create, destroy, given, growable, invalid, text};
+use crate::boundary::{change, create, destroy, given, growable, invalid, optional_text, text};
 use crate::callbacks::Callbacks;
 use crate::problem::finddb_problem;
 use crate::space::{finddb_config, finddb_space};
@@ -15,19 +15,20 @@ use crate::status::{finddb_status, guard};
 /// Solvers that compete. Sets with the same names and versions share their results.
 pub struct finddb_solvers(pub(crate) Solvers<'static>);
 
-/// One implementation of the host's. Only `name` is required.
+/// A host's implementation of an operation. Only `name` is required.
 ///
 /// Callbacks run on the thread that made the request, or with the setting "background" on the
-/// handle's own. They must not throw. Those of type int return a finddb_outcome.
+/// handle's own thread. They must not throw. Those of type int return a finddb_outcome.
 #[repr(C)]
 pub struct finddb_solver {
     pub struct_size: usize,
     pub name: *const c_char,
-    /// Change it with the code: times from another version never answer.
+    /// Change the version when the code changes, since times from another version never answer.
     pub version: *const c_char,
-    /// It is copied.
+    /// The space is copied, so the host may destroy it afterwards.
     pub space: *const finddb_space,
-    /// Passed to the callbacks. It must outlive the set, and any handle opened with the set.
+    /// This is passed to the callbacks. It must outlive the set, and any handle or store that was
+    /// opened with the set.
     pub user_data: *mut c_void,
     pub applies: Option<
         unsafe extern "C" fn(user_data: *mut c_void, problem: *const finddb_problem) -> bool,
@@ -49,7 +50,7 @@ pub struct finddb_solver {
             config: *const finddb_config,
         ) -> i32,
     >,
-    /// In place of `run`: runs a config and times it by the host's own means, such as events.
+    /// Runs a config and times it by the host's own means, such as events. It replaces `run`.
     pub time: Option<
         unsafe extern "C" fn(
             user_data: *mut c_void,
@@ -58,8 +59,8 @@ pub struct finddb_solver {
             milliseconds: *mut f64,
         ) -> i32,
     >,
-    /// Runs a config on fresh outputs and compares them, before it is timed. Without it, answers
-    /// say that they are unchecked.
+    /// Runs a config on fresh outputs and compares them with a reference, before the config is
+    /// timed. Without this callback, answers say that they are unchecked.
     pub check: Option<
         unsafe extern "C" fn(
             user_data: *mut c_void,
@@ -67,13 +68,13 @@ pub struct finddb_solver {
             config: *const finddb_config,
         ) -> i32,
     >,
-    /// Not 0: each shape needs its own compilation, so the dynamic modes leave it out.
+    /// Set this if each shape needs its own compilation. The dynamic modes then skip the solver.
     pub is_specialised: u32,
-    /// Not 0: runs may differ in their bits.
+    /// Set this if two runs on the same input may give different bits.
     pub is_nondeterministic: u32,
 }
 
-/// An empty set.
+/// Creates an empty set.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_solvers_create(out: *mut *mut finddb_solvers) -> finddb_status {
     // SAFETY: the caller's pointers are as the header asks.
@@ -116,8 +117,8 @@ fn add(set: &mut finddb_solvers, more: Solvers<'static>) -> finddb::Result<()> {
 unsafe fn solver_of(described: finddb_solver) -> finddb::Result<Solver<'static>> {
     // SAFETY: the caller's pointers are as the header asks.
     let (name, version, space) = unsafe {
-        let version = (!described.version.is_null()).then(|| text(described.version, "version"));
-        (text(described.name, "name")?, version.transpose()?, described.space.as_ref())
+        let version = optional_text(described.version, "version");
+        (text(described.name, "name")?, version?, described.space.as_ref())
     };
     if name.is_empty() {
         return Err(invalid("a solver has an empty name"));

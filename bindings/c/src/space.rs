@@ -11,10 +11,11 @@ use crate::status::{finddb_status, guard};
 /// Parameters with their values. The default config takes the first value of each.
 pub struct finddb_space(pub(crate) Space);
 
-/// One value for each parameter. It is lent by an answer, or to a callback.
+/// One value for each parameter. An answer owns its config, and a callback's config lasts only
+/// for that call.
 pub struct finddb_config {
     config: Config,
-    /// The whole, and then each value.
+    /// The text of the whole config, followed by the text of each value.
     texts: OnceLock<Vec<CString>>,
 }
 
@@ -64,7 +65,7 @@ pub unsafe extern "C" fn finddb_space_add_words(
     })
 }
 
-/// Keeps the configs for which a Python expression over the parameters so far is true.
+/// Keeps the configs for which a Python expression over the parameters added so far is true.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_space_restrict(
     space: Option<&mut finddb_space>,
@@ -83,11 +84,11 @@ fn edit(
     space: Option<&mut finddb_space>,
     how: impl FnOnce(Space) -> Result<Space>,
 ) -> finddb_status {
-    let sound = |space: Space| space.default_config().map(|_| space);
-    guard(|| change(&mut given(space, "space")?.0, |it| sound(how(it)?)))
+    let validated = |space: Space| space.default_config().map(|_| space);
+    guard(|| change(&mut given(space, "space")?.0, |it| validated(how(it)?)))
 }
 
-/// Such as "TILE=64,UNROLL=2", or "" for NULL.
+/// Returns the config as text, such as "TILE=64,UNROLL=2", or "" for NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_config_text(config: Option<&finddb_config>) -> *const c_char {
     config.map_or(c"".as_ptr(), |config| config.text(0))
@@ -103,7 +104,7 @@ pub unsafe extern "C" fn finddb_config_int(
     unsafe { give(out, || given(config, "config")?.config.int(text(name, "name")?)) }
 }
 
-/// Any parameter's value as text.
+/// Gives any parameter's value as text.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_config_word(
     config: Option<&finddb_config>,

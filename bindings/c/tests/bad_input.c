@@ -1,8 +1,8 @@
-// Every pointer of every function is NULL once, and every text is invalid UTF-8 once.
+// Every pointer of every look-up function is NULL once, and every text is invalid UTF-8 once.
 #include "expect.h"
 
 #define IS_NULL(call, name) INVALID(call, "`" name "` is null")
-// `call` takes its text from `t`.
+// The expression `call` must use the variable `t` as its text argument.
 #define BAD_TEXT(call, name)                                                                       \
     do {                                                                                           \
         const char *t = NULL;                                                                      \
@@ -185,7 +185,7 @@ static void destroy_all(void) {
 }
 
 int main(void) {
-    destroy_all(); // They are all NULL.
+    destroy_all(); // Every handle is NULL here.
     finddb_on_warning(NULL, NULL);
     EXPECT(finddb_fail(FINDDB_FAILED, NULL) == FINDDB_FAILED);
     EXPECT(finddb_fail(FINDDB_FAILED, "\xff") == FINDDB_FAILED);

@@ -1,11 +1,11 @@
-// What a host sees of callbacks, recorded times, built-in winners and growing structs.
+// Tests callbacks, recorded times, built-in winners and struct versioning, as a host sees them.
 #include "expect.h"
 
 static finddb_db *db;
 static finddb_solvers *solvers;
 static finddb_request request = {.struct_size = sizeof request};
 
-// What the next callback for SIZE=1 returns. That config would win.
+// The callback returns this outcome for SIZE=1, the config that would otherwise win.
 static int outcome_of_smallest;
 
 static int time_is_size(void *data, const finddb_problem *problem, const finddb_config *config,

@@ -40,7 +40,7 @@ static finddb_problem *problem_in(int copy, int64_t n) {
     return problem;
 }
 
-// It closes the store again and again, which must not drop the other copy's locks.
+// This thread closes the store again and again, which must not drop the other copy's locks.
 static void *write_share(void *which) {
     int copy = *(int *)which;
     for (int round = 0; round < ROUNDS; round++) {

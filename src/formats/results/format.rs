@@ -92,3 +92,15 @@ impl Format {
         row.note.as_deref()?.strip_prefix(self.name())?.strip_prefix(": ")
     }
 }
+
+impl std::str::FromStr for Format {
+    type Err = crate::Error;
+
+    /// Reads a format's [name](Self::name).
+    fn from_str(name: &str) -> Result<Self> {
+        Self::ALL.iter().copied().find(|format| format.name() == name).ok_or_else(|| {
+            let names = itertools::join(Self::ALL.iter().map(|format| format.name()), ", ");
+            crate::error::invalid!("unknown format `{name}`: the formats are {names}")
+        })
+    }
+}
