@@ -1,9 +1,19 @@
 """Finds the fastest correct config of a function or a kernel, and remembers it."""
 
+from . import admin
 from ._autotune import Tuned, autotune
 from ._db import Answer, FindDb, Row, settings
 from ._kernel import tune_kernel
-from ._native import Error, NoAnswerError, __version__
+from ._native import (
+    Error,
+    NoAnswerError,
+    StoreBusyError,
+    StoreDamagedError,
+    StoreError,
+    StoreFullError,
+    StoreNewerFormatError,
+    __version__,
+)
 
 __all__ = [
     "Answer",
@@ -11,8 +21,14 @@ __all__ = [
     "FindDb",
     "NoAnswerError",
     "Row",
+    "StoreBusyError",
+    "StoreDamagedError",
+    "StoreError",
+    "StoreFullError",
+    "StoreNewerFormatError",
     "Tuned",
     "__version__",
+    "admin",
     "autotune",
     "settings",
     "tune_kernel",

@@ -1,7 +1,7 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, final
 
-from ._db import Row
+from ._db import Path, Row
 
 _Scalar: TypeAlias = bool | int | float | str
 
@@ -9,6 +9,11 @@ __version__: str
 
 class Error(Exception): ...
 class NoAnswerError(Error): ...
+class StoreError(Error): ...
+class StoreBusyError(StoreError): ...
+class StoreFullError(StoreError): ...
+class StoreDamagedError(StoreError): ...
+class StoreNewerFormatError(StoreError): ...
 class CandidateError(Exception): ...
 
 @final
@@ -40,6 +45,28 @@ class Handle:
     def flush(self) -> None: ...
     def sync(self) -> None: ...
     def rows(self) -> list[Row]: ...
+
+_Call: TypeAlias = tuple[str, int, int | None]
+_Outcome: TypeAlias = tuple[str, str | None, dict[str, Any] | None, str | None]
+
+@final
+class Store:
+    def __new__(
+        cls,
+        store: str | None,
+        system_stores: Sequence[str],
+        options: Sequence[tuple[str, str]],
+    ) -> Store: ...
+    def call(self, command: str, options: Mapping[str, object]) -> str: ...
+    def tune(
+        self,
+        inputs: Sequence[Path],
+        calls: Sequence[_Call],
+        functions: Sequence[str],
+        budget: float | None,
+    ) -> tuple[list[_Outcome], list[_Call]]: ...
+    @staticmethod
+    def split_key(key: str) -> tuple[str, dict[str, _Scalar]]: ...
 
 @final
 class Lookup:

@@ -1,6 +1,6 @@
-//! The library's plain values, to and from Python's.
+//! Converts the library's plain values and errors to and from Python's.
 
-use finddb::{Answer, Config, Random, Start, Strategy, Value};
+use finddb::{Answer, Config, Random, Start, StoreErrorKind, Strategy, Value};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -12,11 +12,18 @@ pub fn raised(error: finddb::Error) -> PyErr {
     match error {
         finddb::Error::Invalid(message) => PyValueError::new_err(message),
         finddb::Error::NoAnswer { .. } => crate::NoAnswerError::new_err(error.to_string()),
+        finddb::Error::Store { kind, .. } => match kind {
+            StoreErrorKind::Busy => crate::StoreBusyError::new_err(error.to_string()),
+            StoreErrorKind::Full => crate::StoreFullError::new_err(error.to_string()),
+            StoreErrorKind::Damaged => crate::StoreDamagedError::new_err(error.to_string()),
+            StoreErrorKind::NewerFormat => crate::StoreNewerFormatError::new_err(error.to_string()),
+            _ => crate::StoreError::new_err(error.to_string()),
+        },
         _ => crate::Error::new_err(error.to_string()),
     }
 }
 
-/// The variants are tried in order, and a `bool` is also an `int`.
+/// PyO3 tries the variants in order. `Bool` comes first, since a Python `bool` is also an `int`.
 #[derive(FromPyObject)]
 pub enum Scalar {
     Bool(bool),
@@ -50,7 +57,7 @@ pub fn config_dict<'py>(py: Python<'py>, config: &Config) -> PyResult<Bound<'py,
     Ok(dict)
 }
 
-/// The fields of the package's `Answer`.
+/// Returns the fields of the package's `Answer`.
 pub fn answer_dict<'py>(py: Python<'py>, answer: &Answer) -> PyResult<Bound<'py, PyDict>> {
     let dict = PyDict::new(py);
     dict.set_item("config", config_dict(py, answer.config())?)?;
@@ -107,7 +114,7 @@ impl Space {
         Ok(Self(space))
     }
 
-    /// The default config and then others at random, `count` at most.
+    /// Returns up to `count` configs: the default one, and then others drawn at random.
     fn some<'py>(&self, py: Python<'py>, count: usize) -> PyResult<Vec<Bound<'py, PyDict>>> {
         let draw = || {
             let mut configs = vec![self.0.default_config()?];

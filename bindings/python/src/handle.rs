@@ -37,15 +37,11 @@ impl Handle {
         system_stores: Vec<PathBuf>,
         options: Vec<(String, String)>,
     ) -> PyResult<Self> {
-        let mut builder = configured(options)?.solvers(Solvers::new());
-        if let Some(path) = store {
-            builder = builder.store(path);
-        }
-        let builder = system_stores.into_iter().fold(builder, Builder::system_store);
+        let builder = builder_of(store, system_stores, options)?.solvers(Solvers::new());
         detached(py, || builder.open())?.map(Self).map_err(raised)
     }
 
-    /// Raises for options that a handle would refuse, and opens nothing.
+    /// Raises an error if a handle would refuse these options. It opens no store or device.
     #[staticmethod]
     fn validate(options: Vec<(String, String)>) -> PyResult<()> {
         configured(options).map(drop)
@@ -64,6 +60,15 @@ impl Handle {
         detached(py, || self.0.each_row(|row| rows.push(row.into())))?.map_err(raised)?;
         Ok(rows)
     }
+}
+
+pub fn builder_of(
+    store: Option<PathBuf>,
+    system_stores: Vec<PathBuf>,
+    options: Vec<(String, String)>,
+) -> PyResult<Builder> {
+    let builder = store.into_iter().fold(configured(options)?, Builder::store);
+    Ok(system_stores.into_iter().fold(builder, Builder::system_store))
 }
 
 fn configured(options: Vec<(String, String)>) -> PyResult<Builder> {

@@ -1,5 +1,6 @@
-//! `finddb._native`: what the Python package needs of the library. Users never import it.
+//! `finddb._native` gives the Python package what it needs of the library. Users never import it.
 
+mod admin;
 mod convert;
 mod handle;
 mod kernel;
@@ -17,18 +18,28 @@ use pyo3::prelude::*;
 
 create_exception!(finddb, Error, PyException, "A device or a store failed, or nothing can answer.");
 create_exception!(finddb, NoAnswerError, Error, "No config can serve the call.");
+create_exception!(finddb, StoreError, Error, "A store could not be opened, read or written.");
+create_exception!(finddb, StoreBusyError, StoreError, "Another writer held the lock for too long.");
+create_exception!(finddb, StoreFullError, StoreError, "The disk or a quota is full.");
+create_exception!(finddb, StoreDamagedError, StoreError, "The store's file is damaged.");
+create_exception!(
+    finddb,
+    StoreNewerFormatError,
+    StoreError,
+    "A newer finddb has written the store."
+);
 create_exception!(finddb, CandidateError, PyException, "Carries a config's failure to the store.");
 
 /// Runs the `finddb` command, and returns its exit status.
 #[pyfunction]
 fn main(py: Python<'_>, script: PathBuf, arguments: Vec<OsString>) -> u8 {
     let status = py.detach(|| finddb::cli::main_as(script, arguments));
-    // Rust flushes only at the end of a `main` of its own.
+    // Rust flushes stdout when its own `main` returns, which never happens inside Python.
     _ = std::io::stdout().flush();
     (0..=u8::MAX).find(|&number| ExitCode::from(number) == status).unwrap_or(2)
 }
 
-/// The default `(atol, rtol)` for a reference, which is given as the bytes of its doubles.
+/// Returns the default `(atol, rtol)` for a reference, which is given as the bytes of its doubles.
 #[pyfunction]
 fn default_tolerance(epsilon: f64, reference: &[u8]) -> (f64, f64) {
     let values: Vec<_> = reference.as_chunks().0.iter().copied().map(f64::from_ne_bytes).collect();
@@ -42,7 +53,13 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("Error", py.get_type::<Error>())?;
     module.add("NoAnswerError", py.get_type::<NoAnswerError>())?;
+    module.add("StoreError", py.get_type::<StoreError>())?;
+    module.add("StoreBusyError", py.get_type::<StoreBusyError>())?;
+    module.add("StoreFullError", py.get_type::<StoreFullError>())?;
+    module.add("StoreDamagedError", py.get_type::<StoreDamagedError>())?;
+    module.add("StoreNewerFormatError", py.get_type::<StoreNewerFormatError>())?;
     module.add("CandidateError", py.get_type::<CandidateError>())?;
+    module.add_class::<admin::Store>()?;
     module.add_class::<convert::Settings>()?;
     module.add_class::<convert::Space>()?;
     module.add_class::<handle::Handle>()?;

@@ -1,6 +1,6 @@
 //! Hands the library's warnings to Python's `logging`.
 //!
-//! They wait in a queue until the call is over: the library may warn while it holds a lock, and
+//! Warnings wait in a queue until the call ends. The library may warn while it holds a lock, and
 //! taking the GIL then could deadlock.
 
 use std::sync::{Mutex, PoisonError};
@@ -23,9 +23,9 @@ impl log::Log for Queue {
     fn flush(&self) {}
 }
 
-/// Runs library code with the GIL released, and then logs what it warned of.
+/// Runs library code with the GIL released, and then logs the warnings that it raised.
 pub fn detached<T: Send>(py: Python<'_>, body: impl FnOnce() -> T + Send) -> PyResult<T> {
-    // Not on import, since the command has a logger of its own.
+    // The logger is not installed on import, since the `finddb` command installs its own.
     if log::set_logger(&QUEUE).is_ok() {
         log::set_max_level(log::LevelFilter::Warn);
     }
