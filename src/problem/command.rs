@@ -25,7 +25,7 @@ const OTHER_OPERATIONS: &str = "activ adam addlayernorm ampadam argmax bnorm cat
     rnn rope softmarginloss softmax sum t5layernorm tensorop transformersadamw";
 
 /// Each flag's long name, short name and default. The layouts' default depends on the rank.
-const FLAGS: [(&str, &str, &str); 50] = [
+const FLAGS: [(&str, &str, &str); 56] = [
     ("batchsize", "n", "100"),
     ("in_channels", "c", "3"),
     ("out_channels", "k", "32"),
@@ -60,6 +60,7 @@ const FLAGS: [(&str, &str, &str); 50] = [
     ("out_cast_type", "T", "-1"),
     ("tensor_vect", "Z", "0"),
     ("vector_length", "L", "1"),
+    ("math_type", "M", "-1"),
     // The remaining flags control the driver and do not change the problem.
     ("search", "s", ""),
     ("solution", "S", ""),
@@ -77,6 +78,12 @@ const FLAGS: [(&str, &str, &str); 50] = [
     ("in_bias", "a", ""),
     ("dout_data", "D", ""),
     ("verification_cache", "C", ""),
+    ("init_output_nan", "N", ""),
+    ("tuning_policy", "&", ""),
+    ("gpubuffer_check", "~", ""),
+    // Versions of the driver differ in this flag's short name.
+    ("use_hip_graph", "Q", ""),
+    ("use_hip_graph", "J", ""),
 ];
 
 /// A driver command found in a line of text. It has not been validated yet.
@@ -140,6 +147,8 @@ impl<'a> Command<'a> {
             tensor.layout = flags.layout(tensor_flags[at].0)?;
             tensor.cast = flags.cast(tensor_flags[at].1)?;
         }
+        conv.descriptor.tf32 = flags.allows_tf32()?;
+        conv.unify_layouts();
         flags
             .directions()?
             .map(|direction| conv.clone().with_direction(direction).try_into())
@@ -148,7 +157,8 @@ impl<'a> Command<'a> {
 }
 
 fn is_program(word: &str) -> bool {
-    let word = word.trim_end_matches(['"', '\'']);
+    // Old versions of the driver echo their command as `MIOpenDriver: conv ...`.
+    let word = word.trim_end_matches(['"', '\'', ':']);
     let word = word.strip_suffix(".exe").unwrap_or(word);
     let name = word.len().checked_sub(PROGRAM.len()).and_then(|start| word.get(start..));
     name.is_some_and(|name| name.eq_ignore_ascii_case(PROGRAM))
@@ -297,6 +307,13 @@ impl<'a> Flags<'a> {
         let types = [DataType::F32, DataType::F16, DataType::Bf16, DataType::F8, DataType::Bf8];
         let cast = types.into_iter().find(|cast| cast.name().eq_ignore_ascii_case(name));
         cast.map(Some).ok_or_else(|| invalid!("unknown cast type `{}`", excerpt(name)))
+    }
+
+    /// Without `--math_type` the driver's environment decides, and TF32 is taken to be off.
+    fn allows_tf32(&self) -> Result<bool> {
+        let math_type: i32 = self.number("math_type")?;
+        require!(matches!(math_type, -1..=1), "--math_type is {math_type}, not -1, 0 or 1");
+        Ok(math_type == 0)
     }
 
     fn directions(&self) -> Result<impl Iterator<Item = Direction>> {

@@ -172,6 +172,34 @@ impl Conv {
         if self.swapped { [y, w, x] } else { [x, w, y] }
     }
 
+    /// Gives all three tensors one layout if the memory of each also fits it, as that of a 1x1
+    /// filter fits both NCHW and NHWC. MIOpen does this before it makes a problem's key.
+    pub(super) fn unify_layouts(&mut self) {
+        if self.tensors.iter().all(|tensor| tensor.layout == self.tensors[0].layout) {
+            return;
+        }
+        let is_3d = self.descriptor.spatial_dims() == 3;
+        let fits = |tensor: &ConvTensor, slowest_first: [usize; 5], is_strict: bool| {
+            let counts =
+                |&axis: &usize| (is_3d || axis != 2) && (is_strict || tensor.shape[axis] > 1);
+            let axes = slowest_first.into_iter().filter(counts);
+            tensor.strides().is_some_and(|strides| axes.map(|axis| strides[axis]).rev().is_sorted())
+        };
+        let orders = [
+            (Layout::Nchw, [0, 1, 2, 3, 4]),
+            (Layout::Nhwc, [0, 2, 3, 4, 1]),
+            (Layout::Chwn, [1, 2, 3, 4, 0]),
+        ];
+        // MIOpen first compares every stride, and then only those of axes longer than 1.
+        let common = [true, false].into_iter().find_map(|is_strict| {
+            let mut orders = orders.iter().take(if is_3d { 2 } else { 3 });
+            orders.find(|(_, order)| self.tensors.iter().all(|it| fits(it, *order, is_strict)))
+        });
+        if let Some(&(layout, _)) = common {
+            self.tensors.iter_mut().for_each(|tensor| tensor.layout = layout);
+        }
+    }
+
     /// The tensors `x`, `w` and `y`.
     pub fn tensors(&self) -> &[ConvTensor; 3] {
         &self.tensors

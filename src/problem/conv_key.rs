@@ -116,7 +116,7 @@ pub(super) fn parse(key: &str) -> Result<Conv> {
     for suffix in parts {
         let cast = CAST_SUFFIXES.iter().position(|known| suffix.starts_with(known));
         match (suffix, cast, suffix.strip_prefix('g')) {
-            ("tf32", ..) => descriptor.tf32 = true,
+            ("tf32" | "cxtf32", ..) => descriptor.tf32 = true,
             (_, Some(tensor), _) => set_once(&mut casts[tensor], suffix[2..].parse()?, suffix)?,
             (_, _, Some(count)) => {
                 set_once(&mut groups, parse_number("group count", count)?, suffix)?

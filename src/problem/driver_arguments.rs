@@ -1,15 +1,25 @@
 //! Writes a problem as MIOpenDriver's arguments.
 
 use super::command::OPERATIONS;
-use super::{Conv, Direction, Layout, Problem};
+use super::{Conv, DataType, Direction, Layout, Problem};
 use crate::error::{Result, invalid};
 
 impl Problem {
+    /// Returns the problem under whose key MIOpen files this one. It differs only in the layout of
+    /// a tensor that fits several.
+    pub(crate) fn as_miopen_files_it(&self) -> Self {
+        let unified = self.as_conv().cloned().and_then(|mut conv| {
+            conv.unify_layouts();
+            conv.try_into().ok()
+        });
+        unified.unwrap_or_else(|| self.clone())
+    }
+
     /// The words after `MIOpenDriver` that make it run this problem and no other.
     pub(crate) fn driver_arguments(&self) -> Result<Vec<String>> {
         let means_this = |line: &String| {
             let read = Self::from_command(&format!("MIOpenDriver {line}"));
-            read.is_ok_and(|it| it.iter().map(Self::key).eq([self.key()]))
+            read.is_ok_and(|it| it == [self.as_miopen_files_it()])
         };
         let line = self.as_conv().and_then(write).filter(means_this);
         let line = line.ok_or_else(|| invalid!("no MIOpenDriver command runs exactly this"))?;
@@ -55,6 +65,9 @@ fn write(conv: &Conv) -> Option<String> {
         let cast = tensor.cast.map(|it| it.name().to_ascii_lowercase());
         line.extend(cast.map(|it| format!(" --{cast_name}_cast_type {it}")));
     }
+    if conv.descriptor().tf32 && x.data_type == DataType::F32 {
+        line += " --math_type 0";
+    }
     Some(line)
 }
 
@@ -69,6 +82,7 @@ mod tests {
             "convfp16 -c 8 -g 4 -I NHWC -f NHWC -O NHWC -U fp8 -R bf8",
             "convbfp16 -_ 3 -! 6 -@ 2 -# 2 -I NDHWC -f NDHWC -O NDHWC",
             "convint8 -F 1",
+            "conv -M 0",
             "conv -m trans -u 2 -v 2 -Y 1",
         ] {
             for problem in Problem::from_command(&format!("MIOpenDriver {flags}")).unwrap() {

@@ -19,7 +19,7 @@ const SPELLINGS: [(DataType, &str); 17] = [
     (DataType::Bf8Fnuz, "b8n bf8fnuzr bfloat8fnuz float8e5m2fnuz"),
     (DataType::F6, "f6 f6r float6"),
     (DataType::Bf6, "b6 bf6r bfloat6"),
-    (DataType::F4, "f4 f4r float4"),
+    (DataType::F4, "f4 f4r float4 float4e2m1fnx2"),
     (DataType::E8, "e8r float8e8m0fnu"),
     (DataType::Complex32, "c f32c complexfloat complex64"),
     (DataType::Complex64, "z f64c complexdouble complex128"),

@@ -44,6 +44,11 @@ fn flags_shape_the_key() {
         ("-z valid -p 4", "3-32-32-3x3-32-30-30-2-0x0-1x1-1x1-0-NCHW-FP32-F"),
         ("-z same -W 33 -u 2 -v 2", "3-32-33-3x3-32-15-17-2-0x1-2x2-1x1-0-NCHW-FP32-F"),
         ("-z same -l 2 -p 5", "3-32-32-3x3-32-38-30-2-5x0-1x1-2x1-0-NCHW-FP32-F"),
+        ("-M 0", "3-32-32-3x3-32-30-30-2-0x0-1x1-1x1-0-NCHW-FP32-F_tf32"),
+        ("-M 1 -N 1 -& 4 --use_hip_graph 1", "3-32-32-3x3-32-30-30-2-0x0-1x1-1x1-0-NCHW-FP32-F"),
+        ("-I NHWC -O NHWC -y 1 -x 1", "3-32-32-1x1-32-32-32-2-0x0-1x1-1x1-0-NHWC-NHWC-NHWC-FP32-F"),
+        ("-I NHWC -O NHWC", "3-32-32-3x3-32-30-30-2-0x0-1x1-1x1-0-NHWC-NCHW-NHWC-FP32-F"),
+        ("-I NHWC -c 1", "1-32-32-3x3-32-30-30-2-0x0-1x1-1x1-0-NCHW-FP32-F"),
         ("-U fp8 -T bf8", "3-32-32-3x3-32-30-30-2-0x0-1x1-1x1-0-NCHW-FP32-F_ciFP8_coBF8"),
         ("-Z 1 -L 4 -f CHWN", "3-32-32-3x3-32-30-30-2-0x0-1x1-1x1-0-NCHWc-CHWNc-NCHWc-FP32-F"),
     ] {
@@ -102,6 +107,7 @@ fn a_bad_command_names_its_cause() {
         ("-c 6 -g 3 -m trans", "3 groups do not divide the 32 output channels"),
         ("-m fft", "unknown mode `fft`"),
         ("-z full", "unknown pad mode `full`"),
+        ("-M 2", "--math_type is 2"),
         ("-F 8", "--forw is 8"),
         ("-_ 1", "--spatial_dim is 1"),
         ("-I NDHWC", "unknown 2D layout `NDHWC`"),
@@ -172,6 +178,7 @@ fn tf32_is_keyed_for_fp32_and_determinism_never() {
     let problem = Problem::try_from(conv.clone()).unwrap();
     assert_eq!(problem.key(), "2-8-8-3x3-2-4-2-1-1x0-2x1-1x3-0-NCHW-FP32-F_g2_tf32");
     assert!(problem.wants_determinism());
+    assert_eq!(problem.key().replace("_tf32", "_cxTF32").parse().as_ref(), Ok(&problem));
     assert_eq!(problem.key().parse(), Ok(problem));
     assert!(Problem::try_from(conv.with_data_type(DataType::F16)).unwrap().key().ends_with("F_g2"));
 }
@@ -215,8 +222,8 @@ fn real_commands_give_the_keys_that_miopen_recorded() {
     }
     let lists = std::fs::read_dir(miopen_data().join("commands")).unwrap();
     let lists = lists.map(|entry| std::fs::File::open(entry.unwrap().path()).unwrap());
-    let counts =
-        lists.map(|list| crate::formats::workload::problem_list::read("list", list).unwrap().len());
+    let read = |list| crate::formats::workload::read("list", list, &Default::default());
+    let counts = lists.map(|list| read(list).unwrap().calls.len());
     assert_eq!(counts.sum::<usize>(), 1021);
 }
 

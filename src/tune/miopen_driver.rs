@@ -124,7 +124,7 @@ impl<'g> Driver<'g> {
         let settings = Settings::new().enforcement(false).mode(FindMode::Hybrid);
         let builder = self.builder.clone().device(DeviceChoice::Recorded(target.device_name()));
         let builder = builder.solvers(Solvers::new()).settings(settings.or(gpu.db.settings()));
-        builder.open()?.find(problem)
+        builder.open()?.find(&problem.as_miopen_files_it())
     }
 }
 

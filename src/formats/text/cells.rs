@@ -47,7 +47,9 @@ pub(crate) fn split(line: &str, separator: char) -> Option<Vec<String>> {
         reader.seek_raw(SeekFrom::Start(0), csv::Position::new()).ok()?;
         reader.records().next()?.ok()
     })?;
-    let is_quoted = |cell: &str| line.contains(&format!("\"{}\"", cell.replace('"', "\"\"")));
+    let has_quotes = line.contains('"');
+    let is_quoted =
+        |cell: &str| has_quotes && line.contains(&format!("\"{}\"", cell.replace('"', "\"\"")));
     let trimmed = |cell: &str| {
         if cell != cell.trim() && is_quoted(cell) { cell } else { cell.trim() }.to_owned()
     };

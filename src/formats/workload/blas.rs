@@ -4,42 +4,23 @@
 
 use std::str::FromStr;
 
+use super::Call;
+use super::field_names::{is_among, is_describing, is_known, plain_name};
 use crate::error::{Result, invalid, require};
 use crate::gemm::factory::values::activation;
-use crate::gemm::{Along, Bias, BlockScale, Operand, Scale, Storage};
+use crate::gemm::{Along, Bias, BlockScale, Operand, Scale, Storage, StreamK};
 use crate::problem::{excerpt, is_tf32};
 use crate::units::parse_switch;
 use crate::{DataType, Gemm, Problem};
 
-/// Each field's usual name, and its other names. All are in lower case, with no dashes or
-/// underscores.
-const SYNONYMS: [(&str, &str); 15] = [
-    ("m", "sizem"),
-    ("n", "sizen"),
-    ("k", "sizek"),
-    ("transa", "transposea"),
-    ("transb", "transposeb"),
-    ("batchcount", "batch"),
-    ("function", "f rocblasfunction"),
-    ("precision", "r inputtype"),
-    ("atype", "typea"),
-    ("btype", "typeb"),
-    ("ctype", "typec"),
-    ("dtype", "typed outputtype"),
-    ("computetype", "comp"),
-    ("callcount", "count calls"),
-    ("activationtype", "activation"),
+/// hipBLASLt's block scale modes, each with its block's size and its scales' type.
+const BLOCK_SCALES: [(&str, u32, DataType); 5] = [
+    ("3", 32, DataType::E8),
+    ("4", 16, DataType::E8),
+    ("5", 32, DataType::F8),
+    ("6", 16, DataType::F8),
+    ("1001", 32, DataType::E8),
 ];
-const DESCRIBING: &str = "alpha beta alphai betai lda ldb ldc ldd lde stridea strideb stridec \
-    strided stridee anystride batchmode scaletype biastype auxtype biasvector biassource biasstride \
-    scalea scaleb scalec scaled scalealphavector amaxd usee gradient cequald groupedgemm swizzlea \
-    swizzleb computeinputtypea computeinputtypeb mathmode atomicsmode atomicsnotallowed epi";
-/// Fields that say how the GEMM was run, and with what outcome.
-const ABOUT_RUNNING: &str = "apimethod algomethod algo solutionindex soulutionindex solutionname \
-    kernelname requestedsolution i iters j colditers rotating rotatingbuffer flush usegputimer \
-    printkernelinfo workspace initialization splitk wgm flags v verify device atomicsallowed api \
-    normcheck unitcheck timing skipslowsolutionratio hipblasltgflops hipblasltgb/s us gcnarchname \
-    cus devcap wsmin wsmax algoid aidx scalemode";
 
 /// The tool whose defaults fill in missing fields.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,20 +35,6 @@ pub(crate) enum Dialect {
 pub(crate) struct Fields<'a> {
     /// The plain name, the name as written, and the value.
     all: Vec<(String, &'a str, &'a str)>,
-}
-
-pub(crate) fn plain_name(name: &str) -> String {
-    let plain = name.trim().replace(['-', '_', ' '], "").to_ascii_lowercase();
-    let known = SYNONYMS.iter().find(|(_, others)| is_among(&plain, others));
-    known.map_or(plain, |(name, _)| (*name).to_owned())
-}
-
-pub(crate) fn is_among(name: &str, list: &str) -> bool {
-    list.split(' ').any(|known| known == name)
-}
-
-fn is_describing(name: &str) -> bool {
-    SYNONYMS.iter().any(|it| it.0 == name) || is_among(name, DESCRIBING)
 }
 
 /// What a rocBLAS function's name says.
@@ -92,12 +59,33 @@ impl<'a> Fields<'a> {
         self
     }
 
+    /// Adds a table's cell under the plain name `field`. Two columns for one field must agree.
+    pub fn add_column(&mut self, field: &str, written: &'a str, value: &'a str) -> Result<()> {
+        let differs =
+            |it: &&(String, &str, &str)| it.0 == field && !it.2.eq_ignore_ascii_case(value);
+        if let Some((_, other, _)) = self.all.iter().find(differs).filter(|_| is_describing(field))
+        {
+            let [other, written] = [other, written].map(excerpt);
+            return Err(invalid!("the columns `{other}` and `{written}` disagree"));
+        }
+        self.all.push((field.to_owned(), written, value));
+        Ok(())
+    }
+
+    /// Removes a field, and returns its value.
+    pub fn take(&mut self, name: &str) -> Option<&'a str> {
+        let value = self.get(name);
+        self.all.retain(|it| it.0 != name);
+        value
+    }
+
     fn values(&self, name: &str) -> impl Iterator<Item = &'a str> {
         self.all.iter().filter(move |it| it.0 == name).map(|it| it.2)
     }
 
     pub fn get(&self, name: &str) -> Option<&'a str> {
-        self.values(name).last().filter(|it| !["", "-", "non-supported type"].contains(it))
+        let unset = ["", "-", "non-supported type", "invalid", "default"];
+        self.values(name).last().filter(|it| !unset.contains(it))
     }
 
     pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
@@ -115,26 +103,45 @@ impl<'a> Fields<'a> {
 
     /// Returns the names of the fields that are switched on and that finddb does not know.
     pub fn unknown(&self) -> impl Iterator<Item = &'a str> {
-        self.on_among(|name| !is_describing(name) && !is_among(name, ABOUT_RUNNING))
+        self.on_among(|name| !is_known(name))
     }
 
-    /// The names of fields that are on and that describe a GEMM, other than these.
+    /// Returns the names of the fields that are on and describe a GEMM, other than those in `read`.
     pub fn describing_besides(&self, read: &str) -> impl Iterator<Item = &'a str> {
         self.on_among(move |name| is_describing(name) && !is_among(name, read))
     }
 
     fn on_among(&self, is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = &'a str> {
-        let is_off = |value: &str| ["", "0", "none", "false"].contains(&&*value.to_lowercase());
+        let is_off = |value: &str| is_among(&value.to_lowercase(), " - 0 none false off");
         self.all.iter().filter(move |it| is_wanted(&it.0) && !is_off(it.2)).map(|it| it.1)
     }
 
-    /// Whether BLAS would return at once.
-    pub fn is_empty(&self) -> bool {
-        ["m", "n", "k", "batchcount"].iter().any(|name| self.get(name) == Some("0"))
+    /// Returns the call that the fields describe. A field that finddb does not know could change
+    /// the problem, so it is an error.
+    pub fn call(&self, dialect: Dialect) -> Result<Call> {
+        self.call_with(dialect, |_| ())
     }
 
-    pub fn is_gemm(&self) -> bool {
-        self.function().is_some()
+    /// Like [`call`](Self::call), but `complete` adds what the fields cannot say.
+    pub fn call_with(&self, dialect: Dialect, complete: impl Fn(&mut Gemm)) -> Result<Call> {
+        let function = self.get("function").unwrap_or_default();
+        require!(self.function().is_some(), "`{}` is no GEMM", excerpt(function));
+        let is_empty = ["m", "n", "k", "batchcount"].iter().any(|it| self.get(it) == Some("0"));
+        require!(!is_empty, "a size is zero");
+        if let Some(name) = self.unknown().next() {
+            let name = excerpt(name);
+            return Err(invalid!(
+                "`{name}` is unknown and could change the GEMM: remove it if not"
+            ));
+        }
+        let problem = if self.is_on("groupedgemm")? {
+            self.problem(dialect)?
+        } else {
+            let mut gemm = self.gemm(dialect)?;
+            complete(&mut gemm);
+            gemm.try_into()?
+        };
+        Ok(Call { count: self.number("callcount")?.unwrap_or(1), ..problem.into() })
     }
 
     fn function(&self) -> Option<Function> {
@@ -161,7 +168,10 @@ impl<'a> Fields<'a> {
         }
         // A group's sizes and strides repeat, once for each member.
         let count = ["m", "n", "k"].map(|name| self.values(name).count()).into_iter().max();
-        let members = (0..count.unwrap_or(0).clamp(1, Problem::MAX_GROUP + 1)).map(|member| {
+        // A table gives the number of members, but only one member's sizes.
+        let (count, stated) = (count.unwrap_or(0), self.number::<usize>("groupedgemm"));
+        require!(stated.ok().flatten() <= Some(count.max(1)), "it lacks some sizes of its group");
+        let members = (0..count.clamp(1, Problem::MAX_GROUP + 1)).map(|member| {
             let mut seen = std::collections::HashMap::new();
             let so_far = self.all.iter().filter(|it| {
                 *seen.entry(&it.0).and_modify(|count| *count += 1).or_insert(0) <= member
@@ -188,6 +198,14 @@ impl<'a> Fields<'a> {
         gemm.pointer_batch = function.has_pointers || self.is_on("batchmode")?;
         gemm.deterministic = self.is_on("atomicsnotallowed")?
             || self.get("atomicsmode").is_some_and(|it| it.ends_with("not_allowed"));
+        gemm.device_arguments = self.is_on("useuserargs")?;
+        let policy = self.get("hybridassignmentpolicy").or(self.get("streamktilescheduling"));
+        gemm.stream_k = match &*policy.unwrap_or("off").to_ascii_lowercase() {
+            "off" | "0" | "default" => StreamK::Static,
+            "on" | "1" | "dynamicworkqueue" => StreamK::Dynamic,
+            "auto" | "2" => StreamK::Auto,
+            other => return Err(invalid!("unknown stream-K policy `{}`", excerpt(other))),
+        };
         self.read_types(&mut gemm, function, dialect)?;
         (gemm.transpose_a, gemm.a.conjugate) = self.operation("transa")?;
         (gemm.transpose_b, gemm.b.conjugate) = self.operation("transb")?;
@@ -204,7 +222,9 @@ impl<'a> Fields<'a> {
     pub fn operation(&self, name: &str) -> Result<(bool, bool)> {
         match &*self.get(name).unwrap_or("N").to_ascii_uppercase() {
             letter @ ("N" | "T" | "C") => Ok((letter != "N", letter == "C")),
-            other => Err(invalid!("{name} is `{}`, not N, T or C", excerpt(other))),
+            other => parse_switch(other)
+                .map(|on| (on, false))
+                .map_err(|_| invalid!("{name} is `{}`, not N, T or C", excerpt(other))),
         }
     }
 
@@ -278,8 +298,17 @@ impl<'a> Fields<'a> {
                 "0" | "none" | "false" => {}
                 "1" | "s" | "true" => *scale = Scale::Scalar,
                 "2" | "v" => *scale = Scale::Vector,
-                "3" => encoding.block_scale = Some(BlockScale::new(32, DataType::E8)),
-                other => return Err(invalid!("{name} is `{}`, not from 0 to 3", excerpt(other))),
+                mode => {
+                    let known = BLOCK_SCALES.iter().find(|it| it.0 == mode);
+                    let &(_, block, data_type) = known.ok_or_else(|| {
+                        invalid!(
+                            "{name} is `{}`, a scale mode that no key expresses",
+                            excerpt(mode)
+                        )
+                    })?;
+                    encoding.block_scale = Some(BlockScale::new(block, data_type));
+                    encoding.block_scale_swizzled = mode == "1001";
+                }
             }
         }
         (epilogue.scale_c, epilogue.scale_d) = (self.is_on("scalec")?, self.is_on("scaled")?);

@@ -1,61 +1,34 @@
-//! Calls that take a line each: the BLAS benchmarks' commands and YAML, and TunableOp's rows.
+//! Calls that take a line each, but are no commands: the BLAS libraries' YAML and TunableOp's rows.
 
+use super::blas::{Dialect, Fields};
+use super::commands::CUT;
 use super::{Call, Workload};
 use crate::error::{Result, invalid, require};
 use crate::formats::results::tunableop;
 use crate::formats::text::cells;
 use crate::formats::text::node::Node;
-use crate::formats::workload::blas::{Dialect, Fields};
 use crate::problem::excerpt;
 
-const TOOLS: [(&str, Dialect); 2] =
-    [("hipblaslt-bench", Dialect::HipBlasLt), ("rocblas-bench", Dialect::RocBlasCommand)];
-
-#[derive(Default)]
-pub(super) struct Reader {
-    /// A command whose last line ended in a backslash.
-    unfinished: Option<(Dialect, String)>,
+/// Returns the call of a line of one of these kinds, or `None` for any other line.
+pub(super) fn read(line: &str, may_be_cut: bool) -> Option<Result<Call>> {
+    let lower = line.to_ascii_lowercase();
+    let first_cell = lower.split(cells::SEPARATORS).next().unwrap_or_default().trim_matches('"');
+    if first_cell.contains("tunableop_")
+        && !first_cell.trim().contains(['=', ' ', '/'])
+        && line.contains(cells::SEPARATORS)
+    {
+        return Some(tunableop_row(line, may_be_cut));
+    }
+    let start = line.find("- {").filter(|&at| names_functions(&[&lower[at..]]))?;
+    Some(map_pairs(&line[start + 3..]).and_then(|pairs| logged(&Fields::new(pairs))))
 }
 
-impl Reader {
-    /// Returns `None` if the line is of no kind that this reader knows. Otherwise, returns whether
-    /// the line shows that the file is a log, in which unrelated lines are allowed.
-    pub fn read(&mut self, line: &str, workload: &mut Workload) -> Result<Option<bool>> {
-        let lower = line.to_ascii_lowercase();
-        let continued =
-            self.unfinished.take().map(|(dialect, start)| (dialect, start + " " + line));
-        if let Some((dialect, flags)) = continued.or_else(|| command(line, &lower)) {
-            match flags.strip_suffix('\\') {
-                Some(start) => self.unfinished = Some((dialect, start.to_owned())),
-                None => add(&Fields::new(flag_pairs(&flags)?), dialect, workload)?,
-            }
-            return Ok(Some(true));
-        }
-        let first_cell =
-            lower.split(cells::SEPARATORS).next().unwrap_or_default().trim_matches('"');
-        if first_cell == "validator" || cells::is_empty_row(line) {
-            return Ok(Some(false));
-        }
-        if first_cell.contains("tunableop_")
-            && !first_cell.contains(['=', ' ', '/'])
-            && line.contains(cells::SEPARATORS)
-        {
-            let cells = cells::split(line, cells::separator_of(line));
-            let cells =
-                cells.filter(|it| it.len() > 1).ok_or_else(|| invalid!("a quote is not closed"))?;
-            workload.calls.push(tunableop::problem(&cells[0], &cells[1])?.into());
-            return Ok(Some(false));
-        }
-        if let Some(start) = line.find("- {").filter(|&at| names_functions(&[&lower[at..]])) {
-            add_logged(&Fields::new(map_pairs(&line[start + 3..])?), workload)?;
-            return Ok(Some(true));
-        }
-        Ok(None)
-    }
-
-    pub fn is_finished(&self) -> bool {
-        self.unfinished.is_none()
-    }
+fn tunableop_row(line: &str, may_be_cut: bool) -> Result<Call> {
+    let cells = cells::split(line, cells::separator_of(line));
+    let cells = cells.filter(|it| it.len() > 1).ok_or_else(|| invalid!("a quote is not closed"))?;
+    let problem = tunableop::problem(&cells[0], &cells[1])?;
+    require!(!may_be_cut || cells.len() > 2 || tunableop::is_whole(&cells[1], &problem), "{CUT}");
+    Ok(problem.into())
 }
 
 pub(super) fn names_functions(lines: &[&str]) -> bool {
@@ -63,47 +36,27 @@ pub(super) fn names_functions(lines: &[&str]) -> bool {
 }
 
 /// Reads a log that a YAML tool has reformatted, so that a call takes several lines.
-pub(super) fn read_document(document: &Node, workload: &mut Workload) -> Result<()> {
-    document.as_list()?.iter().try_for_each(|call| {
-        let pairs = call.entries()?.iter().map(|(name, value)| Ok((&**name, value.text()?)));
+pub(super) fn read_document(name: &str, document: &Node, workload: &mut Workload) -> Result<()> {
+    let call = |node: &Node| {
+        let pairs = node.entries()?.iter().map(|(name, value)| Ok((&**name, value.text()?)));
         let fields = Fields::new(pairs.collect::<Result<Vec<_>>>()?);
-        add_logged(&fields, workload).map_err(|cause| call.error(cause))
-    })
-}
-
-/// The tool's dialect, and all that follows its name.
-fn command(line: &str, lower: &str) -> Option<(Dialect, String)> {
-    TOOLS.into_iter().find_map(|(tool, dialect)| {
-        let rest = &line[lower.rfind(tool)? + tool.len()..];
-        let has_flags =
-            rest.starts_with(char::is_whitespace) && rest.trim().starts_with(['-', '\\']);
-        has_flags.then(|| (dialect, rest.to_owned()))
-    })
-}
-
-fn flag_pairs(flags: &str) -> Result<Vec<(&str, &str)>> {
-    let is_flag = |word: &str| {
-        word.starts_with('-') && word.trim_start_matches('-').starts_with(char::is_alphabetic)
+        logged(&fields).map_err(|cause| node.error(cause))
     };
-    // A comment, pipe or redirection ends the command.
-    let is_ours =
-        |word: &&str| !word.starts_with(['#', '|', '>', '&', ';']) && !word.starts_with("2>");
-    let mut words = flags.split_whitespace().take_while(is_ours).peekable();
-    let mut pairs = Vec::new();
-    while let Some(flag) = words.next() {
-        require!(is_flag(flag), "`{}` is not a flag", excerpt(flag));
-        let pair = flag.split_once('=');
-        let (name, value) =
-            pair.unwrap_or_else(|| (flag, words.next_if(|it| !is_flag(it)).unwrap_or("true")));
-        pairs.push((name, value.trim_matches(['"', '\'', ';'])));
+    let mut calls = super::calls::Calls::default();
+    for node in document.as_list()? {
+        match call(node) {
+            Ok(call) => calls.push(&call).map_err(|cause| node.error(cause))?,
+            Err(error) => workload.skipped.add_located(name, &error),
+        }
     }
-    Ok(pairs)
+    workload.calls = calls.all;
+    Ok(())
 }
 
 /// The libraries write flat maps, whose values hold no commas.
 fn map_pairs(inside: &str) -> Result<Vec<(&str, &str)>> {
-    let (inside, _) =
-        inside.rsplit_once('}').ok_or_else(|| invalid!("the call is cut short: it has no `}}`"))?;
+    let (inside, _) = inside.rsplit_once('}').ok_or_else(|| invalid!("{CUT}: it has no `}}`"))?;
+    require!(!inside.contains(['{', '[']), "it holds a list, a nested map or a second call");
     let items = inside.split(',').filter(|item| !item.trim().is_empty());
     let pairs = items.map(|item| {
         let pair = item
@@ -114,22 +67,12 @@ fn map_pairs(inside: &str) -> Result<Vec<(&str, &str)>> {
     pairs.collect()
 }
 
-fn add_logged(fields: &Fields<'_>, workload: &mut Workload) -> Result<()> {
+fn logged(fields: &Fields<'_>) -> Result<Call> {
     let is_lt = fields.get("function").is_some_and(|it| it.eq_ignore_ascii_case("matmul"));
-    add(fields, if is_lt { Dialect::HipBlasLt } else { Dialect::Recorded }, workload)
-}
-
-pub(super) fn add(fields: &Fields<'_>, dialect: Dialect, workload: &mut Workload) -> Result<()> {
-    if !fields.is_gemm() {
-        let function = excerpt(fields.get("function").unwrap_or_default());
-        workload.remarks.insert(format!("passed over the calls of {function}, which is no GEMM"));
-    } else if fields.is_empty() {
-        workload.remarks.insert("passed over calls with a size of zero".to_owned());
-    } else {
-        let remark = |name| format!("passed over the unknown field `{}`", excerpt(name));
-        workload.remarks.extend(fields.unknown().map(remark));
-        let count = fields.number("callcount")?.unwrap_or(1);
-        workload.calls.push(Call { count, ..fields.problem(dialect)?.into() });
+    // A log always gives the sizes, so the benchmark's default of 128 must not stand in for one.
+    let missing = ["m", "n", "k"].into_iter().find(|size| fields.get(size).is_none());
+    if let Some(size) = missing.filter(|_| is_lt) {
+        return Err(invalid!("the size {size} is missing"));
     }
-    Ok(())
+    fields.call(if is_lt { Dialect::HipBlasLt } else { Dialect::Recorded })
 }

@@ -1,24 +1,32 @@
 //! Files that name problems: lists, logs, tables of shapes and Tensile's configurations.
 
+mod assumed;
 pub(super) mod blas;
+mod calls;
+mod commands;
+pub(super) mod field_names;
 mod log_line;
+#[cfg(test)]
+mod log_tests;
 pub(crate) mod problem_list;
 pub(crate) mod replay_table;
 mod sizes;
-mod table;
+mod skipped;
+pub(super) mod table;
 mod tensile;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::io::Read;
 
+use self::skipped::Skipped;
 use super::text::{self, Lines, cells, yaml};
+use crate::Problem;
 use crate::error::{Result, invalid, require};
 use crate::gemm::ProblemFactory;
 use crate::gemm::factory::options;
 use crate::settings::TimingOptions;
-use crate::{DataType, Problem};
 
 /// How many bytes of a file are searched for a sign of its format.
 const HEAD: usize = 64 << 10;
@@ -54,8 +62,10 @@ pub(crate) struct Workload {
     pub calls: Vec<Call>,
     /// Each way of timing that a factory asked for.
     pub timings: Vec<TimingOptions>,
-    /// What had no effect, or was assumed.
+    /// What had no effect, was assumed or was passed over.
     pub remarks: BTreeSet<String>,
+    /// The lines that gave no call. [`read`] turns them into remarks.
+    pub skipped: Skipped,
     /// Whether the options given to [`read`] were used, and whether their sizes were.
     pub took_options: bool,
     pub took_sizes: bool,
@@ -88,7 +98,9 @@ pub(crate) fn read(name: &str, source: impl Read, options: &ProblemFactory) -> R
     let (mut lines, mut workload) = (Lines::new(name, input), Workload::default());
     let first = head.first().copied().unwrap_or_default();
 
-    if head.iter().any(|line| tensile::is_sign(line)) {
+    if let Some(kind) = unread_kind(&head) {
+        return Err(invalid!("{name}: {kind}"));
+    } else if head.iter().any(|line| tensile::is_sign(line)) {
         tensile::read(name, &yaml::parse(name, lines)?, options, &mut workload)?;
     } else if is_ini(&head) {
         let mut factory = ProblemFactory::new();
@@ -98,30 +110,40 @@ pub(crate) fn read(name: &str, source: impl Read, options: &ProblemFactory) -> R
         let added = workload.add_factory(&factory.overridden_by(options));
         added.map_err(|cause| invalid!("{name}: {cause}"))?;
         workload.took_sizes = true;
-    } else if let Some(titles) = table::titles(&head) {
-        table::read(name, lines, titles, options, &mut workload)?;
     } else if first.starts_with("- ") && !first.ends_with('}') && log_line::names_functions(&head) {
-        log_line::read_document(&yaml::parse(name, lines)?, &mut workload)?;
+        log_line::read_document(name, &yaml::parse(name, lines)?, &mut workload)?;
     } else {
-        let (mut reader, mut counts) = (log_line::Reader::default(), HashMap::new());
-        let problems = problem_list::read_mixed(name, lines, |text, problems| {
-            let is_log = reader.read(text, &mut workload)?;
-            for Call { problem, count, .. } in workload.calls.drain(..) {
-                counts.insert(problems.len(), count);
-                problems.push(problem);
-            }
-            Ok(is_log)
-        })?;
-        require!(reader.is_finished(), "{name}: the last command ends in a backslash");
-        let counted = problems.into_iter().enumerate().map(|(at, problem)| Call {
-            count: counts.get(&at).copied().unwrap_or(1),
-            ..problem.into()
-        });
-        workload.calls = counted.collect();
+        let table = table::Table::new(name, options);
+        let reader = problem_list::Reader::new(table, table::is_bare_row(first), &mut workload);
+        reader.read(name, lines)?;
+        workload.remarks.extend(workload.skipped.remarks());
         return Ok(workload);
     }
+    if let Some((_, error)) = workload.skipped.first(name).filter(|_| workload.calls.is_empty()) {
+        return Err(error);
+    }
     require!(!workload.calls.is_empty(), "{name}: no GEMM found");
+    workload.remarks.extend(workload.skipped.remarks());
     Ok(workload)
+}
+
+/// Names a kind of file that lies beside those that finddb reads, and says what to give it instead.
+fn unread_kind(head: &[&str]) -> Option<&'static str> {
+    let first = head.first()?.trim_start_matches(['-', ' ', '{']);
+    if first.starts_with("MinimumRequiredVersion:") {
+        return Some(
+            "this is a Tensile logic file, which finddb does not read: give it the configuration \
+             that the logic was tuned from",
+        );
+    }
+    let starts_tests = |line: &&str| line.split('#').next().is_some_and(|it| it.trim() == "Tests:");
+    let is_yaml = first.split_once(':').is_some_and(|(key, _)| !key.contains(' '));
+    let has_function = head.iter().any(|line| line.starts_with("function:"));
+    (is_yaml && head.iter().any(starts_tests) && (has_function || first.starts_with("include:")))
+        .then_some(
+            "this is a benchmark suite, which finddb does not read: run it with \
+             HIPBLASLT_LOG_MASK=32 or ROCBLAS_LAYER=2, and give finddb the log",
+        )
 }
 
 fn has_content(line: &str) -> bool {
@@ -140,47 +162,4 @@ fn is_ini(lines: &[&str]) -> bool {
     let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     names.clone().next().flatten().is_some_and(is_name)
         && names.any(|name| name.is_some_and(|it| it.contains('-') && options::named(it).is_some()))
-}
-
-/// The type and transposes of a list of bare sizes. They come from the options, or else from the
-/// words in the file's name.
-struct Assumed {
-    data_type: DataType,
-    transposes: String,
-}
-
-impl Assumed {
-    fn new(name: &str, options: &ProblemFactory) -> Self {
-        let file = name.rsplit('/').next().unwrap_or_default().to_ascii_uppercase();
-        let words: Vec<_> = file.split(|c: char| !c.is_ascii_alphanumeric()).collect();
-        let hinted_type = words.iter().find_map(|word| word.parse().ok());
-        let hinted = words.into_iter().find(|word| ["NN", "NT", "TN", "TT"].contains(word));
-        let given =
-            options.identifier().map(|it| it.transposes.map(|on| if on { "T" } else { "N" }));
-        Self {
-            data_type: options.data_type("type").or(hinted_type).unwrap_or(DataType::F32),
-            transposes: given.map_or(hinted.unwrap_or("NN").to_owned(), |it| it.concat()),
-        }
-    }
-
-    fn remark_on_type(&self, options: &ProblemFactory, workload: &mut Workload) {
-        if options.data_type("type").is_some() {
-            workload.took_options = true;
-        } else {
-            workload
-                .remarks
-                .insert(format!("it names no type: taking {}; see --type", self.data_type));
-        }
-    }
-
-    fn remark_on_transposes(&self, options: &ProblemFactory, workload: &mut Workload) {
-        if options.identifier().is_some() {
-            workload.took_options = true;
-        } else {
-            let taken = &self.transposes;
-            let remark =
-                format!("it names no transposes: taking {taken}; see --problem-identifier");
-            workload.remarks.insert(remark);
-        }
-    }
 }

@@ -1,81 +1,288 @@
-//! Lists of problems: keys and driver commands, one a line, or a log that holds commands.
+//! Reads lists, logs and tables line by line. One file may mix keys, commands and rows.
+//!
+//! A mistake in a hand-written list of keys and driver commands is an error. In any other file it
+//! costs its line, which is counted. Any line may show which kind the file is, so that is decided
+//! at the end.
 
-use std::collections::BTreeSet;
+use std::rc::Rc;
 
-use itertools::join;
+use foldhash::HashMap;
 
-use crate::error::{Result, require};
-use crate::formats::text::Lines;
-use crate::problem::command::Command;
+use super::calls::Calls;
+use super::commands::{self, Tool, UsualFlags};
+use super::table::{self, Table};
+use super::{Call, Workload, has_content, log_line};
+use crate::Problem;
+use crate::error::{Result, invalid, require};
+use crate::formats::text::{Lines, MAX_LINE, cells};
 use crate::problem::excerpt;
 use crate::space::is_identifier;
-use crate::{Error, Problem};
 
 /// The line by which a list says that it is empty on purpose.
 pub(crate) const EMPTY_LIST: &str = "# no problems";
+/// A log repeats a few lines millions of times, so this many bytes of parsed lines are kept.
+const CACHE_BYTES: usize = 64 << 20;
+/// About what one problem takes in memory.
+const PROBLEM_BYTES: usize = 1 << 10;
 
-#[cfg(test)]
-pub(crate) fn read(name: &str, input: impl std::io::Read) -> Result<Vec<Problem>> {
-    read_mixed(name, Lines::open(name, input)?, |_, _| Ok(None))
+/// What one line holds.
+#[derive(Default)]
+struct Parsed {
+    kind: LineKind,
+    calls: Vec<Call>,
+    /// Why the line, or one of the commands in it, gives no call.
+    refusals: Vec<String>,
 }
 
-/// The problems in order, repeats included. Errors read `name:line: cause`.
-///
-/// `foreign` sees each line first. If it takes one, it says whether that shows a log.
-pub(crate) fn read_mixed(
-    name: &str,
-    mut lines: Lines<'_>,
-    mut foreign: impl FnMut(&str, &mut Vec<Problem>) -> Result<Option<bool>>,
-) -> Result<Vec<Problem>> {
-    let (mut is_foreign_log, mut strays) = (false, 0_u64);
-    let mut problems = Vec::new();
-    let mut other_operations = BTreeSet::new();
-    // Other text is a mistake in a list but not in a log, and any line may show this to be a log.
-    let (mut first_stray, mut is_log): (Option<Error>, _) = (None, false);
-    let mut may_be_empty = false;
-    while let Some(line) = lines.next_line()? {
-        let text = line.text.trim();
-        may_be_empty |= text == EMPTY_LIST;
-        if text.is_empty() || text.starts_with('#') {
-            continue;
+#[derive(Default, Clone, Copy, PartialEq, Eq)]
+enum LineKind {
+    /// The line holds keys, commands or a tool's own preamble.
+    #[default]
+    Plain,
+    BenchCommand,
+    Row,
+    /// The line is text of no known kind.
+    Stray,
+}
+
+impl Parsed {
+    fn of(kind: LineKind, outcome: Result<Call>) -> Self {
+        match outcome {
+            Ok(call) => Self { kind, calls: vec![call], refusals: Vec::new() },
+            Err(cause) => Self { kind, calls: Vec::new(), refusals: vec![cause.to_string()] },
         }
-        if let Some(shows_log) = foreign(text, &mut problems).map_err(|cause| line.error(cause))? {
-            is_foreign_log |= shows_log;
-        } else if let Some(command) = Command::find(text) {
-            is_log |= command.is_embedded;
-            if command.is_other_operation() {
-                other_operations.insert(excerpt(command.operation));
-            } else {
-                problems.extend(command.problems().map_err(|cause| line.error(cause))?);
+    }
+}
+
+/// What the lines so far have shown of the file.
+#[derive(Default)]
+struct Signs {
+    /// A program wrote the file, or it is a table.
+    is_log: bool,
+    has_commands: bool,
+    has_keys: bool,
+    may_be_empty: bool,
+}
+
+pub(super) struct Reader<'a> {
+    workload: &'a mut Workload,
+    table: Table<'a>,
+    /// Whether every line is a row of a table that has no header.
+    is_bare: bool,
+    /// The current table's header, as written.
+    header: String,
+    /// The sizes of a GEMM that has been listed, and that a benchmark is printing results for.
+    running: Option<[u32; 3]>,
+    after_winner: bool,
+    usual_flags: UsualFlags,
+    cache: HashMap<String, Rc<Parsed>>,
+    cache_bytes: usize,
+    calls: Calls,
+    signs: Signs,
+    strays: u64,
+    first_stray: Option<(u64, String)>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(table: Table<'a>, is_bare: bool, workload: &'a mut Workload) -> Self {
+        Self {
+            workload,
+            table,
+            is_bare,
+            header: String::new(),
+            running: None,
+            after_winner: false,
+            usual_flags: UsualFlags::default(),
+            cache: HashMap::default(),
+            cache_bytes: 0,
+            calls: Calls::default(),
+            signs: Signs { is_log: is_bare, ..Signs::default() },
+            strays: 0,
+            first_stray: None,
+        }
+    }
+
+    /// Gives the workload the file's calls in order. Errors read `name:line: cause`.
+    pub fn read(mut self, name: &str, mut lines: Lines<'_>) -> Result<()> {
+        // The first line's number and the text so far of a command that backslashes continue.
+        let mut continued: Option<(u64, String)> = None;
+        while let Some(line) = lines.next_line()? {
+            let text = line.text.trim();
+            self.signs.may_be_empty |= text == EMPTY_LIST;
+            let start = text.strip_suffix('\\').filter(|_| has_content(text));
+            if let Some((_, command)) = &mut continued {
+                command.extend([" ", start.unwrap_or(text)]);
+                if command.len() > MAX_LINE {
+                    return Err(line.error("the command is longer than the limit of 1 MiB"));
+                }
+            } else if let Some(start) =
+                start.filter(|it| it.starts_with("conv") || commands::names_a_tool(it))
+            {
+                continued = Some((line.number, start.to_owned()));
+            } else if has_content(text) {
+                self.take(line.number, line.text, line.is_ended).map_err(|it| line.error(it))?;
             }
-        } else if let Some(key) = intended_key(text) {
-            problems.push(key.parse().map_err(|cause| line.error(cause))?);
-        } else {
-            is_log |= ["MIOpen(", "MIOpen:", "MIOpen "].iter().any(|mark| text.contains(mark));
-            strays += 1;
-            first_stray.get_or_insert_with(|| {
-                line.error(format!(
-                    "`{}` is not a problem key or a MIOpenDriver command",
-                    excerpt(text)
-                ))
-            });
+            if let Some((number, command)) = continued.take_if(|_| start.is_none()) {
+                self.take(number, &command, true).map_err(|it| line.error(it))?;
+            }
+        }
+        if let Some((number, _)) = continued {
+            self.workload.skipped.add(number, "the last command ends in a backslash");
+        }
+        self.finish(name)
+    }
+
+    fn take(&mut self, number: u64, text: &str, is_ended: bool) -> Result<()> {
+        let parsed = match self.cache.get(text).cloned() {
+            Some(parsed) => parsed,
+            None if self.takes_header(text) => return Ok(()),
+            None => {
+                let parsed = Rc::new(self.parse(text, is_ended, number == 1));
+                let problems = parsed.calls.iter().map(|it| it.problem.gemms().len());
+                let bytes = text.len() + PROBLEM_BYTES * (problems.sum::<usize>() + 1);
+                if self.cache_bytes + bytes <= CACHE_BYTES {
+                    self.cache_bytes += bytes;
+                    self.cache.insert(text.to_owned(), parsed.clone());
+                }
+                parsed
+            }
+        };
+        if parsed.kind == LineKind::Stray {
+            self.strays += 1;
+            self.first_stray.get_or_insert_with(|| (number, excerpt(text)));
+            self.after_winner = text.trim_start().starts_with("Winner");
+        }
+        parsed.refusals.iter().for_each(|cause| self.workload.skipped.add(number, cause));
+        for call in &parsed.calls {
+            if parsed.kind == LineKind::BenchCommand {
+                self.running = sizes(&call.problem);
+            }
+            let is_result = parsed.kind == LineKind::Row && self.running == sizes(&call.problem);
+            if !is_result || self.running.is_none() {
+                self.calls.push(call)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts a table if the line is a header.
+    fn takes_header(&mut self, text: &str) -> bool {
+        let (solution, names) = table::numbered(text);
+        if names != self.header {
+            let may_be = names.contains(cells::SEPARATORS) && names.contains(['k', 'K']);
+            let cells = may_be.then(|| table::split(names)).flatten();
+            let Some(cells) = cells.filter(|it| table::is_header(it)) else { return false };
+            self.table.set_header(&cells, self.workload);
+            names.clone_into(&mut self.header);
+            (self.signs.is_log, self.is_bare, self.cache_bytes) = (true, false, 0);
+            self.cache = HashMap::default();
+        }
+        // hipblaslt-bench prints a problem again for each further solution, and for the winner.
+        if solution > Some(0) || std::mem::take(&mut self.after_winner) {
+            self.running = self.calls.all.last().and_then(|call| sizes(&call.problem));
+        } else if !self.signs.has_commands {
+            self.running = None;
+        }
+        true
+    }
+
+    fn parse(&mut self, line: &str, is_ended: bool, is_first: bool) -> Parsed {
+        let (text, width) = (line.trim(), self.table.width());
+        let cells = (self.is_bare || width > 0).then(|| table::split(line));
+        let has_numbers = |cells: &[String]| cells.iter().any(|it| it.parse::<f64>().is_ok());
+        if let Some(Some(cells)) = &cells
+            && (self.is_bare || cells.len() == width && has_numbers(cells))
+        {
+            return Parsed::of(LineKind::Row, self.table.read_row(cells, self.workload));
+        }
+        if let Some(parsed) = self.parse_commands(text, is_ended, is_first) {
+            return parsed;
+        }
+        if let Some(outcome) = log_line::read(text, !is_ended && !is_first) {
+            self.signs.is_log = true;
+            return Parsed::of(LineKind::Plain, outcome);
+        }
+        let start = text.trim_start_matches('"').get(..9).unwrap_or_default();
+        if ["validator", "git versi"].iter().any(|it| it.eq_ignore_ascii_case(start)) {
+            return Parsed::default();
+        }
+        if let Some(key) = intended_key(text) {
+            self.signs.has_keys = true;
+            return Parsed::of(LineKind::Plain, key.parse::<Problem>().map(Call::from));
+        }
+        match cells {
+            Some(None) => Parsed::of(LineKind::Row, Err(invalid!("a quote is not closed"))),
+            Some(Some(cells)) if has_numbers(&cells) => {
+                Parsed::of(LineKind::Row, self.table.read_row(&cells, self.workload))
+            }
+            _ => {
+                let is_miopen =
+                    ["MIOpen(", "MIOpen:", "MIOpen "].iter().any(|it| text.contains(it));
+                self.signs.is_log |= is_miopen;
+                Parsed { kind: LineKind::Stray, ..Parsed::default() }
+            }
         }
     }
-    if let Some(error) = first_stray.filter(|_| !is_log) {
-        require!(is_foreign_log, "{error}");
-        log::warn!("{name}: lines with no call in them: {strays}, of which the first is {error}");
+
+    fn parse_commands(&mut self, text: &str, is_ended: bool, is_first: bool) -> Option<Parsed> {
+        let pieces = commands::split(text, is_ended);
+        let is_bench = pieces.last()?.tool != Tool::Driver;
+        let kind = if is_bench { LineKind::BenchCommand } else { LineKind::Plain };
+        self.signs.has_commands = true;
+        self.signs.is_log |= pieces.len() > 1 || pieces[0].shows_log();
+        // The last command has the line's end, so it shows which flags the others should have.
+        let is_alone = is_first && pieces.len() == 1;
+        let outcomes = pieces
+            .iter()
+            .rev()
+            .map(|piece| self.usual_flags.check(piece, is_alone).and_then(|()| piece.calls()));
+        let mut parsed = Parsed { kind, ..Parsed::default() };
+        for outcome in outcomes.collect::<Vec<_>>().into_iter().rev() {
+            match outcome {
+                Ok(calls) => parsed.calls.extend(calls),
+                Err(cause) => parsed.refusals.push(cause.to_string()),
+            }
+        }
+        if !is_ended && !is_first && is_bench && text.ends_with(|c: char| c.is_ascii_digit()) {
+            let remark = "the last line has no end, so its last number may be cut short";
+            self.workload.remarks.extend(parsed.refusals.is_empty().then(|| remark.to_owned()));
+        }
+        Some(parsed)
     }
-    if !other_operations.is_empty() {
-        log::warn!(
-            "{name}: passed over commands that are not convolutions: {}",
-            join(other_operations, ", ")
+
+    fn finish(self, name: &str) -> Result<()> {
+        let Self { workload, signs, mut strays, first_stray, calls, .. } = self;
+        workload.calls = calls.all;
+        // Other text among bare commands is the driver's own output, or the rest of a script.
+        let is_log = signs.is_log || signs.has_commands && !signs.has_keys && strays > 0;
+        let stray = first_stray.as_ref().filter(|_| !is_log).map(|(line, text)| {
+            let cause = "is not a problem key or a MIOpenDriver command";
+            (*line, invalid!("{name}:{line}: `{text}` {cause}"))
+        });
+        let refusal = workload.skipped.first(name).filter(|_| !is_log || workload.calls.is_empty());
+        if let Some((_, error)) = stray.into_iter().chain(refusal).min_by_key(|it| it.0) {
+            return Err(error);
+        }
+        if signs.has_commands && strays > 0 {
+            // A program's own message, such as `train:loss=0.5`, can look like a host's key.
+            let before = workload.calls.len();
+            let is_message = |it: &Problem| it.fields().is_some() && it.primitive() != "tunableop";
+            workload.calls.retain(|call| !is_message(&call.problem));
+            strays += (before - workload.calls.len()) as u64;
+        }
+        require!(
+            signs.may_be_empty || !workload.calls.is_empty(),
+            "{name}: no problem key, MIOpenDriver convolution or GEMM found"
         );
+        workload.remarks.extend(first_stray.map(|(line, text)| {
+            format!("lines with no call in them: {strays}, such as line {line}: `{text}`")
+        }));
+        Ok(())
     }
-    require!(
-        may_be_empty || !problems.is_empty(),
-        "{name}: no problem key, MIOpenDriver convolution or GEMM found"
-    );
-    Ok(problems)
+}
+
+fn sizes(problem: &Problem) -> Option<[u32; 3]> {
+    problem.as_gemm().map(|gemm| [gemm.m, gemm.n, gemm.k])
 }
 
 /// Returns the line without its comment if it looks like a key of any kind, even a mistyped one.
@@ -100,88 +307,4 @@ fn intended_key(line: &str) -> Option<&str> {
     let is_host =
         word == key && first_field.is_some_and(|names| names.into_iter().all(is_identifier));
     (is_conv || is_gemm || is_host).then_some(key)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const KEY: &str = "3-32-32-3x3-32-30-30-1-0x0-1x1-1x1-0-NCHW-FP32-F";
-    const COMMAND: &str = "./bin/MIOpenDriver conv -n 1 -F 1";
-    const LOGGED: &str =
-        "MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver conv -n 1 -F 1";
-
-    fn keys(text: &str) -> Result<Vec<String>, String> {
-        let problems = read("list", text.as_bytes()).map_err(|error| error.to_string())?;
-        Ok(problems.iter().map(Problem::to_string).collect())
-    }
-
-    #[test]
-    fn a_list_keeps_order_and_repeats() {
-        let text =
-            format!("# title\n\n {KEY} # one\r\ngemm-NT-4x5x6-FP16\n{COMMAND} # two\nblur:r=2");
-        assert_eq!(keys(&text).unwrap(), [KEY, "gemm-NT-4x5x6-FP16", KEY, "blur:r=2"]);
-    }
-
-    #[test]
-    fn a_log_s_other_lines_are_passed_over() {
-        let text = format!(
-            "2026-01-02-03-04-05 start\nEpoch:\nINFO:root:loss=0.5\ntrain.py --model conv -n 4\n\
-             Running MIOpenDriver now\n{LOGGED}\nMIOpen(HIP): Info [Find] {KEY}\n\
-             MIOpen(HIP): Command [Log] ./bin/MIOpenDriver bnormfp16 -n 8\n{COMMAND}\n1x1 done"
-        );
-        assert_eq!(keys(&text).unwrap(), [KEY, KEY]);
-    }
-
-    #[test]
-    fn a_mistyped_line_is_named_in_lists_and_logs() {
-        for first in [KEY, COMMAND, LOGGED] {
-            for (line, cause) in [
-                (&*KEY.replace("-F", ""), "fields"),
-                (&KEY.replace("3-32-32", "e-32-32"), "not a problem key"),
-                (&KEY.replace("-NCHW", " NCHW"), "fields"),
-                ("gemm-NN-4x4-FP32", "MxNxK"),
-                ("gem-NN-4x4x4-FP32", "not a problem key"),
-                ("blur:r=1,r=2", "repeated"),
-                ("MIOpenDrivr conv -n 1", "expected MIOpenDriver"),
-                ("MIOpenDriver cnov -n 1", "unknown operation `cnov`"),
-                ("log: MIOpenDriver convfp17 -n 1", "unknown operation `convfp17`"),
-                ("conv --bogus 1", "unknown flag `--bogus`"),
-                ("log: MIOpenDriver conv -n 0", "--batchsize is zero"),
-            ] {
-                let message = keys(&format!("{first}\n\n{line}\n{first}")).unwrap_err();
-                assert!(message.starts_with("list:3: ") && message.contains(cause), "{message}");
-            }
-        }
-    }
-
-    #[test]
-    fn stray_text_in_a_list_is_an_error() {
-        let message = keys(&format!("{COMMAND}\nhello\n{KEY}")).unwrap_err();
-        assert_eq!(message, "list:2: `hello` is not a problem key or a MIOpenDriver command");
-    }
-
-    #[test]
-    fn input_without_a_problem_is_an_error() {
-        for text in ["", "# nothing\n", "MIOpen(HIP): Info", "MIOpenDriver pool -n 1"] {
-            assert!(keys(text).unwrap_err().starts_with("list: no problem key"), "{text}");
-        }
-    }
-
-    #[test]
-    fn mangled_input_gives_problems_or_a_located_error() {
-        let mut random = fastrand::Rng::with_seed(2);
-        let text = format!("{KEY} # é\n{LOGGED}\ngemm-NT-4x5x6-FP16_batch2\nblur:r=2\n");
-        for _ in 0..3000 {
-            let mangled = crate::problem::samples::mangle(&mut random, &text);
-            assert!(keys(&mangled).err().is_none_or(|message| message.starts_with("list:")));
-        }
-    }
-
-    #[test]
-    fn the_example_holds_resnet50_s_distinct_layers() {
-        let keys = keys(include_str!("../../../examples/resnet50.txt")).unwrap();
-        assert_eq!(keys[0], "3-224-224-7x7-64-112-112-1-3x3-2x2-1x1-0-NCHW-FP32-F");
-        assert_eq!((keys.len(), BTreeSet::from_iter(&keys).len()), (23, 23));
-    }
 }

@@ -1,9 +1,10 @@
 //! A recorded space: CSV with a column for each parameter, then `time_ms` and perhaps `status`.
 
-use std::collections::HashMap;
 use std::io::Read;
 
-use crate::error::{Result, invalid};
+use foldhash::{HashMap, HashMapExt};
+
+use crate::error::{Result, invalid, require};
 use crate::formats::text::{Lines, cells};
 use crate::outcome::is_usable;
 use crate::problem::excerpt;
@@ -11,6 +12,10 @@ use crate::{Config, FailureKind, Space, Value};
 
 /// The most lines of title that may stand above the header.
 const MAX_TITLE_LINES: u64 = 20;
+/// The limits on a table. They keep it well within 2 GB of memory.
+const MAX_PARAMETERS: usize = 256;
+const MAX_ROWS: usize = 1_000_000;
+const MAX_VALUES: usize = 10_000_000;
 
 /// The recorded times of a whole space, on which a strategy can be tried without a device.
 #[derive(Debug, Clone)]
@@ -36,12 +41,20 @@ impl ReplayTable {
                 break (separator, header, at);
             }
         };
+        require!(
+            time_column <= MAX_PARAMETERS,
+            "{name}: the table passes the limit of {MAX_PARAMETERS} parameters"
+        );
         let status_column = header.iter().position(|it| it.eq_ignore_ascii_case("status"));
 
         let (mut rows, mut seen, mut first_status) = (Vec::new(), HashMap::new(), None);
         while let Some(line) = lines.next_line()? {
             if cells::is_empty_row(line.text) {
                 continue;
+            }
+            if rows.len() >= MAX_ROWS.min(MAX_VALUES / time_column) {
+                let limit = format!("{MAX_ROWS} rows or {MAX_VALUES} values");
+                return Err(line.error(format!("the table passes the limit of {limit}")));
             }
             let row = cells::split(line.text, separator);
             let row = row.ok_or_else(|| line.error("a quote is left open"))?;

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use itertools::join;
 
 use super::blas;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::formats::text::node::{Content, Node};
 use crate::gemm::ProblemFactory;
 use crate::gemm::factory::too_many;
@@ -28,32 +28,39 @@ pub(super) struct Form {
     pub transposes: [bool; 2],
 }
 
-/// Returns the sizes of the ranges, then the exact sizes. More than `room` sizes is an error.
-pub(super) fn read(
-    list: &Node,
+/// Returns the sizes of the ranges, then the exact sizes, each with its item. `skip` gets the error
+/// of each item that cannot be read, and more than `room` sizes is such an error.
+pub(super) fn read<'n>(
+    list: &'n Node,
     form: Form,
     room: usize,
     remarks: &mut Vec<String>,
-) -> Result<Vec<Size>> {
+    mut skip: impl FnMut(Error) -> Result<()>,
+) -> Result<Vec<(Size, &'n Node)>> {
     let (mut ranged, mut exact, mut has_min_stride) = (Vec::new(), Vec::new(), false);
     for item in list.as_list()? {
-        for (kind, value) in item.entries()? {
+        for (kind, value) in item.entries().or_else(|error| skip(error).map(|()| &[][..]))? {
             let Some(room) = room.checked_sub(ranged.len() + exact.len()).filter(|&it| it > 0)
             else {
                 return Err(item.error(too_many()));
             };
-            match &*kind.to_ascii_lowercase() {
-                "range" => ranged.extend(range(value, form, room)?),
+            let outcome = match &*kind.to_ascii_lowercase() {
+                "range" => range(value, form, room)
+                    .map(|sizes| ranged.extend(sizes.into_iter().map(|size| (size, item)))),
                 "exact" if matches!(value.content, Content::Table(_)) => {
-                    exact.push(with_strides(value, form)?)
+                    with_strides(value, form).map(|size| exact.push((size, item)))
                 }
-                "exact" => exact.push(form.size(&numbers(value)?, value)?),
+                "exact" => numbers(value)
+                    .and_then(|numbers| form.size(&numbers, value))
+                    .map(|size| exact.push((size, item))),
                 "minstride" if !std::mem::replace(&mut has_min_stride, true) => {
                     remarks
                         .push("MinStride only sizes Tensile's buffers, and has no effect".into());
+                    Ok(())
                 }
-                _ => return Err(item.error("expected Exact, Range or one MinStride")),
-            }
+                _ => Err(item.error("expected Exact, Range or one MinStride")),
+            };
+            outcome.or_else(&mut skip)?;
         }
     }
     ranged.append(&mut exact);

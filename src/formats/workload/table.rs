@@ -1,120 +1,169 @@
-//! Tables with a GEMM in each row.
+//! Tables with a GEMM in each row: lists of shapes, and what the benchmarks print.
 
-use super::{Assumed, Call, Workload, has_content, log_line};
+use super::assumed::Assumed;
+use super::blas::{Dialect, Fields, number};
+use super::field_names::{is_among, is_known, plain_name};
+use super::{Call, Workload};
 use crate::error::{Result, invalid, require};
-use crate::formats::text::{Lines, cells};
-use crate::formats::workload::blas::{Dialect, Fields, number, plain_name};
+use crate::formats::text::cells;
 use crate::gemm::{ProblemFactory, Scale};
 use crate::problem::excerpt;
 use crate::units::parse_switch;
 use crate::{DataType, Gemm, Problem};
 
-/// The first line of hipBLASLt's tuning file.
-fn is_version(line: &str) -> bool {
-    line.trim_start_matches('"').to_ascii_lowercase().starts_with("git version")
+/// The fields that tables have further names for, beyond those of the benchmarks.
+const COLUMNS: [(&str, &str); 8] = [
+    ("batchcount", "b bs batchsize batches numbatches"),
+    ("transa", "at ta atrans atranspose atransposed opa"),
+    ("transb", "bt tb btrans btranspose btransposed opb"),
+    ("layout", "trans transpose transposes transab"),
+    ("precision", "type datatype intype indtype inputdtype"),
+    ("dtype", "outtype outdtype outputdtype"),
+    ("biasvector", "bias hasbias usebias"),
+    ("callcount", "frequency freq occurrences numcalls"),
+];
+/// The columns in which AITER gives a row's device and its winner.
+pub(crate) const AITER_COLUMNS: &str =
+    "gfx cunum libtype solidx kernelid splitk kernelname us tflops bw errratio tag";
+/// A column that has one of these words in its name labels a row or gives an outcome.
+const LABELS: &str = "name label layer model network comment comments note notes description id \
+    index no source tag unnamed gpu time latency ms us flops gflops tflops bandwidth bw speedup";
+/// With one of these words in its name too, the column may describe the GEMM after all.
+const NOT_LABELS: &str = "type dtype precision layout batch trans transpose stride scale bias \
+    activation epilogue group groups quant";
+/// The fields of a linear layer that mean the same whichever matrix is called A.
+const OF_LAYERS: &str = "m n k batchcount precision ctype dtype computetype alpha beta biasvector \
+    biastype activationtype callcount";
+
+pub(super) fn split(line: &str) -> Option<Vec<String>> {
+    // A row may begin with an empty cell, so a leading tab counts.
+    let cells = cells::split(line.trim_matches(' '), cells::separator_of(line))?;
+    Some(cells.into_iter().map(|cell| cell.trim().to_owned()).collect())
 }
 
-fn is_header(cells: &[String]) -> bool {
-    ["m", "n", "k"].iter().all(|size| cells.iter().any(|cell| plain_name(cell) == *size))
+/// Returns the number in a header's `[2]:transA`, by which hipblaslt-bench counts its solutions,
+/// and the name after it.
+pub(super) fn numbered(cell: &str) -> (Option<u64>, &str) {
+    let parts = cell.trim_start().strip_prefix('[').and_then(|it| it.split_once("]:"));
+    parts.map_or((None, cell), |(number, name)| (number.parse().ok(), name))
 }
 
-fn split(line: &str) -> Result<Vec<String>> {
-    let cells = cells::split(line, cells::separator_of(line));
-    Ok(cells
-        .ok_or_else(|| invalid!("a quote is not closed"))?
-        .into_iter()
-        .map(|cell| cell.trim().to_owned())
-        .collect())
+pub(super) fn is_header(cells: &[String]) -> bool {
+    let has = |size: &&str| cells.iter().any(|cell| plain_name(numbered(cell).1) == *size);
+    ["m", "n", "k"].iter().all(has) && cells.iter().all(|cell| cell.parse::<f64>().is_err())
 }
 
-/// How many lines stand above the table, if these are the first lines of one.
-pub(super) fn titles(head: &[&str]) -> Option<usize> {
-    const MAX_TITLES: usize = 4;
-    let cells = |line: &str| split(line).unwrap_or_default();
-    let first = head.first()?;
-    let sizes = cells(first).iter().take_while(|cell| cell.parse::<f64>().is_ok()).count();
-    if is_version(first) || sizes >= 3 {
-        return Some(0);
-    }
-    let at = head.iter().take(MAX_TITLES + 1).position(|line| is_header(&cells(line)))?;
-    // A problem above the header must not be lost as a title.
-    head[..at]
-        .iter()
-        .all(|line| line.parse::<Problem>().is_err() && !line.contains(" -"))
-        .then_some(at)
+/// Whether a line starts with three numbers, as the rows of a table with no header do.
+pub(super) fn is_bare_row(line: &str) -> bool {
+    let cells = split(line).unwrap_or_default();
+    cells.iter().take_while(|cell| cell.parse::<f64>().is_ok()).count() >= 3
 }
 
-pub(super) fn read(
-    name: &str,
-    mut lines: Lines<'_>,
-    mut titles: usize,
-    options: &ProblemFactory,
-    workload: &mut Workload,
-) -> Result<()> {
-    let assumed = Assumed::new(name, options);
-    let mut table = Table { assumed, options, header: Vec::new(), bare_width: None };
-    while let Some(line) = lines.next_line()? {
-        let text = line.text.trim();
-        if has_content(text) && titles > 0 {
-            titles -= 1;
-            workload.remarks.insert(format!("passed over `{}`, above the header", excerpt(text)));
-        } else if has_content(text) && !is_version(text) {
-            let row = line.text.trim_matches(' ');
-            table.read_row(row, workload).map_err(|cause| line.error(cause))?;
-        }
-    }
-    Ok(())
+struct Column {
+    written: String,
+    /// The plain name of the column's field, or `None` if the column does not describe the GEMM.
+    field: Option<String>,
 }
 
-struct Table<'a> {
-    assumed: Assumed,
-    options: &'a ProblemFactory,
-    header: Vec<String>,
-    /// The cells in the first row, if there is no header.
+pub(crate) struct Table<'a> {
+    assumed: Assumed<'a>,
+    columns: Vec<Column>,
+    /// The number of cells in the first row, if there is no header.
     bare_width: Option<usize>,
 }
 
-impl Table<'_> {
-    fn read_row(&mut self, line: &str, workload: &mut Workload) -> Result<()> {
-        let mut cells = split(line)?;
-        let is_data = cells.iter().any(|cell| cell.parse::<f64>().is_ok());
-        let width = if is_data { self.header.len() } else { 0 };
-        while cells.len() > width && cells.pop_if(|cell| cell.is_empty()).is_some() {}
-        if !is_data && is_header(&cells) {
-            self.header = cells;
-            return Ok(());
-        }
-        if self.header.is_empty() {
-            return self.read_bare(&cells, workload);
-        }
-        require!(
-            cells.len() == self.header.len(),
-            "{} values, but the header has {}",
-            cells.len(),
-            self.header.len()
-        );
-        // Beside `;` or tabs, a spreadsheet writes a decimal comma.
-        let cells: Vec<_> = cells.iter().map(|cell| cell.replace(',', ".")).collect();
-        let fields =
-            Fields::new(self.header.iter().zip(&cells).map(|(name, cell)| (&**name, &**cell)));
-        // The header decides, since an empty cell must not turn its row into a layer, which swaps M
-        // and N.
-        let is_transpose = |name: &String| ["transa", "transb"].contains(&&*plain_name(name));
-        if self.header.iter().any(is_transpose) {
-            let has_type = ["atype", "precision"].iter().any(|name| fields.get(name).is_some());
-            if has_type {
-                return log_line::add(&fields, Dialect::Recorded, workload);
-            }
-            require!(fields.get("btype").is_none(), "there is a type for B, but none for A");
-            let data_type = self.data_type(&fields, workload)?;
-            let fields = fields.with("precision", data_type.name());
-            return log_line::add(&fields, Dialect::Recorded, workload);
-        }
-        self.read_layer(&fields, workload)
+impl<'a> Table<'a> {
+    /// The file's `name` and the `options` supply what the columns leave out.
+    pub fn new(name: &str, options: &'a ProblemFactory) -> Self {
+        Self { assumed: Assumed::new(name, options), columns: Vec::new(), bare_width: None }
     }
 
-    /// `M,N,K` or `M,N,batch,K`, as Tensile orders them.
-    fn read_bare(&mut self, cells: &[String], workload: &mut Workload) -> Result<()> {
+    /// The number of columns, which is zero until there is a header.
+    pub fn width(&self) -> usize {
+        self.columns.len()
+    }
+
+    pub fn set_header(&mut self, mut names: &[String], workload: &mut Workload) {
+        while let [rest @ .., last] = names
+            && last.is_empty()
+        {
+            names = rest;
+        }
+        let has_type_a = names.iter().any(|name| plain_name(name) == "atype");
+        let mut is_outcome = false;
+        let column = |name: &String| {
+            let written = numbered(name).1.to_owned();
+            let (lower, plain) = (written.to_ascii_lowercase(), plain_name(&written));
+            let synonym = COLUMNS.iter().find(|(_, others)| is_among(&plain, others));
+            let field = match synonym {
+                // PyTorch's `dtype` is the type of everything, and BLAS's `d_type` that of D.
+                _ if lower == "dtype" && !has_type_a => "precision".to_owned(),
+                Some((field, _)) => (*field).to_owned(),
+                None => plain,
+            };
+            // The benchmarks print only measurements from their speed onwards.
+            is_outcome |= is_among(&field, "hipblasltgflops rocblasgflops");
+            let has =
+                |list| lower.split(|c: char| !c.is_alphanumeric()).any(|it| is_among(it, list));
+            let is_read =
+                is_known(&field) || is_among(&field, "layout qdtypew scaleab bpreshuffle");
+            let is_ignored = !is_read && (is_outcome || is_among(&field, AITER_COLUMNS));
+            let is_label = !is_read && (field.is_empty() || has(LABELS) && !has(NOT_LABELS));
+            if is_label && !is_ignored && !field.is_empty() {
+                let name = excerpt(&written);
+                workload.remarks.insert(format!("the column `{name}` is no part of the GEMMs"));
+            }
+            Column { written, field: Some(field).filter(|_| !is_ignored && !is_label) }
+        };
+        self.columns = names.iter().map(column).collect();
+    }
+
+    pub fn read_row(&mut self, mut cells: &[String], workload: &mut Workload) -> Result<Call> {
+        while let [rest @ .., last] = cells
+            && last.is_empty()
+            && cells.len() > self.width()
+        {
+            cells = rest;
+        }
+        if self.columns.is_empty() {
+            return self.read_bare(cells, workload);
+        }
+        let (count, width) = (cells.len(), self.width());
+        require!(count == width, "{count} values, but the header has {width}");
+        // Beside `;` or tabs, a spreadsheet writes a decimal comma.
+        let cells: Vec<_> = cells.iter().map(|cell| cell.replace(',', ".")).collect();
+        let mut fields = Fields::default();
+        for (Column { written, field }, cell) in self.columns.iter().zip(&cells) {
+            match field.as_deref() {
+                Some("layout") => {
+                    let is_pair = cell.len() == 2 && cell.chars().all(|c| "NTCntc".contains(c));
+                    require!(is_pair, "{written} is `{}`, not NN, NT, TN or TT", excerpt(cell));
+                    fields.add_column("transa", written, &cell[..1])?;
+                    fields.add_column("transb", written, &cell[1..])?;
+                }
+                Some(field) => fields.add_column(field, written, cell)?,
+                None => {}
+            }
+        }
+        // The header decides, since an empty cell must not turn its row into a layer, which swaps M
+        // and N.
+        let mut names = self.columns.iter().filter_map(|column| column.field.as_deref());
+        if !names.any(|name| is_among(name, "transa transb layout")) {
+            return self.read_layer(fields, workload);
+        }
+        let is_typed = |it: &str| it.trim_start_matches("rocblas_").find("gemm") > Some(0);
+        let has_type = fields.get("atype").or(fields.get("precision")).is_some();
+        if !has_type && !fields.get("function").is_some_and(is_typed) {
+            require!(fields.get("btype").is_none(), "there is a type for B, but none for A");
+            let assumed = || self.assumed.data_type(workload).map(DataType::name);
+            let data_type = fields.get("dtype").map_or_else(assumed, Ok)?;
+            fields = fields.with("precision", data_type);
+        }
+        fields.call(Dialect::Recorded)
+    }
+
+    /// Reads `M,N,K` or `M,N,batch,K`, as Tensile orders them.
+    fn read_bare(&mut self, cells: &[String], workload: &mut Workload) -> Result<Call> {
         let width = *self.bare_width.get_or_insert(cells.len());
         require!(cells.len() == width, "{} values, but the first row has {width}", cells.len());
         let sizes =
@@ -124,45 +173,51 @@ impl Table<'_> {
             [m, n, batch, k] => Gemm::new(m, n, k).with_batch(batch),
             _ => return Err(invalid!("with no header, a row is M,N,K or M,N,batch,K")),
         };
-        let Assumed { data_type, transposes } = &self.assumed;
-        self.assumed.remark_on_type(self.options, workload);
-        self.assumed.remark_on_transposes(self.options, workload);
+        let transposes = self.assumed.transposes(workload);
         let gemm = gemm.with_transposes(transposes.starts_with('T'), transposes.ends_with('T'));
-        workload.calls.push(Problem::try_from(gemm.with_data_type(*data_type))?.into());
-        Ok(())
+        Ok(Problem::try_from(gemm.with_data_type(self.assumed.data_type(workload)?))?.into())
     }
 
-    fn data_type(&self, fields: &Fields<'_>, workload: &mut Workload) -> Result<DataType> {
-        let named = ["qdtypew", "dtype", "type"].iter().find_map(|name| fields.get(name));
-        if named.is_none() {
-            self.assumed.remark_on_type(self.options, workload);
+    /// Reads a framework's linear layer: M tokens by K inputs, times N by K weights, all row-major.
+    /// In BLAS's terms the weights are A, transposed.
+    fn read_layer(&self, mut fields: Fields<'_>, workload: &mut Workload) -> Result<Call> {
+        let mut is_on = |name| fields.take(name).map_or(Ok(false), parse_switch);
+        let (is_scaled, is_shuffled) = (is_on("scaleab")?, is_on("bpreshuffle")?);
+        let weights = fields.take("qdtypew");
+        let alike = fields.get("atype").filter(|it| fields.get("btype") == Some(*it));
+        if let Some(both) = alike {
+            _ = (fields.take("atype"), fields.take("btype"));
+            fields = fields.with("precision", both);
         }
-        named.map_or(Ok(self.assumed.data_type), DataType::spelt)
-    }
+        if let Some(name) = fields.describing_besides(OF_LAYERS).next() {
+            let name = excerpt(name);
+            return Err(invalid!("the column `{name}` needs the columns transA and transB"));
+        }
+        let size = |name| fields.get(name).ok_or_else(|| invalid!("{name} is missing"));
+        let (tokens, outputs) = (size("m")?, size("n")?);
+        number::<u32>("m", tokens).and(number::<u32>("n", outputs))?;
 
-    /// A framework's linear layer: M tokens by K inputs, times N by K weights, all row-major.
-    fn read_layer(&self, fields: &Fields<'_>, workload: &mut Workload) -> Result<()> {
-        let unread = fields.describing_besides("m n k batchcount dtype callcount");
-        workload.remarks.extend(unread.map(|name| {
-            format!("passed over the column `{}`, which needs a column transA", excerpt(name))
-        }));
-        let size = |name| fields.number(name)?.ok_or_else(|| invalid!("{name} is missing"));
-        let is_on = |name| fields.get(name).map_or(Ok(false), parse_switch);
-        let input = self.data_type(fields, workload)?;
-        let output = fields.get("outdtype").map_or(Ok(input), DataType::spelt)?;
-        let mut gemm = Gemm::new(size("n")?, size("m")?, size("k")?)
-            .with_batch(fields.number("b")?.or(fields.number("batchcount")?).unwrap_or(1))
-            .with_transposes(true, false)
-            .with_types([input, input, output]);
-        if is_on("bias")? {
-            gemm = gemm.with_bias(output);
-        }
-        if is_on("scaleab")? {
-            gemm = gemm.with_scales(Scale::Scalar, Scale::Scalar);
-        }
-        gemm.encodings[0].swizzled = is_on("bpreshuffle")?;
-        let count = fields.number("callcount")?.unwrap_or(1);
-        workload.calls.push(Call { count, ..Problem::try_from(gemm)?.into() });
-        Ok(())
+        let (precision, output) = (fields.get("precision"), fields.get("dtype"));
+        let input = match weights.or(precision) {
+            Some(name) => DataType::spelt(name)?,
+            None => self.assumed.data_type(workload)?,
+        };
+        let quantisation = self.assumed.quantisation(input, weights.is_some());
+        let quantisation = quantisation.filter(|_| weights.is_some() || precision.is_none());
+        // AITER's quantised GEMMs give bf16 unless they are told otherwise.
+        let usual = quantisation.map(|_| weights.and(precision).unwrap_or("bf16"));
+        let output = output.or(fields.get("ctype")).or(usual).unwrap_or(input.name());
+        let bias_type = fields.get("biastype").unwrap_or(output);
+        let fields = fields.with("m", outputs).with("n", tokens).with("transa", "T");
+        let fields = fields.with("precision", input.name()).with("dtype", output);
+        fields.with("biastype", bias_type).call_with(Dialect::Recorded, |gemm| {
+            if let Some(quantisation) = quantisation {
+                quantisation.apply(gemm);
+            }
+            if is_scaled && quantisation.is_none() {
+                (gemm.epilogue.scale_a, gemm.epilogue.scale_b) = (Scale::Scalar, Scale::Scalar);
+            }
+            gemm.encodings[0].swizzled |= is_shuffled;
+        })
     }
 }

@@ -3,10 +3,11 @@
 
 use itertools::join;
 
-use super::sizes::{self, Form};
-use super::{Assumed, Workload};
+use super::Workload;
+use super::assumed::Assumed;
+use super::sizes::{self, Form, Size};
 use crate::DataType;
-use crate::error::Result;
+use crate::error::{Error, Result, invalid};
 use crate::formats::text::node::{Content, Node};
 use crate::gemm::ProblemFactory;
 use crate::gemm::factory::too_many;
@@ -58,7 +59,13 @@ pub(super) fn read(
     let sorts = globals.map_or(Ok(false), |globals| switch(globals, "SortProblems", false))?;
     for problem in problems.as_list()? {
         let Some((problem_type, groups)) = problem.as_list()?.split_first() else { continue };
-        let (factory, form) = of_type(problem_type, common.clone())?;
+        let (factory, form) = match of_type(problem_type, common.clone()) {
+            Ok(read) => read,
+            Err(error) => {
+                skip(name, error, workload)?;
+                continue;
+            }
+        };
         for group in groups {
             let Some(step) = group.get_any_case("BenchmarkFinalParameters") else {
                 workload
@@ -66,10 +73,25 @@ pub(super) fn read(
                     .insert("passed over a group with no BenchmarkFinalParameters".into());
                 continue;
             };
-            Step { factory: factory.clone(), form, sorts, options }.read(step, workload)?;
+            let outcome =
+                Step { name, factory: factory.clone(), form, sorts, options }.read(step, workload);
+            outcome.or_else(|error| skip(name, error, workload))?;
         }
     }
     Ok(())
+}
+
+/// Counts an entry that gives no problem. Passing the limit on problems ends the file instead.
+fn skip(name: &str, error: Error, workload: &mut Workload) -> Result<()> {
+    if is_too_many(&error) {
+        return Err(error);
+    }
+    workload.skipped.add_located(name, &error);
+    Ok(())
+}
+
+fn is_too_many(error: &Error) -> bool {
+    error.to_string().ends_with(&too_many().to_string())
 }
 
 /// Reads a bare list of sizes. It has no problem type, so its GEMMs are plain products.
@@ -80,16 +102,17 @@ fn read_fragment(
     workload: &mut Workload,
 ) -> Result<()> {
     let assumed = Assumed::new(name, options);
-    assumed.remark_on_type(options, workload);
-    assumed.remark_on_transposes(options, workload);
+    let data_type = assumed.data_type(workload).map_err(|cause| invalid!("{name}: {cause}"))?;
+    let transposes = assumed.transposes(workload);
     let factory = ProblemFactory::new()
-        .with("type", assumed.data_type)?
-        .with("problem-identifier", &assumed.transposes)?
+        .with("type", data_type)?
+        .with("problem-identifier", &transposes)?
         .with("high-precision-accumulate", true)?
         .with("init-alpha", 1)?
         .with("init-beta", 0)?;
-    let transposes = [assumed.transposes.starts_with('T'), assumed.transposes.ends_with('T')];
-    let step = Step { factory, form: Form { is_batched: None, transposes }, sorts: false, options };
+    let transposes = [transposes.starts_with('T'), transposes.ends_with('T')];
+    let form = Form { is_batched: None, transposes };
+    let step = Step { name, factory, form, sorts: false, options };
     match document.get_any_case("ProblemSizes") {
         Some(list) => step.add(list, workload)?,
         None if document.as_list()?.iter().any(|it| it.get_any_case("ProblemSizes").is_some()) => {
@@ -177,6 +200,8 @@ fn of_contraction(map: &Node) -> Result<Option<Form>> {
 
 /// One `BenchmarkFinalParameters`.
 struct Step<'a> {
+    /// The file's name.
+    name: &'a str,
     factory: ProblemFactory,
     form: Form,
     sorts: bool,
@@ -213,27 +238,47 @@ impl Step<'_> {
     fn add(&self, list: &Node, workload: &mut Workload) -> Result<()> {
         let (before, mut remarks) = (workload.calls.len(), Vec::new());
         let room = ProblemFactory::MAX_PROBLEMS.saturating_sub(before);
-        let mut sizes = sizes::read(list, self.form, room, &mut remarks)?;
+        let skip_item = |error| skip(self.name, error, workload);
+        let mut sizes = sizes::read(list, self.form, room, &mut remarks, skip_item)?;
         workload.remarks.extend(remarks);
         if self.sorts {
-            sizes.sort();
+            sizes.sort_by(|a, b| a.0.cmp(&b.0));
         }
-        let mut own = ProblemFactory::new();
-        for size in &sizes {
-            own.set("problem-size", &join(size.sizes, ",")).map_err(|cause| list.error(cause))?;
-            let options = ["a-strides", "b-strides", "c-strides", "d-strides"];
-            for (option, strides) in options.into_iter().zip(&size.strides) {
-                own.set(option, strides).map_err(|cause| list.error(cause))?;
+        let add = |sizes: &[(Size, &Node)], workload: &mut Workload| match sizes {
+            [] => Ok(()),
+            _ => self.factory_of(sizes).and_then(|it| workload.add_factory(&it)),
+        };
+        if let Err(cause) = add(&sizes, workload) {
+            // A group without one of its members would be another problem.
+            if is_too_many(&cause) || self.factory.is_enabled("grouped-gemm") {
+                return Err(list.error(cause));
             }
+            sizes.retain(|size| {
+                let factory = self.factory_of(std::slice::from_ref(size));
+                let error = factory.and_then(|it| it.expand(&mut Vec::new())).err();
+                let count = |cause| workload.skipped.add_located(self.name, &size.1.error(cause));
+                error.map(count).is_none()
+            });
+            add(&sizes, workload).map_err(|cause| list.error(cause))?;
         }
-        let factory = self.factory.clone().overridden_by(self.options).overridden_by(&own);
-        workload.add_factory(&factory).map_err(|cause| list.error(cause))?;
         if workload.calls.len() > ProblemFactory::MAX_PROBLEMS {
             return Err(list.error(too_many()));
         }
-        for (call, size) in workload.calls[before..].iter_mut().zip(sizes.iter().cycle()) {
+        for (call, (size, _)) in workload.calls[before..].iter_mut().zip(sizes.iter().cycle()) {
             call.count = size.count;
         }
         Ok(())
+    }
+
+    fn factory_of(&self, sizes: &[(Size, &Node)]) -> Result<ProblemFactory> {
+        let mut own = ProblemFactory::new();
+        for (size, _) in sizes {
+            own.set("problem-size", &join(size.sizes, ","))?;
+            let options = ["a-strides", "b-strides", "c-strides", "d-strides"];
+            for (option, strides) in options.into_iter().zip(&size.strides) {
+                own.set(option, strides)?;
+            }
+        }
+        Ok(self.factory.clone().overridden_by(self.options).overridden_by(&own))
     }
 }

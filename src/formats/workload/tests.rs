@@ -1,12 +1,12 @@
 use super::*;
 
-fn load(name: &str, text: &str) -> Result<Workload> {
+pub(super) fn load(name: &str, text: &str) -> Result<Workload> {
     read(name, text.as_bytes(), &ProblemFactory::new())
 }
 
 /// Keys come without their `gemm-`.
 #[track_caller]
-fn keys(text: &str) -> Vec<String> {
+pub(super) fn keys(text: &str) -> Vec<String> {
     let calls = load("file", text).unwrap().calls;
     calls.iter().map(|call| call.problem.key().trim_start_matches("gemm-").to_owned()).collect()
 }
@@ -100,15 +100,18 @@ fn each_benchmark_has_its_own_defaults() {
 }
 
 #[test]
-fn a_log_keeps_its_counts_and_says_what_it_passes_over() {
-    let text = "starting\n- { rocblas_function: rocblas_sgemm, M: 1, N: 2, K: 3, call_count: 40 }\n\
-        gemm-NN-4x4x4-FP32\n- { rocblas_function: rocblas_sgemv, M: 1, N: 2 }\n\
-        rocblas-bench -f gemm -m 0\nrocblas-bench -f gemm --atomics_not_allowed --novel 1";
-    let Workload { calls, remarks, .. } = load("log", text).unwrap();
-    let summary = calls.iter().map(|it| (it.count, it.problem.wants_determinism()));
-    assert_eq!(summary.collect::<Vec<_>>(), [(40, false), (1, false), (1, true)]);
-    let remarks = itertools::join(remarks, "\n");
-    assert!(["rocblas_sgemv", "size of zero", "`--novel`"].iter().all(|it| remarks.contains(it)));
+fn block_scale_modes_have_keys_of_their_own() {
+    for (mode, suffixes) in [
+        (3, "mxa32E8"),
+        (4, "mxa16E8"),
+        (5, "mxa32FP8"),
+        (6, "mxa16FP8"),
+        (1001, "swizzlemxa_mxa32E8"),
+    ] {
+        let key = format!("NN-128x128x128-FP16_{suffixes}");
+        assert_eq!(keys(&format!("hipblaslt-bench --scaleA {mode}")), [&*key]);
+        assert_eq!(keys(&format!("gemm-{key}")), [key]);
+    }
 }
 
 #[test]
@@ -129,12 +132,91 @@ fn bare_sizes_take_their_type_and_transposes_from_options_or_the_name() {
 }
 
 #[test]
-fn no_column_that_describes_a_gemm_is_dropped_in_silence() {
-    assert_eq!(keys("M,N,K,transB,beta\n1,2,3,T,1"), ["NT-1x2x3-FP32_beta1"]);
+fn a_column_is_understood_or_refused_by_name() {
     assert_eq!(keys("M,N,K,transA\n1,2,3,T\n1,2,3,"), ["TN-1x2x3-FP32", "NN-1x2x3-FP32"]);
-    let layers = load("file", "M,N,K,dtype,activation,beta,us\n1,2,3,bf16,relu,0,9").unwrap();
-    let remarks = Vec::from_iter(layers.remarks);
-    assert_eq!(remarks, ["passed over the column `activation`, which needs a column transA"]);
+    for (columns, cells, key) in [
+        ("transB,beta", "T,1", "NT-1x2x3-FP32_beta1"),
+        ("Batch Size", "8", "TN-2x1x3-FP32_batch8"),
+        ("layout,B", "nt,8", "NT-1x2x3-FP32_batch8"),
+        ("a_t,b_t", "false,TRUE", "NT-1x2x3-FP32"),
+        ("a_t,b_t,dtype,bias", "1,0,half,1", "TN-1x2x3-FP16_biasFP16"),
+        ("dtype,activation,beta,us", "bf16,relu,0,9", "TN-2x1x3-BF16_relu"),
+        ("input_type,output_type", "f16_r,f32_r", "TN-2x1x3-FP16_typecFP32"),
+        ("a_type,b_type,Layer Name,Time (ms)", "bf16,bf16,qkv,0.5", "TN-2x1x3-BF16"),
+    ] {
+        assert_eq!(keys(&format!("M,N,K,{columns}\n1,2,3,{cells}")), [key], "{columns}");
+    }
+    for (columns, cells, cause) in [
+        ("groups", "4", "`groups` is unknown"),
+        ("transA,weight type name", "T,int4", "`weight type name` is unknown"),
+        ("transA,scale_mode", "T,2", "`scale_mode` is unknown"),
+        ("layout", "RCR", "layout is `RCR`"),
+        ("lda", "9", "`lda` needs the columns transA"),
+        ("B,Batch Size", "2,4", "`B` and `Batch Size` disagree"),
+    ] {
+        let message = load("file", &format!("M,N,K,{columns}\n1,2,3,{cells}")).unwrap_err();
+        assert!(message.to_string().contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn aiter_s_quantised_lists_take_their_types_from_the_name() {
+    for (name, key) in [
+        ("a8w8_untuned_gemm.csv", "INT8_typecBF16_scaleavector_scalebvector_alphatypeFP32"),
+        ("a8w8_blockscale_untuned_gemm.csv", "FP8_typecBF16_mxa128FP32_mxb128FP32"),
+        ("a8w8_blockscale_bpreshuffle.csv", "FP8_typecBF16_swizzlea_mxa128FP32_mxb128FP32"),
+        ("a4w4_blockscale_untuned_gemm.csv", "FP4_typecBF16_mxa32E8_mxb32E8"),
+        ("llama_float16.csv", "FP16"),
+    ] {
+        let calls = load(name, "M,N,K\n1,2,256").unwrap().calls;
+        assert_eq!(calls[0].problem.key(), format!("gemm-TN-2x1x256-{key}"));
+    }
+    let message = load("w4a16.csv", "M,N,K\n1,2,256").unwrap_err().to_string();
+    assert!(message.contains("says `w4a16`") && message.contains("--type"), "{message}");
+}
+
+#[test]
+fn an_entry_of_a_tensile_file_that_gives_no_problem_costs_only_itself() {
+    let odd = "Exact: {sizes: [8, 16, 4, 8], stridesC: [-1, 8, 64], stridesD: [-1, 8, 64]}";
+    let text = sized(&format!("Exact: [4, 5, 1, 6], {odd}, Exact: [1], Exact: [7, 8, 1, 9]"))
+        + "- - {OperationType: GEMM, DataType: q}\n";
+    assert_eq!(keys(&text), ["NN-4x5x6-FP32", "NN-7x8x9-FP32"]);
+    let remarks = itertools::join(load("file", &text).unwrap().remarks, "\n");
+    for cause in ["line 4: expected [M", "overlap", "line 5: unknown data type `q`"] {
+        assert!(remarks.contains(cause), "{remarks}");
+    }
+}
+
+#[test]
+fn yaml_is_read_as_tensile_reads_it() {
+    let text = "Types: [&half {DataType: h}, &plain {DataType: s, TransposeB: 0}]#[one]\n\
+        Note: 'a]#b'#two\nBenchmarkProblems:\n- - {<<: [*half, *plain], UseBeta: 0}#three\n  \
+        - BenchmarkFinalParameters: [ProblemSizes: [Exact: [4, 5, 6],#four\n      ]]";
+    assert_eq!(keys(text), ["NN-4x5x6-FP16_alphaX_accFP16"]);
+}
+
+#[test]
+fn yaml_that_expands_past_the_limit_is_refused() {
+    let keys = itertools::join((0..2000).map(|at| format!("k{at}: 1")), ",");
+    let merges = format!("a: &a {{{keys}}}\nb:\n{}", "- <<: *a\n".repeat(600));
+    let doubling = (1..40).map(|at| format!("a{at}: &a{at} [*a{0}, *a{0}]\n", at - 1));
+    let aliases = format!("a0: &a0 1\n{}", String::from_iter(doubling));
+    let list = format!("a: [[\n{}", format!("{}\n", ",".repeat(100_000)).repeat(21));
+    for text in [merges, aliases, list] {
+        let message = load("file", &format!("GlobalParameters:\n{text}")).unwrap_err().to_string();
+        assert!(message.contains("limit of 2000000 values"), "{message}");
+    }
+}
+
+#[test]
+fn a_replay_table_has_a_limit_on_its_parameters() {
+    let read = |count: usize| {
+        let names = String::from_iter((0..count).map(|at| format!("p{at},")));
+        let text = format!("{names}time_ms\n{}1.5", "1,".repeat(count));
+        replay_table::ReplayTable::read("table", text.as_bytes())
+    };
+    assert_eq!(read(256).unwrap().results().count(), 1);
+    assert!(read(257).unwrap_err().to_string().contains("limit of 256 parameters"));
 }
 
 #[test]
@@ -158,7 +240,7 @@ fn ranges_come_first_and_their_first_index_varies_fastest() {
 }
 
 #[test]
-fn mistakes_are_errors_with_their_line() {
+fn a_file_with_nothing_but_a_mistake_is_an_error_with_its_line() {
     let nested = format!("BenchmarkProblems: {}{}", "[".repeat(100), "]".repeat(100));
     for (text, cause) in [
         (&*sized("Range: [[1, 0, 9], [1], [1], [1]]"), "file:4: the step is zero"),
@@ -172,21 +254,19 @@ fn mistakes_are_errors_with_their_line() {
         (&tensile("DataType: q", ""), "file:3: unknown data type `q`"),
         ("BenchmarkProblems:\n- [", "file:"),
         (&nested, "nests more than 64 deep"),
-        ("M,N,K\n1,2,3\n1,2", "file:3: 2 values, but the header has 3"),
+        ("M,N,K\n1,2", "file:2: 2 values, but the header has 3"),
         ("M,N,K\n1,2,x", "file:2: k `x` is not a number"),
-        ("M,N,K", "no GEMM found"),
-        ("M,N,K\n1,2,3\n#REF!,2,3", "file:3: m `#REF!` is not a number"),
-        ("M;N;K\n1;2;3\n;2;3", "file:3: m is missing"),
+        ("M,N,K", "or GEMM found"),
+        ("M,N,K\n#REF!,2,3", "file:2: m `#REF!` is not a number"),
+        ("M;N;K\n;2;3", "file:2: m is missing"),
         ("M,N,K\n1,2,\"3,000\"", "file:2: k `3.000` is not a number"),
-        ("1,2,3,4\n1,2,3,", "file:2: 3 values, but the first row has 4"),
-        ("1,2,3\n1,0,3", "file:2: n is zero"),
+        ("1,0,3", "file:1: n is zero"),
         ("# a\nhipblaslt-bench -m -n 4", "file:2: m `true` is not a number"),
-        ("rocblas-bench -f gemm\nrocblas-bench -m 4 \\", "ends in a backslash"),
-        (
-            "- { function: matmul, M: 4 }\n- { function: matmul, M: 1",
-            "file:2: the call is cut short",
-        ),
-        ("GemmTunableOp_Half_TN,tn_4_5_6\nhello", "file:2: `hello`"),
+        ("./hipblaslt-bench --yaml sizes.yaml", "its problems are in `sizes.yaml`"),
+        ("hipblaslt-bench --scaleA 7", "scalea is `7`"),
+        ("- { function: matmul, M: 4, N: 4 }", "the size k is missing"),
+        ("- {MinimumRequiredVersion: 4.33.0}\n- aldebaran", "a Tensile logic file"),
+        ("---\nTests:\n- name: a\n  function: matmul", "a benchmark suite"),
         ("problem-size=1,2,3\nuse-bias=7", "file:2: use-bias: 7 is more than 3"),
     ] {
         let message = load("file", text).unwrap_err().to_string();

@@ -37,7 +37,7 @@ const TYPES: [Field<Option<DataType>>; 7] = [
 const SCALES: [Field<Scale>; 2] =
     [("scalea", |gemm| &mut gemm.epilogue.scale_a), ("scaleb", |gemm| &mut gemm.epilogue.scale_b)];
 
-const SWITCHES: [Field<bool>; 14] = [
+const SWITCHES: [Field<bool>; 16] = [
     ("scalec", |gemm| &mut gemm.epilogue.scale_c),
     ("scaled", |gemm| &mut gemm.epilogue.scale_d),
     ("unguarded", |gemm| &mut gemm.epilogue.activation_unguarded),
@@ -50,6 +50,8 @@ const SWITCHES: [Field<bool>; 14] = [
     ("swizzleb", |gemm| &mut gemm.encodings[1].swizzled),
     ("padmxa", |gemm| &mut gemm.encodings[0].block_scale_padded),
     ("padmxb", |gemm| &mut gemm.encodings[1].block_scale_padded),
+    ("swizzlemxa", |gemm| &mut gemm.encodings[0].block_scale_swizzled),
+    ("swizzlemxb", |gemm| &mut gemm.encodings[1].block_scale_swizzled),
     ("pointers", |gemm| &mut gemm.pointer_batch),
     ("userargs", |gemm| &mut gemm.device_arguments),
 ];

@@ -247,6 +247,7 @@ impl Gemm {
             encoding.compute_type.take_if(|it| *it == matrix.data_type);
             encoding.metadata_transposed &= encoding.sparse;
             encoding.block_scale_padded &= encoding.block_scale.is_some();
+            encoding.block_scale_swizzled &= encoding.block_scale.is_some();
         }
         let (epilogue, accumulator) = (&mut self.epilogue, given.accumulator_type());
         self.accumulator.take_if(|it| *it == a.data_type.accumulator());

@@ -242,4 +242,6 @@ pub struct Encoding {
     pub block_scale: Option<BlockScale>,
     /// The block scales are padded along M or N.
     pub block_scale_padded: bool,
+    /// The block scales are rearranged in tiles for the matrix cores.
+    pub block_scale_swizzled: bool,
 }

@@ -1,7 +1,8 @@
 //! One result of a tuning file, by column name, and the problem that it is for.
 
 use crate::error::{Result, invalid, require};
-use crate::formats::workload::blas::{Dialect, Fields, is_among};
+use crate::formats::workload::blas::{Dialect, Fields};
+use crate::formats::workload::field_names::is_among;
 use crate::problem::excerpt;
 use crate::space::is_identifier;
 use crate::{Problem, Value};

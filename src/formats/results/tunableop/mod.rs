@@ -38,6 +38,12 @@ pub(crate) fn problem(operation: &str, parameters: &str) -> Result<crate::Proble
     Signature::new(operation.trim(), parameters.trim())?.problem()
 }
 
+/// Whether parameters that end a file with no line end are whole. Those of today's PyTorch end in
+/// the leading dimensions, and one that lost a digit is too small for a GEMM.
+pub(crate) fn is_whole(parameters: &str, problem: &crate::Problem) -> bool {
+    parameters.to_ascii_lowercase().contains("_ld_") && problem.as_gemm().is_some()
+}
+
 pub(crate) struct ResultsReader;
 
 impl Reader for ResultsReader {

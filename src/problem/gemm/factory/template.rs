@@ -110,6 +110,7 @@ impl ProblemFactory {
             swizzled: self.is_on(pick(["swizzle-tensor-a", "swizzle-tensor-b"])),
             block_scale: (block > 0).then(|| BlockScale::new(block, scale_type)),
             block_scale_padded: self.is_on("pad-mx-scales"),
+            block_scale_swizzled: false,
         }
     }
 
