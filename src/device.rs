@@ -3,12 +3,15 @@
 use std::fmt;
 use std::str::FromStr;
 
+use bincode::de::Decoder;
+use bincode::enc::Encoder;
+use bincode::error::{DecodeError, EncodeError};
+use bincode::{Decode, Encode};
+
 use crate::error::{Error, Result, invalid, require};
 
 /// A device and toolchain. Times are comparable only within one target.
-#[derive(
-    Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, bincode::Encode, bincode::Decode,
-)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub struct Target {
     /// The architecture, such as `gfx90a` or `sm_90`.
@@ -17,12 +20,35 @@ pub struct Target {
     pub units: u32,
     /// Driver and compiler versions. Empty if unknown.
     pub toolchain: String,
+    /// The product, such as `NVIDIA H200`, since products with the same architecture and compute
+    /// units can differ in speed. Empty if unknown.
+    pub product: String,
+    /// The options that change what a time means, such as `icache-flush; rotating=1048576`.
+    pub timing: String,
 }
 
 impl Target {
     /// A target with the given parts.
     pub fn new(arch: impl Into<String>, units: u32, toolchain: impl Into<String>) -> Self {
-        Self { arch: arch.into(), units, toolchain: toolchain.into() }
+        Self { arch: arch.into(), units, toolchain: toolchain.into(), ..Self::default() }
+    }
+
+    /// Separates the options in [`timing`](Self::timing).
+    pub(crate) const SEPARATOR: &str = "; ";
+
+    /// Moves the timing options that format 1 appended to the toolchain to their own field.
+    pub(crate) fn unpack_toolchain(mut self) -> Self {
+        let starts = ["; icache-flush", "; rotating="].map(|mark| self.toolchain.find(mark));
+        if let Some(at) = starts.into_iter().flatten().min() {
+            self.timing = self.toolchain[at + Self::SEPARATOR.len()..].to_owned();
+            self.toolchain.truncate(at);
+        }
+        self
+    }
+
+    /// Returns the architecture and the compute units alone.
+    pub(crate) fn bare(&self) -> Self {
+        Self::new(&self.arch, self.units, "")
     }
 
     /// The device's short name, as MIOpen writes it for AMD GPUs: `gfx906_60`, `gfx90a68`.
@@ -47,6 +73,21 @@ impl Target {
     pub(crate) fn has_other_toolchain(&self, other: &Self) -> bool {
         let [ours, theirs] = [&self.toolchain, &other.toolchain];
         !ours.is_empty() && !theirs.is_empty() && ours != theirs
+    }
+
+    /// Whether both products are known, and differ.
+    pub(crate) fn has_other_product(&self, other: &Self) -> bool {
+        let [ours, theirs] = [&self.product, &other.product];
+        !ours.is_empty() && !theirs.is_empty() && ours != theirs
+    }
+
+    /// Whether times from `other` are not this target's own, though the device is of the same kind.
+    /// A target with no toolchain does not say how it was timed.
+    pub(crate) fn finds_stale(&self, other: &Self) -> bool {
+        let are_known = !self.toolchain.is_empty() && !other.toolchain.is_empty();
+        self.has_other_toolchain(other)
+            || self.has_other_product(other)
+            || (are_known && self.timing != other.timing)
     }
 
     /// Reads a [`device_name`](Self::device_name) back. The toolchain is left unknown.
@@ -82,12 +123,41 @@ impl Target {
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.toolchain.as_str() {
+        let parts = [&self.toolchain, &self.timing].into_iter().filter(|it| !it.is_empty());
+        match itertools::join(parts, Self::SEPARATOR).as_str() {
             "" => f.write_str(&self.device_name()),
-            toolchain => write!(f, "{} ({toolchain})", self.device_name()),
+            details => write!(f, "{} ({details})", self.device_name()),
         }
     }
 }
+
+/// This bit of the stored units says that a product and timing options follow. Without them, a
+/// target has the same bytes as in format 1.
+const HAS_DETAILS: u64 = 1 << 32;
+
+impl Encode for Target {
+    fn encode<E: Encoder>(&self, encoder: &mut E) -> Result<(), EncodeError> {
+        let Self { arch, units, toolchain, product, timing } = self;
+        if product.is_empty() && timing.is_empty() {
+            return (arch, units, toolchain).encode(encoder);
+        }
+        (arch, u64::from(*units) | HAS_DETAILS, toolchain, product, timing).encode(encoder)
+    }
+}
+
+impl<Context> Decode<Context> for Target {
+    fn decode<D: Decoder<Context = Context>>(decoder: &mut D) -> Result<Self, DecodeError> {
+        let (arch, units, toolchain): (String, u64, String) = Decode::decode(decoder)?;
+        let target = Self::new(arch, units as u32, toolchain);
+        if units & HAS_DETAILS == 0 {
+            return Ok(target.unpack_toolchain());
+        }
+        let (product, timing) = Decode::decode(decoder)?;
+        Ok(Self { product, timing, ..target })
+    }
+}
+
+bincode::impl_borrow_decode!(Target);
 
 /// What runs the candidates.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, bincode::Encode, bincode::Decode)]

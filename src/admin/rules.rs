@@ -205,7 +205,7 @@ impl Store {
     /// The toolchain is left out, since a rule holds under every toolchain.
     fn rule_device(&self, scope: &RuleScope, stores: &Readers) -> Result<Option<Target>> {
         let named = scope.device.as_ref().map(|it| self.target(Some(it), &stores.files()));
-        Ok(named.transpose()?.map(|it| Target { toolchain: String::new(), ..it }))
+        Ok(named.transpose()?.map(|it| it.bare()))
     }
 }
 

@@ -178,7 +178,7 @@ impl Readers {
 
 /// Gives decisions their ids and today's date.
 pub(super) fn decided(layers: &Layers, decisions: impl IntoIterator<Item = Decision>) -> Rows {
-    let row = |decision| Decided { id: layers.new_id(), date: today(), decision };
+    let row = |decision| Decided::new(layers.new_id(), today(), decision);
     Rows { decisions: decisions.into_iter().map(row).collect(), ..Rows::default() }
 }
 

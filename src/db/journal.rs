@@ -3,11 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use itertools::join;
-
 use super::handle::Shared;
 use crate::outcome::Estimate;
-use crate::record::{Measurement, Resources, RowId, Rows, stored_text, today};
+use crate::record::{Measurement, RowId, Rows, Terms, stored_text, today};
 use crate::search::{CandidateTiming, Journal};
 use crate::solver::Candidate;
 use crate::{Config, Failure, Problem, Result};
@@ -73,12 +71,14 @@ impl Journal for CallJournal<'_> {
         let Candidate { solver, config, workspace } = candidate;
         let failure = outcome.as_ref().err().cloned();
         let CandidateTiming { samples, check, resources } = outcome.unwrap_or_default();
-        let note = match &failure {
-            Some(failure) => shortened(&failure.message).to_owned(),
-            None => join(
-                resources.iter().map(Resources::to_string).chain(solver.changed_options()),
-                " ",
-            ),
+        let check = failure.as_ref().and_then(|it| it.check.as_deref()).unwrap_or(&check);
+        let options = solver.changed_options();
+        let terms = Terms {
+            time_limit: self.shared.device.time_limit(solver).map(|limit| limit.as_secs_f64()),
+            version: solver.version_text().map(Into::into),
+            resources,
+            kernel_options: (!options.is_empty()).then(|| options.join(" ")),
+            ..Terms::of_check(check)
         };
         let (name, text): (Arc<str>, _) = (solver.name().into(), stored_text(config));
         let row = Measurement {
@@ -90,11 +90,12 @@ impl Journal for CallJournal<'_> {
             time_ms: Estimate::of(&samples).map(|estimate| estimate.time_ms),
             samples,
             workspace: *workspace,
-            checked: check.checked,
+            checked: check.checked && failure.is_none(),
             deterministic: solver.is_deterministic(),
             imported: false,
             failure: failure.as_ref().map(|failure| failure.kind),
-            note: (failure.is_some() || !note.is_empty()).then(|| note.into()),
+            note: failure.as_ref().map(|failure| shortened(&failure.message).into()),
+            terms: terms.stored(),
             date: today(),
         };
         let rows = Rows { measurements: vec![row.clone()], ..Rows::default() };

@@ -19,7 +19,7 @@ use crate::select::ranking::Ranking;
 use crate::select::status::FindStatus;
 use crate::select::{no_answer, verdict};
 use crate::store::{Depth, SyncThread, Tally};
-use crate::{Answer, Backend, Enforce, Error, FailureKind, FindMode, Result, Target};
+use crate::{Answer, Backend, Enforce, Error, FailureKind, FindMode, Result};
 
 /// Each task settles a candidate for good, so only a store full of failing rows gets this far.
 const MAX_TASKS: usize = 64;
@@ -172,7 +172,7 @@ impl Call<'_> {
         if is_hosts && self.tally.is_none() && !self.done.cleaned {
             let wanted = Wanted {
                 problem: query.problem.key().to_owned(),
-                device: Target { toolchain: String::new(), ..query.device.target.clone() },
+                device: query.device.target.bare(),
                 workspace_limit: query.settings.values.workspace_bound(),
                 deterministic: query.deterministic,
             };

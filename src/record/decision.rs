@@ -1,16 +1,25 @@
 //! Rows that judge measurements: verdicts, retractions, bans and pins.
 
+use std::sync::Arc;
+
 use bincode::{Decode, Encode};
 
-use super::{Measurement, RowId};
+use super::{Measurement, RowId, Terms};
 use crate::Target;
 
 /// A decision with its row id and date.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Encode, Decode)]
 pub(crate) struct Decided {
     pub id: RowId,
     pub date: Option<i64>,
     pub decision: Decision,
+    pub terms: Option<Arc<Terms>>,
+}
+
+impl Decided {
+    pub fn new(id: RowId, date: Option<i64>, decision: Decision) -> Self {
+        Self { id, date, decision, terms: None }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Encode, Decode)]

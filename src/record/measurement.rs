@@ -2,12 +2,17 @@
 
 use std::sync::Arc;
 
-use super::RowId;
+use bincode::de::Decoder;
+use bincode::enc::Encoder;
+use bincode::error::{DecodeError, EncodeError};
+use bincode::{Decode, Encode};
+
+use super::{Resources, RowId, Terms};
 use crate::outcome::{Estimate, is_usable};
-use crate::{Config, FailureKind, Target};
+use crate::{Check, Config, FailureKind, Target};
 
 /// A time or a failure. An imported row may lack a time, a config or a fingerprint.
-#[derive(Debug, Clone, Default, PartialEq, bincode::Encode, bincode::Decode)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Measurement {
     pub id: RowId,
     pub target: Arc<Target>,
@@ -24,13 +29,40 @@ pub(crate) struct Measurement {
     pub deterministic: bool,
     pub imported: bool,
     pub failure: Option<FailureKind>,
-    /// The cause of a failure, the other fields of an imported row, or the resources and options of
-    /// the candidate's kernels.
+    /// The cause of a failure, or the other fields of an imported row.
     pub note: Option<Arc<str>>,
     pub date: Option<i64>,
+    pub terms: Option<Arc<Terms>>,
 }
 
 impl Measurement {
+    pub fn terms(&self) -> &Terms {
+        Terms::of(&self.terms)
+    }
+
+    /// Returns what the check of the row's output showed.
+    pub fn check(&self) -> Check {
+        let Terms { errors, uncompared, same_bits, .. } = self.terms().clone();
+        let uncompared = uncompared.unwrap_or_default();
+        Check { errors, uncompared, same_bits, ..Check::new(self.checked) }
+    }
+
+    /// Moves what format 1 packed into the note to the terms.
+    pub fn unpack_note(mut self) -> Self {
+        let Some(note) = self.note.as_deref().filter(|_| self.terms.is_none()) else { return self };
+        let terms = if let Some(entry) = note.strip_prefix("kernel-tuner: ") {
+            Terms { extras: Some(entry.to_owned()), ..Terms::default() }
+        } else if self.failure.is_none() && self.fingerprint != 0 && is_list_of_pairs(note) {
+            let (resources, options) = Resources::from_note(note);
+            let kernel_options = (!options.is_empty()).then(|| options.to_owned());
+            Terms { resources, kernel_options, ..Terms::default() }
+        } else {
+            return self;
+        };
+        (self.note, self.terms) = (None, terms.stored());
+        self
+    }
+
     /// Returns the time, unless the row is a failure or the time is not usable.
     pub fn usable_time(&self) -> Option<f64> {
         self.time_ms.filter(|&ms| is_usable(ms) && self.failure.is_none())
@@ -45,10 +77,8 @@ impl Measurement {
         self.samples.len() != 1
     }
 
-    /// Returns the note, unless it is a Kernel Tuner entry, which is kept only to be exported
-    /// again.
     pub fn message(&self) -> &str {
-        self.note.as_deref().filter(|note| !note.starts_with("kernel-tuner: {")).unwrap_or("")
+        self.note.as_deref().unwrap_or("")
     }
 
     /// Returns the kind of failure and the first line of its message.
@@ -62,6 +92,62 @@ impl Measurement {
         self.failure.is_some_and(|kind| !kind.may_pass())
     }
 }
+
+fn is_list_of_pairs(note: &str) -> bool {
+    note.split(' ').all(|word| word.contains('='))
+}
+
+// These bits share the byte that, in format 1, says only whether a date follows. A row with no
+// terms thus has the same bytes in both formats, and an imported file keeps its run id.
+const HAS_DATE: u8 = 1;
+const HAS_TERMS: u8 = 2;
+
+impl Encode for Measurement {
+    fn encode<E: Encoder>(&self, encoder: &mut E) -> Result<(), EncodeError> {
+        let Self { id, target, solver, fingerprint, config, time_ms, samples, workspace, .. } =
+            self;
+        let Self { checked, deterministic, imported, failure, note, date, terms, .. } = self;
+        (id, target, solver, fingerprint, config, time_ms, samples, workspace).encode(encoder)?;
+        let present = HAS_DATE * u8::from(date.is_some()) + HAS_TERMS * u8::from(terms.is_some());
+        (checked, deterministic, imported, failure, note, present).encode(encoder)?;
+        date.iter().try_for_each(|date| date.encode(encoder))?;
+        terms.iter().try_for_each(|terms| terms.encode(encoder))
+    }
+}
+
+impl<Context> Decode<Context> for Measurement {
+    fn decode<D: Decoder<Context = Context>>(decoder: &mut D) -> Result<Self, DecodeError> {
+        let (id, target, solver, fingerprint, config, time_ms, samples, workspace) =
+            Decode::decode(decoder)?;
+        let (checked, deterministic, imported, failure, note) = Decode::decode(decoder)?;
+        let present = u8::decode(decoder)?;
+        if present > HAS_DATE + HAS_TERMS {
+            return Err(DecodeError::Other("unknown parts of a measurement"));
+        }
+        let date = (present & HAS_DATE != 0).then(|| Decode::decode(decoder)).transpose()?;
+        let terms = (present & HAS_TERMS != 0).then(|| Decode::decode(decoder)).transpose()?;
+        let row = Self {
+            id,
+            target,
+            solver,
+            fingerprint,
+            config,
+            time_ms,
+            samples,
+            workspace,
+            checked,
+            deterministic,
+            imported,
+            failure,
+            note,
+            date,
+            terms,
+        };
+        Ok(row.unpack_note())
+    }
+}
+
+bincode::impl_borrow_decode!(Measurement);
 
 /// A config's text with the names sorted, so that reordering parameters changes no identity.
 pub(crate) fn stored_text(config: &Config) -> Arc<str> {

@@ -10,6 +10,7 @@ mod miss;
 mod resources;
 #[cfg(test)]
 pub(crate) mod samples;
+mod terms;
 
 use std::collections::HashSet;
 
@@ -23,6 +24,7 @@ pub(crate) use group::{Group, Rank, Standing};
 pub(crate) use measurement::{Measurement, stored_text};
 pub(crate) use miss::{Miss, SolverVersions, Wanted};
 pub(crate) use resources::Resources;
+pub(crate) use terms::Terms;
 
 /// A row's identity in every store that holds it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
@@ -36,16 +38,20 @@ pub(crate) struct RowId {
 pub(crate) struct Rows {
     pub measurements: Vec<Measurement>,
     pub decisions: Vec<Decided>,
+    /// How many more rows failed their checksum or could not be decoded.
+    pub damaged: usize,
 }
 
 /// One problem's rows from one store, without the retracted ones.
-#[derive(Debug, Clone, Default, PartialEq, Encode, Decode)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Record {
     pub measurements: Vec<Measurement>,
     pub verdicts: Vec<(RowId, Verdict)>,
     pub rules: Vec<(RowId, Rule)>,
     /// Measurements that cannot win were left out.
     pub abridged: bool,
+    /// How many rows were left out as damaged.
+    pub damaged: usize,
 }
 
 impl Rows {
@@ -78,7 +84,8 @@ impl Rows {
     /// Applies the retractions.
     pub fn into_record(mut self) -> Record {
         self.remove(&self.retracted());
-        let mut record = Record { measurements: self.measurements, ..Record::default() };
+        let mut record =
+            Record { measurements: self.measurements, damaged: self.damaged, ..Record::default() };
         for row in self.decisions {
             match row.decision {
                 Decision::Verdict(verdict) => record.verdicts.push((row.id, verdict)),

@@ -1,9 +1,8 @@
-//! The GPU resources that a candidate's kernels use. A measurement keeps them in its note.
-
-use std::fmt;
+//! The GPU resources that a candidate's kernels use.
 
 /// For a candidate with several kernels, each field is the maximum over them.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+#[cfg_attr(feature = "formats", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Resources {
     /// A thread's VGPRs, or on NVIDIA its registers.
     pub registers: u32,
@@ -33,33 +32,16 @@ impl Resources {
         self
     }
 
-    /// Reads the start of a note.
-    pub fn from_note(note: &str) -> Option<Self> {
-        let (mut resources, mut words) = (Self::default(), note.split(' '));
+    /// Reads the start of a note of format 1, and returns the rest of the note too.
+    pub(super) fn from_note(note: &str) -> (Option<Self>, &str) {
+        let (mut resources, mut rest) = (Self::default(), note);
         for (name, value) in resources.fields() {
-            *value = words.next()?.strip_prefix(name)?.strip_prefix('=')?.parse().ok()?;
+            let word;
+            (word, rest) = rest.split_once(' ').unwrap_or((rest, ""));
+            let number = word.strip_prefix(name).and_then(|it| it.strip_prefix('=')?.parse().ok());
+            let Some(number) = number else { return (None, note) };
+            *value = number;
         }
-        Some(resources)
-    }
-}
-
-impl fmt::Display for Resources {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut copy = *self;
-        f.write_str(&copy.fields().map(|(name, value)| format!("{name}={value}")).join(" "))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_note_has_a_fixed_form() {
-        let text = "registers=96 agprs=64 sgprs=30 shared_memory=4096 spill_bytes=8";
-        let read = Resources::from_note(&format!("{text} maxVGPRs=128")).unwrap();
-        assert_eq!((read.registers, read.scalars, read.spill_bytes), (96, 30, 8));
-        assert_eq!(read.to_string(), text);
-        assert_eq!(Resources::from_note("it wrote element 3"), None);
+        (Some(resources), rest)
     }
 }

@@ -47,7 +47,7 @@ impl Writer {
             1 => self.retraction(seen),
             _ => self.verdict(seen),
         };
-        let decisions = vec![Decided { id: self.next_id(), date: Some(1), decision }];
+        let decisions = vec![Decided::new(self.next_id(), Some(1), decision)];
         Rows { decisions, ..Rows::default() }
     }
 
@@ -88,6 +88,7 @@ impl Writer {
             failure,
             note: failure.map(|kind| kind.name().into()),
             date: Some(self.random.i64(0..9)),
+            terms: None,
         }
     }
 

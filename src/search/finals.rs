@@ -86,10 +86,7 @@ fn retime<'a>(
     let mut timings = Vec::new();
     for (it, submitted) in finalists.iter().zip(&submitted) {
         let timing = match it.id {
-            Some(_) => Ok(CandidateTiming {
-                check: crate::Check::new(it.row.checked),
-                ..CandidateTiming::default()
-            }),
+            Some(_) => Ok(CandidateTiming { check: it.row.check(), ..CandidateTiming::default() }),
             None => evaluator.check(submitted),
         };
         timings.push(evaluator.unless_fatal(submitted, timing)?);

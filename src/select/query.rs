@@ -80,7 +80,7 @@ impl<'a> Query<'a> {
     }
 
     pub fn is_stale(&self, target: &Target) -> bool {
-        self.device.target.has_other_toolchain(target)
+        self.device.target.finds_stale(target)
     }
 
     /// Returns the bans and pins for this device. The user's come first, and within a store the

@@ -2,9 +2,6 @@
 
 use crate::Target;
 
-/// Parts a toolchain from the options that its times were taken with.
-const MARK: &str = "; ";
-
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct TimingOptions {
     /// The instruction cache is emptied before every run.
@@ -14,27 +11,21 @@ pub(crate) struct TimingOptions {
 }
 
 impl TimingOptions {
-    /// Writes the options into the toolchain. So every row records them, and times that were taken
-    /// in different ways are never ranked against each other.
+    /// Writes the options into the target, so that times that were taken in different ways are
+    /// never ranked against each other.
     pub fn mark(self, target: &mut Target) {
-        if self.icache_flush {
-            target.toolchain += &format!("{MARK}icache-flush");
-        }
-        if self.rotating > 0 {
-            target.toolchain += &format!("{MARK}rotating={}", self.rotating);
-        }
+        let options = [
+            self.icache_flush.then(|| "icache-flush".to_owned()),
+            (self.rotating > 0).then(|| format!("rotating={}", self.rotating)),
+        ];
+        target.timing = itertools::join(options.into_iter().flatten(), Target::SEPARATOR);
     }
 
-    /// The options that a target is marked with, and the target without them.
-    pub fn of(target: &Target) -> (Self, Target) {
-        let (mut options, mut rest) = (Self::default(), Vec::new());
-        for part in target.toolchain.split(MARK) {
-            match part.strip_prefix("rotating=").and_then(|bytes| bytes.parse().ok()) {
-                Some(bytes) => options.rotating = bytes,
-                None if part == "icache-flush" => options.icache_flush = true,
-                None => rest.push(part),
-            }
-        }
-        (options, Target::new(&target.arch, target.units, rest.join(MARK)))
+    /// The options that a target is marked with.
+    pub fn of(target: &Target) -> Self {
+        let mut options = target.timing.split(Target::SEPARATOR);
+        let icache_flush = options.clone().any(|it| it == "icache-flush");
+        let rotating = options.find_map(|it| it.strip_prefix("rotating=")?.parse().ok());
+        Self { icache_flush, rotating: rotating.unwrap_or(0) }
     }
 }

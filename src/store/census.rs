@@ -47,7 +47,11 @@ impl Store {
             let counted = problems.query_map([], |row| {
                 let (key, id) = (row.get_ref(0)?.as_str()?, row.get(1)?);
                 let rows = counts.get(&id).filter(|_| wants_key(key));
-                Ok(rows.map(|&rows| Counted { key: key.into(), rows, id }))
+                Ok(rows.map(|&rows| Counted {
+                    key: key.into(),
+                    rows,
+                    id: read::ProblemId::new(key, id),
+                }))
             })?;
             counted.filter_map(rusqlite::Result::transpose).collect()
         })

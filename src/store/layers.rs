@@ -32,7 +32,12 @@ impl Layers {
 
     /// A problem's record in each store, the user's first.
     pub fn records(&self, key: &str, depth: Depth) -> Result<Vec<Record>> {
-        self.iter().map(|store| store.record(key, depth)).collect()
+        let record = |store: &Store| match store.record(key, depth)? {
+            // Without the damaged rows, strict replay could give another winner.
+            record if self.is_frozen && record.damaged > 0 => Err(store.damaged_rows(key)),
+            record => Ok(record),
+        };
+        self.iter().map(record).collect()
     }
 
     /// Returns an id that no other row in any store has. A child of `fork` starts a new run.
@@ -62,7 +67,7 @@ impl Layers {
 
     /// Adds decisions to the user store, all or none.
     pub fn decide(&self, key: &str, decisions: impl IntoIterator<Item = Decision>) -> Result<()> {
-        let row = |decision| Decided { id: self.new_id(), date: today(), decision };
+        let row = |decision| Decided::new(self.new_id(), today(), decision);
         let decisions = decisions.into_iter().map(row).collect();
         self.append(key, &Rows { decisions, ..Rows::default() })
     }

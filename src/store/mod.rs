@@ -10,6 +10,7 @@ mod sync;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rusqlite::Connection;
@@ -23,7 +24,6 @@ pub(crate) use layers::Layers;
 pub(crate) use misses::Tally;
 pub(crate) use recovery::damage::is_store;
 pub(crate) use sqlite::connection::Access;
-pub(crate) use sqlite::open::FORMAT;
 pub(crate) use sync::Replicator;
 pub(crate) use sync::{Intent, SyncPaths, SyncThread};
 
@@ -32,6 +32,7 @@ use self::recovery::fallback;
 use self::recovery::fallback::Fallback;
 use self::sqlite::connection::LazyConnection;
 use self::sqlite::error::StoreError;
+use self::sqlite::open::FORMAT;
 use self::sqlite::{open, read, write};
 use crate::os::fork;
 use crate::record::{Record, Rows};
@@ -61,6 +62,7 @@ pub(crate) struct Store {
     misses: Arc<Misses>,
     /// Only a host's store has a fallback. Any other store returns its failures as errors.
     fallback: Option<Fallback>,
+    has_warned_of_damage: AtomicBool,
 }
 
 impl Store {
@@ -116,7 +118,12 @@ impl Store {
 
     fn new(path: &Path, access: Access, fallback: Option<Fallback>) -> Self {
         let file = fork::watch(LazyConnection::new(path, access, fallback.is_some()));
-        Self { file, misses: fork::watch(Misses::default()), fallback }
+        Self {
+            file,
+            misses: fork::watch(Misses::default()),
+            fallback,
+            has_warned_of_damage: false.into(),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -126,29 +133,49 @@ impl Store {
     /// The rows of a problem that still count, with the rules for all problems.
     pub fn record(&self, key: &str, depth: Depth) -> Result<Record> {
         let held = self.fallback.as_ref().and_then(|fallback| fallback.rows(key));
-        let (summary, mut rows, general): (Option<Record>, Rows, _) = self.read(|connection| {
-            let (mut summary, mut rows, mut general) = Default::default();
-            if let Some(problem) = read::problem_id(connection, key)? {
-                if depth == Depth::Summary && held.is_none() {
-                    summary = read::summary(connection, problem)?;
+        let (summary, mut rows, general): (Option<Record>, Rows, Rows) =
+            self.read(|connection| {
+                let (mut summary, mut rows, mut general) = Default::default();
+                if let Some(problem) = read::problem_id(connection, key)? {
+                    if depth == Depth::Summary && held.is_none() {
+                        summary = read::summary(connection, problem)?;
+                    }
+                    if Option::is_none(&summary) {
+                        rows = read::rows(connection, problem)?;
+                    }
                 }
-                if Option::is_none(&summary) {
-                    rows = read::rows(connection, problem)?;
+                if key != ALL_PROBLEMS
+                    && let Some(all) = read::problem_id(connection, ALL_PROBLEMS)?
+                {
+                    general = read::decisions(connection, all)?;
                 }
-            }
-            if key != ALL_PROBLEMS
-                && let Some(all) = read::problem_id(connection, ALL_PROBLEMS)?
-            {
-                general = read::decisions(connection, all)?;
-            }
-            Ok((summary, rows, general))
-        })?;
+                Ok((summary, rows, general))
+            })?;
         if let Some(held) = held {
             fallback::add_missing(&mut rows, held);
         }
         let mut record = summary.unwrap_or_else(|| rows.into_record());
-        record.rules.extend(Rows { decisions: general, ..Rows::default() }.into_record().rules);
+        record.damaged += general.damaged;
+        record.rules.extend(general.into_record().rules);
+        self.warn_of_damage(key, record.damaged);
         Ok(record)
+    }
+
+    /// Warns, once for the store, that rows were left out as damaged.
+    fn warn_of_damage(&self, key: &str, damaged: usize) {
+        if damaged > 0 && !self.has_warned_of_damage.swap(true, Ordering::Relaxed) {
+            log::warn!("{}; going on without those rows", self.damaged_rows(key));
+        }
+    }
+
+    fn damaged_rows(&self, key: &str) -> Error {
+        self.error(StoreError::Damaged(format!("rows for `{key}` fail their checksums")))
+    }
+
+    /// The format of the file, which is upgraded only when it is written.
+    pub fn format(&self) -> Result<usize> {
+        let format = self.read(|connection| read::format(connection).map(Some))?;
+        Ok(format.map_or(FORMAT, |format| format as usize))
     }
 
     /// Visits each problem's rows in the order of the keys, holding few in memory.
@@ -167,6 +194,7 @@ impl Store {
                 return Ok(());
             }
             for (key, rows) in page {
+                self.warn_of_damage(&key, rows.damaged);
                 visit(&key, rows)?;
                 last = key;
             }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::admin::archive::Archive;
 use crate::admin::{Filter, Store};
-use crate::record::{Measurement, Record, Resources, RowId, RuleKind};
+use crate::record::{Measurement, Record, RowId, RuleKind};
 use crate::settings::TimingOptions;
 use crate::{Problem, Result};
 
@@ -142,8 +142,8 @@ fn representatives(record: &Record) -> HashSet<RowId> {
 impl Shown<'_> {
     fn describe(self, key: &str) -> ShownRow {
         let row = self.row;
-        let used = row.note.as_deref().and_then(Resources::from_note);
-        let (timing, _) = TimingOptions::of(&row.target);
+        let used = row.terms().resources;
+        let timing = TimingOptions::of(&row.target);
         ShownRow {
             problem: key.to_owned(),
             device: row.target.device_name(),

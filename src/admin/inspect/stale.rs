@@ -7,7 +7,6 @@ use serde::Serialize;
 use crate::admin::archive::Archive;
 use crate::admin::{Filter, Store};
 use crate::record::{Measurement, Record, RowId};
-use crate::settings::TimingOptions;
 use crate::store::{Store as File, each_problem};
 use crate::{Result, Source, Target};
 
@@ -99,9 +98,9 @@ impl Staleness {
     }
 
     fn has_other_toolchain(&self, row: &Measurement) -> bool {
-        // Another way of timing does not make a row out of date.
-        let [ours, theirs] = [&self.target, &row.target].map(|it| TimingOptions::of(it).1);
-        ours.has_other_toolchain(&theirs)
+        // Another way of timing does not make a row out of date, and another product's rows are not
+        // this device's to judge.
+        self.target.has_other_toolchain(&row.target) && !self.target.has_other_product(&row.target)
     }
 
     /// The stale rows that matter: the winner, and those of solvers that have no other.

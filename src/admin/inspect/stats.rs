@@ -8,7 +8,7 @@ use crate::Result;
 use crate::admin::filter::{Selection, operation_of};
 use crate::admin::{Filter, Store};
 use crate::record::{Measurement, Rows, RuleKind};
-use crate::store::{FORMAT, pages};
+use crate::store::pages;
 
 /// The counts of the rows that a filter takes.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -74,11 +74,10 @@ impl Store {
                 stats.add(&key, number, layers, &filter);
             }
         }
-        stats.stores.extend(files.iter().map(|file| StoreFile {
-            path: file.path().display().to_string(),
-            bytes: file.bytes(),
-            format: FORMAT,
-        }));
+        for file in files {
+            let (path, bytes) = (file.path().display().to_string(), file.bytes());
+            stats.stores.push(StoreFile { path, bytes, format: file.format()? });
+        }
         Ok(stats)
     }
 }

@@ -135,6 +135,7 @@ fn select<'r>(
             &row.solver,
             &row.config,
             &row.note,
+            &row.terms().extras,
         )
     });
     writer.rank(&mut rows);

@@ -151,6 +151,9 @@ impl<'s> Sink<'s> {
             Some(device) => {
                 let is_same = device.arch == stated.arch;
                 target.arch.clone_from(&device.arch);
+                if !device.is_same_device(&stated) {
+                    target.product.clear();
+                }
                 target.units =
                     if is_same && device.units == 0 { stated.units } else { device.units };
                 if !is_same && !stated.arch.is_empty() && is_new(&target) {

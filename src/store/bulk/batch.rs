@@ -69,5 +69,5 @@ fn may_need_summary(connection: &Connection, problem: read::ProblemId) -> rusqli
         "SELECT (SELECT count(*) FROM measurement WHERE problem = ?1)
               + (SELECT count(*) FROM decision WHERE problem = ?1) > ?2",
     )?;
-    query.query_row((problem, write::ROWS_WITHOUT_SUMMARY as i64), |row| row.get(0))
+    query.query_row((problem.number, write::ROWS_WITHOUT_SUMMARY as i64), |row| row.get(0))
 }

@@ -85,9 +85,13 @@ fn check_all(connection: &Connection, findings: &mut Vec<String>) -> rusqlite::R
             break;
         }
         let (key, id) = problem?;
+        let id = read::ProblemId::new(&key, id);
         let name = if key == ALL_PROBLEMS { "the rules for all problems" } else { &key };
         match (read::rows(connection, id), read::summary(connection, id)?) {
             (Err(error), _) => findings.push(format!("{name}: {error}")),
+            (Ok(rows), _) if rows.damaged > 0 => {
+                findings.push(format!("{name}: {} rows are damaged", rows.damaged));
+            }
             (Ok(rows), Some(summary)) => {
                 if rows.into_record().abridge() != summary {
                     findings.push(format!("{name}: the summary does not match the rows"));

@@ -62,7 +62,6 @@ pub(crate) struct Packed {
 fn rows_of(record: Record) -> Rows {
     let verdicts = record.verdicts.into_iter().map(|(id, it)| (id, Decision::Verdict(it)));
     let rules = record.rules.into_iter().map(|(id, it)| (id, Decision::Rule(it)));
-    let decisions =
-        verdicts.chain(rules).map(|(id, decision)| Decided { id, date: None, decision });
-    Rows { measurements: record.measurements, decisions: decisions.collect() }
+    let decisions = verdicts.chain(rules).map(|(id, decision)| Decided::new(id, None, decision));
+    Rows { measurements: record.measurements, decisions: decisions.collect(), damaged: 0 }
 }

@@ -7,7 +7,7 @@ use rusqlite::Connection;
 use super::batch::Batches;
 use crate::Result;
 use crate::hash::stable_hash;
-use crate::record::{Measurement, RowId, Rows, Wanted};
+use crate::record::{Measurement, RowId, Rows, Wanted, today};
 use crate::store::sqlite::codec;
 use crate::store::sqlite::read::{self, ProblemId};
 use crate::store::sqlite::write::{self, Writer};
@@ -61,11 +61,11 @@ impl<'s> Import<'s> {
         let mut batches = Batches::new(store);
         let was_whole = batches.write(|connection| {
             let sql =
-                "INSERT OR IGNORE INTO run (uid, imported, visible, source) VALUES (?, 1, 0, ?)";
+                "INSERT OR IGNORE INTO run (uid, imported, visible, source, date) VALUES (?, 1, 0, ?, ?)";
             let mut insert = connection.prepare(sql)?;
             let mut visible = connection.prepare("SELECT visible FROM run WHERE uid = ?")?;
             let enter = |Origin { run, name }: &Origin| {
-                insert.execute((run.cast_signed(), name))?;
+                insert.execute((run.cast_signed(), name, today()))?;
                 visible.query_row([run.cast_signed()], |row| row.get(0))
             };
             origins.iter().map(enter).collect()
@@ -239,5 +239,6 @@ fn content(row: &Measurement) -> rusqlite::Result<u128> {
 fn estimated_bytes(row: &Measurement) -> usize {
     let texts = [Some(&row.solver), row.config.as_ref(), row.note.as_ref()];
     let text_bytes: usize = texts.into_iter().flatten().map(|text| text.len()).sum();
-    size_of::<Measurement>() + text_bytes + size_of_val(&*row.samples)
+    let extra_bytes = row.terms().extras.as_ref().map_or(0, String::len);
+    size_of::<Measurement>() + extra_bytes + text_bytes + size_of_val(&*row.samples)
 }

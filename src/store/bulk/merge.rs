@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::batch::Batches;
 use crate::Result;
 use crate::record::{RowId, Rows};
+use crate::store::sqlite::read;
 use crate::store::{Store, pages};
 
 const FORGET_SUMMARIES: &str = "DELETE FROM summary WHERE problem IN (
@@ -40,19 +41,16 @@ impl Store {
         Ok(added)
     }
 
-    /// Copies the source names of the imports in `other`.
+    /// Copies the names and dates of the imports in `other`.
     fn adopt_imports(&self, other: &Self, batches: &mut Batches<'_>) -> Result<()> {
-        let imports: Vec<(i64, String)> = other.read(|connection| {
-            let sql = "SELECT uid, source FROM run WHERE imported AND visible";
-            connection.prepare(sql)?.query_map([], |row| row.try_into())?.collect()
-        })?;
+        let imports = other.read(read::imports)?;
         batches.write(|connection| {
-            let sql = "INSERT OR IGNORE INTO run (uid, imported, source) VALUES (?, 1, ?)";
+            let sql = "INSERT OR IGNORE INTO run (uid, imported, source, date) VALUES (?, 1, ?, ?)";
             let mut insert = connection.prepare(sql)?;
             let mut reveal =
                 connection.prepare("UPDATE run SET visible = 1 WHERE uid = ? AND NOT visible")?;
-            for (uid, source) in &imports {
-                insert.execute((uid, source))?;
+            for (uid, source, date) in &imports {
+                insert.execute((uid, source, date))?;
                 // An import of the same file that was cut short here would hide the merged rows.
                 if reveal.execute([uid])? > 0 {
                     connection.execute(FORGET_SUMMARIES, [uid])?;

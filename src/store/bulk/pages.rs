@@ -82,6 +82,7 @@ impl Store {
                 let problem = read::problem_id(connection, key.as_ref())?;
                 let rows = problem.map(|id| read::rows(connection, id)).transpose()?;
                 let rows = rows.unwrap_or_default();
+                self.warn_of_damage(key.as_ref(), rows.damaged);
                 size += rows.len();
                 found.push(rows);
                 if size > PAGE_ROWS {

@@ -78,7 +78,8 @@ fn cleanup(connection: &Connection, key: &str, rows: Rows) -> rusqlite::Result<O
     let Some(problem) = read::problem_id(connection, key)? else { return Ok(None) };
     let retracted = rows.retracted();
     let dead: Vec<_> = rows.ids().filter(|id| retracted.contains(id)).collect();
-    let summary = (rows.len() > write::ROWS_WITHOUT_SUMMARY).then(|| rows.into_record().abridge());
+    let needs_summary = rows.len() > write::ROWS_WITHOUT_SUMMARY && rows.damaged == 0;
+    let summary = needs_summary.then(|| rows.into_record().abridge());
     let is_tidy = dead.is_empty() && summary == read::summary(connection, problem)?;
     Ok((!is_tidy).then_some(Cleanup { problem, dead }))
 }
@@ -92,7 +93,8 @@ impl Cleanup {
                  WHERE problem = ? AND run = (SELECT id FROM run WHERE uid = ?) AND seq = ?"
             ))?;
             for RowId { run, seq } in &self.dead {
-                deleted += delete.execute((self.problem, run.cast_signed(), seq.cast_signed()))?;
+                deleted +=
+                    delete.execute((self.problem.number, run.cast_signed(), seq.cast_signed()))?;
             }
         }
         write::rebuild_summary(connection, self.problem)?;

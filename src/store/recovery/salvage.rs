@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::carve::{Pages, Tree};
 use super::damage::{self, DAMAGED_INFIX, Identity};
 use crate::record::Decision;
-use crate::store::sqlite::codec;
+use crate::store::sqlite::{codec, read};
 use crate::store::{ALL_PROBLEMS, Access, Store, StoreError};
 use crate::{FailureKind, Problem, Result};
 
@@ -110,8 +110,13 @@ pub(crate) fn files_set_aside(path: &Path) -> std::io::Result<Vec<PathBuf>> {
 fn refill(connection: &Connection, pages: &Pages) -> rusqlite::Result<[usize; 3]> {
     for record in pages.records(Tree::Table).flatten() {
         let into = match record[..] {
-            [Integer(_), Integer(_), Integer(0 | 1), Integer(_), Text(_)] => "run",
-            [Integer(_), Text(_), Integer(_), Text(_)] => "target",
+            [Integer(_), Integer(_), Integer(0 | 1), Integer(_), Text(_), _] => "run",
+            [Integer(_), Text(_), Integer(_), Text(_), Text(_), Text(_)] => "target",
+            // Format 1 has fewer columns.
+            [Integer(_), Integer(_), Integer(0 | 1), Integer(_), Text(_)] => {
+                "run (id, uid, imported, visible, source)"
+            }
+            [Integer(_), Text(_), Integer(_), Text(_)] => "target (id, arch, units, toolchain)",
             [Integer(_), Text(_), Integer(_)] => "solver",
             [Integer(_), Text(_)] => "phrase",
             _ => continue,
@@ -123,12 +128,16 @@ fn refill(connection: &Connection, pages: &Pages) -> rusqlite::Result<[usize; 3]
     for page in pages.records(Tree::Index) {
         let texts_go_into = table_of_texts(connection, &page)?;
         for mut record in page {
+            // A decision or a measurement of format 1 lacks its terms and its checksum.
+            if let ([Integer(_), ..], 5 | 13) = (&record[..], record.len()) {
+                record.extend([Null, Null]);
+            }
             let into = match &record[..] {
-                [Integer(_), Integer(_), Integer(_), _, body] => {
+                [Integer(_), Integer(_), Integer(_), _, body, _, _] => {
                     found += 1;
                     is_blob_of::<Decision>(body).then_some("decision")
                 }
-                [Integer(_), _, _, _, _, _, _, _, _, failure, _, _, samples] => {
+                [Integer(_), _, _, _, _, _, _, _, _, failure, _, _, samples, _, _] => {
                     found += 1;
                     let kinds = FailureKind::ALL.map(|kind| Integer(kind as i64));
                     let is_sound = (*failure == Null || kinds.contains(failure))
@@ -137,6 +146,9 @@ fn refill(connection: &Connection, pages: &Pages) -> rusqlite::Result<[usize; 3]
                 }
                 [Text(_), Integer(_), Text(_), Integer(_)] => {
                     Some("target (arch, units, toolchain, id)")
+                }
+                [Text(_), Integer(_), Text(_), Text(_), Text(_), Integer(_)] => {
+                    Some("target (arch, units, toolchain, product, timing, id)")
                 }
                 [Text(_), Integer(_), Integer(_)] => Some("solver (name, fingerprint, id)"),
                 [Text(_), Integer(_)] => Some(texts_go_into),
@@ -151,13 +163,19 @@ fn refill(connection: &Connection, pages: &Pages) -> rusqlite::Result<[usize; 3]
     }
     connection.execute_batch(DROP_ORPHANS)?;
     connection.execute_batch(INFER_IMPORTED)?;
-    let count = |rows: &str| {
-        let sql = format!("SELECT count(*) FROM {rows}");
-        connection.query_row(&sql, [], |row| row.get::<_, i64>(0)).map(|count| count as usize)
-    };
-    let (measurements, decisions) = (count("measurement")?, count("decision")?);
-    let unfinished = count("measurement WHERE run IN (SELECT id FROM run WHERE NOT visible)")?;
-    Ok([measurements - unfinished, decisions, found - measurements - decisions])
+    let sql =
+        "SELECT count(*) FROM measurement WHERE run IN (SELECT id FROM run WHERE NOT visible)";
+    let unfinished = connection.query_row(sql, [], |row| row.get::<_, u32>(0))? as usize;
+    // Rows that fail their checksums are never read, so they count as incomplete.
+    let mut sound = [0, 0];
+    let mut problems = connection.prepare("SELECT key, id FROM problem")?;
+    for problem in problems.query_map([], |row| <(String, i64)>::try_from(row))? {
+        let (key, id) = problem?;
+        let rows = read::rows(connection, read::ProblemId::new(&key, id))?;
+        sound = [sound[0] + rows.measurements.len(), sound[1] + rows.decisions.len()];
+    }
+    let [measurements, decisions] = sound;
+    Ok([measurements, decisions, found - measurements - decisions - unfinished])
 }
 
 /// Returns the table that a page of (text, id) records belongs to. The problems and the index of

@@ -19,6 +19,21 @@ pub(crate) fn encode(value: &impl Encode) -> Result<Vec<u8>, BadBlob> {
     Ok(blob)
 }
 
+/// Returns the checksum of a row or a summary. `seed` is a hash of the problem's key.
+pub(crate) fn checksum(seed: u64, value: &impl Encode) -> Result<i32, BadBlob> {
+    // Most rows fit, and then nothing is allocated.
+    let mut buffer = [0; 512];
+    Ok(match bincode::encode_into_slice(value, &mut buffer, CONFIG) {
+        Ok(length) => checksum_of_bytes(seed, &buffer[..length]),
+        Err(_) => checksum_of_bytes(seed, &encode(value)?[1..]),
+    })
+}
+
+/// A checksum has 32 bits, which keeps rows small and misses one damaged row in four billion.
+pub(crate) fn checksum_of_bytes(seed: u64, bytes: &[u8]) -> i32 {
+    twox_hash::XxHash3_64::oneshot_with_seed(seed, bytes) as i32
+}
+
 pub(crate) fn decode<T: Decode<()>>(blob: &[u8]) -> Result<T, BadBlob> {
     let [VERSION, body @ ..] = blob else {
         return Err(BadBlob("unknown version".to_owned()));

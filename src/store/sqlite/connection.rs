@@ -10,7 +10,7 @@ use rusqlite::{Connection, MAIN_DB, TransactionBehavior};
 use super::{open, read};
 use crate::os::fork::{self, lock};
 use crate::store::recovery::damage::{self, Identity};
-use crate::store::{ALL_PROBLEMS, FORMAT, StoreError};
+use crate::store::{ALL_PROBLEMS, StoreError};
 
 /// How long a host waits for a lock.
 const HOST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -210,14 +210,7 @@ impl LazyConnection {
             Access::System => Some(self.opened(state, |it| open::read_only_within(it, timeout))?),
             Access::User | Access::Frozen if self.path.try_exists().is_ok_and(|it| !it) => None,
             Access::User | Access::Frozen => {
-                let opened = self.opened(state, |path| open::existing(path, timeout))?;
-                let Some((mut connection, format)) = opened else { return Ok(()) };
-                if format < FORMAT && self.access == Access::User {
-                    open::prepare_for_writing(&mut connection, timeout)?;
-                } else {
-                    open::require_current(format)?;
-                }
-                Some(connection)
+                self.opened(state, |path| open::existing(path, timeout))?
             }
         };
         Ok(())

@@ -4,22 +4,43 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::record::{
-    Decided, Decision, Finalist, FinishedSearch, Measurement, Retraction, RetractionReason, RowId,
-    Rows, Rule, RuleKind, Verdict, Wanted,
+    Decided, Decision, Finalist, FinishedSearch, Measurement, Resources, Retraction,
+    RetractionReason, RowId, Rows, Rule, RuleKind, Terms, Verdict, Wanted,
 };
-use crate::store::{ALL_PROBLEMS, Depth, Store};
+use crate::store::{ALL_PROBLEMS, Access, Depth, FORMAT, Intent, Replicator, Store, SyncPaths};
 use crate::{FailureKind, Target};
 
 const KEY: &str = "blur:size=1";
-const REWRITE: &str = "FINDDB_TEST_REWRITE_FORMAT_1";
+const REWRITE: &str = "FINDDB_TEST_REWRITE_FIXTURES";
 
 fn id(seq: u64) -> RowId {
     RowId { run: u64::MAX - 7, seq }
 }
 
-/// Every kind of row, and every variant that is stored as a number.
-fn content() -> [(&'static str, Rows); 2] {
-    let target = Target::new("gfx90a", 104, "6.3");
+fn every_term() -> Terms {
+    Terms {
+        reference: Some(u64::MAX - 2),
+        tolerance: Some((1e-3, 1e-4)),
+        errors: Some((2e-5, 3e-6)),
+        uncompared: Some(vec!["scratch".into()]),
+        inconclusive: Some(true),
+        same_bits: Some(false),
+        time_limit: Some(2.5),
+        version: Some("1.4".into()),
+        program: Some(u64::MAX - 3),
+        resources: Some(Resources { registers: 96, spill_bytes: 8, ..Resources::default() }),
+        kernel_options: Some("maxVGPRs=128".into()),
+        extras: Some("{}".into()),
+        unknown: vec![(127, vec![1, 2])],
+    }
+}
+
+/// Every kind of row that a format has, and every variant that is stored as a number.
+fn content(format: usize) -> [(&'static str, Rows); 2] {
+    let mut target = Target::new("gfx90a", 104, "6.3");
+    if format > 1 {
+        (target.product, target.timing) = ("MI210".into(), "icache-flush".into());
+    }
     let timed = |seq: u64| Measurement {
         id: id(seq),
         target: Arc::new(target.clone()),
@@ -32,6 +53,7 @@ fn content() -> [(&'static str, Rows); 2] {
         checked: seq == 1,
         deterministic: seq == 2,
         date: Some(1_800_000_000),
+        terms: every_term().stored().filter(|_| format > 1 && seq == 2),
         ..Measurement::default()
     };
     use FailureKind::{Compile, Crash, Launch, Limit, Memory, Timeout, Wrong};
@@ -72,10 +94,17 @@ fn content() -> [(&'static str, Rows); 2] {
         .map(|reason| Decision::Retraction(Retraction { reason, rows: vec![id(3)] }));
     let pin = rule(RuleKind::Pin, Some(target.clone()), Some("TILE=1"));
     let decisions = [Decision::Verdict(verdict), pin].into_iter().chain(retractions);
-    let decided = |(decision, seq)| Decided { id: id(seq), date: Some(1_800_000_001), decision };
+    let decided = |(decision, seq)| Decided::new(id(seq), Some(1_800_000_001), decision);
     let ban = vec![decided((rule(RuleKind::Ban, None, None), 30))];
     [
-        (KEY, Rows { measurements, decisions: decisions.zip(20..).map(decided).collect() }),
+        (
+            KEY,
+            Rows {
+                measurements,
+                decisions: decisions.zip(20..).map(decided).collect(),
+                damaged: 0,
+            },
+        ),
         (ALL_PROBLEMS, Rows { decisions: ban, ..Rows::default() }),
     ]
 }
@@ -85,13 +114,29 @@ fn wanted() -> Wanted {
     Wanted { problem: "blur:size=2".into(), device, workspace_limit: Some(9), deterministic: true }
 }
 
-fn write_anew(fixture: &Path, scratch: &Path) {
-    assert_eq!(crate::store::FORMAT, 1, "only format 1 itself can write this file");
-    let store = Store::user(scratch).unwrap();
-    content().iter().for_each(|(key, rows)| store.append(key, rows).unwrap());
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stores").join(name)
+}
+
+fn replicator(store: &Path, shared: &Path) -> Replicator {
+    Replicator::new(&SyncPaths::of(Some(store), Some(shared), Intent::Write).unwrap().unwrap())
+}
+
+fn segments(shared: &Path) -> Vec<PathBuf> {
+    let files = shared.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    files.filter(|path| path.extension().is_some_and(|it| it == "seg")).collect()
+}
+
+/// Writes the fixtures of today's format. Those of a released format must never change.
+fn write_anew(directory: &Path) {
+    let (path, shared) = (directory.join("new.db"), directory.join("new"));
+    let store = Store::user(&path).unwrap();
+    content(FORMAT).iter().for_each(|(key, rows)| store.append(key, rows).unwrap());
     store.note_miss(wanted(), [("tiled".to_owned(), 5)].into());
     drop(store);
-    std::fs::copy(scratch, fixture).unwrap();
+    std::fs::copy(&path, fixture(&format!("format-{FORMAT}.db"))).unwrap();
+    replicator(&path, &shared).publish().unwrap();
+    std::fs::copy(&segments(&shared)[0], fixture(&format!("format-{FORMAT}.seg"))).unwrap();
 }
 
 /// Each table's columns and indexes.
@@ -102,27 +147,125 @@ fn layout(store: &Store) -> Vec<String> {
     store.read(|it| it.prepare(sql)?.query_map([], |row| row.get(0))?.collect()).unwrap()
 }
 
+fn assert_whole(store: &Store, format: usize) {
+    assert_eq!(store.check().unwrap(), [""; 0]);
+    for (key, rows) in content(format) {
+        let mut both = [store.rows(key).unwrap(), rows];
+        both.iter_mut().for_each(|rows| rows.measurements.sort_by_key(|row| row.id));
+        assert_eq!(both[0], both[1]);
+    }
+    assert!(store.record(KEY, Depth::Summary).unwrap().abridged, "the summary was not read");
+}
+
 #[test]
-fn a_store_of_format_1_opens_whole() {
-    let fixture = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/stores/format-1.db");
+fn a_store_of_each_format_opens_whole_and_is_upgraded_only_by_a_write() {
     let directory = tempfile::tempdir().unwrap();
     if std::env::var_os(REWRITE).is_some() {
-        write_anew(&fixture, &directory.path().join("new.db"));
+        write_anew(directory.path());
     }
-    let path = directory.path().join("user.db");
-    std::fs::copy(fixture, &path).unwrap();
-    let store = Store::user(&path).unwrap();
-    let fresh = layout(&Store::in_memory().unwrap());
-    assert_eq!(layout(&store), fresh, "see \"Format\" in docs/store.md");
+    for format in 1..=FORMAT {
+        let bytes = std::fs::read(fixture(&format!("format-{format}.db"))).unwrap();
+        let path = directory.path().join(format!("{format}.db"));
+        std::fs::write(&path, &bytes).unwrap();
+        for access in [Access::System, Access::Frozen, Access::User] {
+            assert_whole(&Store::open(&path, access).unwrap(), format);
+            assert!(std::fs::read(&path).unwrap() == bytes, "{access:?} changed the file");
+        }
 
-    assert_eq!(store.check().unwrap(), [""; 0]);
-    for (key, rows) in content() {
-        assert_eq!(store.rows(key).unwrap(), rows);
+        let (reader, store) = (Store::system(&path).unwrap(), Store::user(&path).unwrap());
+        assert_whole(&reader, format);
+        let [(_, rows), _] = content(FORMAT);
+        store.append("blur:size=3", &rows).unwrap();
+        let fresh = layout(&Store::in_memory().unwrap());
+        assert_eq!(layout(&store), fresh, "see \"Format\" in docs/store.md");
+        for store in [reader, store] {
+            assert_whole(&store, format);
+            assert_eq!(store.rows("blur:size=3").unwrap(), rows);
+            let [miss] = &store.misses().unwrap()[..] else { panic!("there is one miss") };
+            assert_eq!((&miss.wanted, miss.count, miss.passed_over.len()), (&wanted(), 1, 1));
+        }
     }
-    let summary = store.record(KEY, Depth::Summary).unwrap();
-    assert!(summary.abridged, "the summary was not read");
-    {
-        let [miss] = &store.misses().unwrap()[..] else { panic!("there is one miss") };
-        assert_eq!((&miss.wanted, miss.count, miss.passed_over.len()), (&wanted(), 1, 1));
+}
+
+#[test]
+fn a_segment_of_each_format_is_read_whole_and_keeps_its_format_through_compaction() {
+    for format in 1..=FORMAT {
+        let directory = tempfile::tempdir().unwrap();
+        let [writer, reader, shared] =
+            ["a.db", "b.db", "shared"].map(|it| directory.path().join(it));
+        let [(_, rows), _] = content(FORMAT);
+        Store::user(&writer).unwrap().append("blur:size=3", &rows).unwrap();
+        replicator(&writer, &shared).publish().unwrap();
+        for name in [1, 2].map(|id| format!("{id:032x}.seg")) {
+            std::fs::copy(fixture(&format!("format-{format}.seg")), shared.join(name)).unwrap();
+        }
+        replicator(&reader, &shared).sync_all().unwrap();
+        assert_whole(&Store::user(&reader).unwrap(), format);
+
+        replicator(&writer, &shared).compact().unwrap();
+        let versions =
+            segments(&shared).into_iter().map(|it| std::fs::read(it).unwrap()[7] as usize);
+        let mut expected = vec![format, FORMAT];
+        expected.dedup();
+        assert_eq!(itertools::sorted(versions).collect::<Vec<_>>(), expected);
+        let late = directory.path().join("c.db");
+        replicator(&late, &shared).sync_all().unwrap();
+        let digest = |path| Store::user(path).unwrap().digest(|_, _| {}).unwrap();
+        assert_eq!(digest(&late), digest(&reader));
+    }
+}
+
+#[test]
+fn what_format_1_packed_into_notes_and_toolchains_gets_fields() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("old.db");
+    std::fs::copy(fixture("format-1.db"), &path).unwrap();
+    let packing = "
+        UPDATE target SET toolchain = '6.3; icache-flush; rotating=64' WHERE toolchain = '6.3';
+        INSERT INTO phrase VALUES (90, 'kernel-tuner: {}'),
+            (91, 'registers=96 agprs=0 sgprs=0 shared_memory=0 spill_bytes=8 maxVGPRs=128');
+        UPDATE measurement SET note = 90 + seq WHERE seq < 2";
+    rusqlite::Connection::open(&path).unwrap().execute_batch(packing).unwrap();
+    let rows = Store::system(&path).unwrap().rows(KEY).unwrap().measurements;
+    let [imported, timed] = [0, 1].map(|seq| rows.iter().find(|it| it.id.seq == seq).unwrap());
+    let Terms { resources, kernel_options, extras, .. } = every_term();
+    assert_eq!(imported.terms(), &Terms { extras, ..Terms::default() });
+    assert_eq!(timed.terms(), &Terms { resources, kernel_options, ..Terms::default() });
+    assert_eq!([&imported.note, &timed.note], [&None; 2]);
+    assert_eq!(
+        [&timed.target.toolchain, &timed.target.timing],
+        ["6.3", "icache-flush; rotating=64"]
+    );
+}
+
+#[test]
+fn a_changed_value_costs_only_its_row() {
+    let [(_, sound), _] = content(FORMAT);
+    let changes = [
+        "time_ms = 0.001",
+        "workspace = 0",
+        "flags = 3",
+        "config = config - 1",
+        "failure = 9",
+        "samples = x'07'",
+        "terms = NULL",
+        "checksum = checksum + 1",
+    ];
+    for change in changes {
+        let store = Store::in_memory().unwrap();
+        store.append(KEY, &sound).unwrap();
+        let sql = format!(
+            "UPDATE measurement SET {change} WHERE seq = 2; UPDATE summary SET checksum = 1"
+        );
+        store.write(|connection| connection.execute_batch(&sql)).unwrap();
+        let mut expected = Rows { damaged: 1, ..sound.clone() };
+        expected.remove(&[id(2)].into());
+        assert_eq!(store.record(KEY, Depth::Summary).unwrap(), expected.into_record(), "{change}");
+        assert_eq!(store.check().unwrap(), [format!("{KEY}: 1 rows are damaged")]);
+
+        let mut strict = crate::store::Layers::new(store, Vec::new());
+        strict.is_frozen = true;
+        let error = strict.records(KEY, Depth::Summary).unwrap_err();
+        assert_eq!(error.store_kind(), crate::StoreErrorKind::Damaged);
     }
 }

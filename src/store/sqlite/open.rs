@@ -1,4 +1,4 @@
-//! Opens a store's file, and brings it up to today's format.
+//! Opens a store's file, and brings it up to today's format before it is written.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -12,7 +12,10 @@ use crate::store::StoreError;
 use crate::store::recovery::damage;
 
 /// Format `n` is the schema that the first `n` migrations produce.
-const MIGRATIONS: [&str; 1] = [include_str!("../../../schema/0001_initial.sql")];
+const MIGRATIONS: [&str; 2] = [
+    include_str!("../../../schema/0001_initial.sql"),
+    include_str!("../../../schema/0002_terms.sql"),
+];
 pub(crate) const FORMAT: usize = MIGRATIONS.len();
 /// "FDDB", which tells our files from other SQLite files.
 pub(crate) const APPLICATION_ID: i64 = 0x4644_4442;
@@ -45,17 +48,15 @@ pub(crate) fn created(path: &Path, timeout: Duration) -> Result<Connection, Stor
     Ok(connect(path, path, flags, timeout)?.0)
 }
 
-/// Opens a user store without changing it, and gives its format. `None` if there is none yet.
-pub(crate) fn existing(
-    path: &Path,
-    timeout: Duration,
-) -> Result<Option<(Connection, usize)>, StoreError> {
+/// Opens a user store without changing it. `None` if there is none yet.
+pub(crate) fn existing(path: &Path, timeout: Duration) -> Result<Option<Connection>, StoreError> {
     if !has_content(path)? {
         return Ok(None);
     }
     // Unlike a read-only connection, a writable one deletes the `-wal` and `-shm` files on closing.
-    let opened = connect_or_open_immutable(path, OpenFlags::SQLITE_OPEN_READ_WRITE, timeout)?;
-    Ok(Some(opened).filter(|(_, format)| *format > 0))
+    let (connection, format) =
+        connect_or_open_immutable(path, OpenFlags::SQLITE_OPEN_READ_WRITE, timeout)?;
+    Ok((format > 0).then_some(connection))
 }
 
 pub(crate) fn in_memory() -> Result<Connection, StoreError> {
@@ -77,19 +78,9 @@ pub(crate) fn read_only_within(path: &Path, timeout: Duration) -> Result<Connect
         Some(Ok(())) => OpenFlags::SQLITE_OPEN_READ_WRITE,
         _ => OpenFlags::SQLITE_OPEN_READ_ONLY,
     };
-    let (connection, format) = connect_or_open_immutable(path, flags, timeout)?;
-    require_current(format)?;
-    Ok(connection)
-}
-
-/// A store that is only read cannot be migrated.
-pub(crate) fn require_current(format: usize) -> Result<(), StoreError> {
-    match format {
-        FORMAT => Ok(()),
-        0 => Err(StoreError::refused("it is empty, not a finddb store")),
-        _ => Err(StoreError::Refused(format!(
-            "it has the older format {format}: `finddb --db FILE db-admin vacuum` upgrades it"
-        ))),
+    match connect_or_open_immutable(path, flags, timeout)? {
+        (_, 0) => Err(StoreError::refused("it is empty, not a finddb store")),
+        (connection, _) => Ok(connection),
     }
 }
 
@@ -111,8 +102,7 @@ pub(crate) fn prepare_for_writing(
 
 /// Fails if a newer finddb has upgraded the store since it was opened.
 pub(crate) fn require_known_format(connection: &Connection) -> Result<(), StoreError> {
-    let mut query = connection.prepare_cached("PRAGMA user_version")?;
-    match query.query_row([], |row| row.get(0))? {
+    match super::read::format(connection)? {
         format if format > FORMAT as i64 => Err(StoreError::Newer(format)),
         _ => Ok(()),
     }

@@ -9,7 +9,7 @@ use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, Result};
 use super::codec;
 use super::read::{self, ProblemId};
 use crate::Target;
-use crate::record::{Decided, Measurement, Rows};
+use crate::record::{Decided, Measurement, Record, Rows};
 use crate::store::{CHECKED, DETERMINISTIC};
 
 /// A problem with at most this many rows gets no summary, since its rows are read about as fast.
@@ -22,16 +22,23 @@ pub(crate) fn append(connection: &Connection, key: &str, rows: &Rows) -> Result<
 
 pub(crate) fn rebuild_summary(connection: &Connection, problem: ProblemId) -> Result<()> {
     let rows = read::rows(connection, problem)?;
-    if rows.measurements.len() + rows.decisions.len() <= ROWS_WITHOUT_SUMMARY {
+    // A summary would hide the damage from look-ups.
+    if rows.len() <= ROWS_WITHOUT_SUMMARY || rows.damaged > 0 {
         return drop_summary(connection, problem);
     }
-    let body = codec::encode(&rows.into_record().abridge())?;
-    let mut insert = connection.prepare_cached("INSERT OR REPLACE INTO summary VALUES (?, ?)")?;
-    insert.execute((problem, body)).map(drop)
+    let Record { measurements, verdicts, rules, abridged, .. } = rows.into_record().abridge();
+    let body = codec::encode(&(measurements, verdicts, rules, abridged))?;
+    let checksum = codec::checksum_of_bytes(problem.seed, &body);
+    let mut insert =
+        connection.prepare_cached("INSERT OR REPLACE INTO summary VALUES (?, ?, ?)")?;
+    insert.execute((problem.number, body, checksum)).map(drop)
 }
 
 fn drop_summary(connection: &Connection, problem: ProblemId) -> Result<()> {
-    connection.prepare_cached("DELETE FROM summary WHERE problem = ?")?.execute([problem]).map(drop)
+    connection
+        .prepare_cached("DELETE FROM summary WHERE problem = ?")?
+        .execute([problem.number])
+        .map(drop)
 }
 
 /// Inserts rows, and caches the ids of interned values. The cache is valid for one transaction
@@ -40,7 +47,7 @@ pub(crate) struct Writer<'c> {
     connection: &'c Connection,
     insert: CachedStatement<'c>,
     /// The last problem id given out, once there is a new one.
-    last_problem: Option<ProblemId>,
+    last_problem: Option<i64>,
     runs: HashMap<u64, i64>,
     targets: HashMap<Arc<Target>, i64>,
     solvers: HashMap<(Arc<str>, u64), i64>,
@@ -52,8 +59,7 @@ impl<'c> Writer<'c> {
         connection: &'c Connection,
         body: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let sql =
-            "INSERT OR IGNORE INTO measurement VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let sql = "INSERT OR IGNORE INTO measurement VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         let mut writer = Self {
             connection,
             insert: connection.prepare_cached(sql)?,
@@ -102,17 +108,25 @@ impl<'c> Writer<'c> {
         };
         connection.prepare_cached("INSERT INTO problem VALUES (?, ?)")?.execute((key, id))?;
         self.last_problem = Some(id);
-        Ok(id)
+        Ok(ProblemId::new(key, id))
     }
 
     pub fn measurement(&mut self, problem: ProblemId, row: &Measurement) -> Result<()> {
+        // The checksum is of what will be read back. SQLite has no NaN and no negative zero.
+        if let Some(ms) =
+            row.time_ms.filter(|ms| ms.is_nan() || (*ms == 0.0 && ms.is_sign_negative()))
+        {
+            let time_ms = Some(if ms.is_nan() { f64::INFINITY } else { 0.0 });
+            return self.measurement(problem, &Measurement { time_ms, ..row.clone() });
+        }
         let connection = self.connection;
         let target = remember(&mut self.targets, &row.target, || {
+            let Target { arch, units, toolchain, product, timing } = &*row.target;
             intern(
                 connection,
-                "SELECT id FROM target WHERE arch = ? AND units = ? AND toolchain = ?",
-                "INSERT INTO target (arch, units, toolchain) VALUES (?, ?, ?)",
-                (&row.target.arch, row.target.units, &row.target.toolchain),
+                "SELECT id FROM target WHERE (arch, units, toolchain, product, timing) = (?, ?, ?, ?, ?)",
+                "INSERT INTO target VALUES (NULL, ?, ?, ?, ?, ?)",
+                (arch, units, toolchain, product, timing),
             )
         })?;
         let solver = remember(&mut self.solvers, &(row.solver.clone(), row.fingerprint), || {
@@ -125,7 +139,7 @@ impl<'c> Writer<'c> {
         })?;
         let samples = (!row.samples.is_empty()).then(|| codec::encode(&row.samples)).transpose()?;
         let values = (
-            problem,
+            problem.number,
             self.run(row.id.run, row.imported)?,
             row.id.seq.cast_signed(),
             target,
@@ -138,6 +152,8 @@ impl<'c> Writer<'c> {
             self.phrase(row.note.as_ref())?,
             row.date,
             samples,
+            row.terms.as_ref().map(codec::encode).transpose()?,
+            codec::checksum(problem.seed, row)?,
         );
         self.insert.execute(values).map(drop)
     }
@@ -145,8 +161,11 @@ impl<'c> Writer<'c> {
     fn decision(&mut self, problem: ProblemId, row: &Decided) -> Result<()> {
         let run = self.run(row.id.run, false)?;
         let body = codec::encode(&row.decision)?;
-        let sql = "INSERT OR IGNORE INTO decision VALUES (?, ?, ?, ?, ?)";
-        let values = (problem, run, row.id.seq.cast_signed(), row.date, body);
+        let sql = "INSERT OR IGNORE INTO decision VALUES (?, ?, ?, ?, ?, ?, ?)";
+        let terms = row.terms.as_ref().map(codec::encode).transpose()?;
+        let checksum = codec::checksum(problem.seed, row)?;
+        let values =
+            (problem.number, run, row.id.seq.cast_signed(), row.date, body, terms, checksum);
         self.connection.prepare_cached(sql)?.execute(values).map(drop)
     }
 

@@ -4,13 +4,13 @@
 //! So whoever deletes a segment has made a younger one with all its parts, and two compactions
 //! at once only leave some parts twice.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 
 use super::Id;
 use super::directory::Directory;
 use super::part::Part;
-use super::segment::Segment;
+use super::segment::{Segment, VERSION};
 use crate::os::unique_id;
 use crate::record::{Decision, RowId};
 
@@ -42,57 +42,61 @@ pub(super) fn compact_all(directory: &Directory) -> io::Result<[usize; 2]> {
     Ok([before, directory.segments()?.len()])
 }
 
-/// Replaces the inputs with one segment. An input that has vanished or cannot be read is skipped
-/// and not deleted.
-fn compact(directory: &Directory, mut inputs: Vec<Id>) -> io::Result<()> {
+/// Replaces the inputs with one segment for each format among them, so that a host with an older
+/// release can still read all that it could before. An input that has vanished or cannot be read is
+/// skipped and not deleted.
+fn compact(directory: &Directory, inputs: Vec<Id>) -> io::Result<()> {
     directory.sweep()?;
     let mut retracted: HashMap<String, HashSet<RowId>> = HashMap::new();
-    inputs.retain(|&input| {
-        let scanned = each_part(directory, input, |_, part| {
+    let mut by_version: BTreeMap<u8, Vec<Id>> = BTreeMap::new();
+    for input in inputs {
+        let version = each_part(directory, input, |_, part, _| {
             for (key, rows) in part.problems {
                 retracted.entry(key).or_default().extend(rows.retracted());
             }
             Ok(())
-        });
-        scanned.is_ok_and(|is_whole| is_whole)
-    });
-    if inputs.len() < 2 {
-        return Ok(());
+        })?;
+        version.into_iter().for_each(|it| by_version.entry(it).or_default().push(input));
     }
-
-    let (mut copied, mut replaced) = (HashSet::new(), Vec::new());
-    directory.write(unique_id(), |draft| {
-        for input in inputs {
-            let is_whole = each_part(directory, input, |id, mut part| {
-                if !copied.insert(id) {
-                    return Ok(());
-                }
-                drop_retracted(&mut part, &retracted);
-                draft.add(id, &part.encode()?)
-            })?;
-            replaced.extend(is_whole.then_some(input));
+    for (version, inputs) in by_version.into_iter().filter(|(_, inputs)| inputs.len() > 1) {
+        let (mut copied, mut replaced) = (HashSet::new(), Vec::new());
+        directory.write(unique_id(), version, |draft| {
+            for input in inputs {
+                let read =
+                    each_part(directory, input, |id, mut part, bytes| match copied.insert(id) {
+                        false => Ok(()),
+                        true if version < VERSION => draft.add(id, bytes),
+                        true => {
+                            drop_retracted(&mut part, &retracted);
+                            draft.add(id, &part.encode()?)
+                        }
+                    })?;
+                replaced.extend(read.map(|_| input));
+            }
+            Ok(())
+        })?;
+        for input in replaced {
+            // The input may be gone already, or belong to another user. Duplicate parts do no harm.
+            _ = std::fs::remove_file(directory.path_of(input));
         }
-        Ok(())
-    })?;
-    for input in replaced {
-        // The input may be gone already, or belong to another user. Duplicate parts do no harm.
-        _ = std::fs::remove_file(directory.path_of(input));
     }
     Ok(())
 }
 
-/// Returns whether all of the segment could be read. Only `visit` makes it fail.
+/// Visits each part with its bytes, and returns the segment's version if all of it could be read.
+/// Only `visit` makes it fail.
 fn each_part(
     directory: &Directory,
     id: Id,
-    mut visit: impl FnMut(Id, Part) -> io::Result<()>,
-) -> io::Result<bool> {
-    let Ok(segment) = Segment::open(&directory.path_of(id)) else { return Ok(false) };
+    mut visit: impl FnMut(Id, Part, &[u8]) -> io::Result<()>,
+) -> io::Result<Option<u8>> {
+    let Ok(segment) = Segment::open(&directory.path_of(id)) else { return Ok(None) };
     for extent in &segment.extents {
-        let Ok(part) = segment.part(extent) else { return Ok(false) };
-        visit(extent.id, part)?;
+        let Ok(bytes) = segment.bytes(extent) else { return Ok(None) };
+        let Ok(part) = Part::decode(&bytes) else { return Ok(None) };
+        visit(extent.id, part, &bytes)?;
     }
-    Ok(true)
+    Ok(Some(segment.version))
 }
 
 /// The retractions stay, since some host may still hold the rows.

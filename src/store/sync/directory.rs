@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
-use super::segment::Writer;
+use super::segment::{VERSION, Writer};
 use super::{Id, Intent};
 use crate::hash::stable_hash;
 use crate::os::unique_id;
@@ -87,7 +87,7 @@ impl Directory {
     /// Adds a segment of one part. Both are named after its content.
     pub fn publish(&self, part: &[u8]) -> io::Result<Id> {
         let id = stable_hash([part]);
-        self.write(id, |draft| draft.add(id, part))?;
+        self.write(id, VERSION, |draft| draft.add(id, part))?;
         Ok(id)
     }
 
@@ -95,10 +95,11 @@ impl Directory {
     pub fn write(
         &self,
         segment: Id,
+        version: u8,
         fill: impl FnOnce(&mut Draft<'_>) -> io::Result<()>,
     ) -> io::Result<()> {
         let draft = self.draft()?;
-        let mut writer = Writer::new(BufWriter::new(draft.as_file()))?;
+        let mut writer = Writer::new(BufWriter::new(draft.as_file()), version)?;
         fill(&mut writer)?;
         writer.finish()?;
         draft.as_file().sync_all()?;

@@ -178,11 +178,11 @@ impl Inbox<'_> {
 
 fn insert(connection: &Connection, part: &Part) -> rusqlite::Result<()> {
     connection.execute("UPDATE sharing SET receiving = 1", [])?;
-    for (run, source) in &part.sources {
+    for (run, (source, date)) in &part.sources {
         // An import of the same file that was cut short here would hide the rows.
-        let sql = "INSERT INTO run (uid, imported, source) VALUES (?, 1, ?)
+        let sql = "INSERT INTO run (uid, imported, source, date) VALUES (?, 1, ?, ?)
                    ON CONFLICT (uid) DO UPDATE SET visible = 1";
-        connection.execute(sql, (run.cast_signed(), source))?;
+        connection.execute(sql, (run.cast_signed(), source, date))?;
     }
     batch::append(connection, part.problems.iter())?;
     connection.execute("UPDATE sharing SET receiving = 0", []).map(drop)

@@ -25,7 +25,7 @@ pub(crate) use paths::{Intent, SyncPaths};
 pub(crate) use thread::SyncThread;
 
 use self::directory::Directory;
-use super::{Access, Store};
+use super::{Access, FORMAT, Store};
 use crate::{Error, Result, StoreErrorKind};
 
 /// The name of a segment, or of a part in one.
@@ -136,7 +136,8 @@ impl Replicator {
         let identity = identity.to_le_bytes();
         // The poll closes a file that was deleted or set aside.
         self.local.has_changed();
-        if self.local.read(joined_directory)? == Some(identity) {
+        // The write below also upgrades a store that has joined under an older format.
+        if self.local.read(joined_directory)? == Some(identity) && self.local.format()? == FORMAT {
             return Ok(());
         }
         self.local.write(|connection| {

@@ -11,7 +11,7 @@ use crate::store::sqlite::read::{self, ProblemId};
 
 /// The rows of an import wait until it is whole.
 const WAITING: &str = "
-    SELECT outbox.problem, outbox.run, seq, uid, key, CASE WHEN imported THEN source END
+    SELECT outbox.problem, outbox.run, seq, uid, key, CASE WHEN imported THEN source END, run.date
     FROM outbox
     CROSS JOIN run ON run.id = outbox.run AND visible
     CROSS JOIN problem ON problem.id = outbox.problem
@@ -21,7 +21,7 @@ const WAITING: &str = "
 #[derive(Default)]
 pub(super) struct Publication {
     pub part: Part,
-    entries: Vec<(ProblemId, i64, i64)>,
+    entries: Vec<(i64, i64, i64)>,
 }
 
 /// Returns the next rows to publish. One problem's rows stay together, so that no verdict arrives
@@ -33,17 +33,20 @@ pub(super) fn next(connection: &Connection) -> Result<Option<Publication>> {
     let mut waiting = query.query([])?;
     while let Some(row) = waiting.next()? {
         let entry @ (problem, _, seq): (_, _, i64) = (row.get(0)?, row.get(1)?, row.get(2)?);
-        if problems.last().is_none_or(|(last, ..)| *last != problem) {
+        if problems.last().is_none_or(|(last, ..)| last.number != problem) {
             if publication.entries.len() >= BATCH_ROWS {
                 break;
             }
-            problems.push((problem, row.get(4)?, HashSet::new()));
+            let key: String = row.get(4)?;
+            problems.push((ProblemId::new(&key, problem), key, HashSet::new()));
         }
         let id = RowId { run: row.get::<_, i64>(3)?.cast_unsigned(), seq: seq.cast_unsigned() };
         if let Some((.., ids)) = problems.last_mut() {
             ids.insert(id);
         }
-        publication.part.sources.extend(row.get::<_, Option<_>>(5)?.map(|source| (id.run, source)));
+        if let Some(source) = row.get(5)? {
+            publication.part.sources.insert(id.run, (source, row.get(6)?));
+        }
         publication.entries.push(entry);
     }
     for (problem, key, ids) in problems {

@@ -11,19 +11,23 @@ use crate::store::sqlite::codec;
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Part {
     pub problems: BTreeMap<String, Rows>,
-    /// Where the imported runs among the rows came from.
-    pub sources: BTreeMap<u64, String>,
+    /// The file and the date of each imported run among the rows.
+    pub sources: BTreeMap<u64, (String, Option<i64>)>,
 }
 
 /// A part is a sequence of these. Each is a separate blob after its length, so the size limit of a
 /// blob does not apply to a part.
 #[derive(Encode, Decode)]
 enum Entry {
-    Source(u64, String),
+    /// Only format 1 has this.
+    UndatedSource(u64, String),
     /// The key of the rows that follow.
     Problem(String),
     Measurement(Measurement),
-    Decision(RowId, Option<i64>, Decision),
+    /// Only format 1 has this.
+    DecisionWithoutTerms(RowId, Option<i64>, Decision),
+    Source(u64, (String, Option<i64>)),
+    Decision(Decided),
 }
 
 impl Part {
@@ -41,12 +45,11 @@ impl Part {
     }
 
     pub fn encode(&self) -> io::Result<Vec<u8>> {
-        let sources = self.sources.iter().map(|(run, name)| Entry::Source(*run, name.clone()));
+        let sources = self.sources.iter().map(|(run, it)| Entry::Source(*run, it.clone()));
         let rows = self.problems.iter().flat_map(|(key, rows)| {
-            let decided = |it: &Decided| Entry::Decision(it.id, it.date, it.decision.clone());
             std::iter::once(Entry::Problem(key.clone()))
                 .chain(rows.measurements.iter().cloned().map(Entry::Measurement))
-                .chain(rows.decisions.iter().map(decided))
+                .chain(rows.decisions.iter().cloned().map(Entry::Decision))
         });
         let mut bytes = Vec::new();
         for entry in sources.chain(rows) {
@@ -66,11 +69,13 @@ impl Part {
             let blob;
             (blob, bytes) = framed.ok_or_else(|| unreadable("a row is cut short"))?;
             match codec::decode(blob).map_err(unreadable)? {
-                Entry::Source(run, name) => _ = part.sources.insert(run, name),
+                Entry::Source(run, source) => _ = part.sources.insert(run, source),
+                Entry::UndatedSource(run, name) => _ = part.sources.insert(run, (name, None)),
                 Entry::Problem(next) => key = next,
                 Entry::Measurement(row) => part.rows_of(&key).measurements.push(row),
-                Entry::Decision(id, date, decision) => {
-                    part.rows_of(&key).decisions.push(Decided { id, date, decision });
+                Entry::Decision(row) => part.rows_of(&key).decisions.push(row),
+                Entry::DecisionWithoutTerms(id, date, decision) => {
+                    part.rows_of(&key).decisions.push(Decided::new(id, date, decision));
                 }
             }
         }

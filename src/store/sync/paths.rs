@@ -82,7 +82,8 @@ impl SyncPaths {
             // The name includes the path, because a copy of a directory has the same identity.
             let path = directory.canonicalize().or_else(|_| std::path::absolute(directory))?;
             let name = stable_hash([&identity.to_le_bytes(), path.as_os_str().as_encoded_bytes()]);
-            Ok(local_directory()?.join(format!("{name:032x}.db")))
+            // Each format has its own mirror, since an older release may still run on this host.
+            Ok(local_directory()?.join(format!("{name:032x}.{}.db", open::FORMAT)))
         };
         let local = attempt().map_err(|error| error_at(directory, error))?;
         Ok(Self { local, directory: directory.to_owned(), intent, remote_file: None })

@@ -14,7 +14,7 @@ use super::part::{Part, unreadable};
 use crate::StoreErrorKind;
 
 const MAGIC: &[u8; 7] = b"FDDBSEG";
-const VERSION: u8 = 1;
+pub(super) const VERSION: u8 = 2;
 const HEADER_BYTES: u64 = 8;
 const TRAILER_BYTES: u64 = 16;
 /// An index entry holds the two words of a part's id, then its length and its hash.
@@ -31,6 +31,7 @@ pub(super) struct Extent {
 
 pub(super) struct Segment {
     file: File,
+    pub version: u8,
     pub extents: Vec<Extent>,
 }
 
@@ -40,13 +41,13 @@ impl Segment {
         let file = File::open(path)?;
         let size = file.metadata()?.len();
         let room = size.checked_sub(HEADER_BYTES + TRAILER_BYTES).ok_or_else(damaged)?;
-        match read_at(&file, 0, HEADER_BYTES)?.strip_prefix(MAGIC) {
-            Some([VERSION]) => {}
+        let version = match read_at(&file, 0, HEADER_BYTES)?.strip_prefix(MAGIC) {
+            Some(&[known @ 1..=VERSION]) => known,
             Some([newer]) if *newer > VERSION => {
                 return Err(io::Error::new(io::ErrorKind::InvalidData, NewerFormat(*newer)));
             }
             _ => return Err(damaged()),
-        }
+        };
         let trailer = read_at(&file, size - TRAILER_BYTES, TRAILER_BYTES)?;
         let [length, hash] = [0, 1].map(|at| u64::from_le_bytes(trailer.as_chunks().0[at]));
         let end_of_parts = HEADER_BYTES + room.checked_sub(length).ok_or_else(damaged)?;
@@ -61,11 +62,15 @@ impl Segment {
         if offset != end_of_parts {
             return Err(damaged());
         }
-        Ok(Self { file, extents })
+        Ok(Self { file, version, extents })
     }
 
     pub fn part(&self, extent: &Extent) -> io::Result<Part> {
-        Part::decode(&read_checked(&self.file, extent.offset, extent.length, extent.hash)?)
+        Part::decode(&self.bytes(extent)?)
+    }
+
+    pub fn bytes(&self, extent: &Extent) -> io::Result<Vec<u8>> {
+        read_checked(&self.file, extent.offset, extent.length, extent.hash)
     }
 }
 
@@ -105,9 +110,9 @@ pub(super) struct Writer<W> {
 }
 
 impl<W: Write> Writer<W> {
-    pub fn new(mut out: W) -> io::Result<Self> {
+    pub fn new(mut out: W, version: u8) -> io::Result<Self> {
         out.write_all(MAGIC)?;
-        out.write_all(&[VERSION])?;
+        out.write_all(&[version])?;
         Ok(Self { out, index: Vec::new() })
     }
 

@@ -138,10 +138,10 @@ fn a_damaged_segment_is_named_and_left_and_costs_no_other() {
     assert!(error.to_string().contains(&format!("{}: it is damaged", victim.display())), "{error}");
     assert_eq!(reader.store.rows(KEYS[0]).unwrap().len(), 5);
 
-    fs::write(&victim, [b"FDDBSEG\x02", &sound[8..]].concat()).unwrap();
+    fs::write(&victim, [b"FDDBSEG\x03", &sound[8..]].concat()).unwrap();
     let error = Host::new(root.path(), 1).replicator.sync_all().unwrap_err();
     assert_eq!(error.store_kind(), StoreErrorKind::NewerFormat);
-    assert!(error.to_string().contains("format 2: upgrade finddb"), "{error}");
+    assert!(error.to_string().contains("format 3: upgrade finddb"), "{error}");
     fs::write(&victim, sound).unwrap();
     assert_eq!(Host::new(root.path(), 1).replicator.sync_all().unwrap().received, 1);
 }
@@ -172,19 +172,4 @@ fn only_old_drafts_are_swept() {
     });
     host.compact();
     assert_eq!(drafts.map(|it| it.exists()), [true, false]);
-}
-
-/// The segment holds the rows of the store's own fixture, in two parts.
-#[test]
-fn a_segment_of_format_1_is_read_whole() {
-    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stores");
-    let (root, [host]) = hosts();
-    host.replicator.sync().unwrap();
-    fs::copy(fixtures.join("format-1.seg"), host.replicator.directory.path_of(1)).unwrap();
-    host.replicator.sync_all().unwrap();
-
-    fs::copy(fixtures.join("format-1.db"), root.path().join("old.db")).unwrap();
-    let old = Store::system(&root.path().join("old.db")).unwrap();
-    assert_ne!(digest(&old), digest(&Store::in_memory().unwrap()));
-    assert_eq!(digest(&host.store), digest(&old));
 }

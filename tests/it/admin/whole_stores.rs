@@ -111,7 +111,7 @@ fn check_finds_a_wrong_summary_and_vacuum_mends_it() {
     sandbox.search("user.db", Solvers::new().with(many), &[SMALL]);
     sandbox.admin("check").expect(0);
     let by_hand = rusqlite::Connection::open(sandbox.path("user.db")).unwrap();
-    by_hand.execute("UPDATE measurement SET time_ms = 2", []).unwrap();
+    by_hand.execute("UPDATE measurement SET time_ms = 2, checksum = NULL", []).unwrap();
     sandbox.admin_refuses("check", "blur:size=1: the summary does not match the rows");
     sandbox.admin("vacuum").expect(0);
     sandbox.admin("check").expect(0);

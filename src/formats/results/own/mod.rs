@@ -9,10 +9,10 @@ use super::sink::{Key, Sink};
 use crate::error::{Result, invalid};
 use crate::formats::text::cells;
 use crate::problem::excerpt;
-use crate::record::{Measurement, stored_text};
+use crate::record::{Measurement, Terms, stored_text};
 use crate::{Config, FailureKind, Problem, Target};
 
-const FIELDS: [&str; 15] = [
+const FIELDS: [&str; 18] = [
     "problem",
     "arch",
     "units",
@@ -28,6 +28,9 @@ const FIELDS: [&str; 15] = [
     "date",
     "samples",
     "note",
+    "product",
+    "timing",
+    "terms",
 ];
 
 fn is_field(name: &str) -> bool {
@@ -39,12 +42,13 @@ fn values(key: &str, row: &Measurement) -> [Json; FIELDS.len()] {
     let number = |it: f64| if it.is_finite() { it.into() } else { Json::from(it.to_string()) };
     // Converting an `f32` through its shortest text adds no spurious digits.
     let sample = |ms: &f32| number(ms.to_string().parse().unwrap_or(f64::NAN));
-    let Target { arch, units, toolchain } = &*row.target;
+    let Target { arch, units, toolchain, product, timing } = &*row.target;
+    let text = |it: &str| Json::from((!it.is_empty()).then_some(it));
     [
         key.into(),
         arch.as_str().into(),
         (*units).into(),
-        (!toolchain.is_empty()).then_some(toolchain.as_str()).into(),
+        text(toolchain),
         (*row.solver).into(),
         (row.fingerprint != 0).then(|| format!("{:#x}", row.fingerprint)).into(),
         row.config.as_deref().into(),
@@ -56,6 +60,10 @@ fn values(key: &str, row: &Measurement) -> [Json; FIELDS.len()] {
         row.date.into(),
         row.samples.iter().map(sample).collect(),
         row.note.as_deref().into(),
+        text(product),
+        text(timing),
+        // The terms are JSON inside a string, since many readers would round their 64-bit hashes.
+        row.terms.as_deref().and_then(|terms| serde_json::to_string(terms).ok()).into(),
     ]
 }
 
@@ -87,6 +95,10 @@ fn record(
         None => Target::from_device_name(&filled("device").unwrap_or_default()),
     };
     target.toolchain = filled("toolchain").unwrap_or_default();
+    target.product = filled("product").unwrap_or_default();
+    target.timing = filled("timing").unwrap_or_default();
+    let terms = filled("terms").map(|text| serde_json::from_str::<Terms>(&text)).transpose();
+    let terms = terms.map_err(|cause| invalid!("the terms cannot be read: {cause}"))?;
     let samples = filled("samples").unwrap_or_default();
     let samples = samples.split_whitespace().map(|text| {
         text.parse().or_else(|_| cells::number("sample", text, separator).map(|ms| ms as f32))
@@ -110,10 +122,11 @@ fn record(
         })?,
         note: field("note").map(Into::into),
         date: read.whole("date")?,
-        target: sink.target(target),
+        terms: terms.and_then(Terms::stored),
+        target: sink.target(target.unpack_toolchain()),
         ..Measurement::default()
     };
-    sink.record(line, problem.key(), Key::None, vec![row])
+    sink.record(line, problem.key(), Key::None, vec![row.unpack_note()])
 }
 
 struct FieldParser<'f>(&'f dyn Fn(&str) -> Option<String>);

@@ -1,6 +1,6 @@
 //! Kernel Tuner's caches and T4 results: every config of one kernel on one device.
 //!
-//! Both become entries in the cache's form. A row's note is its entry, less the times that the
+//! Both become entries in the cache's form. A row's `extras` are its entry, less the times that the
 //! row itself holds. The first row of a file also carries the file's header, and the others
 //! what a resumed run checks of it, since any row may be pruned or banned.
 
@@ -17,7 +17,7 @@ use super::output::Output;
 use super::sink::Sink;
 use crate::error::{Result, invalid, require};
 use crate::problem::excerpt;
-use crate::record::{Measurement, stored_text};
+use crate::record::{Measurement, Terms, stored_text};
 use crate::{Config, FailureKind, Problem, Target, Value};
 
 type Object = Map<String, Json>;
@@ -47,7 +47,7 @@ struct Kernel {
     problem: Problem,
     solver: Arc<str>,
     target: Arc<Target>,
-    /// The part of the file's header that the next row's note carries.
+    /// The part of the file's header that the next row carries.
     header: Object,
 }
 
@@ -80,13 +80,13 @@ impl Kernel {
 
     /// The row of an entry that holds a value for each of `names`.
     fn row(&mut self, names: &[String], mut entry: Object) -> Result<Measurement> {
-        let mut note = Object::new();
+        let mut extras = Object::new();
         for name in names {
             let value = entry.shift_remove(name);
             let value = value.ok_or_else(|| invalid!("the entry has no `{}`", excerpt(name)))?;
-            note.insert(name.clone(), value);
+            extras.insert(name.clone(), value);
         }
-        let config = Config::new(note.iter().map(|(name, value)| (name, value_of(value))));
+        let config = Config::new(extras.iter().map(|(name, value)| (name, value_of(value))));
         let mut row = Measurement {
             target: self.target.clone(),
             solver: self.solver.clone(),
@@ -110,10 +110,11 @@ impl Kernel {
                 entry["times"] = Json::Null;
             }
         }
-        note.extend(entry);
-        note.insert(HEADER.to_owned(), self.header.clone().into());
+        extras.extend(entry);
+        extras.insert(HEADER.to_owned(), self.header.clone().into());
         self.header.retain(|name, _| ESSENTIALS.contains(&&**name));
-        Ok(Measurement { note: Format::KernelTuner.note(&Json::from(note).to_string()), ..row })
+        let terms = Terms { extras: Some(Json::from(extras).to_string()), ..Terms::default() };
+        Ok(Measurement { terms: terms.stored(), ..row })
     }
 }
 
@@ -158,7 +159,7 @@ fn names_of(row: &Measurement) -> Vec<&str> {
 
 fn refusal(row: &Measurement) -> Option<&'static str> {
     let has_outcome = row.time_ms.is_some() || row.failure.is_some();
-    let is_entry = Format::KernelTuner.read_note(row).is_some();
+    let is_entry = row.terms().extras.is_some();
     let is_foreign = Format::HipBlasLt.read_note(row).is_some();
     let fits = !names_of(row).is_empty() && (is_entry || has_outcome) && !is_foreign;
     (!fits).then_some("measurements of solvers with no named parameters")
@@ -185,7 +186,7 @@ impl<'r> Results<'r> {
             let sorted = names_of(best);
             names = entry_of(best).into_iter().map(|(name, _)| name).collect();
             names.retain(|name| sorted.contains(&&**name));
-            if Format::KernelTuner.read_note(best).is_none() {
+            if best.terms().extras.is_none() {
                 out.remark("file with its parameters in alphabetical order (--parameters sets it)");
             }
         }
@@ -216,8 +217,8 @@ impl<'r> Results<'r> {
 
 /// A row as a cache's entry, whether or not it came from one.
 fn entry_of(row: &Measurement) -> Object {
-    let note = Format::KernelTuner.read_note(row).and_then(|it| serde_json::from_str(it).ok());
-    let mut entry: Object = note.unwrap_or_else(|| {
+    let extras = row.terms().extras.as_deref().and_then(|it| serde_json::from_str(it).ok());
+    let mut entry: Object = extras.unwrap_or_else(|| {
         let config = Config::from_text(row.config.as_deref().unwrap_or_default());
         let values = config.iter().map(|(name, value)| (name.to_owned(), json_of(value)));
         let times = ["time", "times"].map(|name| (name.to_owned(), Json::Null));

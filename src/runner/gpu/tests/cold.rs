@@ -46,7 +46,7 @@ fn runs_take_turns_on_as_many_copies_as_span_the_bytes() {
     ] {
         with_timing(TimingOptions { rotating, icache_flush: false }, |samples, runner, _| {
             assert_eq!(samples, expected);
-            assert!(runner.device().target.toolchain.ends_with(&format!("; rotating={rotating}")));
+            assert_eq!(runner.device().target.timing, format!("rotating={rotating}"));
         });
     }
 }
@@ -56,7 +56,7 @@ fn runs_take_turns_on_as_many_copies_as_span_the_bytes() {
 fn a_flush_precedes_every_timed_run_and_is_not_timed() {
     with_timing(TimingOptions { rotating: 0, icache_flush: true }, |samples, runner, mock| {
         assert_eq!(samples, [2.0; 7]);
-        assert!(runner.device().target.toolchain.ends_with("; icache-flush"));
+        assert_eq!(runner.device().target.timing, "icache-flush");
         let steps = ["finddb_flush", "hipEventRecord", "Kernel twice", "hipEventRecord"];
         let step = |call: &String| steps.into_iter().find(|step| call.contains(step));
         assert_eq!(mock.calls().iter().filter_map(step).collect::<Vec<_>>(), steps.repeat(7));

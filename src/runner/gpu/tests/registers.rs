@@ -49,7 +49,7 @@ fn admitted(runner: &GpuRunner, solver: &Solver<'_>) -> Result<Resources, String
 /// Gives what the kernel uses under lifted limits. `reserved` is the vendor's own shared memory.
 fn holds_kernels_to_the_vector_limit(runner: &GpuRunner, reserved: u32) -> Resources {
     let used = admitted(runner, &hoarder(80, false, "maxVGPRs=32,noRegisterLimits=1")).unwrap();
-    assert!((80..128).contains(&used.registers), "{used}");
+    assert!((80..128).contains(&used.registers), "{used:?}");
     assert_eq!((used.shared_memory, used.spill_bytes), (2048 + 100 + reserved, 0));
     let at_most = |limit: u32| hoarder(80, false, &format!("maxVGPRs={limit}"));
     assert_eq!(admitted(runner, &at_most(used.registers)), Ok(used));
@@ -64,7 +64,7 @@ fn holds_kernels_to_the_vector_limit(runner: &GpuRunner, reserved: u32) -> Resou
     assert_eq!(failure, Failure::new(FailureKind::Limit, refusal));
 
     let spilt = admitted(runner, &hoarder(300, true, "")).unwrap();
-    assert!(spilt.spill_bytes >= 1200, "{spilt}");
+    assert!(spilt.spill_bytes >= 1200, "{spilt:?}");
     used
 }
 

@@ -86,6 +86,7 @@ fn a_union_holds_just_the_rows_that_nobody_retracted_even_after_a_sweep() {
             let all = Rows {
                 measurements: measurements.into_values().collect(),
                 decisions: decisions.into_values().collect(),
+                damaged: 0,
             };
             revivable += all.ids().filter(|id| all.retracted().contains(id)).count();
             all.into_record()
