@@ -83,9 +83,8 @@ impl Request<'_> {
             let solver =
                 query.solvers.get(name).ok_or_else(|| invalid!("unknown solver `{name}`"))?;
             require!(solver.is_applicable(problem, device), "{name} does not apply to {problem}");
-            let space = solver.space_for(problem, device);
-            let point = space.point_of(config).filter(|_| space.contains(config));
-            let point = point.ok_or_else(|| invalid!("`{config}` is no config of {name}"))?;
+            let admitted = solver.space_for(problem, device).admit(config);
+            let config = admitted.ok_or_else(|| invalid!("`{config}` is no config of {name}"))?;
             require!(
                 !ms.is_empty() && ms.iter().all(|&ms| is_usable(ms.into())),
                 "a timing needs samples, all finite and above zero"
@@ -95,7 +94,7 @@ impl Request<'_> {
 
             let records = shared.layers.records(problem.key(), Depth::Whole)?;
             let row = CallJournal::new(shared, problem, None).record(
-                &query.candidate(solver, space.config_at(&point))?,
+                &query.candidate(solver, config)?,
                 Ok(CandidateTiming {
                     samples: ms.into(),
                     check: crate::Check::new(checked),

@@ -48,9 +48,7 @@ pub(crate) fn predict(context: &PredictionContext<'_, '_>, awaits_training: bool
     choices.extend(starters.into_iter().map(|it| {
         unmeasured(it.solver.name().into(), it.config.clone(), it.workspace, Source::Default)
     }));
-    let ranking = choices.iter().map(|it| it.solver.clone()).collect();
-    let answer = choices.into_iter().next().map(|first| Answer::new(first, ranking));
-    Ok(Guess { answer, is_final })
+    Ok(Guess { answer: Answer::new(choices), is_final })
 }
 
 /// Checks recorded candidates against the problem and the request.

@@ -158,6 +158,15 @@ impl Conv {
         self
     }
 
+    /// Sets each tensor's type.
+    #[must_use]
+    pub fn with_types(mut self, x: DataType, w: DataType, y: DataType) -> Self {
+        for (tensor, data_type) in self.tensors_as_given().into_iter().zip([x, w, y]) {
+            tensor.data_type = data_type;
+        }
+        self
+    }
+
     /// Sets each tensor's layout.
     #[must_use]
     pub fn with_layouts(mut self, x: Layout, w: Layout, y: Layout) -> Self {

@@ -50,20 +50,24 @@ pub(crate) struct Choice {
 /// The winner for one problem and request. Clones are cheap.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Answer {
-    shared: Arc<(Choice, Vec<Arc<str>>)>,
+    /// The winner and the runners-up.
+    shared: Arc<(Choice, Vec<Choice>)>,
     source: Source,
     measured: usize,
     provisional: bool,
 }
 
 impl Answer {
-    pub(crate) fn new(choice: Choice, ranking: Vec<Arc<str>>) -> Self {
-        Self {
+    /// The answer whose winner is the first of `ranked`, if there is one.
+    pub(crate) fn new(ranked: impl IntoIterator<Item = Choice>) -> Option<Self> {
+        let mut ranked = ranked.into_iter();
+        let choice = ranked.next()?;
+        Some(Self {
             source: choice.source,
             measured: 0,
             provisional: false,
-            shared: Arc::new((choice, ranking)),
-        }
+            shared: Arc::new((choice, ranked.collect())),
+        })
     }
 
     /// Returns this answer as the call that did the measuring reports it.
@@ -119,6 +123,13 @@ impl Answer {
 
     /// The solvers that could serve the request, best first.
     pub fn ranking(&self) -> impl Iterator<Item = &str> {
-        self.shared.1.iter().map(|name| &**name)
+        [&self.shared.0].into_iter().chain(&self.shared.1).map(|it| &*it.solver)
+    }
+
+    /// The answer of the next solver in the [`ranking`](Self::ranking), with its own best config,
+    /// time and workspace.
+    pub fn runner_up(&self) -> Option<Self> {
+        let next = Self::new(self.shared.1.iter().cloned())?;
+        Some(Self { measured: self.measured, provisional: self.provisional, ..next })
     }
 }

@@ -131,9 +131,7 @@ impl<'a, 'r> Ranking<'a, 'r> {
     }
 
     pub fn answer(&self) -> Option<Answer> {
-        let ranked = self.entries.iter().filter(|entry| entry.best.is_some());
-        let names = ranked.map(|entry| entry.name.clone()).collect();
-        Some(Answer::new(self.winner()?.choice.clone(), names))
+        Answer::new(self.entries.iter().flat_map(|entry| &entry.best).map(|it| it.choice.clone()))
     }
 }
 
@@ -188,10 +186,7 @@ impl<'a, 'r> RankedSolver<'a, 'r> {
         match (self.solver.as_ref().map(RegisteredSolver::space), text) {
             (None, text) => Some(Config::from_text(text.unwrap_or_default())),
             (Some(space), None) => space.default_config().ok(),
-            (Some(space), Some(text)) => {
-                let point = space.point_of(&Config::from_text(text))?;
-                space.allows(&point).ok()?.then(|| space.config_at(&point))
-            }
+            (Some(space), Some(text)) => space.admit(&Config::from_text(text)),
         }
     }
 

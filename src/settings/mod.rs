@@ -45,6 +45,21 @@ impl Settings {
         self.values.workspace_bound().unwrap_or(0)
     }
 
+    /// The workspace limit and the cached default workspace, where they are set.
+    pub fn workspace_sizes(&self) -> (Option<u64>, Option<u64>) {
+        (self.values.workspace_limit, self.values.default_workspace)
+    }
+
+    /// Whether the benchmarking flag is on.
+    pub fn is_benchmarking(&self) -> bool {
+        self.values.benchmarking == Some(true)
+    }
+
+    /// The list that [`only_solvers`](Self::only_solvers) has set. It is empty if all may answer.
+    pub fn listed_solvers(&self) -> &[String] {
+        self.values.only_solvers.as_deref().unwrap_or_default()
+    }
+
     /// The action in force, given the benchmarking flag and whether enforcement is on.
     pub fn effective_enforce(&self) -> Enforce {
         let Values { enforce, benchmarking, enforcement, .. } = self.values;

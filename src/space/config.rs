@@ -32,7 +32,11 @@ impl Config {
     pub fn from_text(text: &str) -> Self {
         Self::parse(text)
             .filter(|config| config.to_string() == text)
-            .unwrap_or_else(|| Self { foreign_text: Some(text.into()), ..Self::default() })
+            .unwrap_or_else(|| Self::opaque(text))
+    }
+
+    pub(super) fn opaque(text: &str) -> Self {
+        Self { foreign_text: (!text.is_empty()).then(|| text.into()), ..Self::default() }
     }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {

@@ -2,6 +2,7 @@
 
 mod config;
 mod expr;
+mod opaque;
 mod restriction;
 mod sample;
 #[cfg(test)]
@@ -42,6 +43,7 @@ pub(crate) type Point = Vec<u32>;
 pub struct Space {
     names: Arc<[Arc<str>]>,
     choices: Vec<Vec<Value>>,
+    is_opaque: bool,
     restrictions: Vec<Restriction>,
     /// Further names that the restrictions may use.
     constants: Vec<(Arc<str>, Value)>,
@@ -125,6 +127,9 @@ impl Space {
     /// first value. If the restrictions rule it out, the first allowed config stands in.
     #[must_use]
     pub fn with_default(mut self, config: Config) -> Self {
+        if self.is_opaque {
+            return self.with_default_text(&config.to_string());
+        }
         self.preferred = config;
         self
     }
@@ -149,7 +154,7 @@ impl Space {
 
     /// Whether `config` is one of this space's.
     pub fn contains(&self, config: &Config) -> bool {
-        self.point_of(config).is_some_and(|point| self.allows(&point).unwrap_or(false))
+        self.admit(config).is_some()
     }
 
     /// Each parameter's name and values.
@@ -174,12 +179,18 @@ impl Space {
 
     pub(crate) fn config_at(&self, point: &[u32]) -> Config {
         let values = self.choices.iter().zip(point).map(|(all, &at)| all[at as usize].clone());
+        if self.is_opaque {
+            return Config::opaque(&itertools::join(values, ""));
+        }
         Config::from_parts(self.names.clone(), values.collect())
     }
 
     /// Returns the point of `config`, ignoring restrictions. The order of its names does not
     /// matter.
     pub(crate) fn point_of(&self, config: &Config) -> Option<Point> {
+        if self.is_opaque {
+            return Some(vec![self.position(0, &config.to_string().into())?]);
+        }
         if config.iter().count() != self.names.len() {
             return None;
         }
@@ -215,6 +226,7 @@ impl Space {
     }
 
     fn validate(&self) -> Result<()> {
+        require!(!self.is_opaque || self.names.len() == 1, "an opaque space takes no parameters");
         for (axis, (name, values)) in self.params().enumerate() {
             require!(is_identifier(name), "parameter name `{name}` is not an identifier");
             require!(!values.is_empty(), "parameter `{name}` has no values");

@@ -174,6 +174,13 @@ impl Space {
         }
     }
 
+    /// Whether the restrictions are known to leave no config. A space that is ill-formed, or too
+    /// large to tell quickly, does not count as empty.
+    pub fn is_empty(&self) -> bool {
+        let step = |mut walk: Walk| walk.advance(self, &mut { FIRST_ATTEMPT_STEPS }, None);
+        Walk::new(self).and_then(step) == Ok(Step::Finished)
+    }
+
     /// Every config in sorted order, or `None` if there are more than `limit` or they take long
     /// to find. A table's rows are in memory already, and are always listed.
     pub(crate) fn list(&self, limit: usize) -> Result<Option<Vec<Point>>> {

@@ -3,10 +3,13 @@
 
 use std::path::Path;
 
-use super::{KernelSpec, toml, with_line_feeds};
-use crate::error::{Result, invalid};
+use super::{KernelSpec, with_line_feeds};
+use crate::error::Result;
 use crate::formats::text::node::{Content, Node, SourceLocation};
 use crate::{Config, Role, Value};
+
+/// What the compiler's messages call a source that has no file.
+const SOURCE_NAME: &str = "kernel.hip";
 
 /// Describes a kernel with one launch. Each method sets the `kernel.toml` key of the same meaning,
 /// and each [`Value`] that is not a parameter's is a number or an expression.
@@ -156,7 +159,7 @@ impl KernelSpecBuilder {
         let parameters = self.parameters.iter().map(|(name, values)| list(name, values));
         // All but the domain's keys and `include` are hashed, so a change here voids users' tuning.
         let mut keys = vec![
-            scalar("source", "kernel.hip"),
+            scalar("source", SOURCE_NAME),
             scalar("kernel", &*self.kernel),
             list("grid", &self.grid),
             list("block", &self.block),
@@ -171,12 +174,16 @@ impl KernelSpecBuilder {
         keys.extend((!self.problems.is_empty()).then(|| tables("problems", &self.problems)));
         keys.extend(self.tolerance.map(|parts| table("tolerance", &parts)));
         let (_, root) = entry(&self.kernel, Content::Table(keys.into()));
-        let folder = std::env::current_dir();
-        let folder = folder.map_err(|cause| invalid!("the working directory: {cause}"))?;
-        let domain = toml::domain(&root)?;
-        let recipe = toml::recipe(&root, &domain, &folder, Some(&self.source))?;
-        KernelSpec::new(&root, domain, recipe)
+        KernelSpec::in_working_directory(&root, Some(&self.source))
     }
+}
+
+/// Gives the key `source` to a spec whose source comes as text. A spec that has the key keeps it,
+/// so that the text of a `kernel.toml` can be embedded as it is.
+pub(super) fn with_source_key(root: Node) -> Result<Node> {
+    let added = root.get("source").is_none().then(|| scalar("source", SOURCE_NAME));
+    let entries = root.entries()?.iter().cloned().chain(added).collect();
+    Ok(Node { content: Content::Table(entries), ..root })
 }
 
 /// Errors about the entry start with its key.

@@ -74,6 +74,25 @@ impl KernelSpec {
         Self::new(&root, domain, recipe)
     }
 
+    /// Reads the text of a `kernel.toml`, whose file names are relative to the working directory.
+    /// If `source` is given, it is the HIP or CUDA text of every kernel, and no source file is read.
+    pub fn from_toml(text: &str, source: Option<&str>) -> Result<Self> {
+        let tidy = |text: &str| with_line_feeds(text.strip_prefix('\u{feff}').unwrap_or(text));
+        let mut root = Node::from_toml("spec", &tidy(text))?;
+        if source.is_some() {
+            root = builder::with_source_key(root)?;
+        }
+        Self::in_working_directory(&root, source.map(tidy).as_deref())
+    }
+
+    fn in_working_directory(root: &Node, source: Option<&str>) -> Result<Self> {
+        let folder = std::env::current_dir();
+        let folder = folder.map_err(|cause| invalid!("the working directory: {cause}"))?;
+        let domain = toml::domain(root)?;
+        let recipe = toml::recipe(root, &domain, &folder, source)?;
+        Self::new(root, domain, recipe)
+    }
+
     /// Starts a spec for the kernel of this name in `source`, which is HIP or CUDA text.
     pub fn builder(kernel: &str, source: &str) -> KernelSpecBuilder {
         KernelSpecBuilder::new(kernel, source)

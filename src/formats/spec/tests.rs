@@ -191,3 +191,10 @@ fn a_built_spec_has_the_fingerprint_of_the_same_spec_in_a_file() {
     assert_eq!((built.0.version, built.problems()), (read.0.version, read.problems()));
     assert_eq!(builder.build().unwrap_err().to_string(), "grid: give 1 to 3 extents");
 }
+
+#[test]
+fn a_spec_from_text_has_the_fingerprint_of_its_files() {
+    let fingerprint = |spec: KernelSpec| spec.solvers().iter().next().unwrap().fingerprint();
+    let from_text = KernelSpec::from_toml(&SPEC.replace('\n', "\r\n"), Some(SOURCE));
+    assert_eq!(fingerprint(from_text.unwrap()), fingerprint(read_beside(SOURCE, SPEC).unwrap()));
+}
