@@ -5,6 +5,7 @@ from ._autotune import Tuned, autotune
 from ._db import Answer, FindDb, Row, settings
 from ._kernel import tune_kernel
 from ._native import (
+from ._trial import Run
     Error,
     NoAnswerError,
     StoreBusyError,
@@ -21,6 +22,7 @@ __all__ = [
     "FindDb",
     "NoAnswerError",
     "Row",
+    "Run",
     "StoreBusyError",
     "StoreDamagedError",
     "StoreError",

@@ -1,8 +1,8 @@
 """NumPy, PyTorch and CuPy arrays behind one interface. No library is imported before its user does."""
 
-import ctypes
 import dataclasses
 import functools
+import itertools
 import math
 import operator
 import sys
@@ -11,7 +11,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 # Outputs are compared in pieces of about this many elements, to bound the memory it takes.
-_PIECE = 1 << 24
+_PIECE = 1 << 22
+# A copy in main memory that is smaller than this is made without asking how much is free.
+_SMALL_BYTES = 64 << 20
 
 
 class NumPyArrays:
@@ -34,29 +36,79 @@ class NumPyArrays:
         return array
 
     def copy(self, array: Any) -> Any:
+        _require_main_memory(array.nbytes)
         return array.copy(order="K")
 
     def assign(self, array: Any, source: Any) -> None:
         array[...] = source
 
+    def beside(self, piece: Any, other: Any) -> Any:
+        """The piece, on the device of `other`."""
+        return piece
+
+    def differs(self, a: Any, b: Any) -> Any:
+        """Compares each pair of elements: floats by their bits, and others by value."""
+        if a.dtype == b.dtype and a.dtype.kind == "f" and a.itemsize <= 8:
+            return self.module.asarray(a.view(f"i{a.itemsize}") != b.view(f"i{a.itemsize}"))
+        return self.module.asarray((a != b) & ((a == a) | (b == b)))
+
     def is_same(self, a: Any, b: Any) -> bool:
-        return bool(((a == b) | ((a != a) & (b != b))).all())
+        return not self.differs(a, b).any()
 
     def epsilon(self, array: Any) -> float:
         """The gap after 1 in the array's type. Zero if the type is exact."""
         return float(self.module.finfo(array.dtype).eps) if array.dtype.kind in "fc" else 0.0
 
-    def widened(self, array: Any) -> Any:
-        return array.astype(self.module.promote_types(array.dtype, "float32"), copy=False)
+    def doubles(self, array: Any) -> list[Any]:
+        """The values as doubles: one array, or two for complex values."""
+        array = self.module.asarray(array)
+        if array.dtype.kind not in "biufc":  # Text and the like count as ones.
+            return [self.module.ones(array.shape)]
+        parts = [array.real, array.imag] if array.dtype.kind == "c" else [array]
+        return [part.astype("float64", copy=False) for part in parts]
 
-    def doubles(self, array: Any) -> bytes:
-        """The values as doubles. A complex value gives its magnitude, with its real part's sign."""
-        if array.dtype.kind == "c":
-            array = self.module.copysign(abs(array), array.real)
-        return bytes(array.astype("float64", copy=False).tobytes())
+    def fetched(self, rows: list[list[Any]]) -> list[list[float]]:
+        """Brings rows of reductions from the device, in one transfer."""
+        return [[float(number) for number in row] for row in rows]
 
     def poisoned_like(self, array: Any) -> Any:
         return self.module.full_like(array, math.nan if self.epsilon(array) else 1)
+
+    def nans_like(self, array: Any) -> Any:
+        """NaNs in the array's shape, which take no memory."""
+        return self.module.broadcast_to(self.module.full((), math.nan, array.dtype), array.shape)
+
+    def randomised(self, array: Any, seed: int, fills: bool, is_gentle: bool) -> Any:
+        """A copy with the same strides, filled with random values or else scaled by them."""
+        xp, size = self.module, array.itemsize
+        is_plain = type(array) is xp.ndarray and all(
+            0 <= it and not it % size for it in array.strides
+        )
+        if is_plain:
+            span = _span(array.shape, [it // size for it in array.strides])
+            flat = xp.lib.stride_tricks.as_strided(array, (span,), (size,)).copy()
+            twin = xp.lib.stride_tricks.as_strided(flat, array.shape, array.strides)
+        else:
+            twin = array.copy(order="K")
+            flat = (
+                twin.ravel("K") if type(array) is xp.ndarray else twin.view(xp.ndarray).ravel("K")
+            )
+        generator = xp.random.RandomState(seed)
+        for piece in pieces(flat):
+            noise = generator.random_sample(piece.shape if fills or not is_gentle else (1,))
+            piece[...] = _randomised(piece, noise, fills, is_gentle)
+        return twin
+
+
+def _span(shape: Any, strides: Any) -> int:
+    return 1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
+
+
+def _randomised(values: Any, noise: Any, fills: bool, is_gentle: bool) -> Any:
+    """`noise` lies between 0 and 1. Factors stay clear of 1, so that even bf16 values change."""
+    if fills:
+        return 0.5 + noise / 2 if is_gentle else 2 * noise - 1
+    return values * (0.5 + 0.4 * noise)
 
 
 class CuPyArrays(NumPyArrays):
@@ -64,6 +116,13 @@ class CuPyArrays(NumPyArrays):
 
     def device(self, array: Any) -> str | None:
         return f"{'hip' if self.module.cuda.runtime.is_hip else 'cuda'}:{array.device.id}"
+
+    def copy(self, array: Any) -> Any:
+        return array.copy(order="K")
+
+    def fetched(self, rows: list[list[Any]]) -> list[list[float]]:
+        numbers = [number.astype("float64") for row in rows for number in row]
+        return self.module.stack(numbers).reshape(len(rows), -1).tolist() if rows else []  # type: ignore[no-any-return]
 
 
 class TorchArrays(NumPyArrays):
@@ -88,34 +147,93 @@ class TorchArrays(NumPyArrays):
         return array.data.requires_grad_(array.requires_grad and array.is_leaf)
 
     def copy(self, array: Any) -> Any:
-        return array.data.clone()
+        if array.layout != self.module.strided:
+            raise RuntimeError("a sparse tensor has no elements to put back")
+        if array.is_cuda:
+            try:
+                return array.data.clone()
+            except self.module.cuda.OutOfMemoryError:
+                pass
+        _require_main_memory(array.numel() * array.element_size())
+        if not array.is_cuda:
+            return array.data.clone()
+        twin = self.module.empty(array.shape, dtype=array.dtype, device="cpu")
+        self.assign(twin, array.data)
+        return twin
 
     def assign(self, array: Any, source: Any) -> None:
         if array.shape != source.shape:  # An operator has resized its `out`.
             array.resize_(source.shape)
-        array.data.copy_(source)
+        if array.device == source.device:
+            array.data.copy_(source)
+            return
+        # A copy between devices may need a temporary as large as itself.
+        for piece, other in zip(pieces(array.data), pieces(source), strict=True):
+            piece.copy_(other)
+
+    def beside(self, piece: Any, other: Any) -> Any:
+        return piece.data.to(other.device)
+
+    def _bits(self, array: Any) -> Any:
+        if not array.is_floating_point():
+            return array.data
+        return array.data.resolve_neg().view(getattr(self.module, f"int{8 * array.element_size()}"))
+
+    def differs(self, a: Any, b: Any) -> Any:
+        if a.dtype == b.dtype and not a.is_complex():
+            return self._bits(a) != self._bits(b)
+        return (a != b) & ((a == a) | (b == b))
 
     def is_same(self, a: Any, b: Any) -> bool:
-        if a.is_floating_point():
-            bits = getattr(self.module, f"int{8 * a.element_size()}")
-            return bool(a.data.resolve_neg().view(bits).equal(b.data.resolve_neg().view(bits)))
-        return super().is_same(a.data, b.data)
+        if a.is_complex():
+            return super().is_same(a, b)
+        return bool(self._bits(a).equal(self._bits(b)))
 
     def epsilon(self, array: Any) -> float:
         is_inexact = array.is_floating_point() or array.is_complex()
         return float(self.module.finfo(array.dtype).eps) if is_inexact else 0.0
 
-    def widened(self, array: Any) -> Any:
-        return array.data.float() if array.element_size() < 4 else array.data
+    def doubles(self, array: Any) -> list[Any]:
+        parts = [array.real, array.imag] if array.is_complex() else [array]
+        return [part.double() for part in parts]
 
-    def doubles(self, array: Any) -> bytes:
-        values = array.data.abs().copysign(array.data.real) if array.is_complex() else array.data
-        values = values.cpu().double().resolve_neg().contiguous()
-        # PyTorch has no `tobytes`, and NumPy may not be installed.
-        return ctypes.string_at(values.data_ptr(), 8 * values.numel())
+    def fetched(self, rows: list[list[Any]]) -> list[list[float]]:
+        numbers = [number.double() for row in rows for number in row]
+        return self.module.stack(numbers).view(len(rows), -1).tolist() if rows else []  # type: ignore[no-any-return]
+
+    def nans_like(self, array: Any) -> Any:
+        return array.data.new_full((), math.nan).expand(array.shape)
+
+    def randomised(self, array: Any, seed: int, fills: bool, is_gentle: bool) -> Any:
+        torch, data = self.module, array.data
+        offset, span = data.storage_offset(), _span(data.shape, data.stride())
+        # A kernel may read around a view, so all of the storage is copied unless it is far larger.
+        # Either way the copy is aligned as the view is, since Triton compiles for the alignment.
+        whole = data.untyped_storage().nbytes() // data.element_size()
+        is_whole = whole <= 4 * span + _PIECE
+        first = 0 if is_whole else offset - offset % 256
+        flat = data.as_strided((whole if is_whole else offset + span - first,), (1,), first).clone()
+        generator = torch.Generator(data.device).manual_seed(seed)
+        for piece in pieces(flat[offset - first : offset - first + span]):
+            shape = piece.shape if fills or not is_gentle else (1,)
+            noise = torch.rand(shape, generator=generator, device=data.device, dtype=torch.float32)
+            values = piece.float() if piece.element_size() < 4 else piece
+            piece.copy_(_randomised(values, noise, fills, is_gentle))
+        twin = flat.as_strided(data.shape, data.stride(), offset - first)
+        return twin.data.requires_grad_(array.requires_grad)
 
 
 Arrays = NumPyArrays
+_TORCH_TYPES = {
+    "fp64": "float64",
+    "fp32": "float32",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+    "fp8e4nv": "float8_e4m3fn",
+    "fp8e4b8": "float8_e4m3fnuz",
+    "fp8e5": "float8_e5m2",
+    "fp8e5b16": "float8_e5m2fnuz",
+}
 _LIBRARIES = [
     ("numpy", "ndarray", NumPyArrays),
     ("cupy", "ndarray", CuPyArrays),
@@ -137,13 +255,81 @@ def library_of(value: object) -> Arrays | None:
     return _library_of_type(type(value))  # type: ignore[arg-type]
 
 
+def library_for(array: object) -> Arrays:
+    library = library_of(array)
+    assert library
+    return library
+
+
+def is_inexact(array: Any) -> bool:
+    return library_for(array).epsilon(array) > 0
+
+
+def copied(array: Any) -> Any:
+    """A copy on the array's device or, for a tensor that does not fit there, in main memory."""
+    return library_for(array).copy(array)
+
+
+def assign(array: Any, source: Any) -> None:
+    library_for(array).assign(array, source)
+
+
+def is_same_array(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    # Each piece costs a wait for the device, and this comparison needs little memory.
+    size = _PIECE if getattr(a, "device", None) != getattr(b, "device", None) else 16 * _PIECE
+    return all(library_for(a).is_same(*pair) for pair in aligned_pieces(a, b, size=size))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    is_torchs = type(error).__name__ == "OutOfMemoryError" or "can't allocate memory" in str(error)
+    return is_torchs or isinstance(error, MemoryError)
+
+
+def _require_main_memory(size: int) -> None:
+    """Linux grants more memory than it has, and then kills the process that touches it."""
+    if size >= _SMALL_BYTES and size > available_bytes() // 2:
+        raise MemoryError
+
+
+def available_bytes() -> int:
+    try:
+        with open("/proc/meminfo", encoding="ascii") as lines:
+            return next(int(it.split()[1]) << 10 for it in lines if it.startswith("MemAvailable"))
+    except (OSError, StopIteration):
+        return sys.maxsize
+
+
+def is_reinterpreted(value: object) -> bool:
+    """Whether the value comes from `triton.reinterpret`."""
+    return (
+        type(value).__name__ == "TensorWrapper"
+        and library_of(getattr(value, "base", 0)) is not None
+    )
+
+
+def reinterpreted(wrapper: Any) -> Any:
+    """The wrapped tensor, viewed as the type that the kernel sees if PyTorch has that type."""
+    name = str(wrapper.dtype).removeprefix("torch.")
+    dtype = getattr(sys.modules["torch"], _TORCH_TYPES.get(name, name), None)
+    fits = getattr(dtype, "itemsize", None) == wrapper.base.element_size()
+    return wrapper.base.data.view(dtype) if fits else wrapper.base.data
+
+
+def reinterpreted_like(wrapper: Any, tensor: Any) -> Any:
+    return type(wrapper)(tensor.view(wrapper.base.dtype), wrapper.dtype)
+
+
 def parts(
     value: Any, path: str, is_result: bool = False, holders: tuple[int, ...] = ()
 ) -> Iterator[tuple[str, Any]]:
     """A value and all that it holds, each with the path that leads to it."""
     if id(value) in holders:
         return
-    yield path, value
+    yield path, reinterpreted(value) if is_reinterpreted(value) else value
     if isinstance(value, Mapping):
         for key, item in value.items():
             place = f"{path}[{key!r}]" if path else str(key)
@@ -159,12 +345,22 @@ def parts(
             yield from (it for it in held if is_result or library_of(it[1]))
 
 
-def pieces(array: Any) -> Iterator[Any]:
-    size = math.prod(array.shape)
-    if size <= _PIECE:
+def pieces(array: Any, size: int = _PIECE) -> Iterator[Any]:
+    if math.prod(array.shape) <= size:
         yield array
     elif len(array) == 1:
-        yield from pieces(array[0])
+        yield from pieces(array[0], size)
     else:
-        yield from pieces(array[: len(array) // 2])
-        yield from pieces(array[len(array) // 2 :])
+        yield from pieces(array[: len(array) // 2], size)
+        yield from pieces(array[len(array) // 2 :], size)
+
+
+def aligned_pieces(*arrays: Any, size: int = _PIECE) -> Iterator[list[Any]]:
+    """Yields matching pieces of arrays of one shape, on one device. A `None` stays `None`."""
+    if not math.prod(arrays[0].shape):
+        return
+    library = library_for(arrays[0])
+    home = next((it for it in arrays if getattr(it, "is_cuda", False)), arrays[0])
+    split = (itertools.repeat(None) if it is None else pieces(it, size) for it in arrays)
+    for row in zip(*split, strict=False):
+        yield [None if it is None else library.beside(it, home) for it in row]

@@ -2,25 +2,34 @@
 
 import functools
 import inspect
+import logging
 import os
 import threading
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any, Generic, TypeVar
 
 from . import _native
 from ._arrays import parts
-from ._check import Tolerance
 from ._clocks import Clock, clock_for
 from ._db import SCOPE, Answer, FindDb, Layer, Setting, default_db, layer_of
-from ._key import Key, KeyLike, identifier
+from ._fingerprint import is_triton, sources
+from ._key import Key, KeyLike, identifier, layouts
 from ._space import Config, Space, SpaceLike
-from ._subject import Subject, TritonSubject, is_triton, sources
-from ._trial import Checking, Trial
+from ._subject import Subject, TritonSubject
+from ._trial import Checking, Run, RunError, Trial, UntunableError, find_fallback
 
 R = TypeVar("R")
 
 _LAZY_KINDS = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+
+# A call that the winner raises on tries this many other configs.
+_FALLBACKS = 12
+# After this many calls that could not be tuned, tries grow rarer, down to one call in `_MAX_WAIT`.
+_EAGER_TRIES, _MAX_WAIT = 8, 1024
+
+_log = logging.getLogger("finddb")
 
 # One thread tunes at a time. The others wait here, where Ctrl-C reaches them.
 _tuning = threading.RLock()
@@ -43,6 +52,9 @@ def autotune(
     check: bool = True,
     atol: float | None = None,
     rtol: float | None = None,
+    compare: Callable[[Run, Run], object] | None = None,
+    outputs: Iterable[str] | None = None,
+    scratch: Iterable[str] = (),
     name: str | None = None,
     version: str = "",
     db: FindDb | None = None,
@@ -59,19 +71,26 @@ def autotune(
         key: The names of the arguments that decide which config is fastest, or a function of the
             arguments that returns a dict of such values. An array counts by its shape and axis
             order. The device and the types of all arrays are added.
-        restrictions: Python expressions over the parameters, which a config must make true.
+        restrictions: Python expressions that a config must make true. They may name the parameters,
+            the key's fields, and scalar arguments, which then join the key.
         reference: Takes the call's arguments and does the right thing with them. Without one,
-            configs must agree with the default config.
+            configs must agree with each other.
         check: Whether to compare results and arguments with the reference's.
         atol, rtol: How far they may differ. Otherwise half the digits of their type must agree.
+        compare: Takes a config's `Run` and the expected one, and returns whether they agree. It
+            replaces the built-in comparison, for outputs that differ between right configs.
+        outputs: The arguments that the function writes. Arrays in other arguments, apart from
+            `scratch`, are then neither copied nor compared.
+        scratch: The arguments that it writes, but whose contents do not matter afterwards.
         name: The name in the store, in place of the function's.
-        version: Change it when code in another module changes what the function does.
+        version: Change it when an installed library changes what the function does.
         db: The stores, in place of the default ones.
         settings: Such as `evals=20` or `find_mode="fast"`: the `FINDDB_*` variables in lower case.
     """
     if callable(space):
         raise TypeError("autotune needs a space: write @finddb.autotune(space=..., key=...)")
-    checking = Checking(check, reference, Tolerance(atol, rtol))
+    written = None if outputs is None else _names(outputs)
+    checking = Checking(check, reference, atol, rtol, compare, written, _names(scratch))
     layer = layer_of(settings)
 
     def decorate(function: Callable[..., R]) -> Tuned[R]:
@@ -82,20 +101,34 @@ def autotune(
         if not (subject.takes_any_keyword or is_triton(function)):
             for unknown in set(configs.names) - subject.parameters:
                 raise ValueError(f"the space has `{unknown}`, which the function does not take")
-        tuner = _Tuner(subject, configs, Key(key, subject), checking, name, version, db, layer)
+        if not subject.takes_any_keyword:
+            for unknown in (checking.writable or checking.scratch) - subject.parameters:
+                raise ValueError(f"`{unknown}` is to be written, but the function does not take it")
+        keys = Key(key, subject, configs.free_names)
+        tuner = _Tuner(subject, configs, keys, checking, name, version, db, layer)
         return Tuned(tuner)
 
     return decorate
 
 
+def _names(names: Iterable[str]) -> frozenset[str]:
+    return frozenset([names] if isinstance(names, str) else names)
+
+
 class _Site:
     """One problem, and the config that its calls use."""
 
-    __slots__ = ("config", "lookup")
+    __slots__ = ("config", "fallbacks", "lookup", "space", "tries", "untuned", "wait")
 
-    def __init__(self, lookup: _native.Lookup) -> None:
+    def __init__(self, lookup: _native.Lookup, space: Space) -> None:
         self.lookup = lookup
+        self.space = space
         self.config: Config | None = None
+        # These serve the array layouts that the winner has raised on.
+        self.fallbacks: dict[tuple[Any, ...], Config] = {}
+        # After `tries` calls that could not be tuned, the next `wait` calls just use `untuned`.
+        self.untuned: Config = {}
+        self.tries = self.wait = 0
 
 
 class _Tuner:
@@ -127,52 +160,121 @@ class _Tuner:
     def config(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Config:
         site = self._by_token.get(self._key.token(args, kwargs))
         if site is not None and site.config is not None and site.lookup.is_current():
+            if site.fallbacks:
+                return site.fallbacks.get(layouts(args, kwargs), site.config)
             return site.config
+        if site is not None and site.wait > 0:
+            site.wait -= 1
+            return site.untuned
         return self.answer(args, kwargs).config
+
+    def fallback(
+        self, failed: Config, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Config | None:
+        """The config with which to repeat a call that has raised, if there is one."""
+        site = self._by_token.get(self._key.token(args, kwargs))
+        clock = self._clock(args, kwargs)
+        if site is None or not kwargs.keys().isdisjoint(self._space.names):
+            return None
+        with clock.entered():
+            if not clock.can_run():
+                return None
+            ranked = [site.space.decode(it) for it in site.lookup.fastest(_FALLBACKS)]
+            others = [it for it in ranked if it != failed]
+            if not others:
+                return None
+            with _tuning:
+                config, may_repeat = find_fallback(
+                    self.subject, self._checking, clock, (args, kwargs), failed, others
+                )
+        if config is None:
+            return None
+        if not site.fallbacks:
+            problem = site.lookup.problem
+            _log.warning("%s: %s raised, so calls like this one use %s", problem, failed, config)
+        site.fallbacks[layouts(args, kwargs)] = config
+        return config if may_repeat else None
 
     def answer(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Answer:
         for name, _ in self._key.named(args, kwargs):
             if name in self._space.names:
                 raise TypeError(f"`{name}` is tuned, so the call must leave it out")
         db = self._db or default_db()
-        clock = clock_for((part for _, part in parts((args, kwargs), "")), db._device)
+        clock = self._clock(args, kwargs)
         with clock.entered():
             site = self._site(db, clock, args, kwargs)
-            lookup, lanes = site.lookup, self.subject.lanes(self._space)
+            lookup = site.lookup
             may_measure = not clock.is_capturing()
-            trial = Trial(self.subject, self._space, self._checking, clock, (args, kwargs))
+            trial = Trial(
+                self._name, self.subject, site.space, self._checking, clock, (args, kwargs)
+            )
             with _tuning if may_measure and not lookup.is_settled else nullcontext():
                 try:
-                    found = lookup.resolve(trial, lanes, may_measure)
+                    found = lookup.resolve(trial, trial.lanes, may_measure)
                     config = self._space.decode(found.pop("config"))
                     site.config = dict(config) if lookup.is_settled else None
+                    return Answer(problem=lookup.problem, config=config, **found)
+                except UntunableError as reason:
+                    # The traceback's frames would keep the copies of the arrays alive.
+                    traceback.clear_frames(reason.__traceback__)
+                    return self._untuned(site, trial, str(reason))
+                except RunError as failure:
+                    error = failure.error
                 finally:
                     trial.close()
-        return Answer(problem=lookup.problem, config=config, **found)
+        raise error
+
+    def _untuned(self, site: _Site, trial: Trial, reason: str) -> Answer:
+        """Answers with what is stored, or else with the default config, and never with a guess."""
+        problem = site.lookup.problem
+        if site.tries == 0:
+            _log.warning("%s runs untuned: %s", problem, reason)
+        site.tries += 1
+        site.wait = min(2 ** min(max(site.tries - _EAGER_TRIES, 0), 16) - 1, _MAX_WAIT)
+        found = site.lookup.resolve(trial, 1, False) | {"provisional": True}
+        config = self._space.decode(found.pop("config"))
+        if found["source"] == "predicted":
+            config, found["source"] = site.space.some(1)[0], "default"
+        site.untuned = dict(config)
+        return Answer(problem=problem, config=config, **found)
+
+    def _clock(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Clock:
+        values = (part for _, part in parts((args, kwargs), ""))
+        return clock_for(values, (self._db or default_db())._device)
 
     def _site(self, db: FindDb, clock: Clock, args: Sequence[Any], kwargs: dict[str, Any]) -> _Site:
         token = self._key.token(args, kwargs)
         if site := self._by_token.get(token):
             return site
+        fields = self._key.fields(args, kwargs)
+        space = self._space.for_problem(fields)
         lookup = _native.Lookup(
             db._handle(clock.device),
             _native.Settings([*SCOPE.get(), self._layer]),
             self._name,
-            self._key.fields(args, kwargs),
+            fields,
             self._fingerprint,
-            self._space.native,
+            space.native,
+            self._checking.is_on and self._checking.reference is None,
         )
         identity = (SCOPE.get(), clock.device, lookup.problem)
-        site = self._by_token[token] = self._by_problem.setdefault(identity, _Site(lookup))
+        site = self._by_token[token] = self._by_problem.setdefault(identity, _Site(lookup, space))
         return site
 
     @functools.cached_property
     def _fingerprint(self) -> str:
         # Not before the first call, when the functions that it names are all defined.
         checking = self._checking
-        functions = [self.subject.function, checking.reference, *self._space.functions()]
+        functions = [
+            self.subject.function,
+            checking.reference,
+            checking.compare,
+            *self._space.functions(),
+        ]
         # A wrong output rules a config out for good, so what counts as wrong belongs here too.
-        terms = f"{checking.is_on} {checking.tolerance.atol} {checking.tolerance.rtol}"
+        terms = f"{checking.is_on} {checking.atol} {checking.rtol}"
+        if checking.outputs is not None or checking.scratch:
+            terms += f" {sorted(checking.outputs or ())} {sorted(checking.scratch)}"
         return "\n".join([self._version, terms, *sources(functions, set())])
 
 
@@ -188,7 +290,16 @@ class Tuned(Generic[R]):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> R:
         tuner = self._tuner
-        return tuner.subject.run(tuner.config(args, kwargs), args, kwargs)  # type: ignore[no-any-return]
+        config = tuner.config(args, kwargs)
+        try:
+            return tuner.subject.run(config, args, kwargs)  # type: ignore[no-any-return]
+        except Exception as error:
+            # Activation checkpointing ends a recomputation by raising through the function.
+            if isinstance(error, OSError) or type(error).__name__ == "_StopRecomputationError":
+                raise
+            if (fallback := tuner.fallback(config, args, kwargs)) is None:
+                raise
+        return tuner.subject.run(fallback, args, kwargs)  # type: ignore[no-any-return]
 
     def __getitem__(self, grid: Any) -> Callable[..., R]:
         """Launches a Triton kernel: `kernel[grid](...)`."""

@@ -1,18 +1,25 @@
 """Times runs on the CPU, or by events on the stream that the caller is working on."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
-from ._arrays import library_of
+from . import _native
+from ._arrays import is_out_of_memory, library_of
 
+T = TypeVar("T")
 Work = Callable[[], object]
 
 # More than any GPU's last cache. Filling it also keeps the GPU busy while Python makes the next
 # launch, so that the events enclose the kernel and not the wait for it.
 _FLUSH_BYTES = 256 << 20
+_MIN_FLUSH_BYTES = 16 << 20
+
+# Its `is_held` is set while this thread has a device's lock, which cannot be taken twice.
+_device_lock = threading.local()
 
 
 class Clock:
@@ -32,8 +39,25 @@ class Clock:
     def is_capturing(self) -> bool:
         return False
 
+    def can_run(self) -> bool:
+        """Whether trial runs are possible: the device works, and no graph is being captured."""
+        try:
+            if self.is_capturing():
+                return False
+            self.synchronize()
+        except Exception:
+            return False
+        return True
+
     def synchronize(self) -> None:
         """Waits for the work in flight, and raises its errors."""
+
+    def alone(self, work: Callable[[], T]) -> T:
+        """Does `work` while no other measurement of finddb's, in any process, uses the device."""
+        return work()
+
+    def reserve(self) -> None:
+        """Allocates what timing needs, so that a lack of memory is not blamed on a config."""
 
     def times_ms(self, count: int, prepare: Work, run: Work) -> list[float]:
         times = []
@@ -56,6 +80,25 @@ class _GpuClock(Clock):
         self._index = int(device.partition(":")[2] or 0)
         self._events: list[Any] = []
         self._scratch: Any = None
+
+    def alone(self, work: Callable[[], T]) -> T:
+        if getattr(_device_lock, "is_held", False):
+            return work()
+        _device_lock.is_held = True
+        try:
+            return _native.with_device_lock(self._pci_address(), work)
+        finally:
+            _device_lock.is_held = False
+
+    def reserve(self) -> None:
+        size = _FLUSH_BYTES
+        while self._scratch is None:
+            try:
+                self._scratch = self._allocate(size // 4)
+            except Exception as error:
+                size //= 2
+                if size < _MIN_FLUSH_BYTES or not is_out_of_memory(error):
+                    raise
 
     def times_ms(self, count: int, prepare: Work, run: Work) -> list[float]:
         self._events += [self._event() for _ in range(2 * count - len(self._events))]
@@ -88,6 +131,12 @@ class _GpuClock(Clock):
     def _flush(self) -> None:
         raise NotImplementedError
 
+    def _allocate(self, words: int) -> Any:
+        raise NotImplementedError
+
+    def _pci_address(self) -> str:
+        raise NotImplementedError
+
 
 class _TorchClock(_GpuClock):
     def entered(self) -> AbstractContextManager[Any]:
@@ -106,10 +155,17 @@ class _TorchClock(_GpuClock):
         return float(start.elapsed_time(end))
 
     def _flush(self) -> None:
-        if self._scratch is None:
-            torch, device = self._module, f"cuda:{self._index}"
-            self._scratch = torch.empty(_FLUSH_BYTES // 4, dtype=torch.int32, device=device)
         self._scratch.zero_()
+
+    def _allocate(self, words: int) -> Any:
+        return self._module.empty(words, dtype=self._module.int32, device=f"cuda:{self._index}")
+
+    def _pci_address(self) -> str:
+        gpu = self._module.cuda.get_device_properties(self._index)
+        if not hasattr(gpu, "pci_bus_id"):
+            # An old PyTorch does not tell, so this keeps out only other Python processes.
+            return str(getattr(gpu, "uuid", self._index))
+        return f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0"
 
 
 class _CuPyClock(_GpuClock):
@@ -132,9 +188,13 @@ class _CuPyClock(_GpuClock):
         return float(self._module.cuda.get_elapsed_time(start, end))
 
     def _flush(self) -> None:
-        if self._scratch is None:
-            self._scratch = self._module.empty(_FLUSH_BYTES // 4, dtype="int32")
         self._scratch.fill(0)
+
+    def _allocate(self, words: int) -> Any:
+        return self._module.empty(words, dtype="int32")
+
+    def _pci_address(self) -> str:
+        return str(self._module.cuda.Device(self._index).pci_bus_id)
 
 
 _GPU_CLOCKS = {"torch": _TorchClock, "cupy": _CuPyClock}

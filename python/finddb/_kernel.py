@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from . import _native
 from ._command import installed_script
 from ._db import SCOPE, Answer, FindDb, Path, Setting, default_db, layer_of
+from ._fingerprint import sources
 from ._key import fields_of
 from ._space import Scalar, scalar
-from ._subject import sources
 
 Extents = int | str | Sequence[int | str]
 

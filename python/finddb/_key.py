@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, islice, repeat
 from typing import Any
 
-from ._arrays import library_of, parts
+from ._arrays import is_reinterpreted, library_of, parts, reinterpreted
 from ._db import SCOPE
 from ._space import Scalar, scalar
 from ._subject import Subject
@@ -26,13 +26,21 @@ class _Reader:
 
 
 class Key:
-    def __init__(self, key: KeyLike, subject: Subject) -> None:
+    def __init__(self, key: KeyLike, subject: Subject, restricted: Iterable[str]) -> None:
+        """An argument that a restriction names joins the key, since it decides what may run."""
         self._subject = subject
         self._function = key if callable(key) else None
         self._keyed = frozenset(() if callable(key) else [key] if isinstance(key, str) else key)
         if not subject.takes_any_keyword:
             for name in self._keyed - subject.parameters:
                 raise ValueError(f"the key names `{name}`, which the function does not take")
+        for name in restricted:
+            # `x_0` is a field of the array `x`.
+            owners = [it for it in subject.parameters if f"{name}_".startswith(f"{it}_")]
+            if not (owners or self._function or subject.takes_any_keyword):
+                raise ValueError(f"a restriction names `{name}`, which is no parameter or argument")
+            if name in subject.parameters or not self._function:
+                self._keyed |= {max(owners, key=len, default=name)}
         self._names = subject.names
         self._rest = subject.rest
         self._readers: dict[tuple[Any, ...], _Reader] = {}
@@ -96,6 +104,7 @@ class Key:
 def fields_of(name: str, value: Any) -> Iterator[tuple[str, Scalar]]:
     """Each size is a field of its own, so that the library can tell which problems are alike."""
     name = name if name.isascii() and name.isidentifier() else identifier(name)
+    value = reinterpreted(value) if is_reinterpreted(value) else value
     if library := library_of(value):
         yield from fields_of(name, tuple(value.shape))
         yield f"{name}_dtype", _dtype(value)
@@ -114,6 +123,12 @@ def fields_of(name: str, value: Any) -> Iterator[tuple[str, Scalar]]:
             yield from fields_of(f"{name}_{key}", item)
     else:
         yield name, scalar(value)
+
+
+def layouts(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """The shapes and strides of a call's arrays, of which a key holds only a part."""
+    values = (value for _, value in parts((args, kwargs), ""))
+    return tuple(library.layout(it) for it in values if (library := library_of(it)))
 
 
 def _traits_within(value: Any) -> Any:

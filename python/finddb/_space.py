@@ -1,6 +1,9 @@
 """Spaces of Python values. The store holds only numbers and text, so the rest goes by name."""
 
+import ast
+import copy
 import enum
+import functools
 import inspect
 import itertools
 import numbers
@@ -63,7 +66,24 @@ class Space:
             default = list(zip(names, lists[0], strict=True))
         rules = [restrictions] if isinstance(restrictions, str) else list(restrictions)
         self.names: Sequence[str] = names
-        self.native = _native.Space(names, lists, not isinstance(space, Mapping), rules, default)
+        # These are the other names in the restrictions. Each problem gives them values.
+        self.free_names = {name for rule in rules for name in _names_in(rule)} - set(names)
+        self._recipe = names, lists, not isinstance(space, Mapping), rules, default
+        self.native = self._build([] if self.free_names else rules, [])
+
+    def for_problem(self, fields: Iterable[tuple[str, Scalar]]) -> "Space":
+        """The configs that the restrictions allow, given the fields of a problem's key."""
+        if not self.free_names:
+            return self
+        space = copy.copy(self)
+        space.native = self._build(
+            self._recipe[3], [it for it in fields if it[0] in self.free_names]
+        )
+        return space
+
+    def _build(self, rules: list[str], constants: list[tuple[str, Scalar]]) -> _native.Space:
+        names, lists, is_table, _, default = self._recipe
+        return _native.Space(names, lists, is_table, rules, constants, default)
 
     def decode(self, config: Mapping[str, Scalar]) -> Config:
         values = ((name, self._values[name][code]) for name, code in config.items())
@@ -76,7 +96,7 @@ class Space:
     def functions(self) -> list[Any]:
         """The functions among the values, whose source is part of what is being timed."""
         values = (value for known in self._values.values() for value in known.values())
-        return [value for value in values if inspect.isfunction(value)]
+        return [it for it in values if inspect.isfunction(it) or _is_nameless(it)]
 
     def _encode_all(self, name: str, values: Iterable[Any]) -> list[Scalar]:
         if isinstance(values, str) or not isinstance(values, Iterable):
@@ -85,18 +105,36 @@ class Space:
 
     def _encode(self, name: str, value: Any) -> Scalar:
         known = self._values.setdefault(name, {})
-        code = plain = scalar(value)
+        code = plain = type(value).__name__ if _is_nameless(value) else scalar(value)
         numbers_left = itertools.count(2)
         while not _is_alike(known.setdefault(code, value), value):
-            if not inspect.isfunction(value):
+            if not (inspect.isfunction(value) or _is_nameless(value)):
                 raise ValueError(f"two values of `{name}` are both called {code}")
             # Lambdas go by their order. The fingerprint has their sources in that order.
             code = f"{plain}{next(numbers_left)}"
         return code
 
 
+def _is_nameless(value: Any) -> bool:
+    """Whether it is a partial or a callable object, which go by their order as lambdas do."""
+    return callable(value) and not hasattr(value, "__name__") and " at 0x" in str(value)
+
+
+def _names_in(rule: str) -> set[str]:
+    try:
+        nodes = list(ast.walk(ast.parse(rule.strip(), mode="eval")))
+    except (SyntaxError, ValueError):  # The library explains the mistake.
+        return set()
+    bound = [it.func for it in nodes if isinstance(it, ast.Call)]
+    bound += [it.value for it in nodes if isinstance(it, ast.Attribute)]
+    names = [it for it in nodes if isinstance(it, ast.Name) and it not in bound]
+    return {it.id for it in names} - {it.id for it in names if isinstance(it.ctx, ast.Store)}
+
+
 def _is_alike(a: Any, b: Any) -> bool:
     """A comprehension makes a new lambda for each config, and they all do the same."""
+    if isinstance(a, functools.partial) and isinstance(b, functools.partial):
+        return _is_alike(a.func, b.func) and (a.args, a.keywords) == (b.args, b.keywords)
     if inspect.isfunction(a) and inspect.isfunction(b):
         a, b = ((it.__code__, it.__closure__, it.__defaults__, it.__kwdefaults__) for it in (a, b))
     return a is b or bool(a == b)

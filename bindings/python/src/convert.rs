@@ -99,6 +99,7 @@ impl Space {
         lists: Vec<Vec<Scalar>>,
         is_table: bool,
         restrictions: Vec<String>,
+        constants: Vec<(String, Scalar)>,
         default: Vec<(String, Scalar)>,
     ) -> PyResult<Self> {
         let lists = lists.into_iter().map(|list| Vec::from_iter(list.into_iter().map(Value::from)));
@@ -108,6 +109,8 @@ impl Space {
             let params = names.iter().zip(lists);
             params.fold(finddb::Space::new(), |space, (name, values)| space.param(name, values))
         };
+        let space =
+            constants.into_iter().fold(space, |space, (name, it)| space.constant(&name, it));
         let space = restrictions.iter().fold(space, |space, text| space.restrict(text));
         let space = space.with_default(Config::new(default));
         space.default_config().map_err(raised)?;

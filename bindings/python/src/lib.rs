@@ -1,6 +1,7 @@
 //! `finddb._native` gives the Python package what it needs of the library. Users never import it.
 
 mod admin;
+mod check;
 mod convert;
 mod handle;
 mod kernel;
@@ -39,14 +40,6 @@ fn main(py: Python<'_>, script: PathBuf, arguments: Vec<OsString>) -> u8 {
     (0..=u8::MAX).find(|&number| ExitCode::from(number) == status).unwrap_or(2)
 }
 
-/// Returns the default `(atol, rtol)` for a reference, which is given as the bytes of its doubles.
-#[pyfunction]
-fn default_tolerance(epsilon: f64, reference: &[u8]) -> (f64, f64) {
-    let values: Vec<_> = reference.as_chunks().0.iter().copied().map(f64::from_ne_bytes).collect();
-    let tolerance = finddb::Tolerance::at_scale(epsilon, &values);
-    (tolerance.absolute, tolerance.relative)
-}
-
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let py = module.py();
@@ -65,6 +58,12 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<handle::Handle>()?;
     module.add_class::<lookup::Lookup>()?;
     module.add_function(wrap_pyfunction!(kernel::tune_spec, module)?)?;
-    module.add_function(wrap_pyfunction!(default_tolerance, module)?)?;
+    module.add("HIGHEST_MASK", finddb::check::HIGHEST_MASK)?;
+    module.add("WITNESSES", finddb::check::WITNESSES)?;
+    module.add_class::<check::Rule>()?;
+    module.add_function(wrap_pyfunction!(check::is_informative, module)?)?;
+    module.add_function(wrap_pyfunction!(check::judge_numbers, module)?)?;
+    module.add_function(wrap_pyfunction!(check::vote, module)?)?;
+    module.add_function(wrap_pyfunction!(check::with_device_lock, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)
 }

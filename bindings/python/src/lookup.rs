@@ -1,11 +1,11 @@
 //! One decorated function's request for one key.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use finddb::{
-    Answer, Config, Failure, FailureKind, Fault, FindDb, FindMode, Measurer, Problem, Request,
-    Solver, Solvers,
+    Answer, Check, Config, Failure, FailureKind, Fault, FindDb, FindMode, Measurer, Problem,
+    Request, Solver, Solvers, Source,
 };
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -33,11 +33,18 @@ struct Recipe {
     name: String,
     version: String,
     space: finddb::Space,
+    /// Configs are compared with each other, and not with a reference that `version` covers.
+    has_witnesses: bool,
 }
 
 impl Recipe {
-    fn solvers<'a>(&self, solver: impl FnOnce(&str) -> Solver<'a>) -> Solvers<'a> {
-        Solvers::new().with(solver(&self.name).version(&self.version).space(self.space.clone()))
+    fn solver(&self, trial: Option<Arc<Trial>>) -> Solver<'static> {
+        let measurer = Function { trial, has_witnesses: self.has_witnesses };
+        Solver::measured_by(&self.name, measurer).version(&self.version)
+    }
+
+    fn solvers(&self, trial: Option<Arc<Trial>>) -> Solvers<'static> {
+        Solvers::new().with(self.solver(trial).space(self.space.clone()))
     }
 }
 
@@ -51,13 +58,14 @@ impl Lookup {
         fields: Vec<(String, Scalar)>,
         version: String,
         space: &Space,
+        has_witnesses: bool,
     ) -> PyResult<Self> {
         let db = handle.0.scoped(&settings.0);
         let problem = Problem::new(&name, fields).map_err(raised)?;
-        let recipe = Recipe { name, version, space: space.0.clone() };
+        let recipe = Recipe { name, version, space: space.0.clone(), has_witnesses };
         Ok(Self {
             settled_db: db.scoped(&finddb::Settings::new().enforcement(false)),
-            idle: recipe.solvers(|name| Solver::new(name, |_, _| ())),
+            idle: recipe.solvers(None),
             is_settled: AtomicBool::new(false),
             in_use: Mutex::default(),
             db,
@@ -90,9 +98,9 @@ impl Lookup {
         lanes: usize,
         may_measure: bool,
     ) -> PyResult<Bound<'py, PyDict>> {
-        let trial = Trial { object: trial, lanes, abort: Mutex::default() };
+        let trial = Arc::new(Trial { object: trial, lanes, abort: Mutex::default() });
         let answer = detached(py, || {
-            let solvers = self.recipe.solvers(|name| Solver::measured_by(name, &trial));
+            let solvers = self.recipe.solvers(Some(trial.clone()));
             self.answer(&solvers, may_measure)
         })?;
         if let Some(exception) = lock(&trial.abort).take() {
@@ -101,6 +109,28 @@ impl Lookup {
         let answer = answer.map_err(raised)?;
         *lock(&self.in_use) = Some(answer.config().clone());
         answer_dict(py, &answer)
+    }
+
+    /// The configs with the best stored times, `count` at most and the best first.
+    fn fastest<'py>(&self, py: Python<'py>, count: usize) -> PyResult<Vec<Bound<'py, PyDict>>> {
+        let fast = finddb::Settings::new().mode(FindMode::Fast);
+        let next = |ahead: Vec<Config>| {
+            let rest = self.recipe.space.clone().restrict_with(move |it| Ok(!ahead.contains(it)));
+            let solver = self.recipe.solver(None).space_with(move |_, _| rest.clone());
+            let solvers = Solvers::new().with(solver);
+            let answer = self.settled_db.request(&self.problem).among(&solvers).with(&fast).find();
+            answer.ok().filter(|it| !matches!(it.source(), Source::Predicted | Source::Default))
+        };
+        let configs = detached(py, || {
+            let mut configs = Vec::new();
+            while configs.len() < count
+                && let Some(answer) = next(configs.clone())
+            {
+                configs.push(answer.config().clone());
+            }
+            configs
+        })?;
+        configs.iter().map(|config| config_dict(py, config)).collect()
     }
 }
 
@@ -168,31 +198,76 @@ impl Trial {
     }
 }
 
+/// The package's `Finding`: `checked`, the largest errors, and the buffers left uncompared.
+type Finding = (bool, Option<(f64, f64)>, Vec<String>);
+
+fn check_of((checked, errors, uncompared): Finding) -> Check {
+    let mut check = Check::new(checked);
+    (check.errors, check.uncompared) = (errors, uncompared);
+    check
+}
+
 fn failure_of(py: Python<'_>, exception: &PyErr) -> Option<Failure> {
     use FailureKind::{Compile, Crash, Launch, Limit, Memory, Wrong};
     exception.is_instance_of::<CandidateError>(py).then_some(())?;
-    let (kind, message): (String, String) =
+    let (kind, message, finding): (String, String, Option<Finding>) =
         exception.value(py).getattr("args").ok()?.extract().ok()?;
+    if let Some(finding) = finding {
+        return Some(Failure::wrong(message, check_of(finding)));
+    }
     let kinds = [Compile, Crash, Launch, Limit, Memory, Wrong];
     Some(Failure::new(kinds.into_iter().find(|it| it.name() == kind)?, message))
 }
 
-impl Measurer for &Trial {
+/// The decorated function as a solver. It can be measured only during a call.
+struct Function {
+    trial: Option<Arc<Trial>>,
+    has_witnesses: bool,
+}
+
+impl Function {
+    fn trial(&self) -> Result<&Trial, Fault> {
+        let error = || finddb::Error::Invalid("there is no call to measure on".into()).into();
+        self.trial.as_deref().ok_or_else(error)
+    }
+}
+
+impl Measurer for Function {
     fn lanes(&self) -> usize {
-        self.lanes
+        self.trial.as_ref().map_or(1, |trial| trial.lanes)
     }
 
     fn announce(&self, _: &Problem, config: &Config) {
         // An exception is kept, and ends the next call.
-        _ = self.call(config, |trial, config| trial.call_method1("announce", (config,)).map(drop));
+        _ = self.trial().and_then(|trial| {
+            trial.call(config, |it, config| it.call_method1("announce", (config,)).map(drop))
+        });
     }
 
-    fn check(&self, _: &Problem, config: &Config) -> Result<bool, Fault> {
-        self.call(config, |trial, config| trial.call_method1("check", (config,))?.extract())
+    fn check(&self, problem: &Problem, config: &Config) -> Result<bool, Fault> {
+        self.inspect(problem, config).map(|check| check.checked)
+    }
+
+    fn inspect(&self, _: &Problem, config: &Config) -> Result<Check, Fault> {
+        let trial = self.trial()?;
+        trial
+            .call(config, |it, config| it.call_method1("check", (config,))?.extract())
+            .map(check_of)
+    }
+
+    fn recheck(&self, _: &Problem, config: &Config, runs: usize) -> Result<Option<bool>, Fault> {
+        let trial = self.trial()?;
+        trial.call(config, |it, config| it.call_method1("recheck", (config, runs))?.extract())
+    }
+
+    fn reference(&self, _: &Problem) -> Option<u64> {
+        // The solver's version changes with the reference, so any fixed number will do.
+        (!self.has_witnesses).then_some(0)
     }
 
     fn sample(&self, _: &Problem, config: &Config, count: usize) -> Result<Vec<f32>, Fault> {
-        self.call(config, |trial, config| trial.call_method1("sample", (config, count))?.extract())
+        let trial = self.trial()?;
+        trial.call(config, |it, config| it.call_method1("sample", (config, count))?.extract())
     }
 }
 

@@ -1,0 +1,206 @@
+"""The text that stands for a function in the store. When it changes, the function is tuned again."""
+
+import ast
+import enum
+import functools
+import inspect
+import numbers
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType, ModuleType, SimpleNamespace
+from typing import Any
+
+from ._arrays import library_of
+from ._flow import syntax_of
+
+_MUTATORS = {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop"}
+_MUTATORS |= {"popleft", "popitem", "put", "remove", "setdefault", "update"}
+# Captured values are described down to this depth.
+_DEPTH = 3
+
+
+def is_triton(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("triton"), "KernelInterface", ()))
+
+
+def unwrapped(function: Any) -> Any:
+    while is_triton(function):
+        function = function.fn
+    return function
+
+
+def sources(functions: Iterable[Any], seen: set[int]) -> Iterator[str]:
+    """All the text whose change makes old timings worthless, as far as it can be found.
+
+    That is each function's source, its constants in capitals and the values that it captures, and
+    in turn the Triton kernels and the code of the same project that it names.
+    """
+    for function in functions:
+        if is_triton(function):
+            yield f"triton {sys.modules['triton'].__version__}"
+        function = inspect.unwrap(unwrapped(function))
+        if isinstance(function, functools.partial):
+            yield from sources([function.func], seen)
+            yield f"bound to {_described([function.args, function.keywords])}"
+            yield from sources(
+                filter(callable, [*function.args, *function.keywords.values()]), seen
+            )
+        elif callable(function) and not inspect.isroutine(function):
+            function = type(function).__call__
+        function = getattr(function, "__func__", function)
+        if inspect.isfunction(function) and id(function) not in seen:
+            seen.add(id(function))
+            yield _source(function)
+            yield from _named_by(function, seen)
+
+
+def scope_of(function: Any) -> dict[str, Any]:
+    """The globals and the captured variables that a function names."""
+    function = getattr(function, "__func__", function)
+    if not inspect.isfunction(function):
+        return {}
+    code = function.__code__
+    scope = {name: function.__globals__.get(name) for name in _names(code)}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            scope[name] = cell.cell_contents
+        except ValueError:  # It is not assigned yet.
+            continue
+    return scope
+
+
+def _named_by(function: Any, seen: set[int]) -> Iterator[str]:
+    scope, captured = scope_of(function), _captured(function)
+    names = list(scope)
+    todo = list(scope.items())
+    for name, value in todo:
+        last = name.rpartition(".")[2]
+        if (last.isupper() and _is_constant(value)) or type(value).__name__ == "constexpr":
+            yield f"{name} = {value}"
+            captured.pop(name, None)
+        elif isinstance(value, ModuleType | type):
+            # `helpers.scale` names a member. A class of the function's own module never counted.
+            module = sys.modules.get(value.__module__) if isinstance(value, type) else value
+            is_other = module is not None and vars(module) is not function.__globals__
+            if is_other and id(value) not in seen and _is_ours(vars(module), function):
+                members = vars(value)
+                wanted = members if isinstance(value, type) else names
+                if name.count(".") < _DEPTH:
+                    todo += [(f"{name}.{it}", members[it]) for it in wanted if it in members]
+        elif callable(value):
+            inner = getattr(value, "__dict__", {}).get("__wrapped__", value)
+            inner = inner.__func__ if isinstance(inner, staticmethod) else inner
+            target = inner.func if isinstance(inner, functools.partial) else inner
+            if is_triton(inner) or _is_ours(getattr(target, "__globals__", {}), function):
+                yield from sources([inner], seen)
+                captured.pop(name, None)
+    for name, value in captured.items():
+        if (text := _described(value)) != "?":
+            yield f"{name} = {text}"
+
+
+def _is_ours(module: Mapping[str, Any], function: Any) -> bool:
+    """Whether a module's globals are those of the function's package, or of uninstalled code."""
+    if module is function.__globals__:
+        return True
+    package = str(module.get("__name__")).partition(".")[0]
+    if package == "finddb" or not (file := module.get("__file__")):
+        return False
+    is_installed = os.path.realpath(file).startswith(_installed_folders())
+    return package == str(function.__module__).partition(".")[0] or not is_installed
+
+
+@functools.cache
+def _installed_folders() -> tuple[str, ...]:
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    folders += [it for it in sys.path if it.endswith(("site-packages", "dist-packages"))]
+    return tuple(os.path.realpath(folder) + os.sep for folder in folders)
+
+
+def _captured(function: Any) -> dict[str, Any]:
+    """What a closure was made with. Whatever it changes, such as a counter, is left out."""
+    scope, code = scope_of(function), function.__code__
+    captured = {name: scope[name] for name in code.co_freevars if name in scope}
+    if "<locals>" not in function.__qualname__:
+        return {}
+    tree = syntax_of(function)
+    written = ast.unparse(tree.args) if tree else _source(function)
+    for name, it in inspect.signature(function, follow_wrapped=False).parameters.items():
+        # The source shows a literal default already, but not the value behind `size=size`.
+        is_shown = any(f"{name}{sign}{it.default!r}" in written for sign in ("=", " = "))
+        if it.default is not it.empty and not is_shown:
+            captured[name] = it.default
+    for node in ast.walk(tree) if tree else ():
+        for name in _changed_by(node):
+            captured.pop(name, None)
+    if tree is None and _MUTATORS.intersection(code.co_names):
+        return {name: it for name, it in captured.items() if _is_constant(it)}
+    return captured
+
+
+def _changed_by(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.Nonlocal):
+        return node.names
+    is_stored = isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
+    if not (is_stored or getattr(node, "attr", None) in _MUTATORS) or isinstance(node, ast.Name):
+        return []
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        node = node.value
+    return [node.id] if isinstance(node, ast.Name) else []
+
+
+def _described(value: Any, depth: int = _DEPTH) -> str:
+    """Text that is the same in every process, with `?` for whatever has none."""
+    if value is None or isinstance(value, numbers.Number | str | bytes | range | enum.Enum):
+        return repr(value)
+    if library_of(value):
+        return f"{value.dtype}{tuple(value.shape)}"
+    if type(value).__name__ == "dtype" or type(value).__name__.endswith("DType"):
+        return str(value)
+    if callable(value):
+        return str(getattr(value, "__name__", "?"))
+    if depth == 0:
+        return "?"
+    if isinstance(value, tuple | list | set | frozenset):
+        items = [_described(item, depth - 1) for item in value]
+        return f"[{', '.join(items if isinstance(value, tuple | list) else sorted(items))}]"
+    if isinstance(value, SimpleNamespace) or hasattr(value, "__dataclass_fields__"):
+        value = getattr(value, "__dict__", None)
+    if isinstance(value, dict):
+        return _described([(key, _described(it, depth - 1)) for key, it in value.items()])
+    return "?"
+
+
+def _is_constant(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_constant, value))
+    return isinstance(value, int | float | str)
+
+
+def _source(function: Any) -> str:
+    try:
+        lines = inspect.getsource(function).splitlines()
+    except OSError:  # Typed at a prompt.
+        return _instructions(function.__code__)
+    # Without the decorators, so that a wider space or another setting keeps what was measured.
+    start = next((at for at, line in enumerate(lines) if line.lstrip().startswith("def ")), 0)
+    return "\n".join(lines[start:])
+
+
+def _instructions(code: CodeType) -> str:
+    constants = [
+        _instructions(it) if isinstance(it, CodeType) else repr(it)
+        for it in code.co_consts
+        if not isinstance(it, frozenset)
+    ]
+    return f"{code.co_code.hex()} {code.co_names} {constants}"
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)

@@ -1,0 +1,159 @@
+"""Reads from a function's source how it uses its array arguments.
+
+A run shows that an argument was written, but not that it was then read back, which is what tells
+scratch from a spoiled input. Source that cannot be followed explains nothing.
+"""
+
+import ast
+import inspect
+import textwrap
+from typing import Any, NamedTuple
+
+_WRITTEN, _READ_BACK = 1, 2
+_METADATA = {"shape", "size", "ndim", "dtype", "device", "numel", "stride", "strides", "type"}
+_STORES = ("store", "atomic", "scatter", "asm", "extern")
+
+
+class Flow(NamedTuple):
+    read_back: frozenset[str] = frozenset()
+    """The arguments whose last use, after a write, is a read."""
+    only_read: frozenset[str] = frozenset()
+    """The arguments that a Triton kernel never stores to."""
+
+
+def syntax_of(function: Any) -> ast.FunctionDef | None:
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+    except (OSError, TypeError, SyntaxError):
+        return None
+    return tree if isinstance(tree, ast.FunctionDef) else None
+
+
+def flow_of(function: Any, is_triton: bool) -> Flow:
+    tree = syntax_of(function)
+    if tree is None:
+        return Flow()
+    names = [it.arg for it in (*tree.args.posonlyargs, *tree.args.args, *tree.args.kwonlyargs)]
+    reader = (_TritonReader if is_triton else _PythonReader)(names)
+    for statement in tree.body:
+        reader.visit(statement)
+    read_back = frozenset(name for name, state in reader.states.items() if state == _READ_BACK)
+    return Flow(read_back, frozenset(names if is_triton else ()).difference(reader.states))
+
+
+class _Reader(ast.NodeVisitor):
+    """Visits statements in order, and tracks which arguments each variable may point into."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.aliases = {name: {name} for name in names}
+        self.states: dict[str, int] = {}
+
+    def roots(self, node: ast.AST) -> set[str]:
+        raise NotImplementedError
+
+    def write(self, node: ast.AST) -> None:
+        self.states |= dict.fromkeys(self.roots(node), _WRITTEN)
+
+    def read(self, node: ast.AST) -> None:
+        self.states |= dict.fromkeys(self.roots(node) & self.states.keys(), _READ_BACK)
+
+    def visit_If(self, node: ast.If) -> None:
+        self.visit(node.test)
+        before = dict(self.aliases), dict(self.states)
+        for statement in node.body:
+            self.visit(statement)
+        (aliases, states), (self.aliases, self.states) = (self.aliases, self.states), before
+        for statement in node.orelse:
+            self.visit(statement)
+        self.aliases |= {name: it | self.aliases.get(name, set()) for name, it in aliases.items()}
+        self.states |= {name: max(it, self.states.get(name, 0)) for name, it in states.items()}
+
+    def visit_Assign(self, node: ast.Assign) -> None:
+        self.visit(node.value)
+        for target in node.targets:
+            self.assign(target, node.value)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
+        if node.value:
+            self.visit(node.value)
+            self.assign(node.target, node.value)
+
+    def assign(self, target: ast.AST, value: ast.AST) -> None:
+        if isinstance(target, ast.Name):
+            self.aliases[target.id] = self.roots(value)
+        elif isinstance(target, ast.Tuple):
+            values = value.elts if isinstance(value, ast.Tuple) else [value] * len(target.elts)
+            for pair in zip(target.elts, values, strict=False):
+                self.assign(*pair)
+        else:
+            self.write(target)
+
+
+class _PythonReader(_Reader):
+    def roots(self, node: ast.AST) -> set[str]:
+        if isinstance(node, ast.Subscript):
+            return self.roots(node.value)
+        return self.aliases.get(node.id, set()) if isinstance(node, ast.Name) else set()
+
+    def visit_Name(self, node: ast.Name) -> None:
+        self.read(node)
+
+    def visit_Attribute(self, node: ast.Attribute) -> None:
+        if node.attr not in _METADATA:
+            self.generic_visit(node)
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> None:
+        self.visit(node.value)
+        self.write(node.target)
+
+    def visit_Assert(self, node: ast.Assert) -> None:
+        """An assertion's reads reach no output."""
+
+    def visit_Call(self, node: ast.Call) -> None:
+        if not (isinstance(node.func, ast.Name) and node.func.id in ("len", "print")):
+            self.generic_visit(node)
+        for keyword in node.keywords:
+            if keyword.arg == "out":
+                self.write(keyword.value)
+
+    def visit_Expr(self, node: ast.Expr) -> None:
+        self.visit(node.value)
+        # A call whose result is dropped writes its receiver, or else any of its arguments.
+        if isinstance(call := node.value, ast.Call) and all(
+            it.arg != "out" for it in call.keywords
+        ):
+            receiver = getattr(call.func, "value", call.func)
+            for target in [receiver] if self.roots(receiver) else call.args:
+                self.write(target)
+
+
+class _TritonReader(_Reader):
+    def roots(self, node: ast.AST) -> set[str]:
+        if isinstance(node, ast.Name):
+            return self.aliases.get(node.id, set())
+        if isinstance(node, ast.Attribute) and node.attr in _METADATA:
+            return set()
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "load":
+            return set()
+        return set().union(*map(self.roots, ast.iter_child_nodes(node)))
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> None:
+        self.visit(node.value)
+        self.assign(node.target, ast.BinOp(node.target, node.op, node.value))
+
+    def visit_Call(self, node: ast.Call) -> None:
+        self.generic_visit(node)
+        name, receiver = getattr(node.func, "attr", ""), getattr(node.func, "value", None)
+        values = [*node.args, *(it.value for it in node.keywords)]
+        is_method = receiver is not None and not isinstance(receiver, ast.Name | ast.Attribute)
+        is_method |= receiver is not None and bool(self.roots(receiver))
+        pointers = [receiver] if receiver and is_method else node.args[:1] or values
+        if name == "load":
+            for pointer in pointers:
+                self.read(pointer)
+        elif any(word in name for word in _STORES):
+            for pointer in values if "asm" in name or "extern" in name else pointers:
+                self.write(pointer)
+        elif not (is_method or ast.unparse(node.func).startswith(("tl.", "triton."))):
+            for value in values:  # Another kernel may store through any pointer that it gets.
+                self.write(value)

@@ -1,0 +1,231 @@
+"""One call's arguments, which trial runs may overwrite and which are put back before each."""
+
+import array
+import copy
+import io
+import numbers
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from .._arrays import assign, copied, is_same_array, library_of
+from .objects import (
+    CONTAINERS,
+    Node,
+    attributes,
+    can_be_undone,
+    has_attributes,
+    is_table,
+    replaced,
+    set_attributes,
+    walk,
+)
+
+# The path of a bound method's instance, a callable object, or a partial's arguments.
+FUNCTION = "the function"
+
+
+class UntunableError(Exception):
+    """This call cannot be used for tuning. The message says why."""
+
+
+def is_comparable(value: object) -> bool:
+    return library_of(value) is not None or isinstance(
+        value, numbers.Number | str | bytes | bytearray | set | frozenset | array.array
+    )
+
+
+def as_array(value: Any) -> Any:
+    """Converts another library's array, such as a pandas table, to NumPy. Other values stay."""
+    if is_comparable(value) or not hasattr(type(value), "__array__"):
+        return value
+    try:
+        if is_table(value) and value.ndim == 2:
+            value = value.select_dtypes(["number", "bool"]).astype("float64", errors="ignore")
+        converted = value.__array__()
+    except Exception:  # The array may be sparse, or on a GPU.
+        return value
+    # Objects, such as a table's missing values, need not be equal to themselves.
+    return converted if converted.dtype.kind != "O" else value
+
+
+def frozen(value: Any) -> Any:
+    """Copies a mutable value, so that later runs cannot change it."""
+    if library_of(value):
+        return copied(value)
+    return copy.copy(value) if isinstance(value, bytearray | set | array.array) else value
+
+
+def is_same(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if library_of(a) is not library_of(b):
+        return False
+    return is_same_array(a, b) if library_of(a) else bool(a == b or (a != a and b != b))
+
+
+class Arguments:
+    """Arguments by name, and the values that every run starts from.
+
+    Several instances may share memory and differ in those values. They then share `written`, so
+    `restore` before a run is enough, whichever of them ran last.
+    """
+
+    def __init__(
+        self,
+        named: dict[str, Any],
+        count: int,
+        writable: Collection[str] | None,
+        base: "Arguments | None" = None,
+    ) -> None:
+        """The first `count` are positional. Only arrays within `writable` arguments are copied."""
+        self.named, self._count, self._writable = named, count, writable
+        passed = [item for item in named.items() if item[0] != FUNCTION]
+        self.args, self.kwargs = [value for _, value in passed[:count]], dict(passed[count:])
+        self.nodes = {node.path: node for node in walk(named)}
+        self.arrays = {path: it.value for path, it in self.nodes.items() if library_of(it.value)}
+        self.written: set[str] = base.written if base else set()
+        self.starts: dict[str, Any] = {}
+        for path, value in self._values(self.nodes).items():
+            live = self.arrays.get(path)
+            if base and live is not None and _is_same_view(live, base.arrays.get(path)):
+                is_copied = base.starts[path] is not base.arrays[path]
+                self.starts[path] = base.starts[path] if is_copied else live
+            elif live is None or self._may_change(self.nodes[path]):
+                self.starts[path] = frozen(value)
+            else:
+                self.starts[path] = live
+        values = [node.value for node in self.nodes.values()]
+        self._containers = [(it, copy.copy(it)) for it in values if isinstance(it, CONTAINERS)]
+        self._objects = [(it, attributes(it)) for it in values if has_attributes(it)]
+        self._tables = [(it, it.copy()) for it in values if is_table(it)]
+        leaves = (it for it in self.arrays.values() if getattr(it, "is_leaf", False))
+        self._gradients = [(it, it.grad) for it in leaves if it.requires_grad]
+
+    @classmethod
+    def of_call(
+        cls,
+        function: Any,
+        names: Sequence[str],
+        call: tuple[Sequence[Any], dict[str, Any]],
+        writable: Collection[str] | None,
+    ) -> "Arguments":
+        args, kwargs = call
+        labels = [*names, *(f"argument {at}" for at in range(len(names), len(args)))]
+        named = dict(zip(labels, args, strict=False))
+        for name in named.keys() & kwargs.keys():
+            raise TypeError(f"the call gives `{name}` twice")
+        named |= kwargs
+        stand_ins = {}
+        for node in walk(named | {FUNCTION: function}):
+            path, value = node.path, node.value
+            if not can_be_undone(value) and (writable is None or node.argument in writable):
+                is_iterator = isinstance(value, Iterator) and not isinstance(value, io.IOBase)
+                if is_iterator and not node.is_attribute:
+                    raise TypeError(f"trial runs would use up the iterator `{path}`: pass a list")
+                raise UntunableError(
+                    f"trial runs could change `{path}`, a {type(value).__name__}, for good. "
+                    "If they do not, name the arguments that they write in `outputs`"
+                )
+            if is_table(value):
+                stand_ins[path] = value.copy()
+            elif (library := library_of(value)) and _needs_stand_in(node):
+                stand_ins[path] = library.stand_in(value)
+        return cls(replaced(named, stand_ins) | {FUNCTION: function}, len(args), writable)
+
+    def with_arrays(self, new: Mapping[str, Any]) -> "Arguments":
+        """Returns the arguments with other arrays at some paths."""
+        passed = {name: value for name, value in self.named.items() if name != FUNCTION}
+        named = replaced(passed, new) | {FUNCTION: self.named[FUNCTION]}
+        return Arguments(named, self._count, self._writable, self)
+
+    def with_starts(self, starts: Mapping[str, Any]) -> "Arguments":
+        """Returns the same arguments, with other values in some arrays that runs write."""
+        twin = copy.copy(self)
+        twin.starts = {**self.starts, **starts}
+        self.written.update(starts)
+        return twin
+
+    def changes(self) -> dict[str, Any]:
+        """The comparable values that the last run has changed, by their paths."""
+        dirty = {
+            path for path, live in self.arrays.items() if not is_same_array(live, self.starts[path])
+        }
+        self.written |= dirty
+        values = self._values({node.path: node for node in walk(self.named)})
+        changes = dict.fromkeys(self.starts.keys() - values.keys(), "removed")
+        for path, value in values.items():
+            if path in self.arrays and _is_same_view(value, self.arrays[path]):
+                is_changed = path in dirty
+            else:
+                is_changed = path not in self.starts or not is_same(value, self.starts[path])
+            if is_changed:
+                changes[path] = value
+        return changes
+
+    def restore(self) -> None:
+        """Puts back what runs are known to change, without waiting for the device."""
+        for container, original in self._containers:
+            _refill(container, original)
+        for value, held in self._objects:
+            set_attributes(value, held)
+        for table, original in self._tables:
+            table.__init__(original.copy())
+        for tensor, gradient in self._gradients:
+            tensor.grad = gradient
+        for path in self.written & self.arrays.keys():
+            if self.starts[path] is not self.arrays[path]:
+                assign(self.arrays[path], self.starts[path])
+
+    def _may_change(self, node: Node) -> bool:
+        is_read_only = not getattr(getattr(node.value, "flags", None), "writeable", True)
+        return not is_read_only and (self._writable is None or node.argument in self._writable)
+
+    @staticmethod
+    def _values(nodes: Mapping[str, Node]) -> dict[str, Any]:
+        values = {
+            path: as_array(it.value) if is_table(it.value) else it.value
+            for path, it in nodes.items()
+        }
+        return {path: value for path, value in values.items() if is_comparable(value)}
+
+
+def _needs_stand_in(node: Node) -> bool:
+    """Whether trial runs on this very array could show in autograd's records."""
+    if getattr(node.value, "requires_grad", False):
+        return not (node.is_attribute and node.value.is_leaf)
+    return node.path == node.argument
+
+
+def _is_same_view(a: Any, b: Any) -> bool:
+    """Each walk makes a new view of a reinterpreted tensor, so identity is not enough."""
+    if a is b:
+        return True
+    if not (hasattr(a, "data_ptr") and hasattr(b, "data_ptr")):
+        return False
+    a, b = ((it.data_ptr(), it.dtype, it.shape, it.stride()) for it in (a, b))
+    return bool(a == b)
+
+
+def _refill(container: Any, original: Any) -> None:
+    """Leaves an unchanged container alone, since another thread may be reading it."""
+    if isinstance(container, set | bytearray | array.array):
+        is_intact = container == original
+    else:
+        is_intact = len(container) == len(original) and all(
+            a is b for a, b in zip(_members(container), _members(original), strict=False)
+        )
+    if is_intact:
+        return
+    if isinstance(container, list | bytearray | array.array):
+        container[:] = original
+    elif isinstance(container, deque):
+        container.clear()
+        container.extend(original)
+    else:
+        container.clear()
+        container.update(original)
+
+
+def _members(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)

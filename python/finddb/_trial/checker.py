@@ -1,0 +1,174 @@
+"""Settles what a right run of one call does, and holds configs to it."""
+
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from .. import _native
+from .._arrays import is_out_of_memory
+from .._space import Config, Space
+from .._subject import Subject
+from .arguments import UntunableError
+from .compare import Checking, Comparison, Expectation, Finding, Outcome
+from .probe import informative_outcome
+from .runs import RunError, Runs
+from .witnesses import hold_vote
+
+# If this many configs raise, the call is at fault and not they.
+_OPENINGS = 12
+# Voters are drawn at random, so it takes this many for their majority to reflect the space's.
+_VOTERS = 3 * _native.WITNESSES
+
+
+class Checker:
+    def __init__(
+        self,
+        name: str,
+        subject: Subject,
+        space: Space,
+        checking: Checking,
+        runs: Runs,
+        compile_ahead: Callable[[list[Config]], None],
+    ) -> None:
+        """Raises `RunError` if the reference raises, or every config that it tries."""
+        self._name, self._subject, self._space = name, subject, space
+        self._checking, self.runs, self._compile_ahead = checking, runs, compile_ahead
+        self._arguments = runs.real
+        self._expectation: Expectation | None = None
+        # Without a reference, a config is checked only once another has agreed with it.
+        self._is_confirmed = checking.reference is not None
+        self._is_settled = checking.reference is not None
+        self._advice = ""
+        self._explained: dict[str, str] = dict.fromkeys(sorted(checking.scratch), "scratch")
+        self._heard: list[tuple[Config, Comparison]] = []
+
+        first = self._run_any_config()
+        if not checking.is_on or (checking.reference is None and len(space.some(2)) == 1):
+            return
+        author = None if checking.reference else first.config
+        if author is None:
+            first = runs.run(None, runs.real)
+        if runs.poison_results_like(first.kept()):
+            first = runs.run(author, runs.real).kept()
+            runs.poison_results_like(first)
+        only_read = subject.flow.only_read if author is not None else frozenset()
+        if checking.writable is not None:
+            only_read = frozenset(runs.real.named) - checking.writable
+        outcome = informative_outcome(first, partial(runs.attempt, author), only_read)
+        runs.poison_results_like(outcome)
+        self._arguments = outcome.arguments
+        self._expectation = self._expect(outcome)
+
+    def hear(self, witnesses: list[Config]) -> None:
+        """Compares the first few configs before any is stored, so that no row is taken back."""
+        if self._expectation is None or self._is_settled:
+            return
+        self._heard.append((self._expectation.outcome.config, Comparison()))
+        for outcome in self._outcomes(witnesses):
+            comparison = self._compare(outcome)
+            if comparison.objections:
+                self._vote()
+                return
+            self._heard.append((outcome.config, comparison))
+        if not self._is_confirmed:
+            # A search that goes on from stored rows may have announced no other config.
+            outcome = next(self._outcomes(self._space.some(_native.WITNESSES)), None)
+            if outcome and self._compare(outcome).objections:
+                self._vote()
+
+    def check(self, config: Config) -> Finding:
+        comparison = next((it for heard, it in self._heard if heard == config), None)
+        if comparison is None:
+            comparison = self._judge(self.runs.run(config, self._arguments))
+        return self._finding(comparison)
+
+    def recheck(self, config: Config, count: int) -> bool | None:
+        """Checks `count` more runs, and says whether they all gave the same bits."""
+        runs, arguments = self.runs, self._arguments
+        first = runs.run(config, arguments).kept()
+        draws = runs.generators.restore()
+        self._judge(first)
+        has_same_bits = True
+        for _ in range(max(count - 1, 1)):
+            outcome = runs.run(config, arguments)
+            if not outcome.has_same_bits(first):
+                has_same_bits = False
+                self._judge(outcome)
+        # Random numbers that change only the rounding make a config nondeterministic. Those that
+        # change the result, as dropout's do, are part of the operation.
+        for _ in range(count if draws and has_same_bits else 0):
+            outcome = runs.run(config, arguments, reseed=False)
+            if not outcome.has_same_bits(first):
+                return bool(self._expect(first).differences(outcome, operator.or_).objections)
+        return has_same_bits if first.values else None
+
+    def _judge(self, outcome: Outcome) -> Comparison:
+        comparison = self._compare(outcome)
+        if comparison.objections and not self._is_settled:
+            outcome.kept()
+            self._vote()
+            comparison = self._compare(outcome)
+        if objection := comparison.objection:
+            finding = Finding(True, comparison.largest_errors, [])
+            message = f"{objection}{self._advice}".encode(errors="replace").decode()
+            raise _native.CandidateError("wrong", message, finding)
+        return comparison
+
+    def _compare(self, outcome: Outcome) -> Comparison:
+        if self._expectation is None:
+            return Comparison()
+        comparison = self._expectation.compare(outcome)
+        if not comparison.objections:
+            self._explained |= comparison.explained
+            self._is_confirmed |= outcome.config != self._expectation.outcome.config
+        return comparison
+
+    def _finding(self, comparison: Comparison) -> Finding:
+        expectation = self._expectation
+        if not (expectation and self._is_confirmed):
+            return Finding(False, None, [])
+        skipped = {path for path, why in self._explained.items() if why != "only its total"}
+        is_checked = bool(expectation.outcome.values.keys() - skipped)
+        uncompared = [f"`{path}` ({why})" for path, why in self._explained.items()]
+        return Finding(is_checked, comparison.largest_errors, uncompared)
+
+    def _vote(self) -> None:
+        assert self._expectation
+        self._is_settled, self._heard = True, []
+        voters = self._space.some(_VOTERS)
+        self._compile_ahead(voters)
+        default = self._expectation
+
+        def outcomes() -> Iterator[Outcome]:
+            for outcome in self._outcomes(voters):
+                self._compare(outcome)
+                yield outcome
+
+        self._expectation, self._advice = hold_vote(
+            self._name, default, outcomes(), self._expect, self._checking.is_vouched_for
+        )
+        self._is_confirmed |= self._expectation is not default or bool(default.left_out)
+
+    def _outcomes(self, configs: list[Config]) -> Iterator[Outcome]:
+        """Leaves out the config that is believed, and those that raise."""
+        assert self._expectation
+        believed = self._expectation.outcome.config
+        others = (self.runs.attempt(it, self._arguments) for it in configs if it != believed)
+        return filter(None, others)
+
+    def _expect(self, outcome: Outcome) -> Expectation:
+        subject = self._subject
+        return Expectation(outcome, self._checking, lambda: subject.flow.read_back)
+
+    def _run_any_config(self) -> Outcome:
+        failures = []
+        for config in self._space.some(_OPENINGS):
+            try:
+                return self.runs.run(config, self.runs.real)
+            except RunError as failure:
+                failures.append(failure)
+                if failure.is_device_lost:
+                    break
+        if is_out_of_memory(failures[0].error):
+            raise UntunableError("it runs out of memory beside the copies that trial runs need")
+        raise failures[0]

@@ -1,0 +1,258 @@
+"""Compares what two runs wrote and returned."""
+
+import functools
+import math
+import numbers
+import operator
+import sys
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .. import _native
+from .._arrays import library_for, library_of, parts
+from .._space import Config
+from . import reductions
+from .arguments import FUNCTION, Arguments, as_array, frozen, is_comparable, is_same
+from .objects import replaced, walk
+
+RESULT = "the result"
+
+
+@dataclass(frozen=True)
+class Run:
+    """One trial run, as a `compare` function sees it."""
+
+    config: Config
+    """It is empty for the reference."""
+    result: Any
+    arguments: Mapping[str, Any]
+    """The arguments by name, as the run left them. Unwritten elements may hold NaNs."""
+
+
+@dataclass(frozen=True)
+class Checking:
+    is_on: bool = True
+    reference: Callable[..., Any] | None = None
+    atol: float | None = None
+    rtol: float | None = None
+    compare: Callable[[Run, Run], object] | None = None
+    outputs: frozenset[str] | None = None
+    scratch: frozenset[str] = frozenset()
+    is_vouched_for: bool = False
+    """Whether a library ships the configs as all being right."""
+
+    def __post_init__(self) -> None:
+        if not all(part is None or part >= 0 for part in (self.atol, self.rtol)):
+            raise ValueError("atol and rtol must not be negative")
+
+    @property
+    def tolerance(self) -> tuple[float, float] | None:
+        is_given = (self.atol, self.rtol) != (None, None)
+        return (self.atol or 0.0, self.rtol or 0.0) if is_given else None
+
+    @property
+    def writable(self) -> frozenset[str] | None:
+        return None if self.outputs is None else self.outputs | self.scratch
+
+
+class Finding(NamedTuple):
+    """What the library stores of a check."""
+
+    checked: bool
+    errors: tuple[float, float] | None
+    uncompared: list[str]
+
+
+class Outcome:
+    """What one run returned and changed, by path. It is valid until the next run, unless kept."""
+
+    def __init__(
+        self, config: Config, result: Any, arguments: Arguments, scratch: Collection[str]
+    ) -> None:
+        self.config, self.result, self.arguments = config, result, arguments
+        returned = ((path, as_array(it)) for path, it in parts(result, RESULT, is_result=True))
+        self.values = {path: it for path, it in returned if is_comparable(it)}
+        self.values |= {
+            path: value
+            for path, value in arguments.changes().items()
+            if argument_of(path) not in scratch
+        }
+        self._summaries: dict[str, reductions.Rows] = {}
+
+    def kept(self) -> "Outcome":
+        copies = {id(value): frozen(value) for value in self.values.values()}
+        nodes = walk({RESULT: self.result})
+        held = {
+            it.path: copies[id(it.value)]
+            for it in nodes
+            if library_of(it.value) and id(it.value) in copies
+        }
+        self.result = replaced({RESULT: self.result}, held)[RESULT]
+        self.values = {path: copies[id(value)] for path, value in self.values.items()}
+        return self
+
+    def get(self, path: str) -> Any:
+        return self.values.get(path, self.arguments.starts.get(path))
+
+    def start(self, path: str) -> Any:
+        """What the array at `path` held before the run, or `None` if the run made it."""
+        start, value = self.arguments.starts.get(path), self.get(path)
+        is_alike = library_of(start) and library_of(start) is library_of(value)
+        fits = is_alike and (start.shape, start.dtype) == (value.shape, value.dtype)
+        return start if fits else None
+
+    def summary(self, path: str) -> reductions.Rows:
+        if path not in self._summaries:
+            self._summaries[path] = reductions.summary(self.get(path), self.start(path))
+        return self._summaries[path]
+
+    def is_informative(self, path: str) -> bool:
+        value = self.values[path]
+        if library_of(value):
+            return _native.is_informative(self.summary(path))
+        return bool(value and value == value)
+
+    def has_same_bits(self, other: "Outcome") -> bool:
+        return self.values.keys() == other.values.keys() and all(
+            is_same(value, other.values[path]) for path, value in self.values.items()
+        )
+
+    def as_run(self) -> Run:
+        named = {name: self.get(name) for name in self.arguments.named if name != FUNCTION}
+        for name in [name for name, value in named.items() if value is None]:
+            inner = {
+                path: value
+                for path, value in (self.arguments.starts | self.values).items()
+                if argument_of(path) == name and library_of(value)
+            }
+            named |= replaced({name: self.arguments.named[name]}, inner)
+        return Run(self.config, self.result, named)
+
+
+def argument_of(path: str) -> str:
+    return path.partition("[")[0].partition(".")[0]
+
+
+@dataclass
+class Comparison:
+    objections: dict[str, str] = field(default_factory=dict)
+    explained: dict[str, str] = field(default_factory=dict)
+    errors: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    @property
+    def objection(self) -> str | None:
+        return next((f"{_label(path)} {how}" for path, how in self.objections.items()), None)
+
+    @property
+    def largest_errors(self) -> tuple[float, float] | None:
+        errors = [it for path, it in self.errors.items() if path not in self.explained]
+        return (max(it[0] for it in errors), max(it[1] for it in errors)) if errors else None
+
+
+def _label(path: str) -> str:
+    return path if path.startswith("the ") else f"`{path}`"
+
+
+class Expectation:
+    """A kept outcome that others must agree with."""
+
+    def __init__(
+        self, outcome: Outcome, checking: Checking, read_back: Callable[[], Collection[str]]
+    ) -> None:
+        """`read_back` gives the arguments that the code writes and then reads."""
+        self.outcome = outcome
+        self.left_out: set[str] = set()
+        self._checking = checking
+        self._read_back = read_back
+        self._rule = functools.cache(functools.partial(_rule, outcome, checking.tolerance))
+
+    def compare(self, got: Outcome) -> Comparison:
+        if hook := self._checking.compare:
+            agrees = hook(got.as_run(), self.outcome.as_run())
+            if agrees is None:
+                raise TypeError("`compare` must return whether the two runs agree")
+            return Comparison({} if agrees else {"the run": "is refused by `compare`"})
+        comparison = self.differences(got, operator.or_)
+        agreed = self.outcome.values.keys() - comparison.objections.keys() - self.left_out
+        for path in list(comparison.objections):
+            if why := self._explanation(path, got, agreed):
+                comparison.explained[path] = why
+                del comparison.objections[path]
+        comparison.explained |= dict.fromkeys(self.left_out, "configs differ")
+        return comparison
+
+    def differences(self, got: Outcome, select: reductions.Selection) -> Comparison:
+        """Compares every output, and explains nothing."""
+        comparison = Comparison()
+        for path in sorted((got.values.keys() | self.outcome.values.keys()) - self.left_out):
+            a, b = got.get(path), self.outcome.get(path)
+            how: str | None
+            if is_same(a, b):
+                how, errors = None, (0.0, 0.0)
+            elif a is not None and b is not None:
+                how, errors = self._judge(path, a, b, select)
+            elif "." in path and not path.startswith(RESULT):
+                continue  # An object may keep a cache that follows the config.
+            else:
+                how, errors = "is missing on one side", _UNLIKE
+            comparison.errors[path] = errors
+            if how:
+                comparison.objections[path] = how
+        return comparison
+
+    def _judge(
+        self, path: str, got: Any, wanted: Any, select: reductions.Selection
+    ) -> tuple[str | None, tuple[float, float]]:
+        library = library_of(wanted)
+        if library is not library_of(got):
+            return f"is a {type(got).__name__}, and not a {type(wanted).__name__}", _UNLIKE
+        if library is None:
+            how, errors = self._judge_scalars(got, wanted)
+            return how and f"is {got!r:.80}, and not {wanted!r:.80}", errors
+        if got.shape != wanted.shape:
+            return f"has the shape {tuple(got.shape)}, and not {tuple(wanted.shape)}", _UNLIKE
+        start = self.outcome.start(path) if got.dtype == wanted.dtype else None
+        # Only a reference may be more exact than a config.
+        own = library.epsilon(got) if self._checking.reference else 0.0
+        if not (epsilon := max(own, library.epsilon(wanted))):
+            count = reductions.count_unequal(got, wanted, start, select)
+            return (f"differs in {count} places", _UNLIKE) if count else (None, (0.0, 0.0))
+        rule = self._rule(path, epsilon)
+        return rule.judge(reductions.difference(got, wanted, start, rule.tolerance, select))
+
+    def _judge_scalars(self, got: Any, wanted: Any) -> tuple[str | None, tuple[float, float]]:
+        are_numbers = isinstance(got, numbers.Complex) and isinstance(wanted, numbers.Complex)
+        if not are_numbers or isinstance(got, numbers.Integral):
+            return "differs", _UNLIKE
+        epsilon = sys.float_info.epsilon
+        typed: Any = got if self._checking.reference else wanted
+        if hasattr(typed, "dtype") and typed.dtype.kind in "fc":
+            epsilon = float(sys.modules["numpy"].finfo(typed.dtype).eps)
+        a, b = complex(got), complex(wanted)
+        pairs = [(a.real, b.real), (a.imag, b.imag)] if a.imag or b.imag else [(a.real, b.real)]
+        return _native.judge_numbers(epsilon, self._checking.tolerance, pairs)
+
+    def _explanation(self, path: str, got: Outcome, agreed: Collection[str]) -> str | None:
+        start = self.outcome.start(path)
+        if start is None or got.start(path) is None:
+            return None
+        others = (it for it in agreed if library_of(self.outcome.values[it]) or RESULT in it)
+        may_be_scratch = (
+            path in self._read_back()
+            and path not in (self._checking.outputs or ())
+            and any(map(self.outcome.is_informative, others))
+        )
+        rule = self._rule(path, library_for(start).epsilon(start))
+        a, b = got.get(path), self.outcome.get(path)
+        where_both_wrote = reductions.difference(a, b, start, rule.tolerance, operator.and_)
+        return rule.explain(got.summary(path), where_both_wrote, may_be_scratch)
+
+
+_UNLIKE = (math.inf, math.inf)
+
+
+def _rule(
+    wanted: Outcome, given: tuple[float, float] | None, path: str, epsilon: float
+) -> _native.Rule:
+    return _native.Rule(epsilon, given, wanted.summary(path))

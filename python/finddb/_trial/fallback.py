@@ -1,0 +1,57 @@
+"""Finds a config for a call that the winner has raised on."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from .._clocks import Clock
+from .._space import Config
+from .._subject import Subject
+from .arguments import UntunableError
+from .compare import Checking
+from .probe import poisoned, varied_paths, with_random_values
+from .runs import Call, RunError, Runs, copying, unobserved
+
+
+def find_fallback(
+    subject: Subject,
+    checking: Checking,
+    clock: Clock,
+    call: Call,
+    winner: Config,
+    others: Iterable[Config],
+) -> tuple[Config | None, bool]:
+    """Returns the first of `others` that serves the call, and whether this call may still use it.
+
+    It may not if the winner changed its inputs before it raised, since nothing had copied them.
+    """
+    try:
+        with unobserved(), copying():
+            runs = Runs(subject, checking, clock, call)
+            try:
+                return _find(runs, winner, others, subject.raises_before_writing)
+            finally:
+                runs.close()
+    except (UntunableError, RunError, TypeError):
+        return None, False
+
+
+def _find(
+    runs: Runs, winner: Config, others: Iterable[Config], is_harmless: bool
+) -> tuple[Config | None, bool]:
+    real = runs.real
+    if runs.attempt(winner, real):
+        return None, False
+    damaged = set(real.changes())
+    outcome = next(filter(None, (runs.attempt(config, real) for config in others)), None)
+    if outcome is None or is_harmless:
+        return outcome and outcome.config, True
+    outcome.kept()
+    # A second run may write what the first has written already, which only other values show.
+    floats = varied_paths(real)
+    shaken = with_random_values(real, dict.fromkeys(floats, 0), is_gentle=True)
+    runs.attempt(winner, shaken)
+    damaged |= shaken.changes().keys()
+    is_overwritten = damaged <= set(floats) and poisoned(
+        outcome, damaged, partial(runs.attempt, outcome.config)
+    )
+    return outcome.config, bool(is_overwritten)

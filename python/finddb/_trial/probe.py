@@ -1,0 +1,139 @@
+"""Finds values to check configs on, such that a wrong config would show.
+
+The call's own values are kept wherever they can tell. Blank inputs give way to copies that hold
+random values, and an output that is only written starts as NaNs. An output that the caller has
+filled with one value keeps it, since right configs may rely on that.
+"""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
+
+from .._arrays import is_inexact, library_for, library_of
+from .arguments import FUNCTION, Arguments, UntunableError
+from .compare import Checking, Expectation, Outcome, argument_of
+from .reductions import constant_in
+
+# Runs one config, or the reference, and gives `None` if it raises.
+Attempt = Callable[[Arguments], Outcome | None]
+
+
+def informative_outcome(first: Outcome, attempt: Attempt, only_read: Collection[str]) -> Outcome:
+    """Returns a kept outcome whose `arguments` are fit for checking, or raises `UntunableError`.
+
+    `first` is the kept outcome on the call's own values. The code is known not to write the
+    arguments in `only_read`.
+    """
+    real = first.arguments
+    floats = varied_paths(real)
+    idle = [path for path in real.arrays if path not in first.values and path not in real.written]
+    inputs = [path for path in floats if path in idle or not idle]
+    constants = {path: constant_in(real.starts[path]) for path in inputs}
+    # A zero stands for "fill with random values", and anything else for "scale by random factors".
+    blank: dict[str, float | None] = {path: 0 for path, it in constants.items() if it == 0}
+    if None not in constants.values():  # The whole call is a dummy, such as one on ones.
+        blank |= {
+            path: it for path, it in constants.items() if math.prod(real.starts[path].shape) > 1
+        }
+
+    # An array that the run left as it was may be an output that held the answer already.
+    suspects = [path for path in idle if argument_of(path) not in only_read]
+    shaken = floats if set(suspects) - set(floats) else suspects
+    varied = _vary(real, dict.fromkeys(shaken) | blank, attempt) or first
+    outputs = [path for path in varied.values if path in real.arrays]
+
+    outcome = first
+    if blank and varied is not first:
+        kept = {path: it for path, it in blank.items() if path not in outputs}
+        same = kept == blank and set(shaken) <= set(blank)
+        outcome = varied if same or not idle else _vary(real, kept, attempt) or first
+    stale = [
+        path
+        for path in floats
+        if path in real.written
+        and real.starts[path] is not real.arrays[path]
+        and (path in outcome.values or path in outputs)
+        and (constant_in(outcome.arguments.starts[path]) is None or _is_held(path, outcome))
+    ]
+    outcome = poisoned(outcome, stale, attempt) or _poisoned_singly(outcome, stale, attempt)
+    if any(path not in outcome.values for path in outputs):
+        outcome = varied
+    if not can_tell(outcome):
+        outcome = _vary(real, dict.fromkeys(floats, 0), attempt) or outcome
+    if not can_tell(outcome):
+        raise UntunableError(
+            "its outputs are all zeros or NaNs, or nothing is written, so a wrong config would not "
+            "show. A later call will be tried"
+        )
+    return outcome
+
+
+def varied_paths(arguments: Arguments) -> list[str]:
+    """The arrays that may hold other values in a trial. Integers may be indices, so they stay."""
+    return [
+        path
+        for path, array in arguments.arrays.items()
+        if is_inexact(array) and math.prod(array.shape) and argument_of(path) != FUNCTION
+    ]
+
+
+def _is_held(path: str, outcome: Outcome) -> bool:
+    return path not in outcome.values and constant_in(outcome.arguments.starts[path]) != 0
+
+
+def can_tell(outcome: Outcome) -> bool:
+    """Whether the call is good for tuning. Code with no outputs at all is tuned unchecked."""
+    if arrays := [path for path, value in outcome.values.items() if library_of(value)]:
+        return any(map(outcome.is_informative, arrays))
+    if any(map(outcome.is_informative, outcome.values)):
+        return True
+    if any(value != value for value in outcome.values.values()):
+        return False
+    arguments = outcome.arguments
+    exact = [arguments.starts[path] for path, it in arguments.arrays.items() if not is_inexact(it)]
+    if outcome.values:
+        return not any(constant_in(array) == 0 for array in exact)
+    return not exact
+
+
+def with_random_values(
+    real: Arguments, constants: Mapping[str, float | None], is_gentle: bool
+) -> Arguments:
+    """Gentle values are positive, and gentle scaling is by one factor for a whole array."""
+    real.restore()
+    new = {
+        path: library_for(real.arrays[path]).randomised(real.arrays[path], seed, it == 0, is_gentle)
+        for seed, (path, it) in enumerate(constants.items())
+    }
+    return real.with_arrays(new)
+
+
+def _vary(
+    real: Arguments, constants: Mapping[str, float | None], attempt: Attempt
+) -> Outcome | None:
+    for is_gentle in (False, True) if constants else ():
+        outcome = attempt(with_random_values(real, constants, is_gentle))
+        if outcome and can_tell(outcome):
+            return outcome.kept()
+    return None
+
+
+def poisoned(before: Outcome, paths: Collection[str], attempt: Attempt) -> Outcome | None:
+    """The outcome with NaNs in these arrays at the start, unless the code reads them."""
+    if not paths:
+        return before
+    arguments = before.arguments
+    arrays = {path: arguments.arrays[path] for path in paths}
+    starts = {path: library_for(array).nans_like(array) for path, array in arrays.items()}
+    after = attempt(arguments.with_starts(starts))
+    if not after or not all(path in after.values and after.is_informative(path) for path in paths):
+        return None
+    expectation = Expectation(before, Checking(), tuple)
+    differences = expectation.differences(after, lambda _, wanted_wrote: wanted_wrote)
+    return None if differences.objections else after.kept()
+
+
+def _poisoned_singly(outcome: Outcome, paths: Iterable[str], attempt: Attempt) -> Outcome:
+    paths = list(paths)
+    for path in paths if len(paths) > 1 else ():
+        outcome = poisoned(outcome, [path], attempt) or outcome
+    return outcome

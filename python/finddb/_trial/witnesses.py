@@ -1,0 +1,69 @@
+"""With no reference, decides which configs to believe."""
+
+import logging
+from collections.abc import Callable, Iterable
+
+from .. import _native
+from .._space import Config
+from .compare import Expectation, Outcome
+
+# A side's outputs must be kept to compare with. Beyond this many, each dissenter stands alone.
+_MAX_SIDES = 4
+_ADVICE = "If right configs may differ, say how with `compare` or `scratch`"
+
+
+def hold_vote(
+    name: str,
+    default: Expectation,
+    outcomes: Iterable[Outcome],
+    expect: Callable[[Outcome], Expectation],
+    is_vouched_for: bool,
+) -> tuple[Expectation, str]:
+    """Returns what configs must agree with, and words to add to the failure of one that does not."""
+    sides, votes, configs = [default], [0], [default.outcome.config]
+    objections: dict[int, str | None] = {}
+    disputed: set[str] = set()
+    for outcome in outcomes:
+        comparison = default.compare(outcome)
+        side = 0
+        if comparison.objections:
+            disputed |= comparison.objections.keys()
+            others = enumerate(sides[1:], 1)
+            agreeing = (at for at, it in others if not it.compare(outcome).objections)
+            side = next(agreeing, _MAX_SIDES + len(votes))
+            if side >= _MAX_SIDES > len(sides):
+                side = len(sides)
+                sides.append(expect(outcome.kept()))
+            objections.setdefault(side, comparison.objection)
+        votes.append(side)
+        configs.append(outcome.config)
+
+    ruling, witness = _native.vote(votes, is_vouched_for)
+    if ruling == "default":
+        return default, ""
+    if ruling == "in doubt":
+        return default, f". No majority agrees, so the default config is believed. {_ADVICE}"
+    log = logging.getLogger("finddb")
+    if ruling == "left out":
+        log.warning("%s: its configs differ in %s, which goes unchecked", name, sorted(disputed))
+        default.left_out = disputed
+        return default, ""
+
+    def listed(side: int) -> str:
+        return "; ".join(_text(it) for it, vote in zip(configs, votes, strict=True) if vote == side)
+
+    most = votes[witness]
+    message = (
+        f"{name}: most configs ({listed(most)}) disagree with the default config and its side "
+        f"({listed(0)}): {objections[most]}"
+    )
+    if ruling == "conflict":
+        raise _native.NoAnswerError(
+            f"{message}. Remove or restrict the wrong ones, or give a `reference`. {_ADVICE}"
+        )
+    log.warning("%s. The majority is believed", message)
+    return sides[most], ""
+
+
+def _text(config: Config) -> str:
+    return ", ".join(f"{name}={value}" for name, value in config.items())
