@@ -5,7 +5,6 @@ from ._autotune import Tuned, autotune
 from ._db import Answer, FindDb, Row, settings
 from ._kernel import tune_kernel
 from ._native import (
-from ._trial import Run
     Error,
     NoAnswerError,
     StoreBusyError,
@@ -15,6 +14,7 @@ from ._trial import Run
     StoreNewerFormatError,
     __version__,
 )
+from ._trial import Run
 
 __all__ = [
     "Answer",

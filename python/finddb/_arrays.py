@@ -93,10 +93,10 @@ class NumPyArrays:
             flat = (
                 twin.ravel("K") if type(array) is xp.ndarray else twin.view(xp.ndarray).ravel("K")
             )
-        generator = xp.random.RandomState(seed)
+        generator = sys.modules["numpy"].random.RandomState(seed)
         for piece in pieces(flat):
             noise = generator.random_sample(piece.shape if fills or not is_gentle else (1,))
-            piece[...] = _randomised(piece, noise, fills, is_gentle)
+            piece[...] = _randomised(piece, xp.asarray(noise), fills, is_gentle)
         return twin
 
 

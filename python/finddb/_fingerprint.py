@@ -18,6 +18,7 @@ from ._flow import syntax_of
 
 _MUTATORS = {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop"}
 _MUTATORS |= {"popleft", "popitem", "put", "remove", "setdefault", "update"}
+_NAMED = (enum.Enum, ModuleType, dict, list)
 # Captured values are described down to this depth.
 _DEPTH = 3
 
@@ -98,6 +99,10 @@ def _named_by(function: Any, seen: set[int]) -> Iterator[str]:
                 yield from sources([inner], seen)
                 captured.pop(name, None)
     for name, value in captured.items():
+        is_object = not (callable(value) or library_of(value) or isinstance(value, _NAMED))
+        if is_object and (held := getattr(value, "__dict__", None)):
+            # Only the attributes that the code names count, since the others may be running state.
+            value = {it: held[it] for it in names if it in held}
         if (text := _described(value)) != "?":
             yield f"{name} = {text}"
 

@@ -1,5 +1,7 @@
 """Checks what only a GPU shows. It needs PyTorch and CuPy, but not pytest: run it as a script."""
 
+import fcntl
+import glob
 import sys
 import traceback
 
@@ -87,12 +89,97 @@ def source_is_tuned_on_numpy_arguments():
     assert (answer.config["LOSES"], answer.measured, answer.checked) == (0, 4, True), answer
 
 
+def wrong_configs(name):
+    return {it["config"] for it in DB.rows() if it["solver"] == name and it["failure"]}
+
+
+def a_dummy_call_and_a_recycled_output_show_a_fault():
+    for library, name in (torch, "on_torch"), (cupy, "on_cupy"):
+
+        @finddb.autotune({"share": [1, 2]}, key=["case"], name=name, db=DB)
+        def triple(x, out, case, share):
+            out[: len(x) // share] = 3 * x[: len(x) // share]
+
+        place = {"device": "cuda"} if library is torch else {}
+        x = library.linspace(1, 2, 5_000_000, dtype=library.float16, **place)
+        for case, arrays in enumerate([(x, 3 * x), (0 * x, 0 * x), (x, -x)]):
+            answer = triple.find(*arrays, case)
+            assert answer.config == {"share": 1}, answer
+        assert sum(it["solver"] == name and it["failure"] == "wrong" for it in DB.rows()) == 3
+
+
+def bf16_sums_may_be_reordered_but_not_scaled():
+    space = [{"tile": 4096, "by": 1}, {"tile": 512, "by": 1}, {"tile": 4096, "by": 1.02}]
+
+    @finddb.autotune(space, db=DB)
+    def product(a, b, tile, by):
+        pairs = zip(a.float().split(tile, 1), b.float().split(tile), strict=True)
+        return (by * sum(left @ right for left, right in pairs)).bfloat16()
+
+    a = torch.randn(256, 4096, device="cuda").bfloat16()
+    assert product.find(a, torch.randn_like(a).T).checked
+    assert wrong_configs("product") == {"by=1.02,tile=4096"}, wrong_configs("product")
+
+
+def seeded_dropout_is_that_of_one_plain_call():
+    @finddb.autotune({"a": [1, 2]}, db=DB)
+    def drop(x, a):
+        return torch.nn.functional.dropout(x)
+
+    x, results = torch.arange(999.0, device="cuda"), []
+    for function in drop, torch.nn.functional.dropout:
+        torch.manual_seed(1)
+        results.append(torch.stack([function(x), function(x)]))
+    assert results[0].equal(results[1]) and not wrong_configs("drop")
+
+
+def a_copy_that_does_not_fit_goes_to_the_host_and_nothing_is_kept():
+    @finddb.autotune({"rows": [64, 32]}, evals=2, db=DB)
+    def append(cache, rows):
+        for at in range(0, 64, rows):
+            cache[at : at + rows] += 1
+
+    cache = torch.zeros(1 << 18, 1024, dtype=torch.int32, device="cuda")
+    torch.cuda.empty_cache()
+    before, total = torch.cuda.memory_allocated(), torch.cuda.mem_get_info()[1]
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + (768 << 20)) / total)
+    try:
+        answer = append.find(cache)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert answer.checked and not cache.any(), answer
+    assert torch.cuda.memory_allocated() == before
+
+
+def timing_holds_the_runners_device_lock():
+    address = cupy.cuda.Device(0).pci_bus_id.lower().replace(":", "-").replace(".", "-")
+    held = []
+
+    @finddb.autotune({"a": [1, 2]}, db=DB)
+    def watch(x, a):
+        for path in glob.glob(f"/tmp/finddb-{address}.lock"):
+            with open(path) as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    held.append(a)
+        return x + 1
+
+    watch(torch.arange(4.0, device="cuda"))
+    assert set(held) == {1, 2}, held
+
+
 status = 0
 for check in (
     torch_is_timed_on_the_callers_stream,
     nothing_is_measured_during_a_capture,
     cupy_is_timed_on_the_callers_stream,
     source_is_tuned_on_numpy_arguments,
+    a_dummy_call_and_a_recycled_output_show_a_fault,
+    bf16_sums_may_be_reordered_but_not_scaled,
+    seeded_dropout_is_that_of_one_plain_call,
+    a_copy_that_does_not_fit_goes_to_the_host_and_nothing_is_kept,
+    timing_holds_the_runners_device_lock,
 ):
     try:
         check()

@@ -169,7 +169,11 @@ class Expectation:
 
     def compare(self, got: Outcome) -> Comparison:
         if hook := self._checking.compare:
-            agrees = hook(got.as_run(), self.outcome.as_run())
+            runs = got.as_run(), self.outcome.as_run()
+            try:
+                agrees = hook(*runs)
+            except Exception as error:
+                raise _native.Error(f"`compare` raised {error!r}") from error
             if agrees is None:
                 raise TypeError("`compare` must return whether the two runs agree")
             return Comparison({} if agrees else {"the run": "is refused by `compare`"})

@@ -218,8 +218,8 @@ def replaced(named: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]
         for key, item in _items(value):
             if isinstance(key, Attribute):
                 held[key.name] = rebuilt(item)
-            else:
-                twin[key] = rebuilt(item)
+            elif (other := rebuilt(item)) is not item:
+                twin[key] = other
         if held:
             set_attributes(twin, held)
         return twin

@@ -1,6 +1,7 @@
 """Checks and times configs on one call. The library chooses them and calls in here."""
 
 import statistics
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -15,6 +16,8 @@ from .runs import Call, RunError, Runs, copying, unobserved
 
 # The library announces at least this many configs ahead, so that the first have witnesses.
 _MIN_LANES = 3
+# Short runs are not repeated within a sample if putting the arguments back takes this long.
+_SLOW_RESTORE_SECONDS = 0.02
 _KINDS = {
     "OutOfResources": "limit",
     "CompilationError": "compile",
@@ -77,8 +80,11 @@ class Trial:
         clock.reserve()
         with runs.running():
             if (repeats := self._runs_per_sample.get(key)) is None:
+                start = time.perf_counter()
                 samples = clock.times_ms(1, prepare, run)
                 repeats = max(1, int(clock.sample_ms / (samples[0] + clock.overhead_ms)))
+                if time.perf_counter() - start > _SLOW_RESTORE_SECONDS:
+                    repeats = 1
                 self._runs_per_sample[key] = repeats
                 samples = samples if repeats == 1 else []
             times = clock.times_ms((count - len(samples)) * repeats, prepare, run)

@@ -1,0 +1,147 @@
+"""After a tuned call, everything is as after one plain call."""
+
+import dataclasses
+import hashlib
+import io
+import random
+import weakref
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch.utils import checkpoint
+
+import finddb
+
+tuned = finddb.autotune({"a": [1, 2]})
+
+
+def failures():
+    return [row["note"] for row in finddb.FindDb().rows() if row["failure"]]
+
+
+@dataclasses.dataclass(slots=True)
+class Count:
+    calls: int = 0
+
+
+class Model:
+    def __init__(self):
+        self.count, self.state, self.history = Count(), np.ones(2), []
+
+    def step(self, x, a):
+        self.count.calls += 1
+        self.state *= 2
+        self.history.append(x.sum())
+        self.last = x + self.state
+        return self.last
+
+    __call__ = step
+
+
+@pytest.mark.parametrize("form", ["method", "bound", "object"])
+def test_a_method_changes_its_instance_once(form):
+    model = Model()
+    function = {"method": Model.step, "bound": model.step, "object": model}[form]
+    arguments = [model, np.zeros(2)] if form == "method" else [np.zeros(2)]
+    assert tuned(function).find(*arguments).checked
+    assert not hasattr(model, "last")
+    assert tuned(function)(*arguments).tolist() == [2, 2]
+    assert (model.count.calls, model.state.tolist(), model.history) == (1, [2, 2], [0])
+    assert failures() == []
+
+
+def test_a_modules_statistics_and_gradients_see_one_step():
+    def step(layer, x, a):
+        layer(x).square().sum().backward()
+
+    ours, plain, x = torch.nn.BatchNorm1d(2), torch.nn.BatchNorm1d(2), torch.randn(4, 2)
+    tuned(step)(ours, x)
+    step(plain, x, 1)
+    assert ours.num_batches_tracked == 1 and ours.running_mean.equal(plain.running_mean)
+    assert ours.weight.grad.equal(plain.weight.grad)
+    assert len(finddb.FindDb().rows()) >= 2
+
+
+def test_a_pandas_column_is_doubled_once_and_compared():
+    @finddb.autotune({"by": [2, 3]})
+    def double(table, column, by):
+        table["x"] *= by
+        column *= 2
+
+    table, column = pd.DataFrame({"x": [1, 2], "name": ["a", "b"]}), pd.Series([1.0], name="y")
+    double(table, column)
+    assert (table.x.tolist(), column.tolist(), len(failures())) == ([2, 4], [2], 1)
+
+
+def test_seeded_draws_are_those_of_one_plain_call():
+    def noisy(x, passed, a):
+        draws = random.random() + np.random.rand() + passed.random() + captured.random()
+        return torch.nn.functional.dropout(x) + draws
+
+    results, captured = [], random.Random()
+    for function in tuned(noisy), lambda *args: noisy(*args, a=1):
+        random.seed(1), np.random.seed(1), torch.manual_seed(1), captured.seed(1)
+        passed = np.random.default_rng(1)
+        results.append([function(torch.arange(9.0), passed).tolist() for _ in range(2)])
+    assert results[0] == results[1] and results[0][0] != results[0][1]
+    assert failures() == []
+
+
+@pytest.mark.parametrize("kind", ["reentrant", "plain", "selective"])
+def test_a_first_call_under_activation_checkpointing(kind):
+    @tuned
+    def cube(x, a):
+        return x * x * x
+
+    options = {"use_reentrant": kind == "reentrant"}
+    if kind == "selective":
+        kept = [torch.ops.aten.mul.Tensor]
+        options["context_fn"] = lambda: checkpoint.create_selective_checkpoint_contexts(kept)
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    checkpoint.checkpoint(cube, x, **options).sum().backward()
+    assert (x.grad.tolist(), failures()) == ([3, 12], [])
+
+
+@pytest.mark.parametrize("make", [io.BytesIO, hashlib.sha256])
+def test_what_cannot_be_undone_runs_once_and_says_why(make, caplog):
+    runs = []
+
+    @tuned
+    def feed(sink, a):
+        runs.append(a)
+
+    feed(make()), feed(make())
+    assert (runs, finddb.FindDb().rows()) == ([1, 1], [])
+    assert caplog.text.count("runs untuned: trial runs could change `sink`") == 1
+
+
+def test_copies_that_do_not_fit_mean_one_untuned_run_unless_outputs_are_named(monkeypatch, caplog):
+    monkeypatch.setattr(finddb._arrays, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(finddb._arrays, "available_bytes", lambda: 1000)
+
+    def add(cache, out, a):
+        out += cache[:2]
+
+    cache, out = np.arange(1000.0), np.zeros(2)
+    tuned(add)(cache, out)
+    assert out.tolist() == [0, 1] and "do not fit in memory" in caplog.text
+    assert finddb.autotune({"a": [1, 2]}, outputs=["out"])(add).find(cache, out).checked
+
+
+def test_no_copy_outlives_the_call(monkeypatch):
+    copies, copy = [], finddb._arrays.TorchArrays.copy
+
+    def watched(self, array):
+        copies.append(weakref.ref(twin := copy(self, array)))
+        return twin
+
+    monkeypatch.setattr(finddb._arrays.TorchArrays, "copy", watched)
+
+    @finddb.autotune({"a": [1, 2, 3, 4]})
+    def add(x, out, a):
+        out[:] = x + (a == 3) + 1 / (a - 4) * 0
+
+    add(torch.zeros(4), torch.arange(4.0))
+    assert copies and not any(it() is not None for it in copies)
