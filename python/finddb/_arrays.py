@@ -12,7 +12,7 @@ from typing import Any
 
 # Outputs are compared in pieces of about this many elements, to bound the memory it takes.
 _PIECE = 1 << 22
-# A copy in main memory that is smaller than this is made without asking how much is free.
+# A copy that is smaller than this is made without asking how much memory is free.
 _SMALL_BYTES = 64 << 20
 
 
@@ -74,9 +74,9 @@ class NumPyArrays:
     def poisoned_like(self, array: Any) -> Any:
         return self.module.full_like(array, math.nan if self.epsilon(array) else 1)
 
-    def nans_like(self, array: Any) -> Any:
-        """NaNs in the array's shape, which take no memory."""
-        return self.module.broadcast_to(self.module.full((), math.nan, array.dtype), array.shape)
+    def constant_like(self, array: Any, value: float) -> Any:
+        """One value in the array's shape, which takes no memory."""
+        return self.module.broadcast_to(self.module.full((), value, array.dtype), array.shape)
 
     def randomised(self, array: Any, seed: int, fills: bool, is_gentle: bool) -> Any:
         """A copy with the same strides, filled with random values or else scaled by them."""
@@ -122,7 +122,7 @@ class CuPyArrays(NumPyArrays):
 
     def fetched(self, rows: list[list[Any]]) -> list[list[float]]:
         numbers = [number.astype("float64") for row in rows for number in row]
-        return self.module.stack(numbers).reshape(len(rows), -1).tolist() if rows else []  # type: ignore[no-any-return]
+        return self.module.stack(numbers).reshape(len(rows), -1).tolist() if rows else []
 
 
 class TorchArrays(NumPyArrays):
@@ -149,17 +149,24 @@ class TorchArrays(NumPyArrays):
     def copy(self, array: Any) -> Any:
         if array.layout != self.module.strided:
             raise RuntimeError("a sparse tensor has no elements to put back")
-        if array.is_cuda:
+        size = array.numel() * array.element_size()
+        # Half of the free memory is left for the runs themselves.
+        if array.is_cuda and (size < _SMALL_BYTES or size <= self._free_bytes(array.device) // 2):
             try:
                 return array.data.clone()
             except self.module.cuda.OutOfMemoryError:
                 pass
-        _require_main_memory(array.numel() * array.element_size())
+        _require_main_memory(size)
         if not array.is_cuda:
             return array.data.clone()
         twin = self.module.empty(array.shape, dtype=array.dtype, device="cpu")
         self.assign(twin, array.data)
         return twin
+
+    def _free_bytes(self, device: Any) -> int:
+        cuda = self.module.cuda
+        cached = cuda.memory_reserved(device) - cuda.memory_allocated(device)
+        return int(cuda.mem_get_info(device)[0] + cached)
 
     def assign(self, array: Any, source: Any) -> None:
         if array.shape != source.shape:  # An operator has resized its `out`.
@@ -199,10 +206,10 @@ class TorchArrays(NumPyArrays):
 
     def fetched(self, rows: list[list[Any]]) -> list[list[float]]:
         numbers = [number.double() for row in rows for number in row]
-        return self.module.stack(numbers).view(len(rows), -1).tolist() if rows else []  # type: ignore[no-any-return]
+        return self.module.stack(numbers).view(len(rows), -1).tolist() if rows else []
 
-    def nans_like(self, array: Any) -> Any:
-        return array.data.new_full((), math.nan).expand(array.shape)
+    def constant_like(self, array: Any, value: float) -> Any:
+        return array.data.new_full((), value).expand(array.shape)
 
     def randomised(self, array: Any, seed: int, fills: bool, is_gentle: bool) -> Any:
         torch, data = self.module, array.data

@@ -231,7 +231,8 @@ class _Tuner:
             _log.warning("%s runs untuned: %s", problem, reason)
         site.tries += 1
         site.wait = min(2 ** min(max(site.tries - _EAGER_TRIES, 0), 16) - 1, _MAX_WAIT)
-        found = site.lookup.resolve(trial, 1, False) | {"provisional": True}
+        found = site.lookup.resolve(trial, 1, False)
+        found["provisional"] = True
         config = self._space.decode(found.pop("config"))
         if found["source"] == "predicted":
             config, found["source"] = site.space.some(1)[0], "default"

@@ -184,12 +184,15 @@ def test_a_librarys_configs_follow_the_majority_or_go_unchecked(spans, uncompare
     trial.close()
 
 
+@pytest.mark.parametrize("clears", [False, True])
 @pytest.mark.parametrize("start", [np.zeros(8), np.arange(8.0)])
-def test_partial_sums_are_compared_by_their_total(start):
+def test_partial_sums_are_compared_by_their_total(start, clears):
     @finddb.autotune(
         [{"block": it, "loses": 0} for it in (8, 16, 64)] + [{"block": 32, "loses": 1}]
     )
     def sums(x, partial, block, loses):
+        if clears:
+            partial[:] = 0
         partial[: 64 // block] = x.reshape(-1, block)[:, loses:].sum(1)
 
     assert sums.find(np.arange(1.0, 65), start.copy()).checked

@@ -64,12 +64,12 @@ class Checker:
         if self._expectation is None or self._is_settled:
             return
         self._heard.append((self._expectation.outcome.config, Comparison()))
-        for outcome in self._outcomes(witnesses):
-            comparison = self._compare(outcome)
+        for witness in self._outcomes(witnesses):
+            comparison = self._compare(witness)
             if comparison.objections:
                 self._vote()
                 return
-            self._heard.append((outcome.config, comparison))
+            self._heard.append((witness.config, comparison))
         if not self._is_confirmed:
             # A search that goes on from stored rows may have announced no other config.
             outcome = next(self._outcomes(self._space.some(_native.WITNESSES)), None)

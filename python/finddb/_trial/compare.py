@@ -97,7 +97,8 @@ class Outcome:
 
     def start(self, path: str) -> Any:
         """What the array at `path` held before the run, or `None` if the run made it."""
-        start, value = self.arguments.starts.get(path), self.get(path)
+        start: Any = self.arguments.starts.get(path)
+        value = self.get(path)
         is_alike = library_of(start) and library_of(start) is library_of(value)
         fits = is_alike and (start.shape, start.dtype) == (value.shape, value.dtype)
         return start if fits else None
@@ -247,10 +248,20 @@ class Expectation:
             and path not in (self._checking.outputs or ())
             and any(map(self.outcome.is_informative, others))
         )
-        rule = self._rule(path, library_for(start).epsilon(start))
+        library = library_for(start)
+        rule = self._rule(path, library.epsilon(start))
         a, b = got.get(path), self.outcome.get(path)
         where_both_wrote = reductions.difference(a, b, start, rule.tolerance, operator.and_)
-        return rule.explain(got.summary(path), where_both_wrote, may_be_scratch)
+        why = rule.explain(got.summary(path), where_both_wrote, may_be_scratch)
+        if why or not library.epsilon(start):
+            return why
+        # Code may clear a buffer before it writes its partial sums, so zeros are also unwritten.
+        zeros = library.constant_like(start, 0)
+        rule = _native.Rule(
+            library.epsilon(start), self._checking.tolerance, reductions.summary(b, zeros)
+        )
+        where_both_wrote = reductions.difference(a, b, zeros, rule.tolerance, operator.and_)
+        return rule.explain(reductions.summary(a, zeros), where_both_wrote, False)
 
 
 _UNLIKE = (math.inf, math.inf)

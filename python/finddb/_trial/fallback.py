@@ -44,7 +44,7 @@ def _find(
     damaged = set(real.changes())
     outcome = next(filter(None, (runs.attempt(config, real) for config in others)), None)
     if outcome is None or is_harmless:
-        return outcome and outcome.config, True
+        return outcome.config if outcome else None, True
     outcome.kept()
     # A second run may write what the first has written already, which only other values show.
     floats = varied_paths(real)

@@ -4,6 +4,7 @@ import array
 import copy
 import enum
 import functools
+import inspect
 import io
 import logging
 import numbers
@@ -40,6 +41,7 @@ _NOT_DATA = (
 _NOT_DATA_PACKAGES = {"finddb", "concurrent", "asyncio", "multiprocessing"}
 # Apart from arrays and generators, these packages' native objects are types, handles and locks.
 _STATELESS_PACKAGES = {"builtins", "numpy", "torch", "cupy", "triton", "_thread", "weakref"}
+_BY_IDENTITY = (None, vars(object)["__hash__"])
 _POINTER = struct.calcsize("P")
 
 
@@ -172,7 +174,7 @@ def can_be_undone(value: Any) -> bool:
     if isinstance(value, Iterator):
         return False
     # By Python's convention, a type that hashes by value is immutable.
-    is_immutable = kind.__hash__ not in (None, object.__hash__)
+    is_immutable = inspect.getattr_static(kind, "__hash__") not in _BY_IDENTITY
     native = [it for it in kind.__mro__ if _has_native_state(it)]
     is_known = any(_package(it) in _STATELESS_PACKAGES for it in native)
     return is_immutable or is_known or (callable(value) and _package(kind) != "sqlite3")

@@ -123,7 +123,9 @@ def poisoned(before: Outcome, paths: Collection[str], attempt: Attempt) -> Outco
         return before
     arguments = before.arguments
     arrays = {path: arguments.arrays[path] for path in paths}
-    starts = {path: library_for(array).nans_like(array) for path, array in arrays.items()}
+    starts = {
+        path: library_for(array).constant_like(array, math.nan) for path, array in arrays.items()
+    }
     after = attempt(arguments.with_starts(starts))
     if not after or not all(path in after.values and after.is_informative(path) for path in paths):
         return None

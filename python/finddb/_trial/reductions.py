@@ -46,8 +46,8 @@ def difference(
     with quietly():
         for a, b, before in aligned_pieces(got, wanted, start):
             counts = select(_written(library, a, before), _written(library, b, before))
-            for pair in zip(*_with_equal_parts(library, a, b), strict=True):
-                rows.append(_difference(library.module, counts, *pair, tolerance))
+            for x, y in zip(*_with_equal_parts(library, a, b), strict=True):
+                rows.append(_difference(library.module, counts, x, y, tolerance))
     return library.fetched(rows)
 
 
