@@ -79,7 +79,7 @@ def test_a_dummy_first_call_is_checked_on_copies_with_other_values(library, fill
         seen.append(x.tolist())
         return 2 * (values.T if flips else values)
 
-    assert (double.find(x).config, failures()) == ({"flips": False}, {"flips=True": "wrong"})
+    assert (double.find(x).config, failures()) == ({"flips": False}, {"flips=true": "wrong"})
     np.testing.assert_equal(seen, np.full((len(seen), 4, 4), fill))
 
 
