@@ -253,8 +253,14 @@ def _library_of_type(kind: type) -> Arrays | None:
     for module_name, class_name, library in _LIBRARIES:
         module = sys.modules.get(module_name)
         if issubclass(kind, getattr(module, class_name, ())):
-            return library(module)
+            return _library(library, module)
     return None
+
+
+@functools.cache
+def _library(kind: type[Arrays], module: Any) -> Arrays:
+    """A library has one instance, which its array class and all subclasses share."""
+    return kind(module)
 
 
 def library_of(value: object) -> Arrays | None:

@@ -64,6 +64,21 @@ def test_a_modules_statistics_and_gradients_see_one_step():
     assert len(finddb.FindDb().rows()) >= 2
 
 
+def test_an_optimiser_and_what_the_function_captures_see_one_step():
+    layer, steps = torch.nn.Linear(1, 1, bias=False), np.zeros(1)
+    torch.nn.init.ones_(layer.weight)
+
+    @tuned
+    def step(optimiser, x, a):
+        layer(x).sum().backward()
+        optimiser.step()
+        steps[0] += 1
+
+    step(torch.optim.SGD(layer.parameters(), lr=0.25, momentum=0.5), torch.ones(1))
+    assert (layer.weight.item(), steps.tolist(), failures()) == (0.75, [1], [])
+    assert finddb.FindDb().rows()
+
+
 def test_a_pandas_column_is_doubled_once_and_compared():
     @finddb.autotune({"by": [2, 3]})
     def double(table, column, by):

@@ -21,7 +21,7 @@ from .objects import (
     walk,
 )
 
-# The path of a bound method's instance, a callable object, or a partial's arguments.
+# The path of what the function itself holds: an instance, a partial's arguments, captured arrays.
 FUNCTION = "the function"
 
 
@@ -127,6 +127,8 @@ class Arguments:
                     f"trial runs could change `{path}`, a {type(value).__name__}, for good. "
                     "If they do not, name the arguments that they write in `outputs`"
                 )
+            if node.argument == FUNCTION:
+                continue
             if is_table(value):
                 stand_ins[path] = value.copy()
             elif (library := library_of(value)) and _needs_stand_in(node):

@@ -15,6 +15,7 @@ from .._subject import Subject
 from .arguments import Arguments, UntunableError
 from .compare import RESULT, Checking, Outcome
 from .generators import Generators
+from .objects import is_table
 from .reductions import quietly
 
 Call = tuple[Sequence[Any], dict[str, Any]]
@@ -31,10 +32,14 @@ class RunError(Exception):
 class Runs:
     def __init__(self, subject: Subject, checking: Checking, clock: Clock, call: Call) -> None:
         self._subject, self._checking, self._clock = subject, checking, clock
+        scope = scope_of(subject.plain)
+        named = {name: value for name, value in scope.items() if _holds_arrays(value)}
         with copying():
-            self.real = Arguments.of_call(subject.plain, subject.names, call, checking.writable)
+            self.real = Arguments.of_call(
+                (subject.plain, named), subject.names, call, checking.writable
+            )
         held = [node.value for node in self.real.nodes.values()]
-        self.generators = Generators([*held, *scope_of(subject.plain).values()])
+        self.generators = Generators([*held, *scope.values()])
         self._returned: list[Any] = []
         self._is_device_lost = False
 
@@ -102,6 +107,12 @@ class Runs:
             finally:
                 self.real.restore()
                 self.generators.restore()
+
+
+def _holds_arrays(value: object) -> bool:
+    """Other globals and captured values are left alone, since they are mostly logs and caches."""
+    module = getattr(sys.modules.get("torch.nn"), "Module", ())
+    return bool(library_of(value)) or is_table(value) or isinstance(value, module)
 
 
 def os_error_behind(error: BaseException | None) -> OSError | None:
