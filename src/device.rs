@@ -123,7 +123,8 @@ impl Target {
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = [&self.toolchain, &self.timing].into_iter().filter(|it| !it.is_empty());
+        let parts =
+            [&self.product, &self.toolchain, &self.timing].into_iter().filter(|it| !it.is_empty());
         match itertools::join(parts, Self::SEPARATOR).as_str() {
             "" => f.write_str(&self.device_name()),
             details => write!(f, "{} ({details})", self.device_name()),

@@ -1,4 +1,6 @@
-//! The hash that may be stored.
+//! The hash that may be stored, and a stand-in for what cannot be hashed.
+
+use std::sync::atomic::{AtomicU64, Ordering};
 
 /// A hash that is the same in every process and release, so it may be stored.
 pub(crate) fn stable_hash<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> u128 {
@@ -9,6 +11,12 @@ pub(crate) fn stable_hash<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) ->
         bytes.extend(part.as_ref());
     }
     twox_hash::XxHash3_128::oneshot(&bytes)
+}
+
+/// Returns a new number that looks like a hash. It stands for a closure, and must not be stored.
+pub(crate) fn unique_in_process() -> u64 {
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    twox_hash::XxHash3_64::oneshot(&COUNT.fetch_add(1, Ordering::Relaxed).to_le_bytes())
 }
 
 #[cfg(test)]

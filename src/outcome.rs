@@ -62,6 +62,9 @@ impl FailureKind {
 pub struct Check {
     /// The output was compared, and the comparison could have failed.
     pub checked: bool,
+    /// There was an output to compare, but the comparison could not have failed. The default config
+    /// then answers until a later call can tell.
+    pub inconclusive: bool,
     /// The largest absolute and the largest relative error, if they were measured. Either may be
     /// infinite, and neither is NaN.
     pub errors: Option<(f64, f64)>,

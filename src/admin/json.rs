@@ -12,6 +12,7 @@ struct Fields<'a> {
     workspace: Option<u64>,
     source: Option<String>,
     checked: Option<bool>,
+    uncompared: Option<&'a [String]>,
 }
 
 /// Writes the answer's fields, which are all null if there is no answer.
@@ -24,6 +25,7 @@ pub(super) fn answer<S: Serializer>(answer: &Option<Answer>, to: S) -> Result<S:
         workspace: answer.map(Answer::workspace),
         source: answer.map(|it| it.source().to_string()),
         checked: answer.map(Answer::checked),
+        uncompared: answer.map(Answer::uncompared),
     };
     fields.serialize(to)
 }

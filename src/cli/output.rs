@@ -69,3 +69,12 @@ pub(super) fn is_closed_pipe(error: &anyhow::Error) -> bool {
     let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
     causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }
+
+/// The cell that says whether an output was checked, and which buffers were left out.
+pub(super) fn checked(is_checked: bool, uncompared: &[String]) -> String {
+    match (is_checked, uncompared) {
+        (false, _) => "no".to_owned(),
+        (true, []) => "yes".to_owned(),
+        (true, names) => format!("but for {}", names.join(", ")),
+    }
+}

@@ -8,6 +8,10 @@ use crate::os::fork::lock;
 use crate::settings::Values;
 use crate::{Problem, Solver};
 
+/// This many calls in a row try for a conclusive check, which is meant to cover a short warm-up.
+/// After that the backoff is exponential, since some outputs are always zero.
+const EAGER_CALLS: u64 = 16;
+
 #[derive(Default)]
 pub(super) struct BudgetUsage(Mutex<Spent>);
 
@@ -17,6 +21,8 @@ struct Spent {
     time: Duration,
     /// For each problem, the numbers and fingerprints of the solvers that were timed on it.
     timed: HashMap<u128, HashSet<(u32, u64)>>,
+    /// For each problem, how many calls have found only inconclusive checks.
+    inconclusive: HashMap<u128, u64>,
 }
 
 impl BudgetUsage {
@@ -29,6 +35,14 @@ impl BudgetUsage {
     pub fn was_timed(&self, problem: &Problem, solver: &Solver<'_>) -> bool {
         let spent = lock(&self.0);
         spent.timed.get(&problem.key_hash()).is_some_and(|timed| timed.contains(&identity(solver)))
+    }
+
+    /// Counts a call that has found only inconclusive checks, and says whether it should check again.
+    pub fn is_recheck_due(&self, problem: &Problem) -> bool {
+        let mut spent = lock(&self.0);
+        let calls = spent.inconclusive.entry(problem.key_hash()).or_default();
+        *calls += 1;
+        *calls <= EAGER_CALLS || calls.is_power_of_two()
     }
 
     pub fn forget(&self, problem: &Problem) {

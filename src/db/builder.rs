@@ -168,7 +168,7 @@ impl Builder {
         let solvers = self.solvers.unwrap_or_else(Solvers::built_in);
         let solvers = solvers.with_kernel_options(kernel_options);
         solvers.validate()?;
-        Ok(FindDb::new(layers, device, solvers, settings))
+        Ok(FindDb::new(layers, device, &choice, solvers, settings))
     }
 
     /// A handle on a device that is open already.
@@ -176,7 +176,13 @@ impl Builder {
     pub(crate) fn open_on_gpu(self, runner: crate::runner::gpu::GpuRunner) -> Result<FindDb> {
         let layers = self.open_stores()?;
         let solvers = self.solvers.unwrap_or_else(Solvers::built_in);
-        Ok(FindDb::new(layers, Opened::gpu(runner), solvers, self.settings))
+        Ok(FindDb::new(
+            layers,
+            Opened::gpu(runner),
+            &self.device.unwrap_or_default(),
+            solvers,
+            self.settings,
+        ))
     }
 
     /// The kernel options that the handle will have, from this builder or else from the variables.

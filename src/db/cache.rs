@@ -18,11 +18,17 @@ const STRIPES: usize = 1024;
 /// A thread's cache is emptied when it holds this many answers.
 const MAX_ANSWERS: usize = 1 << 18;
 
+/// A thread keeps answers for this many keys that differ only in their callbacks. A host that builds
+/// its solvers for each call would otherwise fill the cache.
+const MAX_VARIANTS: usize = 4;
+
 /// Everything that an answer depends on, apart from the stores.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Key {
     pub problem: u128,
     pub solvers: u64,
+    /// See [`Solvers::callbacks`](crate::Solvers::callbacks).
+    pub callbacks: u64,
     pub handle_settings: u64,
     pub call_settings: u64,
     pub deterministic: bool,
@@ -46,7 +52,26 @@ pub(super) struct Stamp {
 }
 
 /// A cached guess keeps the counter of its miss, so that each hit on it is counted too.
-type Cached = (Stamp, Answer, Option<Tally>);
+struct Cached {
+    callbacks: u64,
+    stamp: Stamp,
+    answer: Answer,
+    tally: Option<Tally>,
+    /// The answer before this one, for the same key with other callbacks.
+    older: Option<Box<Cached>>,
+}
+
+impl Cached {
+    /// Drops the answers for `callbacks` from a list, and all beyond the first `room` others.
+    fn trimmed(mut self, callbacks: u64, room: usize) -> Option<Box<Self>> {
+        if self.callbacks == callbacks {
+            return self.older?.trimmed(callbacks, room);
+        }
+        let left = room.checked_sub(1)?;
+        self.older = self.older.and_then(|older| older.trimmed(callbacks, left));
+        Some(Box::new(self))
+    }
+}
 
 pub(super) struct HotCache {
     answers: ThreadLocal<RefCell<HashMap<Key, Cached>>>,
@@ -69,7 +94,11 @@ impl HotCache {
     #[inline]
     pub fn get(&self, key: &Key) -> Option<Answer> {
         let answers = self.answers.get()?.try_borrow().ok()?;
-        let (stamp, answer, tally) = answers.get(key)?;
+        let mut cached = answers.get(&Key { callbacks: 0, ..*key })?;
+        while cached.callbacks != key.callbacks {
+            cached = cached.older.as_deref()?;
+        }
+        let Cached { stamp, answer, tally, .. } = cached;
         let now = self.stamp(key.problem);
         let is_guess = || matches!(answer.source(), Source::Predicted | Source::Default);
         (*stamp == now || (stamp.problem == now.problem && !is_guess())).then(|| {
@@ -92,7 +121,9 @@ impl HotCache {
             if answers.len() >= MAX_ANSWERS {
                 answers.clear();
             }
-            answers.insert(key, (stamp, answer, tally));
+            let (callbacks, key) = (key.callbacks, Key { callbacks: 0, ..key });
+            let older = answers.remove(&key).and_then(|it| it.trimmed(callbacks, MAX_VARIANTS - 1));
+            answers.insert(key, Cached { callbacks, stamp, answer, tally, older });
         }
     }
 

@@ -1,7 +1,7 @@
 //! The handle that a host keeps.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::background::Background;
 use super::budget_usage::BudgetUsage;
@@ -10,9 +10,11 @@ use super::single_flight::SingleFlight;
 use super::{Builder, Request};
 use crate::predict::Models;
 use crate::record::Decision;
-use crate::runner::Opened;
+use crate::runner::cpu::CpuRunner;
+use crate::runner::{Opened, Runner};
+use crate::solver::Body;
 use crate::store::Layers;
-use crate::{Answer, Device, Plan, Problem, Result, Settings, Solvers};
+use crate::{Answer, Device, DeviceChoice, Plan, Problem, Result, Settings, Solvers, Target};
 
 /// A store, a device and a set of solvers. Share one among threads, or clone it cheaply.
 #[derive(Clone)]
@@ -32,9 +34,26 @@ pub(super) struct Shared {
     pub single_flight: SingleFlight,
     pub budget_usage: BudgetUsage,
     pub models: Models,
+    /// The target of closures, if the device is a GPU that the host did not ask for.
+    cpu_target: Option<OnceLock<Target>>,
 }
 
 impl Shared {
+    /// Returns where the rows of these solvers are filed. Plain closures are taken to run on the
+    /// CPU, unless the host named a GPU. They might still use the GPU, so the product names it.
+    pub fn target_for(&self, solvers: &Solvers<'_>) -> &Target {
+        let device = self.device.device();
+        let are_closures = || solvers.iter().all(|it| matches!(it.body, Body::Host(_)));
+        match self.cpu_target.as_ref().filter(|_| solvers.iter().next().is_some() && are_closures())
+        {
+            Some(target) => target.get_or_init(|| {
+                let product = format!("a host with {}", device.name);
+                Target { product, ..CpuRunner::new().device().target.clone() }
+            }),
+            None => &device.target,
+        }
+    }
+
     pub fn decide(&self, problem: &Problem, decisions: Vec<Decision>) -> Result<()> {
         if !decisions.is_empty() {
             self.layers.decide(problem.key(), decisions)?;
@@ -61,12 +80,14 @@ impl FindDb {
     pub(super) fn new(
         layers: Layers,
         device: Opened,
+        choice: &DeviceChoice,
         solvers: Solvers<'static>,
         settings: Settings,
     ) -> Self {
         let (cache, single_flight, budget_usage) =
             (HotCache::new(), SingleFlight::default(), BudgetUsage::default());
         let models = Models::default();
+        let is_unasked = *choice == DeviceChoice::Auto && device.device().is_gpu();
         Self {
             background: Some(Arc::default()),
             shared: Arc::new(Shared {
@@ -77,6 +98,7 @@ impl FindDb {
                 single_flight,
                 budget_usage,
                 models,
+                cpu_target: is_unasked.then(OnceLock::new),
             }),
             settings,
         }

@@ -1,14 +1,16 @@
 //! Stores each result of a call as it comes, and tells the caller.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::handle::Shared;
 use crate::outcome::Estimate;
 use crate::record::{Measurement, RowId, Rows, Terms, stored_text, today};
 use crate::search::{CandidateTiming, Journal};
+use crate::select::binding::{program_identity, terms_of};
+use crate::select::query::Query;
 use crate::solver::Candidate;
-use crate::{Config, Failure, Problem, Result};
+use crate::{Config, Failure, Result};
 
 /// A failure's message is cut to this many bytes, since a compiler's log can be huge.
 const MAX_NOTE_BYTES: usize = 2000;
@@ -29,27 +31,33 @@ pub struct Progress<'a> {
 
 pub(super) struct CallJournal<'a> {
     shared: &'a Shared,
-    problem: &'a Problem,
+    query: Query<'a>,
+    /// The terms that the request puts on each solver's rows.
+    terms: HashMap<Arc<str>, Terms>,
     listener: Option<&'a dyn Fn(Progress<'_>)>,
     /// These candidates have been counted, so re-timing one does not count it again.
     tried: HashSet<(Arc<str>, Arc<str>)>,
     measured: usize,
     written: HashSet<RowId>,
+    /// Some output was compared in a way that could not have failed.
+    pub saw_inconclusive: bool,
 }
 
 impl<'a> CallJournal<'a> {
     pub fn new(
         shared: &'a Shared,
-        problem: &'a Problem,
+        query: Query<'a>,
         listener: Option<&'a dyn Fn(Progress<'_>)>,
     ) -> Self {
         Self {
             shared,
-            problem,
+            query,
+            terms: HashMap::new(),
             listener,
             tried: HashSet::new(),
             measured: 0,
             written: HashSet::new(),
+            saw_inconclusive: false,
         }
     }
 
@@ -72,18 +80,14 @@ impl Journal for CallJournal<'_> {
         let failure = outcome.as_ref().err().cloned();
         let CandidateTiming { samples, check, resources } = outcome.unwrap_or_default();
         let check = failure.as_ref().and_then(|it| it.check.as_deref()).unwrap_or(&check);
-        let options = solver.changed_options();
-        let terms = Terms {
-            time_limit: self.shared.device.time_limit(solver).map(|limit| limit.as_secs_f64()),
-            version: solver.version_text().map(Into::into),
-            resources,
-            kernel_options: (!options.is_empty()).then(|| options.join(" ")),
-            ..Terms::of_check(check)
-        };
+        let query = &self.query;
         let (name, text): (Arc<str>, _) = (solver.name().into(), stored_text(config));
+        let terms = self.terms.entry(name.clone()).or_insert_with(|| terms_of(query, solver));
+        let program = program_identity(query, solver, config);
+        let terms = Terms { program, resources, ..terms.clone() }.with_check(check);
         let row = Measurement {
             id: self.shared.layers.new_id(),
-            target: Arc::new(self.shared.device.device().target.clone()),
+            target: Arc::new(query.target.clone()),
             solver: name.clone(),
             fingerprint: solver.fingerprint(),
             config: Some(text.clone()),
@@ -91,7 +95,8 @@ impl Journal for CallJournal<'_> {
             samples,
             workspace: *workspace,
             checked: check.checked && failure.is_none(),
-            deterministic: solver.is_deterministic(),
+            deterministic: solver.is_deterministic()
+                && check.same_bits.or(solver.declared_deterministic()) == Some(true),
             imported: false,
             failure: failure.as_ref().map(|failure| failure.kind),
             note: failure.as_ref().map(|failure| shortened(&failure.message).into()),
@@ -99,12 +104,13 @@ impl Journal for CallJournal<'_> {
             date: today(),
         };
         let rows = Rows { measurements: vec![row.clone()], ..Rows::default() };
-        self.shared.layers.append(self.problem.key(), &rows)?;
-        self.shared.cache.invalidate(self.problem.key_hash());
+        self.shared.layers.append(self.query.problem.key(), &rows)?;
+        self.shared.cache.invalidate(self.query.problem.key_hash());
         self.written.insert(row.id);
+        self.saw_inconclusive |= row.is_inconclusive();
         let is_new = self.tried.insert((name, text));
         self.measured += usize::from(is_new);
-        self.shared.budget_usage.note_timed(self.problem, solver, is_new);
+        self.shared.budget_usage.note_timed(self.query.problem, solver, is_new);
 
         if let Some(listener) = self.listener {
             let outcome = failure.as_ref().map_or(Ok(row.time_ms.unwrap_or_default()), Err);

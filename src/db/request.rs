@@ -119,6 +119,7 @@ impl<'a> Request<'a> {
         Key {
             problem: self.problem.key_hash(),
             solvers: self.solvers.identity(),
+            callbacks: self.solvers.callbacks(),
             handle_settings: self.db.settings.identity(),
             call_settings: self.settings.map_or(0, Settings::identity),
             deterministic: self.problem.wants_determinism(),
@@ -168,6 +169,7 @@ impl<'a> Request<'a> {
     /// strategy or listener cannot use the thread, which would outlive them.
     pub(super) fn background(&self, settings: &Settings) -> Option<&Background> {
         let lends = self.solvers.identity() != self.db.solvers().identity()
+            || self.solvers.callbacks() != self.db.solvers().callbacks()
             || self.strategy.is_some()
             || self.listener.is_some();
         self.db.background.as_deref().filter(|_| settings.values.background == Some(true) && !lends)
@@ -186,7 +188,12 @@ impl<'a> Request<'a> {
 
     pub(crate) fn query<'q>(&'q self, settings: &'q Settings) -> Result<Query<'q>> {
         self.solvers.validate()?;
-        let query = Query::new(self.problem, self.db.device(), self.solvers, settings);
+        let shared = &*self.db.shared;
+        let query = Query {
+            target: shared.target_for(self.solvers),
+            kernel_time_limit: shared.device.kernel_time_limit(),
+            ..Query::new(self.problem, self.db.device(), self.solvers, settings)
+        };
         for label in query.only_solvers() {
             let mut known = self.solvers.iter().chain(self.db.solvers().iter()).map(Solver::name);
             let mut is_known = known.any(|name| Solver::is_called(name, label));

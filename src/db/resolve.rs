@@ -42,6 +42,8 @@ struct Call<'c> {
     background: Option<&'c Background>,
     /// This is set once the call has been counted as a miss.
     tally: Option<Tally>,
+    /// Whether this call repeats inconclusive checks, once that has been decided.
+    is_recheck_due: Option<bool>,
 }
 
 pub(super) fn resolve(request: &Request<'_>, key: Key) -> Result<Answer> {
@@ -70,7 +72,7 @@ pub(super) fn resolve(request: &Request<'_>, key: Key) -> Result<Answer> {
         policy,
         key,
         stop: Stop { deadline, cancel: request.cancel },
-        journal: CallJournal::new(shared, request.problem, request.listener),
+        journal: CallJournal::new(shared, query, request.listener),
         depth: Depth::Summary,
         done: Done::default(),
         tasks: 0,
@@ -78,6 +80,7 @@ pub(super) fn resolve(request: &Request<'_>, key: Key) -> Result<Answer> {
         flight: None,
         background,
         tally: None,
+        is_recheck_due: None,
     };
     loop {
         if let Some(answer) = call.step()? {
@@ -95,13 +98,25 @@ impl Call<'_> {
     /// each, and tasks are capped. The cache's stamp is taken before the read, so a concurrent write
     /// voids whatever this step caches.
     fn step(&mut self) -> Result<Option<Answer>> {
-        let (shared, query) = (&*self.request.db.shared, self.query);
+        let (shared, mut query) = (&*self.request.db.shared, self.query);
         let stamp = shared.cache.stamp(self.key.problem);
         let records = self.read()?;
         let ranking = Ranking::new(&query, &records);
-        if ranking.needs_all_rows {
+        // An edit may have changed only the kernels of configs that a summary leaves out.
+        let hides_programs = |it: &Record| {
+            it.abridged && it.measurements.iter().any(|row| row.terms().program.is_some())
+        };
+        if ranking.needs_all_rows
+            || (self.policy.wants_search() && records.iter().any(hides_programs))
+        {
             self.depth = Depth::Whole;
             return Ok(None);
+        }
+        let awaits_a_check = ranking.awaits_a_check() && !self.policy.uses_any_winner();
+        if awaits_a_check && self.runner.is_some() {
+            let is_due = || shared.budget_usage.is_recheck_due(query.problem);
+            query.accepts_inconclusive =
+                self.journal.saw_inconclusive || !*self.is_recheck_due.get_or_insert_with(is_due);
         }
         if ranking.winner().is_none() {
             self.note_miss(&records)?;
@@ -148,7 +163,7 @@ impl Call<'_> {
         }
         // Only what the same request would give again without doing anything may be cached.
         match self.policy.next_step(status.facts, Done::default()) {
-            _ if !is_final => {}
+            _ if !is_final || (awaits_a_check && !is_recorded) => {}
             Step::Clean => {}
             Step::Measure(_) if !is_recorded => {}
             _ => shared.cache.insert(self.key, stamp, answer.clone(), tally),
@@ -156,7 +171,7 @@ impl Call<'_> {
         let winner = ranking.winner().and_then(|pick| pick.row);
         let is_fresh = winner.is_some_and(|row| self.journal.wrote(row));
         let is_deferred = matches!(step, Step::Measure(_)) && !is_recorded;
-        let answer = answer.provisional(is_deferred || self.done.cut);
+        let answer = answer.provisional(is_deferred || awaits_a_check || self.done.cut);
         Ok(Some(answer.after_measuring(self.journal.measured(), is_fresh)))
     }
 
@@ -172,7 +187,7 @@ impl Call<'_> {
         if is_hosts && self.tally.is_none() && !self.done.cleaned {
             let wanted = Wanted {
                 problem: query.problem.key().to_owned(),
-                device: query.device.target.bare(),
+                device: query.target.bare(),
                 workspace_limit: query.settings.values.workspace_bound(),
                 deterministic: query.deterministic,
             };
@@ -209,6 +224,7 @@ impl Call<'_> {
             // Another thread or host may have done the work meanwhile, so the rows are read again.
             self.flight = shared.single_flight.acquire(self.key.problem, self.stop);
             shared.layers.sync_thread.iter().for_each(SyncThread::receive_or_warn);
+            self.query.measuring_since = self.flight.as_ref().map(|_| shared.layers.new_id());
             self.depth = Depth::Whole;
             return Ok(self.flight.is_some());
         }

@@ -5,10 +5,11 @@ use super::{FindDb, Request};
 use crate::error::{Result, invalid, require};
 use crate::outcome::is_usable;
 use crate::search::{CandidateTiming, Journal};
+use crate::select::binding::tolerance_of;
 use crate::select::ranking::Ranking;
 use crate::select::verdict::{self, Findings};
 use crate::store::Depth;
-use crate::{Backend, Config, FailureKind, Target};
+use crate::{Backend, Config, FailureKind, Target, Tolerance};
 
 /// A stored measurement that still counts.
 #[derive(Debug, Clone, Copy)]
@@ -30,6 +31,14 @@ pub struct Row<'a> {
     pub workspace: u64,
     /// Whether the output was compared with a reference.
     pub checked: bool,
+    /// The largest absolute and the largest relative error that the check saw.
+    pub errors: Option<(f64, f64)>,
+    /// The tolerance that the output was judged by, if the request set one.
+    pub tolerance: Option<Tolerance>,
+    /// The written buffers that were not compared element by element.
+    pub uncompared: &'a [String],
+    /// The solver's [version](crate::Solver::version_text).
+    pub version: Option<&'a str>,
     /// How it failed.
     pub failure: Option<FailureKind>,
     /// Why it failed, or what else an imported row said.
@@ -55,6 +64,10 @@ impl FindDb {
                         samples: &row.samples,
                         workspace: row.workspace,
                         checked: row.checked,
+                        errors: row.terms().errors,
+                        tolerance: tolerance_of(&row),
+                        uncompared: row.terms().uncompared.as_deref().unwrap_or_default(),
+                        version: row.terms().version.as_deref(),
                         failure: row.failure,
                         note: row.note.as_deref(),
                         date: row.date,
@@ -93,7 +106,7 @@ impl Request<'_> {
             require!(!shared.layers.is_frozen, "strict replay stores nothing");
 
             let records = shared.layers.records(problem.key(), Depth::Whole)?;
-            let row = CallJournal::new(shared, problem, None).record(
+            let row = CallJournal::new(shared, query, None).record(
                 &query.candidate(solver, config)?,
                 Ok(CandidateTiming {
                     samples: ms.into(),

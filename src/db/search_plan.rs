@@ -1,5 +1,6 @@
 //! Decides which solvers take part in a Find or Search, and what each knows at the start.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::handle::Shared;
@@ -103,7 +104,8 @@ impl<'a, 'r> FindContext<'a, 'r> {
         }
     }
 
-    /// A solver that knows no config for this problem also tries one that won on another.
+    /// A solver that knows no config for this problem also tries the one that won on other terms, or
+    /// else on another problem.
     fn for_find(
         &self,
         solver_status: &SolverStatus<'a, '_>,
@@ -111,7 +113,12 @@ impl<'a, 'r> FindContext<'a, 'r> {
     ) -> Result<SolverSearch<'a>> {
         let mut required = Vec::from_iter(solver_status.starter.clone());
         if solver_status.entry.best.is_none() {
-            required.extend(relatives.favourite(&self.for_prediction(), solver_status)?);
+            match solver_status.retries.first() {
+                Some(former_winner) => required.push(former_winner.clone()),
+                None => {
+                    required.extend(relatives.favourite(&self.for_prediction(), solver_status)?)
+                }
+            }
             required.dedup_by(|a, b| a.config == b.config);
         }
         Ok(SolverSearch::new(solver_status.solver, required))
@@ -127,9 +134,12 @@ impl<'a, 'r> FindContext<'a, 'r> {
         let default = self.query.default_candidate(solver, space, &self.ranking.rules)?;
         let default_config = default.as_ref().map(|it| stored_text(&it.config));
         // The best known config runs even afresh: it is the incumbent that others must beat.
-        let mut required: Vec<_> =
-            default.into_iter().chain(solver_status.starter.clone()).collect();
-        required.dedup_by(|a, b| a.config == b.config);
+        let required = default.into_iter().chain(solver_status.starter.clone());
+        let evals = self.query.settings.values.evals.unwrap_or(DEFAULT_EVALS);
+        let retries = solver_status.retries.iter().take(evals.try_into().unwrap_or(usize::MAX));
+        let (mut required, mut seen) =
+            (Vec::from_iter(required.chain(retries.cloned())), HashSet::new());
+        required.retain(|candidate| seen.insert(stored_text(&candidate.config)));
         let wrong = entry.failures().filter(|(row, _)| row.failure == Some(FailureKind::Wrong));
         let wrong: Vec<_> = wrong.filter_map(|(row, _)| row.config.clone()).collect();
         required.retain(|candidate| {

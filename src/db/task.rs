@@ -57,7 +57,12 @@ pub(super) fn carry_out(
     let is_incumbent = |row: &Measurement| {
         incumbent.is_some_and(|it| (&it.solver, &it.config) == (&row.solver, &row.config))
     };
-    let finalists = finals(&mut evaluator, &mut solver_searches, is_incumbent, stop)?;
+    // A time whose check could not have failed never wins, so it is not worth taking again.
+    for search in &mut solver_searches {
+        search.timed_candidates.retain(|it| !it.row.is_inconclusive());
+    }
+    let mut finalists = finals(&mut evaluator, &mut solver_searches, is_incumbent, stop)?;
+    finalists.retain(|row| !row.is_inconclusive());
     drop(evaluator);
 
     let recorded_ms = incumbent.and_then(Measurement::usable_time).unwrap_or(0.0);
@@ -65,7 +70,9 @@ pub(super) fn carry_out(
     let is_verified = task == Task::Verify
         && finalists.iter().filter_map(Measurement::usable_time).any(|ms| ms < bar_ms);
     // Finals that a signal cut short are run again by the next call.
-    let is_cut = ending == Ending::Cut || stop.is_due();
+    let is_cut = ending == Ending::Cut
+        || stop.is_due()
+        || (journal.saw_inconclusive && !searches.is_empty());
     let supersedes = task == Task::SearchAfresh && !is_cut;
     let defaults =
         finalists.iter().filter(|row| solver_searches.iter().any(|it| it.is_default(row)));

@@ -1,13 +1,11 @@
 //! Guesses an answer for a problem that has no measurements.
 
-use std::sync::Arc;
-
 use super::PredictionContext;
 use super::predictor_cache::{PredictorCache, TrainedModel};
 use crate::predict::model::{Fit, Prediction, RecordedConfig};
 use crate::record::stored_text;
 use crate::select::answer::Choice;
-use crate::{Answer, Config, Result, Source};
+use crate::{Answer, Result, Source};
 
 pub(crate) struct Guess {
     pub answer: Option<Answer>,
@@ -41,12 +39,20 @@ pub(crate) fn predict(context: &PredictionContext<'_, '_>, awaits_training: bool
 
     let mut starters: Vec<_> = context.status.solvers.iter().flat_map(|it| &it.starter).collect();
     starters.retain(|it| choices.iter().all(|known| *known.solver != *it.solver.name()));
+    starters.retain(|it| {
+        !context.query.deterministic || it.solver.declared_deterministic() == Some(true)
+    });
     starters.sort_by_cached_key(|it| {
         let was_wrong = model.was_wrong(&it.solver.name().into(), Some(stored_text(&it.config)));
         (was_wrong, !it.solver.is_dynamic())
     });
     choices.extend(starters.into_iter().map(|it| {
-        unmeasured(it.solver.name().into(), it.config.clone(), it.workspace, Source::Default)
+        Choice::unmeasured(
+            it.solver.name().into(),
+            it.config.clone(),
+            it.workspace,
+            Source::Default,
+        )
     }));
     Ok(Guess { answer: Answer::new(choices), is_final })
 }
@@ -65,6 +71,10 @@ impl CandidateFilter<'_, '_, '_> {
         let name = &candidate.solver;
         let entry = ranking.entries.iter().find(|entry| entry.name == *name);
         let (fit, config, text, workspace) = match query.solvers.get(name) {
+            // Bits that repeat on one problem say nothing about another.
+            Some(solver) if query.deterministic && solver.declared_deterministic().is_none() => {
+                return None;
+            }
             Some(solver) => {
                 let config = entry?.config_of(candidate.text.as_deref())?;
                 let workspace = solver.workspace_for(query.problem, &config).ok()?;
@@ -86,10 +96,7 @@ impl CandidateFilter<'_, '_, '_> {
             && !ranking.rules.bans(name, text.as_deref())
             && !entry.is_some_and(|entry| entry.is_disqualified(text.as_deref()))
             && !self.model.was_wrong(name, text);
-        is_allowed.then(|| (fit, unmeasured(name.clone(), config, workspace, Source::Predicted)))
+        is_allowed
+            .then(|| (fit, Choice::unmeasured(name.clone(), config, workspace, Source::Predicted)))
     }
-}
-
-fn unmeasured(solver: Arc<str>, config: Config, workspace: u64, source: Source) -> Choice {
-    Choice { solver, config, time_ms: None, workspace, checked: false, source }
 }

@@ -105,9 +105,9 @@ impl Relatives {
     ) -> Vec<Hint> {
         let own = solver_status.entry.groups.iter().filter(|it| it.is_local || afresh);
         let own: Vec<_> = own.map(|it| it.group.shared.id).collect();
-        let here = context.records.iter().flat_map(Record::groups);
+        let here = context.records.iter().flat_map(|it| groups(context.query, it));
         let here = here.filter(|it| !own.contains(&it.shared.id)).map(|group| (0.0, group));
-        most_alike(here.chain(self.groups()), context.query, solver_status)
+        most_alike(here.chain(self.groups(context.query)), context.query, solver_status)
             .iter()
             .map(hint)
             .collect()
@@ -121,7 +121,7 @@ impl Relatives {
         solver_status: &SolverStatus<'a, '_>,
     ) -> Result<Option<Candidate<'a>>> {
         let (query, entry, solver) = (context.query, solver_status.entry, solver_status.solver);
-        let groups = most_alike(self.groups(), query, solver_status);
+        let groups = most_alike(self.groups(query), query, solver_status);
         let failures = groups.iter().flat_map(|group| &group.failed);
         let wrong: Vec<_> = failures.filter(|it| it.failure == Some(FailureKind::Wrong)).collect();
         for group in &groups {
@@ -145,12 +145,20 @@ impl Relatives {
 
     /// Returns each group with its problem's distance. A group with one local row is skipped,
     /// because it compares no configs.
-    fn groups(&self) -> impl Iterator<Item = (f64, Group<'_>)> {
+    fn groups<'s>(&'s self, query: &Query<'_>) -> impl Iterator<Item = (f64, Group<'s>)> {
         let groups = self.0.iter().flat_map(|(distance, records)| {
-            records.iter().flat_map(Record::groups).map(|group| (*distance, group))
+            records.iter().flat_map(|it| groups(query, it)).map(|group| (*distance, group))
         });
         groups.filter(|(_, it)| it.shared.imported || it.timed.len() + it.failed.len() > 1)
     }
+}
+
+/// Returns the groups that may guide the request. Another product's rows get groups of their own.
+fn groups<'r>(query: &Query<'_>, record: &'r Record) -> Vec<Group<'r>> {
+    let of = |is_other| {
+        record.groups_of(|row| query.learns_from(row) && query.is_other_product(row) == is_other)
+    };
+    [false, true].into_iter().flat_map(of).collect()
 }
 
 /// Returns the solver's groups, most similar first.

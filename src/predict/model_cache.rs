@@ -16,9 +16,9 @@ const MAX_SLOTS: usize = 64;
 /// at most about 5% of the time, however often others write.
 const BACKOFF_FACTOR: u32 = 20;
 
-/// The primitive, the set of solvers and the fork generation. A child of `fork` gets new slots,
+/// The primitive, the set of solvers, the tolerance and the fork generation. A child of `fork` gets new slots,
 /// because it may have inherited locked ones.
-type SlotKey = (String, u64, u64);
+type SlotKey = (String, u64, Option<[u64; 2]>, u64);
 
 /// One `T` for each primitive and set of solvers.
 #[derive(Default)]
@@ -34,8 +34,14 @@ pub(crate) struct Slot<T> {
 
 impl<T: Default> ModelCache<T> {
     pub fn slot(&self, query: &Query<'_>) -> Arc<Slot<T>> {
-        let slot_key =
-            (family(query.problem.key()).to_owned(), query.solvers.identity(), fork::generation());
+        let tolerance = query.settings.values.tolerance;
+        let tolerance = tolerance.map(|it| [it.absolute, it.relative].map(f64::to_bits));
+        let slot_key = (
+            family(query.problem.key()).to_owned(),
+            query.solvers.identity(),
+            tolerance,
+            fork::generation(),
+        );
         let mut slots = lock(&self.0);
         if slots.len() >= MAX_SLOTS && !slots.contains_key(&slot_key) {
             slots.clear();

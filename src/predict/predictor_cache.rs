@@ -10,7 +10,7 @@ use super::PredictionContext;
 use super::model_cache::StoreScan;
 use crate::os::lock;
 use crate::predict::model::{Observation, Predictor, PredictorBuilder, family, kind};
-use crate::record::{Group, Record};
+use crate::record::{Group, Measurement, Record};
 use crate::select::query::Query;
 use crate::store::{Counted, Layers};
 use crate::{FailureKind, Problem, Result};
@@ -177,7 +177,11 @@ impl TrainedModel {
 
 /// Returns this device's groups of rows for the current versions of the solvers that may answer.
 fn current_groups<'r>(query: &Query<'_>, records: &'r [Record]) -> Vec<Group<'r>> {
-    let groups = records.iter().flat_map(Record::groups);
+    let has_own_rows = query.has_own_rows(records);
+    let counts = |row: &Measurement| {
+        query.learns_from(row) && !(has_own_rows && query.is_other_product(row))
+    };
+    let groups = records.iter().flat_map(|record| record.groups_of(counts));
     let groups = groups.filter(|Group { shared, .. }| {
         query.is_same_device(&shared.target)
             && query.solvers.get(&shared.solver).map_or(query.admits_unregistered(), |solver| {

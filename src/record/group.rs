@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashMap};
 
 use super::{Measurement, Record, RowId};
-use crate::FailureKind;
+use crate::{FailureKind, Target};
 
 /// The penalty on a runner-up's time for each step down in confidence: once for a row that was not
 /// a finalist, and again for a single sample. The value is a judgement of timing noise.
@@ -102,6 +102,12 @@ pub(crate) struct Group<'r> {
 
 impl Record {
     pub fn groups(&self) -> Vec<Group<'_>> {
+        self.groups_of(|_| true)
+    }
+
+    /// Groups the wanted rows. The product does not part them, since a row that names none may be
+    /// of any: a caller that minds it filters by it.
+    pub fn groups_of(&self, wanted: impl Fn(&Measurement) -> bool) -> Vec<Group<'_>> {
         let mut ranks: HashMap<RowId, Rank> = HashMap::new();
         for (id, verdict) in &self.verdicts {
             for (position, finalist) in verdict.finalists.iter().enumerate() {
@@ -111,8 +117,10 @@ impl Record {
             }
         }
         let mut groups: BTreeMap<_, Vec<&Measurement>> = BTreeMap::new();
-        for row in &self.measurements {
-            let shared = (&row.solver, row.fingerprint, &row.target, row.imported);
+        for row in self.measurements.iter().filter(|row| wanted(row)) {
+            let Target { arch, units, toolchain, timing, .. } = &*row.target;
+            let shared =
+                (&row.solver, row.fingerprint, arch, units, toolchain, timing, row.imported);
             groups.entry(shared).or_default().push(row);
         }
         groups.into_values().map(|rows| Group::new(rows, &ranks)).collect()

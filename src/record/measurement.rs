@@ -44,7 +44,23 @@ impl Measurement {
     pub fn check(&self) -> Check {
         let Terms { errors, uncompared, same_bits, .. } = self.terms().clone();
         let uncompared = uncompared.unwrap_or_default();
-        Check { errors, uncompared, same_bits, ..Check::new(self.checked) }
+        let inconclusive = self.is_inconclusive();
+        Check { errors, uncompared, same_bits, inconclusive, ..Check::new(self.checked) }
+    }
+
+    /// Whether the row says that the output was right, or that it was wrong.
+    pub fn has_verdict(&self) -> bool {
+        self.checked || self.failure == Some(FailureKind::Wrong)
+    }
+
+    /// Whether the output was compared, but the comparison could not have failed.
+    pub fn is_inconclusive(&self) -> bool {
+        self.terms().inconclusive.is_some()
+    }
+
+    /// Whether the row gives its workspace. MIOpen's perf-db gives only a config.
+    pub fn knows_workspace(&self) -> bool {
+        !self.imported || self.workspace > 0 || self.time_ms.is_some()
     }
 
     /// Moves what format 1 packed into the note to the terms.

@@ -37,7 +37,9 @@ impl Wanted {
         let fits = |row: &&Measurement| {
             let is_banned = bans.iter().any(|ban| ban.covers(&row.solver, row.config.as_deref()));
             self.device.is_same_device(&row.target)
-                && self.workspace_limit.is_none_or(|limit| row.workspace <= limit)
+                && self
+                    .workspace_limit
+                    .is_none_or(|limit| row.workspace <= limit && row.knows_workspace())
                 && (row.deterministic || !self.deterministic)
                 && !is_banned
         };

@@ -13,8 +13,11 @@ pub(crate) mod samples;
 mod terms;
 
 use std::collections::HashSet;
+use std::hash::Hash;
 
 use bincode::{Decode, Encode};
+
+use crate::FailureKind;
 
 pub(crate) use decision::{
     Decided, Decision, Finalist, FinishedSearch, Retraction, RetractionReason, Rule, RuleKind,
@@ -24,7 +27,7 @@ pub(crate) use group::{Group, Rank, Standing};
 pub(crate) use measurement::{Measurement, stored_text};
 pub(crate) use miss::{Miss, SolverVersions, Wanted};
 pub(crate) use resources::Resources;
-pub(crate) use terms::Terms;
+pub(crate) use terms::{Terms, finite};
 
 /// A row's identity in every store that holds it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
@@ -103,13 +106,45 @@ impl Record {
     /// Leaves out the measurements that cannot win under any workspace limit, so that the size
     /// no longer depends on how much was measured.
     pub fn abridge(mut self) -> Self {
-        let kept: HashSet<RowId> = self.groups().iter().flat_map(Group::shortlist).collect();
+        let mut kept: HashSet<RowId> = self.groups().iter().flat_map(Group::shortlist).collect();
+        self.measurements.sort_by_key(|row| row.id);
+        self.keep_examples_of_terms(&mut kept);
         self.abridged |= kept.len() < self.measurements.len();
         self.measurements.retain(|row| kept.contains(&row.id));
-        self.measurements.sort_by_key(|row| row.id);
         self.verdicts.sort_by_key(|(id, _)| *id);
         self
     }
+
+    /// Adds to `kept` until it has a row for each distinct set of terms that decide whether rows
+    /// bind a request. If these examples are on the request's own terms, then so are all rows.
+    fn keep_examples_of_terms(&self, kept: &mut HashSet<RowId>) {
+        // Rows of format 1 need no example, so their summaries stay valid.
+        let with_terms = self.measurements.iter().filter(|row| {
+            let terms = row.terms();
+            terms.reference.is_some() || !terms.are_understood() || !row.target.product.is_empty()
+        });
+        let present = with_terms.clone().filter(|row| kept.contains(&row.id));
+        let mut classes: HashSet<_> = present.map(class_of).collect();
+        for example in with_terms.filter(|&row| classes.insert(class_of(row))) {
+            // A row could rank wrongly without the other rows of its candidate.
+            let is_same =
+                |it: &&Measurement| it.solver == example.solver && it.config == example.config;
+            kept.extend(self.measurements.iter().filter(is_same).map(|row| row.id));
+        }
+    }
+}
+
+/// Returns all that decides whether a row binds a request, apart from its errors and its program.
+fn class_of(row: &Measurement) -> impl Eq + Hash {
+    let (terms, is_timeout) = (row.terms(), row.failure == Some(FailureKind::Timeout));
+    let tolerance = terms.tolerance.map(|(a, r)| (a.to_bits(), r.to_bits()));
+    let verdict = (row.failure, terms.reference, terms.witnesses, tolerance);
+    (
+        (&row.solver, row.fingerprint, &row.target, row.imported),
+        row.has_verdict().then_some(verdict),
+        terms.time_limit.filter(|_| is_timeout).map(f64::to_bits),
+        [row.is_inconclusive(), terms.same_bits == Some(false), terms.are_understood()],
+    )
 }
 
 /// Returns the date for a new row, in seconds since 1970.

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::{
     Decided, Decision, Finalist, Measurement, Retraction, RetractionReason, RowId, Rows, Rule,
-    RuleKind, Verdict,
+    RuleKind, Terms, Verdict,
 };
 use crate::{FailureKind, Target};
 
@@ -63,7 +63,22 @@ impl Writer {
     fn target(&mut self) -> Target {
         let others = [("gfx90a", 104, "old"), ("gfx90a", 0, ""), ("gfx942", 304, "new")];
         let (arch, units, toolchain) = others[self.random.usize(..others.len())];
-        if self.rarely() { Target::new(arch, units, toolchain) } else { Self::home() }
+        let target = if self.rarely() { Target::new(arch, units, toolchain) } else { Self::home() };
+        let product = if self.rarely() { ["MI210", "MI250"][self.random.usize(..2)] } else { "" };
+        Target { product: product.into(), ..target }
+    }
+
+    /// Half the writers are of format 1, and write no terms.
+    fn terms(&mut self) -> Option<Arc<Terms>> {
+        let terms = Terms {
+            reference: Some(self.rarely().into()),
+            tolerance: self.rarely().then(|| (self.random.u8(..3).into(), 0.0)),
+            errors: Some((self.random.u8(..3).into(), 1.0)),
+            inconclusive: (self.rarely() && self.random.bool()).then_some(true),
+            same_bits: self.random.bool().then(|| !self.rarely()),
+            ..Terms::default()
+        };
+        terms.stored().filter(|_| !self.imports && self.last.run.is_multiple_of(2))
     }
 
     fn measurement(&mut self) -> Measurement {
@@ -88,7 +103,7 @@ impl Writer {
             failure,
             note: failure.map(|kind| kind.name().into()),
             date: Some(self.random.i64(0..9)),
-            terms: None,
+            terms: self.terms(),
         }
     }
 

@@ -12,7 +12,7 @@ use bincode::error::{DecodeError, EncodeError};
 use bincode::{Decode, Encode};
 
 use super::Resources;
-use crate::{Check, Tolerance};
+use crate::Check;
 
 /// Fields from this number on change what a row's time means, as an objective other than time
 /// would. A reader that does not know such a field keeps the row, but does not rank it.
@@ -72,8 +72,8 @@ macro_rules! terms {
 }
 
 terms! {
-    /// A hash of the reference that the output was judged by, or of the witnesses. Every row that
-    /// finddb measures has one, except those of format 1.
+    /// A hash of the reference that the output was judged by, or else of the default config. Every
+    /// row that finddb measures has one, except those of format 1.
     1 reference: u64,
     /// The absolute and relative tolerance that the request set in place of the default.
     2 tolerance: (f64, f64),
@@ -96,6 +96,10 @@ terms! {
     11 kernel_options: String,
     /// The rest of a Kernel Tuner entry as JSON, which only an export needs.
     12 extras: String,
+    /// With no reference, a hash of the solvers and spaces that the witnesses came from.
+    13 witnesses: u64,
+    /// The request wanted determinism, so repeated runs were compared if that was possible.
+    14 wanted_same_bits: bool,
 }
 
 bincode::impl_borrow_decode!(Terms);
@@ -106,23 +110,20 @@ impl Terms {
         stored.as_deref().unwrap_or(Self::NONE)
     }
 
-    /// Returns the terms that a check gives.
-    pub fn of_check(check: &Check) -> Self {
+    /// Adds what a check showed.
+    pub fn with_check(self, check: &Check) -> Self {
         Self {
             errors: check.errors.map(finite),
             uncompared: Some(check.uncompared.clone()).filter(|names| !names.is_empty()),
+            inconclusive: check.inconclusive.then_some(true),
             same_bits: check.same_bits,
-            ..Self::default()
+            ..self
         }
     }
 
     /// Returns the terms as a row holds them.
     pub fn stored(self) -> Option<Arc<Self>> {
         (self != *Self::NONE).then(|| Arc::new(self))
-    }
-
-    pub fn tolerance(&self) -> Option<Tolerance> {
-        self.tolerance.map(|(absolute, relative)| Tolerance::new(absolute, relative))
     }
 
     /// Whether this release knows every field that changes what the row's time means.
@@ -132,7 +133,7 @@ impl Terms {
 }
 
 /// Replaces infinity, which an export to JSON could not hold, with the largest number.
-fn finite((absolute, relative): (f64, f64)) -> (f64, f64) {
+pub(crate) fn finite((absolute, relative): (f64, f64)) -> (f64, f64) {
     (absolute.min(f64::MAX), relative.min(f64::MAX))
 }
 

@@ -7,7 +7,7 @@ use super::Runner;
 use super::cpu::CpuRunner;
 use super::gpu::{GpuOptions, GpuRunner};
 use crate::os::fork::Uninherited;
-use crate::{Backend, Device, DeviceChoice, Result, Solver, Target};
+use crate::{Backend, Device, DeviceChoice, Result, Target};
 
 /// The device behind a handle.
 pub(crate) enum Opened {
@@ -60,11 +60,11 @@ impl Opened {
         }
     }
 
-    /// How long one run of a solver may take, if anything limits it.
-    pub fn time_limit(&self, solver: &Solver<'_>) -> Option<Duration> {
+    /// How long one run of a GPU solver may take.
+    pub fn kernel_time_limit(&self) -> Option<Duration> {
         match self {
-            Self::Gpu(runner) if solver.needs_gpu() => Some(runner.timeout),
-            _ => solver.time_limit,
+            Self::Gpu(runner) => Some(runner.timeout),
+            _ => None,
         }
     }
 

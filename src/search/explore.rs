@@ -31,7 +31,9 @@ pub(crate) fn explore<'a>(
     }
     let (mut spent, mut since_improvement) = (queue.len() as u64, 0);
     loop {
-        let is_late = has_passed(budget.explore_until);
+        // No other config can win while checks are inconclusive.
+        let mut timed = searches.iter().flat_map(|search| &search.timed_candidates);
+        let is_late = has_passed(budget.explore_until) || timed.any(|it| it.row.is_inconclusive());
         let is_patient = since_improvement < budget.patience;
         let defaults_are_ready =
             queue.iter().any(|it| it.required && evaluator.is_compiled(it.submitted.id));

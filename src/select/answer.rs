@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::Config;
+use crate::record::Terms;
 
 /// Where an answer came from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -45,6 +46,14 @@ pub(crate) struct Choice {
     pub workspace: u64,
     pub checked: bool,
     pub source: Source,
+    pub terms: Option<Arc<Terms>>,
+}
+
+impl Choice {
+    /// A candidate that has no row.
+    pub fn unmeasured(solver: Arc<str>, config: Config, workspace: u64, source: Source) -> Self {
+        Self { solver, config, time_ms: None, workspace, checked: false, source, terms: None }
+    }
 }
 
 /// The winner for one problem and request. Clones are cheap.
@@ -100,9 +109,14 @@ impl Answer {
         self.shared.0.workspace
     }
 
-    /// Whether the winner's output was compared with a reference.
+    /// Whether the winner's output passed a check that holds for this request.
     pub fn checked(&self) -> bool {
         self.shared.0.checked
+    }
+
+    /// The written buffers that the check did not compare element by element, such as scratch.
+    pub fn uncompared(&self) -> &[String] {
+        Terms::of(&self.shared.0.terms).uncompared.as_deref().unwrap_or_default()
     }
 
     /// Where the answer came from.
@@ -115,8 +129,9 @@ impl Answer {
         self.measured
     }
 
-    /// Whether there is more to measure, because a limit or a signal ended the measuring early or
-    /// because it continues in the background. Repeating the request resumes it.
+    /// Whether there is more to measure, because a limit or a signal ended the measuring early,
+    /// because it continues in the background, or because this call's inputs could not show a
+    /// fault. Repeating the request resumes it.
     pub fn is_provisional(&self) -> bool {
         self.provisional
     }

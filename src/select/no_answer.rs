@@ -34,6 +34,10 @@ fn reason(query: &Query<'_>, ranking: &Ranking<'_, '_>, solver: &Solver<'_>) -> 
         (Some(Exclusion::Unlisted), ..) => return None,
         (Some(Exclusion::Nondeterministic), ..) => "is not deterministic".to_owned(),
         (None, None, _) => "is banned".to_owned(),
+        (None, Some(entry), _) if query.deterministic && entry.groups.iter().any(|it| {
+            it.group.timed.iter().any(|it| !entry.is_deterministic(it.row.config.as_deref()))
+        }) => "is not known to be deterministic: its bits varied, or it is not declared so and they cannot be compared".to_owned(),
+        (None, Some(entry), None) if !entry.lapsed.is_empty() => entry.lapsed[0].cause.to_string(),
         (None, _, Some((row, _))) => format!("failed ({})", row.failure_line()?),
         (None, Some(_), None) => {
             format!("has no allowed config within {} bytes of workspace", query.workspace)

@@ -1,7 +1,9 @@
 //! One request's filters: which solvers and configs may answer it.
 
+use std::time::Duration;
+
 use crate::error::invalid;
-use crate::record::{Record, Rule, RuleKind, stored_text};
+use crate::record::{Measurement, Record, RowId, Rule, RuleKind, Terms, finite, stored_text};
 use crate::solver::Candidate;
 use crate::space::Sampler;
 use crate::{
@@ -21,6 +23,15 @@ pub(crate) struct Query<'a> {
     /// The most workspace that an answer may need.
     pub workspace: u64,
     pub deterministic: bool,
+    /// Where new rows are filed. It is the device's own target, except for closures that run on
+    /// the CPU beside a GPU.
+    pub target: &'a Target,
+    /// How long one run of a GPU solver may take.
+    pub kernel_time_limit: Option<Duration>,
+    /// An id from when the call got the right to measure. Later rows of that run are the call's.
+    pub measuring_since: Option<RowId>,
+    /// Candidates whose check was inconclusive are not to be tried again by this call.
+    pub accepts_inconclusive: bool,
 }
 
 /// Why a solver may not answer a request.
@@ -43,7 +54,18 @@ impl<'a> Query<'a> {
         // equivalent limit, and is cheaper to compute.
         let workspace = values.workspace_bound().unwrap_or_else(|| room(problem, device));
         let deterministic = values.deterministic == Some(true) || problem.wants_determinism();
-        Self { problem, device, solvers, settings, workspace, deterministic }
+        Self {
+            problem,
+            device,
+            solvers,
+            settings,
+            workspace,
+            deterministic,
+            target: &device.target,
+            kernel_time_limit: None,
+            measuring_since: None,
+            accepts_inconclusive: false,
+        }
     }
 
     pub fn exclusion(&self, solver: &Solver<'_>) -> Option<Exclusion> {
@@ -76,18 +98,65 @@ impl<'a> Query<'a> {
     /// Whether a row was measured on this kind of device. An unknown count of compute units matches
     /// any count.
     pub fn is_same_device(&self, target: &Target) -> bool {
-        self.device.target.is_same_device(target)
+        self.own_target_for(target).is_same_device(target)
+    }
+
+    /// Returns the target to compare a row's with. Format 1 filed every closure under the handle's
+    /// device, and named no product.
+    fn own_target_for(&self, target: &Target) -> &'a Target {
+        let is_former = target.product.is_empty() && target.arch != self.target.arch;
+        if is_former { &self.device.target } else { self.target }
+    }
+
+    pub fn is_other_product(&self, row: &Measurement) -> bool {
+        self.target.has_other_product(&row.target)
+    }
+
+    /// Whether any of the rows was measured on this very product, or may have been.
+    pub fn has_own_rows(&self, records: &[Record]) -> bool {
+        let mut rows = records.iter().flat_map(|record| &record.measurements);
+        rows.any(|row| {
+            !row.imported && self.is_same_device(&row.target) && !self.is_other_product(row)
+        })
+    }
+
+    /// The request's own tolerance, as a row stores it.
+    pub fn stored_tolerance(&self) -> Option<(f64, f64)> {
+        self.settings.values.tolerance.map(|it| finite((it.absolute, it.relative)))
+    }
+
+    /// Whether the row's output was judged under another tolerance than the request's. A row of
+    /// format 1 does not say.
+    pub fn has_other_tolerance(&self, row: &Measurement) -> bool {
+        let Terms { reference, tolerance, .. } = *row.terms();
+        row.has_verdict() && reference.is_some() && tolerance != self.stored_tolerance()
+    }
+
+    /// Whether a row of any problem may guide a Search or a guess.
+    pub fn learns_from(&self, row: &Measurement) -> bool {
+        let is_doubtful = !row.checked && self.has_other_tolerance(row);
+        !is_doubtful && !row.is_inconclusive() && row.terms().are_understood()
+    }
+
+    pub fn has_measured(&self, row: &Measurement) -> bool {
+        self.measuring_since.is_some_and(|since| row.id.run == since.run && row.id > since)
+    }
+
+    /// How long one run of a solver may take, if anything limits it.
+    pub fn time_limit(&self, solver: &Solver<'_>) -> Option<Duration> {
+        if solver.needs_gpu() { self.kernel_time_limit } else { solver.time_limit }
     }
 
     pub fn is_stale(&self, target: &Target) -> bool {
-        self.device.target.finds_stale(target)
+        self.own_target_for(target).finds_stale(target)
     }
 
     /// Returns the bans and pins for this device. The user's come first, and within a store the
     /// most specific come first.
     pub fn rules<'r>(&self, records: &'r [Record]) -> Rules<'r> {
         let rules = records.iter().flat_map(|record| &record.rules).map(|(_, rule)| rule);
-        Rules(rules.filter(|rule| rule.holds_on(&self.device.target)).collect())
+        let holds = |rule: &&Rule| rule.holds_on(self.target) || rule.holds_on(&self.device.target);
+        Rules(rules.filter(holds).collect())
     }
 
     pub fn candidate(&self, solver: &'a Solver<'a>, config: Config) -> Result<Candidate<'a>> {

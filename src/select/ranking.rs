@@ -1,16 +1,22 @@
 //! Ranks the solvers of a request, as a pure function of the stored rows and the request.
 //!
-//! Each solver first gets its best [`Choice`], and the solvers are then sorted by those choices.
+//! Rows that do not bind the request are set aside. Each solver then gets its best [`Choice`], and
+//! the solvers are sorted by those choices.
+//!
 //! The records may be summaries, which leave rows out. A ranking must then either equal the ranking
 //! of all rows or set [`Ranking::needs_all_rows`].
+
+mod selector;
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
+use self::selector::ChoiceSelector;
 use super::answer::Choice;
+use super::binding::{FORMER_TIME_LIMIT, Judge, Lapse};
 use super::query::{Query, Rules};
-use crate::record::{Group, Measurement, Rank, Record, RuleKind, Standing, stored_text};
+use crate::record::{Group, Measurement, Rank, Record, RowId};
 use crate::{Answer, Config, FailureKind, Solver, Source, Space};
 
 /// A solver's best choice for one request, with the row and rank behind it.
@@ -33,6 +39,13 @@ pub(crate) struct StoreGroup<'r> {
     pub is_local: bool,
 }
 
+/// A row that does not bind the request.
+pub(crate) struct LapsedRow<'r> {
+    pub row: &'r Measurement,
+    pub cause: Lapse,
+    pub source: Source,
+}
+
 /// A solver that the request has registered, unlike one that is known only from rows.
 pub(crate) struct RegisteredSolver<'a> {
     pub solver: &'a Solver<'a>,
@@ -53,6 +66,9 @@ pub(crate) struct RankedSolver<'a, 'r> {
     /// This is `None` for another tool's solver.
     pub solver: Option<RegisteredSolver<'a>>,
     pub groups: Vec<StoreGroup<'r>>,
+    pub lapsed: Vec<LapsedRow<'r>>,
+    /// All rows of the solver's current version, whether or not they bind.
+    rows: Vec<&'r Measurement>,
     pub best: Option<BestChoice<'r>>,
     /// The solver has a time or a failure that applies to this request.
     pub has_result: bool,
@@ -72,40 +88,27 @@ impl<'a, 'r> Ranking<'a, 'r> {
     /// Ranks the solvers. The user store's record must come first in `records`.
     pub fn new(query: &Query<'a>, records: &'r [Record]) -> Self {
         let rules = query.rules(records);
-        let mut groups: BTreeMap<&str, Vec<StoreGroup>> = BTreeMap::new();
-        for (layer, record) in records.iter().enumerate() {
-            for group in record.groups() {
-                let shared = group.shared;
-                let source = match (query.is_stale(&shared.target), layer) {
-                    (true, _) => Source::Stale,
-                    (false, 0) => Source::User,
-                    (false, _) => Source::System,
-                };
-                if query.is_same_device(&shared.target) {
-                    let is_local = source == Source::User && !shared.imported;
-                    groups.entry(&shared.solver).or_default().push(StoreGroup {
-                        group,
-                        source,
-                        is_local,
-                    });
-                }
+        let mut rows: BTreeMap<&str, Vec<&Measurement>> = BTreeMap::new();
+        for row in records.iter().flat_map(|record| &record.measurements) {
+            if query.is_same_device(&row.target) {
+                rows.entry(&row.solver).or_default().push(row);
             }
         }
-
         let mut entries = Vec::new();
         for solver in query.solvers.iter() {
-            let mut own = groups.remove(solver.name()).unwrap_or_default();
-            own.retain(|it| [0, solver.fingerprint()].contains(&it.group.shared.fingerprint));
+            let mut own = rows.remove(solver.name()).unwrap_or_default();
+            own.retain(|row| [0, solver.fingerprint()].contains(&row.fingerprint));
             if query.exclusion(solver).is_none() {
                 let registered = RegisteredSolver { solver, query: *query, space: OnceLock::new() };
                 entries.push(RankedSolver::new(solver.name(), Some(registered), own));
             }
         }
         if query.admits_unregistered() {
-            let unregistered = groups.into_iter().filter(|(name, _)| query.lists(name));
+            let unregistered = rows.into_iter().filter(|(name, _)| query.lists(name));
             entries.extend(unregistered.map(|(name, own)| RankedSolver::new(name, None, own)));
         }
         entries.retain(|entry| !rules.bans(&entry.name, None));
+        distribute(query, records, &mut entries);
         entries.iter_mut().for_each(|entry| entry.select_best(query, &rules));
         entries.sort_by(RankedSolver::compare);
 
@@ -113,6 +116,20 @@ impl<'a, 'r> Ranking<'a, 'r> {
             !rules.is_empty() || entries.iter().any(|entry| entry.may_need_all_rows);
         let needs_all_rows = may_need_all_rows && records.iter().any(|record| record.abridged);
         Self { entries, rules, needs_all_rows }
+    }
+
+    /// Whether the winner is a default that stands in until a check can tell its rivals apart.
+    pub fn awaits_a_check(&self) -> bool {
+        let is_tunable =
+            |it: &RankedSolver| it.solver.as_ref().is_some_and(|it| it.space().is_tunable());
+        self.entries.iter().any(RankedSolver::is_inconclusive)
+            && (self.entries.len() > 1 || self.entries.iter().any(is_tunable))
+    }
+
+    /// Returns why a row does not bind the request.
+    pub fn lapse_of(&self, row: &Measurement) -> Option<Lapse> {
+        let mut lapsed = self.entries.iter().flat_map(|entry| &entry.lapsed);
+        lapsed.find(|it| it.row.id == row.id).map(|it| it.cause)
     }
 
     pub fn winner(&self) -> Option<&BestChoice<'r>> {
@@ -135,26 +152,112 @@ impl<'a, 'r> Ranking<'a, 'r> {
     }
 }
 
+/// Gives each solver the groups of its rows that bind the request, and its other rows apart.
+fn distribute<'r>(query: &Query<'_>, records: &'r [Record], entries: &mut [RankedSolver<'_, 'r>]) {
+    let has_own_rows = query.has_own_rows(records);
+    let mut lapses: foldhash::HashMap<RowId, Lapse> = foldhash::HashMap::default();
+    for RankedSolver { solver, rows, .. } in entries.iter() {
+        let solver = solver.as_ref().map(|it| it.solver);
+        let judge = Judge::new(query, solver, records, rows, has_own_rows);
+        lapses.extend(rows.iter().filter_map(|row| Some((row.id, judge.lapse(row)?))));
+    }
+    for (layer, record) in records.iter().enumerate() {
+        let source_of = |row: &Measurement| match (query.is_stale(&row.target), layer) {
+            (true, _) => Source::Stale,
+            (false, 0) => Source::User,
+            (false, _) => Source::System,
+        };
+        let binds =
+            |row: &Measurement| query.is_same_device(&row.target) && !lapses.contains_key(&row.id);
+        for group in record.groups_of(binds) {
+            let (shared, source) = (group.shared, source_of(group.shared));
+            if let Some(entry) = entries.iter_mut().find(|entry| entry.owns(shared)) {
+                let is_local = source == Source::User && !shared.imported;
+                entry.groups.push(StoreGroup { group, source, is_local });
+            }
+        }
+        for row in &record.measurements {
+            if let Some(&cause) = lapses.get(&row.id)
+                && let Some(entry) = entries.iter_mut().find(|entry| entry.owns(row))
+            {
+                entry.lapsed.push(LapsedRow { row, cause, source: source_of(row) });
+            }
+        }
+    }
+}
+
 impl<'a, 'r> RankedSolver<'a, 'r> {
-    fn new(name: &str, solver: Option<RegisteredSolver<'a>>, groups: Vec<StoreGroup<'r>>) -> Self {
+    fn new(name: &str, solver: Option<RegisteredSolver<'a>>, rows: Vec<&'r Measurement>) -> Self {
         Self {
             name: name.into(),
             solver,
-            groups,
+            groups: Vec::new(),
+            lapsed: Vec::new(),
+            rows,
             best: None,
             has_result: false,
             may_need_all_rows: false,
         }
     }
 
-    /// Orders pinned solvers first, then by rank, then by name. Solvers with no choice compare
-    /// equal, so the stable sort keeps them in their order of registration.
+    fn owns(&self, row: &Measurement) -> bool {
+        let is_current =
+            |it: &RegisteredSolver| [0, it.solver.fingerprint()].contains(&row.fingerprint);
+        self.name == row.solver && self.solver.as_ref().is_none_or(is_current)
+    }
+
+    /// Whether the solver's choice rests on a check that could not have failed.
+    pub fn is_inconclusive(&self) -> bool {
+        self.best.as_ref().and_then(|best| best.row).is_some_and(Measurement::is_inconclusive)
+    }
+
+    /// Whether a config is known to give the same bits in every run. Different bits in any row
+    /// overrule the solver's author.
+    pub fn is_deterministic(&self, config: Option<&str>) -> bool {
+        let lapses = |row: &Measurement| {
+            self.lapsed.iter().any(|it| it.row.id == row.id && it.cause == Lapse::Program)
+        };
+        let mut rows =
+            self.rows.iter().filter(|row| row.config.as_deref() == config && !lapses(row));
+        if rows.clone().any(|row| row.terms().same_bits == Some(false)) {
+            return false;
+        }
+        match &self.solver {
+            Some(it) if it.solver.declared_deterministic() == Some(true) => true,
+            Some(_) => rows.any(|row| row.terms().same_bits == Some(true)),
+            // Format 1 claimed determinism for solvers that had not declared it.
+            None => {
+                rows.any(|it| it.deterministic && (it.imported || it.terms().reference.is_some()))
+            }
+        }
+    }
+
+    /// Returns the workspace that a row needs. An imported row that gives none borrows that of the
+    /// solver's timed rows. If nothing gives it, the row fits only a request with no limit.
+    pub fn workspace_of(&self, query: &Query<'_>, row: &Measurement) -> Option<u64> {
+        if row.knows_workspace() {
+            return Some(row.workspace);
+        }
+        let timed =
+            self.groups.iter().flat_map(|it| &it.group.timed).filter(|it| it.row.config.is_none());
+        let has_limit = query.settings.values.workspace_bound().is_some_and(|it| it < u64::MAX);
+        let may_assume_none = self.solver.is_some() || !has_limit;
+        timed.map(|it| it.row.workspace).max().or(may_assume_none.then_some(0))
+    }
+
+    /// Orders pinned solvers first, then by rank, then by name. Solvers with no choice or an
+    /// inconclusive one compare equal, so the stable sort keeps their order of registration.
     fn compare(&self, other: &Self) -> Ordering {
         match (&self.best, &other.best) {
             (Some(a), Some(b)) => (a.pin.is_none(), a.pin)
                 .cmp(&(b.pin.is_none(), b.pin))
                 .then_with(|| a.rank.compare(&b.rank))
-                .then_with(|| self.name.cmp(&other.name)),
+                .then_with(|| {
+                    let name = |it: &'_ Self| {
+                        (it.is_inconclusive(), (!it.is_inconclusive()).then(|| it.name.clone()))
+                    };
+                    name(self).cmp(&name(other))
+                }),
             (a, b) => a.is_none().cmp(&b.is_none()),
         }
     }
@@ -192,7 +295,7 @@ impl<'a, 'r> RankedSolver<'a, 'r> {
 
     fn select_best(&mut self, query: &Query<'_>, rules: &Rules<'_>) {
         let mut selector = ChoiceSelector { entry: self, query, rules, refused_a_row: false };
-        let best = selector.pinned().or_else(|| selector.best(None));
+        let best = selector.select();
         let refused_a_row = selector.refused_a_row;
 
         // Each group is summarised by itself. With several groups, a failure or a local time in one
@@ -200,123 +303,34 @@ impl<'a, 'r> RankedSolver<'a, 'r> {
         let may_disqualify = (self.failures())
             .any(|(row, is_local)| is_local || row.failure == Some(FailureKind::Wrong));
         let is_local = best.as_ref().is_some_and(|best| best.is_local);
-        self.may_need_all_rows =
-            refused_a_row || (self.groups.len() > 1 && (may_disqualify || !is_local));
-        self.has_result =
-            best.is_some() || self.failures().any(|(row, _)| row.workspace <= query.workspace);
+        self.may_need_all_rows = refused_a_row
+            || (self.groups.len() > 1 && (may_disqualify || !is_local))
+            || self.may_have_other_terms(query);
+        // A config that is not deterministic has been tried, though it may not answer.
+        let mut timed = self.groups.iter().flat_map(|it| &it.group.timed).map(|it| it.row);
+        let is_nondeterministic = |row: &Measurement| {
+            row.workspace <= query.workspace && !self.is_deterministic(row.config.as_deref())
+        };
+        self.has_result = best.is_some()
+            || (query.deterministic && timed.any(is_nondeterministic))
+            || self.failures().any(|(row, _)| row.workspace <= query.workspace);
         self.best = best;
     }
-}
 
-/// Selects one solver's best choice.
-///
-/// Every choice passes through `admit`, so it is in the solver's current space, fits the workspace
-/// limit, and is neither banned nor disqualified. A pin overrides times, but not those conditions.
-struct ChoiceSelector<'e, 'a, 'r> {
-    entry: &'e RankedSolver<'a, 'r>,
-    query: &'e Query<'e>,
-    rules: &'e Rules<'e>,
-    /// A row was refused for a reason that summaries do not allow for, such as a changed space, so
-    /// the next best row may be missing.
-    refused_a_row: bool,
-}
-
-impl<'r> ChoiceSelector<'_, '_, 'r> {
-    /// Returns the choice of the first pin that can be honoured. A pinned config needs no row.
-    fn pinned(&mut self) -> Option<BestChoice<'r>> {
-        let rules = self.rules;
-        rules.of(RuleKind::Pin, &self.entry.name).find_map(|pin| {
-            let config = pin.config.as_deref();
-            let best = self.best(config).or_else(|| {
-                let choice = self.admit(config, 0, Source::User)?;
-                Some(BestChoice { choice, row: None, rank: Rank::LAST, is_local: false, pin: None })
-            });
-            Some(BestChoice { pin: rules.precedence(pin), ..best? })
-        })
-    }
-
-    /// Returns the better of the best local row and the best inherited row.
-    ///
-    /// An inherited row never wins for a config that has a local result, because the local result
-    /// is the better evidence. If the best inherited config has been tried locally, the best local
-    /// row wins outright: slower inherited configs are not considered. The local row also wins a
-    /// tie.
-    fn best(&mut self, only_config: Option<&str>) -> Option<BestChoice<'r>> {
-        let local = self.best_of(true, only_config, |_| true);
-        let entry = self.entry;
-        let is_untried = |config: &Config| !entry.has_local_result(Some(&stored_text(config)));
-        let Some(local) = local else {
-            return self.best_of(false, only_config, is_untried);
-        };
-        let inherited = self.best_of(false, only_config, |_| true).filter(|inherited| {
-            is_untried(&inherited.choice.config) && inherited.rank.compare(&local.rank).is_lt()
-        });
-        inherited.or(Some(local))
-    }
-
-    /// Returns the best admissible choice among the local groups, or among the inherited ones. Each
-    /// group's rows are already in rank order, so its first admissible row is its best.
-    fn best_of(
-        &mut self,
-        is_local: bool,
-        only_config: Option<&str>,
-        wanted: impl Fn(&Config) -> bool,
-    ) -> Option<BestChoice<'r>> {
-        let groups = self.entry.groups.iter();
-        // MIOpen keeps a time and its config in separate files, so a row with no config borrows
-        // that of the solver's first untimed row.
-        let untimed_config =
-            groups.clone().find_map(|it| it.group.untimed.first()?.config.as_deref());
-        let bests = groups.filter(|it| it.is_local == is_local).filter_map(|it| {
-            let untimed = it.group.untimed.iter().map(|&row| Standing { row, rank: Rank::LAST });
-            it.group.timed.iter().copied().chain(untimed).find_map(|Standing { row, rank }| {
-                let config = row.config.as_deref().or(untimed_config);
-                let is_allowed = row.workspace <= self.query.workspace
-                    && (only_config.is_none() || config == only_config);
-                let choice = is_allowed.then(|| self.admit_row(row, config, it.source))??;
-                let best = BestChoice { choice, row: Some(row), rank, is_local, pin: None };
-                wanted(&best.choice.config).then_some(best)
+    /// Whether a row that a summary left out might not bind, or might show a config to be
+    /// nondeterministic. A summary has an example of each set of terms.
+    fn may_have_other_terms(&self, query: &Query<'_>) -> bool {
+        let is_declared = self.solver.as_ref().and_then(|it| it.solver.declared_deterministic());
+        let varies =
+            |row: &Measurement| is_declared.is_none() || row.terms().same_bits == Some(false);
+        let allows_more_time = query.kernel_time_limit.is_some_and(|it| it > FORMER_TIME_LIMIT);
+        !self.lapsed.is_empty()
+            || self.rows.iter().any(|row| {
+                query.has_other_tolerance(row)
+                    || query.is_other_product(row)
+                    || (query.deterministic && varies(row))
+                    || (allows_more_time && row.failure.is_some() && row.terms.is_none())
             })
-        });
-        bests.min_by(|a, b| a.rank.compare(&b.rank))
-    }
-
-    fn admit_row(
-        &mut self,
-        row: &Measurement,
-        text: Option<&str>,
-        source: Source,
-    ) -> Option<Choice> {
-        // The query has already excluded registered solvers that are not deterministic.
-        let meets_determinism =
-            self.entry.solver.is_some() || row.deterministic || !self.query.deterministic;
-        let choice = self.admit(text, row.workspace, source).filter(|_| meets_determinism);
-        self.refused_a_row |= choice.is_none();
-        Some(Choice { time_ms: row.usable_time(), checked: row.checked, ..choice? })
-    }
-
-    /// Returns the config as a choice, if the request and the current solver allow it.
-    fn admit(&self, text: Option<&str>, workspace: u64, source: Source) -> Option<Choice> {
-        let config = self.entry.config_of(text)?;
-        let workspace = match &self.entry.solver {
-            Some(RegisteredSolver { solver, .. }) => {
-                solver.workspace_for(self.query.problem, &config).ok()?.max(workspace)
-            }
-            None => workspace,
-        };
-        let text = text.map_or_else(|| stored_text(&config), Arc::from);
-        let is_allowed = workspace <= self.query.workspace
-            && !self.rules.bans(&self.entry.name, Some(&text))
-            && !self.entry.is_disqualified(Some(&text));
-        let solver = self.entry.name.clone();
-        is_allowed.then_some(Choice {
-            solver,
-            config,
-            time_ms: None,
-            workspace,
-            checked: false,
-            source,
-        })
     }
 }
 

@@ -1,12 +1,15 @@
 //! Works out what each solver of a request still lacks, which is the policy's input.
 
+use std::collections::HashSet;
+
+use super::binding::Lapse;
 use super::policy::{Policy, StoredFacts, Winner};
 use super::query::Query;
 use super::ranking::{RankedSolver, Ranking};
 use crate::record::{FinishedSearch, Measurement, Record, stored_text};
 use crate::settings::DEFAULT_EVALS;
 use crate::solver::Candidate;
-use crate::{Result, Solver, Space};
+use crate::{Result, Solver, Source, Space};
 
 /// A solver that could be measured.
 pub(crate) struct SolverStatus<'a, 'r> {
@@ -16,6 +19,10 @@ pub(crate) struct SolverStatus<'a, 'r> {
     /// The config to time first: the best known one, or else the default. It is `None` if that
     /// config is disqualified.
     pub starter: Option<Candidate<'a>>,
+    /// The configs whose only results do not bind the request, the former winner first.
+    pub retries: Vec<Candidate<'a>>,
+    /// The solver has a time or a failure that needs no second look.
+    pub has_result: bool,
     /// The find mode would time this solver on a miss.
     pub in_mode: bool,
     /// This handle has not timed the config that the solver would answer with.
@@ -46,6 +53,7 @@ impl<'a, 'r> FindStatus<'a, 'r> {
             .collect();
 
         let is_settled = ranking.winner().is_some() && policy.uses_any_winner();
+        let awaits_a_check = ranking.awaits_a_check();
         let mut solvers = Vec::new();
         // The solvers keep their order of registration, so that a Search does not depend on the
         // current ranking.
@@ -62,9 +70,17 @@ impl<'a, 'r> FindStatus<'a, 'r> {
             let Some(starter) = starter else { continue };
             let starter =
                 Some(starter).filter(|it| !entry.is_disqualified(Some(&stored_text(&it.config))));
+            // After an inconclusive check, a solver is either tried afresh or left alone.
+            let (is_waiting, retries) = (
+                awaits_a_check && entry.is_inconclusive(),
+                retries(query, ranking, entry, solver)?,
+            );
+            let is_left_alone = is_waiting && query.accepts_inconclusive;
+            let has_result = entry.has_result && (!is_waiting || is_left_alone);
             let is_searched = || {
                 let wanted = wanted_search(query, solver, space);
-                !space.is_tunable() || searches.iter().any(|search| search.covers(&wanted))
+                !space.is_tunable()
+                    || (retries.is_empty() && searches.iter().any(|search| search.covers(&wanted)))
             };
             let is_inherited = entry.best.as_ref().is_some_and(|best| !best.is_local);
             solvers.push(SolverStatus {
@@ -73,16 +89,21 @@ impl<'a, 'r> FindStatus<'a, 'r> {
                 space,
                 in_mode: solver.is_dynamic() || !policy.is_dynamic_only(),
                 is_untimed: starter.is_some()
-                    && (is_inherited || !entry.has_result || !was_timed(solver)),
-                is_unsearched: policy.wants_search() && !(entry.has_result && is_searched()),
+                    && !is_left_alone
+                    && (is_inherited || !has_result || !was_timed(solver)),
+                is_unsearched: policy.wants_search()
+                    && !is_left_alone
+                    && !(has_result && is_searched()),
                 starter,
+                retries,
+                has_result,
             });
         }
 
         let in_mode = || solvers.iter().filter(|it| it.in_mode);
         let facts = StoredFacts {
             winner: ranking.entries.first().and_then(winner_of),
-            any_result: in_mode().any(|it| it.entry.has_result),
+            any_result: in_mode().any(|it| it.has_result),
             any_missing: in_mode().any(SolverStatus::is_missing),
             any_untimed: solvers.iter().any(|it| it.is_untimed),
             any_unsearched: solvers.iter().any(|it| it.is_unsearched),
@@ -93,8 +114,43 @@ impl<'a, 'r> FindStatus<'a, 'r> {
 
 impl SolverStatus<'_, '_> {
     pub fn is_missing(&self) -> bool {
-        !self.entry.has_result && self.starter.is_some()
+        !self.has_result && self.starter.is_some()
     }
+}
+
+/// Returns the allowed configs that were measured here on other terms only. The fastest comes first,
+/// then those that had failed, since only they could be faster, and then the rest by their times.
+fn retries<'a>(
+    query: &Query<'a>,
+    ranking: &Ranking<'a, '_>,
+    entry: &RankedSolver<'a, '_>,
+    solver: &'a Solver<'a>,
+) -> Result<Vec<Candidate<'a>>> {
+    let lapsed = entry
+        .lapsed
+        .iter()
+        .filter(|it| it.source != Source::Stale && it.cause != Lapse::Inconclusive);
+    let mut rows: Vec<_> = lapsed.map(|it| it.row).collect();
+    if rows.is_empty() {
+        return Ok(Vec::new());
+    }
+    rows.sort_by_key(|row| (row.usable_time().map(f64::to_bits), row.id));
+    let fastest = rows.iter().position(|row| row.usable_time().is_some()).unwrap_or(0);
+    rows[..=fastest].rotate_right(1);
+
+    let groups = entry.groups.iter().filter(|it| it.source != Source::Stale).map(|it| &it.group);
+    let bound =
+        groups.flat_map(|it| it.timed.iter().map(|it| it.row).chain(it.failed.iter().copied()));
+    let mut seen: HashSet<_> = bound.map(|row| row.config.as_deref()).collect();
+    let mut candidates = Vec::new();
+    for text in rows.iter().map(|row| row.config.as_deref()).filter(|&text| seen.insert(text)) {
+        let is_allowed = !ranking.rules.bans(solver.name(), text) && !entry.is_disqualified(text);
+        if let Some(config) = entry.config_of(text).filter(|_| is_allowed) {
+            let candidate = query.candidate(solver, config)?;
+            candidates.extend((candidate.workspace <= query.workspace).then_some(candidate));
+        }
+    }
+    Ok(candidates)
 }
 
 fn winner_of(entry: &RankedSolver<'_, '_>) -> Option<Winner> {
@@ -103,7 +159,9 @@ fn winner_of(entry: &RankedSolver<'_, '_>) -> Option<Winner> {
     let has_failed = |row: &Measurement| entry.failures().any(|(it, _)| it.config == row.config);
     Some(match best.row {
         _ if !best.is_local => Winner::Inherited,
-        Some(row) if !row.is_confirmed() && !has_failed(row) => Winner::Unconfirmed,
+        Some(row) if !row.is_confirmed() && !has_failed(row) && !row.is_inconclusive() => {
+            Winner::Unconfirmed
+        }
         _ => Winner::MeasuredHere,
     })
 }

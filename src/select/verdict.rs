@@ -7,11 +7,11 @@ use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 
 use super::query::Query;
-use crate::FailureKind;
 use crate::record::{
     Decision, Finalist, FinishedSearch, Measurement, Record, Retraction, RetractionReason, RowId,
     Verdict,
 };
+use crate::{FailureKind, Target};
 
 /// A rival must lead by this many standard errors of the difference to displace a finalist. The
 /// value is high because samples are few and several rivals each get a chance.
@@ -50,7 +50,9 @@ struct FinalistRow<'r> {
 /// Returns the verdict and its retractions. `user` is the user's record from before the task.
 pub(crate) fn conclude(query: &Query<'_>, user: &Record, findings: &Findings<'_>) -> Vec<Decision> {
     let superseded = superseded_rows(query, user, &findings.superseded);
-    let earlier = user.verdicts.iter().filter(|(_, it)| it.target == query.device.target);
+    // A verdict of format 1 names no product.
+    let ours = [query.target.clone(), Target { product: String::new(), ..query.target.clone() }];
+    let earlier = user.verdicts.iter().filter(|(_, it)| ours.contains(&it.target));
     let (replaced, earlier): (Vec<_>, Vec<_>) = earlier.map(|(id, it)| (*id, it)).unzip();
 
     let rows: HashMap<_, _> = user.measurements.iter().map(|row| (row.id, row)).collect();
@@ -82,7 +84,7 @@ pub(crate) fn conclude(query: &Query<'_>, user: &Record, findings: &Findings<'_>
 
     let finalists =
         order.iter().map(|it| Finalist { row: it.row.id, rank_ms: it.rank_ms }).collect();
-    let verdict = Verdict { target: query.device.target.clone(), finalists, searches };
+    let verdict = Verdict { target: query.target.clone(), finalists, searches };
     let retractions = [
         Retraction::of(RetractionReason::Replace, replaced),
         Retraction::of(RetractionReason::Supersede, superseded),
@@ -93,10 +95,10 @@ pub(crate) fn conclude(query: &Query<'_>, user: &Record, findings: &Findings<'_>
 /// Merges the new finalists with the earlier ones that this task has not replaced.
 ///
 /// An earlier finalist is dropped only in favour of a new finalist of the same solver, and only if
-/// the new one has the same config, has another fingerprint, or won a fair contest. The contest was
+/// the new one has the same config, another fingerprint or another reference, or won a fair contest. The contest was
 /// fair if the task ran to its end and the earlier finalist could have competed: it fits the
 /// workspace limit and was not barred. A narrower request therefore never erases the winner of a
-/// wider one.
+/// wider one, and a request with another tolerance erases no finalist at all.
 ///
 /// The result is sorted by `rank_ms` and holds each row once. A row that is both carried over and
 /// new keeps its earlier rank.
@@ -108,11 +110,20 @@ fn merged_order<'r>(
     let stays = |old: &Measurement| {
         let lost_fairly =
             !findings.is_cut && old.workspace <= query.workspace && !(findings.was_barred)(old);
+        let has_other_reference = |new: &Measurement| {
+            old.terms().reference.zip(new.terms().reference).is_some_and(|(old, new)| old != new)
+        };
         findings.finalists.iter().any(|new| new.id == old.id)
+            || (query.has_other_tolerance(old)
+                && !findings
+                    .finalists
+                    .iter()
+                    .any(|new| new.solver == old.solver && has_other_reference(new)))
             || !findings.finalists.iter().any(|new| {
                 new.solver == old.solver
                     && (new.config == old.config
                         || lost_fairly
+                        || has_other_reference(new)
                         || new.fingerprint != old.fingerprint)
             })
     };
@@ -167,11 +178,14 @@ fn noise_ms(rival: &FinalistRow<'_>, defender: &FinalistRow<'_>) -> f64 {
 }
 
 /// Returns the rows that a fresh Search has made obsolete. Wrong outputs stay on record, and so do
-/// rows above the workspace limit, which the Search did not revisit.
+/// the rows that the Search did not revisit: those above the workspace limit, those of another
+/// product, and those under another tolerance.
 fn superseded_rows(query: &Query<'_>, user: &Record, solvers: &[&str]) -> HashSet<RowId> {
     let obsolete = user.measurements.iter().filter(|row| {
         solvers.contains(&&*row.solver)
             && query.is_same_device(&row.target)
+            && !query.is_other_product(row)
+            && !query.has_other_tolerance(row)
             && row.workspace <= query.workspace
             && row.failure != Some(FailureKind::Wrong)
     });
@@ -182,6 +196,8 @@ fn superseded_rows(query: &Query<'_>, user: &Record, solvers: &[&str]) -> HashSe
 pub(crate) fn clean(query: &Query<'_>, user: &Record) -> Option<Decision> {
     let measurements = user.measurements.iter().map(|row| (row.id, &*row.target));
     let verdicts = user.verdicts.iter().map(|(id, verdict)| (*id, &verdict.target));
-    let here = measurements.chain(verdicts).filter(|(_, target)| query.is_same_device(target));
+    let here = measurements.chain(verdicts).filter(|(_, target)| {
+        query.is_same_device(target) && !query.target.has_other_product(target)
+    });
     Retraction::of(RetractionReason::Clean, here.map(|(id, _)| id))
 }

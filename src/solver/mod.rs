@@ -28,9 +28,10 @@ pub use measurer::Measurer;
 pub(crate) use output::Content;
 pub use output::Output;
 pub use set::Solvers;
+pub(crate) use set::Witnesses;
 pub(crate) use vendor_gemm::{VendorActivation, VendorGemm, VendorMatrix};
 
-use crate::hash::stable_hash;
+use crate::hash::{stable_hash, unique_in_process};
 use crate::{Config, Device, Failure, Problem, Result, Space};
 
 pub(crate) type HostFn<'a> =
@@ -64,6 +65,10 @@ pub struct Solver<'a> {
     fingerprint: u64,
     /// The identity of a space that is the same for every problem.
     fixed_space: u64,
+    /// See [`Solvers::callbacks`].
+    callbacks: u64,
+    /// The fingerprint is known to cover the source of the solver's kernels.
+    pub(crate) is_fully_versioned: bool,
     dynamic: bool,
     deterministic: Option<bool>,
     version_text: Option<Arc<str>>,
@@ -126,8 +131,12 @@ impl<'a> Solver<'a> {
         program: impl Fn(&Problem, &Config, &Device) -> Result<GpuProgram> + Send + Sync + 'a,
     ) -> Self {
         let program: Arc<GpuFn<'a>> = Arc::new(program);
-        Self { bare_programs: Some(program.clone()), ..Self::with_body(name, Body::Gpu(program)) }
-            .kernel_options(KernelOptions::default())
+        Self {
+            bare_programs: Some(program.clone()),
+            callbacks: unique_in_process(),
+            ..Self::with_body(name, Body::Gpu(program))
+        }
+        .kernel_options(KernelOptions::default())
     }
 
     fn with_body(name: &str, body: Body<'a>) -> Self {
@@ -135,6 +144,8 @@ impl<'a> Solver<'a> {
             name: name.into(),
             fingerprint: 1,
             fixed_space: 0,
+            callbacks: 0,
+            is_fully_versioned: false,
             dynamic: true,
             deterministic: None,
             version_text: None,
@@ -178,7 +189,18 @@ impl<'a> Solver<'a> {
     #[must_use]
     pub(crate) fn revision(self, revision: u64) -> Self {
         // A built-in solver is deterministic unless it says otherwise.
-        Self { fingerprint: revision, deterministic: self.deterministic.or(Some(true)), ..self }
+        Self {
+            fingerprint: revision,
+            is_fully_versioned: true,
+            deterministic: self.deterministic.or(Some(true)),
+            ..self
+        }
+    }
+
+    /// Says that the fingerprint covers the kernels' source, so that look-ups need not hash it.
+    #[cfg(feature = "formats")]
+    pub(crate) fn fully_versioned(self) -> Self {
+        Self { is_fully_versioned: true, ..self }
     }
 
     /// Replaces the options of a GPU solver's kernels. Other solvers have none.
@@ -215,20 +237,21 @@ impl<'a> Solver<'a> {
     /// Limits the problems that the solver takes.
     #[must_use]
     pub fn applies(self, test: impl Fn(&Problem, &Device) -> bool + Send + Sync + 'a) -> Self {
-        Self { applies: Some(Arc::new(test)), ..self }
+        Self { applies: Some(Arc::new(test)), callbacks: unique_in_process(), ..self }
     }
 
     /// Gives the solver the same configs for every problem.
     #[must_use]
     pub fn space(self, space: Space) -> Self {
-        let fixed_space = space.identity();
-        Self { fixed_space, ..self.space_with(move |_, _| space.clone()) }
+        let fixed_space = space.identity() ^ space.identity_of_rules();
+        let callbacks = self.callbacks ^ space.callbacks;
+        Self { fixed_space, callbacks, ..self.space_with(move |_, _| space.clone()) }
     }
 
     /// Gives the solver configs that depend on the problem or the device.
     #[must_use]
     pub fn space_with(self, space: impl Fn(&Problem, &Device) -> Space + Send + Sync + 'a) -> Self {
-        Self { space: Some(Arc::new(space)), ..self }
+        Self { space: Some(Arc::new(space)), callbacks: unique_in_process(), ..self }
     }
 
     /// Says how many bytes of scratch memory a config needs.
@@ -237,7 +260,7 @@ impl<'a> Solver<'a> {
         self,
         bytes: impl Fn(&Problem, &Config) -> Result<u64> + Send + Sync + 'a,
     ) -> Self {
-        Self { workspace: Some(Arc::new(bytes)), ..self }
+        Self { workspace: Some(Arc::new(bytes)), callbacks: unique_in_process(), ..self }
     }
 
     /// The solver's name.

@@ -6,19 +6,30 @@ use std::sync::Arc;
 
 use super::{Body, Harness, KernelOptions, Output, Solver};
 use crate::error::{Result, require};
-use crate::hash::stable_hash;
+use crate::hash::{stable_hash, unique_in_process};
 use crate::{Device, Problem};
 
 type HarnessFn<'a> = dyn Fn(&Problem, &Device) -> Result<Harness> + Send + Sync + 'a;
 
+/// Which configs stand for a missing reference.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Witnesses {
+    /// The first solver's default config.
+    Default,
+    All,
+}
+
 /// The solvers that compete for a problem. Build a set once and keep it: building allocates.
 ///
-/// Sets whose solvers have the same names and [versions](Solver::version) share their results.
+/// Sets whose solvers have the same names and [versions](Solver::version) share their results. A
+/// set with closures for applicability, spaces, workspaces or kernels shares its cached answers only
+/// with its clones, so building one for each call costs a read of the store.
 #[derive(Clone, Default)]
 pub struct Solvers<'a> {
     solvers: Vec<Solver<'a>>,
     harnesses: Vec<(String, Arc<HarnessFn<'a>>)>,
     identity: u64,
+    callbacks: u64,
 }
 
 impl<'a> Solvers<'a> {
@@ -37,6 +48,7 @@ impl<'a> Solvers<'a> {
             &solver.fixed_space.to_le_bytes(),
             &[solver.is_dynamic().into(), solver.deterministic.map_or(2, u8::from)],
         ]) as u64;
+        self.callbacks = self.callbacks.rotate_left(7) ^ solver.callbacks;
         self.solvers.push(solver);
         self
     }
@@ -59,6 +71,7 @@ impl<'a> Solvers<'a> {
         primitive: &str,
         harness: impl Fn(&Problem, &Device) -> Result<Harness> + Send + Sync + 'a,
     ) -> Self {
+        self.callbacks ^= unique_in_process();
         self.harnesses.push((primitive.to_owned(), Arc::new(harness)));
         self
     }
@@ -66,6 +79,7 @@ impl<'a> Solvers<'a> {
     /// Adds the solvers and harnesses of another set.
     #[must_use]
     pub fn with_all(mut self, other: Self) -> Self {
+        self.callbacks = self.callbacks.rotate_left(1) ^ other.callbacks;
         self.harnesses.extend(other.harnesses);
         other.solvers.into_iter().fold(self, Self::with)
     }
@@ -81,7 +95,10 @@ impl<'a> Solvers<'a> {
                 solver.kernel_options(options)
             }
         });
-        solvers.fold(Self { harnesses: self.harnesses, ..Self::new() }, Self::with)
+        solvers.fold(
+            Self { harnesses: self.harnesses, callbacks: self.callbacks, ..Self::new() },
+            Self::with,
+        )
     }
 
     /// The solvers, in the order they were added.
@@ -97,6 +114,12 @@ impl<'a> Solvers<'a> {
     /// A hash that is equal for sets with the same solvers, so that they share cached answers.
     pub(crate) fn identity(&self) -> u64 {
         self.identity
+    }
+
+    /// Stands for the closures that decide what may answer, which cannot be compared. It is equal
+    /// for a set and its clones, and zero for a set that has no such closures.
+    pub(crate) fn callbacks(&self) -> u64 {
+        self.callbacks
     }
 
     /// The buffers that the solvers of a problem work on, and how they are checked.
@@ -115,6 +138,7 @@ impl<'a> Solvers<'a> {
         solver: &Solver<'_>,
         problem: &Problem,
         device: &Device,
+        witnesses: Witnesses,
     ) -> u64 {
         let has_harness = self.harnesses.iter().any(|it| it.0 == problem.primitive());
         let reference = match &solver.body {
@@ -128,11 +152,13 @@ impl<'a> Solvers<'a> {
         };
         reference.unwrap_or_else(|| {
             let is_alike = |it: &&Solver<'_>| discriminant(&it.body) == discriminant(&solver.body);
-            let witnesses = self.iter().filter(is_alike);
-            let parts = witnesses.filter(|it| it.is_applicable(problem, device)).map(|it| {
+            let alike = self.iter().filter(is_alike).filter(|it| it.is_applicable(problem, device));
+            let are_all = witnesses == Witnesses::All;
+            let parts = alike.take(if are_all { usize::MAX } else { 1 }).map(|it| {
                 let space = it.space_for(problem, device);
                 let default = space.default_config().map(|it| it.to_string()).unwrap_or_default();
-                format!("{} {} {} {default}", it.name(), it.fingerprint, space.identity())
+                let others = if are_all { space.identity() } else { 0 };
+                format!("{} {} {others} {default}", it.name(), it.fingerprint)
             });
             stable_hash(parts) as u64
         })

@@ -48,6 +48,8 @@ pub struct Space {
     /// Further names that the restrictions may use.
     constants: Vec<(Arc<str>, Value)>,
     preferred: Config,
+    /// Stands for the restrictions that are closures. It is equal only for a space and its clones.
+    pub(crate) callbacks: u64,
     /// If the space was made from a table, its rows in sorted order.
     rows: Option<Arc<[Point]>>,
     /// The restrictions once parsed, or why the space is ill-formed.
@@ -114,7 +116,8 @@ impl Space {
         self,
         allowed: impl Fn(&Config) -> Result<bool> + Send + Sync + 'static,
     ) -> Self {
-        self.with_restriction(Restriction::Closure(Arc::new(allowed)))
+        let callbacks = crate::hash::unique_in_process();
+        Self { callbacks, ..self }.with_restriction(Restriction::Closure(Arc::new(allowed)))
     }
 
     fn with_restriction(mut self, restriction: Restriction) -> Self {
@@ -175,6 +178,17 @@ impl Space {
         let rows = self.rows.iter().flat_map(|rows| rows.iter());
         let params = params.chain(rows.map(|row| itertools::join(row, ",")));
         crate::hash::stable_hash(params) as u64
+    }
+
+    /// A hash of the written restrictions, their constants and the default.
+    pub(crate) fn identity_of_rules(&self) -> u64 {
+        let written = self.restrictions.iter().filter_map(|it| match it {
+            Restriction::Written(text) => Some(text.to_string()),
+            Restriction::Closure(_) => None,
+        });
+        let constants = self.constants.iter().map(|(name, it)| format!("{name}={}", it.encode()));
+        crate::hash::stable_hash(written.chain(constants).chain([self.preferred.to_string()]))
+            as u64
     }
 
     pub(crate) fn config_at(&self, point: &[u32]) -> Config {

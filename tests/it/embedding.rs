@@ -40,7 +40,7 @@ pub fn problem() -> Problem {
 }
 
 fn fixed(name: &str, ms: f64) -> Solver<'static> {
-    Solver::timed(name, move |_, _| Ok(ms))
+    Solver::timed(name, move |_, _| Ok(ms)).deterministic(true)
 }
 
 /// Each filter takes out one more of the fastest.

@@ -35,6 +35,8 @@ fn survives_every_fault(command: impl Fn(&[&str]) -> Command, timeout: &str) {
         assert!(lines.next().is_some_and(|it| it.contains(detail)), "{label}\n{}", first.stderr);
         assert_eq!(lines.next(), None);
     }
+    let spec_again = command(&["tune", &spec, "--json", "--timeout", "2500ms"]).output().unwrap();
+    assert_eq!(Ended::from(spec_again).expect(0).lines()[0]["measured"], 1, "the hang is retried");
     for more in [&[][..], &["--evals", "500"]] {
         let again = &tune(more).lines()[0];
         assert_eq!((&again["config"], &again["measured"]), (&answer["config"], &0.into()));

@@ -42,6 +42,9 @@ pub(super) fn passed_over(
     rows.sort_by(|a, b| time(a).total_cmp(&time(b)).then(a.id.cmp(&b.id)));
 
     let mut seen = HashSet::new();
+    // A failure that no longer binds may be hiding a faster config.
+    let lapsed = ranking.entries.iter().flat_map(|entry| &entry.lapsed).map(|it| it.row);
+    rows.extend(lapsed.filter(|row| row.failure.is_some() && !is_winner(row)));
     let judged = rows.into_iter().filter_map(|row| {
         let obstacle = of_row(query, ranking, row)
             .or_else(|| (!is_winner(row)).then(|| outranked(ranking, row)))?;
@@ -87,7 +90,9 @@ pub(super) fn of_entry(
         let timed = it.group.timed.iter().map(|standing| standing.row);
         timed.chain(it.group.untimed.iter().copied()).chain([it.group.shared])
     });
-    let refused = rows.find_map(|row| of_row(query, ranking, row));
+    let mut lapsed = entry.lapsed.iter().map(|it| it.row);
+    let refused = |row| of_row(query, ranking, row);
+    let refused = rows.find_map(refused).or_else(|| lapsed.find_map(refused));
     (refused.or_else(|| failure(entry.failures().next()?.0)))
         .unwrap_or_else(|| obstacle("unmeasured", "has not been measured"))
 }
@@ -95,7 +100,10 @@ pub(super) fn of_entry(
 /// The first filter that refuses a row.
 fn of_row(query: &Query<'_>, ranking: &Ranking<'_, '_>, row: &Measurement) -> Option<Obstacle> {
     let solver = query.solvers.get(&row.solver);
-    if let Some(obstacle) = of_solver(query, ranking, &row.solver).or_else(|| failure(row)) {
+    let lapse = || Some(obstacle("terms", ranking.lapse_of(row)?.to_string()));
+    if let Some(obstacle) =
+        of_solver(query, ranking, &row.solver).or_else(lapse).or_else(|| failure(row))
+    {
         return Some(obstacle);
     }
     let entry = ranking.entries.iter().find(|entry| entry.name == row.solver);
@@ -111,14 +119,17 @@ fn of_row(query: &Query<'_>, ranking: &Ranking<'_, '_>, row: &Measurement) -> Op
     let Some(config) = entry.config_of(row.config.as_deref()) else {
         return Some(obstacle("config", "has a config that the solver does not offer"));
     };
+    let Some(recorded) = entry.workspace_of(query, row) else {
+        return Some(obstacle("workspace", "needs an unknown workspace, and there is a limit"));
+    };
     let need = solver.and_then(|solver| solver.workspace_for(query.problem, &config).ok());
-    let need = need.unwrap_or(0).max(row.workspace);
+    let need = need.unwrap_or(0).max(recorded);
     if need > query.workspace {
         let message =
             format!("needs {need} bytes of workspace, and the limit is {}", query.workspace);
         return Some(obstacle("workspace", message));
     }
-    if solver.is_none() && query.deterministic && !row.deterministic {
+    if query.deterministic && !entry.is_deterministic(row.config.as_deref()) {
         return Some(not_deterministic());
     }
     let text = row.config.clone().unwrap_or_else(|| stored_text(&config));

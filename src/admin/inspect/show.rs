@@ -20,8 +20,16 @@ pub struct ShownRow {
     pub device: String,
     /// The driver and the compiler, or an empty string if they are unknown.
     pub toolchain: String,
+    /// The product's name, or an empty string if it is unknown.
+    pub product: String,
+    /// The options that the time was taken with, as text.
+    pub timing: String,
     /// The solver's name.
     pub solver: String,
+    /// The solver's [version](crate::Solver::version_text).
+    pub version: Option<String>,
+    /// `NAME=VALUE` for each kernel option that was not at its default.
+    pub kernel_options: Option<String>,
     /// The config's text. An imported row may have none.
     pub config: Option<String>,
     /// The time, unless the candidate failed or was imported without one.
@@ -48,6 +56,20 @@ pub struct ShownRow {
     pub rotating: u64,
     /// Whether the output was compared with a reference.
     pub checked: bool,
+    /// Whether the comparison could not have failed.
+    pub inconclusive: bool,
+    /// The written buffers that were not compared element by element.
+    pub uncompared: Vec<String>,
+    /// A hash of the reference, in hexadecimal. It is zero for finddb's own.
+    pub reference: Option<String>,
+    /// The absolute and the relative tolerance, if the request set them.
+    pub tolerance: Option<(f64, f64)>,
+    /// The largest absolute and the largest relative error that the check saw.
+    pub errors: Option<(f64, f64)>,
+    /// Whether repeated runs gave the same bits, if that was tried.
+    pub same_bits: Option<bool>,
+    /// How long one run could take, in seconds.
+    pub time_limit_s: Option<f64>,
     /// The [name](crate::FailureKind::name) of the way that it failed.
     pub failure: Option<&'static str>,
     /// Why it failed, or what else an imported row said.
@@ -58,7 +80,8 @@ pub struct ShownRow {
     pub imported: bool,
     /// When it was made, in seconds since 1970.
     pub date: Option<i64>,
-    /// Which of `winner`, `pinned`, `banned` and `outdated` hold for it.
+    /// Which of `winner`, `pinned`, `banned`, `outdated`, `inconclusive` and `own-tolerance` hold
+    /// for it. The last means that its verdict rests on a tolerance that a request set.
     pub status: Vec<&'static str>,
     /// The kind of failure and the start of its cause, short enough for a table.
     #[serde(skip)]
@@ -98,7 +121,7 @@ fn candidates<'r>(archive: &Archive, records: &'r [Record], all: bool) -> Vec<Sh
     let outdated = archive.outdated(records);
     let mut shown = Vec::new();
     for (layer, record) in records.iter().enumerate() {
-        let representatives = representatives(record);
+        let representatives = representatives(record, &winners);
         for row in record.measurements.iter().filter(|row| all || representatives.contains(&row.id))
         {
             let is_ruled = |kind| {
@@ -110,6 +133,8 @@ fn candidates<'r>(archive: &Archive, records: &'r [Record], all: bool) -> Vec<Sh
                 (is_ruled(RuleKind::Pin), "pinned"),
                 (is_ruled(RuleKind::Ban), "banned"),
                 (outdated.contains(&row.id), "outdated"),
+                (row.is_inconclusive(), "inconclusive"),
+                (row.has_verdict() && row.terms().tolerance.is_some(), "own-tolerance"),
             ];
             let marks = marks.into_iter().filter_map(|(on, mark)| on.then_some(mark)).collect();
             shown.push(Shown { row, marks, store: if layer == 0 { "user" } else { "system" } });
@@ -125,14 +150,15 @@ fn candidates<'r>(archive: &Archive, records: &'r [Record], all: bool) -> Vec<Sh
 }
 
 /// Chooses every failure, and for each other candidate the row that ranks it, or else its first.
-fn representatives(record: &Record) -> HashSet<RowId> {
+fn representatives(record: &Record, winners: &[RowId]) -> HashSet<RowId> {
     let groups = record.groups();
     let ranked = groups.iter().flat_map(|group| {
         let timed = group.timed.iter().map(|standing| &standing.row);
         timed.chain(&group.untimed).chain(&group.failed).copied()
     });
     let mut candidates = HashSet::new();
-    let representatives = ranked.chain(&record.measurements).filter(|it| {
+    let winners = record.measurements.iter().filter(|row| winners.contains(&row.id));
+    let representatives = winners.chain(ranked).chain(&record.measurements).filter(|it| {
         let candidate = (&it.target, &it.solver, it.fingerprint, it.imported, &it.config);
         candidates.insert(candidate) || it.failure.is_some()
     });
@@ -142,13 +168,18 @@ fn representatives(record: &Record) -> HashSet<RowId> {
 impl Shown<'_> {
     fn describe(self, key: &str) -> ShownRow {
         let row = self.row;
-        let used = row.terms().resources;
+        let terms = row.terms().clone();
+        let used = terms.resources;
         let timing = TimingOptions::of(&row.target);
         ShownRow {
             problem: key.to_owned(),
             device: row.target.device_name(),
             toolchain: row.target.toolchain.clone(),
+            product: row.target.product.clone(),
+            timing: row.target.timing.clone(),
             solver: row.solver.to_string(),
+            version: terms.version,
+            kernel_options: terms.kernel_options,
             config: row.config.as_deref().map(Into::into),
             time_ms: row.time_ms,
             spread_ms: row.spread_ms(),
@@ -162,6 +193,13 @@ impl Shown<'_> {
             icache_flush: timing.icache_flush,
             rotating: timing.rotating,
             checked: row.checked,
+            inconclusive: row.is_inconclusive(),
+            uncompared: terms.uncompared.unwrap_or_default(),
+            reference: terms.reference.map(|hash| format!("{hash:#x}")),
+            tolerance: terms.tolerance,
+            errors: terms.errors,
+            same_bits: terms.same_bits,
+            time_limit_s: terms.time_limit,
             failure: row.failure.map(|kind| kind.name()),
             note: row.note.as_deref().map(Into::into),
             store: self.store,

@@ -164,9 +164,11 @@ fn row_cells(row: &ShownRow) -> Vec<String> {
             (0, 0) => count.to_string(),
             (agprs, sgprs) => format!("{count}v {agprs}a {sgprs}s"),
         });
+    let mut target = Target::new(&row.device, 0, &row.toolchain);
+    (target.product, target.timing) = (row.product.clone(), row.timing.clone());
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
     vec![
-        Target::new(&row.device, 0, &row.toolchain).to_string(),
+        target.to_string(),
         row.solver.clone(),
         figure(row.time_ms),
         figure(row.spread_ms),
@@ -175,7 +177,7 @@ fn row_cells(row: &ShownRow) -> Vec<String> {
         or_dash(registers),
         or_dash(row.shared_memory.map(|it| bytes(it.into()))),
         or_dash(row.spill_bytes.map(|it| bytes(it.into()))),
-        if row.checked { "yes" } else { "no" }.to_owned(),
+        output::checked(row.checked, &row.uncompared),
         format!("{}{}", row.store, if row.imported { ", imported" } else { "" }),
         or_dash(age.map(|it| format!("{:#}", HumanDuration(it)))),
         join(row.status.iter().copied().chain(row.failure_line.as_deref()), ", "),

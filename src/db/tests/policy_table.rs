@@ -114,7 +114,7 @@ fn open(state: &str, user: &Path, system: Option<&Path>) -> (FindDb, Arc<Mutex<N
     let builder = FindDb::builder().ignore_environment().store(user);
     let layers = system.into_iter().fold(builder, |it, path| it.system_store(path)).open_stores();
     let device = Opened::Cpu(CpuRunner::with_toolchain(if state == "stale" { "2" } else { "1" }));
-    (FindDb::new(layers.unwrap(), device, solvers, Settings::new()), ran)
+    (FindDb::new(layers.unwrap(), device, &crate::DeviceChoice::Cpu, solvers, Settings::new()), ran)
 }
 
 fn stored(db: &FindDb) -> Vec<Measurement> {

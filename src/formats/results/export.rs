@@ -98,8 +98,27 @@ fn select<'r>(
     rows.dedup_by_key(|row| row.id);
     // A format that cannot hold a failure must not hold the times of the failed candidate.
     let holds_failures = is_own || writer.holds() == Holds::Trials;
-    let failures: Vec<_> =
-        rows.iter().copied().filter(|row| !holds_failures && row.disqualifies()).collect();
+    // A failure does not count if the candidate has passed on other terms, such as the default
+    // tolerance or a mended reference.
+    let is_outvoted = |failure: &Measurement| {
+        let terms = |it: &Measurement| {
+            (it.terms().reference, it.terms().witnesses, it.terms().program, it.terms().tolerance)
+        };
+        rows.iter().any(|row| {
+            let is_later = row.terms().tolerance.is_none()
+                && (failure.terms().tolerance.is_some() || row.date >= failure.date);
+            failure.terms().reference.is_some()
+                && row.checked
+                && is_same_candidate(failure, row)
+                && terms(row) != terms(failure)
+                && is_later
+        })
+    };
+    let failures: Vec<_> = rows
+        .iter()
+        .copied()
+        .filter(|row| !holds_failures && row.disqualifies() && !is_outvoted(row))
+        .collect();
     rows.retain(|row| {
         let is_banned = is_under(RuleKind::Ban, row);
         let refusal = writer.refusal(key, row).or(match () {

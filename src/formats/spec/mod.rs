@@ -137,6 +137,7 @@ impl KernelSpec {
             a.recipe.program(&a.scope(problem, config, Some(device))?)
         })
         .version(version.to_le_bytes())
+        .fully_versioned()
         .dynamic(!recipe.steps.iter().any(|step| step.is_specialised(domain)))
         .deterministic(recipe.deterministic)
         .applies(move |problem, _| b.domain.fields_of(problem).is_some())

@@ -131,6 +131,7 @@ impl GpuRunner {
         log::debug!("loaded {}", compiler.name());
         let mut device = gpu.device.clone();
         device.target.toolchain += &format!(", {}", compiler.name());
+        device.target.product = device.name.trim().to_owned();
         let timing = options.timing;
         timing.mark(&mut device.target);
 

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::*;
 use crate::record::samples::{CONFIGS, SOLVERS, Writer};
 use crate::store::{ALL_PROBLEMS, Batches, Depth, Store};
-use crate::{Backend, Device, Problem, Settings, Solvers};
+use crate::{Backend, Device, Problem, Settings, Solvers, Target, Tolerance};
 
 const KEY: &str = "p:n=1";
 
@@ -35,10 +35,11 @@ fn solvers(random: &mut Rng) -> Solvers<'static> {
     for name in SOLVERS {
         let configs = if random.u32(..5) == 0 { CONFIGS / 2 } else { CONFIGS };
         let step = if random.u32(..5) == 0 { 150 } else { 100 };
-        let solver = Solver::new(name, |_, _| ())
+        let solver = Solver::timed(name, |_, _| Ok(1.0))
             .space(Space::new().param("n", 0..configs))
-            .workspace(move |_, config| Ok(config.int::<u64>("n")? % 4 * step))
-            .deterministic(random.bool());
+            .workspace(move |_, config| Ok(config.int::<u64>("n")? % 4 * step));
+        let solver =
+            if random.u32(..3) == 0 { solver } else { solver.deterministic(random.bool()) };
         solvers = if random.u32(..4) == 0 { solvers } else { solvers.with(solver) };
     }
     solvers
@@ -47,6 +48,8 @@ fn solvers(random: &mut Rng) -> Solvers<'static> {
 fn settings(random: &mut Rng) -> Settings {
     let only = SOLVERS.into_iter().filter(|_| random.u32(..4) == 0);
     let settings = Settings::new().only_solvers(only).deterministic(random.u32(..5) == 0);
+    let tolerance = Tolerance::new(f64::from(random.u8(..3)), 0.0);
+    let settings = if random.u32(..6) == 0 { settings.tolerance(tolerance) } else { settings };
     settings.workspace_limit(random.u64(..5) * 100)
 }
 
@@ -54,7 +57,7 @@ fn settings(random: &mut Rng) -> Settings {
 fn outcome(ranking: &Ranking<'_, '_>) -> impl PartialEq + std::fmt::Debug + use<> {
     let entries = ranking.entries.iter().map(|entry| {
         let best = entry.best.as_ref().map(|it| (it.choice.clone(), it.is_local, it.pin));
-        (entry.name.clone(), entry.has_result, best)
+        (entry.name.clone(), entry.has_result, entry.lapsed.len(), best)
     });
     (ranking.answer(), entries.collect::<Vec<_>>())
 }
@@ -74,7 +77,8 @@ fn the_winner_from_a_summary_is_the_winner_from_all_rows() {
             .map(|depth| Vec::from_iter(stores.iter().map(|it| it.record(KEY, depth).unwrap())));
         for _ in 0..40 {
             let backend = if random.bool() { Backend::Hip } else { Backend::Recorded };
-            let device = Device::new(backend, Writer::home());
+            let product = ["", "MI210"][random.usize(..2)].to_owned();
+            let device = Device::new(backend, Target { product, ..Writer::home() });
             let (solvers, settings) = (solvers(&mut random), settings(&mut random));
             let query = Query::new(&problem, &device, &solvers, &settings);
             let quick = Ranking::new(&query, &summaries);
@@ -87,5 +91,5 @@ fn the_winner_from_a_summary_is_the_winner_from_all_rows() {
                 usize::from(summaries.iter().any(|it| it.abridged) && quick.winner().is_some());
         }
     }
-    assert!(settled > 1000 && doubted > 1000, "{settled} settled, {doubted} doubted");
+    assert!(settled > 500 && doubted > 1000, "{settled} settled, {doubted} doubted");
 }

@@ -17,7 +17,7 @@ fn id(seq: u64) -> RowId {
     RowId { run: u64::MAX - 7, seq }
 }
 
-fn every_term() -> Terms {
+fn some_terms() -> Terms {
     Terms {
         reference: Some(u64::MAX - 2),
         tolerance: Some((1e-3, 1e-4)),
@@ -32,6 +32,7 @@ fn every_term() -> Terms {
         kernel_options: Some("maxVGPRs=128".into()),
         extras: Some("{}".into()),
         unknown: vec![(127, vec![1, 2])],
+        ..Terms::default()
     }
 }
 
@@ -53,7 +54,7 @@ fn content(format: usize) -> [(&'static str, Rows); 2] {
         checked: seq == 1,
         deterministic: seq == 2,
         date: Some(1_800_000_000),
-        terms: every_term().stored().filter(|_| format > 1 && seq == 2),
+        terms: some_terms().stored().filter(|_| format > 1 && seq == 2),
         ..Measurement::default()
     };
     use FailureKind::{Compile, Crash, Launch, Limit, Memory, Timeout, Wrong};
@@ -152,7 +153,8 @@ fn assert_whole(store: &Store, format: usize) {
     for (key, rows) in content(format) {
         let mut both = [store.rows(key).unwrap(), rows];
         both.iter_mut().for_each(|rows| rows.measurements.sort_by_key(|row| row.id));
-        assert_eq!(both[0], both[1]);
+        let [ours, theirs] = both.map(|rows| (rows.decisions.clone(), rows.into_record()));
+        assert_eq!(ours, theirs);
     }
     assert!(store.record(KEY, Depth::Summary).unwrap().abridged, "the summary was not read");
 }
@@ -228,7 +230,7 @@ fn what_format_1_packed_into_notes_and_toolchains_gets_fields() {
     rusqlite::Connection::open(&path).unwrap().execute_batch(packing).unwrap();
     let rows = Store::system(&path).unwrap().rows(KEY).unwrap().measurements;
     let [imported, timed] = [0, 1].map(|seq| rows.iter().find(|it| it.id.seq == seq).unwrap());
-    let Terms { resources, kernel_options, extras, .. } = every_term();
+    let Terms { resources, kernel_options, extras, .. } = some_terms();
     assert_eq!(imported.terms(), &Terms { extras, ..Terms::default() });
     assert_eq!(timed.terms(), &Terms { resources, kernel_options, ..Terms::default() });
     assert_eq!([&imported.note, &timed.note], [&None; 2]);

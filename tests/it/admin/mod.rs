@@ -41,13 +41,14 @@ fn solvers() -> Solvers<'static> {
         _ => Ok(1.0),
     });
     let tiled = tiled
+        .deterministic(true)
         .space(Space::new().param("TILE", [1, 2, 4, 8]))
         .workspace(|_, config| Ok(config.int::<u64>("TILE")? * 100));
     [tiled, fixed("racy", 3.0).deterministic(false), fixed("plain", 5.0)].into_iter().collect()
 }
 
 fn fixed(name: &str, ms: f64) -> Solver<'static> {
-    Solver::timed(name, move |_, _| Ok(ms))
+    Solver::timed(name, move |_, _| Ok(ms)).deterministic(true)
 }
 
 fn problem(key: &str) -> Problem {

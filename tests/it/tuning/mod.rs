@@ -4,4 +4,5 @@ mod finals;
 mod predict;
 mod replay;
 mod stalls;
+mod terms;
 mod warm_start;

@@ -28,7 +28,7 @@ fn tiled() -> Solver<'static> {
 }
 
 fn builder(solver: Solver<'static>) -> Builder {
-    let plain = Solver::timed("plain", |_, _| Ok(9.0));
+    let plain = Solver::timed("plain", |_, _| Ok(9.0)).deterministic(true);
     let builder = FindDb::builder().ignore_environment().in_memory().device(DeviceChoice::Cpu);
     builder.solvers(Solvers::new().with(plain).with(solver))
 }

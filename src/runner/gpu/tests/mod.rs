@@ -12,6 +12,7 @@ mod own_process;
 mod plans;
 mod references;
 mod registers;
+mod terms;
 mod turns;
 
 use self::host::Host;
