@@ -286,6 +286,9 @@ typedef struct finddb_solver {
   uint32_t is_specialised;
   // Set this if two runs on the same input may give different bits.
   uint32_t is_nondeterministic;
+  // Set this if every run on the same input gives the same bits. Only then can the solver answer
+  // a request for determinism.
+  uint64_t is_deterministic;
 } finddb_solver;
 
 #ifdef __cplusplus
@@ -543,7 +546,8 @@ enum finddb_status finddb_space_add_words(struct finddb_space *space,
                                           const char *const *values,
                                           size_t count);
 
-// Keeps the configs for which a Python expression over the parameters added so far is true.
+// Keeps the configs for which a Python expression is true. It may name the parameters and the
+// problem's fields, so an unknown name is reported by the first request.
 enum finddb_status finddb_space_restrict(struct finddb_space *space, const char *expression);
 
 void finddb_space_destroy(struct finddb_space *space);

@@ -44,8 +44,8 @@ pub use search::strategy::{Exhaustive, Explorer, Hint, ModelBased, Random, Start
 pub use select::answer::{Answer, Source};
 pub use settings::{Enforce, FindMode, Settings};
 pub use solver::{
-    Arg, Buffer, CpuBuffers, GpuProgram, Harness, Includes, Kernel, Launch, Measurer, Output,
-    Reference, Role, Solver, Solvers, Tolerance,
+    Arg, Buffer, Compare, CpuBuffers, GpuProgram, Harness, Includes, Kernel, Launch, Measurer,
+    Output, Reference, Role, Solver, Solvers, Tolerance,
 };
 pub use solver::{KernelOptions, check, kernel_options};
 pub use space::{Config, Space, Value};

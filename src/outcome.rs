@@ -114,6 +114,34 @@ impl Failure {
     }
 }
 
+impl Failure {
+    /// The words with which a message says that temporary files cannot be written.
+    pub(crate) const NO_TEMPORARY_FILES: &str = "cannot write to the temporary directory";
+
+    /// Whether the message shows that the machine or the user's set-up is at fault, and not the
+    /// candidate. Such a failure is never stored.
+    pub(crate) fn is_environmental(&self) -> bool {
+        // These are the words of the C library, and of the GCC, Clang and NVRTC front ends.
+        const SIGNS: [&str; 13] = [
+            Failure::NO_TEMPORARY_FILES,
+            "No space left on device",
+            "Disk quota exceeded",
+            "Read-only file system",
+            "Too many open files",
+            "No such file or directory",
+            "' file not found",
+            "cannot open source file",
+            "could not open source file",
+            "unknown argument",
+            "unrecognized option",
+            "unrecognized command-line option",
+            "ERROR_INVALID_OPTION",
+        ];
+        matches!(self.kind, FailureKind::Compile | FailureKind::Launch | FailureKind::Crash)
+            && SIGNS.iter().any(|sign| self.message.contains(sign))
+    }
+}
+
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.kind.name(), self.message)

@@ -22,6 +22,8 @@ class _Argument(NamedTuple):
     size: str | None  # A number has no size.
     is_read: bool
     is_written: bool
+    is_constant: bool
+    compare: str | None
 
 
 class _Spec(NamedTuple):
@@ -52,9 +54,11 @@ def tune_kernel(
     block: Extents,
     outputs: Iterable[str] = (),
     in_place: Iterable[str] = (),
+    constants: Mapping[str, Any] | None = None,
     shared_memory: int | str = 0,
     restrictions: Iterable[str] = (),
     reference: Callable[..., object] | None = None,
+    compare: Mapping[str, str] | None = None,
     check: bool = True,
     atol: float | None = None,
     rtol: float | None = None,
@@ -76,9 +80,13 @@ def tune_kernel(
             the arguments, and the arrays' sizes: `x_0` is `x.shape[0]`.
         outputs: The arrays that the kernel writes in full without reading them.
         in_place: The arrays that it reads and writes.
+        constants: Arrays that are copied to the `__constant__` variables of their names, like
+            Kernel Tuner's `cmem_args`. They are not passed to the kernel or the reference.
         restrictions: Expressions that a config must make true.
         reference: Takes copies of the arguments in order, and writes what the kernel should.
-            Without one, configs must agree with the default config.
+            Without one, the configs must agree with each other.
+        compare: For written arrays that rightly differ by config: `"sum"` compares the total of
+            what was written, and `"nothing"` marks scratch.
         check: Whether to compare outputs with the reference's.
         atol, rtol: How far they may differ. Otherwise half the digits of their type must agree.
         options, include: Compiler options, and folders of headers.
@@ -88,9 +96,17 @@ def tune_kernel(
     """
     layers = _native.Settings([*SCOPE.get(), layer_of(settings)])
     values = {name: _as_numpy(name, value) for name, value in arguments.items()}
+    in_constant = {name: _as_numpy(name, value) for name, value in (constants or {}).items()}
+    for name in in_constant.keys() & values.keys():
+        raise ValueError(f"`{name}` is among both the arguments and the constants")
+    values |= {name: it if it.ndim else it.reshape(1) for name, it in in_constant.items()}
     arrays = {name: value for name, value in values.items() if value.ndim}
     written = dict.fromkeys(_listed(outputs), "out") | dict.fromkeys(_listed(in_place), "inout")
-    for name in written.keys() - arrays.keys():
+    compare = dict(compare or {})
+    for name, how in compare.items():
+        if name not in written or how not in ("sum", "nothing"):
+            raise ValueError(f'`compare` must map written arrays to "sum" or "nothing": `{name}`')
+    for name in written.keys() - (arrays.keys() - in_constant.keys()):
         raise ValueError(f"`{name}` is to be written, but is not an array among the arguments")
     if check and not written:
         raise ValueError("name the arrays that the kernel writes in `outputs` or `in_place`")
@@ -109,7 +125,10 @@ def tune_kernel(
         problem=[(name, scalar(value)) for name, value in fields.items()],
         parameters=[(name, _scalars(choices)) for name, choices in space.items()],
         restrictions=_listed(restrictions),
-        arguments=[_argument(*item, written) for item in values.items()],
+        arguments=[
+            _argument(name, value, written.get(name), name in in_constant, compare.get(name))
+            for name, value in values.items()
+        ],
         grid=_scalars(grid),
         block=_scalars(block),
         shared_memory=scalar(shared_memory),
@@ -119,13 +138,16 @@ def tune_kernel(
         check=bool(check) and reference is None,
     )
 
-    contents = [None if written.get(n) == "out" else it.tobytes("A") for n, it in arrays.items()]
     expected = None
     if check and reference is not None:
-        copies = {name: it.copy("A") if it.ndim else it[()] for name, it in values.items()}
-        if reference(*copies.values()) is not None:
-            raise TypeError("the reference must write to its arguments, and return nothing")
-        expected = [copies[name].tobytes("A") for name in arrays if name in written]
+        passed = {name: it for name, it in values.items() if name not in in_constant}
+        # What the reference leaves unwritten must add nothing to a total.
+        for name in (name for name in compare if written[name] == "out"):
+            passed[name] = passed[name].copy("A")
+            passed[name].fill(0)
+        passed, expected = _with_answers(reference, passed, written)
+        values |= passed
+    contents = [None if written.get(name) == "out" else values[name].tobytes("A") for name in arrays]
 
     db = db or default_db()
     handle = db._handle(db._device or os.environ.get("FINDDB_DEVICE") or "gpu", installed_script())
@@ -154,10 +176,43 @@ def _fields(name: str, value: Any) -> Iterable[tuple[str, Scalar]]:
     return fields_of(name, value if value.ndim else value.item())
 
 
-def _argument(name: str, value: Any, written: Mapping[str, str]) -> _Argument:
+def _argument(
+    name: str, value: Any, access: str | None, is_constant: bool, compare: str | None
+) -> _Argument:
     # The size names the key's fields, so that all shapes share one fingerprint.
     size = " * ".join(f"{name}_{axis}" for axis in range(value.ndim)) or None
-    return _Argument(name, value.dtype.name, size, written.get(name) != "out", name in written)
+    is_read, is_written = access != "out", access is not None
+    return _Argument(name, value.dtype.name, size, is_read, is_written, is_constant, compare)
+
+
+def _with_answers(
+    reference: Callable[..., object], values: Mapping[str, Any], written: Mapping[str, str]
+) -> tuple[dict[str, Any], list[bytes]]:
+    """Returns arguments on which a check can fail, and the reference's bytes for each output.
+
+    These are the steps that the library takes by itself where it can run the reference.
+    """
+    import numpy
+
+    random, values = numpy.random.default_rng(0), dict(values)
+    real = [name for name, it in values.items() if it.ndim and it.dtype.kind == "f"]
+    inputs = [name for name in real if name not in written]
+    blank = [name for name in inputs if not numpy.nan_to_num(values[name]).any()]
+    in_place = [name for name in real if written.get(name) == "inout"]
+    for replaced in (blank if blank == inputs else [], blank, in_place):
+        for name in replaced:
+            values[name] = numpy.empty_like(values[name])
+            values[name][...] = random.uniform(-1, 1, values[name].shape)
+        copies = {name: it.copy("A") if it.ndim else it[()] for name, it in values.items()}
+        if reference(*copies.values()) is not None:
+            raise TypeError("the reference must write to its arguments, and return nothing")
+        answers = {name: it for name, it in copies.items() if name in written}
+        changed = (
+            it if written[name] == "out" else it[it != values[name]] for name, it in answers.items()
+        )
+        if any(numpy.nan_to_num(it).any() for it in changed):
+            break
+    return values, [it.tobytes("A") for it in answers.values()]
 
 
 def _listed(values: Any) -> list[Any]:

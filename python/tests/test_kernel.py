@@ -67,6 +67,26 @@ def test_a_numpy_reference_judges_the_callers_data_and_can_be_mended(tmp_path):
     assert tune(source=tmp_path / "axpy.hip", reference=all_but_last).config["LOSES"] == 1
 
 
+def test_zeros_among_the_arguments_do_not_hide_a_fault_from_the_reference():
+    def axpy(x, y, a, n):
+        y += a * x
+
+    space = {"BLOCK": [64], "LOSES": [1, 0]}
+    answer = tune(space, arguments={"x": np.zeros(100, "float32")}, reference=axpy)
+    assert (answer.config["LOSES"], answer.checked) == (0, True)
+    assert "wrong" in [row["failure"] for row in finddb.FindDb().rows()]
+
+
+def test_constants_reach_constant_memory():
+    def axpy(x, y, a, n):
+        y += 3 * x
+
+    source = "__constant__ float factor[2];" + AXPY.replace("a * x", "factor[1] * x")
+    constants = {"factor": np.array([0, 3], "float32")}
+    answer = tune(source=source, constants=constants, reference=axpy)
+    assert (answer.config["LOSES"], answer.checked) == (0, True)
+
+
 def test_a_crash_costs_one_config_and_not_the_process():
     source = AXPY.replace("if (at", "if (LOSES) __builtin_trap();\nif (at")
     assert tune(source=source).config["LOSES"] == 0

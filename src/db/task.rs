@@ -5,12 +5,15 @@ use std::time::{Duration, Instant};
 use super::handle::Shared;
 use super::journal::CallJournal;
 use super::search_plan::{FindContext, SearchPlan};
-use crate::Result;
-use crate::record::{FinishedSearch, Measurement};
+use crate::record::{FinishedSearch, Measurement, stored_text};
 use crate::runner::{BenchRouter, Runner};
-use crate::search::{Budget, Ending, Evaluator, SolverSearch, Stop, explore, finals};
+use crate::search::{
+    Budget, Ending, Evaluator, SolverSearch, Stop, WitnessSource, explore, finals,
+};
 use crate::select::policy::Task;
 use crate::select::verdict::{self, Findings};
+use crate::solver::Candidate;
+use crate::{FailureKind, Result};
 
 // TrustVerify's short Search has these limits unless the settings name others.
 const SHORT_PATIENCE: u64 = 6;
@@ -38,7 +41,19 @@ pub(super) fn carry_out(
     let tolerance = query.settings.values.tolerance;
     let router =
         BenchRouter::new(runner, query.problem, query.solvers, &first, needs_device, tolerance)?;
-    let mut evaluator = Evaluator::new(Box::new(router), journal);
+    let may_run = |candidate: &Candidate<'_>| {
+        let (name, config) = (candidate.solver.name(), stored_text(&candidate.config));
+        let entries = context.status.solvers.iter().filter(|it| it.solver.name() == name);
+        let mut failures = entries.flat_map(|it| it.entry.failures()).map(|(row, _)| row);
+        // A config that was found wrong is still heard, so that the same witnesses always vote.
+        !context.ranking.rules.bans(name, Some(&config))
+            && !failures.any(|row| {
+                row.config.as_ref() == Some(&config) && row.failure != Some(FailureKind::Wrong)
+            })
+    };
+    let witnesses =
+        WitnessSource { solvers: query.solvers, device: query.device, may_run: &may_run };
+    let mut evaluator = Evaluator::new(Box::new(router), query.problem, Some(witnesses), journal);
 
     let evals_left = shared.budget_usage.evals_left(&query.settings.values);
     let budget = budget(task, context, evals.min(evals_left), stop);

@@ -1,12 +1,18 @@
 //! Times a host's closures, and compares what they return.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::time::Duration;
 
-use super::{Bench, CandidateId, FirstRun, cpu};
+use super::observed::{Comparison, Observed};
+use super::{Bench, CandidateId, cpu};
+use crate::check::{Difference, Rule, Summary};
+use crate::error::invalid;
 use crate::os::catch_panic;
-use crate::solver::{Body, Candidate, Content};
-use crate::{Failure, FailureKind, Fault, Problem, Tolerance};
+use crate::solver::{Body, Candidate, Content, epsilon};
+use crate::{
+    Check, Compare, Config, Failure, FailureKind, Fault, Measurer, Problem, Solver, Tolerance,
+};
 
 /// Shorter runs are repeated within a sample, since the clock's own cost would show.
 const MIN_SAMPLE: Duration = Duration::from_micros(100);
@@ -15,25 +21,16 @@ const MAX_REPEATS: u32 = 10_000;
 pub(super) struct HostBench<'a> {
     problem: &'a Problem,
     tolerance: Option<Tolerance>,
-    /// The first of these candidates that returns a value provides the reference.
-    reference_candidates: Vec<Candidate<'a>>,
-    reference: Option<Content>,
+    /// A hook compares the outputs, and needs them in full.
+    has_hook: bool,
+    /// What the adopted witness returned.
+    adopted: Option<Content>,
     candidates: HashMap<CandidateId, Candidate<'a>>,
 }
 
 impl<'a> HostBench<'a> {
-    pub fn new(
-        problem: &'a Problem,
-        reference_candidates: Vec<Candidate<'a>>,
-        tolerance: Option<Tolerance>,
-    ) -> Self {
-        Self {
-            problem,
-            tolerance,
-            reference_candidates,
-            reference: None,
-            candidates: HashMap::new(),
-        }
+    pub fn new(problem: &'a Problem, tolerance: Option<Tolerance>, has_hook: bool) -> Self {
+        Self { problem, tolerance, has_hook, adopted: None, candidates: HashMap::new() }
     }
 
     /// Returns the milliseconds per run, and the last run's output.
@@ -53,21 +50,55 @@ impl<'a> HostBench<'a> {
         outcome.map_err(|message| Failure::new(FailureKind::Crash, message))?
     }
 
-    /// Whether `output` could be compared with a reference. A difference is a failure.
-    fn check(&mut self, output: &Content) -> Result<bool, Failure> {
-        if *output == Content::Nothing {
-            return Ok(false);
-        }
-        if self.reference.is_none() {
-            let outputs = self.reference_candidates.iter().filter_map(|it| self.run(it, 1).ok());
-            self.reference = outputs.map(|(_, it)| it).find(|it| *it != Content::Nothing);
-        }
-        let Some(reference) = &self.reference else {
-            return Ok(false);
+    fn compare(&self, output: &Content, adopted: &Content) -> Comparison {
+        let values = [output, adopted].map(Content::numbers);
+        let [got, wanted] = values.each_ref().map(|it| Summary::of(it.iter().copied()));
+        let rule = match adopted {
+            Content::Real(_, data_type) => Rule::new(epsilon(*data_type), self.tolerance, &wanted),
+            _ => Rule::new(0.0, None, &wanted),
         };
-        let difference = output.difference(reference, self.tolerance);
-        difference.map_or(Ok(true), |message| Err(Failure::new(FailureKind::Wrong, message)))
+        let pair = |at: usize| {
+            let [a, b] = values.each_ref().map(|it| it.get(at).copied());
+            // Large whole numbers that differ can be equal once they are rounded.
+            let is_unlike = match (output, adopted) {
+                (Content::Exact(x), Content::Exact(y)) => a == b && x[at] != y[at],
+                (Content::Real(..), Content::Real(..)) => false,
+                _ => true,
+            };
+            if is_unlike { (a.or(b), None) } else { (a, b) }
+        };
+        let [length, wanted_length] = values.each_ref().map(Vec::len);
+        let difference = Difference::of((0..length.max(wanted_length)).map(pair), rule.tolerance());
+        let is_off =
+            |&at: &usize| !pair(at).1.is_some_and(|it| rule.tolerance().accepts(values[0][at], it));
+        let example = match (output, adopted) {
+            _ if length != wanted_length => {
+                Some(format!("it returned {length} values, the reference {wanted_length}"))
+            }
+            (Content::Exact(a), Content::Exact(b)) => {
+                (0..length).find(is_off).map(|at| example(at, a, b))
+            }
+            (Content::Real(a, _), Content::Real(b, _)) => {
+                (0..length).find(is_off).map(|at| example(at, a, b))
+            }
+            _ => Some("it returned another kind of value than the reference".to_owned()),
+        };
+        let (is_informative, values) = (wanted.is_informative(), self.has_hook.then_some(values));
+        Comparison { rule, got, wanted, difference, is_informative, example, values }
     }
+
+    fn measurer(&self, id: CandidateId) -> Result<(&dyn Measurer, &Config), Fault> {
+        match &self.candidates[&id] {
+            Candidate { solver: Solver { body: Body::Measured(it), .. }, config, .. } => {
+                Ok((&**it, config))
+            }
+            _ => Err(invalid!("candidate {id} has no measurer").into()),
+        }
+    }
+}
+
+fn example<T: Display>(at: usize, got: &[T], wanted: &[T]) -> String {
+    format!("value {at} is {}, the reference has {}", got[at], wanted[at])
 }
 
 fn alone<T>(body: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
@@ -91,14 +122,35 @@ impl<'a> Bench<'a> for HostBench<'a> {
         self.candidates.insert(id, candidate);
     }
 
-    fn first_run(&mut self, id: CandidateId) -> Result<FirstRun, Fault> {
-        let candidate = &self.candidates[&id];
-        if let Body::Measured(measurer) = &candidate.solver.body {
-            let checked = alone(|| measurer.inspect(self.problem, &candidate.config))?.checked;
-            return Ok(FirstRun { checked });
-        }
-        let (_, output) = self.run(candidate, 1)?;
-        Ok(FirstRun { checked: self.check(&output)? })
+    fn first_run(&mut self, id: CandidateId) -> Result<Check, Fault> {
+        let (measurer, config) = self.measurer(id)?;
+        alone(|| measurer.inspect(self.problem, config))
+    }
+
+    fn recheck(&mut self, id: CandidateId, runs: usize) -> Result<Option<bool>, Fault> {
+        let (measurer, config) = self.measurer(id)?;
+        alone(|| measurer.recheck(self.problem, config, runs))
+    }
+
+    fn observe(&mut self, id: CandidateId) -> Result<Vec<Observed>, Fault> {
+        let (_, output) = self.run(&self.candidates[&id], 1)?;
+        Ok(Vec::from_iter((output != Content::Nothing).then(|| Observed {
+            name: "the result".into(),
+            bits: output.bits(),
+            compare: Compare::Elements,
+            is_read_back: false,
+            comparison: self.adopted.as_ref().map(|adopted| self.compare(&output, adopted)),
+        })))
+    }
+
+    fn lacks_reference(&mut self, _: CandidateId) -> bool {
+        true
+    }
+
+    fn adopt(&mut self, id: CandidateId) -> Result<bool, Fault> {
+        let (_, output) = self.run(&self.candidates[&id], 1)?;
+        self.adopted = Some(output).filter(|it| *it != Content::Nothing);
+        Ok(self.adopted.is_some())
     }
 
     fn sample(&mut self, id: CandidateId, count: usize) -> Result<Vec<f32>, Fault> {

@@ -3,6 +3,7 @@
 pub(crate) mod cpu;
 pub(crate) mod gpu;
 mod host;
+mod observed;
 mod opened;
 mod plan;
 pub(crate) mod program;
@@ -10,20 +11,14 @@ mod router;
 
 use std::time::Duration;
 
+pub(crate) use observed::{Observed, verdict};
 pub(crate) use opened::Opened;
 pub use plan::Plan;
 pub(crate) use router::BenchRouter;
 
 use crate::record::Resources;
 use crate::solver::Candidate;
-use crate::{Device, Fault, Harness, Problem, Result};
-
-/// What a candidate's first run showed.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct FirstRun {
-    /// Its output was compared with a reference.
-    pub checked: bool,
-}
+use crate::{Check, Device, Fault, Harness, Problem, Result};
 
 /// The caller's id for a candidate on a bench. Each id is submitted only once.
 pub(crate) type CandidateId = usize;
@@ -46,7 +41,7 @@ pub(crate) trait Runner: Send + Sync {
 
 /// One problem's buffers and reference output on a device, and the candidates under test.
 ///
-/// Nothing else of finddb's runs on the device during `first_run` and `sample`.
+/// Nothing else of finddb's runs on the device while a candidate runs.
 pub(crate) trait Bench<'a> {
     /// How many submitted candidates it takes to keep the compilers busy.
     fn lanes(&self) -> usize {
@@ -61,9 +56,35 @@ pub(crate) trait Bench<'a> {
         ids.first().copied()
     }
 
-    /// Runs a candidate on poisoned outputs and checks outputs and guard bands. It also serves
-    /// as the warm-up. Waits for the compiler if need be.
-    fn first_run(&mut self, id: CandidateId) -> Result<FirstRun, Fault>;
+    /// Runs a candidate on poisoned outputs, checks the guard bands and inputs, and reports each
+    /// output. It also serves as the warm-up. Waits for the compiler if need be.
+    fn observe(&mut self, id: CandidateId) -> Result<Vec<Observed>, Fault>;
+
+    /// Runs a candidate once, and judges it by the bench's own reference or by its measurer.
+    fn first_run(&mut self, id: CandidateId) -> Result<Check, Fault> {
+        Ok(verdict(&self.observe(id)?, None)?)
+    }
+
+    /// Passes [`Measurer::recheck`](crate::Measurer::recheck) on to a candidate's measurer.
+    fn recheck(&mut self, _id: CandidateId, _runs: usize) -> Result<Option<bool>, Fault> {
+        Ok(None)
+    }
+
+    /// Whether a candidate's outputs are to be compared with those of an adopted witness.
+    fn lacks_reference(&mut self, _id: CandidateId) -> bool {
+        false
+    }
+
+    /// Runs a candidate, and compares later outputs with its own. Returns whether it has any.
+    fn adopt(&mut self, _id: CandidateId) -> Result<bool, Fault> {
+        Ok(false)
+    }
+
+    /// Applies [`Harness::randomise`] to a candidate's buffers, and forgets an adopted witness.
+    /// Returns whether anything changed.
+    fn randomise(&mut self, _id: CandidateId, _and_outputs: bool) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Times a candidate that passed its first run: `count` samples, in milliseconds a run.
     fn sample(&mut self, id: CandidateId, count: usize) -> Result<Vec<f32>, Fault>;

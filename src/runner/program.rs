@@ -2,13 +2,13 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
@@ -67,7 +67,7 @@ impl ProgramRunner {
         // config.
         run_once(command, timeout, cancel).or_else(|failure| match failure.kind {
             FailureKind::Timeout => Err(failure),
-            _ => run_once(command, timeout, cancel),
+            _ => run_once(command, timeout, cancel).map_err(unless_temporary_files_fail),
         })
     }
 
@@ -83,6 +83,20 @@ impl ProgramRunner {
         let entry =
             given.and_then(|it| Some(it.to_str()?.split(',').nth(ordinal as usize)?.into()));
         Some((names[0], entry.unwrap_or_else(|| ordinal.to_string().into())))
+    }
+}
+
+/// Replaces a failure if temporary files cannot be written, since that is the likelier cause.
+pub(crate) fn unless_temporary_files_fail(failure: Failure) -> Failure {
+    // A compiler that filled the disk has deleted its files since, so one byte would prove little.
+    const PROBE_BYTES: usize = 4 << 20;
+    match tempfile::tempfile().and_then(|mut file| file.write_all(&vec![1; PROBE_BYTES])) {
+        Ok(()) => failure,
+        Err(error) => {
+            let folder = std::env::temp_dir();
+            let message = format!("{} {}: {error}", Failure::NO_TEMPORARY_FILES, folder.display());
+            Failure::new(FailureKind::Launch, message)
+        }
     }
 }
 
@@ -105,7 +119,12 @@ fn run_once(
         (Some(status), printed) => {
             let kind =
                 if status.code().is_some() { FailureKind::Launch } else { FailureKind::Crash };
-            let words = last_line(&printed.stderr).or(last_line(&printed.stdout));
+            // A compiler names a missing header some lines before it gives up.
+            let is_cause = |line: &&str| {
+                line.contains("error") && Failure::new(kind, *line).is_environmental()
+            };
+            let cause = printed.stderr.lines().find(is_cause);
+            let words = cause.or(last_line(&printed.stderr)).or(last_line(&printed.stdout));
             Err(failed(kind, format!("ended with {status}: {}", words.unwrap_or("no output"))))
         }
         (None, _) if cancel.load(Ordering::Relaxed) => {
@@ -124,12 +143,18 @@ fn wait(
     timeout: Duration,
     cancel: &AtomicBool,
 ) -> io::Result<Option<ExitStatus>> {
-    let start = Instant::now();
-    while start.elapsed() < timeout && !cancel.load(Ordering::Relaxed) {
+    let mut waited = Duration::ZERO;
+    loop {
         if let Some(status) = child.try_wait()? {
             return Ok(Some(status));
         }
-        std::thread::sleep((start.elapsed() / 8).clamp(MAX_POLL_INTERVAL / 40, MAX_POLL_INTERVAL));
+        if waited >= timeout || cancel.load(Ordering::Relaxed) {
+            break;
+        }
+        // Only the pauses are counted, so that time spent suspended does not count.
+        let pause = (waited / 8).clamp(MAX_POLL_INTERVAL / 40, MAX_POLL_INTERVAL);
+        std::thread::sleep(pause);
+        waited += pause;
     }
     // The child leads its own process group, whose id is not reused until the child is reaped.
     _ = kill_process_group(Pid::from_child(&child), Signal::KILL);

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::host::HostBench;
-use super::{Bench, CandidateId, FirstRun, Runner};
+use super::{Bench, CandidateId, Observed, Runner};
 use crate::record::Resources;
 use crate::solver::{Body, Candidate};
-use crate::{Fault, Problem, Result, Solver, Solvers, Tolerance};
+use crate::{Check, Fault, Problem, Result, Solver, Solvers, Tolerance};
 
 /// Sends each candidate to the bench that can run it.
 pub(crate) struct BenchRouter<'a> {
@@ -31,21 +31,17 @@ impl<'a> BenchRouter<'a> {
             let mut harness = solvers.harness(problem, runner.device())?;
             harness.tolerance = tolerance.unwrap_or(harness.tolerance);
             harness.tolerance_by_scale &= tolerance.is_none();
+            harness.has_hook = solvers.compare_hook().is_some();
             harness.validate()?;
+            if harness.has_blank_inputs() {
+                harness.randomise(false);
+            }
             for candidate in first.iter().filter(|first| Self::is_for_device(first.solver)) {
                 runner.prefetch(problem, candidate);
             }
             device = Some(runner.bench(problem, harness)?);
         }
-        // The request's filters are ignored here, so that every request checks against the same
-        // reference.
-        let reference_candidates = solvers.iter().filter_map(|solver| {
-            let is_closure = matches!(solver.body, Body::Host(_));
-            (is_closure && solver.is_applicable(problem, runner.device())).then_some(())?;
-            let config = solver.space_for(problem, runner.device()).default_config().ok()?;
-            Some(Candidate { solver, config, workspace: 0 })
-        });
-        let host = HostBench::new(problem, reference_candidates.collect(), tolerance);
+        let host = HostBench::new(problem, tolerance, solvers.compare_hook().is_some());
         Ok(Self { host, device, on_device: HashSet::new() })
     }
 
@@ -78,8 +74,28 @@ impl<'a> Bench<'a> for BenchRouter<'a> {
         closure.copied().or_else(|| self.device.as_mut()?.wait(ids, timeout))
     }
 
-    fn first_run(&mut self, id: CandidateId) -> Result<FirstRun, Fault> {
+    fn first_run(&mut self, id: CandidateId) -> Result<Check, Fault> {
         self.bench_of(id).first_run(id)
+    }
+
+    fn observe(&mut self, id: CandidateId) -> Result<Vec<Observed>, Fault> {
+        self.bench_of(id).observe(id)
+    }
+
+    fn recheck(&mut self, id: CandidateId, runs: usize) -> Result<Option<bool>, Fault> {
+        self.bench_of(id).recheck(id, runs)
+    }
+
+    fn lacks_reference(&mut self, id: CandidateId) -> bool {
+        self.bench_of(id).lacks_reference(id)
+    }
+
+    fn adopt(&mut self, id: CandidateId) -> Result<bool, Fault> {
+        self.bench_of(id).adopt(id)
+    }
+
+    fn randomise(&mut self, id: CandidateId, and_outputs: bool) -> Result<bool> {
+        self.bench_of(id).randomise(id, and_outputs)
     }
 
     fn sample(&mut self, id: CandidateId, count: usize) -> Result<Vec<f32>, Fault> {

@@ -1,12 +1,15 @@
 //! Checks and times candidates on a bench, and stores each result as it comes.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
+use super::checking::{Group, Passed, WitnessSource};
+use crate::error::invalid;
 use crate::outcome::Estimate;
 use crate::record::{Measurement, Resources};
 use crate::runner::{Bench, CandidateId};
 use crate::solver::Candidate;
-use crate::{Check, Failure, FailureKind, Fault, Result};
+use crate::{Check, Failure, FailureKind, Fault, Problem, Result};
 
 /// How often a wait for the compilers checks the deadline and the cancel flag.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -51,14 +54,42 @@ pub(super) struct Submitted<'a> {
 }
 
 pub(crate) struct Evaluator<'a, 'j> {
-    bench: Box<dyn Bench<'a> + 'a>,
+    pub(super) bench: Box<dyn Bench<'a> + 'a>,
+    pub(super) problem: &'a Problem,
+    pub(super) witness_source: Option<WitnessSource<'a, 'j>>,
+    /// The closures, and the device's solvers.
+    pub(super) groups: [Group<'a>; 2],
+    pub(super) passed: HashMap<CandidateId, Passed>,
+    /// A candidate was passed over through no fault of its own, so the work is not finished.
+    pub(super) has_skipped: bool,
+    /// A leader's bits vary, so a slower candidate may be the best for a deterministic request.
+    has_varying_bits: bool,
+    /// How many candidates were wrong, with the first one's name and fault.
+    refused: Option<(usize, String)>,
     journal: &'j mut dyn Journal,
     ids: std::ops::RangeFrom<CandidateId>,
 }
 
 impl<'a, 'j> Evaluator<'a, 'j> {
-    pub fn new(bench: Box<dyn Bench<'a> + 'a>, journal: &'j mut dyn Journal) -> Self {
-        Self { bench, journal, ids: 0.. }
+    pub fn new(
+        bench: Box<dyn Bench<'a> + 'a>,
+        problem: &'a Problem,
+        witness_source: Option<WitnessSource<'a, 'j>>,
+        journal: &'j mut dyn Journal,
+    ) -> Self {
+        let (groups, passed, has_skipped, has_varying_bits, refused) = Default::default();
+        Self {
+            bench,
+            problem,
+            witness_source,
+            groups,
+            passed,
+            has_skipped,
+            has_varying_bits,
+            refused,
+            journal,
+            ids: 0..,
+        }
     }
 
     pub(super) fn lanes(&self) -> usize {
@@ -66,6 +97,12 @@ impl<'a, 'j> Evaluator<'a, 'j> {
     }
 
     pub(super) fn submit(&mut self, candidate: Candidate<'a>) -> Submitted<'a> {
+        let submitted = self.load(candidate);
+        self.summon_witnesses(&submitted);
+        submitted
+    }
+
+    pub(super) fn load(&mut self, candidate: Candidate<'a>) -> Submitted<'a> {
         let id = self.ids.next().unwrap_or_default();
         self.bench.submit(id, candidate.clone());
         Submitted { id, candidate }
@@ -84,17 +121,20 @@ impl<'a, 'j> Evaluator<'a, 'j> {
     }
 
     pub(super) fn release(&mut self, id: CandidateId) {
+        self.passed.remove(&id);
         self.bench.release(id);
     }
 
     /// Checks, times and stores a candidate. A candidate slower than `cutoff_ms` is dropped after
-    /// one or two samples.
+    /// one or two samples. One that is not `required` is passed over if the machine makes it fail.
     pub(super) fn measure(
         &mut self,
-        submitted: &Submitted<'_>,
+        submitted: &Submitted<'a>,
         cutoff_ms: f64,
-    ) -> Result<Measurement> {
-        let timing = self.check(submitted).and_then(|mut timing| {
+        required: bool,
+    ) -> Result<Option<Measurement>> {
+        let timing = self.check(submitted).and_then(|check| {
+            let mut timing = CandidateTiming { check, ..CandidateTiming::default() };
             self.sample(submitted, &mut timing, 1)?;
             let first_ms = timing.least_ms();
             if first_ms > cutoff_ms
@@ -106,16 +146,38 @@ impl<'a, 'j> Evaluator<'a, 'j> {
             if timing.least_ms() <= cutoff_ms {
                 self.sample(submitted, &mut timing, if first_ms > LONG_RUN_MS { 2 } else { 4 })?;
             }
+            if timing.least_ms() <= cutoff_ms || self.has_varying_bits {
+                timing.check = self.check_contender(submitted)?;
+                self.has_varying_bits |= timing.check.same_bits == Some(false);
+            }
             Ok(timing)
         });
-        let timing = self.unless_fatal(submitted, timing)?;
-        self.record(submitted, timing)
+        match self.unless_fatal(submitted, timing)? {
+            Err(failure) if !required && failure.is_environmental() => {
+                if !std::mem::replace(&mut self.has_skipped, true) {
+                    log::warn!("{}", self.excuse(submitted, &failure));
+                }
+                Ok(None)
+            }
+            timing => self.record(submitted, timing).map(Some),
+        }
     }
 
-    /// Runs a candidate for the first time and checks its output. The result has no samples yet.
-    pub(super) fn check(&mut self, submitted: &Submitted<'_>) -> Result<CandidateTiming, Fault> {
-        let checked = self.bench.first_run(submitted.id)?.checked;
-        Ok(CandidateTiming { check: Check::new(checked), ..CandidateTiming::default() })
+    fn excuse(&self, submitted: &Submitted<'_>, failure: &Failure) -> String {
+        let (problem, candidate) = (self.problem, &submitted.candidate);
+        format!(
+            "{problem}: {candidate} cannot be tried here, and nothing is stored for it: {}",
+            failure.message
+        )
+    }
+
+    /// Runs a candidate or a witness that has not yet shown itself to be harmless.
+    pub(super) fn attempt<T>(
+        &mut self,
+        _submitted: &Submitted<'_>,
+        run: impl FnOnce(&mut dyn Bench<'a>) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        run(&mut *self.bench)
     }
 
     pub(super) fn sample(
@@ -160,6 +222,28 @@ impl<'a, 'j> Evaluator<'a, 'j> {
                 Err(Failure::new(FailureKind::Launch, message))
             }
         });
+        match &outcome {
+            Err(failure) if failure.is_environmental() => {
+                return Err(invalid!("{}", self.excuse(submitted, failure)));
+            }
+            Err(Failure { kind: FailureKind::Wrong, message, .. }) => {
+                let first = || (0, format!("{}: {message}", submitted.candidate));
+                self.refused.get_or_insert_with(first).0 += 1;
+            }
+            _ => {}
+        }
         self.journal.record(&submitted.candidate, outcome)
+    }
+}
+
+impl Drop for Evaluator<'_, '_> {
+    fn drop(&mut self) {
+        if let Some((count, first)) = &self.refused {
+            let configs = if *count == 1 { "config was" } else { "configs were" };
+            log::warn!(
+                "{}: {count} {configs} refused for a wrong output, such as {first}",
+                self.problem
+            );
+        }
     }
 }

@@ -55,6 +55,7 @@ pub(crate) fn explore<'a>(
         if queue.is_empty() {
             let is_spent = spent >= budget.evals || searches.iter().all(|it| it.explorer.is_none());
             return Ok(match (is_spent, is_patient) {
+                _ if evaluator.has_skipped => Ending::Cut,
                 (true, _) => Ending::Count,
                 (false, false) => Ending::Patience,
                 (false, true) => Ending::Cut,
@@ -84,7 +85,12 @@ fn measure<'a>(
 ) -> Result<()> {
     // The cutoff ignores configs that need more workspace, since a limit may rule those out.
     let cutoff_ms = FINALIST_MARGIN * search.best_ms(submitted.candidate.workspace);
-    let row = evaluator.measure(&submitted, if required { f64::INFINITY } else { cutoff_ms })?;
+    let cutoff_ms = if required { f64::INFINITY } else { cutoff_ms };
+    let Some(row) = evaluator.measure(&submitted, cutoff_ms, required)? else {
+        search.explorer.iter_mut().for_each(|it| it.observe(&submitted.candidate.config, None));
+        evaluator.release(submitted.id);
+        return Ok(());
+    };
     search.results += 1;
     if let Some(explorer) = &mut search.explorer {
         explorer.observe(&submitted.candidate.config, row.usable_time());
@@ -150,7 +156,7 @@ mod tests {
     use super::*;
     use crate::Fault;
     use crate::record::{Measurement, stored_text};
-    use crate::runner::{Bench, CandidateId, FirstRun};
+    use crate::runner::{Bench, CandidateId, Observed};
     use crate::search::{CandidateTiming, Journal, Stop};
     use crate::solver::Candidate;
     use crate::{Exhaustive, Failure, Solver, Space, Start, Strategy};
@@ -177,9 +183,9 @@ mod tests {
             ids.first().copied().filter(|_| self.is_cached || !timeout.is_zero())
         }
 
-        fn first_run(&mut self, _: CandidateId) -> Result<FirstRun, Fault> {
+        fn observe(&mut self, _: CandidateId) -> Result<Vec<Observed>, Fault> {
             self.log.borrow_mut().push("run");
-            Ok(FirstRun { checked: true })
+            Ok(Vec::new())
         }
 
         fn sample(&mut self, id: CandidateId, count: usize) -> Result<Vec<f32>, Fault> {
@@ -226,7 +232,7 @@ mod tests {
         let budget = Budget { evals: 30, patience: 30, explore_until: None, stop: Stop::default() };
         let problem = "op:n=1".parse().unwrap();
         explore(
-            &mut Evaluator::new(Box::new(bench), &mut journal),
+            &mut Evaluator::new(Box::new(bench), &problem, None, &mut journal),
             &problem,
             &mut searches,
             0,

@@ -7,6 +7,7 @@ use super::explore::FINALIST_MARGIN;
 use super::solver_search::{SolverSearch, TimedCandidate};
 use crate::outcome::Estimate;
 use crate::record::Measurement;
+use crate::solver::Body;
 use crate::{Failure, Result};
 
 const MAX_FINALISTS: usize = 4;
@@ -35,6 +36,11 @@ pub(crate) fn finals<'a>(
         ranked.extend(timed_candidates.into_iter().map(|it| (search.is_default(&it.row), it)));
     }
     ranked.sort_by(|a, b| a.1.time_ms().total_cmp(&b.1.time_ms()));
+    while let Some((_, leader)) = ranked.first_mut()
+        && !confirm(evaluator, leader)?
+    {
+        ranked.remove(0);
+    }
     let best_ms = ranked.first().map_or(0.0, |(_, it)| it.time_ms());
     let (mut finalists, mut others, mut defaults) = (Vec::new(), Vec::new(), 0);
     for (position, (is_default, it)) in ranked.into_iter().enumerate() {
@@ -70,6 +76,35 @@ pub(crate) fn finals<'a>(
     Ok(rows)
 }
 
+/// Checks the fastest candidate again and again, and returns whether it is still right.
+fn confirm<'a>(evaluator: &mut Evaluator<'a, '_>, leader: &mut TimedCandidate<'a>) -> Result<bool> {
+    let candidate = leader.candidate.clone();
+    let submitted = match leader.id {
+        Some(id) => Submitted { id, candidate },
+        None if leader.settled || matches!(candidate.solver.body, Body::Timed(_)) => {
+            return Ok(true);
+        }
+        None => evaluator.submit(candidate),
+    };
+    leader.id = Some(submitted.id);
+    let checks = evaluator
+        .check(&submitted)
+        .and_then(|before| Ok((before, evaluator.check_winner(&submitted, leader.time_ms())?)));
+    let timing = match evaluator.unless_fatal(&submitted, checks)? {
+        // Its row needs replacing only if it says nothing of bits that have now varied.
+        Ok((before, now)) if now.same_bits != Some(false) || before.same_bits == Some(false) => {
+            return Ok(true);
+        }
+        Ok((_, check)) => {
+            Ok(CandidateTiming { samples: leader.row.samples.clone(), check, resources: None })
+        }
+        Err(failure) => Err(failure),
+    };
+    evaluator.expect_again(&leader.candidate);
+    leader.row = evaluator.record(&submitted, timing)?;
+    Ok(leader.row.failure.is_none())
+}
+
 fn retime<'a>(
     evaluator: &mut Evaluator<'a, '_>,
     finalists: Vec<TimedCandidate<'a>>,
@@ -84,11 +119,9 @@ fn retime<'a>(
     };
     let submitted: Vec<_> = finalists.iter().map(load).collect();
     let mut timings = Vec::new();
-    for (it, submitted) in finalists.iter().zip(&submitted) {
-        let timing = match it.id {
-            Some(_) => Ok(CandidateTiming { check: it.row.check(), ..CandidateTiming::default() }),
-            None => evaluator.check(submitted),
-        };
+    for submitted in &submitted {
+        let check = evaluator.check_contender(submitted);
+        let timing = check.map(|check| CandidateTiming { check, ..CandidateTiming::default() });
         timings.push(evaluator.unless_fatal(submitted, timing)?);
     }
 
@@ -106,6 +139,18 @@ fn retime<'a>(
                     timings[at] = Err(failure);
                 }
             }
+        }
+    }
+    // Each finalist that may win is checked as a winner. One that fails lets the next move up.
+    let mut unconfirmed = Vec::from_iter(0..submitted.len());
+    while let Some(next) = unconfirmed.iter().position(|&at| !trails(at, &timings)) {
+        let at = unconfirmed.remove(next);
+        if let Ok(timing) = timings[at].clone() {
+            let check = evaluator.check_winner(&submitted[at], best_ms);
+            timings[at] = evaluator.unless_fatal(
+                &submitted[at],
+                check.map(|check| CandidateTiming { check, ..timing }),
+            )?;
         }
     }
     let mut rows = Vec::new();

@@ -1,13 +1,17 @@
 //! Explores configs and measures them. This layer depends on neither the GPU nor SQL.
 
 mod budget;
+mod checking;
 mod evaluator;
 mod explore;
 mod finals;
+mod judge;
 mod solver_search;
 pub(crate) mod strategy;
+mod witnesses;
 
 pub(crate) use budget::{Budget, Ending, Stop};
+pub(crate) use checking::WitnessSource;
 pub(crate) use evaluator::{CandidateTiming, Evaluator, Journal};
 pub(crate) use explore::explore;
 pub(crate) use finals::finals;

@@ -109,12 +109,39 @@ pub struct Launch {
     pub(crate) shared_memory: u32,
     pub(crate) schedule: Schedule,
     pub(crate) args: Vec<Arg>,
+    pub(crate) constants: Vec<Constant>,
+    pub(crate) is_for_check: bool,
+}
+
+/// A `__constant__` variable, which gets the first bytes of one of the problem's buffers.
+#[derive(Debug, Clone, PartialEq, bincode::Encode, bincode::Decode)]
+pub(crate) struct Constant {
+    pub symbol: String,
+    pub buffer: usize,
+    pub bytes: u64,
 }
 
 impl Launch {
     /// A launch of `grid` blocks with `block` threads each.
     pub fn new(kernel: Kernel, grid: [u32; 3], block: [u32; 3], args: Vec<Arg>) -> Self {
-        Self { kernel, grid, block, shared_memory: 0, schedule: Schedule::PLAIN, args }
+        let (shared_memory, constants, is_for_check) = Default::default();
+        let schedule = Schedule::PLAIN;
+        Self { kernel, grid, block, shared_memory, schedule, args, constants, is_for_check }
+    }
+
+    /// Fills the kernel's `__constant__` variable `symbol` with the first `bytes` of the problem's
+    /// buffer of this number, which must be an input. The copy is not timed.
+    #[must_use]
+    pub fn constant(mut self, symbol: &str, buffer: usize, bytes: u64) -> Self {
+        self.constants.push(Constant { symbol: symbol.to_owned(), buffer, bytes });
+        self
+    }
+
+    /// Runs this launch only before outputs are compared, after all the others, and never times
+    /// it. It can reduce an output that differs by config to one that does not.
+    #[must_use]
+    pub fn only_for_check(self) -> Self {
+        Self { is_for_check: true, ..self }
     }
 
     /// Sets the bytes of dynamic shared memory.

@@ -5,10 +5,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::check::tolerance::{gemm_tolerance, sum_tolerance};
-use super::{CpuBuffers, GpuProgram, Tolerance};
+use super::{CpuBuffers, GpuProgram, Tolerance, epsilon};
 use crate::error::{Result, invalid, require};
 use crate::gemm::{Feature, Operand};
 use crate::hash::stable_hash;
+use crate::problem::element;
 use crate::{Conv, DataType, Direction, Gemm, Problem};
 
 /// What a solver does with a buffer.
@@ -22,6 +23,18 @@ pub enum Role {
     /// The solver reads and writes the buffer. It is filled like an input, and restored before a
     /// check.
     InOut,
+}
+
+/// How a buffer that solvers write is compared with the right one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+#[non_exhaustive]
+pub enum Compare {
+    /// Each element must agree. This is the default.
+    Elements,
+    /// The total of the written elements must agree, as where each block writes a partial sum.
+    Sum,
+    /// The buffer is scratch, and may hold anything.
+    Nothing,
 }
 
 /// One of the buffers that the runner gives to a solver.
@@ -39,6 +52,8 @@ pub struct Buffer {
     /// What an input holds in place of random values: the bytes of every element, or of one that
     /// is repeated.
     pub content: Option<Arc<[u8]>>,
+    /// How it is compared, if it is written.
+    pub compare: Compare,
 }
 
 impl Buffer {
@@ -51,7 +66,7 @@ impl Buffer {
             _ if data_type.is_opaque() => (DataType::I8, elements),
             _ => (data_type, elements),
         };
-        Self { role, data_type, elements, name: None, content: None }
+        Self { role, data_type, elements, name: None, content: None, compare: Compare::Elements }
     }
 
     /// Sets its [`name`](Self::name).
@@ -64,6 +79,32 @@ impl Buffer {
     #[must_use]
     pub fn holding(self, content: impl Into<Arc<[u8]>>) -> Self {
         Self { content: Some(content.into()), ..self }
+    }
+
+    /// Sets its [`compare`](Self::compare).
+    #[must_use]
+    pub fn compared_by(self, compare: Compare) -> Self {
+        Self { compare, ..self }
+    }
+
+    /// Whether it holds given floating-point values that are all zeros or NaNs.
+    fn is_blank(&self) -> bool {
+        let is_blank = |bytes: &[u8]| {
+            let count = bytes.len() / self.data_type.size() as usize;
+            (0..count)
+                .map(|at| element::get(self.data_type, bytes, at))
+                .all(|it| it == 0.0 || it.is_nan())
+        };
+        self.is_real() && self.content.as_deref().is_some_and(is_blank)
+    }
+
+    fn is_real(&self) -> bool {
+        epsilon(self.data_type) > 0.0
+    }
+
+    /// How messages name the buffer of this number.
+    pub(crate) fn label(&self, number: usize) -> String {
+        self.name.as_ref().map_or_else(|| format!("buffer {number}"), |name| format!("`{name}`"))
     }
 
     /// The size in bytes.
@@ -82,6 +123,9 @@ pub enum Reference {
     /// There is no reference. Only writes outside the buffers are caught, and answers say that they
     /// are unchecked.
     None,
+    /// The default config and a few others are heard as witnesses, and the output on which they
+    /// agree is taken to be right.
+    Witnesses,
     /// finddb's own reference for a convolution or a GEMM.
     BuiltIn,
     /// A function, for the CPU runner.
@@ -96,6 +140,7 @@ impl fmt::Debug for Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::None => "None",
+            Self::Witnesses => "Witnesses",
             Self::BuiltIn => "BuiltIn",
             Self::Cpu(_) => "Cpu",
             Self::Gpu(_) => "Gpu",
@@ -122,19 +167,29 @@ pub struct Harness {
     /// Stands for the code of a [`Reference::Cpu`], which finddb cannot see. Change it when you mend
     /// that code, and candidates are checked again.
     pub version: String,
+    /// A hook compares the outputs, so the bench must hand them over in full.
+    pub(crate) has_hook: bool,
 }
 
 impl Harness {
     /// A harness with the given parts.
     pub fn new(buffers: Vec<Buffer>, reference: Reference, tolerance: Tolerance) -> Self {
-        let (tolerance_by_scale, reference_workspace, version) = Default::default();
-        Self { buffers, reference, tolerance, tolerance_by_scale, reference_workspace, version }
+        let (tolerance_by_scale, reference_workspace, version, has_hook) = Default::default();
+        Self {
+            buffers,
+            reference,
+            tolerance,
+            tolerance_by_scale,
+            reference_workspace,
+            version,
+            has_hook,
+        }
     }
 
     /// A hash of what decides the right output, or `None` if there is no reference.
     pub(crate) fn reference_identity(&self) -> Option<u64> {
         let (program, values) = match &self.reference {
-            Reference::None => return None,
+            Reference::None | Reference::Witnesses => return None,
             Reference::BuiltIn | Reference::Cpu(_) => (Vec::new(), &[][..]),
             Reference::Gpu(program) => (program.identity().to_le_bytes().into(), &[][..]),
             Reference::Values(values) => (Vec::new(), &values[..]),
@@ -142,6 +197,29 @@ impl Harness {
         let contents = self.buffers.iter().filter_map(|it| it.content.as_ref()).chain(values);
         let parts = [self.version.as_bytes(), &program].into_iter().chain(contents.map(|it| &**it));
         Some(stable_hash(parts) as u64)
+    }
+
+    /// Whether all floating-point inputs are zeros or NaNs, as in a server's warm-up.
+    pub(crate) fn has_blank_inputs(&self) -> bool {
+        self.buffers
+            .iter()
+            .filter(|it| it.role == Role::Input && it.is_real())
+            .all(Buffer::is_blank)
+    }
+
+    /// Puts random values in the floating-point inputs that are zeros or NaNs, so that a check can
+    /// fail. With `and_outputs`, buffers that are read and written get them too, since they may
+    /// hold the answer already. Returns whether anything changed.
+    pub(crate) fn randomise(&mut self, and_outputs: bool) -> bool {
+        if matches!(self.reference, Reference::None | Reference::Values(_)) {
+            return false;
+        }
+        let mut replace = |is_chosen: &dyn Fn(&Buffer) -> bool| {
+            let chosen = self.buffers.iter_mut().filter(|it| is_chosen(it));
+            chosen.filter_map(|it| it.content.take()).count() > 0
+        };
+        replace(&|it| it.role == Role::Input && it.is_blank())
+            || (and_outputs && replace(&|it| it.role == Role::InOut && it.is_real()))
     }
 
     /// Fails if a buffer's content or a reference value has the wrong size.

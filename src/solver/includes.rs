@@ -60,6 +60,16 @@ impl Includes {
         self.digest.to_le_bytes()
     }
 
+    /// Whether one of the files holds this text.
+    #[cfg(feature = "formats")]
+    pub(crate) fn mention(&self, text: &str) -> bool {
+        let read = |(path, _): &(PathBuf, _)| fs::read(path).ok();
+        self.files
+            .iter()
+            .filter_map(read)
+            .any(|bytes| String::from_utf8_lossy(&bytes).contains(text))
+    }
+
     /// Returns a file that has changed since the scan, if any has.
     pub(crate) fn changed_file(&self) -> Option<&Path> {
         let is_same = |path, hash| fs::read(path).is_ok_and(|bytes| stable_hash([bytes]) == hash);

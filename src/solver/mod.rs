@@ -19,14 +19,15 @@ use std::time::{Duration, Instant};
 pub use check::tolerance::Tolerance;
 pub(crate) use check::tolerance::epsilon;
 pub use cpu::CpuBuffers;
-pub(crate) use gpu::Schedule;
 pub use gpu::{Arg, GpuProgram, Kernel, Launch};
-pub use harness::{Buffer, Harness, Reference, Role};
+pub(crate) use gpu::{Constant, Schedule};
+pub use harness::{Buffer, Compare, Harness, Reference, Role};
 pub use includes::Includes;
 pub use kernel_options::KernelOptions;
 pub use measurer::Measurer;
 pub(crate) use output::Content;
 pub use output::Output;
+pub(crate) use set::CompareFn;
 pub use set::Solvers;
 pub(crate) use set::Witnesses;
 pub(crate) use vendor_gemm::{VendorActivation, VendorGemm, VendorMatrix};
@@ -75,6 +76,7 @@ pub struct Solver<'a> {
     /// How long the solver's external program may run.
     pub(crate) time_limit: Option<Duration>,
     pub(crate) has_own_process: bool,
+    pub(crate) is_built_in: bool,
     applies: Option<OnDevice<'a, bool>>,
     space: Option<OnDevice<'a, Space>>,
     workspace: Option<Arc<WorkspaceFn<'a>>>,
@@ -87,7 +89,8 @@ pub struct Solver<'a> {
 
 impl<'a> Solver<'a> {
     /// A closure that finddb times by the wall clock. Its result must agree with that of the first
-    /// such solver in its set. A closure that returns `()` goes unchecked.
+    /// such solver in its set, unless most configs contradict that one, which is an error. A closure
+    /// that returns `()` goes unchecked.
     pub fn new<T: Into<Output>>(
         name: &str,
         run: impl Fn(&Problem, &Config) -> T + Send + Sync + 'a,
@@ -151,6 +154,7 @@ impl<'a> Solver<'a> {
             version_text: None,
             time_limit: None,
             has_own_process: false,
+            is_built_in: false,
             applies: None,
             space: None,
             workspace: None,
@@ -191,6 +195,7 @@ impl<'a> Solver<'a> {
         // A built-in solver is deterministic unless it says otherwise.
         Self {
             fingerprint: revision,
+            is_built_in: true,
             is_fully_versioned: true,
             deterministic: self.deterministic.or(Some(true)),
             ..self
@@ -226,6 +231,12 @@ impl<'a> Solver<'a> {
     #[must_use]
     pub fn deterministic(self, deterministic: bool) -> Self {
         Self { deterministic: Some(deterministic), ..self }
+    }
+
+    /// Passes on what a spec says about determinism, if it says anything.
+    #[cfg(feature = "formats")]
+    pub(crate) fn declaring(self, deterministic: Option<bool>) -> Self {
+        Self { deterministic, ..self }
     }
 
     /// Marks a solver that only waits for an external program, so that solvers on other GPUs may
@@ -310,7 +321,17 @@ impl<'a> Solver<'a> {
 
     /// The solver's configs for a problem that it takes.
     pub fn space_for(&self, problem: &Problem, device: &Device) -> Space {
-        self.space.as_ref().map(|space| space(problem, device)).unwrap_or_default()
+        let space = self.space.as_ref().map(|space| space(problem, device)).unwrap_or_default();
+        match (problem.fields(), problem.gemms()) {
+            (Some(fields), _) => {
+                space.with_fields(fields.iter().map(|(name, it)| (name, it.clone())))
+            }
+            (None, [gemm]) => {
+                let sizes = [("m", gemm.m), ("n", gemm.n), ("k", gemm.k), ("batch", gemm.batch)];
+                space.with_fields(sizes.into_iter().map(|(name, size)| (name, size.into())))
+            }
+            _ => space,
+        }
     }
 
     /// The bytes of scratch memory that a config needs.
@@ -351,4 +372,16 @@ pub(crate) struct Candidate<'a> {
     pub solver: &'a Solver<'a>,
     pub config: Config,
     pub workspace: u64,
+}
+
+impl Candidate<'_> {
+    pub fn is(&self, other: &Candidate<'_>) -> bool {
+        self.solver.name() == other.solver.name() && self.config == other.config
+    }
+}
+
+impl fmt::Display for Candidate<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}`", format!("{} {}", self.solver.name(), self.config).trim_end())
+    }
 }

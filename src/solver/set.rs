@@ -9,6 +9,7 @@ use crate::error::{Result, require};
 use crate::hash::{stable_hash, unique_in_process};
 use crate::{Device, Problem};
 
+pub(crate) type CompareFn<'a> = dyn Fn(&[f64], &[f64]) -> bool + Send + Sync + 'a;
 type HarnessFn<'a> = dyn Fn(&Problem, &Device) -> Result<Harness> + Send + Sync + 'a;
 
 /// Which configs stand for a missing reference.
@@ -28,6 +29,7 @@ pub(crate) enum Witnesses {
 pub struct Solvers<'a> {
     solvers: Vec<Solver<'a>>,
     harnesses: Vec<(String, Arc<HarnessFn<'a>>)>,
+    compare: Option<Arc<CompareFn<'a>>>,
     identity: u64,
     callbacks: u64,
 }
@@ -76,11 +78,25 @@ impl<'a> Solvers<'a> {
         self
     }
 
+    /// Replaces the comparison of outputs, for those that rightly differ by config, such as a list
+    /// in any order. `agree` gets one output of a candidate and the right one, in which an element
+    /// that nothing wrote is a NaN. Change the solvers' [versions](Solver::version) when you change
+    /// it.
+    #[must_use]
+    pub fn compare(self, agree: impl Fn(&[f64], &[f64]) -> bool + Send + Sync + 'a) -> Self {
+        Self { compare: Some(Arc::new(agree)), callbacks: unique_in_process(), ..self }
+    }
+
+    pub(crate) fn compare_hook(&self) -> Option<&CompareFn<'a>> {
+        self.compare.as_deref()
+    }
+
     /// Adds the solvers and harnesses of another set.
     #[must_use]
     pub fn with_all(mut self, other: Self) -> Self {
         self.callbacks = self.callbacks.rotate_left(1) ^ other.callbacks;
         self.harnesses.extend(other.harnesses);
+        self.compare = other.compare.or(self.compare);
         other.solvers.into_iter().fold(self, Self::with)
     }
 
@@ -96,7 +112,12 @@ impl<'a> Solvers<'a> {
             }
         });
         solvers.fold(
-            Self { harnesses: self.harnesses, callbacks: self.callbacks, ..Self::new() },
+            Self {
+                harnesses: self.harnesses,
+                compare: self.compare,
+                callbacks: self.callbacks,
+                ..Self::new()
+            },
             Self::with,
         )
     }
@@ -141,16 +162,21 @@ impl<'a> Solvers<'a> {
         witnesses: Witnesses,
     ) -> u64 {
         let has_harness = self.harnesses.iter().any(|it| it.0 == problem.primitive());
+        let mut relaxed = u64::from(self.compare.is_some());
         let reference = match &solver.body {
             Body::Timed(_) => Some(0),
             Body::Cpu(_) | Body::Gpu(_) if !has_harness => Some(0),
             Body::Cpu(_) | Body::Gpu(_) => {
-                self.harness(problem, device).ok().and_then(|it| it.reference_identity())
+                let harness = self.harness(problem, device).ok();
+                for buffer in harness.iter().flat_map(|it| &it.buffers) {
+                    relaxed = relaxed.wrapping_mul(3).wrapping_add(buffer.compare as u64);
+                }
+                harness.and_then(|it| it.reference_identity())
             }
             Body::Measured(measurer) => measurer.reference(problem),
             Body::Host(_) => None,
         };
-        reference.unwrap_or_else(|| {
+        let identity = reference.unwrap_or_else(|| {
             let is_alike = |it: &&Solver<'_>| discriminant(&it.body) == discriminant(&solver.body);
             let alike = self.iter().filter(is_alike).filter(|it| it.is_applicable(problem, device));
             let are_all = witnesses == Witnesses::All;
@@ -161,7 +187,9 @@ impl<'a> Solvers<'a> {
                 format!("{} {} {others} {default}", it.name(), it.fingerprint)
             });
             stable_hash(parts) as u64
-        })
+        });
+        // A hook, or another way to compare a buffer, reopens what was refused before.
+        identity ^ relaxed
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

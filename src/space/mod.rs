@@ -102,7 +102,30 @@ impl Space {
         self
     }
 
-    /// Keeps only the configs for which a Python expression over the parameters is true.
+    /// The names that restrictions use and the space does not define, which must be fields of the
+    /// problem. Fails if a restriction cannot be parsed.
+    pub fn field_names(&self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for restriction in &self.restrictions {
+            if let Restriction::Written(text) = restriction {
+                names.extend(Expr::parse(text)?.names().map(str::to_owned));
+            }
+        }
+        let own = self.names.iter().chain(self.constants.iter().map(|it| &it.0));
+        names.retain(|name| !own.clone().any(|known| **known == **name));
+        Ok(names)
+    }
+
+    /// Lets the restrictions use a problem's fields. The space's own names come first.
+    pub(crate) fn with_fields<'f>(self, fields: impl Iterator<Item = (&'f str, Value)>) -> Self {
+        if self.restrictions.is_empty() || self.rules().is_ok() {
+            return self;
+        }
+        fields.fold(self, |space, (name, value)| space.constant(name, value))
+    }
+
+    /// Keeps only the configs for which a Python expression is true. It may name the parameters,
+    /// the fields of a host's problem, and a GEMM's `m`, `n`, `k` and `batch`.
     /// A mistake in it is reported when the space is first used.
     #[must_use]
     pub fn restrict(self, expression: &str) -> Self {

@@ -173,7 +173,8 @@ fn a_candidate_that_is_wrong_or_panics_never_wins() {
         .with_fn("panics", || -> u64 { panic!("on purpose") });
     let answer = builder().open().unwrap().find_among(&problem(), &solvers).unwrap();
     assert_eq!(answer.ranking().collect::<Vec<_>>(), ["right"]);
-    assert_eq!((answer.checked(), answer.measured()), (true, 3));
+    // Nothing agrees with the winner, so it has only been compared with itself.
+    assert_eq!((answer.checked(), answer.measured()), (false, 3));
 }
 
 #[test]

@@ -12,10 +12,10 @@ const LAYERS: &str = "cli tune admin db formats builtin predict search select st
 const MAX_FILES_IN_A_FOLDER: usize = 16;
 
 /// What `lib.rs` exports. Adding a name is a promise, and removing one breaks programs.
-const EXPORTED: &str = "Answer Arg Backend Buffer Builder Check Config Conv ConvDescriptor ConvTensor \
+const EXPORTED: &str = "Answer Arg Backend Buffer Builder Check Compare Config Conv ConvDescriptor ConvTensor \
     CpuBuffers DataType Device DeviceChoice Direction Enforce Error Exhaustive Explorer Failure \
     FailureKind Fault FindDb FindMode Gemm GpuProgram Harness Hint Includes Kernel KernelOptions \
-    KernelSpec Launch Layout Matrix Measurer ModelBased Output Plan Problem Progress Random \
+    KernelSpec KernelSpecBuilder Launch Layout Matrix Measurer ModelBased Output Plan Problem Progress Random \
     Reference Request Result Role Row Settings Solver Solvers Source Space Start StoreErrorKind \
     Strategy Target Tolerance Value check gemm kernel_options serve_worker with_device_lock";
 

@@ -2,6 +2,7 @@
 
 mod admin;
 mod campaign;
+mod checks;
 mod commands;
 mod durability;
 mod embedding;

@@ -42,6 +42,7 @@ IN_CONTEXT(cuEventRecord, hipEventRecord, (hipEvent_t event, hipStream_t stream)
 IN_CONTEXT(cuEventQuery, hipEventQuery, (hipEvent_t event), event)
 IN_CONTEXT(cuEventElapsedTime, hipEventElapsedTime, (float* ms, hipEvent_t start, hipEvent_t stop), ms, start, stop)
 IN_CONTEXT(cuModuleLoadData, hipModuleLoadData, (hipModule_t* module, const void* image), module, image)
+IN_CONTEXT(cuModuleGetGlobal_v2, hipModuleGetGlobal, (void** start, size_t* size, hipModule_t module, const char* name), start, size, module, name)
 IN_CONTEXT(cuModuleUnload, hipModuleUnload, (hipModule_t module), module)
 IN_CONTEXT(cuFuncGetAttribute, hipFuncGetAttribute, (int* value, hipFunction_attribute which, hipFunction_t of), value, which, of)
 IN_CONTEXT(cuLaunchKernel, hipModuleLaunchKernel,

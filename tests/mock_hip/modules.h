@@ -15,6 +15,7 @@ struct ihipModule_t {
     void* library;
     size_t static_shared = 0, tls_module = 0;
     std::vector<ihipModuleSymbol_t*> functions;
+    std::vector<char*> variables;
 };
 
 extern "C" void* __tls_get_addr(size_t* module_and_offset);
@@ -39,6 +40,7 @@ hipError_t hipModuleLoadData(hipModule_t* module, const void* image) {
 hipError_t hipModuleUnload(hipModule_t module) {
     RELEASE("module", module);
     for (auto* function : module->functions) untrack(function), delete function;
+    for (char* variable : module->variables) globals.erase(variable);
     dlclose(module->library);
     delete module;
     return injected;
@@ -52,6 +54,20 @@ hipError_t hipModuleGetFunction(hipFunction_t* function, hipModule_t module, con
     const size_t room = shared_limit() - std::min(shared_limit(), module->static_shared);
     *function = track("function", new ihipModuleSymbol_t{module, name + 8, *entry, room});
     module->functions.push_back(*function);
+    return hipSuccess;
+}
+
+hipError_t hipModuleGetGlobal(hipDeviceptr_t* start, size_t* size, hipModule_t module, const char* name) {
+    DEVICE_CALL(name);
+    REQUIRE(is_live("module", module));
+    char* variable = static_cast<char*>(dlsym(module->library, name));
+    Dl_info info;
+    void* symbol = nullptr;
+    if (!variable || !dladdr1(variable, &info, &symbol, RTLD_DL_SYMENT) || !symbol)
+        return last_error = hipErrorNotFound;
+    module->variables.push_back(variable);
+    *start = variable;
+    *size = globals[variable] = static_cast<Elf64_Sym*>(symbol)->st_size;
     return hipSuccess;
 }
 

@@ -61,8 +61,12 @@ string name_of(hipStream_t stream) {
     return is_stream(stream) ? "stream=" + to_string(resolve(stream)->number) : "stream=?";
 }
 
+// The sizes of the modules' variables that have been looked up.
+std::map<char*, size_t> globals;
+
 bool is_allocated(const void* start, size_t size) {
     auto* first = static_cast<char*>(const_cast<void*>(start));
+    if (globals.count(first)) return size <= globals[first];
     auto after = allocations.upper_bound(first);
     return after != allocations.begin() && (--after, first + size <= after->first + after->second);
 }

@@ -7,7 +7,7 @@
 #define __global__
 #define __device__
 #define __host__
-#define __constant__
+#define __constant__ __attribute__((visibility("default")))
 #define __forceinline__ inline
 #define __noinline__
 #define __launch_bounds__(...)
@@ -129,6 +129,9 @@ template <class T> T __shfl(T value, int lane, int width = warpSize) {
 }
 template <class T> T __shfl_down(T value, unsigned by, int width = warpSize) {
     return emulated::exchange(value, emulated::rank() % width + by, width);
+}
+template <class T> T __shfl_down_sync(unsigned, T value, unsigned by, int width = warpSize) {
+    return __shfl_down(value, by, width);
 }
 template <class T> T __shfl_xor(T value, int mask, int width = warpSize) {
     return emulated::exchange(value, emulated::rank() % width ^ mask, width);

@@ -158,6 +158,16 @@ impl Measurer for Callbacks {
             .map_err(|failed| self.fault(failed))
     }
 
+    fn recheck(
+        &self,
+        problem: &Problem,
+        config: &Config,
+        runs: usize,
+    ) -> Result<Option<bool>, Fault> {
+        let runs = if self.solver().check.is_some() { runs } else { 0 };
+        (0..runs).try_for_each(|_| self.check(problem, config).map(drop)).map(|()| None)
+    }
+
     fn sample(&self, problem: &Problem, config: &Config, count: usize) -> Result<Vec<f32>, Fault> {
         (0..count).map(|_| Ok(self.time_ms(problem, config, SHORTEST_SAMPLE)? as f32)).collect()
     }

@@ -72,6 +72,9 @@ pub struct finddb_solver {
     pub is_specialised: u32,
     /// Set this if two runs on the same input may give different bits.
     pub is_nondeterministic: u32,
+    /// Set this if every run on the same input gives the same bits. Only then can the solver answer
+    /// a request for determinism.
+    pub is_deterministic: u64,
 }
 
 /// Creates an empty set.
@@ -126,15 +129,17 @@ unsafe fn solver_of(described: finddb_solver) -> finddb::Result<Solver<'static>>
     if described.run.is_some() && described.time.is_some() {
         return Err(invalid(format!("{name} has both `run` and `time`: give one")));
     }
-    let (dynamic, deterministic) =
-        (described.is_specialised == 0, described.is_nondeterministic == 0);
+    let dynamic = described.is_specialised == 0;
+    let (varies, repeats) = (described.is_nondeterministic != 0, described.is_deterministic != 0);
     let callbacks = Callbacks(Arc::new((name.to_owned(), crate::boundary::Shared(described))));
     let (applying, sizing) = (callbacks.clone(), callbacks.clone());
     let mut solver = Solver::measured_by(name, callbacks)
         .dynamic(dynamic)
-        .deterministic(deterministic)
         .applies(move |problem, _| applying.applies(problem))
         .workspace(move |problem, config| sizing.workspace(problem, config));
+    if varies || repeats {
+        solver = solver.deterministic(!varies);
+    }
     if let Some(version) = version {
         solver = solver.version(version);
     }

@@ -65,7 +65,8 @@ pub unsafe extern "C" fn finddb_space_add_words(
     })
 }
 
-/// Keeps the configs for which a Python expression over the parameters added so far is true.
+/// Keeps the configs for which a Python expression is true. It may name the parameters and the
+/// problem's fields, so an unknown name is reported by the first request.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_space_restrict(
     space: Option<&mut finddb_space>,
@@ -84,7 +85,10 @@ fn edit(
     space: Option<&mut finddb_space>,
     how: impl FnOnce(Space) -> Result<Space>,
 ) -> finddb_status {
-    let validated = |space: Space| space.default_config().map(|_| space);
+    let validated = |space: Space| match space.field_names()?.is_empty() {
+        true => space.default_config().map(|_| space),
+        false => Ok(space),
+    };
     guard(|| change(&mut given(space, "space")?.0, |it| validated(how(it)?)))
 }
 

@@ -94,7 +94,7 @@ static void spaces_and_solvers(void) {
     IS_NULL(finddb_space_add_words(space, "A", NULL, 1), "values");
     IS_NULL(finddb_space_restrict(NULL, "1"), "space");
     BAD_TEXT(finddb_space_restrict(space, t), "expression");
-    INVALID(finddb_space_restrict(space, "MISSING > 1"), "MISSING");
+    INVALID(finddb_space_restrict(space, "MISSING >"), "MISSING >");
 
     IS_NULL(finddb_solvers_create(NULL), "out");
     IS_NULL(finddb_solvers_add_built_in(NULL), "solvers");

@@ -167,7 +167,7 @@ int main(void) {
     OK(finddb_space_create(&space));
     OK(finddb_space_add_ints(space, "SIZE", (int64_t[]){4, 3, 2, 1}, 4));
     OK(finddb_space_add_words(space, "ORDER", (const char *[]){"rows"}, 1));
-    OK(finddb_space_restrict(space, "SIZE != 3"));
+    OK(finddb_space_restrict(space, "SIZE != 3 or n < 0"));
     finddb_solver sized = {.struct_size = sizeof sized, .name = "sized", .space = space,
                            .applies = n_is_positive, .workspace = needs_more_when_smaller,
                            .time = time_is_size};

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use finddb::{Config, KernelSpec, Reference, Role, Solvers, Value};
+use finddb::{Compare, Config, KernelSpec, Reference, Role, Solvers, Value};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyDict;
@@ -47,6 +47,8 @@ struct Argument {
     size: Option<String>,
     is_read: bool,
     is_written: bool,
+    is_constant: bool,
+    compare: Option<String>,
 }
 
 /// The package's `_Spec`.
@@ -79,7 +81,9 @@ impl Spec {
         spec = self.restrictions.iter().fold(spec, |spec, it| spec.restriction(it));
         spec = self.options.iter().fold(spec, |spec, it| spec.option(it));
         spec = self.include.iter().fold(spec, |spec, it| spec.include(it));
-        for Argument { name, dtype, size, is_read, is_written } in self.arguments {
+        for Argument { name, dtype, size, is_read, is_written, is_constant, compare } in
+            self.arguments
+        {
             let role = match (is_read, is_written) {
                 (true, true) => Role::InOut,
                 (true, false) => Role::Input,
@@ -87,9 +91,15 @@ impl Spec {
             };
             spec = match size {
                 // The caller's data replaces the fill, and a constant costs the least to make.
+                Some(size) if is_constant => spec.constant(&name, &dtype, size, Some(0.into())),
                 Some(size) => spec.buffer(&name, &dtype, size, role, is_read.then(|| 0.into())),
                 None => spec.value(&name, &dtype, &*name),
             };
+            spec = spec.compared_by(match compare.as_deref() {
+                Some("sum") => Compare::Sum,
+                Some("nothing") => Compare::Nothing,
+                _ => Compare::Elements,
+            });
         }
         if let Some((absolute, relative)) = self.tolerance {
             spec = spec.tolerance(absolute, relative);

@@ -8,7 +8,7 @@ use super::formula::{Formula, Scope, Template};
 use super::npy;
 use crate::formats::text;
 use crate::formats::text::node::SourceLocation;
-use crate::{Arg, Buffer, Result, Role};
+use crate::{Arg, Buffer, Compare, Result, Role};
 
 /// The most bytes of a buffer whose values are made here, and not on the device.
 const MAX_CONTENT: u64 = 512 << 20;
@@ -19,6 +19,9 @@ pub(super) struct Argument {
     pub name: String,
     pub element: Template,
     pub kind: Kind,
+    pub compare: Compare,
+    /// Its values are copied to the `__constant__` variable of its name.
+    pub is_constant: bool,
     pub location: SourceLocation,
 }
 
@@ -71,7 +74,8 @@ impl Argument {
                 ))
             })
         })?;
-        Ok(Some(Buffer::new(*role, data_type, elements.saturating_mul(parts)).named(&self.name)))
+        let buffer = Buffer::new(*role, data_type, elements.saturating_mul(parts));
+        Ok(Some(buffer.named(&self.name).compared_by(self.compare)))
     }
 
     /// The buffer, if this is one.

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::{KernelSpec, with_line_feeds};
 use crate::error::Result;
 use crate::formats::text::node::{Content, Node, SourceLocation};
-use crate::{Config, Role, Value};
+use crate::{Compare, Config, Role, Value};
 
 /// What the compiler's messages call a source that has no file.
 const SOURCE_NAME: &str = "kernel.hip";
@@ -116,6 +116,35 @@ impl KernelSpecBuilder {
         self
     }
 
+    /// Adds `size` elements that are copied to the `__constant__` variable of this name, and are
+    /// not passed to the kernel. Each is `fill`, or a random number.
+    pub fn constant(
+        self,
+        name: &str,
+        type_name: &str,
+        size: impl Into<Value>,
+        fill: Option<Value>,
+    ) -> Self {
+        self.buffer(name, type_name, size, Role::Input, fill).with_last("access", "constant")
+    }
+
+    /// Sets how the buffer that was added last is compared.
+    pub fn compared_by(self, compare: Compare) -> Self {
+        match compare {
+            Compare::Elements => self,
+            Compare::Sum => self.with_last("compare", "sum"),
+            Compare::Nothing => self.with_last("compare", "nothing"),
+        }
+    }
+
+    fn with_last(mut self, key: &str, text: &str) -> Self {
+        if let Some(last) = self.arguments.last_mut() {
+            let others = last.iter().filter(|it| it.0 != key).map(|(name, it)| (name, it.clone()));
+            *last = Config::new(others.chain([(key, text.into())]));
+        }
+        self
+    }
+
     /// Sets the number of blocks along one to three axes.
     pub fn grid(self, extents: impl IntoIterator<Item: Into<Value>>) -> Self {
         Self { grid: extents.into_iter().map(Into::into).collect(), ..self }
@@ -149,7 +178,7 @@ impl KernelSpecBuilder {
         Self { tolerance: Some(Config::new(parts)), ..self }
     }
 
-    /// Sets whether each config's outputs must match the default config's. They must by default.
+    /// Sets whether the configs' outputs must agree with each other. They must by default.
     pub fn check(self, check: bool) -> Self {
         Self { check, ..self }
     }

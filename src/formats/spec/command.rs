@@ -28,7 +28,7 @@ pub(crate) struct CommandSpec {
     variables: Vec<(String, Template)>,
     time_after: Option<String>,
     unit_ms: f64,
-    deterministic: bool,
+    deterministic: Option<bool>,
     version: u128,
 }
 
@@ -93,7 +93,7 @@ impl CommandSpec {
         Solver::timed(&self.domain.name, measure)
             .in_own_process(time_limit)
             .version(self.version.to_le_bytes())
-            .deterministic(self.deterministic)
+            .declaring(self.deterministic)
             .applies(move |problem, _| b.domain.fields_of(problem).is_some())
             .space(self.domain.params.clone())
             .space_with(move |problem, device| c.domain.space(problem, Some(device)))

@@ -61,6 +61,14 @@ impl Code {
         Ok(Self::Compiled(name, files))
     }
 
+    /// Whether a variable of this name may be in the code. Only its source, or a header, can tell.
+    pub fn may_declare(&self, name: &str) -> bool {
+        match self {
+            Self::Source(source) => source.mentions(name) || source.includes.mention(name),
+            Self::Compiled(..) => true,
+        }
+    }
+
     /// What the fingerprint must cover.
     pub fn contents(&self) -> Vec<Vec<u8>> {
         match self {

@@ -139,7 +139,7 @@ impl KernelSpec {
         .version(version.to_le_bytes())
         .fully_versioned()
         .dynamic(!recipe.steps.iter().any(|step| step.is_specialised(domain)))
-        .deterministic(recipe.deterministic)
+        .declaring(recipe.deterministic)
         .applies(move |problem, _| b.domain.fields_of(problem).is_some())
         // The fixed space lets a handle that has cached this spec notice when its values change.
         .space(domain.params.clone())

@@ -7,7 +7,7 @@ use super::domain::Domain;
 use super::formula::{Formula, Scope, Template};
 use super::launch::Step;
 use crate::hash::stable_hash;
-use crate::{Config, GpuProgram, Harness, Problem, Reference, Result, Tolerance};
+use crate::{Arg, Config, GpuProgram, Harness, Launch, Problem, Reference, Result, Tolerance};
 
 /// The most configs whose launches are worked out when a spec is read.
 const MAX_VALIDATED: usize = 5000;
@@ -17,17 +17,19 @@ pub(super) struct Recipe {
     pub folder: PathBuf,
     pub arguments: Vec<Argument>,
     pub steps: Vec<Step>,
+    /// The launches that reduce the outputs before they are compared.
+    pub reducing: Vec<Step>,
     pub reference: ReferenceKind,
     /// Absolute and relative.
     pub tolerance: Option<[Formula; 2]>,
-    pub deterministic: bool,
+    pub deterministic: Option<bool>,
     /// The spec's canonical text, without the keys that only choose problems and configs.
     pub canonical_text: String,
 }
 
 pub(super) enum ReferenceKind {
     None,
-    DefaultConfig,
+    Witnesses,
     Kernels(Vec<Step>),
     /// A file for each argument that is written.
     Files(Vec<Template>),
@@ -35,13 +37,27 @@ pub(super) enum ReferenceKind {
 
 impl Recipe {
     pub fn program(&self, scope: &Scope<'_>) -> Result<GpuProgram> {
-        self.program_of(&self.steps, scope)
+        let reducing =
+            self.launches(&self.reducing, scope)?.into_iter().map(Launch::only_for_check);
+        Ok(GpuProgram::new(self.launches(&self.steps, scope)?.into_iter().chain(reducing)))
     }
 
-    fn program_of(&self, steps: &[Step], scope: &Scope<'_>) -> Result<GpuProgram> {
+    fn launches(&self, steps: &[Step], scope: &Scope<'_>) -> Result<Vec<Launch>> {
         let (args, _) = argument::bind(&self.arguments, scope)?;
-        let launches: Result<Vec<_>> = steps.iter().map(|step| step.launch(&args, scope)).collect();
-        launches.map(GpuProgram::new)
+        let shared = &Scope { config: &Config::default(), ..*scope };
+        let launch = |step: &Step| {
+            let mut launch = step.launch(&args, scope)?;
+            for (argument, arg) in self.arguments.iter().zip(&args) {
+                if argument.is_constant
+                    && step.code.may_declare(&argument.name)
+                    && let (Arg::Buffer(number), Some(buffer)) = (arg, argument.shape(shared)?)
+                {
+                    launch = launch.constant(&argument.name, *number, buffer.bytes());
+                }
+            }
+            Ok(launch)
+        };
+        steps.iter().map(launch).collect()
     }
 
     pub fn workspace(&self, scope: &Scope<'_>) -> Result<u64> {
@@ -54,9 +70,9 @@ impl Recipe {
         let buffers = self.arguments.iter().map(|it| it.buffer(shared, &self.folder).transpose());
         let reference = match &self.reference {
             ReferenceKind::None => Reference::None,
-            ReferenceKind::DefaultConfig => Reference::Gpu(self.program(default)?.into_reference()),
+            ReferenceKind::Witnesses => Reference::Witnesses,
             ReferenceKind::Kernels(steps) => {
-                Reference::Gpu(self.program_of(steps, default)?.into_reference())
+                Reference::Gpu(GpuProgram::new(self.launches(steps, default)?).into_reference())
             }
             ReferenceKind::Files(_) => {
                 let values = self.answers().map(|(it, file)| it.load(file, shared, &self.folder));
@@ -97,9 +113,16 @@ impl Recipe {
     pub fn validate(&self, domain: &Domain) -> Result<u128> {
         let references =
             if let ReferenceKind::Kernels(steps) = &self.reference { &steps[..] } else { &[] };
-        let steps = self.steps.iter().chain(references);
+        let steps = self.steps.iter().chain(references).chain(&self.reducing);
         let mut parts: Vec<_> = steps.flat_map(|step| step.code.contents()).collect();
         parts.push(self.canonical_text.clone().into());
+        for Argument { name, location, .. } in self.arguments.iter().filter(|it| it.is_constant) {
+            let is_declared = self.steps.iter().any(|step| step.code.may_declare(name));
+            location.require(
+                is_declared,
+                format!("the source has no `__constant__` variable `{name}`"),
+            )?;
+        }
         let mut has_warned = false;
         for (at, problem) in domain.problems.iter().enumerate() {
             let config = &domain.default_config(problem, None)?;
@@ -113,7 +136,7 @@ impl Recipe {
             self.arguments.iter().try_for_each(|it| it.shape(shared).map(drop))?;
             self.tolerance(shared)?;
             self.program(&default)?;
-            self.program_of(references, &default)?;
+            self.launches(references, &default)?;
             let inputs = self.arguments.iter().filter_map(|it| Some((it, it.file()?)));
             for (argument, file) in inputs.chain(self.answers()) {
                 let values = argument.load(file, shared, &self.folder)?;
@@ -123,9 +146,8 @@ impl Recipe {
                 self.validate_configs(domain, problem, &default)?;
             }
         }
-        if matches!(self.reference, ReferenceKind::DefaultConfig) {
-            // The default config is the reference, so configs that it rejected are retried if it
-            // changes.
+        if matches!(self.reference, ReferenceKind::Witnesses) {
+            // The default config is the first witness, so the tuning starts afresh if it changes.
             let unplaced = |cause| domain.locate(&domain.problems[0], cause);
             parts.push(domain.common_default().map_err(unplaced)?.to_string().into());
         }

@@ -10,9 +10,41 @@ use super::recipe::{Recipe, ReferenceKind};
 use super::source::Source;
 use super::{function_name, split_options};
 use crate::formats::text::node::Node;
-use crate::{Config, Result, Role};
+use crate::{Compare, Config, Result, Role};
 
 const AXES: [&str; 3] = ["x", "y", "z"];
+const KERNEL_KEYS: &[&str] = &[
+    "Language",
+    "CompilerOptions",
+    "KernelName",
+    "KernelFile",
+    "GlobalSizeType",
+    "GlobalSize",
+    "LocalSize",
+    "GridDivX",
+    "GridDivY",
+    "GridDivZ",
+    "ProblemSize",
+    "SharedMemory",
+    "Arguments",
+    "ReferenceArguments",
+];
+/// These keys cannot change what a config computes. Any other key might, and so is refused.
+const IDLE_KERNEL_KEYS: &[&str] =
+    &["BenchmarkName", "Device", "Profiling", "SimulationInput", "Stream", "Misc"];
+const ARGUMENT_KEYS: &[&str] = &[
+    "Name",
+    "Type",
+    "TypeSize",
+    "Size",
+    "FillType",
+    "FillValue",
+    "RandomSeed",
+    "AccessType",
+    "MemoryType",
+    "MemType",
+    "Output",
+];
 
 pub(super) fn domain(root: &Node) -> Result<Domain> {
     let (kernel, space) = (root.need("KernelSpecification")?, root.need("ConfigurationSpace")?);
@@ -52,12 +84,19 @@ pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Reci
             log::warn!("{}", node.error(format!("it has no effect: use {flag}")));
         }
     }
+    let file = kernel.need("KernelFile")?;
+    kernel.allow_keys(&[KERNEL_KEYS, IDLE_KERNEL_KEYS])?;
+    if let Some(node) = kernel.list("ReferenceArguments").first() {
+        return Err(
+            node.error("`ReferenceArguments` are not read: give the reference in a kernel.toml")
+        );
+    }
     let reader = Reader { kernel, domain };
     let arguments = kernel.need("Arguments")?.items().iter().enumerate();
     let arguments: Vec<_> =
         arguments.map(|(at, it)| reader.argument(at, it)).collect::<Result<_>>()?;
     let (options, folders) = split_options(kernel.list("CompilerOptions"), domain, folder)?;
-    let source = Source::read(kernel.need("KernelFile")?, folder, &folders, &domain.params)?;
+    let source = Source::read(file, folder, &folders, &domain.params)?;
 
     let block = [reader.block(0)?, reader.block(1)?, reader.block(2)?];
     let grid = (0..3).map(|axis| reader.grid(axis, &block[axis])).collect::<Result<Vec<_>>>()?;
@@ -70,6 +109,8 @@ pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Reci
             .chain(block_sizes)
             .filter(|(name, _)| source.mentions(name) && !domain.names.contains(name)),
     );
+    let listed = kernel.need("Arguments")?.items().iter().enumerate();
+    let passed = listed.filter(|(_, it)| !is_symbol(it));
     let step = Step {
         kernel: Template::read(kernel.need("KernelName")?, &domain.names)?,
         code: Code::Source(source),
@@ -78,18 +119,27 @@ pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Reci
         shared_memory: kernel.get("SharedMemory").map(|it| reader.formula(it)).transpose()?,
         defines,
         options,
-        arguments: (0..arguments.len()).collect(),
+        arguments: passed.map(|(at, _)| at).collect(),
     };
     let is_checked = arguments.iter().any(Argument::is_written);
+    // Results from before constant memory was filled were checked on zeros, and must not be kept.
+    let mark = if arguments.iter().any(|it| it.is_constant) { " constant" } else { "" };
     Ok(Recipe {
         folder: folder.to_owned(),
         arguments,
         steps: vec![step],
-        reference: if is_checked { ReferenceKind::DefaultConfig } else { ReferenceKind::None },
+        reducing: Vec::new(),
+        reference: if is_checked { ReferenceKind::Witnesses } else { ReferenceKind::None },
         tolerance: None,
-        deterministic: false,
-        canonical_text: kernel.canonical_text(&["ProblemSize"]) + &reader.extents()?.join(","),
+        deterministic: None,
+        canonical_text: kernel.canonical_text(&["ProblemSize"])
+            + &reader.extents()?.join(",")
+            + mark,
     })
+}
+
+fn is_symbol(argument: &Node) -> bool {
+    argument.get("MemoryType").is_some_and(|it| it.text() == Ok("Symbol"))
 }
 
 /// Reads a whole number that is written as `100`, `100.0` or `"100"`.
@@ -175,26 +225,42 @@ impl Reader<'_> {
 
     fn argument(&self, position: usize, node: &Node) -> Result<Argument> {
         let word = |key| node.get(key).map(Node::text).transpose();
+        let is_constant = match word("MemType")? {
+            Some("Constant") => true,
+            Some("Global") | None => is_symbol(node),
+            _ => return Err(node.need("MemType")?.error("it must be Constant or Global")),
+        };
         let kind = match node.need("MemoryType")?.text()? {
+            "Scalar" if is_constant => {
+                return Err(node.need("MemType")?.error("only a Vector can be in constant memory"));
+            }
             "Scalar" => Kind::Value(self.formula(node.need("FillValue")?)?),
-            "Vector" => {
+            "Vector" | "Symbol" => {
                 let is_output = node.get("Output").is_some_and(|it| it.to_string() != "0");
                 // Even `WriteOnly` buffers start from their fill, and some kernels add to it.
-                let is_input = word("AccessType")? == Some("ReadOnly") && !is_output;
+                let is_input =
+                    is_constant || (word("AccessType")? == Some("ReadOnly") && !is_output);
                 let fill = match word("FillType")? {
                     Some("Constant") => Fill::Constant(self.formula(node.need("FillValue")?)?),
                     Some("Random") | None => Fill::Random,
                     _ => return Err(node.need("FillType")?.error("it must be Constant or Random")),
                 };
                 let role = if is_input { Role::Input } else { Role::InOut };
-                Kind::Buffer { role, size: self.formula(node.need("Size")?)?, fill }
+                let size = match node.get("Size") {
+                    None if is_symbol(node) => self.parse("1", node)?,
+                    _ => self.formula(node.need("Size")?)?,
+                };
+                Kind::Buffer { role, size, fill }
             }
-            _ => return Err(node.need("MemoryType")?.error("it must be Scalar or Vector")),
+            _ => return Err(node.need("MemoryType")?.error("it must be Scalar, Vector or Symbol")),
         };
+        node.allow_keys(&[ARGUMENT_KEYS])?;
         Ok(Argument {
             name: word("Name")?.map_or_else(|| format!("argument {position}"), str::to_owned),
             element: Template::read(node.need("Type")?, &[])?,
             kind,
+            compare: Compare::Elements,
+            is_constant,
             location: node.location.clone(),
         })
     }

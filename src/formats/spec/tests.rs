@@ -96,7 +96,11 @@ fn a_wrong_key_or_value_is_pointed_at() {
             ("block = [\"BLOCK\"]", "", "spec: `block` is missing"),
             ("scale.hip", "absent.hip", "spec:1: source: cannot read absent.hip"),
             ("\"float\"", "\"real\"", "spec:6: type: unknown type `real`"),
-            ("\"inout\"", "\"both\"", "spec:6: access: it must be in, out, inout or scratch"),
+            (
+                "\"inout\"",
+                "\"both\"",
+                "spec:6: access: it must be in, out, inout, scratch or constant",
+            ),
             ("\"inout\"", "\"in\"", "spec:5: arguments: none has the access `out` or `inout`"),
             ("name = \"n\"", "name = \"x\"", "spec:7: arguments: two arguments are named `x`"),
             ("[1, 2]", "[]", "spec:16: STEP: it has no values"),

@@ -11,12 +11,13 @@ use super::source::Source;
 use super::{function_name, split_options};
 use crate::formats::text::node::{Content, Node};
 use crate::space::is_identifier;
-use crate::{Config, Result, Role, Value};
+use crate::{Compare, Config, Result, Role, Value};
 
 /// These keys only choose what is tuned, so the fingerprint leaves them out.
 pub(super) const DOMAIN_KEYS: &[&str] =
     &["name", "problems", "parameters", "default", "restrictions"];
-const RECIPE_KEYS: &[&str] = &["launches", "reference", "tolerance", "deterministic", "include"];
+const RECIPE_KEYS: &[&str] =
+    &["launches", "reference", "compare", "tolerance", "deterministic", "include"];
 const COMMAND_KEYS: &[&str] =
     &["command", "environment", "sources", "time_after", "time_unit", "deterministic"];
 const LAUNCH_KEYS: &[&str] = &[
@@ -91,6 +92,7 @@ pub(super) fn recipe(
         Some(launches) => reader.steps(launches)?,
         None => vec![reader.step(root, None)?],
     };
+    let reducing = root.get("compare").map_or(Ok(Vec::new()), |it| reader.steps(it))?;
     let reference = reader.reference()?;
     root.need("arguments")?.location.require(
         matches!(reference, ReferenceKind::None) || arguments.iter().any(Argument::is_written),
@@ -100,6 +102,7 @@ pub(super) fn recipe(
         folder: folder.to_owned(),
         arguments,
         steps,
+        reducing,
         reference,
         tolerance: root.get("tolerance").map(|node| tolerance(node, domain)).transpose()?,
         deterministic: deterministic(root)?,
@@ -107,10 +110,10 @@ pub(super) fn recipe(
     })
 }
 
-pub(super) fn deterministic(root: &Node) -> Result<bool> {
+pub(super) fn deterministic(root: &Node) -> Result<Option<bool>> {
     match root.get("deterministic") {
-        None => Ok(false),
-        Some(Node { content: Content::Scalar(Value::Bool(on)), .. }) => Ok(*on),
+        None => Ok(None),
+        Some(Node { content: Content::Scalar(Value::Bool(on)), .. }) => Ok(Some(*on)),
         Some(other) => Err(other.error("it must be true or false")),
     }
 }
@@ -118,7 +121,7 @@ pub(super) fn deterministic(root: &Node) -> Result<bool> {
 fn argument(node: &Node, domain: &Domain) -> Result<Argument> {
     const FILLS: [&str; 3] = ["fill", "range", "file"];
     let of_problem = |node| Formula::read(node, &domain.host_names);
-    node.allow_keys(&[&["name", "type", "value", "size", "access"], &FILLS])?;
+    node.allow_keys(&[&["name", "type", "value", "size", "access", "compare"], &FILLS])?;
     let fills: Vec<_> = FILLS.into_iter().filter_map(|key| Some((key, node.get(key)?))).collect();
     let fill = match fills[..] {
         [] => Fill::Random,
@@ -144,22 +147,36 @@ fn argument(node: &Node, domain: &Domain) -> Result<Argument> {
         (None, Some(size), Some("scratch")) => Kind::Scratch(of_problem(size)?),
         (None, Some(size), access) => {
             let role = match access.unwrap_or("in") {
-                "in" => Role::Input,
+                "in" | "constant" => Role::Input,
                 "out" => Role::Output,
                 "inout" => Role::InOut,
                 _ => {
-                    return Err(node.need("access")?.error("it must be in, out, inout or scratch"));
+                    return Err(node
+                        .need("access")?
+                        .error("it must be in, out, inout, scratch or constant"));
                 }
             };
             Kind::Buffer { role, size: of_problem(size)?, fill }
         }
     };
+    let is_written = matches!(access, Some("out" | "inout"));
+    let compare = node.get("compare").map_or(Ok(Compare::Elements), |how| match how.text()? {
+        _ if !is_written => {
+            Err(how.error("only a buffer with the access `out` or `inout` is compared"))
+        }
+        "elements" => Ok(Compare::Elements),
+        "sum" => Ok(Compare::Sum),
+        "nothing" => Ok(Compare::Nothing),
+        _ => Err(how.error("it must be elements, sum or nothing")),
+    })?;
     let is_shared = matches!(kind, Kind::Buffer { .. });
     let type_names = if is_shared { &domain.field_names } else { &domain.host_names };
     Ok(Argument {
         name: node.need("name")?.text()?.to_owned(),
         element: Template::read(node.need("type")?, type_names)?,
         kind,
+        compare,
+        is_constant: access == Some("constant"),
         location: node.location.clone(),
     })
 }
@@ -237,7 +254,9 @@ impl Reader<'_> {
                 Some(names) => {
                     names.items().iter().map(|it| self.position(it)).collect::<Result<_>>()?
                 }
-                None => (0..self.arguments.len()).collect(),
+                None => (0..self.arguments.len())
+                    .filter(|&at| !self.arguments[at].is_constant)
+                    .collect(),
             },
         })
     }
@@ -250,10 +269,10 @@ impl Reader<'_> {
 
     fn reference(&self) -> Result<ReferenceKind> {
         let Some(node) = self.root.get("reference") else {
-            return Ok(ReferenceKind::DefaultConfig);
+            return Ok(ReferenceKind::Witnesses);
         };
         match (node.text(), node.get("files")) {
-            (Ok("default"), _) => Ok(ReferenceKind::DefaultConfig),
+            (Ok("default"), _) => Ok(ReferenceKind::Witnesses),
             (Ok("none"), _) => Ok(ReferenceKind::None),
             (Ok(_), _) => Err(node.error(r#"it must be "default", "none", a launch or `files`"#)),
             (_, None) => self.steps(node).map(ReferenceKind::Kernels),

@@ -3,19 +3,17 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use rayon::prelude::*;
-
+use super::compare::Expected;
 use super::exclusive::isolated;
-use super::memory::{self, CHUNK, Guarded, HarnessBuffer};
+use super::memory::{self, Guarded, HarnessBuffer};
 use super::reference;
 use crate::error::{Result, invalid};
 use crate::os::catch_panic;
 use crate::problem::element;
-use crate::runner::{Bench, CandidateId, FirstRun};
-use crate::solver::{Body, Candidate, epsilon};
+use crate::runner::{Bench, CandidateId, Observed};
+use crate::solver::{Body, Candidate};
 use crate::{
     Buffer, CpuBuffers, DataType, Failure, FailureKind, Fault, Harness, Problem, Reference, Role,
-    Tolerance,
 };
 
 /// Shorter runs are repeated within a sample, so that reading the clock and waking threads add
@@ -31,10 +29,9 @@ struct CpuFixture<'a> {
     problem: &'a Problem,
     operands: Vec<HarnessBuffer>,
     workspace: Guarded,
-    /// What each output should hold, if there is a reference.
-    expected: Option<Vec<Vec<u8>>>,
-    /// With `None`, each output gets the default tolerance for its scale.
-    tolerance: Option<Tolerance>,
+    /// What each output should hold. This is empty while there is nothing to compare with.
+    expected: Vec<Expected>,
+    harness: Harness,
 }
 
 impl<'a> CpuBench<'a> {
@@ -64,12 +61,47 @@ impl<'a> Bench<'a> for CpuBench<'a> {
         self.candidates.insert(id, candidate);
     }
 
-    fn first_run(&mut self, id: CandidateId) -> Result<FirstRun, Fault> {
+    fn observe(&mut self, id: CandidateId) -> Result<Vec<Observed>, Fault> {
         self.with_candidate(id, |fixture, candidate| {
             fixture.watch(|fixture| fixture.time(candidate, Duration::ZERO))?;
-            fixture.compare()?;
-            Ok(FirstRun { checked: fixture.expected.is_some() })
+            let outputs = fixture.outputs().enumerate().map(|(number, output)| {
+                let name = output.spec.name.as_ref().map(|name| format!("`{name}`"));
+                let name = name.unwrap_or_else(|| format!("output {number}"));
+                let expected = fixture.expected.get(number);
+                Observed {
+                    comparison: expected.map(|it| it.compare(output, &name, &fixture.harness)),
+                    name,
+                    bits: output.hash(),
+                    compare: output.spec.compare,
+                    is_read_back: false,
+                }
+            });
+            Ok(outputs.collect())
         })
+    }
+
+    fn lacks_reference(&mut self, _: CandidateId) -> bool {
+        matches!(self.fixture.harness.reference, Reference::Witnesses)
+    }
+
+    fn adopt(&mut self, id: CandidateId) -> Result<bool, Fault> {
+        self.with_candidate(id, |fixture, candidate| {
+            fixture.watch(|fixture| fixture.time(candidate, Duration::ZERO))?;
+            Ok(fixture.keep_outputs())
+        })??;
+        Ok(!self.fixture.expected.is_empty())
+    }
+
+    fn randomise(&mut self, _: CandidateId, and_outputs: bool) -> Result<bool> {
+        let CpuFixture { problem, harness, operands, expected, .. } = &mut self.fixture;
+        if !harness.randomise(and_outputs) {
+            return Ok(false);
+        }
+        // The old buffers are freed first, to make room.
+        (*operands, *expected) = Default::default();
+        let (problem, harness) = (*problem, harness.clone());
+        self.fixture = isolated(|| CpuFixture::new(problem, harness))??;
+        Ok(true)
     }
 
     fn sample(&mut self, id: CandidateId, count: usize) -> Result<Vec<f32>, Fault> {
@@ -87,7 +119,11 @@ impl<'a> Bench<'a> for CpuBench<'a> {
 /// The bytes that a bench holds at its peak.
 fn footprint(harness: &Harness) -> u64 {
     let bytes = |buffer: &Buffer| {
-        let copies = if buffer.role == Role::Input { 1 } else { 2 };
+        let copies = match buffer.role {
+            Role::Input => 1,
+            Role::Output => 2,
+            Role::InOut => 3,
+        };
         let as_f64 = if matches!(harness.reference, Reference::BuiltIn) { 8 } else { 0 };
         buffer.elements.saturating_mul(copies * buffer.data_type.size() + as_f64)
     };
@@ -97,16 +133,15 @@ fn footprint(harness: &Harness) -> u64 {
 impl<'a> CpuFixture<'a> {
     fn new(problem: &'a Problem, harness: Harness) -> Result<Self> {
         memory::check_room(footprint(&harness))?;
-        let Harness { buffers, reference, tolerance, tolerance_by_scale, .. } = harness;
-        let tolerance = (!tolerance_by_scale).then_some(tolerance);
-        let operands =
-            buffers.into_iter().zip(0..).map(|(spec, seed)| HarnessBuffer::new(spec, seed));
+        let (buffers, reference) = (harness.buffers.iter().cloned(), harness.reference.clone());
+        let operands = buffers.zip(0..).map(|(spec, seed)| HarnessBuffer::new(spec, seed));
         let (operands, workspace) = (operands.collect::<Result<_>>()?, Guarded::new(0)?);
-        let mut fixture = Self { problem, operands, workspace, expected: None, tolerance };
+        let mut fixture = Self { problem, operands, workspace, expected: Vec::new(), harness };
         match reference {
-            Reference::None => return Ok(fixture),
+            Reference::None | Reference::Witnesses => return Ok(fixture),
             Reference::Values(values) => {
-                fixture.expected = Some(values.iter().map(|bytes| bytes.to_vec()).collect());
+                let expected = fixture.outputs().zip(&values).map(|it| Expected::new(it.0, it.1));
+                fixture.expected = expected.collect::<Result<_>>()?;
                 return Ok(fixture);
             }
             Reference::Gpu(_) => return Err(invalid!("the reference of `{problem}` needs a GPU")),
@@ -117,13 +152,16 @@ impl<'a> CpuFixture<'a> {
         if let Some(damage) = fixture.repair() {
             return Err(invalid!("the reference of `{problem}` {damage}"));
         }
-        let copies = fixture.outputs().map(|output| {
-            let mut copy = memory::filled(output.spec.bytes(), 0)?;
-            copy.copy_from_slice(output.memory.bytes());
-            Ok(copy)
-        });
-        fixture.expected = Some(copies.collect::<Result<_>>()?);
+        fixture.keep_outputs()?;
         Ok(fixture)
+    }
+
+    /// Takes what the outputs hold now to be right.
+    fn keep_outputs(&mut self) -> Result<()> {
+        self.expected.clear();
+        let expected = self.outputs().map(|it| Expected::new(it, it.memory.bytes()));
+        self.expected = expected.collect::<Result<_>>()?;
+        Ok(())
     }
 
     fn outputs(&self) -> impl Iterator<Item = &HarnessBuffer> {
@@ -205,34 +243,5 @@ impl<'a> CpuFixture<'a> {
             }
         }
         damage
-    }
-
-    fn compare(&self) -> Result<(), Failure> {
-        for (number, (output, expected)) in
-            self.outputs().zip(self.expected.iter().flatten()).enumerate()
-        {
-            let (data_type, count) = (output.spec.data_type, output.spec.elements as usize);
-            let actual = output.memory.bytes();
-            let pair =
-                |at| (element::get(data_type, actual, at), element::get(data_type, expected, at));
-            let tolerance = self.tolerance.unwrap_or_else(|| {
-                let sample = Tolerance::sample_of(count as u64).map(|at| pair(at as usize).1);
-                Tolerance::at_scale(epsilon(data_type), &sample.collect::<Vec<_>>())
-            });
-            let is_wrong = |&at: &usize| {
-                let (got, wanted) = pair(at);
-                !tolerance.accepts(got, wanted)
-            };
-            let starts = (0..count).into_par_iter().step_by(CHUNK);
-            if let Some(at) =
-                starts.find_map_first(|start| (start..count.min(start + CHUNK)).find(is_wrong))
-            {
-                let (got, wanted) = pair(at);
-                let message =
-                    format!("element {at} of output {number} is {got}, the reference has {wanted}");
-                return Err(Failure::new(FailureKind::Wrong, message));
-            }
-        }
-        Ok(())
     }
 }

@@ -34,6 +34,12 @@ pub(super) fn filled<T: Clone>(count: u64, value: T) -> Result<Vec<T>> {
     Ok(values)
 }
 
+pub(super) fn copied(bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut copy = filled(bytes.len() as u64, 0)?;
+    copy.copy_from_slice(bytes);
+    Ok(copy)
+}
+
 /// Aligned bytes with a guard band on each side.
 pub(super) struct Guarded {
     storage: Vec<u8>,
@@ -78,13 +84,26 @@ pub(super) struct HarnessBuffer {
     seed: u64,
     /// The hash detects a changed input without keeping a copy.
     input_hash: Option<u64>,
+    /// What a run finds in an output: every element if it is read too, or else one poisoned element.
+    pub initial: Vec<u8>,
 }
 
 impl HarnessBuffer {
     pub fn new(spec: Buffer, seed: u64) -> Result<Self> {
-        let mut operand =
-            Self { memory: Guarded::new(spec.bytes())?, spec, seed, input_hash: None };
+        let mut operand = Self {
+            memory: Guarded::new(spec.bytes())?,
+            spec,
+            seed,
+            input_hash: None,
+            initial: Vec::new(),
+        };
         operand.reset();
+        let kept = match operand.spec.role {
+            Role::Input => 0,
+            Role::Output => operand.spec.data_type.size().min(operand.spec.bytes()),
+            Role::InOut => operand.spec.bytes(),
+        };
+        operand.initial = copied(&operand.memory.bytes()[..kept as usize])?;
         operand.input_hash = operand.is_input().then(|| operand.hash());
         Ok(operand)
     }
@@ -125,7 +144,7 @@ impl HarnessBuffer {
         changed
     }
 
-    fn hash(&self) -> u64 {
+    pub fn hash(&self) -> u64 {
         XxHash3_64::oneshot(self.memory.bytes())
     }
 }

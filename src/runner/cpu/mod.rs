@@ -1,6 +1,7 @@
 //! The CPU runner.
 
 mod bench;
+mod compare;
 mod exclusive;
 mod gemm_reference;
 mod machine;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use half::f16;
 
 use super::*;
-use crate::runner::FirstRun;
+use crate::Check;
 use crate::solver::Candidate;
 use crate::{
     Conv, ConvDescriptor, DataType, Failure, FailureKind, Fault, Gemm, Reference, Solver, Tolerance,
@@ -18,7 +18,7 @@ pub(crate) fn first_run<'a>(
     problem: &Problem,
     solver: &'a Solver<'a>,
     config: Config,
-) -> Result<FirstRun, Failure> {
+) -> Result<Check, Failure> {
     let workspace = solver.workspace_for(problem, &config).unwrap();
     bench.submit(0, Candidate { solver, config, workspace });
     bench.first_run(0).map_err(|fault| match fault {

@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use super::compile::{Job, Urgency};
 use super::measure::{
-    DeviceTask, ReferenceSource, Runnable, Setup, bytes_needed, checker_kernel, flush_program,
+    DeviceTask, ReferenceSource, Reply, Runnable, Setup, bytes_needed, checker_kernel,
+    flush_program,
 };
 use super::program::Compiling;
 use super::{GpuError, GpuRunner, reference};
 use crate::error::{invalid, require};
 use crate::record::Resources;
-use crate::runner::{Bench, CandidateId, FirstRun, Runner};
+use crate::runner::{Bench, CandidateId, Observed, Runner};
 use crate::solver::Candidate;
 use crate::{Error, Fault, Harness, Problem, Reference, Result, Role};
 
@@ -50,7 +51,7 @@ impl<'a> GpuBench<'a> {
             harness.reference = Reference::None;
         }
         let reference = match &harness.reference {
-            Reference::None | Reference::Values(_) => None,
+            Reference::None | Reference::Witnesses | Reference::Values(_) => None,
             Reference::BuiltIn => Some(reference::program(problem, runner.device())?),
             Reference::Gpu(program) => Some(program.clone()),
             Reference::Cpu(_) => {
@@ -89,8 +90,9 @@ impl<'a> GpuBench<'a> {
     fn make_setup(&self) -> Result<Setup, GpuError> {
         let checker = self.checker.code().map_err(|error| error.blaming("finddb's checker"))?;
         let reference = self.reference.as_ref().map(Compiling::compiled).transpose();
-        let Harness { buffers, tolerance, tolerance_by_scale, reference_workspace, .. } =
-            self.harness.clone();
+        let Harness {
+            buffers, tolerance, tolerance_by_scale, reference_workspace, has_hook, ..
+        } = self.harness.clone();
         let tolerance = (!tolerance_by_scale).then_some(tolerance);
         // A convolution or a GEMM takes the same time whatever it finds in its output.
         let restore_every_run = !matches!(self.harness.reference, Reference::BuiltIn)
@@ -98,6 +100,7 @@ impl<'a> GpuBench<'a> {
         let reference = reference.map_err(|error| error.blaming("the reference"))?;
         let reference = match &self.harness.reference {
             Reference::Values(values) => Some(ReferenceSource::Values(values.clone())),
+            Reference::Witnesses => Some(ReferenceSource::Witness(None)),
             _ => reference.map(|compiled| {
                 ReferenceSource::Kernels(Runnable { compiled, workspace: reference_workspace })
             }),
@@ -105,7 +108,16 @@ impl<'a> GpuBench<'a> {
         let flush = self.flush.as_ref().map(Compiling::compiled).transpose();
         let flush = flush.map_err(|error| error.blaming("the instruction-cache flush"))?;
         let rotating = self.runner.timing.rotating;
-        Ok(Setup { buffers, tolerance, reference, checker, restore_every_run, flush, rotating })
+        Ok(Setup {
+            buffers,
+            tolerance,
+            reference,
+            has_hook,
+            checker,
+            restore_every_run,
+            flush,
+            rotating,
+        })
     }
 
     /// Runs the task that `task` builds from a candidate and its expected time. `runs` estimates
@@ -115,7 +127,7 @@ impl<'a> GpuBench<'a> {
         id: CandidateId,
         runs: usize,
         task: impl FnOnce(Runnable, f32) -> DeviceTask,
-    ) -> Result<Vec<f32>, Fault> {
+    ) -> Result<Reply, Fault> {
         // The setup comes first: if its kernels do not compile, the candidate is not to blame.
         let setup = self.setup.take().map_or_else(|| self.make_setup(), Ok)?;
         let setup = self.setup.insert(setup);
@@ -126,9 +138,12 @@ impl<'a> GpuBench<'a> {
 
         let expected = Duration::try_from_secs_f32(entry.expected_ms * runs as f32 / 1000.0);
         let timeout = self.runner.timeout.saturating_add(4 * expected.unwrap_or_default());
-        let times = self.runner.session.run(self.bench_id, setup, task, timeout)?;
-        entry.expected_ms = times.iter().copied().reduce(f32::min).unwrap_or(entry.expected_ms);
-        Ok(times)
+        // A checked run is cold, so its time is only a first estimate.
+        let is_better = entry.expected_ms == 0.0 || matches!(task, DeviceTask::Sample { .. });
+        let reply = self.runner.session.run(self.bench_id, setup, task, timeout)?;
+        let least_ms = reply.times.iter().copied().reduce(f32::min);
+        entry.expected_ms = least_ms.filter(|_| is_better).unwrap_or(entry.expected_ms);
+        Ok(reply)
     }
 }
 
@@ -157,10 +172,40 @@ impl<'a> Bench<'a> for GpuBench<'a> {
         })
     }
 
-    fn first_run(&mut self, id: CandidateId) -> Result<FirstRun, Fault> {
-        self.run(id, 1, |runnable, _| DeviceTask::Check(runnable))?;
-        let checked = !matches!(self.harness.reference, Reference::None);
-        Ok(FirstRun { checked })
+    fn observe(&mut self, id: CandidateId) -> Result<Vec<Observed>, Fault> {
+        let mut outputs = self.run(id, 1, |runnable, _| DeviceTask::Check(runnable))?.outputs;
+        let program = self.entries.get(&id).and_then(|it| it.program.as_ref().ok());
+        let written = self.harness.buffers.iter().enumerate().filter(|it| it.1.role != Role::Input);
+        for (output, (number, _)) in outputs.iter_mut().zip(written) {
+            output.is_read_back = program.is_some_and(|it| it.passes_on(number));
+            if let Some(comparison) = &mut output.comparison {
+                // A GEMM's inputs are random, so zeros are its true result for any input.
+                comparison.is_informative |= matches!(self.harness.reference, Reference::BuiltIn);
+            }
+        }
+        Ok(outputs)
+    }
+
+    fn lacks_reference(&mut self, _: CandidateId) -> bool {
+        matches!(self.harness.reference, Reference::Witnesses)
+    }
+
+    fn adopt(&mut self, id: CandidateId) -> Result<bool, Fault> {
+        let mut adopted = None;
+        self.run(id, 1, |runnable, _| DeviceTask::Adopt(adopted.insert(runnable).clone()))?;
+        // A worker that replaces a lost one runs the witness again.
+        if let Some(setup) = &mut self.setup {
+            setup.reference = Some(ReferenceSource::Witness(adopted));
+        }
+        Ok(true)
+    }
+
+    fn randomise(&mut self, _: CandidateId, and_outputs: bool) -> Result<bool> {
+        let has_changed = self.harness.randomise(and_outputs);
+        if has_changed && self.setup.take().is_some() {
+            self.runner.session.tear_down(self.bench_id);
+        }
+        Ok(has_changed)
     }
 
     fn sample(&mut self, id: CandidateId, count: usize) -> Result<Vec<f32>, Fault> {
@@ -169,6 +214,7 @@ impl<'a> Bench<'a> for GpuBench<'a> {
             count,
             expected_ms,
         })
+        .map(|reply| reply.times)
     }
 
     fn resources(&mut self, id: CandidateId) -> Option<Resources> {

@@ -1,21 +1,21 @@
 //! Compiled programs: loading them, checking them against the device's limits, and launching them.
 
 use std::collections::VecDeque;
-use std::ffi::c_void;
+use std::ffi::{CString, c_void};
 use std::sync::{Arc, Mutex};
 
 use super::GpuError;
 use super::blas::{Blas, PreparedGemm};
 use super::compile::{Code, CompilePool, Job, Urgency};
 use super::driver::{
-    CallError, Context, Entered, Function, Gpu, GpuInfo, Handle, LaunchShape, Locations, Vendor,
-    status,
+    CallError, Context, Entered, Function, Global, Gpu, GpuInfo, Handle, LaunchShape, Locations,
+    Vendor, status,
 };
 use crate::os::lock;
 use crate::record::Resources;
-use crate::solver::VendorGemm;
 use crate::solver::kernel_options::RegisterLimits;
-use crate::{Arg, FailureKind, GpuProgram};
+use crate::solver::{Constant, VendorGemm};
+use crate::{Arg, Buffer, FailureKind, GpuProgram, Role};
 
 /// How many recently used modules stay loaded.
 const MAX_MODULES: usize = 256;
@@ -26,11 +26,24 @@ pub(crate) struct KernelLaunch<K> {
     pub kernel: K,
     pub shape: LaunchShape,
     pub args: Vec<Arg>,
+    constants: Vec<Constant>,
+    is_for_check: bool,
+}
+
+/// The parts of a program, in the order in which they go on a stream.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Part {
+    /// The copies to constant memory.
+    Constants,
+    Work,
+    /// The launches that only prepare outputs for comparing.
+    Check,
 }
 
 impl<K> KernelLaunch<K> {
     fn with<L>(&self, kernel: L) -> KernelLaunch<L> {
-        KernelLaunch { kernel, shape: self.shape, args: self.args.clone() }
+        let (args, constants) = (self.args.clone(), self.constants.clone());
+        KernelLaunch { kernel, shape: self.shape, args, constants, is_for_check: self.is_for_check }
     }
 }
 
@@ -54,12 +67,19 @@ impl Compiling {
             kernel: pool.request(&launch.kernel, urgency),
             shape: launch.shape(),
             args: launch.args.clone(),
+            constants: launch.constants.clone(),
+            is_for_check: launch.is_for_check,
         });
         Self { steps: steps.collect(), vendor: program.vendor.clone(), limits: program.limits }
     }
 
     pub fn is_done(&self) -> bool {
         self.steps.iter().all(|step| step.kernel.is_done())
+    }
+
+    /// Whether several launches get a buffer, so that one may read what another wrote.
+    pub fn passes_on(&self, buffer: usize) -> bool {
+        self.steps.iter().filter(|step| step.args.contains(&Arg::Buffer(buffer))).count() > 1
     }
 
     /// Waits for the compilers, and checks the code against the register limits.
@@ -75,7 +95,7 @@ impl Compiling {
 
     /// The highest use of each resource among the kernels, as their code objects report it.
     pub fn resources(&self) -> Option<Resources> {
-        let each = self.steps.iter().filter_map(|step| {
+        let each = self.steps.iter().filter(|step| !step.is_for_check).filter_map(|step| {
             let fixed = step.kernel.code().ok()?.resources()?;
             let shared_memory = fixed.shared_memory.saturating_add(step.shape.shared_memory);
             Some(Resources { shared_memory, ..fixed })
@@ -194,6 +214,7 @@ impl Loader {
         compiled: &Compiled,
     ) -> Result<Launchable, GpuError> {
         let gpu = &self.context.gpu.info;
+        let mut constants = Vec::new();
         let steps = compiled.steps.iter().map(|step| {
             let module = self.module(on, &step.kernel)?;
             let (function, name) = (&module.function, &step.kernel.name);
@@ -203,12 +224,29 @@ impl Loader {
             if static_shared + step.shape.shared_memory > gpu.device.shared_memory {
                 function.allow_all_shared_memory().map_err(|error| refusal(name, error))?;
             }
+            for constant in &step.constants {
+                constants.push((locate(name, function, constant)?, constant.clone()));
+            }
             Ok(step.with(module))
         });
+        let steps = steps.collect::<Result<_, GpuError>>()?;
         let vendor =
             compiled.vendor.as_ref().map(|gemm| self.blas()?.prepare(on, gemm)).transpose()?;
-        Ok(Launchable { steps: steps.collect::<Result<_, GpuError>>()?, vendor })
+        Ok(Launchable { steps, constants, vendor })
     }
+}
+
+/// Finds a `__constant__` variable in a kernel's module.
+fn locate(name: &str, function: &Function, constant: &Constant) -> Result<Global, GpuError> {
+    let Constant { symbol, bytes, .. } = constant;
+    let what = format!("the `__constant__` variable `{symbol}` of {name}");
+    let c_symbol = CString::new(&**symbol).unwrap_or_default();
+    let global = function.global(&c_symbol).map_err(|error| refusal(&what, error))?;
+    if global.bytes < *bytes {
+        let message = format!("{what} has {} bytes, and is given {bytes}", global.bytes);
+        return Err(GpuError::failed(FailureKind::Launch, message));
+    }
+    Ok(global)
 }
 
 /// Checks the arguments' sizes, since the driver would read past arguments that are too few or too
@@ -242,10 +280,24 @@ fn refusal(name: &str, error: CallError) -> GpuError {
 /// A program that is ready to launch.
 pub(super) struct Launchable {
     steps: Vec<KernelLaunch<Arc<Module>>>,
+    /// These variables lie in the modules of `steps`.
+    constants: Vec<(Global, Constant)>,
     vendor: Option<PreparedGemm>,
 }
 
 impl Launchable {
+    /// Refuses a constant that is filled from anything but an input that is long enough.
+    pub fn check_constants(&self, buffers: &[Buffer]) -> Result<(), GpuError> {
+        self.constants.iter().try_for_each(|(_, Constant { symbol, buffer, bytes })| {
+            let source = buffers.get(*buffer).filter(|it| it.role == Role::Input);
+            source.filter(|it| it.bytes() >= *bytes).map(drop).ok_or_else(|| {
+                let message =
+                    format!("`{symbol}` needs buffer {buffer} to be an input of {bytes} bytes");
+                GpuError::failed(FailureKind::Launch, message)
+            })
+        })
+    }
+
     /// Refuses a program that refers to a buffer or a workspace offset that does not exist.
     pub fn check_reach(&self, buffers: usize, workspace_bytes: u64) -> Result<(), GpuError> {
         if self.vendor.as_ref().is_some_and(|call| !call.fits(buffers, workspace_bytes)) {
@@ -256,7 +308,8 @@ impl Launchable {
         }
         for step in &self.steps {
             let name = &step.kernel.code.name;
-            let beyond = step.args.iter().find_map(|arg| match *arg {
+            let sources: Vec<_> = step.constants.iter().map(|it| Arg::Buffer(it.buffer)).collect();
+            let beyond = step.args.iter().chain(&sources).find_map(|arg| match *arg {
                 Arg::Buffer(at) if at >= buffers => {
                     Some(format!("{name} takes buffer {at}, and there are {buffers}"))
                 }
@@ -275,15 +328,25 @@ impl Launchable {
     /// to run on them, and the stream must be alive.
     pub unsafe fn launch(
         &self,
+        part: Part,
         buffers: &[*mut c_void],
         workspace: *mut c_void,
         stream: Handle,
     ) -> Result<(), GpuError> {
-        if let Some(call) = &self.vendor {
+        if part == Part::Constants {
+            for (global, constant) in &self.constants {
+                // SAFETY: the variable has room and its module is alive. The caller vouches for
+                // the buffer and the stream.
+                unsafe { global.fill(buffers[constant.buffer], constant.bytes, stream) }?;
+            }
+            return Ok(());
+        }
+        if let Some(call) = self.vendor.as_ref().filter(|_| part == Part::Work) {
             // SAFETY: the caller vouches for the buffers and the stream.
             unsafe { call.launch(buffers, workspace, stream) }?;
         }
-        for KernelLaunch { kernel, shape, args } in &self.steps {
+        let steps = self.steps.iter().filter(|it| it.is_for_check == (part == Part::Check));
+        for KernelLaunch { kernel, shape, args, .. } in steps {
             let address = |arg: &Arg| match *arg {
                 Arg::Buffer(at) => buffers[at],
                 Arg::Workspace(offset) => workspace.wrapping_byte_add(offset as usize),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::device_lock::DeviceLock;
 use super::driver::{Gpu, GpuInfo};
-use super::measure::{DeviceTask, Executor, Setup, TaskRequest};
+use super::measure::{DeviceTask, Executor, Reply, Setup, TaskRequest};
 use super::program::Loader;
 use super::{GpuError, GpuOptions};
 use crate::os::lock;
@@ -30,7 +30,7 @@ impl ActiveProcess {
         bench: u64,
         task: DeviceTask,
         timeout: Duration,
-    ) -> Result<Vec<f32>, GpuError> {
+    ) -> Result<Reply, GpuError> {
         let request = TaskRequest { bench, task, timeout };
         match &mut self.process {
             Process::Here(executor) => executor.execute(&request),
@@ -132,7 +132,7 @@ impl GpuSession {
         setup: &Setup,
         task: DeviceTask,
         timeout: Duration,
-    ) -> Result<Vec<f32>, GpuError> {
+    ) -> Result<Reply, GpuError> {
         let mut slot = lock(&self.session);
         let session = self.start(&mut slot)?;
         let _exclusive = self.device_lock.exclusive()?;

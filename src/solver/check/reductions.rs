@@ -105,6 +105,17 @@ impl Difference {
         all
     }
 
+    /// The pair for an element of which a run may have left its first value. A right result can
+    /// happen to equal that value, so one that is close to the other run's counts as written.
+    pub(crate) fn pair(
+        [got, wanted]: [f64; 2],
+        is_written: [bool; 2],
+        tolerance: Tolerance,
+    ) -> (Option<f64>, Option<f64>) {
+        let is_close = is_written[0] != is_written[1] && tolerance.accepts(got, wanted);
+        ((is_written[0] || is_close).then_some(got), (is_written[1] || is_close).then_some(wanted))
+    }
+
     fn add(&mut self, error: f64, wanted: f64, tolerance: Tolerance) {
         if error != 0.0 {
             let allowed = tolerance.absolute + tolerance.relative * wanted.abs();

@@ -1,5 +1,6 @@
 //! How far an output may differ from the reference.
 
+use super::{Rule, Summary};
 use crate::gemm::Epilogue;
 use crate::{DataType, Gemm};
 
@@ -14,9 +15,6 @@ pub struct Tolerance {
 }
 
 impl Tolerance {
-    /// The most elements in [`sample_of`](Self::sample_of).
-    pub(crate) const SAMPLE: usize = 128;
-
     /// A tolerance with the given parts.
     pub fn new(absolute: f64, relative: f64) -> Self {
         Self { absolute, relative }
@@ -54,25 +52,7 @@ impl Tolerance {
     /// agree, at the mean magnitude of the `reference` values. `epsilon` is the machine epsilon of
     /// the output's type, such as [`f64::EPSILON`].
     pub fn at_scale(epsilon: f64, reference: &[f64]) -> Self {
-        // Attention masks set scores to -1e4, -1e9 or the type's minimum. Such values would inflate
-        // the mean and hide every error, so they count as zero.
-        const HIGHEST_MASK: f64 = -9e3;
-        let finite = reference.iter().copied().filter(|value| value.is_finite());
-        let lowest = finite.clone().fold(0.0, f64::min);
-        let unmasked = finite.filter(|&value| lowest > HIGHEST_MASK || value > 0.99 * lowest);
-        let scale = unmasked.map(f64::abs).sum::<f64>() / reference.len().max(1) as f64;
-        let digits = epsilon.sqrt();
-        Self::new(digits * scale, digits)
-    }
-
-    /// The indices of the elements from which a large output's scale is estimated.
-    pub(crate) fn sample_of(elements: u64) -> impl Iterator<Item = u64> {
-        // The indices are random, since a fixed stride could hit only one column.
-        let mut random = fastrand::Rng::with_seed(0);
-        let is_short = elements <= Self::SAMPLE as u64;
-        (0..elements)
-            .take(Self::SAMPLE)
-            .map(move |at| if is_short { at } else { random.u64(..elements) })
+        Rule::new(epsilon, None, &Summary::of(reference.iter().copied())).tolerance()
     }
 
     /// Whether `got` is close enough. A NaN passes only where the reference has one.

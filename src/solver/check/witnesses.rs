@@ -27,14 +27,26 @@ pub fn explain(
 ) -> Option<Explanation> {
     // A dropped tail also writes fewer elements, and may leave the total nearly the same. But it
     // agrees wherever both configs wrote, and partial sums do not.
-    let is_split_otherwise = got.written != wanted.written && difference.share > 1.0;
-    let has_same_total = wanted.is_informative()
-        && wanted.finite == wanted.written
+    // A few elements may also equal their first values by chance, so the counts must differ clearly.
+    let surplus = got.written.abs_diff(wanted.written);
+    let is_split_otherwise =
+        10 * surplus >= got.written.max(wanted.written) && difference.share > 1.0;
+    let has_same_total = wanted.finite == wanted.written
+        && !is_normalised(rule, wanted)
         && rule.objection_to_total(got, wanted).is_none();
     if is_split_otherwise && has_same_total {
         return Some(Explanation::PartialSums);
     }
     may_be_scratch.then_some(Explanation::Scratch)
+}
+
+/// Whether the total may be the same whatever the input. A layer norm sums to zero and a softmax to
+/// its number of rows, even when a wrong config covers only a part of each row.
+fn is_normalised(rule: &Rule, output: &Summary) -> bool {
+    let has_total = |sum| rule.objection_to_total(&Summary { sum, ..*output }, output).is_none();
+    let is_positive = output.magnitude <= output.sum * (1.0 + 1e-6);
+    let are_fractions = is_positive && output.squares < output.sum;
+    has_total(0.0) || (are_fractions && has_total(output.sum.round()))
 }
 
 /// Whom to believe, where witnesses differ and nothing explains it.

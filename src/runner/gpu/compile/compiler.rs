@@ -113,7 +113,10 @@ impl Compiler {
             const COMPILATION: u32 = 6;
             let log = program.log().unwrap_or_default();
             return Err(match error.status {
-                INVALID_OPTION | COMPILATION => rejection(&log, &error.to_string()),
+                INVALID_OPTION => {
+                    GpuError::failed(FailureKind::Compile, format!("{error} {}", summary(&log)))
+                }
+                COMPILATION => rejection(&log, &error.to_string()),
                 _ => GpuError::Device(format!("{error} {}", summary(&log)).trim_end().into()),
             });
         }

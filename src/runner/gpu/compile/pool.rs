@@ -13,6 +13,7 @@ use crate::os::lock;
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::Vendor;
 use crate::runner::gpu::worker::{DeviceSpec, Worker};
+use crate::runner::program::unless_temporary_files_fail;
 use crate::{FailureKind, Kernel};
 
 /// The pool is capped because each compiler may take several hundred megabytes.
@@ -70,7 +71,9 @@ impl Queues {
     fn finish(&mut self, job: Arc<Job>, result: Result<Arc<Code>, GpuError>) {
         let lasts = match &result {
             Ok(_) => true,
-            Err(GpuError::Candidate(failure)) => !failure.kind.may_pass(),
+            Err(GpuError::Candidate(failure)) => {
+                !failure.kind.may_pass() && !failure.is_environmental()
+            }
             Err(_) => false,
         };
         _ = job.result.set(result);
@@ -245,10 +248,17 @@ impl PoolState {
             return Ok(code);
         }
         let start = Instant::now();
-        let code = match &self.workers {
-            Some(workers) => self.compile_in_worker(&job.kernel, workers, worker)?,
-            None => self.compiler.compile(&job.kernel)?,
+        let compiled = match &self.workers {
+            Some(workers) => self.compile_in_worker(&job.kernel, workers, worker),
+            None => self.compiler.compile(&job.kernel),
         };
+        let code = compiled.map_err(|error| match error {
+            // hipRTC works in temporary files, and does not say so when it cannot.
+            GpuError::Candidate(failure) if self.compiler.vendor == Vendor::Amd => {
+                GpuError::Candidate(unless_temporary_files_fail(failure))
+            }
+            other => other,
+        })?;
         log::debug!("compiled {} in {} ms", code.name, start.elapsed().as_millis());
         if let Some(cache) = cache {
             cache.write(&code);

@@ -13,7 +13,7 @@ pub(crate) use blas_table::{CublasLt, Proposal, Rocblas};
 pub(crate) use context::{Context, Entered};
 pub(crate) use gpu::{Gpu, GpuInfo};
 pub(crate) use library::{Library, Locations};
-pub(crate) use resources::{Event, Function, LaunchShape, Memory, Stream};
+pub(crate) use resources::{Event, Function, Global, LaunchShape, Memory, Stream};
 pub(crate) use table::{CallError, Called, Errors, Handle, Rtc, status, text, written};
 
 /// The vendor whose libraries fill the function tables.

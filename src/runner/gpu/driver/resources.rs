@@ -193,6 +193,27 @@ pub(crate) struct LaunchShape {
     pub schedule: Schedule,
 }
 
+/// A variable on the device, which lives as long as the module that declares it.
+pub(crate) struct Global {
+    context: Arc<Context>,
+    start: Handle,
+    pub bytes: u64,
+}
+
+impl Global {
+    /// Copies device memory to the start of the variable.
+    ///
+    /// # Safety
+    /// The module and the stream must be alive, and both sides must have this many bytes.
+    pub unsafe fn fill(&self, from: *mut c_void, bytes: u64, stream: Handle) -> Called {
+        if bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: the caller vouches for the ranges and the stream.
+        unsafe { self.context.gpu.driver.copy(self.start.0, from, bytes as usize, stream) }
+    }
+}
+
 /// A kernel, and the module that it was loaded from.
 pub(crate) struct Function {
     module: Owned,
@@ -225,6 +246,20 @@ impl Function {
             parameter_sizes: parameter_sizes(&module.context.gpu.extension, handle),
             module,
             handle,
+        })
+    }
+
+    /// Finds a variable in the kernel's module.
+    pub fn global(&self, name: &CStr) -> Called<Global> {
+        let (module, mut start, mut bytes) = (&self.module, ptr::null_mut(), 0);
+        // SAFETY: the module is alive, and the out-parameters are valid.
+        unsafe {
+            module.driver().global(&raw mut start, &raw mut bytes, module.handle, name.as_ptr())
+        }?;
+        Ok(Global {
+            context: Arc::clone(&module.context),
+            start: Handle(start),
+            bytes: bytes as u64,
         })
     }
 

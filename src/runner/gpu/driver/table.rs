@@ -187,6 +187,8 @@ linkable_table!(Driver {
     unload_module = hipModuleUnload | cuModuleUnload(module: Handle);
     function = hipModuleGetFunction | cuModuleGetFunction(
         function: *mut Handle, module: Handle, name: *const c_char);
+    global = hipModuleGetGlobal | cuModuleGetGlobal_v2(
+        start: *mut *mut c_void, bytes: *mut usize, module: Handle, name: *const c_char);
     function_attribute = hipFuncGetAttribute | cuFuncGetAttribute(
         value: *mut c_int, attribute: c_uint, function: Handle);
     launch = hipModuleLaunchKernel | cuLaunchKernel(

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::Scope;
+use crate::check::{Difference, Summary};
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::compile::Code;
 use crate::runner::gpu::driver::{LaunchShape, Memory};
@@ -19,11 +20,13 @@ const SOURCE: &str = concat!(
     include_str!("../element.hip"),
     include_str!("checker.hip")
 );
+/// A reduction in `checker.hip` has shared memory for this many threads.
 const THREADS: u32 = 256;
 const BLOCKS_PER_UNIT: u32 = 8;
 const RESHUFFLE_CYCLES: u64 = 2000;
-/// The initial value of a result, which a passing check leaves unchanged.
-const PASSED: u64 = u64::MAX;
+/// Each operation has this many words for its results, which start as zero.
+const RESULT_WORDS: usize = 16;
+const RESULT_BYTES: u64 = 8 * RESULT_WORDS as u64;
 
 pub(crate) fn kernel() -> Kernel {
     Kernel::new(SOURCE, "finddb_checker")
@@ -48,6 +51,14 @@ impl Span {
     }
 }
 
+/// What a span holds before a run.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Initial {
+    Random { seed: u64 },
+    Pattern { bits: u64 },
+    Copy { of: *mut c_void },
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Operation {
     FillRandom {
@@ -56,17 +67,14 @@ pub(super) enum Operation {
     FillPattern {
         bits: u64,
     },
-    CheckRandom {
-        seed: u64,
-    },
-    CheckPattern {
-        bits: u64,
-    },
-    Compare {
+    /// Finds the first element that has changed.
+    Check(Initial),
+    /// Computes [`Reduced`]. With a null `wanted`, its difference is empty.
+    Reduce {
+        initial: Initial,
         wanted: *mut c_void,
         tolerance: Tolerance,
     },
-    Checksum,
     /// Returns the span's only element, as the bits of an `f64`.
     Read,
     Stall {
@@ -75,18 +83,69 @@ pub(super) enum Operation {
 }
 
 impl Operation {
-    /// Returns the operation's number in `checker.hip`, and its seed, pattern or cycles.
-    fn encode(self) -> (u32, u64) {
+    /// Returns the operation's number in `checker.hip`, its seed, pattern or cycles, and its copy.
+    fn encode(self) -> (u32, u64, *mut c_void) {
+        let of = |initial, [random, pattern, copy]: [u32; 3]| match initial {
+            Initial::Random { seed } => (random, seed, ptr::null_mut()),
+            Initial::Pattern { bits } => (pattern, bits, ptr::null_mut()),
+            Initial::Copy { of } => (copy, 0, of),
+        };
         match self {
-            Self::FillRandom { seed } => (0, seed),
-            Self::FillPattern { bits } => (1, bits),
-            Self::CheckRandom { seed } => (2, seed),
-            Self::CheckPattern { bits } => (3, bits),
-            Self::Compare { .. } => (4, 0),
-            Self::Checksum => (5, 0),
-            Self::Read => (6, 0),
-            Self::Stall { cycles } => (7, cycles),
+            Self::FillRandom { seed } => (0, seed, ptr::null_mut()),
+            Self::FillPattern { bits } => (1, bits, ptr::null_mut()),
+            Self::Check(initial) => of(initial, [2, 3, 4]),
+            Self::Reduce { initial, .. } => of(initial, [8, 5, 5]),
+            Self::Read => (6, 0, ptr::null_mut()),
+            Self::Stall { cycles } => (7, cycles, ptr::null_mut()),
         }
+    }
+}
+
+/// The words that one operation has written. Most write only the first.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Reduced([u64; RESULT_WORDS]);
+
+impl Reduced {
+    fn number(&self, field: usize) -> f64 {
+        f64::from_bits(self.0[field])
+    }
+
+    /// The element that a [`Operation::Read`] found.
+    pub fn value(&self) -> f64 {
+        self.number(0)
+    }
+
+    /// The first element that fails an [`Operation::Check`].
+    pub fn first_changed(&self) -> Option<u64> {
+        (self.0[0] != 0).then_some(!self.0[0])
+    }
+
+    pub fn summary(&self) -> Summary {
+        let [written, finite, sum, squares, magnitude] = [0, 1, 2, 3, 4].map(|at| self.number(at));
+        Summary { written: written as u64, finite: finite as u64, sum, squares, magnitude }
+    }
+
+    pub fn difference(&self) -> Difference {
+        Difference {
+            unlike: self.number(5) as u64,
+            count: self.number(6) as u64,
+            error_sum: self.number(7),
+            error_dot: self.number(8),
+            error_squares: self.number(9),
+            squares: self.number(10),
+            absolute: self.number(11),
+            relative: self.number(12),
+            share: self.number(13),
+        }
+    }
+
+    pub fn checksum(&self) -> u64 {
+        self.0[14]
+    }
+
+    /// The first element that is outside the tolerance.
+    pub fn first_off(&self) -> Option<u64> {
+        (self.0[15] != 0).then_some(!self.0[15])
     }
 }
 
@@ -112,7 +171,11 @@ impl Checker {
     /// Creates a checker that runs up to `capacity` operations at once.
     pub fn new(cx: &Scope<'_>, code: &Arc<Code>, capacity: usize) -> Result<Self, GpuError> {
         let module = cx.loader.module(cx.entered, code)?;
-        Ok(Self { module, results: Memory::new(cx.entered, 8 * capacity as u64)?, capacity })
+        Ok(Self {
+            module,
+            results: Memory::new(cx.entered, RESULT_BYTES * capacity as u64)?,
+            capacity,
+        })
     }
 
     /// Starts to fill a span.
@@ -138,32 +201,21 @@ impl Checker {
         self.launch_as(cx, unused, Operation::Stall { cycles }, 0, threads)
     }
 
-    /// Runs the operations and returns each result. A check's result is the first element that
-    /// fails.
+    /// Runs the operations and returns each result, after one wait for the device.
     pub fn evaluate(
         &self,
         cx: &Scope<'_>,
         operations: &[(Span, Operation)],
-    ) -> Result<Vec<u64>, GpuError> {
+    ) -> Result<Vec<Reduced>, GpuError> {
         assert!(operations.len() <= self.capacity);
         // SAFETY: the range is that of the allocation.
-        unsafe { cx.stream.fill(self.results.at(0), PASSED as u8, 8 * self.capacity as u64) }?;
+        unsafe { cx.stream.fill(self.results.at(0), 0, RESULT_BYTES * self.capacity as u64) }?;
         for (slot, &(span, operation)) in operations.iter().enumerate() {
             self.launch(cx, span, operation, slot)?;
         }
         cx.finish()?;
-        let mut results = cx.stream.download(&self.results, self.capacity)?;
-        results.truncate(operations.len());
-        Ok(results)
-    }
-
-    /// Returns the index of the first check that fails, and of its first failing element.
-    pub fn first_failure(
-        &self,
-        cx: &Scope<'_>,
-        checks: &[(Span, Operation)],
-    ) -> Result<Option<(usize, u64)>, GpuError> {
-        Ok(self.evaluate(cx, checks)?.into_iter().enumerate().find(|&(_, at)| at != PASSED))
+        let words = cx.stream.download(&self.results, RESULT_WORDS * self.capacity)?;
+        Ok(words.as_chunks().0.iter().take(operations.len()).copied().map(Reduced).collect())
     }
 
     fn launch(
@@ -189,13 +241,13 @@ impl Checker {
         slot: usize,
         [blocks, threads]: [u32; 2],
     ) -> Result<(), GpuError> {
-        let (number, word) = operation.encode();
+        let (number, word, copy) = operation.encode();
         let (wanted, tolerance) = match operation {
-            Operation::Compare { wanted, tolerance } => (wanted, tolerance),
+            Operation::Reduce { wanted, tolerance, .. } => (wanted, tolerance),
             _ => (ptr::null_mut(), Tolerance::new(0.0, 0.0)),
         };
         let (kind, size) = (type_number(span.data_type), span.data_type.size() as u32);
-        let result = self.results.at(8 * slot as u64);
+        let result = self.results.at(RESULT_BYTES * slot as u64);
         let arguments = [
             address(&number),
             address(&kind),
@@ -203,6 +255,7 @@ impl Checker {
             address(&span.start),
             address(&span.elements),
             address(&word),
+            address(&copy),
             address(&wanted),
             address(&tolerance.absolute),
             address(&tolerance.relative),

@@ -8,7 +8,7 @@ use super::region::Region;
 use super::timer::{Timer, Work, runs_for};
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{Memory, status};
-use crate::runner::gpu::program::Launchable;
+use crate::runner::gpu::program::{Launchable, Part};
 use crate::{Device, GpuProgram, Kernel, Launch, Role};
 
 /// Each copy is aligned as the drivers align allocations.
@@ -107,7 +107,7 @@ pub(super) fn flushed_samples(
     let prepare = || {
         prepare()?;
         // SAFETY: the kernel touches no memory, and the scope's stream is alive.
-        unsafe { flush.launch(&[], std::ptr::null_mut(), cx.stream.handle()) }
+        unsafe { flush.launch(Part::Work, &[], std::ptr::null_mut(), cx.stream.handle()) }
     };
     // Events are too coarse for one short run, so a sample is the mean of several.
     let runs = runs_for(expected_ms);

@@ -3,19 +3,19 @@
 
 use std::ffi::c_void;
 
-use super::checker::{Checker, Operation, Span};
+use super::checker::Checker;
 use super::cold::{Rotation, flushed_samples};
+use super::inspect::Expected;
 use super::region::Region;
 use super::timer::Timer;
-use super::{ReferenceSource, Runnable, Scope, Setup};
+use super::{ReferenceSource, Reply, Runnable, Scope, Setup};
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{Called, Memory, status};
-use crate::runner::gpu::program::Launchable;
-use crate::solver::epsilon;
-use crate::{Buffer, DataType, FailureKind, Role, Tolerance};
+use crate::runner::gpu::program::{Launchable, Part};
+use crate::{Buffer, Compare, DataType, FailureKind, Role};
 
 /// The workspace is treated as this type, whose NaN patterns are NaNs in fp32 and fp16 too.
-const WORKSPACE_TYPE: DataType = DataType::Bf16;
+pub(super) const WORKSPACE_TYPE: DataType = DataType::Bf16;
 
 /// The device memory that a problem takes, before any workspace.
 pub(crate) fn bytes_needed(buffers: &[Buffer], has_reference: bool) -> u64 {
@@ -27,46 +27,26 @@ pub(crate) fn bytes_needed(buffers: &[Buffer], has_reference: bool) -> u64 {
         .fold(0, u64::saturating_add)
 }
 
-/// What the reference left in a buffer.
-struct Expected {
-    buffer: usize,
-    memory: Memory,
-    tolerance: Tolerance,
-}
-
 pub(super) struct GpuFixture {
-    buffers: Vec<Region>,
+    pub buffers: Vec<Region>,
     /// The workspace is reused from one candidate to the next.
-    workspace: Option<Region>,
-    wanted: Vec<Expected>,
-    /// The checksums of `wanted`, which reveal a stray write to the reference output.
-    checksums: Vec<u64>,
-    reference: Option<ReferenceSource>,
-    checker: Checker,
-    restore_every_run: bool,
+    pub workspace: Option<Region>,
+    /// What each output should hold. This is empty if outputs are not compared.
+    pub wanted: Vec<Expected>,
+    pub checker: Checker,
+    pub setup: Setup,
     flush: Option<Launchable>,
     rotation: Option<Rotation>,
-    /// A candidate has failed its check, and so may have written anywhere.
+    /// A candidate has failed or given a wrong output, and so may have written anywhere.
     is_dirty: bool,
-}
-
-/// The kind of illegal write that a failed check has found.
-#[derive(Clone, Copy)]
-enum Violation {
-    Before,
-    After,
-    Input,
-    Output(Span),
 }
 
 impl GpuFixture {
     pub fn new(cx: &Scope<'_>, setup: &Setup) -> Result<Self, GpuError> {
-        let checker =
-            Checker::new(cx, &setup.checker, Tolerance::SAMPLE.max(3 * setup.buffers.len() + 2))?;
-        let reference = setup.reference.clone();
+        let checker = Checker::new(cx, &setup.checker, 3 * setup.buffers.len() + 2)?;
         let (buffers, wanted) = match allocate(cx, setup) {
             Err(error) if error.status == status::OUT_OF_MEMORY => {
-                let needed = bytes_needed(&setup.buffers, reference.is_some());
+                let needed = bytes_needed(&setup.buffers, setup.reference.is_some());
                 return Err(GpuError::TooBig { needed, available: cx.entered.free_memory()? });
             }
             allocated => allocated?,
@@ -76,10 +56,8 @@ impl GpuFixture {
             buffers,
             workspace: None,
             wanted,
-            checksums: Vec::new(),
-            reference,
             checker,
-            restore_every_run: setup.restore_every_run,
+            setup: setup.clone(),
             flush: flush.transpose()?,
             rotation: None,
             is_dirty: false,
@@ -87,28 +65,38 @@ impl GpuFixture {
         fixture.fill_all(cx)?;
         fixture.rotation = Rotation::new(cx, &fixture.buffers, setup.rotating)?;
         fixture.compute_expected(cx)?;
-        if setup.tolerance.is_none() {
-            fixture.scale_tolerances(cx)?;
-        }
         cx.finish()?;
         Ok(fixture)
     }
 
-    /// Runs a candidate once on fresh buffers, checks what it wrote, and returns its time.
+    /// Runs a candidate once on fresh buffers, and returns its time and what it wrote.
     pub fn check(
         &mut self,
         cx: &Scope<'_>,
         timer: &mut Timer,
         runnable: &Runnable,
-    ) -> Result<Vec<f32>, GpuError> {
+    ) -> Result<Reply, GpuError> {
         let program = self.prepare(cx, runnable)?;
         self.fill_workspace(cx)?;
         self.is_dirty = true;
         let refresh = || self.fill_data(cx, |role| role != Role::Input);
-        let time = timer.singly(cx, 1, &refresh, &self.launcher(cx, &program, None))?;
-        self.verify(cx, &self.wanted)?;
+        let times =
+            timer.singly(cx, 1, &refresh, &self.launcher(cx, &program, None, Part::Work))?;
+        self.launcher(cx, &program, None, Part::Check)()?;
+        let outputs = self.inspect(cx)?;
+        self.is_dirty = outputs.iter().any(|it| it.objection(None).is_some());
+        Ok(Reply { times, outputs })
+    }
+
+    /// Runs a witness on fresh buffers, and takes its outputs to be right.
+    pub fn adopt(&mut self, cx: &Scope<'_>, runnable: &Runnable) -> Result<(), GpuError> {
+        self.prepare(cx, runnable)?;
+        self.fill_data(cx, |role| role != Role::Input)?;
+        self.is_dirty = true;
+        self.keep_outputs_of(cx, runnable)?;
+        self.setup.reference = Some(ReferenceSource::Witness(Some(runnable.clone())));
         self.is_dirty = false;
-        Ok(time)
+        Ok(())
     }
 
     pub fn sample(
@@ -120,7 +108,7 @@ impl GpuFixture {
         expected_ms: f32,
     ) -> Result<Vec<f32>, GpuError> {
         let program = self.prepare(cx, runnable)?;
-        let run = self.launcher(cx, &program, self.rotation.as_ref());
+        let run = self.launcher(cx, &program, self.rotation.as_ref(), Part::Work);
         let restore = || {
             let chosen = |role| role == Role::InOut;
             self.fill_data(cx, chosen)?;
@@ -128,10 +116,10 @@ impl GpuFixture {
         };
         if let Some(flush) = &self.flush {
             restore()?;
-            let prepare = || if self.restore_every_run { restore() } else { Ok(()) };
+            let prepare = || if self.setup.restore_every_run { restore() } else { Ok(()) };
             return flushed_samples(cx, timer, flush, (count, expected_ms), &prepare, &run);
         }
-        if self.restore_every_run {
+        if self.setup.restore_every_run {
             return timer.singly(cx, count, &restore, &run);
         }
         restore()?;
@@ -149,12 +137,17 @@ impl GpuFixture {
         let program = cx.loader.load(cx.entered, &runnable.compiled)?;
         program.check_reach(self.buffers.len(), runnable.workspace)?;
         self.size_workspace(cx, runnable.workspace)?;
+        // Constant memory is filled once here, so that the copy is not timed.
+        program.check_constants(&self.setup.buffers)?;
+        self.launcher(cx, &program, None, Part::Constants)()?;
         Ok(program)
     }
 
     fn repair(&mut self, cx: &Scope<'_>) -> Result<(), GpuError> {
         self.fill_all(cx)?;
-        if self.wanted_checksums(cx)? != self.checksums {
+        let now = self.reduce_expected(cx)?;
+        let mut copies = self.wanted.iter().zip(now);
+        if copies.any(|(it, now)| it.reduced.is_some_and(|it| it.checksum() != now.checksum())) {
             self.compute_expected(cx)?;
         }
         self.is_dirty = false;
@@ -188,6 +181,7 @@ impl GpuFixture {
         cx: &Scope<'_>,
         program: &Launchable,
         rotation: Option<&Rotation>,
+        part: Part,
     ) -> impl Fn() -> Result<(), GpuError> {
         let start = |region: &Region| region.data().start;
         let buffers: Vec<*mut c_void> = self.buffers.iter().map(start).collect();
@@ -197,7 +191,7 @@ impl GpuFixture {
             let buffers = rotated.as_ref().unwrap_or(&buffers);
             // SAFETY: the program's arguments were checked, and it gets only our memory. Guard
             // bands and the worker process contain a kernel that strays beyond it.
-            unsafe { program.launch(buffers, workspace, cx.stream.handle()) }
+            unsafe { program.launch(part, buffers, workspace, cx.stream.handle()) }
         }
     }
 
@@ -220,141 +214,53 @@ impl GpuFixture {
 
     /// Computes or uploads the reference output. The buffers must be freshly filled.
     fn compute_expected(&mut self, cx: &Scope<'_>) -> Result<(), GpuError> {
-        match self.reference.clone() {
-            Some(ReferenceSource::Kernels(runnable)) => self.run_reference(cx, &runnable)?,
+        match self.setup.reference.clone() {
+            Some(ReferenceSource::Kernels(runnable)) => {
+                self.keep_outputs_of(cx, &runnable)?;
+                self.require_written()
+            }
+            Some(ReferenceSource::Witness(Some(runnable))) => self.keep_outputs_of(cx, &runnable),
             Some(ReferenceSource::Values(values)) => {
                 for (wanted, bytes) in self.wanted.iter().zip(values) {
                     cx.stream.upload(&wanted.memory, &bytes)?;
                 }
-                self.checksums = self.wanted_checksums(cx)?;
+                self.summarise_expected(cx)
             }
-            None => {}
+            Some(ReferenceSource::Witness(None)) | None => Ok(()),
         }
-        Ok(())
     }
 
-    fn scale_tolerances(&mut self, cx: &Scope<'_>) -> Result<(), GpuError> {
-        for at in 0..self.wanted.len() {
-            let span = self.wanted_span(&self.wanted[at]);
-            let reads =
-                Tolerance::sample_of(span.elements).map(|at| (span.element(at), Operation::Read));
-            let bits = self.checker.evaluate(cx, &reads.collect::<Vec<_>>())?;
-            let sample: Vec<_> = bits.into_iter().map(f64::from_bits).collect();
-            self.wanted[at].tolerance = Tolerance::at_scale(epsilon(span.data_type), &sample);
-        }
-        Ok(())
-    }
-
-    fn run_reference(&mut self, cx: &Scope<'_>, runnable: &Runnable) -> Result<(), GpuError> {
-        let reference = &self.load(cx, runnable)?;
+    fn keep_outputs_of(&mut self, cx: &Scope<'_>, runnable: &Runnable) -> Result<(), GpuError> {
+        let program = &self.load(cx, runnable)?;
         self.fill_workspace(cx)?;
-        let written = || self.wanted.iter().map(|wanted| self.buffers[wanted.buffer].data());
-        let before = self.checksums(cx, written())?;
-        self.launcher(cx, reference, None)()?;
-        self.verify(cx, &[])?;
-        for (wanted, data) in self.wanted.iter().zip(written()) {
-            // SAFETY: the two are allocations of ours, of this size.
+        self.launcher(cx, program, None, Part::Work)()?;
+        self.launcher(cx, program, None, Part::Check)()?;
+        self.verify(cx, false)?;
+        for (wanted, (_, region)) in self.wanted.iter().zip(self.outputs()) {
+            let data = region.data();
+            // SAFETY: the two are allocations of ours, of at least this size.
             unsafe { cx.stream.copy(wanted.memory.at(0), data.start, data.bytes()) }?;
         }
-        self.checksums = self.wanted_checksums(cx)?;
-        // If the reference left an output poisoned, only a candidate that did nothing would pass.
-        let is_output = |wanted: &Expected| self.buffers[wanted.buffer].buffer.role == Role::Output;
-        let mut outputs = self.wanted.iter().enumerate().filter(|(_, wanted)| is_output(wanted));
-        match outputs.find(|&(at, _)| before[at] == self.checksums[at]) {
-            Some((_, Expected { buffer, .. })) if self.buffers[*buffer].buffer.elements > 0 => {
-                Err(GpuError::failed(
-                    FailureKind::Wrong,
-                    format!("it never wrote {}", self.name_of(*buffer)),
-                ))
-            }
-            _ => Ok(()),
-        }
+        self.summarise_expected(cx)
     }
 
-    fn name_of(&self, buffer: usize) -> String {
-        let name = self.buffers[buffer].buffer.name.as_ref();
-        name.map_or_else(|| format!("buffer {buffer}"), |name| format!("`{name}`"))
+    fn summarise_expected(&mut self, cx: &Scope<'_>) -> Result<(), GpuError> {
+        let reduced = self.reduce_expected(cx)?;
+        self.wanted.iter_mut().zip(reduced).for_each(|(wanted, it)| wanted.reduced = Some(it));
+        Ok(())
     }
 
-    fn wanted_span(&self, wanted: &Expected) -> Span {
-        Span { start: wanted.memory.at(0), ..self.buffers[wanted.buffer].data() }
-    }
-
-    fn wanted_checksums(&self, cx: &Scope<'_>) -> Result<Vec<u64>, GpuError> {
-        self.checksums(cx, self.wanted.iter().map(|wanted| self.wanted_span(wanted)))
-    }
-
-    fn checksums(
-        &self,
-        cx: &Scope<'_>,
-        spans: impl Iterator<Item = Span>,
-    ) -> Result<Vec<u64>, GpuError> {
-        self.checker
-            .evaluate(cx, &spans.map(|span| (span, Operation::Checksum)).collect::<Vec<_>>())
-    }
-
-    /// Checks the guards, then the inputs, then these outputs.
-    fn verify(&self, cx: &Scope<'_>, outputs: &[Expected]) -> Result<(), GpuError> {
-        let mut checks = Vec::new();
-        for (number, region) in self.buffers.iter().chain(&self.workspace).enumerate() {
-            let intact = Operation::CheckPattern { bits: region.guard_bits() };
-            let [before, after] = region.guards();
-            checks.push(((before, intact), (number, Violation::Before)));
-            checks.push(((after, intact), (number, Violation::After)));
-        }
-        for (number, region) in self.buffers.iter().enumerate() {
-            if region.buffer.role == Role::Input {
-                checks.push(((region.data(), region.intact()), (number, Violation::Input)));
+    /// If the reference left an output poisoned, only a candidate that did nothing would pass.
+    fn require_written(&self) -> Result<(), GpuError> {
+        for ((number, Region { buffer, .. }), wanted) in self.outputs().zip(&self.wanted) {
+            let is_result = buffer.role == Role::Output && buffer.compare != Compare::Nothing;
+            let written = wanted.reduced.map_or(0, |it| it.summary().written);
+            if is_result && buffer.elements > 0 && written == 0 {
+                let message = format!("it never wrote {}", buffer.label(number));
+                return Err(GpuError::failed(FailureKind::Wrong, message));
             }
         }
-        for output in outputs {
-            let (got, wanted) = (self.buffers[output.buffer].data(), self.wanted_span(output));
-            let agrees = Operation::Compare { wanted: wanted.start, tolerance: output.tolerance };
-            checks.push(((got, agrees), (output.buffer, Violation::Output(wanted))));
-        }
-        let (checks, violations): (Vec<_>, Vec<_>) = checks.into_iter().unzip();
-        let Some((failed, at)) = self.checker.first_failure(cx, &checks)? else { return Ok(()) };
-        let message = self.describe(cx, checks[failed].0, at, violations[failed])?;
-        Err(GpuError::failed(FailureKind::Wrong, message))
-    }
-
-    fn describe(
-        &self,
-        cx: &Scope<'_>,
-        span: Span,
-        at: u64,
-        (number, violation): (usize, Violation),
-    ) -> Result<String, GpuError> {
-        // Offsets in the workspace are given in bytes, since only the solver knows its type.
-        let (name, unit, scale, length) = match (self.buffers.get(number), &self.workspace) {
-            (None, Some(workspace)) => {
-                ("the workspace".into(), "byte", WORKSPACE_TYPE.size(), workspace.buffer.bytes())
-            }
-            _ => (self.name_of(number), "element", 1, self.buffers[number].buffer.elements),
-        };
-        let outside =
-            |place: String| format!("it wrote {unit} {place} of {name}, which has {length}");
-        Ok(match violation {
-            Violation::Before => outside(format!("-{}", (span.elements - at) * scale)),
-            Violation::After => outside((length + at * scale).to_string()),
-            Violation::Input => format!("it changed element {at} of {name}, which is an input"),
-            Violation::Output(wanted) => {
-                let reads = [span, wanted].map(|span| (span.element(at), Operation::Read));
-                let values = self.checker.evaluate(cx, &reads)?;
-                let [got, wanted] = [0, 1].map(|at| number_text(values[at], span.data_type));
-                format!("element {at} of {name} is {got}, the reference has {wanted}")
-            }
-        })
-    }
-}
-
-/// Formats a value with no more digits than its type has.
-fn number_text(bits: u64, data_type: DataType) -> String {
-    let value = f64::from_bits(bits);
-    match data_type {
-        DataType::F64 => format!("{value:?}"),
-        DataType::I8 | DataType::I32 | DataType::I64 => format!("{value}"),
-        _ => format!("{:?}", value as f32),
+        Ok(())
     }
 }
 
@@ -363,11 +269,9 @@ fn allocate(cx: &Scope<'_>, setup: &Setup) -> Called<(Vec<Region>, Vec<Expected>
     for (number, buffer) in setup.buffers.iter().enumerate() {
         buffers.push(Region::new(cx, buffer.clone(), number)?);
         if setup.reference.is_some() && buffer.role != Role::Input {
-            wanted.push(Expected {
-                buffer: number,
-                memory: Memory::new(cx.entered, buffer.bytes())?,
-                tolerance: setup.tolerance.unwrap_or(Tolerance::new(0.0, 0.0)),
-            });
+            // A download takes whole words.
+            let memory = Memory::new(cx.entered, buffer.bytes().next_multiple_of(8))?;
+            wanted.push(Expected { memory, reduced: None });
         }
     }
     Ok((buffers, wanted))

@@ -5,6 +5,7 @@
 mod checker;
 mod cold;
 mod fixture;
+mod inspect;
 mod region;
 mod timer;
 
@@ -22,6 +23,7 @@ use super::GpuError;
 use super::compile::Code;
 use super::driver::{Entered, Stream};
 use super::program::{Compiled, Loader};
+use crate::runner::Observed;
 use crate::{Buffer, Tolerance};
 
 /// Everything needed to build a problem's fixture.
@@ -31,6 +33,8 @@ pub(crate) struct Setup {
     /// With `None`, each output gets the default tolerance for its scale.
     pub tolerance: Option<Tolerance>,
     pub reference: Option<ReferenceSource>,
+    /// A hook compares the outputs, and needs them in full.
+    pub has_hook: bool,
     pub checker: Arc<Code>,
     /// Whether a run's time may depend on what earlier runs left in the buffers.
     pub restore_every_run: bool,
@@ -45,6 +49,8 @@ pub(crate) struct Setup {
 pub(crate) enum ReferenceSource {
     Kernels(Runnable),
     Values(Vec<Arc<[u8]>>),
+    /// The witness that has been adopted, if one has.
+    Witness(Option<Runnable>),
 }
 
 /// A compiled candidate or reference, with the bytes of workspace that it needs.
@@ -57,8 +63,10 @@ pub(crate) struct Runnable {
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
 pub(crate) enum DeviceTask {
     SetUp(Setup),
-    /// Checks a candidate, and returns the time of that one cold run.
+    /// Runs a candidate once, and returns its outputs and the time of that cold run.
     Check(Runnable),
+    /// Runs a witness once, and compares later outputs with its own.
+    Adopt(Runnable),
     /// Returns `count` samples. `expected_ms` decides how many runs go into each.
     Sample {
         runnable: Runnable,
@@ -76,6 +84,14 @@ pub(crate) struct TaskRequest {
     pub timeout: Duration,
 }
 
+/// The result of a task.
+#[derive(Debug, Default, bincode::Encode, bincode::Decode)]
+pub(crate) struct Reply {
+    /// The times in milliseconds.
+    pub times: Vec<f32>,
+    pub outputs: Vec<Observed>,
+}
+
 /// Carries out requests on one stream. Its caller keeps everything else off the device.
 pub(crate) struct Executor {
     fixtures: HashMap<u64, GpuFixture>,
@@ -90,12 +106,11 @@ impl Executor {
         Ok(Self { fixtures: HashMap::new(), timer: Timer::default(), stream, loader })
     }
 
-    /// Runs a request, and returns its times in milliseconds.
-    pub fn execute(&mut self, request: &TaskRequest) -> Result<Vec<f32>, GpuError> {
+    pub fn execute(&mut self, request: &TaskRequest) -> Result<Reply, GpuError> {
         let Self { fixtures, timer, stream, loader } = self;
         if let DeviceTask::TearDown = request.task {
             fixtures.remove(&request.bench);
-            return Ok(Vec::new());
+            return Ok(Reply::default());
         }
         if loader.context.is_hung() {
             return Err(GpuError::Device("an earlier kernel has never ended".into()));
@@ -109,11 +124,15 @@ impl Executor {
         let result = match (&request.task, fixtures.get_mut(&request.bench)) {
             (DeviceTask::SetUp(setup), _) => GpuFixture::new(&cx, setup).map(|fixture| {
                 fixtures.insert(request.bench, fixture);
-                Vec::new()
+                Reply::default()
             }),
             (DeviceTask::Check(runnable), Some(fixture)) => fixture.check(&cx, timer, runnable),
             (DeviceTask::Sample { runnable, count, expected_ms }, Some(fixture)) => {
-                fixture.sample(&cx, timer, runnable, *count, *expected_ms)
+                let times = fixture.sample(&cx, timer, runnable, *count, *expected_ms);
+                times.map(|times| Reply { times, outputs: Vec::new() })
+            }
+            (DeviceTask::Adopt(runnable), Some(fixture)) => {
+                fixture.adopt(&cx, runnable).map(|()| Reply::default())
             }
             _ => Err(GpuError::Device("the problem is not set up".into())),
         };

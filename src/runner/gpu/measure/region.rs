@@ -1,10 +1,10 @@
 //! A buffer or a workspace, between two guard bands.
 
 use super::Scope;
-use super::checker::{Checker, Operation, Span};
+use super::checker::{Checker, Initial, Operation, Span};
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{Called, Memory};
-use crate::{Buffer, DataType, Role, Tolerance};
+use crate::{Buffer, DataType, Role};
 
 /// This is a multiple of every alignment that a kernel may rely on.
 const GUARD_BYTES: u64 = 64 << 10;
@@ -54,15 +54,32 @@ impl Region {
         copy.map_or(Ok(()), |(memory, bytes)| cx.stream.upload(memory, bytes))
     }
 
-    /// The check that an input holds what it was given.
-    pub fn intact(&self) -> Operation {
+    /// What [`fill_data`](Self::fill_data) leaves in the buffer.
+    pub fn initial(&self) -> Initial {
         match (&self.original, &self.buffer.content) {
-            (Some(original), _) => {
-                Operation::Compare { wanted: original.at(0), tolerance: Tolerance::new(0.0, 0.0) }
+            _ if self.buffer.role == Role::Output => {
+                let element = [self.poison(); 8];
+                Initial::Pattern {
+                    bits: bits_of(&element[..self.buffer.data_type.size() as usize]),
+                }
             }
-            (None, Some(element)) => Operation::CheckPattern { bits: bits_of(element) },
-            (None, None) => Operation::CheckRandom { seed: self.seed() },
+            (Some(original), _) => Initial::Copy { of: original.at(0) },
+            (None, Some(element)) => Initial::Pattern { bits: bits_of(element) },
+            (None, None) => Initial::Random { seed: self.seed() },
         }
+    }
+
+    /// All ones is a NaN in every floating-point type, but is -1, a likely result, as an integer.
+    fn poison(&self) -> u8 {
+        let data_type = self.buffer.data_type;
+        if matches!(data_type, DataType::I8 | DataType::I32 | DataType::I64) { 0xa5 } else { 0xff }
+    }
+
+    /// Copies the data to the host. The guard band makes up the last word.
+    pub fn download(&self, cx: &Scope<'_>) -> Called<Vec<u8>> {
+        let words = (GUARD_BYTES + self.buffer.bytes()).div_ceil(8) as usize;
+        let words = cx.stream.download(&self.memory, words)?;
+        Ok(bytemuck::cast_slice(&words)[GUARD_BYTES as usize..].to_vec())
     }
 
     fn seed(&self) -> u64 {
@@ -94,25 +111,16 @@ impl Region {
     /// Gives an input its values, or poisons an output.
     pub fn fill_data(&self, cx: &Scope<'_>, checker: &Checker) -> Result<(), GpuError> {
         let data = self.data();
-        if self.buffer.role != Role::Output {
-            let fill = match (&self.original, &self.buffer.content) {
-                (Some(original), _) => {
-                    // SAFETY: the two are allocations of ours, of this size.
-                    return Ok(unsafe {
-                        cx.stream.copy(data.start, original.at(0), data.bytes())
-                    }?);
-                }
-                (None, Some(element)) => Operation::FillPattern { bits: bits_of(element) },
-                (None, None) => Operation::FillRandom { seed: self.seed() },
-            };
-            return checker.fill(cx, data, fill);
+        match self.initial() {
+            // SAFETY: the span lies in our allocation.
+            _ if self.buffer.role == Role::Output => unsafe {
+                Ok(cx.stream.fill(data.start, self.poison(), data.bytes())?)
+            },
+            // SAFETY: the two are allocations of ours, of this size.
+            Initial::Copy { of } => unsafe { Ok(cx.stream.copy(data.start, of, data.bytes())?) },
+            Initial::Pattern { bits } => checker.fill(cx, data, Operation::FillPattern { bits }),
+            Initial::Random { seed } => checker.fill(cx, data, Operation::FillRandom { seed }),
         }
-        // All ones is a NaN in every floating-point type, but is -1, a likely result, as an
-        // integer.
-        let is_integer = matches!(data.data_type, DataType::I8 | DataType::I32 | DataType::I64);
-        let poison = if is_integer { 0xa5 } else { 0xff };
-        // SAFETY: the span lies in our allocation.
-        Ok(unsafe { cx.stream.fill(data.start, poison, data.bytes()) }?)
     }
 }
 

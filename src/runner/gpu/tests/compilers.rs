@@ -158,6 +158,37 @@ fn rejects_bad_kernels(runner: &GpuRunner) {
     }
 }
 
+/// The checker compiles, a constant keeps its plain name, and the compiler's own words for the
+/// user's mistakes are recognised.
+fn supports_checks(runner: GpuRunner) {
+    let compile = |kernel: Kernel| runner.pool.request(&kernel, Urgency::Needed).code();
+    let resources = compile(checker_kernel()).unwrap().resources();
+    assert!(resources.is_some_and(|it| it.shared_memory >= 2048), "{resources:?}");
+    let source = "__constant__ float taps[4]; __global__ void f(float* x) { *x = taps[1]; }";
+    let image = &compile(Kernel::new(source, "f")).unwrap().image;
+    assert!(memchr::memmem::find(image, b"\0taps\0").is_some());
+    for (kernel, is_environmental) in [
+        (Kernel::new(format!("#include <absent.h>\n{source}"), "f"), true),
+        (Kernel::new(source, "f").option("--no-such-option"), true),
+        (Kernel::new(source, "f").define("taps", "1"), false),
+    ] {
+        let Err(GpuError::Candidate(failure)) = compile(kernel) else { panic!("no failure") };
+        assert_eq!(failure.is_environmental(), is_environmental, "{failure}");
+    }
+}
+
+#[test]
+#[ignore = "needs hipRTC in FINDDB_TEST_HIP_DIR"]
+fn hiprtc_supports_checks() {
+    with_real_compiler("gfx90a:sramecc+:xnack-", supports_checks);
+}
+
+#[test]
+#[ignore = "needs NVRTC in FINDDB_TEST_NVRTC_DIR"]
+fn nvrtc_supports_checks() {
+    with_real_compiler("sm_90", supports_checks);
+}
+
 fn hiprtc_compiles_every_kernel(architecture: &str, number: u32) {
     compiles_every_kernel(architecture, |machine, flags| {
         (machine, flags & 0xff) == (ELF_AMD_GPU, number)

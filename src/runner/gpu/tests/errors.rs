@@ -46,7 +46,9 @@ fn use_the_device(db: &FindDb, host: &Host, buffers: &[*mut std::ffi::c_void]) -
     let broken = Solver::gpu("broken", |_, _, _| {
         Ok(GpuProgram::new([launch_of(Kernel::new("#error", "twice"), Flaw::None)]))
     });
-    let greedy = Solver::gpu("greedy", |_, _, _| Ok(GpuProgram::new([launch(Flaw::None)])));
+    let greedy = Solver::gpu("greedy", |_, _, _| {
+        Ok(GpuProgram::new([launch(Flaw::None).constant("table", 0, 4)]))
+    });
     let rivals = [taking(2.0), broken, greedy.workspace(|_, _| Ok((1 << 30) - 1000))];
     let rivals = Solvers::from_iter(rivals).with_harness("twice", |_, _| {
         // Content has to be uploaded, where random values are made on the device.

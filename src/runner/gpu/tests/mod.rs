@@ -29,6 +29,7 @@ const ELEMENTS: u32 = 1000;
 /// Doubles a vector, unless `flaw` names a way not to.
 const DOUBLE: &str = r#"
 #include <hip/hip_runtime.h>
+__constant__ float table[1];
 extern "C" __global__ void twice(float* in, float* out, float* scratch, int n, int flaw, long long far) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i >= n || (flaw == 1 && i >= n / 2)) return;

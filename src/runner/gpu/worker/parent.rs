@@ -22,7 +22,7 @@ use super::{DeviceSpec, WorkerRole};
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::compile::Code;
 use crate::runner::gpu::driver::GpuInfo;
-use crate::runner::gpu::measure::TaskRequest;
+use crate::runner::gpu::measure::{Reply, TaskRequest};
 use crate::{Failure, FailureKind, Kernel};
 
 /// How often a wait checks its timeout and its cancel flag.
@@ -122,7 +122,7 @@ impl Worker {
         self.call(kernel, timeout, cancel)
     }
 
-    pub fn execute(&mut self, request: &TaskRequest) -> Result<Vec<f32>, GpuError> {
+    pub fn execute(&mut self, request: &TaskRequest) -> Result<Reply, GpuError> {
         match self.call(request, request.timeout.saturating_add(GRACE), &NEVER) {
             // The message names the user's limit, whichever side saw it pass.
             Err(GpuError::Lost(failure)) if failure.kind == FailureKind::Timeout => {
