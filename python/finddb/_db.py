@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from . import _native
@@ -36,6 +36,8 @@ class Answer:
     """`measured`, `user`, `system`, `stale`, `predicted` or `default`."""
     checked: bool
     """Whether the winner's output was compared with a reference."""
+    uncompared: list[str] = field(default_factory=list)
+    """The written buffers that were not compared element by element, each with the reason."""
     measured: int
     """How many configs this call tried."""
     provisional: bool

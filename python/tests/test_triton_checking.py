@@ -59,6 +59,7 @@ def test_one_partial_sum_a_block_is_explained():
     tuned = finddb.autotune(BLOCKS)(scale_and_sum)
     answer = tuned.find(torch.arange(32.0), torch.empty(32), torch.empty(4), grid=grid)
     assert (answer.checked, failures()) == (True, [])
+    assert answer.uncompared == ["`partial` (only its total)"]
 
 
 @triton.jit
@@ -75,4 +76,4 @@ def reuse_an_input(x, y, BLOCK: tl.constexpr):
 def test_an_input_that_some_configs_reuse_as_scratch_is_explained():
     tuned = finddb.autotune(BLOCKS[::-1])(reuse_an_input)
     answer = tuned.find(torch.arange(32.0), torch.empty(32), grid=grid)
-    assert (answer.checked, failures()) == (True, [])
+    assert (answer.checked, answer.uncompared, failures()) == (True, ["`x` (scratch)"], [])

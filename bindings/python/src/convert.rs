@@ -64,6 +64,7 @@ pub fn answer_dict<'py>(py: Python<'py>, answer: &Answer) -> PyResult<Bound<'py,
     dict.set_item("time_ms", answer.time_ms())?;
     dict.set_item("source", answer.source().to_string())?;
     dict.set_item("checked", answer.checked())?;
+    dict.set_item("uncompared", answer.uncompared())?;
     dict.set_item("measured", answer.measured())?;
     dict.set_item("provisional", answer.is_provisional())?;
     Ok(dict)
