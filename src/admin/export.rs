@@ -1,18 +1,17 @@
 //! Writes a file that another tool loads, whole or not at all.
 
-use std::fs::{self, Permissions};
-use std::io::{self, Seek};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Component, Path, PathBuf};
 
 use serde::Serialize;
-use tempfile::NamedTempFile;
+use tempfile::TempPath;
 
 use super::import::details;
 use super::store::with_context;
 use super::{Detail, Filter, Format, Store};
 use crate::error::{Result, invalid, require};
-use crate::formats::results::export::{self, Compression, Options};
+use crate::formats::results::export::{self, Compression, Options, draft_in};
 use crate::record::Record;
 use crate::store::is_store;
 
@@ -31,12 +30,14 @@ pub struct ExportOptions {
     pub force: bool,
 }
 
-/// The file that [`Store::export`] has written.
+/// What [`Store::export`] has written. The counts are those of all its files together.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Exported {
     /// The file's path.
     pub file: String,
+    /// The paths of the further files, where the rows make several and go into a folder.
+    pub more_files: Vec<String>,
     /// The [name](Format::name) of its format.
     pub format: &'static str,
     /// The name that its tool gives such a file.
@@ -56,7 +57,8 @@ pub struct Exported {
 
 impl Store {
     /// Writes the stores' rows to the file `to`, which `.gz`, `.bz2` and `.xz` compress. If `to` is
-    /// a folder or ends in a slash, the file goes there under the name that its tool expects.
+    /// a folder or ends in a slash, the file goes there under the name that its tool expects,
+    /// and a format that spreads its rows over several files writes them all.
     pub fn export(
         &self,
         format: Format,
@@ -72,44 +74,52 @@ impl Store {
         let named = file_name.and_then(|it| export::device_of_name(format, &it.to_string_lossy()));
         filter.device = filter.device.or(named.clone());
 
-        let draft = draft_in(&folder)
-            .map_err(|it| invalid!("cannot write in {}: {it}", folder.display()))?;
         let wanted = |key: &str| filter.takes_key(key);
         let summary = if format == Format::TunableOpUntuned {
             let mut misses = Vec::new();
             files.iter().try_for_each(|store| store.misses().map(|it| misses.extend(it)))?;
             misses
                 .retain(|it| wanted(&it.wanted.problem) && filter.takes_target(&it.wanted.device));
-            export::untuned(&files, &misses, draft.path())
+            export::untuned(&files, &misses, &folder)
         } else {
             let ExportOptions { toolchain, usable_only, parameters, .. } = options.clone();
             let narrow = |key: &str, record: &mut Record| filter.narrow(key, record);
-            let options = Options { toolchain, usable_only, parameters };
-            export::export(&files, wanted, narrow, format, &options, draft.path())
+            let only_file = file.as_deref().and_then(Path::file_name);
+            let only_file = only_file.map(|it| it.to_string_lossy().into_owned());
+            let options = Options { toolchain, usable_only, parameters, only_file };
+            export::export(&files, wanted, narrow, format, &options, &folder)
         };
         let summary = summary.map_err(|error| match named {
             Some(it) => with_context(error, &format!("the name is for {}", it.device_name())),
             None => error,
         })?;
 
-        // The expected name holds a device's name, which came from a file and may hold anything.
-        let safe_name = summary.file_name.replace(|c: char| c == '/' || c.is_control(), "_");
-        let path = file.clone().unwrap_or_else(|| folder.join(safe_name));
-        let name = path.display().to_string();
-        require!(!is_store(&path), "{name} is a finddb store: it stays as it is");
-        require!(
-            file.is_some() || options.force || !path.exists(),
-            "{name} exists: --force replaces it"
-        );
-        put_in_place(draft, &folder, &path).map_err(|it| invalid!("cannot write {name}: {it}"))?;
+        let expected_name = summary.files.first().map(|it| it.1.clone()).unwrap_or_default();
+        let place = |name: &str| file.clone().unwrap_or_else(|| folder.join(safe_path(name)));
+        let drafts: Vec<_> = summary.files.into_iter().map(|it| (it.0, place(&it.1))).collect();
+        for (_, path) in &drafts {
+            let name = path.display();
+            require!(!is_store(path), "{name} is a finddb store: it stays as it is");
+            let may_replace = file.is_some() || options.force;
+            require!(may_replace || !path.exists(), "{name} exists: --force replaces it");
+        }
+        let mut names = Vec::new();
+        for (draft, path) in drafts {
+            let name = path.display().to_string();
+            let placed = put_in_place(draft, &folder, &path);
+            placed.map_err(|it| invalid!("cannot write {name}: {it}"))?;
+            names.push(name);
+        }
+        let mut names = names.into_iter();
         Ok(Exported {
-            file: name,
+            file: names.next().unwrap_or_default(),
+            more_files: names.collect(),
             format: format.name(),
             records: summary.records,
             entries: summary.entries,
             left_out: summary.left_out.total(),
             details: details(&[("left out", &summary.left_out), ("note", &summary.remarks)]),
-            expected_name: summary.file_name,
+            expected_name,
             is_name_fixed: summary.is_name_fixed,
         })
     }
@@ -130,22 +140,25 @@ fn destination(path: &Path) -> Result<(PathBuf, Option<PathBuf>)> {
     Ok((file.parent().unwrap_or(&file).to_owned(), Some(file)))
 }
 
-/// A draft lies in the destination's folder, so that it can be renamed.
-fn draft_in(folder: &Path) -> io::Result<NamedTempFile> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(".finddb-export").permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
+/// An expected name holds a device's name, which came from a file and may hold anything. Only
+/// SGLang's names have folders, and none of them leads out of the export's.
+fn safe_path(name: &str) -> PathBuf {
+    let name = name.replace(char::is_control, "_");
+    let is_plain = Path::new(&name).components().all(|it| matches!(it, Component::Normal(_)));
+    if is_plain && name.starts_with("configs/triton_") { name } else { name.replace('/', "_") }
+        .into()
 }
 
-fn put_in_place(mut draft: NamedTempFile, folder: &Path, path: &Path) -> io::Result<()> {
+fn put_in_place(mut draft: TempPath, folder: &Path, path: &Path) -> io::Result<()> {
     if let Some(compression) = Compression::of_name(path) {
         let packed = draft_in(folder)?;
-        draft.rewind()?;
-        compression.pack(&mut draft, packed.as_file())?;
+        compression.pack(&mut File::open(&draft)?, File::create(&packed)?)?;
         draft = packed;
     }
+    File::open(&draft)?.sync_all()?;
     if let Ok(old) = path.metadata() {
-        draft.as_file().set_permissions(old.permissions())?;
+        fs::set_permissions(&draft, old.permissions())?;
     }
-    draft.as_file().sync_all()?;
-    draft.persist(path).map(drop).map_err(|it| it.error)
+    path.parent().filter(|it| *it != folder).map_or(Ok(()), fs::create_dir_all)?;
+    draft.persist(path).map_err(|it| it.error)
 }

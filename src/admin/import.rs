@@ -1,14 +1,13 @@
 //! Reads other tools' tuning files into the user store.
 
 use std::fmt;
-use std::fs::File;
 use std::path::Path;
 
 use itertools::Itertools;
 use serde::Serialize;
 
 use super::{Format, Store};
-use crate::error::{Result, invalid};
+use crate::error::Result;
 use crate::formats::results::Tally;
 use crate::formats::results::import::{Importer, Options, Summary, UNKNOWN_DEVICE};
 use crate::{DeviceChoice, Problem, Target};
@@ -97,7 +96,8 @@ pub(super) fn details(tallies: &[(&'static str, &Tally)]) -> Vec<Detail> {
 
 impl Store {
     /// Imports all of the files or none. They may be plain or compressed, and `-` stands for
-    /// standard input.
+    /// standard input. A folder stands for the files below it that hold results, and a warning
+    /// names the others.
     pub fn import(
         &self,
         files: &[impl AsRef<Path>],
@@ -112,13 +112,11 @@ impl Store {
             let options = Options { format, device, problem, solver, skip_bad_lines };
             let mut importer = Importer::new(options)?;
             for path in files {
-                let name = path.as_ref().to_string_lossy();
-                importer = if name == "-" {
-                    importer.read("<stdin>", std::io::stdin().lock())?
-                } else {
-                    let file =
-                        File::open(path).map_err(|it| invalid!("cannot read {name}: {it}"))?;
-                    importer.read(&name, file)?
+                importer = match path.as_ref() {
+                    path if path == Path::new("-") => {
+                        importer.read("<stdin>", std::io::stdin().lock())?
+                    }
+                    path => importer.read_path(path)?,
                 };
             }
             importer.store(&layers.user)

@@ -16,7 +16,7 @@ use crate::cli::{Globals, Status, output, progress};
 #[derive(Args)]
 #[command(after_help = "--device files the rows under that device, whatever the files say.")]
 pub(in crate::cli) struct Import {
-    /// Plain, bz2, gz or xz, or `-`. Either all are imported or none
+    /// Files (plain, bz2, gz or xz), folders, or `-`. Either all are imported or none
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The format [default: told from each file's content]
@@ -124,7 +124,12 @@ impl Export {
 
 fn export_lines(it: &Exported, name: &str) -> impl Iterator<Item = String> {
     let Exported { expected_name, records, entries, .. } = it;
-    let mut lines = vec![format!("{name}: {records} records, {entries} entries")];
+    let more = match it.more_files.len() {
+        0 => String::new(),
+        1 => format!(" and {}", it.more_files[0]),
+        count => format!(" and {count} more files"),
+    };
+    let mut lines = vec![format!("{name}{more}: {records} records, {entries} entries")];
     lines.extend(it.details.iter().map(|detail| format!("  {detail}")));
     if it.is_name_fixed && !name.contains(expected_name) {
         lines.push(format!("  note: its tool looks for it under the name {expected_name}"));

@@ -1,16 +1,17 @@
 //! Writes a store's rows in a format, and accounts for those that it cannot hold.
 
-use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::output::Output;
-pub(crate) use super::output::{Options, Summary};
+pub(crate) use super::output::{Options, Summary, draft_in};
 use super::traits::{Holds, Writer};
 pub(crate) use crate::formats::text::Compression;
 
 use super::{Format, tunableop};
 use crate::Target;
-use crate::error::{Result, invalid};
+use crate::error::{Result, require};
 use crate::record::{Measurement, Miss, Record, Rule, RuleKind};
 use crate::store::{Depth, Store, each_problem};
 
@@ -22,18 +23,29 @@ pub(crate) fn device_of_name(format: Format, name: &str) -> Option<Target> {
     format.reader().device_of_name(name)
 }
 
-/// Writes what `wanted` and `narrow` leave of the stores into the empty file `to`.
+/// One file of an export, while it is written.
+struct Part {
+    writer: Box<dyn Writer>,
+    out: Output,
+    scopes: BTreeSet<String>,
+}
+
+/// Writes what `wanted` and `narrow` leave of the stores into drafts in `folder`.
 pub(crate) fn export(
     stores: &[&Store],
     wanted: impl FnMut(&str) -> bool,
     narrow: impl Fn(&str, &mut Record),
     format: Format,
     options: &Options,
-    to: &Path,
+    folder: &Path,
 ) -> Result<Summary> {
-    let mut out = Output::create(to)?;
-    let mut writer = format.writer(options, &mut out)?;
-    let mut scopes = BTreeSet::new();
+    let start = || -> Result<Part> {
+        let mut out = Output::create(folder)?;
+        Ok(Part { writer: format.writer(options, &mut out)?, out, scopes: BTreeSet::new() })
+    };
+    // This writer is only asked about the rows. Each file has another that writes them.
+    let judge = start()?;
+    let (mut parts, mut summary) = (BTreeMap::<String, Part>::new(), Summary::default());
     each_problem(stores, wanted, |key, mut records| -> Result<()> {
         for record in &mut records {
             narrow(key, record);
@@ -41,30 +53,76 @@ pub(crate) fn export(
                 |it: &Target| options.toolchain.iter().all(|text| it.toolchain.contains(text));
             record.measurements.retain(|row| is_wanted(&row.target));
         }
-        let rows = select(key, &records, options, &*writer, &mut out.summary);
-        for row in &rows {
-            if scopes.len() < MAX_SCOPES {
-                scopes.insert(writer.scope(key, row));
+        let mut by_file = BTreeMap::<_, (Vec<_>, usize)>::new();
+        for (row, is_pinned) in select(key, &records, options, &*judge.writer, &mut summary) {
+            let (rows, pinned) = by_file.entry(judge.writer.file_of(key, row)).or_default();
+            rows.push(row);
+            *pinned += usize::from(is_pinned);
+        }
+        for (file, (rows, pinned)) in by_file {
+            let Part { writer, out, scopes } = match parts.entry(file) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(start()?),
+            };
+            for row in &rows {
+                if scopes.len() < MAX_SCOPES {
+                    scopes.insert(writer.scope(key, row));
+                }
+            }
+            out.pinned = pinned;
+            if scopes.len() == 1 {
+                writer.write(key, rows, out)?;
             }
         }
-        if rows.is_empty() || scopes.len() > 1 { Ok(()) } else { writer.write(key, rows, &mut out) }
+        Ok(())
     })?;
 
     let name = format.name();
-    if scopes.len() > 1 {
-        let scopes = Vec::from_iter(scopes).join("\n  ");
-        return Err(invalid!(
-            "a {name} file can hold only one of these: choose with --device, --toolchain, \
-             --solver or --matching\n  {scopes}"
-        ));
+    if let Some(file) = options.only_file.as_deref().filter(|_| parts.len() > 1) {
+        choose_part(&mut parts, file, name, &mut summary)?;
     }
-    out.require_entries(name)?;
-    out.summary.file_name = writer.finish(&mut out)?;
-    out.finish()
+    for Part { writer, mut out, scopes } in parts.into_values() {
+        require!(
+            scopes.len() == 1,
+            "a {name} file can hold only one of these: choose with --device, --toolchain, \
+             --solver or --matching\n  {}",
+            Vec::from_iter(scopes).join("\n  ")
+        );
+        let file_name = writer.finish(&mut out)?;
+        out.finish(file_name, &mut summary)?;
+    }
+    summary.require_entries(name).map(|()| summary)
+}
+
+/// Keeps only the part that the name of the one `file` asks for, or else the format's main file.
+fn choose_part(
+    parts: &mut BTreeMap<String, Part>,
+    file: &str,
+    format: &str,
+    summary: &mut Summary,
+) -> Result<()> {
+    let is_named = |part: &&String| file.contains(part.rsplit('/').next().unwrap_or_default());
+    let chosen = parts.keys().filter(is_named).max_by_key(|part| part.len()).cloned();
+    require!(
+        chosen.is_some(),
+        "these rows make {} {format} files: give -o a folder, or choose one with --matching or \
+         --device\n  {}",
+        parts.len(),
+        itertools::join(parts.keys().take(MAX_SCOPES), "\n  ")
+    );
+    parts.retain(|name, part| {
+        let is_chosen = Some(name) == chosen.as_ref();
+        if !is_chosen {
+            let why = "entries of other files, which an export into a folder writes too";
+            summary.left_out.add(why, part.out.summary.entries).such_as(name);
+        }
+        is_chosen
+    });
+    Ok(())
 }
 
 /// Writes the misses that still have no answer as TunableOp's untuned file.
-pub(crate) fn untuned(stores: &[&Store], misses: &[Miss], to: &Path) -> Result<Summary> {
+pub(crate) fn untuned(stores: &[&Store], misses: &[Miss], folder: &Path) -> Result<Summary> {
     let mut problems = BTreeSet::new();
     for Miss { wanted, passed_over, .. } in misses {
         let records = stores.iter().map(|store| store.record(&wanted.problem, Depth::Summary));
@@ -72,20 +130,21 @@ pub(crate) fn untuned(stores: &[&Store], misses: &[Miss], to: &Path) -> Result<S
             problems.insert(&*wanted.problem);
         }
     }
-    let mut out = Output::create(to)?;
-    out.summary.file_name = tunableop::write_untuned(problems, &mut out)?;
-    out.require_entries(Format::TunableOpUntuned.name())?;
-    out.finish()
+    let (mut out, mut summary) = (Output::create(folder)?, Summary::default());
+    let name = tunableop::write_untuned(problems, &mut out)?;
+    out.finish(name, &mut summary)?;
+    summary.require_entries(Format::TunableOpUntuned.name()).map(|()| summary)
 }
 
 /// Returns the rows of one problem that may go into the file: pinned, then timed, then the rest.
+/// Each comes with whether a pin has put it first.
 fn select<'r>(
     key: &str,
     records: &'r [Record],
     options: &Options,
     writer: &dyn Writer,
     summary: &mut Summary,
-) -> Vec<&'r Measurement> {
+) -> Vec<(&'r Measurement, bool)> {
     let rules: Vec<&Rule> = records.iter().flat_map(|it| &it.rules).map(|(_, rule)| rule).collect();
     let is_under =
         |kind, row: &Measurement| rules.iter().any(|it| it.kind == kind && it.covers_row(row));
@@ -119,18 +178,21 @@ fn select<'r>(
         .copied()
         .filter(|row| !holds_failures && row.disqualifies() && !is_outvoted(row))
         .collect();
+    let has_failed = |row| failures.iter().any(|failure| is_same_candidate(failure, row));
+    let (excluded, allowed): (Vec<_>, Vec<_>) =
+        rows.iter().partition(|row| is_under(RuleKind::Ban, row) || has_failed(row));
     rows.retain(|row| {
         let is_banned = is_under(RuleKind::Ban, row);
         let refusal = writer.refusal(key, row).or(match () {
             () if is_banned && !is_own => Some("measurements of banned candidates"),
-            () if failures.iter().any(|failure| is_same_candidate(failure, row)) => {
-                Some("measurements of candidates that have failed here")
-            }
+            () if has_failed(row) => Some("measurements of candidates that have failed here"),
             () if options.usable_only && is_unusable(row) => {
                 Some("zero, negative or infinite times")
             }
             () => None,
         });
+        let conflict = || writer.conflict(row, &allowed, &excluded);
+        let refusal = refusal.or_else(|| conflict().filter(|_| !is_under(RuleKind::Pin, row)));
         match refusal {
             Some(why) => summary.left_out.add(why, 1).such_as(&row.solver),
             None if is_banned || (!can_pin && is_under(RuleKind::Pin, row)) => {
@@ -158,9 +220,9 @@ fn select<'r>(
         )
     });
     writer.rank(&mut rows);
-    if can_pin {
-        rows.sort_by_key(|row| !is_under(RuleKind::Pin, row));
-    }
+    let pinned = rows.into_iter().map(|row| (row, can_pin && is_under(RuleKind::Pin, row)));
+    let mut rows: Vec<_> = pinned.collect();
+    rows.sort_by_key(|(_, is_pinned)| !is_pinned);
     rows
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::output::{Options, Output};
 use super::traits::{Reader, Writer};
-use super::{hipblaslt, miopen, own, tunableop, tuner};
+use super::{aiter, hipblaslt, miopen, moe, own, tunableop, tuner};
 use crate::error::Result;
 use crate::record::Measurement;
 
@@ -69,6 +69,12 @@ formats! {
         |_, _| tunableop::no_writer()?;
     /// hipBLASLt's tuning file.
     HipBlasLt = "hipblaslt", hipblaslt::TuningReader, |_, _| hipblaslt::TuningWriter::default();
+    /// AITER's tuned tables.
+    Aiter = "aiter", aiter::TableReader, |_, _| aiter::TableWriter::default();
+    /// vLLM's config files for mixture-of-experts layers.
+    VllmMoe = "vllm-moe", moe::ConfigReader, |_, _| moe::ConfigWriter::new(moe::Host::Vllm);
+    /// SGLang's config files for mixture-of-experts layers.
+    SglangMoe = "sglang-moe", moe::ConfigReader, |_, _| moe::ConfigWriter::new(moe::Host::Sglang);
     /// Kernel Tuner's cache.
     KernelTuner = "kernel-tuner", tuner::cache::CacheReader,
         |options, _| tuner::cache::CacheWriter { order: options.parameters.clone() };
@@ -82,6 +88,12 @@ formats! {
 }
 
 impl Format {
+    /// Whether the content of a file does not tell the two formats apart.
+    pub(super) fn shares_reader_with(self, other: Self) -> bool {
+        let pairs = [[Self::VllmMoe, Self::SglangMoe], [Self::TunableOp, Self::TunableOpUntuned]];
+        self == other || pairs.iter().any(|pair| pair.contains(&self) && pair.contains(&other))
+    }
+
     /// A note that says where a row came from, and what an export will need to write it again.
     pub(crate) fn note(self, rest: &str) -> Option<Arc<str>> {
         Some([self.name(), ": ", rest].concat().into())

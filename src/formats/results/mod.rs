@@ -3,11 +3,13 @@
 //! A format implements the `Reader` and `Writer` of `traits.rs`, and has one entry in the table in
 //! `format.rs`. `import` and `export` know the formats only through that table.
 
+mod aiter;
 pub(crate) mod export;
 mod format;
 mod hipblaslt;
 pub(crate) mod import;
 mod miopen;
+mod moe;
 mod output;
 mod own;
 mod sink;

@@ -1,9 +1,12 @@
 //! The file that an export writes, and its summary.
 
 use std::fmt;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use tempfile::TempPath;
 
 use super::Tally;
 use crate::error::{Error, Result, invalid, require};
@@ -18,12 +21,14 @@ pub(crate) struct Options {
     pub usable_only: bool,
     /// The order of the parameters in a tuner's file.
     pub parameters: Vec<String>,
+    /// The name of the one file to write. With none, the format writes as many as it needs.
+    pub only_file: Option<String>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Summary {
-    /// The name under which the tool looks for the file.
-    pub file_name: String,
+    /// Each finished draft, and the name under which the tool looks for it.
+    pub files: Vec<(TempPath, String)>,
     /// Whether the tool looks under no other name.
     pub is_name_fixed: bool,
     pub records: u64,
@@ -32,21 +37,46 @@ pub(crate) struct Summary {
     pub remarks: Tally,
 }
 
+impl Summary {
+    pub(super) fn require_entries(&self, name: &str) -> Result<()> {
+        let reasons = self.left_out.items().map(|item| format!("\n  left out: {item}"));
+        let reasons = String::from_iter(reasons);
+        require!(self.entries > 0, "there is nothing to export as {name}{reasons}");
+        Ok(())
+    }
+}
+
+/// Creates an empty file in the folder of its destination, so that it can be renamed.
+pub(crate) fn draft_in(folder: &Path) -> io::Result<TempPath> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".finddb-export").permissions(Permissions::from_mode(0o666));
+    Ok(builder.tempfile_in(folder)?.into_temp_path())
+}
+
+/// The draft of one file.
 pub(crate) struct Output {
-    pub path: PathBuf,
-    file: BufWriter<File>,
+    pub path: TempPath,
+    /// The file is opened by the first write, since an export may have hundreds of drafts.
+    file: Option<BufWriter<File>>,
     pub summary: Summary,
+    /// How many of the current problem's rows are pinned. They come first.
+    pub pinned: usize,
 }
 
 impl Output {
-    pub(super) fn create(path: &Path) -> Result<Self> {
-        let file = BufWriter::new(File::create(path).map_err(error)?);
-        Ok(Self { path: path.to_owned(), file, summary: Summary::default() })
+    pub(super) fn create(folder: &Path) -> Result<Self> {
+        let path = draft_in(folder);
+        let path = path.map_err(|it| invalid!("cannot write in {}: {it}", folder.display()))?;
+        Ok(Self { path, file: None, summary: Summary::default(), pinned: 0 })
     }
 
     /// This method lets `write!` and `writeln!` take an `Output`.
     pub fn write_fmt(&mut self, text: fmt::Arguments<'_>) -> Result<()> {
-        self.file.write_fmt(text).map_err(error)
+        let file = match &mut self.file {
+            Some(file) => file,
+            closed => closed.insert(BufWriter::new(File::create(&self.path).map_err(error)?)),
+        };
+        file.write_fmt(text).map_err(error)
     }
 
     /// Counts one record that has been written.
@@ -79,16 +109,17 @@ impl Output {
         });
     }
 
-    pub(super) fn require_entries(&self, name: &str) -> Result<()> {
-        let reasons = self.summary.left_out.items().map(|item| format!("\n  left out: {item}"));
-        let reasons = String::from_iter(reasons);
-        require!(self.summary.entries > 0, "there is nothing to export as {name}{reasons}");
+    /// Ends the file, and adds it to the summary of the whole export.
+    pub(super) fn finish(mut self, name: String, whole: &mut Summary) -> Result<()> {
+        self.file.iter_mut().try_for_each(Write::flush).map_err(error)?;
+        let Summary { is_name_fixed, records, entries, left_out, remarks, .. } = self.summary;
+        whole.is_name_fixed |= is_name_fixed;
+        whole.records += records;
+        whole.entries += entries;
+        whole.left_out.merge(left_out);
+        whole.remarks.merge(remarks);
+        whole.files.extend((entries > 0).then_some((self.path, name)));
         Ok(())
-    }
-
-    pub(super) fn finish(mut self) -> Result<Summary> {
-        self.file.flush().map_err(error)?;
-        Ok(self.summary)
     }
 }
 

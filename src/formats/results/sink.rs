@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use twox_hash::XxHash3_64;
@@ -82,6 +83,8 @@ pub(crate) enum Key<'k> {
 
 pub(crate) struct Sink<'s> {
     pub options: &'s Options,
+    /// Where the file lies, unless it is a stream.
+    pub path: Option<PathBuf>,
     spool: &'s Spool,
     number: u32,
     /// The line by which the format was recognised. Titles can only stand above it.
@@ -116,6 +119,7 @@ impl<'s> Sink<'s> {
         let file = File { summary, hash: 0, target: None, untuned: BTreeSet::new() };
         Self {
             options,
+            path: None,
             spool,
             number: number as u32,
             first_line,
@@ -166,6 +170,22 @@ impl<'s> Sink<'s> {
         }
         self.file.summary.targets.insert(target.clone());
         self.last_target.insert((stated, target.into())).1.clone()
+    }
+
+    /// Corrects the format, for a reader that serves two.
+    pub fn set_format(&mut self, format: Format) {
+        self.file.summary.format = format;
+    }
+
+    /// Whether the current line follows whole records and has no line end, as when its writer was
+    /// killed.
+    pub fn is_cut_after_records(&self) -> bool {
+        self.may_be_cut && self.file.summary.records > 0
+    }
+
+    /// Counts a last line whose end cannot be trusted, and gives no result.
+    pub fn skip_cut(&mut self, line: u64) {
+        self.skip(line, "last results, which may be cut (if they are whole, end their line)");
     }
 
     /// Gives every row of the file this target.
@@ -239,6 +259,11 @@ impl<'s> Sink<'s> {
 
     pub fn remark(&mut self, line: u64, what: &'static str) {
         self.file.summary.remarks.add(what, 1).at(line);
+    }
+
+    /// Remarks on the whole file.
+    pub fn remark_on(&mut self, what: &'static str, example: &str) {
+        self.file.summary.remarks.add(what, 1).such_as(example);
     }
 
     /// Takes the outcome of reading one record. A bad record ends the import, unless the user has

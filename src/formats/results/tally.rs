@@ -30,6 +30,14 @@ impl Tally {
         &mut self.0[at]
     }
 
+    /// Adds the counts and examples of another tally. Lines are of one file, and are left behind.
+    pub(crate) fn merge(&mut self, other: Self) {
+        for Item { what, count, examples, .. } in other.0 {
+            let item = self.add(what, count);
+            examples.iter().for_each(|example| item.such_as(example));
+        }
+    }
+
     pub fn items(&self) -> impl Iterator<Item = &Item> {
         self.0.iter().filter(|item| item.count > 0)
     }

@@ -81,6 +81,23 @@ pub(crate) trait Writer {
         None
     }
 
+    /// Why a row must not be exported beside the problem's other rows, in any format. `excluded`
+    /// are those that are banned or have failed, and `allowed` are the rest.
+    fn conflict(
+        &self,
+        _row: &Measurement,
+        _allowed: &[&Measurement],
+        _excluded: &[&Measurement],
+    ) -> Option<&'static str> {
+        None
+    }
+
+    /// Tells apart the files of a format that spreads its rows over several. Each file has a writer
+    /// of its own, and the empty text stands for the format's main file.
+    fn file_of(&self, _key: &str, _row: &Measurement) -> String {
+        String::new()
+    }
+
     /// Describes what all rows of one file must share, such as the device. An export whose rows
     /// differ in this is refused.
     fn scope(&self, key: &str, row: &Measurement) -> String;

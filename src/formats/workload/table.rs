@@ -23,7 +23,7 @@ const COLUMNS: [(&str, &str); 8] = [
     ("callcount", "frequency freq occurrences numcalls"),
 ];
 /// The columns in which AITER gives a row's device and its winner.
-pub(crate) const AITER_COLUMNS: &str =
+const AITER_COLUMNS: &str =
     "gfx cunum libtype solidx kernelid splitk kernelname us tflops bw errratio tag";
 /// A column that has one of these words in its name labels a row or gives an outcome.
 const LABELS: &str = "name label layer model network comment comments note notes description id \
@@ -35,7 +35,7 @@ const NOT_LABELS: &str = "type dtype precision layout batch trans transpose stri
 const OF_LAYERS: &str = "m n k batchcount precision ctype dtype computetype alpha beta biasvector \
     biastype activationtype callcount";
 
-pub(super) fn split(line: &str) -> Option<Vec<String>> {
+pub(crate) fn split(line: &str) -> Option<Vec<String>> {
     // A row may begin with an empty cell, so a leading tab counts.
     let cells = cells::split(line.trim_matches(' '), cells::separator_of(line))?;
     Some(cells.into_iter().map(|cell| cell.trim().to_owned()).collect())

@@ -115,6 +115,50 @@ fn untuned_problems_are_exported_until_they_have_a_result() {
 }
 
 #[test]
+fn tunableop_s_dynamic_sizes_come_back_and_its_offline_tuner_gets_only_what_it_runs() {
+    let sandbox = Sandbox::new();
+    let results = "Validator,PT_VERSION,2.15.0\n\
+        GemmTunableOp_Half_TN,tn_64_*_32_ld_32_32_64,Gemm_Hipblaslt_7,0.012\n";
+    sandbox.write("results.csv", results);
+    let biased = "GemmAndBiasTunableOp_Half_TN,tn_4_5_6_ld_6_6_4\n";
+    sandbox
+        .write("untuned.csv", format!("{biased}GemmAndBiasTunableOp_Half_NN,nn_4_5_6_ld_4_6_4\n"));
+    admin(&sandbox, "import results.csv untuned.csv");
+    admin(&sandbox, "export --format tunableop -o x");
+    assert_eq!(read(&sandbox, "x"), results);
+    assert_eq!(admin(&sandbox, "export --format tunableop-untuned -o x")["left_out"], 1);
+    assert_eq!(read(&sandbox, "x"), biased);
+}
+
+#[test]
+fn hipblaslt_gets_a_pinned_row_first_and_a_note_on_problems_that_its_key_merges() {
+    let sandbox = with_samples();
+    let text = read(&sandbox, "hipblaslt_tuning.txt");
+    let row = text.lines().nth(2).unwrap();
+    let rival = row.replace("12.5,3011", "20,3012");
+    let biased = row.replace("none,0,f32_r,12.5,3011", "none,1,f32_r,13,3013");
+    let start: Vec<_> = text.lines().take(3).collect();
+    sandbox.write("in.txt", format!("{}\n{rival}\n{biased}\n", start.join("\n")));
+    admin(&sandbox, "import in.txt");
+    let pin = "pin hipBLASLt gemm-TN-96x48x32-BF16 --config solution_index=3012";
+    admin(&sandbox, &format!("{pin} --device gfx950100"));
+    let summary = admin(&sandbox, "export --format hipblaslt -o x");
+    assert!(summary["details"][0]["what"].as_str().unwrap().contains("cannot tell from another"));
+    let written = read(&sandbox, "x");
+    assert_eq!(written.lines().skip(2).step_by(2).collect::<Vec<_>>(), [&rival, row, &biased]);
+}
+
+#[test]
+fn kernel_tuner_gets_the_product_s_name() {
+    let sandbox = Sandbox::new();
+    let header = "problem,device,product,solver,config,time_ms";
+    sandbox.write("own.csv", format!("{header}\nblur:r=1,sm_90-132,NVIDIA H200,blur,tile=4,0.5\n"));
+    admin(&sandbox, "import own.csv");
+    admin(&sandbox, "export --format kernel-tuner -o x");
+    assert!(read(&sandbox, "x").contains(r#""device_name": "NVIDIA H200""#));
+}
+
+#[test]
 fn a_name_chooses_the_compression() {
     let sandbox = with_samples();
     admin(&sandbox, "import finddb.jsonl");

@@ -168,6 +168,53 @@ fn a_line_that_was_cut_or_is_of_another_format_gives_no_config() {
     sandbox.write("cut.txt", perf.strip_suffix(",1\n").unwrap());
     let shown = sandbox.run(&words("db-admin import cut.txt")).expect(0).stdout;
     assert!(shown.contains("may be cut short: 1 (line 2)"), "{shown}");
+    let export = words("db-admin export --format miopen-perf -o -");
+    assert!(!sandbox.run(&export).expect(0).stdout.contains("3,2"));
+
+    for (name, lost) in [("hipblaslt_tuning.txt", 2), ("tunableop_untuned0.csv", 2)] {
+        let text = read(&sandbox, name);
+        sandbox.write("cut.txt", &text[..text.len() - lost]);
+        let records =
+            |name| admin(&sandbox, &format!("import {name}"))["records"].as_u64().unwrap();
+        assert_eq!(records("cut.txt") + 1, records(name), "{name}");
+    }
+}
+
+#[test]
+fn a_folder_gives_its_files_of_results_and_names_the_others() {
+    let sandbox = with_samples();
+    admin(&sandbox, "import finddb.csv");
+    admin(&sandbox, "backup copy.db");
+    std::fs::create_dir_all(sandbox.path("nodes/a/.git")).unwrap();
+    for (from, to) in [
+        (FIND_DB, &*format!("a/{FIND_DB}")),
+        ("tunableop_results0.csv", "results.csv"),
+        ("cache.json", "a/.git/cache.json"),
+        ("copy.db", "store.db"),
+    ] {
+        std::fs::copy(sandbox.path(from), sandbox.path(&format!("nodes/{to}"))).unwrap();
+    }
+    sandbox.write("nodes/a/x.ufdb.txt.time", "1234");
+    sandbox.write("nodes/kernel.o", b"\x7f\0\0\0");
+    let ended = sandbox.run(&words("db-admin import nodes --json")).expect(0);
+    let files: Vec<_> = ended.lines().iter().map(|it| it["file"].clone()).collect();
+    assert_eq!(files, [&*format!("nodes/a/{FIND_DB}"), "nodes/results.csv"]);
+    assert!(ended.stderr.contains("3 (a/x.ufdb.txt.time, kernel.o, store.db)"), "{}", ended.stderr);
+    assert_eq!(sandbox.json(&words("db-admin import nodes --format tunableop")).len(), 1);
+    assert!(refusal(&sandbox, "import nodes --format t4").contains("none of its files"));
+}
+
+#[test]
+fn results_tuned_for_another_objective_say_that_time_ranks_them() {
+    let sandbox = with_samples();
+    for name in ["cache.json", "scale_T4.json"] {
+        let shown = |name: &str| sandbox.run(&["db-admin", "import", name]).expect(0).stdout;
+        assert!(!shown(name).contains("objective"));
+        let text = read(&sandbox, name).replace("\"objective\": \"time", "\"objective\": \"energy");
+        let text = text.replace("\"invalidity\"", "\"objectives\": [\"energy\"], \"invalidity\"");
+        sandbox.write("other.json", text.replace("[\"time\"]", "[\"energy\"]"));
+        assert!(shown("other.json").contains("ranks by time instead: 1 (energy)"), "{name}");
+    }
 }
 
 #[test]

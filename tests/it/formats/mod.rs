@@ -1,7 +1,10 @@
 //! `db-admin import` and `export`.
 
+mod aiter;
 mod exports;
 mod imports;
+mod miopen;
+mod moe;
 mod orders;
 mod real_files;
 mod tuner;

@@ -4,7 +4,8 @@
 
 mod columns;
 
-use itertools::join;
+use foldhash::HashMap;
+use itertools::{Itertools, join};
 
 use columns::Columns;
 
@@ -28,7 +29,8 @@ impl Reader for TuningReader {
     }
 
     fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
-        let (mut header, mut toolchain) = (Vec::new(), String::new());
+        let (mut header, mut toolchain) = (Vec::<String>::new(), String::new());
+        let mut previous_end = String::new();
         sink.each_line(input, |sink, line, text| {
             let separator = cells::separator_of(text);
             let mut cells = cells::split(text.trim_start(), separator)
@@ -55,6 +57,14 @@ impl Reader for TuningReader {
             require!(!header.is_empty(), "there is no header above these values");
             let counts = (cells.len(), header.len());
             require!(counts.0 == counts.1, "{} values, but the header has {}", counts.0, counts.1);
+            // An index or a count of compute units that has lost a digit is another one.
+            let end = cells.last().map_or("", |cell| cell.trim());
+            let is_usual = header.last().is_some_and(|it| it == "CUs") && end == previous_end;
+            if sink.is_cut_after_records() && !is_usual {
+                sink.skip_cut(line);
+                return Ok(());
+            }
+            end.clone_into(&mut previous_end);
             let values =
                 header.iter().zip(&cells).map(|(name, cell)| tidy(name, cell.trim(), separator));
             let values = values.collect::<Result<Vec<_>>>()?;
@@ -110,12 +120,18 @@ fn columns_of(row: &Measurement) -> Option<Vec<(&str, &str)>> {
     Format::HipBlasLt.read_note(row)?.split(',').map(|pair| pair.split_once('=')).collect()
 }
 
-/// Holds the results until the end, and writes them in their original order, which the library uses
-/// to break ties.
+/// The columns by which the library looks a problem up. They are fewer than those of a key.
+const LIBRARY_KEY: &str = "transA transB m n k batch_count a_type b_type c_type compute_type";
+
+/// Holds the results until the end. The library takes the first row of its key, so pinned rows are
+/// written first, and then the others in their original order.
 #[derive(Default)]
 pub(crate) struct TuningWriter {
     version: Option<String>,
-    results: Vec<(RowId, String)>,
+    /// Each result's lines, after whether it is unpinned and its id.
+    results: Vec<(bool, RowId, String)>,
+    /// The first problem that was written for each of the library's keys.
+    problems: HashMap<String, String>,
 }
 
 impl Writer for TuningWriter {
@@ -135,8 +151,17 @@ impl Writer for TuningWriter {
         format!("{} ({})", row.target.arch, row.target.toolchain)
     }
 
-    fn write(&mut self, _: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
-        let best = rows[0];
+    fn write(&mut self, key: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
+        let (best, pinned) = (rows[0], rows[..out.pinned].iter().map(|row| row.id).collect_vec());
+        let columns = columns_of(best).unwrap_or_default();
+        let value = |name| columns.iter().find(|it| it.0 == name).map_or("", |it| it.1);
+        let library_key = join(LIBRARY_KEY.split(' ').map(value), ",");
+        let first = self.problems.entry(library_key).or_insert_with(|| key.to_owned());
+        if first != key {
+            let what = "problems that hipBLASLt cannot tell from another, so that the first of \
+                their rows serves both";
+            out.summary.remarks.add(what, 1).such_as(&format!("{first} and {key}"));
+        }
         self.version = best.target.toolchain.strip_prefix(TOOLCHAIN).map(String::from);
         // The library takes a problem's first usable row, so only rows from the best row's file
         // stay.
@@ -147,8 +172,8 @@ impl Writer for TuningWriter {
         }
         for row in kept {
             let (names, values): (Vec<_>, Vec<_>) = columns_of(row).into_iter().flatten().unzip();
-            self.results
-                .push((row.id, format!("    {}\n    {}", names.join(","), values.join(","))));
+            let lines = format!("    {}\n    {}", names.join(","), values.join(","));
+            self.results.push((!pinned.contains(&row.id), row.id, lines));
             out.count(1);
         }
         Ok(())
@@ -162,7 +187,7 @@ impl Writer for TuningWriter {
             }
         }
         self.results.sort();
-        self.results.iter().try_for_each(|(_, lines)| writeln!(out, "{lines}"))?;
+        self.results.iter().try_for_each(|(.., lines)| writeln!(out, "{lines}"))?;
         Ok("hipblaslt_tuning.txt".to_owned())
     }
 }

@@ -1,20 +1,25 @@
 //! Reads files of any format into a store: all of them, or nothing.
 
 mod detect;
+mod folder;
 #[cfg(test)]
 mod tests;
 
 use std::io::Read;
+use std::path::Path;
 
 use foldhash::HashMap;
 
 use super::Format;
 use super::sink::{File, Sink};
 pub(crate) use super::sink::{Options, Summary, UNKNOWN_DEVICE};
-use crate::error::{Result, invalid, require};
+use crate::error::{Error, Result, invalid, require};
 use crate::formats::text::{self, Lines, peek};
 use crate::record::Measurement;
 use crate::store::{Import, Origin, Spool, Store};
+
+/// How many of a folder's other files are named in the warning about them.
+const MAX_NAMED: usize = 10;
 
 /// Files that have been read, and wait to be stored.
 pub(crate) struct Importer {
@@ -30,45 +35,111 @@ impl Importer {
 
     /// Reads one more file. `name` is for messages, and tells the device of MIOpen's files.
     pub fn read(mut self, name: &str, source: impl Read) -> Result<Self> {
+        self.add(name, source, None, false)?.map_or(Ok(self), |it| Err(located(name, &it)))
+    }
+
+    /// Reads a file, or those below a folder that are of a known format.
+    pub fn read_path(mut self, path: &Path) -> Result<Self> {
+        let unreadable = |path: &Path, error| invalid!("cannot read {}: {error}", path.display());
+        let mut add = |path: &Path, is_found| {
+            let file = std::fs::File::open(path).map_err(|it| unreadable(path, it))?;
+            self.add(&path.to_string_lossy(), file, Some(path), is_found)
+        };
+        if !path.is_dir() {
+            let cause = add(path, false)?;
+            return cause.map_or(Ok(self), |it| Err(located(&path.to_string_lossy(), &it)));
+        }
+        let files = folder::files_in(path).map_err(|it| unreadable(path, it))?;
+        let mut others = Vec::new();
+        for file in &files {
+            if !file.is_file() || add(file, true)?.is_some() {
+                others.push(file.strip_prefix(path).unwrap_or(file).display());
+            }
+        }
+        let (folder, count) = (path.display(), others.len());
+        let more = if count > MAX_NAMED { ", ..." } else { "" };
+        let names = itertools::join(others.iter().take(MAX_NAMED), ", ");
+        require!(!files.is_empty(), "{folder}: the folder is empty");
+        require!(count < files.len(), "{folder}: none of its files holds results: {names}{more}");
+        if count > 0 {
+            log::warn!(
+                "{folder}: files passed over, of no format to import: {count} ({names}{more})"
+            );
+        }
+        Ok(self)
+    }
+
+    /// Reads a file, or returns why it holds no results. A file that `is_found` in a folder must
+    /// show its format even if the user has named one.
+    fn add(
+        &mut self,
+        name: &str,
+        source: impl Read,
+        path: Option<&Path>,
+        is_found: bool,
+    ) -> Result<Option<String>> {
         let unreadable = |error| invalid!("{name}: {error}");
-        let mut input = text::open(source).map_err(unreadable)?;
+        let mut input = match text::open(source) {
+            Ok(input) => input,
+            Err(error) => return Ok(Some(error.to_string())),
+        };
         let sink = |format, first_line| {
-            Sink::new(name, format, first_line, &self.options, &self.spool, self.files.len())
+            let number = self.files.len();
+            let mut sink = Sink::new(name, format, first_line, &self.options, &self.spool, number);
+            sink.path = path.map(Path::to_owned);
+            sink
+        };
+        let is_unwanted = |format: Format| {
+            is_found && self.options.format.is_some_and(|it| !it.shares_reader_with(format))
         };
         for &format in Format::ALL {
             let Some(magic) = format.reader().magic() else { continue };
             if peek(&mut input, magic.len()).map_err(unreadable)? == magic {
+                if is_unwanted(format) {
+                    return Ok(Some(String::new()));
+                }
                 let mut sink = sink(format, 0);
-                format.reader().read(input, &mut sink)?;
-                self.files.push(sink.finish());
-                return Ok(self);
+                let outcome = format.reader().read(input, &mut sink);
+                let file = sink.finish();
+                // Kernel caches and finddb's own stores are SQLite files too.
+                if let (Err(error), true) = (&outcome, is_found && file.summary.records == 0) {
+                    return Ok(Some(error.to_string()));
+                }
+                outcome?;
+                self.files.push(file);
+                return Ok(None);
             }
-            require!(
-                self.options.format != Some(format),
-                "{name}: it is no {} file",
-                format.name()
-            );
+            if self.options.format == Some(format) {
+                return Ok(Some(format!("it is no {} file", format.name())));
+            }
         }
 
-        let mut text = text::decode(input).map_err(unreadable)?;
+        let mut text = match text::decode(input) {
+            Ok(text) => text,
+            Err(error) => return Ok(Some(error.to_string())),
+        };
         let start = peek(&mut text, detect::WINDOW).map_err(unreadable)?;
         let start = String::from_utf8_lossy(&start);
-        let found = detect::detect(&start);
+        let found = detect::detect(&start).filter(|(format, _)| !is_unwanted(*format));
         let (format, first_line) = match (self.options.format, found) {
-            (Some(wanted), Some((format, line))) if wanted == format => (format, line),
-            (Some(wanted), _) => (wanted, 0),
+            (Some(wanted), Some((format, line))) if wanted.shares_reader_with(format) => {
+                (wanted, line)
+            }
+            (Some(wanted), _) if !is_found => (wanted, 0),
             (None, Some(found)) => found,
-            (None, None) => {
-                let cause = detect::explain(&start);
+            _ => {
                 // A line beyond the limit is the better cause.
-                Lines::new(name, text).next_line()?;
-                return Err(invalid!("{name}: {cause}"));
+                Lines::new(name, text).next_line().map(drop).or_else(|error| match is_found {
+                    true => Ok(()),
+                    false => Err(error),
+                })?;
+                return Ok(Some(detect::explain(&start)));
             }
         };
         let mut sink = sink(format, first_line);
         format.reader().read(text, &mut sink)?;
         self.files.push(sink.finish());
-        Ok(self)
+        Ok(None)
     }
 
     /// Stores what was read. Other users of the store see none of the rows until all are there.
@@ -101,6 +172,10 @@ impl Importer {
         let summary = |(file, arrivals): (File, _)| Summary { arrivals, ..file.summary };
         Ok(self.files.into_iter().zip(arrivals).map(summary).collect())
     }
+}
+
+fn located(name: &str, cause: &str) -> Error {
+    invalid!("{name}: {cause}")
 }
 
 fn content_hash(rows: &[Measurement]) -> u64 {

@@ -9,7 +9,7 @@ use crate::formats::results::export;
 use crate::record::Wanted;
 
 /// Each sample's name, format, records and entries.
-const SAMPLES: [(&str, Format, u64, u64); 11] = [
+const SAMPLES: [(&str, Format, u64, u64); 13] = [
     ("gfx90a68.HIP.fdb.txt", Format::MiopenFind, 3, 5),
     ("gfx803_36.OpenCL.fdb.txt", Format::MiopenFind, 2, 3),
     ("gfx942130.HIP.3_5_2_0a1b.udb.txt", Format::MiopenPerf, 2, 3),
@@ -17,6 +17,8 @@ const SAMPLES: [(&str, Format, u64, u64); 11] = [
     ("tunableop_results0.csv", Format::TunableOp, 4, 4),
     ("tunableop_untuned0.csv", Format::TunableOpUntuned, 3, 3),
     ("hipblaslt_tuning.txt", Format::HipBlasLt, 2, 2),
+    ("bf16_tuned_gemm.csv", Format::Aiter, 3, 3),
+    ("E=6,N=640,device_name=Example_GPU.json", Format::VllmMoe, 3, 3),
     ("cache.json", Format::KernelTuner, 3, 3),
     ("scale_T4.json", Format::T4, 2, 2),
     ("finddb.csv", Format::Csv, 2, 2),
@@ -39,14 +41,15 @@ fn import(name: &str, bytes: impl AsRef<[u8]>) -> Result<(Store, Summary)> {
 }
 
 fn exported(store: &Store, format: Format) -> Result<Vec<u8>> {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    match format {
-        Format::TunableOpUntuned => export::untuned(&[store], &store.misses()?, file.path()),
+    let folder = tempfile::tempdir().unwrap();
+    let summary = match format {
+        Format::TunableOpUntuned => export::untuned(&[store], &store.misses()?, folder.path()),
         _ => {
-            export::export(&[store], |_| true, |_, _| (), format, &Default::default(), file.path())
+            let options = Default::default();
+            export::export(&[store], |_| true, |_, _| (), format, &options, folder.path())
         }
     }?;
-    Ok(std::fs::read(file.path()).unwrap())
+    Ok(std::fs::read(&summary.files[0].0).unwrap())
 }
 
 fn content(store: &Store) -> (u128, Vec<Wanted>) {
@@ -58,12 +61,13 @@ fn content(store: &Store) -> (u128, Vec<Wanted>) {
 fn formats_are_told_from_content_and_a_second_import_changes_nothing() {
     for (name, format, records, entries) in SAMPLES {
         let text = sample(name);
-        let (store, first) = import("file", &text).unwrap();
+        let file = if format == Format::VllmMoe { name } else { "file" };
+        let (store, first) = import(file, &text).unwrap();
         assert_eq!((first.format, first.records, first.entries), (format, records, entries));
         assert_eq!(first.arrivals.added + first.repeats.total() + first.untuned, entries, "{name}");
 
         let before = content(&store);
-        let again = Importer::new(Options::default()).unwrap().read("file", text.as_bytes());
+        let again = Importer::new(Options::default()).unwrap().read(file, text.as_bytes());
         let again = again.unwrap().store(&store).unwrap()[0].arrivals;
         assert_eq!((again.added, again.known), (0, first.arrivals.added), "{name}");
         assert_eq!(content(&store), before, "{name}");
@@ -97,12 +101,13 @@ fn files_as_people_save_them_read_like_clean_ones() {
             clean.replace('\n', "\r"),
             format!("\u{feff}{clean}"),
             format!("\n  \n{}", clean.replace('\n', " \t\n\n  ")),
-            clean.trim_end().to_owned(),
         ];
-        if !matches!(format, Format::KernelTuner | Format::T4) {
+        // A perf-db's last config cannot be told from a cut one.
+        texts.extend((name != "gfx803_36.cd.pdb.txt").then(|| clean.trim_end().to_owned()));
+        if !matches!(format, Format::KernelTuner | Format::T4 | Format::VllmMoe) {
             texts.push(format!("Results of the night run\n;;;\n# by node 3\n{clean},,,\n"));
         }
-        if matches!(format, Format::TunableOp | Format::HipBlasLt) {
+        if matches!(format, Format::TunableOp | Format::HipBlasLt | Format::Aiter) {
             texts.extend([";", "\t", " , "].map(|separator| clean.replace(',', separator)));
         }
         let respelt = |from: &[&str]| {
@@ -134,6 +139,7 @@ fn a_bad_line_is_named_by_its_number_and_can_be_skipped() {
         ("tunableop_results0.csv", "-77,0.5", "-77,half", "5: time `half` is not a number"),
         ("tunableop_untuned0.csv", "nt_16_8", "nt_16_x", "2: `nt_16_x"),
         ("hipblaslt_tuning.txt", ",58,", ",", "5: 24 values, but the header has 25"),
+        ("bf16_tuned_gemm.csv", ",8.5,", ",fast,", "2: us `fast` is not a number"),
         ("cache.json", "\"time\": 0.375", "\"time\": \"quick\"", "11: time \"quick\""),
         ("scale_T4.json", "\"runtime\"", "\"odd\"", "3: unknown invalidity `odd`"),
         ("finddb.csv", "65536", "-1", "3: workspace `-1`"),
@@ -195,6 +201,7 @@ fn no_reader_panics_on_a_damaged_file() {
             accepted += 1;
             for format in [format, *rng.choice(Format::ALL).unwrap()] {
                 let Ok(bytes) = exported(&store, format) else { continue };
+                let name = if format == Format::Aiter { "bf16_tuned_gemm.csv" } else { name };
                 if let Err(error) = import(name, &bytes) {
                     panic!("{name}, seed {seed}: {error}\n{}", String::from_utf8_lossy(&bytes));
                 }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::name::{self, Namer};
 use super::solvers::{self, FAMILIES};
-use super::{NO_RESULT, UNWRITABLE};
+use super::{NO_RESULT, UNWRITABLE, pairing};
 use crate::Target;
 use crate::error::{Result, invalid, require};
 use crate::formats::results::Format;
@@ -86,6 +86,13 @@ fn row(id: &str, value: &str, target: &Arc<Target>, notes: &Notes) -> Result<Mea
     })
 }
 
+/// Returns an entry's solver and time, in either form.
+pub(super) fn time_of(id: &str, value: &str) -> Option<(Arc<str>, f64)> {
+    let mut fields = value.split(',').map(str::trim);
+    let solver = if is_algorithm(id) { fields.next()? } else { id };
+    Some((solvers::respell(solver), fields.next()?.parse().ok()?))
+}
+
 /// The note for each algorithm that MIOpen has.
 struct Notes(HashMap<String, Option<Arc<str>>>);
 
@@ -142,6 +149,19 @@ impl Writer for FindWriter {
         })
     }
 
+    fn conflict(
+        &self,
+        row: &Measurement,
+        _: &[&Measurement],
+        excluded: &[&Measurement],
+    ) -> Option<&'static str> {
+        pairing::is_time_of_any(row, excluded).then_some("times of configs that are banned or fail")
+    }
+
+    fn file_of(&self, key: &str, _: &Measurement) -> String {
+        super::database_of(key).to_owned()
+    }
+
     fn scope(&self, _: &str, row: &Measurement) -> String {
         row.target.device_name()
     }
@@ -166,14 +186,13 @@ impl Writer for FindWriter {
                     "times of zero or less, which MIOpen may prefer (--usable-only drops them)",
                 );
             }
-            self.0.see(row);
+            self.0.see(key, row);
         }
         out.count(rows.len());
         writeln!(out)
     }
 
     fn finish(self: Box<Self>, out: &mut Output) -> Result<String> {
-        out.summary.is_name_fixed = true;
-        Ok(self.0.name("{}.fdb.txt", Some("ufdb.txt")))
+        Ok(self.0.name("{}.fdb.txt", Some("ufdb.txt"), out))
     }
 }

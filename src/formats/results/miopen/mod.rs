@@ -2,6 +2,7 @@
 
 pub(crate) mod find;
 mod name;
+mod pairing;
 pub(crate) mod perf;
 mod solvers;
 mod sqlite;
@@ -83,26 +84,36 @@ fn problem_of(key: &str, line: u64, sink: &mut Sink<'_>) -> Result<Problem> {
     }
 }
 
+/// Another operation's problem also names the database that its file's name states.
 fn opaque(key: &str, line: u64, sink: &mut Sink<'_>) -> Result<Problem> {
     sink.remark(line, "keys that are not of a well-formed convolution, kept as `miopen:key=...`");
-    Problem::new(OPAQUE, [("key", key)])
+    let is_convolution = key.matches('-').count() > 10 || x_key::has_shape(key);
+    let database = name::database_of(sink.base_name()).filter(|_| !is_convolution);
+    Problem::new(OPAQUE, database.map(|it| ("db", it)).into_iter().chain([("key", key.to_owned())]))
+}
+
+/// Returns the database that a problem belongs in, which is empty for the convolutions' own.
+fn database_of(problem: &str) -> &str {
+    let fields = problem.strip_prefix("miopen:db=");
+    fields.and_then(|it| it.split(',').next()).unwrap_or_default()
 }
 
 /// Returns the algorithm family of a row that did not come from MIOpen, or why the row cannot be
 /// exported to MIOpen.
 fn family_of(problem: &str, row: &Measurement) -> Result<&'static str, &'static str> {
     let family = solvers::family_of(&row.solver).ok_or(UNKNOWN_SOLVER)?;
-    match problem.starts_with(|c: char| c.is_ascii_digit()) && !problem.ends_with("_tf32") {
+    match problem.starts_with(|c: char| c.is_ascii_digit()) {
         true if row.failure.is_some() => Err(NO_RESULT),
         true => Ok(family),
         false => Err("measurements of problems that MIOpen has no key for"),
     }
 }
 
-/// The key that [`problem_of`] was given.
+/// Returns a problem's key as MIOpen spells it.
 fn written_key(problem: &str) -> Option<Cow<'_, str>> {
     if problem.starts_with(|c: char| c.is_ascii_digit()) {
-        return Some(problem.into());
+        let tf32 = problem.strip_suffix("_tf32").map(|start| format!("{start}_cxTF32"));
+        return Some(tf32.map_or(problem.into(), Cow::from));
     }
     let problem = problem.parse::<Problem>().ok().filter(|it| it.primitive() == OPAQUE)?;
     let key = problem.fields()?.get("key")?.as_text()?;

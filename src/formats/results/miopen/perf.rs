@@ -7,6 +7,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::name::{self, Namer};
+use super::pairing::{self, Times};
 use super::{NO_RESULT, UNWRITABLE, solvers, x_key};
 use crate::error::{Result, invalid, require};
 use crate::formats::results::Format;
@@ -36,13 +37,27 @@ impl Reader for PerfReader {
 
     fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
         let target = sink.target(name::target_of(sink.base_name()));
+        let times = sink.path.as_deref().map(Times::beside).unwrap_or_default();
         sink.each_line(input, |sink, line, text| {
-            let (key, entries) = super::split(text)?;
+            let (key, mut entries) = super::split(text)?;
             require!(
                 !super::has_times(text),
                 "this is a find-db's record among a perf-db's: give the two as separate files"
             );
-            record(key, entries, &target, line, sink)
+            // Only its solver can read a config, so one that ends the file is known to be whole
+            // only if it closes its brackets.
+            let last = entries.last().map_or("", |(_, config)| config);
+            let is_closed = last.ends_with(['>', ']'])
+                && last.matches(['<', '[']).count() == last.matches(['>', ']']).count();
+            if sink.is_cut_after_records() && !is_closed && !text.trim_end().ends_with(';') {
+                sink.skip_cut(line);
+                entries.pop();
+            }
+            if entries.is_empty() {
+                Ok(())
+            } else {
+                record(key, entries, &target, &times, line, sink)
+            }
         })
     }
 }
@@ -76,7 +91,7 @@ impl Reader for SqliteReader {
             let id = found.id.cast_unsigned();
             let entries = found.entries.iter().map(|(solver, config)| (&**solver, &**config));
             let outcome = match found.key.filter(|key| super::is_key(key)) {
-                Some(key) => record(&key, entries.collect(), &target, id, sink),
+                Some(key) => record(&key, entries.collect(), &target, &Times::default(), id, sink),
                 None => Err(invalid!("row {id} of `config` is missing or malformed")),
             };
             sink.fail_or_skip(id, outcome)
@@ -88,6 +103,7 @@ fn record(
     key: &str,
     entries: Vec<(&str, &str)>,
     target: &Arc<Target>,
+    times: &Times,
     line: u64,
     sink: &mut Sink<'_>,
 ) -> Result<()> {
@@ -102,12 +118,16 @@ fn record(
         None => super::problem_of(key, line, sink)?,
     };
     let note = Format::MiopenPerf.note(kind);
-    let rows = entries.into_iter().map(|(solver, config)| Measurement {
-        target: target.clone(),
-        solver: solvers::respell(solver),
-        config: Some(config.into()),
-        note: note.clone(),
-        ..Measurement::default()
+    let rows = entries.into_iter().map(|(solver, config)| {
+        let solver = solvers::respell(solver);
+        let timed = times.note(kind, key, &solver);
+        Measurement {
+            target: target.clone(),
+            note: timed.map_or_else(|| note.clone(), |it| Format::MiopenPerf.note(&it)),
+            solver,
+            config: Some(config.into()),
+            ..Measurement::default()
+        }
     });
     let mut rows: Vec<_> = rows.collect();
     super::drop_repeats(&mut rows, line, sink);
@@ -130,13 +150,25 @@ impl PerfWriter {
 
     fn write_record(
         &mut self,
+        problem: &str,
         key: &str,
         mut rows: Vec<&Measurement>,
         out: &mut Output,
     ) -> Result<()> {
+        let is_toss_up = |row: &&Measurement| {
+            let first = rows.iter().find(|it| it.solver == row.solver).unwrap_or(row);
+            first.config != row.config
+                && pairing::time_of(first).is_none()
+                && name::precedence(first) == name::precedence(row)
+        };
+        if out.pinned == 0 && rows.iter().any(is_toss_up) {
+            out.remark(
+                "records chosen among configs that have no time (no .ufdb.txt lay beside them)",
+            );
+        }
         out.keep_first(&mut rows, |row| &row.solver);
         rows.sort_by_key(|row| row.id);
-        rows.iter().for_each(|row| self.namer.see(row));
+        rows.iter().for_each(|row| self.namer.see(problem, row));
         out.count(rows.len());
         let entries =
             rows.iter().map(|row| (&*row.solver, row.config.as_deref().unwrap_or_default()));
@@ -168,12 +200,27 @@ impl Writer for PerfWriter {
         (!fits || super::written_key(key).is_none()).then_some(UNWRITABLE)
     }
 
+    fn conflict(
+        &self,
+        row: &Measurement,
+        allowed: &[&Measurement],
+        excluded: &[&Measurement],
+    ) -> Option<&'static str> {
+        let why = "configs of a slower node than the one whose time --format miopen-find writes";
+        pairing::is_outrun(row, allowed, excluded).then_some(why)
+    }
+
+    fn file_of(&self, key: &str, _: &Measurement) -> String {
+        super::database_of(key).to_owned()
+    }
+
     fn scope(&self, _: &str, row: &Measurement) -> String {
         row.target.device_name()
     }
 
     fn rank(&self, rows: &mut [&Measurement]) {
-        rows.sort_by_cached_key(|row| name::precedence(row));
+        let time = |row| pairing::time_of(row).map_or(u64::MAX, f64::to_bits);
+        rows.sort_by_cached_key(|&row| (name::precedence(row), time(row)));
     }
 
     fn write(&mut self, key: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
@@ -182,15 +229,17 @@ impl Writer for PerfWriter {
             self.sqlite.is_none() && Format::MiopenPerf.read_note(row) == Some(DASH_KEY)
         });
         if !dashed.is_empty() {
-            self.write_record(&written, dashed, out)?;
+            self.write_record(key, &written, dashed, out)?;
         }
         if others.is_empty() {
             return Ok(());
         }
         let x_key = key.parse().ok().as_ref().and_then(x_key::write);
-        let x_key = x_key.or_else(|| (written.split('x').count() == 24).then(|| written.into()));
+        let x_key = x_key.or_else(|| x_key::has_shape(&written).then(|| written.into()));
+        // The SQLite file has a column for each of the 24 fields, and none for TF32.
+        let x_key = x_key.filter(|it| self.sqlite.is_none() || it.split('x').count() == 24);
         match x_key.filter(|key| self.x_keys.insert(stable_hash([key]))) {
-            Some(x_key) => self.write_record(&x_key, others, out)?,
+            Some(x_key) => self.write_record(key, &x_key, others, out)?,
             None => {
                 let why = "configs of problems with no X key of their own";
                 others.iter().for_each(|row| out.leave_out(why, row));
@@ -200,11 +249,11 @@ impl Writer for PerfWriter {
     }
 
     fn finish(self: Box<Self>, out: &mut Output) -> Result<String> {
-        out.summary.is_name_fixed = true;
+        let has_only_dash_keys = self.x_keys.is_empty() && self.namer.is_for_convolutions();
         Ok(match self.sqlite {
-            Some(sqlite) => sqlite.finish().map(|()| self.namer.name("db", None))?,
-            None if self.x_keys.is_empty() => self.namer.name("cd.pdb.txt", None),
-            None => self.namer.name("db.txt", Some("udb.txt")),
+            Some(sqlite) => sqlite.finish().map(|()| self.namer.name("db", None, out))?,
+            None if has_only_dash_keys => self.namer.name("cd.pdb.txt", None, out),
+            None => self.namer.name("db.txt", Some("udb.txt"), out),
         })
     }
 }

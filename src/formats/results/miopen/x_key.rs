@@ -1,4 +1,5 @@
-//! The perf-db's key: 24 fields joined by `x`, with no output size and only one layout.
+//! The perf-db's key: 24 fields joined by `x`, with no output size and only one layout. A
+//! 25th field marks TF32.
 
 use itertools::join;
 
@@ -12,12 +13,19 @@ pub(super) struct Reading {
 }
 
 pub(super) fn has_shape(key: &str) -> bool {
-    key.split(['x', 'X']).count() == 24
+    split_tf32(key).0.split(['x', 'X']).count() == 24
+}
+
+/// Returns a key's first 24 fields, and whether the mark of TF32 follows them.
+pub(super) fn split_tf32(key: &str) -> (&str, bool) {
+    let parts = key.rsplit_once(['x', 'X']).filter(|(_, last)| last.eq_ignore_ascii_case("TF32"));
+    parts.map_or((key, false), |(start, _)| (start, true))
 }
 
 /// The problem whose [`write`] gives this key, in any letter case.
 pub(super) fn read(key: &str) -> Option<Reading> {
-    let fields: Vec<&str> = key.split(['x', 'X']).collect();
+    let (start, is_tf32) = split_tf32(key);
+    let fields: Vec<&str> = start.split(['x', 'X']).collect();
     let [numbers @ .., layout, data_type, direction] = &fields[..] else { return None };
     let numbers = numbers.iter().map(|it| it.parse::<i32>().ok().map(i64::from));
     let numbers: [i64; 21] = numbers.collect::<Option<Vec<_>>>()?.try_into().ok()?;
@@ -53,7 +61,7 @@ pub(super) fn read(key: &str) -> Option<Reading> {
         join(output, "-"),
         join([&pads, &strides, &dilations].map(|list| join(list, "x")), "-"),
     );
-    let problem: Problem = dash_key.parse().ok()?;
+    let problem: Problem = (dash_key + if is_tf32 { "_tf32" } else { "" }).parse().ok()?;
     let is_guess = !is_forward && strides.iter().any(|&stride| stride > 1);
     write(&problem)?.eq_ignore_ascii_case(key).then_some(Reading { problem, is_guess })
 }
@@ -71,8 +79,9 @@ pub(super) fn write(problem: &Problem) -> Option<String> {
     let fields: Vec<&str> = problem.key().split('_').next()?.split('-').collect();
     let [bias, layout, ..] = fields.get(2 * dims + 7..)? else { return None };
     let [.., data_type, direction] = fields[..] else { return None };
+    let tf32 = if problem.key().ends_with("_tf32") { "xTF32" } else { "" };
     Some(format!(
-        "{dims}x{}x{}x{}x{}x{}x{}x{bias}x{}x{layout}x{data_type}x{direction}",
+        "{dims}x{}x{}x{}x{}x{}x{}x{bias}x{}x{layout}x{data_type}x{direction}{tf32}",
         input.shape[1],
         sizes(input.spatial()),
         sizes(w.spatial()),

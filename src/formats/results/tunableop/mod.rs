@@ -84,7 +84,11 @@ impl Reader for ResultsReader {
             let problem = signature.problem()?;
             if cell(2).is_empty() || cell(2).starts_with("BLAS_PARAMS") {
                 require!(validators.is_empty(), "the result names no solution");
-                sink.untuned(line, &problem, Format::TunableOpUntuned);
+                if sink.is_cut_after_records() && cells.len() == 2 && !is_whole(cell(1), &problem) {
+                    sink.skip_cut(line);
+                } else {
+                    sink.untuned(line, &problem, Format::TunableOpUntuned);
+                }
                 return Ok(());
             }
             let has_time = !cell(3).is_empty() && !cell(3).starts_with("BLAS_PARAMS");
@@ -94,6 +98,10 @@ impl Reader for ResultsReader {
                 "the last line has no time and no end, so it is cut short"
             );
             has_times |= has_time;
+            if !has_time && sink.is_cut_after_records() && cell(2) != "Default" {
+                sink.skip_cut(line);
+                return Ok(());
+            }
             let key = format!("{},{}", signature.operation, signature.parameters);
             let row = Measurement {
                 solver: respell(cell(2)).into(),
@@ -185,6 +193,12 @@ pub(crate) fn write_untuned<'k>(
 ) -> Result<String> {
     for key in keys {
         match key.parse().ok().as_ref().and_then(Signature::of) {
+            Some(signature) if !signature.is_tunable_offline() => {
+                out.summary
+                    .left_out
+                    .add("problems that PyTorch cannot tune offline", 1)
+                    .such_as(key);
+            }
             Some(Signature { operation, parameters }) => {
                 writeln!(out, "{operation},{parameters}")?;
                 out.count(1);

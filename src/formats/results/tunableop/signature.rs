@@ -37,7 +37,7 @@ impl Signature {
         let is_name = |text: &str| {
             text.contains('_')
                 && !text.starts_with('-')
-                && text.chars().all(|c| c.is_ascii_alphanumeric() || "_:<>-".contains(c))
+                && text.chars().all(|c| c.is_ascii_alphanumeric() || "_:<>-*".contains(c))
         };
         require!(
             is_name(operation) && operation.to_ascii_lowercase().contains("op_"),
@@ -50,9 +50,11 @@ impl Signature {
             parameters: respell(parameters, ["nn", "nt", "tn", "tt"]),
         };
         let is_gemm = [PLAIN, BATCHED].iter().any(|name| signature.operation.starts_with(name));
+        // A size that varies from call to call is written `*`.
+        let is_size = |size: &&str| *size == "*" || size.parse::<u64>().is_ok();
         let sizes = signature.parameters.split('_').skip(1).take(3);
         require!(
-            !is_gemm || sizes.filter(|size| size.parse::<u64>().is_ok()).count() == 3,
+            !is_gemm || sizes.filter(is_size).count() == 3,
             "`{}` does not start with transposes and three sizes",
             excerpt(parameters)
         );
@@ -69,6 +71,14 @@ impl Signature {
             }
         };
         (signature.problem().ok()? == *problem).then_some(signature)
+    }
+
+    /// Whether PyTorch's offline tuner can run this line of an untuned file. It stops at one that
+    /// it cannot.
+    pub fn is_tunable_offline(&self) -> bool {
+        let has_equal_transposes = ["_NN", "_TT"].iter().any(|it| self.operation.ends_with(it));
+        !(self.parameters.contains('*')
+            || self.operation.starts_with(BIASED) && has_equal_transposes)
     }
 
     fn of_gemm(gemm: &Gemm) -> Option<Self> {

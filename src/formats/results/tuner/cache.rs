@@ -78,7 +78,9 @@ impl Entries {
         let names = header.get(NAMES).and_then(|it| serde_json::from_value(it.clone()).ok());
         let names =
             names.ok_or_else(|| invalid!("{}: `{NAMES}` is not a list of names", sink.name()))?;
-        Ok(Self { kernel: Kernel::new(header.clone(), sink)?, names })
+        let kernel = Kernel::new(header.clone(), sink)?;
+        kernel.remark_on_objective(sink);
+        Ok(Self { kernel, names })
     }
 
     fn take(&mut self, line: u64, key: &str, entry: Json, sink: &mut Sink<'_>) -> Result<()> {

@@ -78,6 +78,16 @@ impl Kernel {
         Ok(Self { problem, solver, target, header })
     }
 
+    /// Says so if the tuner chose its winner by something other than time.
+    fn remark_on_objective(&self, sink: &mut Sink<'_>) {
+        let objective = self.header.get("objective").map(|it| it.get(0).unwrap_or(it));
+        let objective = objective.and_then(Json::as_str).map(str::trim);
+        if let Some(other) = objective.filter(|it| !it.eq_ignore_ascii_case("time")) {
+            let what = "files tuned for another objective, which finddb ranks by time instead";
+            sink.remark_on(what, &excerpt(other));
+        }
+    }
+
     /// The row of an entry that holds a value for each of `names`.
     fn row(&mut self, names: &[String], mut entry: Object) -> Result<Measurement> {
         let mut extras = Object::new();
@@ -133,7 +143,7 @@ fn time_of(value: &Json) -> Result<f64> {
     })
 }
 
-fn value_of(json: &Json) -> Value {
+pub(super) fn value_of(json: &Json) -> Value {
     match json {
         Json::Bool(on) => (*on).into(),
         Json::String(text) => text.as_str().into(),
@@ -142,7 +152,7 @@ fn value_of(json: &Json) -> Value {
     }
 }
 
-fn json_of(value: &Value) -> Json {
+pub(super) fn json_of(value: &Value) -> Json {
     match value {
         Value::Int(number) => (*number).into(),
         Value::Float(number) => (*number).into(),
@@ -209,7 +219,9 @@ impl<'r> Results<'r> {
         let headers = entries.iter_mut().filter_map(|(_, entry)| entry.shift_remove(HEADER));
         let header = headers.collect::<Vec<_>>().into_iter().max_by_key(|it| it.to_string().len());
         let mut header = header.and_then(|it| it.as_object().cloned()).unwrap_or_default();
-        header.entry("device_name").or_insert(best.target.device_name().into());
+        // Kernel Tuner resumes only from a cache that has the product's name.
+        let product = Some(best.target.product.clone()).filter(|it| !it.is_empty());
+        header.entry("device_name").or_insert(product.unwrap_or(best.target.device_name()).into());
         header.entry("kernel_name").or_insert((*best.solver).into());
         Ok(Self { header, names, entries })
     }

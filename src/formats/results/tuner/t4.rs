@@ -62,6 +62,7 @@ impl Reader for ResultsReader {
             }
         }
         walker.end()?;
+        kernel.iter().for_each(|kernel| kernel.remark_on_objective(sink));
         if walker.is_unclosed {
             return sink.fail_or_skip(walker.line, Err(invalid!("the file is cut short")));
         }
