@@ -185,7 +185,7 @@ class _Tuner:
                 return None
             with _tuning:
                 config, may_repeat = find_fallback(
-                    self.subject, self._checking, clock, (args, kwargs), failed, others
+                    self.subject, site.space, self._checking, clock, (args, kwargs), failed, others
                 )
         if config is None:
             return None

@@ -147,7 +147,9 @@ def tune_kernel(
             passed[name].fill(0)
         passed, expected = _with_answers(reference, passed, written)
         values |= passed
-    contents = [None if written.get(name) == "out" else values[name].tobytes("A") for name in arrays]
+    contents = [
+        None if written.get(name) == "out" else values[name].tobytes("A") for name in arrays
+    ]
 
     db = db or default_db()
     handle = db._handle(db._device or os.environ.get("FINDDB_DEVICE") or "gpu", installed_script())

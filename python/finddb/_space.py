@@ -89,6 +89,9 @@ class Space:
         values = ((name, self._values[name][code]) for name, code in config.items())
         return {name: value for name, value in values if value is not _UNSET}
 
+    def encode(self, config: Config) -> list[tuple[str, Scalar]]:
+        return [(name, self._encode(name, config.get(name, _UNSET))) for name in self.names]
+
     def some(self, count: int) -> list[Config]:
         """The default config and then others, `count` at most."""
         return [self.decode(config) for config in self.native.some(count)]

@@ -1,6 +1,6 @@
 //! Retracts measurements.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -10,7 +10,9 @@ use super::inspect::stale::Staleness;
 use super::store::decided;
 use super::{Filter, Store};
 use crate::error::{Result, require};
-use crate::record::{Decision, Measurement, Record, Retraction, RetractionReason, RowId, today};
+use crate::record::{
+    Decision, Measurement, Record, Retraction, RetractionReason, RowId, Terms, today,
+};
 use crate::store::{ALL_PROBLEMS, Batches, Layers, pages};
 use crate::{FailureKind, Problem};
 
@@ -136,16 +138,28 @@ impl PruneOptions {
 }
 
 /// The times whose loss changes no answer from this store. `general` holds the rules for all
-/// problems. A solver keeps all its rows if a rule, or its rows from elsewhere, may call on any.
+/// problems. A solver keeps all its rows if a rule, or its rows from elsewhere or on other terms,
+/// may call on any.
 pub(super) fn losers(record: &Record, general: &Record) -> HashSet<RowId> {
     let kept: HashSet<_> = record.clone().abridge().measurements.iter().map(|row| row.id).collect();
     let groups = record.groups();
+    let mut has_mixed_terms = HashSet::new();
+    let mut first_terms = HashMap::new();
+    for row in &record.measurements {
+        let Terms { reference, witnesses, tolerance, same_bits, .. } = *row.terms();
+        let terms = (&row.target.product, reference, witnesses, tolerance);
+        if *first_terms.entry(&row.solver).or_insert(terms) != terms || same_bits == Some(false) {
+            has_mixed_terms.insert(&row.solver);
+        }
+    }
     let is_plain = |row: &Measurement| {
         let mut rules = record.rules.iter().chain(&general.rules);
         let rivals = groups.iter().map(|group| group.shared);
         let rivals =
             rivals.filter(|it| it.solver == row.solver && it.target.arch == row.target.arch);
-        rivals.count() == 1 && !rules.any(|(_, rule)| *rule.solver == *row.solver)
+        rivals.count() == 1
+            && !has_mixed_terms.contains(&row.solver)
+            && !rules.any(|(_, rule)| *rule.solver == *row.solver)
     };
     let times = record.measurements.iter().filter(|row| row.failure.is_none());
     times.filter(|row| !kept.contains(&row.id) && is_plain(row)).map(|row| row.id).collect()

@@ -9,8 +9,10 @@ use crate::record::{Measurement, RowId, Rows, Terms, stored_text, today};
 use crate::search::{CandidateTiming, Journal};
 use crate::select::binding::{program_identity, terms_of};
 use crate::select::query::Query;
-use crate::solver::Candidate;
-use crate::{Config, Failure, Result};
+use crate::solver::check::attempt::Attempts;
+use crate::solver::{Body, Candidate};
+use crate::store::recovery::aborts::abort_note;
+use crate::{Config, Failure, FailureKind, Result};
 
 /// A failure's message is cut to this many bytes, since a compiler's log can be huge.
 const MAX_NOTE_BYTES: usize = 2000;
@@ -41,6 +43,8 @@ pub(super) struct CallJournal<'a> {
     written: HashSet<RowId>,
     /// Some output was compared in a way that could not have failed.
     pub saw_inconclusive: bool,
+    /// The solvers and configs whose crashes are on record.
+    pub crashed: Vec<(Arc<str>, Arc<str>)>,
 }
 
 impl<'a> CallJournal<'a> {
@@ -58,6 +62,7 @@ impl<'a> CallJournal<'a> {
             measured: 0,
             written: HashSet::new(),
             saw_inconclusive: false,
+            crashed: Vec::new(),
         }
     }
 
@@ -68,14 +73,12 @@ impl<'a> CallJournal<'a> {
     pub fn wrote(&self, row: &Measurement) -> bool {
         self.written.contains(&row.id)
     }
-}
 
-impl Journal for CallJournal<'_> {
-    fn record(
+    fn row(
         &mut self,
         candidate: &Candidate<'_>,
         outcome: Result<CandidateTiming, Failure>,
-    ) -> Result<Measurement> {
+    ) -> Measurement {
         let Candidate { solver, config, workspace } = candidate;
         let failure = outcome.as_ref().err().cloned();
         let CandidateTiming { samples, check, resources } = outcome.unwrap_or_default();
@@ -85,12 +88,14 @@ impl Journal for CallJournal<'_> {
         let terms = self.terms.entry(name.clone()).or_insert_with(|| terms_of(query, solver));
         let program = program_identity(query, solver, config);
         let terms = Terms { program, resources, ..terms.clone() }.with_check(check);
-        let row = Measurement {
+        let terms =
+            Terms { inconclusive: terms.inconclusive.filter(|_| failure.is_none()), ..terms };
+        Measurement {
             id: self.shared.layers.new_id(),
             target: Arc::new(query.target.clone()),
-            solver: name.clone(),
+            solver: name,
             fingerprint: solver.fingerprint(),
-            config: Some(text.clone()),
+            config: Some(text),
             time_ms: Estimate::of(&samples).map(|estimate| estimate.time_ms),
             samples,
             workspace: *workspace,
@@ -102,13 +107,25 @@ impl Journal for CallJournal<'_> {
             note: failure.as_ref().map(|failure| shortened(&failure.message).into()),
             terms: terms.stored(),
             date: today(),
-        };
+        }
+    }
+}
+
+impl Journal for CallJournal<'_> {
+    fn record(
+        &mut self,
+        candidate: &Candidate<'_>,
+        outcome: Result<CandidateTiming, Failure>,
+    ) -> Result<Measurement> {
+        let (Candidate { solver, config, .. }, failure) =
+            (candidate, outcome.as_ref().err().cloned());
+        let row = self.row(candidate, outcome);
         let rows = Rows { measurements: vec![row.clone()], ..Rows::default() };
         self.shared.layers.append(self.query.problem.key(), &rows)?;
         self.shared.cache.invalidate(self.query.problem.key_hash());
         self.written.insert(row.id);
         self.saw_inconclusive |= row.is_inconclusive();
-        let is_new = self.tried.insert((name, text));
+        let is_new = self.tried.insert((row.solver.clone(), stored_text(config)));
         self.measured += usize::from(is_new);
         self.shared.budget_usage.note_timed(self.query.problem, solver, is_new);
 
@@ -122,6 +139,31 @@ impl Journal for CallJournal<'_> {
             });
         }
         Ok(row)
+    }
+
+    fn attempts(&mut self, candidate: &Candidate<'_>) -> Option<Attempts> {
+        let solver = candidate.solver;
+        // The CPU runner may also run its reference, whose faults are not the candidate's.
+        let may_abort_here = match solver.body {
+            Body::Cpu(_) => false,
+            Body::Gpu(_) => !self.shared.device.has_worker(),
+            _ => !solver.has_own_process,
+        };
+        let path = self.shared.layers.user.aborts_path().filter(|_| may_abort_here)?;
+        let failure = Failure::new(FailureKind::Crash, "the process aborted while it ran");
+        let (key, row) = (self.query.problem.key().to_owned(), self.row(candidate, Err(failure)));
+        let note_for = move |config: &Config| {
+            abort_note(
+                &path,
+                &key,
+                &Measurement { config: Some(stored_text(config)), ..row.clone() },
+            )
+        };
+        let crashed = self.crashed.iter().filter(|(name, _)| **name == *solver.name());
+        Some(Attempts {
+            note_for: Box::new(note_for),
+            crashed: crashed.map(|it| it.1.clone()).collect(),
+        })
     }
 
     fn expect_again(&mut self, Candidate { solver, config, .. }: &Candidate<'_>) {

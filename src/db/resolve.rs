@@ -224,6 +224,7 @@ impl Call<'_> {
             // Another thread or host may have done the work meanwhile, so the rows are read again.
             self.flight = shared.single_flight.acquire(self.key.problem, self.stop);
             shared.layers.sync_thread.iter().for_each(SyncThread::receive_or_warn);
+            shared.layers.user.adopt_aborts()?;
             self.query.measuring_since = self.flight.as_ref().map(|_| shared.layers.new_id());
             self.depth = Depth::Whole;
             return Ok(self.flight.is_some());
@@ -238,6 +239,12 @@ impl Call<'_> {
             return Ok(true);
         };
 
+        let failures = context.ranking.entries.iter().flat_map(|entry| entry.failures());
+        let crashes =
+            failures.filter(|(row, is_local)| *is_local && row.failure == Some(FailureKind::Crash));
+        self.journal.crashed = crashes
+            .filter_map(|(row, _)| Some((row.solver.clone(), row.config.clone()?)))
+            .collect();
         let start = Instant::now();
         let outcome = task::carry_out(task, context, shared, runner, &mut self.journal, self.stop);
         shared.budget_usage.note_time(start.elapsed());

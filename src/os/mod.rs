@@ -1,5 +1,6 @@
 //! What finddb asks of the operating system and of the Rust runtime.
 
+pub(crate) mod abort;
 pub(crate) mod fork;
 pub(crate) mod paths;
 pub(crate) mod thread;

@@ -1,13 +1,14 @@
 //! What a row's result rests on, as numbered fields.
 //!
-//! A field is stored only if it is set, and a reader keeps the fields that it does not know. A new
+//! A field is stored as its number, its length and its value, and only if it is set.
+//! A reader keeps the fields that it does not know. A new
 //! field therefore needs a new number, but no migration.
 
 use std::sync::Arc;
 
-use bincode::config::{Configuration, Limit, LittleEndian, Varint};
 use bincode::de::Decoder;
 use bincode::enc::Encoder;
+use bincode::enc::write::SizeWriter;
 use bincode::error::{DecodeError, EncodeError};
 use bincode::{Decode, Encode};
 
@@ -17,9 +18,6 @@ use crate::Check;
 /// Fields from this number on change what a row's time means, as an objective other than time
 /// would. A reader that does not know such a field keeps the row, but does not rank it.
 const FIRST_ESSENTIAL: u32 = 128;
-/// The limit keeps a damaged length from exhausting memory.
-const CONFIG: Configuration<LittleEndian, Varint, Limit<{ 64 << 20 }>> =
-    bincode::config::standard().with_limit();
 
 macro_rules! terms {
     ($($(#[$doc:meta])* $number:literal $name:ident: $type:ty,)*) => {
@@ -44,25 +42,29 @@ macro_rules! terms {
 
         impl Encode for Terms {
             fn encode<E: Encoder>(&self, encoder: &mut E) -> Result<(), EncodeError> {
-                let mut fields = self.unknown.clone();
+                let count = self.unknown.len() $(+ usize::from(self.$name.is_some()))*;
+                count.encode(encoder)?;
+                // The fields go in order, so a checksum does not depend on which a reader knows.
+                let mut unknown = self.unknown.iter().peekable();
                 $(if let Some(value) = &self.$name {
-                    fields.push(($number, bincode::encode_to_vec(value, CONFIG)?));
+                    while let Some(field) = unknown.next_if(|(number, _)| *number < $number) {
+                        field.encode(encoder)?;
+                    }
+                    let mut size = SizeWriter::default();
+                    bincode::encode_into_writer(value, &mut size, *encoder.config())?;
+                    ($number as u32, size.bytes_written, value).encode(encoder)?;
                 })*
-                // A checksum must not depend on which fields a reader knows.
-                fields.sort_by_key(|(number, _)| *number);
-                fields.encode(encoder)
+                unknown.try_for_each(|field| field.encode(encoder))
             }
         }
 
         impl<Context> Decode<Context> for Terms {
             fn decode<D: Decoder<Context = Context>>(decoder: &mut D) -> Result<Self, DecodeError> {
                 let mut terms = Self::default();
-                for (number, bytes) in Vec::<(u32, Vec<u8>)>::decode(decoder)? {
-                    match number {
-                        $($number => {
-                            terms.$name = Some(bincode::decode_from_slice(&bytes, CONFIG)?.0);
-                        })*
-                        _ => terms.unknown.push((number, bytes)),
+                for _ in 0..u64::decode(decoder)? {
+                    match u32::decode(decoder)? {
+                        $($number => terms.$name = Some(<(u64, $type)>::decode(decoder)?.1),)*
+                        number => terms.unknown.push((number, Decode::decode(decoder)?)),
                     }
                 }
                 Ok(terms)
@@ -140,6 +142,8 @@ pub(crate) fn finite((absolute, relative): (f64, f64)) -> (f64, f64) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const CONFIG: bincode::config::Configuration = bincode::config::standard();
 
     #[test]
     fn the_fields_of_a_later_release_are_kept_byte_for_byte() {

@@ -60,6 +60,11 @@ impl Opened {
         }
     }
 
+    /// Whether GPU solvers run in another process.
+    pub fn has_worker(&self) -> bool {
+        matches!(self, Self::Gpu(runner) if runner.has_worker())
+    }
+
     /// How long one run of a GPU solver may take.
     pub fn kernel_time_limit(&self) -> Option<Duration> {
         match self {

@@ -175,10 +175,12 @@ impl<'a> Evaluator<'a, '_> {
         let (first_bits, runs) = (passed.bits.clone(), rechecks - passed.rechecks);
         let mut same_bits = None;
         if matches!(candidate.solver.body, Body::Measured(_)) {
-            same_bits = self.bench.recheck(*id, runs).map_err(in_a_later_run)?;
+            same_bits = self
+                .attempt(submitted, |bench| bench.recheck(*id, runs))
+                .map_err(in_a_later_run)?;
         }
         for _ in (0..runs).filter(|_| !first_bits.is_empty()) {
-            let mut outputs = self.bench.observe(*id).map_err(in_a_later_run)?;
+            let mut outputs = self.observe(submitted).map_err(in_a_later_run)?;
             let later = self.judge(candidate, &mut outputs);
             let later = later.map_err(|failure| in_a_later_run(failure.into()))?;
             later.errors.into_iter().for_each(|errors| check.add_errors(errors));

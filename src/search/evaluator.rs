@@ -9,6 +9,7 @@ use crate::outcome::Estimate;
 use crate::record::{Measurement, Resources};
 use crate::runner::{Bench, CandidateId};
 use crate::solver::Candidate;
+use crate::solver::check::attempt::Attempts;
 use crate::{Check, Failure, FailureKind, Fault, Problem, Result};
 
 /// How often a wait for the compilers checks the deadline and the cancel flag.
@@ -41,6 +42,11 @@ pub(crate) trait Journal {
         candidate: &Candidate<'_>,
         outcome: Result<CandidateTiming, Failure>,
     ) -> Result<Measurement>;
+
+    /// Prepares what is stored if the process aborts while a candidate runs.
+    fn attempts(&mut self, _: &Candidate<'_>) -> Option<Attempts> {
+        None
+    }
 
     /// Notes that a candidate's next result is a re-timing, even if another call timed it first.
     fn expect_again(&mut self, candidate: &Candidate<'_>);
@@ -171,13 +177,16 @@ impl<'a, 'j> Evaluator<'a, 'j> {
         )
     }
 
-    /// Runs a candidate or a witness that has not yet shown itself to be harmless.
+    /// Runs a candidate or a witness in such a way that an abort of the process is held against it.
     pub(super) fn attempt<T>(
         &mut self,
-        _submitted: &Submitted<'_>,
+        Submitted { candidate, .. }: &Submitted<'_>,
         run: impl FnOnce(&mut dyn Bench<'a>) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        run(&mut *self.bench)
+        match self.journal.attempts(candidate) {
+            Some(attempts) => attempts.run(&candidate.config, || run(&mut *self.bench)),
+            None => run(&mut *self.bench),
+        }
     }
 
     pub(super) fn sample(
@@ -186,7 +195,7 @@ impl<'a, 'j> Evaluator<'a, 'j> {
         timing: &mut CandidateTiming,
         count: usize,
     ) -> Result<(), Fault> {
-        timing.samples.extend(self.bench.sample(submitted.id, count)?);
+        timing.samples.extend(self.attempt(submitted, |bench| bench.sample(submitted.id, count))?);
         Ok(())
     }
 

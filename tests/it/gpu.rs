@@ -86,7 +86,7 @@ fn times_under_other_options_are_recorded_apart() {
     let count = |name, value: serde_json::Value| rows.iter().filter(|it| it[name] == value).count();
     assert_eq!((rows.len(), count("icache_flush", true.into())), (3, 1));
     assert_eq!(count("rotating", (1 << 20).into()), 1);
-    assert_eq!(count("note", "loadGlobalWidth=1".into()), 1);
+    assert_eq!(count("kernel_options", "loadGlobalWidth=1".into()), 1);
     assert!(rows.iter().all(|it| !it["status"].to_string().contains("outdated")));
 }
 

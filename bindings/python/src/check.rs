@@ -5,7 +5,7 @@ use finddb::Tolerance;
 use finddb::check::{self, Difference, Explanation, Ruling, Summary};
 use pyo3::prelude::*;
 
-use crate::convert::raised;
+use crate::convert::{Scalar, raised};
 use crate::warnings::detached;
 
 /// Why an output is wrong, if it is, and its largest absolute and relative error.
@@ -99,6 +99,14 @@ pub fn vote(sides: Vec<usize>, is_vouched_for: bool) -> (&'static str, usize) {
         Ruling::Majority(witness) => ("majority", witness),
         Ruling::LeftOut => ("left out", 0),
     }
+}
+
+/// Calls `work`, which runs a config or with `None` the reference. Returns false instead if the
+/// config has crashed before.
+#[pyfunction]
+pub fn attempt(config: Option<Vec<(String, Scalar)>>, work: &Bound<'_, PyAny>) -> PyResult<bool> {
+    let config = config.map(finddb::Config::new);
+    Ok(check::attempt(config.as_ref(), || work.call0()).transpose()?.is_some())
 }
 
 /// Calls `work` while no other measurement uses the GPU at this PCI address.

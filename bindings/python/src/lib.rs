@@ -63,6 +63,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<check::Rule>()?;
     module.add_function(wrap_pyfunction!(check::is_informative, module)?)?;
     module.add_function(wrap_pyfunction!(check::judge_numbers, module)?)?;
+    module.add_function(wrap_pyfunction!(check::attempt, module)?)?;
     module.add_function(wrap_pyfunction!(check::vote, module)?)?;
     module.add_function(wrap_pyfunction!(check::with_device_lock, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)

@@ -113,10 +113,11 @@ impl Lookup {
 
     /// The configs with the best stored times, `count` at most and the best first.
     fn fastest<'py>(&self, py: Python<'py>, count: usize) -> PyResult<Vec<Bound<'py, PyDict>>> {
-        let fast = finddb::Settings::new().mode(FindMode::Fast);
+        let fast = finddb::Settings::new().mode(FindMode::Fast).workspace_limit(0);
         let next = |ahead: Vec<Config>| {
-            let rest = self.recipe.space.clone().restrict_with(move |it| Ok(!ahead.contains(it)));
-            let solver = self.recipe.solver(None).space_with(move |_, _| rest.clone());
+            // A restriction could change the default config, which stands for the reference.
+            let workspace = move |_: &Problem, it: &Config| Ok(ahead.contains(it).into());
+            let solver = self.recipe.solver(None).workspace(workspace);
             let solvers = Solvers::new().with(solver);
             let answer = self.settled_db.request(&self.problem).among(&solvers).with(&fast).find();
             answer.ok().filter(|it| !matches!(it.source(), Source::Predicted | Source::Default))

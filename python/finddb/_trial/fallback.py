@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from .._clocks import Clock
-from .._space import Config
+from .._space import Config, Space
 from .._subject import Subject
 from .arguments import UntunableError
 from .compare import Checking
@@ -14,6 +14,7 @@ from .runs import Call, RunError, Runs, copying, unobserved
 
 def find_fallback(
     subject: Subject,
+    space: Space,
     checking: Checking,
     clock: Clock,
     call: Call,
@@ -26,7 +27,7 @@ def find_fallback(
     """
     try:
         with unobserved(), copying():
-            runs = Runs(subject, checking, clock, call)
+            runs = Runs(subject, space, checking, clock, call)
             try:
                 return _find(runs, winner, others, subject.raises_before_writing)
             finally:

@@ -10,7 +10,7 @@ from .. import _native
 from .._arrays import is_out_of_memory, library_for, library_of
 from .._clocks import Clock
 from .._fingerprint import scope_of
-from .._space import Config
+from .._space import Config, Space
 from .._subject import Subject
 from .arguments import Arguments, UntunableError
 from .compare import RESULT, Checking, Outcome
@@ -30,8 +30,10 @@ class RunError(Exception):
 
 
 class Runs:
-    def __init__(self, subject: Subject, checking: Checking, clock: Clock, call: Call) -> None:
-        self._subject, self._checking, self._clock = subject, checking, clock
+    def __init__(
+        self, subject: Subject, space: Space, checking: Checking, clock: Clock, call: Call
+    ) -> None:
+        self._subject, self._space, self._checking, self._clock = subject, space, checking, clock
         scope = scope_of(subject.plain)
         named = {name: value for name, value in scope.items() if _holds_arrays(value)}
         with copying():
@@ -52,18 +54,25 @@ class Runs:
         # A config that leaves part of its result unwritten must find poison there instead.
         poison = [library_for(it).poisoned_like(it) for it in self._returned]
         del poison
-        work = self.work(config, arguments)
+        work, results = self.work(config, arguments), []
+        encoded = None if config is None else self._space.encode(config)
+
+        def to_its_end() -> None:
+            results.append(work())
+            self._clock.synchronize()
+
         try:
             with self.running(), ExitStack() as stack:
                 if arguments.starts is not self.real.starts:
                     stack.enter_context(quietly())
-                result = work()
-                self._clock.synchronize()
+                # The library must know which config runs, in case it aborts the process.
+                if not _native.attempt(encoded, to_its_end):
+                    raise RuntimeError("this config has crashed before")
         except RunError:
             if not self._is_device_lost:
                 arguments.changes()
             raise
-        return Outcome(config or {}, result, arguments, self._checking.scratch)
+        return Outcome(config or {}, results.pop(), arguments, self._checking.scratch)
 
     def attempt(self, config: Config | None, arguments: Arguments) -> Outcome | None:
         try:

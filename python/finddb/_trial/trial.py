@@ -108,7 +108,7 @@ class Trial:
 
     def _begin(self) -> Checker:
         """Copies the arguments and settles what is right. What this raises is not stored."""
-        self._runs = Runs(self._subject, self._checking, self._clock, self._call)
+        self._runs = Runs(self._subject, self._space, self._checking, self._clock, self._call)
         # The checker's first run comes before any compiler thread, since it sets the compiler up.
         checker = self._checker = Checker(
             self._name, self._subject, self._space, self._checking, self._runs, self._compile

@@ -77,6 +77,7 @@ impl Store {
     ) -> Result<Staleness> {
         let mut target = self.target(filter.device.as_ref(), files)?;
         target.toolchain = toolchain.map_or(target.toolchain, str::to_owned);
+        let target = target.unpack_toolchain();
         if target.toolchain.is_empty() {
             log::warn!("{target} is not here, so only solver versions count without --toolchain");
         }

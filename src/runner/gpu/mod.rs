@@ -143,6 +143,10 @@ impl GpuRunner {
         Ok(Self { device, timeout, timing, pool, session, warming_up: OnceLock::new() })
     }
 
+    pub fn has_worker(&self) -> bool {
+        self.session.executable.is_some()
+    }
+
     pub fn gpu_count(&self) -> u32 {
         self.session.info.count
     }

@@ -10,7 +10,7 @@ use super::driver::{Gpu, GpuInfo};
 use super::measure::{DeviceTask, Executor, Reply, Setup, TaskRequest};
 use super::program::Loader;
 use super::{GpuError, GpuOptions};
-use crate::os::lock;
+use crate::os::{abort, lock};
 use crate::runner::gpu::worker::{DeviceSpec, Worker};
 
 enum Process {
@@ -50,7 +50,7 @@ pub(super) struct GpuSession {
     pub info: GpuInfo,
     pub device_lock: Arc<DeviceLock>,
     spec: DeviceSpec,
-    executable: Option<PathBuf>,
+    pub executable: Option<PathBuf>,
     /// The driver, if it has been started in this process.
     gpu: Mutex<Option<Arc<Gpu>>>,
     /// The worker that reported the GPU's properties, kept for the first task.
@@ -137,8 +137,9 @@ impl GpuSession {
         let session = self.start(&mut slot)?;
         let _exclusive = self.device_lock.exclusive()?;
         if !session.benches.contains(&bench) {
-            let set_up =
-                session.execute(bench, DeviceTask::SetUp(setup.clone()), self.setup_timeout);
+            // An abort in the reference is not the candidate's fault.
+            let task = DeviceTask::SetUp(setup.clone());
+            let set_up = abort::armed(None, || session.execute(bench, task, self.setup_timeout));
             set_up.map_err(|error| error.blaming("the reference"))?;
             log::debug!("the buffers and the reference are ready");
             session.benches.insert(bench);

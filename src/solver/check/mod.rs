@@ -14,11 +14,13 @@
 //! assert!(rule.objection(&Difference::of(pairs, rule.tolerance())).is_some());
 //! ```
 
+pub(crate) mod attempt;
 mod reductions;
 mod rule;
 pub(super) mod tolerance;
 mod witnesses;
 
+pub use attempt::attempt;
 pub use reductions::{Difference, HIGHEST_MASK, Summary};
 pub use rule::Rule;
 pub use witnesses::{Explanation, Ruling, WITNESSES, explain, vote};

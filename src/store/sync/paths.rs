@@ -12,6 +12,7 @@ use crate::hash::stable_hash;
 use crate::os::paths;
 use crate::store::recovery::damage;
 use crate::store::sqlite::open;
+use crate::store::{Access, Store};
 use crate::{Error, Result, StoreErrorKind};
 
 /// The shared directory that replaces a store on a network file system has the store's name and
@@ -82,10 +83,18 @@ impl SyncPaths {
             // The name includes the path, because a copy of a directory has the same identity.
             let path = directory.canonicalize().or_else(|_| std::path::absolute(directory))?;
             let name = stable_hash([&identity.to_le_bytes(), path.as_os_str().as_encoded_bytes()]);
-            // Each format has its own mirror, since an older release may still run on this host.
-            Ok(local_directory()?.join(format!("{name:032x}.{}.db", open::FORMAT)))
+            Ok(local_directory()?.join(format!("{name:032x}.db")))
         };
-        let local = attempt().map_err(|error| error_at(directory, error))?;
+        let former = attempt().map_err(|error| error_at(directory, error))?;
+        // Each format has its own mirror, since an older release may still run on this host.
+        let local = former.with_extension(format!("{}.db", open::FORMAT));
+        if intent == Intent::Write
+            && former.exists()
+            && !local.exists()
+            && let Err(error) = take_over(&former, &local)
+        {
+            log::warn!("{error}; going on without its unpublished rows");
+        }
         Ok(Self { local, directory: directory.to_owned(), intent, remote_file: None })
     }
 
@@ -113,6 +122,15 @@ impl SyncPaths {
         }
         Ok(self.local)
     }
+}
+
+/// Copies a mirror of format 1 into a new one, if it holds rows that it has not published.
+fn take_over(former: &Path, local: &Path) -> Result<()> {
+    let former = Store::open(former, Access::Frozen)?;
+    if former.read(|connection| connection.prepare("SELECT 1 FROM outbox")?.exists([]))? {
+        Store::user(local)?.merge(&former)?;
+    }
+    Ok(())
 }
 
 fn local_directory() -> io::Result<PathBuf> {

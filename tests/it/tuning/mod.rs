@@ -1,5 +1,6 @@
 //! Searches, predictions and warm starts.
 
+mod aborts;
 mod finals;
 mod predict;
 mod replay;

@@ -1,5 +1,6 @@
 //! What stored rows mean to another GPU, another time limit and an edited kernel.
 
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -100,4 +101,27 @@ fn a_timeout_is_tried_again_only_under_a_longer_limit() {
     for (seconds, config, measured) in expected {
         assert_eq!(ask(seconds), (config.to_owned(), measured), "{seconds} s");
     }
+}
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn a_kernel_that_aborts_its_host_is_not_tried_again() {
+    if let Some(store) = std::env::var_os("STORE") {
+        let program = |_: &Problem, config: &Config, _: &_| {
+            let flaw = [Flaw::None, Flaw::WritesFarAway][config.int::<usize>("X")?];
+            Ok(GpuProgram::new([launch(flaw)]))
+        };
+        let solver = Solver::gpu("twice", program).space(Space::new().param("X", [0, 1]));
+        let db = on_file(store.as_ref()).solvers(with_harness([solver]));
+        let db = db.open_on_gpu(GpuRunner::open(&DeviceChoice::Hip(0), options()).unwrap());
+        let answer = db.unwrap().request(&problem()).search().unwrap();
+        return assert_eq!(answer.config().to_string(), "X=0");
+    }
+    let (mock, folder) = (MockHip::default(), tempfile::tempdir().unwrap());
+    mock.set("abort_on_fault", 1);
+    let run = || {
+        let mut test = own_process::this_test();
+        test.current_dir(&folder).envs(mock.env()).env("STORE", "user.db").output().unwrap().status
+    };
+    assert_eq!([run().signal(), run().code()], [Some(libc::SIGABRT), Some(0)]);
 }
