@@ -8,7 +8,7 @@ use super::solver_search::{SolverSearch, TimedCandidate};
 use crate::outcome::Estimate;
 use crate::record::Measurement;
 use crate::solver::Body;
-use crate::{Failure, Result};
+use crate::{Check, Failure, Result};
 
 const MAX_FINALISTS: usize = 4;
 /// The fastest defaults are finalists too. They were timed first, so on a device that has since
@@ -87,15 +87,12 @@ fn confirm<'a>(evaluator: &mut Evaluator<'a, '_>, leader: &mut TimedCandidate<'a
         None => evaluator.submit(candidate),
     };
     leader.id = Some(submitted.id);
-    let checks = evaluator
-        .check(&submitted)
-        .and_then(|before| Ok((before, evaluator.check_winner(&submitted, leader.time_ms())?)));
-    let timing = match evaluator.unless_fatal(&submitted, checks)? {
+    let check = evaluator.check_winner(&submitted, leader.time_ms());
+    let varies = |check: &Check| check.same_bits == Some(false);
+    let timing = match evaluator.unless_fatal(&submitted, check)? {
         // Its row needs replacing only if it says nothing of bits that have now varied.
-        Ok((before, now)) if now.same_bits != Some(false) || before.same_bits == Some(false) => {
-            return Ok(true);
-        }
-        Ok((_, check)) => {
+        Ok(check) if !varies(&check) || varies(&leader.row.check()) => return Ok(true),
+        Ok(check) => {
             Ok(CandidateTiming { samples: leader.row.samples.clone(), check, resources: None })
         }
         Err(failure) => Err(failure),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use finddb::check::{Difference, Rule, Summary};
 use finddb::{
     Answer, Buffer, DataType, DeviceChoice, FindDb, Harness, Output, Problem, Reference, Result,
-    Role, Solver, Solvers, Space, Tolerance,
+    Role, Settings, Solver, Solvers, Space, Tolerance,
 };
 
 /// Searches, and returns the answer and the values of `X` that failed.
@@ -60,7 +60,8 @@ fn a_check_that_could_not_fail_does_not_count() {
     assert!(!search(&closure(1, |_| 7.0)).unwrap().0.checked());
     assert!(search(&closure(2, |_| 7.0)).unwrap().0.checked());
     for value in [0.0, f64::NAN] {
-        assert!(!search(&closure(2, |_| vec![value; 4])).unwrap().0.checked(), "{value}");
+        let (answer, _) = search(&closure(2, |_| vec![value; 4])).unwrap();
+        assert_eq!((answer.config().to_string(), answer.checked()), ("X=0".into(), false));
     }
 }
 
@@ -83,6 +84,24 @@ fn a_hook_compares_outputs_that_differ_by_config() {
     let any_order = orders().compare(|got, wanted| wanted.iter().all(|it| got.contains(it)));
     let (answer, failed) = search(&any_order).unwrap();
     assert_eq!((answer.checked(), failed), (true, vec![3]));
+}
+
+#[test]
+fn bits_that_vary_overrule_the_author_and_bits_that_repeat_need_no_word() {
+    let runs = AtomicU32::new(0);
+    let varying = Solver::new("varying", |_, _| {
+        1.0 + f64::from(runs.fetch_add(1, Ordering::Relaxed) % 7) * f64::EPSILON
+    });
+    let steady = || {
+        std::thread::sleep(Duration::from_millis(3));
+        1.0
+    };
+    let solvers = Solvers::new().with_fn("steady", steady).with(varying.deterministic(true));
+    let builder = FindDb::builder().in_memory().ignore_environment().device(DeviceChoice::Cpu);
+    let (db, problem) = (builder.open().unwrap(), Problem::new("op", [("n", 2)]).unwrap());
+    assert_eq!(db.find_among(&problem, &solvers).unwrap().solver(), "varying");
+    let strict = db.scoped(&Settings::new().deterministic(true));
+    assert_eq!(strict.find_among(&problem, &solvers).unwrap().solver(), "steady");
 }
 
 #[test]

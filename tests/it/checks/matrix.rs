@@ -64,7 +64,9 @@ fn no_fault_answers(sandbox: &Sandbox, run: Run<'_>) {
             );
             sandbox.write("kernel.toml", spec);
             let store = format!("{name}-{at}.db");
-            let (answer, wrong) = outcome(run(&["tune", "kernel.toml", "--json", "--db", &store]));
+            let ended = run(&["tune", "kernel.toml", "--json", "--db", &store]);
+            assert_eq!(ended.stderr.matches("6 configs were refused").count(), 1, "{ended:?}");
+            let (answer, wrong) = outcome(ended);
             assert_eq!(wrong, faults, "{name}, {output}");
             assert!(answer["params"]["WAY"].as_i64().unwrap() < 3, "{name}, {output}: {answer}");
             assert_eq!(answer["checked"], true, "{name}, {output}");

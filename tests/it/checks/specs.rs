@@ -57,7 +57,8 @@ const TOTAL: &str = "{ name = 'total', type = 'float', size = 1, access = 'out' 
 #[test]
 #[ignore = "needs g++ and the HIP headers"]
 fn partial_sums_are_compared_by_their_total() {
-    tune_sums("", "", &format!("launches = [{ADD}]"));
+    let answer = tune_sums("", "", &format!("launches = [{ADD}]"));
+    assert_eq!(answer["uncompared"][0], "`sums` (only its total)");
     let reference = "reference = { kernel = 'whole', arguments = ['sums', 'x'] }";
     tune_sums(", compare = 'sum'", "", &format!("launches = [{ADD}]\n{reference}"));
 }
@@ -97,6 +98,7 @@ fn a_buffer_that_one_launch_hands_to_the_next_may_be_scratch() {
         let (answer, wrong) = outcome(run(TUNE));
         assert_eq!((&answer["config"], wrong.len()), (&"SHIFT=3".into(), 0));
         assert_eq!(answer["checked"], true);
+        assert_eq!(answer["uncompared"][0], "`staged` (scratch)");
     });
 }
 
