@@ -146,7 +146,7 @@ fn only_what_can_change_a_time_or_a_verdict_changes_the_version() {
         ("{ n = 100 }", "{ n = 100 }, { n = 200 }", false),
         ("STEP < 4", "STEP < 2", false),
         ("[1, 2]", "[1, 2, 3]", false),
-        // The default config is the reference.
+        // The default config is the first witness.
         ("[1, 2]", "[2, 1]", true),
         ("STEP < 4", "STEP > 1", true),
         ("ceil(n / BLOCK)", "n", true),
