@@ -48,10 +48,12 @@ def tune(space=None, source=AXPY, **options):
 
 
 def test_a_wrong_config_loses_and_other_data_of_the_same_shape_measures_nothing():
-    answer = tune()
-    assert (answer.config["LOSES"], answer.measured, answer.checked) == (0, 2, True)
+    space = {"BLOCK": [64, 32], "LOSES": [0, 1]}
+    options = {"restrictions": ["BLOCK == 64 or LOSES == 0"]}
+    answer = tune(space, **options)
+    assert (answer.config["LOSES"], answer.measured, answer.checked) == (0, 3, True)
     assert answer.problem == "axpy:a=2.5,n=100,x_0=100,x_dtype=float32,y_0=100,y_dtype=float32"
-    assert tune().measured == 0
+    assert tune(space, **options).measured == 0
 
 
 def test_a_numpy_reference_judges_the_callers_data_and_can_be_mended(tmp_path):
@@ -98,7 +100,7 @@ def test_the_nvrtc_that_pip_has_installed_is_found(emulator, tmp_path, monkeypat
     (tmp_path / "nvidia/cu13/lib/libnvrtc.so.13").symlink_to(emulator)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("FINDDB_NVRTC_LIBRARY", "")
-    assert tune(db=finddb.FindDb(device="cuda:0")).checked
+    assert tune({"BLOCK": [64, 32], "LOSES": [0]}, db=finddb.FindDb(device="cuda:0")).checked
 
 
 def test_ctrl_c_ends_a_long_search_and_keeps_its_results():
