@@ -117,7 +117,8 @@ impl Lookup {
         let next = |ahead: Vec<Config>| {
             // A restriction could change the default config, which stands for the reference.
             let workspace = move |_: &Problem, it: &Config| Ok(ahead.contains(it).into());
-            let solver = self.recipe.solver(None).workspace(workspace);
+            let solver =
+                self.recipe.solver(None).space(self.recipe.space.clone()).workspace(workspace);
             let solvers = Solvers::new().with(solver);
             let answer = self.settled_db.request(&self.problem).among(&solvers).with(&fast).find();
             answer.ok().filter(|it| !matches!(it.source(), Source::Predicted | Source::Default))
