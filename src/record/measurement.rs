@@ -9,7 +9,7 @@ use bincode::{Decode, Encode};
 
 use super::{Resources, RowId, Terms};
 use crate::outcome::{Estimate, is_usable};
-use crate::{Config, FailureKind, Target};
+use crate::{Check, Config, FailureKind, Target};
 
 /// A time or a failure. An imported row may lack a time, a config or a fingerprint.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -38,6 +38,13 @@ pub(crate) struct Measurement {
 impl Measurement {
     pub fn terms(&self) -> &Terms {
         Terms::of(&self.terms)
+    }
+
+    /// Returns what the check of the row's output showed.
+    pub fn check(&self) -> Check {
+        let Terms { errors, uncompared, same_bits, .. } = self.terms().clone();
+        let (uncompared, inconclusive) = (uncompared.unwrap_or_default(), self.is_inconclusive());
+        Check { errors, uncompared, same_bits, inconclusive, ..Check::new(self.checked) }
     }
 
     /// Whether the row says that the output was right, or that it was wrong.
