@@ -67,6 +67,10 @@ impl Reader for TableReader {
             let header = header.as_ref().ok_or_else(|| invalid!("there is no header above it"))?;
             let width = header.names.len();
             while cells.len() > width && cells.pop_if(|cell| cell.is_empty()).is_some() {}
+            // AITER reads its tables with pandas, which lets a row leave out its last cells.
+            if cells.len() >= header.min_width() && !sink.may_be_cut {
+                cells.resize(width.max(cells.len()), String::new());
+            }
             require!(cells.len() == width, "{} values, but the header has {width}", cells.len());
             let cells = header.tidy(cells, cells::separator_of(text))?;
             let problem = if header.table.contains("moe") {
@@ -128,6 +132,11 @@ impl Header {
             format!("{kind}_tuned{}_gemm.csv", if has("b") { "_batched" } else { "" })
         };
         Ok(Self { names, key_width, table })
+    }
+
+    /// A row must reach its time, or else the last column.
+    fn min_width(&self) -> usize {
+        self.names.iter().position(|name| name == "us").map_or(self.names.len(), |at| at + 1)
     }
 
     fn pairs<'a>(&'a self, cells: &'a [String]) -> impl Iterator<Item = (&'a str, &'a str)> {

@@ -132,8 +132,10 @@ impl<'a> Table<'a> {
         require!(count == width, "{count} values, but the header has {width}");
         // Beside `;` or tabs, a spreadsheet writes a decimal comma.
         let cells: Vec<_> = cells.iter().map(|cell| cell.replace(',', ".")).collect();
+        // pandas writes a switch or a mode as `1.0` if its column has gaps.
+        let cells = cells.iter().map(|cell| cell.strip_suffix(".0").unwrap_or(cell));
         let mut fields = Fields::default();
-        for (Column { written, field }, cell) in self.columns.iter().zip(&cells) {
+        for (Column { written, field }, cell) in self.columns.iter().zip(cells) {
             match field.as_deref() {
                 Some("layout") => {
                     let is_pair = cell.len() == 2 && cell.chars().all(|c| "NTCntc".contains(c));

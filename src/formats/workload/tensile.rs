@@ -33,6 +33,10 @@ const OF_STEP: &str = "GateTypeArgs=gate-type-args \
     FactorDimArgs=factor-dim-args ICacheFlush=icache-flush-args \
     StreamKHybridMode=streamk-hybrid-mode";
 
+/// Keys of a problem type that change its GEMMs in ways that finddb does not read.
+const UNREAD: &str = "SetConstStrideA SetConstStrideB SetConstStrideBias ZeroPadA ZeroPadB \
+    MirrorDimsA MirrorDimsB";
+
 pub(super) fn is_sign(line: &str) -> bool {
     let Some((key, rest)) = line.trim_start_matches(['-', ' ', '{']).split_once(':') else {
         return false;
@@ -154,6 +158,11 @@ fn type_name(node: &Node) -> Result<&str> {
 
 fn of_type(map: &Node, mut factory: ProblemFactory) -> Result<(ProblemFactory, Form)> {
     map.entries()?;
+    for key in UNREAD.split(' ') {
+        if let Some(node) = map.get_any_case(key).filter(|it| !it.items().is_empty()) {
+            return Err(node.error(format!("{key} changes the GEMMs, and finddb does not read it")));
+        }
+    }
     let named = map.get_any_case("DataType").map_or(Ok("s"), type_name)?;
     let [a, b] = DataType::pair_spelt(named).map_err(|cause| map.error(cause))?;
     for (option, data_type) in [("a-type", a), ("b-type", b), ("c-type", a), ("d-type", a)] {

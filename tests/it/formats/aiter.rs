@@ -57,7 +57,7 @@ fn a_fused_moe_table_comes_back() {
     let table = "cu_num,token,model_dim,expert,act_type,block_m,kernelName1,us,_tag\n\
         256,16,512,8,ActivationType.Silu,32,one,40.5,\n\
         256,16,512,8,ActivationType.Silu,64,two,50.5,fallback\n";
-    sandbox.write("in.csv", table);
+    sandbox.write("in.csv", table.replace("40.5,", "40.5"));
     assert_eq!(admin(&sandbox, "import in.csv")["devices"][0], "gfx950100");
     let key = "aiter_moe:act_type=ActivationType.Silu,expert=8,model_dim=512,token=16";
     assert_eq!(admin(&sandbox, "list")["problem"], key);
