@@ -44,6 +44,14 @@ linked=$(pkg-config --cflags --libs finddb)
 run_test admin "$linked"
 run_test bad_input "$linked"
 run_test behaviour "$linked"
+run_test configs "$linked"
+run_test problems "$linked"
+run_test released "$linked"
+run_test settings "$linked"
+# shellcheck disable=SC2086 # The flags are separate words.
+g++ $CXXFLAGS -std=c++17 -Wextra -Wshadow -Wpedantic -o wrapper "$checkout/bindings/c/tests/wrapper.cpp" $linked
+FINDDB_DB=$work/wrapper.db ./wrapper
+echo "wrapper passed"
 cp prefix/lib/libfinddb.so.0 copy.so
 run_test two_copies "$(pkg-config --cflags finddb)" "$work/prefix/lib/libfinddb.so.0" "$work/copy.so"
 
@@ -52,5 +60,12 @@ emulator=$work/hip/libmock_hip.so
 # The emulator keeps the memory of destroyed streams.
 echo leak:libmock_hip.so >suppressions
 export LSAN_OPTIONS=suppressions=$work/suppressions:print_suppressions=0
-FINDDB_DEVICE=hip:0 FINDDB_HIP_LIBRARY=$emulator FINDDB_HIPRTC_LIBRARY=$emulator \
-    FINDDB_LOCK_DIR=$work FINDDB_CACHE_DIR=$work/cache run_test on_stream "$linked $emulator"
+export FINDDB_DEVICE=hip:0 FINDDB_HIP_LIBRARY=$emulator FINDDB_HIPRTC_LIBRARY=$emulator
+export FINDDB_LOCK_DIR=$work FINDDB_CACHE_DIR=$work/cache
+run_test on_stream "$linked $emulator"
+run_test kernels "$linked" prefix/bin/finddb "$checkout/examples/softmax/kernel.toml"
+
+cmake -S "$checkout/examples/c/gemm_plugin" -B gemm_plugin -DCMAKE_PREFIX_PATH="$work/prefix" \
+    -DGPU_LIBRARY="$emulator" >/dev/null
+cmake --build gemm_plugin
+gemm_plugin/gemm_plugin prefix/bin/finddb "$(mktemp -dp "$work")" 16

@@ -117,6 +117,24 @@ step_softmax() {
     "$kit/finddb" --db "$scratch/softmax.db" tune "$checkout/examples/softmax/kernel.toml"
 }
 
+# The C++ plug-in needs only g++ and NVIDIA's driver. The library goes by its soname.
+step_plugin() {
+    local home=$scratch/plugin
+    mkdir "$home" && ln -s "$kit/libfinddb.so" "$home/libfinddb.so.0" &&
+        g++ -std=c++17 -O1 -DWITH_CUDA -I "$checkout/include" -o "$home/gemm_plugin" \
+            "$checkout/examples/c/gemm_plugin/release.cpp" "$home/libfinddb.so.0" \
+            -Wl,-rpath,"$home" "$(cuda_driver)" &&
+        "$home/gemm_plugin" "$kit/finddb" "$home"
+}
+
+# Prints the driver that the loader would pick, which need not be on the linker's path.
+cuda_driver() {
+    python3 -c '
+import ctypes
+ctypes.CDLL("libcuda.so.1")
+print(next(line.split()[-1] for line in open("/proc/self/maps") if "/libcuda.so" in line))'
+}
+
 # Shows what a user sees. The test in tests/it/isolation.rs also checks each fault's name.
 step_faults() {
     "$kit/finddb" --db "$scratch/faults.db" tune "$checkout/tests/fixtures/faults/kernel.toml" \
@@ -134,8 +152,8 @@ step_tests() {
 
 run() {
     local steps=("$@") logs=${LOGS:-$kit/logs} step start status=0
-    (($#)) || steps=(tests resnet fp16 grouped 3d too_big budget softmax faults python triton timeline wall_time
-        own_kernels llama)
+    (($#)) || steps=(tests resnet fp16 grouped 3d too_big budget softmax plugin faults python triton timeline
+        wall_time own_kernels llama)
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     mkdir -p "$logs"

@@ -6,7 +6,7 @@
 // - Text that a handle returns lives as long as the handle. Destroying NULL does nothing.
 // - Threads may share whatever is passed as const.
 // - Zero a struct, and set its struct_size to its sizeof. Fields are only ever added at the end,
-//   and zero keeps the old behaviour.
+//   and zero keeps the old behaviour. A getter that fills a struct needs its struct_size too.
 
 #ifndef FINDDB_H
 #define FINDDB_H
@@ -81,6 +81,20 @@ typedef enum finddb_data_type {
   FINDDB_BF16 = 2,
   FINDDB_FP64 = 3,
   FINDDB_INT8 = 4,
+  FINDDB_INT32 = 5,
+  FINDDB_INT64 = 6,
+  // FP8 has four exponent bits and BF8 five. The types after these two are only for GEMMs.
+  FINDDB_FP8 = 7,
+  FINDDB_BF8 = 8,
+  // The FNUZ variants are those of gfx942.
+  FINDDB_FP8_FNUZ = 9,
+  FINDDB_BF8_FNUZ = 10,
+  FINDDB_FP6 = 11,
+  FINDDB_BF6 = 12,
+  FINDDB_FP4 = 13,
+  FINDDB_E8 = 14,
+  FINDDB_COMPLEX_FP32 = 15,
+  FINDDB_COMPLEX_FP64 = 16,
 } finddb_data_type;
 
 // The values of a `direction` field.
@@ -89,6 +103,81 @@ typedef enum finddb_direction {
   FINDDB_BACKWARD_DATA = 1,
   FINDDB_BACKWARD_WEIGHTS = 2,
 } finddb_direction;
+
+// The values of a `layouts` field. In 3D each layout has a D before its H.
+typedef enum finddb_layout {
+  // The field `channels_last` decides.
+  FINDDB_LAYOUT_DEFAULT = 0,
+  FINDDB_NCHW = 1,
+  FINDDB_NHWC = 2,
+  FINDDB_CHWN = 3,
+  // These two have vectors of channels.
+  FINDDB_NCHW_VECTOR = 4,
+  FINDDB_CHWN_VECTOR = 5,
+} finddb_layout;
+
+// The values of an `activation` field. The host supplies the arguments of those from TANH on.
+typedef enum finddb_activation {
+  FINDDB_ACTIVATION_NONE = 0,
+  FINDDB_ACTIVATION_RELU = 1,
+  FINDDB_ACTIVATION_GELU = 2,
+  FINDDB_ACTIVATION_SILU = 3,
+  FINDDB_ACTIVATION_SIGMOID = 4,
+  FINDDB_ACTIVATION_ABS = 5,
+  FINDDB_ACTIVATION_TANH = 6,
+  FINDDB_ACTIVATION_LEAKY_RELU = 7,
+  FINDDB_ACTIVATION_CLIPPED_RELU = 8,
+  FINDDB_ACTIVATION_CLAMP = 9,
+  FINDDB_ACTIVATION_GELU_SCALING = 10,
+  FINDDB_ACTIVATION_SWISH = 11,
+} finddb_activation;
+
+// The values of `scale_a` and `scale_b`.
+typedef enum finddb_scale {
+  FINDDB_SCALE_NONE = 0,
+  FINDDB_SCALE_SCALAR = 1,
+  // There is a number for each row of the result (A), or for each column (B).
+  FINDDB_SCALE_VECTOR = 2,
+} finddb_scale;
+
+// How much a look-up may measure. The numbers are MIOpen's.
+typedef enum finddb_find_mode {
+  // Times every solver, once in a handle's life.
+  FINDDB_MODE_NORMAL = 1,
+  // Never measures, and answers a miss with a prediction.
+  FINDDB_MODE_FAST = 2,
+  // Times the solvers that have no result.
+  FINDDB_MODE_HYBRID = 3,
+  // Times the dynamic solvers that have no result. This is the default.
+  FINDDB_MODE_DYNAMIC_HYBRID = 5,
+  // Re-times a winner that was not measured here, and runs a short Search on a miss.
+  FINDDB_MODE_TRUST_VERIFY = 6,
+  // The same, with the full budget.
+  FINDDB_MODE_TRUST_VERIFY_FULL = 7,
+} finddb_find_mode;
+
+// What a request does to the store. Any action but NONE forces the mode NORMAL.
+typedef enum finddb_enforce {
+  FINDDB_ENFORCE_NONE = 1,
+  // A Search that the caller asks for starts afresh, and supersedes what is stored.
+  FINDDB_ENFORCE_DB_UPDATE = 2,
+  // Searches every tunable solver that has no finished Search.
+  FINDDB_ENFORCE_SEARCH = 3,
+  // Always searches afresh, and supersedes what is stored.
+  FINDDB_ENFORCE_SEARCH_DB_UPDATE = 4,
+  // Forgets the problem's rows in the user store, and times default configs.
+  FINDDB_ENFORCE_DB_CLEAN = 5,
+} finddb_enforce;
+
+// The values of an argument's `kind`.
+typedef enum finddb_argument_kind {
+  // A copy of the `number` bytes at `value`.
+  FINDDB_ARGUMENT_VALUE = 0,
+  // A pointer to the problem's buffer of this `number`, from 0.
+  FINDDB_ARGUMENT_BUFFER = 1,
+  // A pointer `number` bytes into the workspace.
+  FINDDB_ARGUMENT_WORKSPACE = 2,
+} finddb_argument_kind;
 
 // The winner for one problem. For NULL, its functions return "", NULL, 0 or false.
 typedef struct finddb_answer finddb_answer;
@@ -103,11 +192,25 @@ typedef struct finddb_config finddb_config;
 // A store, a device and a set of solvers.
 typedef struct finddb_db finddb_db;
 
+// The options of TensileLite's client that describe GEMMs. Their names are its flags without the
+// dashes, such as "problem-size", "use-bias" and "activation-enum-args".
+typedef struct finddb_factory finddb_factory;
+
+// rocRoller's kernel options, by its names, such as "maxVGPRs". They reach kernels as macros, limit
+// their registers, and are part of their solver's version. Text from them lasts until they change.
+typedef struct finddb_kernel_options finddb_kernel_options;
+
 // A compiled winner. It must outlive its launches, and any graph that has captured them.
 typedef struct finddb_plan finddb_plan;
 
 // An operation, and everything that decides which candidate is fastest.
 typedef struct finddb_problem finddb_problem;
+
+// A list of problems.
+typedef struct finddb_problems finddb_problems;
+
+// The launches of one config on one problem. They run in order, and are timed together.
+typedef struct finddb_program finddb_program;
 
 // The records that an admin call returns, with the fields that `finddb db-admin --json` prints.
 typedef struct finddb_results finddb_results;
@@ -160,7 +263,8 @@ typedef struct finddb_filter {
 typedef struct finddb_pack_options {
   size_t struct_size;
   const struct finddb_filter *filter;
-  // If this is not 0, measurements that cannot win under any workspace limit are left out.
+  // If this is not 0, measurements that cannot win under any workspace limit are left out, except
+  // for each solver's four fastest configs, which guide new shapes.
   uint32_t no_losers;
   // If this is not 0, an existing file is replaced.
   uint32_t force;
@@ -181,6 +285,16 @@ typedef struct finddb_rule_scope {
   uint64_t force;
 } finddb_rule_scope;
 
+// What else counts as a gap, besides having no answer. The struct itself may be NULL.
+typedef struct finddb_coverage_options {
+  size_t struct_size;
+  // If this is not 0, an answer from another toolchain is a gap.
+  uint32_t fresh;
+  // If this is not 0, a winner is a gap unless a Search of at least `evals` candidates finished.
+  uint32_t tuned;
+  uint64_t evals;
+} finddb_coverage_options;
+
 // The options of one call. The struct itself, and each pointer in it, may be NULL.
 typedef struct finddb_request {
   size_t struct_size;
@@ -196,11 +310,71 @@ typedef struct finddb_request {
   void *user_data;
 } finddb_request;
 
+// One argument of a kernel.
+typedef struct finddb_argument {
+  // A finddb_argument_kind.
+  uint32_t kind;
+  size_t number;
+  const void *value;
+} finddb_argument;
+
+// One launch of a kernel in a solver's `source`.
+typedef struct finddb_launch {
+  size_t struct_size;
+  // The kernel as C++ would name it, such as "scale" or "ops::scale<float, 4>".
+  const char *kernel;
+  // The blocks in the grid, and the threads in a block. In the last two of each, 0 stands for 1.
+  uint32_t grid[3];
+  uint32_t block[3];
+  // The bytes of dynamic shared memory.
+  uint32_t shared_memory;
+  const struct finddb_argument *arguments;
+  size_t argument_count;
+  // Options for the compiler, such as "-DROWS=8". The array may be NULL if it is empty.
+  const char *const *options;
+  size_t option_count;
+} finddb_launch;
+
+// A kernel.toml or a T1 file. Give either `path` or `text`.
+typedef struct finddb_spec {
+  size_t struct_size;
+  const char *path;
+  // The text of a kernel.toml. File names in it are relative to the working directory.
+  const char *text;
+  // With `text`, this is the HIP source, in place of a file. It may be NULL.
+  const char *source;
+} finddb_spec;
+
 // Memory on the handle's device. On a GPU it must be aligned to 16 bytes.
 typedef struct finddb_buffer {
   void *data;
   size_t bytes;
 } finddb_buffer;
+
+// What settings amount to, once the enforce action has had its effect on the mode.
+typedef struct finddb_policy {
+  size_t struct_size;
+  // A finddb_find_mode.
+  uint32_t find_mode;
+  // A finddb_enforce. The benchmarking flag makes it SEARCH.
+  uint32_t enforce;
+  // Each size counts only if its `has_` flag is true.
+  uint64_t workspace_limit;
+  uint64_t default_workspace;
+  bool has_workspace_limit;
+  bool has_default_workspace;
+  bool is_benchmarking;
+  bool is_fast;
+  // As in MIOpen, each of these three implies those before it.
+  bool is_hybrid;
+  bool is_dynamic_hybrid;
+  bool is_trust_verify;
+  // SEARCH_DB_UPDATE makes both of these true.
+  bool is_search;
+  bool is_db_update;
+  bool is_db_clean;
+  bool is_something_enforced;
+} finddb_policy;
 
 // A convolution over packed tensors. Its buffers are x, w and y.
 typedef struct finddb_conv {
@@ -224,9 +398,40 @@ typedef struct finddb_conv {
   uint32_t channels_last;
   uint32_t deterministic;
   uint32_t tf32;
+  // The output's sizes. Leave them 0, or else they must be those that the other fields imply.
+  uint32_t y[5];
+  // A finddb_layout for each of x, w and y.
+  uint32_t layouts[3];
+  // If this flag is on, x, w and y have the types in `data_types`, and `data_type` is ignored.
+  uint32_t mixed_types;
+  uint32_t data_types[3];
+  // If this flag is on, the convolution is transposed, and w is C, K / groups, (D,) H, W. The
+  // problem is then the ordinary convolution that does the same work, whose x is this y. Getters
+  // describe that one, and plans take its buffers: your y, w and x.
+  uint32_t transposed;
+  uint32_t output_pads[3];
 } finddb_conv;
 
-// C = alpha * op(A) * op(B) + beta * C, column-major as in BLAS. Its buffers are A, B and C.
+// A buffer that a GEMM need not have.
+typedef struct finddb_operand {
+  // Unless this flag is on, the other fields must be 0.
+  uint32_t is_used;
+  // A finddb_data_type.
+  uint32_t data_type;
+  // For a matrix, 0 in either field means packed. A bias has no leading dimension, and a batch
+  // stride of 0 repeats it. amax has neither field.
+  uint64_t leading;
+  uint64_t batch_stride;
+} finddb_operand;
+
+// C = alpha * op(A) * op(B) + beta * C, column-major as in BLAS. With the whole epilogue:
+//
+//     E    = alpha * scale_a * scale_b * op(A) * op(B) + beta * scale_c * C + bias
+//     amax = max |activation(E)|
+//     D    = scale_d * activation(E)
+//
+// Its buffers are A, B and C, and then those that it has of D, the bias, the scales of A, B, C and
+// D, E and amax. Without D, the result goes to C. With a beta of 0, D takes the place of C.
 typedef struct finddb_gemm {
   size_t struct_size;
   uint32_t m;
@@ -234,6 +439,7 @@ typedef struct finddb_gemm {
   uint32_t k;
   // A batch of 0 stands for 1.
   uint32_t batch;
+  // An alpha of 0 is refused unless `allow_zero_alpha` is on. A plain product has 1.
   double alpha;
   double beta;
   // The leading dimensions and batch strides of A, B and C, in elements. An array that is all
@@ -242,10 +448,32 @@ typedef struct finddb_gemm {
   uint64_t batch_strides[3];
   // A finddb_data_type.
   uint32_t data_type;
-  // The next three fields are flags, which are on unless they are 0.
+  // The next five fields are flags, which are on unless they are 0.
   uint32_t transpose_a;
   uint32_t transpose_b;
   uint32_t tf32;
+  uint32_t allow_zero_alpha;
+  uint32_t deterministic;
+  // If this flag is on, A, B and C have the types in `data_types`, and `data_type` is ignored.
+  uint32_t mixed_types;
+  uint32_t data_types[3];
+  struct finddb_operand d;
+  // The bias has a value for each row, or with the flag `bias_per_column` for each column.
+  struct finddb_operand bias;
+  struct finddb_operand e;
+  struct finddb_operand amax;
+  uint32_t bias_per_column;
+  // A finddb_activation.
+  uint32_t activation;
+  // Each of these two is a finddb_scale.
+  uint32_t scale_a;
+  uint32_t scale_b;
+  // These two are flags for a scalar scale.
+  uint32_t scale_c;
+  uint32_t scale_d;
+  // Any other features, as the suffixes of a key, such as "_accFP16_sparsea_mxb32E8". It is NULL
+  // if there are none.
+  const char *suffixes;
 } finddb_gemm;
 
 // A host's implementation of an operation. Only `name` is required.
@@ -257,7 +485,8 @@ typedef struct finddb_solver {
   const char *name;
   // Change the version when the code changes, since times from another version never answer.
   const char *version;
-  // The space is copied, so the host may destroy it afterwards.
+  // The space is copied, so the host may destroy it afterwards. NULL stands for an opaque space
+  // that lists only the empty text.
   const struct finddb_space *space;
   // This is passed to the callbacks. It must outlive the set, and any handle or store that was
   // opened with the set.
@@ -289,6 +518,32 @@ typedef struct finddb_solver {
   // Set this if every run on the same input gives the same bits. Only then can the solver answer
   // a request for determinism.
   uint64_t is_deterministic;
+  // Says whether a config can run this problem. No other config is timed, predicted or served, and
+  // a solver with no valid config does not apply.
+  bool (*valid)(void *user_data,
+                const struct finddb_problem *problem,
+                const struct finddb_config *config);
+  // Writes the problem's default config, such as "TILE=64", to the `size` bytes at `text`.
+  // Parameters that it leaves out take their first value, and if the config is not valid, the
+  // first valid one stands in. Any failure ends the call.
+  int32_t (*default_config)(void *user_data,
+                            const struct finddb_problem *problem,
+                            char *text,
+                            size_t size);
+  // HIP source for a convolution or a GEMM, which finddb compiles, checks against its own
+  // reference and times, in place of `run`, `time` and `check`. Each parameter is a macro in it.
+  // It is copied, and is part of the version. For other problems, use finddb_solvers_add_spec.
+  const char *source;
+  // The folders of the source's own headers, separated by colons.
+  const char *include;
+  // Says how to launch the source's kernels, by calls of finddb_program_add.
+  int32_t (*launches)(void *user_data,
+                      const struct finddb_problem *problem,
+                      const struct finddb_config *config,
+                      struct finddb_program *program);
+  // This is called once no set, builder, handle or store holds the solver, to free `user_data`. It
+  // is not called if finddb_solvers_add fails.
+  void (*release)(void *user_data);
 } finddb_solver;
 
 #ifdef __cplusplus
@@ -347,6 +602,21 @@ enum finddb_status finddb_store_explain(const struct finddb_store *store,
                                         const struct finddb_problem *problem,
                                         struct finddb_results **out);
 
+// Gives a record for each problem, which says whether the builder's solvers have a stored answer to
+// it as they are now. Among the fields are "problem", "covered" and "status". Nothing is measured.
+enum finddb_status finddb_store_coverage(const struct finddb_store *store,
+                                         const struct finddb_problem *const *problems,
+                                         size_t count,
+                                         const struct finddb_coverage_options *options,
+                                         struct finddb_results **out);
+
+// Gives a record for each problem that was tuned with another toolchain or another version of a
+// solver. Among the fields are "problem" and "solvers". A NULL `toolchain` means the device's own.
+enum finddb_status finddb_store_stale(const struct finddb_store *store,
+                                      const struct finddb_filter *filter,
+                                      const char *toolchain,
+                                      struct finddb_results **out);
+
 const char *finddb_answer_solver(const struct finddb_answer *answer);
 
 const struct finddb_config *finddb_answer_config(const struct finddb_answer *answer);
@@ -363,6 +633,10 @@ const char *finddb_answer_source(const struct finddb_answer *answer);
 // Returns whether the winner's output was compared with a reference.
 bool finddb_answer_checked(const struct finddb_answer *answer);
 
+// Returns a written buffer that the check did not compare element by element, such as scratch, or
+// NULL after the last.
+const char *finddb_answer_uncompared(const struct finddb_answer *answer, size_t index);
+
 // Returns whether there is more to measure, which the same request continues.
 bool finddb_answer_provisional(const struct finddb_answer *answer);
 
@@ -371,6 +645,10 @@ size_t finddb_answer_measured(const struct finddb_answer *answer);
 
 // Returns the solver of this rank among those that could serve, from 0, or NULL after the last.
 const char *finddb_answer_ranking(const struct finddb_answer *answer, size_t place);
+
+// Returns the answer of the next best solver, or NULL after the last. The first answer owns it. It
+// has its own config, time and workspace, and can be made into a plan.
+const struct finddb_answer *finddb_answer_runner_up(const struct finddb_answer *answer);
 
 void finddb_answer_destroy(struct finddb_answer *answer);
 
@@ -405,6 +683,12 @@ enum finddb_status finddb_sync(const struct finddb_db *db);
 
 void finddb_close(struct finddb_db *db);
 
+// Gives the settings in force for a request that has `settings`, which may be NULL: those, then the
+// handle's, then the variables.
+enum finddb_status finddb_effective_settings(const struct finddb_db *db,
+                                             const struct finddb_settings *settings,
+                                             struct finddb_settings **out);
+
 // Gives the winner. The find mode and the enforce action decide what is measured first.
 enum finddb_status finddb_find(const struct finddb_db *db,
                                const struct finddb_problem *problem,
@@ -435,7 +719,40 @@ enum finddb_status finddb_record(const struct finddb_db *db,
                                  size_t count,
                                  bool checked);
 
-// Compiles an answer whose solver is a built-in one of the handle's.
+// Creates the defaults, changed by a list such as "maxVGPRs=128,loadGlobalWidth=2". The list may be
+// NULL.
+enum finddb_status finddb_kernel_options_create(const char *list,
+                                                struct finddb_kernel_options **out);
+
+enum finddb_status finddb_kernel_options_set(struct finddb_kernel_options *options,
+                                             const char *name,
+                                             const char *value);
+
+// Gives the value in force, as the table shows it.
+enum finddb_status finddb_kernel_options_get(const struct finddb_kernel_options *options,
+                                             const char *name,
+                                             const char **out);
+
+// Returns the table that rocRoller prints, or "" for NULL.
+const char *finddb_kernel_options_text(const struct finddb_kernel_options *options);
+
+void finddb_kernel_options_destroy(struct finddb_kernel_options *options);
+
+// Gives the options to each solver in the set that finddb compiles and that has none yet.
+enum finddb_status finddb_solvers_set_kernel_options(struct finddb_solvers *solvers,
+                                                     const struct finddb_kernel_options *options);
+
+// Adds a launch, from a solver's `launches` callback. All that it points to is copied.
+enum finddb_status finddb_program_add(struct finddb_program *program,
+                                      const struct finddb_launch *launch);
+
+// Adds a spec's kernel as a solver, for the problems that have the spec's name and fields. It gives
+// the problems that the spec lists, unless `out` is NULL.
+enum finddb_status finddb_solvers_add_spec(struct finddb_solvers *solvers,
+                                           const struct finddb_spec *spec,
+                                           struct finddb_problems **out);
+
+// Compiles an answer whose solver is the handle's, and is built in or came as source or a spec.
 enum finddb_status finddb_plan_create(const struct finddb_db *db,
                                       const struct finddb_problem *problem,
                                       const struct finddb_answer *answer,
@@ -455,6 +772,27 @@ enum finddb_status finddb_plan_run(const struct finddb_plan *plan,
 
 void finddb_plan_destroy(struct finddb_plan *plan);
 
+// Sets the finddb_find_mode of one primitive, such as "conv", or with NULL that of all others.
+enum finddb_status finddb_settings_set_find_mode(struct finddb_settings *settings,
+                                                 const char *primitive,
+                                                 uint32_t mode);
+
+// Sets the finddb_enforce action.
+enum finddb_status finddb_settings_set_enforce(struct finddb_settings *settings, uint32_t action);
+
+// Describes what these settings alone mean for one primitive, or with NULL for any that has no mode
+// of its own. Set `out->struct_size` first. finddb_effective_settings gives the settings in force.
+enum finddb_status finddb_settings_get_policy(const struct finddb_settings *settings,
+                                              const char *primitive,
+                                              struct finddb_policy *out);
+
+// Returns a mode's name, which the setting "find_mode" also takes, or "" for an unknown number.
+const char *finddb_find_mode_name(uint32_t mode);
+
+// Returns an action's name, which the setting "find_enforce" also takes, or "" for an unknown
+// number.
+const char *finddb_enforce_name(uint32_t action);
+
 // Creates a problem of the host's own, with whole numbers as its fields.
 enum finddb_status finddb_problem_create(const char *primitive,
                                          const char *const *names,
@@ -465,19 +803,82 @@ enum finddb_status finddb_problem_create(const char *primitive,
 // Creates the problem for a key of any kind, such as "blur:type=half,width=1920".
 enum finddb_status finddb_problem_parse(const char *key, struct finddb_problem **out);
 
-enum finddb_status finddb_problem_conv(const struct finddb_conv *conv, struct finddb_problem **out);
-
-enum finddb_status finddb_problem_gemm(const struct finddb_gemm *gemm, struct finddb_problem **out);
-
 // Returns the canonical key, or "" for NULL.
 const char *finddb_problem_key(const struct finddb_problem *problem);
+
+// Returns "conv", "gemm" or the name of a host's operation, or "" for NULL.
+const char *finddb_problem_primitive(const struct finddb_problem *problem);
+
+// Returns whether the problem is a convolution in one type and in NCHW or NHWC, or a single GEMM in
+// one of fp32, fp16 and bf16 with no D and no epilogue. A solver that has only these should ask,
+// since it then also turns down the features of later versions.
+bool finddb_problem_is_plain(const struct finddb_problem *problem);
 
 // Gives a whole-number field of a host's problem.
 enum finddb_status finddb_problem_int(const struct finddb_problem *problem,
                                       const char *name,
                                       int64_t *out);
 
+// Gives any field of a host's problem as text.
+enum finddb_status finddb_problem_word(const struct finddb_problem *problem,
+                                       const char *name,
+                                       const char **out);
+
 void finddb_problem_destroy(struct finddb_problem *problem);
+
+enum finddb_status finddb_problem_conv(const struct finddb_conv *conv, struct finddb_problem **out);
+
+// Describes a convolution, with every size, stride and layout spelled out. Set `out->struct_size`
+// first. It fails for other problems, and for a key with cast types or a bias.
+enum finddb_status finddb_problem_get_conv(const struct finddb_problem *problem,
+                                           struct finddb_conv *out);
+
+enum finddb_status finddb_problem_gemm(const struct finddb_gemm *gemm, struct finddb_problem **out);
+
+// Creates one problem of several GEMMs. Its buffers are those of the first, then of the second,
+// and so on.
+enum finddb_status finddb_problem_grouped_gemm(const struct finddb_gemm *const *members,
+                                               size_t count,
+                                               struct finddb_problem **out);
+
+// Returns 1 for a GEMM, the number of members for a group, and 0 for other problems and NULL.
+size_t finddb_problem_gemm_count(const struct finddb_problem *problem);
+
+// Describes a GEMM, whose `index` is 0, or a member of a group. Leading dimensions and strides are
+// spelled out. Set `out->struct_size` first.
+enum finddb_status finddb_problem_get_gemm(const struct finddb_problem *problem,
+                                           size_t index,
+                                           struct finddb_gemm *out);
+
+// Reads the distinct problems of anything that `finddb tune` takes: a file that is a list, a log,
+// a table or a spec, or the text of one MIOpenDriver command.
+enum finddb_status finddb_problems_read(const char *input, struct finddb_problems **out);
+
+// Returns the number of problems, which is 0 for NULL.
+size_t finddb_problems_count(const struct finddb_problems *problems);
+
+// Returns the problem at `index`, which the list owns, or NULL after the last.
+const struct finddb_problem *finddb_problems_at(const struct finddb_problems *problems,
+                                                size_t index);
+
+void finddb_problems_destroy(struct finddb_problems *problems);
+
+// Creates a factory from the text of a client's .ini, or with NULL from the defaults.
+enum finddb_status finddb_factory_create(const char *ini, struct finddb_factory **out);
+
+// Sets an option. An option that is a list gains the value.
+enum finddb_status finddb_factory_set(struct finddb_factory *factory,
+                                      const char *name,
+                                      const char *value);
+
+// Gives the problems, in the client's order.
+enum finddb_status finddb_factory_problems(const struct finddb_factory *factory,
+                                           struct finddb_problems **out);
+
+// Returns the workspace limit to ask for the problems with, or 0 for NULL.
+uint64_t finddb_factory_workspace(const struct finddb_factory *factory);
+
+void finddb_factory_destroy(struct finddb_factory *factory);
 
 // Returns the number of records, which is 0 for NULL.
 size_t finddb_results_count(const struct finddb_results *results);
@@ -521,6 +922,10 @@ enum finddb_status finddb_settings_set_default_workspace(struct finddb_settings 
 enum finddb_status finddb_settings_selected_workspace(const struct finddb_settings *settings,
                                                       uint64_t *out);
 
+// Returns the entry of "find_only_solver" at `index`, or NULL after the last. With no entry, every
+// solver may answer. The text lasts until the settings change.
+const char *finddb_settings_only_solver(const struct finddb_settings *settings, size_t index);
+
 void finddb_settings_destroy(struct finddb_settings *settings);
 
 // Creates an empty set.
@@ -535,6 +940,13 @@ enum finddb_status finddb_solvers_add(struct finddb_solvers *solvers,
 void finddb_solvers_destroy(struct finddb_solvers *solvers);
 
 enum finddb_status finddb_space_create(struct finddb_space **out);
+
+// Creates a space whose configs are text that only the solver can read, such as MIOpen's "64,16,4".
+// A Search tries these texts, and the first is the default. Any other text that was imported or
+// recorded for a problem may answer it too. Read a config with finddb_config_text.
+enum finddb_status finddb_space_create_opaque(const char *const *texts,
+                                              size_t count,
+                                              struct finddb_space **out);
 
 enum finddb_status finddb_space_add_ints(struct finddb_space *space,
                                          const char *name,

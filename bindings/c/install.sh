@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds the C library and installs it, with its header and its CMake and pkg-config files.
+# Builds the C library and installs it, with its headers, its CMake and pkg-config files, and the
+# `finddb` command, which compiles and times kernels for a host that names it as its worker.
 #
 #   bindings/c/install.sh PREFIX [OPTION FOR CARGO...]
 #
@@ -12,11 +13,14 @@ cd "$(dirname "$0")"
 
 profile=${PROFILE:-release}
 cargo build --locked --profile "$profile" -p finddb-c "$@"
+cargo build --locked --profile "$profile" -p finddb --bin finddb "$@"
 target=$(cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
 [ "$profile" = dev ] && profile=debug
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 
-install -Dm644 ../../include/finddb.h "$prefix/include/finddb.h"
+install -Dm644 -t "$prefix/include" ../../include/finddb.{h,hpp}
+install -Dm644 -t "$prefix/include/finddb" ../../include/finddb/*.hpp
+install -Dm755 -t "$prefix/bin" "$target/$profile/finddb"
 install -Dm644 "$target/$profile/libfinddb_c.a" "$prefix/lib/libfinddb.a"
 install -Dm755 "$target/$profile/libfinddb_c.so" "$prefix/lib/libfinddb.so.0"
 ln -sf libfinddb.so.0 "$prefix/lib/libfinddb.so"

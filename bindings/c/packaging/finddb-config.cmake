@@ -1,4 +1,4 @@
-# Defines finddb::finddb, the shared library, and finddb::static.
+# Defines finddb::finddb, the shared library, finddb::static, and finddb::worker, the executable.
 if(TARGET finddb::finddb)
   return()
 endif()
@@ -17,4 +17,7 @@ set_target_properties(finddb::static PROPERTIES
   INTERFACE_INCLUDE_DIRECTORIES "${_finddb_prefix}/include"
   INTERFACE_LINK_LIBRARIES "pthread;dl;m;rt;util"
   INTERFACE_LINK_OPTIONS "LINKER:--exclude-libs,libfinddb.a;LINKER:-z,nodelete")
+
+add_executable(finddb::worker IMPORTED)
+set_target_properties(finddb::worker PROPERTIES IMPORTED_LOCATION "${_finddb_prefix}/bin/finddb")
 unset(_finddb_prefix)

@@ -3,10 +3,12 @@
 use std::ffi::c_char;
 use std::mem::offset_of;
 
-use finddb::admin::{Filter, Format, ImportOptions, PackOptions, RuleScope, Store};
+use finddb::admin::{
+    CoverageOptions, Filter, Format, ImportOptions, PackOptions, RuleScope, Store,
+};
 use finddb::{FindDb, Result};
 
-use crate::boundary::{array, create, destroy, given, growable, optional_text, text};
+use crate::boundary::{array, create, destroy, given, growable, optional_text, text, text_array};
 use crate::db::finddb_builder;
 use crate::problem::finddb_problem;
 use crate::results::{finddb_results, give_results};
@@ -53,10 +55,22 @@ pub struct finddb_import_options {
 pub struct finddb_pack_options {
     pub struct_size: usize,
     pub filter: *const finddb_filter,
-    /// If this is not 0, measurements that cannot win under any workspace limit are left out.
+    /// If this is not 0, measurements that cannot win under any workspace limit are left out, except
+    /// for each solver's four fastest configs, which guide new shapes.
     pub no_losers: u32,
     /// If this is not 0, an existing file is replaced.
     pub force: u32,
+}
+
+/// What else counts as a gap, besides having no answer. The struct itself may be NULL.
+#[repr(C)]
+pub struct finddb_coverage_options {
+    pub struct_size: usize,
+    /// If this is not 0, an answer from another toolchain is a gap.
+    pub fresh: u32,
+    /// If this is not 0, a winner is a gap unless a Search of at least `evals` candidates finished.
+    pub tuned: u32,
+    pub evals: u64,
 }
 
 /// What a ban is about. Only `solver` is required.
@@ -104,7 +118,7 @@ pub unsafe extern "C" fn finddb_store_import(
     // SAFETY: the caller's pointers are as the header asks.
     unsafe {
         give_results(out, || {
-            let (files, options) = (paths(files, count, "files")?, import_options(options)?);
+            let (files, options) = (text_array(files, count, "files")?, import_options(options)?);
             given(store, "store")?.0.import(&files, &options)
         })
     }
@@ -120,7 +134,7 @@ pub unsafe extern "C" fn finddb_store_merge(
 ) -> finddb_status {
     // SAFETY: the caller's pointers are as the header asks.
     unsafe {
-        give_results(out, || given(store, "store")?.0.merge(&paths(others, count, "others")?))
+        give_results(out, || given(store, "store")?.0.merge(&text_array(others, count, "others")?))
     }
 }
 
@@ -199,9 +213,53 @@ pub unsafe extern "C" fn finddb_store_explain(
     unsafe { give_results(out, explain) }
 }
 
-unsafe fn paths<'a>(list: *const *const c_char, count: usize, name: &str) -> Result<Vec<&'a str>> {
+/// Gives a record for each problem, which says whether the builder's solvers have a stored answer to
+/// it as they are now. Among the fields are "problem", "covered" and "status". Nothing is measured.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_store_coverage(
+    store: Option<&finddb_store>,
+    problems: *const *const finddb_problem,
+    count: usize,
+    options: *const finddb_coverage_options,
+    out: *mut *mut finddb_results,
+) -> finddb_status {
     // SAFETY: the caller's pointers are as the header asks.
-    unsafe { array(list, count, name)?.iter().map(|&path| text(path, name)).collect() }
+    unsafe {
+        give_results(out, || {
+            let problems = array(problems, count, "problems")?.iter();
+            let problems = problems.map(|it| Ok(given(it.as_ref(), "problems")?.problem.clone()));
+            let problems = problems.collect::<Result<Vec<_>>>()?;
+            Ok(given(store, "store")?.0.coverage(&problems, &coverage_options(options)?)?.problems)
+        })
+    }
+}
+
+/// Gives a record for each problem that was tuned with another toolchain or another version of a
+/// solver. Among the fields are "problem" and "solvers". A NULL `toolchain` means the device's own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_store_stale(
+    store: Option<&finddb_store>,
+    filter: *const finddb_filter,
+    toolchain: *const c_char,
+    out: *mut *mut finddb_results,
+) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    unsafe {
+        give_results(out, || {
+            let toolchain = optional_text(toolchain, "toolchain")?;
+            Ok(given(store, "store")?.0.stale(&read_filter(filter)?, toolchain)?.problems)
+        })
+    }
+}
+
+unsafe fn coverage_options(options: *const finddb_coverage_options) -> Result<CoverageOptions> {
+    if options.is_null() {
+        return Ok(CoverageOptions::default());
+    }
+    // SAFETY: the caller's pointers are as the header asks.
+    let it = unsafe { growable(options, offset_of!(finddb_coverage_options, evals), "options") }?;
+    let tuned = (it.tuned != 0 || it.evals != 0).then_some(it.evals);
+    Ok(CoverageOptions { fresh: it.fresh != 0, tuned })
 }
 
 unsafe fn read_filter(filter: *const finddb_filter) -> Result<Filter> {

@@ -14,13 +14,15 @@ pub struct finddb_answer {
     // These C forms are made on first use, so that a look-up does not pay for them.
     solver: OnceLock<CString>,
     ranking: OnceLock<Vec<CString>>,
+    uncompared: OnceLock<Vec<CString>>,
     config: OnceLock<finddb_config>,
+    runner_up: OnceLock<Option<Box<finddb_answer>>>,
 }
 
 impl From<Answer> for finddb_answer {
     fn from(answer: Answer) -> Self {
-        let (solver, ranking, config) = Default::default();
-        Self { answer, solver, ranking, config }
+        let (solver, ranking, uncompared, config, runner_up) = Default::default();
+        Self { answer, solver, ranking, uncompared, config, runner_up }
     }
 }
 
@@ -67,6 +69,19 @@ pub extern "C" fn finddb_answer_checked(answer: Option<&finddb_answer>) -> bool 
     answer.is_some_and(|it| it.answer.checked())
 }
 
+/// Returns a written buffer that the check did not compare element by element, such as scratch, or
+/// NULL after the last.
+#[unsafe(no_mangle)]
+pub extern "C" fn finddb_answer_uncompared(
+    answer: Option<&finddb_answer>,
+    index: usize,
+) -> *const c_char {
+    let names = answer.map(|it| {
+        it.uncompared.get_or_init(|| it.answer.uncompared().iter().map(|it| c_string(it)).collect())
+    });
+    names.and_then(|names| names.get(index)).map_or(std::ptr::null(), |name| name.as_ptr())
+}
+
 /// Returns whether there is more to measure, which the same request continues.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_answer_provisional(answer: Option<&finddb_answer>) -> bool {
@@ -88,6 +103,16 @@ pub extern "C" fn finddb_answer_ranking(
     let names =
         answer.map(|it| it.ranking.get_or_init(|| it.answer.ranking().map(c_string).collect()));
     names.and_then(|names| names.get(place)).map_or(std::ptr::null(), |name| name.as_ptr())
+}
+
+/// Returns the answer of the next best solver, or NULL after the last. The first answer owns it. It
+/// has its own config, time and workspace, and can be made into a plan.
+#[unsafe(no_mangle)]
+pub extern "C" fn finddb_answer_runner_up(
+    answer: Option<&finddb_answer>,
+) -> Option<&finddb_answer> {
+    let finddb_answer { answer, runner_up, .. } = answer?;
+    runner_up.get_or_init(|| answer.runner_up().map(|it| Box::new(it.into()))).as_deref()
 }
 
 #[unsafe(no_mangle)]

@@ -53,17 +53,33 @@ pub(crate) unsafe fn array<'a, T>(pointer: *const T, count: usize, name: &str) -
     Ok(unsafe { std::slice::from_raw_parts(pointer, count) })
 }
 
+pub(crate) unsafe fn text_array<'a>(
+    pointer: *const *const c_char,
+    count: usize,
+    name: &str,
+) -> Result<Vec<&'a str>> {
+    // SAFETY: the caller's pointers are as the header asks.
+    unsafe { array(pointer, count, name)?.iter().map(|&item| text(item, name)).collect() }
+}
+
+/// Checks the size that a struct starts with, and returns it.
+unsafe fn struct_size<T>(pointer: *const T, least: usize, name: &str) -> Result<usize> {
+    // No struct will grow this large, so a larger size must be an uninitialised field.
+    const LARGEST: usize = 4096;
+    // SAFETY: the struct starts with its size.
+    let size = *given(unsafe { pointer.cast::<usize>().as_ref() }, name)?;
+    if !(least..=LARGEST).contains(&size) {
+        return Err(invalid(format!("`{name}` has the struct_size {size}: set it to its sizeof")));
+    }
+    Ok(size)
+}
+
 /// Reads a struct that starts with its size, and whose fields may all be zero. `last_field` is
 /// the offset of the first release's last field. Fields that the caller does not know are zero.
 pub(crate) unsafe fn growable<T>(pointer: *const T, last_field: usize, name: &str) -> Result<T> {
-    // No struct will grow this large, so a larger size must be an uninitialised field.
-    const LARGEST: usize = 4096;
     let first_size = (last_field + 1).next_multiple_of(size_of::<usize>());
     // SAFETY: the struct starts with its size.
-    let size = *given(unsafe { pointer.cast::<usize>().as_ref() }, name)?;
-    if !(first_size..=LARGEST).contains(&size) {
-        return Err(invalid(format!("`{name}` has the struct_size {size}: set it to its sizeof")));
-    }
+    let size = unsafe { struct_size(pointer, first_size, name) }?;
     let (bytes, known) = (pointer.cast::<u8>(), size.min(size_of::<T>()));
     // SAFETY: the struct has `size` bytes.
     if (known..size).any(|at| unsafe { bytes.add(at).read() } != 0) {
@@ -83,6 +99,19 @@ pub(crate) unsafe fn give<T>(out: *mut T, make: impl FnOnce() -> Result<T>) -> f
         given((!out.is_null()).then_some(()), "out")?;
         // SAFETY: `out` is not null, so by the header's rules it may be written.
         make().map(|value| unsafe { out.write(value) })
+    })
+}
+
+/// Runs the body of an API function that fills a struct, which starts with its size. The fields of
+/// a later header become zero. When such a struct grows, this must learn to fill its earlier sizes.
+pub(crate) unsafe fn fill<T>(out: *mut T, make: impl FnOnce() -> Result<T>) -> finddb_status {
+    // SAFETY: `out` has as many bytes as it says, and those are enough for a `T`.
+    guard(|| unsafe {
+        let (size, value) = (struct_size(out, size_of::<T>(), "out")?, make()?);
+        out.cast::<u8>().write_bytes(0, size);
+        out.write(value);
+        out.cast::<usize>().write(size);
+        Ok(())
     })
 }
 

@@ -5,9 +5,12 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use finddb::{Config, Error, Failure, FailureKind, Fault, Measurer, Problem, Result};
+use finddb::{
+    Config, Error, Failure, FailureKind, Fault, GpuProgram, Measurer, Problem, Result, Space,
+};
 
 use crate::boundary::{Shared, invalid};
+use crate::kernels::{Source, finddb_program};
 use crate::problem::finddb_problem;
 use crate::solvers::finddb_solver;
 use crate::space::finddb_config;
@@ -16,6 +19,9 @@ use crate::status::CALLBACK;
 /// A run that is shorter than this is repeated and averaged, so that the cost of reading the clock
 /// is a negligible part of a sample.
 const SHORTEST_SAMPLE: Duration = Duration::from_micros(50);
+
+/// The room for a default config. The longest of MIOpen's take a few hundred bytes.
+const CONFIG_BYTES: usize = 4096;
 
 /// What a callback returns. A failure is stored, and costs only that config.
 #[repr(C)]
@@ -51,12 +57,82 @@ pub unsafe extern "C" fn finddb_fail(outcome: i32, reason: *const c_char) -> i32
     outcome
 }
 
+#[derive(Clone)]
+pub(crate) struct Callbacks(Arc<Described>);
+
 /// A solver's name and its description. Only the description's callbacks and `user_data` may be
 /// used, since the host may have freed what its other pointers lead to.
-#[derive(Clone)]
-pub(crate) struct Callbacks(pub Arc<(String, Shared<finddb_solver>)>);
+struct Described(String, Shared<finddb_solver>);
+
+impl Drop for Described {
+    fn drop(&mut self) {
+        if let finddb_solver { release: Some(release), user_data, .. } = self.1.0 {
+            // SAFETY: the host gave the function and its data together.
+            unsafe { release(user_data) };
+        }
+    }
+}
 
 impl Callbacks {
+    pub fn new(name: &str, solver: finddb_solver) -> Self {
+        Self(Arc::new(Described(name.to_owned(), Shared(solver))))
+    }
+
+    /// Returns the space with the problem's default, and without the configs that are not valid. A
+    /// space reports a failure only when it is used, so a failure here becomes a restriction.
+    pub fn narrow(&self, space: Space, problem: &Problem) -> Space {
+        let problem = finddb_problem::from(problem.clone());
+        let space = match self.default_config(&space, &problem) {
+            Ok(Some(config)) => space.with_default(config),
+            Ok(None) => space,
+            Err(error) => return space.restrict_with(move |_| Err(error.clone())),
+        };
+        let (Some(valid), this) = (self.solver().valid, self.clone()) else { return space };
+        // SAFETY: the host gave the function and its data together.
+        space.restrict_with(move |config| unsafe {
+            Ok(valid(this.solver().user_data, &problem, &finddb_config::new(config)))
+        })
+    }
+
+    fn default_config(&self, space: &Space, problem: &finddb_problem) -> Result<Option<Config>> {
+        let Some(write) = self.solver().default_config else { return Ok(None) };
+        let mut bytes = vec![0u8; CONFIG_BYTES];
+        // SAFETY: the host gave the function and its data together, and the buffer has this size.
+        let outcome = self.report(|data| unsafe {
+            write(data, problem, bytes.as_mut_ptr().cast(), CONFIG_BYTES)
+        });
+        outcome.map_err(|(_, reason)| self.ended(&reason))?;
+        // Text that fills the buffer has probably been cut short.
+        let text = CStr::from_bytes_until_nul(&bytes[..CONFIG_BYTES - 1]).ok();
+        let text = text.and_then(|it| it.to_str().ok());
+        let text = text.ok_or_else(|| self.ended("its default config is too long or not UTF-8"))?;
+        let config = Config::from_text(text);
+        if !text.is_empty() && config.iter().next().is_none() && !space.contains(&config) {
+            return Err(self.ended(&format!("its default `{text}` is not like TILE=64,UNROLL=2")));
+        }
+        Ok(Some(config).filter(|_| !text.is_empty()))
+    }
+
+    pub fn program(
+        &self,
+        source: Arc<Source>,
+        problem: &Problem,
+        config: &Config,
+    ) -> Result<GpuProgram> {
+        let mut program =
+            finddb_program { source, config: config.clone(), launches: Vec::new(), error: None };
+        // SAFETY: the host gave the function and its data together.
+        let outcome = self.call(problem, config, |data, problem, config| unsafe {
+            self.solver().launches.map_or(0, |add| add(data, problem, config, &mut program))
+        });
+        match (program.error, outcome) {
+            (Some(error), _) => Err(self.ended(&error.to_string())),
+            (_, Err((_, reason))) => Err(self.ended(&reason)),
+            _ if program.launches.is_empty() => Err(self.ended("it added no launch")),
+            _ => Ok(GpuProgram::new(program.launches)),
+        }
+    }
+
     pub fn applies(&self, problem: &Problem) -> bool {
         let solver = self.solver();
         // SAFETY: the host gave the function and its data together.
@@ -82,8 +158,13 @@ impl Callbacks {
         config: &Config,
         body: impl FnOnce(*mut c_void, &finddb_problem, &finddb_config) -> i32,
     ) -> Result<(), (i32, String)> {
+        self.report(|data| body(data, &problem.clone().into(), &finddb_config::new(config)))
+    }
+
+    /// Turns what a callback returns, and the reason that it noted, into a result.
+    fn report(&self, body: impl FnOnce(*mut c_void) -> i32) -> Result<(), (i32, String)> {
         REASON.take();
-        match body(self.solver().user_data, &problem.clone().into(), &finddb_config::new(config)) {
+        match body(self.solver().user_data) {
             0 => Ok(()),
             code => Err((code, REASON.take().unwrap_or_else(|| format!("it returned {code}")))),
         }

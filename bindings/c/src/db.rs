@@ -104,6 +104,22 @@ pub extern "C" fn finddb_close(db: Option<Box<finddb_db>>) {
     destroy(db);
 }
 
+/// Gives the settings in force for a request that has `settings`, which may be NULL: those, then the
+/// handle's, then the variables.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_effective_settings(
+    db: Option<&finddb_db>,
+    settings: Option<&finddb_settings>,
+    out: *mut *mut finddb_settings,
+) -> finddb_status {
+    let merge = || {
+        let handle = given(db, "db")?.0.settings();
+        Ok(settings.map_or_else(|| handle.clone(), |own| own.settings.or(handle)).into())
+    };
+    // SAFETY: the caller's pointers are as the header asks.
+    unsafe { create(out, merge) }
+}
+
 /// Gives the winner. The find mode and the enforce action decide what is measured first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_find(
@@ -181,7 +197,7 @@ unsafe fn ask<T>(
             request = request.among(&solvers.0);
         }
         if let Some(settings) = options.settings.as_ref() {
-            request = request.with(&settings.0);
+            request = request.with(&settings.settings);
         }
         if !options.stream.is_null() {
             request = request.on_stream(options.stream);

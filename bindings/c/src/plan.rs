@@ -1,4 +1,4 @@
-//! Runs a built-in winner on the caller's buffers.
+//! Runs a winner on the caller's buffers.
 
 use std::ffi::c_void;
 
@@ -24,7 +24,7 @@ pub struct finddb_buffer {
     pub bytes: usize,
 }
 
-/// Compiles an answer whose solver is a built-in one of the handle's.
+/// Compiles an answer whose solver is the handle's, and is built in or came as source or a spec.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_plan_create(
     db: Option<&finddb_db>,

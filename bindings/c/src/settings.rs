@@ -1,20 +1,30 @@
 //! The settings of a look-up.
 
-use std::ffi::c_char;
+use std::ffi::{CString, c_char};
 
 use finddb::Settings;
 
-use crate::boundary::{change, create, destroy, give, given, text};
+use crate::boundary::{c_string, create, destroy, give, given, text};
 use crate::status::{finddb_status, guard};
 
 /// The settings of a look-up. A setting that the request leaves unset comes from the handle, and
 /// otherwise from its FINDDB_* variable.
-pub struct finddb_settings(pub(crate) Settings);
+pub struct finddb_settings {
+    pub(crate) settings: Settings,
+    only_solvers: Vec<CString>,
+}
+
+impl From<Settings> for finddb_settings {
+    fn from(settings: Settings) -> Self {
+        let only_solvers = settings.listed_solvers().iter().map(|it| c_string(it)).collect();
+        Self { settings, only_solvers }
+    }
+}
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_settings_create(out: *mut *mut finddb_settings) -> finddb_status {
     // SAFETY: the caller's pointers are as the header asks.
-    unsafe { create(out, || Ok(finddb_settings(Settings::new()))) }
+    unsafe { create(out, || Ok(Settings::new().into())) }
 }
 
 /// Sets a setting by the name that its variable has after FINDDB_, such as "find_mode" to "fast".
@@ -62,7 +72,17 @@ pub unsafe extern "C" fn finddb_settings_selected_workspace(
     out: *mut u64,
 ) -> finddb_status {
     // SAFETY: the caller's pointers are as the header asks.
-    unsafe { give(out, || Ok(given(settings, "settings")?.0.selected_workspace())) }
+    unsafe { give(out, || Ok(given(settings, "settings")?.settings.selected_workspace())) }
+}
+
+/// Returns the entry of "find_only_solver" at `index`, or NULL after the last. With no entry, every
+/// solver may answer. The text lasts until the settings change.
+#[unsafe(no_mangle)]
+pub extern "C" fn finddb_settings_only_solver(
+    settings: Option<&finddb_settings>,
+    index: usize,
+) -> *const c_char {
+    settings.and_then(|it| it.only_solvers.get(index)).map_or(std::ptr::null(), |it| it.as_ptr())
 }
 
 #[unsafe(no_mangle)]
@@ -70,9 +90,12 @@ pub extern "C" fn finddb_settings_destroy(settings: Option<Box<finddb_settings>>
     destroy(settings);
 }
 
-fn edit(
+pub(crate) fn edit(
     settings: Option<&mut finddb_settings>,
     how: impl FnOnce(Settings) -> finddb::Result<Settings>,
 ) -> finddb_status {
-    guard(|| change(&mut given(settings, "settings")?.0, how))
+    guard(|| {
+        let handle = given(settings, "settings")?;
+        how(handle.settings.clone()).map(|changed| *handle = changed.into())
+    })
 }

@@ -3,9 +3,11 @@
 use std::ffi::{CString, c_char};
 use std::sync::OnceLock;
 
-use finddb::{Config, Result, Space, Value};
+use finddb::{Config, Result, Space};
 
-use crate::boundary::{array, c_string, change, create, destroy, give, given, invalid, text};
+use crate::boundary::{
+    array, c_string, change, create, destroy, give, given, invalid, text, text_array,
+};
 use crate::status::{finddb_status, guard};
 
 /// Parameters with their values. The default config takes the first value of each.
@@ -24,6 +26,12 @@ impl finddb_config {
         Self { config: config.clone(), texts: OnceLock::new() }
     }
 
+    pub(crate) fn word(&self, name: &str) -> Result<*const c_char> {
+        let at = self.config.iter().position(|(known, _)| known == name);
+        let missing = || invalid(format!("`{}` has no value for `{name}`", self.config));
+        Ok(self.text(1 + at.ok_or_else(missing)?))
+    }
+
     fn text(&self, at: usize) -> *const c_char {
         let values = self.config.iter().map(|(_, value)| value.to_string());
         let texts = || [self.config.to_string()].into_iter().chain(values).map(|it| c_string(&it));
@@ -35,6 +43,19 @@ impl finddb_config {
 pub unsafe extern "C" fn finddb_space_create(out: *mut *mut finddb_space) -> finddb_status {
     // SAFETY: the caller's pointers are as the header asks.
     unsafe { create(out, || Ok(finddb_space(Space::new()))) }
+}
+
+/// Creates a space whose configs are text that only the solver can read, such as MIOpen's "64,16,4".
+/// A Search tries these texts, and the first is the default. Any other text that was imported or
+/// recorded for a problem may answer it too. Read a config with finddb_config_text.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_space_create_opaque(
+    texts: *const *const c_char,
+    count: usize,
+    out: *mut *mut finddb_space,
+) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    unsafe { create(out, || Ok(finddb_space(Space::opaque(text_array(texts, count, "texts")?)))) }
 }
 
 #[unsafe(no_mangle)]
@@ -59,9 +80,7 @@ pub unsafe extern "C" fn finddb_space_add_words(
 ) -> finddb_status {
     // SAFETY: the caller's pointers are as the header asks.
     edit(space, |it| unsafe {
-        let words = array(values, count, "values")?.iter();
-        let words = words.map(|&word| text(word, "values").map(Value::from));
-        Ok(it.param(text(name, "name")?, words.collect::<Result<Vec<_>>>()?))
+        Ok(it.param(text(name, "name")?, text_array(values, count, "values")?))
     })
 }
 
@@ -116,12 +135,5 @@ pub unsafe extern "C" fn finddb_config_word(
     out: *mut *const c_char,
 ) -> finddb_status {
     // SAFETY: the caller's pointers are as the header asks.
-    unsafe {
-        give(out, || {
-            let (config, name) = (given(config, "config")?, text(name, "name")?);
-            let at = config.config.iter().position(|(known, _)| known == name);
-            let missing = || invalid(format!("`{}` has no value for `{name}`", config.config));
-            Ok(config.text(1 + at.ok_or_else(missing)?))
-        })
-    }
+    unsafe { give(out, || given(config, "config")?.word(text(name, "name")?)) }
 }

@@ -172,6 +172,16 @@ static void options_take_the_names_of_their_variables(void) {
     expect_answer(builder, "SIZE=1", "user");
 }
 
+static void coverage_and_stale_take_bad_input(void) {
+    finddb_store *store = store_at("coverage.db");
+    const finddb_problem *none = NULL, *one = problem;
+    INVALID(finddb_store_coverage(store, &none, 1, NULL, fresh()), "`problems` is null");
+    INVALID(finddb_store_stale(NULL, NULL, NULL, fresh()), "`store` is null");
+    OK(finddb_store_coverage(store, &one, 1, NULL, fresh()));
+    SAME(text("status"), "missing");
+    finddb_store_close(store);
+}
+
 int main(void) {
     finddb_space *space;
     OK(finddb_space_create(&space));
@@ -188,6 +198,7 @@ int main(void) {
     rows_are_packed_merged_and_imported(store);
     a_store_error_has_a_kind(store);
     bad_input_is_named(store);
+    coverage_and_stale_take_bad_input();
     options_take_the_names_of_their_variables();
 
     finddb_results_destroy(results);
