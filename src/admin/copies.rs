@@ -11,6 +11,10 @@ use super::{Filter, Store, prune};
 use crate::store::{ALL_PROBLEMS, Store as File};
 use crate::{Error, Result};
 
+/// A pack without losers keeps this many of each solver's fastest configs, so that a new shape that
+/// the winner does not suit still has good ones to start from. The number is a judgement.
+const WARM_START_CONFIGS: usize = 4;
+
 /// The copy that [`Store::backup`] has written.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
@@ -26,7 +30,8 @@ pub struct Backup {
 pub struct PackOptions {
     /// The rows to take.
     pub filter: Filter,
-    /// Leaves out the measurements that cannot win under any workspace limit.
+    /// Leaves out the measurements that cannot win under any workspace limit, except for each
+    /// solver's four fastest configs, which guide new shapes.
     pub no_losers: bool,
     /// Replaces the file if it exists.
     pub force: bool,
@@ -66,7 +71,11 @@ impl Store {
             store.pack(draft, |key, record| {
                 filter.narrow(key, record);
                 if options.no_losers {
-                    let losers = prune::losers(record, &general);
+                    let mut losers = prune::losers(record, &general);
+                    for group in record.groups() {
+                        let fastest = group.timed.iter().take(WARM_START_CONFIGS);
+                        fastest.for_each(|it| _ = losers.remove(&it.row.id));
+                    }
                     record.measurements.retain(|row| !losers.contains(&row.id));
                 }
             })

@@ -18,6 +18,7 @@ mod report;
 mod rules;
 mod store;
 mod upkeep;
+mod versions;
 
 pub use copies::{Backup, Pack, PackOptions};
 pub use explain::{Difference, Explanation, Nearest, Origin, Standing};

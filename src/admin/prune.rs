@@ -82,7 +82,8 @@ impl Store {
                 let mut retractions = Vec::new();
                 for (key, layers) in page? {
                     let record = layers.into_iter().next().unwrap_or_default().into_record();
-                    let chosen = options.choose(&record, &general, &filter, staleness.as_ref());
+                    let chosen =
+                        options.choose(&key, &record, &general, &filter, staleness.as_ref());
                     pruned.problems += usize::from(!chosen.is_empty());
                     pruned.measurements += chosen.len();
                     let kept = record.measurements.len() - chosen.len();
@@ -112,13 +113,14 @@ impl PruneOptions {
 
     fn choose(
         &self,
+        key: &str,
         record: &Record,
         general: &Record,
         filter: &Selection<'_>,
         staleness: Option<&Staleness>,
     ) -> HashSet<RowId> {
         let losers = self.losers.then(|| losers(record, general));
-        let stale = staleness.map(|it| it.rows(std::slice::from_ref(record)));
+        let stale = staleness.map(|it| it.prunable(key, std::slice::from_ref(record)));
         let is_old = |row: &Measurement, age: Duration| {
             let seconds = today().zip(row.date).map(|(now, then)| now.saturating_sub(then));
             seconds.is_some_and(|seconds| seconds as f64 > age.as_secs_f64())

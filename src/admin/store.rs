@@ -22,6 +22,8 @@ pub struct Store {
     pub(super) given: Builder,
     /// The builder with the variables filled in.
     pub(super) builder: Builder,
+    /// The solvers whose version the caller has named, each with that version.
+    pub(super) versions: Vec<(String, String)>,
 }
 
 /// Open stores that are only read. The user's comes first, and is empty if it has no file.
@@ -38,7 +40,7 @@ impl Store {
     /// no such effect.
     pub fn open(builder: Builder) -> Result<Self> {
         let resolved = Builder { strict: Some(false), ..builder.clone() }.with_variables()?;
-        Ok(Self { given: builder, builder: resolved })
+        Ok(Self { given: builder, builder: resolved, versions: Vec::new() })
     }
 
     /// Opens the stores that a look-up would read. The user's may be missing if there is another.

@@ -24,6 +24,10 @@ impl Inputs {
     pub fn read(&self) -> Result<Vec<Problem>> {
         Ok(read_if_any(&self.inputs)?.unwrap_or_default())
     }
+
+    pub fn workload(&self) -> Result<Workload> {
+        Ok(Workload::read(&self.inputs, &ProblemFactory::new())?)
+    }
 }
 
 /// Inputs that the factory's flags may change, or take the place of.
@@ -43,8 +47,11 @@ impl Workloads {
 
 /// Reads the distinct problems of optional INPUT arguments, unless there are no such arguments.
 pub(super) fn read_if_any(inputs: &[PathBuf]) -> Result<Option<Vec<Problem>>> {
-    let mut workload = Workload::read(inputs, &ProblemFactory::new())?;
+    let problems = distinct_problems(Workload::read(inputs, &ProblemFactory::new())?);
+    Ok((!inputs.is_empty()).then_some(problems))
+}
+
+pub(super) fn distinct_problems(mut workload: Workload) -> Vec<Problem> {
     workload.calls.iter_mut().for_each(|call| call.workspace_limit = None);
-    let problems = workload.distinct().calls.into_iter().map(|call| call.problem);
-    Ok((!inputs.is_empty()).then(|| problems.collect()))
+    workload.distinct().calls.into_iter().map(|call| call.problem).collect()
 }

@@ -105,7 +105,7 @@ impl<'a, 'r> FindContext<'a, 'r> {
     }
 
     /// A solver that knows no config for this problem also tries the one that won on other terms, or
-    /// else on another problem.
+    /// else the favourite of other versions, devices and problems.
     fn for_find(
         &self,
         solver_status: &SolverStatus<'a, '_>,

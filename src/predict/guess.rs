@@ -1,11 +1,15 @@
 //! Guesses an answer for a problem that has no measurements.
 
+use std::sync::Arc;
+
 use super::PredictionContext;
-use super::predictor_cache::{PredictorCache, TrainedModel};
-use crate::predict::model::{Fit, Prediction, RecordedConfig};
+use super::predictor_cache::{
+    PredictorCache, TrainedModel, current_groups, observations, was_searched,
+};
+use crate::predict::model::{Fit, Observation, Prediction, RecordedConfig};
 use crate::record::stored_text;
 use crate::select::answer::Choice;
-use crate::{Answer, Result, Source};
+use crate::{Answer, Config, Result, Source};
 
 pub(crate) struct Guess {
     pub answer: Option<Answer>,
@@ -13,8 +17,9 @@ pub(crate) struct Guess {
     pub is_final: bool,
 }
 
-/// Returns the candidate that other problems' results favour. The fallback is the default config of
-/// the first applicable solver. Dynamic solvers come first, because they compile only once.
+/// Returns the problem's winner on a sibling device, or else the candidate that other problems'
+/// results favour. The fallback is the default config of the first applicable solver.
+/// Dynamic solvers come first, because they compile only once.
 pub(crate) fn predict(context: &PredictionContext<'_, '_>, awaits_training: bool) -> Result<Guess> {
     let (model, is_final) = PredictorCache::model_for(context, awaits_training)?;
     let prediction = model.predictor.predict(context.query.problem);
@@ -25,7 +30,8 @@ pub(crate) fn predict(context: &PredictionContext<'_, '_>, awaits_training: bool
         !rows.any(|it| context.query.is_same_device(&it.target) && it.time_ms.is_some());
     let filter = CandidateFilter { context, model: &model, prediction: &prediction, is_unseen };
 
-    let mut predicted: Vec<(Fit, Choice)> = Vec::new();
+    let mut predicted: Vec<(Fit, Choice)> =
+        filter.of_sibling().into_iter().map(|choice| (Fit::Likely, choice)).collect();
     for candidate in prediction.rank(|candidate| filter.admit(candidate).is_some()) {
         if predicted.iter().all(|(_, known)| known.solver != candidate.solver) {
             predicted.extend(filter.admit(candidate));
@@ -66,37 +72,80 @@ struct CandidateFilter<'j, 'a, 'r> {
 }
 
 impl CandidateFilter<'_, '_, '_> {
+    /// Returns each solver's best choice in a sibling's Search of this very problem, best first.
+    fn of_sibling(&self) -> Vec<Choice> {
+        let PredictionContext { query, records, .. } = *self.context;
+        let mut groups = current_groups(query, records);
+        groups.retain(|it| query.is_sibling(&it.shared.target));
+        if !was_searched(records, &groups) {
+            return Vec::new();
+        }
+        // A verdict's order counts, and not the times, in which a lucky sample may lead.
+        let rank_ms = |it: &Observation| {
+            let mut standings = groups.iter().flat_map(|group| &group.timed);
+            let listed = standings.find(|known| {
+                known.rank.listed.is_some()
+                    && (&known.row.solver, &known.row.config) == (&it.solver, &it.config)
+            });
+            (listed.is_none(), listed.map_or(it.time_ms, |it| it.rank.rank_ms).to_bits())
+        };
+        let mut results = observations(query, &groups);
+        results.retain(|it| it.time_ms.is_finite());
+        results.sort_by_cached_key(rank_ms);
+        let mut choices: Vec<Choice> = Vec::new();
+        for Observation { solver, config, workspace, deterministic, .. } in results {
+            if choices.iter().all(|known| known.solver != solver) {
+                let recorded = || Some(workspace).filter(|_| deterministic || !query.deterministic);
+                choices.extend(self.choice(&solver, config, true, recorded));
+            }
+        }
+        choices
+    }
+
     fn admit(&self, candidate: &RecordedConfig) -> Option<(Fit, Choice)> {
+        let (query, name) = (self.context.query, &candidate.solver);
+        let fit =
+            query.solvers.get(name).map_or_else(|| self.prediction.fit(candidate), |_| Fit::Likely);
+        let is_fit = fit != Fit::Never && (candidate.deterministic || !query.deterministic);
+        let recorded = || is_fit.then(|| self.prediction.workspace(candidate));
+        Some((fit, self.choice(name, candidate.text.clone(), false, recorded)?))
+    }
+
+    /// Returns a candidate as a choice, if the request allows it. Another tool's solver cannot be
+    /// asked, so `recorded` gives its workspace, or `None` to refuse it.
+    fn choice(
+        &self,
+        name: &Arc<str>,
+        text: Option<Arc<str>>,
+        is_of_this_problem: bool,
+        recorded: impl FnOnce() -> Option<u64>,
+    ) -> Option<Choice> {
         let PredictionContext { query, ranking, .. } = self.context;
-        let name = &candidate.solver;
         let entry = ranking.entries.iter().find(|entry| entry.name == *name);
-        let (fit, config, text, workspace) = match query.solvers.get(name) {
+        let (config, text, workspace) = match query.solvers.get(name) {
             // Bits that repeat on one problem say nothing about another.
             Some(solver) if query.deterministic && solver.declared_deterministic().is_none() => {
                 return None;
             }
             Some(solver) => {
-                let config = entry?.config_of(candidate.text.as_deref())?;
+                let (entry, space) = (entry?, entry?.solver.as_ref()?.space());
+                let config = match entry.config_of(text.as_deref())? {
+                    config if is_of_this_problem || space.may_borrow(&config) => config,
+                    _ => entry.config_of(None)?,
+                };
                 let workspace = solver.workspace_for(query.problem, &config).ok()?;
                 let text = stored_text(&config);
-                (Fit::Likely, config, Some(text), workspace)
+                (config, Some(text), workspace)
             }
-            None if self.is_unseen
-                && query.lists(name)
-                && (candidate.deterministic || !query.deterministic) =>
-            {
-                let config = candidate.config.clone().unwrap_or_default();
-                let workspace = self.prediction.workspace(candidate);
-                (self.prediction.fit(candidate), config, candidate.text.clone(), workspace)
+            None if self.is_unseen && query.lists(name) => {
+                (Config::from_text(text.as_deref().unwrap_or_default()), text, recorded()?)
             }
             None => return None,
         };
-        let is_allowed = fit != Fit::Never
-            && workspace <= query.workspace
+        let is_allowed = workspace <= query.workspace
             && !ranking.rules.bans(name, text.as_deref())
             && !entry.is_some_and(|entry| entry.is_disqualified(text.as_deref()))
             && !self.model.was_wrong(name, text);
-        is_allowed
-            .then(|| (fit, Choice::unmeasured(name.clone(), config, workspace, Source::Predicted)))
+        is_allowed.then(|| Choice::unmeasured(name.clone(), config, workspace, Source::Predicted))
     }
 }

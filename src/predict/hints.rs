@@ -1,14 +1,15 @@
 //! Finds results of similar problems, to warm-start a Search or a Find.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::PredictionContext;
 use super::model_cache::StoreScan;
+use super::{PredictionContext, configs_tried};
 use crate::os::lock;
 use crate::predict::model::{FeatureTable, distance, family};
-use crate::record::{Group, Record, stored_text};
+use crate::record::{Group, Measurement, Record, stored_text};
 use crate::select::query::Query;
 use crate::select::status::SolverStatus;
 use crate::solver::Candidate;
@@ -19,7 +20,8 @@ use crate::{Config, FailureKind, Hint, Problem, Result};
 const RELATIVES: usize = 8;
 // These penalties are added to a group's squared distance, in squared doublings of a size, if it
 // comes from another device, solver version or toolchain. They are judgements: another device
-// counts as much as a size that is four times as large.
+// counts as much as a size that is four times as large, and a sibling as one that is twice as large.
+const SIBLING_PENALTY: f64 = 1.0;
 const OTHER_DEVICE_PENALTY: f64 = 4.0;
 const OTHER_VERSION_PENALTY: f64 = 0.5;
 const OTHER_TOOLCHAIN_PENALTY: f64 = 0.1;
@@ -38,9 +40,10 @@ pub(crate) struct ProblemIndex {
     scan: Option<StoreScan>,
 }
 
-/// The records of the problems that are most like the one asked about.
+/// The records of the problems that are most like the one asked about. The default is for a task
+/// that takes no advice.
 #[derive(Default)]
-pub(crate) struct Relatives(Vec<(f64, Vec<Record>)>);
+pub(crate) struct Relatives(Option<Vec<(f64, Vec<Record>)>>);
 
 impl ProblemIndex {
     fn read(layers: &Layers, query: &Query<'_>) -> Result<Self> {
@@ -90,8 +93,10 @@ impl Relatives {
         let nearest = index.table.nearest(&values, index.penalties.clone(), RELATIVES + 1);
         let nearest = nearest.into_iter().map(|(at, _)| &index.problems[at]);
         let others = nearest.filter(|&it| it != query.problem).take(RELATIVES);
-        let read = |it| Ok((distance(query.problem, it), layers.records(it.key(), Depth::Whole)?));
-        others.map(read).collect::<Result<_>>().map(Self)
+        // A distance of zero is kept for the problem itself.
+        let distance = |it| distance(query.problem, it).max(f64::MIN_POSITIVE);
+        let read = |it| Ok((distance(it), layers.records(it.key(), Depth::Whole)?));
+        others.map(read).collect::<Result<_>>().map(|all| Self(Some(all)))
     }
 
     /// The solver's results on other problems, and on this one under other targets and
@@ -105,30 +110,47 @@ impl Relatives {
     ) -> Vec<Hint> {
         let own = solver_status.entry.groups.iter().filter(|it| it.is_local || afresh);
         let own: Vec<_> = own.map(|it| it.group.shared.id).collect();
-        let here = context.records.iter().flat_map(|it| groups(context.query, it));
-        let here = here.filter(|it| !own.contains(&it.shared.id)).map(|group| (0.0, group));
-        most_alike(here.chain(self.groups(context.query)), context.query, solver_status)
-            .iter()
-            .map(hint)
-            .collect()
+        let here = guides(context.query, 0.0, context.records);
+        let here = here.filter(|it| !own.contains(&it.group.shared.id));
+        let guides =
+            most_alike(here.chain(self.guides(context.query)), context.query, solver_status);
+        guides.iter().map(|it| hint(&it.group)).collect()
     }
 
-    /// Returns the config that won on the most similar problem, for a Find to time beside the
-    /// default.
+    /// Returns a config for a Find to time beside the default. It is this problem's winner under an
+    /// earlier version of the solver or on a sibling device, or else the winner of the most similar
+    /// problem. If no winner suits the request, it is the best runner-up that does.
     pub fn favourite<'a>(
         &self,
         context: &PredictionContext<'a, '_>,
         solver_status: &SolverStatus<'a, '_>,
     ) -> Result<Option<Candidate<'a>>> {
-        let (query, entry, solver) = (context.query, solver_status.entry, solver_status.solver);
-        let groups = most_alike(self.groups(query), query, solver_status);
-        let failures = groups.iter().flat_map(|group| &group.failed);
+        let (query, SolverStatus { entry, solver, space, .. }) = (context.query, solver_status);
+        if self.0.is_none() || !space.is_tunable() {
+            return Ok(None);
+        }
+        let is_current = |row: &Measurement| [0, solver.fingerprint()].contains(&row.fingerprint);
+        let here = guides(query, 0.0, context.records).filter(Guide::compares_configs);
+        let mut guides = most_alike(here.chain(self.guides(query)), query, solver_status);
+        // The sort is stable, so other problems and other architectures keep their order.
+        guides.sort_by_key(|Guide { group, distance, .. }| {
+            let (row, is_here) = (group.shared, *distance == 0.0);
+            let is_own = is_here && query.is_same_device(&row.target);
+            let latest = group.timed.first().map(|it| (it.rank.listed.is_some(), it.row.date));
+            Reverse((is_own.then_some(latest), is_here && query.is_sibling(&row.target)))
+        });
+        let failures = guides.iter().flat_map(|it| &it.group.failed).filter(|row| is_current(row));
         let wrong: Vec<_> = failures.filter(|it| it.failure == Some(FailureKind::Wrong)).collect();
-        for group in &groups {
-            let is_current = [0, solver.fingerprint()].contains(&group.shared.fingerprint);
-            let winner = group.timed.first().map(|it| it.row).or(group.untimed.first().copied());
-            let winner = winner.filter(|_| is_current).and_then(|row| row.config.as_deref());
-            let Some(config) = winner.and_then(|text| entry.config_of(Some(text))) else {
+
+        let winners = guides.iter().flat_map(|it| it.ranked().take(1));
+        let runners_up = guides.iter().flat_map(|it| it.ranked().skip(1));
+        for (guide, row) in winners.chain(runners_up) {
+            let Some(config) = row.config.as_deref().map(Config::from_text) else { continue };
+            // Another version may have had other parameters.
+            let nearest = || space.nearest(&config).filter(|_| !is_current(row));
+            let config = space.admit(&config).or_else(nearest);
+            let Some(config) = config.filter(|it| guide.distance == 0.0 || space.may_borrow(it))
+            else {
                 continue;
             };
             let (text, candidate) = (stored_text(&config), query.candidate(solver, config)?);
@@ -143,46 +165,75 @@ impl Relatives {
         Ok(None)
     }
 
-    /// Returns each group with its problem's distance. A group with one local row is skipped,
-    /// because it compares no configs.
-    fn groups<'s>(&'s self, query: &Query<'_>) -> impl Iterator<Item = (f64, Group<'s>)> {
-        let groups = self.0.iter().flat_map(|(distance, records)| {
-            records.iter().flat_map(|it| groups(query, it)).map(|group| (*distance, group))
-        });
-        groups.filter(|(_, it)| it.shared.imported || it.timed.len() + it.failed.len() > 1)
+    fn guides<'s>(&'s self, query: &Query<'_>) -> impl Iterator<Item = Guide<'s>> {
+        let relatives = self.0.iter().flatten();
+        let all = relatives.flat_map(|(distance, records)| guides(query, *distance, records));
+        all.filter(Guide::compares_configs)
     }
 }
 
-/// Returns the groups that may guide the request. Another product's rows get groups of their own.
-fn groups<'r>(query: &Query<'_>, record: &'r Record) -> Vec<Group<'r>> {
-    let of = |is_other| {
-        record.groups_of(|row| query.learns_from(row) && query.is_other_product(row) == is_other)
-    };
-    [false, true].into_iter().flat_map(of).collect()
+/// A group of rows that may guide the request, with its problem's distance.
+struct Guide<'r> {
+    group: Group<'r>,
+    distance: f64,
+    configs_tried: usize,
 }
 
-/// Returns the solver's groups, most similar first.
+impl<'r> Guide<'r> {
+    /// Whether the winner was chosen from several configs. An import may hold only the winner.
+    fn compares_configs(&self) -> bool {
+        self.group.shared.imported || self.configs_tried + self.group.failed.len() > 1
+    }
+
+    fn ranked(&self) -> impl Iterator<Item = (&Self, &'r Measurement)> {
+        let timed = self.group.timed.iter().map(|it| it.row);
+        timed.chain(self.group.untimed.iter().copied()).map(move |row| (self, row))
+    }
+}
+
+/// Returns one problem's guides. Another product's rows get groups of their own.
+fn guides<'r>(
+    query: &Query<'_>,
+    distance: f64,
+    records: &'r [Record],
+) -> impl Iterator<Item = Guide<'r>> {
+    let groups = records.iter().flat_map(|record| {
+        [false, true].into_iter().flat_map(|is_other| {
+            record
+                .groups_of(|row| query.learns_from(row) && query.is_other_product(row) == is_other)
+        })
+    });
+    groups.map(move |group| Guide {
+        distance,
+        configs_tried: configs_tried(records, &group),
+        group,
+    })
+}
+
+/// Returns the solver's guides, most similar first.
 fn most_alike<'r>(
-    groups: impl Iterator<Item = (f64, Group<'r>)>,
+    guides: impl Iterator<Item = Guide<'r>>,
     query: &Query<'_>,
     solver_status: &SolverStatus<'_, '_>,
-) -> Vec<Group<'r>> {
-    let own = groups.filter(|(_, it)| *it.shared.solver == *solver_status.solver.name());
-    let rated = own.map(|(distance, group)| {
-        let row = group.shared;
+) -> Vec<Guide<'r>> {
+    let own = guides.filter(|it| *it.group.shared.solver == *solver_status.solver.name());
+    let rated = own.map(|guide| {
+        let row = guide.group.shared;
+        let is_sibling = query.is_sibling(&row.target);
         let differences = [
-            (!query.is_same_device(&row.target), OTHER_DEVICE_PENALTY),
+            (is_sibling, SIBLING_PENALTY),
+            (!is_sibling && !query.is_same_device(&row.target), OTHER_DEVICE_PENALTY),
             (row.fingerprint != solver_status.solver.fingerprint(), OTHER_VERSION_PENALTY),
             (query.is_stale(&row.target), OTHER_TOOLCHAIN_PENALTY),
             // An import may hold only the winner of a long search.
-            (!row.imported, FEW_ROWS_PENALTY / (group.timed.len() + 1) as f64),
+            (!row.imported, FEW_ROWS_PENALTY / (guide.configs_tried + 1) as f64),
         ];
         let penalty: f64 = differences.iter().filter(|it| it.0).map(|it| it.1).sum();
-        (distance * distance + penalty, group)
+        (guide.distance.powi(2) + penalty, guide)
     });
     let mut rated: Vec<_> = rated.collect();
     rated.sort_by(|a, b| a.0.total_cmp(&b.0));
-    rated.into_iter().map(|(_, group)| group).collect()
+    rated.into_iter().map(|(_, guide)| guide).collect()
 }
 
 fn hint(group: &Group<'_>) -> Hint {

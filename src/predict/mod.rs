@@ -6,10 +6,11 @@ mod model;
 mod model_cache;
 mod predictor_cache;
 
+pub(crate) use self::model::family;
 use self::model_cache::ModelCache;
 use self::predictor_cache::PredictorCache;
 use crate::Problem;
-use crate::record::Record;
+use crate::record::{Group, Record};
 use crate::select::query::Query;
 use crate::select::ranking::Ranking;
 use crate::select::status::FindStatus;
@@ -39,4 +40,15 @@ pub(crate) struct PredictionContext<'a, 'r> {
     pub records: &'r [Record],
     pub ranking: &'r Ranking<'a, 'r>,
     pub status: &'r FindStatus<'a, 'r>,
+}
+
+/// Returns how many configs a group's winner was chosen from. A pack or a pruned store may have kept
+/// only the winner of a Search, but its verdict still has the count.
+fn configs_tried(records: &[Record], group: &Group<'_>) -> usize {
+    let row = group.shared;
+    let verdicts = records.iter().flat_map(|record| &record.verdicts).map(|(_, verdict)| verdict);
+    let searches = verdicts.filter(|it| it.target == *row.target).flat_map(|it| &it.searches);
+    let own =
+        searches.filter(|it| (&*it.solver, it.fingerprint) == (&*row.solver, row.fingerprint));
+    own.map(|search| search.results as usize).fold(group.timed.len(), usize::max)
 }

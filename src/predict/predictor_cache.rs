@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
-use super::PredictionContext;
 use super::model_cache::StoreScan;
+use super::{PredictionContext, configs_tried};
 use crate::os::lock;
 use crate::predict::model::{Observation, Predictor, PredictorBuilder, family, kind};
 use crate::record::{Group, Measurement, Record};
@@ -24,10 +24,13 @@ const MAX_ROWS: usize = 250_000;
 /// Up to this many rows are cheap enough to reread after every change. Larger stores wait for the
 /// backoff.
 const FEW_ROWS: usize = 2000;
+/// With more rows than this, a device learns only from its own, so that its siblings' rows cannot
+/// crowd them out of the sample. The number is a judgement.
+const ENOUGH_OWN_ROWS: usize = 10_000;
 /// The number of problems read at a time, so that look-ups can use the store between batches.
 const BATCH: usize = 256;
 
-/// What the stores hold of one primitive on this device.
+/// What the stores hold of one primitive on this device, and on its siblings if that is little.
 #[derive(Default)]
 pub(crate) struct PredictorCache {
     /// Each store's problems, with their row counts.
@@ -84,14 +87,25 @@ impl PredictorCache {
 
     fn count(layers: &Layers, query: &Query<'_>) -> Result<Self> {
         let mut scan = StoreScan::begin(layers)?;
-        let census = layers.iter().map(|store| {
-            store.census(
-                |target| query.is_same_device(target),
-                |name| query.admits_unregistered() || query.solvers.get(name).is_some(),
-                |key| family(key) == family(query.problem.key()),
-            )
-        });
-        let census = census.collect::<Result<Vec<_>>>()?;
+        let census_of = |with_siblings: bool| {
+            let census = layers.iter().map(|store| {
+                store.census(
+                    |target| {
+                        query.is_same_device(target) || (with_siblings && query.is_sibling(target))
+                    },
+                    |name| query.admits_unregistered() || query.solvers.get(name).is_some(),
+                    |key| family(key) == family(query.problem.key()),
+                )
+            });
+            census.collect::<Result<Vec<_>>>()
+        };
+        let (mut census, mut has_siblings) = (census_of(false)?, false);
+        for store in layers.iter() {
+            has_siblings |= store.targets()?.iter().any(|target| query.is_sibling(target));
+        }
+        if has_siblings && rows_of(census.iter().flatten()) <= ENOUGH_OWN_ROWS {
+            census = census_of(true)?;
+        }
         scan.end();
         let rows = rows_of(census.iter().flatten());
         Ok(Self { census, rows, scan: Some(scan), ..Self::default() })
@@ -154,9 +168,9 @@ impl TrainedModel {
                 let failed = groups.iter().flat_map(|group| &group.failed);
                 let bad = failed.filter(|row| row.failure == Some(FailureKind::Wrong));
                 wrong.extend(bad.map(|row| (row.solver.clone(), row.config.clone())));
-                // A Find times two configs of a solver at most. An import may hold only a winner.
-                let is_search = |it: &Group<'_>| it.shared.imported || it.timed.len() > 2;
-                builder.add(&problem, &observations(query, &groups), groups.iter().any(is_search));
+                let is_sibling = groups.iter().any(|it| query.is_sibling(&it.shared.target));
+                let was_searched = was_searched(&records, &groups);
+                builder.add(&problem, &observations(query, &groups), was_searched, is_sibling);
             }
         }
         Ok(Self { predictor: builder.finish(), wrong, training: OnceLock::new() })
@@ -175,23 +189,37 @@ impl TrainedModel {
     }
 }
 
-/// Returns this device's groups of rows for the current versions of the solvers that may answer.
-fn current_groups<'r>(query: &Query<'_>, records: &'r [Record]) -> Vec<Group<'r>> {
+/// Whether any of a problem's groups comes from a Search. A Find times two configs of a solver at
+/// most, and an import may hold only a winner.
+pub(super) fn was_searched(records: &[Record], groups: &[Group<'_>]) -> bool {
+    groups.iter().any(|it| it.shared.imported || configs_tried(records, it) > 2)
+}
+
+/// Returns one device's groups of rows for the current versions of the solvers that may answer. The
+/// device is the request's if that has any, or else the sibling that is closest in size.
+pub(super) fn current_groups<'r>(query: &Query<'_>, records: &'r [Record]) -> Vec<Group<'r>> {
     let has_own_rows = query.has_own_rows(records);
     let counts = |row: &Measurement| {
         query.learns_from(row) && !(has_own_rows && query.is_other_product(row))
     };
     let groups = records.iter().flat_map(|record| record.groups_of(counts));
     let groups = groups.filter(|Group { shared, .. }| {
-        query.is_same_device(&shared.target)
+        (query.is_same_device(&shared.target) || query.is_sibling(&shared.target))
             && query.solvers.get(&shared.solver).map_or(query.admits_unregistered(), |solver| {
                 [0, solver.fingerprint()].contains(&shared.fingerprint)
             })
     });
-    groups.collect()
+    let mut groups: Vec<_> = groups.collect();
+    let gap = |Group { shared, .. }: &Group<'_>| {
+        let units = shared.target.units;
+        query.is_sibling(&shared.target).then(|| (units.abs_diff(query.target.units), units))
+    };
+    let least = groups.iter().map(gap).min();
+    groups.retain(|group| Some(gap(group)) == least);
+    groups
 }
 
-fn observations(query: &Query<'_>, groups: &[Group<'_>]) -> Vec<Observation> {
+pub(super) fn observations(query: &Query<'_>, groups: &[Group<'_>]) -> Vec<Observation> {
     let has_times = groups.iter().any(|group| !group.timed.is_empty());
     let mut observations = Vec::new();
     for group in groups {

@@ -101,6 +101,11 @@ impl<'a> Query<'a> {
         self.own_target_for(target).is_same_device(target)
     }
 
+    /// Whether a row was measured on the same architecture with another number of compute units.
+    pub fn is_sibling(&self, target: &Target) -> bool {
+        self.target.arch == target.arch && !self.is_same_device(target)
+    }
+
     /// Returns the target to compare a row's with. Format 1 filed every closure under the handle's
     /// device, and named no product.
     fn own_target_for(&self, target: &Target) -> &'a Target {

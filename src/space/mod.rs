@@ -2,6 +2,7 @@
 
 mod config;
 mod expr;
+mod nearest;
 mod opaque;
 mod restriction;
 mod sample;

@@ -68,6 +68,16 @@ impl Store {
         })
     }
 
+    /// The name and fingerprint of each solver that has one, in the order of their arrival.
+    pub fn fingerprints(&self) -> Result<Vec<(String, u64)>> {
+        self.read(|connection| {
+            let select = "SELECT name, fingerprint FROM solver WHERE fingerprint != 0 ORDER BY id";
+            let mut solvers = connection.prepare(select)?;
+            let pair = |row: &Row<'_>| Ok((row.get(0)?, row.get::<_, i64>(1)?.cast_unsigned()));
+            solvers.query_map([], pair)?.collect()
+        })
+    }
+
     /// A value that changes when another handle or process writes.
     pub fn revision(&self) -> Result<Option<i64>> {
         self.file.revision().or_else(|error| self.warn_or_fail(error).map(|()| None))

@@ -24,7 +24,7 @@ impl Origin {
 
 /// Where the choice of the device and the stores came from.
 pub(super) fn of_places(store: &Store, db: &FindDb) -> [(&'static str, Origin); 3] {
-    let Store { given, builder } = store;
+    let Store { given, builder, .. } = store;
     let origin = |value: String, is_given, variable| {
         let from = given.variable(variable).map_or("default".to_owned(), |(name, _)| name);
         let value = if value.is_empty() { "none".to_owned() } else { value };

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::admin::explain::Assessment;
 use crate::admin::{Store, json};
-use crate::{Answer, Problem, Result, Source};
+use crate::{Answer, Problem, Result, Solver, Source};
 
 /// What else counts as a gap, besides having no answer.
 #[derive(Debug, Clone, Default)]
@@ -60,16 +60,33 @@ pub enum CoverageStatus {
 }
 
 impl Store {
-    /// Judges each problem on the builder's device, under its settings.
+    /// Judges each problem on the builder's device, under its settings. Only the rows of each
+    /// solver's current version count: the one in the builder, or else the
+    /// [named](Self::solver_version) one, or else the newest in the stores.
     pub fn coverage(&self, problems: &[Problem], options: &CoverageOptions) -> Result<Coverage> {
         let stores = self.read_or_warn()?;
         let settings = self.builder.settings.clone().evals(options.tuned.unwrap_or(0)).patience(0);
         let db = self.handle(self.builder.clone().settings(settings), &stores.files())?;
-        let archive = self.archive()?;
+        let (archive, shipping) = (self.archive()?, self.shipping(&stores.files())?);
         let judge = |problem: &Problem| {
-            let found = Assessment::new(&db, &archive, problem, &stores.records(problem.key())?)?;
+            let records = stores.records(problem.key())?;
+            let mut current = shipping.current(problem.key(), &records);
+            // On a recorded target any row may answer, even one of a solver that the host has dropped.
+            let own = self.builder.solvers.as_ref();
+            let applies = |solver: &Solver<'_>| solver.is_applicable(problem, db.device());
+            if let Some(own) = own.filter(|own| own.iter().any(applies)) {
+                for record in current.to_mut() {
+                    record
+                        .measurements
+                        .retain(|row| row.imported || own.get(&row.solver).is_some());
+                }
+            }
+            let found = Assessment::new(&db, &archive, problem, &current)?;
+            let mut rows = records.iter().flat_map(|record| &record.measurements);
+            let has_rows =
+                found.has_rows || rows.any(|row| db.device().target.is_same_device(&row.target));
             let status = match &found.answer {
-                None if found.has_rows => CoverageStatus::Unusable,
+                None if has_rows => CoverageStatus::Unusable,
                 None => CoverageStatus::Missing,
                 Some(_) if !found.missing.is_empty() => CoverageStatus::Partial,
                 Some(it) if options.fresh && it.source() == Source::Stale => CoverageStatus::Stale,

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use serde::Serialize;
 
 use crate::admin::archive::Archive;
+use crate::admin::versions::Shipping;
 use crate::admin::{Filter, Store};
 use crate::record::{Measurement, Record, RowId};
 use crate::store::{Store as File, each_problem};
@@ -40,28 +41,29 @@ pub struct StaleProblem {
 pub(in crate::admin) struct Staleness {
     target: Target,
     archive: Archive,
+    shipping: Shipping,
 }
 
 impl Store {
     /// Lists what is out of date on the filter's device, or else on the builder's. `toolchain`
     /// names the current one in place of the device's own, as a device that is not present needs.
+    /// A solver's current version is chosen as for [`coverage`](Self::coverage).
     pub fn stale(&self, filter: &Filter, toolchain: Option<&str>) -> Result<Stale> {
         let stores = self.read()?;
         let staleness = self.staleness(filter, toolchain, &stores.files())?;
         let (filter, mut problems) = (self.select(filter, &stores.files())?, Vec::new());
         let wanted = |key: &str| filter.takes_key(key);
         each_problem(&stores.layers(), wanted, |key, records| -> Result<()> {
-            let mut rows = staleness.unreplaced(&records);
+            let mut rows = staleness.unreplaced(key, &records);
             rows.retain(|row| filter.takes_row(row));
             if !rows.is_empty() {
                 let others = rows.iter().filter(|row| staleness.has_other_toolchain(row));
-                let outdated = staleness.archive.outdated(&records);
                 problems.push(StaleProblem {
                     problem: key.to_owned(),
                     device: staleness.target.device_name(),
                     solvers: rows.iter().map(|row| row.solver.to_string()).collect(),
                     toolchains: others.map(|row| row.target.toolchain.clone()).collect(),
-                    outdated: rows.iter().any(|row| outdated.contains(&row.id)),
+                    outdated: rows.iter().any(|row| staleness.shipping.is_outdated(key, row)),
                 });
             }
             Ok(())
@@ -81,16 +83,20 @@ impl Store {
         if target.toolchain.is_empty() {
             log::warn!("{target} is not here, so only solver versions count without --toolchain");
         }
-        Ok(Staleness { target, archive: self.archive()? })
+        Ok(Staleness { target, archive: self.archive()?, shipping: self.shipping(files)? })
     }
 }
 
 impl Staleness {
-    pub fn rows(&self, records: &[Record]) -> HashSet<RowId> {
-        let outdated = self.archive.outdated(records);
-        let is_stale =
-            |row: &&Measurement| outdated.contains(&row.id) || self.has_other_toolchain(row);
-        self.on_device(records).filter(is_stale).map(|row| row.id).collect()
+    /// Returns the stale rows that may be pruned. A version that is only inferred to be old may still
+    /// be in use, so it keeps its rows until a newer one has been measured on the same problem.
+    pub fn prunable(&self, key: &str, records: &[Record]) -> HashSet<RowId> {
+        let replaced = self.archive.outdated(records);
+        let is_prunable = |row: &&Measurement| {
+            let is_sure = self.shipping.is_certain(&row.solver) || replaced.contains(&row.id);
+            self.has_other_toolchain(row) || (is_sure && self.shipping.is_outdated(key, row))
+        };
+        self.on_device(records).filter(is_prunable).map(|row| row.id).collect()
     }
 
     fn on_device<'r>(&self, records: &'r [Record]) -> impl Iterator<Item = &'r Measurement> {
@@ -105,15 +111,16 @@ impl Staleness {
     }
 
     /// The stale rows that matter: the winner, and those of solvers that have no other.
-    fn unreplaced<'r>(&self, records: &'r [Record]) -> Vec<&'r Measurement> {
-        let stale = self.rows(records);
-        if stale.is_empty() {
-            return Vec::new();
+    fn unreplaced<'r>(&self, key: &str, records: &'r [Record]) -> Vec<&'r Measurement> {
+        let is_stale = |row: &&Measurement| {
+            self.shipping.is_outdated(key, row) || self.has_other_toolchain(row)
+        };
+        let (mut rows, fresh): (Vec<_>, Vec<_>) = self.on_device(records).partition(is_stale);
+        if rows.is_empty() {
+            return rows;
         }
-        let (mut rows, fresh): (Vec<_>, Vec<_>) =
-            self.on_device(records).partition(|row| stale.contains(&row.id));
         let fresh: HashSet<_> = fresh.iter().map(|row| &row.solver).collect();
-        let best = self.archive.best(&self.target, records);
+        let best = self.archive.best(&self.target, &self.shipping.current(key, records));
         let winner =
             best.row.filter(|_| best.answer.is_some_and(|it| it.source() == Source::Stale));
         rows.retain(|row| !fresh.contains(&row.solver) || Some(row.id) == winner);

@@ -50,7 +50,7 @@ impl Backup {
 pub(in crate::cli) struct Pack {
     #[command(flatten)]
     destination: Destination,
-    /// Leave out the measurements that cannot win under any workspace limit
+    /// Leave out the times that cannot win, except for each solver's four best, which guide new shapes
     #[arg(long)]
     no_losers: bool,
     #[command(flatten)]

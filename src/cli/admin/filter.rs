@@ -1,8 +1,8 @@
-//! The flags that narrow a command to some devices, operations and solvers.
+//! The flags that narrow a command to some devices, operations, solvers and versions.
 
 use clap::Args;
 
-use crate::admin::Filter;
+use crate::admin::{Filter, Store};
 use crate::cli::Globals;
 
 #[derive(Args, Clone, Default)]
@@ -24,4 +24,22 @@ impl FilterFlags {
         let Self { operation, solver, matching } = self;
         Filter { device: globals.device.clone(), operations: operation, solvers: solver, matching }
     }
+}
+
+#[derive(Args)]
+pub(super) struct VersionFlags {
+    /// The version of a host's solver that will ship; may be repeated [default: the newest stored]
+    #[arg(long, value_name = "SOLVER=VERSION", value_parser = parse_version)]
+    solver_version: Vec<(String, String)>,
+}
+
+impl VersionFlags {
+    pub fn apply(&self, store: Store) -> Store {
+        self.solver_version.iter().fold(store, |store, it| store.solver_version(&it.0, &it.1))
+    }
+}
+
+fn parse_version(text: &str) -> Result<(String, String), &'static str> {
+    let (solver, version) = text.split_once('=').ok_or("it must be SOLVER=VERSION")?;
+    Ok((solver.to_owned(), version.to_owned()))
 }

@@ -1,16 +1,20 @@
 //! `db-admin misses`, `coverage` and `stale`, which find what needs tuning.
 
-use anyhow::Result;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
 use clap::Args;
 use itertools::join;
 
-use super::filter::FilterFlags;
+use super::filter::{FilterFlags, VersionFlags};
 use super::lines::{Lines, counted, outcome};
+use crate::Builder;
 use crate::admin::{self, CoverageOptions, Miss};
 use crate::cli::flags::PolicyFlags;
-use crate::cli::inputs::Inputs;
+use crate::cli::inputs::{self, Inputs};
 use crate::cli::output::{self, word};
 use crate::cli::{Globals, Status, progress};
+use crate::gemm::ProblemFactory;
 use crate::tune::Workload;
 use crate::units::figure;
 
@@ -72,13 +76,17 @@ pub(in crate::cli) struct Coverage {
     #[arg(long)]
     keys: bool,
     #[command(flatten)]
+    versions: VersionFlags,
+    #[command(flatten)]
     policy: PolicyFlags,
 }
 
 impl Coverage {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let problems = self.inputs.read()?;
-        let store = admin::Store::open(globals.builder().settings(self.policy.settings()))?;
+        let workload = self.inputs.workload()?;
+        let builder = with_specs(globals.builder().settings(self.policy.settings()), &workload)?;
+        let store = self.versions.apply(admin::Store::open(builder)?);
+        let problems = inputs::distinct_problems(workload);
         let tuned = self.tuned.then_some(self.evals.unwrap_or(0));
         let coverage = store.coverage(&problems, &CoverageOptions { fresh: self.fresh, tuned })?;
         let headings = &["problem", "status", "winner", ">time (ms)"];
@@ -102,6 +110,9 @@ impl Coverage {
 
 #[derive(Args)]
 pub(in crate::cli) struct Stale {
+    /// Specs whose kernels or programs count as current
+    #[arg(value_name = "SPEC")]
+    specs: Vec<PathBuf>,
     /// Print only the problems' keys, which `tune` takes as input
     #[arg(long)]
     keys: bool,
@@ -109,13 +120,20 @@ pub(in crate::cli) struct Stale {
     #[arg(long, value_name = "TEXT")]
     toolchain: Option<String>,
     #[command(flatten)]
+    versions: VersionFlags,
+    #[command(flatten)]
     filter: FilterFlags,
 }
 
 impl Stale {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let stale =
-            globals.store()?.stale(&self.filter.filter(globals), self.toolchain.as_deref())?;
+        let specs = Workload::read(&self.specs, &ProblemFactory::new())?;
+        ensure!(specs.spec_paths().len() == self.specs.len(), "stale takes only specs as inputs");
+        let store = admin::Store::open(with_specs(globals.builder(), &specs)?)?;
+        let stale = self
+            .versions
+            .apply(store)
+            .stale(&self.filter.filter(globals), self.toolchain.as_deref())?;
         let mut lines =
             Lines::new(globals, &["problem", "solvers", "measured with"]).keys_only(self.keys);
         for it in &stale.problems {
@@ -127,4 +145,9 @@ impl Stale {
         lines.finish(&format!("nothing is stale for {}", stale.target))?;
         Ok(Status::Done)
     }
+}
+
+/// Adds the solvers of the inputs' specs, so that rows are judged by the source as it is now.
+fn with_specs(builder: Builder, inputs: &Workload) -> Result<Builder> {
+    Ok(if inputs.spec_paths().is_empty() { builder } else { inputs.configure(builder)? })
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 
-use super::filter::FilterFlags;
+use super::filter::{FilterFlags, VersionFlags};
 use super::lines::{counted, outcome};
 use crate::admin::PruneOptions;
 use crate::cli::output::{self, bytes};
@@ -43,12 +43,14 @@ pub(in crate::cli) struct Prune {
     #[arg(long, value_name = "TEXT")]
     toolchain: Option<String>,
     #[command(flatten)]
+    versions: VersionFlags,
+    #[command(flatten)]
     filter: FilterFlags,
 }
 
 impl Prune {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let pruned = globals.store()?.prune(&PruneOptions {
+        let pruned = self.versions.apply(globals.store()?).prune(&PruneOptions {
             filter: self.filter.filter(globals),
             problems: inputs::read_if_any(&self.inputs)?,
             stale: self.stale,

@@ -47,6 +47,8 @@ const MODEL_SHARE: f32 = 0.9;
 /// The penalty on the squared distance of a problem that was never searched, whose winner says
 /// little. It equals the penalty for one different label.
 const UNSEARCHED_PENALTY: f32 = 16.0;
+/// The penalty for a problem whose times come from a sibling device. It equals one doubling.
+const SIBLING_PENALTY: f32 = 1.0;
 
 /// One candidate's time on one problem, which is infinite if it failed.
 #[derive(Debug, Clone)]
@@ -120,6 +122,7 @@ impl PredictorBuilder {
         problem: &Problem,
         observations: &[Observation],
         was_searched: bool,
+        is_from_sibling: bool,
     ) {
         let best_ms = observations.iter().map(|it| it.time_ms).fold(f64::INFINITY, f64::min);
         if best_ms.is_infinite() {
@@ -152,7 +155,8 @@ impl PredictorBuilder {
         }
         self.known.table.push(problem);
         self.known.results.push(scores);
-        self.known.penalties.push(if was_searched { 0.0 } else { UNSEARCHED_PENALTY });
+        let penalties = [(!was_searched, UNSEARCHED_PENALTY), (is_from_sibling, SIBLING_PENALTY)];
+        self.known.penalties.push(penalties.iter().filter(|it| it.0).map(|it| it.1).sum());
     }
 
     fn number(&mut self, observation: &Observation) -> u32 {
@@ -177,9 +181,8 @@ impl PredictorBuilder {
     /// Builds the predictor in time linear in the rows. The trees are not yet trained.
     pub(crate) fn finish(self) -> Predictor {
         let mut known = self.known;
-        if !known.penalties.contains(&0.0) {
-            known.penalties.fill(0.0);
-        }
+        let least = known.penalties.iter().copied().fold(f32::INFINITY, f32::min);
+        known.penalties.iter_mut().for_each(|penalty| *penalty -= least);
         let mut totals = vec![0.0; known.candidates.len()];
         known.results.iter().flatten().for_each(|it| totals[it.candidate as usize] += it.speed);
         let mut best_overall: Vec<usize> =

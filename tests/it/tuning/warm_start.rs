@@ -2,9 +2,10 @@
 
 use std::cell::RefCell;
 
+use finddb::admin::{PackOptions, PruneOptions, Store};
 use finddb::{
-    Builder, Config, DeviceChoice, Enforce, FindDb, Problem, Progress, Settings, Solver, Solvers,
-    Space,
+    Builder, Config, DeviceChoice, Enforce, FindDb, FindMode, Problem, Progress, Settings, Solver,
+    Solvers, Space, Target,
 };
 
 use crate::support::Sandbox;
@@ -88,4 +89,79 @@ fn a_find_also_times_the_nearest_winner_that_the_request_allows() {
     assert_eq!(find(502, Settings::new().enforce(Enforce::DbClean)), ("tile=1,unroll=1".into(), 1));
     // The default is the better one here.
     assert_eq!(find(16, Settings::new()), ("tile=1,unroll=1".into(), 2));
+}
+
+fn find(db: &FindDb, size: i32, mode: FindMode) -> String {
+    let settings = Settings::new().mode(mode).await_training(true);
+    let answer = db.request(&sized(size)).with(&settings).find().unwrap();
+    format!("{} {} {}", answer.source(), answer.config(), answer.measured())
+}
+
+#[test]
+fn a_store_without_losers_still_guides_new_shapes() {
+    let sandbox = Sandbox::new();
+    let solver = || tiled().workspace(|_, _| Ok(0));
+    let developer = builder(solver()).store(sandbox.path("user.db"));
+    search_all(&developer.clone().open().unwrap(), 480);
+    let store = Store::open(developer.clone()).unwrap();
+    let options = PackOptions { no_losers: true, ..Default::default() };
+    assert!(store.pack(sandbox.path("pack.db"), &options).unwrap().measurements < 10);
+    let shipped = |solver| builder(solver).system_store(sandbox.path("pack.db")).open().unwrap();
+    assert_eq!(find(&shipped(solver()), 500, FindMode::Hybrid), "measured tile=30,unroll=3 2");
+
+    // The winner does not suit this shape, so its best runner-up is timed.
+    let space = Space::new().param("tile", 1..=40).param("unroll", 1..=4).restrict("tile != 30");
+    let answer = find(&shipped(solver().space(space)), 480, FindMode::Hybrid);
+    assert!(
+        ["tile=29,unroll=3", "tile=31,unroll=3"].iter().any(|it| answer.contains(it)),
+        "{answer}"
+    );
+
+    store.prune(&PruneOptions { losers: true, ..Default::default() }).unwrap();
+    let pruned = developer.open().unwrap();
+    assert_eq!(find(&pruned, 500, FindMode::Hybrid), "measured tile=30,unroll=3 2");
+}
+
+#[test]
+fn after_a_version_bump_a_find_times_the_old_winner() {
+    let sandbox = Sandbox::new();
+    let open = |solver| builder(solver).store(sandbox.path("user.db")).open().unwrap();
+    search_all(&open(tiled().version("1")), 480);
+    // The new version's own result on another shape does not displace the old winner.
+    let second = open(tiled().version("2"));
+    search_all(&second, 400);
+    assert_eq!(find(&second, 480, FindMode::Hybrid), "measured tile=30,unroll=3 2");
+
+    let space = Space::new().param("tile", [1, 28, 40]).param("unroll", 1..=4).param("pad", [0, 1]);
+    let third = open(tiled().version("3").space(space));
+    assert_eq!(find(&third, 480, FindMode::Hybrid), "measured tile=28,unroll=3,pad=0 2");
+}
+
+#[test]
+fn a_sibling_device_guides_find_and_fast_and_another_architecture_only_find() {
+    let sandbox = Sandbox::new();
+    let db = builder(tiled()).store(sandbox.path("tuned.db")).open().unwrap();
+    [112, 480].into_iter().for_each(|size| search_all(&db, size));
+    let rows = ["--db", "tuned.db", "db-admin", "export", "--format", "jsonl", "-o", "rows.jsonl"];
+    sandbox.run(&rows).expect(0);
+    let on = |arch: &str, units: u32| {
+        let name = Target::new(arch, units, "").device_name();
+        let rows = std::fs::read_to_string(sandbox.path("rows.jsonl")).unwrap();
+        let moved = rows.lines().map(|line| {
+            let mut row: serde_json::Value = serde_json::from_str(line).unwrap();
+            (row["arch"], row["units"]) = (arch.into(), units.into());
+            format!("{row}\n")
+        });
+        sandbox.write("moved.jsonl", moved.collect::<String>());
+        sandbox.run(&["--db", &name, "db-admin", "import", "moved.jsonl"]).expect(0);
+        builder(tiled()).system_store(sandbox.path(&name)).open().unwrap()
+    };
+    let sibling = on(&db.device().target.arch, db.device().target.units + 1);
+    assert_eq!(find(&sibling, 480, FindMode::Fast), "predicted tile=30,unroll=3 0");
+    assert_eq!(find(&sibling, 113, FindMode::Fast), "predicted tile=7,unroll=3 0");
+    assert_eq!(find(&sibling, 480, FindMode::Hybrid), "measured tile=30,unroll=3 2");
+
+    let stranger = on("gfx90a", 104);
+    assert_eq!(find(&stranger, 480, FindMode::Fast), "default tile=1,unroll=1 0");
+    assert_eq!(find(&stranger, 480, FindMode::Hybrid), "measured tile=30,unroll=3 2");
 }

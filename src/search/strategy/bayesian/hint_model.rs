@@ -7,7 +7,7 @@ use super::kernel::{Columns, GpKernel, row_of};
 use super::trials::fastest_and_spread;
 use crate::outcome::is_usable;
 use crate::space::Point;
-use crate::{Config, Hint, Space, Value};
+use crate::{Hint, Space};
 
 /// The most results that the regression uses, which bounds its cubic cost.
 const MAX_TRAINING_POINTS: usize = 64;
@@ -36,7 +36,7 @@ impl HintModel {
     ) -> Option<Self> {
         let times = hint.results.iter().filter_map(|(config, time_ms)| {
             let time_ms = time_ms.filter(|&ms| is_usable(ms)).unwrap_or(f64::INFINITY);
-            Some((nearest_point(space, default, config)?, time_ms))
+            Some((space.nearest_point(default, config)?, time_ms))
         });
         let mut times: Vec<(Point, f64)> = times.collect();
         times.sort_by(|a, b| a.1.total_cmp(&b.1));
@@ -85,29 +85,4 @@ impl HintModel {
             .map(|(known, guess)| known.unwrap_or(guess.clamp(0.0, 1.0)))
             .collect()
     }
-}
-
-/// Maps a config of another version of the space into this one. A removed value becomes the closest
-/// number, and a new parameter takes its default. Returns `None` if no parameter matches.
-fn nearest_point(space: &Space, default: &[u32], config: &Config) -> Option<Point> {
-    let mut point = default.to_vec();
-    let mut matched = false;
-    for (position, (name, values)) in point.iter_mut().zip(space.params()) {
-        if let Some(wanted) = config.get(name) {
-            *position = nearest_value(values, wanted)? as u32;
-            matched = true;
-        }
-    }
-    matched.then_some(point)
-}
-
-fn nearest_value(values: &[Value], wanted: &Value) -> Option<usize> {
-    values.iter().position(|value| value == wanted).or_else(|| {
-        let wanted = wanted.as_float()?;
-        let gaps = values
-            .iter()
-            .enumerate()
-            .filter_map(|(at, value)| Some((at, (value.as_float()? - wanted).abs())));
-        gaps.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(at, _)| at)
-    })
 }
