@@ -4,8 +4,6 @@ import atexit
 import functools
 import logging
 import os
-import pathlib
-import sys
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -106,25 +104,9 @@ class FindDb:
         if handle := self._handles.get((device, worker)):
             return handle
         options = _as_text({"device": device, "worker": worker}) + self._options
-        try:
-            handle = _native.Handle(self._path, self._system_stores, options)
-        except _native.Error as error:
-            if "libnvrtc" not in str(error) or not _name_nvrtc_from_pip():
-                raise
-            handle = _native.Handle(self._path, self._system_stores, options)
+        handle = _native.Handle(self._path, self._system_stores, options)
         _OPENED.add(self)
         return self._handles.setdefault((device, worker), handle)
-
-
-def _name_nvrtc_from_pip() -> bool:
-    """PyTorch's wheels bring NVRTC along, but to a folder where the loader does not look."""
-    if os.environ.get("FINDDB_NVRTC_LIBRARY"):
-        return False
-    for folder in sys.path:
-        if files := sorted(pathlib.Path(folder).absolute().glob("nvidia/*/lib/libnvrtc.so.*")):
-            os.environ["FINDDB_NVRTC_LIBRARY"] = str(files[0])
-            return True
-    return False
 
 
 _OPENED: weakref.WeakSet[FindDb] = weakref.WeakSet()

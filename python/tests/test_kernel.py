@@ -98,7 +98,7 @@ def test_a_crash_costs_one_config_and_not_the_process():
 def test_the_nvrtc_that_pip_has_installed_is_found(emulator, tmp_path, monkeypatch):
     (tmp_path / "nvidia/cu13/lib").mkdir(parents=True)
     (tmp_path / "nvidia/cu13/lib/libnvrtc.so.13").symlink_to(emulator)
-    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setenv("FINDDB_NVRTC_LIBRARY", "")
     assert tune({"BLOCK": [64, 32], "LOSES": [0]}, db=finddb.FindDb(device="cuda:0")).checked
 

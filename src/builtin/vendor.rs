@@ -1,87 +1,121 @@
-//! Wraps the GPU vendor's GEMM library as a solver, so that the library itself is always among the
-//! candidates.
+//! Wraps the GPU vendors' GEMM libraries as solvers, so that each library itself is always among
+//! the candidates.
+
+use std::sync::Arc;
 
 use crate::gemm::{Activation, Along, Feature, Operand};
-use crate::runner::gpu::vendor_library_version;
-use crate::solver::{VendorActivation, VendorGemm, VendorMatrix};
-use crate::{Backend, Config, DataType, Error, Gemm, GpuProgram, Problem, Result, Solver, Space};
+use crate::runner::gpu::InstalledLibrary;
+use crate::solver::{VendorActivation, VendorGemm, VendorLibrary, VendorMatrix};
+use crate::{
+    Backend, Config, DataType, Device, Error, Gemm, GpuProgram, Problem, Result, Solver, Space,
+};
 
-/// The parameter that picks from the library's list of algorithms.
+/// The parameter that picks from cuBLASLt's list of algorithms, and how far that list may go.
 const ALGORITHM: &str = "ALGORITHM";
-/// The parameter that ties a config to one release, since another may list other algorithms.
-const VERSION: &str = "VERSION";
+const ALGORITHMS: u64 = 48;
 /// The parameter that gives the workspace, in MiB.
 const WORKSPACE: &str = "WORKSPACE";
+/// PyTorch gives the libraries at least this many MiB, so an exported solution runs there too.
+const USUAL_WORKSPACE: u64 = 32;
 
+#[derive(Clone, Copy)]
 struct GemmLibrary {
-    name: &'static str,
+    kind: VendorLibrary,
     backend: Backend,
     features: &'static [Feature],
-    algorithms: u64,
-    /// This must increase whenever an index comes to mean another algorithm, which retires the
+    /// This must increase whenever a config comes to mean another algorithm, which retires the
     /// stored times.
     list_version: u8,
-    workspaces: &'static [u64],
 }
 
-const LIBRARIES: [GemmLibrary; 2] = {
+const LIBRARIES: [GemmLibrary; 3] = {
     use Feature::{Activation, Bias, Fp64, MixedTypes, SeparateD};
     [
         GemmLibrary {
-            name: "GemmCublasLt",
+            kind: VendorLibrary::CublasLt,
             backend: Backend::Cuda,
             features: &[Fp64, MixedTypes, SeparateD, Bias, Activation],
-            algorithms: 48,
             list_version: 1,
-            workspaces: &[32, 0],
         },
         GemmLibrary {
-            name: "GemmRocblas",
+            kind: VendorLibrary::Rocblas,
             backend: Backend::Hip,
             features: &[Fp64, MixedTypes, SeparateD],
-            algorithms: 256,
+            list_version: 2,
+        },
+        GemmLibrary {
+            kind: VendorLibrary::HipblasLt,
+            backend: Backend::Hip,
+            features: &[Fp64, MixedTypes, SeparateD, Bias, Activation],
             list_version: 1,
-            // Given no workspace, rocBLAS would allocate its own.
-            workspaces: &[32],
         },
     ]
 };
 
 pub(super) fn solvers() -> impl Iterator<Item = Solver<'static>> {
     LIBRARIES.into_iter().map(|library| {
-        let GemmLibrary { name, backend, features, algorithms, list_version, workspaces } = library;
-        let program = move |problem: &Problem, config: &Config| {
-            let inapplicable =
-                || Error::Invalid(format!("the solver does not apply to `{problem}`"));
-            let call = call(problem, features).ok_or_else(inapplicable)?;
-            let (algorithm, workspace) = (config.int(ALGORITHM)?, workspace(config)?);
-            Ok(GpuProgram::by_vendor(VendorGemm { algorithm, workspace, ..call }))
-        };
-        Solver::gpu(name, move |problem, config, _| program(problem, config))
-            .version([list_version])
-            .workspace(|_, config| workspace(config).map(VendorGemm::unaligned))
-            .applies(move |problem, device| {
-                // The library is slow to load, so it is checked last.
-                device.backend == backend
-                    && call(problem, features).is_some()
-                    && vendor_library_version(backend).is_some()
+        Solver::gpu(library.kind.solver(), move |problem, config, device| {
+            library.program(problem, config, device)
+        })
+        .version([library.list_version])
+        .workspace(|_, config| workspace(config).map(VendorGemm::unaligned))
+        .applies(move |problem, device| {
+            library.call(problem, device).is_some_and(|(installed, call)| {
+                library.backend == Backend::Cuda || !installed.solutions(&call).is_empty()
             })
-            .space_with(move |_, _| {
-                Space::new()
-                    .param(VERSION, vendor_library_version(backend))
-                    .param(ALGORITHM, 0..algorithms)
-                    .param(WORKSPACE, workspaces.iter().copied())
-                    .restrict("WORKSPACE > 0 or ALGORITHM < 2")
-            })
+        })
+        .space_with(move |problem, device| library.space(problem, device))
     })
+}
+
+impl GemmLibrary {
+    /// Returns the library and its default call, if it is installed and supports the problem.
+    fn call(
+        self,
+        problem: &Problem,
+        device: &Device,
+    ) -> Option<(Arc<InstalledLibrary>, VendorGemm)> {
+        (device.backend == self.backend).then_some(())?;
+        let call = call(problem, self)?;
+        // The library is slow to load, so it is checked last.
+        let installed = InstalledLibrary::find(self.kind, device)?;
+        let call = VendorGemm { file: installed.file.clone(), ..call };
+        Some((installed, call))
+    }
+
+    fn space(self, problem: &Problem, device: &Device) -> Space {
+        let Some((installed, call)) = self.call(problem, device) else {
+            return Space::new().restrict_with(|_| Ok(false));
+        };
+        let space = Space::new().param(VendorLibrary::VERSION, [installed.version.clone()]);
+        if self.backend == Backend::Cuda {
+            return space
+                .param(ALGORITHM, 0..ALGORITHMS)
+                .param(WORKSPACE, [USUAL_WORKSPACE, 0])
+                .restrict("WORKSPACE > 0 or ALGORITHM < 2");
+        }
+        // Given no workspace, rocBLAS would allocate its own.
+        space
+            .param(VendorLibrary::SOLUTION, installed.solutions(&call).iter().copied())
+            .param(WORKSPACE, [USUAL_WORKSPACE])
+    }
+
+    fn program(self, problem: &Problem, config: &Config, device: &Device) -> Result<GpuProgram> {
+        let inapplicable = || Error::Invalid(format!("the solver does not apply to `{problem}`"));
+        let (_, call) = self.call(problem, device).ok_or_else(inapplicable)?;
+        let name = if self.backend == Backend::Cuda { ALGORITHM } else { VendorLibrary::SOLUTION };
+        let (algorithm, workspace) = (config.int(name)?, workspace(config)?);
+        Ok(GpuProgram::by_vendor(VendorGemm { algorithm, workspace, ..call }))
+    }
 }
 
 fn workspace(config: &Config) -> Result<u64> {
     Ok(u64::from(config.int::<u16>(WORKSPACE)?) << 20)
 }
 
-/// Returns the library's default call, if the library supports the problem.
-fn call(problem: &Problem, features: &[Feature]) -> Option<VendorGemm> {
+/// Returns the library's default call, with no file yet, if the library supports the problem.
+fn call(problem: &Problem, library: GemmLibrary) -> Option<VendorGemm> {
+    let features = library.features;
     let gemm = problem.as_gemm().filter(|_| problem.unsupported_feature(features).is_none())?;
     let [a, b, c, d] =
         [Operand::A, Operand::B, Operand::C, gemm.result()].map(|it| matrix(gemm, it));
@@ -101,6 +135,8 @@ fn call(problem: &Problem, features: &[Feature]) -> Option<VendorGemm> {
         _ => return None,
     };
     (has_usual_types && has_usual_bias).then(|| VendorGemm {
+        library: library.kind,
+        file: Default::default(),
         sizes: [gemm.m, gemm.n, gemm.k, gemm.batch],
         transposes: [gemm.transpose_a, gemm.transpose_b],
         matrices,
@@ -109,7 +145,7 @@ fn call(problem: &Problem, features: &[Feature]) -> Option<VendorGemm> {
         bias: gemm.buffer_of(Operand::Bias),
         activation,
         algorithm: 0,
-        workspace: 0,
+        workspace: USUAL_WORKSPACE << 20,
     })
 }
 

@@ -149,6 +149,15 @@ impl Launch {
     pub fn shared_memory(self, shared_memory: u32) -> Self {
         Self { shared_memory, ..self }
     }
+
+    /// Groups the blocks along x into thread block clusters of this size, whose blocks run at once
+    /// and can read each other's shared memory. The size must divide the grid's. Only NVIDIA's
+    /// GPUs since Hopper have clusters, and elsewhere a size above 1 fails the candidate.
+    #[must_use]
+    pub fn cluster(mut self, blocks: u32) -> Self {
+        self.schedule.cluster = blocks;
+        self
+    }
 }
 
 /// Launches that run in order on one stream, and are timed together.

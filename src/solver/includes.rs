@@ -63,11 +63,13 @@ impl Includes {
     /// Whether one of the files holds this text.
     #[cfg(feature = "formats")]
     pub(crate) fn mention(&self, text: &str) -> bool {
-        let read = |(path, _): &(PathBuf, _)| fs::read(path).ok();
-        self.files
-            .iter()
-            .filter_map(read)
-            .any(|bytes| String::from_utf8_lossy(&bytes).contains(text))
+        self.texts().any(|it| it.contains(text))
+    }
+
+    /// The current text of each file.
+    pub(crate) fn texts(&self) -> impl Iterator<Item = String> {
+        let contents = self.files.iter().filter_map(|(path, _)| fs::read(path).ok());
+        contents.map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
     }
 
     /// Returns a file that has changed since the scan, if any has.
@@ -78,7 +80,7 @@ impl Includes {
 }
 
 /// What stands between quotes or angle brackets in an `#include` or a `#define`.
-fn named_file(line: &str) -> Option<&str> {
+pub(crate) fn named_file(line: &str) -> Option<&str> {
     let directive = line.split_once('#')?.1.trim_start();
     let rest = directive.strip_prefix("include").or_else(|| directive.strip_prefix("define"))?;
     let (name, _) = rest.split_once(['"', '<'])?.1.split_once(['"', '>'])?;

@@ -23,6 +23,7 @@ pub use gpu::{Arg, GpuProgram, Kernel, Launch};
 pub(crate) use gpu::{Constant, Schedule};
 pub use harness::{Buffer, Compare, Harness, Reference, Role};
 pub use includes::Includes;
+pub(crate) use includes::named_file;
 pub use kernel_options::KernelOptions;
 pub use measurer::Measurer;
 pub(crate) use output::Content;
@@ -30,7 +31,7 @@ pub use output::Output;
 pub(crate) use set::CompareFn;
 pub use set::Solvers;
 pub(crate) use set::Witnesses;
-pub(crate) use vendor_gemm::{VendorActivation, VendorGemm, VendorMatrix};
+pub(crate) use vendor_gemm::{VendorActivation, VendorGemm, VendorLibrary, VendorMatrix};
 
 use crate::hash::{stable_hash, unique_in_process};
 use crate::{Config, Device, Failure, Problem, Result, Space};

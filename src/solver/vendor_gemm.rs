@@ -1,6 +1,31 @@
 //! A GEMM for the GPU vendor's library to run, in place of kernels.
 
+use std::path::PathBuf;
+
 use crate::DataType;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, bincode::Encode, bincode::Decode)]
+pub(crate) enum VendorLibrary {
+    CublasLt,
+    Rocblas,
+    HipblasLt,
+}
+
+impl VendorLibrary {
+    /// The parameter that ties a config to one release, since another may number its kernels
+    /// otherwise.
+    pub const VERSION: &str = "VERSION";
+    /// The parameter that holds an AMD library's own index of a kernel.
+    pub const SOLUTION: &str = "SOLUTION";
+
+    pub fn solver(self) -> &'static str {
+        match self {
+            Self::CublasLt => "GemmCublasLt",
+            Self::Rocblas => "GemmRocblas",
+            Self::HipblasLt => "GemmHipblasLt",
+        }
+    }
+}
 
 /// One matrix of a [`VendorGemm`].
 #[derive(Debug, Clone, Copy, PartialEq, bincode::Encode, bincode::Decode)]
@@ -21,6 +46,9 @@ pub(crate) enum VendorActivation {
 /// `D = activation(alpha * op(A) * op(B) + beta * C + bias)`, with sums in fp32 or fp64.
 #[derive(Debug, Clone, PartialEq, bincode::Encode, bincode::Decode)]
 pub(crate) struct VendorGemm {
+    pub library: VendorLibrary,
+    /// The file that the tuning process has loaded, so that a worker runs the same release.
+    pub file: PathBuf,
     /// M, N, K and the batch.
     pub sizes: [u32; 4],
     pub transposes: [bool; 2],
@@ -32,8 +60,9 @@ pub(crate) struct VendorGemm {
     /// The buffer of a bias that has D's type and one value for each row.
     pub bias: Option<usize>,
     pub activation: VendorActivation,
-    /// An index into the library's list of algorithms. Zero is the library's own choice.
-    pub algorithm: usize,
+    /// For cuBLASLt, a place in its list of algorithms. For AMD's libraries, whose lists have
+    /// another order in each process, the solution's own index. Zero is rocBLAS's own choice.
+    pub algorithm: i32,
     pub workspace: u64,
 }
 

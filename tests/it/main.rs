@@ -20,4 +20,5 @@ mod sharing;
 mod support;
 mod tuning;
 mod vendor;
+mod wheels;
 mod workloads;

@@ -12,11 +12,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-const SOURCES: [(&str, &str); 11] = [
+const SOURCES: [(&str, &str); 12] = [
     ("library.cpp", include_str!("library.cpp")),
     ("cuda_names.h", include_str!("cuda_names.h")),
     ("emulated.h", include_str!("emulated.h")),
     ("emulator.h", include_str!("emulator.h")),
+    ("hipblaslt.h", include_str!("hipblaslt.h")),
     ("host_calls.h", include_str!("host_calls.h")),
     ("modules.h", include_str!("modules.h")),
     ("rocblas.h", include_str!("rocblas.h")),
@@ -65,6 +66,11 @@ impl Default for MockHip {
     fn default() -> Self {
         let dir = tempfile::Builder::new().prefix("device-").tempdir_in(&*BUILD_DIR).unwrap();
         fs::copy(BUILD_DIR.join(LIBRARY), dir.path().join(LIBRARY)).unwrap();
+        for library in ["rocblas", "hipblaslt"] {
+            let kernels = dir.path().join(library).join("library");
+            fs::create_dir_all(&kernels).unwrap();
+            fs::write(kernels.join("TensileLibrary_lazy_gfx90a.dat"), "").unwrap();
+        }
         Self { dir }
     }
 }
@@ -75,7 +81,7 @@ impl MockHip {
         self.dir.path()
     }
 
-    /// The library, which can also stand in for rocBLAS.
+    /// The library, which can also stand in for rocBLAS and hipBLASLt.
     pub fn library(&self) -> PathBuf {
         self.dir().join(LIBRARY)
     }
@@ -105,6 +111,7 @@ impl MockHip {
     /// | `function_threads` | 1024 | the largest block that a kernel's registers allow |
     /// | `version`, `compiler_version` | 60342134, 9 | |
     /// | `rocblas_version` | 4.3.0 | |
+    /// | `solutions` | 3 | how many rocBLAS has, which each process lists in another order |
     /// | `stalled` | 0 | 1: no work ever finishes |
     /// | `abort_on_fault` | 0 | 1: an illegal access ends the process |
     pub fn set(&self, name: &str, value: impl Display) -> &Self {

@@ -31,13 +31,14 @@ string quoted(const string& word) {
 
 bool is_word(char c) { return isalnum(c) || c == '_'; }
 
-// The source as g++ gets it: headers pasted in, dynamic shared arrays tied to the one buffer, and
+// The source as g++ gets it: the runtime's header left out, dynamic shared arrays tied to the one buffer, and
 // an entry for each name that was asked for.
 string host_source(const _hiprtcProgram& program) {
     string source = program.source, ending = "\n";
-    for (const auto& [name, text] : program.headers)
-        for (const string& line : {"#include <" + name + ">", "#include \"" + name + "\""})
-            if (const size_t at = source.find(line); at != string::npos) source.replace(at, line.size(), text);
+    // g++ has a C library of its own, and shim.h stands in for the runtime's header.
+    if (program.headers.count("hip/hip_runtime.h"))
+        for (const string line : {"#include <hip/hip_runtime.h>", "#include \"hip/hip_runtime.h\""})
+            if (const size_t at = source.find(line); at != string::npos) source.erase(at, line.size());
     const string dynamic = "extern __shared__";
     for (size_t at; (at = source.find(dynamic)) != string::npos;) {
         source.replace(at, dynamic.size(), "extern");

@@ -7,6 +7,7 @@ use std::path::Path;
 use super::output::Output;
 pub(crate) use super::output::{Options, Summary, draft_in};
 use super::traits::{Holds, Writer};
+use super::vendor::Solution;
 pub(crate) use crate::formats::text::Compression;
 
 use super::{Format, tunableop};
@@ -54,6 +55,7 @@ pub(crate) fn export(
                 options.toolchain.iter().all(|text| parts.iter().any(|part| part.contains(text)))
             };
             record.measurements.retain(|row| is_wanted(&row.target));
+            record.measurements.iter_mut().for_each(|row| judge.writer.translate(key, row));
         }
         let mut by_file = BTreeMap::<_, (Vec<_>, usize)>::new();
         for (row, is_pinned) in select(key, &records, options, &*judge.writer, &mut summary) {
@@ -68,11 +70,11 @@ pub(crate) fn export(
             };
             for row in &rows {
                 if scopes.len() < MAX_SCOPES {
-                    scopes.insert(writer.scope(key, row));
+                    scopes.extend(Some(writer.scope(key, row)).filter(|it| !it.is_empty()));
                 }
             }
             out.pinned = pinned;
-            if scopes.len() == 1 {
+            if scopes.len() <= 1 {
                 writer.write(key, rows, out)?;
             }
         }
@@ -85,7 +87,7 @@ pub(crate) fn export(
     }
     for Part { writer, mut out, scopes } in parts.into_values() {
         require!(
-            scopes.len() == 1,
+            scopes.len() <= 1,
             "a {name} file can hold only one of these: choose with --device, --toolchain, \
              --solver or --matching\n  {}",
             Vec::from_iter(scopes).join("\n  ")
@@ -209,12 +211,18 @@ fn select<'r>(
         let verdicts = records.iter().map(|record| record.verdicts.len() as u64).sum();
         summary.left_out.add("verdicts of Finds and Searches (`backup` keeps them)", verdicts);
     }
+    // A library's solutions go in the order of their verdict, so that no lucky sample is exported.
+    let finalists = records.iter().flat_map(|it| &it.verdicts).flat_map(|(_, it)| &it.finalists);
+    let rank_of = |row: &Measurement| match Solution::of(row).filter(|_| can_pin) {
+        Some(_) => finalists.clone().find(|it| it.row == row.id).map(|it| it.rank_ms),
+        None => row.usable_time(),
+    };
     // The bits of positive numbers sort as the numbers do.
     rows.sort_by_cached_key(|&row| {
         let class = (row.failure.is_some(), is_unusable(row));
         (
             class,
-            row.usable_time().map_or(u64::MAX, f64::to_bits),
+            [rank_of(row), row.usable_time()].map(|ms| ms.map_or(u64::MAX, f64::to_bits)),
             &row.solver,
             &row.config,
             &row.note,

@@ -63,7 +63,7 @@ formats! {
     MiopenPerfSqlite = "miopen-perf-sqlite", miopen::perf::SqliteReader,
         |_, out| miopen::perf::PerfWriter::sqlite(&out.path)?;
     /// The results of PyTorch's TunableOp.
-    TunableOp = "tunableop", tunableop::ResultsReader, |_, _| tunableop::ResultsWriter;
+    TunableOp = "tunableop", tunableop::ResultsReader, |_, _| tunableop::ResultsWriter::default();
     /// TunableOp's list of problems that have no result.
     TunableOpUntuned = "tunableop-untuned", tunableop::ResultsReader,
         |_, _| tunableop::no_writer()?;

@@ -17,6 +17,7 @@ mod tally;
 mod traits;
 pub(super) mod tunableop;
 mod tuner;
+mod vendor;
 
 pub use format::Format;
 pub(crate) use tally::Tally;

@@ -103,7 +103,7 @@ impl Output {
         rows.retain(|&row| {
             let is_first = seen.insert(key(row));
             if !is_first {
-                self.leave_out("rivals of an entry, where the format holds only one", row);
+                self.leave_out(RIVALS, row);
             }
             is_first
         });
@@ -122,6 +122,8 @@ impl Output {
         Ok(())
     }
 }
+
+pub(crate) const RIVALS: &str = "rivals of an entry, where the format holds only one";
 
 /// Whether text can stand as a field in a format that has no quoting.
 pub(crate) fn is_plain(text: &str, separators: &[char]) -> bool {

@@ -76,6 +76,9 @@ pub(crate) trait Writer {
         Holds::Choices
     }
 
+    /// Rewrites a row that finddb has measured as the tool would have written it, if it can.
+    fn translate(&self, _key: &str, _row: &mut Measurement) {}
+
     /// Why the format cannot hold the row.
     fn refusal(&self, _key: &str, _row: &Measurement) -> Option<&'static str> {
         None
@@ -99,7 +102,7 @@ pub(crate) trait Writer {
     }
 
     /// Describes what all rows of one file must share, such as the device. An export whose rows
-    /// differ in this is refused.
+    /// differ in this is refused. A row with an empty scope goes with any other.
     fn scope(&self, key: &str, row: &Measurement) -> String;
 
     /// Reorders the rows, which come fastest first, if the tool ranks them otherwise.

@@ -25,7 +25,7 @@ use std::time::Duration;
 
 use itertools::join;
 
-pub(crate) use blas::vendor_library_version;
+pub(crate) use blas::InstalledLibrary;
 pub use device_lock::with_device_lock;
 pub(super) use error::GpuError;
 pub use loaded::LoadedProgram;
@@ -120,7 +120,11 @@ impl GpuRunner {
         options: &GpuOptions,
         locations: &Locations,
     ) -> Result<Self, String> {
-        let spec = DeviceSpec { vendor, ordinal, locations: locations.clone() };
+        let mut spec = DeviceSpec { vendor, ordinal, locations: locations.clone() };
+        // Workers get this process's files, which the host may have loaded from anywhere.
+        if vendor == Vendor::Amd && options.worker.is_some() && !cfg!(feature = "hip-sys") {
+            spec.locations.hip = spec.locations.hip.take().or_else(|| locations.runtime_file());
+        }
         let timeout = options.timeout;
         let setup_timeout = timeout.max(DEFAULT_TIMEOUT).saturating_mul(SETUP_TIMEOUTS);
         let session = Arc::new(GpuSession::open(spec.clone(), options, setup_timeout)?);
@@ -129,6 +133,9 @@ impl GpuRunner {
         let compiler = Compiler::open(vendor, &gpu.architecture, locations)
             .map_err(|cause| format!("{} has no compiler: {cause}", gpu.device.name))?;
         log::debug!("loaded {}", compiler.name());
+        *vendor.pick(&mut spec.locations.hiprtc, &mut spec.locations.nvrtc) =
+            Some(compiler.file.clone()).filter(|file| file.is_file());
+        blas::register(&spec, gpu);
         let mut device = gpu.device.clone();
         device.target.toolchain += &format!(", {}", compiler.name());
         device.target.product = device.name.trim().to_owned();

@@ -5,11 +5,11 @@ use std::ffi::{CString, c_void};
 use std::sync::{Arc, Mutex};
 
 use super::GpuError;
-use super::blas::{Blas, PreparedGemm};
+use super::blas::{BlasSessions, PreparedGemm};
 use super::compile::{Code, CompilePool, Job, Urgency};
 use super::driver::{
-    CallError, Context, Entered, Function, Global, Gpu, GpuInfo, Handle, LaunchShape, Locations,
-    Vendor, status,
+    CallError, Context, Entered, Function, Global, Gpu, GpuInfo, Handle, LaunchShape, Vendor,
+    capability, status,
 };
 use crate::os::lock;
 use crate::record::Resources;
@@ -123,6 +123,15 @@ pub(super) fn check_shapes(program: &GpuProgram, gpu: &GpuInfo) -> Result<(), Gp
         if grid.contains(&0) || block.contains(&0) {
             return Err(GpuError::failed(FailureKind::Launch, shape() + ", which is no threads"));
         }
+        let cluster = launch.schedule.cluster;
+        if !grid[0].is_multiple_of(cluster) {
+            let message = format!("{}, which is no whole number of clusters of {cluster}", shape());
+            return Err(GpuError::failed(FailureKind::Launch, message));
+        }
+        if cluster > 1 && capability(&gpu.architecture).is_none_or(|it| it < 90) {
+            let message = format!("{name} needs clusters, and {} has none", gpu.architecture);
+            return Err(GpuError::failed(FailureKind::Limit, message));
+        }
         let fits = match gpu.vendor {
             Vendor::Amd => grid.iter().zip(block).all(|(g, b)| g.checked_mul(b).is_some()),
             Vendor::Nvidia => grid[0] < 1 << 31 && grid[1].max(grid[2]) < 1 << 16 && block[2] <= 64,
@@ -169,22 +178,14 @@ pub(super) struct Module {
 pub(crate) struct Loader {
     pub context: Arc<Context>,
     recent: Mutex<VecDeque<Arc<Module>>>,
-    locations: Locations,
-    /// The vendor's GEMM library, once a program has needed it.
-    blas: Mutex<Option<Blas>>,
+    blas: BlasSessions,
 }
 
 impl Loader {
-    pub fn new(gpu: Arc<Gpu>, locations: &Locations) -> Result<Self, GpuError> {
+    pub fn new(gpu: Arc<Gpu>) -> Result<Self, GpuError> {
         let context = Context::retain(gpu).map_err(|error| GpuError::Device(error.to_string()))?;
         let (recent, blas) = Default::default();
-        Ok(Self { context, recent, locations: locations.clone(), blas })
-    }
-
-    fn blas(&self) -> Result<Blas, GpuError> {
-        let mut slot = lock(&self.blas);
-        let blas = slot.clone().map_or_else(|| Blas::open(&self.context, &self.locations), Ok)?;
-        Ok(slot.insert(blas).clone())
+        Ok(Self { context, recent, blas })
     }
 
     pub(super) fn module(
@@ -231,7 +232,7 @@ impl Loader {
         });
         let steps = steps.collect::<Result<_, GpuError>>()?;
         let vendor =
-            compiled.vendor.as_ref().map(|gemm| self.blas()?.prepare(on, gemm)).transpose()?;
+            compiled.vendor.as_ref().map(|gemm| self.blas.prepare(on, gemm)).transpose()?;
         Ok(Launchable { steps, constants, vendor })
     }
 }

@@ -91,7 +91,7 @@ impl GpuSession {
     /// This process's context, which is made on first use.
     pub fn loader(&self) -> Result<Arc<Loader>, GpuError> {
         let mut slot = lock(&self.loader);
-        let make = || Loader::new(self.gpu()?, &self.spec.locations).map(Arc::new);
+        let make = || Loader::new(self.gpu()?).map(Arc::new);
         let loader = slot.clone().map_or_else(make, Ok)?;
         Ok(Arc::clone(slot.insert(loader)))
     }
@@ -119,7 +119,18 @@ impl GpuSession {
     fn start_worker(&self, executable: &Path) -> Result<Worker, GpuError> {
         let mut worker = match lock(&self.probe).take().filter(Worker::is_alive) {
             Some(probe) => probe,
-            None => Worker::for_measuring(executable, &self.spec)?.0,
+            None => {
+                let (worker, found) = Worker::for_measuring(executable, &self.spec)?;
+                // Its times are stored under this process's device and toolchain.
+                let [ours, theirs] =
+                    [&self.info, &found].map(|it| format!("{} at {}", it.device.target, it.pci_id));
+                if ours != theirs {
+                    let message =
+                        format!("a worker has found {theirs}, and this process has {ours}");
+                    return Err(GpuError::Device(message));
+                }
+                worker
+            }
         };
         worker.make_context()?;
         Ok(worker)

@@ -3,6 +3,7 @@
 //! A row's note holds all its columns, since each version of the library reads others.
 
 mod columns;
+mod measured;
 
 use foldhash::HashMap;
 use itertools::{Itertools, join};
@@ -135,6 +136,10 @@ pub(crate) struct TuningWriter {
 }
 
 impl Writer for TuningWriter {
+    fn translate(&self, key: &str, row: &mut Measurement) {
+        _ = measured::translate(key, row);
+    }
+
     fn refusal(&self, _: &str, row: &Measurement) -> Option<&'static str> {
         let Some(columns) = columns_of(row) else {
             return Some("measurements of solvers that hipBLASLt does not know");
@@ -165,8 +170,9 @@ impl Writer for TuningWriter {
         self.version = best.target.toolchain.strip_prefix(TOOLCHAIN).map(String::from);
         // The library takes a problem's first usable row, so only rows from the best row's file
         // stay.
-        let (kept, rivals): (Vec<_>, Vec<_>) =
-            rows.into_iter().partition(|row| row.id.run == best.id.run);
+        let (kept, rivals): (Vec<_>, Vec<_>) = rows
+            .into_iter()
+            .partition(|row| row.id == best.id || (row.id.run == best.id.run && best.imported));
         for row in rivals {
             out.leave_out("results that one from another file beats", row);
         }

@@ -4,17 +4,19 @@
 //! the toolchain: `PT_VERSION=2.9.1,GCN_ARCH_NAME=gfx1100,...`.
 
 mod signature;
+mod writer;
 
 use std::collections::BTreeMap;
 
 use itertools::join;
 
 use signature::Signature;
+pub(crate) use writer::ResultsWriter;
 
 use super::Format;
-use super::output::{Output, is_plain};
+use super::output::Output;
 use super::sink::{Key, Sink};
-use super::traits::{Probe, Reader, Writer};
+use super::traits::{Probe, Reader};
 use crate::Target;
 use crate::error::{Result, invalid, require};
 use crate::formats::text::{Input, cells};
@@ -130,55 +132,6 @@ fn respell(solution: &str) -> String {
         start.eq_ignore_ascii_case(known).then(|| format!("{known}{rest}"))
     });
     respelt.unwrap_or_else(|| solution.to_owned())
-}
-
-fn validators(target: &Target) -> impl Iterator<Item = (&str, &str)> {
-    target.toolchain.split(',').filter_map(|pair| pair.split_once('='))
-}
-
-pub(crate) struct ResultsWriter;
-
-impl Writer for ResultsWriter {
-    fn refusal(&self, _: &str, row: &Measurement) -> Option<&'static str> {
-        let Some((operation, parameters)) =
-            Format::TunableOp.read_note(row).and_then(|it| it.split_once(','))
-        else {
-            return Some("measurements of solvers that TunableOp does not know");
-        };
-        let values = validators(&row.target).flat_map(<[&str; 2]>::from);
-        let mut fields = [operation, parameters, &row.solver].into_iter().chain(values);
-        let fits = fields.all(|field| is_plain(field, &[',', ';', '"']));
-        (!fits)
-            .then_some("results with a name that is no solution's, or that a spreadsheet would run")
-    }
-
-    fn scope(&self, _: &str, row: &Measurement) -> String {
-        row.target.to_string()
-    }
-
-    fn write(&mut self, _: &str, mut rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
-        if out.summary.records == 0 {
-            for (name, value) in validators(&rows[0].target) {
-                writeln!(out, "Validator,{name},{value}")?;
-            }
-            if validators(&rows[0].target).all(|(name, _)| name != VERSION) {
-                out.remark("file with no PT_VERSION validator: PyTorch loads it once you add one");
-            }
-        }
-        out.keep_first(&mut rows, |row| &row.note);
-        for row in rows {
-            let key = Format::TunableOp.read_note(row).unwrap_or_default();
-            let time = row.time_ms.map(|ms| format!(",{}", ms.max(0.0))).unwrap_or_default();
-            writeln!(out, "{key},{}{time}", row.solver)?;
-            out.count(1);
-        }
-        Ok(())
-    }
-
-    fn finish(self: Box<Self>, out: &mut Output) -> Result<String> {
-        out.summary.is_name_fixed = true;
-        Ok("tunableop_results0.csv".to_owned())
-    }
 }
 
 /// An untuned file is written from the misses, by [`write_untuned`].

@@ -1,67 +1,75 @@
 //! The vendors' GEMM libraries, loaded at run time if they are there.
 
-mod cublas_lt;
+mod installed;
+mod lt;
 mod rocblas;
 
+use std::collections::HashMap;
 use std::ffi::c_void;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
+
+pub(crate) use installed::InstalledLibrary;
+pub(super) use installed::register;
 
 use super::GpuError;
-use super::driver::{CallError, Context, Entered, Handle, Locations, Vendor};
-use crate::solver::VendorGemm;
-use crate::{Backend, FailureKind};
-
-/// The version of a backend's GEMM library, if it is installed. This starts no driver.
-pub(crate) fn vendor_library_version(backend: Backend) -> Option<String> {
-    static VERSIONS: [OnceLock<Option<String>>; 2] = [const { OnceLock::new() }; 2];
-    let vendor = if backend == Backend::Hip { Vendor::Amd } else { Vendor::Nvidia };
-    let ask = || {
-        let library = Locations::from_env().blas(vendor)?;
-        if vendor == Vendor::Amd {
-            rocblas::version(&library)
-        } else {
-            cublas_lt::version(&library)
-        }
-    };
-    let version = || ask().inspect_err(|why| log::debug!("no vendor solver: {why}")).ok();
-    VERSIONS[vendor as usize].get_or_init(version).clone()
-}
+use super::driver::{CallError, Called, Entered, Handle, Library, Vendor};
+use crate::FailureKind;
+use crate::os::lock;
+use crate::solver::{VendorGemm, VendorLibrary};
 
 /// A GEMM library that is initialised in one context.
 #[derive(Clone)]
-pub(super) enum Blas {
-    CublasLt(Arc<cublas_lt::LtSession>),
+enum Session {
+    Lt(Arc<lt::LtSession>),
     Rocblas(Arc<rocblas::RocblasSession>),
 }
 
-impl Blas {
-    /// Opens the library. `context` must be current.
-    pub fn open(context: &Arc<Context>, locations: &Locations) -> Result<Self, GpuError> {
-        let (vendor, context) = (context.gpu.info.vendor, Arc::clone(context));
-        let opened = locations.blas(vendor).and_then(|library| match vendor {
-            Vendor::Amd => {
-                rocblas::RocblasSession::new(&library, context).map(Arc::new).map(Self::Rocblas)
+impl Session {
+    fn open(on: &Entered<'_>, kind: VendorLibrary, library: &Library) -> Result<Self, String> {
+        let context = Arc::clone(on.context);
+        let lt = |vendor| lt::LtSession::new(library, vendor, Arc::clone(&context));
+        Ok(match kind {
+            VendorLibrary::CublasLt => Self::Lt(lt(Vendor::Nvidia)?.into()),
+            VendorLibrary::HipblasLt => Self::Lt(lt(Vendor::Amd)?.into()),
+            VendorLibrary::Rocblas => {
+                Self::Rocblas(rocblas::RocblasSession::new(library, context)?.into())
             }
-            Vendor::Nvidia => {
-                cublas_lt::LtSession::new(&library, context).map(Arc::new).map(Self::CublasLt)
-            }
-        });
-        opened.map_err(|why| GpuError::failed(FailureKind::Launch, why))
+        })
     }
 
+    /// The indices of an AMD library's solutions for a GEMM. The library's own choice comes first,
+    /// and the order of the rest differs between processes.
+    fn solutions(&self, gemm: &VendorGemm) -> Called<Vec<i32>> {
+        match self {
+            Self::Lt(session) => session.solutions(gemm),
+            Self::Rocblas(session) => session.solutions(gemm),
+        }
+    }
+}
+
+/// The libraries that the programs of one context have needed so far.
+#[derive(Default)]
+pub(super) struct BlasSessions(Mutex<HashMap<VendorLibrary, Session>>);
+
+impl BlasSessions {
     /// Finds the call's algorithm.
-    pub fn prepare(self, _on: &Entered<'_>, gemm: &VendorGemm) -> Result<PreparedGemm, GpuError> {
-        let prepared = match self {
-            Self::CublasLt(session) => Prepared::CublasLt(Box::new(session.prepare(gemm)?)),
-            Self::Rocblas(session) => Prepared::Rocblas(session.prepare(gemm)?),
+    pub fn prepare(&self, on: &Entered<'_>, gemm: &VendorGemm) -> Result<PreparedGemm, GpuError> {
+        let mut sessions = lock(&self.0);
+        let open = || Session::open(on, gemm.library, &Library::open(&gemm.file)?);
+        let session = sessions.get(&gemm.library).cloned().map_or_else(open, Ok);
+        let session = session.map_err(|why| GpuError::failed(FailureKind::Launch, why))?;
+        sessions.insert(gemm.library, session.clone());
+        let prepared = match session {
+            Session::Lt(session) => Prepared::Lt(Box::new(session.prepare(gemm)?)),
+            Session::Rocblas(session) => Prepared::Rocblas(session),
         };
         Ok(PreparedGemm { gemm: gemm.clone().into(), prepared })
     }
 }
 
 enum Prepared {
-    CublasLt(Box<cublas_lt::Matmul>),
-    Rocblas(rocblas::Solution),
+    Lt(Box<lt::Matmul>),
+    Rocblas(Arc<rocblas::RocblasSession>),
 }
 
 /// A GEMM that is ready to launch.
@@ -90,9 +98,9 @@ impl PreparedGemm {
         // SAFETY: the caller vouches for all of it.
         let launched = unsafe {
             match &self.prepared {
-                Prepared::CublasLt(matmul) => matmul.launch(&self.gemm, buffers, workspace, stream),
-                Prepared::Rocblas(solution) => {
-                    solution.launch(&self.gemm, buffers, workspace, stream)
+                Prepared::Lt(matmul) => matmul.launch(&self.gemm, buffers, workspace, stream),
+                Prepared::Rocblas(session) => {
+                    session.launch(&self.gemm, buffers, workspace, stream)
                 }
             }
         };
@@ -103,9 +111,4 @@ impl PreparedGemm {
 /// Converts a library's error. Its status codes are its own, and must not be read as the driver's.
 fn refusal(error: CallError) -> GpuError {
     GpuError::failed(FailureKind::Launch, error.to_string())
-}
-
-fn too_few(algorithms: usize) -> GpuError {
-    let message = format!("the library has only {algorithms} algorithms for this problem");
-    GpuError::failed(FailureKind::Limit, message)
 }

@@ -2,12 +2,10 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::ptr;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{refusal, too_few};
 use crate::DataType;
 use crate::os::lock;
-use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{
     Called, Context, Errors, Handle, Library, Rocblas, Vendor, text, written,
 };
@@ -17,20 +15,8 @@ const ATOMICS_NOT_ALLOWED: c_uint = 0;
 const STANDARD: c_uint = 0;
 const BY_INDEX: c_uint = 1;
 const NO_FLAGS: u32 = 0;
-
-fn load(library: &Library) -> Result<Rocblas, String> {
-    // SAFETY: the signature is that of the documentation.
-    let errors = Errors::Named(unsafe { library.function("rocblas_status_to_string") }?);
-    Rocblas::load(library, Vendor::Amd, errors)
-}
-
-pub(super) fn version(library: &Library) -> Result<String, String> {
-    let mut buffer = [0u8; 128];
-    // SAFETY: the buffer is longer than we say.
-    unsafe { load(library)?.version(buffer.as_mut_ptr().cast::<c_char>(), buffer.len() - 1) }
-        .map_err(|error| error.to_string())?;
-    Ok(text(&buffer))
-}
+/// The solution index that leaves the choice to the library.
+const OWN_CHOICE: i32 = 0;
 
 pub(in crate::runner::gpu) struct RocblasSession {
     api: Rocblas,
@@ -69,7 +55,9 @@ fn type_code(data_type: DataType) -> c_uint {
 
 impl RocblasSession {
     pub(super) fn new(library: &Library, context: Arc<Context>) -> Result<Self, String> {
-        let api = load(library)?;
+        // SAFETY: the signature is that of the documentation.
+        let errors = Errors::Named(unsafe { library.function("rocblas_status_to_string") }?);
+        let api = Rocblas::load(library, Vendor::Amd, errors)?;
         // SAFETY: the out-parameter is valid.
         let handle = written(|it| unsafe { api.create(it) }).map_err(|error| error.to_string())?;
         let session = Self { api, handle: handle.into(), context };
@@ -79,17 +67,24 @@ impl RocblasSession {
         Ok(session)
     }
 
-    pub(super) fn prepare(self: Arc<Self>, gemm: &VendorGemm) -> Result<Solution, GpuError> {
-        let Some(place) = gemm.algorithm.checked_sub(1) else {
-            return Ok(Solution { session: self, index: None });
-        };
-        let indices = self.indices(gemm).map_err(refusal)?;
-        let index = *indices.get(place).ok_or_else(|| too_few(1 + indices.len()))?;
-        Ok(Solution { session: self, index: Some(index) })
+    pub(super) fn version(&self) -> Result<String, String> {
+        let mut buffer = [0u8; 128];
+        // SAFETY: the buffer is longer than we say.
+        unsafe { self.api.version(buffer.as_mut_ptr().cast::<c_char>(), buffer.len() - 1) }
+            .map_err(|error| error.to_string())?;
+        Ok(text(&buffer))
     }
 
-    fn indices(&self, gemm: &VendorGemm) -> Called<Vec<c_int>> {
-        let (api, handle) = (&self.api, lock(&self.handle));
+    /// Locks the handle, and sets its math mode: 1 allows TF32, which AMD calls XF32.
+    fn handle_for(&self, gemm: &VendorGemm) -> Called<MutexGuard<'_, Handle>> {
+        let handle = lock(&self.handle);
+        // SAFETY: the handle is alive.
+        unsafe { self.api.set_math(*handle, gemm.tf32.into()) }?;
+        Ok(handle)
+    }
+
+    pub(super) fn solutions(&self, gemm: &VendorGemm) -> Called<Vec<i32>> {
+        let (api, handle) = (&self.api, self.handle_for(gemm)?);
         // The query reads no matrix, but refuses null pointers and asks whether C is D.
         let pointers = gemm.matrices.map(|it| ptr::without_provenance_mut((1 + it.buffer) << 8));
         // SAFETY: the handle is alive, and a list that is not null has the room that we say.
@@ -100,7 +95,28 @@ impl RocblasSession {
         let mut indices = vec![0; size as usize];
         ask(indices.as_mut_ptr(), &raw mut size)?;
         indices.truncate(size as usize);
+        indices.insert(0, OWN_CHOICE);
         Ok(indices)
+    }
+
+    /// # Safety
+    /// As for [`PreparedGemm::launch`](super::PreparedGemm::launch).
+    pub(super) unsafe fn launch(
+        &self,
+        gemm: &VendorGemm,
+        buffers: &[*mut c_void],
+        workspace: *mut c_void,
+        stream: Handle,
+    ) -> Called {
+        let (api, handle) = (&self.api, self.handle_for(gemm)?);
+        let pointers = gemm.matrices.map(|matrix| buffers[matrix.buffer]);
+        let how = if gemm.algorithm == OWN_CHOICE { STANDARD } else { BY_INDEX };
+        // SAFETY: the handle is alive, and the caller vouches for the rest.
+        unsafe {
+            api.set_stream(*handle, stream)?;
+            api.set_workspace(*handle, workspace, gemm.workspace as usize)?;
+            with_gemm!(api.multiply(*handle, gemm, pointers, how, gemm.algorithm, NO_FLAGS))
+        }
     }
 }
 
@@ -109,34 +125,6 @@ impl Drop for RocblasSession {
         if let Ok(_entered) = self.context.enter() {
             // SAFETY: the handle is ours, and whatever used it held this session.
             _ = unsafe { self.api.destroy(*lock(&self.handle)) };
-        }
-    }
-}
-
-pub(super) struct Solution {
-    session: Arc<RocblasSession>,
-    /// `None` leaves the choice to the library.
-    index: Option<c_int>,
-}
-
-impl Solution {
-    /// # Safety
-    /// As for [`PreparedGemm::launch`](super::Call::launch).
-    pub unsafe fn launch(
-        &self,
-        gemm: &VendorGemm,
-        buffers: &[*mut c_void],
-        workspace: *mut c_void,
-        stream: Handle,
-    ) -> Called {
-        let (api, handle) = (&self.session.api, lock(&self.session.handle));
-        let pointers = gemm.matrices.map(|matrix| buffers[matrix.buffer]);
-        let (how, index) = self.index.map_or((STANDARD, 0), |index| (BY_INDEX, index));
-        // SAFETY: the handle is alive, and the caller vouches for the rest.
-        unsafe {
-            api.set_stream(*handle, stream)?;
-            api.set_workspace(*handle, workspace, gemm.workspace as usize)?;
-            with_gemm!(api.multiply(*handle, gemm, pointers, how, index, NO_FLAGS))
         }
     }
 }

@@ -8,21 +8,21 @@ use std::sync::OnceLock;
 use itertools::join;
 
 use super::Code;
+use super::headers::{Attempt, Headers};
 use crate::hash::stable_hash;
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{
-    Called, Errors, Handle, Library, Locations, Rtc, Vendor, text, written,
+    Called, Errors, Handle, Library, Locations, Rtc, Vendor, is_before_turing, text, written,
 };
-use crate::{FailureKind, Kernel};
+use crate::{Failure, FailureKind, Kernel};
 
-/// Both compilers have this header's contents built in, but HIP source may still include it.
-const RUNTIME_HEADER: &CStr = c"hip/hip_runtime.h";
 const MAX_MESSAGE_BYTES: usize = 2000;
 
 pub(crate) struct Compiler {
     rtc: Rtc,
     library: Library,
-    file: PathBuf,
+    pub file: PathBuf,
+    headers: Headers,
     pub vendor: Vendor,
     pub architecture: String,
     version: (c_int, c_int),
@@ -33,7 +33,7 @@ pub(crate) struct Compiler {
 
 impl Compiler {
     pub fn open(vendor: Vendor, architecture: &str, locations: &Locations) -> Result<Self, String> {
-        let library = locations.compiler(vendor)?;
+        let library = locations.compiler(vendor, architecture)?;
         let error_string = vendor.pick("hiprtcGetErrorString", "nvrtcGetErrorString");
         // SAFETY: the signature is that of the vendors' headers.
         let errors = Errors::Named(unsafe { library.function(error_string) }?);
@@ -44,12 +44,14 @@ impl Compiler {
             .map_err(|e| e.to_string())?;
         let file = library.file_of(error_string).unwrap_or_default();
         let size = file.metadata().map_or(0, |metadata| metadata.len());
-        let build = format!("{version:?} {:?} {size}", file.file_name());
+        let headers = Headers::new(vendor, &file);
+        let build = format!("{version:?} {:?} {size} {}", file.file_name(), headers.digest());
         let architecture = architecture.into();
         Ok(Self {
             rtc,
             library,
             file,
+            headers,
             vendor,
             architecture,
             version,
@@ -96,13 +98,29 @@ impl Compiler {
 
     pub fn compile(&self, kernel: &Kernel) -> Result<Code, GpuError> {
         self.ready.get_or_init(|| self.prepare().map_err(GpuError::Device)).clone()?;
+        let mut earlier: Option<Failure> = None;
+        for attempt in self.headers.attempts(kernel) {
+            match self.compile_as(kernel, attempt) {
+                Err(GpuError::Candidate(failure)) if failure.kind == FailureKind::Compile => {
+                    // The first attempt's errors are the plainest, unless it lacked a header.
+                    earlier.take_if(|it| it.message.contains("file not found"));
+                    earlier.get_or_insert(failure);
+                }
+                result => return result,
+            }
+        }
+        Err(GpuError::Candidate(earlier.expect("a kernel has at least one attempt")))
+    }
+
+    fn compile_as(&self, kernel: &Kernel, attempt: Attempt) -> Result<Code, GpuError> {
         let name = c_string(&kernel.name)?;
         let mut options = self.options(kernel);
         options.extend(kernel.includes.folders.iter().map(|it| format!("-I{}", it.display())));
+        options.extend(attempt.options);
         let options: Vec<_> =
             options.iter().map(|text| c_string(text)).collect::<Result<_, _>>()?;
 
-        let program = RtcProgram::new(&self.rtc, &c_string(&kernel.source)?)?;
+        let program = RtcProgram::new(&self.rtc, &c_string(&attempt.source)?, &attempt.headers)?;
         let compiled = program.compile(&name, &options);
         // The code would otherwise be cached under the hash of the header's old contents.
         if let Some(file) = kernel.includes.changed_file() {
@@ -137,10 +155,17 @@ impl Compiler {
             // loaded or on the system's path.
             let (major, minor) = self.version;
             _ = Library::open(&dir.join(format!("libnvrtc-builtins.so.{major}.{minor}")));
+            if major >= 13 && is_before_turing(&self.architecture) {
+                return Err(format!(
+                    "{} cannot compile for {}: install NVRTC 12",
+                    self.name(),
+                    self.architecture
+                ));
+            }
             return Ok(());
         }
         // hipRTC crashes on an architecture that its back end does not know.
-        let names = ["libamd_comgr.so.3", "libamd_comgr.so.2"];
+        let names = ["libamd_comgr.so.3", "libamd_comgr.so.2", "libamd_comgr.so"];
         let files = names.map(|name| dir.join(name)).into_iter().chain(names.map(PathBuf::from));
         let mut back_ends = files.filter_map(|file| Library::open(&file).ok());
         let known = known_architectures(&self.library)
@@ -199,12 +224,14 @@ struct RtcProgram<'a> {
 }
 
 impl<'a> RtcProgram<'a> {
-    fn new(rtc: &'a Rtc, source: &CStr) -> Called<Self> {
-        let (names, headers) = ([RUNTIME_HEADER.as_ptr()], [c"\n".as_ptr()]);
+    fn new(rtc: &'a Rtc, source: &CStr, headers: &[(CString, CString)]) -> Called<Self> {
+        let count = headers.len() as c_int;
+        let (names, headers): (Vec<_>, Vec<_>) =
+            headers.iter().map(|(name, text)| (name.as_ptr(), text.as_ptr())).unzip();
         let (source, file) = (source.as_ptr(), c"kernel.hip".as_ptr());
-        // SAFETY: all are C strings, which the compiler copies, and each array holds one.
+        // SAFETY: all are C strings, which the compiler copies, and each array holds `count`.
         let create =
-            |at| unsafe { rtc.create(at, source, file, 1, headers.as_ptr(), names.as_ptr()) };
+            |at| unsafe { rtc.create(at, source, file, count, headers.as_ptr(), names.as_ptr()) };
         Ok(Self { rtc, handle: written(create)? })
     }
 

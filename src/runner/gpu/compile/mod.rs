@@ -2,6 +2,7 @@
 
 mod cache;
 mod compiler;
+mod headers;
 mod image;
 mod pool;
 mod resources;

@@ -8,6 +8,7 @@ use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::headers::reads_files;
 use super::{Code, Compiler, DiskCache, image};
 use crate::os::lock;
 use crate::runner::gpu::GpuError;
@@ -91,14 +92,6 @@ impl Queues {
 
 fn cores() -> usize {
     thread::available_parallelism().map_or(1, NonZero::get)
-}
-
-/// Whether the code may depend on files, whose contents its key does not cover.
-fn reads_files(kernel: &Kernel) -> bool {
-    let names_files = |option: &String| {
-        ["-I", "-i", "--include", "--pre-include"].iter().any(|start| option.starts_with(start))
-    };
-    kernel.options.iter().any(names_files)
 }
 
 struct PoolState {
@@ -259,6 +252,12 @@ impl PoolState {
             }
             other => other,
         })?;
+        if code.key != job.key {
+            let name = self.compiler.name();
+            return Err(GpuError::Device(format!(
+                "a worker's compiler or headers are not those of this process's {name}"
+            )));
+        }
         log::debug!("compiled {} in {} ms", code.name, start.elapsed().as_millis());
         if let Some(cache) = cache {
             cache.write(&code);

@@ -14,30 +14,51 @@ pub(crate) struct Proposal {
     rest: [u32; 6],
 }
 
+/// `hipblasLtMatmulHeuristicResult_t`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct HipProposal {
+    /// The algorithm starts with the solution's index.
+    pub algorithm: [u64; 3],
+    pub workspace: usize,
+    pub status: Status,
+    rest: [u32; 5],
+}
+
+const _: () = assert!(size_of::<HipProposal>() == 56);
+
 type Device = *mut c_void;
 /// A float or a double in main memory.
 type Scalar = *const u64;
 
-table!(CublasLt {
-    create = cublasLtCreate(handle: *mut Handle);
-    destroy = cublasLtDestroy(handle: Handle);
-    create_operation = cublasLtMatmulDescCreate(
+// The two libraries differ in the size of an algorithm, and so in that of a heuristic's result.
+table!(BlasLt {
+    create = hipblasLtCreate | cublasLtCreate(handle: *mut Handle);
+    destroy = hipblasLtDestroy | cublasLtDestroy(handle: Handle);
+    create_operation = hipblasLtMatmulDescCreate | cublasLtMatmulDescCreate(
         operation: *mut Handle, compute_type: c_uint, scalar_type: c_uint);
-    set_operation = cublasLtMatmulDescSetAttribute(
+    set_operation = hipblasLtMatmulDescSetAttribute | cublasLtMatmulDescSetAttribute(
         operation: Handle, name: c_uint, bytes: *const c_void, size: usize);
-    destroy_operation = cublasLtMatmulDescDestroy(operation: Handle);
-    create_layout = cublasLtMatrixLayoutCreate(
+    destroy_operation = hipblasLtMatmulDescDestroy | cublasLtMatmulDescDestroy(operation: Handle);
+    create_layout = hipblasLtMatrixLayoutCreate | cublasLtMatrixLayoutCreate(
         layout: *mut Handle, data_type: c_uint, rows: u64, columns: u64, leading: i64);
-    set_layout = cublasLtMatrixLayoutSetAttribute(
+    set_layout = hipblasLtMatrixLayoutSetAttribute | cublasLtMatrixLayoutSetAttribute(
         layout: Handle, name: c_uint, bytes: *const c_void, size: usize);
-    destroy_layout = cublasLtMatrixLayoutDestroy(layout: Handle);
-    create_preference = cublasLtMatmulPreferenceCreate(preference: *mut Handle);
-    set_preference = cublasLtMatmulPreferenceSetAttribute(
+    destroy_layout = hipblasLtMatrixLayoutDestroy | cublasLtMatrixLayoutDestroy(layout: Handle);
+    create_preference = hipblasLtMatmulPreferenceCreate | cublasLtMatmulPreferenceCreate(preference: *mut Handle);
+    set_preference = hipblasLtMatmulPreferenceSetAttribute | cublasLtMatmulPreferenceSetAttribute(
         preference: Handle, name: c_uint, bytes: *const c_void, size: usize);
-    destroy_preference = cublasLtMatmulPreferenceDestroy(preference: Handle);
-    propose = cublasLtMatmulAlgoGetHeuristic(
+    destroy_preference = hipblasLtMatmulPreferenceDestroy | cublasLtMatmulPreferenceDestroy(preference: Handle);
+    propose = hipblasLtMatmulAlgoGetHeuristic | cublasLtMatmulAlgoGetHeuristic(
         handle: Handle, operation: Handle, a: Handle, b: Handle, c: Handle, d: Handle,
-        preference: Handle, room: c_int, list: *mut Proposal, count: *mut c_int);
+        preference: Handle, room: c_int, list: *mut c_void, count: *mut c_int);
+    multiply = hipblasLtMatmul | cublasLtMatmul(
+        handle: Handle, operation: Handle, alpha: Scalar, a: Device, a_layout: Handle, b: Device,
+        b_layout: Handle, beta: Scalar, c: Device, c_layout: Handle, d: Device, d_layout: Handle,
+        algorithm: *const [u64; 8], workspace: Device, workspace_size: usize, stream: Handle);
+});
+
+table!(CublasLt {
     check = cublasLtMatmulAlgoCheck(
         handle: Handle, operation: Handle, a: Handle, b: Handle, c: Handle, d: Handle,
         algorithm: *const [u64; 8], result: *mut Proposal);
@@ -49,10 +70,11 @@ table!(CublasLt {
         size: *mut usize);
     set_setting = cublasLtMatmulAlgoConfigSetAttribute(
         algorithm: *mut [u64; 8], name: c_uint, bytes: *const c_void, size: usize);
-    multiply = cublasLtMatmul(
-        handle: Handle, operation: Handle, alpha: Scalar, a: Device, a_layout: Handle, b: Device,
-        b_layout: Handle, beta: Scalar, c: Device, c_layout: Handle, d: Device, d_layout: Handle,
-        algorithm: *const [u64; 8], workspace: Device, workspace_size: usize, stream: Handle);
+});
+
+table!(HipblasLt {
+    version = hipblasLtGetVersion(handle: Handle, version: *mut c_int);
+    revision = hipblasLtGetGitRevision(handle: Handle, revision: *mut c_char);
 });
 
 table!(Rocblas {
@@ -60,6 +82,7 @@ table!(Rocblas {
     create = rocblas_create_handle(handle: *mut Handle);
     destroy = rocblas_destroy_handle(handle: Handle);
     set_atomics = rocblas_set_atomics_mode(handle: Handle, mode: c_uint);
+    set_math = rocblas_set_math_mode(handle: Handle, mode: c_uint);
     set_stream = rocblas_set_stream(handle: Handle, stream: Handle);
     set_workspace = rocblas_set_workspace(handle: Handle, workspace: Device, size: usize);
     solutions = rocblas_gemm_strided_batched_ex_get_solutions(

@@ -5,22 +5,24 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use itertools::join;
+use itertools::{Itertools, join};
 use libloading::os::unix::{self, RTLD_LAZY, RTLD_LOCAL};
 
-use super::Vendor;
+use super::{Vendor, folders};
 use crate::os::paths::variable;
+use crate::solver::VendorLibrary;
 
-const HIP_VERSIONS: &[&str] = &[".7", ".6", ".5", ""];
+const HIP_VERSIONS: &[&str] = &[".8", ".7", ".6", ".5", ""];
 
-/// Files that the user has named in place of the usual ones.
+/// Files to load in place of the usual ones: those that the user has named, and for a worker, those
+/// that its parent has loaded.
 #[derive(Debug, Clone, Default, bincode::Encode, bincode::Decode)]
 pub(crate) struct Locations {
     pub hip: Option<PathBuf>,
     pub hiprtc: Option<PathBuf>,
     pub cuda: Option<PathBuf>,
     pub nvrtc: Option<PathBuf>,
-    /// cuBLASLt or rocBLAS, or `none`.
+    /// cuBLASLt, rocBLAS or hipBLASLt, or `none`.
     pub blas: Option<PathBuf>,
     pub lock_dir: Option<PathBuf>,
 }
@@ -42,59 +44,72 @@ impl Locations {
     }
 
     pub fn driver(&self, vendor: Vendor) -> Result<Library, String> {
-        let usual = match vendor {
-            Vendor::Amd => rocm_files(&["libamdhip64"], HIP_VERSIONS),
+        let usual = || match vendor {
+            Vendor::Amd => files(&folders::libraries(vendor), "libamdhip64", HIP_VERSIONS),
             // The toolkit's directories hold only a stub of the driver.
-            Vendor::Nvidia => files(&[], &["libcuda"], &[".1", ""]),
+            Vendor::Nvidia => files(&[PathBuf::new()], "libcuda", &[".1", ""]),
         };
-        Library::open_first(vendor.pick(&self.hip, &self.cuda), &usual)
+        Library::open_first(vendor.pick(&self.hip, &self.cuda), usual)
     }
 
-    pub fn compiler(&self, vendor: Vendor) -> Result<Library, String> {
-        let usual = match vendor {
+    pub fn compiler(&self, vendor: Vendor, architecture: &str) -> Result<Library, String> {
+        if vendor == Vendor::Amd {
+            let open = |stem| {
+                Library::open_first(&self.hiprtc, || files(&self.rocm(), stem, HIP_VERSIONS))
+            };
             // Early releases have hipRTC inside the runtime.
-            Vendor::Amd => rocm_files(&["libhiprtc", "libamdhip64"], HIP_VERSIONS),
-            Vendor::Nvidia => cuda_files("libnvrtc", &[".13", ".12", ".11.2", ""]),
+            return open("libhiprtc").or_else(|why| open("libamdhip64").map_err(|_| why));
+        }
+        let open = |versions: &[&str]| {
+            Library::open_first(&self.nvrtc, || {
+                files(&folders::libraries(vendor), "libnvrtc", versions)
+            })
         };
-        Library::open_first(vendor.pick(&self.hiprtc, &self.nvrtc), &usual)
+        let older = is_before_turing(architecture).then(|| open(&[".12", ".11.2"]).ok());
+        older.flatten().map_or_else(|| open(&[".13", ".12", ".11.2", ""]), Ok)
     }
 
-    pub fn blas(&self, vendor: Vendor) -> Result<Library, String> {
+    pub fn blas(&self, library: VendorLibrary) -> Result<Library, String> {
         if self.blas.as_ref().is_some_and(|it| it.as_os_str().eq_ignore_ascii_case("none")) {
             return Err("FINDDB_VENDOR_LIBRARY is none".into());
         }
-        let usual = match vendor {
-            Vendor::Amd => rocm_files(&["librocblas"], &[".5", ".4", ""]),
-            Vendor::Nvidia => cuda_files("libcublasLt", &[".13", ".12", ""]),
+        let usual = || match library {
+            VendorLibrary::CublasLt => {
+                files(&folders::libraries(Vendor::Nvidia), "libcublasLt", &[".13", ".12", ""])
+            }
+            VendorLibrary::Rocblas => files(&self.rocm(), "librocblas", &[".6", ".5", ".4", ""]),
+            VendorLibrary::HipblasLt => {
+                files(&self.rocm(), "libhipblaslt", &[".2", ".1", ".0", ""])
+            }
         };
-        Library::open_first(&self.blas, &usual)
+        Library::open_first(&self.blas, usual)
+    }
+
+    /// The file of the HIP runtime, which this loads but does not start.
+    pub fn runtime_file(&self) -> Option<PathBuf> {
+        self.driver(Vendor::Amd).ok()?.file_of("hipGetErrorName")
+    }
+
+    fn rocm(&self) -> Vec<PathBuf> {
+        let beside = self.runtime_file().map(|file| folders::beside_runtime(&file));
+        beside.unwrap_or_else(|| folders::libraries(Vendor::Amd))
     }
 }
 
-fn rocm_files(stems: &[&str], versions: &[&str]) -> Vec<PathBuf> {
-    let roots = variable("ROCM_PATH").into_iter().chain(["/opt/rocm".into()]);
-    let dirs: Vec<_> = roots.map(|root| root.join("lib")).collect();
-    files(&dirs, stems, versions)
+/// The compute capability of an NVIDIA architecture, such as 90 for `sm_90`.
+pub(crate) fn capability(architecture: &str) -> Option<u32> {
+    architecture.strip_prefix("sm_")?.parse().ok()
 }
 
-fn cuda_files(stem: &str, versions: &[&str]) -> Vec<PathBuf> {
-    let roots = [variable("CUDA_HOME"), variable("CUDA_PATH")].into_iter().flatten();
-    let dirs: Vec<_> = roots.chain(["/usr/local/cuda".into()]).map(|it| it.join("lib64")).collect();
-    files(&dirs, &[stem], versions)
+/// Whether this is one of the architectures that NVRTC 13 has dropped.
+pub(crate) fn is_before_turing(architecture: &str) -> bool {
+    capability(architecture).is_some_and(|it| it < 75)
 }
 
-/// Lists the files to try, in order. The last of `dirs` is the default and the others are the
-/// user's. The system loader's own search comes between the two.
-fn files(dirs: &[PathBuf], stems: &[&str], versions: &[&str]) -> Vec<PathBuf> {
-    let mut dirs: Vec<&Path> = dirs.iter().map(PathBuf::as_path).collect();
-    dirs.insert(dirs.len().saturating_sub(1), Path::new(""));
-    let mut files = Vec::new();
-    for stem in stems {
-        for dir in &dirs {
-            files.extend(versions.iter().map(|version| dir.join(format!("{stem}.so{version}"))));
-        }
-    }
-    files
+/// Lists the files to try, in order.
+fn files(folders: &[PathBuf], stem: &str, versions: &[&str]) -> Vec<PathBuf> {
+    let names = folders.iter().cartesian_product(versions);
+    names.map(|(folder, version)| folder.join(format!("{stem}.so{version}"))).collect()
 }
 
 /// A library that is never unloaded, because its threads and exit handlers outlive our use of it.
@@ -116,7 +131,10 @@ impl Library {
         }
     }
 
-    fn open_first(chosen: &Option<PathBuf>, usual: &[PathBuf]) -> Result<Self, String> {
+    fn open_first(
+        chosen: &Option<PathBuf>,
+        usual: impl FnOnce() -> Vec<PathBuf>,
+    ) -> Result<Self, String> {
         if let Some(chosen) = chosen {
             // The loader's message names the file at fault, which may be a dependency.
             let start = format!("{}: ", chosen.display());
@@ -125,14 +143,14 @@ impl Library {
             return Self::open(chosen).map_err(explain);
         }
         // A copy that the host has loaded comes first, as its streams and buffers belong to it.
-        let stem = |name: &Path| name.file_name()?.to_str()?.split('.').next().map(str::to_owned);
-        let preferred = usual.iter().filter(|name| stem(name) == stem(&usual[0]));
-        let mut loaded = preferred.filter_map(|name| Self::open_with(name, libc::RTLD_NOLOAD).ok());
+        let usual = usual();
+        let names = usual.iter().filter_map(|file| file.file_name()).unique().map(Path::new);
+        let mut loaded = names.filter_map(|name| Self::open_with(name, libc::RTLD_NOLOAD).ok());
         if let Some(library) = loaded.next() {
             return Ok(library);
         }
         let mut tried = Vec::new();
-        for name in usual {
+        for name in &usual {
             match Self::open(name) {
                 Ok(library) => return Ok(library),
                 Err(why) if why.starts_with(&format!("{}: cannot open", name.display())) => {
@@ -154,29 +172,25 @@ impl Library {
 
     /// The real path of the file that defines a function.
     pub fn file_of(&self, function: &str) -> Option<PathBuf> {
-        let mut info = MaybeUninit::<libc::Dl_info>::uninit();
-        // SAFETY: the address is only looked up. On success `info` is filled, with a C string.
-        let file = unsafe {
-            let address: *const c_void = self.function(function).ok()?;
-            (libc::dladdr(address, info.as_mut_ptr()) != 0).then_some(())?;
-            CStr::from_ptr(info.assume_init().dli_fname)
-        };
-        Path::new(OsStr::from_bytes(file.to_bytes())).canonicalize().ok()
+        // SAFETY: the symbol is taken only as an address.
+        file_at(unsafe { self.function(function) }.ok()?)
     }
+}
+
+/// The real path of the loaded file that holds an address.
+pub(super) fn file_at(address: *const c_void) -> Option<PathBuf> {
+    let mut info = MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: the address is only looked up. On success `info` is filled, with a C string.
+    let file = unsafe {
+        (libc::dladdr(address, info.as_mut_ptr()) != 0).then_some(())?;
+        CStr::from_ptr(info.assume_init().dli_fname)
+    };
+    Path::new(OsStr::from_bytes(file.to_bytes())).canonicalize().ok()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn named_directories_come_before_the_system_and_the_default_after() {
-        let files = files(&["/mine".into(), "/opt".into()], &["libx"], &[".2", ""]);
-        assert_eq!(
-            join(files.iter().map(|file| file.display()), " "),
-            "/mine/libx.so.2 /mine/libx.so libx.so.2 libx.so /opt/libx.so.2 /opt/libx.so"
-        );
-    }
 
     #[test]
     #[ignore = "needs g++"]
@@ -188,16 +202,16 @@ mod tests {
             assert!(compiler.current_dir(&dir).status().unwrap().success());
         }
         let chosen = dir.path().join("libhip.so");
-        let error = Library::open_first(&Some(chosen.clone()), &[]).err().unwrap();
+        let error = Library::open_first(&Some(chosen.clone()), Vec::new).err().unwrap();
         let start = format!("cannot load {}: libgone.so: ", chosen.display());
         assert!(error.starts_with(&start), "{error}");
     }
 
     #[test]
     fn a_failure_lists_every_name_tried() {
-        let usual = files(&["/nowhere".into()], &["libfinddb_absent"], &[".1"]);
+        let usual = files(&["".into(), "/nowhere".into()], "libfinddb_absent", &[".1"]);
         assert_eq!(
-            Library::open_first(&None, &usual).err().unwrap(),
+            Library::open_first(&None, || usual).err().unwrap(),
             "cannot load any of libfinddb_absent.so.1, /nowhere/libfinddb_absent.so.1"
         );
     }

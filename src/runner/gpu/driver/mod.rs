@@ -2,6 +2,7 @@
 
 mod blas_table;
 mod context;
+pub(crate) mod folders;
 mod gpu;
 mod library;
 #[cfg(feature = "hip-sys")]
@@ -9,10 +10,10 @@ mod linked;
 mod resources;
 mod table;
 
-pub(crate) use blas_table::{CublasLt, Proposal, Rocblas};
+pub(crate) use blas_table::{BlasLt, CublasLt, HipProposal, HipblasLt, Proposal, Rocblas};
 pub(crate) use context::{Context, Entered};
 pub(crate) use gpu::{Gpu, GpuInfo};
-pub(crate) use library::{Library, Locations};
+pub(crate) use library::{Library, Locations, capability, is_before_turing};
 pub(crate) use resources::{Event, Function, Global, LaunchShape, Memory, Stream};
 pub(crate) use table::{CallError, Called, Errors, Handle, Rtc, status, text, written};
 

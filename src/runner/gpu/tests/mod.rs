@@ -6,6 +6,7 @@ mod checking;
 mod cold;
 mod compilers;
 mod errors;
+mod headers;
 mod host;
 #[path = "../../../../tests/it/own_process.rs"]
 mod own_process;

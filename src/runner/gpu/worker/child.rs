@@ -56,7 +56,7 @@ fn converse() -> io::Result<()> {
             let gpu = spec.open_gpu().map_err(GpuError::Device);
             send(&socket, &gpu.as_ref().map(|gpu| &gpu.info))?;
             receive::<()>(&socket)?;
-            let loader = gpu.and_then(|gpu| Loader::new(gpu, &spec.locations));
+            let loader = gpu.and_then(Loader::new);
             let executor = loader.and_then(|loader| Executor::new(Arc::new(loader)));
             answer(&socket, executor, Executor::execute)
         }

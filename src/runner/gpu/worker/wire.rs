@@ -9,7 +9,7 @@ use rustix::net::SendFlags;
 
 /// The first message each way. It is a string in every version, and the two must be equal.
 /// Raise the protocol's number with any change to what is sent.
-pub(super) const GREETING: &str = concat!("finddb ", env!("CARGO_PKG_VERSION"), ", protocol 3");
+pub(super) const GREETING: &str = concat!("finddb ", env!("CARGO_PKG_VERSION"), ", protocol 4");
 const MAX_BYTES: usize = 1 << 30;
 
 /// A callback that runs whenever the socket's timeout passes. An error from it ends the transfer.

@@ -1,4 +1,4 @@
-//! The list that `ALGORITHM` indexes: the heuristic's proposals, then the same kernels with other
+//! The list that cuBLASLt's `ALGORITHM` indexes: the heuristic's proposals, then the same kernels with other
 //! tiles. Stored configs hold indices into it, so a new order needs a new `list_version`.
 
 use std::ffi::c_uint;
@@ -7,7 +7,7 @@ use bytemuck::Pod;
 
 use super::descriptors::{Descriptors, REDUCTION_IN_COMPUTE_TYPE, bytes_of};
 use super::tiles::{Tiling, tilings};
-use crate::runner::gpu::driver::{Called, CublasLt, written};
+use crate::runner::gpu::driver::{Called, CublasLt, Proposal, written};
 use crate::solver::VendorGemm;
 
 /// `cublasLtMatmulAlgo_t`.
@@ -33,6 +33,8 @@ const VARIANTS: [Variant; 3] = [
     Variant { cluster: 5, blocks: [1, 2], has_middle_option: true },
     Variant { cluster: 3, blocks: [2, 1], has_middle_option: false },
 ];
+/// The heuristic gives no more than this many proposals.
+const PROPOSALS: usize = 8;
 const MAX_OPTIONS: u32 = 8;
 const MAX_TILES: usize = 4096;
 
@@ -46,14 +48,19 @@ struct Variant {
 }
 
 /// Builds the list, and stops once it includes the index `gemm.algorithm`.
-pub(super) fn list(descriptors: &Descriptors, gemm: &VendorGemm) -> Called<Vec<Algorithm>> {
-    let (session, runs) = (&descriptors.session, |it: &Algorithm| descriptors.can_run(it, gemm));
-    let proposals = descriptors.proposals()?;
+pub(super) fn list(
+    api: &CublasLt,
+    descriptors: &Descriptors,
+    gemm: &VendorGemm,
+) -> Called<Vec<Algorithm>> {
+    let (session, runs) =
+        (&descriptors.session, |it: &Algorithm| descriptors.can_run(api, it, gemm));
+    // SAFETY: this is cuBLASLt's type of result.
+    let proposals: Vec<Proposal> = unsafe { descriptors.proposals(PROPOSALS) }?;
     let mut list: Vec<_> = proposals.iter().map(|it| it.algorithm).filter(runs).collect();
-    if list.len() > gemm.algorithm {
+    if list.len() > gemm.algorithm as usize {
         return Ok(list);
     }
-    let api = &session.api;
     let Some(family) = KernelFamily::with_most_tiles(api, &list)? else { return Ok(list) };
     let mut seen = list.iter().map(|it| identity(api, it)).collect::<Called<Vec<_>>>()?;
     let units = session.context.gpu.info.device.target.units;
@@ -70,7 +77,7 @@ pub(super) fn list(descriptors: &Descriptors, gemm: &VendorGemm) -> Called<Vec<A
                 list.push(algorithm);
             }
         }
-        if list.len() > gemm.algorithm {
+        if list.len() > gemm.algorithm as usize {
             break;
         }
     }

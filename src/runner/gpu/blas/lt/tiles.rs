@@ -110,6 +110,8 @@ mod tests {
     fn best(sizes: [u32; 4], tiles: &[[u32; 2]]) -> ([u32; 2], u32) {
         let matrix = VendorMatrix { buffer: 0, data_type: DataType::Bf16, leading: 0, stride: 0 };
         let gemm = VendorGemm {
+            library: crate::solver::VendorLibrary::CublasLt,
+            file: Default::default(),
             sizes,
             transposes: [true, false],
             matrices: [matrix; 4],

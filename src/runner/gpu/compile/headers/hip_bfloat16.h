@@ -1,0 +1,5 @@
+// Stands in for HIP's two bfloat16 headers under NVRTC.
+#include <cuda_bf16.h>
+
+typedef __nv_bfloat16 __hip_bfloat16, hip_bfloat16;
+typedef __nv_bfloat162 __hip_bfloat162;
