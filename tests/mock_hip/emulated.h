@@ -17,6 +17,8 @@ struct Machine {
     double delay_ms;
     void (*meet_block)();
     void (*meet_warp)();
+    // The cycles that have passed in this launch. Only reading the clock makes them pass.
+    unsigned long long cycles;
 };
 
 struct Entry {

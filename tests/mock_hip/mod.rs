@@ -112,6 +112,7 @@ impl MockHip {
     /// | `version`, `compiler_version` | 60342134, 9 | |
     /// | `rocblas_version` | 4.3.0 | |
     /// | `solutions` | 3 | how many rocBLAS has, which each process lists in another order |
+    /// | `log_cycles` | 0 | 1: the calls show how long each launch has waited on the clock |
     /// | `stalled` | 0 | 1: no work ever finishes |
     /// | `abort_on_fault` | 0 | 1: an illegal access ends the process |
     pub fn set(&self, name: &str, value: impl Display) -> &Self {

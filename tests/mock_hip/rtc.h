@@ -14,7 +14,8 @@ struct _hiprtcProgram {
 namespace {
 
 const char* const kKnownIsas[] = {"amdgcn-amd-amdhsa--gfx90a", "amdgcn-amd-amdhsa--gfx942",
-                                  "amdgcn-amd-amdhsa--gfx1100"};
+                                  "amdgcn-amd-amdhsa--gfx1100", "amdgcn-amd-amdhsa--gfx908",
+                                  "amdgcn-amd-amdhsa--gfx1201"};
 
 string read_all(FILE* file) {
     string text;

@@ -288,7 +288,11 @@ hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus* stat
 }
 
 hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned flags) {
-    DEVICE_CALL();
+    constexpr unsigned kDisableSystemFence = 0x20000000;
+    DEVICE_CALL(flags & kDisableSystemFence ? "unfenced" : "fenced");
+    if (flags & kDisableSystemFence && number_setting("version", 60342134) < 50600000)
+        return last_error = hipErrorInvalidValue;
+    flags &= ~kDisableSystemFence;
     REQUIRE(flags == hipEventDefault || flags == hipEventDisableTiming);
     *event = track("event", new ihipEvent_t{flags == hipEventDefault});
     return hipSuccess;

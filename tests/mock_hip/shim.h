@@ -31,6 +31,8 @@ __attribute__((visibility("default"), aligned(128))) char emulated_dynamic_share
 inline void __syncthreads() { emulated_machine.meet_block(); }
 inline void __syncwarp(unsigned = 0) { emulated_machine.meet_warp(); }
 inline void __threadfence() {}
+// The clock has 20 bits, as on RDNA 3.
+inline long long clock64() { return (emulated_machine.cycles += 50000) & 0xfffff; }
 // Sets the time that events report: the sum of these calls, in place of the time really taken.
 // After an infinite one, no work of this process ever finishes.
 inline void emulated_delay(double milliseconds) { emulated_machine.delay_ms += milliseconds; }
@@ -144,15 +146,15 @@ inline float number(float x) { return x; }
 inline float number(_Float16 x) { return x; }
 inline float number(short bfloat) { return __uint_as_float((unsigned)bfloat << 16); }
 
-// Each 16 lanes hold further products of the 16 rows, or on RDNA the same ones again.
-template <class Factors, class Sums> Sums multiply(Factors a, Factors b, Sums sums, bool is_rdna) {
+// Each 16 lanes hold further products of the 16 rows, or on RDNA 3 the same ones again.
+template <class Factors, class Sums> Sums multiply(Factors a, Factors b, Sums sums, bool is_rdna3) {
     static Factors posted[2][kMaxThreads];
     posted[0][rank()] = a, posted[1][rank()] = b;
     __syncwarp();
     const unsigned lane = rank() % warpSize, first = rank() - lane;
     for (unsigned at = 0; at < sizeof sums / 4; at++)
-        for (unsigned part = first; part < first + (is_rdna ? 16 : 64); part += 16) {
-            const unsigned row = is_rdna ? 2 * at + lane / 16 : lane / 16 * 4 + at;
+        for (unsigned part = first; part < first + (is_rdna3 ? 16 : warpSize); part += 16) {
+            const unsigned row = is_rdna3 ? 2 * at + lane / 16 : lane / 16 * (sizeof sums / 4) + at;
             const Factors &x = posted[0][part + row], &y = posted[1][part + lane % 16];
             for (unsigned k = 0; k < sizeof x / sizeof x[0]; k++) sums[at] += number(x[k]) * number(y[k]);
         }
@@ -166,6 +168,9 @@ typedef float OneFloat __attribute__((vector_size(4)));
 
 #define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(...) multiply_on_rdna(__VA_ARGS__)
 #define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(...) multiply_on_rdna(__VA_ARGS__)
+#define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(...) emulated::multiply(__VA_ARGS__, false)
+#define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(...) emulated::multiply(__VA_ARGS__, false)
+#define __builtin_amdgcn_mfma_f32_16x16x8bf16(...) multiply_on_cdna(__VA_ARGS__)
 #define __builtin_amdgcn_mfma_f32_16x16x16f16(...) multiply_on_cdna(__VA_ARGS__)
 #define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(...) multiply_on_cdna(__VA_ARGS__)
 #define __builtin_amdgcn_mfma_f32_16x16x4f32(a, b, ...) \

@@ -200,7 +200,9 @@ impl Loader {
             None => {
                 // SAFETY: a compiler made the image, and the cache has checked that it is whole.
                 let function = unsafe { Function::load(on, &code.image, &code.symbol) };
-                let function = function.map_err(|error| refusal(&code.name, error))?;
+                let mut function = function.map_err(|error| refusal(&code.name, error))?;
+                function.parameter_sizes =
+                    function.parameter_sizes.or_else(|| code.parameter_sizes());
                 Arc::new(Module { function, code: Arc::clone(code) })
             }
         };

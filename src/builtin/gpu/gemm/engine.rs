@@ -18,13 +18,25 @@ pub(crate) enum Engine {
     Mfma,
     /// AMD's matrix cores on RDNA 3.
     Wmma,
+    /// AMD's matrix cores on CDNA 1, whose bf16 instruction is half as deep.
+    MfmaGfx908,
+    /// AMD's matrix cores on RDNA 4.
+    WmmaGfx12,
 }
 
 impl Engine {
-    pub const ALL: [Self; 5] = [Self::Lanes, Self::Mma, Self::Wgmma, Self::Mfma, Self::Wmma];
+    pub const ALL: [Self; 7] = [
+        Self::Lanes,
+        Self::Mma,
+        Self::Wgmma,
+        Self::Mfma,
+        Self::Wmma,
+        Self::MfmaGfx908,
+        Self::WmmaGfx12,
+    ];
 
     pub fn name(self) -> &'static str {
-        ["lanes", "mma", "wgmma", "mfma", "wmma"][self as usize]
+        ["lanes", "mma", "wgmma", "mfma", "wmma", "mfma_gfx908", "wmma_gfx12"][self as usize]
     }
 
     pub fn read(config: &Config) -> Result<Self> {
@@ -36,8 +48,20 @@ impl Engine {
     }
 
     /// Adds the macros and options that compile a kernel for this engine.
-    pub fn define(self, kernel: Kernel, types: Types) -> Kernel {
-        let kernel = kernel.define(ENGINE, format!("{ENGINE}_{}", self.name()));
+    pub fn define(self, mut kernel: Kernel, types: Types) -> Kernel {
+        const CORES: &str = include_str!("../kernels/gemm/cores.hip");
+        const GFX908: &str = include_str!("../kernels/gemm/cores_gfx908.hip");
+        const GFX12: &str = include_str!("../kernels/gemm/cores_gfx12.hip");
+        // These two differ from their family only in the instructions behind `cores.hip`.
+        let (family, cores) = match self {
+            Self::MfmaGfx908 => (Self::Mfma, Some([GFX908, CORES].concat())),
+            Self::WmmaGfx12 => (Self::Wmma, Some(GFX12.to_owned())),
+            _ => (self, None),
+        };
+        if let Some(cores) = cores {
+            kernel.source = kernel.source.replacen(CORES, &cores, 1).into();
+        }
+        let kernel = kernel.define(ENGINE, format!("{ENGINE}_{}", family.name()));
         let kernel = kernel.define("TF32", u8::from(types.tf32));
         if self == Self::Wgmma { kernel.option("--gpu-architecture=sm_90a") } else { kernel }
     }
@@ -49,7 +73,7 @@ impl Engine {
         let is_single = types.element == DataType::F32;
         let is_cdna = arch == "gfx90a" || arch.starts_with("gfx94") || arch.starts_with("gfx95");
         Some(match self {
-            Self::Lanes if is_cdna || types.element == DataType::F64 => 64.0,
+            Self::Lanes if is_cdna || arch == "gfx908" || types.element == DataType::F64 => 64.0,
             Self::Lanes => 128.0,
             Self::Mma if has_async_copy(device) && is_narrow => 3000.0,
             Self::Mma if has_async_copy(device) && types.tf32 => 1500.0,
@@ -57,6 +81,10 @@ impl Engine {
             Self::Mfma if is_cdna && is_narrow => 512.0,
             Self::Mfma if is_cdna && is_single => 96.0,
             Self::Wmma if arch.starts_with("gfx11") && is_narrow => 512.0,
+            Self::MfmaGfx908 if arch == "gfx908" && types.element == DataType::F16 => 512.0,
+            Self::MfmaGfx908 if arch == "gfx908" && is_narrow => 256.0,
+            Self::MfmaGfx908 if arch == "gfx908" && is_single => 96.0,
+            Self::WmmaGfx12 if arch.starts_with("gfx120") && is_narrow => 1024.0,
             _ => return None,
         })
     }
@@ -89,6 +117,7 @@ pub(crate) fn shared_memory_limit(device: &Device) -> u64 {
         80 | 87 => 163 << 10,
         90 | 100 | 103 => 227 << 10,
         80.. => 99 << 10,
+        _ if device.target.arch == "gfx950" => 160 << 10,
         _ if device.target.arch.starts_with("gfx") => 64 << 10,
         _ => device.shared_memory.into(),
     }

@@ -55,7 +55,14 @@ fn jobs(problem: &Problem) -> Option<GemmJobs> {
 
 /// The device's fastest matrix cores.
 fn engine(jobs: &GemmJobs, device: &Device) -> Option<Engine> {
-    let cores = [Engine::Wgmma, Engine::Mma, Engine::Mfma, Engine::Wmma];
+    let cores = [
+        Engine::Wgmma,
+        Engine::Mma,
+        Engine::Mfma,
+        Engine::Wmma,
+        Engine::MfmaGfx908,
+        Engine::WmmaGfx12,
+    ];
     cores.into_iter().find(|it| it.rate(jobs.all[0].part.types, device).is_some())
 }
 

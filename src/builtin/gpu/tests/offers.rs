@@ -73,7 +73,14 @@ fn a_solver_that_applies_has_a_config_on_every_kind_of_device() {
         .map(|size| Gemm::new(size, size, 512).with_data_type(DataType::F64).try_into().unwrap());
     let problems =
         [doubles.to_vec(), extreme_problems(), fused_problems(3, 10), skinny_problems()].concat();
-    for (arch, units) in [("sm_90", 132), ("sm_86", 84), ("gfx942", 304), ("gfx1100", 48)] {
+    for (arch, units) in [
+        ("sm_90", 132),
+        ("sm_86", 84),
+        ("gfx942", 304),
+        ("gfx1100", 48),
+        ("gfx908", 120),
+        ("gfx1201", 32),
+    ] {
         let device = Device::new(Backend::Recorded, Target::new(arch, units, ""));
         for solver in solvers() {
             for problem in problems.iter().filter(|it| solver.is_applicable(it, &device)) {
@@ -82,6 +89,19 @@ fn a_solver_that_applies_has_a_config_on_every_kind_of_device() {
             }
         }
     }
+}
+
+#[test]
+fn gfx950_is_offered_tiles_that_need_its_larger_shared_memory() {
+    let problem = Gemm::new(8192, 8192, 8192).with_data_type(DataType::F16).try_into().unwrap();
+    let solver = solvers().into_iter().find(|it| it.name() == "GemmPipelined").unwrap();
+    let most = |arch| {
+        let device = Device::new(Backend::Recorded, Target::new(arch, 256, ""));
+        let configs = configs(&solver, &problem, &device, 40).into_iter();
+        let launches = configs.flat_map(|it| program(&solver, &problem, &it).unwrap().launches);
+        launches.map(|launch| launch.shared_memory >> 10).max().unwrap()
+    };
+    assert!(most("gfx942") <= 64 && (65..=160).contains(&most("gfx950")));
 }
 
 #[test]

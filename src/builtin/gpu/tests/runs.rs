@@ -106,6 +106,28 @@ fn skinny_gemms_come_out_right_when_emulated() {
 }
 
 #[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn the_matrix_cores_of_gfx908_and_rdna_4_come_out_right_when_emulated() {
+    for (arch, engine) in [("gfx908", "mfma_gfx908"), ("gfx1201", "wmma_gfx12")] {
+        let gpu = MockHip::default();
+        gpu.set("arch", arch);
+        let runner = gpu.runner();
+        let problems =
+            [(DataType::Bf16, true), (DataType::F16, false)].map(|(data_type, along_k)| {
+                let gemm = Gemm::new(72, 80, 136).with_transposes(along_k, !along_k);
+                Problem::try_from(gemm.with_data_type(data_type)).unwrap()
+            });
+        let solver = solvers().into_iter().find(|it| it.name() == "GemmPipelined").unwrap();
+        for problem in &problems {
+            let default = solver.space_for(problem, runner.device()).default_config().unwrap();
+            assert_eq!(default.get("ENGINE"), Some(&engine.into()), "{problem}");
+        }
+        check_among(&[solver], &runner, &[(problems.into(), 0)]);
+        check_skinny(&runner, skinny_problems()[..1].into(), 0);
+    }
+}
+
+#[test]
 #[ignore = "needs a GPU"]
 fn skinny_gemms_come_out_right_needs_gpu() {
     let large = [(5000, 50, 4104, true), (3000, 128, 9000, false), (600_000, 2, 4096, true)];

@@ -1,4 +1,4 @@
-//! Reads a kernel's register and memory use from its code object.
+//! Reads a kernel's register and memory use, and its parameters, from its code object.
 
 use elf::ElfBytes;
 use elf::abi::{EM_CUDA, SHT_NOTE};
@@ -33,6 +33,20 @@ impl Code {
         }
     }
 
+    /// The size of each parameter, if the image is an hsaco that lists them. HIP has no query for it.
+    pub fn parameter_sizes(&self) -> Option<Vec<usize>> {
+        let metadata = metadata(&Elf::minimal_parse(&self.image).ok()?)?;
+        let listed =
+            field(kernel_in(&metadata, self.symbol.to_str().ok()?)?, ".args")?.as_array()?;
+        // The runtime itself supplies the hidden arguments, such as the grid's size.
+        let is_hidden = |it| {
+            field(it, ".value_kind").and_then(text).is_some_and(|it| it.starts_with("hidden_"))
+        };
+        let sizes =
+            listed.iter().filter(|it| !is_hidden(it)).map(|it| field(it, ".size")?.as_u64());
+        sizes.map(|size| size?.try_into().ok()).collect()
+    }
+
     pub fn check_registers(&self, limits: RegisterLimits) -> Result<(), GpuError> {
         let used = self.resources().unwrap_or_default();
         let kinds = [
@@ -49,16 +63,24 @@ impl Code {
     }
 }
 
-fn of_hsaco(file: &Elf<'_>, symbol: &str) -> Option<Resources> {
+fn metadata<'a>(file: &Elf<'a>) -> Option<ValueRef<'a>> {
     let sections = file.section_headers()?.into_iter().filter(|it| it.sh_type == SHT_NOTE);
     let mut notes = sections.filter_map(|it| file.section_data_as_notes(&it).ok()).flatten();
     let mut bytes = notes.find_map(|note| match note {
         Note::Unknown(note) if note.n_type == NT_AMDGPU_METADATA => Some(note.desc),
         _ => None,
     })?;
-    let metadata = rmpv::decode::read_value_ref_with_max_depth(&mut bytes, METADATA_DEPTH).ok()?;
-    let mut kernels = field(&metadata, "amdhsa.kernels")?.as_array()?.iter();
-    let kernel = kernels.find(|it| field(it, ".name").and_then(text) == Some(symbol))?;
+    rmpv::decode::read_value_ref_with_max_depth(&mut bytes, METADATA_DEPTH).ok()
+}
+
+fn kernel_in<'v>(metadata: &'v ValueRef<'_>, symbol: &str) -> Option<&'v ValueRef<'v>> {
+    let mut kernels = field(metadata, "amdhsa.kernels")?.as_array()?.iter();
+    kernels.find(|it| field(it, ".name").and_then(text) == Some(symbol))
+}
+
+fn of_hsaco(file: &Elf<'_>, symbol: &str) -> Option<Resources> {
+    let metadata = metadata(file)?;
+    let kernel = kernel_in(&metadata, symbol)?;
     let count = |name| field(kernel, name).and_then(ValueRef::as_u64).unwrap_or(0) as u32;
     let target = field(&metadata, "amdhsa.target").and_then(text).unwrap_or_default();
     let target = target.rsplit_once("--").map_or(target, |(_, name)| name);

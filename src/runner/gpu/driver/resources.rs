@@ -10,7 +10,7 @@ use std::{ptr, thread};
 use super::context::log_failure;
 use super::gpu::{CudaLater, Extension};
 use super::table::{Driver, LaunchAttribute, LaunchConfig};
-use super::{CallError, Called, Context, Entered, Handle, status, written};
+use super::{CallError, Called, Context, Entered, Handle, Vendor, status, written};
 use crate::solver::Schedule;
 
 type Destroy = unsafe fn(&Driver, Handle) -> Called;
@@ -138,10 +138,22 @@ pub(crate) struct Event(Owned);
 impl Event {
     pub fn new(entered: &Entered<'_>, timed: bool) -> Called<Self> {
         const DISABLE_TIMING: c_uint = 2;
+        /// Without this flag, HIP writes back and invalidates the caches at each event.
+        const DISABLE_SYSTEM_FENCE: c_uint = 0x2000_0000;
         let flags = if timed { 0 } else { DISABLE_TIMING };
-        // SAFETY: the out-parameter is valid.
-        let create = |driver: &Driver, event| unsafe { driver.create_event(event, flags) };
-        Owned::new(entered, create, Driver::destroy_event).map(Self)
+        let create = |flags| {
+            // SAFETY: the out-parameter is valid.
+            let create = |driver: &Driver, event| unsafe { driver.create_event(event, flags) };
+            Owned::new(entered, create, Driver::destroy_event).map(Self)
+        };
+        if entered.context.gpu.info.vendor == Vendor::Nvidia {
+            return create(flags);
+        }
+        match create(flags | DISABLE_SYSTEM_FENCE) {
+            // Early releases of ROCm 5 do not know the flag.
+            Err(error) if error.status == status::INVALID_VALUE => create(flags),
+            result => result,
+        }
     }
 
     /// # Safety

@@ -26,7 +26,7 @@ pub(crate) mod status {
     pub fn blames_kernel(status: Status) -> bool {
         matches!(
             status,
-            INVALID_VALUE | 98 | 200 | 209 | 218 | 300 | 302 | 500 | NOT_SUPPORTED | 912
+            INVALID_VALUE | 98 | 200 | 209 | 218 | 300 | 302 | 303 | 500 | NOT_SUPPORTED | 912
         )
     }
 

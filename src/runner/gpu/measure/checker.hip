@@ -112,9 +112,9 @@ extern "C" __global__ void finddb_checker(u32 operation, u32 type, u32 size, voi
                                           u64 word, const void* copy, const void* wanted,
                                           double absolute, double relative, u64* result) {
     if (operation == STALL) {
-#ifndef FINDDB_EMULATED
-        for (const u64 start = clock64(); clock64() - start < word;) {}
-#endif
+        // RDNA 3's clock has only 20 bits, so the steps between readings are added up.
+        for (u64 waited = 0, last = clock64(), now; waited < word; last = now)
+            now = clock64(), waited += (now - last) & 0xfffff;
         return;
     }
     const bool reduces = operation == REDUCE || operation == REDUCE_RANDOM;

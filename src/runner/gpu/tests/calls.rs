@@ -111,6 +111,55 @@ fn a_short_kernel_is_repeated_between_events_and_timed_as_one_run() {
 
 #[test]
 #[ignore = "needs g++ and the HIP headers"]
+fn the_stall_outlasts_a_clock_of_twenty_bits() {
+    emulated(|runner, _, mock| {
+        let (problem, solver) = (problem(), taking(0.01));
+        let mut bench = runner.bench(&problem, harness()).unwrap();
+        bench.submit(0, candidate(&solver, &problem, Config::default()));
+        bench.first_run(0).unwrap();
+        mock.set("log_cycles", 1).forget_calls();
+        bench.sample(0, 3).unwrap();
+        let waited = mock.calls().iter().find_map(|it| it.strip_prefix("cycles ")?.parse().ok());
+        let launches = count(mock, "hipModuleLaunchKernel twice");
+        assert!(launches * 30_000 > 1 << 20 && waited >= Some(launches * 30_000), "{waited:?}");
+    });
+}
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn events_leave_amds_caches_alone_where_the_runtime_allows_it() {
+    let cases = [
+        (DeviceChoice::Hip(0), 60342134, false),
+        (DeviceChoice::Hip(0), 50221153, true),
+        (DeviceChoice::Cuda(0), 60342134, true),
+    ];
+    for (choice, version, is_fenced) in cases {
+        let mock = MockHip::default();
+        mock.set("version", version);
+        doubler(mock.open(&choice, &options()).unwrap()).find(&problem()).unwrap();
+        assert_eq!(count(&mock, "hipEventCreateWithFlags fenced") > 0, is_fenced, "{choice:?}");
+        assert!(count(&mock, "hipEventRecord") > 0);
+    }
+}
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn a_code_object_that_rocm_6_0_cannot_load_fails_only_its_candidate() {
+    emulated(|runner, _, mock| {
+        let (problem, solvers) = (problem(), [taking(1.0), taking(2.0), taking(3.0)]);
+        let mut bench = runner.bench(&problem, harness()).unwrap();
+        for (id, solver) in solvers.iter().enumerate() {
+            bench.submit(id, candidate(solver, &problem, Config::default()));
+        }
+        bench.first_run(0).unwrap();
+        mock.fail("hipModuleLoadData", 303, 1);
+        assert!(matches!(bench.first_run(1), Err(crate::Fault::Candidate(_))));
+        bench.first_run(2).unwrap();
+    });
+}
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
 fn another_device_is_current_only_during_our_calls() {
     let mock = MockHip::default();
     mock.set("devices", 2).set("expected_device", 1);

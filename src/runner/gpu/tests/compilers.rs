@@ -184,6 +184,46 @@ fn hiprtc_supports_checks() {
 }
 
 #[test]
+#[ignore = "needs hipRTC in FINDDB_TEST_HIP_DIR"]
+fn hiprtc_compiles_the_matrix_cores_of_gfx908() {
+    compiles_matrix_kernels("gfx908:sramecc+:xnack-", "ENGINE_mfma");
+}
+
+#[test]
+#[ignore = "needs hipRTC in FINDDB_TEST_HIP_DIR"]
+fn hiprtc_compiles_the_matrix_cores_of_gfx1201() {
+    compiles_matrix_kernels("gfx1201", "ENGINE_wmma");
+}
+
+/// Compiles only the kernels for the matrix cores, in which these devices differ from the others.
+fn compiles_matrix_kernels(architecture: &str, engine: &str) {
+    with_real_compiler(architecture, |runner| {
+        let mut kernels = built_in_kernels(runner.device());
+        kernels.retain(|kernel| kernel.defines.iter().any(|(_, value)| value == engine));
+        let kernels = cover(&kernels);
+        for wanted in ["FP16", "BF16"] {
+            assert!(kernels.iter().any(|it| it.defines.contains(&("T".into(), wanted.into()))));
+        }
+        for kernel in kernels {
+            let code = runner.pool.request(kernel, Urgency::Needed).code();
+            let code = code.unwrap_or_else(|why| panic!("{:?}: {why:?}", kernel.defines));
+            code.check_registers(crate::KernelOptions::default().register_limits()).unwrap();
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs hipRTC in FINDDB_TEST_HIP_DIR"]
+fn a_code_object_of_hiprtc_tells_the_sizes_of_its_parameters() {
+    with_real_compiler("gfx942", |runner| {
+        let source = "struct Box { int at[3]; };
+            __global__ void f(float* x, char c, Box box, double d) { x[gridDim.x] = c + box.at[1] + d; }";
+        let code = runner.pool.request(&Kernel::new(source, "f"), Urgency::Needed).code().unwrap();
+        assert_eq!(code.parameter_sizes(), Some(vec![8, 1, 12, 8]));
+    });
+}
+
+#[test]
 #[ignore = "needs NVRTC in FINDDB_TEST_NVRTC_DIR"]
 fn nvrtc_supports_checks() {
     with_real_compiler("sm_90", supports_checks);
