@@ -20,6 +20,7 @@ use crate::{Answer, Builder, DeviceChoice, Error, FindMode, Problem, Settings, S
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(4 * 3600);
 const USER_FILES: [&str; 3] = [".ufdb.txt", ".udb.txt", ".udb"];
+const ENFORCE_VARIABLE: &str = "MIOPEN_FIND_ENFORCE";
 const CACHE_VARIABLE: &str = "MIOPEN_CUSTOM_CACHE_DIR";
 
 pub(super) struct Driver<'g> {
@@ -103,7 +104,7 @@ impl<'g> Driver<'g> {
         let mut command = Command::new(&self.program);
         command.args(problem.driver_arguments()?).args(["-V", "0", "-i", "1", "-t", "1"]);
         command.env("MIOPEN_USER_DB_PATH", folder.path());
-        command.env("MIOPEN_FIND_MODE", "NORMAL").env("MIOPEN_FIND_ENFORCE", "SEARCH");
+        command.env("MIOPEN_FIND_MODE", "NORMAL").env(ENFORCE_VARIABLE, enforcement());
         if paths::variable(CACHE_VARIABLE).is_none() {
             command.env(CACHE_VARIABLE, self.scratch.path().join(format!("cache-{}", gpu.number)));
         }
@@ -126,6 +127,13 @@ impl<'g> Driver<'g> {
         let builder = builder.solvers(Solvers::new()).settings(settings.or(gpu.db.settings()));
         builder.open()?.find(&problem.as_miopen_files_it())
     }
+}
+
+/// Under `SEARCH`, a config in MIOpen's system perf-db prevents the search, so that value is used
+/// only if the user has asked for it.
+fn enforcement() -> &'static str {
+    let given = std::env::var(ENFORCE_VARIABLE).unwrap_or_default().to_ascii_uppercase();
+    if matches!(given.trim(), "SEARCH" | "3") { "SEARCH" } else { "SEARCH_DB_UPDATE" }
 }
 
 fn read_user_files(folder: &Path) -> Result<Importer> {

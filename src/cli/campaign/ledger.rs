@@ -27,6 +27,11 @@ impl Ledger {
         Self(directory.join(format!("progress/{task}.jsonl")))
     }
 
+    /// Whether any task of the campaign has noted anything.
+    pub fn any_in(directory: &Path) -> bool {
+        directory.join("progress").exists()
+    }
+
     /// A line that a kill has cut short is passed over.
     pub fn read(&self) -> Result<Entries> {
         let bytes = match fs::read(&self.0) {

@@ -6,7 +6,7 @@ mod slurm;
 mod task;
 mod watch;
 
-use std::collections::BTreeMap;
+use std::fs::File;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
@@ -16,6 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::json;
 
+use self::ledger::Ledger;
 use self::plan::Plan;
 use self::slurm::Jobs;
 use self::watch::{CampaignState, Watch};
@@ -73,8 +74,6 @@ impl Campaign {
         let Some(mut plan) = known.clone().or(wanted.clone()) else {
             bail!("there is no campaign in {name}: name an INPUT to start one");
         };
-        let is_same = wanted.is_none_or(|wanted| wanted.is_same_work(&plan));
-        ensure!(is_same, "{name} holds another campaign: leave INPUT out to go on with that");
         std::fs::create_dir_all(&self.dir).with_context(|| format!("cannot make {name}"))?;
         let directory = self.dir.canonicalize().with_context(|| name.to_string())?;
         if let Some(task) = self.task {
@@ -86,9 +85,23 @@ impl Campaign {
 
         ensure!(!globals.strict, "--strict writes nothing, and this command would");
         let user = globals.store()?;
+        let jobs = Jobs::of(&directory, &self.sbatch);
         if known.is_none() {
             // Without Slurm, nothing is left behind that a second try would have to match.
-            Jobs::of(&directory).queued()?;
+            jobs.queued()?;
+        }
+        let lock = jobs.lock();
+        // Another command may have written a plan before this one got the lock.
+        let known = Plan::read(&directory)?;
+        plan = known.clone().unwrap_or(plan);
+        let other = wanted.filter(|wanted| known.is_none() || !wanted.is_same_work(&plan));
+        if let Some(wanted) = other {
+            // A plan that Slurm has refused, as for MaxArraySize, holds no work to protect.
+            let is_unused = known.is_none()
+                || !Ledger::any_in(&directory)
+                    && Jobs::of(&directory, &plan.sbatch).queued()?.is_empty();
+            ensure!(is_unused, "{name} holds another campaign: leave INPUT out to go on with that");
+            plan = Plan { sbatch: plan.sbatch, ..wanted };
             let problems = plan.tasks.iter().flatten().map(|(key, ..)| key.parse());
             user.share(&directory.join(RESULTS), &problems.collect::<Result<Vec<_>, _>>()?)?;
         }
@@ -98,7 +111,7 @@ impl Campaign {
         if known.as_ref() != Some(&plan) {
             plan.write(&directory)?;
         }
-        self.carry_out(globals, &directory, &plan, &user)
+        self.carry_out(globals, &directory, &plan, &user, lock)
     }
 
     fn plan(&self, globals: &Globals) -> Result<Plan> {
@@ -138,11 +151,14 @@ impl Campaign {
         directory: &Path,
         plan: &Plan,
         user: &Store,
+        lock: Option<File>,
     ) -> Result<Status> {
         let stop = progress::catch_interrupts()?;
-        let (retries, submitted) = (self.retries, BTreeMap::new());
-        let mut watch = Watch { globals, directory, plan, retries, submitted };
-        let state = if self.detach { watch.round()?.0 } else { watch.follow(self.poll, &stop)? };
+        let (retries, (submitted, obstacles)) = (self.retries, Default::default());
+        let mut watch = Watch { globals, directory, plan, retries, submitted, obstacles };
+        // The plan could be replaced if the lock were let go before its tasks are in the queue.
+        let first = watch.round(lock)?;
+        let state = if self.detach { first.0 } else { watch.follow(first, self.poll, &stop)? };
         let merged = user.merge(&[directory.join(RESULTS)])?;
 
         state.failures().for_each(progress::note);
@@ -167,8 +183,8 @@ impl Campaign {
             directory.join(format!("logs/{task}.log")).display()
         );
         progress::note(format_args!(
-            "The tasks go on. The same command follows them, and `scancel --name={}` ends them.",
-            Jobs::of(directory).name
+            "The tasks go on. The same command follows them, and `scancel {}` ends them.",
+            Jobs::of(directory, &plan.sbatch).selectors().join(" ")
         ));
         Ok(if is_interrupted { Status::Interrupted } else { Status::Done })
     }
@@ -189,19 +205,24 @@ fn print_tasks(globals: &Globals, plan: &Plan, state: &CampaignState) -> Result<
     let lines = state.entries.iter().enumerate().map(|(task, entries)| {
         let idle = if state.unfinished.contains(&task) { "stopped" } else { "done" };
         let (queued, failed) = (state.queued.get(&task), entries.failures().count());
-        json!({
-            "task": task, "state": queued.map_or(idle, String::as_str),
+        let mut line = json!({
+            "task": task, "state": queued.map_or(idle, |it| &it.state),
             "problems": plan.tasks[task].len(), "tuned": entries.finished.len() - failed,
             "failed": failed,
-        })
+        });
+        if let Some(reason) = queued.and_then(|it| it.reason.as_deref()) {
+            line["reason"] = reason.into();
+        }
+        line
     });
     if globals.json {
         lines.into_iter().try_for_each(|line| output::json(&line))?;
     } else {
-        let headings = [">task", "state", ">problems", ">tuned", ">failed"];
+        let headings = [">task", "state", ">problems", ">tuned", ">failed", "reason"];
         let cells = |line: serde_json::Value| {
             headings
-                .map(|it| line[it.trim_start_matches('>')].to_string().replace('"', ""))
+                .map(|it| line.get(it.trim_start_matches('>')).map(ToString::to_string))
+                .map(|cell| cell.unwrap_or_default().replace('"', ""))
                 .to_vec()
         };
         output::table(&headings, lines.map(cells))?;

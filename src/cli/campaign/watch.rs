@@ -1,6 +1,7 @@
 //! Follows a campaign, and submits the tasks that are neither finished nor in the queue.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use itertools::join;
 
 use super::ledger::{Entries, Ledger};
 use super::plan::Plan;
-use super::slurm::Jobs;
+use super::slurm::{Jobs, Queued};
 use crate::cli::Globals;
 use crate::cli::progress::{self, Bar};
 
@@ -20,7 +21,7 @@ const SLEEP_STEP: Duration = Duration::from_millis(50);
 
 /// A campaign at one moment.
 pub(super) struct CampaignState {
-    pub queued: BTreeMap<usize, String>,
+    pub queued: BTreeMap<usize, Queued>,
     pub entries: Vec<Entries>,
     pub unfinished: Vec<usize>,
 }
@@ -28,7 +29,7 @@ pub(super) struct CampaignState {
 impl CampaignState {
     pub fn take(directory: &Path, plan: &Plan) -> Result<Self> {
         // In this order, so that a task that ends in between is not taken for a lost one.
-        let queued = Jobs::of(directory).queued()?;
+        let queued = Jobs::of(directory, &plan.sbatch).queued()?;
         let entries = (0..plan.tasks.len()).map(|task| Ledger::of(directory, task).read());
         let entries = entries.collect::<Result<Vec<_>>>()?;
         let is_open = |&task: &usize| entries[task].finished.len() < plan.tasks[task].len();
@@ -56,12 +57,22 @@ pub(super) struct Watch<'c> {
     /// For each task that was submitted: the work done by then, and how often it was submitted
     /// with just that much done.
     pub submitted: BTreeMap<usize, (u64, u32)>,
+    /// Slurm's reasons for holding a task back that have been reported.
+    pub obstacles: BTreeSet<String>,
 }
 
 impl Watch<'_> {
-    /// Gives the state, and whether there is anything to wait for.
-    pub fn round(&mut self) -> Result<(CampaignState, bool)> {
+    /// Gives the state, and whether there is anything to wait for. The caller must pass the lock,
+    /// since two commands that both saw a task missing from the queue would both submit it.
+    pub fn round(&mut self, _lock: Option<File>) -> Result<(CampaignState, bool)> {
+        let jobs = Jobs::of(self.directory, &self.plan.sbatch);
         let state = CampaignState::take(self.directory, self.plan)?;
+        for (task, queued) in &state.queued {
+            if let Some(reason) = queued.obstacle().filter(|it| self.obstacles.insert((*it).into()))
+            {
+                log::warn!("task {task} may never start: Slurm's reason is {reason}");
+            }
+        }
         let tries = |task: usize| match self.submitted.get(&task) {
             Some(&(done, tries)) if done == state.work_done(task) => tries,
             _ => 0,
@@ -73,7 +84,7 @@ impl Watch<'_> {
         let goes_on = !(queued.is_empty() && due.is_empty());
         if !due.is_empty() {
             let tasks: Vec<_> = due.keys().copied().collect();
-            let id = Jobs::of(self.directory).submit(&tasks, &self.plan.sbatch)?;
+            let id = jobs.submit(&tasks)?;
             if !self.globals.quiet {
                 let which = match tasks.len() {
                     all if all == self.plan.tasks.len() && all > 1 => format!("all {all} tasks"),
@@ -87,11 +98,16 @@ impl Watch<'_> {
     }
 
     /// Goes on until every task has finished or been given up, or `stop` is set.
-    pub fn follow(&mut self, interval: Duration, stop: &AtomicBool) -> Result<CampaignState> {
-        let (mut state, mut goes_on) = self.round()?;
+    pub fn follow(
+        &mut self,
+        first: (CampaignState, bool),
+        interval: Duration,
+        stop: &AtomicBool,
+    ) -> Result<CampaignState> {
+        let (mut state, mut goes_on) = first;
         let (bar, mut failed_rounds) = (Bar::new(self.globals, self.plan.problems()), 0);
         while goes_on {
-            let running = state.queued.values().filter(|it| *it == "running").count();
+            let running = state.queued.values().filter(|it| it.state == "running").count();
             let tasks = format!("{running} of {} unfinished tasks run", state.unfinished.len());
             bar.show(state.finished(), tasks);
             let start = Instant::now();
@@ -101,7 +117,7 @@ impl Watch<'_> {
             if stop.load(Ordering::Relaxed) {
                 break;
             }
-            match self.round() {
+            match self.round(Jobs::of(self.directory, &self.plan.sbatch).lock()) {
                 Ok(next) => ((state, goes_on), failed_rounds) = (next, 0),
                 Err(error) if failed_rounds == MAX_FAILED_ROUNDS => return Err(error),
                 Err(error) => {

@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::directory::Directory;
-use super::mount::is_networked;
+use super::mount::{is_networked, is_on_a_server};
 use super::{Replicator, error_at};
 use crate::hash::stable_hash;
 use crate::os::paths;
@@ -135,7 +135,7 @@ fn take_over(former: &Path, local: &Path) -> Result<()> {
 
 fn local_directory() -> io::Result<PathBuf> {
     if let Some(named) = paths::variable("FINDDB_LOCAL_DIR") {
-        if is_networked(&named) {
+        if is_on_a_server(&named) {
             return Err(io::Error::other("FINDDB_LOCAL_DIR is on a network file system"));
         }
         return Ok(named);

@@ -32,7 +32,7 @@ impl Cluster {
             &format!("echo export FINDDB_LOCAL_DIR={root}/$SLURM_JOB_ID"),
         );
         let settings = format!(
-            "ClusterName=test SlurmUser=root SlurmctldHost={host}(127.0.0.1)
+            "ClusterName=test SlurmUser=root MaxArraySize=10 SlurmctldHost={host}(127.0.0.1)
              SlurmctldPort={controller_port} SlurmdPort={node_port}
              CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
              AuthType=auth/munge CredType=cred/munge AuthInfo=socket={root}/munge

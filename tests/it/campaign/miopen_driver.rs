@@ -42,7 +42,7 @@ fn each_problem_is_run_once_in_an_empty_directory_and_its_files_are_imported() {
             assert_eq!(line["measured"], measured);
         }
     }
-    assert!(lines_of(&sandbox, "calls").iter().all(|call| call.starts_with("SEARCH 0 ")));
+    assert!(lines_of(&sandbox, "calls").iter().all(|call| call.starts_with("SEARCH_DB_UPDATE 0 ")));
     assert_eq!(sandbox.run(&["problems", "calls"]).expect(0).stdout, keys.join("\n") + "\n");
 
     let export = ["db-admin", "export", "--format=miopen-perf", "--device=gfx90a68", "-o", "perf"];
@@ -81,4 +81,29 @@ fn a_signal_ends_the_driver_and_a_rerun_does_the_rest() {
     std::fs::remove_file(hang).unwrap();
     let measured: Vec<_> = sandbox.json(&TUNE).iter().map(|it| it["measured"].clone()).collect();
     assert_eq!(measured, [0, 3, 3]);
+}
+
+#[test]
+fn only_a_user_who_asks_for_it_keeps_the_configs_that_miopen_ships() {
+    for (given, passed) in [("search", "SEARCH "), ("NONE", "SEARCH_DB_UPDATE ")] {
+        let sandbox = sandbox_with(&[key(2)]);
+        super::run(sandbox.command(&TUNE).env("MIOPEN_FIND_ENFORCE", given)).expect(0);
+        assert!(lines_of(&sandbox, "calls")[0].starts_with(passed));
+    }
+}
+
+#[test]
+fn a_problem_that_miopen_files_under_another_layout_is_tuned_once() {
+    let [asked, filed] = ["NCHW", "NHWC"]
+        .map(|it| format!("64-56-56-1x1-32-56-56-2-0x0-1x1-1x1-0-NHWC-{it}-NHWC-FP32-F"));
+    let sandbox = sandbox_with(&[asked]);
+    let record = format!("{filed}=GemmFwdRest:9.5,64,miopenConvolutionFwdAlgoGEMM");
+    let script = format!(
+        "echo >> calls; echo '{record}' > $MIOPEN_USER_DB_PATH/gfx90a68.HIP.3_5_2.ufdb.txt"
+    );
+    write_script(&sandbox, "MIOpenDriver", &script);
+    for _ in 0..2 {
+        assert_eq!(sandbox.json(&TUNE)[0]["solver"], "GemmFwdRest");
+    }
+    assert_eq!(lines_of(&sandbox, "calls").len(), 1);
 }

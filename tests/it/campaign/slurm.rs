@@ -138,3 +138,47 @@ fn a_campaign_that_could_not_work_is_refused_and_leaves_no_plan() {
     }
     assert_eq!(std::fs::read_dir(sandbox.path("c")).unwrap().count(), 0);
 }
+
+#[test]
+#[ignore = "needs root, Slurm and munge"]
+fn a_refused_plan_can_be_replaced_and_a_task_that_cannot_start_says_why() {
+    let (sandbox, cluster) = (Sandbox::new(), Cluster::start());
+    let keys = (1..=12).map(|m| format!("gemm-NN-{m}x8x8-FP32\n"));
+    sandbox.write("list", String::from_iter(keys));
+    let campaign = |more: &[&str]| {
+        run(&mut finddb(&sandbox, &cluster, &[&["campaign", "--dir=c", "--json"], more].concat()))
+    };
+    let start =
+        |tasks| campaign(&["list", tasks, "--detach", "--sbatch=-H", "--sbatch=--array=%2"]);
+    assert!(start("--tasks=12").expect(2).stderr.contains("Invalid job array specification"));
+    start("--tasks=3").expect(0);
+    assert!(cluster.ask(&["squeue", "-h", "-o%i"]).ends_with("_[0-2%2]"));
+    assert!(start("--tasks=2").expect(2).stderr.contains("holds another campaign"));
+
+    assert_eq!(campaign(&["--status"]).expect(0).lines()[0]["reason"], "JobHeldUser");
+    let stderr = campaign(&["--detach"]).expect(0).stderr;
+    assert_eq!(stderr.matches("may never start: Slurm's reason is JobHeldUser").count(), 1);
+}
+
+#[test]
+fn two_commands_submit_once_and_both_ask_the_cluster_that_has_the_jobs() {
+    let sandbox = Sandbox::new();
+    let sbatch = "sleep 1; echo \"$*\" >> submitted; echo '7;far'";
+    write_script(&sandbox, "sbatch", sbatch);
+    let squeue = "case \"$*\" in *--clusters=far*) echo 'CLUSTER: far'; \
+                  [ ! -e submitted ] || echo '0 PENDING Priority';; esac";
+    write_script(&sandbox, "squeue", squeue);
+    let start = || {
+        let arguments =
+            ["gemm-NN-8x8x8-FP32", "--dir=c", "--detach", "--sbatch=-M", "--sbatch=far"];
+        let mut command = sandbox.command(&[&["campaign"], &arguments[..]].concat());
+        command.env("PATH", format!("{}:/usr/bin:/bin", sandbox.path("").display()));
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    };
+    for child in [start(), start()] {
+        let stderr = Ended::from(child.wait_with_output().unwrap()).expect(0).stderr;
+        assert!(stderr.contains(" --clusters=far` ends them"), "{stderr}");
+        assert!(!stderr.contains("may never start"), "{stderr}");
+    }
+    assert_eq!(lines_of(&sandbox, "submitted").len(), 1);
+}

@@ -93,3 +93,12 @@ fn a_store_that_was_copied_to_lustre_is_read_and_left_as_it_is() {
     assert_eq!(cluster.mounted(), ["user.db", "user.db.shared"]);
     assert!(std::fs::read(&copy).unwrap() == before);
 }
+
+#[test]
+fn a_folder_that_a_guest_shares_with_its_host_gets_no_write_ahead_log() {
+    for file_system in ["0x01021997", "0x786F4256", "0x65735546"] {
+        let cluster = Cluster::new(file_system);
+        cluster.line(&["db-admin", "import", &project_file("tests/samples/gfx90a68.HIP.fdb.txt")]);
+        assert_eq!(cluster.mounted(), ["user.db.shared"], "{file_system}");
+    }
+}
