@@ -52,6 +52,14 @@ run_test settings "$linked"
 g++ $CXXFLAGS -std=c++17 -Wextra -Wshadow -Wpedantic -o wrapper "$checkout/bindings/c/tests/wrapper.cpp" $linked
 FINDDB_DB=$work/wrapper.db ./wrapper
 echo "wrapper passed"
+{
+    printf '#include <finddb.hpp>\n#include <iostream>\nint main() {\n'
+    sed -n '/^```cpp$/,/^```$/{/^```/!p}' "$checkout/docs/c.md"
+    echo '}'
+} >manual.cpp
+# shellcheck disable=SC2086 # The flags are separate words.
+g++ $CXXFLAGS -std=c++17 -o manual manual.cpp $linked
+FINDDB_DB=$work/manual.db FINDDB_BUDGET=1s prints ./manual ' ms$'
 cp prefix/lib/libfinddb.so.0 copy.so
 run_test two_copies "$(pkg-config --cflags finddb)" "$work/prefix/lib/libfinddb.so.0" "$work/copy.so"
 

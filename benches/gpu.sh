@@ -17,7 +17,7 @@ pack() {
     PYO3_BUILD_EXTENSION_MODULE=1 cargo build --release --workspace
     strip -o "$kit/finddb" "$target/release/finddb"
     strip -o "$kit/libfinddb.so" "$target/release/libfinddb_c.so"
-    install -Dm644 -t "$kit/python/finddb" python/finddb/*.py
+    git ls-files 'python/finddb/*.py' | xargs cp --parents -t "$kit"
     strip -o "$kit/python/finddb/_native.abi3.so" "$target/release/libfinddb_python.so"
     cargo test --no-run --tests --message-format=json | python3 -c '
 import json, sys

@@ -15,7 +15,7 @@ use crate::kernels::Emulated;
 use crate::support::{Ended, Sandbox, project_file};
 
 /// The commands that do not run here, by how they start.
-const NOT_RUN: [(&str, &str); 7] = [
+const NOT_RUN: [(&str, &str); 8] = [
     ("cargo test", "it would run these tests again; .ci/run does, but for those that need a GPU"),
     ("export FINDDB_TEST_", "it sets up `cargo test`"),
     ("HIP_PATH=/usr cargo ", "it takes a build of its own, which .ci/run makes and tests"),
@@ -23,6 +23,7 @@ const NOT_RUN: [(&str, &str); 7] = [
     ("pip install ", ".ci/install.sh installs from a wheel and from git"),
     ("bindings/c/install.sh ", ".ci/c.sh runs it"),
     ("cmake -S examples/c ", ".ci/c.sh runs it"),
+    ("finddb tune tunableop_untuned0.csv --only-solver ", "it needs AMD's libraries"),
 ];
 /// Its commands take minutes, and a quiet machine or a real GPU.
 const BENCHMARKS: &str = "docs/benchmarks.md";
@@ -120,6 +121,8 @@ fn no_block_escapes_the_tests() {
                 "rust,no_run" => example.split_once("\n\n").unwrap().1 == block.text,
                 // python/tests runs that page.
                 "python" => path == "docs/python.md",
+                // .ci/c.sh compiles and runs that page's.
+                "cpp" => path == "docs/c.md",
                 _ => block.file_name().is_some(),
             };
             assert!(is_covered, "nothing runs this block of {path}:\n{}", block.text);
