@@ -90,6 +90,19 @@ def test_a_pruned_problem_is_searched_again(scaled):
         time.sleep(0.15)
 
 
+def test_a_prune_is_taken_back_by_undo_or_by_restore(scaled, tmp_path):
+    scaled().find(8)
+    store = Store()
+    digest = store.digest()
+    store.backup(tmp_path / "backup.db")
+    for revert in (store.undo, lambda: store.restore(tmp_path / "backup.db")):
+        pruned = store.prune(all=True)["measurements"]
+        assert store.vacuum()["deleted"] == 0
+        assert revert()["revived"] == pruned > 0
+        assert store.digest() == digest
+    assert [it["action"] for it in store.history()] == ["prune", "undo", "prune", "restore"]
+
+
 def test_a_budget_is_shared_among_the_problems_of_a_function():
     @finddb.autotune({"block": range(10_000)}, ["n"], evals=10_000)
     def nap(n, block):

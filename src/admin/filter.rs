@@ -1,9 +1,11 @@
 //! Narrows a call to some devices, operations and solvers.
 
+use std::collections::BTreeSet;
+
 use super::Store;
 use crate::record::{Measurement, Record, Rule};
 use crate::store::{ALL_PROBLEMS, Store as File};
-use crate::{DeviceChoice, Problem, Result, Solver, Target};
+use crate::{DeviceChoice, Error, Problem, Result, Solver, Target};
 
 /// Which rows a call is about. The default takes all of them.
 #[derive(Debug, Clone, Default)]
@@ -33,6 +35,24 @@ impl Store {
 }
 
 impl Selection<'_> {
+    /// Fails for a device or a solver that the store has never had, since that is likely a mistake.
+    pub fn require_known(&self, store: &File) -> Result<()> {
+        let targets = store.targets()?;
+        if let Some(device) = &self.device
+            && !targets.iter().any(|it| device.is_same_device(it))
+        {
+            let known = targets.iter().map(Target::device_name);
+            return Err(unknown("device", &device.device_name(), known));
+        }
+        let names = store.solver_names()?;
+        let is_new = |label: &&String| !names.iter().any(|name| Solver::is_called(name, label));
+        self.filter
+            .solvers
+            .iter()
+            .find(is_new)
+            .map_or(Ok(()), |it| Err(unknown("solver", it, &names)))
+    }
+
     pub fn takes_key(&self, key: &str) -> bool {
         let Filter { operations, matching, .. } = self.filter;
         let is_named = |name: &String| name.eq_ignore_ascii_case(operation_of(key));
@@ -85,6 +105,17 @@ impl Selection<'_> {
         }
         rules.retain(|(_, rule)| self.takes_rule(rule));
     }
+}
+
+/// Returns the error for a name that the store does not know, which lists those that it does.
+pub(super) fn unknown(
+    noun: &str,
+    name: &str,
+    known: impl IntoIterator<Item = impl AsRef<str>>,
+) -> Error {
+    let known: BTreeSet<_> = known.into_iter().map(|it| format!("`{}`", it.as_ref())).collect();
+    let choices = if known.is_empty() { "none".to_owned() } else { itertools::join(known, ", ") };
+    Error::Invalid(format!("the store has no {noun} `{name}`: it has {choices}"))
 }
 
 /// Finds a key's primitive without the cost of parsing it.

@@ -17,6 +17,7 @@ mod prune;
 mod report;
 mod rules;
 mod store;
+mod undo;
 mod upkeep;
 mod versions;
 
@@ -37,6 +38,7 @@ pub use prune::{PruneOptions, Pruned};
 pub use report::Report;
 pub use rules::{Rule, RuleKind, RuleScope};
 pub use store::Store;
-pub use upkeep::{Checked, Compacted, Merged, Recovered, Synced, Vacuumed};
+pub use undo::{Action, HistoryEntry, Reverted};
+pub use upkeep::{Checked, Compacted, Merged, Recovered, Synced, VacuumOptions, Vacuumed};
 
 pub use crate::formats::results::Format;

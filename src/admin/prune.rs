@@ -25,7 +25,8 @@ pub struct PruneOptions {
     pub problems: Option<Vec<Problem>>,
     /// Takes only the device's rows from another toolchain or version of their solver.
     pub stale: bool,
-    /// The toolchain that `stale` counts as current, in place of the device's own.
+    /// With `stale`, the toolchains that contain this text count as current, in place of the
+    /// device's own. Other tools' rows stay.
     pub toolchain: Option<String>,
     /// Takes only failures, so that their candidates are tried again.
     pub failures: bool,
@@ -39,6 +40,8 @@ pub struct PruneOptions {
     pub all: bool,
     /// Counts what would go, and changes nothing.
     pub dry_run: bool,
+    /// Allows the call although the store is shared, so that other hosts lose the rows too.
+    pub yes: bool,
 }
 
 /// What [`Store::prune`] has retracted, or would retract.
@@ -57,7 +60,7 @@ pub struct Pruned {
 }
 
 impl Store {
-    /// Retracts measurements of the user store, in a way that no merge undoes.
+    /// Retracts measurements of the user store. No merge brings them back, but [`Self::undo`] does.
     pub fn prune(&self, options: &PruneOptions) -> Result<Pruned> {
         let reader = self.read_user()?;
         let filter = self.select(&options.filter, &[&reader])?;
@@ -66,11 +69,17 @@ impl Store {
             "say what to prune: problems, --operation, --solver, --matching, --stale, --failures, \
              --losers, --imported, --older-than or --all"
         );
+        filter.require_known(&reader)?;
         let toolchain = options.toolchain.as_deref();
+        require!(
+            options.stale || toolchain.is_none(),
+            "--toolchain says which toolchain is current, so it needs --stale"
+        );
         let staleness =
             options.stale.then(|| self.staleness(&options.filter, toolchain, &[&reader]));
         let (staleness, general) =
             (staleness.transpose()?, reader.rows(ALL_PROBLEMS)?.into_record());
+        staleness.iter().try_for_each(Staleness::require_known_toolchain)?;
         let keys: Option<HashSet<_>> =
             options.problems.as_ref().map(|it| it.iter().map(Problem::key).collect());
         let wanted = |key: &str| filter.takes_key(key) && keys.iter().all(|it| it.contains(key));
@@ -97,7 +106,19 @@ impl Store {
             }
             Ok(pruned)
         };
-        if options.dry_run { prune(None) } else { self.write(|layers| prune(Some(layers))) }
+        if options.dry_run {
+            return prune(None);
+        }
+        self.require_may_delete()?;
+        if !options.yes && self.is_shared()? {
+            let Pruned { problems, measurements, .. } = prune(None)?;
+            require!(
+                measurements == 0,
+                "the store is shared, so every host would lose {measurements} measurements of \
+                 {problems} problems: add --yes to do that"
+            );
+        }
+        self.write(|layers| prune(Some(layers)))
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::archive::Archive;
 use crate::db::UserStore;
 use crate::error::{Error, Result, invalid, require};
-use crate::record::{Decided, Decision, Record, Rows, today};
+use crate::record::{Decided, Decision, Record, Rows};
 use crate::store::{Depth, Intent, Layers, Replicator, Store as File, SyncPaths};
 use crate::{Builder, DeviceChoice, FindDb, Solvers, StoreErrorKind, Target};
 
@@ -36,8 +36,8 @@ impl Store {
     /// The stores, device, settings and solvers that `builder` would give a handle.
     ///
     /// With the host's own [solvers](Builder::solvers) at hand, calls judge rows by the solvers as
-    /// they are today. After `strict(true)` every call that writes fails, but `FINDDB_STRICT` has
-    /// no such effect.
+    /// they are today. After `strict(true)` every call that writes fails, and `FINDDB_STRICT`
+    /// stops those that remove rows.
     pub fn open(builder: Builder) -> Result<Self> {
         let resolved = Builder { strict: Some(false), ..builder.clone() }.with_variables()?;
         Ok(Self { given: builder, builder: resolved, versions: Vec::new() })
@@ -92,7 +92,7 @@ impl Store {
         read_only(&self.user_path()?)
     }
 
-    fn named_file(&self) -> Result<PathBuf> {
+    pub(super) fn named_file(&self) -> Result<PathBuf> {
         self.builder.user_file().ok_or_else(|| match self.builder.store {
             Some(_) => invalid!("a store in memory cannot be maintained: name a file"),
             None => invalid!("there is no home directory: name a store with --db"),
@@ -117,6 +117,24 @@ impl Store {
             "--strict writes nothing, and this command would"
         );
         Ok(())
+    }
+
+    pub(super) fn require_may_delete(&self) -> Result<()> {
+        self.require_writable()?;
+        require!(
+            self.given.clone().with_variables()?.strict != Some(true),
+            "FINDDB_STRICT is set, and this command would remove rows"
+        );
+        Ok(())
+    }
+
+    /// Whether what is written to the user store reaches other hosts, now or with its next sync.
+    pub(super) fn is_shared(&self) -> Result<bool> {
+        // A store that cannot be read publishes nothing, and the caller's own work reports it.
+        let has_joined = |path: PathBuf| File::system(&path).and_then(|it| it.has_joined());
+        Ok(self.builder.shared_dir.is_some()
+            || self.sync_paths(Intent::Read)?.is_some()
+            || has_joined(self.named_file()?).unwrap_or(false))
     }
 
     /// Lets `body` write to the user store, whose file is made with its first row. A shared store
@@ -180,7 +198,7 @@ impl Readers {
 
 /// Gives decisions their ids and today's date.
 pub(super) fn decided(layers: &Layers, decisions: impl IntoIterator<Item = Decision>) -> Rows {
-    let row = |decision| Decided::new(layers.new_id(), today(), decision);
+    let row = |decision| Decided::now(layers.new_id(), decision);
     Rows { decisions: decisions.into_iter().map(row).collect(), ..Rows::default() }
 }
 

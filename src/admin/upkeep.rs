@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::store::{read_only, with_context};
 use super::{Filter, Store};
 use crate::error::{Error, Result, invalid};
+use crate::record::UNDO_PERIOD;
 use crate::store::recovery::salvage::{Salvage, files_set_aside, set_aside_if_damaged};
 use crate::store::{ALL_PROBLEMS, Batches, Intent, Replicator, Store as File, SyncPaths};
 use crate::{Problem, StoreErrorKind};
@@ -34,6 +35,23 @@ pub struct Merged {
     pub measurements: usize,
     /// The verdicts, retractions, bans and pins that were added.
     pub decisions: usize,
+}
+
+/// The limits of [`Store::vacuum`].
+#[derive(Debug, Clone)]
+pub struct VacuumOptions {
+    /// Spares the rows that were retracted within this time, so that [`Store::undo`] can bring them
+    /// back. The default is 30 days.
+    pub keep: Duration,
+    /// Gives up shrinking the file after this time, since other writers wait meanwhile. The default
+    /// is 5 seconds.
+    pub lock_for: Duration,
+}
+
+impl Default for VacuumOptions {
+    fn default() -> Self {
+        Self { keep: UNDO_PERIOD, lock_for: Duration::from_secs(5) }
+    }
 }
 
 /// What [`Store::vacuum`] has done.
@@ -136,12 +154,13 @@ impl Store {
         })
     }
 
-    /// Deletes the user store's retracted rows, and shrinks its file. Shrinking keeps other writers
-    /// waiting, so it is given up after `lock_for`.
-    pub fn vacuum(&self, lock_for: Duration) -> Result<Vacuumed> {
+    /// Deletes the user store's retracted rows for good, and shrinks its file.
+    pub fn vacuum(&self, options: &VacuumOptions) -> Result<Vacuumed> {
+        self.require_may_delete()?;
+        let VacuumOptions { keep, lock_for } = *options;
         let bytes_before = self.read_user()?.bytes();
         self.write(|layers| {
-            let (deleted, shrunk) = (layers.user.sweep()?, layers.user.shrink(lock_for)?);
+            let (deleted, shrunk) = (layers.user.sweep(keep)?, layers.user.shrink(lock_for)?);
             Ok(Vacuumed { deleted, shrunk, bytes_before, bytes: layers.user.bytes() })
         })
     }

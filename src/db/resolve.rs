@@ -50,7 +50,7 @@ pub(super) fn resolve(request: &Request<'_>, key: Key) -> Result<Answer> {
     let shared = &*request.db.shared;
     let settings = request.effective_settings();
     let query = request.query(&settings)?;
-    let policy = match shared.layers.is_frozen {
+    let mut policy = match shared.layers.is_frozen {
         true => Policy { mode: FindMode::Fast, enforce: Enforce::None, asked: false },
         false => Policy::new(&settings, request.problem, key.asked),
     };
@@ -61,6 +61,10 @@ pub(super) fn resolve(request: &Request<'_>, key: Key) -> Result<Answer> {
             _ => "was opened before a fork",
         };
         return Err(Error::NoDevice(format!("{} {cause}: it cannot measure", query.device.name)));
+    }
+    if runner.is_none() && policy.enforce == Enforce::DbClean {
+        // A handle that cannot measure could not replace the rows that it would forget.
+        policy.enforce = Enforce::None;
     }
     let may_defer = runner.is_some() && !policy.always_measures();
     let background = request.background(&settings).filter(|_| may_defer);

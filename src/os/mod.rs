@@ -17,6 +17,17 @@ pub(crate) fn unique_id() -> u128 {
     u128::from(word()) << 64 | u128::from(word())
 }
 
+/// Returns `user@host`, to tell people who has changed a store.
+pub(crate) fn user_at_host() -> String {
+    let named = ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+    let user = named.unwrap_or_else(|| rustix::process::getuid().as_raw().to_string());
+    let mut host = [0u8; 256];
+    // SAFETY: the call writes at most the given length, which leaves the last byte zero.
+    unsafe { libc::gethostname(host.as_mut_ptr().cast(), host.len() - 1) };
+    let host = std::ffi::CStr::from_bytes_until_nul(&host).unwrap_or_default();
+    format!("{user}@{}", host.to_string_lossy())
+}
+
 /// Locks a mutex even if a host's callback panicked while it was held.
 pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

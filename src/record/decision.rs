@@ -103,6 +103,10 @@ pub(crate) enum RetractionReason {
     Prune,
     /// A ban or pin was lifted.
     Lift,
+    /// An undo took back the change that had added the rows.
+    Undo,
+    /// A backup that lacks the rows was restored.
+    Restore,
 }
 
 /// A user's ban or pin of a candidate, or of all configs of a solver.

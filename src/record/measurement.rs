@@ -96,6 +96,25 @@ impl Measurement {
         self.note.as_deref().unwrap_or("")
     }
 
+    /// Leaves only the start of a failure's message, for a file that goes to other people. What
+    /// follows the first colon may quote a program's output, and a path becomes its last part.
+    pub fn without_private_text(mut self) -> Self {
+        if let Some(note) = self.note.as_deref().filter(|_| self.failure.is_some()) {
+            let start = note.lines().next().and_then(|it| it.split(": ").next()).unwrap_or("");
+            let is_path = |word: &str| {
+                word.split_once('/').is_some_and(|(before, after)| {
+                    after.contains('/') || !before.ends_with(char::is_alphanumeric)
+                })
+            };
+            let words = start.split(' ').map(|word| match word.rsplit_once('/') {
+                Some((_, name)) if is_path(word) => name,
+                _ => word,
+            });
+            self.note = Some(itertools::join(words, " ").into());
+        }
+        self
+    }
+
     /// Returns the kind of failure and the first line of its message.
     pub fn failure_line(&self) -> Option<String> {
         let kind = self.failure?.name();

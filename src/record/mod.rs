@@ -3,6 +3,7 @@
 //! The types that derive `Encode` are part of the store's format: a change to one needs a new blob
 //! version in `store::sqlite::codec`.
 
+mod change;
 mod decision;
 mod group;
 mod measurement;
@@ -19,6 +20,7 @@ use bincode::{Decode, Encode};
 
 use crate::FailureKind;
 
+pub(crate) use change::{Revision, UNDO_PERIOD};
 pub(crate) use decision::{
     Decided, Decision, Finalist, FinishedSearch, Retraction, RetractionReason, Rule, RuleKind,
     Verdict,
@@ -30,10 +32,25 @@ pub(crate) use resources::Resources;
 pub(crate) use terms::{Terms, finite};
 
 /// A row's identity in every store that holds it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Encode, Decode)]
+#[cfg_attr(feature = "formats", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct RowId {
     pub run: u64,
     pub seq: u64,
+}
+
+/// A row that was brought back keeps its place among the rows of its run.
+impl Ord for RowId {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        let key = |id: &Self| (id.run, id.seq.rotate_right(change::POSITION_BITS));
+        key(self).cmp(&key(other))
+    }
+}
+
+impl PartialOrd for RowId {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 /// Rows of one problem as they are stored, retracted ones included.
@@ -75,13 +92,15 @@ impl Rows {
         self.decisions.retain(|row| !ids.contains(&row.id));
     }
 
+    pub fn extend(&mut self, more: Self) {
+        self.measurements.extend(more.measurements);
+        self.decisions.extend(more.decisions);
+    }
+
     /// The ids that a retraction names.
     pub fn retracted(&self) -> HashSet<RowId> {
-        let retractions = self.decisions.iter().filter_map(|row| match &row.decision {
-            Decision::Retraction(retraction) => Some(&retraction.rows),
-            _ => None,
-        });
-        retractions.flatten().copied().collect()
+        let retractions = self.decisions.iter().filter_map(Decided::retraction);
+        retractions.flat_map(|it| &it.rows).copied().collect()
     }
 
     /// Applies the retractions.
@@ -96,6 +115,7 @@ impl Rows {
                 Decision::Retraction(_) => {}
             }
         }
+        record.follow_revived_rows();
         // The first matching pin wins, so the narrower rules come first.
         record.rules.sort_by(|(a_id, a), (b_id, b)| (a.order(), a_id).cmp(&(b.order(), b_id)));
         record

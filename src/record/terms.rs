@@ -13,6 +13,7 @@ use bincode::error::{DecodeError, EncodeError};
 use bincode::{Decode, Encode};
 
 use super::Resources;
+use super::change::Change;
 use crate::Check;
 
 /// Fields from this number on change what a row's time means, as an objective other than time
@@ -102,6 +103,8 @@ terms! {
     13 witnesses: u64,
     /// The request wanted determinism, so repeated runs were compared if that was possible.
     14 wanted_same_bits: bool,
+    /// Who made a retraction that can be undone, and what came with it.
+    32 change: Box<Change>,
 }
 
 bincode::impl_borrow_decode!(Terms);

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use super::{Depth, Store, SyncThread};
 use crate::Result;
 use crate::os::fork::{self, lock};
-use crate::record::{Decided, Decision, Record, RowId, Rows, today};
+use crate::record::{Decided, Decision, Record, RowId, Rows};
 
 /// The stores behind one handle, and the run that its rows belong to.
 pub(crate) struct Layers {
@@ -67,7 +67,7 @@ impl Layers {
 
     /// Adds decisions to the user store, all or none.
     pub fn decide(&self, key: &str, decisions: impl IntoIterator<Item = Decision>) -> Result<()> {
-        let row = |decision| Decided::new(self.new_id(), today(), decision);
+        let row = |decision| Decided::now(self.new_id(), decision);
         let decisions = decisions.into_iter().map(row).collect();
         self.append(key, &Rows { decisions, ..Rows::default() })
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use finddb::admin::{
     CoverageOptions, ExportOptions, Filter, ImportOptions, PackOptions, PruneOptions, RuleScope,
+    VacuumOptions,
 };
 use finddb::gemm::ProblemFactory;
 use finddb::tune::{Call, Outcome, Tuner, Workload};
@@ -144,14 +145,20 @@ impl Store {
             "prune" => run!(
                 filter: FilterFields, problems: Option<Paths>, stale: bool, toolchain: Text,
                 failures: bool, losers: bool, imported: bool, older_than: Option<f64>, all: bool,
-                dry_run: bool => store.prune(&PruneOptions {
+                dry_run: bool, yes: bool => store.prune(&PruneOptions {
                     filter: filter.parse()?,
                     problems: problems.as_deref().map(read_problems).transpose()?,
                     older_than: older_than.map(|it| seconds(it, "older_than")).transpose()?,
-                    stale, toolchain, failures, losers, imported, all, dry_run,
+                    stale, toolchain, failures, losers, imported, all, dry_run, yes,
                 })
             ),
-            "vacuum" => run!(lock_for: f64 => store.vacuum(seconds(lock_for, "lock_for")?)),
+            "history" => run!(=> store.history()),
+            "undo" => run!(id: Text => store.undo(id.as_deref())),
+            "restore" => run!(backup: PathBuf, yes: bool => store.restore(backup, yes)),
+            "vacuum" => run!(keep: f64, lock_for: f64 => {
+                let (keep, lock_for) = (seconds(keep, "keep")?, seconds(lock_for, "lock_for")?);
+                store.vacuum(&VacuumOptions { keep, lock_for })
+            }),
             "backup" => run!(file: PathBuf, force: bool => store.backup(file, force)),
             "pack" => run!(file: PathBuf, filter: FilterFields, no_losers: bool, force: bool => {
                 store.pack(file, &PackOptions { filter: filter.parse()?, no_losers, force })

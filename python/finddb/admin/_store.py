@@ -334,8 +334,12 @@ class Store:
         older_than: float | None = None,
         all: bool = False,
         dry_run: bool = False,
+        yes: bool = False,
     ) -> results.Pruned:
-        """Retracts the measurements that meet all the conditions. `older_than` is in seconds."""
+        """Retracts the measurements that meet all the conditions. `older_than` is in seconds.
+
+        A shared store needs `yes`, since other hosts lose the rows too.
+        """
         return cast(
             results.Pruned,
             self._call(
@@ -350,12 +354,28 @@ class Store:
                 older_than=older_than,
                 all=all,
                 dry_run=dry_run,
+                yes=yes,
             ),
         )
 
-    def vacuum(self, *, lock_for: float = 5.0) -> results.Vacuumed:
-        """Deletes retracted rows, and shrinks the file if that takes at most `lock_for` seconds."""
-        return cast(results.Vacuumed, self._call("vacuum", lock_for=lock_for))
+    def history(self) -> list[results.HistoryEntry]:
+        """Lists the prunes, cleans, restores and undos, oldest first."""
+        return cast(list[results.HistoryEntry], self._call("history"))
+
+    def undo(self, id: str | None = None) -> results.Reverted:
+        """Takes back the change with this id, or else the last prune, clean or restore."""
+        return cast(results.Reverted, self._call("undo", id=id))
+
+    def restore(self, backup: Path, *, yes: bool = False) -> results.Reverted:
+        """Makes the user store answer as the backup does. A shared store needs `yes`."""
+        return cast(results.Reverted, self._call("restore", backup=backup, yes=yes))
+
+    def vacuum(self, *, keep: float = 30 * 86400, lock_for: float = 5.0) -> results.Vacuumed:
+        """Deletes the rows that were retracted more than `keep` seconds ago.
+
+        It also shrinks the file, if that takes at most `lock_for` seconds.
+        """
+        return cast(results.Vacuumed, self._call("vacuum", keep=keep, lock_for=lock_for))
 
     def backup(self, file: Path, *, force: bool = False) -> results.Backup:
         """Copies the user store, even while others write to it. `force` replaces the file."""

@@ -225,6 +225,24 @@ class Pruned(TypedDict):
     dry_run: bool
 
 
+class HistoryEntry(TypedDict):
+    id: str
+    action: str
+    date: int | None
+    author: str | None
+    problems: int
+    measurements: int
+    undone: bool
+
+
+class Reverted(TypedDict):
+    problems: int
+    revived: int
+    retracted: int
+    missing: int
+    change: HistoryEntry | None
+
+
 class Vacuumed(TypedDict):
     deleted: int
     shrunk: bool

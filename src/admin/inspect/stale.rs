@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use serde::Serialize;
 
 use crate::admin::archive::Archive;
+use crate::admin::filter::unknown;
 use crate::admin::versions::Shipping;
 use crate::admin::{Filter, Store};
 use crate::record::{Measurement, Record, RowId};
@@ -40,13 +41,20 @@ pub struct StaleProblem {
 /// Tells which of one device's rows are out of date.
 pub(in crate::admin) struct Staleness {
     target: Target,
+    /// The device's stored toolchains.
+    stored: BTreeSet<String>,
+    /// Those of them that are not current, though they belong to the tool of a current one.
+    superseded: BTreeSet<String>,
+    /// The caller's text, if neither the device nor any stored toolchain contains it.
+    unmatched: Option<String>,
     archive: Archive,
     shipping: Shipping,
 }
 
 impl Store {
-    /// Lists what is out of date on the filter's device, or else on the builder's. `toolchain`
-    /// names the current one in place of the device's own, as a device that is not present needs.
+    /// Lists what is out of date on the filter's device, or else on the builder's. The toolchains
+    /// that contain `toolchain` count as current in place of the device's own, as a device that is
+    /// not present needs. A toolchain is compared only with those of the same tool.
     /// A solver's current version is chosen as for [`coverage`](Self::coverage).
     pub fn stale(&self, filter: &Filter, toolchain: Option<&str>) -> Result<Stale> {
         let stores = self.read()?;
@@ -78,16 +86,60 @@ impl Store {
         files: &[&File],
     ) -> Result<Staleness> {
         let mut target = self.target(filter.device.as_ref(), files)?;
-        target.toolchain = toolchain.map_or(target.toolchain, str::to_owned);
-        let target = target.unpack_toolchain();
+        // Version 0.1.0 printed the timing options as a part of the toolchain.
+        let toolchain = toolchain.map(|it| Target::new("", 0, it).unpack_toolchain().toolchain);
+        let toolchain = toolchain.as_deref();
+        let mut stored = BTreeSet::new();
+        for file in files {
+            let here = file.targets()?.into_iter().filter(|it| target.is_same_device(it));
+            stored.extend(here.map(|it| it.toolchain).filter(|it| !it.is_empty()));
+        }
+        let own = Some(target.toolchain.clone()).filter(|it| !it.is_empty());
+        let current: Vec<_> = match toolchain {
+            Some(text) => own.iter().chain(&stored).filter(|it| it.contains(text)).collect(),
+            None => own.iter().collect(),
+        };
+        let unmatched = toolchain.filter(|_| current.is_empty());
+        let mut tools: BTreeSet<_> = current.iter().map(|it| tool_of(it)).collect();
+        if let Some(text) = unmatched {
+            // Nothing was measured with this toolchain yet, so its tool must be evident.
+            tools = stored.iter().map(|it| tool_of(it)).collect();
+            if tools.len() > 1 {
+                tools.retain(|tool| *tool == tool_of(text));
+                if tools.is_empty() {
+                    return Err(unknown("toolchain with", text, &stored));
+                }
+            }
+        }
+        let is_superseded = |it: &&String| tools.contains(tool_of(it)) && !current.contains(it);
+        let superseded = stored.iter().filter(is_superseded).cloned().collect();
+        target.toolchain = current.first().map(|it| it.as_str()).or(toolchain).unwrap_or("").into();
         if target.toolchain.is_empty() {
             log::warn!("{target} is not here, so only solver versions count without --toolchain");
         }
-        Ok(Staleness { target, archive: self.archive()?, shipping: self.shipping(files)? })
+        let unmatched = unmatched.map(String::from);
+        let (archive, shipping) = (self.archive()?, self.shipping(files)?);
+        Ok(Staleness { target, stored, superseded, unmatched, archive, shipping })
+    }
+}
+
+/// Returns the tool that a toolchain belongs to. Most toolchains start with its name, as in
+/// `MIOpen HIP.3_5_2`. TunableOp's are lists of `NAME=VALUE`, and the CPU's are single words.
+fn tool_of(toolchain: &str) -> &str {
+    match toolchain.find([' ', '=']).map(|at| toolchain.split_at(at)) {
+        Some((_, rest)) if rest.starts_with('=') => "TunableOp",
+        Some((name, _)) => name,
+        None => "",
     }
 }
 
 impl Staleness {
+    /// Fails if the caller's toolchain is new, which would make all rows of its tool stale.
+    pub fn require_known_toolchain(&self) -> Result<()> {
+        let refuse = |text| Err(unknown("toolchain with", text, &self.stored));
+        self.unmatched.as_deref().map_or(Ok(()), refuse)
+    }
+
     /// Returns the stale rows that may be pruned. A version that is only inferred to be old may still
     /// be in use, so it keeps its rows until a newer one has been measured on the same problem.
     pub fn prunable(&self, key: &str, records: &[Record]) -> HashSet<RowId> {
@@ -107,7 +159,8 @@ impl Staleness {
     fn has_other_toolchain(&self, row: &Measurement) -> bool {
         // Another way of timing does not make a row out of date, and another product's rows are not
         // this device's to judge.
-        self.target.has_other_toolchain(&row.target) && !self.target.has_other_product(&row.target)
+        self.superseded.contains(&row.target.toolchain)
+            && !self.target.has_other_product(&row.target)
     }
 
     /// The stale rows that matter: the winner, and those of solvers that have no other.

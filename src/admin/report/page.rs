@@ -4,6 +4,7 @@ use super::chart::{self, Scale};
 use super::html::{Fill, Html, html};
 use super::study::{Baseline, Effect, Findings, Study};
 use crate::Answer;
+use crate::record::Measurement;
 use crate::units::figure;
 
 /// Longer lists are cut, and say so.
@@ -90,7 +91,7 @@ fn failures(findings: &Findings) -> Html {
             failures.count,
             failures.problem,
             failures.example.config.as_deref().unwrap_or(""),
-            message(failures.example.message()),
+            message(&failures.example),
         )
     });
     html!(
@@ -171,7 +172,7 @@ fn parameter(effect: &Effect, scale: Scale) -> Html {
 fn failed_candidates(study: &Study) -> Html {
     let failed = || study.trials.iter().filter_map(|it| Some((&it.row, it.row.failure?)));
     let rows = failed().take(MAX_FAILURES).map(|(row, kind)| {
-        let (config, why) = (row.config.as_deref().unwrap_or(""), message(row.message()));
+        let (config, why) = (row.config.as_deref().unwrap_or(""), message(row));
         html!("<tr><td>{}<td>{}<td><code>{}</code>{}", row.solver, kind.name(), config, why)
     });
     let count = failed().count();
@@ -188,10 +189,11 @@ fn more(count: usize, words: &str) -> Html {
     html!("<tr><td colspan='5' class='note'>and {} {}", count, words).when(count > 0)
 }
 
-fn message(note: &str) -> Html {
+fn message(row: &Measurement) -> Html {
+    let row = row.clone().without_private_text();
+    let note = row.message();
     let start: String = note.chars().take(LONGEST_MESSAGE).collect();
-    let lines: Html = start.lines().map(|line| html!("{}\n", line)).collect();
-    html!("<pre>{}{}</pre>", lines, if start.len() < note.len() { "…" } else { "" })
+    html!("<pre>{}{}\n</pre>", &*start, if start.len() < note.len() { "…" } else { "" })
         .when(!note.is_empty())
 }
 

@@ -59,7 +59,7 @@ fn print_imported(it: &Imported) -> io::Result<()> {
     let Imported { file, format, records, entries, added, .. } = it;
     let others = [
         (it.known, "already there"),
-        (it.retracted, "deleted since an earlier import"),
+        (it.retracted, "deleted since an earlier import (see `db-admin history`)"),
         (it.untuned, "untuned (`db-admin misses` lists them)"),
         (it.repeats, "repeats"),
     ];

@@ -116,7 +116,7 @@ pub(in crate::cli) struct Stale {
     /// Print only the problems' keys, which `tune` takes as input
     #[arg(long)]
     keys: bool,
-    /// The toolchain that counts as current, as `show` prints it [default: the device's]
+    /// The toolchains that contain this text count as current [default: the device's]
     #[arg(long, value_name = "TEXT")]
     toolchain: Option<String>,
     #[command(flatten)]

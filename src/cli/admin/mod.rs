@@ -10,6 +10,7 @@ mod inspect;
 mod lines;
 mod removal;
 mod rules;
+mod undo;
 mod upkeep;
 
 use anyhow::Result;
@@ -60,12 +61,18 @@ pub(super) enum Admin {
     Unpin(rules::Lift),
     /// List the bans and pins
     Rules(rules::Rules),
-    /// Retract measurements, in a way that no merge undoes
+    /// Retract measurements. `undo` brings them back, but no merge does
     Prune(removal::Prune),
-    /// Delete the retracted rows, and shrink the file
+    /// List the prunes, cleans and restores that `undo` can take back
+    History,
+    /// Take back a prune, a clean or a restore, on every host that it reached
+    Undo(undo::Undo),
+    /// Delete the rows that were retracted long ago, and shrink the file
     Vacuum(removal::Vacuum),
     /// Copy the user store, even while it is being written
     Backup(copies::Backup),
+    /// Make the user store answer as a backup does, even while hosts use it
+    Restore(undo::Restore),
     /// Write a small read-only store to ship
     Pack(copies::Pack),
     /// Look for damage. Exits with 2 if there is any
@@ -100,6 +107,9 @@ impl Admin {
             Self::Unpin(command) => command.run(globals, RuleKind::Pin),
             Self::Rules(command) => command.run(globals),
             Self::Prune(command) => command.run(globals),
+            Self::History => undo::history(globals),
+            Self::Undo(command) => command.run(globals),
+            Self::Restore(command) => command.run(globals),
             Self::Vacuum(command) => command.run(globals),
             Self::Backup(command) => command.run(globals),
             Self::Pack(command) => command.run(globals),

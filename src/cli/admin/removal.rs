@@ -8,7 +8,7 @@ use clap::Args;
 
 use super::filter::{FilterFlags, VersionFlags};
 use super::lines::{counted, outcome};
-use crate::admin::PruneOptions;
+use crate::admin::{PruneOptions, VacuumOptions};
 use crate::cli::output::{self, bytes};
 use crate::cli::{Globals, Status, inputs, progress};
 use crate::units::parse_duration;
@@ -39,9 +39,12 @@ pub(in crate::cli) struct Prune {
     /// Every measurement, or with --device, every one of that device
     #[arg(long)]
     all: bool,
-    /// The toolchain that counts as current, as `show` prints it [default: the device's]
+    /// The toolchains that contain this text count as current [default: the device's]
     #[arg(long, value_name = "TEXT")]
     toolchain: Option<String>,
+    /// Go ahead although the store is shared, so that other hosts lose the rows too
+    #[arg(long, short)]
+    yes: bool,
     #[command(flatten)]
     versions: VersionFlags,
     #[command(flatten)]
@@ -61,6 +64,7 @@ impl Prune {
             older_than: self.older_than,
             all: self.all,
             dry_run: self.dry_run,
+            yes: self.yes,
         })?;
         if !(globals.json || pruned.preview.is_empty()) {
             let rows = pruned
@@ -82,6 +86,9 @@ impl Prune {
 
 #[derive(Args)]
 pub(in crate::cli) struct Vacuum {
+    /// Spare the rows that were retracted within this time, so that `undo` can bring them back
+    #[arg(long, value_parser = parse_duration, default_value = "30d", value_name = "TIME")]
+    keep: Duration,
     /// How long other writers may be kept waiting while the file shrinks
     #[arg(long, value_parser = parse_duration, default_value = "5s", value_name = "TIME")]
     lock_for: Duration,
@@ -89,7 +96,8 @@ pub(in crate::cli) struct Vacuum {
 
 impl Vacuum {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let it = globals.store()?.vacuum(self.lock_for)?;
+        let it =
+            globals.store()?.vacuum(&VacuumOptions { keep: self.keep, lock_for: self.lock_for })?;
         if !it.shrunk {
             progress::note("warning: the file was not shrunk in time: raise --lock-for");
         }

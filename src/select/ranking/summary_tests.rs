@@ -22,7 +22,7 @@ fn fill(store: &Store, seed: u64, rarity: u32) {
         let key = if writer.random.u32(..12) == 0 { ALL_PROBLEMS } else { KEY };
         match writer.random.u32(..3) {
             0 => store.append(key, &writer.decision(&store.rows(key).unwrap())).unwrap(),
-            1 => _ = store.sweep().unwrap(),
+            1 => _ = store.sweep(std::time::Duration::ZERO).unwrap(),
             _ => {}
         }
     }

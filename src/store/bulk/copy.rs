@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::batch::Batches;
-use crate::record::{Decided, Decision, Record, Rows};
+use crate::record::{Decided, Decision, Measurement, Record, Rows};
 use crate::store::sqlite::open;
 use crate::store::{Store, StoreError, pages};
 use crate::{Error, Result};
@@ -63,5 +63,6 @@ fn rows_of(record: Record) -> Rows {
     let verdicts = record.verdicts.into_iter().map(|(id, it)| (id, Decision::Verdict(it)));
     let rules = record.rules.into_iter().map(|(id, it)| (id, Decision::Rule(it)));
     let decisions = verdicts.chain(rules).map(|(id, decision)| Decided::new(id, None, decision));
-    Rows { measurements: record.measurements, decisions: decisions.collect(), damaged: 0 }
+    let measurements = record.measurements.into_iter().map(Measurement::without_private_text);
+    Rows { measurements: measurements.collect(), decisions: decisions.collect(), damaged: 0 }
 }

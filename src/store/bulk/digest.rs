@@ -10,7 +10,8 @@ use crate::{Error, Result, StoreErrorKind};
 
 impl Store {
     /// Hashes the content of the live rows that `select` keeps for each problem. Ids, dates,
-    /// duplicates, retracted rows and the order of arrival do not affect the hash.
+    /// duplicates, retracted rows and the order of arrival do not affect the hash, nor does the
+    /// part of a failure's message that a pack leaves out.
     pub fn digest(&self, select: impl Fn(&str, &mut Record)) -> Result<u128> {
         let mut digest = stable_hash(["finddb digest 1"]);
         for page in pages(&[self], |_| true) {
@@ -33,7 +34,8 @@ fn content_hashes(record: Record) -> Result<BTreeSet<u128>, BadBlob> {
     let mut measurements = HashMap::new();
     for row in record.measurements {
         let id = row.id;
-        let content = Measurement { id: RowId::default(), date: None, ..row };
+        let content =
+            Measurement { id: RowId::default(), date: None, ..row.without_private_text() };
         measurements.insert(id, hash("measurement", &content)?);
     }
     let mut hashes: BTreeSet<u128> = measurements.values().copied().collect();

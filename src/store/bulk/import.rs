@@ -2,7 +2,6 @@
 
 use foldhash::HashSet;
 use itertools::join;
-use rusqlite::Connection;
 
 use super::batch::Batches;
 use crate::Result;
@@ -148,7 +147,7 @@ impl<'s> Import<'s> {
         self.waiting_bytes = 0;
         self.store.read(|connection| {
             for problem in &mut waiting {
-                let stored = stored_rows(connection, &problem.key)?;
+                let stored = read::rows_of(connection, &problem.key)?;
                 problem.keep_new_rows(&stored, &self.was_whole, &mut self.arrivals)?;
                 problem.needs_summary =
                     stored.len() + problem.rows.len() > write::ROWS_WITHOUT_SUMMARY;
@@ -213,22 +212,19 @@ impl PendingProblem {
             let content = content(&row)?;
             // An earlier import of this file stored the row, or found it under another file's id.
             // If the content is missing now, it was retracted.
-            let has_gone = was_whole[file] && !retracted.is_empty() && !seen.contains(&content);
-            if retracted.contains(&row.id) || has_gone {
-                arrivals[file].retracted += 1;
-            } else if seen.insert(content) {
-                self.rows.push((file, row));
-            } else {
+            let has_gone =
+                retracted.contains(&row.id) || (was_whole[file] && !retracted.is_empty());
+            if seen.contains(&content) {
                 arrivals[file].known += 1;
+            } else if has_gone {
+                arrivals[file].retracted += 1;
+            } else {
+                seen.insert(content);
+                self.rows.push((file, row));
             }
         }
         Ok(())
     }
-}
-
-fn stored_rows(connection: &Connection, key: &str) -> rusqlite::Result<Rows> {
-    let rows = |problem: ProblemId| read::rows(connection, problem);
-    read::problem_id(connection, key)?.map_or_else(|| Ok(Rows::default()), rows)
 }
 
 fn content(row: &Measurement) -> rusqlite::Result<u128> {

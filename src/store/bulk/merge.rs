@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use rusqlite::Connection;
+
 use super::batch::Batches;
 use crate::Result;
 use crate::record::{RowId, Rows};
@@ -25,7 +27,8 @@ impl Store {
     pub fn merge(&self, other: &Self) -> Result<Added> {
         let mut added = Added::default();
         let mut batches = Batches::new(self);
-        self.adopt_imports(other, &mut batches)?;
+        let imports = other.read(read::imports)?;
+        batches.write(|connection| adopt_imports(connection, &imports))?;
         for page in pages(&[other], |_| true) {
             let mut new_rows = Vec::new();
             for (key, theirs) in page? {
@@ -40,25 +43,25 @@ impl Store {
         }
         Ok(added)
     }
+}
 
-    /// Copies the names and dates of the imports in `other`.
-    fn adopt_imports(&self, other: &Self, batches: &mut Batches<'_>) -> Result<()> {
-        let imports = other.read(read::imports)?;
-        batches.write(|connection| {
-            let sql = "INSERT OR IGNORE INTO run (uid, imported, source, date) VALUES (?, 1, ?, ?)";
-            let mut insert = connection.prepare(sql)?;
-            let mut reveal =
-                connection.prepare("UPDATE run SET visible = 1 WHERE uid = ? AND NOT visible")?;
-            for (uid, source, date) in &imports {
-                insert.execute((uid, source, date))?;
-                // An import of the same file that was cut short here would hide the merged rows.
-                if reveal.execute([uid])? > 0 {
-                    connection.execute(FORGET_SUMMARIES, [uid])?;
-                }
-            }
-            Ok(())
-        })
+/// Stores the names and dates of another store's imports.
+pub(super) fn adopt_imports(
+    connection: &Connection,
+    imports: &[(i64, String, Option<i64>)],
+) -> rusqlite::Result<()> {
+    let sql = "INSERT OR IGNORE INTO run (uid, imported, source, date) VALUES (?, 1, ?, ?)";
+    let mut insert = connection.prepare(sql)?;
+    let mut reveal =
+        connection.prepare("UPDATE run SET visible = 1 WHERE uid = ? AND NOT visible")?;
+    for (uid, source, date) in imports {
+        insert.execute((uid, source, date))?;
+        // An import of the same file that was cut short here would hide the merged rows.
+        if reveal.execute([uid])? > 0 {
+            connection.execute(FORGET_SUMMARIES, [uid])?;
+        }
     }
+    Ok(())
 }
 
 /// Returns the rows in `theirs` that `ours` lacks, without those that either side has retracted.

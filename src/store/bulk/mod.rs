@@ -1,4 +1,4 @@
-//! Work on whole stores: import, merge, pack, vacuum, digest and check.
+//! Work on whole stores: import, merge, restore, pack, vacuum, digest and check.
 
 pub(super) mod batch;
 mod check;
@@ -7,5 +7,6 @@ mod digest;
 pub(super) mod import;
 mod merge;
 pub(super) mod pages;
+mod restore;
 pub(super) mod spool;
 mod vacuum;

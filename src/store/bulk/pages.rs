@@ -79,9 +79,7 @@ impl Store {
         let found = self.read(|connection| {
             let (mut found, mut size) = (Vec::new(), 0);
             for key in keys {
-                let problem = read::problem_id(connection, key.as_ref())?;
-                let rows = problem.map(|id| read::rows(connection, id)).transpose()?;
-                let rows = rows.unwrap_or_default();
+                let rows = read::rows_of(connection, key.as_ref())?;
                 self.warn_of_damage(key.as_ref(), rows.damaged);
                 size += rows.len();
                 found.push(rows);

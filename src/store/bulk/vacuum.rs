@@ -19,6 +19,8 @@ const SHRINK: &str = "
     );
     VACUUM;";
 
+const TABLES: [&str; 2] = ["measurement", "decision"];
+
 impl Store {
     /// The size of the file and its write-ahead log.
     pub fn bytes(&self) -> u64 {
@@ -26,15 +28,16 @@ impl Store {
         ["", "-wal"].into_iter().flat_map(size).map(|it| it.len()).sum()
     }
 
-    /// Deletes the retracted rows and rebuilds wrong summaries. Returns the number of deleted rows.
-    pub fn sweep(&self) -> Result<usize> {
+    /// Deletes the rows that were retracted more than `keep` ago, and rebuilds wrong summaries.
+    /// Returns the number of deleted rows.
+    pub fn sweep(&self, keep: Duration) -> Result<usize> {
         let mut batches = Batches::new(self);
         let mut deleted = 0;
         for page in pages(&[self], |_| true) {
             let page = page?;
             let cleanups = self.read(|connection| {
                 let problems = page.into_iter().filter_map(|(key, mut it)| Some((key, it.pop()?)));
-                let cleanups = problems.map(|(key, rows)| cleanup(connection, &key, rows));
+                let cleanups = problems.map(|(key, rows)| cleanup(connection, &key, rows, keep));
                 cleanups.filter_map(Result::transpose).collect::<rusqlite::Result<Vec<_>>>()
             })?;
             if !cleanups.is_empty() {
@@ -71,28 +74,39 @@ impl Store {
 /// One problem that has retracted rows, or a summary that is missing or wrong.
 struct Cleanup {
     problem: read::ProblemId,
-    dead: Vec<RowId>,
+    /// The ids to delete from each of [`TABLES`]. An id is looked up only in its own table, since
+    /// each look-up among the decisions may read a long retraction whole.
+    dead: [Vec<RowId>; 2],
 }
 
-fn cleanup(connection: &Connection, key: &str, rows: Rows) -> rusqlite::Result<Option<Cleanup>> {
+fn cleanup(
+    connection: &Connection,
+    key: &str,
+    rows: Rows,
+    keep: Duration,
+) -> rusqlite::Result<Option<Cleanup>> {
     let Some(problem) = read::problem_id(connection, key)? else { return Ok(None) };
-    let retracted = rows.retracted();
-    let dead: Vec<_> = rows.ids().filter(|id| retracted.contains(id)).collect();
+    let expendable = rows.expendable(keep);
+    let mut dead: [Vec<_>; 2] = [
+        rows.measurements.iter().map(|row| row.id).collect(),
+        rows.decisions.iter().map(|row| row.id).collect(),
+    ];
+    dead.iter_mut().for_each(|ids| ids.retain(|id| expendable.contains(id)));
     let needs_summary = rows.len() > write::ROWS_WITHOUT_SUMMARY && rows.damaged == 0;
     let summary = needs_summary.then(|| rows.into_record().abridge());
-    let is_tidy = dead.is_empty() && summary == read::summary(connection, problem)?;
+    let is_tidy = dead.iter().all(Vec::is_empty) && summary == read::summary(connection, problem)?;
     Ok((!is_tidy).then_some(Cleanup { problem, dead }))
 }
 
 impl Cleanup {
     fn apply(&self, connection: &Connection) -> rusqlite::Result<usize> {
         let mut deleted = 0;
-        for table in ["measurement", "decision"] {
+        for (table, dead) in TABLES.iter().zip(&self.dead) {
             let mut delete = connection.prepare_cached(&format!(
                 "DELETE FROM {table}
                  WHERE problem = ? AND run = (SELECT id FROM run WHERE uid = ?) AND seq = ?"
             ))?;
-            for RowId { run, seq } in &self.dead {
+            for RowId { run, seq } in dead {
                 deleted +=
                     delete.execute((self.problem.number, run.cast_signed(), seq.cast_signed()))?;
             }

@@ -86,6 +86,18 @@ pub(crate) fn set_aside(path: &Path, damaged: Identity) -> io::Result<Option<Pat
     Ok(Some(to))
 }
 
+/// Deletes the WAL and its index if their store is gone. A host that still has them open would
+/// otherwise share them with a new store of that name.
+pub(crate) fn remove_orphaned_files(path: &Path) -> io::Result<()> {
+    let path = resolved(path);
+    let _alone = lock_directory(&path, File::try_lock);
+    if !path.try_exists()? {
+        let files = SIDE_FILES.map(|suffix| sibling(&path, suffix));
+        files.iter().filter(|it| it.exists()).try_for_each(fs::remove_file)?;
+    }
+    Ok(())
+}
+
 /// Keeps [`set_aside`] waiting, so that nobody opens a store whose files are half moved.
 pub(crate) fn block_set_aside(path: &Path) -> Option<File> {
     lock_directory(&resolved(path), File::try_lock_shared)

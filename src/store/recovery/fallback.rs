@@ -145,6 +145,5 @@ impl Held {
 pub(crate) fn add_missing(rows: &mut Rows, mut more: Rows) {
     let known: HashSet<RowId> = rows.ids().collect();
     more.remove(&known);
-    rows.measurements.append(&mut more.measurements);
-    rows.decisions.append(&mut more.decisions);
+    rows.extend(more);
 }

@@ -86,6 +86,14 @@ pub(crate) fn set_aside_if_damaged(path: &Path) -> Result<Option<PathBuf>> {
     damage::set_aside(store.path(), identity).map_err(|error| store.error(error.into()))
 }
 
+/// Makes way for a new store at `path` if the one there is damaged, or has left only its WAL.
+pub(crate) fn clear_if_damaged(path: &Path) -> Result<()> {
+    if let Some(moved) = set_aside_if_damaged(path)? {
+        log::warn!("{} is damaged, and is now {}", path.display(), moved.display());
+    }
+    damage::remove_orphaned_files(path).map_err(|error| StoreError::from(error).at(path))
+}
+
 /// The damaged files that once were the store at `path`, oldest first.
 pub(crate) fn files_set_aside(path: &Path) -> std::io::Result<Vec<PathBuf>> {
     let path = std::path::absolute(damage::resolved(path))?;

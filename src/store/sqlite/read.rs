@@ -60,6 +60,11 @@ pub(crate) fn summary(connection: &Connection, problem: ProblemId) -> Result<Opt
     Ok(query.query_row([problem.number], |row| Ok(decode(row))).optional()?.flatten())
 }
 
+/// Returns the rows of a problem that the file may lack.
+pub(crate) fn rows_of(connection: &Connection, key: &str) -> Result<Rows> {
+    problem_id(connection, key)?.map_or_else(|| Ok(Rows::default()), |id| rows(connection, id))
+}
+
 pub(crate) fn rows(connection: &Connection, problem: ProblemId) -> Result<Rows> {
     let mut rows = decisions(connection, problem)?;
     let mut query = by_format!(

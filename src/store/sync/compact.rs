@@ -12,7 +12,7 @@ use super::directory::Directory;
 use super::part::Part;
 use super::segment::{Segment, VERSION};
 use crate::os::unique_id;
-use crate::record::{Decision, RowId};
+use crate::record::{Decision, RowId, UNDO_PERIOD};
 
 /// A writer compacts a directory only once it has this many segments.
 const MIN_SEGMENTS: usize = 32;
@@ -52,7 +52,7 @@ fn compact(directory: &Directory, inputs: Vec<Id>) -> io::Result<()> {
     for input in inputs {
         let version = each_part(directory, input, |_, part, _| {
             for (key, rows) in part.problems {
-                retracted.entry(key).or_default().extend(rows.retracted());
+                retracted.entry(key).or_default().extend(rows.expendable(UNDO_PERIOD));
             }
             Ok(())
         })?;

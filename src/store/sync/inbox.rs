@@ -1,5 +1,6 @@
 //! Receives other hosts' rows into a local store.
 
+use std::collections::{BTreeMap, HashSet};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -13,7 +14,7 @@ use super::{BATCH_ROWS, Id, Replicator, Traffic, error_at};
 use crate::hash::stable_hash;
 use crate::os::fork::lock;
 use crate::store::bulk::batch;
-use crate::store::sqlite::open;
+use crate::store::sqlite::{open, read};
 use crate::store::{Batches, Store, pages};
 use crate::{Error, Result};
 
@@ -160,6 +161,7 @@ impl Inbox<'_> {
             return Ok(());
         }
         self.rows = 0;
+        let mut losses = Losses::new();
         self.received += self.batches.write(|connection| {
             let mut new_rows = Part::default();
             for (id, part) in self.parts.drain(..) {
@@ -169,11 +171,36 @@ impl Inbox<'_> {
                 }
             }
             self.segments.drain(..).try_for_each(|id| note_seen(connection, id).map(drop))?;
+            count_losses(connection, &new_rows, &mut losses)?;
             insert(connection, &new_rows)?;
             Ok(new_rows.len())
         })?;
+        for ((change, author), count) in losses {
+            log::warn!(
+                "{author} has removed {count} of this store's measurements through the shared \
+                 directory: `finddb db-admin undo {change:016x}` brings them back"
+            );
+        }
         Ok(())
     }
+}
+
+/// The number of measurements that each change takes away, by the change's id and author.
+type Losses = BTreeMap<(u64, String), usize>;
+
+fn count_losses(connection: &Connection, part: &Part, losses: &mut Losses) -> rusqlite::Result<()> {
+    for (key, rows) in &part.problems {
+        for (row, retraction) in rows.decisions.iter().filter_map(|it| Some((it, it.undoable()?))) {
+            let ours = read::rows_of(connection, key)?.into_record().measurements;
+            let named: HashSet<_> = retraction.rows.iter().collect();
+            if let count @ 1.. = ours.iter().filter(|it| named.contains(&it.id)).count() {
+                let author = row.change().map_or("another host", |it| &it.author);
+                *losses.entry((row.id.run, author.escape_debug().to_string())).or_default() +=
+                    count;
+            }
+        }
+    }
+    Ok(())
 }
 
 fn insert(connection: &Connection, part: &Part) -> rusqlite::Result<()> {

@@ -154,6 +154,13 @@ impl Replicator {
     }
 }
 
+impl Store {
+    /// Whether the store has synced with a directory, to which its next sync will publish.
+    pub fn has_joined(&self) -> Result<bool> {
+        Ok(self.read(joined_directory)?.is_some())
+    }
+}
+
 fn joined_directory(connection: &Connection) -> rusqlite::Result<Option<[u8; 16]>> {
     let mut tables = connection.prepare_cached("SELECT 1 FROM sqlite_schema WHERE name = ?")?;
     if !tables.exists(["sharing"])? {

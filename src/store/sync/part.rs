@@ -38,9 +38,7 @@ impl Part {
     pub fn absorb(&mut self, other: Self) {
         self.sources.extend(other.sources);
         for (key, rows) in other.problems {
-            let ours = self.problems.entry(key).or_default();
-            ours.measurements.extend(rows.measurements);
-            ours.decisions.extend(rows.decisions);
+            self.problems.entry(key).or_default().extend(rows);
         }
     }
 

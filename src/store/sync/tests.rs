@@ -66,7 +66,7 @@ fn any_history_ends_as_if_there_had_been_one_store() {
                 1 => _ = host.replicator.receive().unwrap(),
                 2 => _ = host.replicator.sync_all().unwrap(),
                 3 => host.compact(),
-                4 => _ = host.store.sweep().unwrap(),
+                4 => _ = host.store.sweep(std::time::Duration::ZERO).unwrap(),
                 kind => {
                     let rows = match kind < 8 && !key.is_empty() {
                         true => host.writer.measurements(3),

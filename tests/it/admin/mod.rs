@@ -11,6 +11,7 @@ mod released;
 mod report;
 mod rules;
 mod runner_up;
+mod undo;
 mod versions;
 mod whole_stores;
 

@@ -10,14 +10,9 @@ fn count(sandbox: &Sandbox, line: &str, field: &str) -> u64 {
 
 #[test]
 fn a_dry_run_counts_what_the_real_one_takes() {
-    for (flags, problems_left) in [
-        ("--failures", 3),
-        ("--solver racy", 3),
-        ("--operation blur", 1),
-        (SMALL, 2),
-        ("--stale --toolchain next --op sum", 2),
-        ("--all", 0),
-    ] {
+    for (flags, problems_left) in
+        [("--failures", 3), ("--solver racy", 3), ("--operation blur", 1), (SMALL, 2), ("--all", 0)]
+    {
         let sandbox = tuned();
         let (digest, before) = (sandbox.digest(""), count(&sandbox, "stats", "measurements"));
         let foreseen = count(&sandbox, &format!("prune {flags} --dry-run"), "measurements");
@@ -37,7 +32,7 @@ fn nothing_goes_that_was_not_named() {
     sandbox.admin_refuses("prune", "say what to prune");
     // A device is often given out of habit, and the store may hold no other.
     sandbox.admin_refuses("prune --device cpu", "say what to prune");
-    for flags in ["--stale", "--imported", "--older-than 1d", "--all --device gfx90a68"] {
+    for flags in ["--stale", "--imported", "--older-than 1d"] {
         assert_eq!(count(&sandbox, &format!("prune {flags}"), "measurements"), 0, "{flags}");
     }
 }
@@ -93,7 +88,7 @@ fn vacuum_shrinks_the_file_and_no_merge_brings_the_rows_back() {
     let pruned = count(&sandbox, "prune --operation bulk", "measurements");
     let digest = sandbox.digest("");
 
-    let line = &sandbox.admin_json("vacuum")[0];
+    let line = &sandbox.admin_json("vacuum --keep 0s")[0];
     assert!(line["deleted"].as_u64().unwrap() >= pruned, "{line}");
     assert!(line["bytes"].as_u64() < line["bytes_before"].as_u64(), "{line}");
     assert_eq!(count(&sandbox, "stats", "retracted"), 0);

@@ -146,7 +146,7 @@ fn a_pruned_row_stays_away_though_it_was_stored_under_another_files_id() {
     sandbox.write("grown.csv", read(&sandbox, "tunableop_results0.csv") + more);
     admin(&sandbox, "import tunableop_results0.csv grown.csv");
     assert_eq!(admin(&sandbox, "prune --matching FP16")["measurements"], 1);
-    admin(&sandbox, "vacuum");
+    admin(&sandbox, "vacuum --keep 0s");
     let summary = admin(&sandbox, "import grown.csv");
     assert_eq!([&summary["added"], &summary["known"], &summary["retracted"]], [0, 3, 1]);
 }

@@ -16,7 +16,7 @@ fn entangled(seed: u64) -> [Store; 3] {
         let key = KEYS[writer.random.usize(..KEYS.len())];
         match writer.random.u32(..8) {
             0 => _ = here.merge(other).unwrap(),
-            1 => _ = here.sweep().unwrap(),
+            1 => _ = here.sweep(std::time::Duration::ZERO).unwrap(),
             2..5 if key != ALL_PROBLEMS => here.append(key, &writer.measurements(6)).unwrap(),
             _ => here.append(key, &writer.decision(&here.rows(key).unwrap())).unwrap(),
         }
@@ -97,7 +97,7 @@ fn a_union_holds_just_the_rows_that_nobody_retracted_even_after_a_sweep() {
             a.merge(b).unwrap();
             a.merge(c).unwrap();
             assert_eq!(content(a).0, expected, "seed {seed}");
-            swept += a.sweep().unwrap();
+            swept += a.sweep(std::time::Duration::ZERO).unwrap();
             assert_eq!(content(a).0, expected, "seed {seed}");
         }
     }

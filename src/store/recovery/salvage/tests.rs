@@ -80,7 +80,7 @@ fn every_row_of_a_sound_store_is_read_from_its_file_and_its_log() {
     let directory = tempfile::tempdir().unwrap();
     let (path, copy) = (directory.path().join("user.db"), directory.path().join("copy.db"));
     let store = filled(&path);
-    store.sweep().unwrap();
+    store.sweep(std::time::Duration::ZERO).unwrap();
     fs::copy(&path, &copy).unwrap();
     assert!(fs::copy(sibling(&path, "-wal"), sibling(&copy, "-wal")).unwrap() > 0);
     let rows = content(&store);
