@@ -27,6 +27,23 @@ pub struct Target {
     pub timing: String,
 }
 
+/// AMD's accelerators, each with its architecture and compute units. Other tools' files give only
+/// those two, and people know only the product.
+const PRODUCTS: [(&str, &str, u32); 12] = [
+    ("MI50", "gfx906", 60),
+    ("MI60", "gfx906", 64),
+    ("MI100", "gfx908", 120),
+    ("MI210", "gfx90a", 104),
+    ("MI250", "gfx90a", 104),
+    ("MI250X", "gfx90a", 110),
+    ("MI300A", "gfx942", 228),
+    ("MI300X", "gfx942", 304),
+    ("MI308X", "gfx942", 80),
+    ("MI325X", "gfx942", 304),
+    ("MI350X", "gfx950", 256),
+    ("MI355X", "gfx950", 256),
+];
+
 impl Target {
     /// A target with the given parts.
     pub fn new(arch: impl Into<String>, units: u32, toolchain: impl Into<String>) -> Self {
@@ -63,6 +80,40 @@ impl Target {
         }
     }
 
+    /// The products that are known without a store.
+    pub(crate) fn products() -> impl Iterator<Item = Self> {
+        let target = |(product, arch, units): (&str, &str, u32)| Self {
+            product: product.to_owned(),
+            ..Self::new(arch, units, "")
+        };
+        PRODUCTS.into_iter().map(target)
+    }
+
+    /// The device's other names: its units in decimal, and the products that it may be.
+    pub(crate) fn other_names(&self) -> Vec<String> {
+        let is_hexadecimal = self.arch.starts_with("gfx") && self.units > 64;
+        let decimal = is_hexadecimal.then(|| format!("{}:{}", self.arch, self.units));
+        let products = Self::products().filter(|it| it.bare() == self.bare());
+        decimal.into_iter().chain(products.map(|it| it.product)).collect()
+    }
+
+    /// The short name with the other names, as in `gfx90a6e (gfx90a:110, MI250X)`.
+    pub(crate) fn label(&self) -> String {
+        match self.other_names().join(", ").as_str() {
+            "" => self.device_name(),
+            others => format!("{} ({others})", self.device_name()),
+        }
+    }
+
+    /// Whether each text is part of the toolchain, the product or the timing options, in any
+    /// letter case. This is what `--toolchain` means in every command.
+    pub(crate) fn is_named_by(&self, texts: &[String]) -> bool {
+        let parts = [&self.toolchain, &self.product, &self.timing];
+        texts.iter().map(|text| text.to_lowercase()).all(|text| {
+            parts.iter().any(|part| part.to_lowercase().contains(&text))
+        })
+    }
+
     /// Whether both are one kind of device. Unknown units match any.
     pub(crate) fn is_same_device(&self, other: &Self) -> bool {
         self.arch == other.arch
@@ -90,11 +141,16 @@ impl Target {
             || (are_known && self.timing != other.timing)
     }
 
-    /// Reads a [`device_name`](Self::device_name) back. The toolchain is left unknown.
+    /// Reads a [`device_name`](Self::device_name) back, or a GPU's `ARCH:UNITS`. The toolchain is
+    /// left unknown.
     pub(crate) fn from_device_name(name: &str) -> Self {
         let mut name = name.to_owned();
         Self::respell(&mut name);
         let name = name.as_str();
+        if let Some((arch, rest)) = name.split_once(':').filter(|_| is_gpu_name(name)) {
+            // ROCm's tools put features there, as in `gfx942:sramecc+:xnack-`.
+            return Self::new(arch, rest.parse().unwrap_or(0), "");
+        }
         let decimal = |separator| {
             let (arch, units) = name.rsplit_once(separator)?;
             Some((arch, units.parse().ok()?))
@@ -114,11 +170,15 @@ impl Target {
 
     /// Puts the name of a GPU's architecture in lower case, as drivers give it.
     pub(crate) fn respell(name: &mut str) {
-        let start = name.get(..3).unwrap_or_default();
-        if ["gfx", "sm_"].iter().any(|known| known.eq_ignore_ascii_case(start)) {
+        if is_gpu_name(name) {
             name.make_ascii_lowercase();
         }
     }
+}
+
+pub(crate) fn is_gpu_name(name: &str) -> bool {
+    let start = name.get(..3).unwrap_or_default();
+    ["gfx", "sm_"].iter().any(|known| known.eq_ignore_ascii_case(start))
 }
 
 impl fmt::Display for Target {
@@ -234,7 +294,7 @@ pub enum DeviceChoice {
     Hip(u32),
     /// An NVIDIA GPU by its number.
     Cuda(u32),
-    /// A target such as `gfx90a68`, to look up without the hardware.
+    /// A device such as `gfx90a68`, `gfx942:304` or `MI300X`, to look up without the hardware.
     Recorded(String),
 }
 
@@ -245,6 +305,8 @@ impl FromStr for DeviceChoice {
         let text = text.trim();
         let lower = text.to_ascii_lowercase();
         let (family, number) = lower.split_once(':').unwrap_or((&lower, "0"));
+        let is_of_gpu = is_gpu_name(family)
+            && (number.parse::<u32>().is_ok() || number.ends_with(['+', '-']));
         let number =
             || number.parse().map_err(|_| invalid!("device `{text}`: `{number}` is not a number"));
         Ok(match (family, lower.contains(':')) {
@@ -255,8 +317,9 @@ impl FromStr for DeviceChoice {
             ("cuda", _) => Self::Cuda(number()?),
             (_, has_number) => {
                 require!(
-                    !has_number && !text.is_empty(),
-                    "unknown device `{text}`: use cpu, gpu, hip:N, cuda:N or a recorded target"
+                    (!has_number || is_of_gpu) && !text.is_empty(),
+                    "unknown device `{text}`: use cpu, gpu, hip:N, cuda:N, or a name such as \
+                     gfx942:304 or MI300X"
                 );
                 Self::Recorded(text.to_owned())
             }
@@ -290,7 +353,7 @@ mod tests {
         assert_eq!("CUDA:1".parse(), Ok(DeviceChoice::Cuda(1)));
         assert_eq!("hip".parse(), Ok(DeviceChoice::Hip(0)));
         assert_eq!("gfx90a68".parse(), Ok(DeviceChoice::Recorded("gfx90a68".into())));
-        for bad in ["", "cuda:x", "tpu:0"] {
+        for bad in ["", "cuda:x", "tpu:0", "gfx942:3o4"] {
             assert!(bad.parse::<DeviceChoice>().is_err(), "{bad}");
         }
     }

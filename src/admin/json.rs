@@ -11,6 +11,7 @@ struct Fields<'a> {
     time_ms: Option<f64>,
     workspace: Option<u64>,
     source: Option<String>,
+    build: Option<&'a str>,
     checked: Option<bool>,
     uncompared: Option<&'a [String]>,
 }
@@ -24,6 +25,7 @@ pub(super) fn answer<S: Serializer>(answer: &Option<Answer>, to: S) -> Result<S:
         time_ms: answer.and_then(Answer::time_ms),
         workspace: answer.map(Answer::workspace),
         source: answer.map(|it| it.source().to_string()),
+        build: answer.and_then(Answer::build),
         checked: answer.map(Answer::checked),
         uncompared: answer.map(Answer::uncompared),
     };

@@ -5,13 +5,20 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, Error, FromArgMatches};
 
 use crate::gemm::ProblemFactory;
 
+const HEADING: &str = "GEMM factory";
+
 pub(super) struct FactoryFlags(pub ProblemFactory);
+
+/// Leaves a factory's flag out of a command's help, where dozens of them would bury the others.
+pub(super) fn hide(flag: Arg) -> Arg {
+    if flag.get_help_heading() == Some(HEADING) { flag.hide(true).hide_short_help(false) } else { flag }
+}
 
 impl Args for FactoryFlags {
     fn augment_args(command: Command) -> Command {
         command.args(ProblemFactory::options().map(|(name, help, is_switch)| {
             let flag = Arg::new(name).long(name).action(ArgAction::Append);
-            let flag = flag.help(help).help_heading("GEMM factory");
+            let flag = flag.help(help).help_heading(HEADING);
             // They would bury the other flags under `-h`.
             let flag = flag.hide_short_help(name != "problem-size");
             match is_switch {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 
-use super::flags::{PolicyFlags, SearchFlags};
+use super::flags::{PolicyFlags, SearchFlags, ToolchainFlag};
 use super::inputs::Workloads;
 use super::results::{Reporter, print_table};
 use super::{Globals, Status};
@@ -14,8 +14,10 @@ pub(super) struct Find {
     #[command(flatten)]
     inputs: Workloads,
     /// Ask for a Search, as `tune` does
-    #[arg(long)]
+    #[arg(long, help_heading = None)]
     search: bool,
+    #[command(flatten)]
+    toolchain: ToolchainFlag,
     #[command(flatten)]
     policy: PolicyFlags,
     #[command(flatten)]
@@ -26,9 +28,9 @@ impl Find {
     pub fn run(self, globals: &Globals) -> Result<Status> {
         let workload = self.inputs.read()?;
         let settings = self.policy.settings().await_training(true);
-        let tuner = Tuner::new(self.limits.configure(globals.builder(), &settings)?);
+        let tuner = Tuner::new(self.limits.configure(self.toolchain.apply(globals.builder()), &settings)?);
         let tuner = self.limits.budget.into_iter().fold(tuner, Tuner::budget);
-        let reporter = Reporter::new(globals, workload.calls.len())?;
+        let reporter = Reporter::new(globals, workload.calls.len(), self.limits.budget)?;
         let listener = |event: Event<'_>| {
             reporter.report(event, || match event {
                 Event::Ended(summary) if !globals.json => {

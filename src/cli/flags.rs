@@ -27,7 +27,7 @@ pub(super) struct PolicyFlags {
     #[arg(long)]
     benchmarking: bool,
     /// The most workspace that an answer may need, such as 0 or 64MiB
-    #[arg(long, value_parser = parse_bytes, value_name = "BYTES")]
+    #[arg(long, value_parser = parse_bytes, value_name = "BYTES", help_heading = None)]
     workspace_limit: Option<u64>,
     /// The workspace to assume without a limit [default: whatever fits the device]
     #[arg(long, value_parser = parse_bytes, value_name = "BYTES")]
@@ -50,10 +50,10 @@ pub(super) struct PolicyFlags {
 #[command(next_help_heading = "Search")]
 pub(super) struct SearchFlags {
     /// The time for the whole run, such as 30s or 5m. A rerun continues where it stopped
-    #[arg(long, value_parser = parse_duration, value_name = "TIME")]
+    #[arg(long, value_parser = parse_duration, value_name = "TIME", help_heading = None)]
     pub budget: Option<Duration>,
     /// Candidates to measure for each problem [default: 60]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", help_heading = None)]
     evals: Option<u64>,
     /// End a Search after this many candidates in a row that do not beat the best
     #[arg(long, value_name = "N")]
@@ -65,7 +65,8 @@ pub(super) struct SearchFlags {
     /// spec's command, 4h for MIOpenDriver]
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     pub timeout: Option<Duration>,
-    /// How to choose the next config
+    /// How to choose the next config. `model` learns from the times so far, and `exhaustive` takes
+    /// all configs in order unless --evals is given
     #[arg(long, value_enum, default_value_t)]
     pub strategy: StrategyName,
     /// Empty the GPU's instruction cache before every timed run
@@ -90,6 +91,20 @@ pub(super) struct KernelFlags {
     no_register_limits: bool,
 }
 
+#[derive(Args, Clone, Default)]
+pub(super) struct ToolchainFlag {
+    /// The toolchain or release that you use, by any part of its name, such as 3_5_2 or
+    /// PT_VERSION=2.9. Repeat it to give several parts. `db-admin stats` lists the names
+    #[arg(long, value_name = "TEXT")]
+    pub toolchain: Vec<String>,
+}
+
+impl ToolchainFlag {
+    pub fn apply(&self, builder: Builder) -> Builder {
+        self.toolchain.iter().fold(builder, Builder::toolchain)
+    }
+}
+
 impl KernelFlags {
     /// The options that these flags give, over those of the variables that the builder reads.
     pub fn options(&self, builder: &Builder) -> Result<KernelOptions> {
@@ -102,12 +117,9 @@ impl KernelFlags {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub(super) enum StrategyName {
-    /// Learns from the times so far
     #[default]
     Model,
-    /// In a random order
     Random,
-    /// In order; all of them unless --evals is given
     Exhaustive,
 }
 

@@ -27,7 +27,7 @@ impl Problems {
                     &json!({ "problem": problem.key(), "primitive": problem.primitive(), "calls": count }),
                 )?;
             } else {
-                output::line(problem)?;
+                output::input_line(problem)?;
             }
         }
         Ok(Status::Done)

@@ -11,6 +11,7 @@ mod output;
 mod progress;
 mod replay;
 mod results;
+mod table;
 mod tune;
 
 use std::ffi::OsString;
@@ -47,7 +48,7 @@ struct Globals {
     /// A directory through which the user store exchanges results with other hosts
     #[arg(long, global = true, value_name = "DIR")]
     shared_dir: Option<PathBuf>,
-    /// cpu, gpu, hip:N, cuda:N, or a recorded target such as gfx90a68 [default: a GPU if any]
+    /// cpu, gpu, hip:N, cuda:N, or a recorded device such as MI300X or gfx942:304 [default: a GPU if any]
     #[arg(long, global = true)]
     device: Option<DeviceChoice>,
     /// Strict replay: answer only from the stores, and write nothing. A miss is an error
@@ -56,16 +57,37 @@ struct Globals {
     /// Print JSON Lines in place of tables
     #[arg(long, global = true)]
     json: bool,
+    /// Print every field that --json has, one on a line
+    #[arg(long, global = true, conflicts_with = "json")]
+    long: bool,
     /// Show no progress
     #[arg(long, short, global = true)]
     quiet: bool,
 }
 
+const TUNE_EXAMPLES: &str = "\
+Examples:
+  finddb tune gemm-NN-512x512x512-FP32        Tune one problem
+  finddb tune model.log --budget 10m          Tune the problems of a log, for ten minutes
+  finddb tune kernel.toml --evals 200         Try 200 configs of your own kernel
+  finddb db-admin misses | finddb tune -      Tune what your programs asked for in vain";
+
+const FIND_EXAMPLES: &str = "\
+Examples:
+  finddb find gemm-NN-512x512x512-FP32               Answer one problem, measuring if need be
+  finddb find model.log --mode fast                  Answer from the stores, or guess
+  finddb find model.log --mode fast --device MI300X  The same, for a device that is not here";
+
+const FACTORY_HINT: &str = "Flags such as --problem-size describe GEMMs without a file. \
+    `finddb problems --help` lists them.";
+
 #[derive(Subcommand)]
 enum Command {
     /// Search for the best config of each problem that has no finished Search
+    #[command(before_help = TUNE_EXAMPLES, after_help = FACTORY_HINT, mut_args = factory_flags::hide)]
     Tune(tune::Tune),
     /// Look problems up, measuring as the find mode says
+    #[command(before_help = FIND_EXAMPLES, after_help = FACTORY_HINT, mut_args = factory_flags::hide)]
     Find(find::Find),
     /// Tune a list on Slurm, as a job array, and merge the results
     Campaign(campaign::Campaign),
@@ -145,7 +167,11 @@ fn main_with(arguments: Vec<OsString>) -> ExitCode {
     }
     // This comes first, since a flag's value can draw a warning.
     progress::show_warnings();
-    let Cli { globals, command } = Cli::parse_from(arguments);
+    let Cli { mut globals, command } = Cli::parse_from(arguments);
+    if globals.long {
+        globals.json = true;
+        output::show_json_as_fields();
+    }
     // With a handler, a limit on file sizes is an error from `write` and not the process's end.
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
     match run(&globals, command) {

@@ -2,19 +2,63 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use comfy_table::{CellAlignment, presets};
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
+use super::table::{self, Stream};
 pub(super) use crate::admin::printable;
-use crate::{Config, Value};
+use crate::{Answer, Config, Value};
 
+static AS_FIELDS: AtomicBool = AtomicBool::new(false);
+
+/// Prints a line for people, which is wrapped on a terminal.
 pub(super) fn line(text: impl Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", printable(text))
+    writeln!(io::stdout(), "{}", table::wrap(&printable(text), table::width(Stream::Output)))
+}
+
+/// Prints a key or a command, in a form that can still be copied from a terminal.
+pub(super) fn input_line(text: impl Display) -> io::Result<()> {
+    let text = printable(text);
+    let width = table::width(Stream::Output).filter(|_| !text.contains(" # "));
+    writeln!(io::stdout(), "{}", table::wrap_command(&text, width))
+}
+
+/// Has [`json`] print each value as a list of its fields, for people.
+pub(super) fn show_json_as_fields() {
+    AS_FIELDS.store(true, Ordering::Relaxed);
+}
+
+fn fields(name: &str, value: &Json, indent: &str) -> io::Result<()> {
+    let text = |value: &Json| match value {
+        Json::Null => "-".to_owned(),
+        Json::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    let parts: Vec<_> = match value {
+        Json::Object(parts) => parts.iter().map(|(name, it)| (name.clone(), it)).collect(),
+        Json::Array(items) if items.iter().any(Json::is_object) => {
+            (1..).map(|number: usize| number.to_string()).zip(items).collect()
+        }
+        Json::Array(items) => {
+            let items = itertools::join(items.iter().map(text), ", ");
+            return line(format_args!("{indent}{name}: {items}"));
+        }
+        _ => return line(format_args!("{indent}{name}: {}", text(value))),
+    };
+    if name.is_empty() && indent.is_empty() {
+        parts.iter().try_for_each(|(name, it)| fields(name, it, ""))?;
+        return line("");
+    }
+    line(format_args!("{indent}{name}:"))?;
+    parts.iter().try_for_each(|(name, it)| fields(name, it, &format!("{indent}  ")))
 }
 
 pub(super) fn json(value: &impl Serialize) -> io::Result<()> {
+    if AS_FIELDS.load(Ordering::Relaxed) {
+        return fields("", &serde_json::to_value(value)?, "");
+    }
     // JSON itself escapes only the controls below the space.
     let mut text = String::new();
     for c in serde_json::to_string(value)?.chars() {
@@ -32,22 +76,20 @@ pub(super) fn word(variant: impl Serialize) -> String {
     serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
 }
 
-/// Prints a table. A heading that starts with `>` stands over a right-aligned column.
+/// Prints a table. A heading that starts with `>` stands over figures, and one that starts with `?`
+/// over a column that is left out if it is blank.
 pub(super) fn table(
     headings: &[&str],
     rows: impl IntoIterator<Item = Vec<String>>,
 ) -> io::Result<()> {
-    let mut table = comfy_table::Table::new();
-    table.load_style(presets::NOTHING);
-    table.set_header(headings.iter().map(|heading| heading.trim_start_matches('>')));
-    table.add_rows(rows.into_iter().map(|row| row.into_iter().map(printable)));
-    for (column, heading) in table.column_iter_mut().zip(headings) {
-        column.set_padding((0, 2));
-        if heading.starts_with('>') {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-    }
-    writeln!(io::stdout(), "{}", table.trim_fmt())
+    let rows: Vec<Vec<_>> = rows.into_iter().map(|row| row.iter().map(printable).collect()).collect();
+    let lines = table::lay_out(headings, &rows, table::width(Stream::Output));
+    writeln!(io::stdout(), "{}", lines.join("\n"))
+}
+
+/// The cell that names the build of another tool, if the answer came from one.
+pub(super) fn build(answer: &Answer) -> String {
+    answer.build().map_or("", |it| if it.is_empty() { "not named" } else { it }).to_owned()
 }
 
 pub(super) fn bytes(count: u64) -> String {

@@ -2,15 +2,16 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressState, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use super::output::printable;
+use super::table::{self, Stream};
 use super::{Globals, Status};
 use crate::units::figure;
 use crate::{FailureKind, Problem, Progress};
@@ -23,7 +24,8 @@ pub(super) static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// Prints a message. There is nowhere to report it if that fails.
 pub(super) fn note(message: impl Display) {
-    let lines: Vec<_> = message.to_string().lines().map(printable).collect();
+    let width = table::width(Stream::Errors);
+    let lines: Vec<_> = message.to_string().lines().map(|it| table::wrap(&printable(it), width)).collect();
     let _ = beside_bar(|| writeln!(io::stderr(), "{}", lines.join("\n")));
 }
 
@@ -77,21 +79,32 @@ pub(super) fn catch_interrupts() -> io::Result<Arc<AtomicBool>> {
 pub(super) struct Bar {
     bar: ProgressBar,
     prints_lines: bool,
+    /// Some problem is waiting for another turn, so the run will use up its budget.
+    has_unfinished: Arc<AtomicBool>,
 }
 
 impl Bar {
-    pub fn new(globals: &Globals, problems: usize) -> Self {
+    pub fn new(globals: &Globals, problems: usize, budget: Option<Duration>) -> Self {
+        let has_unfinished = Arc::new(AtomicBool::new(false));
         let is_drawn = !globals.quiet && io::stderr().is_terminal();
         let mut bar = ProgressBar::hidden();
         bar.set_length(problems as u64);
         if is_drawn {
-            let template = "{elapsed_precise} [{bar:24}] {pos}/{len} eta {eta} {wide_msg}";
+            let template = "{elapsed_precise} [{bar:24}] {pos}/{len} {left} {wide_msg}";
             let style = ProgressStyle::with_template(template);
+            let unfinished = has_unfinished.clone();
+            let left = move |state: &ProgressState, to: &mut dyn std::fmt::Write| {
+                let pace = (state.pos() > 0).then(|| state.eta());
+                let budget = budget.map(|it| it.saturating_sub(START.elapsed()));
+                if let Some(left) = time_left(pace, budget, unfinished.load(Ordering::Relaxed)) {
+                    let _ = write!(to, "{:#} left", HumanDuration(left));
+                }
+            };
             bar = SCREEN.add(bar);
-            bar.set_style(style.unwrap_or(ProgressStyle::default_bar()).progress_chars("=> "));
+            bar.set_style(style.unwrap_or(ProgressStyle::default_bar()).progress_chars("=> ").with_key("left", left));
             bar.enable_steady_tick(Duration::from_millis(250));
         }
-        Self { bar, prints_lines: !globals.quiet && !is_drawn }
+        Self { bar, prints_lines: !globals.quiet && !is_drawn, has_unfinished }
     }
 
     pub fn start(&self, problem: &Problem) {
@@ -122,6 +135,11 @@ impl Bar {
     /// Counts a problem as done. `summary` is `None` if nothing was measured for it.
     pub fn advance(&self, summary: Option<String>) {
         self.bar.inc(1);
+        self.report(summary);
+    }
+
+    /// Prints a line on a turn in a log file, and counts nothing.
+    pub fn report(&self, summary: Option<String>) {
         if let Some(summary) = summary.filter(|_| self.prints_lines) {
             let (done, all) = (self.bar.position(), self.bar.length().unwrap_or(0));
             note(format_args!("[{done}/{all}] {summary}"));
@@ -143,14 +161,33 @@ impl Bar {
         self.bar.finish_and_clear();
     }
 
-    /// Adds problems that get another turn.
-    pub fn extend(&self, problems: usize) {
-        self.bar.inc_length(problems as u64);
+    /// Notes that a problem will get another turn if the budget allows.
+    pub fn expect_more_turns(&self) {
+        self.has_unfinished.store(true, Ordering::Relaxed);
     }
+}
+
+/// `pace` is the estimate from the problems so far, and `budget` is what is left of the budget.
+fn time_left(pace: Option<Duration>, budget: Option<Duration>, has_unfinished: bool) -> Option<Duration> {
+    pace.filter(|_| budget.is_none() || !has_unfinished).into_iter().chain(budget).min()
 }
 
 impl Drop for Bar {
     fn drop(&mut self) {
         self.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_estimate_follows_the_budget() {
+        let [short, long] = [10, 600].map(|it| Some(Duration::from_secs(it)));
+        assert_eq!(time_left(long, short, false), short);
+        assert_eq!(time_left(short, long, false), short);
+        assert_eq!(time_left(short, long, true), long);
+        assert_eq!([time_left(None, long, false), time_left(short, None, true)], [long, short]);
     }
 }

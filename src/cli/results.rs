@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
@@ -33,8 +34,8 @@ struct State {
 }
 
 impl Reporter {
-    pub fn new(globals: &Globals, problems: usize) -> Result<Self> {
-        let (interrupted, bar) = (progress::catch_interrupts()?, Bar::new(globals, problems));
+    pub fn new(globals: &Globals, problems: usize, budget: Option<Duration>) -> Result<Self> {
+        let (interrupted, bar) = (progress::catch_interrupts()?, Bar::new(globals, problems, budget));
         Ok(Self { interrupted, bar, json: globals.json, state: Mutex::default() })
     }
 
@@ -73,9 +74,16 @@ impl Reporter {
         match event {
             Event::TurnStarted(problem) => self.bar.start(problem),
             Event::Measured(problem, progress) => self.bar.update(problem, progress),
-            Event::TurnEnded(outcome) => self.bar.advance(self.end_of_turn(outcome)),
+            Event::TurnEnded(outcome) => {
+                if outcome.is_unfinished() {
+                    self.bar.expect_more_turns();
+                }
+                self.bar.advance(self.end_of_turn(outcome));
+            }
+            Event::LaterTurnEnded(outcome) => {
+                self.bar.report(self.end_of_turn(outcome).map(|it| format!("{it} more")));
+            }
             Event::Repeated => self.bar.advance(None),
-            Event::MoreTurns(count) => self.bar.extend(count),
             Event::Finished(at, outcome, _) if self.json => {
                 state.waiting.insert(at, outcome.clone());
                 while let Some(next) = state.waiting.remove(&state.printed) {
@@ -120,6 +128,7 @@ fn print_json(outcome: &Outcome) -> io::Result<()> {
         "time_ms": outcome.time_ms(),
         "workspace": answer.map(Answer::workspace),
         "source": answer.map(|it| it.source().to_string()),
+        "build": answer.and_then(Answer::build),
         "measured": outcome.measured,
         "ranking": answer.iter().flat_map(|it| it.ranking()).collect::<Vec<_>>(),
         "checked": answer.is_some_and(Answer::checked),
@@ -145,6 +154,7 @@ fn cells(outcome: &Outcome, own_cell: impl Fn(&Outcome, &Answer) -> String) -> V
             bytes(answer.workspace()),
             output::checked(answer.checked(), answer.uncompared()),
             answer.config().to_string(),
+            output::build(answer),
         ],
         Err(Error::TooBig { .. }) => vec![problem, "(too big)".to_owned()],
         Err(_) => vec![problem, "(no answer)".to_owned()],
@@ -158,6 +168,6 @@ pub(super) fn print_table(
     cell: impl Fn(&Outcome, &Answer) -> String,
 ) -> io::Result<()> {
     let headings =
-        ["problem", "winner", ">time (ms)", ">TFLOP/s", heading, ">workspace", "checked", "config"];
+        ["problem", "winner", ">time (ms)", ">TFLOP/s", heading, ">workspace", "checked", "config", "?build"];
     output::table(&headings, outcomes.iter().map(|outcome| cells(outcome, &cell)))
 }

@@ -17,11 +17,11 @@ use crate::tune::{Call, Event, Outcome, Shard, Summary, Tuner, Workload};
 pub(super) struct Tune {
     #[command(flatten)]
     inputs: Workloads,
-    /// Take only share I of N, counted from 0 and split evenly by cost
-    #[arg(long, value_name = "I/N")]
-    shard: Option<Shard>,
     #[command(flatten)]
     flags: TuneFlags,
+    /// Take only share I of N, counted from 0 and split evenly by cost
+    #[arg(long, value_name = "I/N", help_heading = "Search")]
+    shard: Option<Shard>,
 }
 
 /// The flags that a campaign passes on to its tasks.
@@ -29,6 +29,7 @@ pub(super) struct Tune {
 pub(super) struct TuneFlags {
     /// Have this MIOpenDriver tune each convolution, and import what it finds
     #[arg(long, value_name = "PROGRAM", conflicts_with = "budget")]
+    #[arg(help_heading = "Search")]
     miopen_driver: Option<PathBuf>,
     #[command(flatten)]
     limits: SearchFlags,
@@ -65,7 +66,7 @@ impl TuneFlags {
         on_outcome: Listener<'_>,
     ) -> Result<Status> {
         let workload = workload.distinct();
-        let reporter = Reporter::new(globals, workload.calls.len())?;
+        let reporter = Reporter::new(globals, workload.calls.len(), self.limits.budget)?;
         let listener = |event: Event<'_>| {
             reporter.report(event, || match event {
                 Event::Finished(at, outcome, db) => {

@@ -3,17 +3,16 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use itertools::join;
-
+use super::recorded::{recorded_target, require_toolchain};
 use super::{FindDb, stores};
-use crate::error::{Error, Result, require};
+use crate::error::{Result, require};
 use crate::os::paths;
 use crate::runner::Opened;
 use crate::runner::gpu::GpuOptions;
 use crate::settings::TimingOptions;
 use crate::settings::variables::Dialect;
 use crate::store::Layers;
-use crate::{DeviceChoice, KernelOptions, Settings, Solvers, Target};
+use crate::{DeviceChoice, KernelOptions, Settings, Solvers};
 
 /// The choices behind a [`FindDb`]. What is not chosen here comes from the `FINDDB_*` variables.
 #[derive(Debug, Clone, Default)]
@@ -23,6 +22,7 @@ pub struct Builder {
     pub(crate) system_stores: Vec<PathBuf>,
     pub(crate) shared_dir: Option<PathBuf>,
     pub(crate) device: Option<DeviceChoice>,
+    pub(crate) toolchain: Vec<String>,
     pub(crate) solvers: Option<Solvers<'static>>,
     pub(crate) settings: Settings,
     pub(crate) gpu: GpuOptions,
@@ -68,6 +68,14 @@ impl Builder {
     /// The device.
     pub fn device(self, device: DeviceChoice) -> Self {
         Self { device: Some(device), ..self }
+    }
+
+    /// On a [recorded](DeviceChoice::Recorded) device, lets only the rows answer whose toolchain
+    /// contains this text. Another tool's solution numbers hold for only one of its builds. If this
+    /// is called several times, a toolchain must contain each text.
+    pub fn toolchain(mut self, text: impl Into<String>) -> Self {
+        self.toolchain.push(text.into());
+        self
     }
 
     /// The handle's solvers, in place of [`Solvers::built_in`].
@@ -161,7 +169,21 @@ impl Builder {
         })?;
         let layers = self.open_stores()?;
         let choice = self.device.unwrap_or_default();
-        let device = Opened::new(&choice, self.gpu, |name| recorded_target(&layers, name))?;
+        require!(
+            self.toolchain.is_empty() || matches!(choice, DeviceChoice::Recorded(_)),
+            "a device that is present has its own toolchain: with --toolchain, name a recorded \
+             one, as in --device gfx942"
+        );
+        let device = Opened::new(&choice, self.gpu, |name| {
+            let known: Vec<_> = layers.iter().map(|it| it.targets()).collect::<Result<_>>()?;
+            let (known, texts) = (known.concat(), self.toolchain);
+            let target = recorded_target(&known, name)?;
+            let here = known.iter().filter(|it| target.is_same_device(it));
+            if let Err(error) = require_toolchain(here, &texts) {
+                log::warn!("{error}");
+            }
+            Ok((target, texts))
+        })?;
         if timing != TimingOptions::default() && matches!(device, Opened::Cpu(_)) {
             log::warn!("the instruction-cache flush and rotating buffers apply only to GPUs");
         }
@@ -217,29 +239,4 @@ impl Builder {
         let user = Some(user).filter(|_| !matches!(self.store, Some(UserStore::Memory)));
         stores::open(user, &self.system_stores, self.strict == Some(true))
     }
-}
-
-/// The device of this name in the stores, under any toolchain. A bare architecture matches
-/// every number of units.
-fn recorded_target(layers: &Layers, name: &str) -> Result<Target> {
-    let mut known = Vec::new();
-    for store in layers.iter() {
-        known.extend(store.targets()?);
-    }
-    let wanted = match known.iter().find(|it| it.device_name().eq_ignore_ascii_case(name)) {
-        Some(target) => Target::new(&target.arch, target.units, ""),
-        None if known.iter().any(|it| it.arch == name) => Target::new(name, 0, ""),
-        None => Target::from_device_name(&name.to_ascii_lowercase()),
-    };
-    let is_gpu_name = ["gfx", "sm_"].iter().any(|family| wanted.arch.starts_with(family));
-    if is_gpu_name || known.iter().any(|it| it.arch == wanted.arch) {
-        return Ok(wanted);
-    }
-    let mut names: Vec<_> = known.iter().map(Target::device_name).collect();
-    names.sort();
-    names.dedup();
-    let recorded = if names.is_empty() { "none".to_owned() } else { join(names, ", ") };
-    Err(Error::NoDevice(format!(
-        "`{name}` is not cpu, gpu, hip:N, cuda:N or a recorded target (the stores have: {recorded})"
-    )))
 }

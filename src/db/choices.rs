@@ -44,6 +44,7 @@ const CHOICES: &[Choice] = &[
         .or_variable("STRICT", |it| it.strict.is_some()),
     method("device", |it, text| Ok(it.device(text.to_string_lossy().parse()?)))
         .or_variable("DEVICE", |it| it.device.is_some()),
+    method("toolchain", |it, text| Ok(it.toolchain(text.to_string_lossy()))),
     // This comes before `kernel_options`, so that only a call of that method overrules it.
     method("no_register_limits", |it, text| {
         Ok(Builder { no_register_limits: Some(switch(text)?), ..it })

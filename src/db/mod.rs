@@ -9,6 +9,7 @@ mod handle;
 mod journal;
 #[cfg(feature = "formats")]
 mod prefetch;
+pub(crate) mod recorded;
 mod request;
 mod resolve;
 mod rows;

@@ -191,6 +191,7 @@ impl<'a> Request<'a> {
         let shared = &*self.db.shared;
         let query = Query {
             target: shared.target_for(self.solvers),
+            toolchain: shared.device.wanted_toolchain(),
             kernel_time_limit: shared.device.kernel_time_limit(),
             ..Query::new(self.problem, self.db.device(), self.solvers, settings)
         };

@@ -13,8 +13,8 @@ use crate::{Backend, Device, DeviceChoice, Result, Target};
 pub(crate) enum Opened {
     Cpu(CpuRunner),
     Gpu(Uninherited<GpuRunner>),
-    /// A target with no hardware behind it.
-    Recorded(Device),
+    /// A target with no hardware behind it, and the texts that its rows' toolchain must contain.
+    Recorded(Device, Vec<String>),
 }
 
 impl Opened {
@@ -22,12 +22,13 @@ impl Opened {
     pub fn new(
         choice: &DeviceChoice,
         options: GpuOptions,
-        recorded: impl FnOnce(&str) -> Result<Target>,
+        recorded: impl FnOnce(&str) -> Result<(Target, Vec<String>)>,
     ) -> Result<Self> {
         Ok(match choice {
             DeviceChoice::Cpu => Self::Cpu(CpuRunner::new()),
             DeviceChoice::Recorded(name) => {
-                Self::Recorded(Device::new(Backend::Recorded, recorded(name)?))
+                let (target, toolchain) = recorded(name)?;
+Self::Recorded(Device::new(Backend::Recorded, target), toolchain)
             }
             DeviceChoice::Auto => GpuRunner::open(choice, options).map_or_else(
                 |error| {
@@ -56,7 +57,14 @@ impl Opened {
         match self {
             Self::Cpu(runner) => runner.device(),
             Self::Gpu(runner) => runner.device(),
-            Self::Recorded(device) => device,
+            Self::Recorded(device, _) => device,
+        }
+    }
+
+    pub fn wanted_toolchain(&self) -> &[String] {
+        match self {
+            Self::Recorded(_, texts) => texts,
+            _ => &[],
         }
     }
 
@@ -77,7 +85,7 @@ impl Opened {
         match self {
             Self::Cpu(runner) => Some(runner),
             Self::Gpu(runner) => runner.is_ours().then_some(&**runner),
-            Self::Recorded(_) => None,
+            Self::Recorded(..) => None,
         }
     }
 }

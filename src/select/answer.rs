@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::Config;
 use crate::record::Terms;
+use crate::{Config, Target};
 
 /// Where an answer came from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -47,12 +47,14 @@ pub(crate) struct Choice {
     pub checked: bool,
     pub source: Source,
     pub terms: Option<Arc<Terms>>,
+    /// The target of the row, if that came from another tool's file.
+    pub imported: Option<Arc<Target>>,
 }
 
 impl Choice {
     /// A candidate that has no row.
     pub fn unmeasured(solver: Arc<str>, config: Config, workspace: u64, source: Source) -> Self {
-        Self { solver, config, time_ms: None, workspace, checked: false, source, terms: None }
+        Self { solver, config, time_ms: None, workspace, checked: false, source, terms: None, imported: None }
     }
 }
 
@@ -122,6 +124,13 @@ impl Answer {
     /// Where the answer came from.
     pub fn source(&self) -> Source {
         self.source
+    }
+
+    /// If the winner came from another tool's file, the build of that tool, such as
+    /// `MIOpen HIP.3_5_2`. The text is empty if the file named none. A library's solution numbers
+    /// hold only for the build that chose them.
+    pub fn build(&self) -> Option<&str> {
+        self.shared.0.imported.as_ref().map(|target| &*target.toolchain)
     }
 
     /// How many candidates this call tried, failures included.

@@ -26,6 +26,8 @@ pub(crate) struct Query<'a> {
     /// Where new rows are filed. It is the device's own target, except for closures that run on
     /// the CPU beside a GPU.
     pub target: &'a Target,
+    /// Only rows whose toolchain contains each of these texts may answer.
+    pub toolchain: &'a [String],
     /// How long one run of a GPU solver may take.
     pub kernel_time_limit: Option<Duration>,
     /// An id from when the call got the right to measure. Later rows of that run are the call's.
@@ -62,6 +64,7 @@ impl<'a> Query<'a> {
             workspace,
             deterministic,
             target: &device.target,
+            toolchain: &[],
             kernel_time_limit: None,
             measuring_since: None,
             accepts_inconclusive: false,
@@ -99,6 +102,11 @@ impl<'a> Query<'a> {
     /// any count.
     pub fn is_same_device(&self, target: &Target) -> bool {
         self.own_target_for(target).is_same_device(target)
+    }
+
+    /// Whether a row is from this kind of device, and from the toolchain that was asked for.
+    pub fn takes(&self, target: &Target) -> bool {
+        self.is_same_device(target) && target.is_named_by(self.toolchain)
     }
 
     /// Whether a row was measured on the same architecture with another number of compute units.
@@ -140,7 +148,7 @@ impl<'a> Query<'a> {
     /// Whether a row of any problem may guide a Search or a guess.
     pub fn learns_from(&self, row: &Measurement) -> bool {
         let is_doubtful = !row.checked && self.has_other_tolerance(row);
-        !is_doubtful && !row.is_inconclusive() && row.terms().are_understood()
+        !is_doubtful && !row.is_inconclusive() && row.terms().are_understood() && row.target.is_named_by(self.toolchain)
     }
 
     pub fn has_measured(&self, row: &Measurement) -> bool {

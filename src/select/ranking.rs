@@ -90,7 +90,7 @@ impl<'a, 'r> Ranking<'a, 'r> {
         let rules = query.rules(records);
         let mut rows: BTreeMap<&str, Vec<&Measurement>> = BTreeMap::new();
         for row in records.iter().flat_map(|record| &record.measurements) {
-            if query.is_same_device(&row.target) {
+            if query.takes(&row.target) {
                 rows.entry(&row.solver).or_default().push(row);
             }
         }
@@ -168,7 +168,7 @@ fn distribute<'r>(query: &Query<'_>, records: &'r [Record], entries: &mut [Ranke
             (false, _) => Source::System,
         };
         let binds =
-            |row: &Measurement| query.is_same_device(&row.target) && !lapses.contains_key(&row.id);
+            |row: &Measurement| query.takes(&row.target) && !lapses.contains_key(&row.id);
         for group in record.groups_of(binds) {
             let (shared, source) = (group.shared, source_of(group.shared));
             if let Some(entry) = entries.iter_mut().find(|entry| entry.owns(shared)) {

@@ -36,6 +36,11 @@ pub(super) fn tune_until(
     let mut gains: Vec<_> =
         outcomes.iter().map(|it| it.gain.map(|gain| 1.0 - 1.0 / gain)).collect();
 
+    let listener = |event: Event<'_>| match event {
+        Event::TurnEnded(outcome) => (session.listener)(Event::LaterTurnEnded(outcome)),
+        other => (session.listener)(other),
+    };
+    let session = TuneSession { listener: &listener, ..*session };
     for _ in 1..rounds {
         let open: Vec<_> = (0..calls.len()).filter(|&at| outcomes[at].is_unfinished()).collect();
         if open.is_empty() || session.is_cancelled() || Instant::now() >= deadline {
@@ -48,7 +53,6 @@ pub(super) fn tune_until(
         };
         let savings: Vec<_> = open.iter().map(saving).collect();
         let mut round = Round::new(deadline, savings.iter().copied());
-        (session.listener)(Event::MoreTurns(open.len()));
         for (at, saving) in open.into_iter().zip(savings) {
             let settings = session.settings_for(&calls[at]).time_limit(round.take(saving));
             let mut later = session.turn(&calls[at].problem, &settings, true)?;

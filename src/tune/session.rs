@@ -40,12 +40,12 @@ pub enum Event<'a> {
     TurnStarted(&'a Problem),
     /// A candidate's result has been stored.
     Measured(&'a Problem, Progress<'a>),
-    /// A turn has ended.
+    /// A call's first turn has ended.
     TurnEnded(&'a Outcome),
+    /// A further turn has ended, which the rest of the budget gave to an unfinished call.
+    LaterTurnEnded(&'a Outcome),
     /// A call needs no turn, since it repeats an earlier one.
     Repeated,
-    /// This many problems will get another turn.
-    MoreTurns(usize),
     /// The call at this position is done with for this run. The handle holds its results.
     Finished(usize, &'a Outcome, &'a FindDb),
     /// All calls are done with, and only the last results remain to be flushed.

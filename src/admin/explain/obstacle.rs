@@ -99,6 +99,9 @@ pub(super) fn of_entry(
 
 /// The first filter that refuses a row.
 fn of_row(query: &Query<'_>, ranking: &Ranking<'_, '_>, row: &Measurement) -> Option<Obstacle> {
+    if !query.takes(&row.target) {
+        return Some(obstacle("toolchain", format!("is from another toolchain: {}", row.target)));
+    }
     let solver = query.solvers.get(&row.solver);
     let lapse = || Some(obstacle("terms", ranking.lapse_of(row)?.to_string()));
     if let Some(obstacle) =

@@ -105,7 +105,7 @@ impl Watch<'_> {
         stop: &AtomicBool,
     ) -> Result<CampaignState> {
         let (mut state, mut goes_on) = first;
-        let (bar, mut failed_rounds) = (Bar::new(self.globals, self.plan.problems()), 0);
+        let (bar, mut failed_rounds) = (Bar::new(self.globals, self.plan.problems(), None), 0);
         while goes_on {
             let running = state.queued.values().filter(|it| it.state == "running").count();
             let tasks = format!("{running} of {} unfinished tasks run", state.unfinished.len());

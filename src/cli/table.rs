@@ -1,0 +1,199 @@
+//! Lays tables and text out so that they fit a terminal. Nothing is cut off.
+
+use comfy_table::{CellAlignment, Table, presets};
+use textwrap::core::display_width;
+use textwrap::{Options, WordSplitter};
+
+const GAP: usize = 2;
+const INDENT: &str = "    ";
+/// A figure leaves its row only if the first column would otherwise be narrower than this.
+const MIN_FIRST: usize = 40;
+
+#[derive(Clone, Copy)]
+pub(super) enum Stream {
+    Output,
+    Errors,
+}
+
+/// Returns the terminal's width, or `None` if the stream goes to a pipe or a file.
+pub(super) fn width(stream: Stream) -> Option<usize> {
+    let mut probe = Table::new();
+    if let Stream::Errors = stream {
+        probe.use_stderr();
+    }
+    // A terminal that was never given a size reports zero.
+    probe.is_tty().then(|| probe.width().filter(|&it| it > 0).map_or(80, usize::from))
+}
+
+/// Breaks a line between words, and indents the rest further than its start.
+pub(super) fn wrap(line: &str, width: Option<usize>) -> String {
+    let Some(width) = width.filter(|&it| display_width(line) > it) else { return line.to_owned() };
+    let indent = " ".repeat(line.len() - line.trim_start().len() + GAP);
+    // Keys and flags have dashes, at which they must not be split.
+    let options = Options::new(width).word_splitter(WordSplitter::NoHyphenation);
+    textwrap::fill(line, options.subsequent_indent(&indent))
+}
+
+/// Breaks a command before its flags, so that a shell still reads it as one.
+pub(super) fn wrap_command(command: &str, width: Option<usize>) -> String {
+    let Some(width) = width.filter(|_| command.contains(" -")) else { return command.to_owned() };
+    let starts = command.match_indices(" -").map(|(at, _)| at);
+    let ends: Vec<_> = [0].into_iter().chain(starts).chain([command.len()]).collect();
+    let pieces = ends.windows(2).map(|it| command[it[0]..it[1]].trim().to_owned());
+    flow(pieces, "", " ", width.saturating_sub(INDENT.len() + 2)).join(&format!(" \\\n{INDENT}"))
+}
+
+/// Puts as many pieces on each line as fit.
+fn flow(pieces: impl Iterator<Item = String>, indent: &str, gap: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for piece in pieces {
+        let fits = |line: &&mut String| {
+            display_width(line) + gap.len() + display_width(&piece) <= width
+        };
+        match lines.last_mut().filter(fits) {
+            Some(line) => *line += &format!("{gap}{piece}"),
+            None => lines.push(format!("{indent}{piece}")),
+        }
+    }
+    lines
+}
+
+struct Column<'h> {
+    at: usize,
+    heading: &'h str,
+    is_figure: bool,
+    width: usize,
+}
+
+impl Column<'_> {
+    fn cell<'r>(&self, row: &'r [String]) -> &'r str {
+        row.get(self.at).map_or("", |it| it)
+    }
+
+    /// Returns the cell with its heading, unless it is blank.
+    fn labelled(&self, row: &[String]) -> Option<String> {
+        match (self.heading, self.cell(row)) {
+            (_, "" | "-") => None,
+            ("", cell) => Some(cell.to_owned()),
+            (heading, cell) => Some(format!("{heading}: {cell}")),
+        }
+    }
+}
+
+/// Returns the lines of a table. The headings are marked as for [`table`](super::output::table).
+///
+/// If the table is wider than `width`, a column that is the same in all rows is given once, below
+/// the table. If that is not enough, the widest columns of text move to a line under each row.
+pub(super) fn lay_out(headings: &[&str], rows: &[Vec<String>], width: Option<usize>) -> Vec<String> {
+    let columns = headings.iter().enumerate().map(|(at, marked)| {
+        let heading = marked.trim_start_matches(['>', '?']);
+        let cells = rows.iter().filter_map(|row| row.get(at).map(|it| &**it));
+        let width = cells.chain([heading]).map(display_width).max().unwrap_or(0);
+        Column { at, heading, is_figure: marked.starts_with('>'), width }
+    });
+    let is_needed = |it: &Column| {
+        !headings[it.at].starts_with('?') || rows.iter().any(|row| it.labelled(row).is_some())
+    };
+    let mut kept: Vec<_> = columns.filter(is_needed).collect();
+    let span = |columns: &[Column]| columns.iter().map(|it| it.width + GAP).sum::<usize>();
+    let Some(width) = width.filter(|&it| span(&kept) > it + GAP) else {
+        return grid(&kept, rows.iter().map(|row| (row, true)));
+    };
+
+    let is_shared = |it: &mut Column| {
+        rows.len() > 1 && rows.iter().all(|row| it.cell(row) == it.cell(&rows[0]))
+    };
+    let shared: Vec<_> = kept.extract_if(1.., is_shared).collect();
+    let mut moved = Vec::new();
+    // A few long names should not cost all rows their layout, so those get a line of their own.
+    let mut firsts: Vec<_> = rows.iter().map(|row| display_width(kept[0].cell(row))).collect();
+    firsts.sort_unstable();
+    let usual = firsts.get(firsts.len() * 9 / 10).copied().unwrap_or(0);
+    let usual = usual.max(kept[0].heading.len());
+    while usual + span(&kept[1..]) > width {
+        let texts = kept.iter().enumerate().skip(1).filter(|(_, it)| !it.is_figure);
+        let is_cramped = kept.len() > 1 && usual.min(MIN_FIRST) + span(&kept[1..]) > width;
+        let last = is_cramped.then_some(kept.len() - 1);
+        let Some(at) = texts.max_by_key(|(_, it)| it.width).map(|it| it.0).or(last) else { break };
+        moved.push(kept.remove(at));
+    }
+    moved.sort_by_key(|it| it.at);
+
+    let room = width.saturating_sub(span(&kept[1..]));
+    let fits = |row: &[String]| display_width(kept[0].cell(row)) <= room;
+    let mut grid = grid(&kept, rows.iter().map(|row| (row, fits(row)))).into_iter();
+    let labelled = |columns: &[Column], row: &[String], indent: &str| {
+        flow(columns.iter().filter_map(|it| it.labelled(row)), indent, "   ", width)
+    };
+    let mut lines = Vec::from_iter(grid.next());
+    for (row, line) in rows.iter().zip(grid) {
+        lines.extend((!fits(row)).then(|| kept[0].cell(row).to_owned()));
+        lines.extend(Some(line).filter(|it| !it.is_empty()));
+        lines.extend(labelled(&moved, row, INDENT));
+    }
+    let footer = rows.first().map(|row| labelled(&shared, row, INDENT)).unwrap_or_default();
+    lines.extend((!footer.is_empty()).then(|| "In every row:".to_owned()));
+    lines.into_iter().chain(footer).map(|line| wrap(&line, Some(width))).collect()
+}
+
+/// Each row comes with whether its first cell is shown.
+fn grid<'r>(columns: &[Column], rows: impl Iterator<Item = (&'r Vec<String>, bool)>) -> Vec<String> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.set_header(columns.iter().map(|it| it.heading));
+    table.add_rows(rows.map(|(row, has_first)| {
+        columns.iter().map(move |it| if has_first || it.at > 0 { it.cell(row) } else { "" })
+    }));
+    for (shown, column) in table.column_iter_mut().zip(columns) {
+        shown.set_padding((0, GAP as u16));
+        if column.is_figure {
+            shown.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.lines().map(|line| line.trim_end().to_owned()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HEADINGS: &[&str] = &["problem", "device", "winner", ">ms", "config"];
+
+    fn rows() -> Vec<Vec<String>> {
+        let rows = [["p:n=1", "gfx942", "a", "1.5", "TILE=128,DEPTH=4"], ["p:n=20", "gfx942", "b", "12", ""]];
+        rows.map(|row| row.map(String::from).to_vec()).to_vec()
+    }
+
+    #[test]
+    fn a_table_gives_up_shared_columns_and_then_the_widest() {
+        let whole = lay_out(HEADINGS, &rows(), None);
+        assert_eq!(whole[1], "p:n=1    gfx942  a       1.5  TILE=128,DEPTH=4");
+        assert_eq!(lay_out(HEADINGS, &rows(), Some(whole[1].len())), whole);
+        let narrow = [
+            "problem  winner   ms",
+            "p:n=1    a       1.5",
+            "    config: TILE=128,DEPTH=4",
+            "p:n=20   b        12",
+            "In every row:",
+            "    device: gfx942",
+        ];
+        assert_eq!(lay_out(HEADINGS, &rows(), Some(30)), narrow);
+    }
+
+    #[test]
+    fn no_width_loses_a_cell() {
+        let mut rows = rows();
+        rows[0][0] = "long".repeat(30);
+        for width in 12..160 {
+            let lines = lay_out(HEADINGS, &rows, Some(width)).join("\n");
+            assert!(lines.lines().all(|line| line.len() <= width), "{width}:\n{lines}");
+            let text: String = lines.split_whitespace().collect();
+            assert!(rows.iter().flatten().all(|cell| text.contains(cell)), "{width}:\n{lines}");
+        }
+    }
+
+    #[test]
+    fn a_command_is_continued_before_a_flag() {
+        assert_eq!(wrap_command("run -a 1 -b 22 -c", Some(16)), "run -a 1 \\\n    -b 22 -c");
+    }
+}
