@@ -109,9 +109,10 @@ impl Target {
     /// letter case. This is what `--toolchain` means in every command.
     pub(crate) fn is_named_by(&self, texts: &[String]) -> bool {
         let parts = [&self.toolchain, &self.product, &self.timing];
-        texts.iter().map(|text| text.to_lowercase()).all(|text| {
-            parts.iter().any(|part| part.to_lowercase().contains(&text))
-        })
+        texts
+            .iter()
+            .map(|text| text.to_lowercase())
+            .all(|text| parts.iter().any(|part| part.to_lowercase().contains(&text)))
     }
 
     /// Whether both are one kind of device. Unknown units match any.
@@ -305,8 +306,8 @@ impl FromStr for DeviceChoice {
         let text = text.trim();
         let lower = text.to_ascii_lowercase();
         let (family, number) = lower.split_once(':').unwrap_or((&lower, "0"));
-        let is_of_gpu = is_gpu_name(family)
-            && (number.parse::<u32>().is_ok() || number.ends_with(['+', '-']));
+        let is_of_gpu =
+            is_gpu_name(family) && (number.parse::<u32>().is_ok() || number.ends_with(['+', '-']));
         let number =
             || number.parse().map_err(|_| invalid!("device `{text}`: `{number}` is not a number"));
         Ok(match (family, lower.contains(':')) {

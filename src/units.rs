@@ -61,6 +61,15 @@ pub fn figure(number: Option<f64>) -> String {
     }
 }
 
+/// Writes seconds since 1970 as a day in UTC, such as `2025-03-14`, or `-`.
+#[cfg(feature = "formats")]
+pub fn day(date: Option<i64>) -> String {
+    // The format has four digits for the year.
+    let seconds = date.and_then(|it| u64::try_from(it).ok()).filter(|&it| it < 253_402_300_800);
+    let time = seconds.map(|it| std::time::UNIX_EPOCH + Duration::from_secs(it));
+    time.map_or("-".to_owned(), |it| humantime::format_rfc3339(it).to_string()[..10].to_owned())
+}
+
 fn split_unit(text: &str) -> (&str, String) {
     let text = text.trim();
     let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());

@@ -165,7 +165,7 @@ def test_a_store_is_inspected(store, tmp_path):
     assert typed(store.winners)[0]["config"] == "block=1"
     assert store.winners(Filter(operations=["gemm"])) == []
     assert [it["time_ms"] for it in typed(store.show, ["scale:n=8"])] == [1, 2, 4]
-    assert typed(store.stale, Filter(device="cpu"), toolchain="other")[0]["solvers"] == ["scale"]
+    assert typed(store.stale, Filter(device="cpu", toolchain="other"))[0]["solvers"] == ["scale"]
     [explanation] = typed(Store(finddb.FindDb(device="cpu")).explain, ["scale:n=9"])
     assert explanation["nearest"]["problem"] == "scale:n=8"
     store.report(tmp_path / "report.html")
@@ -195,7 +195,7 @@ def test_rows_travel_between_stores(store, tmp_path):
     assert typed(imported.import_, [exported["file"]])[0]["added"] == exported["entries"]
 
     assert typed(store.prune, problems=["scale:n=8"])["problems"] == 1
-    assert typed(store.diff, tmp_path / "backup.db")[0]["change"] == "removed"
+    assert typed(store.diff, tmp_path / "backup.db")["diffs"][0]["change"] == "removed"
     assert typed(store.vacuum)["deleted"] >= 3
     assert typed(store.recover, [tmp_path / "imported.db"])[0]["added"] >= 3
 

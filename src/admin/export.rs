@@ -20,8 +20,6 @@ use crate::store::is_store;
 pub struct ExportOptions {
     /// The rows to take.
     pub filter: Filter,
-    /// Takes only the rows whose toolchain contains each of these texts.
-    pub toolchain: Vec<String>,
     /// Leaves out zero, negative and infinite times.
     pub usable_only: bool,
     /// The order of the parameters in a tuner's file.
@@ -82,11 +80,11 @@ impl Store {
                 .retain(|it| wanted(&it.wanted.problem) && filter.takes_target(&it.wanted.device));
             export::untuned(&files, &misses, &folder)
         } else {
-            let ExportOptions { toolchain, usable_only, parameters, .. } = options.clone();
+            let ExportOptions { usable_only, parameters, .. } = options.clone();
             let narrow = |key: &str, record: &mut Record| filter.narrow(key, record);
             let only_file = file.as_deref().and_then(Path::file_name);
             let only_file = only_file.map(|it| it.to_string_lossy().into_owned());
-            let options = Options { toolchain, usable_only, parameters, only_file };
+            let options = Options { usable_only, parameters, only_file };
             export::export(&files, wanted, narrow, format, &options, &folder)
         };
         let summary = summary.map_err(|error| match named {

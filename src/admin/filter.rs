@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Store;
+use crate::db::recorded::require_toolchain;
 use crate::record::{Measurement, Record, Rule};
 use crate::store::{ALL_PROBLEMS, Store as File};
 use crate::{DeviceChoice, Error, Problem, Result, Solver, Target};
@@ -12,6 +13,9 @@ use crate::{DeviceChoice, Error, Problem, Result, Solver, Target};
 pub struct Filter {
     /// Takes the rows of one device, under any toolchain. The builder's device hides no rows.
     pub device: Option<DeviceChoice>,
+    /// Names the toolchain in use, by texts that it contains in any letter case. A call takes its
+    /// rows, but [`Store::stale`] and [`Store::prune`] take what is out of date under it.
+    pub toolchain: Vec<String>,
     /// Takes these operations, if any are given: `conv`, `gemm` or a host's own.
     pub operations: Vec<String>,
     /// Takes these solvers, if any are given, each by its name or its number.
@@ -24,13 +28,28 @@ pub struct Filter {
 pub(super) struct Selection<'f> {
     filter: &'f Filter,
     pub device: Option<Target>,
+    toolchain: &'f [String],
 }
 
 impl Store {
     /// Opens a device only if the filter names one that is present.
     pub(super) fn select<'f>(&self, filter: &'f Filter, files: &[&File]) -> Result<Selection<'f>> {
+        let selection = self.select_under_any_toolchain(filter, files)?;
+        if !filter.toolchain.is_empty() {
+            let targets: Vec<_> = files.iter().map(|it| it.targets()).collect::<Result<_>>()?;
+            let here = targets.iter().flatten().filter(|it| selection.takes_target(it));
+            require_toolchain(here, &filter.toolchain)?;
+        }
+        Ok(Selection { toolchain: &filter.toolchain, ..selection })
+    }
+
+    pub(super) fn select_under_any_toolchain<'f>(
+        &self,
+        filter: &'f Filter,
+        files: &[&File],
+    ) -> Result<Selection<'f>> {
         let device = filter.device.as_ref().map(|it| self.target(Some(it), files)).transpose()?;
-        Ok(Selection { filter, device })
+        Ok(Selection { filter, device, toolchain: &[] })
     }
 }
 
@@ -62,11 +81,17 @@ impl Selection<'_> {
     }
 
     pub fn takes_target(&self, target: &Target) -> bool {
-        self.device.as_ref().is_none_or(|ours| ours.is_same_device(target))
+        // A product counts only if it was asked for by its name.
+        let is_named = matches!(self.filter.device, Some(DeviceChoice::Recorded(_)));
+        self.device.as_ref().is_none_or(|ours| {
+            ours.is_same_device(target) && !(is_named && ours.has_other_product(target))
+        })
     }
 
     pub fn takes_row(&self, row: &Measurement) -> bool {
-        self.takes_target(&row.target) && self.takes_solver(&row.solver)
+        self.takes_target(&row.target)
+            && row.target.is_named_by(self.toolchain)
+            && self.takes_solver(&row.solver)
     }
 
     pub fn takes_rule(&self, rule: &Rule) -> bool {
@@ -75,7 +100,7 @@ impl Selection<'_> {
 
     /// Whether the filter leaves anything out.
     fn is_narrow(&self) -> bool {
-        self.device.is_some() || self.goes_beyond_device()
+        self.device.is_some() || !self.toolchain.is_empty() || self.goes_beyond_device()
     }
 
     /// Whether it chooses by anything but the device.
@@ -98,7 +123,9 @@ impl Selection<'_> {
         let Record { measurements, verdicts, rules, .. } = record;
         measurements.retain(|row| self.takes_row(row));
         verdicts.retain(|(_, it)| {
-            self.takes_target(&it.target) && (!measurements.is_empty() || !self.is_narrow())
+            self.takes_target(&it.target)
+                && it.target.is_named_by(self.toolchain)
+                && (!measurements.is_empty() || !self.is_narrow())
         });
         for (_, verdict) in verdicts {
             verdict.searches.retain(|search| self.takes_solver(&search.solver));

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::{Format, Store};
+use crate::db::recorded::named_target;
 use crate::error::Result;
 use crate::formats::results::Tally;
 use crate::formats::results::import::{Importer, Options, Summary, UNKNOWN_DEVICE};
@@ -105,7 +106,11 @@ impl Store {
     ) -> Result<Vec<Imported>> {
         let ImportOptions { format, device, problem, solver, skip_bad_lines } = options.clone();
         let device = match device {
-            Some(DeviceChoice::Recorded(name)) => Some(Target::from_device_name(&name)),
+            Some(DeviceChoice::Recorded(name)) => {
+                // A store that cannot be read fails the import below, with a better message.
+                let known = self.read_or_empty().and_then(|it| it.layers()[0].targets());
+                Some(named_target(&known.unwrap_or_default(), &name)?)
+            }
             present => present.map(|it| self.target(Some(&it), &[])).transpose()?,
         };
         let summaries = self.write(|layers| {

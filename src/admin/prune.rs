@@ -25,9 +25,6 @@ pub struct PruneOptions {
     pub problems: Option<Vec<Problem>>,
     /// Takes only the device's rows from another toolchain or version of their solver.
     pub stale: bool,
-    /// With `stale`, the toolchains that contain this text count as current, in place of the
-    /// device's own. Other tools' rows stay.
-    pub toolchain: Option<String>,
     /// Takes only failures, so that their candidates are tried again.
     pub failures: bool,
     /// Takes only the times that cannot win under any workspace limit.
@@ -63,20 +60,18 @@ impl Store {
     /// Retracts measurements of the user store. No merge brings them back, but [`Self::undo`] does.
     pub fn prune(&self, options: &PruneOptions) -> Result<Pruned> {
         let reader = self.read_user()?;
-        let filter = self.select(&options.filter, &[&reader])?;
+        let filter = self.select_under_any_toolchain(&options.filter, &[&reader])?;
         require!(
             options.all || options.is_narrow() || filter.goes_beyond_device(),
             "say what to prune: problems, --operation, --solver, --matching, --stale, --failures, \
              --losers, --imported, --older-than or --all"
         );
         filter.require_known(&reader)?;
-        let toolchain = options.toolchain.as_deref();
         require!(
-            options.stale || toolchain.is_none(),
+            options.stale || options.filter.toolchain.is_empty(),
             "--toolchain says which toolchain is current, so it needs --stale"
         );
-        let staleness =
-            options.stale.then(|| self.staleness(&options.filter, toolchain, &[&reader]));
+        let staleness = options.stale.then(|| self.staleness(&options.filter, &filter, &[&reader]));
         let (staleness, general) =
             (staleness.transpose()?, reader.rows(ALL_PROBLEMS)?.into_record());
         staleness.iter().try_for_each(Staleness::require_known_toolchain)?;

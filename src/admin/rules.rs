@@ -6,10 +6,10 @@ use std::fmt;
 use serde::Serialize;
 
 use super::store::{Readers, decided};
-use super::{Filter, Store};
+use super::{Comparison, Diff, DiffOptions, Filter, Store};
 use crate::error::{Result, invalid, require};
 use crate::record::{self, Decision, Retraction, RetractionReason, RowId, stored_text};
-use crate::store::{ALL_PROBLEMS, Batches, Store as File, pages};
+use crate::store::{ALL_PROBLEMS, Batches, Store as File, each_problem, pages};
 use crate::{Config, DeviceChoice, Problem, Solver, Target};
 
 /// What a ban or a pin is about.
@@ -95,27 +95,73 @@ impl Store {
         Ok(rules.iter().filter(|it| filter.takes_rule(&it.rule)).map(Stored::describe).collect())
     }
 
-    fn impose(&self, kind: record::RuleKind, scope: &RuleScope, reason: &str) -> Result<Vec<Rule>> {
-        let (keys, stores) = (scope.keys(), self.read_or_empty()?);
+    /// Returns the stored winners that a ban or a pin would change, and changes nothing.
+    pub fn preview(&self, kind: RuleKind, scope: &RuleScope) -> Result<Comparison> {
+        let kind =
+            if kind == RuleKind::Ban { record::RuleKind::Ban } else { record::RuleKind::Pin };
+        let (keys, stores, archive) = (scope.keys(), self.read_or_empty()?, self.archive()?);
+        let (rule, layers) = (self.new_rule(kind, scope, "", &stores)?, stores.layers());
+        let general = layers[0].rows(ALL_PROBLEMS)?.into_record().rules;
+        let is_general = scope.problems.is_none();
+        let mut comparison = Comparison::default();
+        each_problem(
+            &layers,
+            |key| is_general || keys.contains(key),
+            |key, mut records| -> Result<()> {
+                let mut rows = records.iter().flat_map(|record| &record.measurements);
+                if kind == record::RuleKind::Ban && !rows.any(|row| rule.covers_row(row)) {
+                    return Ok(());
+                }
+                let before = archive.bests(&records);
+                // A problem's own rules come before those for every problem, and each list is in order.
+                let rules = &mut records[0].rules;
+                let mut later = rules.split_off(rules.len().saturating_sub(general.len()));
+                let changed = if is_general { &mut later } else { &mut *rules };
+                changed.retain(|(_, old)| !replaces(&rule, old));
+                changed.push((RowId::default(), rule.clone()));
+                changed.sort_by(|a, b| a.1.order().cmp(&b.1.order()));
+                rules.append(&mut later);
+                for (old, new) in before.into_iter().zip(archive.bests(&records)) {
+                    let (device, threshold) =
+                        (old.device.device_name(), DiffOptions::default().threshold);
+                    let diff = Diff::new(key, device, [old.answer, new.answer], threshold);
+                    if diff.winner_changed {
+                        comparison.add(diff);
+                    }
+                }
+                Ok(())
+            },
+        )?;
+        Ok(comparison)
+    }
+
+    fn new_rule(
+        &self,
+        kind: record::RuleKind,
+        scope: &RuleScope,
+        reason: &str,
+        stores: &Readers,
+    ) -> Result<record::Rule> {
         let solver = self.solver_name(scope, &stores.layers())?;
-        let rule = record::Rule {
+        Ok(record::Rule {
             kind,
-            device: self.rule_device(scope, &stores)?,
+            device: self.rule_device(scope, stores)?,
             config: scope.stored_config(&solver, &stores.layers())?,
             solver,
             reason: reason.to_owned(),
-        };
+        })
+    }
+
+    fn impose(&self, kind: record::RuleKind, scope: &RuleScope, reason: &str) -> Result<Vec<Rule>> {
+        let (keys, stores) = (scope.keys(), self.read_or_empty()?);
+        let rule = self.new_rule(kind, scope, reason, &stores)?;
         let is_pin = kind == record::RuleKind::Pin;
-        // A problem has one pin on a device, and a repeated ban takes the place of the first.
-        let replaces = |old: &record::Rule| {
-            (old.kind, &old.device) == (kind, &rule.device)
-                && (is_pin || (&old.solver, &old.config) == (&rule.solver, &rule.config))
-        };
         self.write(|layers| {
             let mut rows = Vec::new();
             for &key in &keys {
                 let old = layers.user.rows(key)?.into_record().rules;
-                let replaced = old.iter().filter(|(_, old)| replaces(old)).map(|(id, _)| *id);
+                let replaced =
+                    old.iter().filter(|(_, old)| replaces(&rule, old)).map(|(id, _)| *id);
                 let retraction = Retraction::of(RetractionReason::Replace, replaced);
                 let decisions = retraction.into_iter().chain([Decision::Rule(rule.clone())]);
                 rows.push((key.to_owned(), decided(layers, decisions)));
@@ -240,6 +286,13 @@ impl RuleScope {
         );
         Ok(Some(sorted))
     }
+}
+
+/// A problem has one pin on a device, and a repeated ban takes the place of the first.
+fn replaces(new: &record::Rule, old: &record::Rule) -> bool {
+    (old.kind, &old.device) == (new.kind, &new.device)
+        && (new.kind == record::RuleKind::Pin
+            || (&old.solver, &old.config) == (&new.solver, &new.config))
 }
 
 fn stored_rules(stores: &[&File], wanted: impl Fn(&str) -> bool) -> Result<Vec<Stored>> {

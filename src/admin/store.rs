@@ -1,6 +1,7 @@
 //! Finds and opens the files behind an admin call. Unlike a look-up, a call never goes on from
 //! memory when a file fails.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::archive::Archive;
@@ -25,6 +26,9 @@ pub struct Store {
     /// The solvers whose version the caller has named, each with that version.
     pub(super) versions: Vec<(String, String)>,
 }
+
+/// The name of each imported file and the date of its import, by the run of its rows.
+pub(super) type Imports = HashMap<u64, (String, Option<i64>)>;
 
 /// Open stores that are only read. The user's comes first, and is empty if it has no file.
 pub(super) struct Readers {
@@ -162,7 +166,8 @@ impl Store {
 
     /// The target of the given device, or else of the builder's.
     pub(super) fn target(&self, device: Option<&DeviceChoice>, files: &[&File]) -> Result<Target> {
-        let builder = device.cloned().into_iter().fold(self.builder.clone(), Builder::device);
+        let own = Builder { toolchain: Vec::new(), ..self.builder.clone() };
+        let builder = device.cloned().into_iter().fold(own, Builder::device);
         Ok(self.handle(builder, files)?.device().target.clone())
     }
 
@@ -183,6 +188,15 @@ impl Readers {
     /// A problem's whole record in each layer.
     pub fn records(&self, key: &str) -> Result<Vec<Record>> {
         self.layers.iter().map(|store| store.record(key, Depth::Whole)).collect()
+    }
+
+    pub fn imports(&self) -> Result<Imports> {
+        let mut imports = Imports::new();
+        for store in self.layers.iter().rev() {
+            let named = store.imports()?.into_iter().filter(|it| !it.1.is_empty());
+            imports.extend(named.map(|(run, name, date)| (run.cast_unsigned(), (name, date))));
+        }
+        Ok(imports)
     }
 
     /// Every layer, in the order that ranking expects.

@@ -11,7 +11,11 @@ pub(super) struct FactoryFlags(pub ProblemFactory);
 
 /// Leaves a factory's flag out of a command's help, where dozens of them would bury the others.
 pub(super) fn hide(flag: Arg) -> Arg {
-    if flag.get_help_heading() == Some(HEADING) { flag.hide(true).hide_short_help(false) } else { flag }
+    if flag.get_help_heading() == Some(HEADING) {
+        flag.hide(true).hide_short_help(false)
+    } else {
+        flag
+    }
 }
 
 impl Args for FactoryFlags {

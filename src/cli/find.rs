@@ -28,7 +28,8 @@ impl Find {
     pub fn run(self, globals: &Globals) -> Result<Status> {
         let workload = self.inputs.read()?;
         let settings = self.policy.settings().await_training(true);
-        let tuner = Tuner::new(self.limits.configure(self.toolchain.apply(globals.builder()), &settings)?);
+        let tuner =
+            Tuner::new(self.limits.configure(self.toolchain.apply(globals.builder()), &settings)?);
         let tuner = self.limits.budget.into_iter().fold(tuner, Tuner::budget);
         let reporter = Reporter::new(globals, workload.calls.len(), self.limits.budget)?;
         let listener = |event: Event<'_>| {

@@ -8,7 +8,7 @@ use clap::Args;
 use super::factory_flags::FactoryFlags;
 use crate::Problem;
 use crate::gemm::ProblemFactory;
-use crate::tune::Workload;
+use crate::tune::{Call, Workload};
 
 const HELP: &str = "A file of keys or commands, a log, a table of shapes, a Tensile .yaml or .ini, \
     a kernel's or program's spec, `-`, or one key or quoted command";
@@ -47,11 +47,12 @@ impl Workloads {
 
 /// Reads the distinct problems of optional INPUT arguments, unless there are no such arguments.
 pub(super) fn read_if_any(inputs: &[PathBuf]) -> Result<Option<Vec<Problem>>> {
-    let problems = distinct_problems(Workload::read(inputs, &ProblemFactory::new())?);
-    Ok((!inputs.is_empty()).then_some(problems))
+    let calls = distinct_calls(Workload::read(inputs, &ProblemFactory::new())?);
+    Ok((!inputs.is_empty()).then(|| calls.into_iter().map(|call| call.problem).collect()))
 }
 
-pub(super) fn distinct_problems(mut workload: Workload) -> Vec<Problem> {
+/// Returns one call for each problem, with the counts added up.
+pub(super) fn distinct_calls(mut workload: Workload) -> Vec<Call> {
     workload.calls.iter_mut().for_each(|call| call.workspace_limit = None);
-    workload.distinct().calls.into_iter().map(|call| call.problem).collect()
+    workload.distinct().calls
 }

@@ -82,7 +82,8 @@ pub(super) fn table(
     headings: &[&str],
     rows: impl IntoIterator<Item = Vec<String>>,
 ) -> io::Result<()> {
-    let rows: Vec<Vec<_>> = rows.into_iter().map(|row| row.iter().map(printable).collect()).collect();
+    let rows: Vec<Vec<_>> =
+        rows.into_iter().map(|row| row.iter().map(printable).collect()).collect();
     let lines = table::lay_out(headings, &rows, table::width(Stream::Output));
     writeln!(io::stdout(), "{}", lines.join("\n"))
 }

@@ -25,7 +25,8 @@ pub(super) static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 /// Prints a message. There is nowhere to report it if that fails.
 pub(super) fn note(message: impl Display) {
     let width = table::width(Stream::Errors);
-    let lines: Vec<_> = message.to_string().lines().map(|it| table::wrap(&printable(it), width)).collect();
+    let lines: Vec<_> =
+        message.to_string().lines().map(|it| table::wrap(&printable(it), width)).collect();
     let _ = beside_bar(|| writeln!(io::stderr(), "{}", lines.join("\n")));
 }
 
@@ -101,7 +102,12 @@ impl Bar {
                 }
             };
             bar = SCREEN.add(bar);
-            bar.set_style(style.unwrap_or(ProgressStyle::default_bar()).progress_chars("=> ").with_key("left", left));
+            bar.set_style(
+                style
+                    .unwrap_or(ProgressStyle::default_bar())
+                    .progress_chars("=> ")
+                    .with_key("left", left),
+            );
             bar.enable_steady_tick(Duration::from_millis(250));
         }
         Self { bar, prints_lines: !globals.quiet && !is_drawn, has_unfinished }
@@ -168,7 +174,11 @@ impl Bar {
 }
 
 /// `pace` is the estimate from the problems so far, and `budget` is what is left of the budget.
-fn time_left(pace: Option<Duration>, budget: Option<Duration>, has_unfinished: bool) -> Option<Duration> {
+fn time_left(
+    pace: Option<Duration>,
+    budget: Option<Duration>,
+    has_unfinished: bool,
+) -> Option<Duration> {
     pace.filter(|_| budget.is_none() || !has_unfinished).into_iter().chain(budget).min()
 }
 

@@ -35,7 +35,8 @@ struct State {
 
 impl Reporter {
     pub fn new(globals: &Globals, problems: usize, budget: Option<Duration>) -> Result<Self> {
-        let (interrupted, bar) = (progress::catch_interrupts()?, Bar::new(globals, problems, budget));
+        let (interrupted, bar) =
+            (progress::catch_interrupts()?, Bar::new(globals, problems, budget));
         Ok(Self { interrupted, bar, json: globals.json, state: Mutex::default() })
     }
 
@@ -167,7 +168,16 @@ pub(super) fn print_table(
     heading: &str,
     cell: impl Fn(&Outcome, &Answer) -> String,
 ) -> io::Result<()> {
-    let headings =
-        ["problem", "winner", ">time (ms)", ">TFLOP/s", heading, ">workspace", "checked", "config", "?build"];
+    let headings = [
+        "problem",
+        "winner",
+        ">time (ms)",
+        ">TFLOP/s",
+        heading,
+        ">workspace",
+        "checked",
+        "config",
+        "?build",
+    ];
     output::table(&headings, outcomes.iter().map(|outcome| cells(outcome, &cell)))
 }

@@ -44,12 +44,16 @@ pub(super) fn wrap_command(command: &str, width: Option<usize>) -> String {
 }
 
 /// Puts as many pieces on each line as fit.
-fn flow(pieces: impl Iterator<Item = String>, indent: &str, gap: &str, width: usize) -> Vec<String> {
+fn flow(
+    pieces: impl Iterator<Item = String>,
+    indent: &str,
+    gap: &str,
+    width: usize,
+) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for piece in pieces {
-        let fits = |line: &&mut String| {
-            display_width(line) + gap.len() + display_width(&piece) <= width
-        };
+        let fits =
+            |line: &&mut String| display_width(line) + gap.len() + display_width(&piece) <= width;
         match lines.last_mut().filter(fits) {
             Some(line) => *line += &format!("{gap}{piece}"),
             None => lines.push(format!("{indent}{piece}")),
@@ -84,7 +88,11 @@ impl Column<'_> {
 ///
 /// If the table is wider than `width`, a column that is the same in all rows is given once, below
 /// the table. If that is not enough, the widest columns of text move to a line under each row.
-pub(super) fn lay_out(headings: &[&str], rows: &[Vec<String>], width: Option<usize>) -> Vec<String> {
+pub(super) fn lay_out(
+    headings: &[&str],
+    rows: &[Vec<String>],
+    width: Option<usize>,
+) -> Vec<String> {
     let columns = headings.iter().enumerate().map(|(at, marked)| {
         let heading = marked.trim_start_matches(['>', '?']);
         let cells = rows.iter().filter_map(|row| row.get(at).map(|it| &**it));
@@ -137,7 +145,10 @@ pub(super) fn lay_out(headings: &[&str], rows: &[Vec<String>], width: Option<usi
 }
 
 /// Each row comes with whether its first cell is shown.
-fn grid<'r>(columns: &[Column], rows: impl Iterator<Item = (&'r Vec<String>, bool)>) -> Vec<String> {
+fn grid<'r>(
+    columns: &[Column],
+    rows: impl Iterator<Item = (&'r Vec<String>, bool)>,
+) -> Vec<String> {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
     table.set_header(columns.iter().map(|it| it.heading));
@@ -160,7 +171,10 @@ mod tests {
     const HEADINGS: &[&str] = &["problem", "device", "winner", ">ms", "config"];
 
     fn rows() -> Vec<Vec<String>> {
-        let rows = [["p:n=1", "gfx942", "a", "1.5", "TILE=128,DEPTH=4"], ["p:n=20", "gfx942", "b", "12", ""]];
+        let rows = [
+            ["p:n=1", "gfx942", "a", "1.5", "TILE=128,DEPTH=4"],
+            ["p:n=20", "gfx942", "b", "12", ""],
+        ];
         rows.map(|row| row.map(String::from).to_vec()).to_vec()
     }
 

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use itertools::{Itertools, join};
 
-use crate::error::{Error, Result, invalid};
 use crate::Target;
 use crate::device::is_gpu_name;
+use crate::error::{Error, Result, invalid};
 
 /// The words of a product's name that people leave out.
 const BRANDS: [&str; 6] = ["amd", "instinct", "radeon", "nvidia", "geforce", "tesla"];
@@ -29,7 +29,9 @@ pub(super) fn recorded_target(known: &[Target], name: &str) -> Result<Target> {
     }
     let aliases = known.iter().filter(|it| it.arch != target.arch && is_called(&it.arch, name));
     for alias in aliases.map(|it| &it.arch).unique() {
-        log::warn!("some results are filed under `{alias}`: give that name as the device to see them");
+        log::warn!(
+            "some results are filed under `{alias}`: give that name as the device to see them"
+        );
     }
     Ok(target)
 }
@@ -73,7 +75,9 @@ fn stored_product(known: &[Target], name: &str) -> Result<Option<Target>> {
     found.extend(measured.map(|it| Target { product: it.product.clone(), ..it.bare() }));
     if found.is_empty() {
         let listed = Target::products().filter(|it| is_called(name, &it.product));
-        found.extend(listed.map(|it| it.bare()).filter(|it| known.iter().any(|k| it.is_same_device(k))));
+        found.extend(
+            listed.map(|it| it.bare()).filter(|it| known.iter().any(|k| it.is_same_device(k))),
+        );
     }
     if found.is_empty() {
         found.extend(known.iter().filter(|it| is_called(&it.arch, name)).map(Target::bare));
@@ -109,12 +113,19 @@ pub(crate) fn require_toolchain<'t>(
     }
     let stored: BTreeSet<_> = targets.map(|it| &it.toolchain).filter(|it| !it.is_empty()).collect();
     let stored = if stored.is_empty() { "none".to_owned() } else { join(stored, "\n  ") };
-    Err(invalid!("the stores have no toolchain with `{}`. They have:\n  {stored}", texts.join("` and `")))
+    Err(invalid!(
+        "the stores have no toolchain with `{}`. They have:\n  {stored}",
+        texts.join("` and `")
+    ))
 }
 
 fn listed(known: &[Target]) -> String {
     let devices: BTreeSet<_> = known.iter().map(Target::bare).collect();
-    if devices.is_empty() { "none".to_owned() } else { join(devices.iter().map(Target::label), ", ") }
+    if devices.is_empty() {
+        "none".to_owned()
+    } else {
+        join(devices.iter().map(Target::label), ", ")
+    }
 }
 
 #[cfg(test)]
@@ -123,7 +134,8 @@ mod tests {
 
     #[test]
     fn devices_have_the_names_that_people_use() {
-        let made_on = |product: &str| Target { product: product.into(), ..Target::new("sm_90", 132, "x") };
+        let made_on =
+            |product: &str| Target { product: product.into(), ..Target::new("sm_90", 132, "x") };
         let known = [
             Target::new("gfx942", 304, "MIOpen"),
             Target::new("AMD_Instinct_MI355X", 0, ""),
@@ -132,7 +144,9 @@ mod tests {
             made_on("NVIDIA H100 80GB HBM3"),
             made_on("NVIDIA H200"),
         ];
-        let found = |name| recorded_target(&known, name).map_or_else(|it| it.to_string(), |it| it.to_string());
+        let found = |name| {
+            recorded_target(&known, name).map_or_else(|it| it.to_string(), |it| it.to_string())
+        };
         for name in ["gfx942130", "GFX942:304", "mi300x", "AMD Instinct MI325X"] {
             assert_eq!(found(name), "gfx942130", "{name}");
         }

@@ -140,7 +140,7 @@ impl Rule {
 
     /// Returns a sort key that puts narrower rules first. Ties go by content, so that stores with
     /// the same rules agree.
-    pub(super) fn order(&self) -> impl Ord {
+    pub fn order(&self) -> impl Ord {
         let breadth = (self.device.is_none(), self.config.is_none());
         (breadth, &self.solver, &self.config, &self.device)
     }

@@ -28,7 +28,7 @@ impl Opened {
             DeviceChoice::Cpu => Self::Cpu(CpuRunner::new()),
             DeviceChoice::Recorded(name) => {
                 let (target, toolchain) = recorded(name)?;
-Self::Recorded(Device::new(Backend::Recorded, target), toolchain)
+                Self::Recorded(Device::new(Backend::Recorded, target), toolchain)
             }
             DeviceChoice::Auto => GpuRunner::open(choice, options).map_or_else(
                 |error| {

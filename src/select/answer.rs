@@ -54,7 +54,16 @@ pub(crate) struct Choice {
 impl Choice {
     /// A candidate that has no row.
     pub fn unmeasured(solver: Arc<str>, config: Config, workspace: u64, source: Source) -> Self {
-        Self { solver, config, time_ms: None, workspace, checked: false, source, terms: None, imported: None }
+        Self {
+            solver,
+            config,
+            time_ms: None,
+            workspace,
+            checked: false,
+            source,
+            terms: None,
+            imported: None,
+        }
     }
 }
 

@@ -148,7 +148,10 @@ impl<'a> Query<'a> {
     /// Whether a row of any problem may guide a Search or a guess.
     pub fn learns_from(&self, row: &Measurement) -> bool {
         let is_doubtful = !row.checked && self.has_other_tolerance(row);
-        !is_doubtful && !row.is_inconclusive() && row.terms().are_understood() && row.target.is_named_by(self.toolchain)
+        !is_doubtful
+            && !row.is_inconclusive()
+            && row.terms().are_understood()
+            && row.target.is_named_by(self.toolchain)
     }
 
     pub fn has_measured(&self, row: &Measurement) -> bool {

@@ -167,8 +167,7 @@ fn distribute<'r>(query: &Query<'_>, records: &'r [Record], entries: &mut [Ranke
             (false, 0) => Source::User,
             (false, _) => Source::System,
         };
-        let binds =
-            |row: &Measurement| query.takes(&row.target) && !lapses.contains_key(&row.id);
+        let binds = |row: &Measurement| query.takes(&row.target) && !lapses.contains_key(&row.id);
         for group in record.groups_of(binds) {
             let (shared, source) = (group.shared, source_of(group.shared));
             if let Some(entry) = entries.iter_mut().find(|entry| entry.owns(shared)) {

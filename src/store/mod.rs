@@ -206,6 +206,12 @@ impl Store {
         self.read(read::targets)
     }
 
+    /// Returns the run, the name and the date of each imported file.
+    #[cfg(feature = "formats")]
+    pub fn imports(&self) -> Result<Vec<(i64, String, Option<i64>)>> {
+        self.read(read::imports)
+    }
+
     pub fn has_solver(&self, name: &str) -> Result<bool> {
         self.read(|connection| read::has_solver(connection, name))
     }

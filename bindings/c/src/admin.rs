@@ -247,7 +247,11 @@ pub unsafe extern "C" fn finddb_store_stale(
     unsafe {
         give_results(out, || {
             let toolchain = optional_text(toolchain, "toolchain")?;
-            Ok(given(store, "store")?.0.stale(&read_filter(filter)?, toolchain)?.problems)
+            let filter = Filter {
+                toolchain: Vec::from_iter(toolchain.map(Into::into)),
+                ..read_filter(filter)?
+            };
+            Ok(given(store, "store")?.0.stale(&filter)?.problems)
         })
     }
 }
@@ -259,7 +263,7 @@ unsafe fn coverage_options(options: *const finddb_coverage_options) -> Result<Co
     // SAFETY: the caller's pointers are as the header asks.
     let it = unsafe { growable(options, offset_of!(finddb_coverage_options, evals), "options") }?;
     let tuned = (it.tuned != 0 || it.evals != 0).then_some(it.evals);
-    Ok(CoverageOptions { fresh: it.fresh != 0, tuned })
+    Ok(CoverageOptions { fresh: it.fresh != 0, tuned, tool: None })
 }
 
 unsafe fn read_filter(filter: *const finddb_filter) -> Result<Filter> {
@@ -274,6 +278,7 @@ unsafe fn read_filter(filter: *const finddb_filter) -> Result<Filter> {
             operations: Vec::from_iter(optional_text(it.operation, "operation")?.map(Into::into)),
             solvers: Vec::from_iter(optional_text(it.solver, "solver")?.map(Into::into)),
             matching: optional_text(it.matching, "matching")?.map(Into::into),
+            toolchain: Vec::new(),
         })
     }
 }

@@ -6,8 +6,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use finddb::admin::{
-    CoverageOptions, ExportOptions, Filter, ImportOptions, PackOptions, PruneOptions, RuleScope,
-    VacuumOptions,
+    Comparison, CoverageOptions, DiffOptions, ExportOptions, Filter, ImportOptions, PackOptions,
+    PruneOptions, RuleKind, RuleScope, Side, VacuumOptions,
 };
 use finddb::gemm::ProblemFactory;
 use finddb::tune::{Call, Outcome, Tuner, Workload};
@@ -41,15 +41,26 @@ pub struct Store {
 #[derive(FromPyObject)]
 struct FilterFields {
     device: Text,
+    toolchain: Texts,
     operations: Vec<String>,
     solvers: Vec<String>,
     matching: Text,
 }
 
+#[derive(FromPyObject)]
+enum Texts {
+    One(String),
+    Several(Vec<String>),
+}
+
 impl FilterFields {
     fn parse(self) -> Result<Filter> {
-        let Self { device, operations, solvers, matching } = self;
-        Ok(Filter { device: parsed(device)?, operations, solvers, matching })
+        let Self { device, toolchain, operations, solvers, matching } = self;
+        let toolchain = match toolchain {
+            Texts::One(text) => vec![text],
+            Texts::Several(texts) => texts,
+        };
+        Ok(Filter { device: parsed(device)?, toolchain, operations, solvers, matching })
     }
 }
 
@@ -96,12 +107,11 @@ impl Store {
                 misses.retain(|miss| all || miss.answered);
                 store.forget_misses(&misses).map(|()| misses.len())
             }),
-            "coverage" => run!(problems: Paths, fresh: bool, tuned: Option<u64> => {
-                store.coverage(&read_problems(&problems)?, &CoverageOptions { fresh, tuned })
+            "coverage" => run!(problems: Paths, fresh: bool, tuned: Option<u64>, tool: Text => {
+                let calls = Workload::read(&problems, &ProblemFactory::new())?.distinct().calls;
+                store.coverage(&calls, &CoverageOptions { fresh, tuned, tool: parsed(tool)? })
             }),
-            "stale" => run!(filter: FilterFields, toolchain: Text => {
-                Ok(store.stale(&filter.parse()?, toolchain.as_deref())?.problems)
-            }),
+            "stale" => run!(filter: FilterFields => Ok(store.stale(&filter.parse()?)?.problems)),
             "ban" | "pin" | "unban" | "unpin" => run!(
                 solver: String, config: Text, problems: Option<Paths>, device: Text, force: bool,
                 reason: String, narrower: bool => {
@@ -114,17 +124,31 @@ impl Store {
                     _ => store.unpin(&scope, narrower),
                 }
             }),
+            "preview" => run!(
+                rule: String, solver: String, config: Text, problems: Option<Paths>, device: Text => {
+                let problems = problems.as_deref().map(read_problems).transpose()?;
+                let scope = RuleScope { solver, config, problems, device: parsed(device)?, force: false };
+                match &*rule {
+                    "ban" => store.preview(RuleKind::Ban, &scope).map(worst_first),
+                    "pin" => store.preview(RuleKind::Pin, &scope).map(worst_first),
+                    _ => Err(finddb::Error::Invalid(format!("`{rule}` is neither ban nor pin"))),
+                }
+            }),
             "merge" => run!(stores: Paths => store.merge(&stores)),
             "digest" => run!(stores: Paths, filter: FilterFields => {
                 let digests = store.digest(&stores, &filter.parse()?)?;
                 Ok(Vec::from_iter(digests.iter().map(|digest| format!("{digest:032x}"))))
             }),
-            "diff" => {
-                run!(old: PathBuf, new: Option<PathBuf>, threshold: f64, filter: FilterFields => {
-                    let filter = filter.parse()?;
-                    collected(|visit| store.diff(&old, new.as_deref(), threshold, &filter, visit))
-                })
-            }
+            "diff" => run!(
+                stores: [Option<PathBuf>; 2], devices: [Text; 2], toolchains: [Text; 2],
+                threshold: f64, filter: FilterFields => {
+                let side = |at: usize| -> Result<Side> {
+                    let (store, toolchain) = (stores[at].clone(), toolchains[at].clone());
+                    Ok(Side { store, device: parsed(devices[at].clone())?, toolchain })
+                };
+                let (old, new, filter) = (side(0)?, side(1)?, filter.parse()?);
+                store.diff(&DiffOptions { old, new, threshold, filter }).map(worst_first)
+            }),
             "import" => run!(
                 files: Paths, format: Text, device: Text, problem: Text, solver: Text,
                 skip_bad_lines: bool => {
@@ -134,22 +158,22 @@ impl Store {
                 store.import(&files, &options)
             }),
             "export" => run!(
-                format: String, to: PathBuf, filter: FilterFields, toolchain: Vec<String>,
+                format: String, to: PathBuf, filter: FilterFields,
                 usable_only: bool, parameters: Vec<String>, force: bool => {
                 let filter = filter.parse()?;
-                let options = ExportOptions { filter, toolchain, usable_only, parameters, force };
+                let options = ExportOptions { filter, usable_only, parameters, force };
                 store.export(format.parse()?, to, &options)
             }),
             "sync" => run!(=> store.sync()),
             "compact" => run!(=> store.compact()),
             "prune" => run!(
-                filter: FilterFields, problems: Option<Paths>, stale: bool, toolchain: Text,
+                filter: FilterFields, problems: Option<Paths>, stale: bool,
                 failures: bool, losers: bool, imported: bool, older_than: Option<f64>, all: bool,
                 dry_run: bool, yes: bool => store.prune(&PruneOptions {
                     filter: filter.parse()?,
                     problems: problems.as_deref().map(read_problems).transpose()?,
                     older_than: older_than.map(|it| seconds(it, "older_than")).transpose()?,
-                    stale, toolchain, failures, losers, imported, all, dry_run, yes,
+                    stale, failures, losers, imported, all, dry_run, yes,
                 })
             ),
             "history" => run!(=> store.history()),
@@ -274,6 +298,11 @@ fn collected<T>(
         Ok(())
     })?;
     Ok(items)
+}
+
+fn worst_first(mut comparison: Comparison) -> Comparison {
+    comparison.diffs = comparison.worst_first().into_iter().cloned().collect();
+    comparison
 }
 
 fn read_problems(inputs: &[PathBuf]) -> Result<Vec<Problem>> {

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from .. import _native
 from .._command import installed_script
@@ -19,6 +19,9 @@ class Filter:
     """Which rows a call is about. The default takes all of them."""
 
     device: str | None = None
+    toolchain: str | Sequence[str] = ()
+    """Names the toolchain in use, by one or more parts of its name. A call takes its rows, but
+    `stale` and `prune` take what is out of date under it."""
     operations: Sequence[str] = ()
     solvers: Sequence[str] = ()
     matching: str | None = None
@@ -118,23 +121,24 @@ class Store:
         self._call("report", file=file, filter=filter, top=top)
 
     def coverage(
-        self, problems: Sequence[Path], *, fresh: bool = False, tuned: int | None = None
+        self, problems: Sequence[Path], *, fresh: bool = False, tuned: int | None = None, tool: str | None = None
     ) -> results.Coverage:
         """Says which problems have an answer.
 
         With `fresh`, the answer must be from this toolchain. With `tuned`, it must be from a
-        finished Search of at least that many candidates.
+        finished Search of at least that many candidates. With a `tool`, such as `miopen-driver`,
+        each gap gets the `line` by which that tool tunes it.
         """
         return cast(
-            results.Coverage, self._call("coverage", problems=problems, fresh=fresh, tuned=tuned)
+            results.Coverage, self._call("coverage", problems=problems, fresh=fresh, tuned=tuned, tool=tool)
         )
 
     def stale(
-        self, filter: Filter = _ALL, *, toolchain: str | None = None
+        self, filter: Filter = _ALL
     ) -> list[results.StaleProblem]:
         """Lists the problems whose rows are from another toolchain or version of their solver."""
         return cast(
-            list[results.StaleProblem], self._call("stale", filter=filter, toolchain=toolchain)
+            list[results.StaleProblem], self._call("stale", filter=filter)
         )
 
     def rules(self, filter: Filter = _ALL) -> list[results.Rule]:
@@ -190,6 +194,19 @@ class Store:
                 narrower=False,
             ),
         )
+
+    def preview(
+        self,
+        rule: Literal["ban", "pin"],
+        solver: str,
+        *,
+        config: str | None = None,
+        problems: Sequence[Path] | None = None,
+        device: str | None = None,
+    ) -> results.Comparison:
+        """Lists the stored winners that a ban or a pin would change, and changes nothing."""
+        scope = {"solver": solver, "config": config, "problems": problems, "device": device}
+        return cast(results.Comparison, self._call("preview", rule=rule, **scope))
 
     def unban(
         self,
@@ -248,15 +265,24 @@ class Store:
         return cast(list[str], self._call("digest", stores=stores, filter=filter))
 
     def diff(
-        self, old: Path, new: Path | None = None, filter: Filter = _ALL, *, threshold: float = 5.0
-    ) -> list[results.Diff]:
-        """Compares the winners of `old` with those of `new`, or else of the user store.
+        self,
+        old: Path | None = None,
+        new: Path | None = None,
+        filter: Filter = _ALL,
+        *,
+        devices: tuple[str, str] | None = None,
+        toolchains: tuple[str, str] | None = None,
+        threshold: float = 5.0,
+    ) -> results.Comparison:
+        """Compares the winners of two stores, two `devices` or two `toolchains`, the old first.
 
-        A time must change by more than `threshold` percent to count as slower or faster.
+        With only `old`, the new store is the user store. A time must change by more than
+        `threshold` percent to count as slower or faster.
         """
+        sides = {"devices": devices or (None, None), "toolchains": toolchains or (None, None)}
         return cast(
-            list[results.Diff],
-            self._call("diff", old=old, new=new, filter=filter, threshold=threshold),
+            results.Comparison,
+            self._call("diff", stores=(old, new), filter=filter, threshold=threshold, **sides),
         )
 
     def import_(
@@ -289,7 +315,6 @@ class Store:
         to: Path,
         filter: Filter = _ALL,
         *,
-        toolchain: Sequence[str] = (),
         usable_only: bool = False,
         parameters: Sequence[str] = (),
         force: bool = False,
@@ -302,7 +327,6 @@ class Store:
                 format=format,
                 to=to,
                 filter=filter,
-                toolchain=toolchain,
                 usable_only=usable_only,
                 parameters=parameters,
                 force=force,
@@ -327,7 +351,6 @@ class Store:
         *,
         problems: Sequence[Path] | None = None,
         stale: bool = False,
-        toolchain: str | None = None,
         failures: bool = False,
         losers: bool = False,
         imported: bool = False,
@@ -347,7 +370,6 @@ class Store:
                 filter=filter,
                 problems=problems,
                 stale=stale,
-                toolchain=toolchain,
                 failures=failures,
                 losers=losers,
                 imported=imported,

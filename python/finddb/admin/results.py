@@ -15,6 +15,8 @@ class StoredAnswer(TypedDict):
     time_ms: float | None
     workspace: int | None
     source: str | None
+    build: str | None
+    """The build of the tool whose file the winner was imported from."""
     checked: bool | None
 
 
@@ -30,12 +32,20 @@ class StoreFile(TypedDict):
     format: int
 
 
+class ImportedFile(Counts):
+    file: str
+    date: int | None
+
+
 class Stats(Counts):
     imported: int
     retracted: int
     bans: int
     pins: int
     devices: dict[str, Counts]
+    device_names: dict[str, list[str]]
+    toolchains: dict[str, Counts]
+    imports: list[ImportedFile]
     operations: dict[str, Counts]
     solvers: dict[str, Counts]
     stores: list[StoreFile]
@@ -47,6 +57,9 @@ class Winner(StoredAnswer):
     ranking: list[str]
     pinned: bool
     outdated: bool
+    date: int | None
+    file: str | None
+    import_date: int | None
 
 
 class ShownRow(TypedDict):
@@ -71,6 +84,8 @@ class ShownRow(TypedDict):
     note: str | None
     store: str
     imported: bool
+    file: str | None
+    import_date: int | None
     date: int | None
     status: list[str]
 
@@ -129,6 +144,8 @@ class Miss(TypedDict):
 
 class ProblemCoverage(StoredAnswer):
     problem: str
+    calls: int
+    line: str | None
     covered: bool
     status: Literal["covered", "missing", "unusable", "partial", "stale", "untuned"]
 
@@ -136,6 +153,7 @@ class ProblemCoverage(StoredAnswer):
 class Coverage(TypedDict):
     device: str
     problems: list[ProblemCoverage]
+    notes: list[str]
 
 
 class StaleProblem(TypedDict):
@@ -172,6 +190,17 @@ class Diff(TypedDict):
     ratio: float | None
     old: StoredAnswer | None
     new: StoredAnswer | None
+
+
+class Comparison(TypedDict):
+    """The winners that differ, the worst first, and the figures of the problems with two times."""
+
+    diffs: list[Diff]
+    counts: dict[str, int]
+    timed: int
+    mean_ratio: float | None
+    old_ms: float
+    new_ms: float
 
 
 class Detail(TypedDict):

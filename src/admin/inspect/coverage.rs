@@ -1,10 +1,19 @@
 //! Which problems of a list have an answer.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
+use crate::admin::archive::Archive;
 use crate::admin::explain::Assessment;
-use crate::admin::{Store, json};
-use crate::{Answer, Problem, Result, Solver, Source};
+use crate::admin::{Store, Tool, json};
+use crate::formats::workload::Call;
+use crate::record::Record;
+use crate::{Answer, Backend, Device, Result, Solver, Source};
+
+/// Only the devices with the most results for the gaps get a note.
+const MAX_NOTES: usize = 3;
 
 /// What else counts as a gap, besides having no answer.
 #[derive(Debug, Clone, Default)]
@@ -13,6 +22,8 @@ pub struct CoverageOptions {
     pub fresh: bool,
     /// A winner is a gap unless a Search of at least this many candidates has finished.
     pub tuned: Option<u64>,
+    /// Gives each gap the [line](ProblemCoverage::line) by which this tool tunes it.
+    pub tool: Option<Tool>,
 }
 
 /// How well the stores cover a list of problems.
@@ -23,6 +34,17 @@ pub struct Coverage {
     pub device: String,
     /// One entry for each problem, in order.
     pub problems: Vec<ProblemCoverage>,
+    /// Why results that the stores have for the gaps do not count on this device, in sentences.
+    pub notes: Vec<String>,
+}
+
+impl Coverage {
+    /// The gaps and then the covered problems, each with the most called first.
+    pub fn gaps_first(&self) -> Vec<&ProblemCoverage> {
+        let mut problems = Vec::from_iter(&self.problems);
+        problems.sort_by_key(|it| (it.covered, Reverse(it.calls)));
+        problems
+    }
 }
 
 /// How well the stores cover one problem.
@@ -31,6 +53,8 @@ pub struct Coverage {
 pub struct ProblemCoverage {
     /// The problem's key.
     pub problem: String,
+    /// How often the list calls it.
+    pub calls: u64,
     /// Whether it has no gap.
     pub covered: bool,
     /// The kind of gap, if it has one.
@@ -38,6 +62,8 @@ pub struct ProblemCoverage {
     /// The stored answer, if there is one.
     #[serde(flatten, serialize_with = "json::answer")]
     pub answer: Option<Answer>,
+    /// For a gap, the input of the chosen tool, unless that tool cannot run exactly this problem.
+    pub line: Option<String>,
 }
 
 /// Whether a problem is covered, or else why not.
@@ -53,22 +79,28 @@ pub enum CoverageStatus {
     Unusable,
     /// The find mode would still time some solver.
     Partial,
-    /// The answer is from another toolchain.
+    /// The answer is from another toolchain, or only another toolchain has one.
     Stale,
     /// The winner's Search has not finished.
     Untuned,
 }
 
 impl Store {
-    /// Judges each problem on the builder's device, under its settings. Only the rows of each
+    /// Judges each problem or call on the builder's device, under its settings. Only the rows of each
     /// solver's current version count: the one in the builder, or else the
     /// [named](Self::solver_version) one, or else the newest in the stores.
-    pub fn coverage(&self, problems: &[Problem], options: &CoverageOptions) -> Result<Coverage> {
+    pub fn coverage(
+        &self,
+        calls: &[impl Clone + Into<Call>],
+        options: &CoverageOptions,
+    ) -> Result<Coverage> {
         let stores = self.read_or_warn()?;
         let settings = self.builder.settings.clone().evals(options.tuned.unwrap_or(0)).patience(0);
         let db = self.handle(self.builder.clone().settings(settings), &stores.files())?;
         let (archive, shipping) = (self.archive()?, self.shipping(&stores.files())?);
-        let judge = |problem: &Problem| {
+        let mut elsewhere = BTreeMap::new();
+        let judge = |Call { problem, count, .. }: Call| {
+            let problem = &problem;
             let records = stores.records(problem.key())?;
             let mut current = shipping.current(problem.key(), &records);
             // On a recorded target any row may answer, even one of a solver that the host has dropped.
@@ -86,6 +118,9 @@ impl Store {
             let has_rows =
                 found.has_rows || rows.any(|row| db.device().target.is_same_device(&row.target));
             let status = match &found.answer {
+                None if found.passed_over.iter().any(|it| it.cause == Some("toolchain")) => {
+                    CoverageStatus::Stale
+                }
                 None if has_rows => CoverageStatus::Unusable,
                 None => CoverageStatus::Missing,
                 Some(_) if !found.missing.is_empty() => CoverageStatus::Partial,
@@ -93,10 +128,53 @@ impl Store {
                 Some(_) if options.tuned.is_some() && !found.is_tuned => CoverageStatus::Untuned,
                 Some(_) => CoverageStatus::Covered,
             };
-            let (problem, covered) = (problem.key().to_owned(), status == CoverageStatus::Covered);
-            Ok(ProblemCoverage { problem, covered, status, answer: found.answer })
+            if found.answer.is_none() {
+                for place in unseen(&archive, db.device(), &records) {
+                    *elsewhere.entry(place).or_insert(0) += 1;
+                }
+            }
+            let covered = status == CoverageStatus::Covered;
+            let line = options.tool.filter(|_| !covered).and_then(|tool| tool.line(problem));
+            let problem = problem.key().to_owned();
+            Ok(ProblemCoverage {
+                problem,
+                calls: count,
+                covered,
+                status,
+                answer: found.answer,
+                line,
+            })
         };
-        let problems = problems.iter().map(judge).collect::<Result<_>>()?;
-        Ok(Coverage { device: db.device().target.device_name(), problems })
+        let problems = calls.iter().cloned().map(Into::into).map(judge).collect::<Result<_>>()?;
+        let device = db.device().target.device_name();
+        let mut elsewhere = Vec::from_iter(elsewhere);
+        elsewhere.sort_by_key(|&((is_here, _), count)| Reverse((is_here, count)));
+        let notes = elsewhere.into_iter().take(MAX_NOTES).map(|((is_here, name), count)| {
+            let gaps =
+                if count == 1 { "1 gap has".to_owned() } else { format!("{count} gaps have") };
+            match is_here {
+                true => format!(
+                    "{gaps} another tool's results for this device. finddb cannot run that tool's \
+                     solvers, so they count only if you name the device: add --device {name}"
+                ),
+                false => format!(
+                    "{gaps} results for {name}, and not for {device}: add --device \
+                     {name} to count them"
+                ),
+            }
+        });
+        Ok(Coverage { notes: notes.collect(), device, problems })
     }
+}
+
+/// Returns the devices whose name would bring an answer, each with whether it is this one.
+fn unseen(archive: &Archive, device: &Device, records: &[Record]) -> Vec<(bool, String)> {
+    let places = archive.bests(records).into_iter().filter_map(|best| {
+        let (answer, is_here) = (best.answer?, device.target.is_same_device(&best.device));
+        let is_foreign = device.backend != Backend::Recorded
+            && answer.build().is_some()
+            && archive.known.get(answer.solver()).is_none();
+        (!is_here || is_foreign).then(|| (is_here, best.device.device_name()))
+    });
+    places.collect()
 }

@@ -23,6 +23,12 @@ pub struct Winner {
     pub pinned: bool,
     /// Whether only earlier versions of the solvers have an answer, so that a look-up would miss.
     pub outdated: bool,
+    /// When the winner was measured, in seconds since 1970.
+    pub date: Option<i64>,
+    /// The file that the winner was imported from, unless the store was packed.
+    pub file: Option<String>,
+    /// When that file was imported, in seconds since 1970.
+    pub import_date: Option<i64>,
 }
 
 impl Store {
@@ -34,10 +40,13 @@ impl Store {
     ) -> Result<(), E> {
         let (stores, archive) = (self.read()?, self.archive()?);
         let filter = self.select(filter, &stores.files())?;
+        let imports = stores.imports()?;
         let wanted = |key: &str| filter.takes_key(key);
         each_problem(&stores.layers(), wanted, |key, mut records| {
             records.iter_mut().for_each(|record| filter.narrow(key, record));
             archive.bests(&records).into_iter().try_for_each(|best| {
+                let mut rows = records.iter().flat_map(|record| &record.measurements);
+                let import = best.row.and_then(|id| imports.get(&id.run));
                 visit(Winner {
                     problem: key.to_owned(),
                     device: best.device.device_name(),
@@ -45,6 +54,9 @@ impl Store {
                     answer: best.answer,
                     pinned: best.is_pinned,
                     outdated: best.is_outdated,
+                    date: rows.find(|row| Some(row.id) == best.row).and_then(|row| row.date),
+                    file: import.map(|it| it.0.clone()),
+                    import_date: import.and_then(|it| it.1),
                 })
             })
         })

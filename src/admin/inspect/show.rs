@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use serde::Serialize;
 
 use crate::admin::archive::Archive;
+use crate::admin::store::Imports;
 use crate::admin::{Filter, Store};
 use crate::record::{Measurement, Record, RowId, RuleKind};
 use crate::settings::TimingOptions;
@@ -78,6 +79,10 @@ pub struct ShownRow {
     pub store: &'static str,
     /// Whether it came from another tool's file.
     pub imported: bool,
+    /// That file's name, unless the store was packed.
+    pub file: Option<String>,
+    /// When the file was imported, in seconds since 1970.
+    pub import_date: Option<i64>,
     /// When it was made, in seconds since 1970.
     pub date: Option<i64>,
     /// Which of `winner`, `pinned`, `banned`, `outdated`, `inconclusive` and `own-tolerance` hold
@@ -106,11 +111,12 @@ impl Store {
     ) -> Result<Vec<(&'p Problem, Vec<ShownRow>)>> {
         let (stores, archive) = (self.read()?, self.archive()?);
         let filter = self.select(filter, &stores.files())?;
+        let imports = stores.imports()?;
         let show = |problem: &'p Problem| {
             let records = stores.records(problem.key())?;
             let shown = candidates(&archive, &records, all).into_iter();
             let shown = shown.filter(|it| filter.takes_row(it.row));
-            Ok((problem, shown.map(|it| it.describe(problem.key())).collect()))
+            Ok((problem, shown.map(|it| it.describe(problem.key(), &imports)).collect()))
         };
         problems.iter().filter(|it| filter.takes_key(it.key())).map(show).collect()
     }
@@ -166,9 +172,10 @@ fn representatives(record: &Record, winners: &[RowId]) -> HashSet<RowId> {
 }
 
 impl Shown<'_> {
-    fn describe(self, key: &str) -> ShownRow {
+    fn describe(self, key: &str, imports: &Imports) -> ShownRow {
         let row = self.row;
         let terms = row.terms().clone();
+        let import = imports.get(&row.id.run);
         let used = terms.resources;
         let timing = TimingOptions::of(&row.target);
         ShownRow {
@@ -204,6 +211,8 @@ impl Shown<'_> {
             note: row.note.as_deref().map(Into::into),
             store: self.store,
             imported: row.imported,
+            file: import.map(|it| it.0.clone()),
+            import_date: import.and_then(|it| it.1),
             date: row.date,
             status: self.marks,
             failure_line: row.failure_line().map(|line| crate::problem::excerpt(&line)),

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use serde::Serialize;
 
 use crate::admin::archive::Archive;
-use crate::admin::filter::unknown;
+use crate::admin::filter::{Selection, unknown};
 use crate::admin::versions::Shipping;
 use crate::admin::{Filter, Store};
 use crate::record::{Measurement, Record, RowId};
@@ -52,14 +52,15 @@ pub(in crate::admin) struct Staleness {
 }
 
 impl Store {
-    /// Lists what is out of date on the filter's device, or else on the builder's. The toolchains
-    /// that contain `toolchain` count as current in place of the device's own, as a device that is
-    /// not present needs. A toolchain is compared only with those of the same tool.
+    /// Lists what is out of date on the filter's device, or else on the builder's. The filter's
+    /// toolchain counts as current in place of the device's own, as a device that is not present
+    /// needs. A toolchain is compared only with those of the same tool.
     /// A solver's current version is chosen as for [`coverage`](Self::coverage).
-    pub fn stale(&self, filter: &Filter, toolchain: Option<&str>) -> Result<Stale> {
+    pub fn stale(&self, filter: &Filter) -> Result<Stale> {
         let stores = self.read()?;
-        let staleness = self.staleness(filter, toolchain, &stores.files())?;
-        let (filter, mut problems) = (self.select(filter, &stores.files())?, Vec::new());
+        let selection = self.select_under_any_toolchain(filter, &stores.files())?;
+        let staleness = self.staleness(filter, &selection, &stores.files())?;
+        let (filter, mut problems) = (selection, Vec::new());
         let wanted = |key: &str| filter.takes_key(key);
         each_problem(&stores.layers(), wanted, |key, records| -> Result<()> {
             let mut rows = staleness.unreplaced(key, &records);
@@ -82,23 +83,24 @@ impl Store {
     pub(in crate::admin) fn staleness(
         &self,
         filter: &Filter,
-        toolchain: Option<&str>,
+        selection: &Selection<'_>,
         files: &[&File],
     ) -> Result<Staleness> {
-        let mut target = self.target(filter.device.as_ref(), files)?;
+        let mut target = selection.device.clone().map_or_else(|| self.target(None, files), Ok)?;
         // Version 0.1.0 printed the timing options as a part of the toolchain.
-        let toolchain = toolchain.map(|it| Target::new("", 0, it).unpack_toolchain().toolchain);
+        let texts = filter.toolchain.iter().map(|it| Target::new("", 0, it).unpack_toolchain());
+        let texts: Vec<_> = texts.map(|it| it.toolchain).collect();
+        let toolchain = (!texts.is_empty()).then(|| texts.join(" "));
         let toolchain = toolchain.as_deref();
-        let mut stored = BTreeSet::new();
+        let (own, mut here) = (target.clone(), Vec::new());
         for file in files {
-            let here = file.targets()?.into_iter().filter(|it| target.is_same_device(it));
-            stored.extend(here.map(|it| it.toolchain).filter(|it| !it.is_empty()));
+            here.extend(file.targets()?.into_iter().filter(|it| target.is_same_device(it)));
         }
-        let own = Some(target.toolchain.clone()).filter(|it| !it.is_empty());
-        let current: Vec<_> = match toolchain {
-            Some(text) => own.iter().chain(&stored).filter(|it| it.contains(text)).collect(),
-            None => own.iter().collect(),
-        };
+        let stored = here.iter().map(|it| it.toolchain.clone());
+        let stored: BTreeSet<_> = stored.filter(|it| !it.is_empty()).collect();
+        let named = [&own].into_iter().chain(here.iter().filter(|_| toolchain.is_some()));
+        let named = named.filter(|it| !it.toolchain.is_empty() && it.is_named_by(&texts));
+        let current: Vec<_> = named.map(|it| &it.toolchain).collect();
         let unmatched = toolchain.filter(|_| current.is_empty());
         let mut tools: BTreeSet<_> = current.iter().map(|it| tool_of(it)).collect();
         if let Some(text) = unmatched {

@@ -1,6 +1,6 @@
 //! Counts what the stores hold.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
@@ -27,10 +27,16 @@ pub struct Stats {
     pub pins: usize,
     /// The counts by the device's short name.
     pub devices: BTreeMap<String, Counts>,
+    /// The other names that each of those devices has, such as `gfx942:304` and `MI300X`.
+    pub device_names: BTreeMap<String, Vec<String>>,
+    /// The counts by toolchain. Rows that name none count under the empty text.
+    pub toolchains: BTreeMap<String, Counts>,
     /// The counts by operation.
     pub operations: BTreeMap<String, Counts>,
     /// The counts by solver.
     pub solvers: BTreeMap<String, Counts>,
+    /// The files that the rows were imported from, the latest first.
+    pub imports: Vec<ImportedFile>,
     /// The files that were read.
     pub stores: Vec<StoreFile>,
 }
@@ -50,6 +56,19 @@ pub struct Counts {
     last_problem: usize,
 }
 
+/// What the stores hold of one imported file.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct ImportedFile {
+    /// Its name, as it was given to the import.
+    pub file: String,
+    /// When it was imported, in seconds since 1970.
+    pub date: Option<i64>,
+    /// The counts of the rows that it added.
+    #[serde(flatten)]
+    pub counts: Counts,
+}
+
 /// The file of a store.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
@@ -63,18 +82,38 @@ pub struct StoreFile {
 }
 
 impl Store {
-    /// Counts problems and measurements, by device, operation and solver.
+    /// Counts problems and measurements, by device, toolchain, operation, solver and imported file.
     pub fn stats(&self, filter: &Filter) -> Result<Stats> {
         let stores = self.read()?;
         let files = stores.files();
         let filter = self.select(filter, &files)?;
         let (mut stats, mut numbers) = (Stats::default(), 1..);
+        let mut by_run = HashMap::new();
         for page in pages(&files, |key| filter.takes_key(key)) {
             for ((key, layers), number) in page?.into_iter().zip(&mut numbers) {
-                stats.add(&key, number, layers, &filter);
+                stats.add(&key, number, layers, &filter, &mut by_run);
             }
         }
+        for (run, (file, date)) in stores.imports()? {
+            stats.imports.extend(by_run.remove(&run).map(|counts| ImportedFile {
+                file,
+                date,
+                counts,
+            }));
+        }
+        stats.imports.sort_by(|a, b| (b.date, &a.file).cmp(&(a.date, &b.file)));
         for file in files {
+            for target in
+                file.targets()?.iter().filter(|it| stats.devices.contains_key(&it.device_name()))
+            {
+                let names = stats
+                    .device_names
+                    .entry(target.device_name())
+                    .or_insert_with(|| target.other_names());
+                if !target.product.is_empty() && !names.contains(&target.product) {
+                    names.push(target.product.clone());
+                }
+            }
             let (path, bytes) = (file.path().display().to_string(), file.bytes());
             stats.stores.push(StoreFile { path, bytes, format: file.format()? });
         }
@@ -91,7 +130,14 @@ impl Counts {
 }
 
 impl Stats {
-    fn add(&mut self, key: &str, problem: usize, layers: Vec<Rows>, filter: &Selection<'_>) {
+    fn add(
+        &mut self,
+        key: &str,
+        problem: usize,
+        layers: Vec<Rows>,
+        filter: &Selection<'_>,
+        by_run: &mut HashMap<u64, Counts>,
+    ) {
         for rows in layers {
             let stored = rows.measurements.iter().filter(|row| filter.takes_row(row)).count();
             let mut record = rows.into_record();
@@ -104,6 +150,10 @@ impl Stats {
                 self.total.add(problem, row);
                 self.imported += usize::from(row.imported);
                 self.devices.entry(row.target.device_name()).or_default().add(problem, row);
+                self.toolchains.entry(row.target.toolchain.clone()).or_default().add(problem, row);
+                if row.imported {
+                    by_run.entry(row.id.run).or_default().add(problem, row);
+                }
                 self.operations.entry(operation_of(key).into()).or_default().add(problem, row);
                 self.solvers.entry(row.solver.to_string()).or_default().add(problem, row);
             }

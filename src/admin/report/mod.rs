@@ -1,6 +1,8 @@
 //! One HTML page about a store, which needs no script and no other file.
 
 mod chart;
+mod fleet;
+mod fleet_page;
 mod html;
 mod page;
 mod study;
@@ -12,7 +14,7 @@ use super::{Filter, Store};
 use crate::error::{Result, invalid, require};
 use crate::store::{each_problem, is_store};
 
-/// A page of gains, Searches, parameters and failures.
+/// A page of devices, toolchains, solvers, gains, Searches and failures.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Report {
@@ -47,7 +49,11 @@ impl Store {
         })?;
         findings.keep_top();
         let names = stores.files().into_iter().filter_map(|store| store.path().file_name());
-        let html = page::render(&findings, &itertools::join(names.map(|it| it.display()), ", "));
+        let html = page::render(
+            &findings,
+            &stores.imports()?,
+            &itertools::join(names.map(|it| it.display()), ", "),
+        );
         Ok(Report { html, problems: findings.problems, shown: findings.studies.len() })
     }
 }

@@ -1,9 +1,11 @@
 //! Lays the findings out.
 
 use super::chart::{self, Scale};
+use super::fleet_page;
 use super::html::{Fill, Html, html};
 use super::study::{Baseline, Effect, Findings, Study};
 use crate::Answer;
+use crate::admin::store::Imports;
 use crate::record::Measurement;
 use crate::units::figure;
 
@@ -12,12 +14,15 @@ const MAX_LEVELS: usize = 16;
 const MAX_FAILURES: usize = 20;
 const LONGEST_MESSAGE: usize = 400;
 
-pub(super) fn render(findings: &Findings, stores: &str) -> String {
+pub(super) fn render(findings: &Findings, imports: &Imports, stores: &str) -> String {
     let failed: usize = findings.failures.values().map(|it| it.count).sum();
     let tiles = [
         (findings.problems.to_string(), "problems"),
         (findings.candidates.to_string(), "candidates"),
-        (ratio(findings.mean_gain()), "geometric mean gain, imports aside"),
+        match findings.mean_gain() {
+            Some(gain) => (ratio(Some(gain)), "geometric mean gain, imports aside"),
+            None => (findings.fleet.releases.len().to_string(), "devices and toolchains"),
+        },
         (failed.to_string(), "failed"),
     ];
     let tiles = tiles.map(|(figure, label)| html!("<div><b>{}</b>{}</div>", figure, label));
@@ -29,10 +34,12 @@ pub(super) fn render(findings: &Findings, stores: &str) -> String {
          <meta name='viewport' content='width=device-width, initial-scale=1'>\n\
          <title>finddb report: {0}</title>\n<style>\n{1}</style></head>\n\
          <body><h1>finddb report <small>{0}</small></h1>\n<div class='tiles'>{2}</div>\n\
-         <h2>Gain per problem</h2>\n{3}\n<h2>Failures</h2>\n{4}\n{5}{6}</body></html>\n",
+         {3}{4}{5}\n<h2>Failures</h2>\n{6}\n{7}{8}</body></html>\n",
         stores,
         Html::trusted(format_args!("{}", include_str!("style.css"))),
         Html::from_iter(tiles),
+        fleet_page::releases(&findings.fleet, imports),
+        fleet_page::solvers(&findings.fleet),
         gains(findings),
         failures(findings),
         html!("<h2>Searches</h2>\n").when(!findings.studies.is_empty()),
@@ -66,10 +73,10 @@ fn gains(findings: &Findings) -> Html {
     });
     let (shown, all) = (findings.studies.len(), findings.studied);
     if all == 0 {
-        return html!("<p>No problem has a measurement.</p>");
+        return html!("<p>No problem has a measurement.</p>").when(findings.problems == 0);
     }
     html!(
-        "<p class='note'>A gain is over a config of the winning solver: its default, the first \
+        "<h2>Gain per problem</h2>\n<p class='note'>A gain is over a config of the winning solver: its default, the first \
          that was timed if the solver is a host's, or the median of imported ones.{}</p>\
          <div class='wide'><table id='gains'><tr><th>problem<th>device<th>winner\
          <th class='n'>before (ms)<th class='n'>after (ms)<th class='n'>gain<th>\n{}</table></div>",
@@ -185,7 +192,7 @@ fn failed_candidates(study: &Study) -> Html {
     .when(count > 0)
 }
 
-fn more(count: usize, words: &str) -> Html {
+pub(super) fn more(count: usize, words: &str) -> Html {
     html!("<tr><td colspan='5' class='note'>and {} {}", count, words).when(count > 0)
 }
 
@@ -197,10 +204,10 @@ fn message(row: &Measurement) -> Html {
         .when(!note.is_empty())
 }
 
-fn ratio(ratio: Option<f64>) -> String {
+pub(super) fn ratio(ratio: Option<f64>) -> String {
     ratio.map_or_else(|| "-".to_owned(), |ratio| format!("{ratio:.2}×"))
 }
 
-fn percent(share: f64) -> String {
+pub(super) fn percent(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use super::fleet::Fleet;
 use crate::admin::archive::{Archive, Best};
 use crate::admin::gain;
 use crate::record::{Measurement, Record, stored_text};
@@ -18,6 +19,7 @@ pub(super) struct Findings {
     pub studies: Vec<Study>,
     /// How many studies there were, before [`keep_top`](Self::keep_top).
     pub studied: usize,
+    pub fleet: Fleet,
     pub problems: usize,
     pub candidates: usize,
     /// The number of gains over a measured baseline, and the sum of their logarithms.
@@ -82,6 +84,7 @@ impl Findings {
             top,
             studies: Vec::new(),
             studied: 0,
+            fleet: Fleet::default(),
             problems: 0,
             candidates: 0,
             gains: (0, 0.0),
@@ -92,6 +95,7 @@ impl Findings {
     pub fn add(&mut self, key: &str, records: &[Record]) {
         let bests = self.archive.bests(records);
         self.problems += usize::from(!bests.is_empty());
+        self.fleet.add(&self.archive, key, records);
         let current = self.archive.current(records);
         for Best { device, answer: winner, is_outdated, .. } in bests {
             let trials = trials(&device, if is_outdated { records } else { &current });
@@ -102,7 +106,11 @@ impl Findings {
             let mut study = Study { key, device, winner, baseline: None, is_overruled, trials };
             study.baseline = self.baseline(&study);
             self.count(&study);
-            self.studies.push(study);
+            // Another tool's winners come with no trace of its search.
+            if study.baseline.is_some() || study.trials.iter().any(|it| !it.row.imported) {
+                self.studied += 1;
+                self.studies.push(study);
+            }
         }
         if self.studies.len() / 2 > self.top {
             self.keep_top();
@@ -124,7 +132,6 @@ impl Findings {
     }
 
     fn count(&mut self, study: &Study) {
-        self.studied += 1;
         self.candidates += study.trials.len();
         if let (Some(gain), Some((Baseline::Default | Baseline::First, _))) =
             (study.gain(), study.baseline)

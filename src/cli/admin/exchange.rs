@@ -90,16 +90,13 @@ pub(in crate::cli) struct Export {
     parameters: Vec<String>,
     #[command(flatten)]
     filter: FilterFlags,
-    /// Only rows whose toolchain contains this text; may be repeated
-    #[arg(long, value_name = "TEXT")]
-    toolchain: Vec<String>,
 }
 
 impl Export {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let Self { format, output: to, force, usable_only, parameters, filter, toolchain } = self;
+        let Self { format, output: to, force, usable_only, parameters, filter } = self;
         let filter = filter.filter(globals);
-        let options = ExportOptions { filter, toolchain, usable_only, parameters, force };
+        let options = ExportOptions { filter, usable_only, parameters, force };
         let is_stdout = to == Path::new("-");
         if !(is_stdout || to.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())) {
             let exported = globals.store()?.export(format, to, &options)?;

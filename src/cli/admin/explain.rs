@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 
 use crate::admin::{Explanation, Origin, Store};
-use crate::cli::flags::PolicyFlags;
+use crate::cli::flags::{PolicyFlags, ToolchainFlag};
 use crate::cli::inputs::Inputs;
 use crate::cli::output::{self, line};
 use crate::cli::{Globals, Status};
@@ -17,13 +17,16 @@ pub(in crate::cli) struct Explain {
     #[command(flatten)]
     inputs: Inputs,
     #[command(flatten)]
+    toolchain: ToolchainFlag,
+    #[command(flatten)]
     policy: PolicyFlags,
 }
 
 impl Explain {
     pub fn run(self, globals: &Globals) -> Result<Status> {
         let problems = self.inputs.read()?;
-        let store = Store::open(globals.builder().settings(self.policy.settings()))?;
+        let store =
+            Store::open(self.toolchain.apply(globals.builder()).settings(self.policy.settings()))?;
         let mut explanations = store.explain(&problems)?;
         for (at, explanation) in explanations.iter_mut().enumerate() {
             let flags = explanation.settings.iter_mut().filter(|(_, it)| it.from == Origin::CALLER);
@@ -79,7 +82,15 @@ fn verdict(explanation: &Explanation) -> String {
     };
     let time = answer.time_ms().map_or("no time".into(), |ms| format!("{} ms", figure(Some(ms))));
     let why = if *pinned { "is pinned" } else { "ranks first" };
-    format!("Answer: {} {why} ({time}, source {}).", answer.solver(), answer.source())
+    let build = answer
+        .build()
+        .map(|_| format!(" It is imported, and its build is {}.", output::build(answer)));
+    format!(
+        "Answer: {} {why} ({time}, source {}).{}",
+        answer.solver(),
+        answer.source(),
+        build.unwrap_or_default()
+    )
 }
 
 /// Prints a table after a blank line, unless it has no rows.

@@ -4,6 +4,7 @@ use clap::Args;
 
 use crate::admin::{Filter, Store};
 use crate::cli::Globals;
+use crate::cli::flags::ToolchainFlag;
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Filters (as is --device)")]
@@ -17,12 +18,20 @@ pub(super) struct FilterFlags {
     /// Only problems whose key contains this text
     #[arg(long, value_name = "TEXT")]
     matching: Option<String>,
+    #[command(flatten)]
+    toolchain: ToolchainFlag,
 }
 
 impl FilterFlags {
     pub fn filter(self, globals: &Globals) -> Filter {
-        let Self { operation, solver, matching } = self;
-        Filter { device: globals.device.clone(), operations: operation, solvers: solver, matching }
+        let Self { operation, solver, matching, toolchain: ToolchainFlag { toolchain } } = self;
+        Filter {
+            device: globals.device.clone(),
+            operations: operation,
+            solvers: solver,
+            matching,
+            toolchain,
+        }
     }
 }
 

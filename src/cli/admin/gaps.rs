@@ -7,10 +7,10 @@ use clap::Args;
 use itertools::join;
 
 use super::filter::{FilterFlags, VersionFlags};
-use super::lines::{Lines, counted, outcome};
+use super::lines::{Lines, Top, counted};
 use crate::Builder;
-use crate::admin::{self, CoverageOptions, Miss};
-use crate::cli::flags::PolicyFlags;
+use crate::admin::{self, CoverageOptions, Miss, ProblemCoverage, Tool};
+use crate::cli::flags::{PolicyFlags, ToolchainFlag};
 use crate::cli::inputs::{self, Inputs};
 use crate::cli::output::{self, word};
 use crate::cli::{Globals, Status, progress};
@@ -35,7 +35,9 @@ impl Misses {
         let store = globals.store()?;
         let misses = store.misses(&self.filter.filter(globals))?;
         let shown: Vec<_> = misses.iter().filter(|miss| self.all || !miss.answered).collect();
-        shown.iter().try_for_each(|miss| outcome(globals, miss, miss_line(miss)))?;
+        for miss in &shown {
+            if globals.json { output::json(miss) } else { output::input_line(miss_line(miss)) }?;
+        }
         if shown.is_empty() && !globals.json {
             output::line(Workload::EMPTY_LIST)?;
         }
@@ -72,9 +74,16 @@ pub(in crate::cli) struct Coverage {
     /// The count that --tuned asks of a Search [default: any]
     #[arg(long, value_name = "N", requires = "tuned")]
     evals: Option<u64>,
-    /// Print only the keys of the gaps, which `tune` takes as input
+    /// Print only the keys of the gaps, the most called first, which `tune` takes as input
     #[arg(long)]
     keys: bool,
+    /// Print only the gaps, as input for miopen-driver, hipblaslt-bench or tunableop-untuned
+    #[arg(long = "as", value_name = "TOOL", conflicts_with = "keys")]
+    tool: Option<Tool>,
+    #[command(flatten)]
+    top: Top,
+    #[command(flatten)]
+    toolchain: ToolchainFlag,
     #[command(flatten)]
     versions: VersionFlags,
     #[command(flatten)]
@@ -84,28 +93,72 @@ pub(in crate::cli) struct Coverage {
 impl Coverage {
     pub fn run(self, globals: &Globals) -> Result<Status> {
         let workload = self.inputs.workload()?;
-        let builder = with_specs(globals.builder().settings(self.policy.settings()), &workload)?;
-        let store = self.versions.apply(admin::Store::open(builder)?);
-        let problems = inputs::distinct_problems(workload);
+        let builder = self.toolchain.apply(globals.builder()).settings(self.policy.settings());
+        let store = self.versions.apply(admin::Store::open(with_specs(builder, &workload)?)?);
         let tuned = self.tuned.then_some(self.evals.unwrap_or(0));
-        let coverage = store.coverage(&problems, &CoverageOptions { fresh: self.fresh, tuned })?;
-        let headings = &["problem", "status", "winner", ">time (ms)"];
-        let mut lines = Lines::new(globals, headings).keys_only(self.keys);
-        for it in coverage.problems.iter().filter(|it| !(self.keys && it.covered)) {
-            lines.add(&it.problem, it, || {
-                let solver = it.answer.as_ref().map_or("-", |answer| answer.solver());
-                let time = figure(it.answer.as_ref().and_then(|answer| answer.time_ms()));
-                vec![it.problem.clone(), word(it.status), solver.to_owned(), time]
-            })?;
+        let options = CoverageOptions { fresh: self.fresh, tuned, tool: self.tool };
+        let coverage = store.coverage(&inputs::distinct_calls(workload), &options)?;
+
+        let headings = &["problem", "status", ">calls", "?winner", ">time (ms)", "?build"];
+        let is_bare = self.keys || self.tool.is_some() && !globals.json;
+        let mut lines = Lines::new(globals, headings).keys_only(is_bare).top(self.top);
+        let problems = match lines.keeps_given_order() {
+            true => coverage.problems.iter().collect(),
+            false => coverage.gaps_first(),
+        };
+        let mut left_out = Vec::new();
+        for it in problems.into_iter().filter(|it| !(is_bare && it.covered)) {
+            match &it.line {
+                None if self.tool.is_some() && is_bare => left_out.push(&it.problem),
+                line => lines.add(line.as_ref().unwrap_or(&it.problem), it, || cells(it))?,
+            }
         }
-        lines.finish("")?;
-        let covered = coverage.problems.iter().filter(|it| it.covered).count();
+        lines.finish("the list has no problems")?;
+        if let Some((tool, example)) = self.tool.zip(left_out.first()) {
+            let (count, tool) = (counted(left_out.len(), "gap"), tool.name());
+            progress::note(format_args!(
+                "warning: left out {count} that {tool} cannot express, such as {example}"
+            ));
+        }
+        let has_gaps = coverage.problems.iter().any(|it| !it.covered);
         if !globals.quiet {
-            let all = counted(problems.len(), "problem");
-            progress::note(format_args!("{covered} of {all} covered on {}", coverage.device));
+            progress::note(totals(&coverage));
+            coverage.notes.iter().for_each(|note| progress::note(format_args!("note: {note}")));
+            if has_gaps && coverage.notes.is_empty() && !is_bare && !globals.json {
+                progress::note(
+                    "To fill the gaps, add --keys and pipe them to `finddb tune -`, or add --as for another tuner.",
+                );
+            }
         }
-        Ok(if covered < problems.len() { Status::Gaps } else { Status::Done })
+        Ok(if has_gaps { Status::Gaps } else { Status::Done })
     }
+}
+
+fn cells(it: &ProblemCoverage) -> Vec<String> {
+    let answer = it.answer.as_ref();
+    vec![
+        it.problem.clone(),
+        word(it.status),
+        it.calls.to_string(),
+        answer.map_or("-", |answer| answer.solver()).to_owned(),
+        figure(answer.and_then(|answer| answer.time_ms())),
+        answer.map(output::build).unwrap_or_default(),
+    ]
+}
+
+fn totals(admin::Coverage { problems, device, .. }: &admin::Coverage) -> String {
+    let covered = || problems.iter().filter(|it| it.covered);
+    let text = format!(
+        "{} of {} covered on {device}",
+        covered().count(),
+        counted(problems.len(), "problem")
+    );
+    if problems.iter().all(|it| it.calls == 1) {
+        return text;
+    }
+    let answered: u128 = covered().map(|it| u128::from(it.calls)).sum();
+    let all: u128 = problems.iter().map(|it| u128::from(it.calls)).sum();
+    format!("{text}, which get {answered} of {all} calls ({}%)", answered * 100 / all.max(1))
 }
 
 #[derive(Args)]
@@ -116,9 +169,8 @@ pub(in crate::cli) struct Stale {
     /// Print only the problems' keys, which `tune` takes as input
     #[arg(long)]
     keys: bool,
-    /// The toolchains that contain this text count as current [default: the device's]
-    #[arg(long, value_name = "TEXT")]
-    toolchain: Option<String>,
+    #[command(flatten)]
+    top: Top,
     #[command(flatten)]
     versions: VersionFlags,
     #[command(flatten)]
@@ -130,12 +182,10 @@ impl Stale {
         let specs = Workload::read(&self.specs, &ProblemFactory::new())?;
         ensure!(specs.spec_paths().len() == self.specs.len(), "stale takes only specs as inputs");
         let store = admin::Store::open(with_specs(globals.builder(), &specs)?)?;
-        let stale = self
-            .versions
-            .apply(store)
-            .stale(&self.filter.filter(globals), self.toolchain.as_deref())?;
-        let mut lines =
-            Lines::new(globals, &["problem", "solvers", "measured with"]).keys_only(self.keys);
+        let stale = self.versions.apply(store).stale(&self.filter.filter(globals))?;
+        let mut lines = Lines::new(globals, &["problem", "solvers", "measured with"])
+            .keys_only(self.keys)
+            .top(self.top);
         for it in &stale.problems {
             let version = it.outdated.then_some("another solver version");
             let causes = it.toolchains.iter().map(String::as_str).chain(version);

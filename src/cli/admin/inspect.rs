@@ -1,25 +1,25 @@
-//! `db-admin stats`, `list`, `show` and `diff`.
+//! `db-admin stats`, `list` and `show`.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::time::{Duration, UNIX_EPOCH};
+use std::cmp::Reverse;
 
 use anyhow::Result;
 use clap::Args;
-use indicatif::HumanDuration;
 use itertools::join;
 
 use super::filter::FilterFlags;
-use super::lines::Lines;
+use super::lines::{Lines, SCREENFUL, Top};
 use crate::Target;
-use crate::admin::{self, Change, Counts, ShownRow, Winner};
+use crate::admin::{Counts, ShownRow, Winner};
 use crate::cli::inputs::Inputs;
-use crate::cli::output::{self, bytes, word};
+use crate::cli::output::{self, bytes};
 use crate::cli::{Globals, Status, progress};
-use crate::units::figure;
+use crate::units::{day, figure};
 
 #[derive(Args)]
 pub(in crate::cli) struct Stats {
+    /// The most rows of each table, those with the most problems [default: 20]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
     #[command(flatten)]
     filter: FilterFlags,
 }
@@ -46,21 +46,50 @@ impl Stats {
         for (name, count) in totals {
             output::line(format_args!("{name:<14}{count}"))?;
         }
-        let tables =
-            [("device", stats.devices), ("operation", stats.operations), ("solver", stats.solvers)];
-        for (what, counts) in tables.into_iter().filter(|(_, it)| !it.is_empty()) {
-            let row = |(name, it): (String, Counts)| {
-                let counts = [it.problems, it.measurements, it.failures];
-                [name].into_iter().chain(counts.map(|it| it.to_string())).collect()
-            };
-            output::line("")?;
-            output::table(
-                &[what, ">problems", ">measurements", ">failures"],
-                counts.into_iter().map(row),
-            )?;
+        let top = Top { top: self.top.or(Some(SCREENFUL)) };
+        let other_names = |device: &str| stats.device_names.get(device).map(|it| it.join(", "));
+        let tables: [(&[&str], _); 4] = [
+            (
+                &["device", ">problems", ">measurements", ">failures", "?also called"],
+                &stats.devices,
+            ),
+            (&["toolchain", ">problems", ">measurements", ">failures"], &stats.toolchains),
+            (&["operation", ">problems", ">measurements", ">failures"], &stats.operations),
+            (&["solver", ">problems", ">measurements", ">failures"], &stats.solvers),
+        ];
+        for (headings, counts) in tables {
+            let mut counts = Vec::from_iter(counts);
+            counts.sort_by_key(|(_, it)| Reverse(it.problems));
+            let rows = counts.into_iter().map(|(name, it)| (&**name, it, other_names(name)));
+            counts_table(globals, headings, top, rows)?;
         }
+        let files = stats.imports.iter().map(|it| (&*it.file, &it.counts, Some(day(it.date))));
+        let headings = &["imported file", ">problems", ">measurements", ">failures", ">date"];
+        counts_table(globals, headings, top, files)?;
         Ok(Status::Done)
     }
+}
+
+/// Prints a table after a blank line, unless it has no rows. A row may end with a remark.
+fn counts_table<'r>(
+    globals: &Globals,
+    headings: &'static [&'static str],
+    top: Top,
+    rows: impl ExactSizeIterator<Item = (&'r str, &'r Counts, Option<String>)>,
+) -> Result<()> {
+    if rows.len() == 0 {
+        return Ok(());
+    }
+    let mut lines = Lines::new(globals, headings).top(top);
+    for (name, it, remark) in rows {
+        let name = if name.is_empty() { "(not named)" } else { name };
+        let counts = [it.problems, it.measurements, it.failures].map(|it| it.to_string());
+        lines.add(name, it, || {
+            [name.to_owned()].into_iter().chain(counts).chain(remark).collect()
+        })?;
+    }
+    output::line("")?;
+    Ok(lines.finish("")?)
 }
 
 #[derive(Args)]
@@ -69,18 +98,30 @@ pub(in crate::cli) struct List {
     #[arg(long)]
     keys: bool,
     #[command(flatten)]
+    top: Top,
+    #[command(flatten)]
     filter: FilterFlags,
 }
 
 impl List {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let headings =
-            &["problem", "device", "winner", ">time (ms)", ">workspace", "source", "config"];
-        let mut lines = Lines::new(globals, headings).keys_only(self.keys);
+        let headings = &[
+            "problem",
+            "device",
+            "winner",
+            ">time (ms)",
+            ">workspace",
+            "source",
+            "config",
+            "?build",
+            "?file",
+            "?imported",
+        ];
+        let mut lines = Lines::new(globals, headings).keys_only(self.keys).top(self.top);
         globals.store()?.list(&self.filter.filter(globals), |it| {
             anyhow::Ok(lines.add(&it.problem, &it, || winner_cells(&it))?)
         })?;
-        lines.finish("no problem matches")?;
+        lines.finish("no problem matches: `db-admin stats` shows what the stores hold")?;
         Ok(Status::Done)
     }
 }
@@ -98,6 +139,9 @@ fn winner_cells(best: &Winner) -> Vec<String> {
         bytes(answer.workspace()),
         format!("{}{marks}", answer.source()),
         answer.config().to_string(),
+        output::build(answer),
+        best.file.clone().unwrap_or_default(),
+        day(best.import_date),
     ]);
     cells
 }
@@ -114,8 +158,8 @@ pub(in crate::cli) struct Show {
 }
 
 const SHOW_HEADINGS: &[&str] = &[
-    "target",
     "solver",
+    "target",
     ">time (ms)",
     ">spread",
     ">samples",
@@ -125,9 +169,11 @@ const SHOW_HEADINGS: &[&str] = &[
     ">spills",
     "checked",
     "origin",
-    "age",
+    "date",
     "status",
     "config",
+    "?file",
+    "?imported",
 ];
 
 impl Show {
@@ -138,7 +184,7 @@ impl Show {
         {
             if rows.is_empty() {
                 progress::note(format_args!(
-                    "{problem}: nothing is recorded; `explain` finds what is near"
+                    "{problem}: nothing is recorded; `db-admin explain` finds what is near"
                 ));
                 status = Status::Gaps;
                 continue;
@@ -155,10 +201,6 @@ impl Show {
 }
 
 fn row_cells(row: &ShownRow) -> Vec<String> {
-    let made = row
-        .date
-        .and_then(|date| UNIX_EPOCH.checked_add(Duration::from_secs(date.try_into().ok()?)));
-    let age = made.and_then(|made| made.elapsed().ok());
     let registers =
         row.registers.map(|count| match (row.agprs.unwrap_or(0), row.sgprs.unwrap_or(0)) {
             (0, 0) => count.to_string(),
@@ -168,8 +210,8 @@ fn row_cells(row: &ShownRow) -> Vec<String> {
     (target.product, target.timing) = (row.product.clone(), row.timing.clone());
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
     vec![
-        target.to_string(),
         row.solver.clone(),
+        target.to_string(),
         figure(row.time_ms),
         figure(row.spread_ms),
         row.samples.to_string(),
@@ -179,77 +221,10 @@ fn row_cells(row: &ShownRow) -> Vec<String> {
         or_dash(row.spill_bytes.map(|it| bytes(it.into()))),
         output::checked(row.checked, &row.uncompared),
         format!("{}{}", row.store, if row.imported { ", imported" } else { "" }),
-        or_dash(age.map(|it| format!("{:#}", HumanDuration(it)))),
+        day(row.date),
         join(row.status.iter().copied().chain(row.failure_line.as_deref()), ", "),
         or_dash(row.config.clone()),
+        or_dash(row.file.clone()),
+        day(row.import_date),
     ]
-}
-
-#[derive(Args)]
-pub(in crate::cli) struct Diff {
-    /// The earlier store
-    old: PathBuf,
-    /// The later store [default: the user store]
-    new: Option<PathBuf>,
-    /// The change in a winner's time that counts as slower or faster
-    #[arg(long, default_value_t = 5.0, value_name = "PERCENT")]
-    threshold: f64,
-    /// Exit with 1 if a problem got slower or lost its answer
-    #[arg(long)]
-    fail_on_regression: bool,
-    #[command(flatten)]
-    filter: FilterFlags,
-}
-
-const DIFF_HEADINGS: &[&str] = &[
-    "problem",
-    "device",
-    "change",
-    ">old (ms)",
-    ">new (ms)",
-    ">ratio",
-    "old winner",
-    "new winner",
-];
-
-impl Diff {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
-        let new = self.new.as_deref();
-        let (mut lines, mut counts) = (Lines::new(globals, DIFF_HEADINGS), BTreeMap::new());
-        let mut has_regression = false;
-        globals.store()?.diff(
-            &self.old,
-            new,
-            self.threshold,
-            &self.filter.filter(globals),
-            |it| {
-                *counts.entry(word(it.change)).or_insert(0) += 1;
-                has_regression |= matches!(it.change, Change::Slower | Change::Removed);
-                if it.change != Change::Same {
-                    lines.add(&it.problem, &it, || diff_cells(&it))?;
-                }
-                anyhow::Ok(())
-            },
-        )?;
-        lines.finish("no winner differs")?;
-        if !globals.quiet && !counts.is_empty() {
-            progress::note(join(
-                counts.iter().map(|(change, count)| format!("{count} {change}")),
-                ", ",
-            ));
-        }
-        Ok(if self.fail_on_regression && has_regression { Status::Gaps } else { Status::Done })
-    }
-}
-
-fn diff_cells(diff: &admin::Diff) -> Vec<String> {
-    let names = [diff.problem.clone(), diff.device.clone(), word(diff.change)];
-    let answers = [&diff.old, &diff.new];
-    let times = answers.map(|answer| answer.as_ref()?.time_ms());
-    let winners = answers.map(|answer| match answer {
-        Some(answer) => format!("{} {}", answer.solver(), answer.config()),
-        None => "-".to_owned(),
-    });
-    let figures = times.into_iter().chain([diff.ratio]).map(figure);
-    names.into_iter().chain(figures).chain(winners).collect()
 }

@@ -2,15 +2,29 @@
 
 use std::io;
 
+use clap::Args;
 use serde::Serialize;
 
+use crate::cli::table::{self, Stream};
 use crate::cli::{Globals, output, progress};
+
+/// A table on a terminal has this many rows unless more are asked for.
+pub(super) const SCREENFUL: usize = 20;
+
+#[derive(Args, Clone, Copy)]
+pub(super) struct Top {
+    /// Print only the first N rows [default: 20 in a table on a terminal, else all]
+    #[arg(long, value_name = "N")]
+    pub top: Option<usize>,
+}
 
 pub(super) struct Lines {
     form: Form,
     headings: &'static [&'static str],
     rows: Vec<Vec<String>>,
     last_key: Option<String>,
+    limit: Option<usize>,
+    count: usize,
 }
 
 #[derive(PartialEq)]
@@ -23,11 +37,22 @@ enum Form {
 impl Lines {
     pub fn new(globals: &Globals, headings: &'static [&'static str]) -> Self {
         let form = if globals.json { Form::Json } else { Form::Table };
-        Self { form, headings, rows: Vec::new(), last_key: None }
+        Self { form, headings, rows: Vec::new(), last_key: None, limit: None, count: 0 }
     }
 
     pub fn keys_only(self, on: bool) -> Self {
         if on { Self { form: Form::Keys, ..self } } else { self }
+    }
+
+    /// Limits the lines. This must follow [`keys_only`](Self::keys_only).
+    pub fn top(self, Top { top }: Top) -> Self {
+        let is_for_screen = self.form == Form::Table && table::width(Stream::Output).is_some();
+        Self { limit: top.or(is_for_screen.then_some(SCREENFUL)), ..self }
+    }
+
+    /// Whether all lines go to a program, which may count on the order of the keys or the input.
+    pub fn keeps_given_order(&self) -> bool {
+        self.form == Form::Json && self.limit.is_none()
     }
 
     /// Adds a line about a problem. Only a table waits for the rest.
@@ -37,11 +62,15 @@ impl Lines {
         json: &impl Serialize,
         cells: impl FnOnce() -> Vec<String>,
     ) -> io::Result<()> {
+        if self.form == Form::Keys && self.last_key.as_deref() == Some(key) {
+            return Ok(());
+        }
+        self.count += 1;
         match self.form {
+            _ if self.limit.is_some_and(|limit| self.count > limit) => {}
             Form::Table => self.rows.push(cells()),
             Form::Json => output::json(json)?,
-            Form::Keys if self.last_key.as_deref() == Some(key) => {}
-            Form::Keys => output::line(self.last_key.insert(key.to_owned()))?,
+            Form::Keys => output::input_line(self.last_key.insert(key.to_owned()))?,
         }
         Ok(())
     }
@@ -51,11 +80,16 @@ impl Lines {
         if self.form != Form::Table {
             return Ok(());
         }
-        if self.rows.is_empty() {
+        if self.count == 0 {
             progress::note(if_empty);
             return Ok(());
         }
-        output::table(self.headings, self.rows)
+        let hidden = self.count - self.rows.len();
+        output::table(self.headings, self.rows)?;
+        if hidden > 0 {
+            progress::note(format_args!("and {hidden} more: --top {} shows them all", self.count));
+        }
+        Ok(())
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod completions;
 mod copies;
+mod diff;
 mod exchange;
 mod explain;
 mod filter;
@@ -25,7 +26,7 @@ pub(super) enum Admin {
     Import(exchange::Import),
     /// Write a file that another tool loads, or CSV or JSON Lines
     Export(exchange::Export),
-    /// Count problems and measurements, by device, operation and solver
+    /// Count problems and measurements, by device, toolchain, solver and imported file
     Stats(inspect::Stats),
     /// The winner of each problem on each device
     List(inspect::List),
@@ -35,14 +36,14 @@ pub(super) enum Admin {
     Explain(explain::Explain),
     /// What hosts asked for and did not get, as a list that `tune` takes
     Misses(gaps::Misses),
-    /// Write an HTML page of gains, Searches, parameters and failures
+    /// Write an HTML page of devices, solvers, gains, Searches and failures
     Report(copies::Report),
     /// Which problems of a list have an answer. Exits with 1 if some have none
     Coverage(gaps::Coverage),
     /// The problems that were measured with another toolchain or solver version
     Stale(gaps::Stale),
-    /// The winners that differ between two stores
-    Diff(inspect::Diff),
+    /// The winners that differ between two stores, devices or toolchains, the worst first
+    Diff(diff::Diff),
     /// A hash that is equal for stores with the same content
     Digest(upkeep::Digest),
     /// Add the rows of other stores to the user store

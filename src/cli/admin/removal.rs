@@ -7,9 +7,9 @@ use anyhow::Result;
 use clap::Args;
 
 use super::filter::{FilterFlags, VersionFlags};
-use super::lines::{counted, outcome};
+use super::lines::{Lines, Top, counted, outcome};
 use crate::admin::{PruneOptions, VacuumOptions};
-use crate::cli::output::{self, bytes};
+use crate::cli::output::bytes;
 use crate::cli::{Globals, Status, inputs, progress};
 use crate::units::parse_duration;
 
@@ -39,12 +39,11 @@ pub(in crate::cli) struct Prune {
     /// Every measurement, or with --device, every one of that device
     #[arg(long)]
     all: bool,
-    /// The toolchains that contain this text count as current [default: the device's]
-    #[arg(long, value_name = "TEXT")]
-    toolchain: Option<String>,
     /// Go ahead although the store is shared, so that other hosts lose the rows too
     #[arg(long, short)]
     yes: bool,
+    #[command(flatten)]
+    top: Top,
     #[command(flatten)]
     versions: VersionFlags,
     #[command(flatten)]
@@ -57,7 +56,6 @@ impl Prune {
             filter: self.filter.filter(globals),
             problems: inputs::read_if_any(&self.inputs)?,
             stale: self.stale,
-            toolchain: self.toolchain,
             failures: self.failures,
             losers: self.losers,
             imported: self.imported,
@@ -67,11 +65,13 @@ impl Prune {
             yes: self.yes,
         })?;
         if !(globals.json || pruned.preview.is_empty()) {
-            let rows = pruned
-                .preview
-                .iter()
-                .map(|it| vec![it.0.clone(), it.1.to_string(), it.2.to_string()]);
-            output::table(&["problem", ">would go", ">would stay"], rows)?;
+            let mut lines =
+                Lines::new(globals, &["problem", ">would go", ">would stay"]).top(self.top);
+            for (key, going, staying) in &pruned.preview {
+                lines
+                    .add(key, &(), || vec![key.clone(), going.to_string(), staying.to_string()])?;
+            }
+            lines.finish("")?;
         }
         let done = if self.dry_run { "would prune" } else { "pruned" };
         let rows = counted(pruned.measurements, "measurement");

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 
+use super::diff;
 use super::filter::FilterFlags;
-use super::lines::{Lines, outcome};
+use super::lines::{Lines, Top, counted, outcome};
 use crate::admin::{RuleKind, RuleScope};
 use crate::cli::output::word;
-use crate::cli::{Globals, Status, inputs};
+use crate::cli::{Globals, Status, inputs, progress};
 
 /// What a rule is about. `--device` limits it to one device.
 #[derive(Args)]
@@ -34,6 +35,11 @@ pub(in crate::cli) struct Impose {
     /// Accept a solver or config that no store has seen
     #[arg(long)]
     force: bool,
+    /// List the winners that would change, the worst first, and change nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+    #[command(flatten)]
+    top: Top,
 }
 
 #[derive(Args)]
@@ -62,11 +68,27 @@ impl Subject {
 impl Impose {
     pub fn run(self, globals: &Globals, kind: RuleKind) -> Result<Status> {
         let (scope, store) = (self.subject.scope(globals, self.force)?, globals.store()?);
+        let change = (self.dry_run || !globals.quiet).then(|| store.preview(kind, &scope));
+        let change = change.transpose()?.unwrap_or_default();
+        let winners = counted(change.diffs.len(), "winner");
+        if self.dry_run {
+            diff::print(globals, &change, self.top, "no stored winner would change")?;
+            if !change.diffs.is_empty() && !globals.quiet {
+                progress::note(format_args!("would change {winners}: {}", diff::summary(&change)));
+            }
+            return Ok(Status::Done);
+        }
         let (done, rules) = match kind {
             RuleKind::Ban => ("banned", store.ban(&scope, &self.reason)?),
             RuleKind::Pin => ("pinned", store.pin(&scope, &self.reason)?),
         };
         rules.iter().try_for_each(|rule| outcome(globals, rule, format!("{done} {rule}")))?;
+        if !change.diffs.is_empty() {
+            let (summary, kind) = (diff::summary(&change), word(kind));
+            progress::note(format_args!(
+                "changed {winners}: {summary}\n`db-admin un{kind}` takes this back."
+            ));
+        }
         Ok(Status::Done)
     }
 }

@@ -50,11 +50,6 @@ pub(crate) fn export(
     each_problem(stores, wanted, |key, mut records| -> Result<()> {
         for record in &mut records {
             narrow(key, record);
-            let is_wanted = |it: &Target| {
-                let parts = [&it.toolchain, &it.timing, &it.product];
-                options.toolchain.iter().all(|text| parts.iter().any(|part| part.contains(text)))
-            };
-            record.measurements.retain(|row| is_wanted(&row.target));
             record.measurements.iter_mut().for_each(|row| judge.writer.translate(key, row));
         }
         let mut by_file = BTreeMap::<_, (Vec<_>, usize)>::new();

@@ -15,8 +15,6 @@ use crate::record::Measurement;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Options {
-    /// A row is exported only if its toolchain contains each of these.
-    pub toolchain: Vec<String>,
     /// Whether to leave out zero, negative and infinite times.
     pub usable_only: bool,
     /// The order of the parameters in a tuner's file.

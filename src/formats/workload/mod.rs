@@ -16,6 +16,7 @@ pub(super) mod table;
 mod tensile;
 #[cfg(test)]
 mod tests;
+pub(crate) mod writing;
 
 use std::collections::BTreeSet;
 use std::io::Read;

@@ -112,7 +112,13 @@ impl<'r> ChoiceSelector<'_, '_, 'r> {
             row.terms().reference.is_some() || self.query.settings.values.tolerance.is_none();
         let checked = row.checked && is_vouched_for;
         let imported = row.imported.then(|| row.target.clone());
-Some(Choice { time_ms: row.usable_time(), checked, terms: row.terms.clone(), imported, ..choice? })
+        Some(Choice {
+            time_ms: row.usable_time(),
+            checked,
+            terms: row.terms.clone(),
+            imported,
+            ..choice?
+        })
     }
 
     /// Returns the config as a choice, if the request and the current solver allow it.

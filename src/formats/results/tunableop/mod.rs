@@ -22,6 +22,7 @@ use crate::error::{Result, invalid, require};
 use crate::formats::text::{Input, cells};
 use crate::record::Measurement;
 
+const UNNAMED: &str = "problems that TunableOp cannot name";
 const VERSION: &str = "PT_VERSION";
 const ARCH: &str = "GCN_ARCH_NAME";
 /// How solutions' names start, in PyTorch's letter case.
@@ -139,24 +140,27 @@ pub(crate) fn no_writer() -> Result<ResultsWriter> {
     Err(invalid!("an untuned file holds no measurements"))
 }
 
+/// Returns a problem's line in an untuned file, or what kind of problem has none.
+pub(crate) fn untuned_line(problem: &crate::Problem) -> Result<String, &'static str> {
+    let signature = Signature::of(problem).ok_or(UNNAMED)?;
+    match signature.is_tunable_offline() {
+        true => Ok(format!("{},{}", signature.operation, signature.parameters)),
+        false => Err("problems that PyTorch cannot tune offline"),
+    }
+}
+
 /// Writes the problems that have a signature, and returns the file's usual name.
 pub(crate) fn write_untuned<'k>(
     keys: impl IntoIterator<Item = &'k str>,
     out: &mut Output,
 ) -> Result<String> {
     for key in keys {
-        match key.parse().ok().as_ref().and_then(Signature::of) {
-            Some(signature) if !signature.is_tunable_offline() => {
-                out.summary
-                    .left_out
-                    .add("problems that PyTorch cannot tune offline", 1)
-                    .such_as(key);
-            }
-            Some(Signature { operation, parameters }) => {
-                writeln!(out, "{operation},{parameters}")?;
+        match key.parse().map_or(Err(UNNAMED), |problem| untuned_line(&problem)) {
+            Ok(line) => {
+                writeln!(out, "{line}")?;
                 out.count(1);
             }
-            None => out.summary.left_out.add("problems that TunableOp cannot name", 1).such_as(key),
+            Err(why) => out.summary.left_out.add(why, 1).such_as(key),
         }
     }
     Ok("tunableop_untuned0.csv".to_owned())
