@@ -176,6 +176,8 @@ def test_bans_and_pins_overrule_the_times(store, scaled):
     def winner():
         return scaled(db=finddb.FindDb()).find(8).config["block"]
 
+    cost = typed(store.preview, "ban", "scale", config="block=1")
+    assert (cost["counts"], cost["mean_ratio"], winner()) == ({"slower": 1}, pytest.approx(2), 1)
     assert typed(store.ban, "scale", config="block=1", reason="why")[0]["reason"] == "why"
     assert winner() == 2
     store.pin("scale", config="block=4", problems=["scale:n=8"])
@@ -184,6 +186,20 @@ def test_bans_and_pins_overrule_the_times(store, scaled):
     store.unpin("scale", narrower=True)
     store.unban("scale", config="block=1")
     assert winner() == 1
+
+
+def test_a_fleets_devices_and_toolchains_are_compared(tmp_path):
+    rows = ["gfx942130,ROCm 6,a,4", "gfx942130,ROCm 7,b,2", "gfx90a68,ROCm 6,a,8"]
+    text = "".join(f"{GEMM},{row}\n" for row in rows)
+    (tmp_path / "rows.csv").write_text("problem,device,toolchain,solver,time_ms\n" + text)
+    store = Store(finddb.FindDb(tmp_path / "fleet.db", device="MI300X"))
+    store.import_([tmp_path / "rows.csv"])
+    assert typed(store.diff, devices=("MI250", "MI300X"))["diffs"][0]["ratio"] == 0.25
+    releases = store.diff(filter=Filter(device="MI300X"), toolchains=("ROCm 6", "ROCm 7"))
+    assert releases["diffs"][0]["new"]["build"] == "ROCm 7"
+    assert typed(store.stats)["imports"][0]["measurements"] == 3
+    [gap] = typed(store.coverage, [MANY_GEMMS[0]] * 2, tool="hipblaslt-bench")["problems"]
+    assert gap["calls"] == 2 and gap["line"].startswith("hipblaslt-bench -m 16 -n 48 ")
 
 
 def test_rows_travel_between_stores(store, tmp_path):

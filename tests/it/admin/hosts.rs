@@ -50,7 +50,7 @@ fn admin_calls_judge_rows_by_the_solvers_at_hand() {
         store.coverage(&problems, &CoverageOptions::default()).unwrap().problems[0].status
     };
     assert_eq!([&old, &new].map(status), [CoverageStatus::Covered, CoverageStatus::Unusable]);
-    let stale = |store: &Store| store.stale(&Filter::default(), None).unwrap().problems.len();
+    let stale = |store: &Store| store.stale(&Filter::default()).unwrap().problems.len();
     assert_eq!([&old, &new].map(stale), [0, 3]);
     assert_eq!(new.explain(&problems).unwrap()[0].passed_over[0].cause, Some("version"));
 }

@@ -1,6 +1,7 @@
 //! `db-admin`, on stores that a host has filled with known times.
 
 mod explain;
+mod fleet;
 mod hosts;
 mod inspect;
 mod misses;
