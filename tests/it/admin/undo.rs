@@ -178,7 +178,7 @@ fn any_history_of_three_stores_ends_with_one_digest_and_every_row_whose_deletion
     let (all, none) = (Filter::default(), [""; 0]);
     let keys = |store: &Store| {
         let mut keys = BTreeSet::new();
-        let note = |it: finddb::admin::Winner| finddb::Result::Ok(_ = keys.insert(it.problem));
+        let note = |it: finddb::admin::Winner| Ok::<_, finddb::Error>(_ = keys.insert(it.problem));
         store.list(&all, note).map(|()| keys).unwrap()
     };
     let mut revived = 0;
