@@ -11,7 +11,7 @@ use bincode::{Decode, Encode};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, nice, setrlimit};
 
-use super::wire::{self, GREETING};
+use super::wire::{self, GREETING, MAX_REQUEST};
 use super::{DeviceSpec, WorkerRole};
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::compile::Compiler;
@@ -81,7 +81,7 @@ fn send(socket: &UnixStream, message: &impl Encode) -> io::Result<()> {
 }
 
 fn receive<T: Decode<()>>(socket: &UnixStream) -> io::Result<T> {
-    wire::receive(socket, &|| Ok(()))
+    wire::receive::<T, MAX_REQUEST>(socket, &|| Ok(()))
 }
 
 /// Makes this process end when its parent does, even in the middle of a request, and not before.

@@ -17,7 +17,7 @@ use bincode::{Decode, Encode};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::wire::{self, GREETING};
+use super::wire::{self, GREETING, MAX_REPLY};
 use super::{DeviceSpec, WorkerRole};
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::compile::Code;
@@ -159,14 +159,18 @@ impl Worker {
             if over { Err(ErrorKind::TimedOut.into()) } else { Ok(()) }
         };
         let sent = wire::send(&self.socket, request, &keep_waiting);
-        sent.and_then(|()| wire::receive(&self.socket, &keep_waiting)).map_err(|error| {
-            let status = self.end();
-            match error.kind() {
-                ErrorKind::TimedOut => GpuError::timeout(timeout),
-                ErrorKind::InvalidData => GpuError::Device(format!("a worker is garbled: {error}")),
-                _ => GpuError::Lost(self.death(status)),
-            }
-        })
+        sent.and_then(|()| wire::receive::<A, MAX_REPLY>(&self.socket, &keep_waiting)).map_err(
+            |error| {
+                let status = self.end();
+                match error.kind() {
+                    ErrorKind::TimedOut => GpuError::timeout(timeout),
+                    ErrorKind::InvalidData => {
+                        GpuError::Device(format!("a worker is garbled: {error}"))
+                    }
+                    _ => GpuError::Lost(self.death(status)),
+                }
+            },
+        )
     }
 
     fn death(&self, status: Option<ExitStatus>) -> Failure {
