@@ -30,6 +30,8 @@ class Answer:
     config: dict[str, Any]
     time_ms: float | None
     """A guess has none."""
+    objective: float | None = None
+    """The value of `tune_kernel`'s objective, if it was given one."""
     source: str
     """`measured`, `user`, `system`, `stale`, `predicted` or `default`."""
     checked: bool

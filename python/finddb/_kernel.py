@@ -42,6 +42,8 @@ class _Spec(NamedTuple):
     include: list[str]
     tolerance: tuple[Scalar, Scalar] | None
     check: bool
+    objective: str | None
+    outputs_depend_on: list[str]
 
 
 def tune_kernel(
@@ -57,6 +59,8 @@ def tune_kernel(
     constants: Mapping[str, Any] | None = None,
     shared_memory: int | str = 0,
     restrictions: Iterable[str] = (),
+    objective: str | None = None,
+    outputs_depend_on: Iterable[str] = (),
     reference: Callable[..., object] | None = None,
     compare: Mapping[str, str] | None = None,
     check: bool = True,
@@ -83,6 +87,10 @@ def tune_kernel(
         constants: Arrays that are copied to the `__constant__` variables of their names, like
             Kernel Tuner's `cmem_args`. They are not passed to the kernel or the reference.
         restrictions: Expressions that a config must make true.
+        objective: An expression of `time`, in milliseconds, that ranks the configs in its place,
+            such as `STEPS * n / time`. It is maximised if a shorter time raises it.
+        outputs_depend_on: The parameters that change what the kernel computes. A config is then
+            compared only with those that have the same values for them.
         reference: Takes copies of the arguments in order, and writes what the kernel should.
             Without one, the configs must agree with each other.
         compare: For written arrays that rightly differ by config: `"sum"` compares the total of
@@ -110,6 +118,9 @@ def tune_kernel(
         raise ValueError(f"`{name}` is to be written, but is not an array among the arguments")
     if check and not written:
         raise ValueError("name the arrays that the kernel writes in `outputs` or `in_place`")
+    outputs_depend_on = _listed(outputs_depend_on)
+    if check and reference is not None and outputs_depend_on:
+        raise ValueError("a reference gives one output for all configs: drop `outputs_depend_on`")
 
     folders = [os.path.abspath(folder) for folder in _listed(include)]
     if not isinstance(source, str):
@@ -136,6 +147,8 @@ def tune_kernel(
         include=folders,
         tolerance=None if (atol, rtol) == (None, None) else (scalar(atol or 0), scalar(rtol or 0)),
         check=bool(check) and reference is None,
+        objective=objective,
+        outputs_depend_on=outputs_depend_on,
     )
 
     expected = None
@@ -199,7 +212,7 @@ def _with_answers(
     random, values = numpy.random.default_rng(0), dict(values)
     real = [name for name, it in values.items() if it.ndim and it.dtype.kind == "f"]
     inputs = [name for name in real if name not in written]
-    blank = [name for name in inputs if not numpy.nan_to_num(values[name]).any()]
+    blank = [name for name in inputs if _is_blank(values[name])]
     in_place = [name for name in real if written.get(name) == "inout"]
     for replaced in (blank if blank == inputs else [], blank, in_place):
         for name in replaced:
@@ -212,9 +225,17 @@ def _with_answers(
         changed = (
             it if written[name] == "out" else it[it != values[name]] for name, it in answers.items()
         )
-        if any(numpy.nan_to_num(it).any() for it in changed):
+        if not all(map(_is_blank, changed)):
             break
     return values, [it.tobytes("A") for it in answers.values()]
+
+
+def _is_blank(array: Any) -> bool:
+    """Whether it holds only zeros and NaNs. A large array seldom has to be read to its end."""
+    import numpy
+
+    flat, step = array.ravel("K"), 1 << 16
+    return not any(numpy.nan_to_num(flat[at : at + step]).any() for at in range(0, flat.size, step))
 
 
 def _listed(values: Any) -> list[Any]:

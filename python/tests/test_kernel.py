@@ -137,3 +137,19 @@ def test_the_examples_in_the_manual_run(run_script):
     blocks = (ROOT / "docs/python.md").read_text().split("```python\n")[1:]
     printed = run_script("".join(block.split("```")[0] for block in blocks))
     assert printed.count("measured") == 2
+
+
+def test_an_objective_ranks_configs_that_do_different_amounts_of_work():
+    source = """__global__ void advance(float *x) {
+        x[0] += STEPS;
+        emulated_delay(3 + STEPS + WAY);
+    }"""
+    arguments, space = {"x": np.ones(1, "float32")}, {"STEPS": [1, 5], "WAY": [0, 1]}
+    options = {"grid": 1, "block": 1, "in_place": "x", "outputs_depend_on": "STEPS"}
+    answer = finddb.tune_kernel(
+        "advance", source, arguments, space, objective="STEPS / time", **options
+    )
+    assert (answer.config, answer.checked) == ({"STEPS": 5, "WAY": 0}, True)
+    assert (answer.time_ms, answer.objective) == (8, 5 / 8)
+    with pytest.raises(ValueError, match="one output for all configs"):
+        finddb.tune_kernel("advance", source, arguments, space, reference=print, **options)

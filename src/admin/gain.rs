@@ -24,7 +24,7 @@ fn over_default(query: &Query<'_>, records: &[Record]) -> Option<f64> {
     let config = Some(stored_text(&entry.config_of(None)?));
     let default = timed.iter().find(|it| it.row.config == config)?.row;
     let has_competed = default.workspace <= query.workspace && !ranking.bars(default);
-    Some(ratio(default.usable_time()?, winner.usable_time()?, has_competed))
+    Some(ratio(default.cost()?, winner.cost()?, has_competed))
 }
 
 /// A config that competed and lost can still show the lower time: it was within the winner's

@@ -107,10 +107,12 @@ impl Reporter {
             _ => {}
         }
         let answer = answer.as_ref().ok().filter(|_| *measured > 0)?;
+        let objective = answer.objective().map(|it| format!(", objective {}", figure(Some(it))));
         Some(format!(
-            "{problem}: {}, {} ms, best of {measured}",
+            "{problem}: {}, {} ms{}, best of {measured}",
             answer.solver(),
-            figure(answer.time_ms())
+            figure(answer.time_ms()),
+            objective.unwrap_or_default()
         ))
     }
 }
@@ -127,6 +129,7 @@ fn print_json(outcome: &Outcome) -> io::Result<()> {
         "config": answer.map(|it| it.config().to_string()),
         "params": answer.map(|it| output::params(it.config())),
         "time_ms": outcome.time_ms(),
+        "objective": answer.and_then(Answer::objective),
         "workspace": answer.map(Answer::workspace),
         "source": answer.map(|it| it.source().to_string()),
         "build": answer.and_then(Answer::build),

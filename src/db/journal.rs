@@ -81,13 +81,13 @@ impl<'a> CallJournal<'a> {
     ) -> Measurement {
         let Candidate { solver, config, workspace } = candidate;
         let failure = outcome.as_ref().err().cloned();
-        let CandidateTiming { samples, check, resources } = outcome.unwrap_or_default();
+        let CandidateTiming { samples, check, resources, score } = outcome.unwrap_or_default();
         let check = failure.as_ref().and_then(|it| it.check.as_deref()).unwrap_or(&check);
         let query = &self.query;
         let (name, text): (Arc<str>, _) = (solver.name().into(), stored_text(config));
         let terms = self.terms.entry(name.clone()).or_insert_with(|| terms_of(query, solver));
         let program = program_identity(query, solver, config);
-        let terms = Terms { program, resources, ..terms.clone() }.with_check(check);
+        let terms = Terms { program, resources, score, ..terms.clone() }.with_check(check);
         let terms =
             Terms { inconclusive: terms.inconclusive.filter(|_| failure.is_none()), ..terms };
         Measurement {

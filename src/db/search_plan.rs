@@ -180,11 +180,11 @@ impl<'a, 'r> FindContext<'a, 'r> {
                     continue;
                 }
                 if let Some(explorer) = &mut solver_search.explorer {
-                    explorer.observe(&config, row.usable_time());
+                    explorer.observe(&config, row.cost());
                 }
                 let candidate = self.query.candidate(solver_status.solver, config)?;
                 let text = row.config.as_deref();
-                if row.usable_time().is_some()
+                if row.cost().is_some()
                     && row.is_confirmed()
                     && candidate.workspace <= self.query.workspace
                     && !entry.is_disqualified(text)

@@ -80,10 +80,10 @@ pub(super) fn carry_out(
     finalists.retain(|row| !row.is_inconclusive());
     drop(evaluator);
 
-    let recorded_ms = incumbent.and_then(Measurement::usable_time).unwrap_or(0.0);
+    let recorded_ms = incumbent.and_then(Measurement::cost).unwrap_or(0.0);
     let bar_ms = recorded_ms * query.settings.values.verify_ratio();
     let is_verified = task == Task::Verify
-        && finalists.iter().filter_map(Measurement::usable_time).any(|ms| ms < bar_ms);
+        && finalists.iter().filter_map(Measurement::cost).any(|ms| ms < bar_ms);
     // Finals that a signal cut short are run again by the next call.
     let is_cut = ending == Ending::Cut
         || stop.is_due()
@@ -91,7 +91,7 @@ pub(super) fn carry_out(
     let supersedes = task == Task::SearchAfresh && !is_cut;
     let defaults =
         finalists.iter().filter(|row| solver_searches.iter().any(|it| it.is_default(row)));
-    let timed = defaults.filter_map(|row| Some((row.usable_time()?, row.id)));
+    let timed = defaults.filter_map(|row| Some((row.cost()?, row.id)));
     let findings = Findings {
         default: timed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, id)| id),
         finalists,

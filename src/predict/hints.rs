@@ -237,7 +237,7 @@ fn most_alike<'r>(
 }
 
 fn hint(group: &Group<'_>) -> Hint {
-    let timed = group.timed.iter().map(|it| (it.row, it.row.usable_time()));
+    let timed = group.timed.iter().map(|it| (it.row, it.row.cost()));
     // An imported config with no time was a winner. If the group has no times, any placeholder time
     // marks it as the best.
     let untimed = group.untimed.iter().filter(|_| group.timed.is_empty());

@@ -229,7 +229,7 @@ pub(super) fn observations(query: &Query<'_>, groups: &[Group<'_>]) -> Vec<Obser
         let own =
             groups.iter().filter(|it| is_registered && it.shared.solver == group.shared.solver);
         let untimed_config = own.flat_map(|it| &it.untimed).find_map(|row| row.config.as_ref());
-        let timed = group.timed.iter().filter_map(|it| Some((it.row, it.row.usable_time()?)));
+        let timed = group.timed.iter().filter_map(|it| Some((it.row, it.row.cost()?)));
         // An imported config with no time was a winner, so any placeholder time marks it as the
         // best.
         let untimed = group.untimed.iter().filter(|_| is_registered && !has_times);

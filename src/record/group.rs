@@ -138,7 +138,7 @@ impl<'r> Group<'r> {
             failed.extend(candidate.iter().filter(|row| row.failure.is_some()));
             let failure = candidate.iter().find(|row| row.disqualifies());
             let standings = candidate.iter().filter_map(|&row| {
-                let unlisted = Rank { rank_ms: row.usable_time()?, listed: None };
+                let unlisted = Rank { rank_ms: row.cost()?, listed: None };
                 Some(Standing { row, rank: ranks.get(&row.id).copied().unwrap_or(unlisted) })
             });
             // A finalist's row represents the candidate. Failing that, the row with the most

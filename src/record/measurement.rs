@@ -83,6 +83,11 @@ impl Measurement {
         self.time_ms.filter(|&ms| is_usable(ms) && self.failure.is_none())
     }
 
+    /// Returns what the row is ranked by, lowest first: its time, unless it has an objective.
+    pub fn cost(&self) -> Option<f64> {
+        self.usable_time().map(|ms| self.terms().cost(ms))
+    }
+
     pub fn spread_ms(&self) -> Option<f64> {
         Estimate::of(&self.samples).filter(|_| self.samples.len() > 1).map(|e| e.spread_ms)
     }

@@ -29,7 +29,7 @@ pub(crate) use group::{Group, Rank, Standing};
 pub(crate) use measurement::{Measurement, stored_text};
 pub(crate) use miss::{Miss, SolverVersions, Wanted};
 pub(crate) use resources::Resources;
-pub(crate) use terms::{Terms, finite};
+pub(crate) use terms::{Score, Terms, finite};
 
 /// A row's identity in every store that holds it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Encode, Decode)]

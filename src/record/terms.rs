@@ -16,9 +16,23 @@ use super::Resources;
 use super::change::Change;
 use crate::Check;
 
-/// Fields from this number on change what a row's time means, as an objective other than time
-/// would. A reader that does not know such a field keeps the row, but does not rank it.
+/// Fields from this number on change how a row is ranked, as an objective other than time does.
+/// A reader that does not know such a field keeps the row, but does not rank it.
 const FIRST_ESSENTIAL: u32 = 128;
+
+/// The value of an objective other than time. It is finite and above zero.
+#[derive(Debug, Clone, Copy, PartialEq, Encode, Decode)]
+#[cfg_attr(feature = "formats", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct Score {
+    pub value: f64,
+    pub is_maximised: bool,
+}
+
+impl Score {
+    pub fn cost(self) -> f64 {
+        if self.is_maximised { self.value.recip() } else { self.value }
+    }
+}
 
 macro_rules! terms {
     ($($(#[$doc:meta])* $number:literal $name:ident: $type:ty,)*) => {
@@ -105,6 +119,8 @@ terms! {
     14 wanted_same_bits: bool,
     /// Who made a retraction that can be undone, and what came with it.
     32 change: Box<Change>,
+    /// What the solver's objective made of the row's time.
+    128 score: Score,
 }
 
 bincode::impl_borrow_decode!(Terms);
@@ -131,7 +147,12 @@ impl Terms {
         (self != *Self::NONE).then(|| Arc::new(self))
     }
 
-    /// Whether this release knows every field that changes what the row's time means.
+    /// Returns what a time under these terms is ranked by, lowest first.
+    pub fn cost(&self, time_ms: f64) -> f64 {
+        self.score.map_or(time_ms, Score::cost)
+    }
+
+    /// Whether this release knows every field that changes how the row is ranked.
     pub fn are_understood(&self) -> bool {
         self.unknown.iter().all(|(number, _)| *number < FIRST_ESSENTIAL)
     }
@@ -155,7 +176,7 @@ mod tests {
         let (mut terms, _): (Terms, _) = bincode::decode_from_slice(&bytes, CONFIG).unwrap();
         assert_eq!((terms.same_bits, terms.are_understood()), (Some(true), true));
         assert_eq!(bincode::encode_to_vec(&terms, CONFIG).unwrap(), bytes);
-        terms.unknown.push((FIRST_ESSENTIAL, Vec::new()));
+        terms.unknown.push((FIRST_ESSENTIAL + 1, Vec::new()));
         assert!(!terms.are_understood());
     }
 }

@@ -3,9 +3,10 @@
 use super::evaluator::{Evaluator, Submitted};
 use super::judge::{Judge, QUORUM};
 use super::witnesses;
+use crate::error::invalid;
 use crate::runner::{BenchRouter, Observed};
 use crate::solver::{Body, Candidate, CompareFn};
-use crate::{Check, Device, Failure, FailureKind, Fault, Result, Solver, Solvers};
+use crate::{Check, Config, Device, Failure, FailureKind, Fault, Result, Solver, Solvers};
 
 /// Two more runs are enough to see most orders of atomic additions change.
 const CONTENDER_RECHECKS: usize = 2;
@@ -23,9 +24,12 @@ pub(crate) struct WitnessSource<'a, 'j> {
     pub may_run: &'j dyn Fn(&Candidate<'_>) -> bool,
 }
 
-/// What is known of one kind of solver: the closures, or the device's solvers.
+/// What is known of the candidates that must give the same output.
 #[derive(Default)]
 pub(super) struct Group<'a> {
+    /// Closures are never compared with the device's solvers.
+    is_for_device: bool,
+    variant: Config,
     /// This is set by the first run that has outputs.
     judge: Option<Judge<'a>>,
     chosen: Option<Vec<Candidate<'a>>>,
@@ -41,10 +45,6 @@ pub(super) struct Passed {
     rechecks: usize,
 }
 
-fn group_of(solver: &Solver<'_>) -> usize {
-    BenchRouter::is_for_device(solver).into()
-}
-
 fn bits_of(outputs: &[Observed]) -> Vec<u64> {
     outputs.iter().filter(|it| it.compare != crate::Compare::Nothing).map(|it| it.bits).collect()
 }
@@ -52,6 +52,16 @@ fn bits_of(outputs: &[Observed]) -> Vec<u64> {
 impl<'a> Evaluator<'a, '_> {
     pub(super) fn hook(&self) -> Option<&'a CompareFn<'a>> {
         self.witness_source.as_ref()?.solvers.compare_hook()
+    }
+
+    fn group_of(&mut self, candidate: &Candidate<'_>) -> usize {
+        let (is_for_device, variant) =
+            (BenchRouter::is_for_device(candidate.solver), candidate.variant());
+        let is_it = |it: &Group<'_>| it.is_for_device == is_for_device && it.variant == variant;
+        self.groups.iter().position(is_it).unwrap_or_else(|| {
+            self.groups.push(Group { is_for_device, variant, ..Group::default() });
+            self.groups.len() - 1
+        })
     }
 
     /// Starts to compile the witnesses that a candidate's check is sure to need.
@@ -64,14 +74,15 @@ impl<'a> Evaluator<'a, '_> {
 
     /// Returns a witness of a candidate's kind by its position, and submits it if need be.
     pub(super) fn witness(&mut self, like: &Candidate<'a>, at: usize) -> Option<Submitted<'a>> {
-        let (source, group) = (self.witness_source.as_ref()?, group_of(like.solver));
+        let (group, source) = (self.group_of(like), self.witness_source.as_ref()?);
         let chosen = self.groups[group].chosen.get_or_insert_with(|| {
             let has_outputs =
                 |it: &&Solver<'_>| !matches!(it.body, Body::Timed(_) | Body::Measured(_));
             // The request's filters are ignored, so that every request hears the same witnesses.
             let solvers = source.solvers.iter().filter(has_outputs);
-            let solvers = solvers.filter(|it| group_of(it) == group);
-            witnesses::choose(solvers, self.problem, source.device, source.may_run)
+            let is_for_device = BenchRouter::is_for_device(like.solver);
+            let solvers = solvers.filter(|it| BenchRouter::is_for_device(it) == is_for_device);
+            witnesses::choose(solvers, like, self.problem, source.device, source.may_run)
         });
         let wanted: Vec<_> = chosen.iter().take(at + 1).cloned().collect();
         for candidate in wanted.into_iter().skip(self.groups[group].submitted.len()) {
@@ -84,7 +95,11 @@ impl<'a> Evaluator<'a, '_> {
     /// Has the bench keep a witness's outputs. Returns whether it ran and has any.
     pub(super) fn adopt(&mut self, witness: &Submitted<'a>) -> Result<bool> {
         let adopted = self.attempt(witness, |bench| bench.adopt(witness.id));
-        Ok(self.unless_fatal(witness, adopted)?.unwrap_or(false))
+        let is_adopted = self.unless_fatal(witness, adopted)?.unwrap_or(false);
+        if BenchRouter::is_for_device(witness.candidate.solver) {
+            self.adopted_group = is_adopted.then(|| self.group_of(&witness.candidate));
+        }
+        Ok(is_adopted)
     }
 
     /// Returns a witness's outputs, unless it fails to run or has none.
@@ -94,13 +109,23 @@ impl<'a> Evaluator<'a, '_> {
     }
 
     fn observe(&mut self, submitted: &Submitted<'a>) -> Result<Vec<Observed>, Fault> {
+        let at = self.group_of(&submitted.candidate);
+        let Group { is_for_device, judge, .. } = &self.groups[at];
+        // The bench keeps one output at a time, which may be that of another variant.
+        if *is_for_device
+            && self.adopted_group != Some(at)
+            && let Some(witness) = judge.as_ref().and_then(|it| it.adopted.clone())
+            && !self.adopt(&witness)?
+        {
+            return Err(invalid!("{}: {} ran only once", self.problem, witness.candidate).into());
+        }
         self.attempt(submitted, |bench| bench.observe(submitted.id))
     }
 
     /// Runs a candidate, and on the first occasion settles what its kind is compared with.
     fn observe_settled(&mut self, submitted: &Submitted<'a>) -> Result<Vec<Observed>, Fault> {
         let Submitted { id, candidate } = submitted;
-        let (group, mut outputs) = (group_of(candidate.solver), self.observe(submitted)?);
+        let (group, mut outputs) = (self.group_of(candidate), self.observe(submitted)?);
         while self.groups[group].judge.is_none() && !outputs.is_empty() {
             let mut judge = Judge::default();
             if self.bench.lacks_reference(*id) {
@@ -111,8 +136,10 @@ impl<'a> Evaluator<'a, '_> {
             let is_weak =
                 compared.filter(|it| it.comparison.is_some()).any(|it| !it.is_informative());
             let shows_nothing = !outputs.iter().any(Observed::is_informative);
+            // Another variant's verdicts rest on the inputs as they are.
+            let is_first = self.groups.iter().all(|it| it.judge.is_none() || it.variant.is_empty());
             // The inputs that can be replaced run out, so the loop ends.
-            if is_weak && self.bench.randomise(*id, shows_nothing)? {
+            if is_weak && is_first && self.bench.randomise(*id, shows_nothing)? {
                 outputs = self.observe(submitted)?;
             } else {
                 self.groups[group].judge = Some(judge);
@@ -121,8 +148,13 @@ impl<'a> Evaluator<'a, '_> {
         Ok(outputs)
     }
 
-    fn judge(&self, candidate: &Candidate<'_>, outputs: &mut [Observed]) -> Result<Check, Failure> {
-        match &self.groups[group_of(candidate.solver)].judge {
+    fn judge(
+        &mut self,
+        candidate: &Candidate<'_>,
+        outputs: &mut [Observed],
+    ) -> Result<Check, Failure> {
+        let group = self.group_of(candidate);
+        match &self.groups[group].judge {
             Some(judge) => judge.verdict(candidate, outputs, self.hook()),
             None => Ok(Check::default()),
         }

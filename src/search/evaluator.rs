@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::checking::{Group, Passed, WitnessSource};
 use crate::error::invalid;
 use crate::outcome::Estimate;
-use crate::record::{Measurement, Resources};
+use crate::record::{Measurement, Resources, Score};
 use crate::runner::{Bench, CandidateId};
 use crate::solver::Candidate;
 use crate::solver::check::attempt::Attempts;
@@ -26,11 +26,24 @@ pub(crate) struct CandidateTiming {
     pub samples: Vec<f32>,
     pub check: Check,
     pub resources: Option<Resources>,
+    /// What the solver's objective makes of the samples so far.
+    pub score: Option<Score>,
 }
 
 impl CandidateTiming {
     fn least_ms(&self) -> f64 {
         self.samples.iter().copied().fold(f32::INFINITY, f32::min).into()
+    }
+
+    /// What the samples so far are ranked by, lowest first.
+    pub(super) fn cost(&self) -> Option<f64> {
+        Some(self.score.map_or(Estimate::of(&self.samples)?.time_ms, Score::cost))
+    }
+
+    /// The cost of the best sample. An objective is taken to be linear over so small a range.
+    fn least_cost(&self) -> f64 {
+        let scored = self.score.zip(Estimate::of(&self.samples));
+        self.least_ms() * scored.map_or(1.0, |(score, it)| score.cost() / it.time_ms)
     }
 }
 
@@ -63,8 +76,9 @@ pub(crate) struct Evaluator<'a, 'j> {
     pub(super) bench: Box<dyn Bench<'a> + 'a>,
     pub(super) problem: &'a Problem,
     pub(super) witness_source: Option<WitnessSource<'a, 'j>>,
-    /// The closures, and the device's solvers.
-    pub(super) groups: [Group<'a>; 2],
+    pub(super) groups: Vec<Group<'a>>,
+    /// The group whose witness the device's bench holds.
+    pub(super) adopted_group: Option<usize>,
     pub(super) passed: HashMap<CandidateId, Passed>,
     /// A candidate was passed over through no fault of its own, so the work is not finished.
     pub(super) has_skipped: bool,
@@ -89,6 +103,7 @@ impl<'a, 'j> Evaluator<'a, 'j> {
             problem,
             witness_source,
             groups,
+            adopted_group: None,
             passed,
             has_skipped,
             has_varying_bits,
@@ -131,28 +146,25 @@ impl<'a, 'j> Evaluator<'a, 'j> {
         self.bench.release(id);
     }
 
-    /// Checks, times and stores a candidate. A candidate slower than `cutoff_ms` is dropped after
+    /// Checks, times and stores a candidate. One that costs more than `cutoff` is dropped after
     /// one or two samples. One that is not `required` is passed over if the machine makes it fail.
     pub(super) fn measure(
         &mut self,
         submitted: &Submitted<'a>,
-        cutoff_ms: f64,
+        cutoff: f64,
         required: bool,
     ) -> Result<Option<Measurement>> {
         let timing = self.check(submitted).and_then(|check| {
             let mut timing = CandidateTiming { check, ..CandidateTiming::default() };
             self.sample(submitted, &mut timing, 1)?;
-            let first_ms = timing.least_ms();
-            if first_ms > cutoff_ms
-                && first_ms <= RETRY_MARGIN * cutoff_ms
-                && first_ms <= LONG_RUN_MS
-            {
+            let (first_ms, first) = (timing.least_ms(), timing.least_cost());
+            if first > cutoff && first <= RETRY_MARGIN * cutoff && first_ms <= LONG_RUN_MS {
                 self.sample(submitted, &mut timing, 1)?;
             }
-            if timing.least_ms() <= cutoff_ms {
+            if timing.least_cost() <= cutoff {
                 self.sample(submitted, &mut timing, if first_ms > LONG_RUN_MS { 2 } else { 4 })?;
             }
-            if timing.least_ms() <= cutoff_ms || self.has_varying_bits {
+            if timing.least_cost() <= cutoff || self.has_varying_bits {
                 timing.check = self.check_contender(submitted)?;
                 self.has_varying_bits |= timing.check.same_bits == Some(false);
             }
@@ -196,6 +208,10 @@ impl<'a, 'j> Evaluator<'a, 'j> {
         count: usize,
     ) -> Result<(), Fault> {
         timing.samples.extend(self.attempt(submitted, |bench| bench.sample(submitted.id, count))?);
+        if let Some((source, it)) = self.witness_source.as_ref().zip(Estimate::of(&timing.samples))
+        {
+            timing.score = submitted.candidate.score(self.problem, source.device, it.time_ms)?;
+        }
         Ok(())
     }
 

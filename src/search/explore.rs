@@ -70,9 +70,9 @@ pub(crate) fn explore<'a>(
         let ready = evaluator.wait(&ids);
         if let Some(at) = ids.iter().position(|&id| Some(id) == ready) {
             let next = queue.remove(at);
-            let (best_before, required) = (best_ms(searches), next.required);
+            let (best_before, required) = (best_cost(searches), next.required);
             measure(evaluator, &mut searches[next.search], next)?;
-            let improved = best_ms(searches) < best_before;
+            let improved = best_cost(searches) < best_before;
             since_improvement = if improved { 0 } else { since_improvement + u64::from(!required) };
         }
     }
@@ -84,20 +84,20 @@ fn measure<'a>(
     QueueEntry { submitted, required, .. }: QueueEntry<'a>,
 ) -> Result<()> {
     // The cutoff ignores configs that need more workspace, since a limit may rule those out.
-    let cutoff_ms = FINALIST_MARGIN * search.best_ms(submitted.candidate.workspace);
-    let cutoff_ms = if required { f64::INFINITY } else { cutoff_ms };
-    let Some(row) = evaluator.measure(&submitted, cutoff_ms, required)? else {
+    let cutoff = FINALIST_MARGIN * search.best_cost(submitted.candidate.workspace);
+    let cutoff = if required { f64::INFINITY } else { cutoff };
+    let Some(row) = evaluator.measure(&submitted, cutoff, required)? else {
         search.explorer.iter_mut().for_each(|it| it.observe(&submitted.candidate.config, None));
         evaluator.release(submitted.id);
         return Ok(());
     };
     search.results += 1;
     if let Some(explorer) = &mut search.explorer {
-        explorer.observe(&submitted.candidate.config, row.usable_time());
+        explorer.observe(&submitted.candidate.config, row.cost());
     }
     let Submitted { id, candidate } = submitted;
     search.timed_candidates.retain(|earlier| earlier.row.config != row.config);
-    if row.usable_time().is_some() && row.is_confirmed() {
+    if row.cost().is_some() && row.is_confirmed() {
         search.timed_candidates.push(TimedCandidate {
             candidate,
             row,
@@ -110,15 +110,15 @@ fn measure<'a>(
     Ok(())
 }
 
-fn best_ms(searches: &[SolverSearch<'_>]) -> f64 {
-    searches.iter().map(|search| search.best_ms(u64::MAX)).fold(f64::INFINITY, f64::min)
+fn best_cost(searches: &[SolverSearch<'_>]) -> f64 {
+    searches.iter().map(|search| search.best_cost(u64::MAX)).fold(f64::INFINITY, f64::min)
 }
 
 /// Picks the solver that proposes next. Each solver's share of the proposals grows with how close
 /// it is to the best time and with the gain that its strategy expects. The share never falls to
 /// zero, so a poor default does not starve a solver.
 fn most_promising(searches: &mut [SolverSearch<'_>], defaults_are_ready: bool) -> Option<usize> {
-    let best = best_ms(searches);
+    let best = best_cost(searches);
     let exploring: Vec<_> =
         (0..searches.len()).filter(|&at| searches[at].explorer.is_some()).collect();
     if exploring.len() < 2 {
@@ -139,7 +139,7 @@ fn most_promising(searches: &mut [SolverSearch<'_>], defaults_are_ready: bool) -
     // The exponent and the two 0.25s are heuristic: a solver at half the best speed gets an eighth
     // of the share, and one with no time yet gets a quarter.
     let priorities = exploring.iter().zip(gains).map(|(&at, gain)| {
-        let own = searches[at].best_ms(u64::MAX);
+        let own = searches[at].best_cost(u64::MAX);
         let closeness = if own.is_finite() { (best / own).powi(3) } else { 0.25 };
         let relative_gain = gain.map_or(1.0, |gain| 0.25 + gain.max(0.0) / top_gain);
         (at, closeness * relative_gain / (searches[at].proposals + 1) as f64)

@@ -5,7 +5,6 @@ use super::budget::Stop;
 use super::evaluator::{CandidateTiming, Evaluator, LONG_RUN_MS, Submitted};
 use super::explore::FINALIST_MARGIN;
 use super::solver_search::{SolverSearch, TimedCandidate};
-use crate::outcome::Estimate;
 use crate::record::Measurement;
 use crate::solver::Body;
 use crate::{Check, Failure, Result};
@@ -35,16 +34,16 @@ pub(crate) fn finals<'a>(
         let timed_candidates = std::mem::take(&mut search.timed_candidates);
         ranked.extend(timed_candidates.into_iter().map(|it| (search.is_default(&it.row), it)));
     }
-    ranked.sort_by(|a, b| a.1.time_ms().total_cmp(&b.1.time_ms()));
+    ranked.sort_by(|a, b| a.1.cost().total_cmp(&b.1.cost()));
     while let Some((_, leader)) = ranked.first_mut()
         && !confirm(evaluator, leader)?
     {
         ranked.remove(0);
     }
-    let best_ms = ranked.first().map_or(0.0, |(_, it)| it.time_ms());
+    let (best, best_ms) = ranked.first().map_or((0.0, 0.0), |(_, it)| (it.cost(), it.time_ms()));
     let (mut finalists, mut others, mut defaults) = (Vec::new(), Vec::new(), 0);
     for (position, (is_default, it)) in ranked.into_iter().enumerate() {
-        let lag = it.time_ms() / best_ms;
+        let lag = it.cost() / best;
         defaults += usize::from(is_default);
         let is_finalist = (position < MAX_FINALISTS && lag <= FINALIST_MARGIN)
             || (is_default && defaults <= MAX_DEFAULTS && lag <= DEFAULT_MARGIN)
@@ -65,7 +64,7 @@ pub(crate) fn finals<'a>(
         let covers = |it: &Measurement| {
             it.solver == row.solver
                 && it.workspace <= row.workspace
-                && it.usable_time() <= row.usable_time()
+                && it.cost() <= row.cost()
                 && rows.iter().any(|kept| (&kept.solver, &kept.config) == (&it.solver, &it.config))
         };
         if !earlier.iter().any(covers) {
@@ -93,7 +92,8 @@ fn confirm<'a>(evaluator: &mut Evaluator<'a, '_>, leader: &mut TimedCandidate<'a
         // Its row needs replacing only if it says nothing of bits that have now varied.
         Ok(check) if !varies(&check) || varies(&leader.row.check()) => return Ok(true),
         Ok(check) => {
-            Ok(CandidateTiming { samples: leader.row.samples.clone(), check, resources: None })
+            let (samples, score) = (leader.row.samples.clone(), leader.row.terms().score);
+            Ok(CandidateTiming { samples, check, resources: None, score })
         }
         Err(failure) => Err(failure),
     };
@@ -157,10 +157,9 @@ fn retime<'a>(
     Ok(rows)
 }
 
-/// Whether another finalist is more than 1% faster than the one at index `at`.
+/// Whether another finalist is more than 1% better than the one at index `at`.
 fn trails(at: usize, timings: &[Result<CandidateTiming, Failure>]) -> bool {
-    let time_ms =
-        |it: &Result<CandidateTiming, _>| Some(Estimate::of(&it.as_ref().ok()?.samples)?.time_ms);
-    let lead = |own: f64| timings.iter().filter_map(time_ms).any(|other| other < 0.99 * own);
-    time_ms(&timings[at]).is_some_and(lead)
+    let cost = |it: &Result<CandidateTiming, _>| it.as_ref().ok()?.cost();
+    let lead = |own: f64| timings.iter().filter_map(cost).any(|other| other < 0.99 * own);
+    cost(&timings[at]).is_some_and(lead)
 }

@@ -15,11 +15,11 @@ use crate::{Check, Compare, Failure, Result};
 /// This many witnesses that agree are a majority, whatever the others would say.
 pub(super) const QUORUM: usize = WITNESSES / 2 + 1;
 
-/// How the outputs of one kind of solver are judged: the closures, or the device's solvers.
+/// How the outputs of one group of candidates are judged.
 #[derive(Default)]
 pub(super) struct Judge<'a> {
     /// The witness that stands in for the reference.
-    adopted: Option<Candidate<'a>>,
+    pub adopted: Option<Submitted<'a>>,
     /// Another witness agreed with the adopted one.
     is_corroborated: bool,
     /// How each output is compared, where the witnesses' differences in it were explained.
@@ -36,7 +36,7 @@ impl Judge<'_> {
         self.apply(outputs);
         let mut check = verdict(outputs, hook)?;
         // A config that is compared with itself shows nothing.
-        let is_itself = self.adopted.as_ref().is_some_and(|it| it.is(candidate));
+        let is_itself = self.adopted.as_ref().is_some_and(|it| it.candidate.is(candidate));
         check.checked &= self.is_corroborated || !is_itself;
         Ok(check)
     }
@@ -102,7 +102,8 @@ impl<'a> Evaluator<'a, '_> {
             }
             log::warn!(
                 "{}: most configs give different outputs, so only those that agree with {} may \
-                 answer. Give a reference, or say how to `compare` outputs that differ by config",
+                 answer. Give a reference, or say how to `compare` outputs that differ by config, \
+                 or which parameters the `outputs_depend_on`",
                 self.problem,
                 default.candidate
             );
@@ -110,7 +111,7 @@ impl<'a> Evaluator<'a, '_> {
                 return Err(invalid!("{}: {} ran only once", self.problem, default.candidate));
             }
         }
-        judge.adopted = Some(default.candidate);
+        judge.adopted = Some(default);
         Ok(judge)
     }
 

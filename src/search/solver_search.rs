@@ -28,6 +28,10 @@ impl TimedCandidate<'_> {
     pub fn time_ms(&self) -> f64 {
         self.row.usable_time().unwrap_or(f64::INFINITY)
     }
+
+    pub fn cost(&self) -> f64 {
+        self.row.cost().unwrap_or(f64::INFINITY)
+    }
 }
 
 pub(crate) struct SolverSearch<'a> {
@@ -68,10 +72,10 @@ impl<'a> SolverSearch<'a> {
         *row.solver == *self.solver.name() && row.config.is_some() && row.config == self.default
     }
 
-    /// The best time among configs that need no more than `workspace`.
-    pub(super) fn best_ms(&self, workspace: u64) -> f64 {
+    /// The lowest cost among configs that need no more than `workspace`.
+    pub(super) fn best_cost(&self, workspace: u64) -> f64 {
         let fitting = self.timed_candidates.iter().filter(|it| it.candidate.workspace <= workspace);
-        fitting.map(TimedCandidate::time_ms).fold(f64::INFINITY, f64::min)
+        fitting.map(TimedCandidate::cost).fold(f64::INFINITY, f64::min)
     }
 
     /// The next candidate that the request allows.

@@ -11,15 +11,17 @@ const MAX_CHOSEN: usize = WITNESSES + 3;
 const POOL: usize = 64;
 
 /// Returns each solver's default config in order, and then other configs of each solver in turn.
+/// All are of the variant of `like`.
 pub(super) fn choose<'a>(
     solvers: impl Iterator<Item = &'a Solver<'a>>,
+    like: &Candidate<'a>,
     problem: &Problem,
     device: &Device,
     may_run: &dyn Fn(&Candidate<'_>) -> bool,
 ) -> Vec<Candidate<'a>> {
-    let mut ranked = Vec::new();
+    let (mut ranked, variant) = (Vec::new(), like.variant());
     for solver in solvers.filter(|it| it.is_applicable(problem, device)) {
-        let space = solver.space_for(problem, device);
+        let space = solver.space_for(problem, device).fixing(&variant);
         let candidates = spread(&space).filter_map(|point| {
             let config = space.config_at(&point);
             let workspace = solver.workspace_for(problem, &config).ok()?;
@@ -28,7 +30,12 @@ pub(super) fn choose<'a>(
         ranked.extend(candidates.take(MAX_CHOSEN).enumerate());
     }
     ranked.sort_by_key(|(rank, _)| *rank);
-    ranked.into_iter().map(|(_, candidate)| candidate).take(MAX_CHOSEN).collect()
+    let mut chosen: Vec<_> = ranked.into_iter().map(|it| it.1).take(MAX_CHOSEN).collect();
+    // If no other can run, the candidate must still not be compared with another variant.
+    if !variant.is_empty() && !chosen.iter().any(|it| it.is(like)) {
+        chosen.push(like.clone());
+    }
+    chosen
 }
 
 /// The default, and then always the config that is least like those before it. Neighbours tend to

@@ -65,6 +65,11 @@ impl Choice {
             imported: None,
         }
     }
+
+    /// What the choice is ranked by, lowest first.
+    pub fn cost(&self) -> Option<f64> {
+        self.time_ms.map(|ms| Terms::of(&self.terms).cost(ms))
+    }
 }
 
 /// The winner for one problem and request. Clones are cheap.
@@ -113,6 +118,16 @@ impl Answer {
     /// The winner's time in milliseconds. A guess has none.
     pub fn time_ms(&self) -> Option<f64> {
         self.shared.0.time_ms
+    }
+
+    /// The value of the winner's objective, if its spec ranks by something other than time.
+    pub fn objective(&self) -> Option<f64> {
+        Some(Terms::of(&self.shared.0.terms).score?.value)
+    }
+
+    #[cfg(feature = "formats")]
+    pub(crate) fn cost(&self) -> Option<f64> {
+        self.shared.0.cost()
     }
 
     /// The bytes of workspace that the winner needs.

@@ -134,8 +134,8 @@ fn retries<'a>(
     if rows.is_empty() {
         return Ok(Vec::new());
     }
-    rows.sort_by_key(|row| (row.usable_time().map(f64::to_bits), row.id));
-    let fastest = rows.iter().position(|row| row.usable_time().is_some()).unwrap_or(0);
+    rows.sort_by_key(|row| (row.cost().map(f64::to_bits), row.id));
+    let fastest = rows.iter().position(|row| row.cost().is_some()).unwrap_or(0);
     rows[..=fastest].rotate_right(1);
 
     let groups = entry.groups.iter().filter(|it| it.source != Source::Stale).map(|it| &it.group);

@@ -1,6 +1,6 @@
 //! Builds the verdict that ends a Find or Search.
 //!
-//! A verdict lists finalists in ascending order of `rank_ms`. That starts as a row's measured time,
+//! A verdict lists finalists in ascending order of `rank_ms`. That starts as a row's cost,
 //! and is lowered when the row is moved ahead of rivals whose lead is only noise.
 
 use std::collections::{HashMap, HashSet};
@@ -69,7 +69,7 @@ pub(crate) fn conclude(query: &Query<'_>, user: &Record, findings: &Findings<'_>
         advance(&mut order, at, 0.0..=MAX_LEAD_OVER_DEFAULT);
     }
     for incumbent in [findings.incumbent, old_leader].into_iter().flatten() {
-        let held_ms = incumbent.usable_time().filter(|_| findings.is_verified);
+        let held_ms = incumbent.cost().filter(|_| findings.is_verified);
         defend(&mut order, incumbent, held_ms.filter(|_| Some(incumbent) == findings.incumbent));
     }
 
@@ -129,7 +129,7 @@ fn merged_order<'r>(
     };
     let mut order: Vec<_> = carried.into_iter().filter(|it| stays(it.row)).collect();
     let new = findings.finalists.iter();
-    order.extend(new.filter_map(|row| Some(FinalistRow { row, rank_ms: row.usable_time()? })));
+    order.extend(new.filter_map(|row| Some(FinalistRow { row, rank_ms: row.cost()? })));
     let mut seen = HashSet::new();
     order.retain(|it| seen.insert(it.row.id));
     order.sort_by(|a, b| a.rank_ms.total_cmp(&b.rank_ms));
@@ -172,7 +172,9 @@ fn advance(order: &mut [FinalistRow<'_>], at: usize, bounds: RangeInclusive<f64>
 /// Returns the largest difference between two rows' times that counts as noise.
 fn noise_ms(rival: &FinalistRow<'_>, defender: &FinalistRow<'_>) -> f64 {
     let variance = |row: &Measurement| {
-        row.spread_ms().map_or(0.0, |spread| spread * spread / row.samples.len() as f64)
+        let cost_per_ms = row.cost().zip(row.time_ms).map_or(1.0, |(cost, ms)| cost / ms);
+        let spread = row.spread_ms().unwrap_or(0.0) * cost_per_ms;
+        spread * spread / row.samples.len().max(1) as f64
     };
     STANDARD_ERRORS * (variance(rival.row) + variance(defender.row)).sqrt()
 }

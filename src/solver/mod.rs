@@ -34,6 +34,7 @@ pub(crate) use set::Witnesses;
 pub(crate) use vendor_gemm::{VendorActivation, VendorGemm, VendorLibrary, VendorMatrix};
 
 use crate::hash::{stable_hash, unique_in_process};
+use crate::record::Score;
 use crate::{Config, Device, Failure, Problem, Result, Space};
 
 pub(crate) type HostFn<'a> =
@@ -44,6 +45,7 @@ pub(crate) type CpuFn<'a> =
 type GpuFn<'a> = dyn Fn(&Problem, &Config, &Device) -> Result<GpuProgram> + Send + Sync + 'a;
 type OnDevice<'a, T> = Arc<dyn Fn(&Problem, &Device) -> T + Send + Sync + 'a>;
 type WorkspaceFn<'a> = dyn Fn(&Problem, &Config) -> Result<u64> + Send + Sync + 'a;
+type ObjectiveFn<'a> = dyn Fn(&Problem, &Config, &Device, f64) -> Result<Score> + Send + Sync + 'a;
 
 /// How a solver runs, which decides who times and checks it.
 #[derive(Clone)]
@@ -81,6 +83,10 @@ pub struct Solver<'a> {
     applies: Option<OnDevice<'a, bool>>,
     space: Option<OnDevice<'a, Space>>,
     workspace: Option<Arc<WorkspaceFn<'a>>>,
+    /// Ranks a config by something other than its time in milliseconds.
+    pub(crate) objective: Option<Arc<ObjectiveFn<'a>>>,
+    /// Only configs that agree in these parameters compute the same output.
+    pub(crate) output_params: Arc<[String]>,
     pub(crate) body: Body<'a>,
     /// A GPU solver's programs, before `options` are applied to them.
     bare_programs: Option<Arc<GpuFn<'a>>>,
@@ -159,6 +165,8 @@ impl<'a> Solver<'a> {
             applies: None,
             space: None,
             workspace: None,
+            objective: None,
+            output_params: Arc::default(),
             body,
             bare_programs: None,
             options: KernelOptions::default(),
@@ -376,6 +384,21 @@ pub(crate) struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
+    /// What the solver's objective, if it has one, makes of a time.
+    pub fn score(&self, problem: &Problem, device: &Device, time_ms: f64) -> Result<Option<Score>> {
+        self.solver
+            .objective
+            .as_ref()
+            .map(|it| it(problem, &self.config, device, time_ms))
+            .transpose()
+    }
+
+    /// The part of the config that decides what is computed. It is empty for most solvers.
+    pub fn variant(&self) -> Config {
+        let decides = |name: &str| self.solver.output_params.iter().any(|it| it == name);
+        Config::new(self.config.iter().filter(|it| decides(it.0)).map(|it| (it.0, it.1.clone())))
+    }
+
     pub fn is(&self, other: &Candidate<'_>) -> bool {
         self.solver.name() == other.solver.name() && self.config == other.config
     }

@@ -17,6 +17,10 @@ pub struct Config {
 }
 
 impl Config {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.iter().next().is_none()
+    }
+
     /// A config with the given values, in this order.
     pub fn new<N: AsRef<str>, V: Into<Value>>(pairs: impl IntoIterator<Item = (N, V)>) -> Self {
         let (names, values): (Vec<Arc<str>>, _) =

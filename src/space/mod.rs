@@ -144,6 +144,25 @@ impl Space {
         Self { callbacks, ..self }.with_restriction(Restriction::Closure(Arc::new(allowed)))
     }
 
+    /// Leaves each parameter that `fixed` names only that value. The space must not be a table.
+    pub(crate) fn fixing(mut self, fixed: &Config) -> Self {
+        if fixed.is_empty() {
+            return self;
+        }
+        for (name, values) in self.names.iter().zip(&mut self.choices) {
+            if let Some(value) = fixed.get(name) {
+                *values = vec![value.clone()];
+            }
+        }
+        // The default's other values may not go with the fixed ones.
+        if self.preferred.iter().any(|(name, value)| fixed.get(name).is_some_and(|it| it != value))
+        {
+            self.preferred = Config::default();
+        }
+        self.rules.take();
+        self
+    }
+
     fn with_restriction(mut self, restriction: Restriction) -> Self {
         self.restrictions.push(restriction);
         self.rules.take();

@@ -56,8 +56,8 @@ pub(super) fn tune_until(
         for (at, saving) in open.into_iter().zip(savings) {
             let settings = session.settings_for(&calls[at]).time_limit(round.take(saving));
             let mut later = session.turn(&calls[at].problem, &settings, true)?;
-            let times = outcomes[at].time_ms().zip(later.time_ms());
-            gains[at] = times.map(|(before, after)| 1.0 - after / before);
+            let [before, after] = [&outcomes[at], &later].map(|it| it.answer.as_ref().ok()?.cost());
+            gains[at] = before.zip(after).map(|(before, after)| 1.0 - after / before);
             if later.measured == 0 && later.is_unfinished() && outcomes[at].time_ms().is_some() {
                 continue;
             }

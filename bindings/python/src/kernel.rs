@@ -67,6 +67,8 @@ pub struct Spec {
     include: Vec<PathBuf>,
     tolerance: Option<(Scalar, Scalar)>,
     check: bool,
+    objective: Option<String>,
+    outputs_depend_on: Vec<String>,
 }
 
 impl Spec {
@@ -81,6 +83,8 @@ impl Spec {
         spec = self.restrictions.iter().fold(spec, |spec, it| spec.restriction(it));
         spec = self.options.iter().fold(spec, |spec, it| spec.option(it));
         spec = self.include.iter().fold(spec, |spec, it| spec.include(it));
+        spec = self.objective.iter().fold(spec, |spec, it| spec.objective(it));
+        spec = self.outputs_depend_on.iter().fold(spec, |spec, it| spec.outputs_depend_on(it));
         for Argument { name, dtype, size, is_read, is_written, is_constant, compare } in
             self.arguments
         {
@@ -126,7 +130,9 @@ pub fn tune_spec<'py>(
         let solvers = with_data(&spec, &contents, expected.as_deref());
         tune(&db, problem, db.request(problem).among(&solvers).cancel_on(cancel))
     })?;
-    let fields = answer_dict(py, &answer.map_err(raised)?)?;
+    let answer = answer.map_err(raised)?;
+    let fields = answer_dict(py, &answer)?;
+    fields.set_item("objective", answer.objective())?;
     fields.set_item("problem", problem.key())?;
     Ok(fields)
 }

@@ -25,10 +25,10 @@ pub(super) fn passed_over(
     ranking: &Ranking<'_, '_>,
     records: &[Record],
 ) -> Vec<Standing> {
-    let time = |row: &Measurement| row.usable_time().unwrap_or(f64::INFINITY);
+    let time = |row: &Measurement| row.cost().unwrap_or(f64::INFINITY);
     let winner = ranking.winner().map(|pick| &pick.choice);
     let would_win = |row: &Measurement| {
-        winner.is_none_or(|winner| time(row) < winner.time_ms.unwrap_or(f64::INFINITY))
+        winner.is_none_or(|winner| time(row) < winner.cost().unwrap_or(f64::INFINITY))
     };
     let is_winner = |row: &Measurement| {
         winner.is_some_and(|winner| {

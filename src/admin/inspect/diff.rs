@@ -54,7 +54,7 @@ pub struct Comparison {
     pub counts: BTreeMap<Change, usize>,
     /// How many problems have a time on both sides. The other figures are about those.
     pub timed: usize,
-    /// The geometric mean of the new time over the old time.
+    /// The geometric mean of their [ratios](Diff::ratio).
     pub mean_ratio: Option<f64>,
     /// The sum of the old times.
     pub old_ms: f64,
@@ -74,7 +74,7 @@ pub struct Diff {
     pub change: Change,
     /// Whether another candidate wins.
     pub winner_changed: bool,
-    /// The new time over the old time.
+    /// The new time over the old time, or how many times worse a spec's objective has become.
     pub ratio: Option<f64>,
     /// The old side's answer.
     #[serde(serialize_with = "json::answer_or_null")]
@@ -181,17 +181,15 @@ impl Comparison {
     /// Adds to the figures, and keeps nothing else.
     pub(in crate::admin) fn count(&mut self, diff: &Diff) {
         *self.counts.entry(diff.change).or_default() += 1;
-        if let (Some(old), Some(new)) = (time(&diff.old), time(&diff.new)) {
+        let time = |answer: &Option<Answer>| answer.as_ref()?.time_ms();
+        if let (Some(old), Some(new), Some(ratio)) = (time(&diff.old), time(&diff.new), diff.ratio)
+        {
             let logarithms = self.mean_ratio.map_or(0.0, f64::ln) * self.timed as f64;
             self.timed += 1;
-            self.mean_ratio = Some(((logarithms + (new / old).ln()) / self.timed as f64).exp());
+            self.mean_ratio = Some(((logarithms + ratio.ln()) / self.timed as f64).exp());
             (self.old_ms, self.new_ms) = (self.old_ms + old, self.new_ms + new);
         }
     }
-}
-
-fn time(answer: &Option<Answer>) -> Option<f64> {
-    answer.as_ref()?.time_ms()
 }
 
 impl Diff {
@@ -202,7 +200,8 @@ impl Diff {
         threshold: f64,
     ) -> Self {
         let candidate = |it: &Answer| (it.solver().to_owned(), stored_text(it.config()));
-        let ratio = time(&old).zip(time(&new)).map(|(old, new)| new / old);
+        let cost = |answer: &Option<Answer>| answer.as_ref()?.cost();
+        let ratio = cost(&old).zip(cost(&new)).map(|(old, new)| new / old);
         let winner_changed = old.as_ref().map(candidate) != new.as_ref().map(candidate);
         let margin = 1.0 + threshold / 100.0;
         let change = match (&old, &new, ratio) {

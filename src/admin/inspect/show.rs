@@ -148,7 +148,7 @@ fn candidates<'r>(archive: &Archive, records: &'r [Record], all: bool) -> Vec<Sh
     }
     shown.sort_by_key(|Shown { row, .. }| {
         // Positive floats sort as their bits do.
-        let time = row.usable_time().map_or(u64::MAX, f64::to_bits);
+        let time = row.cost().map_or(u64::MAX, f64::to_bits);
         let device = (&row.target.arch, row.target.units);
         (device, !winners.contains(&row.id), row.failure, time, &row.solver, &row.config, row.id)
     });

@@ -106,7 +106,7 @@ impl Release {
         let (share, runner_up) = (self.solvers.get_mut(winner.solver())?, winner.runner_up());
         share.wins += 1;
         share.alone += usize::from(runner_up.is_none());
-        let ratio = runner_up?.time_ms()? / winner.time_ms()?;
+        let ratio = runner_up?.cost()? / winner.cost()?;
         share.leads = (share.leads.0 + 1, share.leads.1 + ratio.ln());
         Some(ratio)
     }

@@ -59,6 +59,7 @@ pub(super) enum Baseline {
 pub(super) struct Trial {
     /// The row that speaks for the candidate.
     pub row: Measurement,
+    /// Under an objective, this is the time that the candidate needs for the winner's work.
     pub time_ms: Option<f64>,
 }
 
@@ -98,7 +99,9 @@ impl Findings {
         self.fleet.add(&self.archive, key, records);
         let current = self.archive.current(records);
         for Best { device, answer: winner, is_outdated, .. } in bests {
-            let trials = trials(&device, if is_outdated { records } else { &current });
+            let ms_per_cost = winner.as_ref().and_then(|it| Some(it.time_ms()? / it.cost()?));
+            let rows = if is_outdated { records } else { &current };
+            let trials = trials(&device, rows, ms_per_cost.unwrap_or(1.0));
             let solver = winner.as_ref().map(Answer::solver);
             let mut rules = records.iter().flat_map(|record| &record.rules);
             let is_overruled = rules.any(|(_, rule)| Some(&*rule.solver) == solver);
@@ -165,7 +168,7 @@ impl Findings {
     }
 }
 
-fn trials(device: &Target, records: &[Record]) -> Vec<Trial> {
+fn trials(device: &Target, records: &[Record], ms_per_cost: f64) -> Vec<Trial> {
     fn candidate(row: &Measurement) -> impl Eq + std::hash::Hash {
         (&row.target, &row.solver, row.fingerprint, row.imported, &row.config)
     }
@@ -186,7 +189,9 @@ fn trials(device: &Target, records: &[Record]) -> Vec<Trial> {
     }
     rows.sort_by_key(|row| (starts[&row.id.run], row.id));
     let firsts = rows.into_iter().filter_map(|row| speakers.remove(&candidate(row)));
-    firsts.map(|row| Trial { row: row.clone(), time_ms: row.usable_time() }).collect()
+    let time =
+        |row: &Measurement| Some(row.cost()? * row.terms().score.map_or(1.0, |_| ms_per_cost));
+    firsts.map(|row| Trial { row: row.clone(), time_ms: time(row) }).collect()
 }
 
 impl Study {

@@ -210,14 +210,14 @@ fn select<'r>(
     let finalists = records.iter().flat_map(|it| &it.verdicts).flat_map(|(_, it)| &it.finalists);
     let rank_of = |row: &Measurement| match Solution::of(row).filter(|_| can_pin) {
         Some(_) => finalists.clone().find(|it| it.row == row.id).map(|it| it.rank_ms),
-        None => row.usable_time(),
+        None => row.cost(),
     };
     // The bits of positive numbers sort as the numbers do.
     rows.sort_by_cached_key(|&row| {
         let class = (row.failure.is_some(), is_unusable(row));
         (
             class,
-            [rank_of(row), row.usable_time()].map(|ms| ms.map_or(u64::MAX, f64::to_bits)),
+            [rank_of(row), row.cost()].map(|ms| ms.map_or(u64::MAX, f64::to_bits)),
             &row.solver,
             &row.config,
             &row.note,

@@ -48,6 +48,8 @@ pub struct KernelSpecBuilder {
     parameters: Vec<(String, Vec<Value>)>,
     tolerance: Option<Config>,
     check: bool,
+    objective: Option<String>,
+    output_params: Vec<Value>,
 }
 
 impl KernelSpecBuilder {
@@ -66,6 +68,8 @@ impl KernelSpecBuilder {
             parameters: Vec::new(),
             tolerance: None,
             check: true,
+            objective: None,
+            output_params: Vec::new(),
         }
     }
 
@@ -183,6 +187,18 @@ impl KernelSpecBuilder {
         Self { check, ..self }
     }
 
+    /// Ranks the configs by an expression of `time`, in milliseconds, such as `STEPS * n / time`.
+    pub fn objective(self, expression: &str) -> Self {
+        Self { objective: Some(expression.to_owned()), ..self }
+    }
+
+    /// Adds a parameter that changes what the kernel computes. A config is then compared only with
+    /// those that have the same value for it.
+    pub fn outputs_depend_on(mut self, parameter: &str) -> Self {
+        self.output_params.push(parameter.into());
+        self
+    }
+
     /// Finishes the spec. Every mistake that can be seen without a device is reported here.
     pub fn build(self) -> Result<KernelSpec> {
         let parameters = self.parameters.iter().map(|(name, values)| list(name, values));
@@ -202,6 +218,9 @@ impl KernelSpecBuilder {
         ];
         keys.extend((!self.problems.is_empty()).then(|| tables("problems", &self.problems)));
         keys.extend(self.tolerance.map(|parts| table("tolerance", &parts)));
+        keys.extend(self.objective.map(|expression| scalar("objective", expression)));
+        let names = Some(&self.output_params).filter(|names| !names.is_empty());
+        keys.extend(names.map(|names| list("outputs_depend_on", names)));
         let (_, root) = entry(&self.kernel, Content::Table(keys.into()));
         KernelSpec::in_working_directory(&root, Some(&self.source))
     }

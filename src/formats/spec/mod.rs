@@ -11,6 +11,7 @@ mod element;
 mod formula;
 mod launch;
 mod npy;
+mod objective;
 mod recipe;
 mod source;
 mod t1;
@@ -132,8 +133,8 @@ impl KernelSpec {
     /// Its solver and its harness.
     pub fn solvers(&self) -> Solvers<'static> {
         let Parts { domain, recipe, version } = &*self.0;
-        let [a, b, c, d, e] = std::array::from_fn(|_| Arc::clone(&self.0));
-        let solver = Solver::gpu(self.name(), move |problem, config, device| {
+        let [a, b, c, d, e, f] = std::array::from_fn(|_| Arc::clone(&self.0));
+        let mut solver = Solver::gpu(self.name(), move |problem, config, device| {
             a.recipe.program(&a.scope(problem, config, Some(device))?)
         })
         .version(version.to_le_bytes())
@@ -145,6 +146,12 @@ impl KernelSpec {
         .space(domain.params.clone())
         .space_with(move |problem, device| c.domain.space(problem, Some(device)))
         .workspace(move |problem, config| d.recipe.workspace(&d.scope(problem, config, None)?));
+        solver.output_params = recipe.output_params.clone().into();
+        if let Some(objective) = recipe.objective.clone() {
+            solver.objective = Some(Arc::new(move |problem, config, device, time_ms| {
+                objective.score(&f.scope(problem, config, Some(device))?, time_ms)
+            }));
+        }
         Solvers::new().with(solver).with_harness(self.name(), move |problem, device| {
             // A user's kernel may be called `gemm`, and built-in GEMMs must keep their own harness.
             if problem.fields().is_none() {

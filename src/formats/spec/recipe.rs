@@ -6,6 +6,7 @@ use super::argument::{self, Argument};
 use super::domain::Domain;
 use super::formula::{Formula, Scope, Template};
 use super::launch::Step;
+use super::objective::Objective;
 use crate::hash::stable_hash;
 use crate::{Arg, Config, GpuProgram, Harness, Launch, Problem, Reference, Result, Tolerance};
 
@@ -23,6 +24,9 @@ pub(super) struct Recipe {
     /// Absolute and relative.
     pub tolerance: Option<[Formula; 2]>,
     pub deterministic: Option<bool>,
+    pub objective: Option<Objective>,
+    /// The parameters that change what is computed.
+    pub output_params: Vec<String>,
     /// The spec's canonical text, without the keys that only choose problems and configs.
     pub canonical_text: String,
 }
@@ -165,6 +169,7 @@ impl Recipe {
         for point in points.iter().flatten() {
             let scope = &Scope { config: &space.config_at(point), ..*scope };
             self.workspace(scope)?;
+            self.objective.iter().try_for_each(|it| it.score(scope, 1.0).map(drop))?;
             self.steps.iter().try_for_each(|it| it.shape(scope).and(it.macros(scope).map(drop)))?;
         }
         Ok(())

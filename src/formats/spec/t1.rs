@@ -6,6 +6,7 @@ use super::argument::{Argument, Fill, Kind};
 use super::domain::Domain;
 use super::formula::{Formula, Template};
 use super::launch::{Code, Step};
+use super::objective::{Objective, output_params};
 use super::recipe::{Recipe, ReferenceKind};
 use super::source::Source;
 use super::{function_name, split_options};
@@ -28,6 +29,8 @@ const KERNEL_KEYS: &[&str] = &[
     "SharedMemory",
     "Arguments",
     "ReferenceArguments",
+    "Objective",
+    "OutputsDependOn",
 ];
 /// These keys cannot change what a config computes. Any other key might, and so is refused.
 const IDLE_KERNEL_KEYS: &[&str] =
@@ -124,12 +127,16 @@ pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Reci
     let is_checked = arguments.iter().any(Argument::is_written);
     // Results from before constant memory was filled were checked on zeros, and must not be kept.
     let mark = if arguments.iter().any(|it| it.is_constant) { " constant" } else { "" };
+    let reference = if is_checked { ReferenceKind::Witnesses } else { ReferenceKind::None };
+    let objective = |node: &Node| Objective::new(&reader.expanded(node.text()?)?, node, domain);
     Ok(Recipe {
         folder: folder.to_owned(),
         arguments,
         steps: vec![step],
         reducing: Vec::new(),
-        reference: if is_checked { ReferenceKind::Witnesses } else { ReferenceKind::None },
+        objective: kernel.get("Objective").map(objective).transpose()?,
+        output_params: output_params(kernel.list("OutputsDependOn"), domain, &reference)?,
+        reference,
         tolerance: None,
         deterministic: None,
         canonical_text: kernel.canonical_text(&["ProblemSize"])
@@ -165,12 +172,17 @@ impl Reader<'_> {
         extents.collect()
     }
 
-    fn parse(&self, text: &str, at: &Node) -> Result<Formula> {
+    /// Replaces each `ProblemSize[axis]` in an expression.
+    fn expanded(&self, text: &str) -> Result<String> {
         let mut text = text.to_owned();
         for (axis, extent) in self.extents()?.iter().enumerate() {
             text = text.replace(&format!("ProblemSize[{axis}]"), extent);
         }
-        Formula::parse(&text, &at.location, &self.domain.names)
+        Ok(text)
+    }
+
+    fn parse(&self, text: &str, at: &Node) -> Result<Formula> {
+        Formula::parse(&self.expanded(text)?, &at.location, &self.domain.names)
     }
 
     fn formula(&self, node: &Node) -> Result<Formula> {

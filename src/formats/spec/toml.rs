@@ -6,6 +6,7 @@ use super::argument::{Argument, Fill, Kind};
 use super::domain::Domain;
 use super::formula::{Formula, Template};
 use super::launch::{Code, Step};
+use super::objective::{Objective, output_params};
 use super::recipe::{Recipe, ReferenceKind};
 use super::source::Source;
 use super::{function_name, split_options};
@@ -16,8 +17,16 @@ use crate::{Compare, Config, Result, Role, Value};
 /// These keys only choose what is tuned, so the fingerprint leaves them out.
 pub(super) const DOMAIN_KEYS: &[&str] =
     &["name", "problems", "parameters", "default", "restrictions"];
-const RECIPE_KEYS: &[&str] =
-    &["launches", "reference", "compare", "tolerance", "deterministic", "include"];
+const RECIPE_KEYS: &[&str] = &[
+    "launches",
+    "reference",
+    "compare",
+    "tolerance",
+    "deterministic",
+    "include",
+    "objective",
+    "outputs_depend_on",
+];
 const COMMAND_KEYS: &[&str] =
     &["command", "environment", "sources", "time_after", "time_unit", "deterministic"];
 const LAUNCH_KEYS: &[&str] = &[
@@ -103,6 +112,11 @@ pub(super) fn recipe(
         arguments,
         steps,
         reducing,
+        objective: root
+            .get("objective")
+            .map(|it| Objective::new(it.text()?, it, domain))
+            .transpose()?,
+        output_params: output_params(root.list("outputs_depend_on"), domain, &reference)?,
         reference,
         tolerance: root.get("tolerance").map(|node| tolerance(node, domain)).transpose()?,
         deterministic: deterministic(root)?,

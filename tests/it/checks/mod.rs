@@ -2,6 +2,7 @@
 
 mod closures;
 mod matrix;
+mod objective;
 mod own_faults;
 mod specs;
 

@@ -1,0 +1,65 @@
+//! What a spec ranks its configs by in place of their time, and which of them compute the same.
+
+use super::domain::Domain;
+use super::formula::{Formula, Scope};
+use super::recipe::ReferenceKind;
+use crate::formats::text::node::Node;
+use crate::record::Score;
+use crate::{Config, Result};
+
+/// The name of a run's milliseconds in the expression.
+const TIME: &str = "time";
+
+#[derive(Clone)]
+pub(super) struct Objective {
+    formula: Formula,
+    is_maximised: bool,
+}
+
+impl Objective {
+    /// A faster run is always better, so the expression itself shows which way it is to go.
+    pub fn new(text: &str, node: &Node, domain: &Domain) -> Result<Self> {
+        let is_free = !domain.names.iter().any(|name| name == TIME);
+        node.location.require(is_free, "the name `time` is taken by a parameter or a field")?;
+        let names = [&domain.names[..], &[TIME.into()]].concat();
+        let formula = Formula::parse(text, &node.location, &names)?;
+        let objective = Self { formula, is_maximised: false };
+        let (problem, none) = (&domain.problems[0], &Config::default());
+        let (fields, config) = (problem.fields(), &domain.default_config(problem, None)?);
+        let scope =
+            Scope { fields: fields.unwrap_or(none), config, params: &domain.params, device: None };
+        let (quick, slow) = (objective.score(&scope, 1.0)?, objective.score(&scope, 2.0)?);
+        node.location.require(quick.value != slow.value, "it must depend on `time`")?;
+        Ok(Self { is_maximised: quick.value > slow.value, ..objective })
+    }
+
+    pub fn score(&self, scope: &Scope<'_>, time_ms: f64) -> Result<Score> {
+        let values = scope.config.iter().map(|(name, value)| (name, value.clone()));
+        let config = &Config::new(values.chain([(TIME, time_ms.into())]));
+        let Formula { expr, location } = &self.formula;
+        let value = self.formula.number(&Scope { config, ..*scope })?;
+        let cause = || format!("`{expr}` must be above zero, and is {value} for {config}");
+        match value.is_normal() && value > 0.0 {
+            true => Ok(Score { value, is_maximised: self.is_maximised }),
+            false => Err(location.error(cause())),
+        }
+    }
+}
+
+/// Reads the names of the parameters that change what a kernel computes.
+pub(super) fn output_params(
+    names: &[Node],
+    domain: &Domain,
+    reference: &ReferenceKind,
+) -> Result<Vec<String>> {
+    let known = |node: &Node| {
+        let has_one_output =
+            matches!(reference, ReferenceKind::Kernels(_) | ReferenceKind::Files(_));
+        node.location.require(!has_one_output, "a reference gives one output for all configs")?;
+        let name = node.text()?;
+        let is_param = domain.params.params().any(|it| it.0 == name);
+        node.location.require(is_param, format!("there is no parameter `{name}`"))?;
+        Ok(name.to_owned())
+    };
+    names.iter().map(known).collect()
+}
