@@ -59,7 +59,7 @@ echo "wrapper passed"
 } >manual.cpp
 # shellcheck disable=SC2086 # The flags are separate words.
 g++ $CXXFLAGS -std=c++17 -o manual manual.cpp $linked
-FINDDB_DB=$work/manual.db FINDDB_BUDGET=1s prints ./manual ' ms$'
+FINDDB_DB=$work/manual.db FINDDB_EVALS=2 prints ./manual ' ms$'
 cp prefix/lib/libfinddb.so.0 copy.so
 run_test two_copies "$(pkg-config --cflags finddb)" "$work/prefix/lib/libfinddb.so.0" "$work/copy.so"
 
