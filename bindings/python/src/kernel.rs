@@ -1,9 +1,9 @@
 //! Tunes a kernel's spec on data from the caller's arrays.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use finddb::{Compare, Config, KernelSpec, Reference, Role, Solvers, Value};
@@ -144,10 +144,13 @@ fn with_data<'a>(
 ) -> Solvers<'a> {
     let without_data = spec.solvers();
     let copy = |bytes: &PyBackedBytes| Arc::<[u8]>::from(&**bytes);
+    // A call asks for the harness several times, and the arrays may be gigabytes.
+    let contents =
+        LazyLock::new(move || Vec::from_iter(contents.iter().map(|it| it.as_ref().map(copy))));
     spec.solvers().with_harness(spec.name(), move |problem, device| {
         let mut harness = without_data.harness(problem, device)?;
-        for (buffer, content) in harness.buffers.iter_mut().zip(contents) {
-            buffer.content = content.as_ref().map(copy);
+        for (buffer, content) in harness.buffers.iter_mut().zip(&*contents) {
+            buffer.content = content.clone();
         }
         if let Some(expected) = expected {
             harness.reference = Reference::Values(expected.iter().map(copy).collect());
