@@ -188,6 +188,7 @@ impl FindDb {
     }
 
     /// How many GPUs the device's driver sees.
+    #[cfg(feature = "formats")]
     pub(crate) fn gpu_count(&self) -> u32 {
         match &self.shared.device {
             Opened::Gpu(runner) => runner.gpu_count(),

@@ -6,6 +6,7 @@ mod model;
 mod model_cache;
 mod predictor_cache;
 
+#[cfg(feature = "formats")]
 pub(crate) use self::model::family;
 use self::model_cache::ModelCache;
 use self::predictor_cache::PredictorCache;

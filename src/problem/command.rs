@@ -20,6 +20,7 @@ pub(super) const OPERATIONS: [(&str, DataType, DataType); 6] = [
 ];
 
 /// The prefixes of the names of the driver's other operations.
+#[cfg(feature = "formats")]
 const OTHER_OPERATIONS: &str = "activ adam addlayernorm ampadam argmax bnorm cat CBAInfer ctc \
     dropout gemm getitem glu groupnorm kthvalue layernorm lrn multimarginloss pool prelu reduce \
     rnn rope softmarginloss softmax sum t5layernorm tensorop transformersadamw";
@@ -89,6 +90,7 @@ const FLAGS: [(&str, &str, &str); 56] = [
 /// A driver command found in a line of text. It has not been validated yet.
 pub(crate) struct Command<'a> {
     /// Other text comes before the command, as in a log.
+    #[cfg(feature = "formats")]
     pub is_embedded: bool,
     /// The word before the operation. A command may also start at its operation.
     program: Option<&'a str>,
@@ -114,6 +116,7 @@ impl<'a> Command<'a> {
         })?;
         let quotes: usize = words[..at].iter().map(|word| word.matches('"').count()).sum();
         Some(Self {
+            #[cfg(feature = "formats")]
             is_embedded: at > 1,
             program: words[..at].last().copied(),
             operation: words[at],
@@ -122,6 +125,7 @@ impl<'a> Command<'a> {
     }
 
     /// Whether this is one of the driver's operations, but no convolution.
+    #[cfg(feature = "formats")]
     pub fn is_other_operation(&self) -> bool {
         OTHER_OPERATIONS.split(' ').any(|start| self.operation.starts_with(start))
     }

@@ -5,6 +5,7 @@ mod conv;
 mod conv_key;
 mod data_type;
 mod descriptor;
+#[cfg(feature = "formats")]
 mod driver_arguments;
 pub(crate) mod element;
 pub mod gemm;

@@ -37,6 +37,7 @@ impl RowId {
         Self { seq: self.seq % (1 << POSITION_BITS), ..self }
     }
 
+    #[cfg(feature = "formats")]
     fn next_generation(self) -> Self {
         Self { seq: self.seq.wrapping_add(1 << POSITION_BITS), ..self }
     }
@@ -73,6 +74,7 @@ impl Decided {
 
 /// What a change does to one problem.
 #[derive(Debug, Default)]
+#[cfg(feature = "formats")]
 pub(crate) struct Revision {
     /// The rows to append.
     pub rows: Rows,
@@ -103,6 +105,7 @@ impl Rows {
 
     /// Plans to take back this problem's part of a change. `new_id` is for the row that records
     /// the undo. The plan is empty if it was taken back already, or none of its rows is stored.
+    #[cfg(feature = "formats")]
     pub fn undo(&self, change: u64, new_id: impl FnOnce() -> RowId) -> Revision {
         if self.decisions.iter().any(|it| it.change().is_some_and(|it| it.undoes == Some(change))) {
             return Revision::default();
@@ -131,6 +134,7 @@ impl Rows {
     }
 
     /// Plans to make just those rows count that count in `backup`.
+    #[cfg(feature = "formats")]
     pub fn restore(mut self, backup: &Self, new_id: impl FnOnce() -> RowId) -> Revision {
         let (wanted, was_empty) = (backup.live(), self.is_empty());
         let kept: HashSet<_> = wanted.ids().map(RowId::original).collect();
@@ -148,6 +152,7 @@ impl Rows {
     }
 
     /// Gives each of `wanted` that does not count yet the first generation that is not retracted.
+    #[cfg(feature = "formats")]
     fn revise(&self, mut wanted: Self, unwanted: &Self) -> Revision {
         let retracted = self.retracted();
         let live = self.ids().filter(|id| !retracted.contains(id));
@@ -165,6 +170,7 @@ impl Rows {
     }
 
     /// Returns the measurements, verdicts and rules that count.
+    #[cfg(feature = "formats")]
     fn live(&self) -> Self {
         let retracted = self.retracted();
         let mut live = self.only(|id| !retracted.contains(&id));
@@ -172,6 +178,7 @@ impl Rows {
         live
     }
 
+    #[cfg(feature = "formats")]
     fn only(&self, is_wanted: impl Fn(RowId) -> bool) -> Self {
         Self {
             measurements: self.measurements.iter().filter(|it| is_wanted(it.id)).cloned().collect(),
@@ -181,6 +188,7 @@ impl Rows {
     }
 }
 
+#[cfg(feature = "formats")]
 impl Revision {
     /// Adds the retraction of `unwanted`, which also lists the rows so far.
     fn noted(mut self, id: RowId, unwanted: &Rows, undoes: Option<u64>) -> Self {

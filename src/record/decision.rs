@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use bincode::{Decode, Encode};
 
-use super::{Measurement, RowId, Terms};
+#[cfg(feature = "formats")]
+use super::Measurement;
+use super::{RowId, Terms};
 use crate::Target;
 
 /// A decision with its row id and date.
@@ -134,6 +136,7 @@ impl Rule {
     }
 
     /// Whether the rule is about the row's candidate, on the row's device.
+    #[cfg(feature = "formats")]
     pub fn covers_row(&self, row: &Measurement) -> bool {
         self.holds_on(&row.target) && self.covers(&row.solver, row.config.as_deref())
     }

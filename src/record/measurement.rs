@@ -103,6 +103,7 @@ impl Measurement {
 
     /// Leaves only the start of a failure's message, for a file that goes to other people. What
     /// follows the first colon may quote a program's output, and a path becomes its last part.
+    #[cfg(feature = "formats")]
     pub fn without_private_text(mut self) -> Self {
         if let Some(note) = self.note.as_deref().filter(|_| self.failure.is_some()) {
             let start = note.lines().next().and_then(|it| it.split(": ").next()).unwrap_or("");

@@ -20,7 +20,9 @@ use bincode::{Decode, Encode};
 
 use crate::FailureKind;
 
-pub(crate) use change::{Revision, UNDO_PERIOD};
+#[cfg(feature = "formats")]
+pub(crate) use change::Revision;
+pub(crate) use change::UNDO_PERIOD;
 pub(crate) use decision::{
     Decided, Decision, Finalist, FinishedSearch, Retraction, RetractionReason, Rule, RuleKind,
     Verdict,

@@ -6,8 +6,10 @@ mod host;
 mod observed;
 mod opened;
 mod plan;
+#[cfg(feature = "formats")]
 pub(crate) mod program;
 mod router;
+mod temporary_files;
 
 use std::time::Duration;
 

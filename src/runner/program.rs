@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
+use super::temporary_files::unless_temporary_files_fail;
 use crate::error::{Result, invalid};
 use crate::os::paths;
 use crate::{DeviceChoice, Failure, FailureKind};
@@ -83,20 +84,6 @@ impl ProgramRunner {
         let entry =
             given.and_then(|it| Some(it.to_str()?.split(',').nth(ordinal as usize)?.into()));
         Some((names[0], entry.unwrap_or_else(|| ordinal.to_string().into())))
-    }
-}
-
-/// Replaces a failure if temporary files cannot be written, since that is the likelier cause.
-pub(crate) fn unless_temporary_files_fail(failure: Failure) -> Failure {
-    // A compiler that filled the disk has deleted its files since, so one byte would prove little.
-    const PROBE_BYTES: usize = 4 << 20;
-    match tempfile::tempfile().and_then(|mut file| file.write_all(&vec![1; PROBE_BYTES])) {
-        Ok(()) => failure,
-        Err(error) => {
-            let folder = std::env::temp_dir();
-            let message = format!("{} {}: {error}", Failure::NO_TEMPORARY_FILES, folder.display());
-            Failure::new(FailureKind::Launch, message)
-        }
     }
 }
 

@@ -67,6 +67,7 @@ impl Choice {
     }
 
     /// What the choice is ranked by, lowest first.
+    #[cfg(feature = "formats")]
     pub fn cost(&self) -> Option<f64> {
         self.time_ms.map(|ms| Terms::of(&self.terms).cost(ms))
     }

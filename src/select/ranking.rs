@@ -127,6 +127,7 @@ impl<'a, 'r> Ranking<'a, 'r> {
     }
 
     /// Returns why a row does not bind the request.
+    #[cfg(feature = "formats")]
     pub fn lapse_of(&self, row: &Measurement) -> Option<Lapse> {
         let mut lapsed = self.entries.iter().flat_map(|entry| &entry.lapsed);
         lapsed.find(|it| it.row.id == row.id).map(|it| it.cause)

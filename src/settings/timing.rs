@@ -22,6 +22,7 @@ impl TimingOptions {
     }
 
     /// The options that a target is marked with.
+    #[cfg(feature = "formats")]
     pub fn of(target: &Target) -> Self {
         let mut options = target.timing.split(Target::SEPARATOR);
         let icache_flush = options.clone().any(|it| it == "icache-flush");

@@ -32,6 +32,7 @@ impl Settings {
     }
 
     /// Each variable's name, with what it alone says.
+    #[cfg(feature = "formats")]
     pub(crate) fn by_variable(dialect: Dialect) -> Result<Vec<(String, Self)>> {
         let alone = |(name, value): (OsString, OsString)| {
             let label = name.to_string_lossy().into_owned();

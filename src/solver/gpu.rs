@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::VendorGemm;
 use super::kernel_options::RegisterLimits;
-use crate::{Config, Includes, KernelOptions};
+#[cfg(feature = "formats")]
+use crate::KernelOptions;
+use crate::{Config, Includes};
 
 /// HIP source with the macros and options to compile it with. Equal kernels are compiled once.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, bincode::Encode, bincode::Decode)]
@@ -193,6 +195,7 @@ impl GpuProgram {
 
     /// Gives a reference the macros of the default options, since it may share source with a
     /// solver. No register limit applies to it.
+    #[cfg(feature = "formats")]
     pub(crate) fn into_reference(self) -> Self {
         let options = KernelOptions::default();
         Self { limits: None, ..self.under(&options.macros(), options.register_limits()) }

@@ -250,6 +250,7 @@ impl<'a> Solver<'a> {
 
     /// Marks a solver that only waits for an external program, so that solvers on other GPUs may
     /// run meanwhile.
+    #[cfg(feature = "formats")]
     pub(crate) fn in_own_process(self, time_limit: Duration) -> Self {
         Self { has_own_process: true, time_limit: Some(time_limit), ..self }
     }
@@ -360,6 +361,7 @@ impl<'a> Solver<'a> {
     }
 
     /// Whether a fingerprint is that of this version, with any kernel options.
+    #[cfg(feature = "formats")]
     pub(crate) fn differs_only_in_options(&self, fingerprint: u64) -> bool {
         fingerprint >> 32 == self.fingerprint >> 32
     }

@@ -69,6 +69,7 @@ impl Store {
     }
 
     /// The name and fingerprint of each solver that has one, in the order of their arrival.
+    #[cfg(feature = "formats")]
     pub fn fingerprints(&self) -> Result<Vec<(String, u64)>> {
         self.read(|connection| {
             let select = "SELECT name, fingerprint FROM solver WHERE fingerprint != 0 ORDER BY id";

@@ -67,6 +67,7 @@ impl Store {
     }
 
     /// Every miss in the file, in the order of the keys.
+    #[cfg(feature = "formats")]
     pub fn misses(&self) -> crate::Result<Vec<Miss>> {
         self.read(|connection| {
             let mut query = connection.prepare(
@@ -88,6 +89,7 @@ impl Store {
         })
     }
 
+    #[cfg(feature = "formats")]
     pub fn forget_misses(&self, misses: &[Miss]) -> crate::Result<()> {
         self.write(|connection| {
             let mut delete = connection.prepare(
@@ -152,6 +154,7 @@ fn add(connection: &Connection, miss: &Miss) -> rusqlite::Result<()> {
 }
 
 /// Adds a miss that an imported file lists, unless the store has it already.
+#[cfg(feature = "formats")]
 pub(super) fn add_once(connection: &Connection, wanted: &Wanted) -> rusqlite::Result<()> {
     let (problem, arch, units, workspace, deterministic) = columns(wanted);
     let passed_over = codec::encode(&SolverVersions::new())?;

@@ -16,14 +16,20 @@ use std::time::Duration;
 use rusqlite::Connection;
 
 pub(crate) use bulk::batch::Batches;
+#[cfg(feature = "formats")]
 pub(crate) use bulk::import::{Arrivals, Import, Origin};
-pub(crate) use bulk::pages::{each_problem, pages};
+#[cfg(feature = "formats")]
+pub(crate) use bulk::pages::each_problem;
+pub(crate) use bulk::pages::pages;
+#[cfg(feature = "formats")]
 pub(crate) use bulk::spool::{Spool, SpooledRecord};
 pub(crate) use census::Counted;
 pub(crate) use layers::Layers;
 pub(crate) use misses::Tally;
+#[cfg(feature = "formats")]
 pub(crate) use recovery::damage::is_store;
 pub(crate) use sqlite::connection::Access;
+#[cfg(feature = "formats")]
 pub(crate) use sync::Replicator;
 pub(crate) use sync::{Intent, SyncPaths, SyncThread};
 

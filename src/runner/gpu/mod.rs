@@ -154,6 +154,7 @@ impl GpuRunner {
         self.session.executable.is_some()
     }
 
+    #[cfg(feature = "formats")]
     pub fn gpu_count(&self) -> u32 {
         self.session.info.count
     }

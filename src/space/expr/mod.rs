@@ -14,11 +14,13 @@ use std::fmt;
 
 use itertools::join;
 
+#[cfg(feature = "formats")]
 use arithmetic::to_whole;
 use eval::Interpreter;
 pub(crate) use object::Object;
 use parse::{Node, SyntaxTree};
 
+#[cfg(feature = "formats")]
 use crate::Value;
 use crate::error::{Error, Result, invalid, require};
 
@@ -68,6 +70,7 @@ impl Expr {
     }
 
     /// The result, which must be one value.
+    #[cfg(feature = "formats")]
     pub(crate) fn value<O: Into<Object>>(
         &self,
         lookup: impl Fn(&str) -> Option<O>,
@@ -76,6 +79,7 @@ impl Expr {
     }
 
     /// The result, which must be a whole number. `8 / 2` is one.
+    #[cfg(feature = "formats")]
     pub(crate) fn int<O: Into<Object>>(&self, lookup: impl Fn(&str) -> Option<O>) -> Result<i64> {
         self.evaluate(lookup, |result| match result.scalar()? {
             value @ Value::Float(real) if real.fract() == 0.0 => {
@@ -86,6 +90,7 @@ impl Expr {
     }
 
     /// The result, which must be a list of values.
+    #[cfg(feature = "formats")]
     pub(crate) fn list<O: Into<Object>>(
         &self,
         lookup: impl Fn(&str) -> Option<O>,
@@ -95,6 +100,7 @@ impl Expr {
         })
     }
 
+    #[cfg(feature = "formats")]
     fn evaluate<O: Into<Object>, T>(
         &self,
         lookup: impl Fn(&str) -> Option<O>,

@@ -17,6 +17,7 @@ pub(crate) enum Object {
 
 impl Object {
     /// A list of values, for a name that an expression indexes or passes to `max`.
+    #[cfg(feature = "formats")]
     pub(crate) fn list(values: impl IntoIterator<Item: Into<Value>>) -> Self {
         Self::List(values.into_iter().map(Self::from).collect())
     }

@@ -1,12 +1,19 @@
 //! Work on whole stores: import, merge, restore, pack, vacuum, digest and check.
 
 pub(super) mod batch;
+#[cfg(feature = "formats")]
 mod check;
+#[cfg(feature = "formats")]
 mod copy;
+#[cfg(feature = "formats")]
 mod digest;
+#[cfg(feature = "formats")]
 pub(super) mod import;
 mod merge;
 pub(super) mod pages;
+#[cfg(feature = "formats")]
 mod restore;
+#[cfg(feature = "formats")]
 pub(super) mod spool;
+#[cfg(feature = "formats")]
 mod vacuum;

@@ -1,9 +1,11 @@
 //! Reads whole stores in key order, a bounded page at a time.
 
 use crate::Result;
-use crate::record::{Record, Rows};
+use crate::record::Rows;
 use crate::store::sqlite::read;
-use crate::store::{ALL_PROBLEMS, Depth, Store};
+use crate::store::{ALL_PROBLEMS, Store};
+#[cfg(feature = "formats")]
+use crate::{record::Record, store::Depth};
 
 const PAGE_KEYS: usize = 512;
 /// A page ends with the problem that takes it past this many rows.
@@ -41,6 +43,7 @@ pub(crate) fn pages<'s>(
 }
 
 /// Visits each wanted problem's record in every store, as a look-up would read them.
+#[cfg(feature = "formats")]
 pub(crate) fn each_problem<E: From<crate::Error>>(
     stores: &[&Store],
     mut wanted: impl FnMut(&str) -> bool,
@@ -93,6 +96,7 @@ impl Store {
     }
 
     /// Returns the name of every solver that a row was ever stored for.
+    #[cfg(feature = "formats")]
     pub fn solver_names(&self) -> Result<Vec<String>> {
         self.read(|connection| {
             let mut query = connection.prepare("SELECT DISTINCT name FROM solver")?;
@@ -101,6 +105,7 @@ impl Store {
     }
 
     /// Whether any problem has a row of this solver with this config. It may scan the store.
+    #[cfg(feature = "formats")]
     pub fn has_candidate(&self, solver: &str, config: &str) -> Result<bool> {
         let sql = "SELECT 1 FROM measurement
                    WHERE solver IN (SELECT id FROM solver WHERE name = ?)

@@ -55,6 +55,7 @@ pub(crate) fn diagnose(path: &Path, cause: String) -> StoreError {
 }
 
 /// Whether a file's header says that it is a store, sound or not.
+#[cfg(feature = "formats")]
 pub(crate) fn is_store(path: &Path) -> bool {
     let mut header = [0; 72];
     File::open(path).and_then(|mut file| file.read_exact(&mut header)).is_ok()
@@ -88,6 +89,7 @@ pub(crate) fn set_aside(path: &Path, damaged: Identity) -> io::Result<Option<Pat
 
 /// Deletes the WAL and its index if their store is gone. A host that still has them open would
 /// otherwise share them with a new store of that name.
+#[cfg(feature = "formats")]
 pub(crate) fn remove_orphaned_files(path: &Path) -> io::Result<()> {
     let path = resolved(path);
     let _alone = lock_directory(&path, File::try_lock);

@@ -25,6 +25,7 @@ pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 const SMALLEST_PAGE: u64 = 512;
 
 /// Opens a user store for writing, and makes it if need be.
+#[cfg(feature = "formats")]
 pub(crate) fn writable(path: &Path) -> Result<Connection, StoreError> {
     let mut connection = created(path, BUSY_TIMEOUT)?;
     prepare_for_writing(&mut connection, BUSY_TIMEOUT)?;
@@ -65,6 +66,7 @@ pub(crate) fn in_memory() -> Result<Connection, StoreError> {
     Ok(connection)
 }
 
+#[cfg(feature = "formats")]
 pub(crate) fn read_only(path: &Path) -> Result<Connection, StoreError> {
     read_only_within(path, BUSY_TIMEOUT)
 }

@@ -35,6 +35,7 @@ pub(super) fn compact_small_segments(directory: &Directory) -> io::Result<()> {
     compact(directory, sized[..count].iter().map(|(_, id)| *id).collect())
 }
 
+#[cfg(feature = "formats")]
 pub(super) fn compact_all(directory: &Directory) -> io::Result<[usize; 2]> {
     let segments = directory.segments()?;
     let before = segments.len();

@@ -126,6 +126,7 @@ impl Replicator {
     }
 
     /// Rewrites the directory as one segment. Gives the number of segments before and after.
+    #[cfg(feature = "formats")]
     pub fn compact(&self) -> Result<[usize; 2]> {
         compact::compact_all(&self.directory).map_err(|error| self.error(error))
     }
@@ -156,6 +157,7 @@ impl Replicator {
 
 impl Store {
     /// Whether the store has synced with a directory, to which its next sync will publish.
+    #[cfg(feature = "formats")]
     pub fn has_joined(&self) -> Result<bool> {
         Ok(self.read(joined_directory)?.is_some())
     }

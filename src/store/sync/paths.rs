@@ -24,6 +24,7 @@ pub(crate) enum Intent {
     /// The directory is made if it is missing.
     Write,
     /// The directory stays as it is, but a local store takes in its rows.
+    #[cfg(feature = "formats")]
     Read,
     /// Only a mirror is written, and a segment that cannot be read is an error.
     Replay,

@@ -14,7 +14,7 @@ use crate::os::lock;
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::Vendor;
 use crate::runner::gpu::worker::{DeviceSpec, Worker};
-use crate::runner::program::unless_temporary_files_fail;
+use crate::runner::temporary_files::unless_temporary_files_fail;
 use crate::{FailureKind, Kernel};
 
 /// The pool is capped because each compiler may take several hundred megabytes.
