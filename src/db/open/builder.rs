@@ -1,10 +1,11 @@
-//! Opens a handle.
+//! What a host chooses before it opens a handle.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::recorded::{recorded_target, require_toolchain};
-use super::{FindDb, stores};
+use super::stores;
+use crate::db::FindDb;
 use crate::error::{Result, require};
 use crate::os::paths;
 use crate::runner::Opened;
@@ -230,7 +231,7 @@ impl Builder {
         }
     }
 
-    pub(super) fn open_stores(&self) -> Result<Layers> {
+    pub(in crate::db) fn open_stores(&self) -> Result<Layers> {
         let user = stores::User {
             file: self.user_file(),
             was_named: self.store.is_some(),
