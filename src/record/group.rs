@@ -3,6 +3,8 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashMap};
 
+use itertools::Itertools;
+
 use super::{Measurement, Record, RowId};
 use crate::{FailureKind, Target};
 
@@ -92,7 +94,8 @@ pub(crate) struct Group<'r> {
     pub shared: &'r Measurement,
     /// Candidates with a time and no lasting failure, best first.
     pub timed: Vec<Standing<'r>>,
-    /// Imported configs that came without a time.
+    /// Imported configs that came without a time. The first is the likeliest to belong to the time
+    /// that came without a config.
     pub untimed: Vec<&'r Measurement>,
     pub failed: Vec<&'r Measurement>,
     /// The ids of the time and the failure of each leader that was later disqualified. The order
@@ -130,7 +133,8 @@ impl Record {
 impl<'r> Group<'r> {
     fn new(mut rows: Vec<&'r Measurement>, ranks: &HashMap<RowId, Rank>) -> Self {
         rows.sort_by(|a, b| (&a.config, a.id).cmp(&(&b.config, b.id)));
-        let (mut timed, mut untimed, mut failed) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut timed, mut failed) = (Vec::<Standing<'r>>::new(), Vec::new());
+        let mut untimed: Vec<&Measurement> = Vec::new();
         // This maps the timed row of each disqualified candidate to the failure that disqualified
         // it.
         let mut disqualified: HashMap<RowId, RowId> = HashMap::new();
@@ -153,11 +157,19 @@ impl<'r> Group<'r> {
                     timed.push(standing);
                 }
                 None if failure.is_some() => {}
-                None => untimed.extend(
-                    candidate.iter().find(|row| row.time_ms.is_none() && row.failure.is_none()),
-                ),
+                None => {
+                    let rows = candidate.iter().copied();
+                    untimed.extend(rows.filter(|it| it.time_ms.is_none() && it.failure.is_none()));
+                }
             }
         }
+        let bare_ms = timed.iter().find(|it| it.row.config.is_none()).and_then(|it| it.row.time_ms);
+        untimed.sort_by_key(|row| match row.paired_time() {
+            Some(ms) if Some(ms) == bare_ms => 0,
+            None => 1,
+            Some(_) => 2,
+        });
+        let untimed = untimed.into_iter().unique_by(|row| &row.config).collect();
         let (mut timed, leaders) = ordered(timed);
         timed.retain(|standing| !disqualified.contains_key(&standing.row.id));
         let failed_leaders =

@@ -97,6 +97,14 @@ impl Measurement {
         self.samples.len() != 1
     }
 
+    /// Comes before the time in the note of a config that was imported beside its time.
+    pub const PAIRED: &str = ", timed at ";
+
+    /// Returns the time that another row holds for this config, if the import could tell which.
+    pub fn paired_time(&self) -> Option<f64> {
+        self.note.as_deref()?.split_once(Self::PAIRED)?.1.strip_suffix(" ms")?.parse().ok()
+    }
+
     pub fn message(&self) -> &str {
         self.note.as_deref().unwrap_or("")
     }

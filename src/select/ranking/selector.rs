@@ -80,14 +80,10 @@ impl<'r> ChoiceSelector<'_, '_, 'r> {
         wanted: impl Fn(&Config) -> bool,
     ) -> Option<BestChoice<'r>> {
         let groups = self.entry.groups.iter();
-        // MIOpen keeps a time and its config in separate files, so a row with no config borrows
-        // that of the solver's first untimed row.
-        let untimed_config =
-            groups.clone().find_map(|it| it.group.untimed.first()?.config.as_deref());
         let bests = groups.filter(|it| it.is_local == is_local).filter_map(|it| {
             let untimed = it.group.untimed.iter().map(|&row| Standing { row, rank: Rank::LAST });
             it.group.timed.iter().copied().chain(untimed).find_map(|Standing { row, rank }| {
-                let config = row.config.as_deref().or(untimed_config);
+                let config = row.config.as_deref().or_else(|| self.config_timed_by(row));
                 let is_allowed = row.workspace <= self.query.workspace
                     && (only_config.is_none() || config == only_config);
                 let choice = is_allowed.then(|| self.admit_row(row, config, it.source))??;
@@ -96,6 +92,18 @@ impl<'r> ChoiceSelector<'_, '_, 'r> {
             })
         });
         bests.min_by(|a, b| a.rank.compare(&b.rank))
+    }
+
+    /// Finds the config of a row that has none, since MIOpen keeps times and configs in separate
+    /// files. Another release's config is not the one that was timed, and nor is another node's.
+    fn config_timed_by(&self, row: &Measurement) -> Option<&'r str> {
+        let configs = self.entry.groups.iter().filter_map(|it| it.group.untimed.first().copied());
+        let is_of_release = |it: &Measurement| it.target.toolchain == row.target.toolchain;
+        let fitting = configs.filter(|it| {
+            let has_other_time = it.paired_time().is_some_and(|ms| row.time_ms != Some(ms));
+            !(it.target.has_other_toolchain(&row.target) || is_of_release(it) && has_other_time)
+        });
+        fitting.min_by_key(|it| !is_of_release(it))?.config.as_deref()
     }
 
     fn admit_row(

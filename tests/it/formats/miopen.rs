@@ -14,6 +14,12 @@ fn exported(sandbox: &Sandbox, format: &str) -> String {
     sandbox.run(&["db-admin", "export", "--format", format, "-o", "-"]).stdout
 }
 
+/// Returns the time and the config that a look-up gives.
+fn answer(sandbox: &Sandbox) -> (f64, String) {
+    let it = sandbox.json(&words(&format!("find {CONV} --device MI300X --mode fast"))).remove(0);
+    (it["time_ms"].as_f64().unwrap(), it["config"].as_str().unwrap().to_owned())
+}
+
 /// Writes each node's time and config, and imports the files one at a time.
 fn with_nodes(nodes: &[(f64, Option<&str>)]) -> Sandbox {
     let sandbox = Sandbox::new();
@@ -42,6 +48,24 @@ fn merged_nodes_export_a_time_with_the_config_that_it_was_measured_for() {
         assert_eq!(exported(&sandbox, "miopen-find"), times(CONV, 0.1));
         let expected = config.map(|it| format!("{X_KEY}=ConvAsm3x3U:{it}\n"));
         assert_eq!(exported(&sandbox, "miopen-perf"), expected.unwrap_or_default(), "{nodes:?}");
+        assert_eq!(answer(&sandbox), (0.1, config.unwrap_or_default().to_owned()), "{nodes:?}");
+        admin(&sandbox, "check");
+    }
+}
+
+#[test]
+fn a_time_takes_the_config_of_its_own_release_or_else_the_system_s() {
+    for (own, system, expected) in
+        [(Some("9,9"), Some("2,2"), "9,9"), (None, Some("2,2"), "2,2"), (None, None, "")]
+    {
+        let sandbox = with_nodes(&[(0.1, own)]);
+        let others =
+            [("gfx942130.HIP.3_5_0_0c0d.udb.txt", Some("1,1")), ("gfx942130.db.txt", system)];
+        for (name, config) in others.into_iter().filter_map(|(name, it)| Some((name, it?))) {
+            sandbox.write(name, format!("{X_KEY}=ConvAsm3x3U:{config}\n"));
+            admin(&sandbox, &format!("import {name}"));
+        }
+        assert_eq!(answer(&sandbox), (0.1, expected.to_owned()));
     }
 }
 

@@ -16,8 +16,6 @@ use crate::formats::text::Lines;
 use crate::outcome::is_usable;
 use crate::record::Measurement;
 
-const MARK: &str = ", timed at ";
-
 /// The times of a node's find-db, by X key and solver.
 #[derive(Default)]
 pub(super) struct Times(HashMap<(String, Arc<str>), f64>);
@@ -52,15 +50,13 @@ impl Times {
             return None;
         }
         let time = self.0.get(&(key.to_ascii_uppercase(), solver.clone()))?;
-        Some(format!("{kind}{MARK}{time} ms"))
+        Some(format!("{kind}{}{time} ms", Measurement::PAIRED))
     }
 }
 
 /// Returns the time that a config's own node measured for it.
 pub(super) fn time_of(config: &Measurement) -> Option<f64> {
-    let note = Format::MiopenPerf.read_note(config);
-    let paired = note.and_then(|it| it.split_once(MARK)?.1.strip_suffix(" ms")?.parse().ok());
-    paired.or(config.usable_time())
+    config.paired_time().or(config.usable_time())
 }
 
 fn is_same_solver(a: &Measurement, b: &Measurement) -> bool {
