@@ -23,6 +23,12 @@ use crate::{Config, Problem, Target, Value};
 
 /// The columns that say which device a row is for, and how its winner did.
 const NOT_CONFIG: &str = "gfx cunum libtype us us1 us2 tflops bw errratio err1 err2";
+/// The columns that name a winner, wherever they stand.
+const WINNER: &str =
+    "solidx kernelid splitk kernelname tag blockm maxm ksplit kernelname1 kernelname2 run1stage";
+/// The columns that describe an MoE layer, wherever they stand.
+const LAYER: &str = "token modeldim interdim expert topk acttype dtype qdtypea qdtypew qtype \
+    useg1u1 doweightstage1";
 /// The columns that AITER spells in mixed case.
 const MIXED_CASE: &str =
     "B M N K scaleAB kernelId splitK kernelName errRatio kernelName1 kernelName2";
@@ -56,7 +62,8 @@ impl Reader for TableReader {
         let mut gemms = Table::new(sink.base_name(), &options);
         let mut header: Option<Header> = None;
         sink.each_line(input, |sink, line, text| {
-            let mut cells = table::split(text).ok_or_else(|| invalid!("a quote is not closed"))?;
+            let mut cells =
+                table::split(text, text).ok_or_else(|| invalid!("a quote is not closed"))?;
             if let Some(key_width) = key_width(&cells) {
                 gemms.set_header(&cells, &mut workload);
                 header = None;
@@ -74,7 +81,7 @@ impl Reader for TableReader {
             require!(cells.len() == width, "{} values, but the header has {width}", cells.len());
             let cells = header.tidy(cells, cells::separator_of(text))?;
             let problem = if header.table.contains("moe") {
-                let key = header.pairs(&cells).take(header.key_width).filter(is_described);
+                let key = header.described(&cells, false);
                 Problem::new("aiter_moe", key.map(|(name, cell)| (name, value_of(cell))))?
             } else {
                 gemms.read_row(&cells, &mut workload)?.problem
@@ -90,7 +97,8 @@ fn is_described((name, cell): &(&str, &str)) -> bool {
 }
 
 fn value_of(cell: &str) -> Value {
-    cell.parse::<i64>().map_or_else(|_| cell.into(), Value::from)
+    // pandas writes a whole number as `4.0` if its column has gaps.
+    cell.strip_suffix(".0").unwrap_or(cell).parse::<i64>().map_or_else(|_| cell.into(), Value::from)
 }
 
 struct Header {
@@ -107,8 +115,8 @@ impl Header {
         let keeps_sizes = file.contains("mxscale");
         for name in &mut names {
             let mut known = MIXED_CASE.split(' ').filter(|it| !keeps_sizes || it.len() > 1);
-            let known = known.find(|it| it.eq_ignore_ascii_case(name));
-            *name = known.map_or(name.to_ascii_lowercase(), String::from);
+            let known = known.find(|it| it.eq_ignore_ascii_case(&name.replace([' ', '-'], "")));
+            *name = known.map_or(name.to_ascii_lowercase().replace([' ', '-'], "_"), String::from);
         }
         require!(names.iter().all_unique(), "the header repeats a column");
         let has = |name: &str| names.iter().any(|it| it.eq_ignore_ascii_case(name));
@@ -143,6 +151,22 @@ impl Header {
         self.names.iter().zip(cells).map(|(name, cell)| (&**name, &**cell))
     }
 
+    /// Returns the cells that describe the winner, or else those that describe an MoE layer. Versions
+    /// add columns to MoE tables, and such a column is told by its place.
+    fn described<'a>(
+        &'a self,
+        cells: &'a [String],
+        of_winner: bool,
+    ) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let is_winner = |at: usize, name: &str| {
+            let is_later = self.table.contains("moe") && at >= self.key_width;
+            is_among(name, WINNER) || is_later && !is_among(name, LAYER)
+        };
+        let pairs = self.pairs(cells).enumerate();
+        let pairs = pairs.filter(move |(at, it)| is_winner(*at, &plain_name(it.0)) == of_winner);
+        pairs.map(|it| it.1).filter(is_described)
+    }
+
     /// Undoes what a spreadsheet does to cells, since AITER compares them as they are written.
     fn tidy(&self, cells: Vec<String>, separator: char) -> Result<Vec<String>> {
         let tidy = |(name, cell): (&String, String)| {
@@ -160,17 +184,21 @@ impl Header {
     }
 
     fn row(&self, cells: &[String], sink: &mut Sink<'_>) -> Result<Measurement> {
-        let get =
-            |name| self.pairs(cells).find(|it| it.0 == name && !it.1.is_empty()).map(|it| it.1);
-        let units = get("cu_num").map(|text| {
+        let get = |name| {
+            let mut pairs = self.pairs(cells);
+            pairs.find(|it| plain_name(it.0) == name && !it.1.is_empty()).map(|it| it.1)
+        };
+        let units = get("cunum").map(|text| {
             let units = text.strip_suffix(".0").unwrap_or(text).parse();
             units.map_err(|_| invalid!("cu_num `{}` is not a whole number", excerpt(text)))
         });
         let units = units.transpose()?.unwrap_or(0);
         let usual = ARCHITECTURES.iter().find(|it| it.0 == units).map(|it| it.1);
         let arch = get("gfx").or(usual).unwrap_or_default();
+        let is_arch = arch.is_empty() || arch.starts_with("gfx");
+        require!(is_arch, "gfx is `{}`, not an architecture such as gfx942", excerpt(arch));
         let microseconds = get("us").map(|it| cells::number("us", it, ',')).transpose()?;
-        let winner = self.pairs(cells).skip(self.key_width).filter(is_described);
+        let winner = self.described(cells, true);
         let config = Config::new(winner.map(|(name, cell)| (name, value_of(cell))));
         let columns: Map<_, _> =
             self.pairs(cells).map(|it| (it.0.to_owned(), it.1.into())).collect();

@@ -2,6 +2,7 @@
 //!
 //! All of those come through here, so that one GEMM has one key.
 
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use super::Call;
@@ -363,5 +364,19 @@ pub(crate) fn number<T: FromStr>(name: &str, text: &str) -> Result<T> {
         real.to_string().parse().ok()
     };
     let number = text.parse().ok().or_else(as_whole);
-    number.ok_or_else(|| invalid!("{name} `{}` is not a number in range", excerpt(text)))
+    let cause = || match is_grouped(text) {
+        true => "has a separator between its digits: write it with digits alone",
+        false => "is not a number in range",
+    };
+    number.ok_or_else(|| invalid!("{name} `{}` {}", excerpt(text), cause()))
+}
+
+/// Whether a text looks like a whole number with its thousands set apart, as `4,096` does.
+pub(super) fn is_grouped(text: &str) -> bool {
+    let mut groups = text.split(|c: char| ",.'".contains(c) || c.is_whitespace());
+    let has_digits = |group: &str, counts: RangeInclusive<usize>| {
+        counts.contains(&group.len()) && group.bytes().all(|it| it.is_ascii_digit())
+    };
+    groups.next().is_some_and(|first| has_digits(first, 1..=3) && first != text && first != "0")
+        && groups.all(|group| has_digits(group, 3..=3))
 }

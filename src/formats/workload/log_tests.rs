@@ -166,6 +166,23 @@ fn a_bad_row_costs_a_table_only_that_row() {
 }
 
 #[test]
+fn a_table_s_header_decides_its_separator() {
+    let text = "name,M,N,K,layout,Remarks\nq;k\tv,4,8,16,NT,slow\n";
+    assert_eq!(keys(text), ["NT-4x8x16-FP32"]);
+    assert_eq!(keys("name;M;N;K;layout\nq,k;4,0;8;16;NT\n"), ["NT-4x8x16-FP32"]);
+}
+
+#[test]
+fn a_table_that_cannot_be_read_names_the_cause() {
+    assert!(error("M,N\n1,2\n").ends_with("or a header with M, N and K"));
+    assert!(remarks("name,M,N,K\nq,1,2,3\nTotal,1,2,3\n").contains("line 3: it sums up"));
+    for size in ["4,096", "4.096", "2,000", "4\u{a0}096", "1,048,576"] {
+        let message = error(&format!("M,N,K\n8,8,\"{size}\"\n"));
+        assert!(message.contains("has a separator between its digits"), "{message}");
+    }
+}
+
+#[test]
 fn mangled_input_gives_problems_or_a_located_error() {
     let mut random = fastrand::Rng::with_seed(2);
     let text = format!("{KEY} # é\n{LOGGED}{BENCH} é/{COMMAND}\ngemm-NT-4x5x6-FP16\nblur:r=2\n");

@@ -170,7 +170,7 @@ impl<'a> Reader<'a> {
         let (solution, names) = table::numbered(text);
         if names != self.header {
             let may_be = names.contains(cells::SEPARATORS) && names.contains(['k', 'K']);
-            let cells = may_be.then(|| table::split(names)).flatten();
+            let cells = may_be.then(|| table::split(names, names)).flatten();
             let Some(cells) = cells.filter(|it| table::is_header(it)) else { return false };
             self.table.set_header(&cells, self.workload);
             names.clone_into(&mut self.header);
@@ -188,7 +188,7 @@ impl<'a> Reader<'a> {
 
     fn parse(&mut self, line: &str, is_ended: bool, is_first: bool) -> Parsed {
         let (text, width) = (line.trim(), self.table.width());
-        let cells = (self.is_bare || width > 0).then(|| table::split(line));
+        let cells = (self.is_bare || width > 0).then(|| table::split(line, &self.header));
         let has_numbers = |cells: &[String]| cells.iter().any(|it| it.parse::<f64>().is_ok());
         if let Some(Some(cells)) = &cells
             && (self.is_bare || cells.len() == width && has_numbers(cells))
@@ -256,7 +256,12 @@ impl<'a> Reader<'a> {
         // Other text among bare commands is the driver's own output, or the rest of a script.
         let is_log = signs.is_log || signs.has_commands && !signs.has_keys && strays > 0;
         let stray = first_stray.as_ref().filter(|_| !is_log).map(|(line, text)| {
-            let cause = "is not a problem key or a MIOpenDriver command";
+            let cause = match text.contains(cells::SEPARATORS) {
+                true => {
+                    "is not a problem key, a command, a row of sizes or a header with M, N and K"
+                }
+                false => "is not a problem key or a MIOpenDriver command",
+            };
             (*line, invalid!("{name}:{line}: `{text}` {cause}"))
         });
         let refusal = workload.skipped.first(name).filter(|_| !is_log || workload.calls.is_empty());

@@ -1,7 +1,7 @@
 //! Tables with a GEMM in each row: lists of shapes, and what the benchmarks print.
 
 use super::assumed::Assumed;
-use super::blas::{Dialect, Fields, number};
+use super::blas::{Dialect, Fields, is_grouped, number};
 use super::field_names::{is_among, is_known, plain_name};
 use super::{Call, Workload};
 use crate::error::{Result, invalid, require};
@@ -26,8 +26,8 @@ const COLUMNS: [(&str, &str); 8] = [
 const AITER_COLUMNS: &str =
     "gfx cunum libtype solidx kernelid splitk kernelname us tflops bw errratio tag";
 /// A column that has one of these words in its name labels a row or gives an outcome.
-const LABELS: &str = "name label layer model network comment comments note notes description id \
-    index no source tag unnamed gpu time latency ms us flops gflops tflops bandwidth bw speedup";
+const LABELS: &str = "name label layer model network comment comments note notes remark remarks \
+    description title id index no source tag unnamed gpu time latency ms us flops gflops tflops bandwidth bw speedup";
 /// With one of these words in its name too, the column may describe the GEMM after all.
 const NOT_LABELS: &str = "type dtype precision layout batch trans transpose stride scale bias \
     activation epilogue group groups quant";
@@ -35,9 +35,13 @@ const NOT_LABELS: &str = "type dtype precision layout batch trans transpose stri
 const OF_LAYERS: &str = "m n k batchcount precision ctype dtype computetype alpha beta biasvector \
     biastype activationtype callcount";
 
-pub(crate) fn split(line: &str) -> Option<Vec<String>> {
+/// Splits a line by its `header`'s separator, since a cell may hold another. A line that lacks that
+/// separator is split by its own.
+pub(crate) fn split(line: &str, header: &str) -> Option<Vec<String>> {
+    let usual =
+        Some(cells::separator_of(header)).filter(|&it| line.contains(it) && !header.is_empty());
     // A row may begin with an empty cell, so a leading tab counts.
-    let cells = cells::split(line.trim_matches(' '), cells::separator_of(line))?;
+    let cells = cells::split(line.trim_matches(' '), usual.unwrap_or(cells::separator_of(line)))?;
     Some(cells.into_iter().map(|cell| cell.trim().to_owned()).collect())
 }
 
@@ -55,7 +59,7 @@ pub(super) fn is_header(cells: &[String]) -> bool {
 
 /// Whether a line starts with three numbers, as the rows of a table with no header do.
 pub(super) fn is_bare_row(line: &str) -> bool {
-    let cells = split(line).unwrap_or_default();
+    let cells = split(line, line).unwrap_or_default();
     cells.iter().take_while(|cell| cell.parse::<f64>().is_ok()).count() >= 3
 }
 
@@ -130,8 +134,13 @@ impl<'a> Table<'a> {
         }
         let (count, width) = (cells.len(), self.width());
         require!(count == width, "{count} values, but the header has {width}");
-        // Beside `;` or tabs, a spreadsheet writes a decimal comma.
-        let cells: Vec<_> = cells.iter().map(|cell| cell.replace(',', ".")).collect();
+        // Beside `;` or tabs, a spreadsheet writes a decimal comma. Only alpha and beta are real
+        // numbers, so elsewhere a comma may group thousands.
+        let with_point = |(cell, column): (&String, &Column)| {
+            let is_real = column.field.as_deref().is_some_and(|it| is_among(it, "alpha beta"));
+            if is_grouped(cell) && !is_real { cell.clone() } else { cell.replace(',', ".") }
+        };
+        let cells: Vec<_> = cells.iter().zip(&self.columns).map(with_point).collect();
         // pandas writes a switch or a mode as `1.0` if its column has gaps.
         let cells = cells.iter().map(|cell| cell.strip_suffix(".0").unwrap_or(cell));
         let mut fields = Fields::default();
@@ -144,7 +153,10 @@ impl<'a> Table<'a> {
                     fields.add_column("transb", written, &cell[1..])?;
                 }
                 Some(field) => fields.add_column(field, written, cell)?,
-                None => {}
+                None => {
+                    let is_total = is_among(&cell.to_ascii_lowercase(), "total totals average");
+                    require!(!is_total, "it sums up the other rows");
+                }
             }
         }
         // The header decides, since an empty cell must not turn its row into a layer, which swaps M

@@ -33,6 +33,27 @@ fn a_winner_answers_for_the_gemm_of_the_untuned_list() {
 }
 
 #[test]
+fn a_table_that_pandas_or_a_spreadsheet_has_rearranged_gives_the_same_row() {
+    let gemm = ["cu_num,M,N,K,dtype,solidx,splitK,us", "304,1,2,3,torch.bfloat16,411,2,6.5"];
+    let moe = ["cu_num,token,model_dim,expert,block_m,ksplit,us", "304,16,512,8,32,2,6.5"];
+    for ([header, row], config) in [(gemm, "solidx=411,splitK=2"), (moe, "block_m=32,ksplit=2")] {
+        let listed = |header: &str, row: &str| {
+            let sandbox = Sandbox::new();
+            sandbox.write("x.csv", format!("{header}\n{row}\n"));
+            admin(&sandbox, "import x.csv");
+            let it = admin(&sandbox, "list");
+            ["problem", "device", "config", "time_ms"].map(|field| it[field].clone())
+        };
+        let reversed = |line: &str| Vec::from_iter(line.rsplit(',')).join(",");
+        let expected = listed(header, row);
+        assert_eq!(expected[1..3], ["gfx942130", config]);
+        assert_eq!(listed(&reversed(header), &reversed(row)), expected);
+        assert_eq!(listed(&header.replace('_', " ").replace("tK", "t K"), row), expected);
+        assert_eq!(listed(header, &row.replace("4,", "4.0,").replace("2,", "2.0,")), expected);
+    }
+}
+
+#[test]
 fn merged_tables_keep_the_fastest_row_and_all_columns() {
     let sandbox = Sandbox::new();
     let key = "1,2,3,torch.bfloat16";
