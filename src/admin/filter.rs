@@ -140,8 +140,9 @@ pub(super) fn unknown(
     name: &str,
     known: impl IntoIterator<Item = impl AsRef<str>>,
 ) -> Error {
-    let known: BTreeSet<_> = known.into_iter().map(|it| format!("`{}`", it.as_ref())).collect();
-    let choices = if known.is_empty() { "none".to_owned() } else { itertools::join(known, ", ") };
+    let known: BTreeSet<_> = known.into_iter().map(|it| it.as_ref().to_owned()).collect();
+    let choices = itertools::join(known.iter().map(|it| format!("`{it}`")), ", ");
+    let choices = if known.is_empty() { "none" } else { &choices };
     Error::Invalid(format!("the store has no {noun} `{name}`: it has {choices}"))
 }
 

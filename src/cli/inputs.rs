@@ -13,23 +13,6 @@ use crate::tune::{Call, Workload};
 const HELP: &str = "A file of keys or commands, a log, a table of shapes, a Tensile .yaml or .ini, \
     a kernel's or program's spec, `-`, or one key or quoted command";
 
-#[derive(Args)]
-pub(super) struct Inputs {
-    #[arg(required = true, value_name = "INPUT", help = HELP)]
-    inputs: Vec<PathBuf>,
-}
-
-impl Inputs {
-    /// Reads the distinct problems, in order.
-    pub fn read(&self) -> Result<Vec<Problem>> {
-        Ok(read_if_any(&self.inputs)?.unwrap_or_default())
-    }
-
-    pub fn workload(&self) -> Result<Workload> {
-        Ok(Workload::read(&self.inputs, &ProblemFactory::new())?)
-    }
-}
-
 /// Inputs that the factory's flags may change, or take the place of.
 #[derive(Args)]
 pub(super) struct Workloads {
@@ -42,6 +25,11 @@ pub(super) struct Workloads {
 impl Workloads {
     pub fn read(&self) -> Result<Workload> {
         Ok(Workload::read(&self.inputs, &self.factory.0)?)
+    }
+
+    /// Reads the distinct problems, in order.
+    pub fn problems(&self) -> Result<Vec<Problem>> {
+        Ok(distinct_calls(self.read()?).into_iter().map(|call| call.problem).collect())
     }
 }
 

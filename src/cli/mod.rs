@@ -78,7 +78,7 @@ Examples:
   finddb find model.log --mode fast                  Answer from the stores, or guess
   finddb find model.log --mode fast --device MI300X  The same, for a device that is not here";
 
-const FACTORY_HINT: &str = "Flags such as --problem-size describe GEMMs without a file. \
+const FACTORY_HINT: &str = "Flags such as --type and --problem-size describe GEMMs. \
     `finddb problems --help` lists them.";
 
 #[derive(Subcommand)]

@@ -20,9 +20,15 @@ pub(super) fn line(text: impl Display) -> io::Result<()> {
 
 /// Prints a key or a command, in a form that can still be copied from a terminal.
 pub(super) fn input_line(text: impl Display) -> io::Result<()> {
-    let text = printable(text);
-    let width = table::width(Stream::Output).filter(|_| !text.contains(" # "));
-    writeln!(io::stdout(), "{}", table::wrap_command(&text, width))
+    let (text, width) = (printable(text), table::width(Stream::Output));
+    let text = match text.split_once("  # ") {
+        None => table::wrap_command(&text, width),
+        Some((key, comment)) if width.is_some_and(|it| text.len() > it) => {
+            format!("{key}\n    # {comment}")
+        }
+        Some(_) => text,
+    };
+    writeln!(io::stdout(), "{text}")
 }
 
 /// Has [`json`] print each value as a list of its fields, for people.

@@ -1,13 +1,15 @@
 //! Lays tables and text out so that they fit a terminal. Nothing is cut off.
 
 use comfy_table::{CellAlignment, Table, presets};
-use textwrap::core::display_width;
-use textwrap::{Options, WordSplitter};
+use textwrap::core::{Word, display_width};
+use textwrap::{Options, WordSeparator, WordSplitter};
 
 const GAP: usize = 2;
 const INDENT: &str = "    ";
 /// A figure leaves its row only if the first column would otherwise be narrower than this.
 const MIN_FIRST: usize = 40;
+/// A word of more bytes than this may be broken after a comma. A key is seldom as long.
+const LONG_WORD: usize = 72;
 
 #[derive(Clone, Copy)]
 pub(super) enum Stream {
@@ -31,7 +33,19 @@ pub(super) fn wrap(line: &str, width: Option<usize>) -> String {
     let indent = " ".repeat(line.len() - line.trim_start().len() + GAP);
     // Keys and flags have dashes, at which they must not be split.
     let options = Options::new(width).word_splitter(WordSplitter::NoHyphenation);
+    let options = options.word_separator(WordSeparator::Custom(words));
     textwrap::fill(line, options.subsequent_indent(&indent))
+}
+
+/// Splits a line at its spaces, and a long list such as a config after its commas too.
+fn words(line: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
+    let mut start = 0;
+    Box::new(WordSeparator::AsciiSpace.find_words(line).flat_map(move |word| {
+        let whole = &line[start..start + word.word.len() + word.whitespace.len()];
+        start += whole.len();
+        let is_list = word.word.len() > LONG_WORD;
+        whole.split_inclusive(move |c| is_list && c == ',').map(Word::from)
+    }))
 }
 
 /// Breaks a command before its flags, so that a shell still reads it as one.
@@ -140,7 +154,7 @@ pub(super) fn lay_out(
         lines.extend(labelled(&moved, row, INDENT));
     }
     let footer = rows.first().map(|row| labelled(&shared, row, INDENT)).unwrap_or_default();
-    lines.extend((!footer.is_empty()).then(|| "In every row:".to_owned()));
+    lines.extend((!footer.is_empty()).then(|| "In every row above:".to_owned()));
     lines.into_iter().chain(footer).map(|line| wrap(&line, Some(width))).collect()
 }
 
@@ -188,7 +202,7 @@ mod tests {
             "p:n=1    a       1.5",
             "    config: TILE=128,DEPTH=4",
             "p:n=20   b        12",
-            "In every row:",
+            "In every row above:",
             "    device: gfx942",
         ];
         assert_eq!(lay_out(HEADINGS, &rows(), Some(30)), narrow);
@@ -204,6 +218,13 @@ mod tests {
             let text: String = lines.split_whitespace().collect();
             assert!(rows.iter().flatten().all(|cell| text.contains(cell)), "{width}:\n{lines}");
         }
+    }
+
+    #[test]
+    fn a_long_list_is_broken_after_its_commas() {
+        let text = wrap(&format!("  build: {}  end", "ROCM_VERSION=6.0,".repeat(6)), Some(45));
+        let pair = "ROCM_VERSION=6.0,".repeat(2);
+        assert_eq!(text, format!("  build: {pair}\n    {pair}\n    {pair}  end"));
     }
 
     #[test]

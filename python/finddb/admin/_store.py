@@ -121,7 +121,12 @@ class Store:
         self._call("report", file=file, filter=filter, top=top)
 
     def coverage(
-        self, problems: Sequence[Path], *, fresh: bool = False, tuned: int | None = None, tool: str | None = None
+        self,
+        problems: Sequence[Path],
+        *,
+        fresh: bool = False,
+        tuned: int | None = None,
+        tool: str | None = None,
     ) -> results.Coverage:
         """Says which problems have an answer.
 
@@ -130,16 +135,13 @@ class Store:
         each gap gets the `line` by which that tool tunes it.
         """
         return cast(
-            results.Coverage, self._call("coverage", problems=problems, fresh=fresh, tuned=tuned, tool=tool)
+            results.Coverage,
+            self._call("coverage", problems=problems, fresh=fresh, tuned=tuned, tool=tool),
         )
 
-    def stale(
-        self, filter: Filter = _ALL
-    ) -> list[results.StaleProblem]:
+    def stale(self, filter: Filter = _ALL) -> list[results.StaleProblem]:
         """Lists the problems whose rows are from another toolchain or version of their solver."""
-        return cast(
-            list[results.StaleProblem], self._call("stale", filter=filter)
-        )
+        return cast(list[results.StaleProblem], self._call("stale", filter=filter))
 
     def rules(self, filter: Filter = _ALL) -> list[results.Rule]:
         """Lists the bans and pins."""

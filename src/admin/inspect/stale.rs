@@ -8,6 +8,7 @@ use crate::admin::archive::Archive;
 use crate::admin::filter::{Selection, unknown};
 use crate::admin::versions::Shipping;
 use crate::admin::{Filter, Store};
+use crate::db::recorded::listed;
 use crate::record::{Measurement, Record, RowId};
 use crate::store::{Store as File, each_problem};
 use crate::{Result, Source, Target};
@@ -92,9 +93,12 @@ impl Store {
         let texts: Vec<_> = texts.map(|it| it.toolchain).collect();
         let toolchain = (!texts.is_empty()).then(|| texts.join(" "));
         let toolchain = toolchain.as_deref();
-        let (own, mut here) = (target.clone(), Vec::new());
-        for file in files {
-            here.extend(file.targets()?.into_iter().filter(|it| target.is_same_device(it)));
+        let known: Vec<_> = files.iter().map(|it| it.targets()).collect::<Result<_>>()?;
+        let (own, known) = (target.clone(), known.concat());
+        let here = Vec::from_iter(known.iter().filter(|it| target.is_same_device(it)).cloned());
+        if here.is_empty() && !known.is_empty() && filter.device.is_none() {
+            let (name, others) = (target.device_name(), listed(&known));
+            log::warn!("the stores have no results for {name}: name one of {others} with --device");
         }
         let stored = here.iter().map(|it| it.toolchain.clone());
         let stored: BTreeSet<_> = stored.filter(|it| !it.is_empty()).collect();

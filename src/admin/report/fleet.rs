@@ -24,6 +24,8 @@ pub(super) struct Fleet {
 pub(super) struct Release {
     pub problems: usize,
     pub measurements: usize,
+    /// The problems for which several solvers have a config and none has a time.
+    pub undecided: usize,
     /// The runs that its imported rows came in.
     pub imports: BTreeSet<u64>,
     pub last_date: Option<i64>,
@@ -104,6 +106,10 @@ impl Release {
             self.solvers.entry(solver.to_owned()).or_default().offers += 1;
         }
         let (share, runner_up) = (self.solvers.get_mut(winner.solver())?, winner.runner_up());
+        if winner.time_ms().is_none() && runner_up.is_some() {
+            self.undecided += 1;
+            return None;
+        }
         share.wins += 1;
         share.alone += usize::from(runner_up.is_none());
         let ratio = runner_up?.cost()? / winner.cost()?;

@@ -50,8 +50,13 @@ pub(super) fn releases(fleet: &Fleet, imports: &Imports) -> Html {
     .when(!fleet.releases.is_empty())
 }
 
-fn toolchain(target: &Target) -> &str {
-    if target.toolchain.is_empty() { "not named" } else { &target.toolchain }
+/// The spaces let a browser break TunableOp's long lists between their items.
+fn toolchain(target: &Target) -> String {
+    if target.toolchain.is_empty() {
+        "not named".into()
+    } else {
+        target.toolchain.replace(',', ", ")
+    }
 }
 
 /// Names a release by what sets it apart from `other`. TunableOp's toolchains are long lists.
@@ -132,9 +137,10 @@ fn shares(release: &Release) -> Html {
     let rest: usize = solvers.iter().skip(MAX_SOLVERS).map(|(_, share)| share.wins).sum();
     html!(
         "<div class='wide'><table class='shares'><tr><th>solver<th class='n'>can answer\
-         <th class='n'>wins<th class='n'>share<th><th class='n'>lead<th class='n'>alone\n{}{}</table></div>",
+         <th class='n'>wins<th class='n'>share<th><th class='n'>lead<th class='n'>alone\n{}{}{}</table></div>",
         rows.collect::<Html>(),
         more(solvers.len().saturating_sub(MAX_SOLVERS), &format!("more, which win {rest}")),
+        more(release.undecided, "with configs but no times, which no solver wins"),
     )
 }
 

@@ -193,7 +193,7 @@ fn failed_candidates(study: &Study) -> Html {
 }
 
 pub(super) fn more(count: usize, words: &str) -> Html {
-    html!("<tr><td colspan='5' class='note'>and {} {}", count, words).when(count > 0)
+    html!("<tr><td colspan='7' class='note'>and {} {}", count, words).when(count > 0)
 }
 
 fn message(row: &Measurement) -> Html {

@@ -48,8 +48,15 @@ impl Import {
         let Self { files, format, skip_bad_lines, problem, solver } = self;
         let device = globals.device.clone();
         let options = ImportOptions { format, device, problem, solver, skip_bad_lines };
-        for imported in globals.store()?.import(&files, &options)? {
-            if globals.json { output::json(&imported) } else { print_imported(&imported) }?;
+        let all = globals.store()?.import(&files, &options)?;
+        for imported in &all {
+            if globals.json { output::json(imported) } else { print_imported(imported) }?;
+        }
+        if all.len() > 1 && !globals.json && !globals.quiet {
+            let [entries, added] = [|it: &Imported| it.entries, |it: &Imported| it.added]
+                .map(|count| all.iter().map(count).sum::<u64>());
+            let files = all.len();
+            progress::note(format_args!("in all {files} files, {entries} entries: {added} added"));
         }
         Ok(Status::Done)
     }

@@ -7,7 +7,7 @@ use clap::Args;
 
 use crate::admin::{Explanation, Origin, Store};
 use crate::cli::flags::{PolicyFlags, ToolchainFlag};
-use crate::cli::inputs::Inputs;
+use crate::cli::inputs::Workloads;
 use crate::cli::output::{self, line};
 use crate::cli::{Globals, Status};
 use crate::units::figure;
@@ -15,7 +15,7 @@ use crate::units::figure;
 #[derive(Args)]
 pub(in crate::cli) struct Explain {
     #[command(flatten)]
-    inputs: Inputs,
+    inputs: Workloads,
     #[command(flatten)]
     toolchain: ToolchainFlag,
     #[command(flatten)]
@@ -24,7 +24,7 @@ pub(in crate::cli) struct Explain {
 
 impl Explain {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let problems = self.inputs.read()?;
+        let problems = self.inputs.problems()?;
         let store =
             Store::open(self.toolchain.apply(globals.builder()).settings(self.policy.settings()))?;
         let mut explanations = store.explain(&problems)?;

@@ -11,7 +11,7 @@ use super::lines::{Lines, Top, counted};
 use crate::Builder;
 use crate::admin::{self, CoverageOptions, Miss, ProblemCoverage, Tool};
 use crate::cli::flags::{PolicyFlags, ToolchainFlag};
-use crate::cli::inputs::{self, Inputs};
+use crate::cli::inputs::{self, Workloads};
 use crate::cli::output::{self, word};
 use crate::cli::{Globals, Status, progress};
 use crate::gemm::ProblemFactory;
@@ -64,7 +64,7 @@ fn miss_line(miss: &Miss) -> String {
 #[derive(Args)]
 pub(in crate::cli) struct Coverage {
     #[command(flatten)]
-    inputs: Inputs,
+    inputs: Workloads,
     /// An answer from another toolchain is a gap too
     #[arg(long)]
     fresh: bool,
@@ -92,7 +92,7 @@ pub(in crate::cli) struct Coverage {
 
 impl Coverage {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let workload = self.inputs.workload()?;
+        let workload = self.inputs.read()?;
         let builder = self.toolchain.apply(globals.builder()).settings(self.policy.settings());
         let store = self.versions.apply(admin::Store::open(with_specs(builder, &workload)?)?);
         let tuned = self.tuned.then_some(self.evals.unwrap_or(0));

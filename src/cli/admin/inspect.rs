@@ -10,7 +10,7 @@ use super::filter::FilterFlags;
 use super::lines::{Lines, SCREENFUL, Top};
 use crate::Target;
 use crate::admin::{Counts, ShownRow, Winner};
-use crate::cli::inputs::Inputs;
+use crate::cli::inputs::Workloads;
 use crate::cli::output::{self, bytes};
 use crate::cli::{Globals, Status, progress};
 use crate::units::{day, figure};
@@ -149,7 +149,7 @@ fn winner_cells(best: &Winner) -> Vec<String> {
 #[derive(Args)]
 pub(in crate::cli) struct Show {
     #[command(flatten)]
-    inputs: Inputs,
+    inputs: Workloads,
     /// Every measurement, and not only the one that ranks each candidate
     #[arg(long)]
     all: bool,
@@ -178,7 +178,7 @@ const SHOW_HEADINGS: &[&str] = &[
 
 impl Show {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let (problems, mut status) = (self.inputs.read()?, Status::Done);
+        let (problems, mut status) = (self.inputs.problems()?, Status::Done);
         for (problem, rows) in
             globals.store()?.show(&problems, &self.filter.filter(globals), self.all)?
         {

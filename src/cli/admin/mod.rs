@@ -17,7 +17,7 @@ mod upkeep;
 use anyhow::Result;
 use clap::Subcommand;
 
-use super::{Globals, Status};
+use super::{FACTORY_HINT, Globals, Status, factory_flags};
 use crate::admin::RuleKind;
 
 #[derive(Subcommand)]
@@ -31,14 +31,17 @@ pub(super) enum Admin {
     /// The winner of each problem on each device
     List(inspect::List),
     /// Every candidate of a problem, with its spread or its failure
+    #[command(after_help = FACTORY_HINT, mut_args = factory_flags::hide)]
     Show(inspect::Show),
     /// Why a look-up gives this answer, or misses. It never measures
+    #[command(after_help = FACTORY_HINT, mut_args = factory_flags::hide)]
     Explain(explain::Explain),
     /// What hosts asked for and did not get, as a list that `tune` takes
     Misses(gaps::Misses),
     /// Write an HTML page of devices, solvers, gains, Searches and failures
     Report(copies::Report),
     /// Which problems of a list have an answer. Exits with 1 if some have none
+    #[command(after_help = FACTORY_HINT, mut_args = factory_flags::hide)]
     Coverage(gaps::Coverage),
     /// The problems that were measured with another toolchain or solver version
     Stale(gaps::Stale),

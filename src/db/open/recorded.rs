@@ -119,7 +119,8 @@ pub(crate) fn require_toolchain<'t>(
     ))
 }
 
-fn listed(known: &[Target]) -> String {
+/// Names the targets' devices, each once.
+pub(crate) fn listed(known: &[Target]) -> String {
     let devices: BTreeSet<_> = known.iter().map(Target::bare).collect();
     if devices.is_empty() {
         "none".to_owned()

@@ -93,9 +93,12 @@ fn chromium_shows_names_as_text() {
     assert_eq!([&seen["scripts"], &seen["loaded"]], [1, 0]);
     assert!(!seen["tags"].as_array().unwrap().contains(&json!("img")));
     let markup = ODD.rsplit('\u{202e}').next().unwrap();
-    for cell in ["/gains/0/2", "/failures/0/0", "/failures/0/3", "/dotsFromTop/0"] {
+    for cell in ["/gains/0/2", "/failures/0/0", "/dotsFromTop/0"] {
         assert!(seen.pointer(cell).unwrap().as_str().unwrap().contains(markup), "{cell}: {seen}");
     }
+    // A message loses what looks like the folders of a path.
+    let example = seen["failures"][0][3].as_str().unwrap();
+    assert!(example.ends_with("pre><img script>');DROP TABLE run;--"), "{example}");
     assert_eq!(seen["overflows"], false);
 }
 

@@ -111,6 +111,8 @@ fn a_device_with_no_results_lists_those_that_have_some() {
             sandbox.admin(&format!("coverage {} --device {device}", conv(1))).expect(code).stderr;
         assert_eq!(stderr.matches(stored).count(), 1, "{stderr}");
     }
+    let here = sandbox.admin("stale --toolchain 3_5").expect(0).stderr;
+    assert!(here.contains(&format!("name one of {stored} with --device")), "{here}");
     let import = format!("import nodes/{OLD} --device");
     assert_eq!(sandbox.admin_json(&format!("{import} mi250x"))[0]["devices"], json!(["gfx90a6e"]));
     sandbox.admin_refuses(&format!("{import} gfx950256"), "write gfx950:256");
@@ -155,6 +157,17 @@ fn coverage_gives_the_most_called_gaps_first_and_as_other_tools_input() {
         );
         sandbox.write("gaps.txt", stdout);
         assert_eq!(column(&sandbox.json(&["problems", "gaps.txt"]), "problem"), gaps);
+    }
+}
+
+#[test]
+fn a_table_of_shapes_gets_its_type_in_every_command_that_looks_it_up() {
+    let sandbox = imported();
+    sandbox.write("shapes.csv", "M,N,K\n1,2,3\n");
+    for command in ["coverage", "explain", "show"] {
+        let Ended { stdout, stderr, .. } =
+            sandbox.admin(&format!("{command} shapes.csv --type bf16 --device MI300X")).expect(1);
+        assert!((stdout + &stderr).contains("gemm-TN-2x1x3-BF16"), "{command}: {stderr}");
     }
 }
 
@@ -240,4 +253,15 @@ fn the_report_has_devices_releases_and_solvers() {
         assert!(rows.contains(&row), "{row}\n{rows}");
     }
     assert!(!page.contains("Gain per problem"));
+
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("x.csv", "problem,device,solver,config\np:n=1,gfx942,a,T=1\np:n=1,gfx942,b,T=2\n");
+    sandbox.admin("import x.csv").expect(0);
+    let rows =
+        Vec::from_iter(sandbox.admin("report").expect(0).stdout.lines().map(cells)).join("\n");
+    assert!(
+        rows.contains("a|1|0|0.0%") && rows.contains("and 1 with configs but no times"),
+        "{rows}"
+    );
 }

@@ -45,7 +45,12 @@ fn every_table_fits_and_loses_no_cell() {
         "prune --imported --dry-run".to_owned(),
         "list --device gfx942304".to_owned(),
         "list --long".to_owned(),
+        "import nodes".to_owned(),
     ];
+    let find = format!("find {} --device MI300X --mode fast --workspace-limit 1000", conv(9));
+    sandbox.run(&Vec::from_iter(find.split(' '))).expect(0);
+    let misses = format!("{}\n    # 1 look-up on gfx942130 --workspace-limit 1000\n", conv(9));
+    assert_eq!(on_terminal(&sandbox, 100, "db-admin misses"), misses);
     for command in commands {
         let Ended { stdout, stderr, .. } = sandbox.admin(&command);
         for columns in [60, 100] {
