@@ -1,6 +1,6 @@
 """Finds the fastest correct config of a function or a kernel, and remembers it."""
 
-from . import admin
+from . import admin, triton
 from ._autotune import Tuned, autotune
 from ._db import Answer, FindDb, Row, settings
 from ._kernel import tune_kernel
@@ -33,5 +33,6 @@ __all__ = [
     "admin",
     "autotune",
     "settings",
+    "triton",
     "tune_kernel",
 ]

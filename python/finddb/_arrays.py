@@ -7,13 +7,14 @@ import math
 import operator
 import sys
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 # Outputs are compared in pieces of about this many elements, to bound the memory it takes.
 _PIECE = 1 << 22
 # A copy that is smaller than this is made without asking how much memory is free.
 _SMALL_BYTES = 64 << 20
+_DIGEST_BYTES = 8 << 10
 
 
 class NumPyArrays:
@@ -38,6 +39,18 @@ class NumPyArrays:
     def copy(self, array: Any) -> Any:
         _require_main_memory(array.nbytes)
         return array.copy(order="K")
+
+    def fits_twice(self, array: Any) -> bool:
+        """Whether a copy fits on the array's device, and leaves as much for the runs."""
+        return _fits_main_memory(array.nbytes)
+
+    def snapshot(self, array: Any) -> Any:
+        """A copy that is only to be read."""
+        return self.copy(array)
+
+    def digest(self, array: Any) -> Any:
+        """An array that tells whether this one has the same bits later."""
+        return self.copy(array)
 
     def assign(self, array: Any, source: Any) -> None:
         array[...] = source
@@ -85,7 +98,7 @@ class NumPyArrays:
             0 <= it and not it % size for it in array.strides
         )
         if is_plain:
-            span = _span(array.shape, [it // size for it in array.strides])
+            span = span_of(array.shape, [it // size for it in array.strides])
             flat = xp.lib.stride_tricks.as_strided(array, (span,), (size,)).copy()
             twin = xp.lib.stride_tricks.as_strided(flat, array.shape, array.strides)
         else:
@@ -100,7 +113,8 @@ class NumPyArrays:
         return twin
 
 
-def _span(shape: Any, strides: Any) -> int:
+def span_of(shape: Any, strides: Any) -> int:
+    """The distance from an array's first element to the end of its last, in elements."""
     return 1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
 
 
@@ -120,6 +134,9 @@ class CuPyArrays(NumPyArrays):
     def copy(self, array: Any) -> Any:
         return array.copy(order="K")
 
+    def fits_twice(self, array: Any) -> bool:
+        return True
+
     def fetched(self, rows: list[list[Any]]) -> list[list[float]]:
         numbers = [number.astype("float64") for row in rows for number in row]
         return self.module.stack(numbers).reshape(len(rows), -1).tolist() if rows else []
@@ -135,7 +152,7 @@ class TorchArrays(NumPyArrays):
     def device(self, array: Any) -> str | None:
         if array.is_cuda:
             return f"{'hip' if self.module.version.hip else 'cuda'}:{array.device.index}"
-        if array.device.type != "cpu":
+        if array.device.type not in ("cpu", "meta"):
             raise ValueError(f"finddb cannot time on the device `{array.device}`")
         return None
 
@@ -150,8 +167,7 @@ class TorchArrays(NumPyArrays):
         if array.layout != self.module.strided:
             raise RuntimeError("a sparse tensor has no elements to put back")
         size = array.numel() * array.element_size()
-        # Half of the free memory is left for the runs themselves.
-        if array.is_cuda and (size < _SMALL_BYTES or size <= self._free_bytes(array.device) // 2):
+        if array.is_cuda and self.fits_twice(array):
             try:
                 return array.data.clone()
             except self.module.cuda.OutOfMemoryError:
@@ -162,6 +178,32 @@ class TorchArrays(NumPyArrays):
         twin = self.module.empty(array.shape, dtype=array.dtype, device="cpu")
         self.assign(twin, array.data)
         return twin
+
+    def fits_twice(self, array: Any) -> bool:
+        size = array.numel() * array.element_size()
+        if not array.is_cuda:
+            return _fits_main_memory(size)
+        return bool(size < _SMALL_BYTES or size <= self._free_bytes(array.device) // 2)
+
+    def snapshot(self, array: Any) -> Any:
+        if array.layout == self.module.strided and array.numel() > _PIECE:
+            first = array.data[(0,) * array.ndim].clone().expand(array.shape)
+            if is_same_array(array, first):
+                return first
+        return self.copy(array)
+
+    def digest(self, array: Any) -> Any:
+        if array.numel() <= _PIECE:
+            return self.copy(array)
+        torch, sums = self.module, []
+        for piece in pieces(array.data, 4 * _PIECE):
+            data = piece.resolve_conj().resolve_neg().contiguous().view(-1).view(torch.uint8)
+            if data.storage_offset() % 8 or len(data) % _DIGEST_BYTES:
+                data = torch.cat([data, data.new_zeros(-len(data) % _DIGEST_BYTES)])
+            # A value that moves changes the sum of its row or of its column.
+            words = data.view(torch.int64).view(-1, _DIGEST_BYTES // 8)
+            sums += [words.sum(0), words.sum(1)]
+        return torch.cat(sums)
 
     def _free_bytes(self, device: Any) -> int:
         cuda = self.module.cuda
@@ -213,7 +255,7 @@ class TorchArrays(NumPyArrays):
 
     def randomised(self, array: Any, seed: int, fills: bool, is_gentle: bool) -> Any:
         torch, data = self.module, array.data
-        offset, span = data.storage_offset(), _span(data.shape, data.stride())
+        offset, span = data.storage_offset(), span_of(data.shape, data.stride())
         # A kernel may read around a view, so all of the storage is copied unless it is far larger.
         # Either way the copy is aligned as the view is, since Triton compiles for the alignment.
         whole = data.untyped_storage().nbytes() // data.element_size()
@@ -293,7 +335,7 @@ def is_same_array(a: Any, b: Any) -> bool:
     if (a.shape, a.dtype) != (b.shape, b.dtype):
         return False
     # Each piece costs a wait for the device, and this comparison needs little memory.
-    size = _PIECE if getattr(a, "device", None) != getattr(b, "device", None) else 16 * _PIECE
+    size = _PIECE if getattr(a, "device", None) != getattr(b, "device", None) else 8 * _PIECE
     return all(library_for(a).is_same(*pair) for pair in aligned_pieces(a, b, size=size))
 
 
@@ -302,9 +344,13 @@ def is_out_of_memory(error: BaseException) -> bool:
     return is_torchs or isinstance(error, MemoryError)
 
 
+def _fits_main_memory(size: int) -> bool:
+    return size < _SMALL_BYTES or size <= available_bytes() // 2
+
+
 def _require_main_memory(size: int) -> None:
     """Linux grants more memory than it has, and then kills the process that touches it."""
-    if size >= _SMALL_BYTES and size > available_bytes() // 2:
+    if not _fits_main_memory(size):
         raise MemoryError
 
 
@@ -314,6 +360,17 @@ def available_bytes() -> int:
             return next(int(it.split()[1]) << 10 for it in lines if it.startswith("MemAvailable"))
     except (OSError, StopIteration):
         return sys.maxsize
+
+
+def is_abstract(values: Iterable[Any]) -> bool:
+    """Whether PyTorch is tracing or transforming the call, so that trial runs would mean nothing."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return False
+    tensors = (it for it in values if isinstance(it, torch.Tensor))
+    return torch._C._are_functorch_transforms_active() or any(
+        it.is_meta or type(it).__name__ in ("FakeTensor", "FunctionalTensor") for it in tensors
+    )
 
 
 def is_reinterpreted(value: object) -> bool:
@@ -368,10 +425,12 @@ def pieces(array: Any, size: int = _PIECE) -> Iterator[Any]:
         yield from pieces(array[len(array) // 2 :], size)
 
 
-def aligned_pieces(*arrays: Any, size: int = _PIECE) -> Iterator[list[Any]]:
+def aligned_pieces(*arrays: Any, size: int | None = None) -> Iterator[list[Any]]:
     """Yields matching pieces of arrays of one shape, on one device. A `None` stays `None`."""
-    if not math.prod(arrays[0].shape):
+    if not (count := math.prod(arrays[0].shape)):
         return
+    # A comparison holds several doubles for each element of a piece.
+    size = size or min(max(count // 32, _PIECE // 4), _PIECE)
     library = library_for(arrays[0])
     home = next((it for it in arrays if getattr(it, "is_cuda", False)), arrays[0])
     split = (itertools.repeat(None) if it is None else pieces(it, size) for it in arrays)

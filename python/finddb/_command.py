@@ -16,6 +16,8 @@ def run(script: str) -> int:
     # Python's handler would only take note of Ctrl-C until the command is over.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if "run" in sys.argv[1:]:  # That command starts its program through this package.
+        os.environ["FINDDB_PYTHON"] = sys.executable
     return _native.main(script, sys.argv[1:])
 
 

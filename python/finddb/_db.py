@@ -1,9 +1,12 @@
 """The stores, settings, and what a look-up returns."""
 
 import atexit
+import ctypes
 import functools
 import logging
 import os
+import sys
+import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,6 +22,11 @@ Layer = tuple[tuple[str, str], ...]
 
 # The settings of the enclosing `with finddb.settings(...)` blocks, the innermost first.
 SCOPE: ContextVar[tuple[Layer, ...]] = ContextVar("finddb_scope", default=())
+# Autograd's threads inherit no context variable, but they do inherit what PyTorch keeps for the
+# thread that called `backward`. There a list holds that thread's settings.
+_STASH = "finddb_scope"
+_stashed = threading.local()
+_is_stash_used = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,19 +132,58 @@ def _flush_all() -> None:
             logging.getLogger("finddb").warning("some results were not stored: %s", error)
 
 
+_added_system_stores: list[Path] = []
+
+
 @functools.cache
 def default_db() -> FindDb:
-    return FindDb()
+    if not _added_system_stores:
+        return FindDb()
+    named = os.environ.get("FINDDB_SYSTEM_DB", "").split(os.pathsep)
+    return FindDb(system_stores=[*_added_system_stores, *filter(None, named)])
+
+
+def add_default_system_store(path: Path) -> None:
+    _added_system_stores.append(path)
+    default_db.cache_clear()
 
 
 @contextmanager
 def settings(**settings: Setting) -> Iterator[None]:
-    """Overrides every other setting inside a `with` block, in this thread or task only."""
-    token = SCOPE.set((layer_of(settings), *SCOPE.get()))
+    """Overrides every other setting inside a `with` block.
+
+    It holds for this thread or task only, and for the backward passes that it starts.
+    """
+    token = SCOPE.set((layer_of(settings), *scope()))
+    _stash()
     try:
         yield
     finally:
         SCOPE.reset(token)
+        _stash()
+
+
+def scope() -> tuple[Layer, ...]:
+    if (layers := SCOPE.get()) or not _is_stash_used:
+        return layers
+    native = sys.modules["torch"]._C
+    if native._current_graph_task_id() < 0 or not native._is_key_in_tls(_STASH):
+        return ()
+    return tuple(native._get_obj_in_tls(_STASH))
+
+
+def _stash() -> None:
+    global _is_stash_used
+    native: Any = getattr(sys.modules.get("torch"), "_C", None)
+    if not hasattr(native, "_stash_obj_in_tls") or native._current_graph_task_id() >= 0:
+        return
+    if not hasattr(_stashed, "layers"):
+        _stashed.layers = []
+        # Some releases of PyTorch take over a reference that they were only lent.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(_stashed.layers))
+        native._stash_obj_in_tls(_STASH, _stashed.layers)
+    _stashed.layers[:] = SCOPE.get()
+    _is_stash_used = True
 
 
 def layer_of(settings: Mapping[str, Setting]) -> Layer:

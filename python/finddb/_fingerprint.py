@@ -64,7 +64,7 @@ def scope_of(function: Any) -> dict[str, Any]:
     if not inspect.isfunction(function):
         return {}
     code = function.__code__
-    scope = {name: function.__globals__.get(name) for name in _names(code)}
+    scope = {name: function.__globals__.get(name) for name in names_in(code)}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         try:
             scope[name] = cell.cell_contents
@@ -204,8 +204,8 @@ def _instructions(code: CodeType) -> str:
     return f"{code.co_code.hex()} {code.co_names} {constants}"
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from names_in(constant)

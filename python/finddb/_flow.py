@@ -6,7 +6,9 @@ scratch from a spoiled input. Source that cannot be followed explains nothing.
 
 import ast
 import inspect
+import sys
 import textwrap
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 _WRITTEN, _READ_BACK = 1, 2
@@ -29,12 +31,12 @@ def syntax_of(function: Any) -> ast.FunctionDef | None:
     return tree if isinstance(tree, ast.FunctionDef) else None
 
 
-def flow_of(function: Any, is_triton: bool) -> Flow:
+def flow_of(function: Any, is_triton: bool, callers: tuple[Any, ...] = ()) -> Flow:
     tree = syntax_of(function)
-    if tree is None:
+    if tree is None or function in callers:
         return Flow()
     names = [it.arg for it in (*tree.args.posonlyargs, *tree.args.args, *tree.args.kwonlyargs)]
-    reader = (_TritonReader if is_triton else _PythonReader)(names)
+    reader = _TritonReader(names, (*callers, function)) if is_triton else _PythonReader(names)
     for statement in tree.body:
         reader.visit(statement)
     read_back = frozenset(name for name, state in reader.states.items() if state == _READ_BACK)
@@ -79,12 +81,15 @@ class _Reader(ast.NodeVisitor):
             self.assign(node.target, node.value)
 
     def assign(self, target: ast.AST, value: ast.AST) -> None:
+        self.aliases |= dict(self.bindings(target, value))
+
+    def bindings(self, target: ast.AST, value: ast.AST) -> Iterator[tuple[str, set[str]]]:
         if isinstance(target, ast.Name):
-            self.aliases[target.id] = self.roots(value)
+            yield target.id, self.roots(value)
         elif isinstance(target, ast.Tuple):
             values = value.elts if isinstance(value, ast.Tuple) else [value] * len(target.elts)
             for pair in zip(target.elts, values, strict=False):
-                self.assign(*pair)
+                yield from self.bindings(*pair)
         else:
             self.write(target)
 
@@ -128,6 +133,31 @@ class _PythonReader(_Reader):
 
 
 class _TritonReader(_Reader):
+    def __init__(self, names: list[str], functions: tuple[Any, ...]) -> None:
+        """The last of `functions` is the one to read, and the others are its callers."""
+        super().__init__(names)
+        self.functions = functions
+        self.helpers: dict[Any, Flow] = {}
+
+    def visit_For(self, node: ast.For) -> None:
+        self.assign(node.target, node.iter)
+        self.visit_While(node)
+
+    def visit_While(self, node: ast.For | ast.While) -> None:
+        """Repeats the body, since a variable may point elsewhere in the next round."""
+        before = None
+        while before != self.aliases:
+            before = dict(self.aliases)
+            self.generic_visit(node)
+            self.aliases |= {name: it | self.aliases[name] for name, it in before.items()}
+
+    def visit_comprehension(self, node: ast.comprehension) -> None:
+        self.write(node.iter)
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> None:
+        self.visit(node.value)
+        self.assign(node.target, node.value)
+
     def roots(self, node: ast.AST) -> set[str]:
         if isinstance(node, ast.Name):
             return self.aliases.get(node.id, set())
@@ -154,6 +184,23 @@ class _TritonReader(_Reader):
         elif any(word in name for word in _STORES):
             for pointer in values if "asm" in name or "extern" in name else pointers:
                 self.write(pointer)
-        elif not (is_method or ast.unparse(node.func).startswith(("tl.", "triton."))):
-            for value in values:  # Another kernel may store through any pointer that it gets.
+        elif is_method and not hasattr(sys.modules["triton.language"].tensor, name):
+            for value in (node.func, *values):
                 self.write(value)
+        elif not (is_method or ast.unparse(node.func).startswith(("tl.", "triton."))):
+            for value in self.stored_through(node):
+                self.write(value)
+
+    def stored_through(self, call: ast.Call) -> list[ast.expr]:
+        """The arguments that another kernel may store through: all, unless its source tells."""
+        values = [*call.args, *(it.value for it in call.keywords)]
+        caller, name = self.functions[-1], getattr(call.func, "id", "")
+        is_global = name not in (*self.aliases, *caller.__code__.co_freevars)
+        helper = getattr(caller.__globals__.get(name), "fn", None) if is_global else None
+        if not inspect.isfunction(helper) or any(isinstance(it, ast.Starred) for it in values):
+            return values
+        if helper not in self.helpers:
+            self.helpers[helper] = flow_of(helper, True, self.functions)
+        names = [*helper.__code__.co_varnames[: len(call.args)], *(it.arg for it in call.keywords)]
+        only_read = self.helpers[helper].only_read
+        return [it for name, it in zip(names, values, strict=False) if name not in only_read]

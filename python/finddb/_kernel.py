@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from . import _native
 from ._command import installed_script
-from ._db import SCOPE, Answer, FindDb, Path, Setting, default_db, layer_of
+from ._db import Answer, FindDb, Path, Setting, default_db, layer_of, scope
 from ._fingerprint import sources
 from ._key import fields_of
 from ._space import Scalar, scalar
@@ -102,7 +102,7 @@ def tune_kernel(
         db: The stores, in place of the default ones.
         settings: As for `autotune`.
     """
-    layers = _native.Settings([*SCOPE.get(), layer_of(settings)])
+    layers = _native.Settings([*scope(), layer_of(settings)])
     values = {name: _as_numpy(name, value) for name, value in arguments.items()}
     in_constant = {name: _as_numpy(name, value) for name, value in (constants or {}).items()}
     for name in in_constant.keys() & values.keys():

@@ -5,16 +5,30 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
-from typing import Any
+from typing import Any, TypeVar
 
 from ._arrays import is_reinterpreted, library_of, parts, reinterpreted
-from ._db import SCOPE
+from ._db import scope
 from ._space import Scalar, scalar
 from ._subject import Subject
 
 KeyLike = Iterable[str] | Callable[..., Mapping[str, Any]]
 
 _PLAIN = frozenset([int, float, bool, str, type(None)])
+# A function remembers this many keys. The store has the others.
+_REMEMBERED = 4096
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+def remember(cache: dict[K, V], key: K, value: V) -> list[K]:
+    """Adds an entry. A full cache first forgets its older half, whose keys are returned."""
+    forgotten = list(cache)[: _REMEMBERED // 2] if len(cache) >= _REMEMBERED else []
+    for old in forgotten:
+        cache.pop(old, None)
+    cache[key] = value
+    return forgotten
 
 
 @dataclass(eq=False, slots=True)
@@ -49,10 +63,9 @@ class Key:
         """Equal only for calls with equal `fields`, and cheap enough for every call."""
         values = (*args, *kwargs.values())
         form = (*map(type, values), *kwargs)
-        reader = self._readers.get(form) or self._readers.setdefault(
-            form, self._reader(args, kwargs)
-        )
-        token = [SCOPE.get(), reader, reader.plain(values)]
+        if (reader := self._readers.get(form)) is None:
+            remember(self._readers, form, reader := self._reader(args, kwargs))
+        token = [scope(), reader, reader.plain(values)]
         for at, read in reader.others:
             token.append(read(values[at]))
         if self._function:
@@ -73,6 +86,8 @@ class Key:
                 others += [(at, library.layout)] if is_keyed else []
             elif is_keyed:
                 others.append((at, lambda value: tuple(fields_of("_", value))))
+            elif type(value).__name__ == "TensorDescriptor":
+                others.append((at, operator.attrgetter("base.dtype", "base.device")))
             elif at < len(args) or name in own:
                 others.append((at, _traits_within))
         return _Reader(operator.itemgetter(*plain) if plain else len, others)

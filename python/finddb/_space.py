@@ -56,13 +56,7 @@ class Space:
                 if type(value) is type(wanted) and value == wanted
             ]
         else:
-            configs = [_as_mapping(config) for config in space]
-            if not configs:
-                raise ValueError("the space has no configs")
-            names = list({name: None for config in configs for name in config})
-            lists = [
-                [self._encode(it, config.get(it, _UNSET)) for it in names] for config in configs
-            ]
+            names, lists = self._table(space)
             default = list(zip(names, lists[0], strict=True))
         rules = [restrictions] if isinstance(restrictions, str) else list(restrictions)
         self.names: Sequence[str] = names
@@ -70,6 +64,23 @@ class Space:
         self.free_names = {name for rule in rules for name in _names_in(rule)} - set(names)
         self._recipe = names, lists, not isinstance(space, Mapping), rules, default
         self.native = self._build([] if self.free_names else rules, [])
+
+    def _table(self, space: Iterable[Any]) -> tuple[list[str], list[list[Scalar]]]:
+        configs = [as_mapping(config) for config in space]
+        if not configs:
+            raise ValueError("the space has no configs")
+        names = list({name: None for config in configs for name in config})
+        rows = [tuple(self._encode(it, row.get(it, _UNSET)) for it in names) for row in configs]
+        return names, [list(row) for row in dict.fromkeys(rows)]
+
+    def narrowed(self, configs: Iterable[Any]) -> "Space":
+        """Other configs under the same restrictions. Values keep the names that they have here."""
+        space = copy.copy(self)
+        names, rows = self._table(configs)
+        space.names, rules = names, self._recipe[3]
+        space._recipe = names, rows, True, rules, list(zip(names, rows[0], strict=True))
+        space.native = space._build([] if self.free_names else rules, [])
+        return space
 
     def for_problem(self, fields: Iterable[tuple[str, Scalar]]) -> "Space":
         """The configs that the restrictions allow, given the fields of a problem's key."""
@@ -143,7 +154,7 @@ def _is_alike(a: Any, b: Any) -> bool:
     return a is b or bool(a == b)
 
 
-def _as_mapping(config: Any) -> Mapping[str, Any]:
+def as_mapping(config: Any) -> Mapping[str, Any]:
     if isinstance(config, Mapping):
         return config
     if not hasattr(config, "all_kwargs"):

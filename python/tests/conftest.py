@@ -24,7 +24,7 @@ def own_environment(tmp_path, monkeypatch):
 def spend(monkeypatch):
     """Stops the clock, so that a config takes just the milliseconds that it says it spends."""
     clock = types.SimpleNamespace(now=0, perf_counter_ns=lambda: clock.now)
-    monkeypatch.setattr(finddb._clocks, "time", clock)
+    monkeypatch.setattr(finddb._trial.clocks, "time", clock)
 
     def spend(ms):
         clock.now += int(ms * 1e6)

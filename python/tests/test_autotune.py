@@ -41,7 +41,7 @@ def test_a_warm_call_runs_only_the_winner_and_stays_out_of_the_slow_path(make, m
     assert [double(21), double(21)] == [42, 42]
     assert set(runs) == {1, 2, 4}
     runs.clear()
-    monkeypatch.delattr(finddb._autotune._Tuner, "answer")
+    monkeypatch.delattr(finddb._tuner.Tuner, "answer")
     assert double(21) == 42
     assert runs == [1]
 

@@ -10,7 +10,7 @@ import torch
 
 import finddb
 from finddb._space import Space
-from finddb._subject import Subject
+from finddb._subject import Compiler, Subject
 from finddb._trial import Checking, Trial
 
 FAULTS = ["tail", "tile", "scale", "half", "element", "race"]
@@ -176,8 +176,10 @@ def test_mending_the_reference_lifts_its_verdicts():
 )
 def test_a_librarys_configs_follow_the_majority_or_go_unchecked(spans, uncompared, caplog):
     call = (np.arange(40.0).reshape(2, 20), np.zeros(2)), {}
-    space, clock = Space({"span": spans}, (), {}), finddb._clocks.Clock("cpu")
-    trial = Trial("f", Subject(row_sums), space, Checking(is_vouched_for=True), clock, call)
+    space, clock = Space({"span": spans}, (), {}), finddb._trial.clocks.Clock("cpu")
+    trial = Trial(
+        "f", Subject(row_sums), space, Checking(is_vouched_for=True), clock, call, Compiler()
+    )
     finding = trial.check({"span": spans[-1]})
     assert (finding.checked, finding.uncompared) == (not uncompared, uncompared)
     assert len(caplog.records) == 1

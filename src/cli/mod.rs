@@ -11,6 +11,7 @@ mod output;
 mod progress;
 mod replay;
 mod results;
+mod run;
 mod table;
 mod tune;
 
@@ -83,6 +84,8 @@ const FACTORY_HINT: &str = "Flags such as --type and --problem-size describe GEM
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a Python program, with finddb in place of Triton's autotuner
+    Run(run::Run),
     /// Search for the best config of each problem that has no finished Search
     #[command(before_help = TUNE_EXAMPLES, after_help = FACTORY_HINT, mut_args = factory_flags::hide)]
     Tune(tune::Tune),
@@ -187,6 +190,7 @@ fn main_with(arguments: Vec<OsString>) -> ExitCode {
 
 fn run(globals: &Globals, command: Command) -> Result<Status> {
     match command {
+        Command::Run(run) => run.run(globals),
         Command::Tune(tune) => tune.run(globals),
         Command::Find(find) => find.run(globals),
         Command::Campaign(campaign) => campaign.run(globals),

@@ -122,6 +122,18 @@ impl<'a> Bench<'a> for HostBench<'a> {
         self.candidates.insert(id, candidate);
     }
 
+    fn wait(&mut self, ids: &[CandidateId], timeout: Duration) -> Option<CandidateId> {
+        let first = *ids.first()?;
+        let Ok((measurer, _)) = self.measurer(first) else { return Some(first) };
+        let solver = self.candidates[&first].solver.name();
+        let own = ids.iter().filter(|id| self.candidates[id].solver.name() == solver);
+        let (ids, configs): (Vec<_>, Vec<_>) =
+            own.map(|id| (*id, &self.candidates[id].config)).unzip();
+        // A panic will recur in the check, which holds it against the config.
+        let ready = catch_panic(|| measurer.wait(self.problem, &configs, timeout));
+        ready.unwrap_or(Some(0)).map(|at| ids.get(at).copied().unwrap_or(first))
+    }
+
     fn first_run(&mut self, id: CandidateId) -> Result<Check, Fault> {
         let (measurer, config) = self.measurer(id)?;
         alone(|| measurer.inspect(self.problem, config))

@@ -70,8 +70,11 @@ impl<'a> Bench<'a> for BenchRouter<'a> {
     }
 
     fn wait(&mut self, ids: &[CandidateId], timeout: Duration) -> Option<CandidateId> {
-        let closure = ids.iter().find(|id| !self.on_device.contains(id));
-        closure.copied().or_else(|| self.device.as_mut()?.wait(ids, timeout))
+        let on_host = Vec::from_iter(ids.iter().copied().filter(|id| !self.on_device.contains(id)));
+        match on_host.is_empty() {
+            true => self.device.as_mut()?.wait(ids, timeout),
+            false => self.host.wait(&on_host, timeout),
+        }
     }
 
     fn first_run(&mut self, id: CandidateId) -> Result<Check, Fault> {

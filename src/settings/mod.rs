@@ -55,6 +55,11 @@ impl Settings {
         self.values.benchmarking == Some(true)
     }
 
+    /// Whether [`background`](Self::background) is on.
+    pub fn is_background(&self) -> bool {
+        self.values.background == Some(true)
+    }
+
     /// The list that [`only_solvers`](Self::only_solvers) has set. It is empty if all may answer.
     pub fn listed_solvers(&self) -> &[String] {
         self.values.only_solvers.as_deref().unwrap_or_default()

@@ -1,5 +1,7 @@
 //! A solver that the host compiles, checks and times by its own means.
 
+use std::time::Duration;
+
 use crate::{Check, Config, Fault, Problem};
 
 /// The body of a [`Solver::measured_by`](crate::Solver::measured_by). Its methods are called on
@@ -13,6 +15,12 @@ pub trait Measurer: Send + Sync {
     /// Announces that a config will be checked soon. Any work that this starts must not disturb the
     /// timing of other configs.
     fn announce(&self, _problem: &Problem, _config: &Config) {}
+
+    /// Waits up to `timeout` until one of these announced configs has compiled, and returns its
+    /// position. That config is checked next. With `None`, finddb asks again unless it is cancelled.
+    fn wait(&self, _problem: &Problem, _configs: &[&Config], _timeout: Duration) -> Option<usize> {
+        Some(0)
+    }
 
     /// Runs a config for the first time, and says whether its output was compared with a
     /// reference. A wrong output is a [`Failure`](crate::Failure).

@@ -40,6 +40,12 @@ fn main(py: Python<'_>, script: PathBuf, arguments: Vec<OsString>) -> u8 {
     (0..=u8::MAX).find(|&number| ExitCode::from(number) == status).unwrap_or(2)
 }
 
+/// The cores that this process may use, within its container's quota.
+#[pyfunction]
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let py = module.py();
@@ -66,5 +72,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(check::attempt, module)?)?;
     module.add_function(wrap_pyfunction!(check::vote, module)?)?;
     module.add_function(wrap_pyfunction!(check::with_device_lock, module)?)?;
+    module.add_function(wrap_pyfunction!(cores, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)
 }

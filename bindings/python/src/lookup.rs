@@ -2,10 +2,11 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use finddb::{
-    Answer, Check, Config, Failure, FailureKind, Fault, FindDb, FindMode, Measurer, Problem,
-    Request, Solver, Solvers, Source,
+    Answer, Check, Config, Enforce, Failure, FailureKind, Fault, FindDb, FindMode, Measurer,
+    Problem, Request, Solver, Solvers, Source,
 };
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -84,6 +85,22 @@ impl Lookup {
         self.is_settled.load(Ordering::Acquire)
     }
 
+    /// Whether the next answer may take measuring.
+    #[getter]
+    fn may_search(&self) -> bool {
+        let mode = self.db.settings().effective_mode(self.problem.primitive());
+        mode != FindMode::Fast && !self.is_settled()
+    }
+
+    /// Whether measuring is to be spread over many calls. An action that starts afresh each time
+    /// would never end that way.
+    #[getter]
+    fn is_background(&self) -> bool {
+        let settings = self.db.settings();
+        settings.is_background()
+            && matches!(settings.effective_enforce(), Enforce::None | Enforce::Search)
+    }
+
     /// Whether the last answer still stands. This is all that a warm call does here.
     fn is_current(&self) -> bool {
         let cached = self.settled_db.request(&self.problem).among(&self.idle).cached();
@@ -98,10 +115,11 @@ impl Lookup {
         lanes: usize,
         may_measure: bool,
     ) -> PyResult<Bound<'py, PyDict>> {
-        let trial = Arc::new(Trial { object: trial, lanes, abort: Mutex::default() });
+        let (abort, is_paused) = Default::default();
+        let trial = Arc::new(Trial { object: trial, lanes, abort, is_paused });
         let answer = detached(py, || {
             let solvers = self.recipe.solvers(Some(trial.clone()));
-            self.answer(&solvers, may_measure)
+            self.answer(&solvers, may_measure, &trial.is_paused)
         })?;
         if let Some(exception) = lock(&trial.abort).take() {
             return Err(exception);
@@ -137,17 +155,24 @@ impl Lookup {
 }
 
 impl Lookup {
-    fn answer(&self, solvers: &Solvers<'_>, may_measure: bool) -> finddb::Result<Answer> {
-        let settled = self.settled_db.request(&self.problem).among(solvers);
+    fn answer(
+        &self,
+        solvers: &Solvers<'_>,
+        may_measure: bool,
+        is_paused: &AtomicBool,
+    ) -> finddb::Result<Answer> {
+        let settled = self.settled_db.request(&self.problem).among(solvers).cancel_on(is_paused);
         if !may_measure {
             return settled.with(&finddb::Settings::new().mode(FindMode::Fast)).find();
         }
         if self.is_settled() {
             return settled.find();
         }
-        let answer = tune(&self.db, &self.problem, self.db.request(&self.problem).among(solvers))?;
+        let request = self.db.request(&self.problem).among(solvers).cancel_on(is_paused);
+        let answer = tune(&self.db, &self.problem, request)?;
         // A Search that was cut short goes on in the next call, as long as it gets anywhere.
-        let goes_on = answer.is_provisional() && answer.measured() > 0;
+        let goes_on =
+            is_paused.load(Ordering::Relaxed) || (answer.is_provisional() && answer.measured() > 0);
         self.is_settled.store(!goes_on, Ordering::Release);
         Ok(answer)
     }
@@ -167,6 +192,8 @@ struct Trial {
     lanes: usize,
     /// What ended the measuring, such as `KeyboardInterrupt`. It is raised again afterwards.
     abort: Mutex<Option<PyErr>>,
+    /// The package has left the rest of the measuring to later calls.
+    is_paused: AtomicBool,
 }
 
 impl Trial {
@@ -210,14 +237,14 @@ fn check_of((checked, errors, uncompared): Finding) -> Check {
 }
 
 fn failure_of(py: Python<'_>, exception: &PyErr) -> Option<Failure> {
-    use FailureKind::{Compile, Crash, Launch, Limit, Memory, Wrong};
+    use FailureKind::{Compile, Crash, Launch, Limit, Memory, Timeout, Wrong};
     exception.is_instance_of::<CandidateError>(py).then_some(())?;
     let (kind, message, finding): (String, String, Option<Finding>) =
         exception.value(py).getattr("args").ok()?.extract().ok()?;
     if let Some(finding) = finding {
         return Some(Failure::wrong(message, check_of(finding)));
     }
-    let kinds = [Compile, Crash, Launch, Limit, Memory, Wrong];
+    let kinds = [Compile, Crash, Launch, Limit, Memory, Timeout, Wrong];
     Some(Failure::new(kinds.into_iter().find(|it| it.name() == kind)?, message))
 }
 
@@ -244,6 +271,23 @@ impl Measurer for Function {
         _ = self.trial().and_then(|trial| {
             trial.call(config, |it, config| it.call_method1("announce", (config,)).map(drop))
         });
+    }
+
+    fn wait(&self, _: &Problem, configs: &[&Config], timeout: Duration) -> Option<usize> {
+        // The package starts its compilers in the first wait, so all configs must be announced by then.
+        if timeout.is_zero() {
+            return None;
+        }
+        let Ok(trial) = self.trial() else { return Some(0) };
+        let ready = trial.call(configs.first()?, |it, _| {
+            let dicts = configs.iter().map(|config| config_dict(it.py(), config));
+            let arguments = (dicts.collect::<PyResult<Vec<_>>>()?, timeout.as_secs_f64());
+            let ready = it.call_method1("wait", arguments)?.extract()?;
+            trial.is_paused.store(it.getattr("is_paused")?.extract()?, Ordering::Relaxed);
+            Ok(ready)
+        });
+        // An exception is kept, and ends the check that follows.
+        ready.unwrap_or(Some(0))
     }
 
     fn check(&self, problem: &Problem, config: &Config) -> Result<bool, Fault> {

@@ -3,7 +3,16 @@
 from .arguments import UntunableError
 from .compare import Checking, Run
 from .fallback import find_fallback
-from .runs import RunError
-from .trial import Trial
+from .runs import CallMadeError, RunError
+from .trial import Trial, kind_of
 
-__all__ = ["Checking", "Run", "RunError", "Trial", "UntunableError", "find_fallback"]
+__all__ = [
+    "CallMadeError",
+    "Checking",
+    "Run",
+    "RunError",
+    "Trial",
+    "UntunableError",
+    "find_fallback",
+    "kind_of",
+]

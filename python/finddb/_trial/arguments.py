@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from .._arrays import assign, copied, is_same_array, library_of
+from .._arrays import assign, copied, is_same_array, library_for, library_of
 from .objects import (
     CONTAINERS,
     Node,
@@ -20,9 +20,13 @@ from .objects import (
     set_attributes,
     walk,
 )
+from .parity import Parity
 
 # The path of what the function itself holds: an instance, a partial's arguments, captured arrays.
 FUNCTION = "the function"
+# A kernel's tensor that does not fit twice on its device is guarded by parity from the first size
+# on. Beyond the second, a copy in main memory would take too long to put back before every run.
+_MIN_PARITY_BYTES, _MAX_MOVED_BYTES = 256 << 20, 2 << 30
 
 
 class UntunableError(Exception):
@@ -64,6 +68,14 @@ def is_same(a: Any, b: Any) -> bool:
     return is_same_array(a, b) if library_of(a) else bool(a == b or (a != a and b != b))
 
 
+def by_name(names: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    labels = [*names, *(f"argument {at}" for at in range(len(names), len(args)))]
+    named = dict(zip(labels, args, strict=False))
+    for name in named.keys() & kwargs.keys():
+        raise TypeError(f"the call gives `{name}` twice")
+    return named | kwargs
+
+
 class Arguments:
     """Arguments by name, and the values that every run starts from.
 
@@ -77,22 +89,29 @@ class Arguments:
         count: int,
         writable: Collection[str] | None,
         base: "Arguments | None" = None,
+        may_use_parity: bool | None = None,
     ) -> None:
-        """The first `count` are positional. Only arrays within `writable` arguments are copied."""
-        self.named, self._count, self._writable = named, count, writable
+        """The first `count` are positional. Only arrays within `writable` arguments are copied.
+
+        `may_use_parity` is `None` unless they are a kernel's.
+        """
+        self.named, self._count, self.writable = named, count, writable
         passed = [item for item in named.items() if item[0] != FUNCTION]
         self.args, self.kwargs = [value for _, value in passed[:count]], dict(passed[count:])
         self.nodes = {node.path: node for node in walk(named)}
         self.arrays = {path: it.value for path, it in self.nodes.items() if library_of(it.value)}
         self.written: set[str] = base.written if base else set()
+        self.parities: dict[str, Parity] = base.parities if base else {}
         self.starts: dict[str, Any] = {}
         for path, value in self._values(self.nodes).items():
             live = self.arrays.get(path)
             if base and live is not None and _is_same_view(live, base.arrays.get(path)):
                 is_copied = base.starts[path] is not base.arrays[path]
                 self.starts[path] = base.starts[path] if is_copied else live
-            elif live is None or self._may_change(self.nodes[path]):
+            elif live is None:
                 self.starts[path] = frozen(value)
+            elif self._may_change(self.nodes[path]):
+                self.starts[path] = self._start_of(path, live, may_use_parity)
             else:
                 self.starts[path] = live
         values = [node.value for node in self.nodes.values()]
@@ -102,20 +121,25 @@ class Arguments:
         leaves = (it for it in self.arrays.values() if getattr(it, "is_leaf", False))
         self._gradients = [(it, it.grad) for it in leaves if it.requires_grad]
 
+    def _start_of(self, path: str, live: Any, may_use_parity: bool | None) -> Any:
+        library = library_for(live)
+        if may_use_parity is not None and not library.fits_twice(live):
+            if may_use_parity and live.nbytes >= _MIN_PARITY_BYTES:
+                self.parities[path] = Parity(live)
+                return live
+            if live.nbytes > _MAX_MOVED_BYTES:
+                raise MemoryError
+        return library.snapshot(live)
+
     @classmethod
     def of_call(
         cls,
         function: Any,
-        names: Sequence[str],
-        call: tuple[Sequence[Any], dict[str, Any]],
+        named: dict[str, Any],
+        count: int,
         writable: Collection[str] | None,
+        may_use_parity: bool | None,
     ) -> "Arguments":
-        args, kwargs = call
-        labels = [*names, *(f"argument {at}" for at in range(len(names), len(args)))]
-        named = dict(zip(labels, args, strict=False))
-        for name in named.keys() & kwargs.keys():
-            raise TypeError(f"the call gives `{name}` twice")
-        named |= kwargs
         stand_ins = {}
         for node in walk(named | {FUNCTION: function}):
             path, value = node.path, node.value
@@ -133,13 +157,14 @@ class Arguments:
                 stand_ins[path] = value.copy()
             elif (library := library_of(value)) and _needs_stand_in(node):
                 stand_ins[path] = library.stand_in(value)
-        return cls(replaced(named, stand_ins) | {FUNCTION: function}, len(args), writable)
+        named = replaced(named, stand_ins) | {FUNCTION: function}
+        return cls(named, count, writable, None, may_use_parity)
 
     def with_arrays(self, new: Mapping[str, Any]) -> "Arguments":
         """Returns the arguments with other arrays at some paths."""
         passed = {name: value for name, value in self.named.items() if name != FUNCTION}
         named = replaced(passed, new) | {FUNCTION: self.named[FUNCTION]}
-        return Arguments(named, self._count, self._writable, self)
+        return Arguments(named, self._count, self.writable, self)
 
     def with_starts(self, starts: Mapping[str, Any]) -> "Arguments":
         """Returns the same arguments, with other values in some arrays that runs write."""
@@ -175,13 +200,15 @@ class Arguments:
             table.__init__(original.copy())
         for tensor, gradient in self._gradients:
             tensor.grad = gradient
+        for parity in self.parities.values():
+            parity.restore()
         for path in self.written & self.arrays.keys():
             if self.starts[path] is not self.arrays[path]:
                 assign(self.arrays[path], self.starts[path])
 
     def _may_change(self, node: Node) -> bool:
         is_read_only = not getattr(getattr(node.value, "flags", None), "writeable", True)
-        return not is_read_only and (self._writable is None or node.argument in self._writable)
+        return not is_read_only and (self.writable is None or node.argument in self.writable)
 
     @staticmethod
     def _values(nodes: Mapping[str, Node]) -> dict[str, Any]:

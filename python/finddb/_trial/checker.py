@@ -1,8 +1,9 @@
 """Settles what a right run of one call does, and holds configs to it."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain, islice
 
 from .. import _native
 from .._arrays import is_out_of_memory
@@ -28,11 +29,15 @@ class Checker:
         space: Space,
         checking: Checking,
         runs: Runs,
-        compile_ahead: Callable[[list[Config]], None],
+        in_turn: Callable[[list[Config]], Iterator[Config]],
+        witnesses: list[Config],
     ) -> None:
-        """Raises `RunError` if the reference raises, or every config that it tries."""
+        """Raises `RunError` if the reference raises, or every config that it tries.
+
+        `in_turn` yields configs as they compile. The first of `witnesses` to do so are heard.
+        """
         self._name, self._subject, self._space = name, subject, space
-        self._checking, self.runs, self._compile_ahead = checking, runs, compile_ahead
+        self._checking, self.runs, self._in_turn = checking, runs, in_turn
         self._arguments = runs.real
         self._expectation: Expectation | None = None
         # Without a reference, a config is checked only once another has agreed with it.
@@ -42,7 +47,7 @@ class Checker:
         self._explained: dict[str, str] = dict.fromkeys(sorted(checking.scratch), "scratch")
         self._heard: list[tuple[Config, Comparison]] = []
 
-        first = self._run_any_config()
+        first = self._run_any_config(witnesses)
         if not checking.is_on or (checking.reference is None and len(space.some(2)) == 1):
             return
         author = None if checking.reference else first.config
@@ -52,14 +57,16 @@ class Checker:
             first = runs.run(author, runs.real).kept()
             runs.poison_results_like(first)
         only_read = subject.flow.only_read if author is not None else frozenset()
-        if checking.writable is not None:
-            only_read = frozenset(runs.real.named) - checking.writable
+        if runs.real.writable is not None:
+            only_read = frozenset(runs.real.named).difference(runs.real.writable)
         outcome = informative_outcome(first, partial(runs.attempt, author), only_read)
         runs.poison_results_like(outcome)
         self._arguments = outcome.arguments
         self._expectation = self._expect(outcome)
+        del first, outcome
+        self._hear(islice(in_turn(witnesses), _native.WITNESSES))
 
-    def hear(self, witnesses: list[Config]) -> None:
+    def _hear(self, witnesses: Iterable[Config]) -> None:
         """Compares the first few configs before any is stored, so that no row is taken back."""
         if self._expectation is None or self._is_settled:
             return
@@ -72,7 +79,8 @@ class Checker:
             self._heard.append((witness.config, comparison))
         if not self._is_confirmed:
             # A search that goes on from stored rows may have announced no other config.
-            outcome = next(self._outcomes(self._space.some(_native.WITNESSES)), None)
+            others = self._in_turn(self._space.some(_native.WITNESSES))
+            outcome = next(self._outcomes(others), None)
             if outcome and self._compare(outcome).objections:
                 self._vote()
 
@@ -85,22 +93,22 @@ class Checker:
     def recheck(self, config: Config, count: int) -> bool | None:
         """Checks `count` more runs, and says whether they all gave the same bits."""
         runs, arguments = self.runs, self._arguments
-        first = runs.run(config, arguments).kept()
-        draws = runs.generators.restore()
-        self._judge(first)
+        first = runs.run(config, arguments)
+        digests, draws = first.digests(), runs.generators.restore()
+        self._judge(first.kept() if draws else first)
         has_same_bits = True
         for _ in range(max(count - 1, 1)):
             outcome = runs.run(config, arguments)
-            if not outcome.has_same_bits(first):
+            if not outcome.has_same_bits(digests):
                 has_same_bits = False
                 self._judge(outcome)
         # Random numbers that change only the rounding make a config nondeterministic. Those that
         # change the result, as dropout's do, are part of the operation.
         for _ in range(count if draws and has_same_bits else 0):
             outcome = runs.run(config, arguments, reseed=False)
-            if not outcome.has_same_bits(first):
+            if not outcome.has_same_bits(digests):
                 return bool(self._expect(first).differences(outcome, operator.or_).objections)
-        return has_same_bits if first.values else None
+        return has_same_bits if digests else None
 
     def _judge(self, outcome: Outcome) -> Comparison:
         comparison = self._compare(outcome)
@@ -135,8 +143,7 @@ class Checker:
     def _vote(self) -> None:
         assert self._expectation
         self._is_settled, self._heard = True, []
-        voters = self._space.some(_VOTERS)
-        self._compile_ahead(voters)
+        voters = self._in_turn(self._space.some(_VOTERS))
         default = self._expectation
 
         def outcomes() -> Iterator[Outcome]:
@@ -149,7 +156,7 @@ class Checker:
         )
         self._is_confirmed |= self._expectation is not default or bool(default.left_out)
 
-    def _outcomes(self, configs: list[Config]) -> Iterator[Outcome]:
+    def _outcomes(self, configs: Iterable[Config]) -> Iterator[Outcome]:
         """Leaves out the config that is believed, and those that raise."""
         assert self._expectation
         believed = self._expectation.outcome.config
@@ -160,15 +167,22 @@ class Checker:
         subject = self._subject
         return Expectation(outcome, self._checking, lambda: subject.flow.read_back)
 
-    def _run_any_config(self) -> Outcome:
+    def _run_any_config(self, witnesses: list[Config]) -> Outcome:
         failures = []
-        for config in self._space.some(_OPENINGS):
+        configs = chain.from_iterable(self._in_turn([it]) for it in self._space.some(_OPENINGS))
+        # A library vouches for its default config no more than for the others, so any may begin.
+        # But the first run of all may have to stand for the call.
+        if self._checking.is_vouched_for and not self.runs.real.parities:
+            configs = chain(self._in_turn(witnesses), configs)
+        for config in configs:
             try:
                 return self.runs.run(config, self.runs.real)
             except RunError as failure:
                 failures.append(failure)
                 if failure.is_device_lost:
                     break
+        if not failures:
+            raise UntunableError("none of its configs could be compiled")
         if is_out_of_memory(failures[0].error):
             raise UntunableError("it runs out of memory beside the copies that trial runs need")
         raise failures[0]

@@ -79,9 +79,20 @@ class Outcome:
             if argument_of(path) not in scratch
         }
         self._summaries: dict[str, reductions.Rows] = {}
+        self._block_starts: dict[str, Any] = {}
+        for path, parity in arguments.parities.items():
+            if argument_of(path) not in scratch and (changes := parity.changes()):
+                arguments.written.add(path)
+                where, part = f"{path}[the blocks written]", f"{path}[the written part]"
+                self.values[where], self.values[part], self._block_starts[part] = changes
 
-    def kept(self) -> "Outcome":
-        copies = {id(value): frozen(value) for value in self.values.values()}
+    def kept(self, like: "Outcome | None" = None) -> "Outcome":
+        """Where the kept outcome `like` has the same values, its copies serve."""
+        known = like.values if like else {}
+        copies = {
+            id(value): known[path] if is_same(value, known.get(path)) else frozen(value)
+            for path, value in self.values.items()
+        }
         nodes = walk({RESULT: self.result})
         held = {
             it.path: copies[id(it.value)]
@@ -97,7 +108,7 @@ class Outcome:
 
     def start(self, path: str) -> Any:
         """What the array at `path` held before the run, or `None` if the run made it."""
-        start: Any = self.arguments.starts.get(path)
+        start: Any = self._block_starts.get(path, self.arguments.starts.get(path))
         value = self.get(path)
         is_alike = library_of(start) and library_of(start) is library_of(value)
         fits = is_alike and (start.shape, start.dtype) == (value.shape, value.dtype)
@@ -114,10 +125,16 @@ class Outcome:
             return _native.is_informative(self.summary(path))
         return bool(value and value == value)
 
-    def has_same_bits(self, other: "Outcome") -> bool:
-        return self.values.keys() == other.values.keys() and all(
-            is_same(value, other.values[path]) for path, value in self.values.items()
-        )
+    def digests(self) -> dict[str, Any]:
+        """Enough to tell whether a later run gives the same bits."""
+        return {
+            path: library.digest(value) if (library := library_of(value)) else frozen(value)
+            for path, value in self.values.items()
+        }
+
+    def has_same_bits(self, digests: Mapping[str, Any]) -> bool:
+        own = self.digests()
+        return own.keys() == digests.keys() and all(is_same(own[it], digests[it]) for it in own)
 
     def as_run(self) -> Run:
         named = {name: self.get(name) for name in self.arguments.named if name != FUNCTION}

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from functools import partial
 
-from .._clocks import Clock
 from .._space import Config, Space
-from .._subject import Subject
+from .._subject import Call, Subject
 from .arguments import UntunableError
+from .clocks import Clock
 from .compare import Checking
 from .probe import poisoned, varied_paths, with_random_values
-from .runs import Call, RunError, Runs, copying, unobserved
+from .runs import RunError, Runs, copying, unobserved
 
 
 def find_fallback(
@@ -29,23 +29,21 @@ def find_fallback(
         with unobserved(), copying():
             runs = Runs(subject, space, checking, clock, call)
             try:
-                return _find(runs, winner, others, subject.raises_before_writing)
+                return _find(runs, winner, others)
             finally:
                 runs.close()
     except (UntunableError, RunError, TypeError):
         return None, False
 
 
-def _find(
-    runs: Runs, winner: Config, others: Iterable[Config], is_harmless: bool
-) -> tuple[Config | None, bool]:
+def _find(runs: Runs, winner: Config, others: Iterable[Config]) -> tuple[Config | None, bool]:
     real = runs.real
     if runs.attempt(winner, real):
         return None, False
     damaged = set(real.changes())
     outcome = next(filter(None, (runs.attempt(config, real) for config in others)), None)
-    if outcome is None or is_harmless:
-        return outcome.config if outcome else None, True
+    if outcome is None:
+        return None, True
     outcome.kept()
     # A second run may write what the first has written already, which only other values show.
     floats = varied_paths(real)

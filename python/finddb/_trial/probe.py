@@ -24,6 +24,9 @@ def informative_outcome(first: Outcome, attempt: Attempt, only_read: Collection[
     arguments in `only_read`.
     """
     real = first.arguments
+    for path in real.parities.keys() - real.written:
+        # On other values the kernel might write more of it than can be put back.
+        raise UntunableError(f"`{path}` is too large to copy, and this call does not change it")
     floats = varied_paths(real)
     idle = [path for path in real.arrays if path not in first.values and path not in real.written]
     inputs = [path for path in floats if path in idle or not idle]
@@ -73,6 +76,7 @@ def varied_paths(arguments: Arguments) -> list[str]:
         path
         for path, array in arguments.arrays.items()
         if is_inexact(array) and math.prod(array.shape) and argument_of(path) != FUNCTION
+        if path not in arguments.parities and library_for(array).fits_twice(array)
     ]
 
 
@@ -131,7 +135,7 @@ def poisoned(before: Outcome, paths: Collection[str], attempt: Attempt) -> Outco
         return None
     expectation = Expectation(before, Checking(), tuple)
     differences = expectation.differences(after, lambda _, wanted_wrote: wanted_wrote)
-    return None if differences.objections else after.kept()
+    return None if differences.objections else after.kept(before)
 
 
 def _poisoned_singly(outcome: Outcome, paths: Iterable[str], attempt: Attempt) -> Outcome:

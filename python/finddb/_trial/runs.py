@@ -2,23 +2,22 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from .. import _native
 from .._arrays import is_out_of_memory, library_for, library_of
-from .._clocks import Clock
 from .._fingerprint import scope_of
 from .._space import Config, Space
-from .._subject import Subject
-from .arguments import Arguments, UntunableError
+from .._subject import Call, Subject
+from .arguments import Arguments, UntunableError, by_name
+from .clocks import Clock
 from .compare import RESULT, Checking, Outcome
 from .generators import Generators
 from .objects import is_table
+from .parity import TooManyWritesError
 from .reductions import quietly
-
-Call = tuple[Sequence[Any], dict[str, Any]]
 
 
 class RunError(Exception):
@@ -29,25 +28,48 @@ class RunError(Exception):
         self.error, self.is_device_lost = error, is_device_lost
 
 
+class CallMadeError(Exception):
+    """The first trial run cannot be undone, so it stands for the call, which must not be repeated."""
+
+    def __init__(self, config: Config, result: Any) -> None:
+        self.config, self.result = config, result
+
+
 class Runs:
     def __init__(
-        self, subject: Subject, space: Space, checking: Checking, clock: Clock, call: Call
+        self,
+        subject: Subject,
+        space: Space,
+        checking: Checking,
+        clock: Clock,
+        call: Call,
+        may_make_call: bool = False,
     ) -> None:
         self._subject, self._space, self._checking, self._clock = subject, space, checking, clock
         scope = scope_of(subject.plain)
-        named = {name: value for name, value in scope.items() if _holds_arrays(value)}
+        function = subject.plain, {name: it for name, it in scope.items() if _holds_arrays(it)}
+        named = by_name(subject.names, *call)
+        writable = (
+            subject.writable(named, space) if checking.writable is None else checking.writable
+        )
         with copying():
             self.real = Arguments.of_call(
-                (subject.plain, named), subject.names, call, checking.writable
+                function,
+                named,
+                len(call[0]),
+                writable,
+                may_make_call if subject.is_kernel else None,
             )
+        self.call: Call = self.real.args, self.real.kwargs
         held = [node.value for node in self.real.nodes.values()]
         self.generators = Generators([*held, *scope.values()])
         self._returned: list[Any] = []
-        self._is_device_lost = False
+        self._is_device_lost = self._is_call_made = False
+        self._scanned: list[tuple[Config | None, Arguments]] = []
 
     def run(self, config: Config | None, arguments: Arguments, reseed: bool = True) -> Outcome:
         """Runs a config, or with `None` the reference, and raises `RunError` if that fails."""
-        arguments.restore()
+        self.prepare(config, arguments)
         if reseed:
             self.generators.restore()
         # An allocator hands freed memory out again, with the last run's right answer in it.
@@ -72,7 +94,32 @@ class Runs:
             if not self._is_device_lost:
                 arguments.changes()
             raise
-        return Outcome(config or {}, results.pop(), arguments, self._checking.scratch)
+        result = results.pop()
+        if arguments.parities and (config, arguments) not in self._scanned:
+            self._scan(config, result, is_thorough=not self._scanned)
+            self._scanned.append((config, arguments))
+        # A kernel returns its compiled code.
+        result = None if self._subject.is_kernel else result
+        return Outcome(config or {}, result, arguments, self._checking.scratch)
+
+    def prepare(self, config: Config | None, arguments: Arguments) -> None:
+        self._subject.end_trial()
+        arguments.restore()
+        if config is not None:
+            self._subject.begin_trial(config, arguments.args, arguments.kwargs)
+
+    def _scan(self, config: Config | None, result: Any, is_thorough: bool) -> None:
+        for path, parity in self.real.parities.items():
+            try:
+                parity.scan(is_thorough)
+            except TooManyWritesError:
+                if config is not None and not self._scanned:
+                    self._is_call_made = True
+                    raise CallMadeError(config, result) from None
+                raise _native.Error(
+                    f"a trial run wrote far more of `{path}` than the first, and it is too large "
+                    "to have been copied, so its former values are lost"
+                ) from None
 
     def attempt(self, config: Config | None, arguments: Arguments) -> Outcome | None:
         try:
@@ -109,9 +156,12 @@ class Runs:
 
     def close(self) -> None:
         """Leaves the arguments and the generators as they came, however the runs ended."""
-        if not self._is_device_lost:
+        if not (self._is_device_lost or self._is_call_made):
             try:
+                self._subject.end_trial()
                 self.real.restore()
+                if self._scanned:
+                    self._scan(None, None, is_thorough=True)
                 self.real.changes()
             finally:
                 self.real.restore()

@@ -3,20 +3,22 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
-from . import _native
-from ._arrays import is_out_of_memory, library_of
+from .. import _native
+from .._arrays import is_out_of_memory, library_of
 
 T = TypeVar("T")
 Work = Callable[[], object]
 
-# More than any GPU's last cache. Filling it also keeps the GPU busy while Python makes the next
-# launch, so that the events enclose the kernel and not the wait for it.
+# More than any GPU's last cache. Writing this much also keeps the GPU busy while Python makes the
+# next launch, so that the events enclose the kernel and not the wait for it.
 _FLUSH_BYTES = 256 << 20
 _MIN_FLUSH_BYTES = 16 << 20
+# A kernel's run is repeated, behind a longer flush, if the GPU had to wait for its launch.
+_MAX_LATE_RUNS, _MAX_FLUSHES = 8, 32
 
 # Its `is_held` is set while this thread has a device's lock, which cannot be taken twice.
 _device_lock = threading.local()
@@ -56,10 +58,12 @@ class Clock:
         """Does `work` while no other measurement of finddb's, in any process, uses the device."""
         return work()
 
-    def reserve(self) -> None:
-        """Allocates what timing needs, so that a lack of memory is not blamed on a config."""
+    def reserved(self) -> AbstractContextManager[Any]:
+        """Holds the memory that timing needs, so that a lack of it is not blamed on a config."""
+        return nullcontext()
 
-    def times_ms(self, count: int, prepare: Work, run: Work) -> list[float]:
+    def times_ms(self, count: int, prepare: Work, run: Work, is_launch: bool) -> list[float]:
+        """`is_launch` says that `run` only launches a kernel, so that its own time must not count."""
         times = []
         for _ in range(count):
             prepare()
@@ -80,6 +84,7 @@ class _GpuClock(Clock):
         self._index = int(device.partition(":")[2] or 0)
         self._events: list[Any] = []
         self._scratch: Any = None
+        self._flushes = 1
 
     def alone(self, work: Callable[[], T]) -> T:
         if getattr(_device_lock, "is_held", False):
@@ -90,8 +95,9 @@ class _GpuClock(Clock):
         finally:
             _device_lock.is_held = False
 
-    def reserve(self) -> None:
-        size = _FLUSH_BYTES
+    @contextmanager
+    def reserved(self) -> Iterator[None]:
+        size = min(max(self._cache_bytes() * 3 // 2, _MIN_FLUSH_BYTES), _FLUSH_BYTES)
         while self._scratch is None:
             try:
                 self._scratch = self._allocate(size // 4)
@@ -99,20 +105,31 @@ class _GpuClock(Clock):
                 size //= 2
                 if size < _MIN_FLUSH_BYTES or not is_out_of_memory(error):
                     raise
+        self._flushes = max(self._flushes, _FLUSH_BYTES // size)
+        try:
+            yield
+        finally:
+            self._scratch = None
 
-    def times_ms(self, count: int, prepare: Work, run: Work) -> list[float]:
-        self._events += [self._event() for _ in range(2 * count - len(self._events))]
+    def times_ms(self, count: int, prepare: Work, run: Work, is_launch: bool) -> list[float]:
+        self._events = self._events + [self._event() for _ in range(2 * count - len(self._events))]
         pairs = list(zip(self._events[: 2 * count : 2], self._events[1::2], strict=False))
-        stream = self._stream()
+        stream, late_runs = self._stream(), 0 if is_launch else _MAX_LATE_RUNS
         # A head start for Python over the GPU.
-        self._flush()
-        self._flush()
-        for start, end in pairs:
-            prepare()
+        for _ in range(2 * self._flushes if pairs else 0):
             self._flush()
-            start.record(stream)
-            run()
-            end.record(stream)
+        for start, end in pairs:
+            while True:
+                prepare()
+                for _ in range(self._flushes):
+                    self._flush()
+                start.record(stream)
+                run()
+                end.record(stream)
+                if late_runs == _MAX_LATE_RUNS or not self._has_passed(start):
+                    break
+                late_runs += 1
+                self._flushes = min(self._flushes + 2, _MAX_FLUSHES)
         self.synchronize()
         return [max(self._elapsed_ms(start, end), 1e-6) for start, end in pairs]
 
@@ -127,6 +144,12 @@ class _GpuClock(Clock):
 
     def _elapsed_ms(self, start: Any, end: Any) -> float:
         raise NotImplementedError
+
+    def _has_passed(self, event: Any) -> bool:
+        raise NotImplementedError
+
+    def _cache_bytes(self) -> int:
+        return _FLUSH_BYTES
 
     def _flush(self) -> None:
         raise NotImplementedError
@@ -153,6 +176,18 @@ class _TorchClock(_GpuClock):
 
     def _elapsed_ms(self, start: Any, end: Any) -> float:
         return float(start.elapsed_time(end))
+
+    def _has_passed(self, event: Any) -> bool:
+        return bool(event.query())
+
+    def _cache_bytes(self) -> int:
+        # AMD's GPUs have a larger cache behind this one.
+        gpu = (
+            None
+            if self._module.version.hip
+            else self._module.cuda.get_device_properties(self._index)
+        )
+        return getattr(gpu, "L2_cache_size", _FLUSH_BYTES)
 
     def _flush(self) -> None:
         self._scratch.zero_()
@@ -186,6 +221,9 @@ class _CuPyClock(_GpuClock):
 
     def _elapsed_ms(self, start: Any, end: Any) -> float:
         return float(self._module.cuda.get_elapsed_time(start, end))
+
+    def _has_passed(self, event: Any) -> bool:
+        return bool(event.done)
 
     def _flush(self) -> None:
         self._scratch.fill(0)

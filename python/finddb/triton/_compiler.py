@@ -1,0 +1,175 @@
+"""Compiles one problem's configs side by side, and gives up on stragglers.
+
+Workers put each kernel into Triton's own cache, where the first launch finds it.
+"""
+
+import contextvars
+import copy
+import os
+import statistics
+import time
+from collections.abc import Sequence
+from concurrent import futures
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import triton
+
+from .._space import Config, Space
+from .._subject import Call, Compiler
+from . import _pool
+from ._pool import Job, Request
+
+if TYPE_CHECKING:
+    from ._kernel import KernelSubject
+
+# A search comes to every config of a space this small, so all of them are queued at once.
+_SMALL_SPACE = 64
+# Code that takes long to compile is long, and mostly spills registers. A config is given up once it
+# has compiled this many times as long as any config that is nearly the fastest.
+_STRAGGLER_FACTOR, _NEARLY_FASTEST = 2.0, 1.15
+_MIN_STRAGGLER_SECONDS = 1.0
+# With no times to go by, it takes this many times the median compilation.
+_UNTIMED_FACTOR = 10.0
+_POLL_SECONDS = 0.02
+
+# Triton's cache keys of the configs that were compiled for trials.
+tried: set[str] = set()
+
+
+def jit_function_of(function: Any) -> Any:
+    """The innermost kernel, or `None` under the interpreter."""
+    while function is not None and not isinstance(function, triton.JITFunction):
+        function = getattr(function, "fn", None)
+    return function
+
+
+class _InterceptedError(Exception):
+    """Carries the arguments of Triton's `compile`."""
+
+
+def _intercept(source: Any, target: Any, options: dict[str, Any], **_: Any) -> None:
+    raise _InterceptedError(source, target, options)
+
+
+def _intercepted(function: Any) -> Any:
+    """A copy of a kernel and its heuristics that raises where the original would compile."""
+    if not isinstance(function, triton.JITFunction):
+        twin = copy.copy(function)
+        twin.fn = _intercepted(function.fn)
+        return twin
+    # Both are made on first use, and the copy must share them.
+    _ = (
+        function.cache_key,
+        function.device_caches[triton.runtime.driver.active.get_current_device()],
+    )
+    twin = copy.copy(function)
+    twin.compile, twin.pre_run_hooks = _intercept, []
+    return twin
+
+
+class KernelCompiler(Compiler):
+    def __init__(self, subject: "KernelSubject", is_background: bool) -> None:
+        self._subject, self._is_background = subject, is_background
+        # A config has no job if it is compiled already, or is left to its first launch.
+        self._jobs: dict[str, Job | None] = {}
+        self._times_ms: dict[str, float] = {}
+        self._launcher: futures.Future[None] | None = None
+
+    def lanes(self, space: Space) -> int:
+        size = len(space.some(_SMALL_SPACE + 1))
+        # A few more than the cores keep them busy while a config is being timed.
+        return size if size <= _SMALL_SPACE else _pool.cores() + 4
+
+    def start(self, configs: Sequence[Config], call: Call) -> None:
+        new = {name: it for it in configs if (name := _name(it)) not in self._jobs}
+        if len(new) > 1:
+            _pool.prepare()
+        for name, config in new.items():
+            self._jobs[name] = None
+            # Whatever goes wrong here recurs in the config's first launch, which reports it.
+            with suppress(Exception):
+                if request := self._request(config, call):
+                    tried.add(request.key)
+                    self._jobs[name] = _pool.submit(request)
+                    self._launcher = self._launcher or _pool.in_thread(_build_launcher, request)
+
+    def _request(self, config: Config, call: Call) -> Request | None:
+        function, rest = _intercepted(self._subject.function), self._subject.hooked(config, *call)
+        try:
+            # A fresh context keeps it out of any `AsyncCompileMode` of the program's.
+            contextvars.Context().run(function.run, *call[0], warmup=True, **call[1], **rest)
+        except _InterceptedError as caught:
+            source, target, options = caught.args
+            source.fn = jit_function_of(self._subject.function)
+            return Request.of(source, target, options)
+        return None
+
+    def is_busy(self) -> bool:
+        return any(job and not job.future.done() for job in self._jobs.values())
+
+    def wait(self, configs: Sequence[Config], seconds: float) -> int | None:
+        jobs, end = [self._jobs.get(_name(it)) for it in configs], time.monotonic() + seconds
+        while True:
+            for at, job in enumerate(jobs):
+                if job is None or job.future.done():
+                    return at
+            # Only now has every config that is ready been timed.
+            if self._give_up_stragglers():
+                continue
+            if (left := end - time.monotonic()) <= 0:
+                return None
+            pending = [job.future for job in jobs if job]
+            futures.wait(pending, min(left, _POLL_SECONDS), futures.FIRST_COMPLETED)
+
+    def _give_up_stragglers(self) -> bool:
+        jobs = {name: job for name, job in self._jobs.items() if job}
+        built = {name: it.seconds for name, it in jobs.items() if it.seconds is not None}
+        if self._is_background or 2 * len(built) < len(jobs) or not built:
+            return False
+        limit = _UNTIMED_FACTOR * statistics.median(built.values())
+        if 2 * len(self._times_ms) >= len(built):
+            good_ms = _NEARLY_FASTEST * min(self._times_ms.values())
+            good = [built.get(name) for name, it in self._times_ms.items() if it <= good_ms]
+            # A config that came from the cache does not tell how long good ones take.
+            if None not in good:
+                limit = _STRAGGLER_FACTOR * max(filter(None, good), default=0.0)
+        limit = max(limit, _MIN_STRAGGLER_SECONDS)
+        late = [job for job in jobs.values() if job.running_seconds() > limit]
+        for job in late:
+            job.give_up(
+                f"it was given up after compiling for {limit:.1f} s, far longer than others"
+            )
+        return bool(late)
+
+    def failure(self, config: Config) -> tuple[str, str] | None:
+        while self.wait([config], 1.0) is None:
+            pass
+        if self._launcher:
+            self._launcher.result()
+        job = self._jobs.get(_name(config))
+        return job.future.result() if job else None
+
+    def note_time(self, config: Config, time_ms: float) -> None:
+        self._times_ms[_name(config)] = time_ms
+
+    def close(self) -> None:
+        for job in filter(None, self._jobs.values()):
+            job.give_up("it was no longer needed")
+        self._jobs.clear()
+
+
+def _name(config: Config) -> str:
+    return repr(sorted(config.items()))
+
+
+def _build_launcher(request: Request) -> None:
+    """Before 3.7, Triton builds a C launcher on a kernel's first launch. This has it cached by then."""
+    # The build comes first, and what follows it fails for lack of a compiled kernel.
+    with suppress(Exception):
+        if not any("tensordesc" in str(it) for it in request.source.signature.values()):
+            triton.runtime.driver.active.launcher_cls(request.source, SimpleNamespace())
+
+
+os.register_at_fork(after_in_child=tried.clear)

@@ -1,0 +1,154 @@
+"""Triton's real compiler, for a stub GPU. Each test is a process, since others use the interpreter."""
+
+import os
+import shutil
+import textwrap
+
+import pytest
+
+PRELUDE = """
+import logging, os, sys, time
+import torch, triton, triton.language as tl
+import finddb, finddb.triton._pool, helpers
+from stub_gpu import BODIES
+
+logging.basicConfig(stream=sys.stdout, format="%(message)s")
+SCALE = tl.constexpr(2)
+
+# The configs that this very process compiles, and not a worker.
+compiled_here = []
+def listen(src, cache_hit, **_):
+    compiled_here.extend([] if cache_hit else [src.name])
+triton.knobs.compilation.listener = listen
+
+@triton.jit
+def square(x, y, n, BLOCK: tl.constexpr, STALL: tl.constexpr = 0):
+    at = tl.arange(0, BLOCK)[:, None] * BLOCK + tl.arange(0, BLOCK)[None, :]
+    tile = helpers.scaled(tl.load(x + at), SCALE + helpers.stall(STALL))
+    tl.store(y + at, tl.dot(tile, tile))
+
+BODIES["square"] = lambda named: named["y"].copy_(named["x"] * named["x"])
+
+def configs(*blocks):
+    return [triton.Config({"BLOCK": block}, num_warps=warps) for block, warps in blocks]
+
+def launch(kernel):
+    x = torch.arange(8.0).half()
+    kernel[(1,)](x, y := torch.zeros(8), 8)
+    assert y.equal(x.float() ** 2)
+
+def failures():
+    return sorted(row["failure"] for row in finddb.FindDb().rows() if row["failure"])
+"""
+
+HELPERS = """
+
+import triton
+
+@triton.jit
+def scaled(x, by):
+    return (x * by).to(x.dtype)
+
+@triton.constexpr_function
+def stall(seconds):
+    if seconds < 0:
+        __import__("os").abort()
+    __import__("time").sleep(seconds)
+    return 0
+"""
+
+
+@pytest.fixture
+def run(run_script, tmp_path, monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(os.path.join(os.path.dirname(__file__), "stub_gpu.py"), tmp_path)
+    (tmp_path / "helpers.py").write_text(HELPERS)
+    return lambda source: run_script(PRELUDE + textwrap.dedent(source))
+
+
+def test_workers_compile_and_survive_what_is_too_big_hangs_or_aborts(run):
+    source = """
+        finddb.triton.enable()
+        finddb.triton._pool.cores = lambda: 2
+        bad = [triton.Config({"BLOCK": 16, "STALL": it}) for it in (-1, 3600)]
+        good = configs((16, 1), (16, 2), (16, 4), (32, 4))
+        launch(triton.autotune([*configs((64, 4)), *good, *bad], ["n"])(square))
+        print(compiled_here, failures())
+    """
+    assert run(source) == "[] ['compile', 'limit', 'timeout']"
+
+
+def test_a_kernel_that_cannot_be_sent_to_a_worker_compiles_here(run):
+    source = """
+        import numpy
+        finddb.triton.enable()
+        square.unsendable = numpy.zeros(1)
+        launch(triton.autotune(configs((16, 1), (16, 2)), ["n"])(square))
+        print(compiled_here, failures())
+    """
+    assert run(source) == "['square', 'square'] []"
+
+
+def test_a_captured_guess_is_one_that_can_launch(run):
+    source = """
+        finddb._trial.clocks.Clock.is_capturing = lambda self: True
+        kernel = finddb.autotune(configs((64, 4), (16, 4)), ["n"])(square)
+        launch(kernel)
+        launch(kernel)
+        print(kernel.best_config.kwargs, finddb.FindDb().rows())
+    """
+    warning, result = run(source).splitlines()
+    assert "captured in a graph before it is tuned" in warning and result == "{'BLOCK': 16} []"
+
+
+def test_a_bundle_spares_a_new_container_all_timing_and_compiling(run, tmp_path, monkeypatch):
+    source = """
+        finddb.triton.enable(%s="bundle")
+        launch(kernel := triton.autotune(configs((16, 1), (16, 2), (16, 4)), ["n"])(square))
+        square[(1,)](torch.ones(8).half(), torch.ones(8), 8, 32)
+        measured = sum(row["store"] == "user" for row in finddb.FindDb().rows())
+        print(kernel.best_config.num_warps, len(compiled_here), measured > 0)
+    """
+    winner, *first = run(source % "save_bundle").split()
+    assert first == ["1", "True"] and len(list(tmp_path.glob("bundle/kernels/*/*.cubin"))) == 2
+    shutil.rmtree(tmp_path / "cache")
+    monkeypatch.setenv("FINDDB_DB", str(tmp_path / "new.db"))
+    assert run(source % "bundle").split() == [winner, "0", "False"]
+    assert not list(tmp_path.glob("cache/*/*.cubin"))
+
+
+def test_torch_compile_gets_only_the_checked_winner_of_a_decorated_kernel(run):
+    source = """
+        import torch.utils._triton
+        torch.utils._triton.has_triton = lambda: True
+        from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
+
+        def body(named):
+            time.sleep({16: 0.004, 32: 0.002, 8: 0}[named["BLOCK"]])
+            named["y"].copy_(named["x"] ** 2 + (named["BLOCK"] == 8))
+
+        @triton.jit
+        def mark(x, y, n, BLOCK: tl.constexpr, ONE: tl.constexpr = 1):
+            tl.store(y + tl.arange(0, BLOCK), 1.0)
+
+        def offered(graph, inputs):
+            (node,) = [it for it in graph.graph.nodes if "kernel_idx" in it.kwargs]
+            kernel = kernel_side_table.get_kernel(node.kwargs["kernel_idx"])
+            print([it.kwargs["BLOCK"] for it in kernel.configs])
+            return graph
+
+        BODIES["mark"] = body
+        for inner in mark, triton.heuristics({"ONE": lambda named: 1})(mark):
+            kernel = finddb.autotune({"BLOCK": [16, 32, 8]}, ["n"])(inner)
+
+            def squares(x):
+                kernel[(1,)](x, y := torch.empty_like(x), len(x))
+                return y
+
+            squares(x := torch.arange(8.0))
+            compiled = torch.compile(squares, fullgraph=True, dynamic=True, backend=offered)
+            assert compiled(x).equal(x**2)
+    """
+    assert run(source).splitlines() == ["[32]", "[32]"]
