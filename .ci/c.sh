@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the C library, and runs its examples and tests against it under AddressSanitizer.
-# It needs gcc, g++, cmake, pkg-config, cbindgen and the HIP headers. Options go to cargo.
+# It needs gcc, g++, cmake, pkg-config, cbindgen, Python and the HIP headers. Options go to cargo.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 checkout=$PWD work=$(mktemp -d)
@@ -60,6 +60,9 @@ echo "wrapper passed"
 # shellcheck disable=SC2086 # The flags are separate words.
 g++ $CXXFLAGS -std=c++17 -o manual manual.cpp $linked
 FINDDB_DB=$work/manual.db FINDDB_EVALS=2 prints ./manual ' ms$'
+follow() { PATH=$work/prefix/bin:$PATH python3 "$checkout/tests/walkthrough.py" "$@"; }
+follow "$checkout/docs/walkthroughs/library.md"
+follow "$checkout/docs/walkthroughs/fleet.md" --exact
 cp prefix/lib/libfinddb.so.0 copy.so
 run_test two_copies "$(pkg-config --cflags finddb)" "$work/prefix/lib/libfinddb.so.0" "$work/copy.so"
 

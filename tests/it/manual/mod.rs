@@ -35,6 +35,12 @@ const QUICKER: [(&str, &str); 2] =
 const KERNELS: &str = "docs/kernels.md";
 /// Run on Slurm, in `campaign::slurm`.
 const CLUSTERS: &str = "docs/clusters.md";
+/// CI runs these with `tests/walkthrough.py`, against the installed C library or Python package.
+const WALKTHROUGHS: &str = "docs/walkthroughs/";
+
+fn is_run(command: &str) -> bool {
+    !NOT_RUN.iter().any(|(start, _)| command.starts_with(start))
+}
 
 /// Writes the files that a page shows and runs its commands, with `finddb` standing for that one.
 pub fn run_examples(page: &str, finddb: &Command) -> Ended {
@@ -44,8 +50,7 @@ pub fn run_examples(page: &str, finddb: &Command) -> Ended {
         if let Some(name) = block.file_name() {
             fs::write(folder.join(name), &block.text).unwrap();
         }
-        let runs = |line: &&str| !NOT_RUN.iter().any(|(start, _)| line.starts_with(start));
-        script.extend(block.commands().filter(runs).flat_map(|line| [line, "\n"]));
+        script.extend(block.commands().filter(|line| is_run(line)).flat_map(|line| [line, "\n"]));
     }
     let script = QUICKER.iter().fold(script, |script, (slow, quick)| script.replace(slow, quick));
     let script = format!("set -euxo pipefail\nfinddb() {{ \"$0\" \"$@\"; }}\n{script}");
@@ -66,7 +71,7 @@ fn recorded_times(best: u32) -> String {
 #[test]
 fn the_commands_of_every_page_run() {
     for (path, page) in pages() {
-        if [BENCHMARKS, KERNELS, CLUSTERS].contains(&path.as_str()) {
+        if [BENCHMARKS, KERNELS, CLUSTERS, WALKTHROUGHS].iter().any(|it| path.starts_with(it)) {
             continue;
         }
         let sandbox = with_samples();
@@ -111,18 +116,24 @@ fn the_readmes_program_measures_and_then_remembers() {
 #[test]
 fn no_block_escapes_the_tests() {
     let (library, example) = (read("src/lib.rs"), read("examples/embed.rs"));
+    let scripts = read(".ci/c.sh") + &read(".ci/python.sh");
     let mut commands = Vec::new();
     for (path, page) in pages() {
+        let is_walkthrough = path.starts_with(WALKTHROUGHS);
+        assert!(!is_walkthrough || scripts.contains(&path), "CI does not follow {path}");
         for block in split(&page).1 {
             commands.extend(block.commands().map(str::to_owned));
             let is_covered = match block.language.as_str() {
+                "sh" if is_walkthrough => block.commands().all(|line| !is_run(line)),
+                "console" => is_walkthrough,
+                "cpp" | "python" if is_walkthrough => true,
                 "sh" | "text" => true,
                 "rust" => library.contains(&format!("doc = include_str!(\"../{path}\")")),
                 "rust,no_run" => example.split_once("\n\n").unwrap().1 == block.text,
                 // python/tests runs that page.
                 "python" => path == "docs/python.md",
                 // .ci/c.sh compiles and runs that page's.
-                "cpp" => path == "docs/c.md",
+                "cpp" if path == "docs/c.md" => true,
                 _ => block.file_name().is_some(),
             };
             assert!(is_covered, "nothing runs this block of {path}:\n{}", block.text);

@@ -12,10 +12,14 @@ pub struct Block {
 
 /// The path and the text of the README and of every page in `docs/`.
 pub fn pages() -> Vec<(String, String)> {
-    let docs = fs::read_dir(project_file("docs")).unwrap();
-    let docs = docs.map(|file| format!("docs/{}", file.unwrap().file_name().display()));
-    let paths = docs.filter(|path| path.ends_with(".md")).chain(["README.md".to_owned()]);
-    paths.map(|path| (path.clone(), read(&path))).collect()
+    let docs = files_below("docs").into_iter().filter(|path| path.ends_with(".md"));
+    docs.chain(["README.md".to_owned()]).map(|path| (path.clone(), read(&path))).collect()
+}
+
+fn files_below(path: &str) -> Vec<String> {
+    let Ok(entries) = fs::read_dir(project_file(path)) else { return vec![path.to_owned()] };
+    let paths = entries.map(|it| format!("{path}/{}", it.unwrap().file_name().display()));
+    paths.flat_map(|path| files_below(&path)).collect()
 }
 
 pub fn read(path: &str) -> String {
