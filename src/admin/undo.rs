@@ -138,10 +138,14 @@ impl Store {
 }
 
 fn history(store: &File) -> Result<Vec<HistoryEntry>> {
-    let (mut entries, mut undos) = (HashMap::new(), HashMap::new());
+    let (mut entries, mut undos) = (HashMap::new(), HashSet::new());
+    // An undo that was cut short leaves problems to which it could still bring rows back.
+    let mut pending = HashSet::new();
     for page in pages(&[store], |_| true) {
         for rows in page?.into_iter().flat_map(|(_, rows)| rows) {
             let stored: HashSet<_> = rows.measurements.iter().map(|row| row.id).collect();
+            let undone: HashSet<_> =
+                rows.decisions.iter().filter_map(|row| row.change()?.undoes).collect();
             let mut counted = HashSet::new();
             for row in &rows.decisions {
                 let (Some(retraction), run) = (row.undoable(), row.id.run) else { continue };
@@ -164,14 +168,17 @@ fn history(store: &File) -> Result<Vec<HistoryEntry>> {
                 entry.date = entry.date.max(row.date);
                 entry.micros = entry.micros.max(row.change().map_or(0, |it| it.micros));
                 entry.problems += usize::from(counted.insert(run));
-                entry.measurements +=
-                    retraction.rows.iter().filter(|it| stored.contains(it)).count();
-                undos.extend(row.change().and_then(|it| Some((it.undoes?, run))));
+                let kept = retraction.rows.iter().filter(|it| stored.contains(it)).count();
+                entry.measurements += kept;
+                pending.extend((kept > 0 && !undone.contains(&run)).then_some(run));
             }
+            undos.extend(undone);
         }
     }
     let mut entries = Vec::from_iter(entries.into_values());
-    entries.iter_mut().for_each(|it| it.undone = undos.contains_key(&it.run));
+    entries
+        .iter_mut()
+        .for_each(|it| it.undone = undos.contains(&it.run) && !pending.contains(&it.run));
     entries.sort_by_key(|it| (it.date, it.micros, it.run));
     Ok(entries)
 }
