@@ -168,7 +168,7 @@ impl<'a, 'r> FindContext<'a, 'r> {
         solver_status: &SolverStatus<'a, '_>,
         mut solver_search: SolverSearch<'a>,
     ) -> Result<SolverSearch<'a>> {
-        let entry = solver_status.entry;
+        let (entry, mut admitted) = (solver_status.entry, Vec::new());
         for group in entry.groups.iter().filter(|it| it.is_local).map(|it| &it.group) {
             let timed = group.timed.iter().map(|it| (it.row, it.rank.listed.is_some()));
             // Memory may have been short only then, so those configs are open to another try.
@@ -185,21 +185,25 @@ impl<'a, 'r> FindContext<'a, 'r> {
                 let candidate = self.query.candidate(solver_status.solver, config)?;
                 let text = row.config.as_deref();
                 if row.cost().is_some()
-                    && row.is_confirmed()
                     && candidate.workspace <= self.query.workspace
                     && !entry.is_disqualified(text)
                     && !self.ranking.rules.bans(&entry.name, text)
                 {
-                    let row = row.clone();
-                    solver_search.timed_candidates.push(TimedCandidate {
+                    admitted.push(TimedCandidate {
                         candidate,
-                        row,
+                        row: row.clone(),
                         settled,
                         id: None,
                     });
                 }
             }
         }
+        // A config that got one sample leads if what beat it has since been ruled out.
+        let leader = admitted.iter().min_by(|a, b| a.cost().total_cmp(&b.cost()));
+        let unconfirmed = leader.filter(|it| !it.row.is_confirmed());
+        solver_search.required.extend(unconfirmed.map(|it| it.candidate.clone()));
+        admitted.retain(|it| it.row.is_confirmed());
+        solver_search.timed_candidates.extend(admitted);
         Ok(solver_search)
     }
 }
