@@ -26,3 +26,27 @@ CREATE TABLE new_target (
 INSERT INTO new_target (id, arch, units, toolchain) SELECT id, arch, units, toolchain FROM target;
 DROP TABLE target;
 ALTER TABLE new_target RENAME TO target;
+
+-- A checksum shows that a row has changed. What follows shows that one has vanished.
+
+-- A second copy of the keys, which is asked when the first lacks one.
+CREATE INDEX problem_copy ON problem (key, id);
+
+-- How many measurements and decisions each problem has, those of unfinished imports included.
+CREATE TABLE row_count (
+    problem INTEGER PRIMARY KEY,
+    rows    INTEGER NOT NULL
+) STRICT;
+INSERT INTO row_count
+SELECT id, (SELECT count(*) FROM measurement WHERE measurement.problem = problem.id)
+         + (SELECT count(*) FROM decision WHERE decision.problem = problem.id)
+FROM problem ORDER BY id;
+
+-- A second copy of the bans and pins that hold, which depends on no other table.
+CREATE TABLE rule_copy (
+    key_hash INTEGER PRIMARY KEY,
+    body     BLOB NOT NULL
+) STRICT;
+
+-- A run whose rows count has 3, since one flipped bit would turn 1 into 0.
+UPDATE run SET visible = 3 WHERE visible;

@@ -5,8 +5,14 @@ CREATE TABLE IF NOT EXISTS sharing (
     receiving INTEGER NOT NULL -- 1 only within a transaction that adds others' rows
 ) STRICT;
 
--- Segments and parts whose rows are all here.
+-- Parts whose rows are all here, and reports of damage that were attended to.
 CREATE TABLE IF NOT EXISTS seen (id BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
+
+-- Segments whose rows are all here, for as long as the directory has them.
+CREATE TABLE IF NOT EXISTS segment (
+    id    BLOB PRIMARY KEY,
+    parts BLOB NOT NULL -- their ids, of 16 bytes each
+) STRICT;
 
 -- Rows that are in no segment yet. Triggers fill the table, so every writer is covered.
 CREATE TABLE IF NOT EXISTS outbox (
@@ -25,9 +31,3 @@ BEGIN INSERT OR IGNORE INTO outbox VALUES (new.problem, new.run, new.seq); END;
 CREATE TRIGGER IF NOT EXISTS post_decision AFTER INSERT ON decision
 WHEN NOT (SELECT receiving FROM sharing)
 BEGIN INSERT OR IGNORE INTO outbox VALUES (new.problem, new.run, new.seq); END;
-
--- A directory that is new to the store may lack any of its rows.
-DELETE FROM sharing;
-DELETE FROM seen;
-INSERT OR IGNORE INTO outbox SELECT problem, run, seq FROM measurement;
-INSERT OR IGNORE INTO outbox SELECT problem, run, seq FROM decision;

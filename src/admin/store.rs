@@ -218,7 +218,7 @@ pub(super) fn decided(layers: &Layers, decisions: impl IntoIterator<Item = Decis
 
 /// Opens a store that must exist, and that stays as it is.
 pub(super) fn read_only(path: &Path) -> Result<File> {
-    let path = SyncPaths::readable(path)?;
+    let path = SyncPaths::readable(path, Intent::Replay)?;
     if !path.try_exists().map_err(|error| Error::store(&path, error.kind().into(), error))? {
         return Err(Error::store(path, StoreErrorKind::NotFound, "there is no such file"));
     }

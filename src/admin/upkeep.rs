@@ -9,7 +9,7 @@ use super::store::{read_only, with_context};
 use super::{Filter, Store};
 use crate::error::{Error, Result, invalid};
 use crate::record::UNDO_PERIOD;
-use crate::store::recovery::salvage::{Salvage, files_set_aside, set_aside_if_damaged};
+use crate::store::recovery::salvage::{Salvage, Saved, files_set_aside, if_damaged, rebuild};
 use crate::store::{ALL_PROBLEMS, Batches, Intent, Replicator, Store as File, SyncPaths};
 use crate::{Problem, StoreErrorKind};
 
@@ -167,8 +167,8 @@ impl Store {
 
     /// Merges what can still be read of damaged stores into the user store, and never changes them.
     ///
-    /// A damaged user store is first set aside. With no store given, the call reads every file that
-    /// was set aside in the user store's place.
+    /// A damaged user store is first set aside and rebuilt. With no store given, the call reads every
+    /// file that was set aside in the user store's place.
     pub fn recover(&self, stores: &[impl AsRef<Path>]) -> Result<Vec<Recovered>> {
         self.require_writable()?;
         let (user, mut files) = (self.user_path()?, Vec::new());
@@ -181,9 +181,10 @@ impl Store {
                 files.push(path.to_owned());
             }
         }
-        if let Some(moved) = set_aside_if_damaged(&user)? {
+        let rebuilt = if_damaged(&user)?.map_or(Ok(None), |damaged| rebuild(&user, damaged))?;
+        if let Some((moved, _)) = &rebuilt {
             log::warn!("{} is damaged, and is now {}", user.display(), moved.display());
-            files.push(moved);
+            files.push(moved.clone());
         }
         if stores.is_empty() {
             files = files_set_aside(&user).map_err(|it| failed(&user, it))?;
@@ -192,18 +193,27 @@ impl Store {
             return Err(Error::store(user, StoreErrorKind::NotFound, "there is no such file"));
         }
         let recover = |path: &PathBuf| {
-            let salvage = Salvage::of(path, &user)?;
-            let added = self.write(|layers| layers.user.merge(&salvage.store))?;
-            let Salvage { measurements, decisions, incomplete, .. } = salvage;
-            let (store, added) = (path.display().to_string(), added.measurements + added.decisions);
+            let (saved, added) = match &rebuilt {
+                Some((moved, saved)) if moved.file_name() == path.file_name() => {
+                    (*saved, saved.measurements + saved.decisions)
+                }
+                _ => {
+                    let salvage = Salvage::of(path, &user)?;
+                    let added = self.write(|layers| layers.user.merge(&salvage.store))?;
+                    (salvage.saved, added.measurements + added.decisions)
+                }
+            };
+            let (store, Saved { measurements, decisions, incomplete }) =
+                (path.display().to_string(), saved);
             Ok(Recovered { store, measurements, decisions, incomplete, added })
         };
         files.iter().map(recover).collect()
     }
 
     /// Publishes the user store's new rows in its shared directory, and takes in other hosts' rows.
+    /// It reads the whole directory, and publishes again whatever that has lost.
     pub fn sync(&self) -> Result<Synced> {
-        let traffic = self.replicator(Intent::Write)?.sync_all()?;
+        let traffic = self.replicator(Intent::Write)?.sync_thoroughly()?;
         Ok(Synced { published: traffic.published, received: traffic.received })
     }
 

@@ -60,6 +60,10 @@ impl Decided {
         if let Decision::Retraction(it) = &self.decision { Some(it) } else { None }
     }
 
+    pub fn is_rule(&self) -> bool {
+        matches!(self.decision, Decision::Rule(_))
+    }
+
     /// Returns the retraction, if the row is part of a change that can be undone.
     pub fn undoable(&self) -> Option<&Retraction> {
         use RetractionReason::{Clean, Prune, Restore, Undo};

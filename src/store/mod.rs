@@ -139,24 +139,32 @@ impl Store {
     /// The rows of a problem that still count, with the rules for all problems.
     pub fn record(&self, key: &str, depth: Depth) -> Result<Record> {
         let held = self.fallback.as_ref().and_then(|fallback| fallback.rows(key));
-        let (summary, mut rows, general): (Option<Record>, Rows, Rows) =
-            self.read(|connection| {
-                let (mut summary, mut rows, mut general) = Default::default();
-                if let Some(problem) = read::problem_id(connection, key)? {
-                    if depth == Depth::Summary && held.is_none() {
-                        summary = read::summary(connection, problem)?;
-                    }
-                    if Option::is_none(&summary) {
-                        rows = read::rows(connection, problem)?;
-                    }
+        let query = |connection: &Connection| {
+            let (mut summary, mut rows, mut general) = <(Option<Record>, Rows, Rows)>::default();
+            if let Some(problem) = read::problem_id(connection, key)? {
+                if depth == Depth::Summary && held.is_none() {
+                    summary = read::summary(connection, problem)?;
                 }
-                if key != ALL_PROBLEMS
-                    && let Some(all) = read::problem_id(connection, ALL_PROBLEMS)?
-                {
-                    general = read::decisions(connection, all)?;
+                if summary.is_none() {
+                    rows = read::rows(connection, problem)?;
                 }
-                Ok((summary, rows, general))
-            })?;
+            }
+            if key != ALL_PROBLEMS {
+                general = read::rows_of(connection, ALL_PROBLEMS)?;
+            }
+            Ok((summary, rows, general))
+        };
+        let (summary, mut rows, general) = match &self.fallback {
+            None => self.read(query)?,
+            Some(fallback) => fallback.read(&self.file, query).unwrap_or_else(|rules| {
+                let of = |key: &str| rules.get(key).cloned().unwrap_or_default();
+                (
+                    None,
+                    of(key),
+                    if key == ALL_PROBLEMS { Rows::default() } else { of(ALL_PROBLEMS) },
+                )
+            }),
+        };
         if let Some(held) = held {
             fallback::add_missing(&mut rows, held);
         }
@@ -175,7 +183,7 @@ impl Store {
     }
 
     fn damaged_rows(&self, key: &str) -> Error {
-        self.error(StoreError::Damaged(format!("rows for `{key}` fail their checksums")))
+        self.error(StoreError::Damaged(format!("rows for `{key}` are changed or missing")))
     }
 
     /// The format of the file, which is upgraded only when it is written.

@@ -27,7 +27,7 @@ pub(super) fn open(user: Option<User>, system: &[PathBuf], is_strict: bool) -> R
 }
 
 fn open_system(path: &Path, is_strict: bool) -> Result<Option<Store>> {
-    match SyncPaths::readable(path) {
+    match SyncPaths::readable(path, if is_strict { Intent::Replay } else { Intent::Read }) {
         file if is_strict => Store::system(&file?).map(Some),
         Ok(file) => Store::for_host(&file, Access::System, true).map(Some),
         Err(error) => {

@@ -3,7 +3,7 @@
 use rusqlite::Connection;
 
 use crate::Result;
-use crate::store::sqlite::read;
+use crate::store::sqlite::{read, rule_copy};
 use crate::store::{ALL_PROBLEMS, Store};
 
 /// Each column that holds another table's id.
@@ -77,6 +77,14 @@ fn check_all(connection: &Connection, findings: &mut Vec<String>) -> rusqlite::R
         let dangling: i64 = connection.query_row(&sql, [], |row| row.get(0))?;
         if dangling > 0 {
             findings.push(format!("{dangling} {table} rows name a missing {column}"));
+        }
+    }
+    if read::format(connection)? > 1 {
+        let mut copies = connection.prepare("SELECT body FROM rule_copy")?;
+        for body in copies.query_map([], |row| row.get::<_, Vec<u8>>(0))? {
+            if rule_copy::decode(&body?).is_none() {
+                findings.push("the second copy of some bans or pins is damaged".to_owned());
+            }
         }
     }
     let mut problems = connection.prepare("SELECT key, id FROM problem")?;

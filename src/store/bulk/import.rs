@@ -105,7 +105,7 @@ impl<'s> Import<'s> {
     pub fn publish(mut self, untuned: &[Wanted]) -> Result<Vec<Arrivals>> {
         self.flush()?;
         self.batches.write(|connection| {
-            let mut show = connection.prepare("UPDATE run SET visible = 1 WHERE uid = ?")?;
+            let mut show = connection.prepare("UPDATE run SET visible = 3 WHERE uid = ?")?;
             for run in &self.runs {
                 show.execute([run.cast_signed()])?;
             }

@@ -46,14 +46,14 @@ impl Store {
 }
 
 /// Stores the names and dates of another store's imports.
-pub(super) fn adopt_imports(
+pub(crate) fn adopt_imports(
     connection: &Connection,
     imports: &[(i64, String, Option<i64>)],
 ) -> rusqlite::Result<()> {
-    let sql = "INSERT OR IGNORE INTO run (uid, imported, source, date) VALUES (?, 1, ?, ?)";
+    let sql = "INSERT OR IGNORE INTO run VALUES (NULL, ?, 1, 3, ?, ?)";
     let mut insert = connection.prepare(sql)?;
     let mut reveal =
-        connection.prepare("UPDATE run SET visible = 1 WHERE uid = ? AND NOT visible")?;
+        connection.prepare("UPDATE run SET visible = 3 WHERE uid = ? AND NOT visible")?;
     for (uid, source, date) in imports {
         insert.execute((uid, source, date))?;
         // An import of the same file that was cut short here would hide the merged rows.

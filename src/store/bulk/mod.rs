@@ -9,7 +9,7 @@ mod copy;
 mod digest;
 #[cfg(feature = "formats")]
 pub(super) mod import;
-mod merge;
+pub(super) mod merge;
 pub(super) mod pages;
 #[cfg(feature = "formats")]
 mod restore;

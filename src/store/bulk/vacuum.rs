@@ -111,6 +111,7 @@ impl Cleanup {
                     delete.execute((self.problem.number, run.cast_signed(), seq.cast_signed()))?;
             }
         }
+        write::count_rows(connection, self.problem.number, -(deleted as i64))?;
         write::rebuild_summary(connection, self.problem)?;
         Ok(deleted)
     }

@@ -1,9 +1,10 @@
 //! Reads records straight from the pages of an SQLite file, which SQLite itself gives up on at
-//! the first damaged one. It follows no tree, so a lost page costs only its own records.
+//! the first damaged one. It follows no tree, so a lost page costs only its own records. It
+//! verifies nothing: a garbled row fails its checksum, and a deleted one is still retracted.
 //!
 //! The layouts are those of SQLite's "Database File Format".
 
-use std::collections::{HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -11,15 +12,13 @@ use std::path::Path;
 
 use rusqlite::types::Value;
 
-use super::damage::{SQLITE_MAGIC, resolved};
+use super::damage::resolved;
 use crate::store::sqlite::open::sibling;
 
-const USUAL_PAGE: usize = 4096;
-const FILE_HEADER: usize = 100;
+/// SQLite's default page size, which finddb never changes.
+const PAGE: usize = 4096;
 const LOG_HEADER: usize = 32;
 const FRAME_HEADER: usize = 24;
-/// The first word of a WAL. Its last bit says whether checksums read words as big-endian.
-const LOG_MAGIC: u32 = 0x377f_0682;
 /// No row that finddb writes is longer than this.
 const LONGEST_RECORD: usize = 64 << 20;
 
@@ -40,82 +39,51 @@ pub(crate) enum Tree {
 pub(crate) struct Pages {
     file: File,
     log: Option<File>,
-    size: usize,
     count: u32,
     /// Where in the log a page's newest version starts.
-    logged: HashMap<u32, u64>,
+    logged: BTreeMap<u32, u64>,
 }
 
 impl Pages {
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
-        let header = read_at(&file, 0, FILE_HEADER);
-        let stated = half_word(&header, 16).filter(|_| header.starts_with(SQLITE_MAGIC));
-        let size = stated.filter(|it| *it >= 512 && it.is_power_of_two()).unwrap_or(USUAL_PAGE);
-        let count = file.metadata()?.len().div_ceil(size as u64).try_into().unwrap_or(u32::MAX);
+        let count = file.metadata()?.len().div_ceil(PAGE as u64).try_into().unwrap_or(u32::MAX);
         let log = match File::open(sibling(&resolved(path), "-wal")) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             log => Some(log?),
         };
-        let mut pages = Self { file, log, size, count, logged: HashMap::new() };
+        let mut pages = Self { file, log, count, logged: BTreeMap::new() };
         pages.replay_wal();
         Ok(pages)
     }
 
-    /// The records of each page of this kind that is in use.
+    /// The records of each page of this kind.
     pub fn records(&self, tree: Tree) -> impl Iterator<Item = Vec<Vec<Value>>> {
-        let free = self.free_pages();
-        let used = (1..=self.count).filter(move |number| !free.contains(number));
-        used.filter_map(move |number| self.records_on(number, tree))
+        let appended = self.logged.keys().copied().filter(|&number| number > self.count);
+        (1..=self.count).chain(appended).filter_map(move |number| self.records_on(number, tree))
     }
 
-    /// Replays the WAL. Like SQLite, it stops at the first frame with a wrong salt or checksum.
+    /// Replays the WAL up to its last commit. A frame with another salt is from an earlier WAL.
     fn replay_wal(&mut self) -> Option<()> {
         let log = self.log.as_ref()?;
-        let header = read_at(log, 0, LOG_HEADER);
-        let magic = word(&header, 0).filter(|magic| magic & !1 == LOG_MAGIC)?;
-        let mut sum = checksum(magic, [0, 0], header.get(..24)?);
-        let (mut at, mut uncommitted) = (LOG_HEADER as u64, Vec::new());
-        loop {
-            let frame = read_at(log, at, FRAME_HEADER + self.size);
-            sum =
-                checksum(magic, checksum(magic, sum, frame.get(..8)?), frame.get(FRAME_HEADER..)?);
-            if frame.get(8..16) != header.get(16..24)
-                || sum != [word(&frame, 16)?, word(&frame, 20)?]
-            {
-                return None;
+        let (salt, mut uncommitted) = (read_at(log, 16, 8), Vec::new());
+        for at in (LOG_HEADER as u64..).step_by(FRAME_HEADER + PAGE) {
+            let frame = read_at(log, at, FRAME_HEADER);
+            if frame.get(8..16)? == salt {
+                uncommitted.push((word(&frame, 0)?, at + FRAME_HEADER as u64));
+                if word(&frame, 4)? > 0 {
+                    self.logged.extend(uncommitted.drain(..));
+                }
             }
-            uncommitted.push((word(&frame, 0)?, at + FRAME_HEADER as u64));
-            if let count @ 1.. = word(&frame, 4)? {
-                self.logged.extend(uncommitted.drain(..));
-                self.count = count;
-            }
-            at += frame.len() as u64;
         }
-    }
-
-    /// Returns the pages on the freelist. They must be skipped, because they still hold deleted
-    /// rows.
-    fn free_pages(&self) -> HashSet<u32> {
-        let (header, mut free) = (self.page(1), HashSet::new());
-        let mut next = word(&header, 32).filter(|_| header.starts_with(SQLITE_MAGIC));
-        while let Some(trunk) = next.filter(|&trunk| trunk > 1 && free.insert(trunk)) {
-            let page = self.page(trunk);
-            let count = word(&page, 4).unwrap_or(0) as usize;
-            if 8 + 4 * count > self.size {
-                break;
-            }
-            free.extend((0..count).filter_map(|at| word(&page, 8 + 4 * at)));
-            next = word(&page, 0);
-        }
-        free
+        None
     }
 
     /// Returns the page, which is short or empty if the file is truncated.
     fn page(&self, number: u32) -> Vec<u8> {
         match (&self.log, self.logged.get(&number), u64::from(number).checked_sub(1)) {
-            (Some(log), Some(&at), _) => read_at(log, at, self.size),
-            (.., Some(before)) => read_at(&self.file, before * self.size as u64, self.size),
+            (Some(log), Some(&at), _) => read_at(log, at, PAGE),
+            (.., Some(before)) => read_at(&self.file, before * PAGE as u64, PAGE),
             (.., None) => Vec::new(),
         }
     }
@@ -137,12 +105,12 @@ impl Pages {
     fn cell(&self, mut cell: &[u8], tree: Tree) -> Option<Vec<Value>> {
         let length = usize::try_from(varint(&mut cell)?).ok().filter(|it| *it <= LONGEST_RECORD)?;
         let id = if tree == Tree::Table { Some(varint(&mut cell)?) } else { None };
-        let local = self.local_bytes(length, tree);
+        let local = local_bytes(length, tree);
         let mut payload = cell.get(..local)?.to_vec();
         let mut next = word(cell, local);
         while payload.len() < length {
             let page = self.page(next?);
-            payload.extend(page.get(4..self.size.min(4 + length - payload.len()))?);
+            payload.extend(page.get(4..PAGE.min(4 + length - payload.len()))?);
             next = word(&page, 0);
         }
         let mut values = values(&payload)?;
@@ -151,17 +119,16 @@ impl Pages {
         }
         Some(values)
     }
+}
 
-    /// How much of a record lies on its own page, and not on overflow pages.
-    fn local_bytes(&self, length: usize, tree: Tree) -> usize {
-        let share = |of_255: usize| (self.size - 12) * of_255 / 255 - 23;
-        let (least, most) =
-            (share(32), if tree == Tree::Table { self.size - 35 } else { share(64) });
-        if length <= most {
-            return length;
-        }
-        Some(least + (length - least) % (self.size - 4)).filter(|it| *it <= most).unwrap_or(least)
+/// How much of a record lies on its own page, and not on overflow pages.
+fn local_bytes(length: usize, tree: Tree) -> usize {
+    let share = |of_255: usize| (PAGE - 12) * of_255 / 255 - 23;
+    let (least, most) = (share(32), if tree == Tree::Table { PAGE - 35 } else { share(64) });
+    if length <= most {
+        return length;
     }
+    Some(least + (length - least) % (PAGE - 4)).filter(|it| *it <= most).unwrap_or(least)
 }
 
 /// Decodes a record. Returns `None` unless its header accounts for every byte.
@@ -198,15 +165,6 @@ fn varint(bytes: &mut &[u8]) -> Option<u64> {
         }
     }
     Some(number << 8 | u64::from(*bytes.split_off_first()?))
-}
-
-fn checksum(magic: u32, start: [u32; 2], bytes: &[u8]) -> [u32; 2] {
-    let read = if magic & 1 == 1 { u32::from_be_bytes } else { u32::from_le_bytes };
-    let pairs = bytes.as_chunks::<4>().0.as_chunks::<2>().0;
-    pairs.iter().fold(start, |[a, b], [x, y]| {
-        let a = a.wrapping_add(read(*x)).wrapping_add(b);
-        [a, b.wrapping_add(read(*y)).wrapping_add(a)]
-    })
 }
 
 fn word(bytes: &[u8], at: usize) -> Option<u32> {

@@ -10,7 +10,7 @@ use crate::record::today;
 use crate::store::sqlite::open::{APPLICATION_ID, sibling};
 use crate::store::{FORMAT, StoreError};
 
-pub(crate) const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
+const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
 /// These bytes in SQLite's schema table identify a store even if its header was overwritten.
 const OUR_TABLE: &[u8] = b"tableproblem_counterproblem_counter";
 pub(crate) const DAMAGED_INFIX: &str = ".damaged-";
@@ -47,9 +47,7 @@ pub(crate) fn diagnose(path: &Path, cause: String) -> StoreError {
         }
         (Some(APPLICATION_ID), _) => StoreError::Damaged(cause),
         (None, _) if is_sqlite => StoreError::Damaged(cause),
-        _ if !is_sqlite && memchr::memmem::find(&start, OUR_TABLE).is_some() => {
-            StoreError::Damaged(cause)
-        }
+        _ if memchr::memmem::find(&start, OUR_TABLE).is_some() => StoreError::Damaged(cause),
         _ => StoreError::refused("it is not a finddb store"),
     }
 }
@@ -62,9 +60,14 @@ pub(crate) fn is_store(path: &Path) -> bool {
         && header[68..] == APPLICATION_ID.to_be_bytes()[4..]
 }
 
-/// Renames the file with its WAL and journal. Returns `None` if the path no longer leads to the
-/// `damaged` file, which means that another process has set it aside already.
-pub(crate) fn set_aside(path: &Path, damaged: Identity) -> io::Result<Option<PathBuf>> {
+/// Renames the file with its WAL and journal, and moves any `successor` into its place. Returns
+/// `None` if the path no longer leads to the `damaged` file, which means that another process has
+/// set it aside already.
+pub(crate) fn set_aside(
+    path: &Path,
+    damaged: Identity,
+    successor: Option<&Path>,
+) -> io::Result<Option<PathBuf>> {
     let path = resolved(path);
     let _alone = lock_directory(&path, File::try_lock);
     if Identity::of(&path).map(|it| it.inode) != Some(damaged.inode) {
@@ -83,7 +86,11 @@ pub(crate) fn set_aside(path: &Path, damaged: Identity) -> io::Result<Option<Pat
             _ => {}
         }
     }
-    fs::rename(&path, &to)?;
+    // With a link, there is no moment at which a look-up finds no store, and thus no bans.
+    if successor.is_none() || fs::hard_link(&path, &to).is_err() {
+        fs::rename(&path, &to)?;
+    }
+    successor.map_or(Ok(()), |successor| fs::rename(successor, &path))?;
     Ok(Some(to))
 }
 

@@ -1,10 +1,14 @@
 //! What a host's store does when its file fails: it warns once, and goes on from memory.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use rusqlite::Connection;
+
+use super::salvage::{self, RowsByKey};
+use crate::StoreErrorKind;
 use crate::os::fork::{self, lock};
 use crate::record::{RowId, Rows};
 use crate::store::StoreError;
@@ -24,6 +28,8 @@ pub(crate) struct Fallback {
     has_failed: AtomicBool,
     has_warned_of_move: AtomicBool,
     held: Mutex<Held>,
+    /// The bans and pins of a file that cannot be queried, as they were read from its pages.
+    salvaged_rules: Mutex<Option<Arc<RowsByKey>>>,
 }
 
 #[derive(Default)]
@@ -49,9 +55,33 @@ impl Fallback {
             (_, Access::NoPath) => {
                 log::warn!("{error}, so results are kept in memory only: set FINDDB_DB");
             }
-            (_, Access::System) => log::warn!("store {path}: {error}; going on without it"),
+            (_, Access::System) => {
+                log::warn!("store {path}: {error}; going on with only its bans and pins")
+            }
             _ => log::warn!("store {path}: {error}; going on from memory"),
         }
+    }
+
+    /// Runs a look-up's queries. If the file fails, the error holds its bans and pins, since those
+    /// must outlive any damage.
+    pub fn read<T: Default>(
+        &self,
+        file: &LazyConnection,
+        query: impl Fn(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, Arc<RowsByKey>> {
+        let attempt = || file.read(&query).inspect_err(|error| self.warn(file, error));
+        let result = attempt().or_else(|error| match error.kind() {
+            // This process or another may just have rebuilt the store.
+            StoreErrorKind::Damaged => attempt(),
+            _ => Err(error),
+        });
+        result.map(Option::unwrap_or_default).map_err(|error| {
+            let mut rules = lock(&self.salvaged_rules);
+            if rules.is_none() && !matches!(error, StoreError::Refused(_)) {
+                *rules = salvage::rules(&file.path).ok().map(Arc::new);
+            }
+            rules.clone().unwrap_or_default()
+        })
     }
 
     pub fn append(&self, file: &LazyConnection, key: &str, rows: &Rows) {

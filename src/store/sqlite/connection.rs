@@ -3,6 +3,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rusqlite::{Connection, MAIN_DB, TransactionBehavior};
@@ -10,6 +11,7 @@ use rusqlite::{Connection, MAIN_DB, TransactionBehavior};
 use super::{open, read};
 use crate::os::fork::{self, lock};
 use crate::store::recovery::damage::{self, Identity};
+use crate::store::recovery::salvage;
 use crate::store::{ALL_PROBLEMS, StoreError};
 
 /// How long a host waits for a lock.
@@ -36,6 +38,8 @@ pub(crate) struct LazyConnection {
     pub access: Access,
     /// The store belongs to a host, which has shorter timeouts and sets a damaged user store aside.
     is_for_host: bool,
+    /// A rebuild reads the whole file, so one that has failed is not tried again.
+    cannot_rebuild: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -60,7 +64,7 @@ impl LazyConnection {
             // Absolute, since the host may change directory, and SQLite reads `file:` as a URI.
             _ => std::path::absolute(path).unwrap_or_else(|_| path.to_owned()),
         };
-        Self { path, access, is_for_host, state: Mutex::default() }
+        Self { path, access, is_for_host, cannot_rebuild: false.into(), state: Mutex::default() }
     }
 
     /// Opens the file, if there is one. [`Self::has_changed`] reports the changes after this call.
@@ -189,14 +193,19 @@ impl LazyConnection {
                 return StoreError::Damaged(cause);
             }
         }
-        let may_move = self.is_for_host && self.access == Access::User;
+        let may_move = self.is_for_host
+            && self.access == Access::User
+            && !self.cannot_rebuild.load(Ordering::Relaxed);
         let Some(identity) = state.identity.filter(|_| may_move) else {
             return StoreError::Damaged(cause);
         };
         state.close();
-        match damage::set_aside(&self.path, identity) {
-            Ok(Some(to)) => StoreError::SetAside { cause, to },
-            Ok(None) | Err(_) => StoreError::Damaged(cause),
+        match salvage::rebuild(&self.path, identity) {
+            Ok(Some((to, saved))) => StoreError::SetAside { cause, to, saved: saved.measurements },
+            outcome => {
+                self.cannot_rebuild.store(outcome.is_err(), Ordering::Relaxed);
+                StoreError::Damaged(cause)
+            }
         }
     }
 

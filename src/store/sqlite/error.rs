@@ -25,11 +25,11 @@ pub(crate) enum StoreError {
     #[error("it is damaged ({0}): `finddb db-admin recover` saves what can still be read")]
     Damaged(String),
     #[error(
-        "it was damaged ({cause}), so it is now {} and a new store takes its place: \
-         `finddb db-admin recover` brings back what can still be read",
+        "it was damaged ({cause}), so it is now {} and a new store takes its place, with the \
+         {saved} measurements and the bans that could still be read",
         to.display()
     )]
-    SetAside { cause: String, to: PathBuf },
+    SetAside { cause: String, to: PathBuf, saved: usize },
 }
 
 impl StoreError {

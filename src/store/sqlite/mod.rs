@@ -7,6 +7,7 @@ pub(super) mod error;
 mod old_files;
 pub(super) mod open;
 pub(super) mod read;
+pub(super) mod rule_copy;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 mod vfs;
 pub(super) mod write;

@@ -200,13 +200,18 @@ fn connect(
     #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
     let connection = Connection::open_with_flags(name, flags)?;
     connection.busy_timeout(timeout)?;
-    connection.set_prepared_statement_cache_capacity(32);
+    connection.set_prepared_statement_cache_capacity(48);
     if has_log(path, "-wal") {
         skip_checkpoint_on_close(&connection);
     }
     match format_of(&connection) {
         Ok(format) => Ok((connection, format)),
         Err(error) if error.shows_damage() => Err(damage::diagnose(path, error.to_string())),
+        Err(StoreError::Refused(why)) => match damage::diagnose(path, "its header is wrong".into())
+        {
+            damaged @ StoreError::Damaged(_) => Err(damaged),
+            _ => Err(StoreError::Refused(why)),
+        },
         Err(error) => Err(error),
     }
 }
@@ -243,7 +248,8 @@ fn switch_to_wal(connection: &Connection, timeout: Duration) -> Result<(), Store
 fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<(), StoreError> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // The format is read again under the lock, because another process may have migrated first.
-    let missing = migrations.get(format_of(&transaction)?..).unwrap_or_default();
+    let format = format_of(&transaction)?;
+    let missing = migrations.get(format..).unwrap_or_default();
     if missing.is_empty() {
         return Ok(());
     }
@@ -252,7 +258,24 @@ fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<(), Store
     }
     transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
     transaction.pragma_update(None, "user_version", migrations.len() as i64)?;
+    if format == 1 {
+        copy_all_rules(&transaction)?;
+    }
     Ok(transaction.commit()?)
+}
+
+/// Gives the rules of format 1 their second copies, which SQL alone cannot encode.
+fn copy_all_rules(connection: &Connection) -> rusqlite::Result<()> {
+    // The blob of a rule starts with these two bytes.
+    let mut with_rules = connection.prepare(
+        "SELECT key, id FROM problem
+         WHERE id IN (SELECT problem FROM decision WHERE substr(body, 1, 2) = x'0102')",
+    )?;
+    for problem in with_rules.query_map([], |row| <(String, i64)>::try_from(row))? {
+        let (key, id) = problem?;
+        super::write::copy_rules(connection, &key, super::read::ProblemId::new(&key, id))?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -1,10 +1,11 @@
 //! Reads rows of any format. Callers hold a transaction, so that several queries see one state.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, Result, Row};
 
-use super::codec;
+use super::{codec, rule_copy};
 use crate::record::{Decided, Measurement, Record, RowId, Rows};
 use crate::store::{CHECKED, DETERMINISTIC};
 use crate::{FailureKind, Target};
@@ -39,9 +40,18 @@ pub(crate) fn format(connection: &Connection) -> Result<i64> {
     connection.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))
 }
 
+/// A damaged key hides its problem and may hide its neighbours, so a miss asks the second copy.
 pub(crate) fn problem_id(connection: &Connection, key: &str) -> Result<Option<ProblemId>> {
-    let mut query = connection.prepare_cached("SELECT id FROM problem WHERE key = ?")?;
-    query.query_row([key], |row| Ok(ProblemId::new(key, row.get(0)?))).optional()
+    let find = |sql| {
+        let mut query = connection.prepare_cached(sql)?;
+        query.query_row([key], |row| Ok(ProblemId::new(key, row.get(0)?))).optional()
+    };
+    match find("SELECT id FROM problem INDEXED BY sqlite_autoindex_problem_1 WHERE key = ?")? {
+        None if format(connection)? > 1 => {
+            find("SELECT id FROM problem INDEXED BY problem_copy WHERE key = ?")
+        }
+        found => Ok(found),
+    }
 }
 
 /// The stored summary. One that is damaged counts as missing, since it is derived.
@@ -66,28 +76,78 @@ pub(crate) fn rows_of(connection: &Connection, key: &str) -> Result<Rows> {
 }
 
 pub(crate) fn rows(connection: &Connection, problem: ProblemId) -> Result<Rows> {
-    let mut rows = decisions(connection, problem)?;
+    let (mut rows, mut scan) = (Rows::default(), Scan::default());
+    rows.decisions = decisions(connection, problem, &mut scan)?;
     let mut query = by_format!(
         connection,
         "SELECT run.uid, seq, arch, units, toolchain, name, fingerprint, config.text, time_ms,
                 samples, workspace, flags, imported, failure, note.text, measurement.date",
-        "product, timing, terms, checksum" or "'', '', NULL, NULL",
+        "product, timing, terms, checksum, run.id, visible IS 0"
+            or "'', '', NULL, NULL, run.id, visible IS 0",
         "FROM measurement
-         JOIN run ON run.id = measurement.run
+         CROSS JOIN run ON run.id = measurement.run
          JOIN target ON target.id = measurement.target
          JOIN solver ON solver.id = measurement.solver
          LEFT JOIN phrase AS config ON config.id = measurement.config
          LEFT JOIN phrase AS note ON note.id = measurement.note
-         WHERE problem = ? AND run.visible"
+         WHERE problem = ?"
     )?;
-    let (mut found, mut target) = (query.query([problem.number])?, Arc::default());
-    while let Some(row) = found.next()? {
-        match measurement(row, &mut target).ok().and_then(|it| if_sound(it, problem, row, 19)) {
-            Some(measurement) => rows.measurements.push(measurement.unpack_note()),
-            None => rows.damaged += 1,
-        }
+    let mut target = Arc::default();
+    let decode = |row: &Row| measurement(row, &mut target);
+    let measurements = scan.sound_rows(query.query([problem.number])?, problem, 19, decode)?;
+    rows.measurements = measurements.into_iter().map(Measurement::unpack_note).collect();
+    rows.damaged = scan.damaged;
+    if format(connection)? > 1 {
+        let mut query =
+            connection.prepare_cached("SELECT rows FROM row_count WHERE problem = ?")?;
+        let count = query.query_row([problem.number], |row| Ok(row.get::<_, u32>(0).ok()));
+        // A problem with neither rows nor a count has a damaged number.
+        rows.damaged +=
+            (count.optional()?.flatten().unwrap_or(1) as usize).saturating_sub(scan.found);
     }
     Ok(rows)
+}
+
+/// What the queries for one problem's rows have met.
+#[derive(Default)]
+struct Scan {
+    found: usize,
+    damaged: usize,
+}
+
+impl Scan {
+    /// Returns the visible rows that decode and match their checksums. From `column` on, a row has
+    /// its checksum, which format 1 lacks, the number of its run, and whether that is invisible.
+    fn sound_rows<T: bincode::Encode>(
+        &mut self,
+        mut rows: rusqlite::Rows<'_>,
+        problem: ProblemId,
+        column: usize,
+        mut decode: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut verified = |row: &Row| -> Option<(T, (i64, i64))> {
+            let value = decode(row).ok()?;
+            let expected: Option<i32> = row.get(column).ok()?;
+            let place = (row.get(column + 1).ok()?, row.get(1).ok()?);
+            let matches = |it| codec::checksum(problem.seed, &value).is_ok_and(|sum| sum == it);
+            expected.is_none_or(matches).then_some((value, place))
+        };
+        let (mut sound, mut last) = (Vec::new(), None);
+        while let Some(row) = rows.next()? {
+            self.found += 1;
+            if row.get(column + 2)? {
+                continue;
+            }
+            let Some((value, place)) = verified(row) else {
+                self.damaged += 1;
+                continue;
+            };
+            // A damaged pointer in a page can show one row twice, in the place of another.
+            self.damaged += usize::from(last.replace(place) >= Some(place));
+            sound.push(value);
+        }
+        Ok(sound)
+    }
 }
 
 /// Decodes one row. Consecutive rows mostly have the same target, so they share `target`.
@@ -119,39 +179,46 @@ fn measurement(row: &Row, target: &mut Arc<Target>) -> Result<Measurement> {
     })
 }
 
-/// Returns a problem's decisions, and none of its measurements.
-pub(crate) fn decisions(connection: &Connection, problem: ProblemId) -> Result<Rows> {
+/// Returns a problem's bans and pins that hold.
+pub(super) fn rules(connection: &Connection, problem: ProblemId) -> Result<Vec<Decided>> {
+    let decisions = decisions(connection, problem, &mut Scan::default())?;
+    let mut rows = Rows { decisions, ..Rows::default() };
+    rows.remove(&rows.retracted());
+    Ok(rows.decisions.into_iter().filter(Decided::is_rule).collect())
+}
+
+/// A rule whose row is damaged or has vanished is taken from its second copy.
+fn decisions(connection: &Connection, problem: ProblemId, scan: &mut Scan) -> Result<Vec<Decided>> {
     let mut query = by_format!(
         connection,
         "SELECT run.uid, seq, decision.date, body",
-        "terms, checksum" or "NULL, NULL",
-        "FROM decision JOIN run ON run.id = decision.run AND run.visible WHERE problem = ?"
+        "terms, checksum, run.id, visible IS 0" or "NULL, NULL, run.id, visible IS 0",
+        "FROM decision CROSS JOIN run ON run.id = decision.run WHERE problem = ?"
     )?;
     let decode = |row: &Row| -> Result<Decided> {
         let decision = codec::decode(row.get_ref(3)?.as_blob()?)?;
         Ok(Decided { id: row_id(row)?, date: row.get(2)?, decision, terms: blob(row, 4)? })
     };
-    let (mut rows, mut found) = (Rows::default(), query.query([problem.number])?);
-    while let Some(row) = found.next()? {
-        match decode(row).ok().and_then(|it| if_sound(it, problem, row, 5)) {
-            Some(decided) => rows.decisions.push(decided),
-            None => rows.damaged += 1,
-        }
+    let mut decisions = scan.sound_rows(query.query([problem.number])?, problem, 5, decode)?;
+    let copies = copied_rules(connection, problem)?;
+    if !copies.is_empty() {
+        let known: HashSet<_> = decisions.iter().map(|row| row.id).collect();
+        decisions.extend(copies.into_iter().filter(|row| !known.contains(&row.id)));
     }
-    Ok(rows)
+    Ok(decisions)
 }
 
-/// Returns a decoded row unless it fails the checksum in `column`. Rows of format 1 have none.
-fn if_sound<T: bincode::Encode>(
-    value: T,
-    problem: ProblemId,
-    row: &Row,
-    column: usize,
-) -> Option<T> {
-    match row.get::<_, Option<i32>>(column).ok()? {
-        Some(checksum) if codec::checksum(problem.seed, &value).ok()? != checksum => None,
-        _ => Some(value),
+pub(super) fn copied_rules(connection: &Connection, problem: ProblemId) -> Result<Vec<Decided>> {
+    if format(connection)? == 1 {
+        return Ok(Vec::new());
     }
+    let mut query = connection.prepare_cached("SELECT body FROM rule_copy WHERE key_hash = ?")?;
+    let decode = |row: &Row| {
+        let (key, rules) = rule_copy::decode(row.get_ref(0).ok()?.as_blob().ok()?)?;
+        (ProblemId::new(&key, problem.number) == problem).then_some(rules)
+    };
+    let rules = query.query_row([problem.seed.cast_signed()], |row| Ok(decode(row)));
+    Ok(rules.optional()?.flatten().unwrap_or_default())
 }
 
 fn blob<T: bincode::Decode<()>>(row: &Row, column: usize) -> Result<Option<T>> {

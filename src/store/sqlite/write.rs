@@ -1,13 +1,14 @@
 //! Adds rows. Callers hold a write transaction.
 
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, Result};
 
-use super::codec;
 use super::read::{self, ProblemId};
+use super::{codec, rule_copy};
 use crate::Target;
 use crate::record::{Decided, Measurement, Record, Rows};
 use crate::store::{CHECKED, DETERMINISTIC};
@@ -34,6 +35,24 @@ pub(crate) fn rebuild_summary(connection: &Connection, problem: ProblemId) -> Re
     insert.execute((problem.number, body, checksum)).map(drop)
 }
 
+/// Brings the second copy of a problem's bans and pins up to date.
+pub(super) fn copy_rules(connection: &Connection, key: &str, problem: ProblemId) -> Result<()> {
+    let (rules, hash) = (read::rules(connection, problem)?, problem.seed.cast_signed());
+    connection.prepare_cached("DELETE FROM rule_copy WHERE key_hash = ?")?.execute([hash])?;
+    if !rules.is_empty() {
+        let body = rule_copy::encode(key, &Vec::from_iter(&rules))?;
+        connection.prepare_cached("INSERT INTO rule_copy VALUES (?, ?)")?.execute((hash, body))?;
+    }
+    Ok(())
+}
+
+/// Notes how many rows a problem has gained or lost. Readers take a shortfall for damage.
+pub(crate) fn count_rows(connection: &Connection, problem: i64, change: i64) -> Result<()> {
+    let sql = "INSERT INTO row_count VALUES (?1, max(?2, 0))
+               ON CONFLICT DO UPDATE SET rows = max(rows + ?2, 0)";
+    connection.prepare_cached(sql)?.execute([problem, change]).map(drop)
+}
+
 fn drop_summary(connection: &Connection, problem: ProblemId) -> Result<()> {
     connection
         .prepare_cached("DELETE FROM summary WHERE problem = ?")?
@@ -48,6 +67,8 @@ pub(crate) struct Writer<'c> {
     insert: CachedStatement<'c>,
     /// The last problem id given out, once there is a new one.
     last_problem: Option<i64>,
+    /// How many rows each problem has gained.
+    added: BTreeMap<i64, i64>,
     runs: HashMap<u64, i64>,
     targets: HashMap<Arc<Target>, i64>,
     solvers: HashMap<(Arc<str>, u64), i64>,
@@ -64,12 +85,16 @@ impl<'c> Writer<'c> {
             connection,
             insert: connection.prepare_cached(sql)?,
             last_problem: None,
+            added: BTreeMap::new(),
             runs: HashMap::default(),
             targets: HashMap::default(),
             solvers: HashMap::default(),
             phrases: HashMap::default(),
         };
         let value = body(&mut writer)?;
+        for (&problem, &count) in &writer.added {
+            count_rows(connection, problem, count)?;
+        }
         if let Some(last) = writer.last_problem {
             connection.prepare_cached("UPDATE problem_counter SET last = ?")?.execute([last])?;
         }
@@ -86,6 +111,12 @@ impl<'c> Writer<'c> {
         }
         for row in &rows.decisions {
             self.decision(problem, row)?;
+        }
+        let may_lift = rows.decisions.iter().any(|row| row.retraction().is_some());
+        if rows.decisions.iter().any(Decided::is_rule)
+            || (may_lift && !read::copied_rules(self.connection, problem)?.is_empty())
+        {
+            copy_rules(self.connection, key, problem)?;
         }
         if rows.decisions.is_empty() {
             drop_summary(self.connection, problem)?;
@@ -108,6 +139,7 @@ impl<'c> Writer<'c> {
         };
         connection.prepare_cached("INSERT INTO problem VALUES (?, ?)")?.execute((key, id))?;
         self.last_problem = Some(id);
+        self.added.insert(id, 0);
         Ok(ProblemId::new(key, id))
     }
 
@@ -155,7 +187,8 @@ impl<'c> Writer<'c> {
             row.terms.as_ref().map(codec::encode).transpose()?,
             codec::checksum(problem.seed, row)?,
         );
-        self.insert.execute(values).map(drop)
+        *self.added.entry(problem.number).or_default() += self.insert.execute(values)? as i64;
+        Ok(())
     }
 
     fn decision(&mut self, problem: ProblemId, row: &Decided) -> Result<()> {
@@ -166,7 +199,9 @@ impl<'c> Writer<'c> {
         let checksum = codec::checksum(problem.seed, row)?;
         let values =
             (problem.number, run, row.id.seq.cast_signed(), row.date, body, terms, checksum);
-        self.connection.prepare_cached(sql)?.execute(values).map(drop)
+        let count = self.connection.prepare_cached(sql)?.execute(values)?;
+        *self.added.entry(problem.number).or_default() += count as i64;
+        Ok(())
     }
 
     fn run(&mut self, uid: u64, imported: bool) -> Result<i64> {
@@ -174,7 +209,7 @@ impl<'c> Writer<'c> {
             intern(
                 self.connection,
                 "SELECT id FROM run WHERE uid = ?1 AND ?2 IS NOT NULL",
-                "INSERT INTO run (uid, imported) VALUES (?, ?)",
+                "INSERT INTO run (uid, imported, visible) VALUES (?, ?, 3)",
                 (uid.cast_signed(), imported),
             )
         })

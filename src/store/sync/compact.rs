@@ -86,15 +86,17 @@ fn compact(directory: &Directory, inputs: Vec<Id>) -> io::Result<()> {
 
 /// Visits each part with its bytes, and returns the segment's version if all of it could be read.
 /// Only `visit` makes it fail.
-fn each_part(
+pub(super) fn each_part(
     directory: &Directory,
     id: Id,
     mut visit: impl FnMut(Id, Part, &[u8]) -> io::Result<()>,
 ) -> io::Result<Option<u8>> {
-    let Ok(segment) = Segment::open(&directory.path_of(id)) else { return Ok(None) };
+    let report = |error: &io::Error| directory.report_if_damaged(id, error);
+    let segment = Segment::open(&directory.path_of(id)).inspect_err(report);
+    let Ok(segment) = segment else { return Ok(None) };
     for extent in &segment.extents {
-        let Ok(bytes) = segment.bytes(extent) else { return Ok(None) };
-        let Ok(part) = Part::decode(&bytes) else { return Ok(None) };
+        let Ok(bytes) = segment.bytes(extent).inspect_err(report) else { return Ok(None) };
+        let Ok(part) = Part::decode(&bytes).inspect_err(report) else { return Ok(None) };
         visit(extent.id, part, &bytes)?;
     }
     Ok(Some(segment.version))

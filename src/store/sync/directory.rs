@@ -2,20 +2,23 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
-use super::segment::{VERSION, Writer};
+use super::segment::{VERSION, Writer, kind_of};
 use super::{Id, Intent};
+use crate::StoreErrorKind;
 use crate::hash::stable_hash;
 use crate::os::unique_id;
 
 /// The file that tells a directory from an earlier one of the same name.
 const IDENTITY: &str = "finddb.id";
 const SEGMENT_SUFFIX: &str = ".seg";
+/// An empty file with a segment's name and this suffix says that a reader found it damaged.
+const REPORT_SUFFIX: &str = ".damaged";
 const DRAFT_PREFIX: &str = ".draft-";
 /// A draft that has not grown for this long was left by a killed writer.
 const ABANDONED: Duration = Duration::from_secs(3600);
@@ -24,7 +27,14 @@ pub(super) type Draft<'f> = Writer<BufWriter<&'f File>>;
 
 pub(super) struct Directory {
     path: PathBuf,
-    intent: Intent,
+    pub intent: Intent,
+}
+
+#[derive(Default, PartialEq, Eq)]
+pub(super) struct Listing {
+    pub segments: Vec<Id>,
+    /// The segments that were reported as damaged.
+    pub reported: Vec<Id>,
 }
 
 impl Directory {
@@ -66,22 +76,58 @@ impl Directory {
     }
 
     pub fn segments(&self) -> io::Result<Vec<Id>> {
-        let entries = fs::read_dir(&self.path);
+        Ok(self.list()?.segments)
+    }
+
+    pub fn list(&self) -> io::Result<Listing> {
+        let (entries, mut listing) = (fs::read_dir(&self.path), Listing::default());
         if is_missing(&entries) {
-            return Ok(Vec::new());
+            return Ok(listing);
         }
-        let mut ids = Vec::new();
         for entry in entries? {
             let name = entry?.file_name();
-            let id = name.to_str().and_then(|it| it.strip_suffix(SEGMENT_SUFFIX));
-            let id = id.and_then(|digits| Id::from_str_radix(digits, 16).ok());
-            ids.extend(id.filter(|&id| name == *file_name(id)));
+            let id = |suffix| {
+                let id = Id::from_str_radix(name.to_str()?.strip_suffix(suffix)?, 16).ok()?;
+                (name == *file_name(id, suffix)).then_some(id)
+            };
+            listing.segments.extend(id(SEGMENT_SUFFIX));
+            listing.reported.extend(id(REPORT_SUFFIX));
         }
-        Ok(ids)
+        Ok(listing)
     }
 
     pub fn path_of(&self, segment: Id) -> PathBuf {
-        self.path.join(file_name(segment))
+        self.path.join(file_name(segment, SEGMENT_SUFFIX))
+    }
+
+    fn report_of(&self, segment: Id) -> PathBuf {
+        self.path.join(file_name(segment, REPORT_SUFFIX))
+    }
+
+    /// Tells the hosts that have a segment's rows, and would never read it again, of its damage.
+    pub fn report_if_damaged(&self, segment: Id, error: &io::Error) {
+        if kind_of(error) == StoreErrorKind::Damaged {
+            // Another reader may have reported it already, and this one may not be allowed to.
+            _ = File::create_new(self.report_of(segment));
+        }
+    }
+
+    /// Returns an id for the report on a segment, which tells it from an earlier one.
+    pub fn report_id(&self, segment: Id) -> Option<Id> {
+        let report = self.report_of(segment).metadata().ok()?;
+        Some(segment ^ stable_hash([report.mtime(), report.mtime_nsec()].map(i64::to_le_bytes)))
+    }
+
+    /// Deletes a segment, with any report on it.
+    pub fn remove(&self, segment: Id) -> io::Result<()> {
+        fs::remove_file(self.path_of(segment))?;
+        self.withdraw_report(segment);
+        Ok(())
+    }
+
+    pub fn withdraw_report(&self, segment: Id) {
+        // A report that stays only makes each new host read the directory once more.
+        _ = fs::remove_file(self.report_of(segment));
     }
 
     /// Adds a segment of one part. Both are named after its content.
@@ -119,9 +165,13 @@ impl Directory {
         }
     }
 
-    /// Deletes the drafts that killed writers have left. Their ages are measured by the server's
-    /// clock.
+    /// Deletes the reports on segments that are gone, and the drafts that killed writers have left.
+    /// Their ages are measured by the server's clock.
     pub fn sweep(&self) -> io::Result<()> {
+        let Listing { segments, reported } = self.list()?;
+        for id in reported.into_iter().filter(|id| !segments.contains(id)) {
+            self.withdraw_report(id);
+        }
         let now = self.draft()?.as_file().metadata()?.modified()?;
         for entry in fs::read_dir(&self.path)?.flatten() {
             let age = || now.duration_since(entry.metadata().ok()?.modified().ok()?).ok();
@@ -142,8 +192,8 @@ impl Directory {
     }
 }
 
-fn file_name(segment: Id) -> String {
-    format!("{segment:032x}{SEGMENT_SUFFIX}")
+fn file_name(segment: Id, suffix: &str) -> String {
+    format!("{segment:032x}{suffix}")
 }
 
 fn is_missing<T>(result: &io::Result<T>) -> bool {

@@ -7,28 +7,31 @@ use std::path::Path;
 
 use rusqlite::Connection;
 
-use super::directory::has_vanished;
+use super::directory::{Listing, has_vanished};
 use super::part::Part;
 use super::segment::{self, Segment};
-use super::{BATCH_ROWS, Id, Replicator, Traffic, error_at};
+use super::{BATCH_ROWS, Id, Intent, Replicator, Traffic, error_at, heal};
 use crate::hash::stable_hash;
 use crate::os::fork::lock;
+use crate::record::Rows;
 use crate::store::bulk::batch;
-use crate::store::sqlite::{open, read};
+use crate::store::recovery::damage::Identity;
+use crate::store::recovery::fallback::add_missing;
+use crate::store::sqlite::{open, read, rule_copy};
 use crate::store::{Batches, Store, pages};
 use crate::{Error, Result};
 
 /// One sync lists the directory at most this many times while compactions keep replacing its
 /// segments.
-const MAX_LISTINGS: usize = 16;
+pub(super) const MAX_LISTINGS: usize = 16;
 
 /// Parts that were read and are not committed to the store yet.
 struct Inbox<'s> {
     batches: Batches<'s>,
     parts: Vec<(Id, Part)>,
     rows: usize,
-    /// The segments whose parts are all either in `parts` or already seen.
-    segments: Vec<Id>,
+    /// The segments whose parts are all either in `parts` or already seen, with those parts.
+    segments: Vec<(Id, Vec<Id>)>,
     received: usize,
 }
 
@@ -36,20 +39,27 @@ impl Replicator {
     /// Takes in every part that was published before the call, and that the store has not seen.
     pub fn receive(&self) -> Result<Traffic> {
         self.join()?;
+        Ok(self.take_all()?.0)
+    }
+
+    /// Does the work of [`Self::receive`], and also returns the last listing.
+    pub(super) fn take_all(&self) -> Result<(Traffic, Listing)> {
         let batches = Batches::new(&self.local);
         let mut inbox = Inbox { batches, parts: vec![], rows: 0, segments: vec![], received: 0 };
         let (mut traffic, mut last) = (Traffic::default(), None);
         for listing in 0..MAX_LISTINGS {
-            let segments = self.directory.segments().map_err(|error| self.error(error))?;
-            if last.as_ref() == Some(&segments) {
+            let listed = self.directory.list().map_err(|error| self.error(error))?;
+            if last.as_ref() == Some(&listed) {
                 break;
             }
             let mut is_settled = true;
             traffic = Traffic::default();
-            for id in self.unseen(segments.iter().copied(), |id| *id)? {
+            let held = self.held_segments()?;
+            for &id in last.insert(listed).segments.iter().filter(|id| !held.contains(id)) {
+                let file = || Identity::of(&self.directory.path_of(id));
                 let known = lock(&self.unreadable).get(&id).cloned();
-                let (kind, cause) = match known {
-                    Some(known) => known,
+                let (kind, cause) = match known.filter(|(then, _)| *then == file()) {
+                    Some((_, known)) => known,
                     None => match self.take(id, &mut inbox)? {
                         Ok(()) => continue,
                         Err(error) if has_vanished(&error) => {
@@ -59,7 +69,9 @@ impl Replicator {
                         Err(error) => {
                             let failure = (segment::kind_of(&error), error.to_string());
                             if error.kind() == ErrorKind::InvalidData {
-                                lock(&self.unreadable).insert(id, failure.clone());
+                                self.salvage(id, &error, &mut inbox)?;
+                                inbox.commit()?;
+                                lock(&self.unreadable).insert(id, (file(), failure.clone()));
                             }
                             failure
                         }
@@ -75,14 +87,13 @@ impl Replicator {
             if is_settled && listing > 0 {
                 break;
             }
-            last = Some(segments);
         }
         if let Some(file) = &self.remote_file
             && let Err(error) = self.take_file(file, &mut inbox)
         {
             traffic.skip(error.store_kind(), error.to_string());
         }
-        Ok(Traffic { received: inbox.received, ..traffic })
+        Ok((Traffic { received: inbox.received, ..traffic }, last.unwrap_or_default()))
     }
 
     /// Adds a segment's unseen parts to the inbox. The outer error is the local store's, and the
@@ -99,8 +110,27 @@ impl Replicator {
                 Err(error) => outcome = Err(error),
             }
         }
-        inbox.segments.extend(outcome.is_ok().then_some(id));
+        let parts = segment.extents.iter().map(|extent| extent.id);
+        inbox.segments.extend(outcome.is_ok().then(|| (id, parts.collect())));
         Ok(outcome)
+    }
+
+    /// Takes the bans and pins out of a segment that cannot be read, and asks the hosts that have
+    /// its other rows to publish them again.
+    fn salvage(&self, id: Id, error: &io::Error, inbox: &mut Inbox<'_>) -> Result<()> {
+        if self.directory.intent == Intent::Write {
+            self.directory.report_if_damaged(id, error);
+        }
+        let Ok(bytes) = std::fs::read(self.directory.path_of(id)) else { return Ok(()) };
+        let mut part = Part::default();
+        for (key, decisions) in rule_copy::find_all(&bytes) {
+            add_missing(
+                part.problems.entry(key).or_default(),
+                Rows { decisions, ..Rows::default() },
+            );
+        }
+        let id = stable_hash([part.encode().map_err(|error| self.error(error))?]);
+        self.unseen([id].into_iter(), |id| *id)?.pop().map_or(Ok(()), |id| inbox.add(id, part))
     }
 
     /// Receives the rows of a store on a network file system. SQLite is not safe there, so this
@@ -130,11 +160,15 @@ impl Replicator {
             let id = stable_hash([version, number].map(u128::to_le_bytes));
             inbox.add(id, Part { problems, ..Part::default() })?;
         }
-        inbox.segments.push(version);
+        inbox.add(version, Part::default())?;
         inbox.commit()
     }
 
-    fn unseen<T>(&self, all: impl Iterator<Item = T>, id: impl Fn(&T) -> Id) -> Result<Vec<T>> {
+    pub(super) fn unseen<T>(
+        &self,
+        all: impl Iterator<Item = T>,
+        id: impl Fn(&T) -> Id,
+    ) -> Result<Vec<T>> {
         self.local.read(|connection| {
             let mut seen = connection.prepare_cached("SELECT 1 FROM seen WHERE id = ?")?;
             let mut unseen = Vec::new();
@@ -170,7 +204,9 @@ impl Inbox<'_> {
                     new_rows.absorb(part);
                 }
             }
-            self.segments.drain(..).try_for_each(|id| note_seen(connection, id).map(drop))?;
+            for (id, parts) in self.segments.drain(..) {
+                heal::note_held(connection, id, &parts)?;
+            }
             count_losses(connection, &new_rows, &mut losses)?;
             insert(connection, &new_rows)?;
             Ok(new_rows.len())
@@ -207,8 +243,8 @@ fn insert(connection: &Connection, part: &Part) -> rusqlite::Result<()> {
     connection.execute("UPDATE sharing SET receiving = 1", [])?;
     for (run, (source, date)) in &part.sources {
         // An import of the same file that was cut short here would hide the rows.
-        let sql = "INSERT INTO run (uid, imported, source, date) VALUES (?, 1, ?, ?)
-                   ON CONFLICT (uid) DO UPDATE SET visible = 1";
+        let sql = "INSERT INTO run (uid, imported, visible, source, date) VALUES (?, 1, 3, ?, ?)
+                   ON CONFLICT (uid) DO UPDATE SET visible = 3";
         connection.execute(sql, (run.cast_signed(), source, date))?;
     }
     batch::append(connection, part.problems.iter())?;

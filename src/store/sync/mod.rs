@@ -3,6 +3,7 @@
 
 mod compact;
 mod directory;
+mod heal;
 mod inbox;
 mod mount;
 mod outbox;
@@ -25,7 +26,8 @@ pub(crate) use paths::{Intent, SyncPaths};
 pub(crate) use thread::SyncThread;
 
 use self::directory::Directory;
-use super::{Access, FORMAT, Store};
+use super::recovery::damage::Identity;
+use super::{Access, Store};
 use crate::{Error, Result, StoreErrorKind};
 
 /// The name of a segment, or of a part in one.
@@ -36,6 +38,14 @@ const BATCH_ROWS: usize = 4096;
 /// On average, one publication in this many is followed by a compaction, so that few hosts compact
 /// at once.
 const COMPACTION_ODDS: Id = 16;
+
+/// A directory that is new to the store may lack any of its rows.
+const START_AFRESH: &str = "
+    DELETE FROM sharing;
+    DELETE FROM seen;
+    DELETE FROM segment;
+    INSERT OR IGNORE INTO outbox SELECT problem, run, seq FROM measurement;
+    INSERT OR IGNORE INTO outbox SELECT problem, run, seq FROM decision;";
 
 /// What one sync published and received.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -64,6 +74,9 @@ impl Traffic {
     }
 }
 
+/// A segment's file, and why it could not be read.
+type Unreadable = (Option<Identity>, (StoreErrorKind, String));
+
 /// A local store and its shared directory. Any number of these may work on the two at once.
 pub(crate) struct Replicator {
     /// The replicator has its own connection, so a handle notices received rows like any other
@@ -72,9 +85,8 @@ pub(crate) struct Replicator {
     directory: Directory,
     remote_file: Option<PathBuf>,
     owes_compaction: AtomicBool,
-    /// The segments that are damaged or too new. A segment never changes, so they are not read
-    /// again.
-    unreadable: Mutex<HashMap<Id, (StoreErrorKind, String)>>,
+    /// The segments that are damaged or too new. They are read again only if their file changes.
+    unreadable: Mutex<HashMap<Id, Unreadable>>,
 }
 
 impl Replicator {
@@ -89,12 +101,29 @@ impl Replicator {
         }
     }
 
-    /// Publishes, receives, and now and then compacts. It receives even if it cannot publish.
+    /// Publishes, receives, heals, and now and then compacts. It receives even if it cannot publish.
     pub fn sync(&self) -> Result<Traffic> {
+        self.exchange(false)
+    }
+
+    /// Like [`Self::sync_all`], but it reads the whole directory to find the rows that are lost.
+    #[cfg(feature = "formats")]
+    pub fn sync_thoroughly(&self) -> Result<Traffic> {
+        self.exchange(true)?.require_whole(self.directory.path())
+    }
+
+    fn exchange(&self, is_thorough: bool) -> Result<Traffic> {
         let published = self.publish();
-        let received = self.receive();
+        let received = self.join().and_then(|()| Ok((self.held_segments()?, self.take_all()?)));
+        let traffic = published.and_then(|published| {
+            let (held, (traffic, listing)) = received?;
+            Ok(Traffic {
+                published: published + self.heal(held, &listing, is_thorough)?,
+                ..traffic
+            })
+        });
         self.compact_if_owed();
-        Ok(Traffic { published: published?, ..received? })
+        traffic
     }
 
     /// Like [`Self::sync`], but a segment that cannot be read is an error.
@@ -138,12 +167,15 @@ impl Replicator {
         // The poll closes a file that was deleted or set aside.
         self.local.has_changed();
         // The write below also upgrades a store that has joined under an older format.
-        if self.local.read(joined_directory)? == Some(identity) && self.local.format()? == FORMAT {
+        if self.local.read(joined_directory)? == Some(identity)
+            && self.local.read(|connection| has_table(connection, "segment"))?
+        {
             return Ok(());
         }
         self.local.write(|connection| {
+            connection.execute_batch(include_str!("../../../schema/sharing.sql"))?;
             if joined_directory(connection)? != Some(identity) {
-                connection.execute_batch(include_str!("../../../schema/sharing.sql"))?;
+                connection.execute_batch(START_AFRESH)?;
                 connection.execute("INSERT INTO sharing VALUES (?, 0)", [identity])?;
             }
             Ok(())
@@ -164,12 +196,15 @@ impl Store {
 }
 
 fn joined_directory(connection: &Connection) -> rusqlite::Result<Option<[u8; 16]>> {
-    let mut tables = connection.prepare_cached("SELECT 1 FROM sqlite_schema WHERE name = ?")?;
-    if !tables.exists(["sharing"])? {
+    if !has_table(connection, "sharing")? {
         return Ok(None);
     }
     let mut query = connection.prepare_cached("SELECT directory FROM sharing")?;
     query.query_row([], |row| row.get(0)).optional()
+}
+
+fn has_table(connection: &Connection, name: &str) -> rusqlite::Result<bool> {
+    connection.prepare_cached("SELECT 1 FROM sqlite_schema WHERE name = ?")?.exists([name])
 }
 
 fn error_at(path: &Path, cause: io::Error) -> Error {

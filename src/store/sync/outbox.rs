@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use rusqlite::{Connection, Result};
 
 use super::part::Part;
-use super::{BATCH_ROWS, Id, inbox};
+use super::{BATCH_ROWS, Id, heal, inbox};
 use crate::record::RowId;
 use crate::store::sqlite::read::{self, ProblemId};
 
@@ -64,6 +64,7 @@ impl Publication {
         let sql = "DELETE FROM outbox WHERE problem = ? AND run = ? AND seq = ?";
         let mut delete = connection.prepare_cached(sql)?;
         self.entries.iter().try_for_each(|&entry| delete.execute(entry).map(drop))?;
-        inbox::note_seen(connection, id).map(drop)
+        inbox::note_seen(connection, id)?;
+        heal::note_held(connection, id, &[id])
     }
 }

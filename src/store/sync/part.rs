@@ -5,8 +5,8 @@ use std::io;
 
 use bincode::{Decode, Encode};
 
-use crate::record::{Decided, Decision, Measurement, RowId, Rows};
-use crate::store::sqlite::codec;
+use crate::record::{Decided, Decision, Measurement, RetractionReason, RowId, Rows};
+use crate::store::sqlite::{codec, rule_copy};
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Part {
@@ -28,6 +28,8 @@ enum Entry {
     DecisionWithoutTerms(RowId, Option<i64>, Decision),
     Source(u64, (String, Option<i64>)),
     Decision(Decided),
+    /// This is read only from a segment that is damaged.
+    RuleCopy(Vec<u8>),
 }
 
 impl Part {
@@ -49,13 +51,30 @@ impl Part {
                 .chain(rows.measurements.iter().cloned().map(Entry::Measurement))
                 .chain(rows.decisions.iter().cloned().map(Entry::Decision))
         });
+        let copies = self.rule_copies()?;
+        let copies = || copies.iter().cloned().map(Entry::RuleCopy);
         let mut bytes = Vec::new();
-        for entry in sources.chain(rows) {
+        // Damage to one copy makes the whole part unreadable, so there is one at each end.
+        for entry in copies().chain(sources).chain(rows).chain(copies()) {
             let blob = codec::encode(&entry).map_err(io::Error::other)?;
             bytes.extend(u32::try_from(blob.len()).map_err(io::Error::other)?.to_le_bytes());
             bytes.extend(blob);
         }
         Ok(bytes)
+    }
+
+    /// Encodes each problem's bans and pins, with the retractions that lift or replace others.
+    fn rule_copies(&self) -> io::Result<Vec<Vec<u8>>> {
+        let copies = self.problems.iter().filter_map(|(key, rows)| {
+            let has_rule = rows.decisions.iter().any(Decided::is_rule);
+            let is_lift = |row: &Decided| {
+                row.retraction().is_some_and(|it| has_rule || it.reason == RetractionReason::Lift)
+            };
+            let wanted =
+                Vec::from_iter(rows.decisions.iter().filter(|it| it.is_rule() || is_lift(it)));
+            (!wanted.is_empty()).then(|| rule_copy::encode(key, &wanted).map_err(io::Error::other))
+        });
+        copies.collect()
     }
 
     pub fn decode(mut bytes: &[u8]) -> io::Result<Self> {
@@ -70,6 +89,7 @@ impl Part {
                 Entry::Source(run, source) => _ = part.sources.insert(run, source),
                 Entry::UndatedSource(run, name) => _ = part.sources.insert(run, (name, None)),
                 Entry::Problem(next) => key = next,
+                Entry::RuleCopy(_) => {}
                 Entry::Measurement(row) => part.rows_of(&key).measurements.push(row),
                 Entry::Decision(row) => part.rows_of(&key).decisions.push(row),
                 Entry::DecisionWithoutTerms(id, date, decision) => {

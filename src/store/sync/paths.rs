@@ -4,6 +4,7 @@ use std::fs::DirBuilder;
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::directory::Directory;
 use super::mount::{is_networked, is_on_a_server};
@@ -24,7 +25,6 @@ pub(crate) enum Intent {
     /// The directory is made if it is missing.
     Write,
     /// The directory stays as it is, but a local store takes in its rows.
-    #[cfg(feature = "formats")]
     Read,
     /// Only a mirror is written, and a segment that cannot be read is an error.
     Replay,
@@ -100,12 +100,13 @@ impl SyncPaths {
     }
 
     /// The file to read for a store that is only read: itself, or an up-to-date mirror if it is a
-    /// shared directory or has one in its place.
-    pub fn readable(store: &Path) -> Result<PathBuf> {
+    /// shared directory or has one in its place. `intent` says whether a segment that cannot be read
+    /// is an error.
+    pub fn readable(store: &Path, intent: Intent) -> Result<PathBuf> {
         let paths = if Directory::is_at(store) {
-            Some(Self::mirror(store, Intent::Replay)?)
+            Some(Self::mirror(store, intent)?)
         } else if open::sibling(&damage::resolved(store), SUFFIX).is_dir() {
-            Self::of(Some(store), None, Intent::Replay)?
+            Self::of(Some(store), None, intent)?
         } else {
             None
         };
@@ -143,12 +144,22 @@ fn local_directory() -> io::Result<PathBuf> {
     }
     let user = rustix::process::geteuid().as_raw();
     let roots = [std::env::temp_dir(), "/var/tmp".into(), "/dev/shm".into()].into_iter();
-    let mut local =
-        roots.filter(|it| !is_networked(it)).map(|it| it.join(format!("finddb-{user}")));
-    let is_ours = |path: &PathBuf| {
+    let local = roots.filter(|it| !is_networked(it)).map(|it| it.join(format!("finddb-{user}")));
+    let local = Vec::from_iter(local);
+    let is_ours = |path: &&PathBuf| {
         _ = DirBuilder::new().mode(0o700).create(path);
         path.symlink_metadata().is_ok_and(|it| it.is_dir() && it.uid() == user)
     };
     let cause = "there is no local disk for this host's copy: set FINDDB_LOCAL_DIR";
-    local.find(is_ours).ok_or_else(|| io::Error::other(cause))
+    let chosen = local.iter().find(is_ours).ok_or_else(|| io::Error::other(cause))?;
+    static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+    if *chosen != local[0] && !HAS_WARNED.swap(true, Ordering::Relaxed) {
+        log::warn!(
+            "{} is not a directory of yours and cannot be made one, so this host's copy of the \
+             shared store is in {}: set FINDDB_LOCAL_DIR to choose the place",
+            local[0].display(),
+            chosen.display()
+        );
+    }
+    Ok(chosen.clone())
 }

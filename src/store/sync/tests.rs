@@ -40,6 +40,7 @@ impl Host {
     }
 
     fn compact(&self) {
+        self.replicator.join().unwrap();
         compact::compact_all(&self.replicator.directory).unwrap();
     }
 }
@@ -61,7 +62,8 @@ fn any_history_ends_as_if_there_had_been_one_store() {
         let (one, mut random) = (Store::in_memory().unwrap(), fastrand::Rng::with_seed(seed));
         for _ in 0..100 {
             let (host, key) = (&mut hosts[random.usize(..3)], KEYS[random.usize(..3)]);
-            match random.u32(..10) {
+            match random.u32(..11) {
+                10 => host.segments().iter().take(1).for_each(|it| fs::remove_file(it).unwrap()),
                 0 => _ = host.replicator.publish().unwrap(),
                 1 => _ = host.replicator.receive().unwrap(),
                 2 => _ = host.replicator.sync_all().unwrap(),
@@ -76,7 +78,7 @@ fn any_history_ends_as_if_there_had_been_one_store() {
                 }
             }
         }
-        hosts.iter().for_each(|host| _ = host.replicator.publish().unwrap());
+        hosts.iter().for_each(|host| _ = host.replicator.sync_all().unwrap());
         hosts[0].compact();
         for host in hosts.iter().chain([&Host::new(root.path(), 9)]) {
             assert_eq!(host.replicator.sync_all().unwrap().published, 0);
@@ -172,4 +174,68 @@ fn only_old_drafts_are_swept() {
     });
     host.compact();
     assert_eq!(drafts.map(|it| it.exists()), [true, false]);
+}
+
+/// Returns a host that has published 50 problems, which are now in one segment.
+fn compacted(root: &Path) -> Host {
+    let mut host = Host::new(root, 0);
+    for n in 0..50 {
+        host.store.append(&format!("a:n={n}"), &host.writer.measurements(2)).unwrap();
+        host.replicator.publish().unwrap();
+    }
+    host.compact();
+    host
+}
+
+#[test]
+fn a_deleted_segment_is_published_again_by_one_host_that_has_its_rows() {
+    for has_seen_the_union in [false, true] {
+        let root = TempDir::new().unwrap();
+        let (mut writer, reader) = (compacted(root.path()), Host::new(root.path(), 1));
+        if has_seen_the_union {
+            assert_eq!(writer.replicator.sync_all().unwrap(), Default::default());
+        }
+        let union = writer.segments().remove(0);
+        writer.publish(1);
+        reader.replicator.sync_all().unwrap();
+        fs::remove_file(union).unwrap();
+
+        let [first, second] =
+            if has_seen_the_union { [&reader, &writer] } else { [&writer, &reader] };
+        let published =
+            [first, second, first].map(|it| it.replicator.sync_all().unwrap().published);
+        assert_eq!(published, [100, 0, 0]);
+        let late = Host::new(root.path(), 2);
+        assert_eq!(late.replicator.sync_all().unwrap().received, 101);
+        assert_eq!(digest(&late.store), digest(&writer.store));
+    }
+}
+
+#[test]
+fn a_damaged_segment_is_replaced_once_a_reader_reports_it_or_a_thorough_sync_finds_it() {
+    for is_reported in [false, true] {
+        let root = TempDir::new().unwrap();
+        let (writer, late) = (compacted(root.path()), Host::new(root.path(), 1));
+        let victim = writer.segments().remove(0);
+        let mut bytes = fs::read(&victim).unwrap();
+        let middle = bytes.len() / 2;
+        bytes[middle] ^= 1;
+        fs::write(&victim, bytes).unwrap();
+        assert_eq!(writer.replicator.sync().unwrap().published, 0);
+
+        let healed = if is_reported {
+            assert_eq!(late.replicator.sync().unwrap().unreadable.len(), 1);
+            writer.replicator.sync_all()
+        } else {
+            writer.replicator.sync_thoroughly()
+        };
+        // The reader has already published the parts that were sound.
+        assert_eq!(healed.unwrap().published, if is_reported { 2 } else { 100 });
+        for host in [late, Host::new(root.path(), 2)] {
+            host.replicator.sync_all().unwrap();
+            assert_eq!(digest(&host.store), digest(&writer.store));
+        }
+        assert!(!victim.exists());
+        assert_eq!(writer.replicator.directory.list().unwrap().reported, [0; 0]);
+    }
 }

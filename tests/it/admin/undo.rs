@@ -80,7 +80,7 @@ fn staleness_is_judged_within_one_tool_and_unknown_names_are_errors() {
     let prune = "prune --device gfx90a68 --stale --toolchain";
     sandbox
         .admin_refuses(&format!("{prune} PT_VERSION=2.6"), "`MIOpen HIP.3_5_2`, `PT_VERSION=2.4");
-    sandbox.admin_refuses("prune --all --device gfx942", "no device `gfx942`: it has `gfx90a`");
+    sandbox.admin_refuses("prune --all --device gfx942", "no device `gfx942`: it has `gfx90a");
     sandbox.admin_refuses("prune --solver Gemm", "no solver `Gemm`: it has");
     sandbox.admin_refuses("prune --all --toolchain 2.4", "needs --stale");
     let stale = sandbox.admin_json("stale --device gfx90a68 --toolchain PT_VERSION=2.6");

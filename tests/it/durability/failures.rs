@@ -72,31 +72,60 @@ fn a_truncated_file_is_set_aside_as_it_is() {
             let db = host(&sandbox.write("user.db", &whole[..length]));
             (100..103).for_each(|size| search(&db, size));
             drop(db);
-            expect_one_warning("db-admin recover");
+            expect_one_warning("a new store takes its place");
             let aside = files(&sandbox).into_iter().find(|it| *it != sandbox.path("user.db"));
             assert!(fs::read(aside.unwrap()).unwrap() == whole[..length], "{length}");
-            assert_eq!(problems_in_sound_store(&sandbox), 3);
+            let least = if length >= whole.len() - 4096 { 50 } else { 3 };
+            assert!(problems_in_sound_store(&sandbox) >= least, "{length}");
         }
     });
 }
 
 #[test]
-fn damage_that_shows_only_later_is_set_aside_then() {
+fn a_damaged_page_costs_its_own_rows_and_no_ban() {
     alone(|| {
         listen();
         let sandbox = searched(100);
+        sandbox.run(&["db-admin", "ban", "tunable", "--config", "X=2"]).expect(0);
         let mut bytes = fs::read(sandbox.path("user.db")).unwrap();
         let end = bytes.len();
         bytes[end - 3 * 4096..].fill(0xff);
         let db = host(&sandbox.write("user.db", &bytes));
         assert_eq!(warnings(), [""; 0]);
         assert!((0..100).filter(|&size| knows(&db, size)).count() < 100);
-        search(&db, 100);
+        assert_eq!(db.request(&super::problem(100)).search().unwrap().measured(), 3);
         drop(db);
-        expect_one_warning("db-admin recover");
-        assert_eq!(problems_in_sound_store(&sandbox), 1);
-        sandbox.run(&["db-admin", "recover"]).expect(0);
+        expect_one_warning("a new store takes its place");
         assert!(problems_in_sound_store(&sandbox) > 50);
+        assert_eq!(sandbox.json(&["db-admin", "rules"])[0]["config"], "X=2");
+        assert_eq!(sandbox.json(&["db-admin", "recover"])[0]["added"], 0);
+    });
+}
+
+#[test]
+fn a_ban_outlives_any_change_to_the_tables() {
+    alone(|| {
+        listen();
+        let changes = [
+            "UPDATE measurement SET samples = x'07' WHERE seq = 0",
+            "UPDATE decision SET body = x'07'",
+            "DELETE FROM decision",
+            "UPDATE problem SET key = 'other' WHERE key = ''",
+            "DELETE FROM run",
+            "DROP TABLE decision",
+            "DROP TABLE rule_copy",
+            "PRAGMA application_id = 7",
+        ];
+        for change in changes {
+            let sandbox = searched(2);
+            sandbox.run(&["db-admin", "ban", "tunable", "--config", "X=3"]).expect(0);
+            Connection::open(sandbox.path("user.db")).unwrap().execute_batch(change).unwrap();
+            for size in 0..3 {
+                let db = host(&sandbox.path("user.db"));
+                let answer = db.request(&super::problem(size)).search().unwrap();
+                assert_eq!(answer.time_ms(), Some(2.0), "{change}");
+            }
+        }
     });
 }
 

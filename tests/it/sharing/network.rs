@@ -102,3 +102,18 @@ fn a_folder_that_a_guest_shares_with_its_host_gets_no_write_ahead_log() {
         assert_eq!(cluster.mounted(), ["user.db.shared"], "{file_system}");
     }
 }
+
+#[test]
+fn a_host_says_so_if_it_cannot_use_its_temporary_directory() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir(sandbox.path("user.db.shared")).unwrap();
+    let taken = sandbox.write(&format!("finddb-{}", rustix::process::geteuid().as_raw()), "");
+    let mut check = sandbox.command(&["db-admin", "check", "--json"]);
+    let ended = Ended::from(check.env("TMPDIR", sandbox.path("")).output().unwrap()).expect(0);
+    let warning = format!("{} is not a directory of yours", taken.display());
+    assert_eq!(ended.stderr.matches(&warning).count(), 1, "{}", ended.stderr);
+    let copy = std::path::PathBuf::from(ended.lines()[0]["store"].as_str().unwrap());
+    std::fs::remove_file(&copy).unwrap();
+    let advice = format!("is in {}: set FINDDB_LOCAL_DIR", copy.parent().unwrap().display());
+    assert!(ended.stderr.contains(&advice), "{}", ended.stderr);
+}

@@ -65,7 +65,7 @@ impl Fixture {
     fn share_saved(&self, damage: impl FnOnce(&mut Vec<u8>)) -> f64 {
         let salvage = self.salvage(damage);
         let saved = measurements(&salvage.store);
-        assert_eq!(saved.len(), salvage.measurements);
+        assert_eq!(saved.len(), salvage.saved.measurements);
         for (id, row) in &saved {
             let original = &self.measurements[id];
             assert!(row.note.is_none() || row.note == original.note);
@@ -88,7 +88,7 @@ fn every_row_of_a_sound_store_is_read_from_its_file_and_its_log() {
     for file in [&path, &copy] {
         let salvage = Salvage::of(file, file).unwrap();
         assert!(content(&salvage.store) == rows);
-        assert_eq!(salvage.incomplete, 0);
+        assert_eq!(salvage.saved.incomplete, 0);
     }
 }
 
@@ -101,7 +101,7 @@ fn a_cut_costs_the_rows_and_the_keys_that_were_cut_off() {
     }
     // The keys moved to the second half when they outgrew a page, so the first has only orphans.
     let half = fixture.salvage(|bytes| bytes.truncate(bytes.len() / 2));
-    assert!(half.incomplete > fixture.measurements.len() / 4, "{}", half.incomplete);
+    assert!(half.saved.incomplete > fixture.measurements.len() / 4, "{:?}", half.saved);
     assert_eq!(fixture.share_saved(|bytes| bytes.truncate(50)), 0.0);
 }
 
