@@ -2,6 +2,8 @@
 
 mod crowds;
 mod failures;
+mod faults;
+mod flips;
 mod fork;
 mod strict;
 
