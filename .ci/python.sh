@@ -12,3 +12,4 @@ python=$work/venv/bin/python
 "$python" -m pip install -q --no-index "$work"/finddb-*-abi3-*.whl
 mypy
 "$python" -m pytest -q -p no:cacheprovider python/tests "$@"
+PATH=$work/venv/bin:$PATH python3 tests/walkthrough.py docs/walkthroughs/pytorch.md

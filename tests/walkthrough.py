@@ -21,27 +21,23 @@ COLUMNS = 100
 
 
 def run(command: str, folder: Path) -> str:
-    """Returns what the command leaves on a terminal, followed by what it sends to stderr."""
+    """Returns what the command prints on a terminal."""
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, COLUMNS))
     variables = {name: it for name, it in os.environ.items() if not name.startswith("FINDDB_")}
     variables |= {"HOME": str(folder), "FINDDB_DEVICE": "cpu", "NO_COLOR": "1"}
     arguments = ["bash", "-o", "pipefail", "-c", command]
-    with tempfile.TemporaryFile() as errors:
-        child = subprocess.Popen(
-            arguments, cwd=folder, env=variables, stdout=terminal, stderr=errors
-        )
-        os.close(terminal)
-        printed = b""
-        try:
-            while piece := os.read(screen, 4096):
-                printed += piece
-        except OSError:  # A terminal reports its end as an error.
-            os.close(screen)
-        # Status 1 means that there are gaps, which the output then shows.
-        ending = "" if child.wait() in (0, 1) else f"exit status {child.returncode}\n"
-        errors.seek(0)
-        return (printed + errors.read()).decode().replace("\r\n", "\n") + ending
+    child = subprocess.Popen(arguments, cwd=folder, env=variables, stdout=terminal, stderr=terminal)
+    os.close(terminal)
+    printed = b""
+    try:
+        while piece := os.read(screen, 4096):
+            printed += piece
+    except OSError:  # A terminal reports its end as an error.
+        os.close(screen)
+    # Status 1 means that there are gaps, which the output then shows.
+    ending = "" if child.wait() in (0, 1) else f"exit status {child.returncode}\n"
+    return printed.decode().replace("\r\n", "\n") + ending
 
 
 def steady(text: str, exact: bool) -> list[str]:
