@@ -98,7 +98,11 @@ class FindDb:
 
     def rows(self) -> list[Row]:
         """Every measurement that still counts, in a form that `pandas.DataFrame` takes."""
-        return self._handle("cpu").rows()
+        handles = [self._handle("cpu")]
+        if dict(self._options).get("in_memory") == "1":  # Then each device has a store of its own.
+            handles = list(self._handles.values())
+        rows = handles[0].rows()
+        return rows + [row for it in handles[1:] for row in it.rows() if row["store"] == "user"]
 
     def flush(self) -> None:
         """Writes what a store in trouble has left in memory, and raises if it still cannot."""

@@ -97,7 +97,7 @@ class _GpuClock(Clock):
 
     @contextmanager
     def reserved(self) -> Iterator[None]:
-        size = min(max(self._cache_bytes() * 3 // 2, _MIN_FLUSH_BYTES), _FLUSH_BYTES)
+        size = min(max(self._cache_bytes(), _MIN_FLUSH_BYTES), _FLUSH_BYTES)
         while self._scratch is None:
             try:
                 self._scratch = self._allocate(size // 4)

@@ -64,13 +64,16 @@ def _difference(xp: Any, counts: Any, a: Any, b: Any, tolerance: tuple[float, fl
     unlike = counts & ~(has_error | (a == b) | ((a != a) & (b != b)))
     counts = counts & has_error
     error, b = xp.where(counts, error, 0.0), xp.where(counts, b, 0.0)
-    size, scale, is_off = abs(error), abs(b), error != 0
-    relative = xp.where(is_off, size / scale, 0.0).max()
-    share = xp.where(is_off, size / (tolerance[0] + tolerance[1] * scale), 0.0).max()
     counts = counts & (b > HIGHEST_MASK)
-    error, b = xp.where(counts, error, 0.0), xp.where(counts, b, 0.0)
-    sums = [error.sum(), (error * b).sum(), (error * error).sum(), (b * b).sum()]
-    return [unlike.sum(), size.max(), relative, share, counts.sum(), *sums]
+    sums = _sums(xp.where(counts, error, 0.0), xp.where(counts, b, 0.0))
+    error, b, is_off = abs(error), abs(b), error != 0
+    relative = xp.where(is_off, error / b, 0.0).max()
+    share = xp.where(is_off, error / (tolerance[0] + tolerance[1] * b), 0.0).max()
+    return [unlike.sum(), error.max(), relative, share, counts.sum(), *sums]
+
+
+def _sums(error: Any, b: Any) -> list[Any]:
+    return [error.sum(), (error * b).sum(), (error * error).sum(), (b * b).sum()]
 
 
 def count_unequal(got: Any, wanted: Any, start: Any, select: Selection) -> int:

@@ -12,6 +12,7 @@ from .._subject import Call, Compiler, Subject
 from .checker import Checker
 from .clocks import Clock
 from .compare import Checking, Finding
+from .rehearsal import rehearse
 from .runs import RunError, Runs, copying, unobserved
 
 # The library announces at least this many configs ahead, so that the first have witnesses.
@@ -56,7 +57,7 @@ class Trial:
         compiler: Compiler,
     ) -> None:
         self._name, self._subject, self._space = name, subject, space
-        self._checking, self._clock, self._call, self._compiler = checking, clock, call, compiler
+        self._checking, self.clock, self._call, self._compiler = checking, clock, call, compiler
         self.lanes = max(compiler.lanes(space), _MIN_LANES)
         self.refused = 0
         self._announced: list[Config] = []
@@ -80,8 +81,9 @@ class Trial:
         if self.seconds:
             self._start_compiling(self._call)
             if self._checker is None:
-                ready = None if self._compiler.is_busy() else 0
-            elif time.monotonic() < self._began + self.seconds:
+                ready = None if rehearse(self.clock, self._call) or self._compiler.is_busy() else 0
+            # The finals follow the last config without a pause, so it begins a turn.
+            elif len(configs) > 1 and time.monotonic() < self._began + self.seconds:
                 ready = self._compiler.wait(configs, 0)
         self.is_paused = ready is None
         return ready
@@ -98,8 +100,8 @@ class Trial:
             return checker.recheck(self._space.decode(encoded), count)
 
     def sample(self, encoded: Mapping[str, Scalar], count: int) -> list[float]:
-        with self._measuring() as checker, self._clock.reserved():
-            samples = self._clock.alone(partial(self._sample, checker.runs, encoded, count))
+        with self._measuring() as checker, self.clock.reserved():
+            samples = self.clock.alone(partial(self._sample, checker.runs, encoded, count))
         self._compiler.note_time(self._space.decode(encoded), min(samples))
         return samples
 
@@ -115,7 +117,7 @@ class Trial:
                 runs.close()
 
     def _sample(self, runs: Runs, encoded: Mapping[str, Scalar], count: int) -> list[float]:
-        clock, key, config = self._clock, tuple(encoded.values()), self._space.decode(encoded)
+        clock, key, config = self.clock, tuple(encoded.values()), self._space.decode(encoded)
         run, prepare = runs.work(config, runs.real), partial(runs.prepare, config, runs.real)
         is_kernel = self._subject.is_kernel
         samples = []
@@ -154,7 +156,7 @@ class Trial:
         """Copies the arguments and settles what is right. What this raises is not stored."""
         subject, space, checking = self._subject, self._space, self._checking
         runs = self._runs = Runs(
-            subject, space, checking, self._clock, self._call, self.may_make_call
+            subject, space, checking, self.clock, self._call, self.may_make_call
         )
         self._start_compiling(runs.call)
         if "pre_hook" in space.names:  # The hooks have run for the compiler, and may have written.

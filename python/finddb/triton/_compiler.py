@@ -8,7 +8,7 @@ import copy
 import os
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent import futures
 from contextlib import suppress
 from types import SimpleNamespace
@@ -26,10 +26,13 @@ if TYPE_CHECKING:
 
 # A search comes to every config of a space this small, so all of them are queued at once.
 _SMALL_SPACE = 64
-# Code that takes long to compile is long, and mostly spills registers. A config is given up once it
-# has compiled this many times as long as any config that is nearly the fastest.
-_STRAGGLER_FACTOR, _NEARLY_FASTEST = 2.0, 1.15
-_MIN_STRAGGLER_SECONDS = 1.0
+# A config is given up once it has compiled this many times as long as any that is nearly the
+# fastest, and for this many seconds. Long code is large tiles, which may win, or spilled registers.
+_NEARLY_FASTEST = 1.15
+_PATIENT_FACTOR, _PATIENT_SECONDS = 3.0, 1.0
+# These apply once a few configs that took clearly longer than those to compile have lost.
+_IMPATIENT_FACTOR, _IMPATIENT_SECONDS = 1.5, 0.5
+_CLEARLY_LONGER, _FEW = 1.2, 2
 # With no times to go by, it takes this many times the median compilation.
 _UNTIMED_FACTOR = 10.0
 _POLL_SECONDS = 0.02
@@ -128,14 +131,7 @@ class KernelCompiler(Compiler):
         built = {name: it.seconds for name, it in jobs.items() if it.seconds is not None}
         if self._is_background or 2 * len(built) < len(jobs) or not built:
             return False
-        limit = _UNTIMED_FACTOR * statistics.median(built.values())
-        if 2 * len(self._times_ms) >= len(built):
-            good_ms = _NEARLY_FASTEST * min(self._times_ms.values())
-            good = [built.get(name) for name, it in self._times_ms.items() if it <= good_ms]
-            # A config that came from the cache does not tell how long good ones take.
-            if None not in good:
-                limit = _STRAGGLER_FACTOR * max(filter(None, good), default=0.0)
-        limit = max(limit, _MIN_STRAGGLER_SECONDS)
+        limit = patience_seconds(built, self._times_ms)
         late = [job for job in jobs.values() if job.running_seconds() > limit]
         for job in late:
             job.give_up(
@@ -158,6 +154,19 @@ class KernelCompiler(Compiler):
         for job in filter(None, self._jobs.values()):
             job.give_up("it was no longer needed")
         self._jobs.clear()
+
+
+def patience_seconds(built: Mapping[str, float], times_ms: Mapping[str, float]) -> float:
+    """How long a config may compile, given how long others have compiled and how fast they run."""
+    good_ms = _NEARLY_FASTEST * min(times_ms.values(), default=0.0)
+    good = [name for name, it in times_ms.items() if it <= good_ms]
+    # A config that came from the cache does not tell how long good ones take.
+    if 2 * len(times_ms) < len(built) or not built.keys() >= set(good):
+        return max(_UNTIMED_FACTOR * statistics.median(built.values()), _PATIENT_SECONDS)
+    longest = max(built[name] for name in good)
+    if sum(built.get(name, 0.0) > _CLEARLY_LONGER * longest for name in times_ms) >= _FEW:
+        return max(_IMPATIENT_FACTOR * longest, _IMPATIENT_SECONDS)
+    return max(_PATIENT_FACTOR * longest, _PATIENT_SECONDS)
 
 
 def _name(config: Config) -> str:

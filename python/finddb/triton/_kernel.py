@@ -302,6 +302,8 @@ class KernelTuner(Tuner):
         lock, start = Lock(store, site.lookup.problem), time.monotonic()
         is_locked = may_measure and site.lookup.may_search
         if is_locked and trial.seconds is None:
+            # Work in flight may wait for a rank that has yet to launch this kernel.
+            trial.clock.synchronize()
             lock.acquire()
         elif is_locked and not lock.try_acquire():
             trial.seconds = 0.0

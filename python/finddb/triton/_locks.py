@@ -9,8 +9,8 @@ import time
 from contextlib import suppress
 
 _POLL_SECONDS = 0.01
-# A holder that takes longer than this is probably suspended.
-_PATIENCE_SECONDS = 600
+# A holder that takes longer than this is probably suspended, or is waiting for this process.
+_PATIENCE_SECONDS = 120
 
 
 @functools.cache

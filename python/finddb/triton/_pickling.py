@@ -13,6 +13,7 @@ import pickle
 import sys
 import threading
 import types
+from collections.abc import Set as AbstractSet
 from typing import Any
 
 import triton
@@ -54,10 +55,14 @@ class _Pickler(pickle.Pickler):
             ):
                 return _found, (value.__module__, value.__name__)
             state = {name: it for name, it in vars(value).items() if name not in _LEFT_BEHIND}
-            state |= {"hash": value.cache_key, "fn": _Function(value.fn, _names_in_text(value.src))}
+            state |= {
+                "hash": value.cache_key,
+                "fn": _Function(value.fn, *_names_in_text(value.src)),
+            }
             return object.__new__, (type(value),), state, None, None, _fill_kernel
         if isinstance(value, types.FunctionType) and not _is_importable(value.__module__):
-            value = _Function(value, frozenset(names_in(value.__code__)))
+            names = frozenset(names_in(value.__code__))
+            value = _Function(value, names, names)
         if isinstance(value, _Function):
             return value.reduced()
         kind = value if isinstance(value, type) else type(value)
@@ -71,42 +76,49 @@ def _found(module: str, name: str) -> Any:
 
 
 @functools.lru_cache(1024)
-def _names_in_text(text: str) -> frozenset[str]:
-    """Annotations count too, which the function's code does not show."""
-    nodes = ast.walk(ast.parse(text))
-    return frozenset(getattr(it, "id", None) or getattr(it, "attr", "") for it in nodes)
+def _names_in_text(text: str) -> tuple[frozenset[str], frozenset[str]]:
+    """The variables and the attributes. Annotations count too, which the code does not show."""
+    nodes = list(ast.walk(ast.parse(text)))
+    variables = frozenset(it.id for it in nodes if isinstance(it, ast.Name))
+    return variables, frozenset(it.attr for it in nodes if isinstance(it, ast.Attribute))
 
 
 class _Members:
     """A module of the user's, cut down to the members that a function may name."""
 
-    def __init__(self, module: types.ModuleType, names: frozenset[str], path: set[str]) -> None:
+    def __init__(self, module: types.ModuleType, members: AbstractSet[str], path: set[str]) -> None:
         self.name = module.__name__
         is_needed = self.name not in path and self.name.partition(".")[0] not in _HEAVY
-        self.members = _named(vars(module), names, path | {self.name}) if is_needed else {}
+        names = members if is_needed else frozenset()
+        self.members = _named(vars(module), names, members, path | {self.name})
 
 
-def _named(scope: dict[str, Any], names: frozenset[str], path: set[str]) -> dict[str, Any]:
+def _named(
+    scope: dict[str, Any], names: AbstractSet[str], members: AbstractSet[str], path: set[str]
+) -> dict[str, Any]:
     def portable(value: Any) -> Any:
         is_users = isinstance(value, types.ModuleType) and not _is_importable(value.__name__)
-        return _Members(value, names, path) if is_users else value
+        return _Members(value, members, path) if is_users else value
 
     return {name: portable(scope[name]) for name in names & scope.keys()}
 
 
 class _Function:
-    def __init__(self, function: types.FunctionType, names: frozenset[str]) -> None:
-        self._function, self._names = function, names
+    def __init__(
+        self, function: types.FunctionType, names: AbstractSet[str], members: AbstractSet[str]
+    ) -> None:
+        self._function, self._names, self._members = function, names, members
 
     def reduced(self) -> Any:
         function, code = self._function, self._function.__code__
         # A local variable hides a global of the same name.
-        scope = _named(function.__globals__, self._names.difference(code.co_varnames), set())
+        names = self._names - set(code.co_varnames)
+        scope = _named(function.__globals__, names, self._members, set())
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         captured = {name: it.cell_contents for name, it in cells.items()}
         held = ("__defaults__", "__kwdefaults__", "__module__", "__name__", "__qualname__")
         attributes = vars(function) | {name: getattr(function, name) for name in held}
-        state = scope, _named(captured, self._names.union(captured), set()), attributes
+        state = scope, _named(captured, captured.keys(), self._members, set()), attributes
         return _empty_function, (marshal.dumps(code),), state, None, None, _fill_function
 
 

@@ -42,7 +42,8 @@ def pruner(tuner: KernelTuner) -> Callable[..., list[Any]]:
         return made.put({**as_mapping(getattr(made, place)), name: value})
 
     # PyTorch cannot both prune a kernel and apply the heuristics below it, so they are applied here.
-    heuristics, inner = [], tuner.subject.function
+    heuristics: list[tuple[str, Callable[[dict[str, Any]], Any]]] = []
+    inner = tuner.subject.function
     while isinstance(inner, Heuristics):
         heuristics, inner = [*heuristics, *inner.values.items()], inner.fn
 

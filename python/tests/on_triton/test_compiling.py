@@ -7,13 +7,15 @@ import textwrap
 import pytest
 
 PRELUDE = """
-import logging, os, sys, time
+import logging, sys, types
 import torch, triton, triton.language as tl
 import finddb, finddb.triton._pool, helpers
 from stub_gpu import BODIES
 
 logging.basicConfig(stream=sys.stdout, format="%(message)s")
 SCALE = tl.constexpr(2)
+# A worker has no need of this, although the kernel names `tl.dot`.
+dot = torch.nn.Identity()
 
 # The configs that this very process compiles, and not a worker.
 compiled_here = []
@@ -80,6 +82,17 @@ def test_workers_compile_and_survive_what_is_too_big_hangs_or_aborts(run):
     assert run(source) == "[] ['compile', 'limit', 'timeout']"
 
 
+def test_a_long_compilation_is_cut_short_only_once_long_ones_have_lost():
+    from finddb.triton._compiler import patience_seconds
+
+    built = {"a": 2.0, "b": 3.0, "c": 4.0}
+    assert patience_seconds(built, {}) == 30
+    assert patience_seconds(built, {"a": 3.0, "b": 2.0, "c": 1.0}) == 12
+    assert patience_seconds(built, {"a": 1.0, "b": 1.1, "c": 3.0}) == 9
+    assert patience_seconds(built, {"a": 1.0, "b": 2.0, "c": 3.0}) == 3
+    assert patience_seconds(built, {"cached": 1.0, "b": 2.0, "c": 3.0}) == 30
+
+
 def test_a_kernel_that_cannot_be_sent_to_a_worker_compiles_here(run):
     source = """
         import numpy
@@ -125,8 +138,12 @@ def test_torch_compile_gets_only_the_checked_winner_of_a_decorated_kernel(run):
         torch.utils._triton.has_triton = lambda: True
         from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
 
+        clock = types.SimpleNamespace(now=0, perf_counter_ns=lambda: clock.now)
+        finddb._trial.clocks.time = clock
+        logging.disable()
+
         def body(named):
-            time.sleep({16: 0.004, 32: 0.002, 8: 0}[named["BLOCK"]])
+            clock.now += {16: 4, 32: 2, 8: 1}[named["BLOCK"]] * 10**6
             named["y"].copy_(named["x"] ** 2 + (named["BLOCK"] == 8))
 
         @triton.jit
