@@ -10,6 +10,8 @@ ALTER TABLE decision ADD COLUMN terms BLOB;
 ALTER TABLE decision ADD COLUMN checksum INTEGER;
 
 ALTER TABLE summary ADD COLUMN checksum INTEGER;
+-- The ids of the rows that still count, if many do not. The body is empty while a Search is under way.
+ALTER TABLE summary ADD COLUMN live BLOB;
 
 -- When a file was imported, in seconds since 1970.
 ALTER TABLE run ADD COLUMN date INTEGER;

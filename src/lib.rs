@@ -38,8 +38,8 @@ pub use problem::{
     Conv, ConvDescriptor, ConvTensor, DataType, Direction, Gemm, Layout, Matrix, Problem, gemm,
 };
 pub use runner::Plan;
-pub use runner::gpu::with_device_lock;
 pub use runner::gpu::worker::serve as serve_worker;
+pub use runner::gpu::{with_device_lock, with_device_lock_unless};
 pub use search::strategy::{Exhaustive, Explorer, Hint, ModelBased, Random, Start, Strategy};
 pub use select::answer::{Answer, Source};
 pub use settings::{Enforce, FindMode, Settings};
@@ -49,6 +49,19 @@ pub use solver::{
 };
 pub use solver::{KernelOptions, check, kernel_options};
 pub use space::{Config, Space, Value};
+
+/// Gives bytes to the parsers that the public API reaches only through a checksum, a device or
+/// another program.
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub fn fuzz_private_parsers(bytes: &[u8]) {
+    let text = &*String::from_utf8_lossy(bytes);
+    store::fuzz(bytes);
+    runner::gpu::fuzz(bytes);
+    runner::cpu::fuzz(text);
+    _ = formats::spec::leading_time(text, 1.0);
+    _ = Target::from_device_name(text).unpack_toolchain();
+}
 
 #[cfg(all(doctest, feature = "formats"))]
 #[doc = include_str!("../docs/embedding.md")]

@@ -8,6 +8,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::{Filter, Store, prune};
+use crate::os::temporary;
 use crate::store::{ALL_PROBLEMS, Store as File};
 use crate::{Error, Result};
 
@@ -100,7 +101,7 @@ fn write_whole<T>(
         let directory = fs::File::open(path.parent().unwrap_or(&path))?;
         let mut draft = tempfile::Builder::new();
         draft.prefix(".finddb-copy").permissions(Permissions::from_mode(0o666));
-        let draft = draft.tempfile_in(path.parent().unwrap_or(&path))?;
+        let draft = temporary::listed(|| draft.tempfile_in(path.parent().unwrap_or(&path)))?;
         let allowed_by_umask = draft.as_file().metadata()?.mode();
         draft.as_file().set_permissions(Permissions::from_mode(0o600))?;
         let value = match fill(draft.path()) {

@@ -43,3 +43,4 @@ pub use upkeep::{Checked, Compacted, Merged, Recovered, Synced, VacuumOptions, V
 
 pub use crate::formats::results::Format;
 pub use crate::formats::workload::writing::Tool;
+pub use crate::os::temporary::{listed as listed_temporary_file, remove_temporary_files};

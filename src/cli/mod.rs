@@ -12,6 +12,7 @@ mod progress;
 mod replay;
 mod results;
 mod run;
+mod signals;
 mod table;
 mod tune;
 
@@ -175,9 +176,9 @@ fn main_with(arguments: Vec<OsString>) -> ExitCode {
         globals.json = true;
         output::show_json_as_fields();
     }
-    // With a handler, a limit on file sizes is an error from `write` and not the process's end.
-    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
-    match run(&globals, command) {
+    let ending = signals::install().map_err(Into::into).and_then(|()| run(&globals, command));
+    signals::yield_to_signal();
+    match ending {
         Ok(status) => ExitCode::from(status as u8),
         // Whoever reads our output has seen enough.
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,

@@ -86,12 +86,13 @@ pub(super) fn word(variant: impl Serialize) -> String {
 /// over a column that is left out if it is blank.
 pub(super) fn table(
     headings: &[&str],
-    rows: impl IntoIterator<Item = Vec<String>>,
+    rows: impl IntoIterator<Item: Into<table::Row>>,
 ) -> io::Result<()> {
-    let rows: Vec<Vec<_>> =
-        rows.into_iter().map(|row| row.iter().map(printable).collect()).collect();
+    let rows: Vec<_> = rows.into_iter().map(Into::into).collect();
     let lines = table::lay_out(headings, &rows, table::width(Stream::Output));
-    writeln!(io::stdout(), "{}", lines.join("\n"))
+    let mut output = io::BufWriter::new(io::stdout().lock());
+    lines.iter().try_for_each(|line| writeln!(output, "{line}"))?;
+    output.flush()
 }
 
 /// The cell that names the build of another tool, if the answer came from one.

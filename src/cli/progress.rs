@@ -7,12 +7,10 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressState, ProgressStyle};
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
 
+use super::Globals;
 use super::output::printable;
 use super::table::{self, Stream};
-use super::{Globals, Status};
 use crate::units::figure;
 use crate::{FailureKind, Problem, Progress};
 
@@ -60,20 +58,6 @@ pub(super) fn show_warnings() {
     if log::set_logger(&Warnings).is_ok() {
         log::set_max_level(level.unwrap_or(log::LevelFilter::Warn));
     }
-}
-
-/// Returns a flag that the first Ctrl-C or SIGTERM sets. A second signal ends the process.
-pub(super) fn catch_interrupts() -> io::Result<Arc<AtomicBool>> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        flag::register_conditional_shutdown(
-            signal,
-            Status::Interrupted as i32,
-            interrupted.clone(),
-        )?;
-        flag::register(signal, interrupted.clone())?;
-    }
-    Ok(interrupted)
 }
 
 /// Draws a bar on a terminal. In a log file, it prints a line for each problem that was measured.

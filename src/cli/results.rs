@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::output::{self, bytes};
 use super::progress::{self, Bar};
-use super::{Globals, Status};
+use super::{Globals, Status, signals};
 use crate::tune::{Event, Outcome, Summary};
 use crate::units::figure;
 use crate::{Answer, Error};
@@ -36,7 +36,7 @@ struct State {
 impl Reporter {
     pub fn new(globals: &Globals, problems: usize, budget: Option<Duration>) -> Result<Self> {
         let (interrupted, bar) =
-            (progress::catch_interrupts()?, Bar::new(globals, problems, budget));
+            (signals::catch_interrupts()?, Bar::new(globals, problems, budget));
         Ok(Self { interrupted, bar, json: globals.json, state: Mutex::default() })
     }
 

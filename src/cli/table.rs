@@ -1,6 +1,9 @@
 //! Lays tables and text out so that they fit a terminal. Nothing is cut off.
 
-use comfy_table::{CellAlignment, Table, presets};
+use std::io::{self, IsTerminal};
+use std::iter::repeat_n;
+use std::os::fd::AsFd;
+
 use textwrap::core::{Word, display_width};
 use textwrap::{Options, WordSeparator, WordSplitter};
 
@@ -19,12 +22,12 @@ pub(super) enum Stream {
 
 /// Returns the terminal's width, or `None` if the stream goes to a pipe or a file.
 pub(super) fn width(stream: Stream) -> Option<usize> {
-    let mut probe = Table::new();
-    if let Stream::Errors = stream {
-        probe.use_stderr();
-    }
-    // A terminal that was never given a size reports zero.
-    probe.is_tty().then(|| probe.width().filter(|&it| it > 0).map_or(80, usize::from))
+    let (output, errors) = (io::stdout(), io::stderr());
+    let stream = if let Stream::Errors = stream { errors.as_fd() } else { output.as_fd() };
+    // A terminal that was never given a size reports none.
+    stream
+        .is_terminal()
+        .then(|| terminal_size::terminal_size_of(stream).map_or(80, |it| it.0.0.into()))
 }
 
 /// Breaks a line between words, and indents the rest further than its start.
@@ -76,6 +79,29 @@ fn flow(
     lines
 }
 
+/// The cells of one row. They share an allocation, since a table may have a million rows.
+pub(super) struct Row {
+    text: Box<str>,
+    ends: Box<[usize]>,
+}
+
+impl From<Vec<String>> for Row {
+    fn from(cells: Vec<String>) -> Self {
+        let mut text = String::new();
+        let add = |cell| {
+            text += &crate::admin::printable(cell);
+            text.len()
+        };
+        Self { ends: cells.iter().map(add).collect(), text: text.into() }
+    }
+}
+
+impl Row {
+    fn cell(&self, at: usize) -> &str {
+        self.ends.get(at).map_or("", |&end| &self.text[*self.ends[..at].last().unwrap_or(&0)..end])
+    }
+}
+
 struct Column<'h> {
     at: usize,
     heading: &'h str,
@@ -84,12 +110,12 @@ struct Column<'h> {
 }
 
 impl Column<'_> {
-    fn cell<'r>(&self, row: &'r [String]) -> &'r str {
-        row.get(self.at).map_or("", |it| it)
+    fn cell<'r>(&self, row: &'r Row) -> &'r str {
+        row.cell(self.at)
     }
 
     /// Returns the cell with its heading, unless it is blank.
-    fn labelled(&self, row: &[String]) -> Option<String> {
+    fn labelled(&self, row: &Row) -> Option<String> {
         match (self.heading, self.cell(row)) {
             (_, "" | "-") => None,
             ("", cell) => Some(cell.to_owned()),
@@ -102,14 +128,10 @@ impl Column<'_> {
 ///
 /// If the table is wider than `width`, a column that is the same in all rows is given once, below
 /// the table. If that is not enough, the widest columns of text move to a line under each row.
-pub(super) fn lay_out(
-    headings: &[&str],
-    rows: &[Vec<String>],
-    width: Option<usize>,
-) -> Vec<String> {
+pub(super) fn lay_out(headings: &[&str], rows: &[Row], width: Option<usize>) -> Vec<String> {
     let columns = headings.iter().enumerate().map(|(at, marked)| {
         let heading = marked.trim_start_matches(['>', '?']);
-        let cells = rows.iter().filter_map(|row| row.get(at).map(|it| &**it));
+        let cells = rows.iter().map(|row| row.cell(at));
         let width = cells.chain([heading]).map(display_width).max().unwrap_or(0);
         Column { at, heading, is_figure: marked.starts_with('>'), width }
     });
@@ -142,9 +164,9 @@ pub(super) fn lay_out(
     moved.sort_by_key(|it| it.at);
 
     let room = width.saturating_sub(span(&kept[1..]));
-    let fits = |row: &[String]| display_width(kept[0].cell(row)) <= room;
+    let fits = |row: &Row| display_width(kept[0].cell(row)) <= room;
     let mut grid = grid(&kept, rows.iter().map(|row| (row, fits(row)))).into_iter();
-    let labelled = |columns: &[Column], row: &[String], indent: &str| {
+    let labelled = |columns: &[Column], row: &Row, indent: &str| {
         flow(columns.iter().filter_map(|it| it.labelled(row)), indent, "   ", width)
     };
     let mut lines = Vec::from_iter(grid.next());
@@ -161,21 +183,32 @@ pub(super) fn lay_out(
 /// Each row comes with whether its first cell is shown.
 fn grid<'r>(
     columns: &[Column],
-    rows: impl Iterator<Item = (&'r Vec<String>, bool)>,
+    rows: impl Iterator<Item = (&'r Row, bool)> + Clone,
 ) -> Vec<String> {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING);
-    table.set_header(columns.iter().map(|it| it.heading));
-    table.add_rows(rows.map(|(row, has_first)| {
-        columns.iter().map(move |it| if has_first || it.at > 0 { it.cell(row) } else { "" })
-    }));
-    for (shown, column) in table.column_iter_mut().zip(columns) {
-        shown.set_padding((0, GAP as u16));
-        if column.is_figure {
-            shown.set_cell_alignment(CellAlignment::Right);
+    let shown = |it: &Column, (row, has_first): (&'r Row, bool)| {
+        if has_first || it.at > 0 { it.cell(row) } else { "" }
+    };
+    let width_of = |it: &Column| match it.at {
+        0 => {
+            rows.clone().map(|row| display_width(shown(it, row))).fold(it.heading.len(), usize::max)
         }
-    }
-    table.lines().map(|line| line.trim_end().to_owned()).collect()
+        _ => it.width,
+    };
+    let widths: Vec<_> = columns.iter().map(width_of).collect();
+    let line = |cells: &mut dyn Iterator<Item = &str>| {
+        let mut line = String::new();
+        for ((cell, column), width) in cells.zip(columns).zip(&widths) {
+            let room = width.saturating_sub(display_width(cell));
+            let before = if column.is_figure { room } else { 0 };
+            line.extend(
+                repeat_n(' ', before).chain(cell.chars()).chain(repeat_n(' ', room - before + GAP)),
+            );
+        }
+        line.trim_end().to_owned()
+    };
+    let heading = line(&mut columns.iter().map(|it| it.heading));
+    let lines = rows.clone().map(|row| line(&mut columns.iter().map(|it| shown(it, row))));
+    [heading].into_iter().chain(lines).collect()
 }
 
 #[cfg(test)]
@@ -190,6 +223,10 @@ mod tests {
             ["p:n=20", "gfx942", "b", "12", ""],
         ];
         rows.map(|row| row.map(String::from).to_vec()).to_vec()
+    }
+
+    fn lay_out(headings: &[&str], rows: &[Vec<String>], width: Option<usize>) -> Vec<String> {
+        super::lay_out(headings, &Vec::from_iter(rows.iter().cloned().map(Row::from)), width)
     }
 
     #[test]

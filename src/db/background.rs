@@ -9,6 +9,9 @@ use super::handle::Shared;
 use crate::os::thread::{OnDemandThread, Worker};
 use crate::{Problem, Settings};
 
+/// At most this many jobs wait, and this many that failed are remembered.
+const MAX_JOBS: usize = 4096;
+
 /// A request whose measuring was deferred.
 pub(super) struct Job {
     pub key: Key,
@@ -29,9 +32,15 @@ struct Queue {
 }
 
 impl Background {
-    pub fn add(&self, shared: &Arc<Shared>, job: Job) {
+    /// Returns false if there is no room for the job, which a later look-up must then offer again.
+    pub fn add(&self, shared: &Arc<Shared>, job: Job) -> bool {
+        let mut has_room = true;
         let add = |queue: &mut Queue| {
-            if queue.known.insert(job.key) {
+            if queue.known.len() >= 2 * MAX_JOBS {
+                queue.known = queue.waiting.iter().map(|it| it.key).collect();
+            }
+            has_room = queue.waiting.len() < MAX_JOBS || queue.known.contains(&job.key);
+            if has_room && queue.known.insert(job.key) {
                 queue.waiting.push_back(job);
             }
             !queue.waiting.is_empty()
@@ -40,6 +49,7 @@ impl Background {
         if let Err(error) = self.0.submit("finddb-background", add, move |it| serve(it, &db)) {
             log::warn!("cannot start a thread to measure in the background: {error}");
         }
+        has_room
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a handle has measured in its life.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -11,6 +11,8 @@ use crate::{Problem, Solver};
 /// This many calls in a row try for a conclusive check, which is meant to cover a short warm-up.
 /// After that the backoff is exponential, since some outputs are always zero.
 const EAGER_CALLS: u64 = 16;
+/// A handle remembers its work on at least this many of the latest problems, and at most twice as many.
+const REMEMBERED: usize = 50_000;
 
 #[derive(Default)]
 pub(super) struct BudgetUsage(Mutex<Spent>);
@@ -19,34 +21,56 @@ pub(super) struct BudgetUsage(Mutex<Spent>);
 struct Spent {
     evals: u64,
     time: Duration,
-    /// For each problem, the numbers and fingerprints of the solvers that were timed on it.
-    timed: HashMap<u128, HashSet<(u32, u64)>>,
-    /// For each problem, how many calls have found only inconclusive checks.
-    inconclusive: HashMap<u128, u64>,
+    /// The latest problems, and those before them.
+    problems: [HashMap<u128, Work>; 2],
+}
+
+/// What a handle has done for one problem.
+#[derive(Default)]
+struct Work {
+    /// The numbers and fingerprints of the solvers that were timed.
+    timed: Vec<(u32, u64)>,
+    /// How many calls have found only inconclusive checks.
+    inconclusive: u64,
+}
+
+impl Spent {
+    fn work(&mut self, problem: &Problem) -> &mut Work {
+        let ([latest, older], key) = (&mut self.problems, problem.key_hash());
+        let earlier = older.remove(&key);
+        if latest.len() >= REMEMBERED && !latest.contains_key(&key) {
+            *older = std::mem::take(latest);
+        }
+        latest.entry(key).or_insert_with(|| earlier.unwrap_or_default())
+    }
 }
 
 impl BudgetUsage {
     pub fn note_timed(&self, problem: &Problem, solver: &Solver<'_>, is_new_candidate: bool) {
         let mut spent = lock(&self.0);
         spent.evals += u64::from(is_new_candidate);
-        spent.timed.entry(problem.key_hash()).or_default().insert(identity(solver));
+        let timed = &mut spent.work(problem).timed;
+        if !timed.contains(&identity(solver)) {
+            timed.push(identity(solver));
+        }
     }
 
     pub fn was_timed(&self, problem: &Problem, solver: &Solver<'_>) -> bool {
         let spent = lock(&self.0);
-        spent.timed.get(&problem.key_hash()).is_some_and(|timed| timed.contains(&identity(solver)))
+        let work = spent.problems.iter().find_map(|it| it.get(&problem.key_hash()));
+        work.is_some_and(|it| it.timed.contains(&identity(solver)))
     }
 
     /// Counts a call that has found only inconclusive checks, and says whether it should check again.
     pub fn is_recheck_due(&self, problem: &Problem) -> bool {
         let mut spent = lock(&self.0);
-        let calls = spent.inconclusive.entry(problem.key_hash()).or_default();
+        let calls = &mut spent.work(problem).inconclusive;
         *calls += 1;
         *calls <= EAGER_CALLS || calls.is_power_of_two()
     }
 
     pub fn forget(&self, problem: &Problem) {
-        lock(&self.0).timed.remove(&problem.key_hash());
+        lock(&self.0).work(problem).timed.clear();
     }
 
     pub fn note_time(&self, time: Duration) {

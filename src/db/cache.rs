@@ -16,7 +16,7 @@ const POLL_INTERVAL_MS: u64 = 100;
 /// A write voids the answers of one stripe, so more stripes void fewer that it did not touch.
 const STRIPES: usize = 1024;
 /// A thread's cache is emptied when it holds this many answers.
-const MAX_ANSWERS: usize = 1 << 18;
+const MAX_ANSWERS: usize = 50_000;
 
 /// A thread keeps answers for this many keys that differ only in their callbacks. A host that builds
 /// its solvers for each call would otherwise fill the cache.

@@ -160,9 +160,10 @@ impl Call<'_> {
 
         if let (Step::Measure(_), Some(background)) = (step, self.background) {
             let answer = answer.provisional(true);
-            shared.cache.insert(self.key, stamp, answer.clone(), tally);
             let (problem, settings) = (query.problem.clone(), query.settings.clone());
-            background.add(&self.request.db.shared, Job { key: self.key, problem, settings });
+            if background.add(&self.request.db.shared, Job { key: self.key, problem, settings }) {
+                shared.cache.insert(self.key, stamp, answer.clone(), tally);
+            }
             return Ok(Some(answer));
         }
         // Only what the same request would give again without doing anything may be cached.
@@ -196,7 +197,7 @@ impl Call<'_> {
                 deterministic: query.deterministic,
             };
             let passed_over = wanted.offers(records);
-            self.tally = layers.user.note_miss(wanted, passed_over);
+            self.tally = Some(layers.user.note_miss(wanted, passed_over));
         }
         Ok(())
     }
@@ -250,7 +251,10 @@ impl Call<'_> {
             .filter_map(|(row, _)| Some((row.solver.clone(), row.config.clone()?)))
             .collect();
         let start = Instant::now();
-        let outcome = task::carry_out(task, context, shared, runner, &mut self.journal, self.stop);
+        let may_guess = !self.policy.asked && self.policy.enforce == Enforce::None;
+        let (outcome, has_given_up) = self.stop.limit_waits(may_guess, || {
+            task::carry_out(task, context, shared, runner, &mut self.journal, self.stop)
+        });
         shared.budget_usage.note_time(start.elapsed());
         self.tasks += 1;
         self.done.searched |= task.is_search();
@@ -261,6 +265,10 @@ impl Call<'_> {
                     task == Task::Verify && is_inherited && !report.is_verified;
                 // The short Search is meant to end by its clock, and nothing continues it.
                 self.done.cut |= report.is_cut && !matches!(task, Task::SearchDynamic { .. });
+            }
+            Err(error) if has_given_up => {
+                log::warn!("{} is answered without measuring: {error}", query.problem);
+                (self.runner, self.done.cut) = (None, true);
             }
             // A host that has filled the device still gets what is stored.
             Err(error @ Error::TooBig { .. }) if self.can_answer_unmeasured(context) => {

@@ -13,6 +13,8 @@ use std::sync::{
 pub(crate) trait Watcher: Send + Sync {
     fn before_fork(&self) {}
     fn in_child(&self) {}
+    /// Unlike the others, this runs beside other threads, when the process calls `exit`.
+    fn at_exit(&self) {}
 }
 
 /// Each [`delay`] holds this for reading, and a fork holds it for writing.
@@ -138,7 +140,10 @@ pub(crate) fn watch<W: Watcher + 'static>(watcher: W) -> Arc<W> {
     static HANDLERS: Once = Once::new();
     HANDLERS.call_once(|| {
         // SAFETY: the handlers are plain functions that last as long as this library.
-        unsafe { libc::pthread_atfork(Some(prepare), Some(resume), Some(resume_in_child)) };
+        unsafe {
+            libc::pthread_atfork(Some(prepare), Some(resume), Some(resume_in_child));
+            libc::atexit(exiting);
+        }
     });
     let watcher = Arc::new(watcher);
     let mut watchers = lock(&WATCHERS);
@@ -149,6 +154,14 @@ pub(crate) fn watch<W: Watcher + 'static>(watcher: W) -> Arc<W> {
 
 fn each_watcher(tell: impl Fn(&dyn Watcher)) {
     lock(&WATCHERS).iter().filter_map(Weak::upgrade).for_each(|it| tell(&*it));
+}
+
+extern "C" fn exiting() {
+    // A signal handler may exit on a thread that holds the locks which a watcher needs.
+    if !IS_DELAYING.get() {
+        let watchers = Vec::from_iter(lock(&WATCHERS).iter().filter_map(Weak::upgrade));
+        watchers.iter().for_each(|it| it.at_exit());
+    }
 }
 
 extern "C" fn prepare() {

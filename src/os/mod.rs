@@ -3,6 +3,8 @@
 pub(crate) mod abort;
 pub(crate) mod fork;
 pub(crate) mod paths;
+pub(crate) mod stop;
+pub(crate) mod temporary;
 pub(crate) mod thread;
 
 use std::hash::{BuildHasher, RandomState};

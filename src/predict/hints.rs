@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::model_cache::StoreScan;
 use super::{PredictionContext, configs_tried};
@@ -18,6 +18,8 @@ use crate::{Config, FailureKind, Hint, Problem, Result};
 
 /// The number of nearest problems whose records are read. Each costs a read of every store.
 const RELATIVES: usize = 8;
+/// An index is thinned to half of this when it gets here, which bounds the cost of a new problem.
+const MAX_INDEXED: usize = 1 << 13;
 // These penalties are added to a group's squared distance, in squared doublings of a size, if it
 // comes from another device, solver version or toolchain. They are judgements: another device
 // counts as much as a size that is four times as large, and a sibling as one that is twice as large.
@@ -62,13 +64,37 @@ impl ProblemIndex {
     }
 
     fn add(&mut self, problem: Problem, rows: usize) {
+        if self.problems.len() >= MAX_INDEXED {
+            self.thin();
+        }
+        self.insert(problem, FEW_ROWS_PENALTY as f32 / rows as f32);
+    }
+
+    fn insert(&mut self, problem: Problem, penalty: f32) {
         let at = *self.positions.entry(problem).or_insert_with_key(|problem| {
             self.table.push(problem);
             self.problems.push(problem.clone());
             self.penalties.push(FEW_ROWS_PENALTY as f32);
             self.problems.len() - 1
         });
-        self.penalties[at] = self.penalties[at].min(FEW_ROWS_PENALTY as f32 / rows as f32);
+        self.penalties[at] = self.penalties[at].min(penalty);
+    }
+
+    /// Keeps the problem with the most rows in each cell of a grid, which is made coarser until few
+    /// enough are left. Crowds of similar problems thus give way, and lone problems stay.
+    fn thin(&mut self) {
+        let mut kept = Vec::from_iter(0..self.problems.len());
+        kept.sort_by(|&a, &b| self.penalties[a].total_cmp(&self.penalties[b]));
+        for step in (-10..4).map(|power| 2f32.powi(power)) {
+            if kept.len() > MAX_INDEXED / 2 {
+                let mut cells = HashSet::default();
+                kept.retain(|&at| cells.insert(self.table.cell(at, step)));
+            }
+        }
+        kept.truncate(MAX_INDEXED / 2);
+        let old = std::mem::take(self);
+        kept.into_iter().for_each(|at| self.insert(old.problems[at].clone(), old.penalties[at]));
+        self.scan = old.scan;
     }
 }
 
@@ -244,4 +270,26 @@ fn hint(group: &Group<'_>) -> Hint {
     let rows = timed.chain(untimed.map(|&row| (row, Some(1.0))));
     let rows = rows.chain(group.failed.iter().map(|&row| (row, None)));
     Hint::new(rows.filter_map(|(row, ms)| Some((Config::from_text(row.config.as_deref()?), ms))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crowd_of_shapes_displaces_neither_a_lone_one_nor_a_well_tuned_one() {
+        let problem = |size: usize| Problem::new("op", [("size", size)]).unwrap();
+        let mut index = ProblemIndex::default();
+        index.add(problem(3), 2);
+        index.add(problem(10_007), 60);
+        (1000..21_000).for_each(|size| index.add(problem(size), 2));
+        assert!(index.problems.len() <= MAX_INDEXED);
+        let nearest = |size| {
+            let values = index.table.values_of(&problem(size));
+            let equal = vec![0.0; index.problems.len()];
+            index.problems[index.table.nearest(&values, equal, 1)[0].0].clone()
+        };
+        assert_eq!([nearest(4), nearest(10_007)], [problem(3), problem(10_007)]);
+        assert!(distance(&nearest(5000), &problem(5000)) < 0.01);
+    }
 }

@@ -12,6 +12,8 @@ use crate::{Problem, Result};
 
 /// The cache is cleared when it reaches this many slots, which bounds its memory.
 const MAX_SLOTS: usize = 64;
+/// A slot that is seldom read notes only this many changed problems. The others wait for a rescan.
+const MAX_WRITTEN: usize = 4096;
 /// A rescan of the stores waits this many times the cost of the last scan. Scanning therefore takes
 /// at most about 5% of the time, however often others write.
 const BACKOFF_FACTOR: u32 = 20;
@@ -54,7 +56,10 @@ impl<T: Default> ModelCache<T> {
         let slots = lock(&self.0);
         let related = slots.iter().filter(|((known, ..), _)| known == family(problem.key()));
         related.fold(false, |_, (_, slot)| {
-            lock(&slot.written).insert(problem.key().to_owned(), problem.clone());
+            let mut written = lock(&slot.written);
+            if written.len() < MAX_WRITTEN {
+                written.insert(problem.key().to_owned(), problem.clone());
+            }
             true
         })
     }

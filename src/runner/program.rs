@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -96,7 +96,9 @@ fn run_once(
     let mut attempt = || -> io::Result<_> {
         // Unlike pipes, files never fill up, and nothing waits for a grandchild that holds one.
         let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
+        let mut watchdog = Watchdog::start()?;
         let child = command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn()?;
+        watchdog.watch(&child);
         let status = wait(child, timeout, cancel)?;
         Ok((status, Printed { stdout: tail(stdout)?, stderr: tail(stderr)? }))
     };
@@ -120,6 +122,34 @@ fn run_once(
         (None, _) => {
             Err(failed(FailureKind::Timeout, format!("ran past {timeout:?}: see --timeout")))
         }
+    }
+}
+
+/// A process that kills a program's process group if this process dies first. `PR_SET_PDEATHSIG`
+/// would reach only the program, and not what it has started.
+struct Watchdog(Child);
+
+impl Watchdog {
+    /// The second `read` returns once the pipe has closed, which even `SIGKILL` brings about.
+    const SCRIPT: &str =
+        "trap '' HUP INT TERM; read group || exit; read end; kill -s KILL -- -$group";
+
+    fn start() -> io::Result<Self> {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", Self::SCRIPT, "finddb-watchdog"]).env_clear().process_group(0);
+        let child = shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        child.map(Self).map_err(|error| io::Error::new(error.kind(), format!("/bin/sh: {error}")))
+    }
+
+    fn watch(&mut self, leader: &Child) {
+        let line = format!("{}\n", leader.id());
+        _ = self.0.stdin.as_mut().map(|pipe| pipe.write_all(line.as_bytes()));
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }
 

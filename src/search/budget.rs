@@ -1,7 +1,8 @@
 //! When a Search must stop.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
+
+pub(crate) use crate::os::stop::Stop;
 
 /// The limits of one Find or Search.
 #[derive(Debug, Clone, Copy)]
@@ -13,19 +14,6 @@ pub(crate) struct Budget<'a> {
     /// No config is proposed after this time.
     pub explore_until: Option<Instant>,
     pub stop: Stop<'a>,
-}
-
-/// The deadline and the cancel flag, either of which ends all measuring at once.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Stop<'a> {
-    pub deadline: Option<Instant>,
-    pub cancel: Option<&'a AtomicBool>,
-}
-
-impl Stop<'_> {
-    pub fn is_due(&self) -> bool {
-        has_passed(self.deadline) || self.cancel.is_some_and(|flag| flag.load(Ordering::Relaxed))
-    }
 }
 
 pub(super) fn has_passed(deadline: Option<Instant>) -> bool {

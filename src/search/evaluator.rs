@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use super::checking::{Group, Passed, WitnessSource};
 use crate::error::invalid;
+use crate::os::stop;
 use crate::outcome::Estimate;
 use crate::record::{Measurement, Resources, Score};
 use crate::runner::{Bench, CandidateId};
 use crate::solver::Candidate;
 use crate::solver::check::attempt::Attempts;
-use crate::{Check, Failure, FailureKind, Fault, Problem, Result};
+use crate::{Check, Error, Failure, FailureKind, Fault, Problem, Result};
 
 /// How often a wait for the compilers checks the deadline and the cancel flag.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -223,6 +224,10 @@ impl<'a, 'j> Evaluator<'a, 'j> {
     ) -> Result<Result<T, Failure>> {
         match result {
             Ok(value) => Ok(Ok(value)),
+            // A host's measurer may report the error of the device lock as its config's failure.
+            Err(Fault::Candidate(failure)) if stop::has_given_up() => {
+                Err(Error::Device(failure.message))
+            }
             Err(Fault::Candidate(failure)) => Ok(Err(failure)),
             Err(Fault::Fatal { error, culprit }) => {
                 if let Some(failure) = culprit {

@@ -43,7 +43,8 @@ pub(crate) type Point = Vec<u32>;
 #[derive(Clone, Default)]
 pub struct Space {
     names: Arc<[Arc<str>]>,
-    choices: Vec<Vec<Value>>,
+    /// Each problem has a clone of the space, so the clones share these.
+    choices: Vec<Arc<[Value]>>,
     is_opaque: bool,
     restrictions: Vec<Restriction>,
     /// Further names that the restrictions may use.
@@ -90,7 +91,7 @@ impl Space {
     #[must_use]
     pub fn param(mut self, name: &str, values: impl IntoIterator<Item: Into<Value>>) -> Self {
         self.names = self.names.iter().cloned().chain([name.into()]).collect();
-        self.choices.push(distinct(values.into_iter().map(Into::into).collect()));
+        self.choices.push(distinct(values.into_iter().map(Into::into).collect()).into());
         self.rules.take();
         self
     }
@@ -151,7 +152,7 @@ impl Space {
         }
         for (name, values) in self.names.iter().zip(&mut self.choices) {
             if let Some(value) = fixed.get(name) {
-                *values = vec![value.clone()];
+                *values = [value.clone()].into();
             }
         }
         // The default's other values may not go with the fixed ones.
@@ -205,7 +206,7 @@ impl Space {
 
     /// Each parameter's name and values.
     pub fn params(&self) -> impl Iterator<Item = (&str, &[Value])> {
-        self.names.iter().map(|name| &**name).zip(self.choices.iter().map(Vec::as_slice))
+        self.names.iter().map(|name| &**name).zip(self.choices.iter().map(|values| &**values))
     }
 
     /// Whether there is more than one config to choose from, restrictions aside.

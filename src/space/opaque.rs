@@ -23,7 +23,7 @@ impl Space {
         match self.point_of(config) {
             Some(point) => self.allows(&point).ok()?.then(|| self.config_at(&point)),
             None if self.is_opaque => {
-                let choices = vec![vec![config.to_string().into()]];
+                let choices = vec![[config.to_string().into()].into()];
                 Self { choices, ..self.clone() }.admit(config)
             }
             None => None,
@@ -38,8 +38,8 @@ impl Space {
 
     /// Makes a text the default of an opaque space, whether or not it was listed.
     pub(super) fn with_default_text(mut self, text: &str) -> Self {
-        self.choices[0].retain(|known| known.as_text() != Some(text));
-        self.choices[0].insert(0, text.into());
+        let others = self.choices[0].iter().filter(|known| known.as_text() != Some(text));
+        self.choices[0] = std::iter::once(text.into()).chain(others.cloned()).collect();
         self
     }
 }

@@ -5,7 +5,7 @@ use itertools::join;
 use rusqlite::{Connection, Row};
 
 use super::Store;
-use super::sqlite::read;
+use super::sqlite::{live, read};
 use crate::record::Record;
 use crate::{Result, Target};
 
@@ -64,7 +64,10 @@ impl Store {
     ) -> Result<Vec<Record>> {
         let problems: Vec<_> = problems.collect();
         self.read(|connection| {
-            problems.iter().map(|it| Ok(read::rows(connection, it.id)?.into_record())).collect()
+            problems
+                .iter()
+                .map(|it| Ok(live::current_rows(connection, it.id)?.into_record()))
+                .collect()
         })
     }
 

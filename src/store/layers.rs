@@ -52,9 +52,9 @@ impl Layers {
         last.insert((id, fork::generation())).0
     }
 
-    /// Adds rows to the user store, all or none.
+    /// Adds rows with ids from [`Self::new_id`] to the user store, all or none.
     pub fn append(&self, key: &str, rows: &Rows) -> Result<()> {
-        self.user.append(key, rows)?;
+        self.user.append_new(key, rows)?;
         if let Some(sync_thread) = &self.sync_thread {
             // A host may exit without dropping its handle, so a decision is published at once.
             if !rows.decisions.is_empty() {

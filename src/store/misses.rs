@@ -11,17 +11,25 @@ use super::Store;
 use super::sqlite::codec;
 use super::sqlite::connection::LazyConnection;
 use crate::os::fork::{self, lock};
+use crate::os::thread::Worker;
 use crate::record::{Miss, SolverVersions, Wanted, today};
 
-/// A handle counts at most this many distinct misses, since a host may ask for any number of
-/// shapes.
-const MAX_MISSES: usize = 1 << 16;
-/// A look-up waits at most this long for the write lock to save a miss.
-const TIMEOUT: Duration = Duration::from_millis(50);
-/// After a failed write, look-ups do not try again for this long.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
-/// Every write invalidates other processes' caches, so repeats of a miss are saved in batches.
-const SAVING_INTERVAL: Duration = Duration::from_secs(60);
+/// Memory holds at most this many misses that the file has not taken. The rarer half then goes.
+const MAX_UNSAVED: usize = 1 << 15;
+/// The file is cut down to this many of the most frequent misses, whenever a handle has added
+/// another quarter as many. A host may ask for any number of shapes.
+const MAX_SAVED: usize = 1 << 17;
+/// Look-ups share the connection, so a transaction takes only this many misses.
+const BATCH: usize = 512;
+/// The thread, and a process that is exiting, wait at most this long for the write lock.
+const TIMEOUT: Duration = Duration::from_millis(200);
+/// A flush waits at most this long for a write that the thread has begun.
+const MAX_WAIT_FOR_SAVER: Duration = Duration::from_secs(10);
+/// Every write invalidates other processes' caches, so the thread pauses after one. The second
+/// pause follows a failure.
+const PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(10)];
+/// Repeats are saved only this often.
+const REPEATS_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The number of look-ups of one miss that are not saved in the file yet.
 #[derive(Debug, Clone, Default)]
@@ -34,36 +42,40 @@ impl Tally {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Misses(Mutex<Counts>);
+pub(super) struct Misses {
+    file: Arc<LazyConnection>,
+    counts: Mutex<Counts>,
+}
+
+type Counters = HashMap<Wanted, (SolverVersions, Tally)>;
 
 #[derive(Default)]
 struct Counts {
-    misses: HashMap<Wanted, (SolverVersions, Tally)>,
-    next_saving: Option<Instant>,
-    paused_until: Option<Instant>,
+    /// The misses that the thread saves next.
+    unsaved: Counters,
+    /// Saved misses whose repeats a cached answer may still count.
+    saved: Counters,
+    /// The size of `saved` after its repeats were last saved, and the time of that.
+    swept: Option<(usize, Instant)>,
+    /// The misses that were written since the file was last cut down.
+    written: usize,
+    /// How many threads have taken counts that they have not written yet.
+    savers: usize,
 }
 
 impl Store {
-    /// Counts a look-up that found no winner, and returns the counter for its repeats.
-    pub fn note_miss(&self, wanted: Wanted, passed_over: SolverVersions) -> Option<Tally> {
-        let mut counts = lock(&self.misses.0);
-        let is_new = !counts.misses.contains_key(&wanted);
-        if is_new && counts.misses.len() >= MAX_MISSES {
-            return None;
-        }
-        let entry = counts.misses.entry(wanted.clone()).or_default();
-        entry.0 = passed_over;
-        entry.1.add_one();
-        let tally = entry.1.clone();
-
-        let now = Instant::now();
-        let is_due = *counts.next_saving.get_or_insert(now + SAVING_INTERVAL) <= now;
-        if (is_new || is_due) && counts.paused_until.is_none_or(|until| until <= now) {
-            let only = Some(&wanted).filter(|_| !is_due && counts.paused_until.is_none());
-            counts.save(&self.file, only, TIMEOUT);
-        }
-        Some(tally)
+    /// Counts a look-up that found no winner, and returns the counter for its repeats. Another
+    /// thread writes it.
+    pub fn note_miss(&self, wanted: Wanted, passed_over: SolverVersions) -> Tally {
+        let tally = lock(&self.misses.counts).add(wanted, passed_over);
+        let misses = self.misses.clone();
+        let want_saving = |is_wanted: &mut bool| {
+            *is_wanted = true;
+            true
+        };
+        // Without a thread, the counts wait for a flush.
+        _ = self.miss_thread.submit("finddb-misses", want_saving, move |it| misses.serve(it));
+        tally
     }
 
     /// Every miss in the file, in the order of the keys.
@@ -102,43 +114,129 @@ impl Store {
 }
 
 impl Misses {
-    pub fn save(&self, file: &LazyConnection, timeout: Duration) {
-        lock(&self.0).save(file, None, timeout);
+    pub fn new(file: Arc<LazyConnection>) -> Self {
+        Self { file, counts: Mutex::default() }
+    }
+
+    fn serve(&self, worker: &Worker<bool>) {
+        while worker.next(|is_wanted| std::mem::take(is_wanted).then_some(())).is_some() {
+            let has_failed = !self.save(false, TIMEOUT);
+            worker.sleep(PAUSES[usize::from(has_failed)]);
+        }
+    }
+
+    /// Writes every count, and waits for those that another thread is writing.
+    pub fn flush(&self, timeout: Duration) {
+        if self.save(true, timeout) {
+            let start = Instant::now();
+            while lock(&self.counts).savers > 0 && start.elapsed() < MAX_WAIT_FOR_SAVER {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            // The other thread hands back what it could not write.
+            self.save(false, timeout);
+        }
+    }
+
+    /// Returns whether the file took the counts. If not, they stay in memory, with no warning.
+    fn save(&self, with_repeats: bool, timeout: Duration) -> bool {
+        let mut taken = lock(&self.counts).take(with_repeats);
+        while !taken.is_empty() {
+            let batch = &taken[taken.len().saturating_sub(BATCH)..];
+            let is_trim_due = lock(&self.counts).written >= MAX_SAVED / 4;
+            let written = self.file.write_best_effort(timeout, |connection| {
+                batch.iter().try_for_each(|miss| add(connection, miss))?;
+                if is_trim_due { trim(connection, MAX_SAVED) } else { Ok(()) }
+            });
+            if written.is_err() {
+                break;
+            }
+            let mut counts = lock(&self.counts);
+            counts.written = batch.len() + if is_trim_due { 0 } else { counts.written };
+            taken.truncate(taken.len() - batch.len());
+        }
+        let (mut counts, is_done) = (lock(&self.counts), taken.is_empty());
+        counts.savers = counts.savers.saturating_sub(1);
+        for Miss { wanted, passed_over, count, .. } in taken {
+            counts.unsaved_tally(wanted, passed_over).0.fetch_add(count, Ordering::Relaxed);
+        }
+        is_done
     }
 }
 
 impl Counts {
-    /// A failed write logs no warning. The counts stay in memory for the next attempt.
-    fn save(&mut self, file: &LazyConnection, only: Option<&Wanted>, timeout: Duration) {
-        let chosen: Vec<_> = match only {
-            Some(wanted) => self.misses.get_key_value(wanted).into_iter().collect(),
-            None => self.misses.iter().collect(),
+    fn add(&mut self, wanted: Wanted, passed_over: SolverVersions) -> Tally {
+        let tally = match self.saved.get_mut(&wanted) {
+            Some(known) => {
+                known.0 = passed_over;
+                known.1.clone()
+            }
+            None => self.unsaved_tally(wanted, passed_over),
         };
-        let unsaved = chosen.into_iter().filter_map(|(wanted, (passed_over, tally))| {
-            let count = Some(tally.0.load(Ordering::Relaxed)).filter(|&count| count > 0)?;
-            let (wanted, passed_over) = (wanted.clone(), passed_over.clone());
-            Some((Miss { wanted, passed_over, count, date: today() }, tally))
-        });
-        let unsaved: Vec<_> = unsaved.collect();
-        let add_all = |it: &Connection| unsaved.iter().try_for_each(|(miss, _)| add(it, miss));
-        if !unsaved.is_empty() && file.write_best_effort(timeout, add_all).is_err() {
-            self.paused_until = Some(Instant::now() + PAUSE_AFTER_FAILURE);
-            return;
+        tally.add_one();
+        tally
+    }
+
+    fn unsaved_tally(&mut self, wanted: Wanted, passed_over: SolverVersions) -> Tally {
+        if self.unsaved.len() >= MAX_UNSAVED {
+            let mut all = Vec::from_iter(self.unsaved.drain());
+            all.sort_by_cached_key(|(_, (_, tally))| tally.0.load(Ordering::Relaxed));
+            self.unsaved.extend(all.drain(MAX_UNSAVED / 2..));
         }
-        for (miss, tally) in unsaved {
-            tally.0.fetch_sub(miss.count, Ordering::Relaxed);
+        let tally = self.saved.remove(&wanted).map(|it| it.1).unwrap_or_default();
+        let known = self.unsaved.entry(wanted).or_insert((SolverVersions::new(), tally));
+        known.0 = passed_over;
+        known.1.clone()
+    }
+
+    /// Takes the counts that are due out of their counters, in the order of the file's rows.
+    fn take(&mut self, with_repeats: bool) -> Vec<Miss> {
+        let mut taken = Vec::new();
+        // This returns whether the counter can still rise. It asks first, so that no count is lost.
+        let mut take = |wanted: &Wanted, (passed_over, tally): &mut (SolverVersions, Tally)| {
+            let is_cached = Arc::get_mut(&mut tally.0).is_none();
+            if let count @ 1.. = tally.0.swap(0, Ordering::Relaxed) {
+                let (wanted, passed_over) = (wanted.clone(), passed_over.clone());
+                taken.push(Miss { wanted, passed_over, count, date: today() });
+            }
+            is_cached
+        };
+        let (size, time) = *self.swept.get_or_insert((0, Instant::now()));
+        if with_repeats
+            || self.saved.len() > size + MAX_UNSAVED / 4
+            || time.elapsed() >= REPEATS_INTERVAL
+        {
+            self.saved.retain(&mut take);
+            self.swept = Some((self.saved.len(), Instant::now()));
         }
-        if only.is_none() {
-            (self.next_saving, self.paused_until) = (None, None);
-        }
+        self.unsaved.retain(&mut take);
+        self.saved.extend(self.unsaved.drain());
+        self.savers += 1;
+        taken.sort_by(|a, b| a.wanted.cmp(&b.wanted));
+        taken
     }
 }
 
 impl fork::Watcher for Misses {
     /// The child starts from zero, because the parent saves what was counted before the fork.
     fn in_child(&self) {
-        lock(&self.0).misses.values().for_each(|(_, tally)| tally.0.store(0, Ordering::Relaxed));
+        let mut counts = lock(&self.counts);
+        counts.savers = 0;
+        let counters = counts.unsaved.values().chain(counts.saved.values());
+        counters.for_each(|(_, tally)| tally.0.store(0, Ordering::Relaxed));
     }
+
+    /// Many hosts keep their handle in a global, and never drop it.
+    fn at_exit(&self) {
+        self.flush(TIMEOUT);
+    }
+}
+
+/// Deletes all but the most frequent misses. Among equals, the latest stay.
+fn trim(connection: &Connection, kept: usize) -> rusqlite::Result<()> {
+    let sql = "DELETE FROM miss WHERE (problem, arch, units, workspace, deterministic) IN (
+        SELECT problem, arch, units, workspace, deterministic FROM miss ORDER BY count, date
+        LIMIT max(0, (SELECT count(*) FROM miss) - ?))";
+    connection.execute(sql, [kept as i64]).map(drop)
 }
 
 fn add(connection: &Connection, miss: &Miss) -> rusqlite::Result<()> {
@@ -166,4 +264,50 @@ pub(super) fn add_once(connection: &Connection, wanted: &Wanted) -> rusqlite::Re
 fn columns(wanted: &Wanted) -> (&str, &str, u32, i64, bool) {
     let workspace = wanted.workspace_limit.and_then(|limit| limit.try_into().ok()).unwrap_or(-1);
     (&wanted.problem, &wanted.device.arch, wanted.device.units, workspace, wanted.deterministic)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn note(store: &Store, size: usize) -> Tally {
+        let (problem, device) = (format!("op:size={size}"), crate::Target::new("gfx942", 304, ""));
+        let wanted = Wanted { problem, device, workspace_limit: None, deterministic: false };
+        store.note_miss(wanted, SolverVersions::new())
+    }
+
+    fn repeated(store: &Store) -> Vec<(String, u64)> {
+        store.flush().unwrap();
+        let misses = store.misses().unwrap().into_iter().filter(|it| it.count > 1);
+        misses.map(|it| (it.wanted.problem, it.count)).collect()
+    }
+
+    #[test]
+    fn a_frequent_miss_is_counted_however_many_came_before_and_after() {
+        let store = Store::in_memory().unwrap();
+        (0..70_000).for_each(|size| drop(note(&store, size)));
+        let cached = note(&store, 70_000);
+        (0..4).for_each(|_| cached.add_one());
+        (70_001..110_000).for_each(|size| drop(note(&store, size)));
+        (0..2).for_each(|_| cached.add_one());
+        assert_eq!(repeated(&store), [("op:size=70000".to_owned(), 7)]);
+        assert_eq!(lock(&store.misses.counts).saved.len(), 1);
+
+        store.write(|connection| trim(connection, 10)).unwrap();
+        assert_eq!((store.misses().unwrap().len(), repeated(&store).len()), (10, 1));
+    }
+
+    #[test]
+    fn a_file_that_takes_no_miss_leaves_the_most_frequent_in_memory() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("user.db");
+        let rival = crate::store::open::writable(&path).unwrap();
+        rival.execute_batch("BEGIN EXCLUSIVE").unwrap();
+        let store = Store::user(&path).unwrap();
+        (0..3).for_each(|_| drop(note(&store, 0)));
+        (1..2 * MAX_UNSAVED).for_each(|size| drop(note(&store, size)));
+        assert!(lock(&store.misses.counts).unsaved.len() <= MAX_UNSAVED);
+        drop(rival);
+        assert_eq!(repeated(&store), [("op:size=0".to_owned(), 3)]);
+    }
 }

@@ -31,6 +31,8 @@ pub(crate) use recovery::damage::is_store;
 pub(crate) use sqlite::connection::Access;
 #[cfg(feature = "formats")]
 pub(crate) use sync::Replicator;
+#[cfg(feature = "fuzzing")]
+pub(crate) use sync::fuzz::fuzz;
 pub(crate) use sync::{Intent, SyncPaths, SyncThread};
 
 use self::misses::Misses;
@@ -39,8 +41,9 @@ use self::recovery::fallback::Fallback;
 use self::sqlite::connection::LazyConnection;
 use self::sqlite::error::StoreError;
 use self::sqlite::open::FORMAT;
-use self::sqlite::{open, read, write};
+use self::sqlite::{live, open, read, write};
 use crate::os::fork;
+use crate::os::thread::OnDemandThread;
 use crate::record::{Record, Rows};
 use crate::{Error, Result, Target};
 
@@ -66,6 +69,8 @@ pub(crate) enum Depth {
 pub(crate) struct Store {
     file: Arc<LazyConnection>,
     misses: Arc<Misses>,
+    /// The queue says whether there are misses to save.
+    miss_thread: OnDemandThread<bool>,
     /// Only a host's store has a fallback. Any other store returns its failures as errors.
     fallback: Option<Fallback>,
     has_warned_of_damage: AtomicBool,
@@ -123,10 +128,15 @@ impl Store {
     }
 
     fn new(path: &Path, access: Access, fallback: Option<Fallback>) -> Self {
-        let file = fork::watch(LazyConnection::new(path, access, fallback.is_some()));
+        Self::with_connection(LazyConnection::new(path, access, fallback.is_some()), fallback)
+    }
+
+    fn with_connection(file: LazyConnection, fallback: Option<Fallback>) -> Self {
+        let file = fork::watch(file);
         Self {
+            misses: fork::watch(Misses::new(file.clone())),
+            miss_thread: OnDemandThread::default(),
             file,
-            misses: fork::watch(Misses::default()),
             fallback,
             has_warned_of_damage: false.into(),
         }
@@ -146,7 +156,11 @@ impl Store {
                     summary = read::summary(connection, problem)?;
                 }
                 if summary.is_none() {
-                    rows = read::rows(connection, problem)?;
+                    rows = match held {
+                        None => live::current_rows(connection, problem)?,
+                        // A row in memory may be one that the file has, and has retracted.
+                        Some(_) => read::rows(connection, problem)?,
+                    };
                 }
             }
             if key != ALL_PROBLEMS {
@@ -233,9 +247,23 @@ impl Store {
     /// Adds rows of one problem, all or none. They survive a crash once this returns, unless a
     /// host's store has warned that it goes on from memory.
     pub fn append(&self, key: &str, rows: &Rows) -> Result<()> {
+        self.append_by(key, rows, |connection| write::append(connection, key, rows))
+    }
+
+    /// Like [`Self::append`], for rows that no other store or process has seen.
+    fn append_new(&self, key: &str, rows: &Rows) -> Result<()> {
+        self.append_by(key, rows, |connection| write::append_new(connection, key, rows))
+    }
+
+    fn append_by(
+        &self,
+        key: &str,
+        rows: &Rows,
+        write: impl FnOnce(&Connection) -> rusqlite::Result<()>,
+    ) -> Result<()> {
         match &self.fallback {
-            Some(fallback) => fallback.append(&self.file, key, rows),
-            None => self.write(|connection| write::append(connection, key, rows))?,
+            Some(fallback) => fallback.append(&self.file, key, rows, write),
+            None => self.write(write)?,
         }
         Ok(())
     }
@@ -249,7 +277,7 @@ impl Store {
         if let Some(fallback) = &self.fallback {
             fallback.write_backlog(&self.file, Some(timeout))?;
         }
-        self.misses.save(&self.file, timeout.min(CLOSE_TIMEOUT));
+        self.misses.flush(timeout.min(CLOSE_TIMEOUT));
         Ok(())
     }
 
@@ -293,6 +321,7 @@ impl Store {
 
 impl Drop for Store {
     fn drop(&mut self) {
+        self.miss_thread.stop();
         // The host has been warned already. A host that needs the error calls `flush`.
         let _ = self.flush_within(CLOSE_TIMEOUT);
         self.file.close();

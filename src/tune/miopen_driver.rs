@@ -14,6 +14,7 @@ use crate::error::{Result, invalid};
 use crate::formats::results::import::{Importer, Options};
 use crate::hash::stable_hash;
 use crate::os::paths;
+use crate::os::temporary;
 use crate::record::{Decision, FinishedSearch, Verdict};
 use crate::store::Depth;
 use crate::{Answer, Builder, DeviceChoice, Error, FindMode, Problem, Settings, Solvers, Target};
@@ -35,7 +36,7 @@ impl<'g> Driver<'g> {
     pub fn new(builder: &'g Builder, program: &Path) -> Result<Self> {
         let content =
             fs::read(program).map_err(|error| invalid!("{}: {error}", program.display()))?;
-        let scratch = TempDir::with_prefix("finddb-miopen-");
+        let scratch = temporary::listed(|| TempDir::with_prefix("finddb-miopen-"));
         let scratch = scratch.map_err(|error| invalid!("no temporary directory: {error}"))?;
         Ok(Self {
             builder,

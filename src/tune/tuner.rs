@@ -36,7 +36,7 @@ pub struct Tuner<'a> {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Summary {
-    /// The outcome of each call, in order.
+    /// The outcome of each [distinct](Workload::distinct) call, in order.
     pub outcomes: Vec<Outcome>,
     /// The kind of device that was used.
     pub device: Device,
@@ -140,6 +140,7 @@ impl<'a> Tuner<'a> {
 
     /// Looks up every call on one device, repeats included, and measures as the find mode says.
     /// With `search`, each look-up asks for a Search. The budget is spent in the order of the calls.
+    /// Each repeat has an [`Event::Finished`] of its own.
     pub fn find(&self, workload: &Workload, search: bool) -> Result<Summary> {
         let mut builder = workload.configure(self.builder.clone())?;
         builder.settings =
@@ -156,7 +157,8 @@ impl<'a> Tuner<'a> {
         let (mut outcomes, mut first_seen) = (Vec::<Outcome>::new(), HashMap::new());
         for (at, call) in workload.calls.iter().enumerate() {
             let settings = session.settings_for(call);
-            let outcome = match outcomes.get(*first_seen.entry(call.request()).or_insert(at)) {
+            let first = *first_seen.entry(call.request()).or_insert(outcomes.len());
+            let outcome = match outcomes.get(first) {
                 None => session.turn(&call.problem, &settings, search)?,
                 Some(first) if first.answer.as_ref().is_ok_and(may_differ) => {
                     session.turn(&call.problem, &look_only.or(&settings), false)?
@@ -167,7 +169,7 @@ impl<'a> Tuner<'a> {
                 }
             };
             (self.listener)(Event::Finished(at, &outcome, &db));
-            outcomes.push(outcome);
+            outcomes.extend((first == outcomes.len()).then_some(outcome));
         }
         Ok(self.end(outcomes, &db, 1))
     }

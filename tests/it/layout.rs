@@ -17,7 +17,8 @@ const EXPORTED: &str = "Answer Arg Backend Buffer Builder Check Compare Config C
     FailureKind Fault FindDb FindMode Gemm GpuProgram Harness Hint Includes Kernel KernelOptions \
     KernelSpec KernelSpecBuilder Launch Layout Matrix Measurer ModelBased Output Plan Problem Progress Random \
     Reference Request Result Role Row Settings Solver Solvers Source Space Start StoreErrorKind \
-    Strategy Target Tolerance Value check gemm kernel_options serve_worker with_device_lock";
+    Strategy Target Tolerance Value check gemm kernel_options serve_worker with_device_lock \
+    with_device_lock_unless";
 
 fn folders(root: &Path) -> Vec<(PathBuf, Vec<PathBuf>)> {
     let entries = fs::read_dir(root).unwrap().map(|entry| entry.unwrap().path());

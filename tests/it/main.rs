@@ -16,6 +16,7 @@ mod manual;
 pub mod mock_hip;
 mod no_gpu;
 mod own_process;
+mod scale;
 mod sharing;
 mod support;
 mod tuning;

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::{Command, Output};
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -92,4 +93,17 @@ pub fn shared(name: &str) -> PathBuf {
     let path = std::env::var_os("FINDDB_TEST_SHARED").map_or_else(beside, PathBuf::from).join(name);
     assert!(path.exists(), "{} is missing", path.display());
     path
+}
+
+/// Repeats `probe` until it has a result.
+#[track_caller]
+pub fn wait_for<T>(mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    loop {
+        match probe() {
+            Some(value) => return value,
+            None => assert!(Instant::now() < deadline, "it never happened"),
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
 }

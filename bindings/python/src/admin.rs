@@ -94,8 +94,12 @@ impl Store {
             }),
             "show" => run!(problems: Paths, filter: FilterFields, all: bool => {
                 let problems = read_problems(&problems)?;
-                let shown = store.show(&problems, &filter.parse()?, all)?;
-                Ok(Vec::from_iter(shown.into_iter().flat_map(|(_, rows)| rows)))
+                let mut shown = Vec::new();
+                store.show(&problems, &filter.parse()?, all, |_, rows| {
+                    shown.extend(rows);
+                    Ok::<_, finddb::Error>(())
+                })?;
+                Ok(shown)
             }),
             "explain" => run!(problems: Paths => store.explain(&read_problems(&problems)?)),
             "report" => run!(file: PathBuf, filter: FilterFields, top: usize => {

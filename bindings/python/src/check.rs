@@ -112,6 +112,10 @@ pub fn attempt(config: Option<Vec<(String, Scalar)>>, work: &Bound<'_, PyAny>) -
 /// Calls `work` while no other measurement uses the GPU at this PCI address.
 #[pyfunction]
 pub fn with_device_lock(py: Python<'_>, address: &str, work: Py<PyAny>) -> PyResult<Py<PyAny>> {
-    let locked = || finddb::with_device_lock(address, || Python::attach(|py| work.call0(py)));
-    detached(py, locked)?.map_err(raised)?
+    let signal = std::sync::OnceLock::new();
+    let is_interrupted =
+        || Python::attach(|py| py.check_signals()).is_err_and(|it| signal.set(it).is_ok());
+    let work = || Python::attach(|py| work.call0(py));
+    let result = detached(py, || finddb::with_device_lock_unless(address, is_interrupted, work))?;
+    result.map_err(|error| signal.into_inner().unwrap_or_else(|| raised(error)))?
 }

@@ -121,7 +121,9 @@ impl Lookup {
             let solvers = self.recipe.solvers(Some(trial.clone()));
             self.answer(&solvers, may_measure, &trial.is_paused)
         })?;
-        if let Some(exception) = lock(&trial.abort).take() {
+        // A wait for the device lock that runs out of time raises an error, but leaves an answer.
+        let is_answered = |it: &PyErr| answer.is_ok() && it.is_instance_of::<crate::Error>(py);
+        if let Some(exception) = lock(&trial.abort).take().filter(|it| !is_answered(it)) {
             return Err(exception);
         }
         let answer = answer.map_err(raised)?;

@@ -100,25 +100,26 @@ struct Shown<'r> {
 }
 
 impl Store {
-    /// The candidates of each problem whose key the filter takes. For each device the winner comes
-    /// first, then the others by time, then the failures. A candidate has one row unless `all` asks
-    /// for every measurement of it.
-    pub fn show<'p>(
+    /// Visits the candidates of each problem whose key the filter takes. For each device the winner
+    /// comes first, then the others by time, then the failures. A candidate has one row unless `all`
+    /// asks for every measurement of it.
+    pub fn show<E: From<crate::Error>>(
         &self,
-        problems: &'p [Problem],
+        problems: &[Problem],
         filter: &Filter,
         all: bool,
-    ) -> Result<Vec<(&'p Problem, Vec<ShownRow>)>> {
+        mut visit: impl FnMut(&Problem, &mut dyn ExactSizeIterator<Item = ShownRow>) -> Result<(), E>,
+    ) -> Result<(), E> {
         let (stores, archive) = (self.read()?, self.archive()?);
         let filter = self.select(filter, &stores.files())?;
         let imports = stores.imports()?;
-        let show = |problem: &'p Problem| {
+        for problem in problems.iter().filter(|it| filter.takes_key(it.key())) {
             let records = stores.records(problem.key())?;
-            let shown = candidates(&archive, &records, all).into_iter();
-            let shown = shown.filter(|it| filter.takes_row(it.row));
-            Ok((problem, shown.map(|it| it.describe(problem.key(), &imports)).collect()))
-        };
-        problems.iter().filter(|it| filter.takes_key(it.key())).map(show).collect()
+            let mut shown = candidates(&archive, &records, all);
+            shown.retain(|it| filter.takes_row(it.row));
+            visit(problem, &mut shown.into_iter().map(|it| it.describe(problem.key(), &imports)))?;
+        }
+        Ok(())
     }
 }
 

@@ -114,9 +114,11 @@ impl Export {
             return Ok(Status::Done);
         }
         // A pipe or a device cannot be replaced, so it gets a copy of the finished file.
-        let folder = tempfile::tempdir()?;
+        let folder = crate::admin::listed_temporary_file(tempfile::tempdir)?;
         let exported = globals.store()?.export(format, folder.path().join("export"), &options)?;
         let mut file = File::open(&exported.file)?;
+        // A reader may take its time, and Ctrl-C meanwhile must leave nothing behind.
+        drop(folder);
         match is_stdout {
             true => io::copy(&mut file, &mut io::stdout())?,
             false => io::copy(&mut file, &mut File::create(to)?)?,

@@ -179,23 +179,28 @@ const SHOW_HEADINGS: &[&str] = &[
 impl Show {
     pub fn run(self, globals: &Globals) -> Result<Status> {
         let (problems, mut status) = (self.inputs.problems()?, Status::Done);
-        for (problem, rows) in
-            globals.store()?.show(&problems, &self.filter.filter(globals), self.all)?
-        {
-            if rows.is_empty() {
-                progress::note(format_args!(
-                    "{problem}: nothing is recorded; `db-admin explain` finds what is near"
-                ));
-                status = Status::Gaps;
-                continue;
-            }
-            if !globals.json {
-                output::line(problem)?;
-            }
-            let mut lines = Lines::new(globals, SHOW_HEADINGS);
-            rows.iter().try_for_each(|row| lines.add(&row.problem, row, || row_cells(row)))?;
-            lines.finish("")?;
-        }
+        globals.store()?.show(
+            &problems,
+            &self.filter.filter(globals),
+            self.all,
+            |problem, rows| {
+                if rows.len() == 0 {
+                    progress::note(format_args!(
+                        "{problem}: nothing is recorded; `db-admin explain` finds what is near"
+                    ));
+                    status = Status::Gaps;
+                    return Ok(());
+                }
+                if !globals.json {
+                    output::line(problem)?;
+                }
+                let mut lines = Lines::new(globals, SHOW_HEADINGS);
+                for row in rows {
+                    lines.add(&row.problem, &row, || row_cells(&row))?;
+                }
+                anyhow::Ok(lines.finish("")?)
+            },
+        )?;
         Ok(status)
     }
 }

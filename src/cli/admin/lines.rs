@@ -21,7 +21,7 @@ pub(super) struct Top {
 pub(super) struct Lines {
     form: Form,
     headings: &'static [&'static str],
-    rows: Vec<Vec<String>>,
+    rows: Vec<table::Row>,
     last_key: Option<String>,
     limit: Option<usize>,
     count: usize,
@@ -68,7 +68,7 @@ impl Lines {
         self.count += 1;
         match self.form {
             _ if self.limit.is_some_and(|limit| self.count > limit) => {}
-            Form::Table => self.rows.push(cells()),
+            Form::Table => self.rows.push(cells().into()),
             Form::Json => output::json(json)?,
             Form::Keys => output::input_line(self.last_key.insert(key.to_owned()))?,
         }

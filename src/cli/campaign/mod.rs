@@ -20,7 +20,7 @@ use self::ledger::Ledger;
 use self::plan::Plan;
 use self::slurm::Jobs;
 use self::watch::{CampaignState, Watch};
-use super::{Globals, Status, output, progress};
+use super::{Globals, Status, output, progress, signals};
 use crate::DeviceChoice;
 use crate::admin::Store;
 use crate::gemm::ProblemFactory;
@@ -153,7 +153,7 @@ impl Campaign {
         user: &Store,
         lock: Option<File>,
     ) -> Result<Status> {
-        let stop = progress::catch_interrupts()?;
+        let stop = signals::catch_interrupts()?;
         let (retries, (submitted, obstacles)) = (self.retries, Default::default());
         let mut watch = Watch { globals, directory, plan, retries, submitted, obstacles };
         // The plan could be replaced if the lock were let go before its tasks are in the queue.

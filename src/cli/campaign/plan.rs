@@ -52,8 +52,8 @@ impl Plan {
         });
         let write = || {
             let mut builder = tempfile::Builder::new();
-            let mut file =
-                builder.permissions(Permissions::from_mode(0o666)).tempfile_in(directory)?;
+            builder.permissions(Permissions::from_mode(0o666));
+            let mut file = crate::admin::listed_temporary_file(|| builder.tempfile_in(directory))?;
             file.write_all(format!("{json}\n").as_bytes())?;
             file.as_file().sync_all()?;
             anyhow::Ok(file.persist(directory.join(FILE)).map(drop)?)

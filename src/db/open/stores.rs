@@ -52,7 +52,11 @@ impl User {
     fn writable(self) -> Result<(Store, Option<SyncThread>)> {
         let open = |file| Store::for_host(file, Access::User, self.was_named);
         Ok(match (&self.place(Intent::Write), &self.file) {
-            (Ok(Some(place)), _) => (open(&place.local)?, Some(SyncThread::start(place))),
+            (Ok(Some(place)), _) => {
+                let store = open(&place.local)?;
+                let sync_thread = SyncThread::start(&store, place);
+                (store, Some(sync_thread))
+            }
             (Ok(None), Some(file)) => (open(file)?, None),
             (Ok(None), None) => (Store::without_path("there is no home directory"), None),
             (Err(error), _) => (Store::without_path(error), None),

@@ -11,6 +11,7 @@ use tempfile::TempPath;
 use super::Tally;
 use crate::error::{Error, Result, invalid, require};
 use crate::formats::text::cells;
+use crate::os::temporary;
 use crate::record::Measurement;
 
 #[derive(Debug, Clone, Default)]
@@ -48,7 +49,7 @@ impl Summary {
 pub(crate) fn draft_in(folder: &Path) -> io::Result<TempPath> {
     let mut builder = tempfile::Builder::new();
     builder.prefix(".finddb-export").permissions(Permissions::from_mode(0o666));
-    Ok(builder.tempfile_in(folder)?.into_temp_path())
+    Ok(temporary::listed(|| builder.tempfile_in(folder))?.into_temp_path())
 }
 
 /// The draft of one file.

@@ -141,7 +141,7 @@ fn unit_ms(node: &Node) -> Result<f64> {
 
 /// Parses the time that starts `text`, in milliseconds. A printed unit overrides `unit_ms`, since
 /// many programs choose their unit by the magnitude.
-fn leading_time(text: &str, unit_ms: f64) -> Option<f64> {
+pub(crate) fn leading_time(text: &str, unit_ms: f64) -> Option<f64> {
     let text = text.trim_start_matches([' ', '\t', ':', '=']);
     let end = text.find(|c: char| !c.is_ascii_digit() && !".eE+-".contains(c));
     let (number, rest) = text.split_at(end.unwrap_or(text.len()));

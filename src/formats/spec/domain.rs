@@ -5,6 +5,12 @@ use crate::formats::text::node::{Content, Node, SourceLocation};
 use crate::space::{Expr, is_identifier};
 use crate::{Config, Device, Error, Problem, Result, Space, Value};
 
+const MAX_PARAMETERS: usize = 256;
+/// The limit on the values of all parameters together.
+const MAX_VALUES: usize = 1_000_000;
+/// A long text counts as one more value for each of this many bytes.
+const BYTES_PER_VALUE: usize = 16;
+
 pub(super) struct Domain {
     pub name: String,
     pub problems: Vec<Problem>,
@@ -18,6 +24,8 @@ pub(super) struct Domain {
     /// The fields, the parameters and the device's limits.
     pub names: Vec<String>,
     default: Vec<(String, Value)>,
+    /// What the parameters have used of [`MAX_VALUES`].
+    value_count: usize,
     file: SourceLocation,
 }
 
@@ -50,6 +58,7 @@ impl Domain {
             names: field_names.iter().cloned().chain(DEVICE_NAMES.map(String::from)).collect(),
             field_names,
             default: Vec::new(),
+            value_count: 0,
             file: file.clone(),
         })
     }
@@ -60,6 +69,10 @@ impl Domain {
         location.require(is_identifier(name), format!("`{name}` is not an identifier"))?;
         let is_free = !self.names.iter().any(|known| known == name);
         location.require(is_free, format!("the name `{name}` is taken"))?;
+        location.require(
+            self.params.params().count() < MAX_PARAMETERS,
+            format!("the spec passes the limit of {MAX_PARAMETERS} parameters"),
+        )?;
         let values = match &values.content {
             Content::Scalar(Value::Text(text)) => Expr::parse(text)
                 .and_then(|expr| expr.list(|_| None::<Value>))
@@ -67,6 +80,12 @@ impl Domain {
             _ => values.items().iter().map(|it| it.scalar().cloned()).collect::<Result<_>>()?,
         };
         location.require(!values.is_empty(), "it has no values")?;
+        let weight = |it: &Value| 1 + it.as_text().map_or(0, str::len) / BYTES_PER_VALUE;
+        self.value_count += values.iter().map(weight).sum::<usize>();
+        location.require(
+            self.value_count <= MAX_VALUES,
+            format!("the parameters together pass the limit of {MAX_VALUES} values"),
+        )?;
         self.params = std::mem::take(&mut self.params).param(name, values);
         self.names.insert(self.host_names.len(), name.to_owned());
         self.host_names.push(name.to_owned());

@@ -27,6 +27,8 @@ use std::sync::Arc;
 
 pub use builder::KernelSpecBuilder;
 pub(crate) use command::CommandSpec;
+#[cfg(feature = "fuzzing")]
+pub(crate) use command::leading_time;
 use domain::Domain;
 use formula::{Scope, Template};
 use recipe::Recipe;

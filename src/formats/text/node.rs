@@ -8,8 +8,11 @@ use itertools::join;
 use toml::de::{DeTable, DeValue};
 
 use crate::Value;
-use crate::error::{Error, Result, invalid};
+use crate::error::{Error, Result, invalid, require};
 use crate::problem::excerpt;
+
+/// The most bytes of TOML or JSON. A tree takes about a hundred times as much memory.
+const MAX_BYTES: usize = 4 << 20;
 
 /// The start of a message, such as `kernel.toml:7: grid`.
 #[derive(Debug, Clone)]
@@ -48,6 +51,7 @@ pub(crate) enum Content {
 
 impl Node {
     pub fn from_toml(file: &str, text: &str) -> Result<Self> {
+        require_small(file, text)?;
         let line_ends: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
         let line = |byte: usize| line_ends.partition_point(|&end| end < byte) + 1;
         let table = DeTable::parse(text).map_err(|error| {
@@ -55,8 +59,9 @@ impl Node {
             let quoted = excerpt(text.lines().nth(line - 1).unwrap_or_default());
             invalid!("{file}:{line}: {}, in `{quoted}`", error.message())
         })?;
-        let location =
-            |key: &str, byte| SourceLocation(format!("{file}:{}: {key}", line(byte)).into());
+        let location = |key: &str, byte| {
+            SourceLocation(format!("{file}:{}: {}", line(byte), excerpt(key)).into())
+        };
         Ok(Self {
             location: SourceLocation(file.into()),
             content: toml_table(table.get_ref(), &location)?,
@@ -64,10 +69,11 @@ impl Node {
     }
 
     pub fn from_json(file: &str, text: &str) -> Result<Self> {
+        require_small(file, text)?;
         let json = serde_json::from_str(text).map_err(|error| invalid!("{file}: {error}"))?;
         Ok(Self {
             location: SourceLocation(file.into()),
-            ..json_node(&json, format!("{file}:"), " ")
+            ..json_node(&json, file, String::new(), "")
         })
     }
 
@@ -179,6 +185,11 @@ impl Display for Node {
     }
 }
 
+fn require_small(file: &str, text: &str) -> Result<()> {
+    require!(text.len() <= MAX_BYTES, "{file} is past the limit of {} MiB", MAX_BYTES >> 20);
+    Ok(())
+}
+
 type Locate<'a> = &'a dyn Fn(&str, usize) -> SourceLocation;
 
 fn toml_table(table: &DeTable<'_>, locate: Locate<'_>) -> Result<Content> {
@@ -215,8 +226,10 @@ fn toml_node(key: &str, byte: usize, value: &DeValue<'_>, locate: Locate<'_>) ->
 }
 
 /// `serde_json` keeps no line numbers, so a location is a path. A null counts as a missing key.
-fn json_node(json: &serde_json::Value, path: String, separator: &str) -> Node {
+fn json_node(json: &serde_json::Value, file: &str, path: String, separator: &str) -> Node {
     use serde_json::Value as Json;
+    // Every node below holds a copy of the path.
+    let path = excerpt(&path);
     let content = match json {
         Json::Null => Content::List(Rc::default()),
         Json::Bool(on) => Content::Scalar((*on).into()),
@@ -225,15 +238,15 @@ fn json_node(json: &serde_json::Value, path: String, separator: &str) -> Node {
         ),
         Json::String(text) => Content::Scalar((&**text).into()),
         Json::Array(items) => {
-            let item = |(at, item)| json_node(item, format!("{path}[{at}]"), ".");
+            let item = |(at, item)| json_node(item, file, format!("{path}[{at}]"), ".");
             Content::List(items.iter().enumerate().map(item).collect())
         }
         Json::Object(entries) => {
             let entries = entries.iter().filter(|(_, it)| !it.is_null()).map(|(key, it)| {
-                (key.clone(), json_node(it, format!("{path}{separator}{key}"), "."))
+                (key.clone(), json_node(it, file, format!("{path}{separator}{key}"), "."))
             });
             Content::Table(entries.collect())
         }
     };
-    Node { location: SourceLocation(path.into()), content }
+    Node { location: SourceLocation(format!("{file}: {path}").into()), content }
 }

@@ -157,6 +157,17 @@ impl FeatureTable {
         factors.map(|factor| f64::from(factor.max(1.0))).product()
     }
 
+    /// Identifies a row's cell in a grid whose lines are `step` doublings of a size apart. Rows with
+    /// different labels never share a cell.
+    pub(crate) fn cell(&self, row: usize, step: f32) -> u128 {
+        let positions = self.columns.iter().filter_map(|column| match column.kind {
+            ColumnKind::Size => Some((column.coordinates[row] / step).floor()),
+            ColumnKind::Label(_) => Some(column.values[row]),
+            ColumnKind::Derived => None,
+        });
+        crate::hash::stable_hash(positions.map(f32::to_le_bytes))
+    }
+
     /// Returns the `count` nearest rows, nearest first, each with its squared distance. `squares`
     /// starts as each row's penalty.
     pub(crate) fn nearest(

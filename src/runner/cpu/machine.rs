@@ -103,6 +103,11 @@ fn number_after(text: &str, name: &str) -> Option<u64> {
     text.split_whitespace().skip_while(|word| *word != name).nth(1)?.parse().ok()
 }
 
+#[cfg(feature = "fuzzing")]
+pub(crate) fn fuzz(text: &str) {
+    _ = (slug(&model(text)), number_after(text, "MemAvailable:"));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

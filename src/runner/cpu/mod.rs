@@ -15,6 +15,8 @@ mod reference;
 pub(crate) mod tests;
 
 pub(crate) use exclusive::exclusive;
+#[cfg(feature = "fuzzing")]
+pub(crate) use machine::fuzz;
 
 use super::{Bench, Runner};
 use crate::error::{Result, require};

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::fs::{File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{
     Arc, Mutex, MutexGuard, Once, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak,
 };
@@ -15,11 +16,11 @@ use rustix::fs::{Mode, OFlags};
 
 use super::GpuError;
 use super::driver::{Called, Entered, Event, Handle, Locations};
-use crate::os::lock;
+use crate::os::{lock, stop};
 
 /// This ignores `TMPDIR`, which differs between users.
 const DEFAULT_DIR: &str = "/tmp";
-const WARN_AFTER: Duration = Duration::from_secs(10);
+const WARN_AFTER: Duration = Duration::from_secs(5);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(600);
 /// Once this many streams are tracked, the idle streams are forgotten.
 const MAX_STREAMS: usize = 64;
@@ -29,9 +30,21 @@ static DEVICE_LOCKS: Mutex<Vec<Weak<DeviceLock>>> = Mutex::new(Vec::new());
 /// Runs `work` while no other measurement of finddb's, in any process, uses the GPU with this PCI
 /// address, such as `0000:c1:00.0`. A host that times GPU work by its own means calls it around
 /// each timing. `work` must not measure or launch through finddb on that GPU, which would deadlock.
+///
+/// Within a [`Measurer`](crate::Measurer), the wait keeps to the time limit and the cancel flag of
+/// the request. The measurer should then return the error, which is held against no candidate.
 pub fn with_device_lock<T>(pci_address: &str, work: impl FnOnce() -> T) -> crate::Result<T> {
+    with_device_lock_unless(pci_address, || false, work)
+}
+
+/// Like [`with_device_lock`], but fails if `is_interrupted` returns true during the wait.
+pub fn with_device_lock_unless<T>(
+    pci_address: &str,
+    is_interrupted: impl Fn() -> bool,
+    work: impl FnOnce() -> T,
+) -> crate::Result<T> {
     let device_lock = DeviceLock::of(pci_address, Locations::from_env().lock_dir.as_deref());
-    let _exclusive = device_lock.exclusive()?;
+    let _exclusive = device_lock.exclusive_unless(&is_interrupted)?;
     Ok(work())
 }
 
@@ -46,6 +59,8 @@ pub(super) struct DeviceLock {
     /// may name a per-thread stream.
     in_flight: Mutex<HashMap<(ThreadId, Handle), Event>>,
     warning: Once,
+    /// A long wait has failed, and nobody in this process has had a turn since.
+    is_stuck: AtomicBool,
 }
 
 /// Exclusive use of the device, until it is dropped.
@@ -66,9 +81,10 @@ impl DeviceLock {
             .filter_map(Weak::upgrade)
             .find(|device_lock| device_lock.lock_file == lock_file);
         known.unwrap_or_else(|| {
-            let (measurers, launchers, in_flight) = Default::default();
+            let (measurers, launchers, in_flight, is_stuck) = Default::default();
+            let warning = Once::new();
             let device_lock =
-                Arc::new(Self { lock_file, measurers, launchers, in_flight, warning: Once::new() });
+                Arc::new(Self { lock_file, measurers, launchers, in_flight, warning, is_stuck });
             device_locks.push(Arc::downgrade(&device_lock));
             device_lock
         })
@@ -76,8 +92,21 @@ impl DeviceLock {
 
     /// Waits until other measurers are done, and winners that this process launched have ended.
     pub fn exclusive(&self) -> Result<ExclusiveGuard<'_>, GpuError> {
-        let _measurers = lock(&self.measurers);
-        let _processes = self.lock_out_processes()?;
+        self.exclusive_unless(&|| false)
+    }
+
+    fn exclusive_unless(
+        &self,
+        is_interrupted: &dyn Fn() -> bool,
+    ) -> Result<ExclusiveGuard<'_>, GpuError> {
+        let mut wait =
+            Wait { device_lock: self, start: Instant::now(), is_interrupted, has_warned: false };
+        let _measurers = wait.until(|| match self.measurers.try_lock() {
+            Err(std::sync::TryLockError::Poisoned(error)) => Some(error.into_inner()),
+            tried => tried.ok(),
+        })?;
+        let _processes = self.lock_out_processes(&mut wait)?;
+        self.is_stuck.store(false, Ordering::Relaxed);
         let _launchers = self.launchers.write().unwrap_or_else(PoisonError::into_inner);
         let mut in_flight = lock(&self.in_flight);
         for event in in_flight.values() {
@@ -108,42 +137,80 @@ impl DeviceLock {
         unsafe { in_flight.entry(key).or_insert(event).record(stream) }
     }
 
-    fn lock_out_processes(&self) -> Result<Option<FileLock>, GpuError> {
-        let path = self.lock_file.display();
-        match FileLock::acquire(&self.lock_file, GIVE_UP_AFTER) {
-            Ok(lock) => Ok(Some(lock)),
-            Err(error) if error.kind() == ErrorKind::TimedOut => {
-                Err(GpuError::Device(format!("another process will not let go of {path}")))
+    fn lock_out_processes(&self, wait: &mut Wait<'_>) -> Result<Option<FileLock>, GpuError> {
+        let locked = match open_shared(&self.lock_file) {
+            Ok(file) => wait
+                .until(|| match file.try_lock() {
+                    Ok(()) => Some(Ok(())),
+                    Err(TryLockError::Error(error)) => Some(Err(error)),
+                    Err(TryLockError::WouldBlock) => None,
+                })?
+                .map(|()| FileLock(file)),
+            Err(error) => Err(error),
+        };
+        let warn = |error: &io::Error| {
+            let path = self.lock_file.display();
+            log::warn!("cannot lock {path} ({error}): other processes may disturb timings");
+        };
+        Ok(locked.inspect_err(|error| self.warning.call_once(|| warn(error))).ok())
+    }
+
+    /// Says who holds the lock. The kernel does not list the processes of other containers.
+    fn holder(&self) -> String {
+        let process = || {
+            let inode = format!(":{}", self.lock_file.metadata().ok()?.ino());
+            let locks = std::fs::read_to_string("/proc/locks").ok()?;
+            let id =
+                locks.lines().find_map(
+                    |line| match Vec::from_iter(line.split_whitespace())[..] {
+                        [_, "FLOCK", _, _, id, file, ..] if file.ends_with(&inode) => Some(id),
+                        _ => None,
+                    },
+                )?;
+            let read = |file| std::fs::read_to_string(format!("/proc/{id}/{file}")).ok();
+            let is_stopped = read("status")?.contains("\nState:\tT");
+            let state = if is_stopped { ", which is stopped" } else { "" };
+            Some(format!("process {id} ({}{state})", read("comm")?.trim_end().escape_debug()))
+        };
+        let process = process().unwrap_or_else(|| "another process".to_owned());
+        format!("{process} holds {}", self.lock_file.display())
+    }
+}
+
+/// One measurer's wait for its turn.
+struct Wait<'w> {
+    device_lock: &'w DeviceLock,
+    start: Instant,
+    is_interrupted: &'w dyn Fn() -> bool,
+    has_warned: bool,
+}
+
+impl Wait<'_> {
+    fn until<T>(&mut self, mut attempt: impl FnMut() -> Option<T>) -> Result<T, GpuError> {
+        let DeviceLock { is_stuck, .. } = self.device_lock;
+        loop {
+            if let Some(value) = attempt() {
+                return Ok(value);
             }
-            Err(error) => {
-                self.warning.call_once(|| {
-                    log::warn!("cannot lock {path} ({error}): other processes may disturb timings");
-                });
-                Ok(None)
+            let waited = self.start.elapsed();
+            if stop::gives_up(waited, is_stuck.load(Ordering::Relaxed))
+                || waited >= GIVE_UP_AFTER
+                || (self.is_interrupted)()
+            {
+                is_stuck.fetch_or(waited >= WARN_AFTER, Ordering::Relaxed);
+                let holder = self.device_lock.holder();
+                return Err(GpuError::Device(format!("the GPU is in use: {holder}")));
             }
+            if waited >= WARN_AFTER && !std::mem::replace(&mut self.has_warned, true) {
+                log::warn!("waiting for the GPU: {}", self.device_lock.holder());
+            }
+            // A busy holder leaves only short gaps between its turns.
+            thread::sleep(Duration::from_micros(200));
         }
     }
 }
 
 struct FileLock(File);
-
-impl FileLock {
-    fn acquire(path: &Path, timeout: Duration) -> io::Result<Self> {
-        let (file, start, warning) = (open_shared(path)?, Instant::now(), Once::new());
-        loop {
-            match file.try_lock() {
-                Ok(()) => return Ok(Self(file)),
-                Err(TryLockError::Error(error)) => return Err(error),
-                Err(_) if start.elapsed() >= timeout => return Err(ErrorKind::TimedOut.into()),
-                Err(_) if start.elapsed() >= WARN_AFTER => warning.call_once(|| {
-                    log::warn!("waiting for the GPU: another process holds {}", path.display());
-                }),
-                Err(_) => {}
-            }
-            thread::sleep(Duration::from_micros(200));
-        }
-    }
-}
 
 impl Drop for FileLock {
     fn drop(&mut self) {
@@ -184,13 +251,14 @@ mod tests {
         let device_lock = DeviceLock::of("0000:C1:00.0", Some(dir.path()));
         assert!(Arc::ptr_eq(&device_lock, &DeviceLock::of("0000:c1:00.0", Some(dir.path()))));
         let path = dir.path().join("finddb-0000-c1-00-0.lock");
-        let rival = || FileLock::acquire(&path, Duration::ZERO).map(drop).map_err(|e| e.kind());
+        let is_free =
+            || File::open(&path).ok().filter(|it| it.try_lock().is_ok()).map(FileLock).is_some();
 
         let exclusive = device_lock.exclusive().unwrap();
-        assert_eq!(rival(), Err(ErrorKind::TimedOut));
+        assert!(!is_free());
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o644);
         drop(exclusive);
-        assert_eq!(rival(), Ok(()));
+        assert!(is_free());
     }
 
     #[test]

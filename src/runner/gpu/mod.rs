@@ -26,7 +26,9 @@ use std::time::Duration;
 use itertools::join;
 
 pub(crate) use blas::InstalledLibrary;
-pub use device_lock::with_device_lock;
+#[cfg(feature = "fuzzing")]
+pub(crate) use compile::fuzz;
+pub use device_lock::{with_device_lock, with_device_lock_unless};
 pub(super) use error::GpuError;
 pub use loaded::LoadedProgram;
 

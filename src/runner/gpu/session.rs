@@ -144,9 +144,12 @@ impl GpuSession {
         task: DeviceTask,
         timeout: Duration,
     ) -> Result<Reply, GpuError> {
+        // The context is made outside the turn. The session is not held during the wait, since
+        // other threads may have less time to wait.
+        self.start(&mut lock(&self.session))?;
+        let _exclusive = self.device_lock.exclusive()?;
         let mut slot = lock(&self.session);
         let session = self.start(&mut slot)?;
-        let _exclusive = self.device_lock.exclusive()?;
         if !session.benches.contains(&bench) {
             // An abort in the reference is not the candidate's fault.
             let task = DeviceTask::SetUp(setup.clone());
@@ -163,12 +166,13 @@ impl GpuSession {
     }
 
     pub fn tear_down(&self, bench: u64) {
-        if let Some(session) = lock(&self.session).as_mut().filter(|session| session.is_usable())
-            && session.benches.remove(&bench)
-        {
+        let has_bench = |it: &mut ActiveProcess| it.is_usable() && it.benches.remove(&bench);
+        if lock(&self.session).as_mut().is_some_and(has_bench) {
             // Freeing memory can stall a device, so this takes the device lock too if it can.
             let _exclusive = self.device_lock.exclusive();
-            _ = session.execute(bench, DeviceTask::TearDown, self.setup_timeout);
+            if let Some(session) = lock(&self.session).as_mut().filter(|it| it.is_usable()) {
+                _ = session.execute(bench, DeviceTask::TearDown, self.setup_timeout);
+            }
         }
     }
 }

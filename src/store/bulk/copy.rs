@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::batch::Batches;
+use crate::os::temporary;
 use crate::record::{Decided, Decision, Measurement, Record, Rows};
 use crate::store::sqlite::open;
 use crate::store::{Store, StoreError, pages};
@@ -29,7 +30,9 @@ impl Store {
     /// of imported files and all else that no answer depends on stay behind.
     pub fn pack(&self, to: &Path, select: impl Fn(&str, &mut Record)) -> Result<Packed> {
         let beside = to.parent().unwrap_or(to);
-        let scratch = tempfile::Builder::new().prefix(".finddb-pack").tempdir_in(beside);
+        let scratch = temporary::listed(|| {
+            tempfile::Builder::new().prefix(".finddb-pack").tempdir_in(beside)
+        });
         let scratch = scratch.map_err(|error| StoreError::from(error).at(to))?;
         let staging = Self::user(&scratch.path().join("staging.db"))?;
         staging.write(|_| Ok(()))?;

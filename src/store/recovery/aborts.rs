@@ -47,7 +47,7 @@ impl Store {
     }
 }
 
-fn next_note(bytes: &mut &[u8]) -> Option<(String, Measurement)> {
+pub(crate) fn next_note(bytes: &mut &[u8]) -> Option<(String, Measurement)> {
     let (length, rest) = bytes.split_first_chunk()?;
     let (checksum, rest) = rest.split_first_chunk()?;
     let blob;

@@ -36,7 +36,7 @@ pub(crate) struct Fallback {
 struct Held {
     by_problem: HashMap<String, Rows>,
     /// The appends that are not in the file yet, oldest first.
-    backlog: VecDeque<(String, Rows)>,
+    backlog: VecDeque<Arc<(String, Rows)>>,
     pause: Duration,
     retry_at: Option<Instant>,
 }
@@ -84,10 +84,17 @@ impl Fallback {
         })
     }
 
-    pub fn append(&self, file: &LazyConnection, key: &str, rows: &Rows) {
+    /// Lets `write` add the rows to the file, or else holds them.
+    pub fn append(
+        &self,
+        file: &LazyConnection,
+        key: &str,
+        rows: &Rows,
+        write: impl FnOnce(&rusqlite::Connection) -> rusqlite::Result<()>,
+    ) {
         let mut timeout = None;
         if !self.has_failed.load(Ordering::Relaxed) {
-            match file.write(None, |connection| write::append(connection, key, rows)) {
+            match file.write(None, write) {
                 Ok(()) => return,
                 Err(error) => {
                     self.warn(file, &error);
@@ -97,7 +104,7 @@ impl Fallback {
         }
         self.with_held(|held| {
             add_missing(held.by_problem.entry(key.to_owned()).or_default(), rows.clone());
-            held.backlog.push_back((key.to_owned(), rows.clone()));
+            held.backlog.push_back(Arc::new((key.to_owned(), rows.clone())));
         });
         if let Err(error) = self.write_backlog(file, timeout) {
             self.warn(file, &error);
@@ -112,7 +119,7 @@ impl Fallback {
 
     /// Returns the appends that are not in the file yet.
     pub fn backlog(&self) -> Vec<(String, Rows)> {
-        self.with_held(|held| held.backlog.iter().cloned().collect())
+        self.with_held(|held| held.backlog.iter().map(|it| (**it).clone()).collect())
     }
 
     /// Writes the backlog to the file.
@@ -121,10 +128,10 @@ impl Fallback {
         file: &LazyConnection,
         timeout: Option<Duration>,
     ) -> Result<(), StoreError> {
-        match self.with_held(|held| held.write_backlog(file, timeout)) {
+        match self.drain_backlog(file, timeout) {
             Err(error @ StoreError::SetAside { .. }) => {
                 self.warn(file, &error);
-                self.with_held(|held| held.write_backlog(file, timeout))
+                self.drain_backlog(file, timeout)
             }
             result => result,
         }
@@ -145,29 +152,37 @@ impl Fallback {
     fn with_held<T>(&self, body: impl FnOnce(&mut Held) -> T) -> T {
         body(&mut lock(&self.held))
     }
-}
 
-impl Held {
-    fn write_backlog(
-        &mut self,
+    /// The backlog is not locked during a write, since a fork would have to wait as long. Two
+    /// threads may thus write the same rows, which the file takes once.
+    fn drain_backlog(
+        &self,
         file: &LazyConnection,
         timeout: Option<Duration>,
     ) -> Result<(), StoreError> {
-        while !self.backlog.is_empty() {
-            let count = self.backlog.len().min(BACKLOG_BATCH);
+        loop {
+            let mut held = lock(&self.held);
+            let batch = Vec::from_iter(held.backlog.iter().take(BACKLOG_BATCH).cloned());
+            if batch.is_empty() {
+                (held.pause, held.retry_at) = (Duration::ZERO, None);
+                return Ok(());
+            }
+            drop(held);
             let written = file.write(timeout, |connection| {
-                let mut batch = self.backlog.iter().take(count);
-                batch.try_for_each(|(key, rows)| write::append(connection, key, rows))
+                batch.iter().try_for_each(|it| write::append(connection, &it.0, &it.1))
             });
+            let mut held = lock(&self.held);
             if written.is_err() {
-                self.pause = (self.pause * 2).clamp(RETRY_PAUSE[0], RETRY_PAUSE[1]);
-                self.retry_at = Some(Instant::now() + self.pause);
+                held.pause = (held.pause * 2).clamp(RETRY_PAUSE[0], RETRY_PAUSE[1]);
+                held.retry_at = Some(Instant::now() + held.pause);
                 return written;
             }
-            self.backlog.drain(..count);
+            for append in &batch {
+                if held.backlog.front().is_some_and(|it| Arc::ptr_eq(it, append)) {
+                    held.backlog.pop_front();
+                }
+            }
         }
-        (self.pause, self.retry_at) = (Duration::ZERO, None);
-        Ok(())
     }
 }
 

@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use super::carve::{Pages, Tree};
 use super::damage::{self, DAMAGED_INFIX, Identity};
 use super::fallback::add_missing;
+use crate::os::temporary;
 use crate::record::{Decided, Rows};
 use crate::store::bulk::{batch, merge};
 use crate::store::sqlite::open::{self, sibling};
@@ -138,7 +139,7 @@ fn scratch_beside(path: &Path) -> std::io::Result<TempDir> {
     let path = std::path::absolute(path)?;
     let directory = path.parent().unwrap_or(&path);
     std::fs::create_dir_all(directory)?;
-    tempfile::Builder::new().prefix(".finddb-recover").tempdir_in(directory)
+    temporary::listed(|| tempfile::Builder::new().prefix(".finddb-recover").tempdir_in(directory))
 }
 
 /// Identifies the user store at `path` if it is damaged.

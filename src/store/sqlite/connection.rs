@@ -2,9 +2,9 @@
 //! has been replaced.
 
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, MAIN_DB, TransactionBehavior};
 
@@ -18,6 +18,9 @@ use crate::store::{ALL_PROBLEMS, StoreError};
 const HOST_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a host waits after that timeout has expired once, until a write succeeds.
 pub(crate) const BLOCKED_TIMEOUT: Duration = Duration::from_millis(10);
+/// SQLite itself waits at most this long. Longer waits are made of several attempts, between which
+/// the process can fork and its other threads can read.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(10);
 
 /// What may be done to a store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,10 +39,13 @@ pub(crate) enum Access {
 pub(crate) struct LazyConnection {
     pub path: PathBuf,
     pub access: Access,
-    /// The store belongs to a host, which has shorter timeouts and sets a damaged user store aside.
+    /// The store belongs to a host, which sets a damaged user store aside.
     is_for_host: bool,
     /// A rebuild reads the whole file, so one that has failed is not tried again.
     cannot_rebuild: AtomicBool,
+    /// Whether [`HOST_TIMEOUT`] has expired since the last write. A host's connections to one file
+    /// share this, so that only one of them waits. A command's connection has none.
+    is_blocked: Option<Arc<AtomicBool>>,
     state: Mutex<State>,
 }
 
@@ -51,7 +57,6 @@ struct State {
     identity: Option<Identity>,
     /// SQLite's `data_version` at the last poll.
     data_version: Option<i64>,
-    is_blocked: bool,
     /// The number of times that the connection was closed. Every new connection restarts
     /// `data_version`, so a revision includes this.
     close_count: i64,
@@ -64,12 +69,31 @@ impl LazyConnection {
             // Absolute, since the host may change directory, and SQLite reads `file:` as a URI.
             _ => std::path::absolute(path).unwrap_or_else(|_| path.to_owned()),
         };
-        Self { path, access, is_for_host, cannot_rebuild: false.into(), state: Mutex::default() }
+        let is_blocked = is_for_host.then(Arc::default);
+        Self {
+            path,
+            access,
+            is_for_host,
+            is_blocked,
+            cannot_rebuild: false.into(),
+            state: Mutex::default(),
+        }
+    }
+
+    /// Returns another connection to the file, whose waits count as this one's. It leaves a damaged
+    /// file in place.
+    pub fn companion(&self) -> Self {
+        Self { is_blocked: self.is_blocked.clone(), ..Self::new(&self.path, self.access, false) }
+    }
+
+    /// Whether the lock was waited for in vain, and no write has got through since.
+    pub fn is_blocked(&self) -> bool {
+        self.is_blocked.as_ref().is_some_and(|it| it.load(Ordering::Relaxed))
     }
 
     /// Opens the file, if there is one. [`Self::has_changed`] reports the changes after this call.
     pub fn start(&self) -> Result<(), StoreError> {
-        self.attempt(None, |state, timeout| {
+        self.attempt(None, true, (), |state, timeout, _| {
             self.connect(state, timeout)?;
             state.data_version = state.connection.as_ref().and_then(data_version);
             Ok(())
@@ -81,12 +105,14 @@ impl LazyConnection {
         &self,
         body: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<Option<T>, StoreError> {
-        self.attempt(None, |state, timeout| {
+        self.attempt(None, true, body, |state, timeout, body| {
             self.connect(state, timeout)?;
             let Some(connection) = &mut state.connection else { return Ok(None) };
             connection.busy_timeout(timeout)?;
             let snapshot = connection.transaction()?;
-            Ok(Some(body(&snapshot)?))
+            // The first query takes the lock, and this one can be repeated.
+            read::format(&snapshot)?;
+            Ok(body.take().map(|body| body(&snapshot)).transpose()?)
         })
     }
 
@@ -97,7 +123,9 @@ impl LazyConnection {
         timeout: Option<Duration>,
         body: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, StoreError> {
-        self.attempt(timeout, |state, timeout| self.transact(state, timeout, body))
+        self.attempt(timeout, true, body, |state, timeout, body| {
+            self.transact(state, timeout, body)
+        })
     }
 
     /// Like [`Self::write`], for a caller that reports no failure. It never sets a damaged file
@@ -107,7 +135,9 @@ impl LazyConnection {
         timeout: Duration,
         body: impl FnOnce(&Connection) -> rusqlite::Result<()>,
     ) -> Result<(), StoreError> {
-        self.transact(&mut lock(&self.state), timeout, body)
+        self.attempt(Some(timeout), false, body, |state, timeout, body| {
+            self.transact(state, timeout, body)
+        })
     }
 
     /// Whether another connection has written since the last call. It never waits for a writer.
@@ -138,41 +168,57 @@ impl LazyConnection {
         lock(&self.state).close();
     }
 
-    fn attempt<T>(
+    /// Repeats `once` while it finds the file locked and has not taken `body`, until the time is up.
+    fn attempt<B, T>(
         &self,
         timeout: Option<Duration>,
-        body: impl FnOnce(&mut State, Duration) -> Result<T, StoreError>,
+        handles_damage: bool,
+        body: B,
+        once: impl Fn(&mut State, Duration, &mut Option<B>) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
-        let mut state = lock(&self.state);
-        let usual = match (self.is_for_host, state.is_blocked) {
-            (false, _) => open::BUSY_TIMEOUT,
-            (true, false) => HOST_TIMEOUT,
-            (true, true) => BLOCKED_TIMEOUT,
-        };
-        body(&mut state, timeout.unwrap_or(usual)).map_err(|error| {
-            if error.is_busy() && timeout.is_none() {
-                state.is_blocked = true;
-                // Answers given meanwhile may lack rows, so the next poll must invalidate them.
-                state.data_version = None;
+        let (start, mut body) = (Instant::now(), Some(body));
+        loop {
+            let limit = timeout.unwrap_or(match self.is_blocked {
+                None => open::BUSY_TIMEOUT,
+                Some(_) if self.is_blocked() => BLOCKED_TIMEOUT,
+                Some(_) => HOST_TIMEOUT,
+            });
+            let mut state = lock(&self.state);
+            let error = match once(&mut state, limit.min(ATTEMPT_TIMEOUT), &mut body) {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            };
+            if !error.is_busy() || body.is_none() || start.elapsed() >= limit {
+                if error.is_busy() && timeout.is_none() {
+                    self.is_blocked.iter().for_each(|it| it.store(true, Ordering::Relaxed));
+                    // Answers given meanwhile may lack rows, so the next poll must invalidate them.
+                    state.data_version = None;
+                }
+                return Err(if handles_damage {
+                    self.handle_damage(&mut state, error)
+                } else {
+                    error
+                });
             }
-            self.handle_damage(&mut state, error)
-        })
+            drop(state);
+            std::thread::sleep(Duration::from_millis(fastrand::u64(1..30)));
+        }
     }
 
     fn transact<T>(
         &self,
         state: &mut State,
         timeout: Duration,
-        body: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+        body: &mut Option<impl FnOnce(&Connection) -> rusqlite::Result<T>>,
     ) -> Result<T, StoreError> {
         let connection = self.connect_for_writing(state, timeout)?;
         // The busy timeout does not apply when a read transaction upgrades, so this takes the write
         // lock at once.
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         open::require_known_format(&transaction)?;
-        let value = body(&transaction)?;
+        let value = body.take().expect("no attempt follows the one that ran it")(&transaction)?;
         transaction.commit()?;
-        state.is_blocked = false;
+        self.is_blocked.iter().for_each(|it| it.store(false, Ordering::Relaxed));
         Ok(value)
     }
 
@@ -290,8 +336,7 @@ impl LazyConnection {
 
 impl State {
     fn close(&mut self) {
-        let Self { is_blocked, close_count, .. } = *self;
-        *self = Self { is_blocked, close_count: close_count + 1, ..Self::default() };
+        *self = Self { close_count: self.close_count + 1, ..Self::default() };
     }
 }
 

@@ -3,6 +3,7 @@
 pub(super) mod codec;
 pub(super) mod connection;
 pub(super) mod error;
+pub(super) mod live;
 #[cfg(test)]
 mod old_files;
 pub(super) mod open;

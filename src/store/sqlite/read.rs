@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, Result, Row};
 
+use super::live::Span;
 use super::{codec, rule_copy};
 use crate::record::{Decided, Measurement, Record, RowId, Rows};
 use crate::store::{CHECKED, DETERMINISTIC};
@@ -27,7 +28,7 @@ impl ProblemId {
 /// Returns the query that suits the file. A file of format 1 is read as it is, with constants in
 /// place of the columns that it lacks.
 macro_rules! by_format {
-    ($connection:expr, $start:literal, $columns:literal or $constants:literal, $end:literal) => {
+    ($connection:expr, $start:literal, $columns:literal or $constants:literal, $end:expr) => {
         $connection.prepare_cached(match format($connection)? {
             1 => concat!($start, ", ", $constants, " ", $end),
             _ => concat!($start, ", ", $columns, " ", $end),
@@ -75,27 +76,76 @@ pub(crate) fn rows_of(connection: &Connection, key: &str) -> Result<Rows> {
     problem_id(connection, key)?.map_or_else(|| Ok(Rows::default()), |id| rows(connection, id))
 }
 
+/// The query for a problem's rows that also meet `$condition`.
+macro_rules! measurements_where {
+    ($connection:expr, $condition:literal) => {
+        by_format!(
+            $connection,
+            "SELECT run.uid, seq, arch, units, toolchain, name, fingerprint, config.text, time_ms,
+                    samples, workspace, flags, imported, failure, note.text, measurement.date",
+            "product, timing, terms, checksum, run.id, visible IS 0"
+                or "'', '', NULL, NULL, run.id, visible IS 0",
+            concat!(
+                "FROM measurement
+                 CROSS JOIN run ON run.id = measurement.run
+                 JOIN target ON target.id = measurement.target
+                 JOIN solver ON solver.id = measurement.solver
+                 LEFT JOIN phrase AS config ON config.id = measurement.config
+                 LEFT JOIN phrase AS note ON note.id = measurement.note
+                 WHERE problem = ? ",
+                $condition
+            )
+        )
+    };
+}
+
+macro_rules! decisions_where {
+    ($connection:expr, $condition:literal) => {
+        by_format!(
+            $connection,
+            "SELECT run.uid, seq, decision.date, body",
+            "terms, checksum, run.id, visible IS 0" or "NULL, NULL, run.id, visible IS 0",
+            concat!(
+                "FROM decision CROSS JOIN run ON run.id = decision.run WHERE problem = ? ",
+                $condition
+            )
+        )
+    };
+}
+
+/// Returns only those rows of a problem that lie in the given spans.
+pub(crate) fn rows_within(
+    connection: &Connection,
+    problem: ProblemId,
+    measurements: &[Span],
+    decisions: &[Span],
+) -> Result<Rows> {
+    let values = |Span { first, last_seq }: &Span| {
+        [problem.number.cast_unsigned(), first.run, first.seq, *last_seq].map(u64::cast_signed)
+    };
+    let (mut rows, mut scan) = (Rows::default(), Scan::default());
+    let mut query = measurements_where!(
+        connection,
+        "AND measurement.run = (SELECT id FROM run WHERE uid = ?) AND seq BETWEEN ? AND ?"
+    )?;
+    for span in measurements {
+        rows.measurements.extend(scan.measurements(query.query(values(span))?, problem)?);
+    }
+    let mut query = decisions_where!(
+        connection,
+        "AND decision.run = (SELECT id FROM run WHERE uid = ?) AND seq BETWEEN ? AND ?"
+    )?;
+    for span in decisions {
+        rows.decisions.extend(scan.decisions(query.query(values(span))?, problem)?);
+    }
+    Ok(Rows { damaged: scan.damaged, ..rows })
+}
+
 pub(crate) fn rows(connection: &Connection, problem: ProblemId) -> Result<Rows> {
     let (mut rows, mut scan) = (Rows::default(), Scan::default());
     rows.decisions = decisions(connection, problem, &mut scan)?;
-    let mut query = by_format!(
-        connection,
-        "SELECT run.uid, seq, arch, units, toolchain, name, fingerprint, config.text, time_ms,
-                samples, workspace, flags, imported, failure, note.text, measurement.date",
-        "product, timing, terms, checksum, run.id, visible IS 0"
-            or "'', '', NULL, NULL, run.id, visible IS 0",
-        "FROM measurement
-         CROSS JOIN run ON run.id = measurement.run
-         JOIN target ON target.id = measurement.target
-         JOIN solver ON solver.id = measurement.solver
-         LEFT JOIN phrase AS config ON config.id = measurement.config
-         LEFT JOIN phrase AS note ON note.id = measurement.note
-         WHERE problem = ?"
-    )?;
-    let mut target = Arc::default();
-    let decode = |row: &Row| measurement(row, &mut target);
-    let measurements = scan.sound_rows(query.query([problem.number])?, problem, 19, decode)?;
-    rows.measurements = measurements.into_iter().map(Measurement::unpack_note).collect();
+    let mut query = measurements_where!(connection, "")?;
+    rows.measurements = scan.measurements(query.query([problem.number])?, problem)?;
     rows.damaged = scan.damaged;
     if format(connection)? > 1 {
         let mut query =
@@ -116,6 +166,23 @@ struct Scan {
 }
 
 impl Scan {
+    fn measurements(
+        &mut self,
+        rows: rusqlite::Rows<'_>,
+        problem: ProblemId,
+    ) -> Result<Vec<Measurement>> {
+        let mut target = Arc::default();
+        let sound = self.sound_rows(rows, problem, 19, |row| measurement(row, &mut target))?;
+        Ok(sound.into_iter().map(Measurement::unpack_note).collect())
+    }
+
+    fn decisions(&mut self, rows: rusqlite::Rows<'_>, problem: ProblemId) -> Result<Vec<Decided>> {
+        self.sound_rows(rows, problem, 5, |row| {
+            let decision = codec::decode(row.get_ref(3)?.as_blob()?)?;
+            Ok(Decided { id: row_id(row)?, date: row.get(2)?, decision, terms: blob(row, 4)? })
+        })
+    }
+
     /// Returns the visible rows that decode and match their checksums. From `column` on, a row has
     /// its checksum, which format 1 lacks, the number of its run, and whether that is invisible.
     fn sound_rows<T: bincode::Encode>(
@@ -189,17 +256,8 @@ pub(super) fn rules(connection: &Connection, problem: ProblemId) -> Result<Vec<D
 
 /// A rule whose row is damaged or has vanished is taken from its second copy.
 fn decisions(connection: &Connection, problem: ProblemId, scan: &mut Scan) -> Result<Vec<Decided>> {
-    let mut query = by_format!(
-        connection,
-        "SELECT run.uid, seq, decision.date, body",
-        "terms, checksum, run.id, visible IS 0" or "NULL, NULL, run.id, visible IS 0",
-        "FROM decision CROSS JOIN run ON run.id = decision.run WHERE problem = ?"
-    )?;
-    let decode = |row: &Row| -> Result<Decided> {
-        let decision = codec::decode(row.get_ref(3)?.as_blob()?)?;
-        Ok(Decided { id: row_id(row)?, date: row.get(2)?, decision, terms: blob(row, 4)? })
-    };
-    let mut decisions = scan.sound_rows(query.query([problem.number])?, problem, 5, decode)?;
+    let mut query = decisions_where!(connection, "")?;
+    let mut decisions = scan.decisions(query.query([problem.number])?, problem)?;
     let copies = copied_rules(connection, problem)?;
     if !copies.is_empty() {
         let known: HashSet<_> = decisions.iter().map(|row| row.id).collect();

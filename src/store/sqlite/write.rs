@@ -7,6 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, Result};
 
+use super::live::LiveIndex;
 use super::read::{self, ProblemId};
 use super::{codec, rule_copy};
 use crate::Target;
@@ -21,18 +22,50 @@ pub(crate) fn append(connection: &Connection, key: &str, rows: &Rows) -> Result<
     Writer::with(connection, |writer| writer.append(key, rows).map(drop))
 }
 
+/// Adds rows whose ids were just given out. Unlike [`append`], it reads none of the problem's
+/// history.
+pub(crate) fn append_new(connection: &Connection, key: &str, rows: &Rows) -> Result<()> {
+    Writer::with(connection, |writer| {
+        let problem = writer.problem(key)?;
+        writer.rows(key, problem, rows)?;
+        let Some(mut index) = LiveIndex::read(connection, problem)? else {
+            return writer.follow(problem, rows);
+        };
+        index.add(rows);
+        if rows.decisions.is_empty() {
+            let sql = "UPDATE summary SET body = x'', live = ? WHERE problem = ?";
+            let values = (index.encode(problem)?, problem.number);
+            return connection.prepare_cached(sql)?.execute(values).map(drop);
+        }
+        match index.rows(connection, problem)? {
+            Some(rows) => summarise(connection, problem, rows, true),
+            None => rebuild_summary(connection, problem),
+        }
+    })
+}
+
 pub(crate) fn rebuild_summary(connection: &Connection, problem: ProblemId) -> Result<()> {
     let rows = read::rows(connection, problem)?;
     // A summary would hide the damage from look-ups.
     if rows.len() <= ROWS_WITHOUT_SUMMARY || rows.damaged > 0 {
         return drop_summary(connection, problem);
     }
+    summarise(connection, problem, rows, false)
+}
+
+fn summarise(
+    connection: &Connection,
+    problem: ProblemId,
+    mut rows: Rows,
+    is_indexed: bool,
+) -> Result<()> {
+    let index = LiveIndex::prune(&mut rows, is_indexed).map(|it| it.encode(problem)).transpose()?;
     let Record { measurements, verdicts, rules, abridged, .. } = rows.into_record().abridge();
     let body = codec::encode(&(measurements, verdicts, rules, abridged))?;
     let checksum = codec::checksum_of_bytes(problem.seed, &body);
     let mut insert =
-        connection.prepare_cached("INSERT OR REPLACE INTO summary VALUES (?, ?, ?)")?;
-    insert.execute((problem.number, body, checksum)).map(drop)
+        connection.prepare_cached("INSERT OR REPLACE INTO summary VALUES (?, ?, ?, ?)")?;
+    insert.execute((problem.number, body, checksum, index)).map(drop)
 }
 
 /// Brings the second copy of a problem's bans and pins up to date.
@@ -106,24 +139,28 @@ impl<'c> Writer<'c> {
     /// the rows.
     pub fn append(&mut self, key: &str, rows: &Rows) -> Result<ProblemId> {
         let problem = self.problem(key)?;
-        for row in &rows.measurements {
-            self.measurement(problem, row)?;
-        }
-        for row in &rows.decisions {
-            self.decision(problem, row)?;
-        }
-        let may_lift = rows.decisions.iter().any(|row| row.retraction().is_some());
+        self.rows(key, problem, rows)?;
+        self.follow(problem, rows).map(|()| problem)
+    }
+
+    fn rows(&mut self, key: &str, problem: ProblemId, rows: &Rows) -> Result<()> {
+        rows.measurements.iter().try_for_each(|row| self.measurement(problem, row))?;
+        rows.decisions.iter().try_for_each(|row| self.decision(problem, row))?;
+        let retracted = rows.retracted();
+        let is_lifted = |rule: &Decided| retracted.contains(&rule.id);
         if rows.decisions.iter().any(Decided::is_rule)
-            || (may_lift && !read::copied_rules(self.connection, problem)?.is_empty())
+            || (!retracted.is_empty()
+                && read::copied_rules(self.connection, problem)?.iter().any(is_lifted))
         {
             copy_rules(self.connection, key, problem)?;
         }
-        if rows.decisions.is_empty() {
-            drop_summary(self.connection, problem)?;
-        } else {
-            rebuild_summary(self.connection, problem)?;
-        }
-        Ok(problem)
+        Ok(())
+    }
+
+    /// Makes the summary follow rows that were added.
+    fn follow(&self, problem: ProblemId, rows: &Rows) -> Result<()> {
+        let update = if rows.decisions.is_empty() { drop_summary } else { rebuild_summary };
+        update(self.connection, problem)
     }
 
     pub fn problem(&mut self, key: &str) -> Result<ProblemId> {

@@ -12,6 +12,7 @@ use super::segment::{VERSION, Writer, kind_of};
 use super::{Id, Intent};
 use crate::StoreErrorKind;
 use crate::hash::stable_hash;
+use crate::os::temporary;
 use crate::os::unique_id;
 
 /// The file that tells a directory from an earlier one of the same name.
@@ -188,7 +189,9 @@ impl Directory {
         let mut builder = tempfile::Builder::new();
         // The umask decides who else may read.
         builder.permissions(Permissions::from_mode(0o644));
-        builder.prefix(&format!("{DRAFT_PREFIX}{:032x}", unique_id())).tempfile_in(&self.path)
+        let prefix = format!("{DRAFT_PREFIX}{:032x}", unique_id());
+        builder.prefix(&prefix);
+        temporary::listed(|| builder.tempfile_in(&self.path))
     }
 }
 

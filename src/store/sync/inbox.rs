@@ -13,6 +13,7 @@ use super::segment::{self, Segment};
 use super::{BATCH_ROWS, Id, Intent, Replicator, Traffic, error_at, heal};
 use crate::hash::stable_hash;
 use crate::os::fork::lock;
+use crate::os::temporary;
 use crate::record::Rows;
 use crate::store::bulk::batch;
 use crate::store::recovery::damage::Identity;
@@ -145,7 +146,8 @@ impl Replicator {
             return Ok(());
         }
         let beside = self.local.path().parent().unwrap_or(file);
-        let scratch = tempfile::tempdir_in(beside).map_err(|error| error_at(beside, error))?;
+        let scratch = temporary::listed(|| tempfile::tempdir_in(beside))
+            .map_err(|error| error_at(beside, error))?;
         let copy = scratch.path().join("copy.db");
         for suffix in suffixes {
             std::fs::copy(open::sibling(file, suffix), open::sibling(&copy, suffix))

@@ -3,6 +3,8 @@
 
 mod compact;
 mod directory;
+#[cfg(feature = "fuzzing")]
+pub(super) mod fuzz;
 mod heal;
 mod inbox;
 mod mount;
@@ -101,6 +103,11 @@ impl Replicator {
         }
     }
 
+    /// Creates the replicator of a host's open store. A lock costs the two of them one wait.
+    fn beside(host: &Store, paths: &SyncPaths) -> Self {
+        Self { local: Store::with_connection(host.file.companion(), None), ..Self::new(paths) }
+    }
+
     /// Publishes, receives, heals, and now and then compacts. It receives even if it cannot publish.
     pub fn sync(&self) -> Result<Traffic> {
         self.exchange(false)
@@ -142,6 +149,10 @@ impl Replicator {
     /// Publishes the rows that no segment has yet, and counts them.
     pub fn publish(&self) -> Result<usize> {
         self.join()?;
+        if self.local.file.is_blocked() {
+            // Rows that cannot be marked as published would go into a new segment on every call.
+            self.local.write(|_| Ok(()))?;
+        }
         let mut count = 0;
         while let Some(publication) = self.local.read(outbox::next)? {
             let bytes = publication.part.encode().map_err(|error| self.error(error))?;

@@ -80,7 +80,7 @@ fn file_system_type(path: &Path) -> Option<u32> {
     (status == 0).then_some(about.f_type as u32)
 }
 
-fn is_local_fuse(mountinfo: &str, device: u64) -> bool {
+pub(super) fn is_local_fuse(mountinfo: &str, device: u64) -> bool {
     let number = format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device));
     let mut mounts = mountinfo.lines().filter(|line| line.split(' ').nth(2) == Some(&number));
     let name = mounts.find_map(|line| line.split_once(" - ")?.1.split(' ').next());

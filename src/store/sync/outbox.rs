@@ -1,12 +1,14 @@
 //! The rows of a local store that are in no segment yet.
 
-use std::collections::HashSet;
+use std::cmp::{max_by_key, min_by_key};
+use std::collections::{BTreeMap, HashSet};
 
 use rusqlite::{Connection, Result};
 
 use super::part::Part;
 use super::{BATCH_ROWS, Id, heal, inbox};
 use crate::record::RowId;
+use crate::store::sqlite::live::Span;
 use crate::store::sqlite::read::{self, ProblemId};
 
 /// The rows of an import wait until it is whole.
@@ -50,7 +52,19 @@ pub(super) fn next(connection: &Connection) -> Result<Option<Publication>> {
         publication.entries.push(entry);
     }
     for (problem, key, ids) in problems {
-        let mut rows = read::rows(connection, problem)?;
+        let mut spans: BTreeMap<u64, Span> = BTreeMap::new();
+        for &id in &ids {
+            let span = spans.entry(id.run).or_insert(Span { first: id, last_seq: id.seq });
+            // SQLite compares the numbers as signed.
+            span.first.seq = min_by_key(span.first.seq, id.seq, |it| it.cast_signed());
+            span.last_seq = max_by_key(span.last_seq, id.seq, |it| it.cast_signed());
+        }
+        let spans = Vec::from_iter(spans.into_values());
+        let mut rows = read::rows_within(connection, problem, &spans, &spans)?;
+        if rows.len() < ids.len() || rows.damaged > 0 {
+            // This finds the second copy of a damaged ban.
+            rows = read::rows(connection, problem)?;
+        }
         rows.measurements.retain(|row| ids.contains(&row.id));
         rows.decisions.retain(|row| ids.contains(&row.id));
         publication.part.problems.insert(key, rows);

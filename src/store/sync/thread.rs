@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::{Replicator, SyncPaths, Traffic};
 use crate::Result;
 use crate::os::thread::{OnDemandThread, Worker};
+use crate::store::Store;
 
 const THREAD_NAME: &str = "finddb-sync";
 /// The pause after a sync is this many times as long as the sync took, within the two limits
@@ -29,8 +30,9 @@ struct Syncer {
 
 impl SyncThread {
     /// Returns after a first sync. If that fails, it warns, and the rows wait for a later one.
-    pub fn start(paths: &SyncPaths) -> Self {
-        let syncer = Syncer { replicator: Replicator::new(paths), has_warned: false.into() };
+    pub fn start(store: &Store, paths: &SyncPaths) -> Self {
+        let syncer =
+            Syncer { replicator: Replicator::beside(store, paths), has_warned: false.into() };
         syncer.report(syncer.replicator.sync());
         Self { syncer: Arc::new(syncer), thread: OnDemandThread::default() }
     }

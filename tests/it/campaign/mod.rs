@@ -8,9 +8,8 @@ mod slurm;
 
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
-use std::time::{Duration, Instant};
 
-use crate::support::{Ended, Sandbox};
+use crate::support::{Ended, Sandbox, wait_for};
 
 /// Another test's `fork` may hold a file that we wrote open, and then it cannot be executed.
 fn write_script(sandbox: &Sandbox, name: &str, body: &str) {
@@ -26,16 +25,4 @@ fn lines_of(sandbox: &Sandbox, name: &str) -> Vec<String> {
 
 fn run(command: &mut Command) -> Ended {
     command.output().unwrap().into()
-}
-
-#[track_caller]
-fn wait_for<T>(mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(120);
-    loop {
-        match probe() {
-            Some(value) => return value,
-            None => assert!(Instant::now() < deadline, "it never happened"),
-        }
-        std::thread::sleep(Duration::from_millis(50));
-    }
 }

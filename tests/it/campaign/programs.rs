@@ -87,3 +87,17 @@ fn a_wrong_spec_is_refused_before_anything_runs() {
     }
     assert!(!sandbox.path("ran").exists());
 }
+
+#[test]
+fn a_program_and_its_children_end_with_a_killed_tune() {
+    let sandbox = Sandbox::new();
+    write_script(&sandbox, "bench", "sleep 600 & printf '%s\\n' $$ $! > draft; mv draft ids; wait");
+    write_spec(&sandbox, "command = [\"./bench\"]");
+    let mut tune = sandbox.command(&["tune", "bench.toml"]).spawn().unwrap();
+    let ids = wait_for(|| Some(lines_of(&sandbox, "ids")).filter(|it| it.len() == 2));
+    tune.kill().and_then(|()| tune.wait()).unwrap();
+    for id in ids {
+        let status = || std::fs::read_to_string(format!("/proc/{id}/stat"));
+        wait_for(|| status().map_or(true, |it| it.contains(") Z")).then_some(()));
+    }
+}

@@ -91,3 +91,22 @@ fn a_child_does_not_count_its_parents_misses_again() {
         assert_eq!(sandbox.json(&["db-admin", "misses"])[0]["count"], 13);
     });
 }
+
+#[test]
+fn a_fork_does_not_wait_for_a_thread_that_waits_for_the_store() {
+    alone(|| {
+        listen();
+        let sandbox = super::searched(1);
+        let db = host(&sandbox.path("user.db"));
+        let rival = super::lock_store(&sandbox);
+        std::thread::scope(|scope| {
+            scope.spawn(|| search(&db, 1));
+            std::thread::sleep(std::time::Duration::from_millis(300));
+            assert!(has_succeeded(fork(|| {})) && knows(&db, 0));
+            rival.execute_batch("ROLLBACK").unwrap();
+        });
+        // Had the fork outlasted the wait, the writer would have warned of the lock.
+        assert_eq!(warnings(), [""; 0]);
+        assert_eq!(problems_in_sound_store(&sandbox), 2);
+    });
+}

@@ -5,6 +5,7 @@ mod failures;
 mod faults;
 mod flips;
 mod fork;
+mod stalls;
 mod strict;
 
 use std::path::Path;
@@ -94,6 +95,15 @@ fn searched(count: usize) -> Sandbox {
     let db = host(&sandbox.path("user.db"));
     (0..count).for_each(|size| search(&db, size));
     sandbox
+}
+
+/// Takes the user store's write lock. SQLite's usual locks would end when this process closes any
+/// descriptor of the file, so it uses finddb's own, which needs a store to have been opened.
+fn lock_store(sandbox: &Sandbox) -> rusqlite::Connection {
+    let (path, flags) = (sandbox.path("user.db"), rusqlite::OpenFlags::default());
+    let rival = rusqlite::Connection::open_with_flags_and_vfs(path, flags, "finddb").unwrap();
+    rival.execute_batch("BEGIN EXCLUSIVE").unwrap();
+    rival
 }
 
 /// Checks the user store, and gives the number of its problems.

@@ -62,6 +62,29 @@ fn a_spent_budget_still_answers_every_problem() {
     assert!(answers.iter().all(|it| it["solver"].is_string() && it["provisional"] == true));
 }
 
+#[test]
+fn a_short_budget_on_a_long_list_measures_other_problems_in_each_run() {
+    let sandbox = Sandbox::new();
+    let solver = Solver::timed("slow", |_, _| {
+        std::thread::sleep(Duration::from_millis(2));
+        Ok(1.0)
+    });
+    let solvers = Solvers::new().with(solver.space(Space::new().param("X", 0..100)));
+    let builder = finddb::FindDb::builder().ignore_environment().device(finddb::DeviceChoice::Cpu);
+    let tuner = finddb::tune::Tuner::new(builder.store(sandbox.path("user.db")).solvers(solvers));
+    let tuner = tuner.budget(Duration::from_secs(2));
+    let list =
+        (0..2000).map(|size| finddb::Problem::new("op", [("size", size)]).unwrap()).collect();
+    let run = || {
+        let outcomes = tuner.tune(&list).unwrap().outcomes;
+        assert!(outcomes.len() == 2000 && outcomes.iter().all(|it| it.answer.is_ok()));
+        Vec::from_iter((0..2000).filter(|&at| outcomes[at].measured > 0))
+    };
+    let [first, second] = [run(), run()];
+    assert!(!first.is_empty() && !second.is_empty(), "{first:?} {second:?}");
+    assert!(second.iter().all(|at| !first.contains(at)), "{first:?} {second:?}");
+}
+
 /// Configs whose time does not depend on `X`.
 fn flat(count: i64) -> Solvers<'static> {
     let solver = Solver::timed("flat", |_, _| Ok(1.0));

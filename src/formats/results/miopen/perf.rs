@@ -17,6 +17,7 @@ use crate::formats::results::sink::{Key, Sink};
 use crate::formats::results::traits::{Probe, Reader, Writer};
 use crate::formats::text::Input;
 use crate::hash::stable_hash;
+use crate::os::temporary;
 use crate::record::Measurement;
 use crate::{Config, Target};
 
@@ -77,7 +78,7 @@ impl Reader for SqliteReader {
     fn read(&self, mut input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
         let name = sink.name().to_owned();
         let mut copy = || -> io::Result<_> {
-            let folder = tempfile::tempdir()?;
+            let folder = temporary::listed(tempfile::tempdir)?;
             io::copy(&mut input, &mut std::fs::File::create(folder.path().join("perf.db"))?)?;
             // A user's perf-db keeps its latest rows in the write-ahead log beside it.
             match std::fs::copy(format!("{name}-wal"), folder.path().join("perf.db-wal")) {

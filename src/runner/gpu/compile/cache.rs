@@ -9,6 +9,7 @@ use bincode::config::standard;
 
 use super::Code;
 use crate::hash::stable_hash;
+use crate::os::temporary;
 
 /// Change this name whenever the layout of [`Code`] changes.
 const DIRECTORY: &str = "code-1";
@@ -50,7 +51,7 @@ impl DiskCache {
     fn try_write(&self, code: &Code) -> io::Result<()> {
         let content = bincode::encode_to_vec(code, standard()).map_err(io::Error::other)?;
         fs::create_dir_all(&self.dir)?;
-        let mut file = tempfile::NamedTempFile::new_in(&self.dir)?;
+        let mut file = temporary::listed(|| tempfile::NamedTempFile::new_in(&self.dir))?;
         file.write_all(&stable_hash([&content]).to_le_bytes())?;
         file.write_all(&content)?;
         file.persist(self.path(code.key))?;

@@ -22,3 +22,11 @@ pub(crate) struct Code {
     pub symbol: std::ffi::CString,
     pub image: Vec<u8>,
 }
+
+#[cfg(feature = "fuzzing")]
+pub(crate) fn fuzz(bytes: &[u8]) {
+    if let Ok(code) = image::adopt(&crate::Kernel::new("", "scale"), bytes, 0) {
+        _ = (code.resources(), code.parameter_sizes());
+    }
+    headers::is_implied(&String::from_utf8_lossy(bytes), "half uint32_t");
+}

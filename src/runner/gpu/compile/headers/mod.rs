@@ -177,7 +177,7 @@ pub(super) fn reads_files(kernel: &Kernel) -> bool {
 }
 
 /// Whether the text uses one of the names and declares none of them.
-fn is_implied(text: &str, names: &str) -> bool {
+pub(super) fn is_implied(text: &str, names: &str) -> bool {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let mut is_used = false;
     for name in names.split(' ') {
