@@ -3,12 +3,11 @@
 
 use std::sync::Arc;
 
+use super::gpu::inapplicable;
 use crate::gemm::{Activation, Along, Feature, Operand};
 use crate::runner::gpu::InstalledLibrary;
 use crate::solver::{VendorActivation, VendorGemm, VendorLibrary, VendorMatrix};
-use crate::{
-    Backend, Config, DataType, Device, Error, Gemm, GpuProgram, Problem, Result, Solver, Space,
-};
+use crate::{Backend, Config, DataType, Device, Gemm, GpuProgram, Problem, Result, Solver, Space};
 
 /// The parameter that picks from cuBLASLt's list of algorithms, and how far that list may go.
 const ALGORITHM: &str = "ALGORITHM";
@@ -101,8 +100,7 @@ impl GemmLibrary {
     }
 
     fn program(self, problem: &Problem, config: &Config, device: &Device) -> Result<GpuProgram> {
-        let inapplicable = || Error::Invalid(format!("the solver does not apply to `{problem}`"));
-        let (_, call) = self.call(problem, device).ok_or_else(inapplicable)?;
+        let (_, call) = self.call(problem, device).ok_or_else(|| inapplicable(problem))?;
         let name = if self.backend == Backend::Cuda { ALGORITHM } else { VendorLibrary::SOLUTION };
         let (algorithm, workspace) = (config.int(name)?, workspace(config)?);
         Ok(GpuProgram::by_vendor(VendorGemm { algorithm, workspace, ..call }))

@@ -195,7 +195,7 @@ impl<'a> Request<'a> {
             kernel_time_limit: shared.device.kernel_time_limit(),
             ..Query::new(self.problem, self.db.device(), self.solvers, settings)
         };
-        for label in query.only_solvers() {
+        for label in query.settings.listed_solvers() {
             let mut known = self.solvers.iter().chain(self.db.solvers().iter()).map(Solver::name);
             let mut is_known = known.any(|name| Solver::is_called(name, label));
             for store in self.db.shared.layers.iter() {

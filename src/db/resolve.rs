@@ -12,7 +12,7 @@ use crate::predict::guess;
 use crate::record::{Record, Wanted};
 use crate::runner::Runner;
 use crate::search::Stop;
-use crate::search::strategy::default_strategy;
+use crate::search::strategy::ModelBased;
 use crate::select::policy::{Done, Policy, Step, Task, Winner};
 use crate::select::query::Query;
 use crate::select::ranking::Ranking;
@@ -135,7 +135,7 @@ impl Call<'_> {
             records: &records,
             ranking: &ranking,
             status: &status,
-            strategy: self.request.strategy.unwrap_or(default_strategy()),
+            strategy: self.request.strategy.unwrap_or(&ModelBased),
         };
 
         let step = self.policy.next_step(status.facts, self.done);

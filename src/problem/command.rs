@@ -160,6 +160,11 @@ impl<'a> Command<'a> {
     }
 }
 
+/// The bit of `--forw` that selects a direction.
+pub(super) fn direction_bit(direction: Direction) -> u32 {
+    1 << direction as u32
+}
+
 fn is_program(word: &str) -> bool {
     // Old versions of the driver echo their command as `MIOpenDriver: conv ...`.
     let word = word.trim_end_matches(['"', '\'', ':']);
@@ -323,12 +328,7 @@ impl<'a> Flags<'a> {
     fn directions(&self) -> Result<impl Iterator<Item = Direction>> {
         let mask: u32 = self.number("forw")?;
         require!(mask < 8, "--forw is {mask}, not a sum of 1, 2 and 4");
-        let bits = [
-            (1, Direction::Forward),
-            (2, Direction::BackwardData),
-            (4, Direction::BackwardWeights),
-        ];
-        let selected = bits.into_iter().filter(move |(bit, _)| mask == 0 || mask & bit != 0);
-        Ok(selected.map(|(_, direction)| direction))
+        let all = [Direction::Forward, Direction::BackwardData, Direction::BackwardWeights];
+        Ok(all.into_iter().filter(move |&it| mask == 0 || mask & direction_bit(it) != 0))
     }
 }

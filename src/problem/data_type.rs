@@ -45,33 +45,32 @@ pub enum DataType {
     Complex64,
 }
 
-impl DataType {
-    /// The types that finddb can fill with values and compare.
-    const NUMERIC: [Self; 9] = [
-        Self::F32,
-        Self::F16,
-        Self::Bf16,
-        Self::F64,
-        Self::I8,
-        Self::I32,
-        Self::I64,
-        Self::F8,
-        Self::Bf8,
-    ];
-    /// The types that occur only in GEMMs. finddb knows their names but cannot compute with them.
-    const OPAQUE: [Self; 8] = [
-        Self::F8Fnuz,
-        Self::Bf8Fnuz,
-        Self::F6,
-        Self::Bf6,
-        Self::F4,
-        Self::E8,
-        Self::Complex32,
-        Self::Complex64,
-    ];
+/// Each type with its name in keys, in the order of declaration.
+const NAMES: [(DataType, &str); 17] = [
+    (DataType::F32, "FP32"),
+    (DataType::F16, "FP16"),
+    (DataType::Bf16, "BF16"),
+    (DataType::F64, "FP64"),
+    (DataType::I8, "INT8"),
+    (DataType::I32, "INT32"),
+    (DataType::I64, "INT64"),
+    (DataType::F8, "FP8"),
+    (DataType::Bf8, "BF8"),
+    (DataType::F8Fnuz, "FP8FNUZ"),
+    (DataType::Bf8Fnuz, "BF8FNUZ"),
+    (DataType::F6, "FP6"),
+    (DataType::Bf6, "BF6"),
+    (DataType::F4, "FP4"),
+    (DataType::E8, "E8"),
+    (DataType::Complex32, "CFP32"),
+    (DataType::Complex64, "CFP64"),
+];
 
+impl DataType {
+    /// Whether the type occurs only in GEMMs. finddb knows its name but cannot compute with it.
     pub(crate) fn is_opaque(self) -> bool {
-        Self::OPAQUE.contains(&self)
+        use DataType::{Bf8, Bf16, F8, F16, F32, F64, I8, I32, I64};
+        !matches!(self, F32 | F16 | Bf16 | F64 | I8 | I32 | I64 | F8 | Bf8)
     }
 
     pub(crate) fn is_complex(self) -> bool {
@@ -101,32 +100,14 @@ impl DataType {
 
     /// The name used in keys.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::F32 => "FP32",
-            Self::F16 => "FP16",
-            Self::Bf16 => "BF16",
-            Self::F64 => "FP64",
-            Self::I8 => "INT8",
-            Self::I32 => "INT32",
-            Self::I64 => "INT64",
-            Self::F8 => "FP8",
-            Self::Bf8 => "BF8",
-            Self::F8Fnuz => "FP8FNUZ",
-            Self::Bf8Fnuz => "BF8FNUZ",
-            Self::F6 => "FP6",
-            Self::Bf6 => "BF6",
-            Self::F4 => "FP4",
-            Self::E8 => "E8",
-            Self::Complex32 => "CFP32",
-            Self::Complex64 => "CFP64",
-        }
+        NAMES[self as usize].1
     }
 
     /// The numeric type whose name `text` starts with, in any letter case, and the rest of the text.
     pub(super) fn split_prefix(text: &str) -> Option<(Self, &str)> {
-        Self::NUMERIC.into_iter().find_map(|data_type| {
-            let (name, rest) = text.split_at_checked(data_type.name().len())?;
-            name.eq_ignore_ascii_case(data_type.name()).then_some((data_type, rest))
+        NAMES.into_iter().filter(|it| !it.0.is_opaque()).find_map(|(data_type, name)| {
+            let (start, rest) = text.split_at_checked(name.len())?;
+            start.eq_ignore_ascii_case(name).then_some((data_type, rest))
         })
     }
 }
@@ -141,8 +122,19 @@ impl FromStr for DataType {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let mut all = Self::NUMERIC.into_iter().chain(Self::OPAQUE);
-        all.find(|data_type| data_type.name().eq_ignore_ascii_case(text))
-            .ok_or_else(|| invalid!("unknown data type `{text}`"))
+        let found = NAMES.iter().find(|(_, name)| name.eq_ignore_ascii_case(text));
+        found.map(|it| it.0).ok_or_else(|| invalid!("unknown data type `{text}`"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_type_has_its_own_name() {
+        for (data_type, name) in NAMES {
+            assert_eq!((data_type.name(), name.parse()), (name, Ok(data_type)));
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Writes a problem as MIOpenDriver's arguments.
 
-use super::command::OPERATIONS;
-use super::{Conv, DataType, Direction, Layout, Problem};
+use super::command::{OPERATIONS, direction_bit};
+use super::{Conv, DataType, Layout, Problem};
 use crate::error::{Result, invalid};
 
 impl Problem {
@@ -30,11 +30,7 @@ impl Problem {
 fn write(conv: &Conv) -> Option<String> {
     let ([x, w, y], dims) = (conv.tensors(), conv.descriptor().spatial_dims());
     let (operation, ..) = OPERATIONS.iter().find(|it| it.1 == x.data_type)?;
-    let direction = match conv.direction() {
-        Direction::Forward => 1,
-        Direction::BackwardData => 2,
-        Direction::BackwardWeights => 4,
-    };
+    let direction = direction_bit(conv.direction());
     let (batch, inputs, outputs) = (x.shape[0], x.shape[1], y.shape[1]);
     let groups = conv.descriptor().groups;
     let mut line = format!(

@@ -87,7 +87,7 @@ pub(crate) struct Evaluator<'a, 'j> {
     has_varying_bits: bool,
     /// How many candidates were wrong, with the first one's name and fault.
     refused: Option<(usize, String)>,
-    journal: &'j mut dyn Journal,
+    pub(super) journal: &'j mut dyn Journal,
     ids: std::ops::RangeFrom<CandidateId>,
 }
 
@@ -114,10 +114,6 @@ impl<'a, 'j> Evaluator<'a, 'j> {
         }
     }
 
-    pub(super) fn lanes(&self) -> usize {
-        self.bench.lanes().max(1)
-    }
-
     pub(super) fn submit(&mut self, candidate: Candidate<'a>) -> Submitted<'a> {
         let submitted = self.load(candidate);
         self.summon_witnesses(&submitted);
@@ -136,10 +132,6 @@ impl<'a, 'j> Evaluator<'a, 'j> {
 
     pub(super) fn is_compiled(&mut self, id: CandidateId) -> bool {
         self.bench.wait(&[id], Duration::ZERO).is_some()
-    }
-
-    pub(super) fn expect_again(&mut self, candidate: &Candidate<'_>) {
-        self.journal.expect_again(candidate);
     }
 
     pub(super) fn release(&mut self, id: CandidateId) {

@@ -37,7 +37,7 @@ pub(crate) fn explore<'a>(
         let is_patient = since_improvement < budget.patience;
         let defaults_are_ready =
             queue.iter().any(|it| it.required && evaluator.is_compiled(it.submitted.id));
-        while queue.len() < evaluator.lanes()
+        while queue.len() < evaluator.bench.lanes().max(1)
             && spent < budget.evals
             && is_patient
             && !is_late

@@ -97,7 +97,7 @@ fn confirm<'a>(evaluator: &mut Evaluator<'a, '_>, leader: &mut TimedCandidate<'a
         }
         Err(failure) => Err(failure),
     };
-    evaluator.expect_again(&leader.candidate);
+    evaluator.journal.expect_again(&leader.candidate);
     leader.row = evaluator.record(&submitted, timing)?;
     Ok(leader.row.failure.is_none())
 }
@@ -109,7 +109,7 @@ fn retime<'a>(
     best_ms: f64,
     stop: Stop<'_>,
 ) -> Result<Vec<Measurement>> {
-    finalists.iter().for_each(|it| evaluator.expect_again(&it.candidate));
+    finalists.iter().for_each(|it| evaluator.journal.expect_again(&it.candidate));
     let load = |it: &TimedCandidate<'a>| match it.id {
         Some(id) => Submitted { id, candidate: it.candidate.clone() },
         None => evaluator.submit(it.candidate.clone()),

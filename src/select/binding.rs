@@ -45,13 +45,19 @@ impl fmt::Display for Lapse {
 
 /// Judges one solver's rows on the request's device.
 pub(super) struct Judge<'a, 'r> {
-    query: &'a Query<'a>,
+    pub query: &'a Query<'a>,
     /// This is `None` for a solver that is known only from rows.
-    solver: Option<&'a Solver<'a>>,
-    records: &'r [Record],
-    rows: &'a [&'r Measurement],
+    pub solver: Option<&'a Solver<'a>>,
+    pub records: &'r [Record],
+    pub rows: &'a [&'r Measurement],
     /// The problem has rows of this very product, so another product's rows only guide a Search.
-    has_own_rows: bool,
+    pub has_own_rows: bool,
+    pub memo: Memo<'r>,
+}
+
+/// What a [`Judge`] works out once, and only if a row needs it.
+#[derive(Default)]
+pub(super) struct Memo<'r> {
     reference: OnceCell<u64>,
     witnesses: OnceCell<u64>,
     default_tolerance: OnceCell<Option<Tolerance>>,
@@ -60,28 +66,6 @@ pub(super) struct Judge<'a, 'r> {
 }
 
 impl<'a, 'r> Judge<'a, 'r> {
-    pub fn new(
-        query: &'a Query<'a>,
-        solver: Option<&'a Solver<'a>>,
-        records: &'r [Record],
-        rows: &'a [&'r Measurement],
-        has_own_rows: bool,
-    ) -> Self {
-        let (reference, witnesses, default_tolerance, finalists, programs) = Default::default();
-        Self {
-            query,
-            solver,
-            records,
-            rows,
-            has_own_rows,
-            reference,
-            witnesses,
-            default_tolerance,
-            finalists,
-            programs,
-        }
-    }
-
     pub fn lapse(&self, row: &'r Measurement) -> Option<Lapse> {
         let terms = row.terms();
         Some(match () {
@@ -107,7 +91,7 @@ impl<'a, 'r> Judge<'a, 'r> {
 
     /// The solver's rows that verdicts list. They give the latest terms of a solver that is absent.
     fn finalists(&self) -> &[&'r Measurement] {
-        self.finalists.get_or_init(|| {
+        self.memo.finalists.get_or_init(|| {
             let verdicts = self.records.iter().flat_map(|record| &record.verdicts);
             let listed = verdicts.flat_map(|(_, verdict)| &verdict.finalists);
             let rows = listed.filter_map(|it| self.rows.iter().find(|row| row.id == it.row));
@@ -130,7 +114,7 @@ impl<'a, 'r> Judge<'a, 'r> {
             let space = solver.space_for(self.query.problem, self.query.device);
             program_identity(self.query, solver, &space.admit(&Config::from_text(text))?)
         };
-        let current = *self.programs.borrow_mut().entry(text).or_insert_with(current);
+        let current = *self.memo.programs.borrow_mut().entry(text).or_insert_with(current);
         current.is_some_and(|current| current != program)
     }
 
@@ -146,10 +130,10 @@ impl<'a, 'r> Judge<'a, 'r> {
         let identity = |count| solvers.reference_identity(solver, problem, device, count);
         // A right output agreed with the default config, whichever other witnesses there were. A
         // wrong one may be vindicated by a new witness.
-        reference != *self.reference.get_or_init(|| identity(Witnesses::Default))
+        reference != *self.memo.reference.get_or_init(|| identity(Witnesses::Default))
             || (!row.checked
                 && witnesses.is_some_and(|it| {
-                    it != *self.witnesses.get_or_init(|| identity(Witnesses::All))
+                    it != *self.memo.witnesses.get_or_init(|| identity(Witnesses::All))
                 }))
     }
 
@@ -182,7 +166,7 @@ impl<'a, 'r> Judge<'a, 'r> {
 
     /// The tolerance of a request that sets none, unless it depends on the output's values.
     fn default_tolerance(&self) -> Option<Tolerance> {
-        *self.default_tolerance.get_or_init(|| {
+        *self.memo.default_tolerance.get_or_init(|| {
             self.solver.filter(|it| matches!(it.body, Body::Cpu(_) | Body::Gpu(_)))?;
             let harness = self.query.solvers.harness(self.query.problem, self.query.device).ok()?;
             (!harness.tolerance_by_scale).then_some(harness.tolerance)
@@ -219,7 +203,7 @@ pub(crate) fn terms_of(query: &Query<'_>, solver: &Solver<'_>) -> Terms {
     let Query { solvers, problem, device, .. } = *query;
     let [reference, witnesses] = [Witnesses::Default, Witnesses::All]
         .map(|count| solvers.reference_identity(solver, problem, device, count));
-    let options = solver.changed_options();
+    let options = solver.options.changes();
     Terms {
         reference: Some(reference),
         witnesses: (witnesses != reference).then_some(witnesses),

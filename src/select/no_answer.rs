@@ -26,7 +26,7 @@ pub(crate) fn explain(query: &Query<'_>, ranking: &Ranking<'_, '_>) -> Error {
 
 /// `None` for a solver that is simply not meant for the problem.
 fn reason(query: &Query<'_>, ranking: &Ranking<'_, '_>, solver: &Solver<'_>) -> Option<String> {
-    let is_named = !query.only_solvers().is_empty() && query.lists(solver.name());
+    let is_named = !query.settings.listed_solvers().is_empty() && query.lists(solver.name());
     let entry = ranking.entries.iter().find(|entry| *entry.name == *solver.name());
     let failure = entry.and_then(|entry| entry.failures().next());
     Some(match (query.exclusion(solver), entry, failure) {

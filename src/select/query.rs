@@ -84,12 +84,8 @@ impl<'a> Query<'a> {
 
     /// Whether the `only_solvers` setting is empty or names this solver.
     pub fn lists(&self, name: &str) -> bool {
-        let only = self.only_solvers();
+        let only = self.settings.listed_solvers();
         only.is_empty() || only.iter().any(|entry| Solver::is_called(name, entry))
-    }
-
-    pub fn only_solvers(&self) -> &'a [String] {
-        self.settings.values.only_solvers.as_deref().unwrap_or_default()
     }
 
     /// Whether rows of unregistered solvers may answer. They may only on a recorded device, where

@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 use self::selector::ChoiceSelector;
 use super::answer::Choice;
-use super::binding::{FORMER_TIME_LIMIT, Judge, Lapse};
+use super::binding::{FORMER_TIME_LIMIT, Judge, Lapse, Memo};
 use super::query::{Query, Rules};
 use crate::record::{Group, Measurement, Rank, Record, RowId};
 use crate::{Answer, Config, FailureKind, Solver, Source, Space};
@@ -159,7 +159,7 @@ fn distribute<'r>(query: &Query<'_>, records: &'r [Record], entries: &mut [Ranke
     let mut lapses: foldhash::HashMap<RowId, Lapse> = foldhash::HashMap::default();
     for RankedSolver { solver, rows, .. } in entries.iter() {
         let solver = solver.as_ref().map(|it| it.solver);
-        let judge = Judge::new(query, solver, records, rows, has_own_rows);
+        let judge = Judge { query, solver, records, rows, has_own_rows, memo: Memo::default() };
         lapses.extend(rows.iter().filter_map(|row| Some((row.id, judge.lapse(row)?))));
     }
     for (layer, record) in records.iter().enumerate() {

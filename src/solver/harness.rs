@@ -159,8 +159,8 @@ pub struct Harness {
     pub reference: Reference,
     /// How far outputs may lie from the reference.
     pub tolerance: Tolerance,
-    /// Replaces `tolerance` with [`Tolerance::at_scale`] of each output. This suits operations
-    /// whose rounding is unknown.
+    /// Replaces `tolerance` with the default [`Rule`](crate::check::Rule) for each output. This
+    /// suits operations whose rounding is unknown.
     pub tolerance_by_scale: bool,
     /// The bytes of workspace that a [`Reference::Gpu`] needs.
     pub reference_workspace: u64,

@@ -60,12 +60,6 @@ impl Includes {
         self.digest.to_le_bytes()
     }
 
-    /// Whether one of the files holds this text.
-    #[cfg(feature = "formats")]
-    pub(crate) fn mention(&self, text: &str) -> bool {
-        self.texts().any(|it| it.contains(text))
-    }
-
     /// The current text of each file.
     pub(crate) fn texts(&self) -> impl Iterator<Item = String> {
         let contents = self.files.iter().filter_map(|(path, _)| fs::read(path).ok());

@@ -74,7 +74,7 @@ pub struct Solver<'a> {
     /// The fingerprint is known to cover the source of the solver's kernels.
     pub(crate) is_fully_versioned: bool,
     dynamic: bool,
-    deterministic: Option<bool>,
+    pub(crate) deterministic: Option<bool>,
     version_text: Option<Arc<str>>,
     /// How long the solver's external program may run.
     pub(crate) time_limit: Option<Duration>,
@@ -211,12 +211,6 @@ impl<'a> Solver<'a> {
         }
     }
 
-    /// Says that the fingerprint covers the kernels' source, so that look-ups need not hash it.
-    #[cfg(feature = "formats")]
-    pub(crate) fn fully_versioned(self) -> Self {
-        Self { is_fully_versioned: true, ..self }
-    }
-
     /// Replaces the options of a GPU solver's kernels. Other solvers have none.
     #[must_use]
     pub fn kernel_options(self, options: KernelOptions) -> Self {
@@ -240,12 +234,6 @@ impl<'a> Solver<'a> {
     #[must_use]
     pub fn deterministic(self, deterministic: bool) -> Self {
         Self { deterministic: Some(deterministic), ..self }
-    }
-
-    /// Passes on what a spec says about determinism, if it says anything.
-    #[cfg(feature = "formats")]
-    pub(crate) fn declaring(self, deterministic: Option<bool>) -> Self {
-        Self { deterministic, ..self }
     }
 
     /// Marks a solver that only waits for an external program, so that solvers on other GPUs may
@@ -349,11 +337,6 @@ impl<'a> Solver<'a> {
         self.workspace.as_ref().map_or(Ok(0), |bytes| bytes(problem, config))
     }
 
-    /// `NAME=VALUE` for each kernel option that is not at its default.
-    pub(crate) fn changed_options(&self) -> Vec<String> {
-        if self.options_digest == 0 { Vec::new() } else { self.options.changes() }
-    }
-
     /// Kernel options change only the fingerprint's low 32 bits, so that a row still shows which
     /// version made it.
     pub(crate) fn fingerprint(&self) -> u64 {
@@ -388,11 +371,8 @@ pub(crate) struct Candidate<'a> {
 impl Candidate<'_> {
     /// What the solver's objective, if it has one, makes of a time.
     pub fn score(&self, problem: &Problem, device: &Device, time_ms: f64) -> Result<Option<Score>> {
-        self.solver
-            .objective
-            .as_ref()
-            .map(|it| it(problem, &self.config, device, time_ms))
-            .transpose()
+        let objective = self.solver.objective.as_ref();
+        objective.map(|it| it(problem, &self.config, device, time_ms)).transpose()
     }
 
     /// The part of the config that decides what is computed. It is empty for most solvers.

@@ -102,24 +102,12 @@ impl<'a> Solvers<'a> {
 
     /// Gives these kernel options to each GPU solver that still has the default ones.
     #[must_use]
-    pub fn with_kernel_options(self, options: KernelOptions) -> Self {
-        let solvers = self.solvers.into_iter().map(|solver| {
-            let has_own = solver.options != KernelOptions::default();
-            if has_own || options == solver.options {
-                solver
-            } else {
-                solver.kernel_options(options)
-            }
+    pub fn with_kernel_options(mut self, options: KernelOptions) -> Self {
+        let solvers = std::mem::take(&mut self.solvers).into_iter().map(|solver| {
+            let is_kept = solver.options != KernelOptions::default() || options == solver.options;
+            if is_kept { solver } else { solver.kernel_options(options) }
         });
-        solvers.fold(
-            Self {
-                harnesses: self.harnesses,
-                compare: self.compare,
-                callbacks: self.callbacks,
-                ..Self::new()
-            },
-            Self::with,
-        )
+        solvers.fold(Self { identity: 0, ..self }, Self::with)
     }
 
     /// The solvers, in the order they were added.

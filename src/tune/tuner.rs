@@ -13,8 +13,7 @@ use super::{Call, Event, Outcome, Workload, budget, rescue, schedule};
 use crate::error::{Error, Result, require};
 use crate::os::lock;
 use crate::runner::program;
-use crate::search::strategy::default_strategy;
-use crate::{Answer, Builder, Device, FindDb, FindMode, Settings, Source, Strategy};
+use crate::{Answer, Builder, Device, FindDb, FindMode, ModelBased, Settings, Source, Strategy};
 
 /// Idle compilers work this many problems ahead, which is enough to keep a large node's cores busy.
 const LOOKAHEAD: usize = 6;
@@ -47,11 +46,10 @@ pub struct Summary {
 impl<'a> Tuner<'a> {
     /// A tuner with no time limit, which opens its handles from `builder`.
     pub fn new(builder: Builder) -> Self {
-        let strategy = default_strategy();
         Self {
             builder,
             budget: None,
-            strategy,
+            strategy: &ModelBased,
             cancel: None,
             listener: &|_| {},
             miopen_driver: None,
@@ -64,7 +62,7 @@ impl<'a> Tuner<'a> {
         Self { budget: Some(budget), ..self }
     }
 
-    /// The strategy of each Search, in place of [`ModelBased`](crate::ModelBased).
+    /// The strategy of each Search, in place of [`ModelBased`].
     pub fn strategy(self, strategy: &'a dyn Strategy) -> Self {
         Self { strategy, ..self }
     }

@@ -6,8 +6,7 @@ use half::{bf16, f16};
 use super::input::InputBuffer;
 use super::output::{OutputBuffer, SumSink};
 use super::packed::Packed;
-use super::product::{Product, of_gemm};
-use super::view::{View, ViewAxis};
+use super::product::of_gemm;
 use super::{unsupported, workspace_bytes};
 use crate::gemm::{Feature, Operand};
 use crate::{Config, CpuBuffers, DataType, Device, Gemm, Matrix, Problem, Result, Space};
@@ -34,20 +33,14 @@ pub(super) fn applies(problem: &Problem, _: &Device) -> bool {
             .all(|(_, it)| matches!(it.data_type, DataType::F32 | DataType::F16 | DataType::Bf16))
 }
 
-/// Returns the GEMM's product, with packed matrices as its output.
-fn product(gemm: &Gemm) -> Product {
-    let [m, n] = [gemm.m, gemm.n].map(|size| size as usize);
-    let c = View::new(ViewAxis::strided(m, 1), ViewAxis::strided(n, m as u64), (m * n) as u64);
-    Product { c, ..of_gemm(gemm) }
-}
-
 fn outputs(gemm: &Gemm) -> usize {
     [gemm.m, gemm.n, gemm.batch].iter().fold(1, |count, &size| count.saturating_mul(size as usize))
 }
 
 pub(super) fn space(problem: &Problem, device: &Device) -> Space {
     let largest = problem.gemms().iter().max_by_key(|gemm| outputs(gemm));
-    largest.map(|gemm| Packed::space(Space::new(), product(gemm), device)).unwrap_or_default()
+    let product = largest.map(|gemm| of_gemm(gemm).with_packed_output());
+    product.map(|product| Packed::space(Space::new(), product, device)).unwrap_or_default()
 }
 
 pub(super) fn workspace(problem: &Problem, _: &Config) -> Result<u64> {
@@ -61,7 +54,7 @@ pub(super) fn run(problem: &Problem, config: &Config, mut buffers: CpuBuffers<'_
         let sums = &mut all_sums[..outputs(gemm)];
         let operands = Operands::take(gemm, &mut buffers)?;
         let inputs = [0, 1].map(|at| operands.read[at].2);
-        packed.multiply(product(gemm), inputs, &OutputBuffer::plain(sums));
+        packed.multiply(of_gemm(gemm).with_packed_output(), inputs, &OutputBuffer::plain(sums));
         operands.finish(gemm, sums);
     }
     Ok(())

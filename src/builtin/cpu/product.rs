@@ -24,6 +24,13 @@ impl Product {
         Self { a, b, c, batch: 1, ..self }
     }
 
+    /// Returns the same product, with packed matrices as its output.
+    pub fn with_packed_output(self) -> Self {
+        let (m, n) = (self.a.lines.len, self.b.lines.len);
+        let c = View::new(ViewAxis::strided(m, 1), ViewAxis::strided(n, m as u64), (m * n) as u64);
+        Self { c, ..self }
+    }
+
     /// Returns the same product, with `a` and `b` exchanged if `swap` is set.
     pub fn swapped_if(self, swap: bool) -> Self {
         let Self { a, b, c, a_input, .. } = self;
@@ -105,6 +112,12 @@ impl TensorStrides {
         [2, 1, 0].map(|axis| (counts[axis] as usize, self.pixel[axis] * steps[axis]))
     }
 
+    /// Returns an axis of channels and taps, in the order that this tensor stores them.
+    fn window(&self, (count, stride): (u64, u64), [w, h, d]: [ViewDigit; 3]) -> ViewAxis {
+        let channels = (count as usize, TensorPosition::offset(stride));
+        ViewAxis::new(if self.channels_last { [channels, w, h, d] } else { [w, h, d, channels] })
+    }
+
     fn view(
         &self,
         lines: ViewAxis,
@@ -181,64 +194,42 @@ impl ConvLowering {
     }
 
     fn product(&self, number: usize) -> Product {
-        let Product { a: x, b: w, c: y, .. } = match self.direction {
-            Direction::Forward => return self.forward(),
-            Direction::BackwardData => return self.backward_data(number),
-            Direction::BackwardWeights => self.forward(),
+        let ([a, b, c], a_input) = match self.direction {
+            Direction::Forward => (self.forward(), 0),
+            Direction::BackwardData => (self.backward_data(number), 1),
+            Direction::BackwardWeights => {
+                // Backward-weights uses the forward matrices, transposed so that the sum runs over
+                // the pixels.
+                let [x, w, y] = self.forward().map(View::transposed);
+                ([x, y, w], 0)
+            }
         };
-        // Backward-weights uses the forward matrices, transposed so that the sum runs over the
-        // pixels.
-        Product {
-            a: x.transposed(),
-            b: y.transposed(),
-            c: w.transposed(),
-            batch: self.groups,
-            a_input: 0,
-            data_type: self.data_type,
-        }
+        Product { a, b, c, batch: self.groups, a_input, data_type: self.data_type }
     }
 
     fn pixels(&self, tensor: &TensorStrides, counts: [u32; 3], steps: [isize; 3]) -> ViewAxis {
-        ViewAxis::new(
-            tensor
-                .grid(counts, steps)
-                .into_iter()
-                .chain([(self.images, TensorPosition::offset(tensor.image))]),
-        )
+        let [w, h, d] = tensor.grid(counts, steps);
+        ViewAxis::new([w, h, d, (self.images, TensorPosition::offset(tensor.image))])
     }
 
-    fn forward(&self) -> Product {
+    /// Returns the matrices `a`, `b` and `c` of the forward pass.
+    fn forward(&self) -> [View; 3] {
         let Self { x, w, y, inputs, outputs, .. } = *self;
         let window = |tensor: &TensorStrides, steps| {
-            window(
-                (inputs as usize, TensorPosition::offset(tensor.channel)),
-                tensor.grid(w.extents, steps),
-                x.channels_last,
-            )
+            x.window((inputs, tensor.channel), tensor.grid(w.extents, steps))
         };
         let filters = |stride| ViewAxis::strided(outputs as usize, stride);
         let patches = self.pixels(&x, y.extents, self.strides);
-        Product {
-            a: x.view(
-                patches,
-                window(&x, self.dilations),
-                inputs * x.channel,
-                self.pads.map(|pad| -pad),
-            ),
-            b: w.view(filters(w.image), window(&w, [1; 3]), outputs * w.image, [0; 3]),
-            c: y.view(
-                self.pixels(&y, y.extents, [1; 3]),
-                filters(y.channel),
-                outputs * y.channel,
-                [0; 3],
-            ),
-            batch: self.groups,
-            a_input: 0,
-            data_type: self.data_type,
-        }
+        let (corner, pixels) = (self.pads.map(|pad| -pad), self.pixels(&y, y.extents, [1; 3]));
+        [
+            x.view(patches, window(&x, self.dilations), inputs * x.channel, corner),
+            w.view(filters(w.image), window(&w, [1; 3]), outputs * w.image, [0; 3]),
+            y.view(pixels, filters(y.channel), outputs * y.channel, [0; 3]),
+        ]
     }
 
-    fn backward_data(&self, number: usize) -> Product {
+    /// Returns the matrices `a`, `b` and `c` of one stride phase.
+    fn backward_data(&self, number: usize) -> [View; 3] {
         let Self { x, w, y, inputs, outputs, .. } = *self;
         let [_, high, wide] = self.phase_counts();
         let firsts = [number / (high * wide), number / wide % high, number % wide];
@@ -246,29 +237,18 @@ impl ConvLowering {
         let each = |field: fn(Phase) -> isize| phases.map(field);
         let (pixels, taps) = (phases.map(|phase| phase.pixels), phases.map(|phase| phase.taps));
         let window = |tensor: &TensorStrides, filter_stride, steps| {
-            window(
-                (outputs as usize, TensorPosition::offset(filter_stride)),
-                tensor.grid(taps, steps),
-                y.channels_last,
-            )
+            y.window((outputs, filter_stride), tensor.grid(taps, steps))
         };
         let channels = |tensor: &TensorStrides| ViewAxis::strided(inputs as usize, tensor.channel);
         let sources = window(&y, y.channel, each(|phase| phase.source_step));
         let weights = window(&w, w.image, each(|phase| phase.tap_step));
-        let targets = self.pixels(&x, pixels, self.strides);
-        Product {
-            a: y.view(
-                self.pixels(&y, pixels, [1; 3]),
-                sources,
-                outputs * y.channel,
-                each(|phase| phase.first_source),
-            ),
-            b: w.view(channels(&w), weights, outputs * w.image, each(|phase| phase.first_tap)),
-            c: x.view(targets, channels(&x), inputs * x.channel, each(|phase| phase.first_pixel)),
-            batch: self.groups,
-            a_input: 1,
-            data_type: self.data_type,
-        }
+        let (patches, targets) =
+            (self.pixels(&y, pixels, [1; 3]), self.pixels(&x, pixels, self.strides));
+        [
+            y.view(patches, sources, outputs * y.channel, each(|phase| phase.first_source)),
+            w.view(channels(&w), weights, outputs * w.image, each(|phase| phase.first_tap)),
+            x.view(targets, channels(&x), inputs * x.channel, each(|phase| phase.first_pixel)),
+        ]
     }
 
     fn phase(&self, axis: usize, first_pixel: isize) -> Phase {
@@ -290,9 +270,4 @@ impl ConvLowering {
             source_step: -tap_step * dilation / stride,
         }
     }
-}
-
-/// Returns an axis of channels and taps, in the order that the input tensor stores them.
-fn window(channels: ViewDigit, [w, h, d]: [ViewDigit; 3], channels_last: bool) -> ViewAxis {
-    ViewAxis::new(if channels_last { [channels, w, h, d] } else { [w, h, d, channels] })
 }

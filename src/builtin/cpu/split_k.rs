@@ -7,7 +7,7 @@ use super::output::{OutputBuffer, SumSink};
 use super::packed::Packed;
 use super::product::Product;
 use super::tile::tile_size;
-use super::view::{Blocks, View, ViewAxis};
+use super::view::Blocks;
 use super::{RunBuffers, first_product, workspace_bytes};
 use crate::{Config, CpuBuffers, Device, Problem, Result, Space};
 
@@ -50,9 +50,7 @@ impl SplitK {
         let Product { mut a, mut b, .. } = self.product;
         (a.depth, b.depth) =
             (a.depth.part(self.parts.get(part)), b.depth.part(self.parts.get(part)));
-        let (m, n) = (a.lines.len, b.lines.len);
-        let c = View::new(ViewAxis::strided(m, 1), ViewAxis::strided(n, m as u64), (m * n) as u64);
-        self.packed.multiply(Product { a, b, c, ..self.product }, inputs, sink);
+        self.packed.multiply(Product { a, b, ..self.product }.with_packed_output(), inputs, sink);
     }
 
     /// Scales the packed sums into the output.

@@ -1,6 +1,6 @@
 //! Kernel sources, and the Rust side of `kernels/common.hip`.
 
-use crate::{Arg, DataType, GpuProgram, Kernel, Launch};
+use crate::{Arg, DataType, Kernel, Launch};
 
 /// An entry point with its whole source.
 pub(super) struct KernelSource {
@@ -149,10 +149,6 @@ impl LaunchPlan {
     /// Makes the workspace at least this large.
     pub fn reserve(&mut self, bytes: u64) {
         self.workspace = self.workspace.max(bytes);
-    }
-
-    pub fn into_program(self) -> GpuProgram {
-        GpuProgram::new(self.launches)
     }
 }
 

@@ -11,7 +11,7 @@ use code::LaunchPlan;
 use conv::{channels_last, depthwise, direct, im2col, pointwise, winograd};
 use gemm::{pipelined, skinny, tiled};
 
-use crate::{Config, Device, Error, Problem, Result, Solver};
+use crate::{Config, Device, Error, GpuProgram, Problem, Result, Solver, Space};
 
 pub(super) fn solvers() -> Vec<Solver<'static>> {
     let special = [
@@ -25,18 +25,29 @@ pub(super) fn solvers() -> Vec<Solver<'static>> {
     general.chain(direct::solvers()).chain(special.map(|solver| solver())).collect()
 }
 
-/// A solver whose launches and workspace come from one plan, so that they cannot disagree.
-fn planned(
+/// A solver whose launches and workspace come from one plan, so that they cannot disagree. `lower`
+/// puts a problem in the form that `space` and `plan` take, if it has that form.
+fn planned<T: 'static>(
     name: &str,
     revision: u64,
-    plan: impl Fn(&Problem, &Config) -> Result<LaunchPlan> + Copy + Send + Sync + 'static,
+    lower: fn(&Problem) -> Option<T>,
+    space: impl Fn(T, &Device) -> Space + Send + Sync + 'static,
+    plan: impl Fn(T, &Config) -> Result<LaunchPlan> + Copy + Send + Sync + 'static,
 ) -> Solver<'static> {
-    Solver::gpu(name, move |problem, config, _| Ok(plan(problem, config)?.into_program()))
-        .workspace(move |problem, config| Ok(plan(problem, config)?.workspace))
-        .revision(revision)
+    let plan = move |problem: &Problem, config: &Config| {
+        plan(lower(problem).ok_or_else(|| inapplicable(problem))?, config)
+    };
+    Solver::gpu(name, move |problem, config, _| {
+        Ok(GpuProgram::new(plan(problem, config)?.launches))
+    })
+    .workspace(move |problem, config| Ok(plan(problem, config)?.workspace))
+    .space_with(move |problem, device| {
+        lower(problem).map(|it| space(it, device)).unwrap_or_default()
+    })
+    .revision(revision)
 }
 
-fn inapplicable(problem: &Problem) -> Error {
+pub(super) fn inapplicable(problem: &Problem) -> Error {
     Error::Invalid(format!("the solver does not apply to `{problem}`"))
 }
 
@@ -45,6 +56,27 @@ fn choice(config: &Config, name: &str, values: &[u64]) -> Result<u64> {
     let value = config.int(name)?;
     let unknown = || Error::Invalid(format!("`{name}` = {value} is not one of {values:?}"));
     values.contains(&value).then_some(value).ok_or_else(unknown)
+}
+
+/// A kernel's parameters, each with its values.
+type Params = [(&'static str, &'static [u64]); 5];
+
+/// Reads each of `params`.
+fn choices(config: &Config, params: Params) -> Result<[u64; 5]> {
+    let [a, b, c, d, e] = params.map(|(name, values)| choice(config, name, values));
+    Ok([a?, b?, c?, d?, e?])
+}
+
+/// Returns every combination of the parameters' values. The first parameter varies fastest.
+fn combinations(params: Params) -> impl Iterator<Item = [u64; 5]> {
+    let count = params.iter().map(|(_, values)| values.len()).product();
+    (0..count).map(move |mut rest: usize| {
+        params.map(|(_, values)| {
+            let value = values[rest % values.len()];
+            rest /= values.len();
+            value
+        })
+    })
 }
 
 /// Returns the ascending `values` up to and including the first that reaches `size`.

@@ -1,6 +1,7 @@
 //! Builds in code the document that a `kernel.toml` would hold, so that both are checked and
 //! fingerprinted alike.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::{KernelSpec, with_line_feeds};
@@ -37,40 +38,40 @@ const SOURCE_NAME: &str = "kernel.hip";
 pub struct KernelSpecBuilder {
     kernel: String,
     source: String,
-    grid: Vec<Value>,
-    block: Vec<Value>,
-    shared_memory: Value,
-    options: Vec<Value>,
-    include: Vec<Value>,
-    restrictions: Vec<Value>,
+    /// The keys that hold one value, and those that hold a list.
+    scalars: BTreeMap<&'static str, Value>,
+    lists: BTreeMap<&'static str, Vec<Value>>,
     problems: Vec<Config>,
     arguments: Vec<Config>,
     parameters: Vec<(String, Vec<Value>)>,
     tolerance: Option<Config>,
-    check: bool,
-    objective: Option<String>,
-    output_params: Vec<Value>,
 }
 
 impl KernelSpecBuilder {
     pub(super) fn new(kernel: &str, source: &str) -> Self {
-        Self {
+        // All but the domain's keys and `include` are hashed, so a change here voids users' tuning.
+        let texts = [("source", SOURCE_NAME), ("kernel", kernel), ("reference", "default")];
+        let builder = Self {
             kernel: kernel.to_owned(),
             source: with_line_feeds(source.strip_prefix('\u{feff}').unwrap_or(source)),
-            grid: Vec::new(),
-            block: Vec::new(),
-            shared_memory: 0.into(),
-            options: Vec::new(),
-            include: Vec::new(),
-            restrictions: Vec::new(),
+            scalars: texts.map(|(key, text)| (key, text.into())).into(),
+            lists: ["grid", "block", "options"].map(|key| (key, Vec::new())).into(),
             problems: Vec::new(),
             arguments: Vec::new(),
             parameters: Vec::new(),
             tolerance: None,
-            check: true,
-            objective: None,
-            output_params: Vec::new(),
-        }
+        };
+        builder.shared_memory(0)
+    }
+
+    fn set(mut self, key: &'static str, value: impl Into<Value>) -> Self {
+        self.scalars.insert(key, value.into());
+        self
+    }
+
+    fn push(mut self, key: &'static str, text: &str) -> Self {
+        self.lists.entry(key).or_default().push(text.into());
+        self
     }
 
     /// Adds a problem. All problems must have the same fields.
@@ -86,9 +87,8 @@ impl KernelSpecBuilder {
     }
 
     /// Adds an expression that every config must make true.
-    pub fn restriction(mut self, expression: &str) -> Self {
-        self.restrictions.push(expression.into());
-        self
+    pub fn restriction(self, expression: &str) -> Self {
+        self.push("restrictions", expression)
     }
 
     /// Adds the kernel's next argument, which is passed by value.
@@ -150,30 +150,30 @@ impl KernelSpecBuilder {
     }
 
     /// Sets the number of blocks along one to three axes.
-    pub fn grid(self, extents: impl IntoIterator<Item: Into<Value>>) -> Self {
-        Self { grid: extents.into_iter().map(Into::into).collect(), ..self }
+    pub fn grid(mut self, extents: impl IntoIterator<Item: Into<Value>>) -> Self {
+        self.lists.insert("grid", extents.into_iter().map(Into::into).collect());
+        self
     }
 
     /// Sets the number of threads in a block along one to three axes.
-    pub fn block(self, extents: impl IntoIterator<Item: Into<Value>>) -> Self {
-        Self { block: extents.into_iter().map(Into::into).collect(), ..self }
+    pub fn block(mut self, extents: impl IntoIterator<Item: Into<Value>>) -> Self {
+        self.lists.insert("block", extents.into_iter().map(Into::into).collect());
+        self
     }
 
     /// Sets the bytes of dynamic shared memory.
     pub fn shared_memory(self, bytes: impl Into<Value>) -> Self {
-        Self { shared_memory: bytes.into(), ..self }
+        self.set("shared_memory", bytes)
     }
 
     /// Adds a compiler option.
-    pub fn option(mut self, option: &str) -> Self {
-        self.options.push(option.into());
-        self
+    pub fn option(self, option: &str) -> Self {
+        self.push("options", option)
     }
 
     /// Adds a folder of headers. A relative path starts at the working directory.
-    pub fn include(mut self, folder: impl AsRef<Path>) -> Self {
-        self.include.push((&*folder.as_ref().to_string_lossy()).into());
-        self
+    pub fn include(self, folder: impl AsRef<Path>) -> Self {
+        self.push("include", &folder.as_ref().to_string_lossy())
     }
 
     /// Sets how far outputs may differ. By default, half the digits of their type must agree.
@@ -184,43 +184,29 @@ impl KernelSpecBuilder {
 
     /// Sets whether the configs' outputs must agree with each other. They must by default.
     pub fn check(self, check: bool) -> Self {
-        Self { check, ..self }
+        self.set("reference", if check { "default" } else { "none" })
     }
 
     /// Ranks the configs by an expression of `time`, in milliseconds, such as `STEPS * n / time`.
     pub fn objective(self, expression: &str) -> Self {
-        Self { objective: Some(expression.to_owned()), ..self }
+        self.set("objective", expression)
     }
 
     /// Adds a parameter that changes what the kernel computes. A config is then compared only with
     /// those that have the same value for it.
-    pub fn outputs_depend_on(mut self, parameter: &str) -> Self {
-        self.output_params.push(parameter.into());
-        self
+    pub fn outputs_depend_on(self, parameter: &str) -> Self {
+        self.push("outputs_depend_on", parameter)
     }
 
     /// Finishes the spec. Every mistake that can be seen without a device is reported here.
     pub fn build(self) -> Result<KernelSpec> {
         let parameters = self.parameters.iter().map(|(name, values)| list(name, values));
-        // All but the domain's keys and `include` are hashed, so a change here voids users' tuning.
-        let mut keys = vec![
-            scalar("source", SOURCE_NAME),
-            scalar("kernel", &*self.kernel),
-            list("grid", &self.grid),
-            list("block", &self.block),
-            scalar("shared_memory", self.shared_memory),
-            list("options", &self.options),
-            list("include", &self.include),
-            list("restrictions", &self.restrictions),
-            tables("arguments", &self.arguments),
-            entry("parameters", Content::Table(parameters.collect())),
-            scalar("reference", if self.check { "default" } else { "none" }),
-        ];
+        let mut keys = Vec::from_iter(self.scalars.into_iter().map(|(key, it)| scalar(key, it)));
+        keys.extend(self.lists.iter().map(|(key, values)| list(key, values)));
+        keys.push(tables("arguments", &self.arguments));
+        keys.push(entry("parameters", Content::Table(parameters.collect())));
         keys.extend((!self.problems.is_empty()).then(|| tables("problems", &self.problems)));
         keys.extend(self.tolerance.map(|parts| table("tolerance", &parts)));
-        keys.extend(self.objective.map(|expression| scalar("objective", expression)));
-        let names = Some(&self.output_params).filter(|names| !names.is_empty());
-        keys.extend(names.map(|names| list("outputs_depend_on", names)));
         let (_, root) = entry(&self.kernel, Content::Table(keys.into()));
         KernelSpec::in_working_directory(&root, Some(&self.source))
     }

@@ -7,10 +7,10 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use super::domain::Domain;
-use super::formula::{Scope, Template};
+use super::formula::Template;
 use super::toml::DOMAIN_KEYS;
-use super::{read_domain, read_text};
-use crate::error::{Result, invalid};
+use super::{folder_of, read_domain, read_text};
+use crate::error::Result;
 use crate::formats::text::node::Node;
 use crate::hash::stable_hash;
 use crate::problem::excerpt;
@@ -44,8 +44,7 @@ impl CommandSpec {
             !arguments.is_empty() || !name.text()?.contains(" -"),
             "no shell splits it: write a list, with a string for each argument",
         )?;
-        let whole = std::path::absolute(path).map_err(|e| invalid!("{}: {e}", path.display()))?;
-        let folder = whole.parent().unwrap_or(&whole).to_owned();
+        let folder = folder_of(path)?;
         let program = program::locate(name.text()?.as_ref(), &folder).map_err(|e| name.error(e))?;
 
         // A program from `PATH` is mostly an interpreter, which may differ from node to node.
@@ -90,20 +89,18 @@ impl CommandSpec {
                 &never,
             )?)
         };
-        Solver::timed(&self.domain.name, measure)
+        let mut solver = Solver::timed(&self.domain.name, measure);
+        solver.deterministic = self.deterministic;
+        solver
             .in_own_process(time_limit)
             .version(self.version.to_le_bytes())
-            .declaring(self.deterministic)
             .applies(move |problem, _| b.domain.fields_of(problem).is_some())
             .space(self.domain.params.clone())
             .space_with(move |problem, device| c.domain.space(problem, Some(device)))
     }
 
     fn command(&self, problem: &Problem, config: &Config) -> Result<Command> {
-        let fields = self.domain.fields_of(problem);
-        let fields =
-            fields.ok_or_else(|| invalid!("{} does not take {problem}", self.domain.name))?;
-        let scope = Scope { fields, config, params: &self.domain.params, device: None };
+        let scope = self.domain.scope(problem, config, None)?;
         let mut command = Command::new(&self.program);
         command.current_dir(&self.folder);
         for argument in &self.arguments {

@@ -1,6 +1,7 @@
 //! What a spec asks to tune: its problems, and the space of each.
 
-use super::formula::{DEVICE_NAMES, Formula, device_values};
+use super::formula::{DEVICE_NAMES, Formula, Scope, device_values};
+use crate::error::invalid;
 use crate::formats::text::node::{Content, Node, SourceLocation};
 use crate::space::{Expr, is_identifier};
 use crate::{Config, Device, Error, Problem, Result, Space, Value};
@@ -120,6 +121,20 @@ impl Domain {
         fields.iter().map(|it| it.0).eq(&self.field_names).then_some(fields)
     }
 
+    /// Returns the values of the names for a problem and a config. Fails for a problem of another
+    /// spec.
+    pub fn scope<'a>(
+        &'a self,
+        problem: &'a Problem,
+        config: &'a Config,
+        device: Option<&'a Device>,
+    ) -> Result<Scope<'a>> {
+        let fields = self
+            .fields_of(problem)
+            .ok_or_else(|| invalid!("{} does not take {problem}", self.name))?;
+        Ok(Scope { fields, config, params: &self.params, device })
+    }
+
     /// With no device, restrictions that need one are left out.
     pub fn space(&self, problem: &Problem, device: Option<&Device>) -> Space {
         let mut space = self.params.clone();
@@ -161,11 +176,8 @@ impl Domain {
         let quoted =
             self.restrictions.iter().find(|it| message.contains(&format!("`{}`", it.expr)));
         let location = quoted.map_or(&self.file, |it| &it.location);
-        let is_own = self
-            .restrictions
-            .iter()
-            .flat_map(|it| it.expr.names())
-            .any(|name| self.field_names.iter().any(|field| field == name));
+        let mut names = self.restrictions.iter().flat_map(|it| it.expr.names());
+        let is_own = names.any(|name| self.field_names.iter().any(|field| field == name));
         location.error(if is_own { format!("{message}, for {problem}") } else { message })
     }
 }

@@ -46,9 +46,8 @@ impl Code {
         }
         let mut files = BTreeMap::new();
         for config in configs.into_iter().map(Config::new) {
-            for fields in domain.problems.iter().filter_map(|problem| problem.fields()) {
-                let scope = Scope { fields, config: &config, params: &domain.params, device: None };
-                let file = name.fill(&scope)?;
+            for problem in &domain.problems {
+                let file = name.fill(&domain.scope(problem, &config, None)?)?;
                 let path = folder.join(&file);
                 if !files.contains_key(&file) && path.is_file() {
                     let unreadable =
@@ -64,7 +63,9 @@ impl Code {
     /// Whether a variable of this name may be in the code. Only its source, or a header, can tell.
     pub fn may_declare(&self, name: &str) -> bool {
         match self {
-            Self::Source(source) => source.mentions(name) || source.includes.mention(name),
+            Self::Source(source) => {
+                source.mentions(name) || source.includes.texts().any(|text| text.contains(name))
+            }
             Self::Compiled(..) => true,
         }
     }

@@ -30,13 +30,13 @@ pub(crate) use command::CommandSpec;
 #[cfg(feature = "fuzzing")]
 pub(crate) use command::leading_time;
 use domain::Domain;
-use formula::{Scope, Template};
+use formula::Template;
 use recipe::Recipe;
 
 use super::text::node::Node;
 use super::text::{decode, open, peek};
 use crate::error::{Result, invalid, require};
-use crate::{Config, Device, Harness, Problem, Solver, Solvers};
+use crate::{Harness, Problem, Solver, Solvers};
 
 /// The most bytes in a spec or a source file.
 const MAX_TEXT: usize = 16 << 20;
@@ -67,9 +67,7 @@ impl KernelSpec {
         let path = path.as_ref();
         let text = read_text(path)?;
         let (root, domain) = read_domain(path, &text)?;
-        // Files are read again for each Search, perhaps from another working directory.
-        let whole = std::path::absolute(path).map_err(|e| invalid!("{}: {e}", path.display()))?;
-        let folder = whole.parent().unwrap_or(&whole);
+        let folder = &folder_of(path)?;
         let recipe = match is_json(&text) {
             true => t1::recipe(&root, &domain, folder),
             false => toml::recipe(&root, &domain, folder, None),
@@ -137,21 +135,22 @@ impl KernelSpec {
         let Parts { domain, recipe, version } = &*self.0;
         let [a, b, c, d, e, f] = std::array::from_fn(|_| Arc::clone(&self.0));
         let mut solver = Solver::gpu(self.name(), move |problem, config, device| {
-            a.recipe.program(&a.scope(problem, config, Some(device))?)
+            a.recipe.program(&a.domain.scope(problem, config, Some(device))?)
         })
         .version(version.to_le_bytes())
-        .fully_versioned()
         .dynamic(!recipe.steps.iter().any(|step| step.is_specialised(domain)))
-        .declaring(recipe.deterministic)
         .applies(move |problem, _| b.domain.fields_of(problem).is_some())
         // The fixed space lets a handle that has cached this spec notice when its values change.
         .space(domain.params.clone())
         .space_with(move |problem, device| c.domain.space(problem, Some(device)))
-        .workspace(move |problem, config| d.recipe.workspace(&d.scope(problem, config, None)?));
+        .workspace(move |problem, config| {
+            d.recipe.workspace(&d.domain.scope(problem, config, None)?)
+        });
+        (solver.is_fully_versioned, solver.deterministic) = (true, recipe.deterministic);
         solver.output_params = recipe.output_params.clone().into();
         if let Some(objective) = recipe.objective.clone() {
             solver.objective = Some(Arc::new(move |problem, config, device, time_ms| {
-                objective.score(&f.scope(problem, config, Some(device))?, time_ms)
+                objective.score(&f.domain.scope(problem, config, Some(device))?, time_ms)
             }));
         }
         Solvers::new().with(solver).with_harness(self.name(), move |problem, device| {
@@ -160,22 +159,8 @@ impl KernelSpec {
                 return Harness::built_in(problem);
             }
             let default = e.domain.default_config(problem, Some(device))?;
-            e.recipe.harness(&e.scope(problem, &default, Some(device))?)
+            e.recipe.harness(&e.domain.scope(problem, &default, Some(device))?)
         })
-    }
-}
-
-impl Parts {
-    fn scope<'a>(
-        &'a self,
-        problem: &'a Problem,
-        config: &'a Config,
-        device: Option<&'a Device>,
-    ) -> Result<Scope<'a>> {
-        let fields = self.domain.fields_of(problem);
-        let fields =
-            fields.ok_or_else(|| invalid!("{} does not take {problem}", self.domain.name))?;
-        Ok(Scope { fields, config, params: &self.domain.params, device })
     }
 }
 
@@ -205,6 +190,13 @@ pub(crate) fn is_spec(path: &Path) -> bool {
         || (is_json(&text) && is_t1)
         || (lines.clone().next().and_then(key).is_some()
             && lines.any(|it| matches!(key(it).as_deref(), Some("kernel" | "command"))))
+}
+
+/// Returns an absolute path, since files are read again for each Search, perhaps from another
+/// working directory.
+fn folder_of(path: &Path) -> Result<PathBuf> {
+    let whole = std::path::absolute(path).map_err(|e| invalid!("{}: {e}", path.display()))?;
+    Ok(whole.parent().unwrap_or(&whole).to_owned())
 }
 
 fn is_json(text: &str) -> bool {

@@ -24,10 +24,8 @@ impl Objective {
         let names = [&domain.names[..], &[TIME.into()]].concat();
         let formula = Formula::parse(text, &node.location, &names)?;
         let objective = Self { formula, is_maximised: false };
-        let (problem, none) = (&domain.problems[0], &Config::default());
-        let (fields, config) = (problem.fields(), &domain.default_config(problem, None)?);
-        let scope =
-            Scope { fields: fields.unwrap_or(none), config, params: &domain.params, device: None };
+        let config = domain.default_config(&domain.problems[0], None)?;
+        let scope = domain.scope(&domain.problems[0], &config, None)?;
         let (quick, slow) = (objective.score(&scope, 1.0)?, objective.score(&scope, 2.0)?);
         node.location.require(quick.value != slow.value, "it must depend on `time`")?;
         Ok(Self { is_maximised: quick.value > slow.value, ..objective })

@@ -100,13 +100,11 @@ impl Recipe {
         let Some([absolute, relative]) = &self.tolerance else {
             return Ok(Tolerance::new(0.0, 0.0));
         };
-        let part = |formula: &Formula| {
+        let part = |formula: &Formula| -> Result<f64> {
             let number = formula.number(scope)?;
             let is_sound = number.is_finite() && number >= 0.0;
-            formula
-                .location
-                .require(is_sound, "it must be finite and not negative")
-                .map(|()| number)
+            formula.location.require(is_sound, "it must be finite and not negative")?;
+            Ok(number)
         };
         Ok(Tolerance::new(part(absolute)?, part(relative)?))
     }
@@ -133,10 +131,8 @@ impl Recipe {
             if !domain.is_as_preferred(config) && !std::mem::replace(&mut has_warned, true) {
                 log::warn!("{problem}: the restrictions rule the default out; {config} stands in");
             }
-            let none = &Config::default();
-            let fields = problem.fields().unwrap_or(none);
-            let default = Scope { fields, config, params: &domain.params, device: None };
-            let shared = &Scope { config: none, ..default };
+            let default = domain.scope(problem, config, None)?;
+            let shared = &Scope { config: &Config::default(), ..default };
             self.arguments.iter().try_for_each(|it| it.shape(shared).map(drop))?;
             self.tolerance(shared)?;
             self.program(&default)?;

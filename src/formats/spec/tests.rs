@@ -1,6 +1,7 @@
 use std::fs;
 
 use super::*;
+use crate::Config;
 
 const SPEC: &str = r#"source = "scale.hip"
 kernel = "scale"

@@ -80,8 +80,3 @@ pub trait Explorer {
         None
     }
 }
-
-/// The strategy that is used unless another is set.
-pub(crate) fn default_strategy() -> &'static dyn Strategy {
-    &ModelBased
-}

@@ -1,6 +1,5 @@
 //! How far an output may differ from the reference.
 
-use super::{Rule, Summary};
 use crate::gemm::Epilogue;
 use crate::{DataType, Gemm};
 
@@ -46,13 +45,6 @@ impl Tolerance {
     fn allowing_tf32(self, length: u64) -> Self {
         let cut = 2.0 * epsilon(DataType::F16);
         Self::new(self.absolute + cut * (length as f64).sqrt(), self.relative + cut)
-    }
-
-    /// The default tolerance, for an operation whose rounding is unknown: half the digits must
-    /// agree, at the mean magnitude of the `reference` values. `epsilon` is the machine epsilon of
-    /// the output's type, such as [`f64::EPSILON`].
-    pub fn at_scale(epsilon: f64, reference: &[f64]) -> Self {
-        Rule::new(epsilon, None, &Summary::of(reference.iter().copied())).tolerance()
     }
 
     /// Whether `got` is close enough. A NaN passes only where the reference has one.

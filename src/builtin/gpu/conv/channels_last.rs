@@ -10,8 +10,8 @@ use crate::builtin::gpu::gemm::lowering::Lowered;
 use crate::builtin::gpu::gemm::pipelined;
 use crate::builtin::gpu::gemm::staging::{self, KSharing};
 use crate::builtin::gpu::gemm::tiled::worth_tiling;
-use crate::builtin::gpu::{inapplicable, planned};
-use crate::{Arg, Direction, Launch, Problem, Solver};
+use crate::builtin::gpu::planned;
+use crate::{Arg, Device, Direction, Launch, Problem, Solver};
 
 /// Change this whenever a config's result or speed changes. See `Solver::revision`.
 const REVISION: u64 = 0x6e0e_b0ea_8144_dcd9;
@@ -20,16 +20,13 @@ const REVISION: u64 = 0x6e0e_b0ea_8144_dcd9;
 const RUN_BYTES: u64 = 32;
 
 pub(crate) fn solver() -> Solver<'static> {
-    planned("ConvChannelsLast", REVISION, |problem, config| {
-        pipelined::plan(jobs(problem).ok_or_else(|| inapplicable(problem))?, config)
-    })
-    .applies(|problem, device| {
-        jobs(problem).is_some_and(|jobs| favours_cores(jobs.all[0].part.types, device))
-    })
-    .space_with(|problem, device| {
-        let space = |jobs: GemmJobs| staging::space(&jobs.all, device, KSharing::Either);
-        jobs(problem).map(space).unwrap_or_default()
-    })
+    let space =
+        |jobs: GemmJobs, device: &Device| staging::space(&jobs.all, device, KSharing::Either);
+    planned("ConvChannelsLast", REVISION, jobs, space, pipelined::plan).applies(
+        |problem, device| {
+            jobs(problem).is_some_and(|jobs| favours_cores(jobs.all[0].part.types, device))
+        },
+    )
 }
 
 /// Returns the jobs with their copies, or `None` if there is nothing to copy.

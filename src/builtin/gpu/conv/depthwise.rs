@@ -2,8 +2,8 @@
 
 use super::plane::Plane;
 use crate::builtin::gpu::code::{DEPTHWISE, LaunchPlan, THREADS, divisor, launch};
-use crate::builtin::gpu::{at_most, choice, inapplicable, planned, up_to};
-use crate::{Arg, Config, Problem, Result, Solver, Space};
+use crate::builtin::gpu::{at_most, choice, planned, up_to};
+use crate::{Arg, Config, Device, Problem, Result, Solver, Space};
 
 /// Change this whenever a config's result or speed changes. See `Solver::revision`.
 const REVISION: u64 = 0x2527_981a_83b6_6893;
@@ -18,9 +18,8 @@ const MAX_WEIGHTS: u64 = 100;
 const MAX_SUMS: u64 = 32;
 
 pub(crate) fn solver() -> Solver<'static> {
-    planned("ConvDepthwise", REVISION, plan)
+    planned("ConvDepthwise", REVISION, depthwise, space, plan)
         .applies(|problem, _| depthwise(problem).is_some())
-        .space_with(|problem, _| depthwise(problem).map(|it| space(&it)).unwrap_or_default())
 }
 
 fn depthwise(problem: &Problem) -> Option<Plane> {
@@ -40,8 +39,8 @@ fn packs(Plane { conv, .. }: &Plane) -> Vec<u64> {
     PACKS.into_iter().filter(|&pack| pack == 1 || fits(pack)).collect()
 }
 
-fn space(plane: &Plane) -> Space {
-    let ([down, across], packs) = (plane.slides, packs(plane));
+fn space(plane: Plane, _: &Device) -> Space {
+    let ([down, across], packs) = (plane.slides, packs(&plane));
     let (rows, columns) = (up_to(&ROWS, down.outputs), up_to(&COLUMNS, across.outputs));
     let default = [("ROWS", at_most(&rows, 4)), ("COLUMNS", 1), ("PACK", at_most(&packs, 4))];
     Space::new()
@@ -52,8 +51,7 @@ fn space(plane: &Plane) -> Space {
         .with_default(Config::new(default))
 }
 
-fn plan(problem: &Problem, config: &Config) -> Result<LaunchPlan> {
-    let plane = depthwise(problem).ok_or_else(|| inapplicable(problem))?;
+fn plan(plane: Plane, config: &Config) -> Result<LaunchPlan> {
     let Plane { conv, slides: [down, across] } = &plane;
     let (rows, columns) = (choice(config, "ROWS", &ROWS)?, choice(config, "COLUMNS", &COLUMNS)?);
     let pack = choice(config, "PACK", &packs(&plane))?;

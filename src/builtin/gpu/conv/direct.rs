@@ -4,7 +4,7 @@ use super::direct_weights;
 use super::geometry::ConvGeometry;
 use crate::builtin::gpu::code::{DIRECT, LaunchPlan, divisor, launch};
 use crate::builtin::gpu::gemm::tiled;
-use crate::builtin::gpu::{at_most, choice, inapplicable, planned, units, up_to};
+use crate::builtin::gpu::{at_most, choice, planned, units, up_to};
 use crate::{Arg, Config, Device, Direction, Problem, Result, Solver, Space};
 
 /// Change this whenever a config's result or speed changes. See `Solver::revision`.
@@ -22,26 +22,21 @@ const FEW_CHANNELS: u64 = 16;
 
 pub(crate) fn solvers() -> [Solver<'static>; 2] {
     [("ConvDirect", false), ("ConvDirectSpecialised", true)].map(|(name, specialised)| {
-        let plan = move |problem: &Problem, config: &Config| {
-            let conv = ConvGeometry::of(problem).ok_or_else(|| inapplicable(problem))?;
-            match conv.direction {
-                Direction::BackwardWeights => direct_weights::plan(&conv, config, specialised),
-                _ => plan(&conv, config, specialised),
-            }
+        let space = move |conv: ConvGeometry, device: &Device| match conv.direction {
+            Direction::BackwardWeights => direct_weights::space(&conv, device, specialised),
+            _ => space(&conv, device),
         };
-        planned(name, REVISION, plan)
-            .dynamic(!specialised)
-            .applies(move |problem, device| {
+        let plan = move |conv: ConvGeometry, config: &Config| match conv.direction {
+            Direction::BackwardWeights => direct_weights::plan(&conv, config, specialised),
+            _ => plan(&conv, config, specialised),
+        };
+        planned(name, REVISION, ConvGeometry::of, space, plan).dynamic(!specialised).applies(
+            move |problem, device| {
                 ConvGeometry::of(problem).is_some_and(|conv| {
                     competes(problem, &conv) || !specialised && !tiled::covers(problem, device)
                 })
-            })
-            .space_with(move |problem, device| match ConvGeometry::of(problem) {
-                Some(conv) if conv.direction == Direction::BackwardWeights => {
-                    direct_weights::space(&conv, device, specialised)
-                }
-                conv => conv.map(|conv| space(&conv, device)).unwrap_or_default(),
-            })
+            },
+        )
     })
 }
 

@@ -3,7 +3,7 @@
 
 use super::geometry::ConvGeometry;
 use crate::builtin::gpu::code::{DIRECT_WEIGHTS, LaunchPlan, divisor, launch};
-use crate::builtin::gpu::gemm::contraction::{Axis, Contraction, Digit, FastAxis, Window};
+use crate::builtin::gpu::gemm::contraction::{Contraction, Digit, FastAxis};
 use crate::builtin::gpu::gemm::epilogue::KernelEpilogue;
 use crate::builtin::gpu::{at_most, choice, units, up_to};
 use crate::{Arg, Config, Device, Result, Space};
@@ -128,14 +128,6 @@ fn shape(conv: &ConvGeometry, patch: u64, filters: u64, blocks: u64) -> Vec<u64>
 
 /// Describes `w` as a contraction's output of one column, for the kernel that adds up the slices.
 fn flat_weights(conv: &ConvGeometry) -> Contraction {
-    Contraction {
-        types: conv.types,
-        m: Axis::new([Digit::new(conv.elements[1], [0, 0, 1])]),
-        n: Digit::ONE,
-        k: Axis::new([]),
-        batch: Digit::ONE,
-        origin: [0; 4],
-        window: Window::default(),
-        a_along: FastAxis::M,
-    }
+    let m = Digit::new(conv.elements[1], [0, 0, 1]);
+    Contraction::plain(conv.types, [m, Digit::ONE, Digit::ONE, Digit::ONE], FastAxis::M)
 }

@@ -8,7 +8,7 @@ use crate::builtin::gpu::gemm::lowering::{Lowered, MAX_LAUNCHES};
 use crate::builtin::gpu::gemm::tiled::{TiledLaunch, matrix_cores_win, worth_tiling};
 use crate::builtin::gpu::gemm::tiling::{self, Splitting, Tiling};
 use crate::builtin::gpu::shortlist::TypedConfig;
-use crate::builtin::gpu::{inapplicable, planned};
+use crate::builtin::gpu::{choice, planned};
 use crate::{Arg, Config, Device, Direction, Launch, Problem, Result, Solver, Space};
 
 /// Change this whenever a config's result or speed changes. See `Solver::revision`.
@@ -26,13 +26,11 @@ const RUN: u64 = 16;
 const WIDEST_PACK: u64 = 8;
 
 pub(crate) fn solver() -> Solver<'static> {
-    planned("ConvIm2colGemm", REVISION, plan)
-        .applies(|problem, device| {
+    planned("ConvIm2colGemm", REVISION, Chunking::of, Chunking::space, plan).applies(
+        |problem, device| {
             Chunking::of(problem).is_some_and(|it| !matrix_cores_win(problem, &it.lowered, device))
-        })
-        .space_with(|problem, device| {
-            Chunking::of(problem).map(|chunking| chunking.space(device)).unwrap_or_default()
-        })
+        },
+    )
 }
 
 /// A convolution that is cut into chunks along the index that holds its images and positions.
@@ -62,7 +60,7 @@ impl Chunking {
         (!counts.is_empty()).then_some(Self { lowered, cuts_sums, counts })
     }
 
-    fn space(&self, device: &Device) -> Space {
+    fn space(self, device: &Device) -> Space {
         let splitting = if self.cuts_sums { Splitting::Optional } else { Splitting::Never };
         let first = self.chunks(self.lowered.main(), self.counts[0]).swap_remove(0);
         tiling::space(&first, device, splitting).param(CHUNKS, self.counts.iter().copied())
@@ -82,10 +80,9 @@ impl Chunking {
     }
 }
 
-fn plan(problem: &Problem, config: &Config) -> Result<LaunchPlan> {
-    let chunking = Chunking::of(problem).ok_or_else(|| inapplicable(problem))?;
+fn plan(chunking: Chunking, config: &Config) -> Result<LaunchPlan> {
     let tiling = Tiling::read(config)?;
-    let count = crate::builtin::gpu::choice(config, CHUNKS, &chunking.counts)?;
+    let count = choice(config, CHUNKS, &chunking.counts)?;
     let [a, b, c] = chunking.lowered.operands();
     let mut plan = chunking.lowered.start();
     for part in &chunking.lowered.parts {

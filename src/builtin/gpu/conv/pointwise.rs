@@ -2,12 +2,13 @@
 
 use super::geometry::ConvGeometry;
 use super::im2col::Matrices;
+use crate::builtin::gpu::code::LaunchPlan;
 use crate::builtin::gpu::gemm::contraction::A;
 use crate::builtin::gpu::gemm::jobs::{GemmJob, GemmJobs, WIDEST};
 use crate::builtin::gpu::gemm::pipelined;
 use crate::builtin::gpu::gemm::staging::{self, KSharing};
-use crate::builtin::gpu::{choice, inapplicable, planned};
-use crate::{Arg, Problem, Solver};
+use crate::builtin::gpu::{choice, planned};
+use crate::{Arg, Config, Device, Problem, Result, Solver, Space};
 
 /// Change this whenever a config's result or speed changes. See `Solver::revision`.
 const REVISION: u64 = 0x5bae_5562_e70f_a06a;
@@ -18,19 +19,17 @@ const GATHER: &str = "GATHER";
 const MAX_GATHERED_BYTES: u64 = 1 << 30;
 
 pub(crate) fn solver() -> Solver<'static> {
-    planned("Conv1x1", REVISION, |problem, config| {
-        let jobs = GemmJobs::of(problem).ok_or_else(|| inapplicable(problem))?;
-        let gathers = choice(config, GATHER, gatherings(&jobs.all[0]))? == 1;
-        pipelined::plan(if gathers { gathered(jobs) } else { jobs }, config)
-    })
-    .applies(|problem, _| applies(problem))
-    .space_with(|problem, device| {
-        let space = |jobs: GemmJobs| {
-            let gatherings = gatherings(&jobs.all[0]).iter().copied();
-            staging::space(&jobs.all, device, KSharing::Either).param(GATHER, gatherings)
-        };
-        GemmJobs::of(problem).map(space).unwrap_or_default()
-    })
+    planned("Conv1x1", REVISION, GemmJobs::of, space, plan).applies(|problem, _| applies(problem))
+}
+
+fn space(jobs: GemmJobs, device: &Device) -> Space {
+    let gatherings = gatherings(&jobs.all[0]).iter().copied();
+    staging::space(&jobs.all, device, KSharing::Either).param(GATHER, gatherings)
+}
+
+fn plan(jobs: GemmJobs, config: &Config) -> Result<LaunchPlan> {
+    let gathers = choice(config, GATHER, gatherings(&jobs.all[0]))? == 1;
+    pipelined::plan(if gathers { gathered(jobs) } else { jobs }, config)
 }
 
 pub(crate) fn applies(problem: &Problem) -> bool {

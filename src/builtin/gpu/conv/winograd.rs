@@ -6,13 +6,13 @@ use crate::builtin::gpu::code::{
     KernelSource, LaunchPlan, THREADS, Types, WINOGRAD_OUTPUT, WINOGRAD_SOURCE, WINOGRAD_WEIGHTS,
     aligned, divisor, launch,
 };
-use crate::builtin::gpu::gemm::contraction::{Axis, Contraction, Digit, FastAxis, Window};
+use crate::builtin::gpu::gemm::contraction::{Contraction, Digit, FastAxis};
 use crate::builtin::gpu::gemm::lowering::MAX_LAUNCHES;
 use crate::builtin::gpu::gemm::tiled::TiledLaunch;
 use crate::builtin::gpu::gemm::tiling::{self, Splitting, Tiling};
 use crate::builtin::gpu::shortlist::TypedConfig;
-use crate::builtin::gpu::{choice, inapplicable, planned};
-use crate::{Arg, Config, DataType, Problem, Result, Solver};
+use crate::builtin::gpu::{choice, planned};
+use crate::{Arg, Config, DataType, Device, Problem, Result, Solver, Space};
 
 /// Change this whenever a config's result or speed changes. See `Solver::revision`.
 const REVISION: u64 = 0xf400_c4b8_6438_0cf8;
@@ -27,15 +27,13 @@ const MATRICES: u64 = 16;
 const MIN_CHANNELS: u64 = 16;
 
 pub(crate) fn solver() -> Solver<'static> {
-    planned("ConvWinograd", REVISION, plan)
+    planned("ConvWinograd", REVISION, Patches::of, space, plan)
         .applies(|problem, _| Patches::of(problem).is_some())
-        .space_with(|problem, device| {
-            let space = |patches: Patches| {
-                let product = patches.product(patches.in_chunk(patches.chunk_sizes[0]));
-                tiling::space(&product, device, Splitting::Never).param(CHUNK, patches.chunk_sizes)
-            };
-            Patches::of(problem).map(space).unwrap_or_default()
-        })
+}
+
+fn space(patches: Patches, device: &Device) -> Space {
+    let product = patches.product(patches.in_chunk(patches.chunk_sizes[0]));
+    tiling::space(&product, device, Splitting::Never).param(CHUNK, patches.chunk_sizes)
 }
 
 /// A convolution's output, as patches of 2 by 2.
@@ -81,24 +79,16 @@ impl Patches {
     fn product(&self, rows: u64) -> Contraction {
         let [channels, filters] = self.plane.conv.channels_from_to();
         let sizes = [rows * channels, channels * filters, rows * filters];
-        Contraction {
-            types: sizes
-                .map(|it| MATRICES * it)
-                .into_iter()
-                .fold(self.plane.conv.types, Types::counting),
-            m: Axis::new([Digit::new(rows, [1, 0, 1])]),
-            n: Digit::new(filters, [0, 1, rows]),
-            k: Axis::new([Digit::new(channels, [rows, filters, 0])]),
-            batch: Digit::new(MATRICES, sizes),
-            origin: [0; 4],
-            window: Window::default(),
-            a_along: FastAxis::M,
-        }
+        let counts = sizes.into_iter().map(|size| MATRICES * size);
+        let types = counts.fold(self.plane.conv.types, Types::counting);
+        let m = Digit::new(rows, [1, 0, 1]);
+        let n = Digit::new(filters, [0, 1, rows]);
+        let k = Digit::new(channels, [rows, filters, 0]);
+        Contraction::plain(types, [m, n, k, Digit::new(MATRICES, sizes)], FastAxis::M)
     }
 }
 
-fn plan(problem: &Problem, config: &Config) -> Result<LaunchPlan> {
-    let patches = Patches::of(problem).ok_or_else(|| inapplicable(problem))?;
+fn plan(patches: Patches, config: &Config) -> Result<LaunchPlan> {
     let tiling = Tiling::read(config)?;
     let rows = patches.in_chunk(choice(config, CHUNK, &patches.chunk_sizes)?);
     let (product, conv) = (patches.product(rows), &patches.plane.conv);

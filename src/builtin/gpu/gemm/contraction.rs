@@ -143,6 +143,12 @@ pub(crate) struct Contraction {
 }
 
 impl Contraction {
+    /// A batch of matrix products, with one digit for each index and no padding.
+    pub fn plain(types: Types, [m, n, k, batch]: [Digit; 4], a_along: FastAxis) -> Self {
+        let (m, k) = (Axis::new([m]), Axis::new([k]));
+        Self { types, m, n, k, batch, origin: [0; 4], window: Window::default(), a_along }
+    }
+
     /// The number of elements of C.
     pub fn outputs(&self) -> u64 {
         self.m.len() * self.n.count * self.batch.count

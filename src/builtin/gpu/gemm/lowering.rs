@@ -82,16 +82,14 @@ pub(crate) fn product(gemm: &Gemm) -> Option<Contraction> {
     let [b_k, b_n] = if gemm.transpose_b { [b.leading, b.step] } else { [b.step, b.leading] };
     // A broadcast input can have fewer elements than `k`, so `k` is counted too.
     let counts = gemm.operands().map(|(_, it)| it.elements).chain([gemm.k.into()]);
-    matches!(a.data_type, F32 | F16 | Bf16 | F64).then(|| Contraction {
-        types: counts.fold(Types::new(a.data_type).allowing_tf32(gemm.tf32), Types::counting),
-        m: Axis::new([Digit::new(gemm.m.into(), [a_m, 0, c.step])]),
-        n: Digit::new(gemm.n.into(), [0, b_n, c.leading]),
-        k: Axis::new([Digit::new(gemm.k.into(), [a_k, b_k, 0])]),
-        batch: Digit::new(gemm.batch.into(), [a.stride, b.stride, c.stride]),
-        origin: [0; 4],
-        window: Window::default(),
-        a_along: if gemm.transpose_a { FastAxis::K } else { FastAxis::M },
-    })
+    let types = counts.fold(Types::new(a.data_type).allowing_tf32(gemm.tf32), Types::counting);
+    let m = Digit::new(gemm.m.into(), [a_m, 0, c.step]);
+    let n = Digit::new(gemm.n.into(), [0, b_n, c.leading]);
+    let k = Digit::new(gemm.k.into(), [a_k, b_k, 0]);
+    let batch = Digit::new(gemm.batch.into(), [a.stride, b.stride, c.stride]);
+    let a_along = if gemm.transpose_a { FastAxis::K } else { FastAxis::M };
+    matches!(a.data_type, F32 | F16 | Bf16 | F64)
+        .then(|| Contraction::plain(types, [m, n, k, batch], a_along))
 }
 
 /// How `m` and `k` move along one spatial axis, in coordinates of A, B and C.

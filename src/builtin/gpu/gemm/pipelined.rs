@@ -8,7 +8,7 @@ use super::tiling;
 use crate::builtin::gpu::code::{LaunchPlan, PIPELINE, aligned, clear, launch};
 use crate::builtin::gpu::conv::pointwise;
 use crate::builtin::gpu::shortlist::TypedConfig;
-use crate::builtin::gpu::{choice, inapplicable, planned};
+use crate::builtin::gpu::{choice, planned};
 use crate::gemm::StreamK;
 use crate::{Arg, Config, DataType, Device, Launch, Problem, Result, Solver};
 
@@ -30,25 +30,18 @@ pub(crate) fn solvers() -> impl Iterator<Item = Solver<'static>> {
     ]
     .into_iter()
     .map(|(primitive, name, sharing)| {
-        planned(name, REVISION, move |problem, config| {
-            let jobs = GemmJobs::of(problem).ok_or_else(|| inapplicable(problem))?;
-            match sharing {
-                KSharing::Stream => plan_stream(jobs, config, queues(problem)),
-                _ => plan(jobs, config),
-            }
-        })
-        .applies(move |problem, device| {
+        let lower = |problem: &Problem| Some((GemmJobs::of(problem)?, queues(problem)));
+        let space = move |(jobs, queues): (GemmJobs, &[u64]), device: &Device| {
+            let space = staging::space(&jobs.all, device, sharing);
+            let has_choice = sharing == KSharing::Stream && queues.len() > 1;
+            if has_choice { space.param(QUEUE, queues.iter().copied()) } else { space }
+        };
+        let plan = move |(jobs, queues), config: &Config| match sharing {
+            KSharing::Stream => plan_stream(jobs, config, queues),
+            _ => plan(jobs, config),
+        };
+        planned(name, REVISION, lower, space, plan).applies(move |problem, device| {
             problem.primitive() == primitive && applies(sharing, problem, device)
-        })
-        .space_with(move |problem, device| {
-            let space =
-                GemmJobs::of(problem).map(|jobs| staging::space(&jobs.all, device, sharing));
-            match (space.unwrap_or_default(), queues(problem)) {
-                (space, both @ [_, _]) if sharing == KSharing::Stream => {
-                    space.param(QUEUE, both.iter().copied())
-                }
-                (space, _) => space,
-            }
         })
     })
 }

@@ -6,14 +6,14 @@ use super::jobs::{GemmJob, GemmJobs, WIDEST};
 use super::staging::{LINE, round};
 use crate::builtin::gpu::code::{LaunchPlan, SKINNY};
 use crate::builtin::gpu::shortlist::{TypedConfig, shortlist};
-use crate::builtin::gpu::{choice, inapplicable, planned, units};
+use crate::builtin::gpu::{Params, choices, inapplicable, planned, units};
 use crate::solver::Schedule;
 use crate::{Config, Device, Gemm, Launch, Problem, Result, Solver, Space, Value};
 
 /// Change this whenever a config's result or speed changes. See `Solver::revision`.
 const REVISION: u64 = 0x6ebb_00c5_1930_9458;
 
-const PARAMS: [(&str, &[u64]); 5] = [
+const PARAMS: Params = [
     ("BM", &[64, 128]),
     ("PAIRS", &[1, 2]),
     ("STAGES", &[2, 3, 5, 6, 8]),
@@ -32,9 +32,10 @@ const CACHED_BYTES: u64 = 32 << 20;
 const MAX_PIPELINES: usize = 12;
 
 pub(crate) fn solver() -> Solver<'static> {
-    planned("GemmSkinny", REVISION, plan)
+    let lower = |problem: &Problem| Some((jobs(problem)?, problem.clone()));
+    let space = |(jobs, _), device: &Device| space(jobs, device).unwrap_or_default();
+    planned("GemmSkinny", REVISION, lower, space, plan)
         .applies(|problem, device| jobs(problem).is_some_and(|it| engine(&it, device).is_some()))
-        .space_with(|problem, device| space(problem, device).unwrap_or_default())
 }
 
 fn jobs(problem: &Problem) -> Option<GemmJobs> {
@@ -55,15 +56,10 @@ fn jobs(problem: &Problem) -> Option<GemmJobs> {
 
 /// The device's fastest matrix cores.
 fn engine(jobs: &GemmJobs, device: &Device) -> Option<Engine> {
-    let cores = [
-        Engine::Wgmma,
-        Engine::Mma,
-        Engine::Mfma,
-        Engine::Wmma,
-        Engine::MfmaGfx908,
-        Engine::WmmaGfx12,
-    ];
-    cores.into_iter().find(|it| it.rate(jobs.all[0].part.types, device).is_some())
+    let [_lanes, cores @ ..] = Engine::ALL;
+    let rated =
+        cores.into_iter().filter_map(|it| Some((it, it.rate(jobs.all[0].part.types, device)?)));
+    rated.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(engine, _)| engine)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -78,9 +74,7 @@ struct Pipeline {
 
 impl TypedConfig for Pipeline {
     fn read(config: &Config) -> Result<Self> {
-        let [bm, pairs, stages, slices, early] =
-            PARAMS.map(|(name, all)| choice(config, name, all));
-        let (bm, pairs, stages, slices, early) = (bm?, pairs?, stages?, slices?, early?);
+        let [bm, pairs, stages, slices, early] = choices(config, PARAMS)?;
         Ok(Self { engine: Engine::read(config)?, bm, pairs, stages, slices, early })
     }
 }
@@ -89,18 +83,16 @@ impl Pipeline {
     /// Returns every pipeline with `EARLY=0`, which waits for the previous launch to end.
     fn all(engine: Engine) -> impl Iterator<Item = Self> {
         let [bms, pairs, stages, slices, _] = PARAMS.map(|(_, values)| values);
-        let tiles = bms.iter().flat_map(move |&bm| pairs.iter().map(move |&pairs| (bm, pairs)));
-        let depths = move || stages.iter().flat_map(move |&a| slices.iter().map(move |&b| (a, b)));
-        tiles.flat_map(move |(bm, pairs)| {
-            depths().map(move |(stages, slices)| Self {
+        itertools::iproduct!(bms, pairs, stages, slices).map(
+            move |(&bm, &pairs, &stages, &slices)| Self {
                 engine,
                 bm,
                 pairs,
                 stages,
                 slices,
                 early: 0,
-            })
-        })
+            },
+        )
     }
 
     fn values(&self) -> Vec<(&'static str, Value)> {
@@ -186,8 +178,7 @@ fn a_bytes(GemmJob { part, .. }: &GemmJob) -> u64 {
     (part.m.len() * part.k.len()).saturating_mul(part.batch.count * part.types.element.size())
 }
 
-fn space(problem: &Problem, device: &Device) -> Option<Space> {
-    let jobs = jobs(problem)?;
+fn space(jobs: GemmJobs, device: &Device) -> Option<Space> {
     let estimate = |it: &Pipeline| jobs.all.iter().map(|job| it.estimate(job, device)).sum::<f64>();
     let fitting = Pipeline::all(engine(&jobs, device)?).filter(|it| it.fits(&jobs.all, device));
     let mut pipelines: Vec<_> = fitting.collect();
@@ -204,11 +195,11 @@ fn space(problem: &Problem, device: &Device) -> Option<Space> {
     Some(shortlist(options, estimate, f64::INFINITY, Pipeline::values))
 }
 
-fn plan(problem: &Problem, config: &Config) -> Result<LaunchPlan> {
-    let GemmJobs { start: mut plan, all } = jobs(problem).ok_or_else(|| inapplicable(problem))?;
+fn plan((jobs, problem): (GemmJobs, Problem), config: &Config) -> Result<LaunchPlan> {
+    let GemmJobs { start: mut plan, all } = jobs;
     let pipeline = Pipeline::read(config)?;
     for (gemm, job) in problem.gemms().iter().zip(&all) {
-        plan.launches.push(pipeline.launch(gemm, job).ok_or_else(|| inapplicable(problem))?);
+        plan.launches.push(pipeline.launch(gemm, job).ok_or_else(|| inapplicable(&problem))?);
     }
     Ok(plan)
 }

@@ -5,11 +5,11 @@ use super::engine::{ENGINE, Engine, has_async_copy, shared_memory_limit};
 use super::jobs::{GemmJob, WIDEST};
 use super::tiling::BLOCKS;
 use crate::builtin::gpu::shortlist::{TypedConfig, shortlist};
-use crate::builtin::gpu::{choice, units};
+use crate::builtin::gpu::{Params, choices, combinations, units};
 use crate::{Config, Device, Error, Result, Space, Value};
 
 /// The parameters of `kernels/gemm/pipeline.hip`, with their values.
-const PARAMS: [(&str, &[u64]); 5] = [
+const PARAMS: Params = [
     ("BM", &[64, 128, 256]),
     ("BN", &[64, 128, 256]),
     ("THREADS", &[128, 256]),
@@ -56,8 +56,7 @@ pub(crate) struct Staging {
 
 impl TypedConfig for Staging {
     fn read(config: &Config) -> Result<Self> {
-        let [bm, bn, threads, stages, unroll] = PARAMS.map(|(name, all)| choice(config, name, all));
-        let (bm, bn, threads, stages, unroll) = (bm?, bn?, threads?, stages?, unroll?);
+        let [bm, bn, threads, stages, unroll] = choices(config, PARAMS)?;
         let blocks = config.get(BLOCKS).map_or(Ok(0), |_| config.int(BLOCKS))?;
         if blocks > MAX_BLOCKS {
             return Err(Error::Invalid(format!("`{BLOCKS}` = {blocks} is over {MAX_BLOCKS}")));
@@ -102,13 +101,7 @@ impl Staging {
 
     /// Returns every config without split-K.
     fn all() -> impl Iterator<Item = Self> {
-        let count = PARAMS.iter().map(|(_, values)| values.len()).product();
-        (0..count).flat_map(|mut rest: usize| {
-            let [bm, bn, threads, stages, unroll] = PARAMS.map(|(_, values)| {
-                let value = values[rest % values.len()];
-                rest /= values.len();
-                value
-            });
+        combinations(PARAMS).flat_map(|[bm, bn, threads, stages, unroll]| {
             Engine::ALL.map(|engine| Self { engine, bm, bn, threads, stages, unroll, blocks: 0 })
         })
     }

@@ -6,8 +6,8 @@ use super::epilogue::KernelEpilogue;
 use super::lowering::Lowered;
 use super::tiling::{self, Splitting, Tiling};
 use crate::builtin::gpu::code::{LaunchPlan, TILE, clear, launch};
+use crate::builtin::gpu::planned;
 use crate::builtin::gpu::shortlist::TypedConfig;
-use crate::builtin::gpu::{inapplicable, planned};
 use crate::{Arg, Config, Device, Launch, Problem, Result, Solver};
 
 /// Change this whenever a config's result or speed changes. See `Solver::revision`.
@@ -48,15 +48,12 @@ pub(crate) fn solvers() -> impl Iterator<Item = Solver<'static>> {
             TiledVariant::Specialised => Splitting::Optional,
             TiledVariant::Split | TiledVariant::Atomic => Splitting::Always,
         };
-        planned(name, REVISION, move |problem, config| plan(form, problem, config))
+        let space = move |it: Lowered, device: &Device| tiling::space(it.main(), device, splitting);
+        planned(name, REVISION, Lowered::of, space, move |it, config| plan(form, it, config))
             .dynamic(form != TiledVariant::Specialised)
             .deterministic(form != TiledVariant::Atomic)
             .applies(move |problem, device| {
                 problem.primitive() == primitive && applies(form, problem, device)
-            })
-            .space_with(move |problem, device| {
-                let space = |lowered: Lowered| tiling::space(lowered.main(), device, splitting);
-                Lowered::of(problem).map(space).unwrap_or_default()
             })
     })
 }
@@ -97,8 +94,7 @@ fn applies(form: TiledVariant, problem: &Problem, device: &Device) -> bool {
     })
 }
 
-fn plan(form: TiledVariant, problem: &Problem, config: &Config) -> Result<LaunchPlan> {
-    let lowered = Lowered::of(problem).ok_or_else(|| inapplicable(problem))?;
+fn plan(form: TiledVariant, lowered: Lowered, config: &Config) -> Result<LaunchPlan> {
     let tiling = Tiling::read(config)?;
     let mut plan = lowered.start();
     for part in &lowered.parts {

@@ -2,11 +2,11 @@
 
 use super::contraction::Contraction;
 use crate::builtin::gpu::shortlist::{TypedConfig, shortlist};
-use crate::builtin::gpu::{choice, units};
+use crate::builtin::gpu::{Params, choices, combinations, units};
 use crate::{Config, Device, Result, Space};
 
 /// The parameters of `kernels/gemm/tile.hip`, with their values.
-const PARAMS: [(&str, &[u64]); 5] = [
+const PARAMS: Params = [
     ("BM", &[32, 64, 128, 256]),
     ("BN", &[16, 32, 64, 128, 256]),
     ("BK", &[8, 16]),
@@ -46,9 +46,9 @@ pub(crate) struct Tiling {
 
 impl TypedConfig for Tiling {
     fn read(config: &Config) -> Result<Self> {
-        let [bm, bn, bk, tm, tn] = PARAMS.map(|(name, values)| choice(config, name, values));
+        let [bm, bn, bk, tm, tn] = choices(config, PARAMS)?;
         let blocks = config.get(BLOCKS).map_or(Ok(0), |_| config.int(BLOCKS))?;
-        Ok(Self { bm: bm?, bn: bn?, bk: bk?, tm: tm?, tn: tn?, blocks })
+        Ok(Self { bm, bn, bk, tm, tn, blocks })
     }
 }
 
@@ -76,15 +76,7 @@ impl Tiling {
 
     /// Returns every tiling without split-K.
     fn all() -> impl Iterator<Item = Self> {
-        let count = PARAMS.iter().map(|(_, values)| values.len()).product();
-        (0..count).map(|mut rest: usize| {
-            let [bm, bn, bk, tm, tn] = PARAMS.map(|(_, values)| {
-                let value = values[rest % values.len()];
-                rest /= values.len();
-                value
-            });
-            Self { bm, bn, bk, tm, tn, blocks: 0 }
-        })
+        combinations(PARAMS).map(|[bm, bn, bk, tm, tn]| Self { bm, bn, bk, tm, tn, blocks: 0 })
     }
 
     /// The registers that hold a thread's sums, and those that hold its loads.

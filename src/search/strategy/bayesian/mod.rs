@@ -18,7 +18,7 @@ use crate::{Config, Explorer, Result, Start, Strategy};
 use encoding::Encoding;
 use kernel::GpKernel;
 use pool::ConfigPool;
-use surrogate::{NextProposal, Surrogate};
+use surrogate::Surrogate;
 use trials::Trials;
 
 /// The size of a cold start's random initial design. It is small, since budgets often are.
@@ -61,8 +61,8 @@ struct BayesianExplorer {
     trials: Trials,
     /// The surrogate is built when it is first needed.
     surrogate: Option<Surrogate>,
-    /// The model's next proposal, cached until a trial begins or ends.
-    next: Option<NextProposal>,
+    /// The index in the pool of the model's next proposal, cached until a trial begins or ends.
+    next: Option<usize>,
     rng: Rng,
 }
 
@@ -96,20 +96,20 @@ impl BayesianExplorer {
     }
 
     /// Maximises the acquisition function. Returns `None` if the pool has no unvisited config.
-    fn choose(&mut self) -> Result<Option<&NextProposal>> {
+    fn choose(&mut self) -> Result<Option<usize>> {
         if self.next.is_none() {
             let surrogate = match self.surrogate.take() {
                 Some(surrogate) if !surrogate.is_stale(&self.trials) => surrogate,
-                stale => self.rebuild(stale.map(Surrogate::into_pool))?,
+                stale => self.rebuild(stale.map(|it| it.pool))?,
             };
             self.next = self.surrogate.insert(surrogate).choose(&self.trials, &self.unvisited);
         }
-        Ok(self.next.as_ref())
+        Ok(self.next)
     }
 
     fn rebuild(&mut self, previous: Option<ConfigPool>) -> Result<Surrogate> {
         let pool = match previous {
-            Some(pool) if pool.is_whole() => pool,
+            Some(pool) if pool.is_whole => pool,
             previous => {
                 let mut centres = self.trials.fastest(pool::CENTRES);
                 centres.extend(self.encoding.best_hinted_points());
@@ -137,7 +137,10 @@ impl Explorer for BayesianExplorer {
     fn propose(&mut self) -> Result<Option<Config>> {
         let preferred = match self.next_warm_start().cloned() {
             Some(warm_start) => Some(warm_start),
-            None if self.has_model() => self.choose()?.map(|next| next.point.clone()),
+            None if self.has_model() => self
+                .choose()?
+                .zip(self.surrogate.as_ref())
+                .map(|(at, it)| it.pool.points[at].clone()),
             None => self.random_start()?,
         };
         let point = if preferred.is_some() { preferred } else { self.unvisited.take()? };
@@ -160,7 +163,7 @@ impl Explorer for BayesianExplorer {
             return None;
         }
         // The next call of `propose` meets the same error and reports it.
-        let Some(candidate) = self.choose().ok()?.map(|next| next.candidate) else {
+        let Some(candidate) = self.choose().ok()? else {
             return Some(0.0);
         };
         self.surrogate.as_ref()?.expected_gain(candidate, &self.trials, best_ms)

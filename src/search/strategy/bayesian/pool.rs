@@ -27,7 +27,7 @@ pub(super) struct ConfigPool {
     pub non_pow2: Vec<u8>,
     /// Each point's acquisition value at the last proposal.
     pub acquisitions: Vec<f32>,
-    is_whole: bool,
+    pub is_whole: bool,
 }
 
 impl ConfigPool {
@@ -67,10 +67,6 @@ impl ConfigPool {
         let (columns, priors) = encoding.encode(&points);
         let non_pow2 = points.iter().map(|point| encoding.non_pow2(point).min(255) as u8).collect();
         Self { acquisitions: vec![0.0; points.len()], points, columns, priors, non_pow2, is_whole }
-    }
-
-    pub(super) fn is_whole(&self) -> bool {
-        self.is_whole
     }
 
     fn into_best(self) -> Vec<Point> {

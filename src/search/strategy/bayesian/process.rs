@@ -4,7 +4,7 @@ use super::cholesky::{Cholesky, add_combination, add_scaled, dot};
 use super::kernel::{Columns, GpKernel, row_of};
 
 pub(super) struct GaussianProcess {
-    kernel: GpKernel,
+    pub kernel: GpKernel,
     trials: Vec<Vec<f32>>,
     factor: Cholesky,
     /// Row `i` of `inverse(L) * K(trials, candidates)`, where `L` is `factor`. There is one row for
@@ -30,10 +30,6 @@ impl GaussianProcess {
             projections: Vec::new(),
             kernel,
         }
-    }
-
-    pub(super) fn kernel(&self) -> &GpKernel {
-        &self.kernel
     }
 
     /// Adds a trial by its features. The variance around it shrinks before its result is in, which

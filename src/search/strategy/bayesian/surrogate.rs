@@ -7,7 +7,6 @@ use super::process::{GaussianProcess, expected_improvement};
 use super::trials::Trials;
 use crate::outcome::is_usable;
 use crate::search::strategy::Unvisited;
-use crate::space::Point;
 
 /// The most trials that a new process is trained on. The limit bounds the cost of a proposal.
 const MAX_SELECTED: usize = 192;
@@ -26,19 +25,12 @@ const NON_POWER_PENALTY: f32 = 10.0;
 
 pub(super) struct Surrogate {
     process: GaussianProcess,
-    pool: ConfigPool,
+    pub pool: ConfigPool,
     /// The trials in the process, in its order.
     members: Vec<usize>,
     /// How many trials there were when the surrogate was built, and how many it has seen by now.
     built_at: usize,
     seen: usize,
-}
-
-/// The config to measure next.
-pub(super) struct NextProposal {
-    pub point: Point,
-    /// The config's index in the pool.
-    pub candidate: usize,
 }
 
 impl Surrogate {
@@ -63,20 +55,12 @@ impl Surrogate {
     }
 
     pub(super) fn is_stale(&self, trials: &Trials) -> bool {
-        let most = if self.pool.is_whole() { MAX_ADDED } else { MAX_ADDED_TO_PART };
-        trials.len() - self.built_at >= most || needs_refit(self.process.kernel(), trials)
+        let most = if self.pool.is_whole { MAX_ADDED } else { MAX_ADDED_TO_PART };
+        trials.len() - self.built_at >= most || needs_refit(&self.process.kernel, trials)
     }
 
-    pub(super) fn into_pool(self) -> ConfigPool {
-        self.pool
-    }
-
-    /// The unvisited candidate with the highest expected improvement.
-    pub(super) fn choose(
-        &mut self,
-        trials: &Trials,
-        unvisited: &Unvisited,
-    ) -> Option<NextProposal> {
+    /// The index in the pool of the unvisited config with the highest expected improvement.
+    pub(super) fn choose(&mut self, trials: &Trials, unvisited: &Unvisited) -> Option<usize> {
         for at in self.seen..trials.len() {
             self.process.add(&trials[at].features, &self.pool.columns);
             self.members.push(at);
@@ -89,7 +73,7 @@ impl Surrogate {
                 (best, highest) = (Some(at), acquisition);
             }
         }
-        best.map(|candidate| NextProposal { point: self.pool.points[candidate].clone(), candidate })
+        best
     }
 
     fn rate(&mut self, trials: &Trials) {
