@@ -13,8 +13,8 @@ use std::sync::{
 pub(crate) trait Watcher: Send + Sync {
     fn before_fork(&self) {}
     fn in_child(&self) {}
-    /// Unlike the others, this runs beside other threads, when the process calls `exit`.
-    fn at_exit(&self) {}
+    /// Writes what is held in memory. Unlike the others, this runs beside other threads.
+    fn flush(&self) {}
 }
 
 /// Each [`delay`] holds this for reading, and a fork holds it for writing.
@@ -156,11 +156,17 @@ fn each_watcher(tell: impl Fn(&dyn Watcher)) {
     lock(&WATCHERS).iter().filter_map(Weak::upgrade).for_each(|it| tell(&*it));
 }
 
+/// Flushes every watcher of this process, as its exit does.
+pub(crate) fn flush_watchers() {
+    let watchers = Vec::from_iter(lock(&WATCHERS).iter().filter_map(Weak::upgrade));
+    watchers.iter().for_each(|it| it.flush());
+}
+
+/// Many hosts keep their handle in a global, and never drop it.
 extern "C" fn exiting() {
     // A signal handler may exit on a thread that holds the locks which a watcher needs.
     if !IS_DELAYING.get() {
-        let watchers = Vec::from_iter(lock(&WATCHERS).iter().filter_map(Weak::upgrade));
-        watchers.iter().for_each(|it| it.at_exit());
+        flush_watchers();
     }
 }
 

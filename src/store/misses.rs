@@ -126,7 +126,7 @@ impl Misses {
     }
 
     /// Writes every count, and waits for those that another thread is writing.
-    pub fn flush(&self, timeout: Duration) {
+    pub fn flush_within(&self, timeout: Duration) {
         if self.save(true, timeout) {
             let start = Instant::now();
             while lock(&self.counts).savers > 0 && start.elapsed() < MAX_WAIT_FOR_SAVER {
@@ -225,9 +225,8 @@ impl fork::Watcher for Misses {
         counters.for_each(|(_, tally)| tally.0.store(0, Ordering::Relaxed));
     }
 
-    /// Many hosts keep their handle in a global, and never drop it.
-    fn at_exit(&self) {
-        self.flush(TIMEOUT);
+    fn flush(&self) {
+        self.flush_within(TIMEOUT);
     }
 }
 

@@ -277,7 +277,7 @@ impl Store {
         if let Some(fallback) = &self.fallback {
             fallback.write_backlog(&self.file, Some(timeout))?;
         }
-        self.misses.flush(timeout.min(CLOSE_TIMEOUT));
+        self.misses.flush_within(timeout.min(CLOSE_TIMEOUT));
         Ok(())
     }
 

@@ -30,8 +30,9 @@ pub struct Miss {
 }
 
 impl Store {
-    /// The user store's misses, the most frequent first.
+    /// The user store's misses, the most frequent first. Every look-up of this process so far counts.
     pub fn misses(&self, filter: &Filter) -> Result<Vec<Miss>> {
+        crate::os::fork::flush_watchers();
         let stores = self.read()?;
         let filter = self.select(filter, &stores.files())?;
         let mut misses = stores.layers()[0].misses()?;

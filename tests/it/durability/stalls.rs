@@ -136,3 +136,16 @@ fn a_host_that_exits_without_dropping_its_handle_keeps_its_misses() {
         assert_eq!(sandbox.json(&["db-admin", "misses"])[0]["count"], 5);
     }
 }
+
+#[test]
+fn a_host_lists_its_own_misses_without_a_flush() {
+    // The listing flushes every handle of the process.
+    alone(|| {
+        let sandbox = Sandbox::new();
+        let db = host(&sandbox.path("user.db")).scoped(&Settings::new().mode(FindMode::Fast));
+        [1, 2, 2, 2].into_iter().for_each(|size| drop(db.find(&problem(size)).unwrap()));
+        let store = finddb::admin::Store::open(builder().store(sandbox.path("user.db"))).unwrap();
+        let misses = store.misses(&finddb::admin::Filter::default()).unwrap();
+        assert_eq!(Vec::from_iter(misses.iter().map(|it| it.count)), [3, 1]);
+    });
+}
