@@ -105,17 +105,27 @@ pub struct Compacted {
 }
 
 impl Store {
-    /// Looks for damage in the given stores. With none, it checks the user store and the system
-    /// stores.
+    /// Looks for damage in the given stores and shared directories. With none, it checks the user
+    /// store and the system stores.
     pub fn check(&self, stores: &[impl AsRef<Path>]) -> Result<Vec<Checked>> {
         let mut paths: Vec<PathBuf> = stores.iter().map(|path| path.as_ref().into()).collect();
+        let mut user = None;
         if paths.is_empty() {
-            paths.extend(self.existing_user_path(self.builder.system_stores.is_empty())?);
+            user = self.existing_user_path(self.builder.system_stores.is_empty())?;
+            paths.extend(user.clone());
             paths.extend_from_slice(&self.builder.system_stores);
         }
+        let findings = |path: &PathBuf| -> Result<Vec<String>> {
+            let mut findings = read_only(path)?.check()?;
+            let shared = match &user {
+                Some(user) if user == path => self.sync_paths(Intent::Read)?,
+                _ => SyncPaths::behind(path, Intent::Read)?,
+            };
+            findings.extend(shared.map_or(Ok(Vec::new()), |it| it.check_segments())?);
+            Ok(findings)
+        };
         let check = |path: &PathBuf| {
-            let findings = read_only(path).and_then(|store| store.check());
-            let findings = findings.unwrap_or_else(|error| vec![error.to_string()]);
+            let findings = findings(path).unwrap_or_else(|error| vec![error.to_string()]);
             Checked { store: path.display().to_string(), ok: findings.is_empty(), findings }
         };
         Ok(paths.iter().map(check).collect())

@@ -162,9 +162,14 @@ impl Store {
                         Some(_) => read::rows(connection, problem)?,
                     };
                 }
+            } else {
+                rows = read::orphaned_rules(connection, key)?;
             }
             if key != ALL_PROBLEMS {
-                general = read::rows_of(connection, ALL_PROBLEMS)?;
+                general = match read::problem_id(connection, ALL_PROBLEMS)? {
+                    Some(all) => read::rows(connection, all)?,
+                    None => read::orphaned_rules(connection, ALL_PROBLEMS)?,
+                };
             }
             Ok((summary, rows, general))
         };

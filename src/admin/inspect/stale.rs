@@ -142,7 +142,8 @@ fn tool_of(toolchain: &str) -> &str {
 impl Staleness {
     /// Fails if the caller's toolchain is new, which would make all rows of its tool stale.
     pub fn require_known_toolchain(&self) -> Result<()> {
-        let refuse = |text| Err(unknown("toolchain with", text, &self.stored));
+        let noun = format!("{} toolchain with", self.target.device_name());
+        let refuse = |text| Err(unknown(&noun, text, &self.stored));
         self.unmatched.as_deref().map_or(Ok(()), refuse)
     }
 

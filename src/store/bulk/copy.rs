@@ -42,6 +42,10 @@ impl Store {
             let mut kept = Vec::new();
             for (key, rows) in page? {
                 let mut record = rows.into_iter().next().unwrap_or_default().into_record();
+                // The pack would pass every check, and might still give another winner.
+                if record.damaged > 0 {
+                    return Err(self.damaged_rows(&key));
+                }
                 select(&key, &mut record);
                 packed.problems += usize::from(!record.measurements.is_empty());
                 packed.measurements += record.measurements.len();

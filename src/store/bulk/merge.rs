@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use rusqlite::Connection;
 
-use super::batch::Batches;
+use super::batch::{self, Batches};
 use crate::Result;
 use crate::record::{RowId, Rows};
-use crate::store::sqlite::read;
+use crate::store::sqlite::{read, write};
 use crate::store::{Store, pages};
 
 const FORGET_SUMMARIES: &str = "DELETE FROM summary WHERE problem IN (
@@ -36,7 +36,11 @@ impl Store {
                 for rows in theirs.into_iter().map(|theirs| missing(theirs, &ours)) {
                     added.measurements += rows.measurements.len();
                     added.decisions += rows.decisions.len();
-                    new_rows.extend((!rows.is_empty()).then(|| (key.clone(), rows)));
+                    match (rows.is_empty(), ours.damaged) {
+                        (true, _) => {}
+                        (false, 0) => new_rows.push((key.clone(), rows)),
+                        _ => batches.write(|it| replace_damaged(it, &key, &rows))?,
+                    }
                 }
             }
             batches.append(&new_rows)?;
@@ -62,6 +66,23 @@ pub(crate) fn adopt_imports(
         }
     }
     Ok(())
+}
+
+/// Adds rows that the store cannot read, in the place of any damaged ones with the same ids.
+fn replace_damaged(connection: &Connection, key: &str, rows: &Rows) -> rusqlite::Result<()> {
+    let Some(problem) = read::problem_id(connection, key)? else { return Ok(()) };
+    let mut deleted = 0;
+    for table in ["measurement", "decision"] {
+        let mut delete = connection.prepare(&format!(
+            "DELETE FROM {table}
+             WHERE problem = ? AND run = (SELECT id FROM run WHERE uid = ?) AND seq = ?"
+        ))?;
+        for RowId { run, seq } in rows.ids() {
+            deleted += delete.execute((problem.number, run.cast_signed(), seq.cast_signed()))?;
+        }
+    }
+    write::count_rows(connection, problem.number, -(deleted as i64))?;
+    batch::append(connection, [(&key.to_owned(), rows)].into_iter())
 }
 
 /// Returns the rows in `theirs` that `ours` lacks, without those that either side has retracted.

@@ -279,6 +279,12 @@ pub(super) fn copied_rules(connection: &Connection, problem: ProblemId) -> Resul
     Ok(rules.optional()?.flatten().unwrap_or_default())
 }
 
+/// Returns the bans and pins of a problem whose key is missing. Any that there are show damage.
+pub(crate) fn orphaned_rules(connection: &Connection, key: &str) -> Result<Rows> {
+    let decisions = copied_rules(connection, ProblemId::new(key, 0))?;
+    Ok(Rows { damaged: decisions.len(), decisions, ..Rows::default() })
+}
+
 fn blob<T: bincode::Decode<()>>(row: &Row, column: usize) -> Result<Option<T>> {
     Ok(row.get_ref(column)?.as_blob_or_null()?.map(codec::decode).transpose()?)
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
-use super::segment::{VERSION, Writer, kind_of};
+use super::segment::{Segment, VERSION, Writer, kind_of};
 use super::{Id, Intent};
 use crate::StoreErrorKind;
 use crate::hash::stable_hash;
@@ -99,6 +99,21 @@ impl Directory {
 
     pub fn path_of(&self, segment: Id) -> PathBuf {
         self.path.join(file_name(segment, SEGMENT_SUFFIX))
+    }
+
+    /// Reads a whole segment, and fails unless it matches its checksums.
+    pub fn verify(&self, segment: Id) -> io::Result<()> {
+        let segment = Segment::open(&self.path_of(segment))?;
+        segment.extents.iter().try_for_each(|extent| segment.bytes(extent).map(drop))
+    }
+
+    /// Says why a segment cannot be read, and how damage is mended.
+    pub fn describe(&self, segment: Id, error: &io::Error) -> String {
+        let remedy = match kind_of(error) {
+            StoreErrorKind::Damaged => " (`db-admin sync` on a host that has its rows mends it)",
+            _ => "",
+        };
+        format!("segment {}: {error}{remedy}", self.path_of(segment).display())
     }
 
     fn report_of(&self, segment: Id) -> PathBuf {

@@ -12,7 +12,6 @@ use rusqlite::Connection;
 use super::compact::each_part;
 use super::directory::Listing;
 use super::inbox::{MAX_LISTINGS, note_seen};
-use super::segment::Segment;
 use super::{Id, Replicator};
 use crate::Result;
 use crate::record::{RowId, UNDO_PERIOD};
@@ -120,9 +119,7 @@ impl Replicator {
     }
 
     fn is_damaged(&self, id: Id) -> bool {
-        let read = Segment::open(&self.directory.path_of(id))
-            .and_then(|it| it.extents.iter().try_for_each(|extent| it.bytes(extent).map(drop)));
-        read.is_err_and(|error| error.kind() == ErrorKind::InvalidData)
+        self.directory.verify(id).is_err_and(|error| error.kind() == ErrorKind::InvalidData)
     }
 }
 

@@ -68,7 +68,8 @@ impl Replicator {
                             continue;
                         }
                         Err(error) => {
-                            let failure = (segment::kind_of(&error), error.to_string());
+                            let failure =
+                                (segment::kind_of(&error), self.directory.describe(id, &error));
                             if error.kind() == ErrorKind::InvalidData {
                                 self.salvage(id, &error, &mut inbox)?;
                                 inbox.commit()?;
@@ -78,10 +79,7 @@ impl Replicator {
                         }
                     },
                 };
-                traffic.skip(
-                    kind,
-                    format!("segment {}: {cause}", self.directory.path_of(id).display()),
-                );
+                traffic.skip(kind, cause);
             }
             inbox.commit()?;
             // A listing that a compaction overlaps may show neither its inputs nor its output.

@@ -103,14 +103,28 @@ impl SyncPaths {
     /// shared directory or has one in its place. `intent` says whether a segment that cannot be read
     /// is an error.
     pub fn readable(store: &Path, intent: Intent) -> Result<PathBuf> {
-        let paths = if Directory::is_at(store) {
-            Some(Self::mirror(store, intent)?)
-        } else if open::sibling(&damage::resolved(store), SUFFIX).is_dir() {
-            Self::of(Some(store), None, intent)?
-        } else {
-            None
+        Self::behind(store, intent)?.map_or_else(|| Ok(store.to_owned()), Self::refreshed)
+    }
+
+    /// Returns `None` unless `store` is a shared directory or has one in its place.
+    pub fn behind(store: &Path, intent: Intent) -> Result<Option<Self>> {
+        if Directory::is_at(store) || open::sibling(&damage::resolved(store), SUFFIX).is_dir() {
+            return Self::of(Some(store), None, intent);
+        }
+        Ok(None)
+    }
+
+    /// Reads all segments, even those whose rows this host has, and says what is wrong with them.
+    #[cfg(feature = "formats")]
+    pub fn check_segments(&self) -> Result<Vec<String>> {
+        let directory = Directory::new(&self.directory, self.intent);
+        let finding = |id| {
+            let error = directory.verify(id).err();
+            let error = error.filter(|it| !super::directory::has_vanished(it))?;
+            Some(directory.describe(id, &error))
         };
-        paths.map_or_else(|| Ok(store.to_owned()), Self::refreshed)
+        let segments = directory.segments().map_err(|error| error_at(&self.directory, error))?;
+        Ok(segments.into_iter().filter_map(finding).collect())
     }
 
     /// Receives all segments of the directory, and returns the path of the local store.

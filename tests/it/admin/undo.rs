@@ -1,7 +1,7 @@
 //! `history`, `undo` and `restore`, and the guards of the commands that remove rows.
 
-use std::collections::BTreeSet;
 use std::fs;
+use std::time::Duration;
 
 use finddb::admin::{Action, Filter, ImportOptions, PruneOptions, Store, VacuumOptions};
 use finddb::{Enforce, FindMode};
@@ -176,13 +176,9 @@ fn packs_and_reports_leave_out_paths_and_a_programs_output() {
 #[test]
 fn any_history_of_three_stores_ends_with_one_digest_and_every_row_whose_deletion_was_undone() {
     let (all, none) = (Filter::default(), [""; 0]);
-    let keys = |store: &Store| {
-        let mut keys = BTreeSet::new();
-        let note = |it: finddb::admin::Winner| Ok::<_, finddb::Error>(_ = keys.insert(it.problem));
-        store.list(&all, note).map(|()| keys).unwrap()
-    };
+    let digest = |store: &Store| store.digest(&none, &all).unwrap();
     let mut revived = 0;
-    for seed in 0..4 {
+    for seed in 0..8 {
         let (sandbox, mut random) = (Sandbox::new(), fastrand::Rng::with_seed(seed));
         let open = |name: &str, is_shared: bool| {
             let builder = FindDb::builder().ignore_environment().device(DeviceChoice::Cpu);
@@ -215,12 +211,18 @@ fn any_history_of_three_stores_ends_with_one_digest_and_every_row_whose_deletion
                 3 => _ = store.undo(None),
                 4 => _ = store.merge(&[other]).unwrap(),
                 5 | 6 => _ = open(names[at], true).sync().unwrap(),
+                // One store deletes its retracted rows at once, as soon as it has published them.
+                7 if at == 2 => {
+                    open(names[at], true).sync().unwrap();
+                    let options = VacuumOptions { keep: Duration::ZERO, ..Default::default() };
+                    store.vacuum(&options).unwrap();
+                }
                 7 => _ = store.vacuum(&VacuumOptions::default()).unwrap(),
                 8 => _ = store.backup(sandbox.path("backup.db"), true).unwrap(),
                 _ => {
                     store.restore(sandbox.path("backup.db"), true).unwrap();
-                    let digest = store.digest(&[sandbox.path("backup.db")], &all).unwrap();
-                    assert_eq!(store.digest(&none, &all).unwrap(), digest, "seed {seed}");
+                    let backup = store.digest(&[sandbox.path("backup.db")], &all).unwrap();
+                    assert_eq!(digest(store), backup, "seed {seed}");
                 }
             }
         }
@@ -238,7 +240,7 @@ fn any_history_of_three_stores_ends_with_one_digest_and_every_row_whose_deletion
         converge();
         // A restore rightly retracts rows for good, which only a history without one rules out.
         if !restores {
-            assert_eq!(keys(&stores[2]), keys(&everything), "seed {seed}");
+            assert_eq!(digest(&stores[2]), digest(&everything), "seed {seed}");
         }
         assert!(stores.iter().all(|store| store.check(&none).unwrap()[0].ok), "seed {seed}");
     }

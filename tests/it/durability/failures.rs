@@ -129,6 +129,17 @@ fn a_ban_outlives_any_change_to_the_tables() {
     });
 }
 
+/// The runner-up has one sample, since it clearly lost, and the default has many.
+#[test]
+fn a_search_that_lost_its_verdict_and_its_winner_ends_with_the_runner_up() {
+    let sandbox = searched(1);
+    let unfinish = "DELETE FROM decision; UPDATE row_count SET rows = rows - 1";
+    Connection::open(sandbox.path("user.db")).unwrap().execute_batch(unfinish).unwrap();
+    sandbox.run(&["db-admin", "ban", "tunable", "--config", "X=3"]).expect(0);
+    let answer = host(&sandbox.path("user.db")).request(&super::problem(0)).search().unwrap();
+    assert_eq!(answer.time_ms(), Some(2.0));
+}
+
 #[test]
 fn a_read_only_directory_still_answers_from_its_store() {
     alone(|| {

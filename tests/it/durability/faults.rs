@@ -12,7 +12,7 @@ use crate::support::project_file;
 
 /// `faults` holds the number of the call that fails, whether all later ones fail too, and the
 /// number of calls so far. A write fails for a full disk, and any other call with an I/O error.
-/// Files that are on no disk are spared, since `/proc` and `/sys` say what the device is.
+/// The test's own output is spared, and so are `/proc` and `/sys`, which say what the device is.
 const LIBRARY: &str = r#"
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -23,6 +23,7 @@ int faults[3];
 static int is_spared(const char* call, long file) {
     struct statfs about;
     if (!strncmp(call, "open", 4)) return !statfs((char*)file, &about) && !about.f_blocks;
+    if (file <= 2) return 1;
     return !strcmp(call, "read") && !fstatfs(file, &about) && !about.f_blocks;
 }
 static int fails(const char* call, long file) {
