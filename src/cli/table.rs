@@ -133,7 +133,7 @@ pub(super) fn lay_out(headings: &[&str], rows: &[Row], width: Option<usize>) -> 
         let heading = marked.trim_start_matches(['>', '?']);
         let cells = rows.iter().map(|row| row.cell(at));
         let width = cells.chain([heading]).map(display_width).max().unwrap_or(0);
-        Column { at, heading, is_figure: marked.starts_with('>'), width }
+        Column { at, heading, is_figure: marked.trim_start_matches('?').starts_with('>'), width }
     });
     let is_needed = |it: &Column| {
         !headings[it.at].starts_with('?') || rows.iter().any(|row| it.labelled(row).is_some())
@@ -146,6 +146,7 @@ pub(super) fn lay_out(headings: &[&str], rows: &[Row], width: Option<usize>) -> 
 
     let is_shared = |it: &mut Column| {
         rows.len() > 1 && rows.iter().all(|row| it.cell(row) == it.cell(&rows[0]))
+            || rows.iter().all(|row| it.labelled(row).is_none())
     };
     let shared: Vec<_> = kept.extract_if(1.., is_shared).collect();
     let mut moved = Vec::new();
@@ -243,6 +244,8 @@ mod tests {
             "    device: gfx942",
         ];
         assert_eq!(lay_out(HEADINGS, &rows(), Some(30)), narrow);
+        let without_blanks = ["problem  device  winner  ms", "p:n=20   gfx942  b       12"];
+        assert_eq!(lay_out(HEADINGS, &rows()[1..], Some(30)), without_blanks);
     }
 
     #[test]

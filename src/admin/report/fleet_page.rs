@@ -62,8 +62,11 @@ fn toolchain(target: &Target) -> String {
 /// Names a release by what sets it apart from `other`. TunableOp's toolchains are long lists.
 fn apart(target: &Target, other: &Target) -> Html {
     let parts = target.toolchain.split(',');
-    let own = parts.filter(|part| !other.toolchain.split(',').any(|it| it == *part));
-    let own = if target.bare() == other.bare() { join(own, ",") } else { join(own.take(1), "") };
+    let mut own = parts.clone().filter(|part| !other.toolchain.split(',').any(|it| it == *part));
+    let own = match target.bare() == other.bare() {
+        true => join(own, ","),
+        false => own.next().or(parts.clone().next()).unwrap_or_default().to_owned(),
+    };
     html!("{} <code>{}</code>", target.device_name(), own)
 }
 

@@ -99,7 +99,7 @@ impl Coverage {
         let options = CoverageOptions { fresh: self.fresh, tuned, tool: self.tool };
         let coverage = store.coverage(&inputs::distinct_calls(workload), &options)?;
 
-        let headings = &["problem", "status", ">calls", "?winner", ">time (ms)", "?build"];
+        let headings = &["problem", "status", ">calls", "?winner", "?>time (ms)", "?build"];
         let is_bare = self.keys || self.tool.is_some() && !globals.json;
         let mut lines = Lines::new(globals, headings).keys_only(is_bare).top(self.top);
         let problems = match lines.keeps_given_order() {

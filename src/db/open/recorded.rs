@@ -112,11 +112,11 @@ pub(crate) fn require_toolchain<'t>(
         return Ok(());
     }
     let stored: BTreeSet<_> = targets.map(|it| &it.toolchain).filter(|it| !it.is_empty()).collect();
-    let stored = if stored.is_empty() { "none".to_owned() } else { join(stored, "\n  ") };
-    Err(invalid!(
-        "the stores have no toolchain with `{}`. They have:\n  {stored}",
-        texts.join("` and `")
-    ))
+    let advice = match stored.is_empty() {
+        true => "Their rows name none, so leave --toolchain out.".to_owned(),
+        false => format!("They have:\n  {}", join(stored, "\n  ")),
+    };
+    Err(invalid!("the stores have no toolchain with `{}`. {advice}", texts.join("` and `")))
 }
 
 /// Names the targets' devices, each once.

@@ -255,6 +255,13 @@ fn the_report_has_devices_releases_and_solvers() {
     assert!(!page.contains("Gain per problem"));
 
     let sandbox = Sandbox::new();
+    let rows = "p:n=1,gfx90a,lib 1,a,2\np:n=1,gfx942,lib 1,a,1\n";
+    sandbox.write("x.csv", format!("problem,device,toolchain,solver,time_ms\n{rows}"));
+    sandbox.admin("import x.csv").expect(0);
+    let page = sandbox.admin("report").expect(0).stdout;
+    assert!(page.lines().any(|it| cells(it) == "gfx90a|lib 1|gfx942|lib 1|1|0.50×|0|1"), "{page}");
+
+    let sandbox = Sandbox::new();
     sandbox
         .write("x.csv", "problem,device,solver,config\np:n=1,gfx942,a,T=1\np:n=1,gfx942,b,T=2\n");
     sandbox.admin("import x.csv").expect(0);
