@@ -14,21 +14,18 @@ use crate::error::{Result, invalid, require};
 use crate::formats::text::{Input, cells};
 use crate::formats::workload::Workload;
 use crate::formats::workload::field_names::{is_among, plain_name};
-use crate::formats::workload::table::{self, Table};
+use crate::formats::workload::table::{self, Table, value_of};
 use crate::gemm::ProblemFactory;
 use crate::problem::excerpt;
 use crate::record::{Measurement, RowId, stored_text};
 use crate::space::is_identifier;
-use crate::{Config, Problem, Target, Value};
+use crate::{Config, Target};
 
 /// The columns that say which device a row is for, and how its winner did.
 const NOT_CONFIG: &str = "gfx cunum libtype us us1 us2 tflops bw errratio err1 err2";
 /// The columns that name a winner, wherever they stand.
 const WINNER: &str =
     "solidx kernelid splitk kernelname tag blockm maxm ksplit kernelname1 kernelname2 run1stage";
-/// The columns that describe an MoE layer, wherever they stand.
-const LAYER: &str = "token modeldim interdim expert topk acttype dtype qdtypea qdtypew qtype \
-    useg1u1 doweightstage1";
 /// The columns that AITER spells in mixed case.
 const MIXED_CASE: &str =
     "B M N K scaleAB kernelId splitK kernelName errRatio kernelName1 kernelName2";
@@ -81,8 +78,7 @@ impl Reader for TableReader {
             require!(cells.len() == width, "{} values, but the header has {width}", cells.len());
             let cells = header.tidy(cells, cells::separator_of(text))?;
             let problem = if header.table.contains("moe") {
-                let key = header.described(&cells, false);
-                Problem::new("aiter_moe", key.map(|(name, cell)| (name, value_of(cell))))?
+                table::moe_layer(header.described(&cells, false))?
             } else {
                 gemms.read_row(&cells, &mut workload)?.problem
             };
@@ -94,11 +90,6 @@ impl Reader for TableReader {
 
 fn is_described((name, cell): &(&str, &str)) -> bool {
     is_identifier(name) && !cell.is_empty() && !is_among(&plain_name(name), NOT_CONFIG)
-}
-
-fn value_of(cell: &str) -> Value {
-    // pandas writes a whole number as `4.0` if its column has gaps.
-    cell.strip_suffix(".0").unwrap_or(cell).parse::<i64>().map_or_else(|_| cell.into(), Value::from)
 }
 
 struct Header {
@@ -160,7 +151,7 @@ impl Header {
     ) -> impl Iterator<Item = (&'a str, &'a str)> {
         let is_winner = |at: usize, name: &str| {
             let is_later = self.table.contains("moe") && at >= self.key_width;
-            is_among(name, WINNER) || is_later && !is_among(name, LAYER)
+            is_among(name, WINNER) || is_later && !is_among(name, table::OF_MOE_LAYERS)
         };
         let pairs = self.pairs(cells).enumerate();
         let pairs = pairs.filter(move |(at, it)| is_winner(*at, &plain_name(it.0)) == of_winner);

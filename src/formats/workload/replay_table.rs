@@ -4,6 +4,7 @@ use std::io::Read;
 
 use foldhash::{HashMap, HashMapExt};
 
+use super::field_names::plain_name;
 use crate::error::{Result, invalid, require};
 use crate::formats::text::{Lines, cells};
 use crate::outcome::is_usable;
@@ -36,8 +37,7 @@ impl ReplayTable {
             let text = line.ok_or_else(no_header)?.text;
             let separator = cells::separator_of(text);
             let header = cells::split(text, separator).unwrap_or_default();
-            if let Some(at @ 1..) = header.iter().position(|it| it.eq_ignore_ascii_case("time_ms"))
-            {
+            if let Some(at @ 1..) = header.iter().position(|it| plain_name(it) == "timems") {
                 break (separator, header, at);
             }
         };

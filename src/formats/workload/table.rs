@@ -1,4 +1,4 @@
-//! Tables with a GEMM in each row: lists of shapes, and what the benchmarks print.
+//! Tables with a problem in each row: lists of shapes or MoE layers, and what the benchmarks print.
 
 use super::assumed::Assumed;
 use super::blas::{Dialect, Fields, is_grouped, number};
@@ -9,7 +9,7 @@ use crate::formats::text::cells;
 use crate::gemm::{ProblemFactory, Scale};
 use crate::problem::excerpt;
 use crate::units::parse_switch;
-use crate::{DataType, Gemm, Problem};
+use crate::{DataType, Gemm, Problem, Value};
 
 /// The fields that tables have further names for, beyond those of the benchmarks.
 const COLUMNS: [(&str, &str); 8] = [
@@ -34,6 +34,33 @@ const NOT_LABELS: &str = "type dtype precision layout batch trans transpose stri
 /// The fields of a linear layer that mean the same whichever matrix is called A.
 const OF_LAYERS: &str = "m n k batchcount precision ctype dtype computetype alpha beta biasvector \
     biastype activationtype callcount";
+/// The columns in which AITER describes a fused MoE layer. The first five are its sizes.
+pub(crate) const OF_MOE_LAYERS: &str = "token modeldim interdim expert topk acttype dtype qdtypea \
+    qdtypew qtype useg1u1 doweightstage1 sharedexpertid hiddenpad intermediatepad gatemode";
+/// A table with these columns lists MoE layers.
+const MOE_SIGNS: &str = "token modeldim";
+
+/// Returns the fused MoE layer that these columns and cells describe.
+pub(crate) fn moe_layer<'c>(pairs: impl Iterator<Item = (&'c str, &'c str)>) -> Result<Problem> {
+    let field = |(name, cell): (&str, &str)| {
+        let (plain, lower) = (plain_name(name), cell.to_ascii_lowercase());
+        let value = match &*lower {
+            _ if OF_MOE_LAYERS.split(' ').take(5).any(|it| it == plain) => {
+                i64::from(number::<u32>(name, cell)?).into()
+            }
+            "true" => "True".into(),
+            "false" => "False".into(),
+            _ => value_of(if lower.starts_with("torch.") { &lower } else { cell }),
+        };
+        Ok((name.to_ascii_lowercase().replace([' ', '-'], "_"), value))
+    };
+    Problem::new("aiter_moe", pairs.map(field).collect::<Result<Vec<_>>>()?)
+}
+
+pub(crate) fn value_of(cell: &str) -> Value {
+    // pandas writes a whole number as `4.0` if its column has gaps.
+    cell.strip_suffix(".0").unwrap_or(cell).parse::<i64>().map_or_else(|_| cell.into(), Value::from)
+}
 
 /// Splits a line by its `header`'s separator, since a cell may hold another. A line that lacks that
 /// separator is split by its own.
@@ -53,8 +80,12 @@ pub(super) fn numbered(cell: &str) -> (Option<u64>, &str) {
 }
 
 pub(super) fn is_header(cells: &[String]) -> bool {
-    let has = |size: &&str| cells.iter().any(|cell| plain_name(numbered(cell).1) == *size);
-    ["m", "n", "k"].iter().all(has) && cells.iter().all(|cell| cell.parse::<f64>().is_err())
+    (has_columns(cells, "m n k") || has_columns(cells, MOE_SIGNS))
+        && cells.iter().all(|cell| cell.parse::<f64>().is_err())
+}
+
+fn has_columns(header: &[String], names: &str) -> bool {
+    names.split(' ').all(|name| header.iter().any(|cell| plain_name(numbered(cell).1) == name))
 }
 
 /// Whether a line starts with three numbers, as the rows of a table with no header do.
@@ -74,12 +105,18 @@ pub(crate) struct Table<'a> {
     columns: Vec<Column>,
     /// The number of cells in the first row, if there is no header.
     bare_width: Option<usize>,
+    is_moe: bool,
 }
 
 impl<'a> Table<'a> {
     /// The file's `name` and the `options` supply what the columns leave out.
     pub fn new(name: &str, options: &'a ProblemFactory) -> Self {
-        Self { assumed: Assumed::new(name, options), columns: Vec::new(), bare_width: None }
+        Self {
+            assumed: Assumed::new(name, options),
+            columns: Vec::new(),
+            bare_width: None,
+            is_moe: false,
+        }
     }
 
     /// The number of columns, which is zero until there is a header.
@@ -94,7 +131,7 @@ impl<'a> Table<'a> {
             names = rest;
         }
         let has_type_a = names.iter().any(|name| plain_name(name) == "atype");
-        let mut is_outcome = false;
+        let (is_moe, mut is_outcome) = (has_columns(names, MOE_SIGNS), false);
         let column = |name: &String| {
             let written = numbered(name).1.to_owned();
             let (lower, plain) = (written.to_ascii_lowercase(), plain_name(&written));
@@ -107,10 +144,13 @@ impl<'a> Table<'a> {
             };
             // The benchmarks print only measurements from their speed onwards.
             is_outcome |= is_among(&field, "hipblasltgflops rocblasgflops");
+            is_outcome |= is_moe && is_among(&field, "blockm maxm");
             let has =
                 |list| lower.split(|c: char| !c.is_alphanumeric()).any(|it| is_among(it, list));
-            let is_read =
-                is_known(&field) || is_among(&field, "layout qdtypew scaleab bpreshuffle");
+            let is_read = match is_moe {
+                true => field == "callcount" || is_among(&plain_name(&written), OF_MOE_LAYERS),
+                false => is_known(&field) || is_among(&field, "layout qdtypew scaleab bpreshuffle"),
+            };
             let is_ignored = !is_read && (is_outcome || is_among(&field, AITER_COLUMNS));
             let is_label = !is_read && (field.is_empty() || has(LABELS) && !has(NOT_LABELS));
             if is_label && !is_ignored && !field.is_empty() {
@@ -120,6 +160,7 @@ impl<'a> Table<'a> {
             Column { written, field: Some(field).filter(|_| !is_ignored && !is_label) }
         };
         self.columns = names.iter().map(column).collect();
+        self.is_moe = is_moe;
     }
 
     pub fn read_row(&mut self, mut cells: &[String], workload: &mut Workload) -> Result<Call> {
@@ -134,6 +175,8 @@ impl<'a> Table<'a> {
         }
         let (count, width) = (cells.len(), self.width());
         require!(count == width, "{count} values, but the header has {width}");
+        let is_total = |it: &String| is_among(&it.to_ascii_lowercase(), "total totals average");
+        require!(!cells.iter().any(is_total), "it sums up the other rows");
         // Beside `;` or tabs, a spreadsheet writes a decimal comma. Only alpha and beta are real
         // numbers, so elsewhere a comma may group thousands.
         let with_point = |(cell, column): (&String, &Column)| {
@@ -141,6 +184,9 @@ impl<'a> Table<'a> {
             if is_grouped(cell) && !is_real { cell.clone() } else { cell.replace(',', ".") }
         };
         let cells: Vec<_> = cells.iter().zip(&self.columns).map(with_point).collect();
+        if self.is_moe {
+            return self.read_moe_layer(&cells);
+        }
         // pandas writes a switch or a mode as `1.0` if its column has gaps.
         let cells = cells.iter().map(|cell| cell.strip_suffix(".0").unwrap_or(cell));
         let mut fields = Fields::default();
@@ -153,10 +199,7 @@ impl<'a> Table<'a> {
                     fields.add_column("transb", written, &cell[1..])?;
                 }
                 Some(field) => fields.add_column(field, written, cell)?,
-                None => {
-                    let is_total = is_among(&cell.to_ascii_lowercase(), "total totals average");
-                    require!(!is_total, "it sums up the other rows");
-                }
+                None => {}
             }
         }
         // The header decides, since an empty cell must not turn its row into a layer, which swaps M
@@ -174,6 +217,19 @@ impl<'a> Table<'a> {
             fields = fields.with("precision", data_type);
         }
         fields.call(Dialect::Recorded)
+    }
+
+    fn read_moe_layer(&self, cells: &[String]) -> Result<Call> {
+        let (mut pairs, mut count) = (Vec::new(), 1);
+        for (Column { written, field }, cell) in self.columns.iter().zip(cells) {
+            match field.as_deref() {
+                Some("callcount") => count = number(written, cell)?,
+                Some(_) if !cell.is_empty() => pairs.push((&**written, &**cell)),
+                Some(field) => require!(!is_among(field, MOE_SIGNS), "{written} is missing"),
+                None => {}
+            }
+        }
+        Ok(Call { count, ..moe_layer(pairs.into_iter())?.into() })
     }
 
     /// Reads `M,N,K` or `M,N,batch,K`, as Tensile orders them.

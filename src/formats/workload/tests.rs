@@ -260,7 +260,7 @@ fn a_file_with_nothing_but_a_mistake_is_an_error_with_its_line() {
         ("M,N,K", "or GEMM found"),
         ("M,N,K\n#REF!,2,3", "file:2: m `#REF!` is not a number"),
         ("M;N;K\n;2;3", "file:2: m is missing"),
-        ("M,N,K\n1,2,\"3,000\"", "file:2: k `3.000` is not a number"),
+        ("M,N,K\n1,2,\"3,000\"", "file:2: k `3,000` has a separator"),
         ("1,0,3", "file:1: n is zero"),
         ("# a\nhipblaslt-bench -m -n 4", "file:2: m `true` is not a number"),
         ("./hipblaslt-bench --yaml sizes.yaml", "its problems are in `sizes.yaml`"),

@@ -1,5 +1,7 @@
 //! AITER's tuned tables.
 
+use serde_json::json;
+
 use super::{admin, read, refusal, with_samples, words};
 use crate::support::{Sandbox, shared};
 
@@ -84,6 +86,20 @@ fn a_fused_moe_table_comes_back() {
     assert_eq!(admin(&sandbox, "list")["problem"], key);
     admin(&sandbox, "export --format aiter -o out/");
     assert_eq!(read(&sandbox, "out/tuned_fmoe.csv"), table);
+
+    let keys = sandbox.run(&words("problems out/tuned_fmoe.csv")).expect(0).stdout;
+    assert_eq!(keys, format!("{key}\n{key}\n"));
+    let rows = ["q,16,512,8,,3", "v,16,512,8,2,1", "x,about 16,512,8,,1"];
+    let rows = rows.map(|row| format!("{row},ActivationType.Silu\n")).concat();
+    sandbox.write("list.csv", format!("Name,Token,Model Dim,expert,shards,count,act_type\n{rows}"));
+    let ended = sandbox.run(&words("db-admin coverage list.csv --device MI355X --json")).expect(1);
+    let [first, second] = &ended.lines()[..] else { panic!("{}", ended.stdout) };
+    assert_eq!(
+        [&first["problem"], &first["covered"], &first["calls"]],
+        [&json!(key), &json!(true), &json!(3)]
+    );
+    assert_eq!(second["problem"], key.replace("token", "shards=2,token"));
+    assert!(ended.stderr.contains("line 4: Token `about 16`"), "{}", ended.stderr);
 }
 
 #[test]

@@ -227,3 +227,14 @@ fn a_device_in_capitals_is_the_same_and_a_member_that_is_not_read_is_named() {
     assert_eq!(ended.lines()[0]["devices"], serde_json::json!(["gfx90a68"]));
     assert_eq!(ended.stderr, "warning: rows.jsonl:1: the member `time` is not read\n");
 }
+
+#[test]
+fn a_remark_on_an_untuned_gemm_is_no_solution() {
+    let sandbox = Sandbox::new();
+    let gemm = "GemmTunableOp_Half_TN,tn_4_5_6_ld_6_6_4";
+    sandbox.write("x.csv", format!("{gemm},checked\n"));
+    assert!(refusal(&sandbox, "import x.csv").contains("`checked` is not the name of a solution"));
+    sandbox.write("x.csv", format!("{gemm},Gemm_Rocblas_7\n"));
+    admin(&sandbox, "import x.csv");
+    assert_eq!(admin(&sandbox, "list")["solver"], "Gemm_Rocblas_7");
+}

@@ -126,3 +126,18 @@ fn people_see_an_imported_failures_kind_and_not_its_entry() {
         assert!(shown.contains("compile") && !shown.contains("kernel-tuner:"), "{shown}");
     }
 }
+
+#[test]
+fn a_size_gives_one_problem_however_python_spelt_it() {
+    let sandbox = with_samples();
+    let text = read(&sandbox, "cache.json");
+    for (written, size) in [("4096.0", "4096"), (r#"["4096"]"#, "4096"), ("[1e6, 2]", "1000000x2")]
+    {
+        sandbox.write("x.json", text.replace("[4096]", written));
+        admin(&sandbox, &format!("import x.json --db {size}.db"));
+        assert_eq!(
+            admin(&sandbox, &format!("list --db {size}.db"))["problem"],
+            format!("scale:size={size}")
+        );
+    }
+}

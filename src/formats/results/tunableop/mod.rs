@@ -20,6 +20,7 @@ use super::traits::{Probe, Reader};
 use crate::Target;
 use crate::error::{Result, invalid, require};
 use crate::formats::text::{Input, cells};
+use crate::problem::excerpt;
 use crate::record::Measurement;
 
 const UNNAMED: &str = "problems that TunableOp cannot name";
@@ -105,9 +106,13 @@ impl Reader for ResultsReader {
                 sink.skip_cut(line);
                 return Ok(());
             }
+            // With no time, only its name tells a solution from a remark on an untuned problem.
+            let solution = respell(cell(2));
+            let is_solution = has_time || solution == "Default" || solution.starts_with("Gemm_");
+            require!(is_solution, "`{}` is not the name of a solution", excerpt(&solution));
             let key = format!("{},{}", signature.operation, signature.parameters);
             let row = Measurement {
-                solver: respell(cell(2)).into(),
+                solver: solution.into(),
                 time_ms: has_time.then(|| cells::number("time", cell(3), separator)).transpose()?,
                 note: Format::TunableOp.note(&key),
                 ..Measurement::default()

@@ -64,9 +64,9 @@ impl Kernel {
         }
         let size = match header.get("problem_size") {
             None | Some(Json::Null) => None,
-            Some(Json::Array(sizes)) if sizes.len() == 1 => Some(value_of(&sizes[0])),
-            Some(Json::Array(sizes)) => Some(join(sizes.iter().map(value_of), "x").into()),
-            Some(size) => Some(value_of(size)),
+            Some(Json::Array(sizes)) if sizes.len() == 1 => Some(extent_of(&sizes[0])),
+            Some(Json::Array(sizes)) => Some(join(sizes.iter().map(extent_of), "x").into()),
+            Some(size) => Some(extent_of(size)),
         };
         let problem = match (&sink.options.problem, text("problem")) {
             (Some(problem), _) => problem.clone(),
@@ -150,6 +150,12 @@ pub(super) fn value_of(json: &Json) -> Value {
         _ if json.is_f64() => json.as_f64().unwrap_or_default().into(),
         _ => json.as_i64().map_or_else(|| json.to_string().into(), Value::from),
     }
+}
+
+/// Kernel Tuner takes `1e6` and `"1000000"` for the size 1000000.
+fn extent_of(json: &Json) -> Value {
+    let text = json.as_str().map(String::from).or(json.as_f64().map(|it| it.to_string()));
+    text.and_then(|it| it.trim().parse::<i64>().ok()).map_or_else(|| value_of(json), Value::from)
 }
 
 pub(super) fn json_of(value: &Value) -> Json {
