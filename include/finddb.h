@@ -328,6 +328,9 @@ typedef struct finddb_launch {
   uint32_t block[3];
   // The bytes of dynamic shared memory.
   uint32_t shared_memory;
+  // Groups so many blocks along x into a thread block cluster. 0 stands for 1, and more need one
+  // of NVIDIA's GPUs since Hopper.
+  uint32_t cluster;
   const struct finddb_argument *arguments;
   size_t argument_count;
   // Options for the compiler, such as "-DROWS=8". The array may be NULL if it is empty.
@@ -623,6 +626,9 @@ const struct finddb_config *finddb_answer_config(const struct finddb_answer *ans
 
 // Returns the winner's time, or 0 for a guess, which has no time.
 double finddb_answer_time_ms(const struct finddb_answer *answer);
+
+// Returns the winner's value of a spec's objective, or 0 if time ranks the configs.
+double finddb_answer_objective(const struct finddb_answer *answer);
 
 // Returns the bytes of workspace that the winner needs.
 uint64_t finddb_answer_workspace(const struct finddb_answer *answer);

@@ -56,6 +56,7 @@ struct Answer : detail::Shared<finddb_answer> {
     std::string solver() const { return finddb_answer_solver(get()); }
     Config config() const { return {handle_, finddb_answer_config(get())}; }
     double time_ms() const { return finddb_answer_time_ms(get()); }
+    double objective() const { return finddb_answer_objective(get()); }
     uint64_t workspace() const { return finddb_answer_workspace(get()); }
     std::string source() const { return finddb_answer_source(get()); }
     bool checked() const { return finddb_answer_checked(get()); }

@@ -63,6 +63,7 @@ struct Launch {
     std::vector<Argument> arguments = {};
     uint32_t shared_memory = 0;
     std::vector<std::string> options = {};
+    uint32_t cluster = 1;
 };
 
 // The fields of a finddb_solver. `check` throws a Failure if the output is wrong.
@@ -131,6 +132,7 @@ inline void add(finddb_program *program, const Launch &given) {
     });
     auto launch = zeroed<finddb_launch>();
     launch.kernel = given.kernel.c_str(), launch.shared_memory = given.shared_memory;
+    launch.cluster = given.cluster;
     for (int at = 0; at < 3; at++)
         launch.grid[at] = given.grid[at], launch.block[at] = given.block[at];
     launch.arguments = arguments.data(), launch.argument_count = arguments.size();

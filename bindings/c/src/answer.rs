@@ -42,6 +42,12 @@ pub extern "C" fn finddb_answer_time_ms(answer: Option<&finddb_answer>) -> f64 {
     answer.and_then(|it| it.answer.time_ms()).unwrap_or(0.0)
 }
 
+/// Returns the winner's value of a spec's objective, or 0 if time ranks the configs.
+#[unsafe(no_mangle)]
+pub extern "C" fn finddb_answer_objective(answer: Option<&finddb_answer>) -> f64 {
+    answer.and_then(|it| it.answer.objective()).unwrap_or(0.0)
+}
+
 /// Returns the bytes of workspace that the winner needs.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_answer_workspace(answer: Option<&finddb_answer>) -> u64 {

@@ -25,7 +25,6 @@ const CONFIG_BYTES: usize = 4096;
 
 /// What a callback returns. A failure is stored, and costs only that config.
 #[repr(C)]
-#[allow(dead_code)]
 pub enum finddb_outcome {
     FINDDB_DONE = 0,
     /// The config could not run. Any number that is not listed here means the same.

@@ -29,7 +29,6 @@ pub(crate) struct Source {
 
 /// The values of an argument's `kind`.
 #[repr(C)]
-#[allow(dead_code)]
 pub enum finddb_argument_kind {
     /// A copy of the `number` bytes at `value`.
     FINDDB_ARGUMENT_VALUE = 0,
@@ -59,6 +58,9 @@ pub struct finddb_launch {
     pub block: [u32; 3],
     /// The bytes of dynamic shared memory.
     pub shared_memory: u32,
+    /// Groups so many blocks along x into a thread block cluster. 0 stands for 1, and more need one
+    /// of NVIDIA's GPUs since Hopper.
+    pub cluster: u32,
     pub arguments: *const finddb_argument,
     pub argument_count: usize,
     /// Options for the compiler, such as "-DROWS=8". The array may be NULL if it is empty.
@@ -139,7 +141,8 @@ impl finddb_program {
             let arguments = array(it.arguments, it.argument_count, "arguments")?;
             let arguments = arguments.iter().map(|it| it.read()).collect::<Result<_>>()?;
             let [grid, block] = [it.grid, it.block].map(|[x, y, z]| [x, y.max(1), z.max(1)]);
-            Ok(Launch::new(kernel, grid, block, arguments).shared_memory(it.shared_memory))
+            let launch = Launch::new(kernel, grid, block, arguments);
+            Ok(launch.shared_memory(it.shared_memory).cluster(it.cluster.max(1)))
         }
     }
 }

@@ -21,3 +21,11 @@ mod settings;
 mod solvers;
 mod space;
 mod status;
+
+// C passes these as plain numbers, so no function's signature exports them.
+pub use callbacks::finddb_outcome;
+pub use kernels::finddb_argument_kind;
+pub use policy::{finddb_enforce, finddb_find_mode};
+pub use problem::conv::{finddb_direction, finddb_layout};
+pub use problem::gemm::{finddb_activation, finddb_scale};
+pub use problem::types::finddb_data_type;

@@ -10,7 +10,6 @@ use crate::status::finddb_status;
 
 /// How much a look-up may measure. The numbers are MIOpen's.
 #[repr(C)]
-#[allow(dead_code)]
 pub enum finddb_find_mode {
     /// Times every solver, once in a handle's life.
     FINDDB_MODE_NORMAL = 1,
@@ -28,7 +27,6 @@ pub enum finddb_find_mode {
 
 /// What a request does to the store. Any action but NONE forces the mode NORMAL.
 #[repr(C)]
-#[allow(dead_code)]
 pub enum finddb_enforce {
     FINDDB_ENFORCE_NONE = 1,
     /// A Search that the caller asks for starts afresh, and supersedes what is stored.

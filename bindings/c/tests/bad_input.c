@@ -137,6 +137,7 @@ static void answers(void) {
     SAME(finddb_answer_solver(NULL), "");
     SAME(finddb_answer_source(NULL), "");
     SAME(finddb_config_text(finddb_answer_config(NULL)), "");
+    EXPECT(!finddb_answer_objective(NULL));
     EXPECT(!finddb_answer_time_ms(NULL) && !finddb_answer_workspace(NULL));
     EXPECT(!finddb_answer_checked(NULL) && !finddb_answer_provisional(NULL));
     EXPECT(!finddb_answer_measured(NULL) && !finddb_answer_ranking(NULL, 0));

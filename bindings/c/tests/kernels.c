@@ -27,9 +27,11 @@ static const char twice_spec[] =
     "block = ['n']\n"
     "arguments = [{name='x', type='float', size='n', access='inout'}]\n"
     "problems = [{n = 4}]\n"
+    "objective = '8 / time'\n"
     "parameters = {CRASH = [0, 1]}\n";
 
 static const char *kernel_name = "dot";
+static uint32_t cluster;
 
 static int launches(void *data, const finddb_problem *problem, const finddb_config *config,
                     finddb_program *program) {
@@ -44,6 +46,7 @@ static int launches(void *data, const finddb_problem *problem, const finddb_conf
                             .kernel = kernel_name,
                             .grid = {1},
                             .block = {1},
+                            .cluster = cluster,
                             .arguments = arguments,
                             .argument_count = 5,
                             .options = (const char *[]){"-DSTEP=1"},
@@ -62,12 +65,16 @@ static int one_float(void *data, const finddb_problem *problem, const finddb_con
     return FINDDB_DONE;
 }
 
-static void expect_winner(const finddb_db *db, const finddb_problem *problem, const char *config) {
+// `work` is what the objective divides by the time, or 0 if there is no objective.
+static void expect_winner(const finddb_db *db, const finddb_problem *problem, const char *config,
+                          double work) {
     finddb_answer *answer;
     OK(finddb_search(db, problem, NULL, &answer));
     SAME(finddb_config_text(finddb_answer_config(answer)), config);
     EXPECT(finddb_answer_checked(answer) && finddb_answer_measured(answer) == 2);
     EXPECT(!finddb_answer_uncompared(answer, 0));
+    const double done = finddb_answer_objective(answer) * finddb_answer_time_ms(answer);
+    EXPECT(done >= 0.999 * work && done <= 1.001 * work);
     finddb_answer_destroy(answer);
 }
 
@@ -102,12 +109,16 @@ int main(int argc, char **argv) {
     OK(finddb_builder_set(builder, "worker", argv[1]));
     OK(finddb_builder_set_solvers(builder, solvers));
     OK(finddb_open(builder, &db));
-    expect_winner(db, finddb_problems_at(listed, 0), "CRASH=0");
+    expect_winner(db, finddb_problems_at(listed, 0), "CRASH=0", 8);
     OK(finddb_problem_parse("gemm-NN-1x1x4-FP32", &dot));
     kernel_name = NULL;
     FAILS(finddb_search(db, dot, NULL, &answer), FINDDB_ERROR_CALLBACK, "`kernel` is null");
     kernel_name = "dot";
-    expect_winner(db, dot, "SKIP=0");
+    expect_winner(db, dot, "SKIP=0", 0);
+    finddb_problem_destroy(dot);
+    OK(finddb_problem_parse("gemm-NN-1x1x8-FP32", &dot));
+    cluster = 2;
+    FAILS(finddb_search(db, dot, NULL, &answer), FINDDB_ERROR_NO_ANSWER, "clusters of 2");
 
     finddb_problem_destroy(dot);
     finddb_close(db);

@@ -20,6 +20,7 @@ pub(super) struct Step {
     pub grid: Vec<Formula>,
     pub block: Vec<Formula>,
     pub shared_memory: Option<Formula>,
+    pub cluster: Option<Formula>,
     pub defines: Vec<(String, Formula)>,
     pub options: Vec<Template>,
     /// Positions among the spec's arguments.
@@ -82,14 +83,15 @@ impl Code {
 }
 
 impl Step {
-    /// The grid, the block and the dynamic shared memory.
-    pub fn shape(&self, scope: &Scope<'_>) -> Result<([u32; 3], [u32; 3], u32)> {
+    /// The grid, the block, the dynamic shared memory and the blocks in a cluster.
+    pub fn shape(&self, scope: &Scope<'_>) -> Result<([u32; 3], [u32; 3], u32, u32)> {
         let extents = |formulas: &[Formula]| -> Result<[u32; 3]> {
             let extent = |axis: usize| formulas.get(axis).map_or(Ok(1), |it| it.int(scope));
             Ok([extent(0)?, extent(1)?, extent(2)?])
         };
         let shared_memory = self.shared_memory.as_ref().map_or(Ok(0), |it| it.int(scope))?;
-        Ok((extents(&self.grid)?, extents(&self.block)?, shared_memory))
+        let cluster = self.cluster.as_ref().map_or(Ok(1), |it| it.int(scope))?;
+        Ok((extents(&self.grid)?, extents(&self.block)?, shared_memory, cluster))
     }
 
     /// `args` are those of the whole spec.
@@ -106,9 +108,9 @@ impl Step {
         for option in &self.options {
             kernel = kernel.option(&option.fill(scope)?);
         }
-        let (grid, block, shared_memory) = self.shape(scope)?;
+        let (grid, block, shared_memory, cluster) = self.shape(scope)?;
         let args = self.arguments.iter().map(|&at| args[at].clone()).collect();
-        Ok(Launch::new(kernel, grid, block, args).shared_memory(shared_memory))
+        Ok(Launch::new(kernel, grid, block, args).shared_memory(shared_memory).cluster(cluster))
     }
 
     pub fn macros(&self, scope: &Scope<'_>) -> Result<Vec<(&str, Value)>> {

@@ -120,6 +120,7 @@ pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Reci
         grid,
         block: block.into(),
         shared_memory: kernel.get("SharedMemory").map(|it| reader.formula(it)).transpose()?,
+        cluster: None,
         defines,
         options,
         arguments: passed.map(|(at, _)| at).collect(),

@@ -36,6 +36,7 @@ const LAUNCH_KEYS: &[&str] = &[
     "grid",
     "block",
     "shared_memory",
+    "cluster",
     "defines",
     "options",
     "arguments",
@@ -262,6 +263,12 @@ impl Reader<'_> {
             grid: extents("grid")?,
             block: extents("block")?,
             shared_memory: get("shared_memory").map(formula).transpose()?,
+            // A launch with a grid of its own, such as a reference, need not fit the top's clusters.
+            cluster: own
+                .get("grid")
+                .map_or(get("cluster"), |_| own.get("cluster"))
+                .map(formula)
+                .transpose()?,
             defines,
             options,
             arguments: match arguments {

@@ -223,3 +223,22 @@ fn a_t1_field_that_is_not_honoured_is_refused_by_name() {
         assert!(error.contains(named), "{error}");
     }
 }
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn a_spec_asks_for_clusters_and_its_reference_need_not() {
+    emulated(|sandbox, run| {
+        sandbox.write("count.hip", "__global__ void count(int* y) { y[blockIdx.x] = blockIdx.x; }");
+        sandbox.write(
+            "kernel.toml",
+            "source = 'count.hip'\nkernel = 'count'\ngrid = 4\nblock = 1\ncluster = 'BLOCKS'
+            parameters = { BLOCKS = [2, 1] }
+            arguments = [{ name = 'y', type = 'int', size = 4, access = 'out' }]
+            reference = { grid = 4 }",
+        );
+        let ended = run(&["tune", "kernel.toml", "--json"]);
+        assert!(ended.stderr.contains("BLOCKS=2: limit: count needs clusters"), "{}", ended.stderr);
+        let (answer, _) = outcome(ended);
+        assert_eq!((&answer["config"], &answer["checked"]), (&"BLOCKS=1".into(), &true.into()));
+    });
+}

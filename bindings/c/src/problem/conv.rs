@@ -11,7 +11,6 @@ use crate::status::finddb_status;
 
 /// The values of a `direction` field.
 #[repr(C)]
-#[allow(dead_code)]
 pub enum finddb_direction {
     FINDDB_FORWARD = 0,
     FINDDB_BACKWARD_DATA = 1,
@@ -25,7 +24,6 @@ const DIRECTIONS: Numbering<Direction> = Numbering(
 
 /// The values of a `layouts` field. In 3D each layout has a D before its H.
 #[repr(C)]
-#[allow(dead_code)]
 pub enum finddb_layout {
     /// The field `channels_last` decides.
     FINDDB_LAYOUT_DEFAULT = 0,

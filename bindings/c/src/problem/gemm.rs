@@ -13,7 +13,6 @@ use crate::status::finddb_status;
 
 /// The values of an `activation` field. The host supplies the arguments of those from TANH on.
 #[repr(C)]
-#[allow(dead_code)]
 pub enum finddb_activation {
     FINDDB_ACTIVATION_NONE = 0,
     FINDDB_ACTIVATION_RELU = 1,
@@ -52,7 +51,6 @@ const ACTIVATIONS: Numbering<Activation> = {
 
 /// The values of `scale_a` and `scale_b`.
 #[repr(C)]
-#[allow(dead_code)]
 pub enum finddb_scale {
     FINDDB_SCALE_NONE = 0,
     FINDDB_SCALE_SCALAR = 1,

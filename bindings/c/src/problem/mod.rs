@@ -1,9 +1,9 @@
 //! Problems: a host's own, convolutions and GEMMs.
 
-mod conv;
-mod gemm;
+pub(crate) mod conv;
+pub(crate) mod gemm;
 pub(crate) mod lists;
-mod types;
+pub(crate) mod types;
 
 use std::ffi::{CString, c_char};
 use std::sync::OnceLock;

@@ -6,7 +6,6 @@ use crate::boundary::invalid;
 
 /// The values of a `data_type` field.
 #[repr(C)]
-#[allow(dead_code)]
 pub enum finddb_data_type {
     FINDDB_FP32 = 0,
     FINDDB_FP16 = 1,

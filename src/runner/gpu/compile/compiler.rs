@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use itertools::join;
 
 use super::Code;
-use super::headers::{Attempt, Headers};
+use super::headers::{self, Attempt, Headers};
 use crate::hash::stable_hash;
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{
@@ -67,8 +67,8 @@ impl Compiler {
 
     /// A hash of everything that determines a kernel's code.
     pub fn key(&self, kernel: &Kernel) -> u128 {
-        let options = self.options(kernel);
-        let parts = [&*self.build, &kernel.name, &kernel.source];
+        let (options, macros) = (self.options(kernel), headers::macros(kernel));
+        let parts = [&*self.build, &kernel.name, &macros, &kernel.source];
         let texts = parts.into_iter().chain(options.iter().map(String::as_str)).map(str::as_bytes);
         let (headers, image) = (kernel.includes.digest(), kernel.image.as_deref());
         stable_hash(texts.chain([&headers[..], image.unwrap_or_default()]))
@@ -91,7 +91,6 @@ impl Compiler {
         if self.vendor == Vendor::Nvidia && self.version >= (12, 9) {
             options.push("--no-cache".into());
         }
-        options.extend(kernel.defines.iter().map(|(name, value)| format!("-D{name}={value}")));
         options.extend(kernel.options.iter().cloned());
         options
     }

@@ -41,8 +41,7 @@ fn a_kernel_is_compiled_for_the_devices_own_features() {
             "hiprtcVersion",
             "hiprtcCreateProgram",
             "hiprtcAddNameExpression",
-            "hiprtcCompileProgram twice --gpu-architecture=gfx90a:sramecc+:xnack- -std=c++17 \
-             -DDELAY=2 -O2",
+            "hiprtcCompileProgram twice --gpu-architecture=gfx90a:sramecc+:xnack- -std=c++17 -O2",
             "hiprtcGetLoweredName",
             "hiprtcGetCodeSize",
             "hiprtcGetCode",

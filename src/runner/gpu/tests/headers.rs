@@ -91,13 +91,25 @@ fn compiles_all<'a>(runner: &GpuRunner, cases: impl IntoIterator<Item = &'a Case
     assert_eq!(failures.collect::<Vec<_>>(), [""; 0]);
 }
 
-/// A kernel's own declarations and files come before the stand-ins, and errors keep their lines.
+/// A kernel's own declarations, macros and files come before the stand-ins, and errors keep their lines.
 fn leaves_the_kernel_its_own(runner: &GpuRunner) {
     let own =
         "typedef short uint8_t;\nstatic_assert(sizeof(uint8_t) == 2);\n__global__ void f() {}";
     compile(runner, &Kernel::new(own, "f")).unwrap();
 
+    // The compilers' own headers use these names too.
+    let mut short = kernel_of(&("", "x[0] = Index(T * U * V * n);")).define("Index", "uint32_t");
+    for name in ["T", "U", "V", "n"] {
+        short = short.define(name, 2);
+    }
+    compile(runner, &short).unwrap();
+
     let dir = tempfile::tempdir().unwrap();
+    let forced = dir.path().join("forced.h");
+    std::fs::write(&forced, "static_assert(TILE == 8);\n").unwrap();
+    let kernel = kernel_of(&("", "")).define("TILE", 8).option("-include");
+    compile(runner, &kernel.option(forced.to_str().unwrap())).unwrap();
+
     std::fs::write(dir.path().join("math.h"), "#define OWN 1\n").unwrap();
     let kernel = kernel_of(&("math.h", "x[0] = OWN;"));
     let includes = Includes::scan(&kernel.source, [dir.path()]).unwrap();

@@ -63,6 +63,8 @@ const FOR_HIPRTC_WITH_INSTALLED: &[StandIn] = &[
 /// The real files of these names never compile at run time, so no folder overrides their stand-ins.
 const ALWAYS_OURS: [&str; 3] = [RUNTIME, "cub/cub.cuh", "rocprim/rocprim.hpp"];
 
+const FORCED_INCLUDES: [&str; 3] = ["-include", "--include=", "--pre-include"];
+
 /// nvcc and hipcc declare these names with no `#include`, so kernels use them without one.
 const IMPLIED: [(&str, &str); 4] = [
     ("stdint.h", "int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t uintptr_t"),
@@ -107,7 +109,8 @@ impl Headers {
     /// kernel that needs more, such as rocPRIM, then gets the installed C++ library in their place,
     /// since that library cannot be mixed with them.
     pub fn attempts(&self, kernel: &Kernel) -> Vec<Attempt> {
-        let text = kernel.includes.texts().chain([kernel.source.to_string()]).join("\n");
+        let text =
+            kernel.includes.texts().chain([macros(kernel), kernel.source.to_string()]).join("\n");
         let included: Vec<_> = text.lines().filter_map(named_file).collect();
         // The files that options name are not scanned, and may declare these names themselves.
         let implied = IMPLIED.iter().filter(|it| !reads_files(kernel) && is_implied(&text, it.1));
@@ -140,7 +143,7 @@ fn attempt(
     kernel: &Kernel,
     first: &[&str],
     tables: &[&[StandIn]],
-    options: Vec<String>,
+    mut options: Vec<String>,
 ) -> Attempt {
     let named = kernel.options.iter().filter_map(|it| {
         let folder = it.strip_prefix("-I").or_else(|| it.strip_prefix("--include-path="))?;
@@ -158,14 +161,21 @@ fn attempt(
         let names = names.split_whitespace().filter(is_ours);
         headers.extend(names.map(|name| (c_string(name), c_string(&text))));
     }
-    let source = match first {
-        [] => kernel.source.to_string(),
-        _ => {
-            let lines = first.iter().map(|name| format!("#include <{name}>\n")).join("");
-            format!("{lines}#line 1\n{}", kernel.source.trim_start_matches('\u{feff}'))
-        }
-    };
+    let mut above = first.iter().map(|name| format!("#include <{name}>\n")).join("");
+    // A file that an option includes is read before the source, and may need the macros too.
+    if kernel.options.iter().any(|it| FORCED_INCLUDES.iter().any(|start| it.starts_with(start))) {
+        options.extend(kernel.defines.iter().map(|(name, value)| format!("-D{name}={value}")));
+    } else {
+        above += &macros(kernel);
+    }
+    let source = format!("{above}#line 1\n{}", kernel.source.trim_start_matches('\u{feff}'));
     Attempt { source, headers, options }
+}
+
+/// The lines that define a kernel's macros. On the command line, a name such as `T`, `U` or `n`
+/// would also reach hipRTC's built-in header, and break it.
+pub(super) fn macros(kernel: &Kernel) -> String {
+    kernel.defines.iter().map(|(name, value)| format!("#define {name} {value}\n")).join("")
 }
 
 /// Whether the code may depend on files, whose contents its key does not cover.
