@@ -72,6 +72,16 @@ pub(crate) fn gcc_headers() -> Option<PathBuf> {
     folders.into_iter().find(|folder| folder.join("stddef.h").exists())
 }
 
+/// The folders of the C++ library that belongs to that GCC, in Debian's layout or in Fedora's.
+pub(crate) fn gcc_library_headers() -> Vec<PathBuf> {
+    let Some(own) = gcc_headers() else { return Vec::new() };
+    let [version, machine] = [1, 2].map(|up| own.iter().nth_back(up).unwrap_or_default());
+    let (root, library) = (Path::new("/usr/include"), Path::new("c++").join(version));
+    let all =
+        [root.join(&library), root.join(machine).join(&library), root.join(&library).join(machine)];
+    all.into_iter().filter(|folder| folder.is_dir()).collect()
+}
+
 fn named_roots(vendor: Vendor) -> impl Iterator<Item = PathBuf> {
     let names: &[&str] = vendor.pick(&["ROCM_PATH"], &["CUDA_HOME", "CUDA_PATH"]);
     names.iter().filter_map(|name| variable(name)).flat_map(with_cores)

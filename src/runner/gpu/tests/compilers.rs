@@ -23,11 +23,17 @@ const ELF_AMD_GPU: u16 = 224;
 const ELF_CUDA: u16 = 190;
 
 pub(super) fn with_real_compiler(architecture: &str, test: impl FnOnce(GpuRunner)) {
+    // hipRTC searches this root's headers even under `-nostdlibinc`, so it must have none.
+    with_real_compiler_at("/nonexistent", architecture, test);
+}
+
+/// The same, with `root` as the place where HIP is said to be installed.
+pub(super) fn with_real_compiler_at(root: &str, architecture: &str, test: impl FnOnce(GpuRunner)) {
     let file = |variable, name| {
         let dir = std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set"));
         Some(PathBuf::from(dir).join(name))
     };
-    in_own_process([("", ""); 0], || {
+    in_own_process([("HIP_PATH", root), ("ROCM_PATH", root)], || {
         let mock = MockHip::default();
         mock.set("arch", architecture).set("units", 100);
         let mut locations = mock.locations();

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::compilers::with_real_compiler;
+use super::compilers::{with_real_compiler, with_real_compiler_at};
 use super::*;
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::compile::Urgency;
@@ -13,7 +13,7 @@ use crate::{FailureKind, Includes};
 type Case = (&'static str, &'static str);
 
 const ON_BOTH: &[Case] = &[
-    ("", "uint32_t a = x[1]; int8_t b = 2; uint c = INFINITY > M_PI; x[0] = a * b * c;"),
+    ("", "uint32_t a = x[1]; int8_t b = 2; uint c = INFINITY > M_PI + INT_MAX; x[0] = a * b * c;"),
     ("stdint.h", "x[0] = uint64_t(x[1]) * (INT32_MAX / 1000000000);"),
     ("cstdint", "x[0] = std::int64_t(x[1]) * sizeof(std::uint16_t);"),
     ("math.h float.h", "x[0] = fminf(sqrtf(12 * x[1]), FLT_MAX) * rintf(M_SQRT2);"),
@@ -21,12 +21,8 @@ const ON_BOTH: &[Case] = &[
         "cmath cstdio cstdlib cassert climits",
         "assert(x != NULL); x[0] = std::floor(2.1f * x[1]) * (CHAR_BIT / 8) + offsetof(dim3, x);",
     ),
-    (
-        "type_traits limits",
-        "std::conditional_t<std::is_same_v<int, int>, float, int> low = \
-         std::numeric_limits<float>::lowest(); x[0] = fmaxf(low, 2 * x[1]);",
-    ),
-    ("cuda_runtime.h cuda.h", "x[0] = make_float2(2 * x[1], 0).x;"),
+    CPP_LIBRARY,
+    ("cuda_runtime.h cuda.h vector_types.h", "x[0] = make_float2(2 * x[1], 0).x;"),
     ("cuda_fp16.h", "__half h = __float2half(x[1]); x[0] = __half2float(__hadd(h, h));"),
     (
         "hip/hip_runtime.h hip/hip_fp16.h",
@@ -60,6 +56,13 @@ const ON_NVIDIA: &[Case] = &[
     ),
 ];
 
+const CPP_LIBRARY: Case = (
+    "type_traits limits algorithm array",
+    "std::conditional_t<std::is_same_v<int, int>, float, int> low = \
+     std::numeric_limits<float>::lowest(); std::array<float, 2> pair{low, 3 * x[1]}; \
+     x[0] = std::min(std::max(pair[0], pair[1]), std::clamp(x[1], 6.f, 7.f));",
+);
+
 const ROCPRIM: Case = (
     "rocprim/rocprim.hpp",
     "using Sum = rocprim::block_reduce<float, 64>; __shared__ Sum::storage_type room; \
@@ -81,7 +84,7 @@ fn compile(runner: &GpuRunner, kernel: &Kernel) -> Result<(), GpuError> {
 fn compiles_all<'a>(runner: &GpuRunner, cases: impl IntoIterator<Item = &'a Case>) {
     let failures = cases.into_iter().filter_map(|case| {
         // Debian has HIP's headers in /usr/include, where they would hide a missing stand-in.
-        let needs_system = ["type_traits limits", ROCPRIM.0].contains(&case.0);
+        let needs_system = [CPP_LIBRARY.0, ROCPRIM.0].contains(&case.0);
         let kernel = match runner.session.info.architecture.starts_with("gfx") && !needs_system {
             true => kernel_of(case).option("-nostdlibinc"),
             false => kernel_of(case),
@@ -139,6 +142,14 @@ fn hiprtc_finds_the_usual_headers() {
     with_real_compiler("gfx942:sramecc+:xnack-", |runner| {
         compiles_all(&runner, ON_BOTH.iter().chain([&ROCPRIM]));
         leaves_the_kernel_its_own(&runner);
+    });
+}
+
+#[test]
+#[ignore = "needs hipRTC in FINDDB_TEST_HIP_DIR, and rocPRIM"]
+fn hiprtc_finds_the_cpp_library_where_rocm_is_a_package_of_the_system() {
+    with_real_compiler_at("/usr", "gfx942", |runner| {
+        compiles_all(&runner, [&CPP_LIBRARY, &ROCPRIM])
     });
 }
 

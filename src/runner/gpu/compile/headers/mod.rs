@@ -35,6 +35,8 @@ const FOR_NVRTC: &[StandIn] = &[
     ("hip/hip_bf16.h hip/hip_bfloat16.h", include_str!("hip_bfloat16.h")),
     ("hip/hip_cooperative_groups.h", "#include <cooperative_groups.h>"),
     ("type_traits limits utility", include_str!("type_traits.h")),
+    ("algorithm", include_str!("algorithm.h")),
+    ("array", "#include <cuda/std/array>\nnamespace std { using ::cuda::std::array; }"),
     ("cub/cub.cuh", include_str!("cub.h")),
     ("hipcub/hipcub.hpp", "#include <cub/cub.cuh>\nnamespace hipcub = cub;"),
 ];
@@ -43,7 +45,8 @@ const FOR_NVRTC: &[StandIn] = &[
 const BUILT_INTO_HIPRTC: StandIn = (
     "hip/hip_fp16.h hip/hip_bfloat16.h hip/hip_cooperative_groups.h hip/hip_vector_types.h \
      hip/hip_common.h hip/hip_complex.h hip/device_functions.h hip/math_functions.h cuda.h \
-     cuda_runtime.h cuda_runtime_api.h cuda_fp16.h cooperative_groups.h device_launch_parameters.h",
+     cuda_runtime.h cuda_runtime_api.h cuda_fp16.h cooperative_groups.h device_launch_parameters.h \
+     vector_types.h",
     "",
 );
 
@@ -66,9 +69,10 @@ const ALWAYS_OURS: [&str; 3] = [RUNTIME, "cub/cub.cuh", "rocprim/rocprim.hpp"];
 const FORCED_INCLUDES: [&str; 3] = ["-include", "--include=", "--pre-include"];
 
 /// nvcc and hipcc declare these names with no `#include`, so kernels use them without one.
-const IMPLIED: [(&str, &str); 4] = [
+const IMPLIED: [(&str, &str); 5] = [
     ("stdint.h", "int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t uintptr_t"),
     ("math.h", "INFINITY NAN M_PI M_E M_LN2 M_LOG2E M_SQRT2 M_SQRT1_2 M_2_SQRTPI"),
+    ("limits.h", "INT_MAX INT_MIN UINT_MAX"),
     ("stdlib.h", "NULL uint ushort"),
     ("assert.h", "assert"),
 ];
@@ -133,6 +137,13 @@ impl Headers {
             .extend(["std", "int64_t", "uint64_t"].map(|name| format!("-D{name}=hiprtc_{name}")));
         // A hipRTC from pip or conda lacks the compiler's own headers, such as <stddef.h>.
         options.extend(folders::gcc_headers().map(|it| format!("-idirafter{}", it.display())));
+        // With `ROCM_PATH` or `HIP_PATH` at /usr, hipRTC searches /usr/include before the C++
+        // library, whose `#include_next` then finds no C library. Only `-I` comes earlier still.
+        let library = folders::gcc_library_headers();
+        if !library.is_empty() && !kernel.options.iter().any(|it| it.starts_with("-nostd")) {
+            options.push("-nostdinc++".into());
+            options.extend(library.iter().map(|it| format!("-I{}", it.display())));
+        }
         let first = [&["finddb/installed.h"], &implied[..]].concat();
         let installed = || attempt(kernel, &first, &[FOR_HIPRTC_WITH_INSTALLED], options);
         std::iter::once(alone).chain(has_includes.then(installed)).collect()
