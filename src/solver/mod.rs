@@ -135,7 +135,8 @@ impl<'a> Solver<'a> {
         Self::with_body(name, Body::Cpu(Arc::new(run)))
     }
 
-    /// HIP kernels, which the GPU runner compiles, checks and times.
+    /// HIP kernels, which the GPU runner compiles, checks and times. An error from `program` fails
+    /// that config, except for [`Error::Device`](crate::Error::Device), which ends the request.
     pub fn gpu(
         name: &str,
         program: impl Fn(&Problem, &Config, &Device) -> Result<GpuProgram> + Send + Sync + 'a,

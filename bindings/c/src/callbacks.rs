@@ -124,10 +124,13 @@ impl Callbacks {
         let outcome = self.call(problem, config, |data, problem, config| unsafe {
             self.solver().launches.map_or(0, |add| add(data, problem, config, &mut program))
         });
+        // Any other kind of error would be stored against the config.
+        let blameless = |reason: &str| Error::Device(self.ended(reason).to_string());
         match (program.error, outcome) {
-            (Some(error), _) => Err(self.ended(&error.to_string())),
+            (Some(error), _) => Err(blameless(&error.to_string())),
+            (_, Err((code, reason))) if code == FINDDB_ABORT as i32 => Err(blameless(&reason)),
             (_, Err((_, reason))) => Err(self.ended(&reason)),
-            _ if program.launches.is_empty() => Err(self.ended("it added no launch")),
+            _ if program.launches.is_empty() => Err(blameless("it added no launch")),
             _ => Ok(GpuProgram::new(program.launches)),
         }
     }

@@ -84,7 +84,9 @@ pub(crate) fn guard(body: impl FnOnce() -> finddb::Result<()>) -> finddb_status 
 
 fn status_of(error: &Error) -> finddb_status {
     match error {
-        Error::Invalid(message) if message.contains(CALLBACK) => FINDDB_ERROR_CALLBACK,
+        Error::Invalid(message) | Error::Device(message) if message.contains(CALLBACK) => {
+            FINDDB_ERROR_CALLBACK
+        }
         Error::Invalid(_) => FINDDB_ERROR_INVALID,
         Error::NoDevice(_) => FINDDB_ERROR_NO_DEVICE,
         Error::Device(_) => FINDDB_ERROR_DEVICE,

@@ -32,6 +32,7 @@ static const char twice_spec[] =
 
 static const char *kernel_name = "dot";
 static uint32_t cluster;
+static int outcome = FINDDB_DONE;
 
 static int launches(void *data, const finddb_problem *problem, const finddb_config *config,
                     finddb_program *program) {
@@ -52,7 +53,7 @@ static int launches(void *data, const finddb_problem *problem, const finddb_conf
                             .options = (const char *[]){"-DSTEP=1"},
                             .option_count = 1};
     finddb_program_add(program, &launch);
-    return FINDDB_DONE;
+    return outcome;
 }
 
 static bool is_a_gemm(void *data, const finddb_problem *problem) {
@@ -114,11 +115,19 @@ int main(int argc, char **argv) {
     kernel_name = NULL;
     FAILS(finddb_search(db, dot, NULL, &answer), FINDDB_ERROR_CALLBACK, "`kernel` is null");
     kernel_name = "dot";
+    outcome = FINDDB_ABORT;
+    FAILS(finddb_search(db, dot, NULL, &answer), FINDDB_ERROR_CALLBACK, "it returned 1006");
+    // Neither was held against a config, so both configs are measured now.
+    outcome = FINDDB_DONE;
     expect_winner(db, dot, "SKIP=0", 0);
     finddb_problem_destroy(dot);
     OK(finddb_problem_parse("gemm-NN-1x1x8-FP32", &dot));
     cluster = 2;
     FAILS(finddb_search(db, dot, NULL, &answer), FINDDB_ERROR_NO_ANSWER, "clusters of 2");
+    finddb_problem_destroy(dot);
+    OK(finddb_problem_parse("gemm-NN-1x1x16-FP32", &dot));
+    outcome = FINDDB_FAILED;
+    FAILS(finddb_search(db, dot, NULL, &answer), FINDDB_ERROR_NO_ANSWER, "it returned 1");
 
     finddb_problem_destroy(dot);
     finddb_close(db);

@@ -206,7 +206,11 @@ impl GpuRunner {
         };
         let program = catch_panic(|| build(problem, &candidate.config, &self.device))
             .map_err(|message| GpuError::failed(FailureKind::Crash, message))?;
-        self.compile(&program.map_err(|error| GpuError::Candidate(error.into()))?, urgency)
+        let program = program.map_err(|error| match error {
+            Error::Device(message) => GpuError::Device(message),
+            other => GpuError::Candidate(other.into()),
+        });
+        self.compile(&program?, urgency)
     }
 }
 
