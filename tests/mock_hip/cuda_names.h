@@ -92,9 +92,11 @@ int cuDeviceTotalMem_v2(size_t* bytes, int) {
 
 int cuDeviceGetAttribute(int* value, int attribute, int) {
     CALL();
+    size_t capability = 90;
+    sscanf(setting("arch", "").c_str(), "sm_%zu", &capability);
     const std::map<int, size_t> values = {
         {1, kMaxThreads}, {8, kSharedWithoutAsking}, {10, 32}, {16, number_setting("units", 2)},
-        {75, 9},          {76, 0},                   {97, shared_limit()}};
+        {75, capability / 10}, {76, capability % 10}, {97, shared_limit()}};
     REQUIRE(values.count(attribute));
     *value = values.at(attribute);
     return 0;

@@ -236,9 +236,9 @@ fn a_spec_asks_for_clusters_and_its_reference_need_not() {
             arguments = [{ name = 'y', type = 'int', size = 4, access = 'out' }]
             reference = { grid = 4 }",
         );
-        let ended = run(&["tune", "kernel.toml", "--json"]);
-        assert!(ended.stderr.contains("BLOCKS=2: limit: count needs clusters"), "{}", ended.stderr);
-        let (answer, _) = outcome(ended);
+        let (answer, _) = outcome(run(&["tune", "kernel.toml", "--json"]));
         assert_eq!((&answer["config"], &answer["checked"]), (&"BLOCKS=1".into(), &true.into()));
+        let shown = run(&["db-admin", "show", "count:", "--json"]).expect(0).stdout;
+        assert!(shown.contains("count needs clusters, and gfx90a has none"), "{shown}");
     });
 }

@@ -19,7 +19,9 @@ fn opening_only_asks_what_the_device_is() {
     mock.set("units", 104).set("memory", 1 << 26).set("shared_memory", 1 << 15);
     let device = mock.runner().device().clone();
     assert_eq!((device.backend, &*device.name), (Backend::Hip, "Emulated GPU"));
-    assert_eq!(device.target, crate::Target::new("gfx90a", 104, "HIP 6.3.42134, hipRTC 9.0"));
+    let mut target = crate::Target::new("gfx90a", 104, "HIP 6.3.42134, hipRTC 9.0");
+    target.product = "Emulated GPU".into();
+    assert_eq!(device.target, target);
     assert_eq!((device.memory, device.shared_memory), (1 << 26, 1 << 15));
     assert_eq!((device.warp_size, device.max_block_threads), (64, 1024));
     assert_eq!(
