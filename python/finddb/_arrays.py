@@ -425,12 +425,16 @@ def pieces(array: Any, size: int = _PIECE) -> Iterator[Any]:
         yield from pieces(array[len(array) // 2 :], size)
 
 
+def piece_size(array: Any) -> int:
+    """A comparison holds several doubles for each element of a piece."""
+    return min(max(math.prod(array.shape) // 32, _PIECE // 4), _PIECE)
+
+
 def aligned_pieces(*arrays: Any, size: int | None = None) -> Iterator[list[Any]]:
     """Yields matching pieces of arrays of one shape, on one device. A `None` stays `None`."""
-    if not (count := math.prod(arrays[0].shape)):
+    if not math.prod(arrays[0].shape):
         return
-    # A comparison holds several doubles for each element of a piece.
-    size = size or min(max(count // 32, _PIECE // 4), _PIECE)
+    size = size or piece_size(arrays[0])
     library = library_for(arrays[0])
     home = next((it for it in arrays if getattr(it, "is_cuda", False)), arrays[0])
     split = (itertools.repeat(None) if it is None else pieces(it, size) for it in arrays)

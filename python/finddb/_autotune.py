@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from ._db import Answer, FindDb, Setting, layer_of
@@ -12,7 +12,7 @@ from ._key import Key, KeyLike
 from ._space import Space, SpaceLike
 from ._subject import Subject
 from ._trial import Checking, Run
-from ._tuner import Tuner
+from ._tuner import Tuner, untraced
 
 R = TypeVar("R")
 
@@ -126,7 +126,8 @@ def _names(names: Iterable[str]) -> frozenset[str]:
 
 def _is_exporting() -> bool:
     compiler = getattr(sys.modules.get("torch"), "compiler", None)
-    return compiler is not None and hasattr(compiler, "is_exporting") and compiler.is_exporting()
+    # `torch.compile` takes `is_exporting()` to be true in all that it traces.
+    return bool(getattr(compiler, "_is_exporting_flag", False))
 
 
 class Tuned(Generic[R]):
@@ -143,6 +144,10 @@ class Tuned(Generic[R]):
         tuner = self._tuner
         if _is_exporting():
             return tuner.subject.run(tuner.default(args, kwargs), args, kwargs)  # type: ignore[no-any-return]
+        return untraced(self._call)(args, kwargs)
+
+    def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> R:
+        tuner = self._tuner
         config = tuner.config(args, kwargs)
         try:
             return tuner.subject.run(config, args, kwargs)  # type: ignore[no-any-return]

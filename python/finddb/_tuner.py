@@ -4,12 +4,13 @@ import copy
 import functools
 import logging
 import os
+import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 from . import _native
 from ._arrays import is_abstract, parts
@@ -20,6 +21,8 @@ from ._space import Config, Scalar, Space
 from ._subject import Call, Compiler, Subject
 from ._trial import CallMadeError, Checking, RunError, Trial, UntunableError, find_fallback
 from ._trial.clocks import Clock, clock_for
+
+T = TypeVar("T")
 
 # A call that the winner raises on tries this many other configs.
 FALLBACKS = 12
@@ -42,6 +45,18 @@ def _after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_after_fork)
+
+
+def untraced(function: Callable[..., T]) -> Callable[..., T]:
+    """After a graph break, `torch.compile` traces every function that is called. This stops it."""
+    if "torch._dynamo" not in sys.modules:
+        return function
+    torch = sys.modules["torch"]
+    frames = torch._C._dynamo.eval_frame
+    is_on = hasattr(frames, "get_eval_frame_callback") and (
+        torch.compiler.is_dynamo_compiling() or frames.get_eval_frame_callback() is not None
+    )
+    return torch.compiler.disable(function) if is_on else function
 
 
 class Site:

@@ -3,6 +3,7 @@
 import array
 import collections
 import dataclasses
+import operator
 import typing
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 import torch
 
 import finddb
+from finddb._trial import reductions
 
 both = pytest.mark.parametrize("library", [np, torch])
 
@@ -211,3 +213,18 @@ def test_a_function_whose_call_does_no_work_is_refused():
     for function in generator, coroutine:
         with pytest.raises(TypeError, match="cannot be timed"):
             finddb.autotune({"a": [1, 2]})(function)
+
+
+@pytest.mark.parametrize("library", [np.asarray, torch.from_numpy])
+def test_the_quick_difference_is_the_general_one_or_declines(library):
+    random = np.random.default_rng(0)
+    wanted = random.normal(size=(3, 50)).astype("float16")
+    got = wanted + random.choice([0, 0, 0.01], wanted.shape).astype("float16")
+    wanted[0, :2], got[0, 0] = 0, 0
+    pair, tolerance = (library(got), library(wanted)), (0.001, 0.01)
+    general = reductions.difference(*pair, None, tolerance, operator.or_)
+    assert reductions.plain_difference(*pair, tolerance) == general
+    for side, value in (0, np.nan), (0, np.inf), (1, np.nan), (1, np.inf), (1, -65504):
+        pair = [got.copy(), wanted.copy()]
+        pair[side][1, 1] = value
+        assert reductions.plain_difference(*map(library, pair), tolerance) is None

@@ -1,5 +1,6 @@
 """After a tuned call, everything is as after one plain call."""
 
+import contextvars
 import dataclasses
 import hashlib
 import io
@@ -160,3 +161,63 @@ def test_no_copy_outlives_the_call(monkeypatch):
 
     add(torch.zeros(4), torch.arange(4.0))
     assert copies and not any(it() is not None for it in copies)
+
+
+@pytest.mark.parametrize("how", ["meta", "grad", "vmap", "export"])
+def test_a_function_runs_untuned_where_pytorch_traces_it(how):
+    @finddb.autotune({"parts": [1, 2]}, key=["x"])
+    def total(x, parts):
+        return sum(part.square().sum() for part in x.chunk(parts))
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return total(x)
+
+    x = torch.arange(4.0)
+    if how == "meta":
+        assert total(x.to("meta")).is_meta
+    elif how == "grad":
+        assert torch.func.grad(total)(x).equal(2 * x)
+    elif how == "vmap":
+        assert torch.func.vmap(total)(x.view(2, 2)).tolist() == [1, 13]
+    else:
+        for strict in False, True:
+            assert torch.export.export(Model(), (x,), strict=strict).module()(x) == 14
+    assert not finddb.FindDb().rows()
+
+
+def test_settings_reach_a_backward_pass_that_has_no_context_variables():
+    sources = []
+
+    @finddb.autotune({"a": [1, 2]})
+    def double(x, a):
+        return 2 * x
+
+    class Double(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: 2 * x)
+
+        @staticmethod
+        def backward(context, gradient):
+            # So it is on autograd's threads, which only a GPU has.
+            sources.append(contextvars.Context().run(double.find, gradient).source)
+            return 2 * gradient
+
+    x = torch.ones(4, requires_grad=True)
+    with finddb.settings(find_mode="fast"):
+        Double.apply(x).sum().backward()
+    Double.apply(x).sum().backward()
+    assert sources == ["default", "measured"]
+
+
+def test_torch_compile_leaves_a_tuned_function_out_of_its_graphs():
+    @finddb.autotune({"parts": [1, 2]}, key=["x"])
+    def total(x, parts):
+        return sum(part.sum() for part in x.chunk(parts))
+
+    graphs = []
+    compiled = torch.compile(
+        lambda x: total(x + 1) * 2, backend=lambda it, _: graphs.append(it) or it
+    )
+    assert [compiled(torch.arange(4.0)) for _ in range(2)] == [20, 20]
+    assert len(graphs) == 2 and all(row["checked"] for row in finddb.FindDb().rows())
+    assert total.find(torch.arange(4.0)).measured == 0

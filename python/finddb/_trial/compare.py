@@ -205,7 +205,7 @@ class Expectation:
         return comparison
 
     def differences(self, got: Outcome, select: reductions.Selection) -> Comparison:
-        """Compares every output, and explains nothing."""
+        """Compares every output, and explains nothing. `select` takes all that this one wrote."""
         comparison = Comparison()
         for path in sorted((got.values.keys() | self.outcome.values.keys()) - self.left_out):
             a, b = got.get(path), self.outcome.get(path)
@@ -241,7 +241,10 @@ class Expectation:
             count = reductions.count_unequal(got, wanted, start, select)
             return (f"differs in {count} places", _UNLIKE) if count else (None, (0.0, 0.0))
         rule = self._rule(path, epsilon)
-        return rule.judge(reductions.difference(got, wanted, start, rule.tolerance, select))
+        # Most outputs are written in full, so that `select` takes every element.
+        is_whole = sum(it[1] for it in self.outcome.summary(path)) == math.prod(wanted.shape)
+        rows = reductions.plain_difference(got, wanted, rule.tolerance) if is_whole else None
+        return rule.judge(rows or reductions.difference(got, wanted, start, rule.tolerance, select))
 
     def _judge_scalars(self, got: Any, wanted: Any) -> tuple[str | None, tuple[float, float]]:
         are_numbers = isinstance(got, numbers.Complex) and isinstance(wanted, numbers.Complex)

@@ -226,12 +226,15 @@ def replaced(named: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]
             set_attributes(twin, held)
         return twin
 
-    return {
+    result = {
         name: reinterpreted_like(value, new[name])
         if name in new and is_reinterpreted(value)
         else rebuilt(value)
         for name, value in named.items()
     }
+    # `rebuilt` refers to itself, so it would hold the arrays until the next garbage collection.
+    done.clear()
+    return result
 
 
 def _empty_like(value: Any) -> Any:

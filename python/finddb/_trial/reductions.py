@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._arrays import Arrays, aligned_pieces, library_for
+from .._arrays import Arrays, aligned_pieces, library_for, piece_size
 from .._native import HIGHEST_MASK
 
 Rows = list[list[float]]
@@ -66,14 +66,39 @@ def _difference(xp: Any, counts: Any, a: Any, b: Any, tolerance: tuple[float, fl
     error, b = xp.where(counts, error, 0.0), xp.where(counts, b, 0.0)
     counts = counts & (b > HIGHEST_MASK)
     sums = _sums(xp.where(counts, error, 0.0), xp.where(counts, b, 0.0))
-    error, b, is_off = abs(error), abs(b), error != 0
-    relative = xp.where(is_off, error / b, 0.0).max()
-    share = xp.where(is_off, error / (tolerance[0] + tolerance[1] * b), 0.0).max()
-    return [unlike.sum(), error.max(), relative, share, counts.sum(), *sums]
+    error, b = abs(error), abs(b)
+    return [unlike.sum(), *_largest(xp, error, b, tolerance), counts.sum(), *sums]
+
+
+def plain_difference(got: Any, wanted: Any, tolerance: tuple[float, float]) -> Rows | None:
+    """The same for all elements, at a fraction of the cost, if all are real, finite and no mask."""
+    library, rows, counts = library_for(got), [], []
+    with quietly():
+        for a, b in aligned_pieces(got, wanted, size=2 * piece_size(got)):
+            counts.append(math.prod(a.shape))
+            a, b = library.doubles(a), library.doubles(b)
+            if len(a) + len(b) > 2:
+                return None
+            a, b = a[0] - b[0], b[0]
+            least, sums = b.min(), _sums(a, b)
+            a, b = abs(a), abs(b)
+            rows.append([least, *_largest(library.module, a, b, tolerance), *sums])
+    rows = library.fetched(rows)
+    if not all(it[0] > HIGHEST_MASK and math.isfinite(it[1]) for it in rows):
+        return None
+    return [[0.0, *it[1:4], count, *it[4:]] for it, count in zip(rows, counts, strict=True)]
 
 
 def _sums(error: Any, b: Any) -> list[Any]:
     return [error.sum(), (error * b).sum(), (error * error).sum(), (b * b).sum()]
+
+
+def _largest(xp: Any, size: Any, scale: Any, tolerance: tuple[float, float]) -> list[Any]:
+    """The largest error: as it is, relative to the value, and as a share of the tolerance."""
+    is_off = size != 0
+    relative = xp.where(is_off, size / scale, 0.0).max()
+    share = xp.where(is_off, size / (tolerance[0] + tolerance[1] * scale), 0.0).max()
+    return [size.max(), relative, share]
 
 
 def count_unequal(got: Any, wanted: Any, start: Any, select: Selection) -> int:

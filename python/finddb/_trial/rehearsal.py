@@ -36,6 +36,7 @@ def _parts(clock: Clock, array: Any) -> Iterator[object]:
     yield [reductions.constant_in(array)]
     yield reductions.summary(array, other)
     yield reductions.difference(array, other, other, (1.0, 1.0), operator.or_)
+    yield [reductions.plain_difference(array, other, (1.0, 1.0))]
     with clock.reserved():
         times = clock.times_ms(1, tuple, tuple, False)
     yield times

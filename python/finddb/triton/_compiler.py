@@ -72,6 +72,28 @@ def _intercepted(function: Any) -> Any:
     return twin
 
 
+def _request(subject: "KernelSubject", config: Config, call: Call) -> Request | None:
+    """Gives `None` if this process has compiled the config already."""
+    function, rest = _intercepted(subject.function), subject.hooked(config, *call)
+    try:
+        # A fresh context keeps it out of any `AsyncCompileMode` of the program's.
+        contextvars.Context().run(function.run, *call[0], warmup=True, **call[1], **rest)
+    except _InterceptedError as caught:
+        source, target, options = caught.args
+        source.fn = jit_function_of(subject.function)
+        return Request.of(source, target, options)
+    return None
+
+
+def start_launcher(subject: "KernelSubject", config: Config, call: Call) -> None:
+    """Has the launcher built while the caller compiles the config."""
+    # A hook must run only once on the call's own arguments.
+    if subject.is_compiled and "pre_hook" not in config:
+        with suppress(Exception):
+            if (request := _request(subject, config, call)) and not request.is_cached():
+                _pool.in_thread(_build_launcher, request)
+
+
 class KernelCompiler(Compiler):
     def __init__(self, subject: "KernelSubject", is_background: bool) -> None:
         self._subject, self._is_background = subject, is_background
@@ -93,21 +115,10 @@ class KernelCompiler(Compiler):
             self._jobs[name] = None
             # Whatever goes wrong here recurs in the config's first launch, which reports it.
             with suppress(Exception):
-                if request := self._request(config, call):
+                if request := _request(self._subject, config, call):
                     tried.add(request.key)
                     self._jobs[name] = _pool.submit(request)
                     self._launcher = self._launcher or _pool.in_thread(_build_launcher, request)
-
-    def _request(self, config: Config, call: Call) -> Request | None:
-        function, rest = _intercepted(self._subject.function), self._subject.hooked(config, *call)
-        try:
-            # A fresh context keeps it out of any `AsyncCompileMode` of the program's.
-            contextvars.Context().run(function.run, *call[0], warmup=True, **call[1], **rest)
-        except _InterceptedError as caught:
-            source, target, options = caught.args
-            source.fn = jit_function_of(self._subject.function)
-            return Request.of(source, target, options)
-        return None
 
     def is_busy(self) -> bool:
         return any(job and not job.future.done() for job in self._jobs.values())

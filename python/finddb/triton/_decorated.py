@@ -8,6 +8,7 @@ from triton.runtime.autotuner import Autotuner, Heuristics
 
 from .._db import Answer
 from .._space import Space
+from .._tuner import untraced
 from ._kernel import KernelSubject, KernelTuner, triton_config
 
 # Triton's own pruning and warm-up see this many configs of a space of lists.
@@ -45,7 +46,7 @@ class TunedKernel(Autotuner):  # type: ignore[misc]
         return pruner(self._tuner)
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        return self._tuner.launch(args, kwargs)
+        return untraced(self._tuner.launch)(args, kwargs)
 
     __call__ = run
 

@@ -20,7 +20,7 @@ from .._subject import Call, Compiler, Subject
 from .._trial import CallMadeError, Trial, UntunableError, kind_of
 from .._trial.clocks import Clock, clock_for
 from .._tuner import FALLBACKS, Site, Tuner
-from ._compiler import KernelCompiler, jit_function_of
+from ._compiler import KernelCompiler, jit_function_of, start_launcher
 from ._locks import Lock
 
 _OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "pre_hook", "ir_override")
@@ -211,8 +211,11 @@ class KernelTuner(Tuner):
             config = site.config
         if site.key is None and not is_warmup:
             site.key = self._tritons_key(args, kwargs)
+            if site.compiler:
+                start_launcher(self.subject, config, (args, kwargs))
             # Triton does this after tuning. Here the result must not depend on what is stored.
-            if len(site.declared) > 1 or self._stands_in:
+            is_new = site.key not in self._published and not site.is_capturing()
+            if is_new and (len(site.declared) > 1 or self._stands_in):
                 self.subject.reset(config, args, kwargs)
         self._adopt(site, config)
         return site, config

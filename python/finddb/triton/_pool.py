@@ -9,6 +9,7 @@ import functools
 import itertools
 import logging
 import os
+import queue
 import socket
 import subprocess
 import sys
@@ -151,9 +152,12 @@ class _Server:
         self.connection = Connection(ours.detach())
         self._jobs: dict[int, Job] = {}
         self._numbers = itertools.count()
-        self._sending = threading.Lock()
+        self._changing = threading.Lock()
         self._is_gone = False
-        threading.Thread(target=self._receive, name="finddb-compile", daemon=True).start()
+        # The server reads nothing until it has imported Triton, and the caller must not wait.
+        self._outbox: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
+        for work in self._transmit, self._receive:
+            threading.Thread(target=work, name="finddb-compile", daemon=True).start()
 
     def send(self, job: Job) -> None:
         source, target, options, key = job.request
@@ -161,17 +165,20 @@ class _Server:
         environment = {**os.environ, "TRITON_CACHE_DIR": triton.knobs.cache.dir}
         payload = _pickling.dumps((source, target, options, key, limit))
         number = next(self._numbers)
-        with self._sending:
+        with self._changing:
             if self._is_gone:
                 raise BrokenPipeError("the compile server has ended")
             self._jobs[number], job.cancel = job, functools.partial(self._cancel, number)
-            with suppress(OSError):  # The receiver notices that too, and moves the job.
-                self.connection.send((number, (key, environment, payload)))
+        self._outbox.put((number, (key, environment, payload)))
 
     def _cancel(self, number: int) -> None:
-        with self._sending, suppress(OSError):
-            if self._jobs.pop(number, None):
-                self.connection.send((number, None))
+        if self._jobs.pop(number, None):
+            self._outbox.put((number, None))
+
+    def _transmit(self) -> None:
+        with suppress(OSError):  # The receiver notices that too, and moves the jobs.
+            while True:
+                self.connection.send(self._outbox.get())
 
     def _receive(self) -> None:
         with suppress(EOFError, OSError):
@@ -185,10 +192,10 @@ class _Server:
                         _compile_here(job, text)
                     else:
                         job.finish(None if event == "done" else (event, text))
-        with self._sending:
+        with self._changing:
             self._is_gone = True
             jobs, self._jobs = self._jobs, {}
-        for job in jobs.values():
+        for job in list(jobs.values()):
             _compile_here(job, "the compile server has ended")
 
     def stop(self) -> None:

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import triton
@@ -15,6 +16,7 @@ from .._db import Path
 from .._key import Key
 from .._space import Space
 from .._trial import Checking
+from .._tuner import untraced
 from ._kernel import KernelSubject, KernelTuner, LeftToTritonError, tally
 
 OLDEST = (3, 5)
@@ -74,9 +76,13 @@ class _StandIn:
 def run(self: Any, *args: Any, **kwargs: Any) -> Any:
     if len(self.configs) <= 1:
         return _tritons_run(self, *args, **kwargs)
-    stand_in = self.__dict__.get("_finddb")
-    if stand_in is None or (stand_in.tuner and stand_in.tuner.kernel is not self):
-        stand_in = self._finddb = _StandIn(self)
+    return untraced(_stand_in)(self, args, kwargs)
+
+
+def _stand_in(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    stand_in = kernel.__dict__.get("_finddb")
+    if stand_in is None or (stand_in.tuner and stand_in.tuner.kernel is not kernel):
+        stand_in = kernel._finddb = _StandIn(kernel)
     cause = None
     if stand_in.tuner:
         try:
@@ -86,10 +92,10 @@ def run(self: Any, *args: Any, **kwargs: Any) -> Any:
             if isinstance(cause, _native.NoAnswerError) and "strict replay" in str(cause):
                 raise cause from None
             cause = cause and cause.with_traceback(None)
-    # If the call itself is at fault, Triton raises, and there is nothing to warn of.
-    result = _tritons_run(self, *args, **kwargs)
+    # If the call itkernel is at fault, Triton raises, and there is nothing to warn of.
+    result = _tritons_run(kernel, *args, **kwargs)
     if cause:
-        stand_in.warn(self, cause)
+        stand_in.warn(kernel, cause)
     return result
 
 

@@ -74,6 +74,22 @@ def a_graph_may_be_captured_before_and_after_tuning():
     assert len(kernel.cache) == 1
 
 
+def settings_reach_autograds_thread():
+    kernel, x = triton.autotune(BLOCKS, ["n"])(double), torch.ones(333, device=0).requires_grad_()
+
+    class Double(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: 2 * x)
+        backward = staticmethod(lambda context, gradient: doubled(kernel, gradient))
+
+    def is_measured():
+        Double.apply(x).backward(x.detach())
+        return any("n=333" in it["problem"] for it in finddb.FindDb().rows())
+
+    with finddb.settings(find_mode="fast"):
+        assert not is_measured()
+    assert is_measured()
+
+
 def torch_compile_takes_both_decorators():
     x = torch.randn(7000, device="cuda")
     for decorator in triton.autotune, finddb.autotune:
@@ -135,6 +151,7 @@ status = 0
 for check in (
     a_graph_may_be_captured_before_and_after_tuning,
     warm_calls_launch_the_winner,
+    settings_reach_autograds_thread,
     a_few_rows_of_a_huge_cache_are_tuned_in_little_memory,
     a_wrong_and_a_racy_config_in_a_librarys_kernel_never_answer,
     torch_compile_takes_both_decorators,

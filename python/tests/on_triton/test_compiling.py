@@ -130,6 +130,11 @@ def test_a_bundle_spares_a_new_container_all_timing_and_compiling(run, tmp_path,
     monkeypatch.setenv("FINDDB_DB", str(tmp_path / "new.db"))
     assert run(source % "bundle").split() == [winner, "0", "False"]
     assert not list(tmp_path.glob("cache/*/*.cubin"))
+    upgrade = """
+        triton.__version__ += ".post1"
+        triton.runtime.cache.triton_key = lambda: "another"
+    """
+    assert run(upgrade + source % "bundle").split()[1:] == ["4", "True"]
 
 
 def test_torch_compile_gets_only_the_checked_winner_of_a_decorated_kernel(run):
@@ -167,5 +172,13 @@ def test_torch_compile_gets_only_the_checked_winner_of_a_decorated_kernel(run):
             squares(x := torch.arange(8.0))
             compiled = torch.compile(squares, fullgraph=True, dynamic=True, backend=offered)
             assert compiled(x).equal(x**2)
+
+        # PyTorch refuses a kernel with hooks, and then calls it after a graph break.
+        finddb.triton.enable()
+        BODIES["mark"] = torch.compiler.disable(body)
+        offer = [triton.Config({"BLOCK": it}) for it in (16, 32, 8)]
+        kernel = triton.autotune(offer, ["n"], pre_hook=lambda named, reset_only=False: 0)(mark)
+        assert torch.compile(squares, backend="eager")(x := x[:7]).equal(x**2)
+        print(kernel.best_config.kwargs)
     """
-    assert run(source).splitlines() == ["[32]", "[32]"]
+    assert run(source).splitlines() == ["[32]", "[32]", "{'BLOCK': 32}"]

@@ -43,3 +43,20 @@ def test_hooks_and_heuristics_run():
     total = torch.full((4,), 9.0)
     tuned[(1,)](torch.ones(4), total, 4)
     assert total.tolist() == [1, 1, 0, 0]
+
+
+def test_heuristics_may_stand_above_and_tritons_arguments_are_taken():
+    configs = [triton.Config({"BLOCK": block}) for block in (16, 32, 64)]
+    tuned = finddb.autotune(
+        configs=configs,
+        key=["n"],
+        prune_configs_by={"early_config_prune": lambda configs, named, **_: configs[1:]},
+        reset_to_zero=["total"],
+        restore_value=["x"],
+        cache_results=True,
+        warmup=5,
+    )(add_into)
+    x, total = torch.arange(100.0), torch.ones(100)
+    triton.heuristics({"n": lambda named: len(named["x"])})(tuned)[grid](x, total)
+    assert total.equal(x) and tuned.best_config in configs[1:]
+    assert len({row["config"] for row in finddb.FindDb().rows()}) == 2

@@ -1,6 +1,7 @@
 """Unchanged `triton.autotune` kernels, tuned by finddb under Triton's interpreter."""
 
 import copy
+import gc
 import os
 import subprocess
 import sys
@@ -234,6 +235,57 @@ def test_background_mode_goes_ahead_and_tunes_on_later_calls(monkeypatch):
             assert add(kernel) == [1]
             counts.append(len({row["config"] for row in rows()}))
     assert kernel.cache and counts[0] == 0 and counts[-1] == 4 and len(set(counts)) > 2
+
+
+def add_plainly(kernel, x, total, n, **options):
+    total += x
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_no_array_outlives_its_call_even_with_no_garbage_collection(background, monkeypatch):
+    monkeypatch.setattr(finddb._tuner, "_PAUSE", 0)
+    # The interpreter makes cycles of its own.
+    monkeypatch.setattr(type(add_into), "run", add_plainly)
+    kernel = triton.autotune(blocks(8, 16, 32), ["n"])(add_into)
+    gc.collect()
+    gc.disable()
+    try:
+        with finddb.settings(background=background):
+            while not kernel.cache:
+                add(kernel, 41)
+                assert not [
+                    it for it in gc.get_objects() if type(it) is torch.Tensor and it.shape == (41,)
+                ]
+    finally:
+        gc.enable()
+
+
+def test_a_capture_does_not_record_the_reset(monkeypatch):
+    monkeypatch.setattr(finddb._trial.clocks.Clock, "is_capturing", lambda _: True)
+    assert add(triton.autotune(blocks(16, 64), ["n"], reset_to_zero=["total"])(add_into)) == [1]
+
+
+@triton.jit
+def namesake(x, total, n, BLOCK: tl.constexpr):
+    add_into(x, total, n, BLOCK)
+
+
+def test_kernels_of_one_name_keep_their_own_results(monkeypatch):
+    monkeypatch.setattr(finddb._tuner, "identifier", lambda name: "add_into")
+    counts = []
+    for function in [add_into, namesake] * 2:
+        assert add(triton.autotune(blocks(16, 64), ["n"])(function)) == [1]
+        counts.append(finddb.triton._kernel.tally["tuned"])
+    assert [it - counts[0] for it in counts] == [0, 1, 1, 1]
+
+
+def test_the_keys_in_memory_are_bounded(monkeypatch):
+    monkeypatch.setattr(finddb._key, "_REMEMBERED", 4)
+    kernel = triton.autotune(blocks(32, 64), ["n"])(add_into)
+    with finddb.settings(find_mode="fast"):
+        assert all(add(kernel, n) == [1] for n in [*range(1, 12), 1])
+    tuner = kernel._finddb.tuner
+    assert 0 < max(map(len, [kernel.cache, tuner._by_token, tuner._by_problem])) <= 4
 
 
 PROGRAM = """
