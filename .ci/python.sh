@@ -6,10 +6,34 @@ cd "$(dirname "$0")/.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
+# The oldest and the newest Triton that docs/triton.md names, and two libraries of kernels.
+tritons=(3.5.0 3.9.0)
+packages=${FINDDB_CI_TOOLS:-$HOME/.cache/finddb-ci}/packages
+fetch() {
+    local folder=$packages/$1
+    [ -e "$folder/installed" ] && return
+    rm -rf "$folder"
+    "$FINDDB_TEST_PYTHON" -m pip install -q --no-deps --no-compile --target "$folder" "${@:2}"
+    touch "$folder/installed"
+}
+(
+    fetch libraries fla-core==0.6.2 liger-kernel==0.8.7 einops
+    for version in "${tritons[@]}"; do fetch "$version" "triton==$version"; done
+) &
+fetcher=$!
+
 maturin build --locked --config "$PWD/.ci/quick.toml" --out "$work"
 "$FINDDB_TEST_PYTHON" -m venv --system-site-packages --without-pip "$work/venv"
 python=$work/venv/bin/python
 "$python" -m pip install -q --no-index "$work"/finddb-*-abi3-*.whl
 mypy
-"$python" -m pytest -q -p no:cacheprovider python/tests "$@"
+wait $fetcher
+
+pytest() { "$python" -m pytest -q -p no:cacheprovider --basetemp "$(mktemp -d -p "$work")" "$@"; }
+for version in "${tritons[@]}"; do
+    PYTHONPATH=$packages/$version:$packages/libraries pytest python/tests/on_triton -k 'not torch_compile'
+done >"$work/tritons.log" 2>&1 &
+others=$!
+pytest python/tests --ignore python/tests/on_triton/test_libraries.py "$@"
+wait $others || { cat "$work/tritons.log" && exit 1; }
 PATH=$work/venv/bin:$PATH python3 tests/walkthrough.py docs/walkthroughs/pytorch.md

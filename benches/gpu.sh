@@ -19,6 +19,8 @@ pack() {
     strip -o "$kit/libfinddb.so" "$target/release/libfinddb_c.so"
     git ls-files 'python/finddb/*.py' | xargs cp --parents -t "$kit"
     strip -o "$kit/python/finddb/_native.abi3.so" "$target/release/libfinddb_python.so"
+    python3 -m pip install -q --upgrade --target "$kit/python" --no-deps --no-compile \
+        fla-core==0.6.2 liger-kernel==0.8.7 einops
     cargo test --no-run --tests --message-format=json | python3 -c '
 import json, sys
 for built in map(json.loads, sys.stdin):
@@ -105,12 +107,16 @@ step_budget() {
     "$checkout/benches/budget.sh" "$kit/finddb" "$lists/Resnet50_v1.5_FP32_BS128.txt" --device gpu
 }
 
-step_python() { PYTHONPATH=$kit/python python3 -u "$checkout/python/tests/needs_gpu.py"; }
+step_python() {
+    PYTHONPATH=$kit/python python3 -u "$checkout/python/tests/needs_gpu.py" &&
+        PYTHONPATH=$kit/python FINDDB_DB=$scratch/python.db \
+            python3 -u "$checkout/python/tests/on_triton/needs_gpu.py"
+}
 
-# With TRITON_SECONDS=inf, no part of Triton's time is projected, and it takes about six minutes.
+# It takes about twenty minutes. TRITON holds options, such as `--workloads gdn`.
 step_triton() {
     PYTHONPATH=$kit/python python3 -u "$checkout/benches/triton_autotune.py" \
-        --seconds "${TRITON_SECONDS:-165}"
+        "$kit/shared/workloads/triton_libraries.py" ${TRITON:-}
 }
 
 step_softmax() {
