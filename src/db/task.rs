@@ -110,6 +110,7 @@ pub(super) fn carry_out(
     };
     if !(is_cut && findings.finalists.is_empty()) {
         shared.decide(query.problem, verdict::conclude(query, &context.records[0], &findings))?;
+        shared.layers.user.hold_if_failing(query.problem.key(), findings.finalists);
     }
     Ok(Report { is_verified, is_cut })
 }

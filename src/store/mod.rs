@@ -44,7 +44,7 @@ use self::sqlite::open::FORMAT;
 use self::sqlite::{live, open, read, write};
 use crate::os::fork;
 use crate::os::thread::OnDemandThread;
-use crate::record::{Record, Rows};
+use crate::record::{Measurement, Record, Rows};
 use crate::{Error, Result, Target};
 
 /// The key under which rules for every problem are stored.
@@ -284,6 +284,13 @@ impl Store {
         }
         self.misses.flush_within(timeout.min(CLOSE_TIMEOUT));
         Ok(())
+    }
+
+    /// Keeps stored rows in memory if the file has failed since, as it may not give them back.
+    pub fn hold_if_failing(&self, key: &str, measurements: Vec<Measurement>) {
+        if let Some(fallback) = &self.fallback {
+            fallback.hold_if_failing(key, Rows { measurements, ..Rows::default() });
+        }
     }
 
     /// The rows that the file has not taken, oldest first.

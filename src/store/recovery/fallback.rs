@@ -111,6 +111,12 @@ impl Fallback {
         }
     }
 
+    pub fn hold_if_failing(&self, key: &str, rows: Rows) {
+        if self.has_failed.load(Ordering::Relaxed) {
+            add_missing(lock(&self.held).by_problem.entry(key.to_owned()).or_default(), rows);
+        }
+    }
+
     /// The rows of a problem that are in memory.
     pub fn rows(&self, key: &str) -> Option<Rows> {
         let has_failed = self.has_failed.load(Ordering::Relaxed);
