@@ -121,11 +121,15 @@ impl Failure {
     /// Whether the message shows that the machine or the user's set-up is at fault, and not the
     /// candidate. Such a failure is never stored.
     pub(crate) fn is_environmental(&self) -> bool {
-        // These are the words of the C library, and of the GCC, Clang and NVRTC front ends.
-        const SIGNS: [&str; 13] = [
+        // These are the words of the C library, shells, CUDA, and the compilers' front ends.
+        const SIGNS: &[&str] = &[
             Failure::NO_TEMPORARY_FILES,
             "No space left on device",
+            "no storage space",
             "Disk quota exceeded",
+            "exit status: 127",
+            "busy or unavailable",
+            "(SIGTERM)",
             "Read-only file system",
             "Too many open files",
             "No such file or directory",

@@ -368,7 +368,8 @@ def is_abstract(values: Iterable[Any]) -> bool:
     if torch is None:
         return False
     tensors = (it for it in values if isinstance(it, torch.Tensor))
-    return torch._C._are_functorch_transforms_active() or any(
+    is_transformed = torch._C._are_functorch_transforms_active() or torch.jit.is_tracing()
+    return is_transformed or any(
         it.is_meta or type(it).__name__ in ("FakeTensor", "FunctionalTensor") for it in tensors
     )
 

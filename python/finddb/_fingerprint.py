@@ -10,7 +10,8 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
-from types import CodeType, ModuleType, SimpleNamespace
+from itertools import islice
+from types import CodeType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from ._arrays import library_of
@@ -21,6 +22,8 @@ _MUTATORS |= {"popleft", "popitem", "put", "remove", "setdefault", "update"}
 _NAMED = (enum.Enum, ModuleType, dict, list)
 # Captured values are described down to this depth.
 _DEPTH = 3
+# A longer list or dict holds data, and is not searched to its end for functions.
+_MAX_TABLE = 1000
 
 
 def is_triton(value: object) -> bool:
@@ -33,36 +36,107 @@ def unwrapped(function: Any) -> Any:
     return function
 
 
-def sources(functions: Iterable[Any], seen: set[int]) -> Iterator[str]:
-    """All the text whose change makes old timings worthless, as far as it can be found.
+class Code:
+    """Some functions, and in turn the Triton kernels and the code of the same project that they name."""
 
-    That is each function's source, its constants in capitals and the values that it captures, and
-    in turn the Triton kernels and the code of the same project that it names.
-    """
-    for function in functions:
+    def __init__(
+        self, functions: Iterable[Any], arguments: Mapping[str, Any] | None = None
+    ) -> None:
+        """With `arguments`, the code that is reached through a call's own objects counts too."""
+        self.scope: dict[str, Any] = {}
+        """The globals, captured variables, defaults and class attributes that the code names."""
+        self._seen: set[int] = set()
+        self.text = [line for it in functions for line in self._sources(it, arguments or {})]
+        """All the text whose change makes old timings worthless, as far as it can be found.
+
+        That is each function's source, its constants in capitals and the values that it captures.
+        """
+
+    def _sources(self, function: Any, given: Mapping[str, Any]) -> Iterator[str]:
         if is_triton(function):
             yield f"triton {sys.modules['triton'].__version__}"
+        instance = getattr(function, "__self__", None)
         function = inspect.unwrap(unwrapped(function))
         if isinstance(function, functools.partial):
-            yield from sources([function.func], seen)
+            yield from self._sources(function.func, given)
             yield f"bound to {_described([function.args, function.keywords])}"
-            yield from sources(
-                filter(callable, [*function.args, *function.keywords.values()]), seen
-            )
+            for bound in filter(callable, [*function.args, *function.keywords.values()]):
+                yield from self._sources(bound, {})
         elif callable(function) and not inspect.isroutine(function):
-            function = type(function).__call__
+            kind, instance = type(function), function
+            function = getattr(kind, "forward", None) if _is_module(function) else kind.__call__
         function = getattr(function, "__func__", function)
-        if inspect.isfunction(function) and id(function) not in seen:
-            seen.add(id(function))
+        if inspect.isfunction(function) and id(function) not in self._seen:
+            self._seen.add(id(function))
             yield _source(function)
-            yield from _named_by(function, seen)
+            yield from self._named_by(function, {"self": instance, **given})
+
+    def _named_by(self, function: Any, given: Mapping[str, Any]) -> Iterator[str]:
+        scope, captured = scope_of(function), _captured(function)
+        names = list(scope)
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        self._note(function, {**scope, "defaults": defaults}.items())
+        todo = [*scope.items(), *(it for it in given.items() if not _is_constant(it[1]))]
+        for name, value in todo:
+            last = name.rpartition(".")[2]
+            if (last.isupper() and _is_constant(value)) or type(value).__name__ == "constexpr":
+                yield f"{name} = {value}"
+                captured.pop(name, None)
+                continue
+            if callable(value) and not isinstance(value, type):
+                inner = getattr(value, "__dict__", {}).get("__wrapped__", value)
+                inner = inner.__func__ if isinstance(inner, staticmethod) else inner
+                target = inner.func if isinstance(inner, functools.partial) else inner
+                if is_triton(inner) or _is_ours(getattr(target, "__globals__", {}), function):
+                    yield from self._sources(inner, {})
+                    captured.pop(name, None)
+                elif _is_ours(_globals_of(type(inner)), function):
+                    yield from self._sources(inner, {})
+            if name.count(".") < _DEPTH:
+                members = list(self._members(value, names, function))
+                todo += [(f"{name}.{key}", it) for key, it in members]
+        for name, value in captured.items():
+            is_object = not (callable(value) or library_of(value) or isinstance(value, _NAMED))
+            if is_object and (held := getattr(value, "__dict__", None)):
+                # Only the attributes that the code names count, since the others may be running state.
+                value = {it: held[it] for it in names if it in held}
+            if (text := _described(value)) != "?":
+                yield f"{name} = {text}"
+
+    def _members(self, value: Any, names: list[str], function: Any) -> Iterable[tuple[Any, Any]]:
+        """What code with these names may reach through a value, as `helpers.scale` does."""
+        if isinstance(value, dict | list | tuple):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            return [(f"[{key}]", it) for key, it in islice(items, _MAX_TABLE) if callable(it)]
+        is_namespace = isinstance(value, ModuleType | type)
+        if not _is_ours(_globals_of(value if is_namespace else type(value)), function):
+            return ()
+        if is_namespace:
+            wanted = vars(value) if isinstance(value, type) else names
+            members = [(it, vars(value)[it]) for it in wanted if it in vars(value)]
+            self._note(value, (it for it in members if it[0] in names))
+            return members
+        held = getattr(value, "__dict__", {})
+        held = {**held, **held.get("_modules", {})}
+        shared = [
+            (it, inspect.getattr_static(type(value), it, None)) for it in names if it not in held
+        ]
+        self._note(type(value), shared)
+        methods = [(name, it.fget if isinstance(it, property) else it) for name, it in shared]
+        methods = [(name, MethodType(it, value)) for name, it in methods if inspect.isfunction(it)]
+        static = [it for it in shared if isinstance(it[1], staticmethod)]
+        # An instance's own numbers are running state, even in capitals.
+        own = [(it, held[it]) for it in names if it in held and not _is_constant(held[it])]
+        return methods + static + own
+
+    def _note(self, owner: Any, values: Iterable[tuple[str, Any]]) -> None:
+        for name, value in values:
+            if self.scope.setdefault(name, value) is not value:
+                self.scope[f"{owner.__name__}.{name}"] = value
 
 
 def scope_of(function: Any) -> dict[str, Any]:
     """The globals and the captured variables that a function names."""
-    function = getattr(function, "__func__", function)
-    if not inspect.isfunction(function):
-        return {}
     code = function.__code__
     scope = {name: function.__globals__.get(name) for name in names_in(code)}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -73,38 +147,13 @@ def scope_of(function: Any) -> dict[str, Any]:
     return scope
 
 
-def _named_by(function: Any, seen: set[int]) -> Iterator[str]:
-    scope, captured = scope_of(function), _captured(function)
-    names = list(scope)
-    todo = list(scope.items())
-    for name, value in todo:
-        last = name.rpartition(".")[2]
-        if (last.isupper() and _is_constant(value)) or type(value).__name__ == "constexpr":
-            yield f"{name} = {value}"
-            captured.pop(name, None)
-        elif isinstance(value, ModuleType | type):
-            # `helpers.scale` names a member. A class of the function's own module never counted.
-            module = sys.modules.get(value.__module__) if isinstance(value, type) else value
-            is_other = module is not None and vars(module) is not function.__globals__
-            if is_other and id(value) not in seen and _is_ours(vars(module), function):
-                members = vars(value)
-                wanted = members if isinstance(value, type) else names
-                if name.count(".") < _DEPTH:
-                    todo += [(f"{name}.{it}", members[it]) for it in wanted if it in members]
-        elif callable(value):
-            inner = getattr(value, "__dict__", {}).get("__wrapped__", value)
-            inner = inner.__func__ if isinstance(inner, staticmethod) else inner
-            target = inner.func if isinstance(inner, functools.partial) else inner
-            if is_triton(inner) or _is_ours(getattr(target, "__globals__", {}), function):
-                yield from sources([inner], seen)
-                captured.pop(name, None)
-    for name, value in captured.items():
-        is_object = not (callable(value) or library_of(value) or isinstance(value, _NAMED))
-        if is_object and (held := getattr(value, "__dict__", None)):
-            # Only the attributes that the code names count, since the others may be running state.
-            value = {it: held[it] for it in names if it in held}
-        if (text := _described(value)) != "?":
-            yield f"{name} = {text}"
+def _is_module(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ()))
+
+
+def _globals_of(owner: ModuleType | type) -> Mapping[str, Any]:
+    module = sys.modules.get(owner.__module__) if isinstance(owner, type) else owner
+    return vars(module) if module else {}
 
 
 def _is_ours(module: Mapping[str, Any], function: Any) -> bool:

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 _WRITTEN, _READ_BACK = 1, 2
 _METADATA = {"shape", "size", "ndim", "dtype", "device", "numel", "stride", "strides", "type"}
 _STORES = ("store", "atomic", "scatter", "asm", "extern")
+# This stands for an argument where a pointer leads into none of them.
+_ELSEWHERE = "a loaded address"
 
 
 class Flow(NamedTuple):
@@ -21,6 +23,8 @@ class Flow(NamedTuple):
     """The arguments whose last use, after a write, is a read."""
     only_read: frozenset[str] = frozenset()
     """The arguments that a Triton kernel never stores to."""
+    writes_elsewhere: bool = False
+    """Whether a Triton kernel stores through an address that it has loaded from a table."""
 
 
 def syntax_of(function: Any) -> ast.FunctionDef | None:
@@ -40,7 +44,8 @@ def flow_of(function: Any, is_triton: bool, callers: tuple[Any, ...] = ()) -> Fl
     for statement in tree.body:
         reader.visit(statement)
     read_back = frozenset(name for name, state in reader.states.items() if state == _READ_BACK)
-    return Flow(read_back, frozenset(names if is_triton else ()).difference(reader.states))
+    only_read = frozenset(names if is_triton else ()).difference(reader.states)
+    return Flow(read_back, only_read, _ELSEWHERE in reader.states)
 
 
 class _Reader(ast.NodeVisitor):
@@ -165,7 +170,11 @@ class _TritonReader(_Reader):
             return set()
         if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "load":
             return set()
-        return set().union(*map(self.roots, ast.iter_child_nodes(node)))
+        roots = set().union(*map(self.roots, ast.iter_child_nodes(node)))
+        is_cast = isinstance(node, ast.Call) and any(
+            "pointer_type(" in ast.unparse(it) for it in node.args
+        )
+        return {_ELSEWHERE} if is_cast and not roots else roots
 
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
         self.visit(node.value)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from . import _native
 from ._command import installed_script
 from ._db import Answer, FindDb, Path, Setting, default_db, layer_of, scope
-from ._fingerprint import sources
+from ._fingerprint import Code
 from ._key import fields_of
 from ._space import Scalar, scalar
 
@@ -128,7 +128,7 @@ def tune_kernel(
         source = pathlib.Path(source).read_text(encoding="utf-8-sig", errors="replace")
     # The reference's hash joins the source, so that configs that a faulty reference has rejected
     # are tried again once it is mended.
-    digest = hashlib.sha256("\n".join([version, *sources([reference], set())]).encode())
+    digest = hashlib.sha256("\n".join([version, *Code([reference]).text]).encode())
     fields = dict(field for item in values.items() for field in _fields(*item))
     spec = _Spec(
         kernel=kernel,

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import logging
 import os
 import sys
@@ -15,7 +16,7 @@ from typing import Any, TypeVar
 from . import _native
 from ._arrays import is_abstract, parts
 from ._db import Answer, FindDb, Layer, default_db, scope
-from ._fingerprint import sources
+from ._fingerprint import Code
 from ._key import Key, identifier, layouts, remember
 from ._space import Config, Scalar, Space
 from ._subject import Call, Compiler, Subject
@@ -261,15 +262,27 @@ class Tuner:
         return site
 
     def _new_site(self, fields: list[tuple[str, Scalar]], call: Call, clock: Clock) -> Site:
-        return self._site_in(self.space.for_problem(fields), fields, clock)
+        # The methods of an argument, such as `self`, are known only from a call.
+        objects = {name: it for name, it in self._key.named(*call) if not inspect.isroutine(it)}
+        sources = Code([self.subject.plain], objects).text
+        methods = [
+            it for it in sources if it.lstrip().startswith("def ") and it not in self._fingerprint
+        ]
+        return self._site_in(self.space.for_problem(fields), fields, clock, methods)
 
-    def _site_in(self, space: Space, fields: list[tuple[str, Scalar]], clock: Clock) -> Site:
+    def _site_in(
+        self,
+        space: Space,
+        fields: list[tuple[str, Scalar]],
+        clock: Clock,
+        methods: Sequence[str] = (),
+    ) -> Site:
         lookup = _native.Lookup(
             (self._db or default_db())._handle(clock.device),
             _native.Settings([*scope(), self._layer]),
             self.name,
             fields,
-            self._fingerprint,
+            "\n".join([self._fingerprint, *methods]),
             space.native,
             self._checking.is_on and self._checking.reference is None,
         )
@@ -289,4 +302,4 @@ class Tuner:
         terms = f"{checking.is_on} {checking.atol} {checking.rtol}"
         if checking.outputs is not None or checking.scratch:
             terms += f" {sorted(checking.outputs or ())} {sorted(checking.scratch)}"
-        return "\n".join([self._version, terms, *sources(functions, set())])
+        return "\n".join([self._version, terms, *Code(functions).text])

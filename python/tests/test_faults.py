@@ -3,8 +3,10 @@
 import itertools
 import math
 import random
+import types
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -265,3 +267,85 @@ def test_deterministic_serves_only_a_config_whose_bits_repeat(source, spend):
     assert totals.find(x).config == {"order": "any"}
     with finddb.settings(deterministic=True):
         assert totals.find(x).config == {"order": "fixed"}
+
+
+def row_softmax(x, out, span, lanes):
+    powers = np.exp(x[:, :span])
+    out[:, :span] = powers / powers.sum(1, keepdims=True)
+
+
+@pytest.mark.parametrize("spans", [[16, 32], [8, 16, 32], [8, 16, 32, 64]])
+def test_a_block_that_is_smaller_than_the_row_is_not_confirmed_by_its_twins(spans):
+    x, out = np.random.default_rng(0).normal(size=(2, 20)), np.zeros((2, 20))
+    with pytest.raises(finddb.NoAnswerError, match="disagree with the default"):
+        finddb.autotune({"span": spans, "lanes": [2, 4, 8]})(row_softmax)(x, out)
+    assert finddb.FindDb().rows() == []
+
+
+@pytest.mark.parametrize("fault", ["half", "sign"])
+def test_a_fault_in_a_small_update_is_wrong(fault, spend):
+    @finddb.autotune({"form": ["plain", "in two", "divided", fault]})
+    def step(weights, gradient, form):
+        spend(1 if form == fault else 2)
+        count = len(weights) // 2 if form == "half" else len(weights)
+        for _ in range(parts := 2 if form == "in two" else 1):
+            change = gradient / 1e5 if form == "divided" else gradient * 1e-5 / parts
+            weights[:count] -= change[:count] * (-1 if form == "sign" else 1)
+
+    weights, gradient = np.random.default_rng(0).normal(size=(2, 1000)).astype("float32")
+    assert step.find(weights, gradient).config["form"] != fault
+    assert list(failures().values()) == ["wrong"]
+
+
+def test_a_histogram_with_too_few_bins_holds_no_partial_sums(spend):
+    @finddb.autotune({"bins": [64, 128, 256, 8]})
+    def histogram(x, out, bins):
+        spend(bins)
+        out[: min(bins, 64)] = np.bincount(np.minimum(x, bins - 1))
+
+    answer = histogram.find(np.arange(5000) % 64, np.zeros(64, "float32"))
+    assert (answer.config, answer.uncompared) == ({"bins": 64}, [])
+
+
+@pytest.mark.parametrize("make", [lambda it: it, lambda it: pd.DataFrame({"id": it})])
+def test_a_warm_up_on_zeros_that_cannot_be_varied_keeps_the_default(make, spend):
+    @finddb.autotune({"halves": [0, 0.0001, 1]})
+    def gather(table, ids, halves):
+        spend(2 - halves)
+        return table[np.asarray(ids).ravel() >> int(halves)]
+
+    table = np.arange(1.0, 9.0)
+    assert gather.find(table, make(np.zeros(8, int))).source == "default"
+    assert gather(table, make(np.arange(8))).tolist() == table.tolist()
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda x, it: pd.Series(x, index=it),
+        lambda x, it: pd.DataFrame([x], columns=it),
+        lambda x, it: pd.DataFrame({"time": x + 1e12, "value": it}),
+        lambda x, it: pd.Categorical(np.where(it > 2, "high", "low")),
+        lambda x, it: np.ma.array(x, mask=it > 2),
+        lambda x, it: (x, pd.Timestamp(int(it[0]))),
+        lambda x, it: types.SimpleNamespace(values=it),
+    ],
+)
+def test_every_part_of_a_result_is_compared(wrap, spend):
+    @finddb.autotune({"a": [1, 2, 3]})
+    def shifted(x, a):
+        spend(4 - a)
+        return wrap(x, x + (a == 3))
+
+    assert shifted.find(np.arange(5.0)).config == {"a": 2}
+
+
+def test_a_sum_that_is_split_under_autocast_is_not_refused():
+    @finddb.autotune({"splits": [1, 2, 8, 32]})
+    def product(a, b, splits):
+        pairs = zip(a.chunk(splits, 1), b.chunk(splits), strict=True)
+        return sum((left @ right).float() for left, right in pairs)
+
+    with torch.autocast("cpu"):
+        assert product.find(torch.randn(32, 1024), torch.randn(1024, 32)).checked
+    assert failures() == {}

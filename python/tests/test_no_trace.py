@@ -1,9 +1,11 @@
 """After a tuned call, everything is as after one plain call."""
 
 import contextvars
+import ctypes
 import dataclasses
 import hashlib
 import io
+import itertools
 import random
 import weakref
 
@@ -221,3 +223,79 @@ def test_torch_compile_leaves_a_tuned_function_out_of_its_graphs():
     assert [compiled(torch.arange(4.0)) for _ in range(2)] == [20, 20]
     assert len(graphs) == 2 and all(row["checked"] for row in finddb.FindDb().rows())
     assert total.find(torch.arange(4.0)).measured == 0
+
+
+TOTAL = np.zeros(2)
+
+
+def add_to_total(x):
+    TOTAL[:] += x
+
+
+def test_arrays_that_the_code_reaches_by_any_name_see_one_call():
+    by_name, held, default = {"w": np.zeros(2)}, Model(), np.zeros(2)
+
+    class Sums:
+        shared = np.zeros(2)
+
+        @tuned
+        def add(self, x, callback, a, out=default):
+            for total in by_name["w"], held.state, self.shared, out:
+                total += x
+            add_to_total(x)
+            callback(1)
+
+    called, before = [], TOTAL.copy()
+    Sums().add(np.array([1.0, 2.0]), called.append)
+    totals = by_name["w"], held.state - 1, Sums.shared, default, TOTAL - before
+    assert ([it.tolist() for it in totals], called) == ([[1, 2]] * 5, [1])
+    assert finddb.FindDb().rows() and failures() == []
+
+
+def test_a_captured_optimiser_takes_one_step():
+    layer = torch.nn.Linear(2, 2)
+    optimiser = torch.optim.Adam(layer.parameters())
+
+    @tuned
+    def step(x, a):
+        layer(x).square().sum().backward()
+        optimiser.step()
+
+    step(torch.randn(3, 2))
+    assert optimiser.state[layer.weight]["step"] == 1 and finddb.FindDb().rows()
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: pd.array([0, 5], "Int64"), ctypes.c_int * 2, lambda: np.array([0, None])]
+)
+def test_other_kinds_of_arrays_change_once(make):
+    @tuned
+    def count(x, counts, a):
+        counts[0] += 1
+        return 2 * x
+
+    count(np.arange(3.0), counts := make())
+    assert counts[0] == 1
+
+
+def test_a_backward_pass_through_an_inner_node_reaches_the_weights_once():
+    @tuned
+    def loss(hidden, a):
+        for chunk in hidden.chunk(a):
+            chunk.square().sum().backward(retain_graph=True)
+
+    weights = torch.tensor([1.0, 2.0], requires_grad=True)
+    loss(3 * weights)
+    assert (weights.grad.tolist(), failures()) == ([18, 36], []) and finddb.FindDb().rows()
+
+
+def test_an_instance_may_keep_a_time_and_what_follows_the_config():
+    clock = itertools.count()
+
+    class Blocked:
+        @tuned
+        def double(self, x, a):
+            self.block, self.buffer, self.time = a, np.ones(4 * a), float(next(clock))
+            return 2 * x
+
+    assert Blocked().double.find(np.arange(3.0)).checked and failures() == []

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import finddb
-from finddb._fingerprint import sources
+from finddb._fingerprint import Code
 
 LIMIT = 3
 
@@ -19,7 +19,7 @@ def plain(x, a=1):
 
 def test_a_plain_function_keeps_the_fingerprint_of_the_first_release():
     source = "def plain(x, a=1):\n    return np.sum(x) + LIMIT"
-    assert list(sources([plain], set())) == [source, "LIMIT = 3"]
+    assert Code([plain]).text == [source, "LIMIT = 3"]
 
 
 @pytest.mark.parametrize(
@@ -140,3 +140,25 @@ def test_a_restriction_may_name_an_argument_or_a_field_of_the_key(rule, key, spe
 def test_an_unknown_name_is_refused_at_once(options):
     with pytest.raises(ValueError, match="`m`"):
         finddb.autotune({"a": [1]}, **options)(plain)
+
+
+@pytest.mark.parametrize("call", ["self.of(n)", "shift.of(n)", "shift(n)", "TABLE['up'](n)"])
+def test_an_edited_method_or_entry_of_a_table_tunes_again(call, tmp_path, run_script):
+    script = f"""
+        import sys; sys.dont_write_bytecode = True
+        import finddb
+        from helpers import TABLE, Shift, shift
+        class Own(Shift):
+            @finddb.autotune({{"a": [1, 2]}})
+            def f(self, n, a): return {call}
+        print(Own().f.find(5).source)
+    """
+    helpers = (
+        "class Shift:\n def of(self, n): return n + {0}\n def __call__(self, n): return self.of(n)\n"
+        "def up(n): return n + {0}\nshift, TABLE = Shift(), dict(up=up)"
+    )
+    printed = []
+    for by in 1, 1, 2:
+        (tmp_path / "helpers.py").write_text(helpers.format(by))
+        printed.append(run_script(script))
+    assert printed == ["measured", "user", "measured"]

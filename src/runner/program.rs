@@ -64,11 +64,16 @@ impl ProgramRunner {
     ) -> Result<Printed, Failure> {
         command.envs(self.visible_gpu()).stdin(Stdio::null()).process_group(0);
         let timeout = self.timeout.unwrap_or(default_timeout);
-        // A failure is retried once, since a job scheduler's signal must not count against a
-        // config.
-        run_once(command, timeout, cancel).or_else(|failure| match failure.kind {
-            FailureKind::Timeout => Err(failure),
-            _ => run_once(command, timeout, cancel).map_err(unless_temporary_files_fail),
+        // A job scheduler's signal must not count against a config, so a crash is retried once. An
+        // exit with an error is not, since it may be the program's own check that has seen a race.
+        match run_once(command, timeout, cancel) {
+            Err(failure) if failure.kind == FailureKind::Crash => {
+                run_once(command, timeout, cancel)
+            }
+            ended => ended,
+        }
+        .map_err(|it| {
+            if it.kind == FailureKind::Timeout { it } else { unless_temporary_files_fail(it) }
         })
     }
 
@@ -106,8 +111,9 @@ fn run_once(
     match attempt().map_err(|error| failed(FailureKind::Launch, format!("cannot run: {error}")))? {
         (Some(status), printed) if status.success() => Ok(printed),
         (Some(status), printed) => {
-            let kind =
-                if status.code().is_some() { FailureKind::Launch } else { FailureKind::Crash };
+            // A shell reports a child's signal as a status above 128.
+            let is_signal = status.code().is_none_or(|code| (129..=192).contains(&code));
+            let kind = if is_signal { FailureKind::Crash } else { FailureKind::Launch };
             // A compiler names a missing header some lines before it gives up.
             let is_cause = |line: &&str| {
                 line.contains("error") && Failure::new(kind, *line).is_environmental()

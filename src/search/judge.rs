@@ -3,10 +3,10 @@
 //! A reference is simply believed. Without one, the default config and a few others are heard as
 //! witnesses. The bench keeps only one output at a time, that of the witness that it last adopted.
 
-use itertools::join;
+use itertools::{izip, join};
 
 use super::evaluator::{Evaluator, Submitted};
-use crate::check::{Explanation, Ruling, WITNESSES, explain, vote};
+use crate::check::{Ballot, Explanation, Ruling, WITNESSES, explain, vote};
 use crate::error::invalid;
 use crate::runner::{Observed, verdict};
 use crate::solver::{Candidate, CompareFn};
@@ -78,18 +78,21 @@ impl<'a> Evaluator<'a, '_> {
         let mut sides: Vec<_> =
             [0].into_iter().chain(heard.iter().enumerate().map(side_of)).collect();
         judge.is_corroborated = sides[1..].contains(&0);
-        if vote(&sides, false) != Ruling::Default {
-            self.find_sides(&judge, &heard, &mut sides)?;
-            let ruling = vote(&sides, false);
-            let rival = match ruling {
-                Ruling::Conflict(witness) => Some(witness),
-                _ => heard.iter().position(|it| shows_gaps(&it.1, hook)).map(|at| at + 1),
-            };
-            let names = |side: usize| {
-                let all = [&default].into_iter().chain(heard.iter().map(|it| &it.0)).zip(&sides);
-                join(all.filter(|it| *it.1 == side).map(|it| &it.0.candidate), " and ")
-            };
-            if let Some(witness) = rival {
+        let has_adopted_others = self.find_sides(&judge, &heard, &mut sides)?;
+        let candidates = || [&default].into_iter().chain(heard.iter().map(|it| &it.0));
+        let gaps = [false].into_iter().chain(heard.iter().map(|it| fills_gaps(&it.1, hook)));
+        let ballots = izip!(candidates(), &sides, gaps).map(|(it, &side, fills_gaps)| {
+            let values = it.candidate.config.iter().map(|(name, it)| format!("{name}={it}"));
+            let choices = values.chain([it.candidate.solver.name().to_owned()]).collect();
+            Ballot { side, choices, fills_gaps }
+        });
+        match vote(&Vec::from_iter(ballots), false) {
+            Ruling::Default => {}
+            Ruling::Conflict(witness) => {
+                let names = |side: usize| {
+                    let members = candidates().zip(&sides).filter(|it| *it.1 == side);
+                    join(members.map(|it| &it.0.candidate), " and ")
+                };
                 return Err(invalid!(
                     "{}: the default, {}, disagrees with {}: beside the default's output, {}. \
                      Remove or mend the side that is wrong, give a reference, or say how to \
@@ -100,32 +103,35 @@ impl<'a> Evaluator<'a, '_> {
                     differs(&heard[witness - 1].1).unwrap_or_default()
                 ));
             }
-            log::warn!(
+            _ => log::warn!(
                 "{}: most configs give different outputs, so only those that agree with {} may \
                  answer. Give a reference, or say how to `compare` outputs that differ by config, \
                  or which parameters the `outputs_depend_on`",
                 self.problem,
                 default.candidate
-            );
-            if !self.adopt(&default)? {
-                return Err(invalid!("{}: {} ran only once", self.problem, default.candidate));
-            }
+            ),
+        }
+        if has_adopted_others && !self.adopt(&default)? {
+            return Err(invalid!("{}: {} ran only once", self.problem, default.candidate));
         }
         judge.adopted = Some(default);
         Ok(judge)
     }
 
     /// Joins the sides of the witnesses that differ from the default, but agree with each other.
+    /// Returns whether the bench has let go of the default's outputs for that.
     fn find_sides(
         &mut self,
         judge: &Judge<'_>,
         heard: &[Testimony<'a>],
         sides: &mut [usize],
-    ) -> Result<()> {
-        let hook = self.hook();
+    ) -> Result<bool> {
+        let (hook, mut has_adopted) = (self.hook(), false);
         for first in 1..sides.len() {
             let open: Vec<_> = (first + 1..sides.len()).filter(|&at| sides[at] == at).collect();
-            if sides[first] != first || open.is_empty() || !self.adopt(&heard[first - 1].0)? {
+            let is_needed = sides[first] == first && !open.is_empty();
+            has_adopted |= is_needed;
+            if !is_needed || !self.adopt(&heard[first - 1].0)? {
                 continue;
             }
             for other in open {
@@ -136,15 +142,14 @@ impl<'a> Evaluator<'a, '_> {
                 }
             }
         }
-        Ok(())
+        Ok(has_adopted)
     }
 }
 
-/// Whether a witness agrees with the default in nothing, and has numbers where the default left
-/// gaps or NaNs, as a block that is smaller than a row does. Such a default is not believed merely
-/// because the others are divided.
-fn shows_gaps(outputs: &[Observed], hook: Option<&CompareFn<'_>>) -> bool {
-    let mut comparisons = outputs.iter().filter_map(|it| it.comparison.as_ref());
+/// See [`Ballot::fills_gaps`].
+fn fills_gaps(outputs: &[Observed], hook: Option<&CompareFn<'_>>) -> bool {
+    let by_element = outputs.iter().filter(|it| it.compare == Compare::Elements);
+    let mut comparisons = by_element.filter_map(|it| it.comparison.as_ref());
     !outputs.iter().any(|it| it.is_informative() && it.objection(hook).is_none())
         && outputs.iter().any(|it| it.objection(hook).is_some())
         && comparisons.any(|it| {

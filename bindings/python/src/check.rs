@@ -2,7 +2,7 @@
 //! numbers for each piece of an array.
 
 use finddb::Tolerance;
-use finddb::check::{self, Difference, Explanation, Ruling, Summary};
+use finddb::check::{self, Ballot, Difference, Explanation, Ruling, Summary};
 use pyo3::prelude::*;
 
 use crate::convert::{Scalar, raised};
@@ -11,13 +11,17 @@ use crate::warnings::detached;
 /// Why an output is wrong, if it is, and its largest absolute and relative error.
 type Judgement = (Option<String>, (f64, f64));
 
-fn summary(pieces: &[[f64; 5]]) -> Summary {
-    pieces.iter().fold(Summary::default(), |all, &[written, finite, sum, squares, magnitude]| {
-        let mut piece = Summary::default();
-        (piece.written, piece.finite) = (written as u64, finite as u64);
-        (piece.sum, piece.squares, piece.magnitude) = (sum, squares, magnitude);
-        all.merged(piece)
-    })
+fn summary(pieces: &[[f64; 6]]) -> Summary {
+    pieces.iter().fold(
+        Summary::default(),
+        |all, &[written, finite, sum, squares, magnitude, change]| {
+            let mut piece = Summary::default();
+            (piece.written, piece.finite) = (written as u64, finite as u64);
+            (piece.sum, piece.squares, piece.magnitude) = (sum, squares, magnitude);
+            piece.change = change;
+            all.merged(piece)
+        },
+    )
 }
 
 fn difference(pieces: &[[f64; 9]]) -> Difference {
@@ -44,7 +48,7 @@ pub struct Rule {
 #[pymethods]
 impl Rule {
     #[new]
-    fn new(epsilon: f64, given: Option<(f64, f64)>, wanted: Vec<[f64; 5]>) -> Self {
+    fn new(epsilon: f64, given: Option<(f64, f64)>, wanted: Vec<[f64; 6]>) -> Self {
         let wanted = summary(&wanted);
         Self { rule: check::Rule::new(epsilon, tolerance(given), &wanted), wanted }
     }
@@ -62,7 +66,7 @@ impl Rule {
     /// What may explain a difference, in the words that an answer shows.
     fn explain(
         &self,
-        got: Vec<[f64; 5]>,
+        got: Vec<[f64; 6]>,
         pieces: Vec<[f64; 9]>,
         may_be_scratch: bool,
     ) -> Option<&'static str> {
@@ -75,7 +79,7 @@ impl Rule {
 }
 
 #[pyfunction]
-pub fn is_informative(pieces: Vec<[f64; 5]>) -> bool {
+pub fn is_informative(pieces: Vec<[f64; 6]>) -> bool {
     summary(&pieces).is_informative()
 }
 
@@ -91,8 +95,12 @@ pub fn judge_numbers(epsilon: f64, given: Option<(f64, f64)>, pairs: Vec<(f64, f
 
 /// The ruling's name, and a witness of the side that it favours.
 #[pyfunction]
-pub fn vote(sides: Vec<usize>, is_vouched_for: bool) -> (&'static str, usize) {
-    match check::vote(&sides, is_vouched_for) {
+pub fn vote(
+    ballots: Vec<(usize, Vec<String>, bool)>,
+    is_vouched_for: bool,
+) -> (&'static str, usize) {
+    let ballot = |(side, choices, fills_gaps)| Ballot { side, choices, fills_gaps };
+    match check::vote(&Vec::from_iter(ballots.into_iter().map(ballot)), is_vouched_for) {
         Ruling::Default => ("default", 0),
         Ruling::DefaultInDoubt => ("in doubt", 0),
         Ruling::Conflict(witness) => ("conflict", witness),

@@ -2,10 +2,11 @@
 
 import array
 import copy
+import datetime
 import io
 import numbers
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .._arrays import assign, copied, is_same_array, library_for, library_of
@@ -24,9 +25,13 @@ from .parity import Parity
 
 # The path of what the function itself holds: an instance, a partial's arguments, captured arrays.
 FUNCTION = "the function"
+# The path of the globals, captured values and class attributes among those.
+NAMED = f"{FUNCTION}[1]"
 # A kernel's tensor that does not fit twice on its device is guarded by parity from the first size
 # on. Beyond the second, a copy in main memory would take too long to put back before every run.
 _MIN_PARITY_BYTES, _MAX_MOVED_BYTES = 256 << 20, 2 << 30
+_TIMES = (datetime.date, datetime.time, datetime.timedelta)
+_PLAIN_VALUES = (numbers.Number, str, bytes, bytearray, set, frozenset, array.array, range, *_TIMES)
 
 
 class UntunableError(Exception):
@@ -34,23 +39,41 @@ class UntunableError(Exception):
 
 
 def is_comparable(value: object) -> bool:
-    return library_of(value) is not None or isinstance(
-        value, numbers.Number | str | bytes | bytearray | set | frozenset | array.array
-    )
+    return library_of(value) is not None or isinstance(value, _PLAIN_VALUES)
 
 
-def as_array(value: Any) -> Any:
-    """Converts another library's array, such as a pandas table, to NumPy. Other values stay."""
+def comparable_parts(parts: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """The values that can be compared, by their paths. Other libraries' arrays become NumPy's."""
+    found: dict[str, Any] = {}
+    for path, value in parts:
+        if is_table(value):
+            # Each column has a scale of its own.
+            columns = value.items() if value.ndim == 2 else [(value.name, value)]
+            pairs = [(f"[{at}: {name!r}]", it.array) for at, (name, it) in enumerate(columns)]
+            pairs.append(("[the index]", value.index))
+            found |= comparable_parts((path + place, it) for place, it in pairs)
+        elif is_comparable(value := _as_array(value)):
+            found[path] = value
+            if type(value).__name__ == "MaskedArray" and value.mask.ndim:
+                found[f"{path}[the mask]"] = value.mask
+    return found
+
+
+def _as_array(value: Any) -> Any:
     if is_comparable(value) or not hasattr(type(value), "__array__"):
         return value
     try:
-        if is_table(value) and value.ndim == 2:
-            value = value.select_dtypes(["number", "bool"]).astype("float64", errors="ignore")
         converted = value.__array__()
     except Exception:  # The array may be sparse, or on a GPU.
         return value
-    # Objects, such as a table's missing values, need not be equal to themselves.
-    return converted if converted.dtype.kind != "O" else value
+    if converted.dtype.kind != "O":
+        return converted
+    # Objects, such as a table's missing values, need not be equal to themselves. Their text is.
+    return converted.astype(str) if all(map(_has_own_text, converted.flat)) else value
+
+
+def _has_own_text(value: object) -> bool:
+    return isinstance(value, _PLAIN_VALUES) or value is None or type(value).__name__ == "NAType"
 
 
 def frozen(value: Any) -> Any:
@@ -103,6 +126,8 @@ class Arguments:
         self.written: set[str] = base.written if base else set()
         self.parities: dict[str, Parity] = base.parities if base else {}
         self.starts: dict[str, Any] = {}
+        self.updated: Collection[str] = ()
+        """The arrays whose starts are known not to hold the answer by accident."""
         for path, value in self._values(self.nodes).items():
             live = self.arrays.get(path)
             if base and live is not None and _is_same_view(live, base.arrays.get(path)):
@@ -120,6 +145,7 @@ class Arguments:
         self._tables = [(it, it.copy()) for it in values if is_table(it)]
         leaves = (it for it in self.arrays.values() if getattr(it, "is_leaf", False))
         self._gradients = [(it, it.grad) for it in leaves if it.requires_grad]
+        self._detached: list[Any] = []
 
     def _start_of(self, path: str, live: Any, may_use_parity: bool | None) -> Any:
         library = library_for(live)
@@ -140,10 +166,14 @@ class Arguments:
         writable: Collection[str] | None,
         may_use_parity: bool | None,
     ) -> "Arguments":
-        stand_ins = {}
+        stand_ins, detached = {}, []
         for node in walk(named | {FUNCTION: function}):
             path, value = node.path, node.value
-            if not can_be_undone(value) and (writable is None or node.argument in writable):
+            # What the function merely names may well hold a log file beside its arrays.
+            is_written = (writable is None or node.argument in writable) and not path.startswith(
+                NAMED
+            )
+            if is_written and not can_be_undone(value):
                 is_iterator = isinstance(value, Iterator) and not isinstance(value, io.IOBase)
                 if is_iterator and not node.is_attribute:
                     raise TypeError(f"trial runs would use up the iterator `{path}`: pass a list")
@@ -157,8 +187,21 @@ class Arguments:
                 stand_ins[path] = value.copy()
             elif (library := library_of(value)) and _needs_stand_in(node):
                 stand_ins[path] = library.stand_in(value)
+                if getattr(value, "grad_fn", None):
+                    detached.append(path)
         named = replaced(named, stand_ins) | {FUNCTION: function}
-        return cls(named, count, writable, None, may_use_parity)
+        arguments = cls(named, count, writable, None, may_use_parity)
+        arguments._detached = [stand_ins[path] for path in detached]
+        return arguments
+
+    def attach(self) -> bool:
+        """Lets gradients reach the stand-ins for inner nodes of a graph. Says whether there are any.
+
+        This is not the default, since PyTorch refuses to change such a tensor in place.
+        """
+        detached, self._detached = self._detached, []
+        self._gradients += [(it.requires_grad_(), None) for it in detached]
+        return bool(detached)
 
     def with_arrays(self, new: Mapping[str, Any]) -> "Arguments":
         """Returns the arguments with other arrays at some paths."""
@@ -212,11 +255,8 @@ class Arguments:
 
     @staticmethod
     def _values(nodes: Mapping[str, Node]) -> dict[str, Any]:
-        values = {
-            path: as_array(it.value) if is_table(it.value) else it.value
-            for path, it in nodes.items()
-        }
-        return {path: value for path, value in values.items() if is_comparable(value)}
+        passed = (it for it in nodes.values() if is_table(it.value) or is_comparable(it.value))
+        return comparable_parts((it.path, it.value) for it in passed)
 
 
 def _needs_stand_in(node: Node) -> bool:

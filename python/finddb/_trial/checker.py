@@ -10,8 +10,8 @@ from .._arrays import is_out_of_memory
 from .._space import Config, Space
 from .._subject import Subject
 from .arguments import UntunableError
-from .compare import Checking, Comparison, Expectation, Finding, Outcome
-from .probe import informative_outcome
+from .compare import Checking, Comparison, Expectation, Finding, Outcome, is_attribute
+from .probe import informative_outcome, require_real_inputs
 from .runs import RunError, Runs
 from .witnesses import hold_vote
 
@@ -60,11 +60,26 @@ class Checker:
         if runs.real.writable is not None:
             only_read = frozenset(runs.real.named).difference(runs.real.writable)
         outcome = informative_outcome(first, partial(runs.attempt, author), only_read)
+        if not checking.is_vouched_for:
+            require_real_inputs(outcome, checking.scratch, only_read if subject.is_kernel else None)
         runs.poison_results_like(outcome)
         self._arguments = outcome.arguments
         self._expectation = self._expect(outcome)
         del first, outcome
+        self._leave_out_running_state(author)
         self._hear(islice(in_turn(witnesses), _native.WITNESSES))
+
+    def _leave_out_running_state(self, author: Config | None) -> None:
+        """An attribute that differs between two runs of one config, such as a time, is no output."""
+        assert self._expectation
+        paths = self._expectation.outcome.values.keys()
+        attributes = set(filter(is_attribute, paths))
+        if attributes and attributes != paths:
+            again = self.runs.attempt(author, self._arguments)
+            objections = (
+                self._expectation.differences(again, operator.or_).objections if again else {}
+            )
+            self._expectation.left_out |= attributes & objections.keys()
 
     def _hear(self, witnesses: Iterable[Config]) -> None:
         """Compares the first few configs before any is stored, so that no row is taken back."""
@@ -145,6 +160,7 @@ class Checker:
         self._is_settled, self._heard = True, []
         voters = self._in_turn(self._space.some(_VOTERS))
         default = self._expectation
+        left_out = set(default.left_out)
 
         def outcomes() -> Iterator[Outcome]:
             for outcome in self._outcomes(voters):
@@ -154,7 +170,7 @@ class Checker:
         self._expectation, self._advice = hold_vote(
             self._name, default, outcomes(), self._expect, self._checking.is_vouched_for
         )
-        self._is_confirmed |= self._expectation is not default or bool(default.left_out)
+        self._is_confirmed |= self._expectation is not default or default.left_out != left_out
 
     def _outcomes(self, configs: Iterable[Config]) -> Iterator[Outcome]:
         """Leaves out the config that is believed, and those that raise."""
@@ -178,6 +194,8 @@ class Checker:
             try:
                 return self.runs.run(config, self.runs.real)
             except RunError as failure:
+                if "does not require grad" in str(failure) and self.runs.real.attach():
+                    return self._run_any_config(witnesses)
                 failures.append(failure)
                 if failure.is_device_lost:
                     break

@@ -5,16 +5,16 @@ import math
 import numbers
 import operator
 import sys
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any, NamedTuple
 
 from .. import _native
 from .._arrays import library_for, library_of, parts
 from .._space import Config
 from . import reductions
-from .arguments import FUNCTION, Arguments, as_array, frozen, is_comparable, is_same
-from .objects import replaced, walk
+from .arguments import FUNCTION, Arguments, comparable_parts, frozen, is_same
+from .objects import has_attributes, is_table, replaced, walk
 
 RESULT = "the result"
 
@@ -71,14 +71,16 @@ class Outcome:
         self, config: Config, result: Any, arguments: Arguments, scratch: Collection[str]
     ) -> None:
         self.config, self.result, self.arguments = config, result, arguments
-        returned = ((path, as_array(it)) for path, it in parts(result, RESULT, is_result=True))
-        self.values = {path: it for path, it in returned if is_comparable(it)}
+        self.values = comparable_parts(_returned(result))
+        self._tables = {
+            path: it.value for path, it in arguments.nodes.items() if is_table(it.value)
+        }
         self.values |= {
             path: value
             for path, value in arguments.changes().items()
             if argument_of(path) not in scratch
         }
-        self._summaries: dict[str, reductions.Rows] = {}
+        self._summaries: dict[tuple[str, bool], reductions.Rows] = {}
         self._block_starts: dict[str, Any] = {}
         for path, parity in arguments.parities.items():
             if argument_of(path) not in scratch and (changes := parity.changes()):
@@ -101,6 +103,7 @@ class Outcome:
         }
         self.result = replaced({RESULT: self.result}, held)[RESULT]
         self.values = {path: copies[id(value)] for path, value in self.values.items()}
+        self._tables = {path: table.copy() for path, table in self._tables.items()}
         return self
 
     def get(self, path: str) -> Any:
@@ -115,9 +118,10 @@ class Outcome:
         return start if fits else None
 
     def summary(self, path: str) -> reductions.Rows:
-        if path not in self._summaries:
-            self._summaries[path] = reductions.summary(self.get(path), self.start(path))
-        return self._summaries[path]
+        key = path, path in self.arguments.updated
+        if key not in self._summaries:
+            self._summaries[key] = reductions.summary(self.get(path), self.start(path), key[1])
+        return self._summaries[key]
 
     def is_informative(self, path: str) -> bool:
         value = self.values[path]
@@ -141,11 +145,23 @@ class Outcome:
         for name in [name for name, value in named.items() if value is None]:
             inner = {
                 path: value
-                for path, value in (self.arguments.starts | self.values).items()
-                if argument_of(path) == name and library_of(value)
+                for path, value in (self.arguments.starts | self.values | self._tables).items()
+                if argument_of(path) == name and (library_of(value) or is_table(value))
             }
             named |= replaced({name: self.arguments.named[name]}, inner)
         return Run(self.config, self.result, named)
+
+
+def _returned(result: Any) -> Iterator[tuple[str, Any]]:
+    """Yields a result's parts. Of an object, only the arrays count, as they do in a dataclass argument."""
+    for path, part in parts(result, RESULT, is_result=True):
+        yield path, part
+        if has_attributes(part) and not (is_dataclass(part) or isinstance(part, Collection)):
+            yield from ((it.path, it.value) for it in walk({path: part}) if library_of(it.value))
+
+
+def is_attribute(path: str) -> bool:
+    return "." in path and not path.startswith(RESULT)
 
 
 def argument_of(path: str) -> str:
@@ -212,16 +228,40 @@ class Expectation:
             how: str | None
             if is_same(a, b):
                 how, errors = None, (0.0, 0.0)
+            elif is_attribute(path) and self._follows_config(got, a, b):
+                continue
             elif a is not None and b is not None:
                 how, errors = self._judge(path, a, b, select)
-            elif "." in path and not path.startswith(RESULT):
-                continue  # An object may keep a cache that follows the config.
             else:
                 how, errors = "is missing on one side", _UNLIKE
             comparison.errors[path] = errors
             if how:
                 comparison.objections[path] = how
         return comparison
+
+    def _follows_config(self, got: Outcome, a: Any, b: Any) -> bool:
+        """An object may keep a config's value, or a cache or a buffer that is made to fit it."""
+        if a is None or b is None:
+            return True
+        if library_of(a) or library_of(b):
+            return getattr(a, "shape", None) != getattr(b, "shape", None)
+        wanted = self.outcome.config
+        return any(
+            is_same(a, it) and is_same(b, wanted.get(name, b)) for name, it in got.config.items()
+        )
+
+    def fills_gaps(self, got: Outcome, comparison: Comparison) -> bool:
+        """Whether `got` agrees in no output, and has numbers where this has gaps or NaNs."""
+        wanted, differing = self.outcome, comparison.objections.keys()
+        if any(map(wanted.is_informative, wanted.values.keys() - differing - self.left_out)):
+            return False
+
+        def finite(outcome: Outcome, path: str) -> float:
+            return sum(row[1] for row in outcome.summary(path))
+
+        arrays = (it for it in differing if library_of(got.get(it)) and library_of(wanted.get(it)))
+        alike = (it for it in arrays if got.get(it).shape == wanted.get(it).shape)
+        return any(finite(got, path) > finite(wanted, path) for path in alike)
 
     def _judge(
         self, path: str, got: Any, wanted: Any, select: reductions.Selection
@@ -240,7 +280,7 @@ class Expectation:
         if not (epsilon := max(own, library.epsilon(wanted))):
             count = reductions.count_unequal(got, wanted, start, select)
             return (f"differs in {count} places", _UNLIKE) if count else (None, (0.0, 0.0))
-        rule = self._rule(path, epsilon)
+        rule = self._rule(path, max(epsilon, _autocast_epsilon(wanted)))
         # Most outputs are written in full, so that `select` takes every element.
         is_whole = sum(it[1] for it in self.outcome.summary(path)) == math.prod(wanted.shape)
         rows = reductions.plain_difference(got, wanted, rule.tolerance) if is_whole else None
@@ -285,6 +325,16 @@ class Expectation:
 
 
 _UNLIKE = (math.inf, math.inf)
+
+
+def _autocast_epsilon(array: Any) -> float:
+    """Under autocast, an fp32 output may be made of parts that were rounded to a narrower type."""
+    torch = sys.modules.get("torch")
+    if not (torch and isinstance(array, torch.Tensor) and array.dtype == torch.float32):
+        return 0.0
+    device = array.device.type
+    is_on = torch.is_autocast_enabled(device)
+    return float(torch.finfo(torch.get_autocast_dtype(device)).eps) if is_on else 0.0
 
 
 def _rule(

@@ -82,10 +82,12 @@ def _items(value: Any) -> Iterator[tuple[Any, Any]]:
         yield from list(value.items())
     elif isinstance(value, list | tuple | deque):
         yield from enumerate(list(value))
-    elif isinstance(value, types.MethodType):
+    elif isinstance(value, types.MethodType | types.BuiltinMethodType):
         yield Attribute("__self__"), value.__self__
     elif isinstance(value, functools.partial):
         yield from ((Attribute(it), getattr(value, it)) for it in ("func", "args", "keywords"))
+    elif library_of(value) and getattr(value.dtype, "kind", "") == "O":
+        yield from (it for it in enumerate(value.flat) if not isinstance(it[1], SCALARS))
     elif library_of(value) and getattr(value, "is_leaf", False) and value.grad is not None:
         yield Attribute("grad"), value.grad
     if has_attributes(value):
@@ -110,7 +112,7 @@ def _is_data(value: object) -> bool:
     if _package(type(value)) == "triton":
         return type(value).__name__ == "TensorDescriptor"
     if _package(type(value)) == "pandas":
-        return False
+        return isinstance(value, sys.modules["pandas"].api.extensions.ExtensionArray)
     return not (library_of(value) or is_table(value) or is_generator(value))
 
 
@@ -175,6 +177,7 @@ def can_be_undone(value: Any) -> bool:
         return False
     # By Python's convention, a type that hashes by value is immutable.
     is_immutable = inspect.getattr_static(kind, "__hash__") not in _BY_IDENTITY
+    is_immutable &= all(_package(it) != "_ctypes" for it in kind.__mro__)
     native = [it for it in kind.__mro__ if _has_native_state(it)]
     is_known = any(_package(it) in _STATELESS_PACKAGES for it in native)
     return is_immutable or is_known or (callable(value) and _package(kind) != "sqlite3")

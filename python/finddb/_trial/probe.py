@@ -57,7 +57,10 @@ def informative_outcome(first: Outcome, attempt: Attempt, only_read: Collection[
         and (path in outcome.values or path in outputs)
         and (constant_in(outcome.arguments.starts[path]) is None or _is_held(path, outcome))
     ]
+    starts = outcome.arguments.starts
     outcome = poisoned(outcome, stale, attempt) or _poisoned_singly(outcome, stale, attempt)
+    only_written = {path for path in stale if outcome.arguments.starts[path] is not starts[path]}
+    del starts
     if any(path not in outcome.values for path in outputs):
         outcome = varied
     if not can_tell(outcome):
@@ -67,7 +70,33 @@ def informative_outcome(first: Outcome, attempt: Attempt, only_read: Collection[
             "its outputs are all zeros or NaNs, or nothing is written, so a wrong config would not "
             "show. A later call will be tried"
         )
+    copied = {path for path in floats if real.starts[path] is not real.arrays[path]}
+    outcome.arguments.updated = copied - only_written
     return outcome
+
+
+def require_real_inputs(
+    outcome: Outcome, scratch: Collection[str], only_read: Collection[str] | None
+) -> None:
+    """Refuses a warm-up on zeros in the inputs that cannot be varied, which are indices and tables."""
+    arguments = outcome.arguments
+    constants: dict[str, bool] = {}
+    for path, start in arguments.starts.items():
+        name = argument_of(path)
+        is_input = path not in outcome.values and path not in arguments.written
+        is_input &= name not in (FUNCTION, "self", *scratch) and (
+            only_read is None or name in only_read
+        )
+        if not (is_input and library_of(start) and math.prod(start.shape) > 1):
+            continue
+        is_column = path not in arguments.arrays and not path.endswith(("index]", "mask]"))
+        if is_column or (path in arguments.arrays and "int" in str(start.dtype)):
+            constants[name] = constants.get(name, True) and constant_in(start) == 0
+    if constants and all(constants.values()):
+        raise UntunableError(
+            f"`{next(iter(constants))}` holds only zeros, as in a warm-up, so a wrong config might "
+            "not show. A later call will be tried"
+        )
 
 
 def varied_paths(arguments: Arguments) -> list[str]:

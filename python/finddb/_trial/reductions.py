@@ -23,19 +23,26 @@ def quietly() -> contextlib.AbstractContextManager[Any]:
     return numpy.errstate(all="ignore") if numpy else contextlib.nullcontext()
 
 
-def summary(array: Any, start: Any) -> Rows:
-    """Summarises the elements that differ from `start`, or all of them if it is `None`."""
+def summary(array: Any, start: Any, is_update: bool = False) -> Rows:
+    """Summarises the elements that differ from `start`, or all of them if it is `None`.
+
+    `is_update` says that the run read `start`, so that its distance from there is what it added.
+    """
     library, rows = library_for(array), []
     xp = library.module
     with quietly():
         for piece, before in aligned_pieces(array, start):
             written = _written(library, piece, before)
-            for values in library.doubles(piece):
+            firsts = library.doubles(before) if is_update and before is not None else [None] * 2
+            for values, first in zip(library.doubles(piece), firsts, strict=False):
                 finite = written & xp.isfinite(values)
                 values = xp.where(finite, values, 0.0)
                 unmasked = xp.where(values > HIGHEST_MASK, abs(values), 0.0)
                 sums = [values.sum(), (values * values).sum(), unmasked.sum()]
-                rows.append([written.sum(), finite.sum(), *sums])
+                if first is not None:
+                    values = values - xp.where(finite & xp.isfinite(first), first, 0.0)
+                change = sums[1] if first is None else (values * values).sum()
+                rows.append([written.sum(), finite.sum(), *sums, change])
     return library.fetched(rows)
 
 

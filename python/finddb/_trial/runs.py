@@ -8,14 +8,14 @@ from typing import Any
 
 from .. import _native
 from .._arrays import is_out_of_memory, library_for, library_of
-from .._fingerprint import scope_of
+from .._fingerprint import Code
 from .._space import Config, Space
 from .._subject import Call, Subject
 from .arguments import Arguments, UntunableError, by_name
 from .clocks import Clock
 from .compare import RESULT, Checking, Outcome
 from .generators import Generators
-from .objects import is_table
+from .objects import is_table, walk
 from .parity import TooManyWritesError
 from .reductions import quietly
 
@@ -46,9 +46,11 @@ class Runs:
         may_make_call: bool = False,
     ) -> None:
         self._subject, self._space, self._checking, self._clock = subject, space, checking, clock
-        scope = scope_of(subject.plain)
-        function = subject.plain, {name: it for name, it in scope.items() if _holds_arrays(it)}
         named = by_name(subject.names, *call)
+        scope = {} if subject.is_kernel else Code([subject.plain], named).scope
+        function = subject.plain, {name: it for name, it in scope.items() if _holds_arrays(it)}
+        if subject.flow.writes_elsewhere and checking.is_on and checking.outputs is None:
+            raise UntunableError("it writes through pointers that it loads, which cannot be undone")
         writable = (
             subject.writable(named, space) if checking.writable is None else checking.writable
         )
@@ -170,8 +172,7 @@ class Runs:
 
 def _holds_arrays(value: object) -> bool:
     """Other globals and captured values are left alone, since they are mostly logs and caches."""
-    module = getattr(sys.modules.get("torch.nn"), "Module", ())
-    return bool(library_of(value)) or is_table(value) or isinstance(value, module)
+    return any(library_of(it.value) or is_table(it.value) for it in walk({"": value}))
 
 
 def os_error_behind(error: BaseException | None) -> OSError | None:

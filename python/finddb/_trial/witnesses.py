@@ -21,10 +21,12 @@ def hold_vote(
 ) -> tuple[Expectation, str]:
     """Returns what configs must agree with, and words to add to the failure of one that does not."""
     sides, votes, configs = [default], [0], [default.outcome.config]
+    gaps = [False]
     objections: dict[int, str | None] = {}
     disputed: set[str] = set()
     for outcome in outcomes:
         comparison = default.compare(outcome)
+        gaps.append(bool(comparison.objections) and default.fills_gaps(outcome, comparison))
         side = 0
         if comparison.objections:
             disputed |= comparison.objections.keys()
@@ -38,7 +40,8 @@ def hold_vote(
         votes.append(side)
         configs.append(outcome.config)
 
-    ruling, witness = _native.vote(votes, is_vouched_for)
+    choices = [[f"{name}={value}" for name, value in it.items()] for it in configs]
+    ruling, witness = _native.vote(list(zip(votes, choices, gaps, strict=True)), is_vouched_for)
     if ruling == "default":
         return default, ""
     if ruling == "in doubt":
@@ -46,15 +49,16 @@ def hold_vote(
     log = logging.getLogger("finddb")
     if ruling == "left out":
         log.warning("%s: its configs differ in %s, which goes unchecked", name, sorted(disputed))
-        default.left_out = disputed
+        default.left_out |= disputed
         return default, ""
 
     def listed(side: int) -> str:
         return "; ".join(_text(it) for it, vote in zip(configs, votes, strict=True) if vote == side)
 
     most = votes[witness]
+    rivals = "most configs" if 2 * votes.count(most) > len(votes) else "other configs"
     message = (
-        f"{name}: most configs ({listed(most)}) disagree with the default config and its side "
+        f"{name}: {rivals} ({listed(most)}) disagree with the default config and its side "
         f"({listed(0)}): {objections[most]}"
     )
     if ruling == "conflict":

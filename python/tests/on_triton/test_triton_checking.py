@@ -77,3 +77,17 @@ def test_an_input_that_some_configs_reuse_as_scratch_is_explained():
     tuned = finddb.autotune(BLOCKS[::-1])(reuse_an_input)
     answer = tuned.find(torch.arange(32.0), torch.empty(32), grid=grid)
     assert (answer.checked, answer.uncompared, failures()) == (True, ["`x` (scratch)"], [])
+
+
+@triton.jit
+def count_through(table, n, BLOCK: tl.constexpr):
+    counts = tl.load(table).to(tl.pointer_type(tl.float32))
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(counts + at, tl.load(counts + at, at < n) + 1, at < n)
+
+
+def test_a_kernel_that_writes_through_a_table_of_pointers_runs_once(caplog):
+    counts = torch.zeros(64)
+    kernel = finddb.autotune({"BLOCK": [16, 32]})(count_through)
+    kernel[lambda meta: (64 // meta["BLOCK"],)](torch.tensor([counts.data_ptr()]), 64)
+    assert counts.tolist() == [1] * 64 and "pointers that it loads" in caplog.text

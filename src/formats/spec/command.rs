@@ -47,8 +47,18 @@ impl CommandSpec {
         let folder = folder_of(path)?;
         let program = program::locate(name.text()?.as_ref(), &folder).map_err(|e| name.error(e))?;
 
-        // A program from `PATH` is mostly an interpreter, which may differ from node to node.
-        let own_program = Some(name).filter(|it| it.text().is_ok_and(|text| text.contains('/')));
+        // A program from `PATH` is mostly an interpreter, which may differ from node to node. Its
+        // script is then the first argument that is not a flag.
+        let own_program = match name.text()?.contains('/') {
+            true => Some(name),
+            false => arguments
+                .iter()
+                .find(|it| it.text().is_ok_and(|text| !text.starts_with('-')))
+                .filter(|it| it.text().is_ok_and(|text| folder.join(text).is_file()))
+                .filter(|it| {
+                    root.list("sources").iter().all(|own| own.text().ok() != it.text().ok())
+                }),
+        };
         let mut contents = vec![root.canonical_text(DOMAIN_KEYS).into_bytes()];
         for file in own_program.into_iter().chain(root.list("sources")) {
             contents.push(std::fs::read(folder.join(file.text()?)).map_err(|e| file.error(e))?);
@@ -147,11 +157,22 @@ pub(crate) fn leading_time(text: &str, unit_ms: f64) -> Option<f64> {
     if goes_on.is_some_and(|it| it.starts_with(char::is_numeric)) && !number.contains('.') {
         return None;
     }
-    let mut words = rest.trim_start_matches([' ', '\t']).split(|c: char| !c.is_alphanumeric());
-    let word = words.next().unwrap_or_default().replace(['µ', 'μ'], "u");
-    let word = word.strip_suffix("ec").unwrap_or(&word);
-    let printed = MILLISECONDS.iter().find(|(unit, _)| *unit == word);
-    Some(number.trim_end_matches('.').parse::<f64>().ok()? * printed.map_or(unit_ms, |it| it.1))
+    let mut words =
+        rest.trim_start_matches([' ', '\t', '(', '[']).split(|c: char| !c.is_alphabetic());
+    let printed = words.next().and_then(|word| printed_unit_ms(&word.to_lowercase()));
+    Some(number.trim_end_matches('.').parse::<f64>().ok()? * printed.unwrap_or(unit_ms))
+}
+
+fn printed_unit_ms(word: &str) -> Option<f64> {
+    let endings = ["seconds", "second", "secs", "sec", "s"];
+    match (word, endings.iter().find_map(|it| word.strip_suffix(it))) {
+        ("min" | "mins" | "minute" | "minutes", _) => Some(60e3),
+        (_, Some("")) => Some(1e3),
+        (_, Some("m" | "milli")) => Some(1.0),
+        (_, Some("u" | "µ" | "μ" | "micro")) => Some(1e-3),
+        (_, Some("n" | "nano")) => Some(1e-6),
+        _ => None,
+    }
 }
 
 #[cfg(test)]
@@ -171,5 +192,8 @@ mod tests {
         let times = ["500µs", "500 usec per loop", "2ms", "2", "2 samples", "2\nms"];
         let times = times.map(|text| leading_time(text, 1e3));
         assert_eq!(times, [0.5, 0.5, 2.0, 2e3, 2e3, 2e3].map(Some));
+        let times = ["2 seconds", "2 min", "2 (s)", "2 [Sec]", "2000 microseconds", "2 msecs"];
+        let times = times.map(|text| leading_time(text, 1e-6));
+        assert_eq!(times, [2e3, 120e3, 2e3, 2e3, 2.0, 2.0].map(Some));
     }
 }

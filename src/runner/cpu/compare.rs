@@ -62,7 +62,8 @@ impl Expected {
 fn summary(output: &HarnessBuffer, bytes: &[u8]) -> Summary {
     let of = |chunk: Range<usize>| {
         let written = chunk.filter(|&at| is_written(output, bytes, at));
-        Summary::of(written.map(|at| element::get(output.spec.data_type, bytes, at)))
+        let get = |bytes, at| element::get(output.spec.data_type, bytes, at);
+        Summary::of_updates(written.map(|at| [get(initial(output, at), 0), get(bytes, at)]))
     };
     chunks(output).map(of).reduce(Summary::default, Summary::merged)
 }
@@ -72,9 +73,13 @@ fn chunks(output: &HarnessBuffer) -> impl ParallelIterator<Item = Range<usize>> 
     (0..count).into_par_iter().step_by(CHUNK).map(move |start| start..count.min(start + CHUNK))
 }
 
-/// Whether an element of `bytes` differs from what a run finds in the output.
+/// The bytes that a run finds in an element of the output.
+fn initial(output: &HarnessBuffer, at: usize) -> &[u8] {
+    let size = output.spec.data_type.size() as usize;
+    output.initial.get(at * size..(at + 1) * size).unwrap_or(&output.initial)
+}
+
 fn is_written(output: &HarnessBuffer, bytes: &[u8], at: usize) -> bool {
     let size = output.spec.data_type.size() as usize;
-    let initial = output.initial.get(at * size..(at + 1) * size).unwrap_or(&output.initial);
-    bytes[at * size..][..size].iter().ne(initial)
+    bytes[at * size..][..size] != *initial(output, at)
 }

@@ -23,4 +23,4 @@ mod witnesses;
 pub use attempt::attempt;
 pub use reductions::{Difference, HIGHEST_MASK, Summary};
 pub use rule::Rule;
-pub use witnesses::{Explanation, Ruling, WITNESSES, explain, vote};
+pub use witnesses::{Ballot, Explanation, Ruling, WITNESSES, explain, vote};

@@ -21,19 +21,28 @@ pub struct Summary {
     pub squares: f64,
     /// The sum of the magnitudes of the values above [`HIGHEST_MASK`].
     pub magnitude: f64,
+    /// The sum of the squares of what the run added to each value. An element that had no finite
+    /// value before counts as having had zero.
+    pub change: f64,
 }
 
 impl Summary {
     /// The summary of these written values.
     pub fn of(written: impl IntoIterator<Item = f64>) -> Self {
+        Self::of_updates(written.into_iter().map(|value| [0.0, value]))
+    }
+
+    /// The summary of written elements, each with its value before and after the run.
+    pub(crate) fn of_updates(written: impl IntoIterator<Item = [f64; 2]>) -> Self {
         let mut all = Self::default();
-        for value in written {
+        for [first, value] in written {
             all.written += 1;
             if value.is_finite() {
                 all.finite += 1;
                 all.sum += value;
                 all.squares += value * value;
                 all.magnitude += if value > HIGHEST_MASK { value.abs() } else { 0.0 };
+                all.change += if first.is_finite() { value - first } else { value }.powi(2);
             }
         }
         all
@@ -48,6 +57,7 @@ impl Summary {
             sum: self.sum + other.sum,
             squares: self.squares + other.squares,
             magnitude: self.magnitude + other.magnitude,
+            change: self.change + other.change,
         }
     }
 

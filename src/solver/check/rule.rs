@@ -11,13 +11,18 @@ const SIGNIFICANCE: f64 = 5.0;
 /// An element stands out if its error is this many times the typical one. The value was chosen to
 /// leave room for rows of different scales.
 const OUTLIER: f64 = 32.0;
+/// An update in place is small if it moves the values by less than this fraction of their size.
+const SMALL_UPDATE: f64 = 0.5;
+/// The two parts of the tolerance each allow this fraction of a small update's typical size.
+const UPDATE_ERROR: f64 = 0.125;
 
 /// How one output is compared with the right one.
 ///
 /// A tolerance that the user gave bounds each element, and is the whole rule. By default half of
 /// each element's digits must agree. That is several percent in a 16-bit type, which rounding
 /// reaches only in a few elements of a noisy output, so the default also bounds the errors' bias
-/// and mean, and an error that stands out from all the others.
+/// and mean, and an error that stands out from all the others. A small update in place, such as an
+/// optimiser's step, would vanish within half the digits, so its own size bounds the error.
 #[derive(Debug, Clone, Copy, PartialEq, bincode::Encode, bincode::Decode)]
 pub struct Rule {
     tolerance: Tolerance,
@@ -29,7 +34,11 @@ impl Rule {
     /// The rule for an output whose right values have this summary. `epsilon` is the machine
     /// epsilon of the output's type, and zero for integers.
     pub fn new(epsilon: f64, given: Option<Tolerance>, wanted: &Summary) -> Self {
-        let digits = epsilon.sqrt();
+        let mut digits = epsilon.sqrt();
+        let update = (wanted.change / wanted.squares).sqrt();
+        if update < SMALL_UPDATE {
+            digits = digits.min((UPDATE_ERROR * update).max(2.0 * epsilon));
+        }
         let scale = (wanted.magnitude / wanted.finite.max(1) as f64).min(f64::MAX);
         let tolerance = given.unwrap_or(Tolerance::new(digits * scale, digits));
         Self { tolerance, epsilon, is_default: given.is_none() }

@@ -29,8 +29,12 @@ pub fn explain(
     // agrees wherever both configs wrote, and partial sums do not.
     // A few elements may also equal their first values by chance, so the counts must differ clearly.
     let surplus = got.written.abs_diff(wanted.written);
-    let is_split_otherwise =
-        10 * surplus >= got.written.max(wanted.written) && difference.share > 1.0;
+    // A histogram that clips to too few bins keeps its total too, but differs only in the last one.
+    let differs_in_one = difference.count > 3
+        && difference.absolute.powi(2) > (1.0 - 1e-6) * difference.error_squares;
+    let is_split_otherwise = 10 * surplus >= got.written.max(wanted.written)
+        && difference.share > 1.0
+        && !differs_in_one;
     let has_same_total = wanted.finite == wanted.written
         && !is_normalised(rule, wanted)
         && rule.objection_to_total(got, wanted).is_none();
@@ -57,8 +61,8 @@ pub enum Ruling {
     /// There is no majority. Those who differ from the default are out, and the user gets a warning
     /// that names `compare`.
     DefaultInDoubt,
-    /// Most agree with this witness, and the default does not. The user gets an error that names
-    /// both sides.
+    /// This witness's side has more to say for it than the default's. The user gets an error that
+    /// names both sides.
     Conflict(usize),
     /// Most agree with this witness, and the default does not. Those who differ from the majority
     /// are out, and the user gets a warning.
@@ -67,16 +71,68 @@ pub enum Ruling {
     LeftOut,
 }
 
-/// Counts the witnesses' votes. The first is the default config, and those that agree have the same
-/// number in `sides`. `is_vouched_for` says that a library ships the configs as all being right, as
-/// when finddb stands in for Triton's autotuner.
-pub fn vote(sides: &[usize], is_vouched_for: bool) -> Ruling {
-    let is_most = |side: &usize| 2 * sides.iter().filter(|it| *it == side).count() > sides.len();
-    match (sides.iter().position(is_most), is_vouched_for) {
-        (Some(0), _) => Ruling::Default,
-        (Some(witness), false) => Ruling::Conflict(witness),
-        (Some(witness), true) => Ruling::Majority(witness),
-        (None, false) => Ruling::DefaultInDoubt,
-        (None, true) => Ruling::LeftOut,
+/// One witness's vote.
+#[derive(Debug, Clone)]
+pub struct Ballot {
+    /// Witnesses that agree have the same number.
+    pub side: usize,
+    /// What sets the witness apart from others, such as `BLOCK=64`.
+    pub choices: Vec<String>,
+    /// It agrees with the default in no output, and has numbers where the default left gaps or NaNs,
+    /// as a block that is smaller than a row does.
+    pub fills_gaps: bool,
+}
+
+/// Counts the witnesses' votes, of which the first is the default config's. `is_vouched_for` says
+/// that a library ships the configs as all being right, as when finddb stands in for Triton's
+/// autotuner.
+pub fn vote(ballots: &[Ballot], is_vouched_for: bool) -> Ruling {
+    let size = |ballot: &Ballot| ballots.iter().filter(|it| it.side == ballot.side).count();
+    // Configs that alone share a value, such as a block size, may just share that value's fault.
+    // They then count as one witness, however else they differ.
+    let stands_alone = |ballot: &Ballot| {
+        let marks_side = |choice: &String| {
+            ballots.iter().all(|it| it.choices.contains(choice) == (it.side == ballot.side))
+        };
+        size(ballot) == 1 || ballot.choices.iter().any(marks_side)
+    };
+    let majority = ballots.iter().position(|it| 2 * size(it) > ballots.len());
+    let is_alone = ballots.first().is_some_and(stands_alone);
+    let is_rival = |it: &Ballot| {
+        let outweighs_default = is_alone && size(it) > 1 && (it.fills_gaps || !stands_alone(it));
+        outweighs_default || (it.fills_gaps && majority.is_none())
+    };
+    match (majority, ballots.iter().position(is_rival), is_vouched_for) {
+        (Some(witness @ 1..), _, false) | (_, Some(witness), false) => Ruling::Conflict(witness),
+        (Some(0), ..) => Ruling::Default,
+        (Some(witness), _, true) => Ruling::Majority(witness),
+        (None, None, false) => Ruling::DefaultInDoubt,
+        (None, _, true) => Ruling::LeftOut,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each witness is a block size and a count of warps. Blocks from `row` on are right.
+    fn ruling(witnesses: &[(usize, u32)], row: usize, leaves_gaps: bool) -> Ruling {
+        let ballot = |&(block, warps): &(usize, u32)| Ballot {
+            side: block.min(row),
+            choices: vec![format!("BLOCK={block}"), format!("WARPS={warps}")],
+            fills_gaps: leaves_gaps && block.min(row) > witnesses[0].0,
+        };
+        vote(&Vec::from_iter(witnesses.iter().map(ballot)), false)
+    }
+
+    #[test]
+    fn configs_that_share_one_fault_are_one_witness() {
+        let twins = [(64, 2), (64, 4), (64, 8), (128, 2), (128, 4)];
+        assert_eq!(ruling(&twins, 100, true), Ruling::Conflict(3));
+        assert_eq!(ruling(&twins, 100, false), Ruling::Default);
+        let sizes = [(32, 4), (32, 8), (64, 4), (128, 4), (256, 4)];
+        assert_eq!(ruling(&sizes, 100, false), Ruling::Conflict(3));
+        assert_eq!(ruling(&sizes, 1000, false), Ruling::DefaultInDoubt);
+        assert_eq!(ruling(&[(128, 4), (256, 4), (64, 4)], 100, true), Ruling::Default);
     }
 }

@@ -101,3 +101,18 @@ fn a_program_and_its_children_end_with_a_killed_tune() {
         wait_for(|| status().map_or(true, |it| it.contains(") Z")).then_some(()));
     }
 }
+
+#[test]
+fn a_check_that_fails_now_and_then_counts_and_so_does_an_edit_to_an_interpreters_script() {
+    let sandbox = Sandbox::new();
+    let racy = "if [ $1 = 1 ]; then mkdir odd && exit 1; rmdir odd; fi; echo $1";
+    sandbox.write("bench.sh", racy);
+    write_spec(
+        &sandbox,
+        "command = [\"sh\", \"bench.sh\", \"{X}\"]\nparameters = { X = [3, 2, 1] }",
+    );
+    let winner = || sandbox.json(&["tune", "bench.toml"]).remove(0)["config"].clone();
+    assert_eq!(winner(), "X=2");
+    sandbox.write("bench.sh", "echo $((9 - $1))");
+    assert_eq!(winner(), "X=3");
+}

@@ -242,3 +242,26 @@ fn a_spec_asks_for_clusters_and_its_reference_need_not() {
         assert!(shown.contains("count needs clusters, and gfx90a has none"), "{shown}");
     });
 }
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn a_small_update_in_place_is_checked_at_its_own_scale() {
+    let source = "__global__ void step(float* weights, const float* gradient, int form) {
+        for (int at = 0; at < (form == 4 ? 32 : 64); ++at)
+            for (int part = 0; part < form; ++part) weights[at] -= 1e-4f / form * gradient[at];
+        emulated_delay(8.0 / form);
+    }";
+    let spec = "kernel = 'step'\nsource = 'step.hip'\nblock = 1\ngrid = 1
+        parameters = { FORM = [1, 2, 3, 4] }
+        arguments = [
+            { name = 'weights', type = 'float', size = 64, access = 'inout' },
+            { name = 'gradient', type = 'float', size = 64 },
+            { name = 'form', type = 'int', value = 'FORM' },
+        ]";
+    emulated(|sandbox, run| {
+        sandbox.write("step.hip", source);
+        sandbox.write("kernel.toml", spec);
+        let (answer, wrong) = outcome(run(TUNE));
+        assert_eq!((&answer["config"], wrong), (&"FORM=3".into(), vec!["FORM=4".to_owned()]));
+    });
+}

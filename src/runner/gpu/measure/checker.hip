@@ -34,7 +34,7 @@ INLINE u64 random_element(u32 type, u32 size, u64 noise) {
 // then two words. The three from ABSOLUTE are maxima. checker.rs reads them in this order.
 enum Field {
     WRITTEN, FINITE, SUM, SQUARES, MAGNITUDE, UNLIKE, COUNT, ERROR_SUM, ERROR_DOT, ERROR_SQUARES,
-    WANTED_SQUARES, ABSOLUTE, RELATIVE, SHARE, FIELDS, CHECKSUM = FIELDS, FIRST_OFF
+    WANTED_SQUARES, CHANGE, ABSOLUTE, RELATIVE, SHARE, FIELDS, CHECKSUM = FIELDS, FIRST_OFF
 };
 #define HIGHEST_MASK -9e3
 #define MAX_REDUCING_THREADS 256
@@ -44,14 +44,16 @@ INLINE void note_index(u64* result, u64 at) {
     if (~at > *(volatile u64*)result) atomicMax(result, ~at);
 }
 
-// This must match Summary::of.
-INLINE void add_value(double* fields, double value) {
+// This must match Summary::of_updates.
+INLINE void add_value(double* fields, double first, double value) {
     fields[WRITTEN] += 1;
     if (value - value != 0) return;
     fields[FINITE] += 1;
     fields[SUM] += value;
     fields[SQUARES] += value * value;
     if (value > HIGHEST_MASK) fields[MAGNITUDE] += magnitude(value);
+    const double change = first - first == 0 ? value - first : value;
+    fields[CHANGE] += change * change;
 }
 
 // This must match Difference::pair and Difference::of. It returns whether the element is outside
@@ -135,7 +137,7 @@ extern "C" __global__ void finddb_checker(u32 operation, u32 type, u32 size, voi
         } else {
             checksum += mix(mix(bits, 0), at);
             const double got = as_number(type, size, bits);
-            if (bits != made) add_value(fields, got);
+            if (bits != made) add_value(fields, as_number(type, size, made), got);
             if (!wanted) continue;
             const u64 wanted_bits = load(wanted, size, at);
             if (bits == made && wanted_bits == made) continue;

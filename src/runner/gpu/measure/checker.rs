@@ -25,7 +25,7 @@ const THREADS: u32 = 256;
 const BLOCKS_PER_UNIT: u32 = 8;
 const RESHUFFLE_CYCLES: u64 = 2000;
 /// Each operation has this many words for its results, which start as zero.
-const RESULT_WORDS: usize = 16;
+const RESULT_WORDS: usize = 17;
 const RESULT_BYTES: u64 = 8 * RESULT_WORDS as u64;
 
 pub(crate) fn kernel() -> Kernel {
@@ -121,8 +121,9 @@ impl Reduced {
     }
 
     pub fn summary(&self) -> Summary {
-        let [written, finite, sum, squares, magnitude] = [0, 1, 2, 3, 4].map(|at| self.number(at));
-        Summary { written: written as u64, finite: finite as u64, sum, squares, magnitude }
+        let [written, finite, sum, squares, magnitude, change] =
+            [0, 1, 2, 3, 4, 11].map(|at| self.number(at));
+        Summary { written: written as u64, finite: finite as u64, sum, squares, magnitude, change }
     }
 
     pub fn difference(&self) -> Difference {
@@ -133,19 +134,19 @@ impl Reduced {
             error_dot: self.number(8),
             error_squares: self.number(9),
             squares: self.number(10),
-            absolute: self.number(11),
-            relative: self.number(12),
-            share: self.number(13),
+            absolute: self.number(12),
+            relative: self.number(13),
+            share: self.number(14),
         }
     }
 
     pub fn checksum(&self) -> u64 {
-        self.0[14]
+        self.0[15]
     }
 
     /// The first element that is outside the tolerance.
     pub fn first_off(&self) -> Option<u64> {
-        (self.0[15] != 0).then_some(!self.0[15])
+        (self.0[16] != 0).then_some(!self.0[16])
     }
 }
 
