@@ -14,7 +14,7 @@ pack() {
     set -e
     cd "$checkout"
     local target=${CARGO_TARGET_DIR:-target}
-    PYO3_BUILD_EXTENSION_MODULE=1 cargo build --release --workspace
+    PYO3_BUILD_EXTENSION_MODULE=1 cargo build --release --workspace --exclude finddb-fuzz
     strip -o "$kit/finddb" "$target/release/finddb"
     strip -o "$kit/libfinddb.so" "$target/release/libfinddb_c.so"
     git ls-files 'python/finddb/*.py' | xargs cp --parents -t "$kit"

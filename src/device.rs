@@ -11,7 +11,8 @@ use bincode::{Decode, Encode};
 use crate::error::{Error, Result, invalid, require};
 
 /// A device and toolchain. Times are comparable only within one target.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Default, Eq, PartialOrd, Ord, Hash)]
+#[allow(clippy::derived_hash_with_manual_eq, reason = "equality is that of the fields")]
 #[non_exhaustive]
 pub struct Target {
     /// The architecture, such as `gfx90a` or `sm_90`.
@@ -25,6 +26,20 @@ pub struct Target {
     pub product: String,
     /// The options that change what a time means, such as `icache-flush; rotating=1048576`.
     pub timing: String,
+}
+
+impl PartialEq for Target {
+    fn eq(&self, other: &Self) -> bool {
+        // An empty string points at no memory, which makes glibc's AVX-512 `memcmp` take about
+        // 100 ns. Most targets have empty fields, and every imported row's target is compared.
+        let same = |a: &str, b: &str| a.len() == b.len() && (a.is_empty() || a == b);
+        let Self { arch, units, toolchain, product, timing } = self;
+        *units == other.units
+            && same(arch, &other.arch)
+            && same(toolchain, &other.toolchain)
+            && same(product, &other.product)
+            && same(timing, &other.timing)
+    }
 }
 
 /// AMD's accelerators, each with its architecture and compute units. Other tools' files give only

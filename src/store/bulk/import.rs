@@ -1,7 +1,8 @@
 //! Writes imported rows in short transactions, and makes them all visible at once at the end.
 
 use foldhash::HashSet;
-use itertools::join;
+use itertools::{Itertools, join};
+use rusqlite::Connection;
 
 use super::batch::Batches;
 use crate::Result;
@@ -146,8 +147,13 @@ impl<'s> Import<'s> {
         let mut waiting = std::mem::take(&mut self.waiting);
         self.waiting_bytes = 0;
         self.store.read(|connection| {
+            let are_new = are_all_new(connection, waiting.iter())?;
             for problem in &mut waiting {
-                let stored = read::rows_of(connection, &problem.key)?;
+                let stored = if are_new {
+                    Rows::default()
+                } else {
+                    read::rows_of(connection, &problem.key)?
+                };
                 problem.keep_new_rows(&stored, &self.was_whole, &mut self.arrivals)?;
                 problem.needs_summary =
                     stored.len() + problem.rows.len() > write::ROWS_WITHOUT_SUMMARY;
@@ -180,17 +186,30 @@ impl<'s> Import<'s> {
             return Ok(());
         }
         self.batches.write(|connection| {
+            let are_new = are_all_new(connection, batch.iter().map(|it| it.0))?;
             Writer::with(connection, |writer| {
-                batch.iter().try_for_each(|(waiting, rows)| {
-                    let problem = writer.problem(&waiting.key)?;
-                    if waiting.needs_summary && self.needing_summaries.last() != Some(&problem) {
+                batch.chunk_by(|a, b| std::ptr::eq(a.0, b.0)).try_for_each(|chunks| {
+                    let PendingProblem { key, needs_summary, .. } = chunks[0].0;
+                    let problem =
+                        if are_new { writer.new_problem(key)? } else { writer.problem(key)? };
+                    if *needs_summary && self.needing_summaries.last() != Some(&problem) {
                         self.needing_summaries.push(problem);
                     }
-                    rows.iter().try_for_each(|(_, row)| writer.measurement(problem, row))
+                    let mut rows = chunks.iter().flat_map(|it| it.1);
+                    rows.try_for_each(|(_, row)| writer.measurement(problem, row))
                 })
             })
         })
     }
+}
+
+/// Problems come in the order of their keys, so in a first import one query spares one for each.
+fn are_all_new<'p>(
+    connection: &Connection,
+    problems: impl Iterator<Item = &'p PendingProblem>,
+) -> rusqlite::Result<bool> {
+    let range = problems.map(|it| it.key.as_str()).minmax().into_option();
+    range.map_or(Ok(true), |range| Ok(!read::has_key_between(connection, range.into())?))
 }
 
 impl PendingProblem {

@@ -55,6 +55,16 @@ pub(crate) fn problem_id(connection: &Connection, key: &str) -> Result<Option<Pr
     }
 }
 
+/// Whether either copy of the keys has one from `first` to `last`. The file must have format 2.
+pub(crate) fn has_key_between(connection: &Connection, [first, last]: [&str; 2]) -> Result<bool> {
+    let mut query = connection.prepare_cached(
+        "SELECT EXISTS (SELECT 1 FROM problem INDEXED BY sqlite_autoindex_problem_1
+                        WHERE key BETWEEN ?1 AND ?2)
+             OR EXISTS (SELECT 1 FROM problem INDEXED BY problem_copy WHERE key BETWEEN ?1 AND ?2)",
+    )?;
+    query.query_row([first, last], |row| row.get(0))
+}
+
 /// The stored summary. One that is damaged counts as missing, since it is derived.
 pub(crate) fn summary(connection: &Connection, problem: ProblemId) -> Result<Option<Record>> {
     let mut query = by_format!(connection, "SELECT body", "checksum" or "NULL", "FROM summary WHERE problem = ?")?;

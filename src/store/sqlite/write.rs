@@ -164,10 +164,12 @@ impl<'c> Writer<'c> {
     }
 
     pub fn problem(&mut self, key: &str) -> Result<ProblemId> {
+        read::problem_id(self.connection, key)?.map_or_else(|| self.new_problem(key), Ok)
+    }
+
+    /// Adds a problem that the file is known to lack.
+    pub fn new_problem(&mut self, key: &str) -> Result<ProblemId> {
         let connection = self.connection;
-        if let Some(id) = read::problem_id(connection, key)? {
-            return Ok(id);
-        }
         let id = 1 + match self.last_problem {
             Some(last) => last,
             None => connection
