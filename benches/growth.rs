@@ -17,7 +17,7 @@ const JOBS: [(&str, &str, usize, Job); 6] = [
     ("find", "`find` on lines of a log with 3 distinct calls", 100_000, find),
     ("retune", "One retune, after so many", 100, retune),
     ("guess", "One new shape in Fast mode, after so many", 100_000, guess),
-    ("measure", "One new shape that is measured, after so many", 10_000, measure),
+    ("measure", "One new shape that is measured, after so many", 4_000, measure),
 ];
 
 /// The processor time and the peak memory of the process, or of its children.
