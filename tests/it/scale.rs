@@ -34,6 +34,7 @@ fn small_files_that_expand_without_end_are_refused_by_name_of_the_limit() {
     let line = "gemm-NN-8x8x8-FP32\n";
     for (name, content, limit) in [
         ("list.txt.gz", packed(line, &"x".repeat(1 << 20), 200), "limit of 1 MiB"),
+        ("blank.txt.gz", packed(line, &"\n".repeat(1 << 20), 9), "16 bytes for a line"),
         ("sizes.yaml.gz", packed(yaml, &"- 1\n".repeat(1 << 18), 58), "limit of 2000000 values"),
         ("merges.yaml", merges.into(), "limit of 2000000 values"),
         (

@@ -12,6 +12,8 @@ const ALLOWANCE: u64 = 128 << 20;
 /// Real databases expand some 20 times. A limit on the ratio stops a decompression bomb early.
 const MAX_RATIO: u64 = 200;
 const MAX_SIZE: u64 = 4 << 30;
+/// Reading takes time for each line, so shorter lines count as this long.
+const MIN_LINE_BYTES: usize = 16;
 /// The file's header chooses the dictionary's size, so we allow twice what `xz -9` takes, in KiB.
 const MAX_XZ_MEMORY: u32 = 130 << 10;
 
@@ -101,11 +103,13 @@ impl Read for Limited<'_> {
             let format = format!("{:?}", self.format).to_lowercase();
             io::Error::other(format!("the {format} data is damaged or cut short: {error}"))
         })?;
-        self.unpacked += count as u64;
+        let ends = |end| memchr::memchr_iter(end, &into[..count]).count();
+        self.unpacked += count.max(MIN_LINE_BYTES * ends(b'\n').max(ends(b'\r'))) as u64;
         if self.unpacked > (MAX_RATIO * self.packed.get()).clamp(ALLOWANCE, MAX_SIZE) {
             return Err(io::Error::other(format!(
                 "the decompressed size passes the limit ({} MiB, or {MAX_RATIO} times the \
-                 compressed size up to {} GiB): if the file is sound, unpack it first",
+                 compressed size up to {} GiB, with at least {MIN_LINE_BYTES} bytes for a line): \
+                 if the file is sound, unpack it first",
                 ALLOWANCE >> 20,
                 MAX_SIZE >> 30
             )));

@@ -133,7 +133,7 @@ mod compressed {
 
     #[test]
     fn a_bomb_is_refused_at_the_allowance() {
-        let bomb = gz(&vec![b'\n'; 1 << 20]).repeat(200);
+        let bomb = gz(&vec![b'x'; 1 << 20]).repeat(200);
         let mut input = open(&bomb[..]).unwrap();
         assert_eq!(
             io::copy(&mut input.by_ref().take(128 << 20), &mut io::sink()).unwrap(),
