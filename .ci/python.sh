@@ -30,10 +30,15 @@ mypy
 wait $fetcher
 
 pytest() { "$python" -m pytest -q -p no:cacheprovider --basetemp "$(mktemp -d -p "$work")" "$@"; }
-for version in "${tritons[@]}"; do
-    PYTHONPATH=$packages/$version:$packages/libraries pytest python/tests/on_triton -k 'not torch_compile'
-done >"$work/tritons.log" 2>&1 &
-others=$!
-pytest python/tests --ignore python/tests/on_triton/test_libraries.py "$@"
-wait $others || { cat "$work/tritons.log" && exit 1; }
+(
+    pytest python/tests/on_triton -k 'not test_libraries'
+    for version in "${tritons[@]}"; do
+        PYTHONPATH=$packages/$version:$packages/libraries pytest python/tests/on_triton \
+            -k 'test_libraries or test_workers or (test_takeover and not child_processes)'
+    done
+) >"$work/triton.log" 2>&1 &
+on_triton=$!
+pytest python/tests --ignore python/tests/on_triton "$@"
 PATH=$work/venv/bin:$PATH python3 tests/walkthrough.py docs/walkthroughs/pytorch.md
+wait $on_triton || { cat "$work/triton.log" && exit 1; }
+grep ' passed' "$work/triton.log"

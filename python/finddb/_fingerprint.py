@@ -27,7 +27,9 @@ _MAX_TABLE = 1000
 
 
 def is_triton(value: object) -> bool:
-    return isinstance(value, getattr(sys.modules.get("triton"), "KernelInterface", ()))
+    interface = getattr(sys.modules.get("triton"), "KernelInterface", ())
+    # Before 3.6, the interpreter's kernels have no base class.
+    return isinstance(value, interface) or type(value).__name__ == "InterpretedFunction"
 
 
 def unwrapped(function: Any) -> Any:

@@ -237,7 +237,7 @@ def test_background_mode_goes_ahead_and_tunes_on_later_calls(monkeypatch):
     assert kernel.cache and counts[0] == 0 and counts[-1] == 4 and len(set(counts)) > 2
 
 
-def add_plainly(kernel, x, total, n, **options):
+def add_plainly(x, total, n, **options):
     total += x
 
 
@@ -245,7 +245,7 @@ def add_plainly(kernel, x, total, n, **options):
 def test_no_array_outlives_its_call_even_with_no_garbage_collection(background, monkeypatch):
     monkeypatch.setattr(finddb._tuner, "_PAUSE", 0)
     # The interpreter makes cycles of its own.
-    monkeypatch.setattr(type(add_into), "run", add_plainly)
+    monkeypatch.setattr(add_into, "run", add_plainly)
     kernel = triton.autotune(blocks(8, 16, 32), ["n"])(add_into)
     gc.collect()
     gc.disable()
