@@ -206,7 +206,10 @@ impl<'a> Reader<'a> {
         if ["validator", "git versi"].iter().any(|it| it.eq_ignore_ascii_case(start)) {
             return Parsed::default();
         }
-        if let Some(key) = intended_key(text) {
+        // A spec with no `problems` has a key with no fields. Among other lines that is a heading.
+        let is_lone_key =
+            is_first && !is_ended && text.strip_suffix(':').is_some_and(is_identifier);
+        if let Some(key) = intended_key(text).or(is_lone_key.then_some(text)) {
             self.signs.has_keys = true;
             return Parsed::of(LineKind::Plain, key.parse::<Problem>().map(Call::from));
         }

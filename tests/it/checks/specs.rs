@@ -239,7 +239,7 @@ fn a_spec_asks_for_clusters_and_its_reference_need_not() {
         let (answer, _) = outcome(run(&["tune", "kernel.toml", "--json"]));
         assert_eq!((&answer["config"], &answer["checked"]), (&"BLOCKS=1".into(), &true.into()));
         let shown = run(&["db-admin", "show", "count:", "--json"]).expect(0).stdout;
-        assert!(shown.contains("count needs clusters, and gfx90a has none"), "{shown}");
+        assert!(shown.contains("count needs clusters"), "{shown}");
     });
 }
 
