@@ -221,7 +221,7 @@ pub(crate) fn is_usable(time_ms: f64) -> bool {
     time_ms.is_finite() && time_ms > 0.0
 }
 
-fn median(values: &mut [f64]) -> Option<f64> {
+pub(crate) fn median(values: &mut [f64]) -> Option<f64> {
     values.sort_by(f64::total_cmp);
     let upper = *values.get(values.len() / 2)?;
     Some((upper + values[(values.len() - 1) / 2]) / 2.0)

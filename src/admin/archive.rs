@@ -12,8 +12,6 @@ use crate::{Answer, Backend, Device, Problem, Result, Settings, Solvers, Target}
 pub(crate) struct Archive {
     /// The solvers whose current versions are at hand.
     pub known: Solvers<'static>,
-    no_solvers: Solvers<'static>,
-    settings: Settings,
     /// Only registered solvers look at the problem, so any problem will do here.
     problem: Problem,
 }
@@ -31,12 +29,7 @@ pub(crate) struct Best {
 
 impl Archive {
     pub fn new(known: Solvers<'static>) -> Result<Self> {
-        Ok(Self {
-            known,
-            no_solvers: Solvers::new(),
-            settings: Settings::new(),
-            problem: "any:".parse()?,
-        })
+        Ok(Self { known, problem: "any:".parse()? })
     }
 
     /// The best for each device that has rows.
@@ -58,13 +51,8 @@ impl Archive {
 
     /// The records without their [`outdated`](Self::outdated) rows.
     pub fn current<'r>(&self, records: &'r [Record]) -> Cow<'r, [Record]> {
-        let (outdated, mut current) = (self.outdated(records), Cow::Borrowed(records));
-        if !outdated.is_empty() {
-            for record in current.to_mut() {
-                record.measurements.retain(|row| !outdated.contains(&row.id));
-            }
-        }
-        current
+        let outdated = self.outdated(records);
+        without(records, |row| outdated.contains(&row.id))
     }
 
     /// The rows of solvers that have changed since. If a solver is not at hand, its
@@ -73,9 +61,7 @@ impl Archive {
         fn solver_on_device(row: &Measurement) -> (&str, &str, u32) {
             (&row.solver, &row.target.arch, row.target.units)
         }
-        let verdicts = records.iter().flat_map(|record| &record.verdicts);
-        let finalists = verdicts.flat_map(|(_, verdict)| &verdict.finalists);
-        let finalists: HashSet<RowId> = finalists.map(|it| it.row).collect();
+        let finalists = finalists(records);
         let mut named: HashMap<_, Vec<u64>> = HashMap::new();
         for row in rows(records).filter(|row| row.fingerprint != 0 && finalists.contains(&row.id)) {
             named.entry(solver_on_device(row)).or_default().push(row.fingerprint);
@@ -94,7 +80,8 @@ impl Archive {
 
     fn rank(&self, target: &Target, records: &[Record]) -> Best {
         let device = Device::new(Backend::Recorded, target.clone());
-        let query = Query::new(&self.problem, &device, &self.no_solvers, &self.settings);
+        let (no_solvers, settings) = (Solvers::new(), Settings::new());
+        let query = Query::new(&self.problem, &device, &no_solvers, &settings);
         let ranking = Ranking::new(&query, records);
         let winner = ranking.winner();
         Best {
@@ -105,6 +92,24 @@ impl Archive {
             is_outdated: false,
         }
     }
+}
+
+/// Returns the records without the unwanted rows. They are copied only if there are any.
+pub(super) fn without(
+    records: &[Record],
+    is_unwanted: impl Fn(&Measurement) -> bool,
+) -> Cow<'_, [Record]> {
+    let mut kept = Cow::Borrowed(records);
+    if rows(records).any(&is_unwanted) {
+        kept.to_mut().iter_mut().for_each(|it| it.measurements.retain(|row| !is_unwanted(row)));
+    }
+    kept
+}
+
+/// The rows that a verdict lists.
+pub(super) fn finalists(records: &[Record]) -> HashSet<RowId> {
+    let verdicts = records.iter().flat_map(|record| &record.verdicts);
+    verdicts.flat_map(|(_, verdict)| &verdict.finalists).map(|it| it.row).collect()
 }
 
 fn rows(records: &[Record]) -> impl Iterator<Item = &Measurement> {

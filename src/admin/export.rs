@@ -7,7 +7,6 @@ use std::path::{Component, Path, PathBuf};
 use serde::Serialize;
 use tempfile::TempPath;
 
-use super::import::details;
 use super::store::with_context;
 use super::{Detail, Filter, Format, Store};
 use crate::error::{Result, invalid, require};
@@ -116,7 +115,8 @@ impl Store {
             records: summary.records,
             entries: summary.entries,
             left_out: summary.left_out.total(),
-            details: details(&[("left out", &summary.left_out), ("note", &summary.remarks)]),
+            details: [summary.left_out.details("left out"), summary.remarks.details("note")]
+                .concat(),
             expected_name,
             is_name_fixed: summary.is_name_fixed,
         })

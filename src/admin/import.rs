@@ -1,15 +1,13 @@
 //! Reads other tools' tuning files into the user store.
 
-use std::fmt;
 use std::path::Path;
 
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{Format, Store};
+use super::{Detail, Format, Store};
 use crate::db::recorded::named_target;
 use crate::error::Result;
-use crate::formats::results::Tally;
 use crate::formats::results::import::{Importer, Options, Summary, UNKNOWN_DEVICE};
 use crate::{DeviceChoice, Problem, Target};
 
@@ -56,43 +54,6 @@ pub struct Imported {
     pub skipped: u64,
     /// The repeats and the skipped lines by cause, and whatever else is worth knowing.
     pub details: Vec<Detail>,
-}
-
-/// One kind of thing that an import or an export has passed over or decided.
-#[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct Detail {
-    /// `repeats`, `skipped`, `left out` or `note`.
-    pub kind: &'static str,
-    /// What was counted.
-    pub what: &'static str,
-    /// How often it occurred.
-    pub count: u64,
-    /// The first few lines on which it did.
-    pub lines: Vec<u64>,
-    /// The first few names or causes.
-    pub examples: Vec<String>,
-    #[serde(skip)]
-    text: String,
-}
-
-impl fmt::Display for Detail {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.kind, self.text)
-    }
-}
-
-pub(super) fn details(tallies: &[(&'static str, &Tally)]) -> Vec<Detail> {
-    let items = tallies.iter().flat_map(|&(kind, tally)| tally.items().map(move |it| (kind, it)));
-    let details = items.map(|(kind, item)| Detail {
-        kind,
-        what: item.what,
-        count: item.count,
-        lines: item.lines.clone(),
-        examples: item.examples.clone(),
-        text: item.to_string(),
-    });
-    details.collect()
 }
 
 impl Store {
@@ -149,6 +110,7 @@ fn describe(summary: Summary) -> Imported {
         untuned: summary.untuned,
         repeats: repeats.total(),
         skipped: skipped.total(),
-        details: details(&[("repeats", &repeats), ("skipped", &skipped), ("note", &remarks)]),
+        details: [repeats.details("repeats"), skipped.details("skipped"), remarks.details("note")]
+            .concat(),
     }
 }

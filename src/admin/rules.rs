@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::store::{Readers, decided};
 use super::{Comparison, Diff, DiffOptions, Filter, Store};
 use crate::error::{Result, invalid, require};
-use crate::record::{self, Decision, Retraction, RetractionReason, RowId, stored_text};
+use crate::record::{self, Decision, Retraction, RetractionReason, RowId, RuleKind, stored_text};
 use crate::store::{ALL_PROBLEMS, Batches, Store as File, each_problem, pages};
 use crate::{Config, DeviceChoice, Problem, Solver, Target};
 
@@ -25,16 +25,6 @@ pub struct RuleScope {
     pub device: Option<DeviceChoice>,
     /// Accepts a solver or a config that no store has seen, which is otherwise taken for a mistake.
     pub force: bool,
-}
-
-/// Whether a rule is a ban or a pin.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum RuleKind {
-    /// The candidate never answers.
-    Ban,
-    /// The candidate answers whatever its time, unless a ban or the request's filters rule it out.
-    Pin,
 }
 
 /// A ban or a pin. It displays as what it is about.
@@ -69,22 +59,22 @@ struct Stored {
 impl Store {
     /// Keeps a solver or a config from answering. Returns a rule for each problem.
     pub fn ban(&self, scope: &RuleScope, reason: &str) -> Result<Vec<Rule>> {
-        self.impose(record::RuleKind::Ban, scope, reason)
+        self.impose(RuleKind::Ban, scope, reason)
     }
 
     /// Makes a solver or a config the answer, in place of any pin for the same problem and device.
     pub fn pin(&self, scope: &RuleScope, reason: &str) -> Result<Vec<Rule>> {
-        self.impose(record::RuleKind::Pin, scope, reason)
+        self.impose(RuleKind::Pin, scope, reason)
     }
 
     /// Lifts the bans that were made with this scope, and with `narrower` those within it too.
     pub fn unban(&self, scope: &RuleScope, narrower: bool) -> Result<Vec<Rule>> {
-        self.lift(record::RuleKind::Ban, scope, narrower)
+        self.lift(RuleKind::Ban, scope, narrower)
     }
 
     /// Lifts the pins that were made with this scope, and with `narrower` those within it too.
     pub fn unpin(&self, scope: &RuleScope, narrower: bool) -> Result<Vec<Rule>> {
-        self.lift(record::RuleKind::Pin, scope, narrower)
+        self.lift(RuleKind::Pin, scope, narrower)
     }
 
     /// The bans and pins of all the stores.
@@ -97,8 +87,6 @@ impl Store {
 
     /// Returns the stored winners that a ban or a pin would change, and changes nothing.
     pub fn preview(&self, kind: RuleKind, scope: &RuleScope) -> Result<Comparison> {
-        let kind =
-            if kind == RuleKind::Ban { record::RuleKind::Ban } else { record::RuleKind::Pin };
         let (keys, stores, archive) = (scope.keys(), self.read_or_empty()?, self.archive()?);
         let (rule, layers) = (self.new_rule(kind, scope, "", &stores)?, stores.layers());
         let general = layers[0].rows(ALL_PROBLEMS)?.into_record().rules;
@@ -109,7 +97,7 @@ impl Store {
             |key| is_general || keys.contains(key),
             |key, mut records| -> Result<()> {
                 let mut rows = records.iter().flat_map(|record| &record.measurements);
-                if kind == record::RuleKind::Ban && !rows.any(|row| rule.covers_row(row)) {
+                if kind == RuleKind::Ban && !rows.any(|row| rule.covers_row(row)) {
                     return Ok(());
                 }
                 let before = archive.bests(&records);
@@ -137,7 +125,7 @@ impl Store {
 
     fn new_rule(
         &self,
-        kind: record::RuleKind,
+        kind: RuleKind,
         scope: &RuleScope,
         reason: &str,
         stores: &Readers,
@@ -152,10 +140,10 @@ impl Store {
         })
     }
 
-    fn impose(&self, kind: record::RuleKind, scope: &RuleScope, reason: &str) -> Result<Vec<Rule>> {
+    fn impose(&self, kind: RuleKind, scope: &RuleScope, reason: &str) -> Result<Vec<Rule>> {
         let (keys, stores) = (scope.keys(), self.read_or_empty()?);
         let rule = self.new_rule(kind, scope, reason, &stores)?;
-        let is_pin = kind == record::RuleKind::Pin;
+        let is_pin = kind == RuleKind::Pin;
         self.write(|layers| {
             let mut rows = Vec::new();
             for &key in &keys {
@@ -173,7 +161,7 @@ impl Store {
             let records = stores.records(key)?;
             let mut others = records.iter().flat_map(|it| &it.rules).map(|(_, other)| other);
             let is_banned = others.any(|other| {
-                other.kind == record::RuleKind::Ban
+                other.kind == RuleKind::Ban
                     && other.covers(&rule.solver, rule.config.as_deref())
                     && rule.device.iter().all(|device| other.holds_on(device))
             });
@@ -184,7 +172,7 @@ impl Store {
         Ok(keys.iter().map(|key| describe(key, &rule, 0)).collect())
     }
 
-    fn lift(&self, kind: record::RuleKind, scope: &RuleScope, narrower: bool) -> Result<Vec<Rule>> {
+    fn lift(&self, kind: RuleKind, scope: &RuleScope, narrower: bool) -> Result<Vec<Rule>> {
         let (keys, configs, stores) = (scope.keys(), scope.spellings(), self.read()?);
         let (device, solver) = (self.rule_device(scope, &stores)?, &scope.solver);
         let mut of_solver = stored_rules(&stores.layers(), |_| true)?;
@@ -200,7 +188,7 @@ impl Store {
                 && (rule.device == device || (narrower && device.is_none()))
         };
         let (lifted, others): (Vec<_>, Vec<_>) = of_solver.into_iter().partition(is_meant);
-        let noun = if kind == record::RuleKind::Ban { "ban" } else { "pin" };
+        let noun = if kind == RuleKind::Ban { "ban" } else { "pin" };
         if lifted.is_empty() {
             return Err(match others.iter().min_by_key(|it| it.layer) {
                 None => invalid!("there is no {noun} on `{solver}`"),
@@ -291,8 +279,7 @@ impl RuleScope {
 /// A problem has one pin on a device, and a repeated ban takes the place of the first.
 fn replaces(new: &record::Rule, old: &record::Rule) -> bool {
     (old.kind, &old.device) == (new.kind, &new.device)
-        && (new.kind == record::RuleKind::Pin
-            || (&old.solver, &old.config) == (&new.solver, &new.config))
+        && (new.kind == RuleKind::Pin || (&old.solver, &old.config) == (&new.solver, &new.config))
 }
 
 fn stored_rules(stores: &[&File], wanted: impl Fn(&str) -> bool) -> Result<Vec<Stored>> {
@@ -317,7 +304,7 @@ impl Stored {
 fn describe(key: &str, rule: &record::Rule, layer: usize) -> Rule {
     let record::Rule { kind, device, solver, config, reason } = rule.clone();
     Rule {
-        kind: if kind == record::RuleKind::Ban { RuleKind::Ban } else { RuleKind::Pin },
+        kind,
         solver,
         problem: (key != ALL_PROBLEMS).then(|| key.to_owned()),
         device: device.as_ref().map(Target::device_name),

@@ -6,9 +6,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use itertools::join;
 
 use super::Store;
+use super::archive::{finalists, without};
 use crate::error::{Result, invalid, require};
 use crate::predict::family;
-use crate::record::{Measurement, Record, RowId};
+use crate::record::{Measurement, Record};
 use crate::store::{Store as File, each_problem};
 use crate::{Solver, Solvers, Target};
 
@@ -115,13 +116,7 @@ impl Shipping {
 
     /// Returns a problem's records without the rows that are outdated.
     pub fn current<'r>(&self, key: &str, records: &'r [Record]) -> Cow<'r, [Record]> {
-        let mut current = Cow::Borrowed(records);
-        if records.iter().flat_map(|it| &it.measurements).any(|row| self.is_outdated(key, row)) {
-            for record in current.to_mut() {
-                record.measurements.retain(|row| !self.is_outdated(key, row));
-            }
-        }
-        current
+        without(records, |row| self.is_outdated(key, row))
     }
 }
 
@@ -148,36 +143,31 @@ fn survey(files: &[&File], solvers: &HashSet<&str>) -> Result<HashMap<VersionId,
     if solvers.is_empty() {
         return Ok(versions);
     }
-    each_problem(
-        files,
-        |_| true,
-        |key, records| -> Result<()> {
-            let verdicts = records.iter().flat_map(|record| &record.verdicts);
-            let finalists: HashSet<RowId> =
-                verdicts.flat_map(|(_, verdict)| &verdict.finalists).map(|it| it.row).collect();
-            let rows = records.iter().flat_map(|record| &record.measurements);
-            let rows = rows.filter(|row| row.fingerprint != 0 && solvers.contains(&*row.solver));
-            let listed: Vec<_> = rows.clone().filter(|row| finalists.contains(&row.id)).collect();
-            let mut by_version: HashMap<VersionId, Vec<&Measurement>> = HashMap::new();
-            rows.for_each(|row| by_version.entry(id_of(key, row)).or_default().push(row));
-            for (id, rows) in by_version {
-                // A version that only failed is no finalist, and yet may be the newer one.
-                let has_a_time = rows.iter().any(|row| row.failure.is_none());
-                let last_date = rows.iter().map(|row| row.date).max().flatten();
-                let mut rivals = listed.iter().filter(|row| *row.solver == id.1);
-                let is_replaced = !rows.iter().any(|row| finalists.contains(&row.id))
-                    && rivals.any(|it| it.date > last_date || (it.date == last_date && has_a_time));
-                let version = versions.entry(id).or_default();
-                version.problems += 1;
-                version.replaced += usize::from(is_replaced);
-                for row in rows {
-                    version.label = version.label.take().or_else(|| row.terms().version.clone());
-                    version.devices.insert(row.target.bare());
-                    version.first_date = version.first_date.into_iter().chain(row.date).min();
-                }
+    let visit = |key: &str, records: Vec<Record>| -> Result<()> {
+        let finalists = finalists(&records);
+        let rows = records.iter().flat_map(|record| &record.measurements);
+        let rows = rows.filter(|row| row.fingerprint != 0 && solvers.contains(&*row.solver));
+        let listed: Vec<_> = rows.clone().filter(|row| finalists.contains(&row.id)).collect();
+        let mut by_version: HashMap<VersionId, Vec<&Measurement>> = HashMap::new();
+        rows.for_each(|row| by_version.entry(id_of(key, row)).or_default().push(row));
+        for (id, rows) in by_version {
+            // A version that only failed is no finalist, and yet may be the newer one.
+            let has_a_time = rows.iter().any(|row| row.failure.is_none());
+            let last_date = rows.iter().map(|row| row.date).max().flatten();
+            let mut rivals = listed.iter().filter(|row| *row.solver == id.1);
+            let is_replaced = !rows.iter().any(|row| finalists.contains(&row.id))
+                && rivals.any(|it| it.date > last_date || (it.date == last_date && has_a_time));
+            let version = versions.entry(id).or_default();
+            version.problems += 1;
+            version.replaced += usize::from(is_replaced);
+            for row in rows {
+                version.label = version.label.take().or_else(|| row.terms().version.clone());
+                version.devices.insert(row.target.bare());
+                version.first_date = version.first_date.into_iter().chain(row.date).min();
             }
-            Ok(())
-        },
-    )?;
+        }
+        Ok(())
+    };
+    each_problem(files, |_| true, visit)?;
     Ok(versions)
 }

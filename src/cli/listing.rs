@@ -13,25 +13,16 @@ use crate::Solver;
 use crate::gemm::ProblemFactory;
 use crate::tune::{Call, Workload};
 
-#[derive(Args)]
-pub(super) struct Problems {
-    #[command(flatten)]
-    inputs: Workloads,
-}
-
-impl Problems {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
-        for Call { problem, count, .. } in self.inputs.read()?.calls {
-            if globals.json {
-                output::json(
-                    &json!({ "problem": problem.key(), "primitive": problem.primitive(), "calls": count }),
-                )?;
-            } else {
-                output::input_line(problem)?;
-            }
+pub(super) fn problems(globals: &Globals, inputs: &Workloads) -> Result<Status> {
+    for Call { problem, count, .. } in inputs.read()?.calls {
+        if globals.json {
+            let (key, primitive) = (problem.key(), problem.primitive());
+            output::json(&json!({ "problem": key, "primitive": primitive, "calls": count }))?;
+        } else {
+            output::input_line(problem)?;
         }
-        Ok(Status::Done)
     }
+    Ok(Status::Done)
 }
 
 #[derive(Args)]
@@ -54,24 +45,16 @@ impl Space {
     }
 }
 
-#[derive(Args)]
-pub(super) struct KernelOptions {
-    #[command(flatten)]
-    flags: KernelFlags,
-}
-
-impl KernelOptions {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
-        let options = self.flags.options(&globals.builder())?;
-        if globals.json {
-            let typed = |text: String| serde_json::from_str(&text).unwrap_or(json!(text));
-            let rows = options.rows().into_iter().map(|(name, text)| (name, typed(text)));
-            output::json(&rows.collect::<serde_json::Value>())?;
-        } else {
-            options.to_string().lines().try_for_each(output::line)?;
-        }
-        Ok(Status::Done)
+pub(super) fn kernel_options(globals: &Globals, flags: &KernelFlags) -> Result<Status> {
+    let options = flags.options(&globals.builder())?;
+    if globals.json {
+        let typed = |text: String| serde_json::from_str(&text).unwrap_or(json!(text));
+        let rows = options.rows().into_iter().map(|(name, text)| (name, typed(text)));
+        output::json(&rows.collect::<serde_json::Value>())?;
+    } else {
+        options.to_string().lines().try_for_each(output::line)?;
     }
+    Ok(Status::Done)
 }
 
 #[derive(Args)]

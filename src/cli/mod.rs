@@ -96,13 +96,13 @@ enum Command {
     /// Tune a list on Slurm, as a job array, and merge the results
     Campaign(campaign::Campaign),
     /// Print the canonical key of each problem
-    Problems(listing::Problems),
+    Problems(inputs::Workloads),
     /// Count the configs of each problem of a kernel's spec
     Space(listing::Space),
     /// List the solvers of the device, or those that take a problem
     Solvers(listing::Solvers),
     /// Print the kernel options in force
-    KernelOptions(listing::KernelOptions),
+    KernelOptions(flags::KernelFlags),
     /// Run a Search on a table of recorded times
     Replay(replay::Replay),
     /// Inspect, exchange and maintain stores
@@ -123,15 +123,9 @@ impl Globals {
     /// The stores and the device that the flags and the environment name.
     fn builder(&self) -> Builder {
         let mut builder = FindDb::builder().miopen_variables(true);
-        if let Some(path) = &self.db {
-            builder = builder.store(path);
-        }
-        if let Some(directory) = &self.shared_dir {
-            builder = builder.shared_dir(directory);
-        }
-        if let Some(device) = &self.device {
-            builder = builder.device(device.clone());
-        }
+        builder = self.db.iter().fold(builder, Builder::store);
+        builder = self.shared_dir.iter().fold(builder, Builder::shared_dir);
+        builder = self.device.iter().cloned().fold(builder, Builder::device);
         if self.strict {
             builder = builder.strict(true);
         }
@@ -195,10 +189,10 @@ fn run(globals: &Globals, command: Command) -> Result<Status> {
         Command::Tune(tune) => tune.run(globals),
         Command::Find(find) => find.run(globals),
         Command::Campaign(campaign) => campaign.run(globals),
-        Command::Problems(problems) => problems.run(globals),
+        Command::Problems(inputs) => listing::problems(globals, &inputs),
         Command::Space(space) => space.run(globals),
         Command::Solvers(solvers) => solvers.run(globals),
-        Command::KernelOptions(options) => options.run(globals),
+        Command::KernelOptions(flags) => listing::kernel_options(globals, &flags),
         Command::Replay(replay) => replay.run(globals),
         Command::DbAdmin(admin) => admin.run(globals),
     }

@@ -53,7 +53,7 @@ pub(super) fn carry_out(
     };
     let witnesses =
         WitnessSource { solvers: query.solvers, device: query.device, may_run: &may_run };
-    let mut evaluator = Evaluator::new(Box::new(router), query.problem, Some(witnesses), journal);
+    let mut evaluator = Evaluator::new(router, query.problem, Some(witnesses), journal);
 
     let evals_left = shared.budget_usage.evals_left(&query.settings.values);
     let budget = budget(task, context, evals.min(evals_left), stop);

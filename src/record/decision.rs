@@ -149,8 +149,12 @@ impl Rule {
     }
 }
 
+/// Whether a rule is a ban or a pin.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
-pub(crate) enum RuleKind {
+#[cfg_attr(feature = "formats", derive(serde::Serialize), serde(rename_all = "lowercase"))]
+pub enum RuleKind {
+    /// The candidate never answers.
     Ban,
+    /// The candidate answers whatever its time, unless a ban or the request's filters rule it out.
     Pin,
 }

@@ -23,9 +23,9 @@ use crate::FailureKind;
 #[cfg(feature = "formats")]
 pub(crate) use change::Revision;
 pub(crate) use change::UNDO_PERIOD;
+pub use decision::RuleKind;
 pub(crate) use decision::{
-    Decided, Decision, Finalist, FinishedSearch, Retraction, RetractionReason, Rule, RuleKind,
-    Verdict,
+    Decided, Decision, Finalist, FinishedSearch, Retraction, RetractionReason, Rule, Verdict,
 };
 pub(crate) use group::{Group, Rank, Standing};
 pub(crate) use measurement::{Measurement, stored_text};

@@ -155,7 +155,7 @@ impl<'a> Bench<'a> for HostBench<'a> {
         })))
     }
 
-    fn lacks_reference(&mut self, _: CandidateId) -> bool {
+    fn lacks_reference(&self) -> bool {
         true
     }
 

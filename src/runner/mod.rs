@@ -72,8 +72,8 @@ pub(crate) trait Bench<'a> {
         Ok(None)
     }
 
-    /// Whether a candidate's outputs are to be compared with those of an adopted witness.
-    fn lacks_reference(&mut self, _id: CandidateId) -> bool {
+    /// Whether outputs are to be compared with those of an adopted witness.
+    fn lacks_reference(&self) -> bool {
         false
     }
 
@@ -82,9 +82,9 @@ pub(crate) trait Bench<'a> {
         Ok(false)
     }
 
-    /// Applies [`Harness::randomise`] to a candidate's buffers, and forgets an adopted witness.
+    /// Applies [`Harness::randomise`] to the buffers, and forgets an adopted witness.
     /// Returns whether anything changed.
-    fn randomise(&mut self, _id: CandidateId, _and_outputs: bool) -> Result<bool> {
+    fn randomise(&mut self, _and_outputs: bool) -> Result<bool> {
         Ok(false)
     }
 

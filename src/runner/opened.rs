@@ -30,22 +30,17 @@ impl Opened {
                 let (target, toolchain) = recorded(name)?;
                 Self::Recorded(Device::new(Backend::Recorded, target), toolchain)
             }
-            DeviceChoice::Auto => GpuRunner::open(choice, options).map_or_else(
-                |error| {
+            _ => match GpuRunner::open(choice, options) {
+                Err(error) if *choice == DeviceChoice::Auto => {
                     // If the machine has a GPU driver, the user probably did not expect the CPU.
                     let has_driver =
-                        ["/dev/kfd", "/dev/nvidiactl"].map(Path::new).map(Path::exists);
-                    let level = if has_driver.contains(&true) {
-                        log::Level::Warn
-                    } else {
-                        log::Level::Info
-                    };
+                        ["/dev/kfd", "/dev/nvidiactl"].iter().any(|it| Path::new(it).exists());
+                    let level = if has_driver { log::Level::Warn } else { log::Level::Info };
                     log::log!(level, "using the CPU: {error}");
                     Self::Cpu(CpuRunner::new())
-                },
-                Self::gpu,
-            ),
-            _ => Self::gpu(GpuRunner::open(choice, options)?),
+                }
+                runner => Self::gpu(runner?),
+            },
         })
     }
 

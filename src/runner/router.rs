@@ -4,10 +4,9 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::host::HostBench;
-use super::{Bench, CandidateId, Observed, Runner};
-use crate::record::Resources;
+use super::{Bench, CandidateId, Runner};
 use crate::solver::{Body, Candidate};
-use crate::{Check, Fault, Problem, Result, Solver, Solvers, Tolerance};
+use crate::{Problem, Result, Solver, Solvers, Tolerance};
 
 /// Sends each candidate to the bench that can run it.
 pub(crate) struct BenchRouter<'a> {
@@ -49,67 +48,39 @@ impl<'a> BenchRouter<'a> {
         matches!(solver.body, Body::Cpu(_) | Body::Gpu(_))
     }
 
-    fn bench_of(&mut self, id: CandidateId) -> &mut dyn Bench<'a> {
+    /// The bench that a candidate was submitted to.
+    pub fn of(&mut self, id: CandidateId) -> &mut dyn Bench<'a> {
         match &mut self.device {
             Some(device) if self.on_device.contains(&id) => device.as_mut(),
             _ => &mut self.host,
         }
     }
-}
 
-impl<'a> Bench<'a> for BenchRouter<'a> {
-    fn lanes(&self) -> usize {
+    pub fn lanes(&self) -> usize {
         self.device.as_ref().map_or(1, |device| device.lanes()).max(self.host.lanes())
     }
 
-    fn submit(&mut self, id: CandidateId, candidate: Candidate<'a>) {
+    pub fn submit(&mut self, id: CandidateId, candidate: Candidate<'a>) {
         if Self::is_for_device(candidate.solver) {
             self.on_device.insert(id);
         }
-        self.bench_of(id).submit(id, candidate);
+        self.of(id).submit(id, candidate);
     }
 
-    fn wait(&mut self, ids: &[CandidateId], timeout: Duration) -> Option<CandidateId> {
+    pub fn wait(&mut self, ids: &[CandidateId], timeout: Duration) -> Option<CandidateId> {
         let on_host = Vec::from_iter(ids.iter().copied().filter(|id| !self.on_device.contains(id)));
         match on_host.is_empty() {
             true => self.device.as_mut()?.wait(ids, timeout),
             false => self.host.wait(&on_host, timeout),
         }
     }
+}
 
-    fn first_run(&mut self, id: CandidateId) -> Result<Check, Fault> {
-        self.bench_of(id).first_run(id)
-    }
-
-    fn observe(&mut self, id: CandidateId) -> Result<Vec<Observed>, Fault> {
-        self.bench_of(id).observe(id)
-    }
-
-    fn recheck(&mut self, id: CandidateId, runs: usize) -> Result<Option<bool>, Fault> {
-        self.bench_of(id).recheck(id, runs)
-    }
-
-    fn lacks_reference(&mut self, id: CandidateId) -> bool {
-        self.bench_of(id).lacks_reference(id)
-    }
-
-    fn adopt(&mut self, id: CandidateId) -> Result<bool, Fault> {
-        self.bench_of(id).adopt(id)
-    }
-
-    fn randomise(&mut self, id: CandidateId, and_outputs: bool) -> Result<bool> {
-        self.bench_of(id).randomise(id, and_outputs)
-    }
-
-    fn sample(&mut self, id: CandidateId, count: usize) -> Result<Vec<f32>, Fault> {
-        self.bench_of(id).sample(id, count)
-    }
-
-    fn resources(&mut self, id: CandidateId) -> Option<Resources> {
-        self.bench_of(id).resources(id)
-    }
-
-    fn release(&mut self, id: CandidateId) {
-        self.bench_of(id).release(id);
+#[cfg(test)]
+impl<'a> BenchRouter<'a> {
+    /// Sends the first `count` ids to `device`, whatever their solvers are.
+    pub fn mocked(problem: &'a Problem, device: impl Bench<'a> + 'a, count: usize) -> Self {
+        let host = HostBench::new(problem, None, false);
+        Self { host, device: Some(Box::new(device)), on_device: (0..count).collect() }
     }
 }

@@ -67,7 +67,7 @@ impl<'a> Evaluator<'a, '_> {
     /// Starts to compile the witnesses that a candidate's check is sure to need.
     pub(super) fn summon_witnesses(&mut self, submitted: &Submitted<'a>) {
         let candidate = &submitted.candidate;
-        if candidate.solver.needs_gpu() && self.bench.lacks_reference(submitted.id) {
+        if candidate.solver.needs_gpu() && self.bench.of(submitted.id).lacks_reference() {
             self.witness(candidate, QUORUM - 1);
         }
     }
@@ -128,7 +128,7 @@ impl<'a> Evaluator<'a, '_> {
         let (group, mut outputs) = (self.group_of(candidate), self.observe(submitted)?);
         while self.groups[group].judge.is_none() && !outputs.is_empty() {
             let mut judge = Judge::default();
-            if self.bench.lacks_reference(*id) {
+            if self.bench.of(*id).lacks_reference() {
                 judge = self.hear(candidate)?;
                 outputs = self.observe(submitted)?;
             }
@@ -139,7 +139,7 @@ impl<'a> Evaluator<'a, '_> {
             // Another variant's verdicts rest on the inputs as they are.
             let is_first = self.groups.iter().all(|it| it.judge.is_none() || it.variant.is_empty());
             // The inputs that can be replaced run out, so the loop ends.
-            if is_weak && is_first && self.bench.randomise(*id, shows_nothing)? {
+            if is_weak && is_first && self.bench.of(*id).randomise(shows_nothing)? {
                 outputs = self.observe(submitted)?;
             } else {
                 self.groups[group].judge = Some(judge);

@@ -8,7 +8,7 @@ use crate::error::invalid;
 use crate::os::stop;
 use crate::outcome::Estimate;
 use crate::record::{Measurement, Resources, Score};
-use crate::runner::{Bench, CandidateId};
+use crate::runner::{Bench, BenchRouter, CandidateId};
 use crate::solver::Candidate;
 use crate::solver::check::attempt::Attempts;
 use crate::{Check, Error, Failure, FailureKind, Fault, Problem, Result};
@@ -74,7 +74,7 @@ pub(super) struct Submitted<'a> {
 }
 
 pub(crate) struct Evaluator<'a, 'j> {
-    pub(super) bench: Box<dyn Bench<'a> + 'a>,
+    pub(super) bench: BenchRouter<'a>,
     pub(super) problem: &'a Problem,
     pub(super) witness_source: Option<WitnessSource<'a, 'j>>,
     pub(super) groups: Vec<Group<'a>>,
@@ -93,7 +93,7 @@ pub(crate) struct Evaluator<'a, 'j> {
 
 impl<'a, 'j> Evaluator<'a, 'j> {
     pub fn new(
-        bench: Box<dyn Bench<'a> + 'a>,
+        bench: BenchRouter<'a>,
         problem: &'a Problem,
         witness_source: Option<WitnessSource<'a, 'j>>,
         journal: &'j mut dyn Journal,
@@ -136,7 +136,7 @@ impl<'a, 'j> Evaluator<'a, 'j> {
 
     pub(super) fn release(&mut self, id: CandidateId) {
         self.passed.remove(&id);
-        self.bench.release(id);
+        self.bench.of(id).release(id);
     }
 
     /// Checks, times and stores a candidate. One that costs more than `cutoff` is dropped after
@@ -185,12 +185,12 @@ impl<'a, 'j> Evaluator<'a, 'j> {
     /// Runs a candidate or a witness in such a way that an abort of the process is held against it.
     pub(super) fn attempt<T>(
         &mut self,
-        Submitted { candidate, .. }: &Submitted<'_>,
+        Submitted { id, candidate }: &Submitted<'_>,
         run: impl FnOnce(&mut dyn Bench<'a>) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         match self.journal.attempts(candidate) {
-            Some(attempts) => attempts.run(&candidate.config, || run(&mut *self.bench)),
-            None => run(&mut *self.bench),
+            Some(attempts) => attempts.run(&candidate.config, || run(self.bench.of(*id))),
+            None => run(self.bench.of(*id)),
         }
     }
 
@@ -237,7 +237,8 @@ impl<'a, 'j> Evaluator<'a, 'j> {
     ) -> Result<Measurement> {
         let outcome = timing.and_then(|timing| match Estimate::of(&timing.samples) {
             Some(_) => {
-                Ok(CandidateTiming { resources: self.bench.resources(submitted.id), ..timing })
+                let resources = self.bench.of(submitted.id).resources(submitted.id);
+                Ok(CandidateTiming { resources, ..timing })
             }
             None => {
                 let message = format!("no usable time among {:?}", timing.samples);

@@ -156,7 +156,7 @@ mod tests {
     use super::*;
     use crate::Fault;
     use crate::record::{Measurement, stored_text};
-    use crate::runner::{Bench, CandidateId, Observed};
+    use crate::runner::{Bench, BenchRouter, CandidateId, Observed};
     use crate::search::{CandidateTiming, Journal, Stop};
     use crate::solver::Candidate;
     use crate::{Exhaustive, Failure, Solver, Space, Start, Strategy};
@@ -232,7 +232,12 @@ mod tests {
         let budget = Budget { evals: 30, patience: 30, explore_until: None, stop: Stop::default() };
         let problem = "op:n=1".parse().unwrap();
         explore(
-            &mut Evaluator::new(Box::new(bench), &problem, None, &mut journal),
+            &mut Evaluator::new(
+                BenchRouter::mocked(&problem, bench, 100),
+                &problem,
+                None,
+                &mut journal,
+            ),
             &problem,
             &mut searches,
             0,

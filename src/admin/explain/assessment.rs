@@ -2,7 +2,7 @@
 
 use itertools::join;
 
-use super::{Standing, obstacle};
+use super::{Explanation, Standing, obstacle};
 use crate::admin::archive::Archive;
 use crate::record::Record;
 use crate::select::policy::{Done, Policy, Step, Task};
@@ -13,21 +13,12 @@ use crate::{Answer, Backend, Device, FindDb, Problem, Result};
 
 /// What is stored for one request, and what a look-up would make of it.
 pub(crate) struct Assessment {
-    /// The winner among the stored rows.
-    pub answer: Option<Answer>,
-    pub is_pinned: bool,
+    /// All of the explanation but its settings and the nearest problem.
+    pub explanation: Explanation,
     /// The solvers that the mode would time because they have no result.
     pub missing: Vec<String>,
     /// The winner's solver has nothing left to tune, or is another tool's.
     pub is_tuned: bool,
-    /// What the first look-up of a process would do.
-    pub next_step: String,
-    /// The solvers that apply, best first.
-    pub solvers: Vec<Standing>,
-    /// Candidates that would have won, fastest first.
-    pub passed_over: Vec<Standing>,
-    /// Whether any row was made on this device.
-    pub has_rows: bool,
 }
 
 impl Assessment {
@@ -47,9 +38,10 @@ impl Assessment {
         // The solvers of this problem are in some other program, so their rows stand in for them.
         let device = Device { backend: Backend::Recorded, ..query.device.clone() };
         let current = archive.current(records);
-        let assessment = Self::of(&Query { device: &device, ..query }, &current, records)?;
-        let next_step = "also time any of the host's solvers that have no result".to_owned();
-        Ok(Self { next_step, ..assessment })
+        let mut found = Self::of(&Query { device: &device, ..query }, &current, records)?;
+        found.explanation.next_step =
+            "also time any of the host's solvers that have no result".to_owned();
+        Ok(found)
     }
 
     fn of(query: &Query<'_>, ranked: &[Record], records: &[Record]) -> Result<Self> {
@@ -71,16 +63,19 @@ impl Assessment {
         };
         let step = policy.next_step(status.facts, Done::default());
         let mut rows = records.iter().flat_map(|record| &record.measurements);
-        Ok(Self {
-            is_pinned: ranking.winner().is_some_and(|pick| pick.pin.is_some()),
-            is_tuned: answer.as_ref().is_some_and(|it| !is_unsearched(it)),
+        let is_tuned = answer.as_ref().is_some_and(|it| !is_unsearched(it));
+        let explanation = Explanation {
+            problem: problem.key().to_owned(),
+            pinned: ranking.winner().is_some_and(|pick| pick.pin.is_some()),
             next_step: describe(step, can_measure, answer.is_some(), &missing),
             solvers: standings(&query, &ranking),
             passed_over: obstacle::passed_over(&query, &ranking, records),
             has_rows: rows.any(|row| query.is_same_device(&row.target)),
             answer,
-            missing,
-        })
+            nearest: None,
+            settings: Vec::new(),
+        };
+        Ok(Self { explanation, missing, is_tuned })
     }
 }
 

@@ -78,17 +78,8 @@ impl Store {
         for problem in problems {
             let found = Assessment::new(&db, &archive, problem, &stores.records(problem.key())?)?;
             let settings = origins::of_settings(&self.given, db.settings(), problem)?;
-            explanations.push(Explanation {
-                problem: problem.key().to_owned(),
-                answer: found.answer,
-                pinned: found.is_pinned,
-                next_step: found.next_step,
-                solvers: found.solvers,
-                passed_over: found.passed_over,
-                nearest: None,
-                settings: [settings, places.to_vec()].concat(),
-                has_rows: found.has_rows,
-            });
+            let settings = [settings, places.to_vec()].concat();
+            explanations.push(Explanation { settings, ..found.explanation });
         }
         let unknown = problems.iter().zip(&mut explanations).filter(|(_, it)| !it.has_rows);
         let (asked, unknown): (Vec<_>, Vec<_>) = unknown.unzip();

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::admin::archive::Archive;
+use crate::admin::archive::{Archive, without};
 use crate::admin::explain::Assessment;
-use crate::admin::{Store, Tool, json};
+use crate::admin::{Explanation, Store, Tool, json};
 use crate::formats::workload::Call;
 use crate::record::Record;
 use crate::{Answer, Backend, Device, Result, Solver, Source};
@@ -102,18 +102,16 @@ impl Store {
         let judge = |Call { problem, count, .. }: Call| {
             let problem = &problem;
             let records = stores.records(problem.key())?;
-            let mut current = shipping.current(problem.key(), &records);
+            let current = shipping.current(problem.key(), &records);
             // On a recorded target any row may answer, even one of a solver that the host has dropped.
             let own = self.builder.solvers.as_ref();
             let applies = |solver: &Solver<'_>| solver.is_applicable(problem, db.device());
-            if let Some(own) = own.filter(|own| own.iter().any(applies)) {
-                for record in current.to_mut() {
-                    record
-                        .measurements
-                        .retain(|row| row.imported || own.get(&row.solver).is_some());
-                }
-            }
-            let found = Assessment::new(&db, &archive, problem, &current)?;
+            let own = own.filter(|own| own.iter().any(applies));
+            let current = without(&current, |row| {
+                !row.imported && own.is_some_and(|own| own.get(&row.solver).is_none())
+            });
+            let Assessment { explanation: found, missing, is_tuned } =
+                Assessment::new(&db, &archive, problem, &current)?;
             let mut rows = records.iter().flat_map(|record| &record.measurements);
             let has_rows =
                 found.has_rows || rows.any(|row| db.device().target.is_same_device(&row.target));
@@ -123,9 +121,9 @@ impl Store {
                 }
                 None if has_rows => CoverageStatus::Unusable,
                 None => CoverageStatus::Missing,
-                Some(_) if !found.missing.is_empty() => CoverageStatus::Partial,
+                Some(_) if !missing.is_empty() => CoverageStatus::Partial,
                 Some(it) if options.fresh && it.source() == Source::Stale => CoverageStatus::Stale,
-                Some(_) if options.tuned.is_some() && !found.is_tuned => CoverageStatus::Untuned,
+                Some(_) if options.tuned.is_some() && !is_tuned => CoverageStatus::Untuned,
                 Some(_) => CoverageStatus::Covered,
             };
             if found.answer.is_none() {
@@ -135,15 +133,8 @@ impl Store {
             }
             let covered = status == CoverageStatus::Covered;
             let line = options.tool.filter(|_| !covered).and_then(|tool| tool.line(problem));
-            let problem = problem.key().to_owned();
-            Ok(ProblemCoverage {
-                problem,
-                calls: count,
-                covered,
-                status,
-                answer: found.answer,
-                line,
-            })
+            let Explanation { problem, answer, .. } = found;
+            Ok(ProblemCoverage { problem, calls: count, covered, status, answer, line })
         };
         let problems = calls.iter().cloned().map(Into::into).map(judge).collect::<Result<_>>()?;
         let device = db.device().target.device_name();

@@ -103,13 +103,13 @@ impl Store {
         }
         stats.imports.sort_by(|a, b| (b.date, &a.file).cmp(&(a.date, &b.file)));
         for file in files {
-            for target in
-                file.targets()?.iter().filter(|it| stats.devices.contains_key(&it.device_name()))
-            {
-                let names = stats
-                    .device_names
-                    .entry(target.device_name())
-                    .or_insert_with(|| target.other_names());
+            for target in file.targets()? {
+                let device = target.device_name();
+                if !stats.devices.contains_key(&device) {
+                    continue;
+                }
+                let names =
+                    stats.device_names.entry(device).or_insert_with(|| target.other_names());
                 if !target.product.is_empty() && !names.contains(&target.product) {
                     names.push(target.product.clone());
                 }

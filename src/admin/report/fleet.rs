@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::admin::archive::Archive;
+use crate::admin::archive::{Archive, without};
 use crate::admin::{Comparison, Diff, DiffOptions};
 use crate::record::Record;
 use crate::{Answer, Target};
@@ -66,12 +66,8 @@ impl Fleet {
         let targets: BTreeSet<_> = targets.into_iter().map(|it| release_of(it)).collect();
         let mut timed: Vec<(&Target, Answer)> = Vec::new();
         for target in &targets {
-            let mut own = std::borrow::Cow::Borrowed(records);
-            if targets.len() > 1 {
-                for record in own.to_mut() {
-                    record.measurements.retain(|row| release_of(&row.target) == *target);
-                }
-            }
+            let own =
+                without(records, |row| targets.len() > 1 && release_of(&row.target) != *target);
             let release = self.releases.entry(target.clone()).or_default();
             release.problems += 1;
             for row in own.iter().flat_map(|record| &record.measurements) {

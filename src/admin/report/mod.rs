@@ -40,20 +40,20 @@ impl Store {
     pub fn report(&self, filter: &Filter, top: usize) -> Result<Report> {
         let stores = self.read()?;
         let filter = self.select(filter, &stores.files())?;
-        let mut findings = Findings::new(self.archive()?, top);
+        let (archive, mut findings) = (self.archive()?, Findings::default());
         let wanted = |key: &str| filter.takes_key(key);
         each_problem(&stores.layers(), wanted, |key, mut records| -> Result<()> {
             records.iter_mut().for_each(|record| filter.narrow(key, record));
-            findings.add(key, &records);
+            findings.add(&archive, key, &records);
+            if findings.studies.len() / 2 > top {
+                findings.keep_top(top);
+            }
             Ok(())
         })?;
-        findings.keep_top();
+        findings.keep_top(top);
         let names = stores.files().into_iter().filter_map(|store| store.path().file_name());
-        let html = page::render(
-            &findings,
-            &stores.imports()?,
-            &itertools::join(names.map(|it| it.display()), ", "),
-        );
+        let names = itertools::join(names.map(|it| it.display()), ", ");
+        let html = page::render(&findings, &stores.imports()?, &names);
         Ok(Report { html, problems: findings.problems, shown: findings.studies.len() })
     }
 }

@@ -1,11 +1,14 @@
 //! The figures of a report.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+
+use itertools::Itertools;
 
 use super::fleet::Fleet;
 use crate::admin::archive::{Archive, Best};
 use crate::admin::gain;
+use crate::outcome::median;
 use crate::record::{Measurement, Record, stored_text};
 use crate::{Answer, Backend, Config, Device, FailureKind, Target};
 
@@ -13,9 +16,8 @@ use crate::{Answer, Backend, Config, Device, FailureKind, Target};
 const MIN_FOR_MEDIAN: usize = 5;
 
 /// The totals of all problems, and the studies of the top ones.
+#[derive(Default)]
 pub(super) struct Findings {
-    archive: Archive,
-    top: usize,
     pub studies: Vec<Study>,
     /// How many studies there were, before [`keep_top`](Self::keep_top).
     pub studied: usize,
@@ -79,25 +81,11 @@ pub(super) struct Level {
 }
 
 impl Findings {
-    pub fn new(archive: Archive, top: usize) -> Self {
-        Self {
-            archive,
-            top,
-            studies: Vec::new(),
-            studied: 0,
-            fleet: Fleet::default(),
-            problems: 0,
-            candidates: 0,
-            gains: (0, 0.0),
-            failures: BTreeMap::new(),
-        }
-    }
-
-    pub fn add(&mut self, key: &str, records: &[Record]) {
-        let bests = self.archive.bests(records);
+    pub fn add(&mut self, archive: &Archive, key: &str, records: &[Record]) {
+        let bests = archive.bests(records);
         self.problems += usize::from(!bests.is_empty());
-        self.fleet.add(&self.archive, key, records);
-        let current = self.archive.current(records);
+        self.fleet.add(archive, key, records);
+        let current = archive.current(records);
         for Best { device, answer: winner, is_outdated, .. } in bests {
             let ms_per_cost = winner.as_ref().and_then(|it| Some(it.time_ms()? / it.cost()?));
             let rows = if is_outdated { records } else { &current };
@@ -107,7 +95,7 @@ impl Findings {
             let is_overruled = rules.any(|(_, rule)| Some(&*rule.solver) == solver);
             let key = key.to_owned();
             let mut study = Study { key, device, winner, baseline: None, is_overruled, trials };
-            study.baseline = self.baseline(&study);
+            study.baseline = Self::baseline(archive, &study);
             self.count(&study);
             // Another tool's winners come with no trace of its search.
             if study.baseline.is_some() || study.trials.iter().any(|it| !it.row.imported) {
@@ -115,17 +103,14 @@ impl Findings {
                 self.studies.push(study);
             }
         }
-        if self.studies.len() / 2 > self.top {
-            self.keep_top();
-        }
     }
 
     /// Leaves the studies with the largest gains, and then those with the most candidates.
-    pub fn keep_top(&mut self) {
+    pub fn keep_top(&mut self, top: usize) {
         let gain = |study: &Study| study.gain().unwrap_or(0.0);
         (self.studies)
             .sort_by(|a, b| gain(b).total_cmp(&gain(a)).then(b.trials.len().cmp(&a.trials.len())));
-        self.studies.truncate(self.top);
+        self.studies.truncate(top);
     }
 
     /// The geometric mean of the gains, less those over a median.
@@ -148,14 +133,15 @@ impl Findings {
         }
     }
 
-    fn baseline(&self, study: &Study) -> Option<(Baseline, f64)> {
+    fn baseline(archive: &Archive, study: &Study) -> Option<(Baseline, f64)> {
         let solver = study.winner.as_ref()?.solver();
         let own = || study.trials.iter().filter(|trial| *trial.row.solver == *solver);
         let Some(first) = own().find(|trial| !trial.row.imported) else {
-            let times: Vec<_> = own().filter_map(|trial| trial.time_ms).collect();
-            return (times.len() >= MIN_FOR_MEDIAN).then(|| (Baseline::Median, median(times)));
+            let mut times: Vec<_> = own().filter_map(|trial| trial.time_ms).collect();
+            let median = median(&mut times)?;
+            return (times.len() >= MIN_FOR_MEDIAN).then_some((Baseline::Median, median));
         };
-        let default = self.archive.known.get(solver).and_then(|solver| {
+        let default = archive.known.get(solver).and_then(|solver| {
             let device = Device::new(Backend::Recorded, study.device.clone());
             let config = solver.space_for(&study.key.parse().ok()?, &device).default_config();
             let text = Some(stored_text(&config.ok()?));
@@ -208,8 +194,7 @@ impl Study {
         let mut trials: Vec<_> = self.trials.iter().collect();
         let time = |trial: &Trial| trial.time_ms.unwrap_or(f64::INFINITY);
         trials.sort_by(|a, b| time(a).total_cmp(&time(b)));
-        let mut seen = HashSet::new();
-        trials.into_iter().map(|it| &*it.row.solver).filter(|name| seen.insert(*name)).collect()
+        trials.into_iter().map(|it| &*it.row.solver).unique().collect()
     }
 
     /// The parameters that took several values, the weightiest first.
@@ -231,11 +216,11 @@ impl Study {
 
 impl Effect {
     fn new((parameter, times): (String, BTreeMap<String, Vec<f64>>)) -> Self {
-        let level = |(value, times): (_, Vec<f64>)| Level {
+        let level = |(value, mut times): (_, Vec<f64>)| Level {
             value,
             count: times.len(),
             best_ms: times.iter().copied().fold(f64::INFINITY, f64::min),
-            median_ms: median(times),
+            median_ms: median(&mut times).unwrap_or_default(),
         };
         let mut levels: Vec<_> = times.into_iter().map(level).collect();
         let number = |level: &Level| level.value.parse().unwrap_or(f64::INFINITY);
@@ -248,10 +233,4 @@ impl Effect {
         let bests = || self.levels.iter().map(|level| level.best_ms);
         bests().fold(0.0, f64::max) / bests().fold(f64::INFINITY, f64::min)
     }
-}
-
-/// Of at least one time.
-fn median(mut times: Vec<f64>) -> f64 {
-    times.sort_by(f64::total_cmp);
-    times[times.len() / 2].midpoint(times[(times.len() - 1) / 2])
 }

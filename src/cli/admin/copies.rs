@@ -14,7 +14,7 @@ use crate::cli::output::bytes;
 use crate::cli::{Globals, Status};
 
 #[derive(Args)]
-struct Destination {
+pub(in crate::cli) struct Destination {
     /// The file to write
     #[arg(value_name = "FILE", required_unless_present = "output")]
     file: Option<PathBuf>,
@@ -32,18 +32,10 @@ impl Destination {
     }
 }
 
-#[derive(Args)]
-pub(in crate::cli) struct Backup {
-    #[command(flatten)]
-    destination: Destination,
-}
-
-impl Backup {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
-        let backup = globals.store()?.backup(self.destination.path()?, self.destination.force)?;
-        outcome(globals, &backup, format!("{}: {}", backup.file, bytes(backup.bytes)))?;
-        Ok(Status::Done)
-    }
+pub(super) fn backup(globals: &Globals, destination: &Destination) -> Result<Status> {
+    let backup = globals.store()?.backup(destination.path()?, destination.force)?;
+    outcome(globals, &backup, format!("{}: {}", backup.file, bytes(backup.bytes)))?;
+    Ok(Status::Done)
 }
 
 #[derive(Args)]
@@ -65,11 +57,8 @@ impl Pack {
         let pack = globals.store()?.pack(destination.path()?, &options)?;
         let (problems, rows) =
             (counted(pack.problems, "problem"), counted(pack.measurements, "measurement"));
-        outcome(
-            globals,
-            &pack,
-            format!("{}: {problems}, {rows}, {}", pack.file, bytes(pack.bytes)),
-        )?;
+        let text = format!("{}: {problems}, {rows}, {}", pack.file, bytes(pack.bytes));
+        outcome(globals, &pack, text)?;
         Ok(Status::Done)
     }
 }

@@ -34,13 +34,8 @@ pub(in crate::cli) struct Import {
 }
 
 fn format_parser() -> impl TypedValueParser<Value = Format> {
-    PossibleValuesParser::new(Format::ALL.iter().map(|it| it.name())).try_map(|name| {
-        Format::ALL
-            .iter()
-            .copied()
-            .find(|it| it.name().eq_ignore_ascii_case(&name))
-            .ok_or("unknown format")
-    })
+    let names = PossibleValuesParser::new(Format::ALL.iter().map(|it| it.name()));
+    names.try_map(|name| name.to_ascii_lowercase().parse::<Format>())
 }
 
 impl Import {

@@ -8,7 +8,7 @@ use crate::cli::flags::ToolchainFlag;
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Filters (as is --device)")]
-pub(super) struct FilterFlags {
+pub(in crate::cli) struct FilterFlags {
     /// Only this operation: conv, gemm or a host's own; may be repeated
     #[arg(long, visible_alias = "op", value_name = "NAME")]
     operation: Vec<String>,

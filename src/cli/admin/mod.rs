@@ -64,7 +64,7 @@ pub(super) enum Admin {
     /// Lift a pin
     Unpin(rules::Lift),
     /// List the bans and pins
-    Rules(rules::Rules),
+    Rules(filter::FilterFlags),
     /// Retract measurements. `undo` brings them back, but no merge does
     Prune(removal::Prune),
     /// List the prunes, cleans and restores that `undo` can take back
@@ -74,7 +74,7 @@ pub(super) enum Admin {
     /// Delete the rows that were retracted long ago, and shrink the file
     Vacuum(removal::Vacuum),
     /// Copy the user store, even while it is being written
-    Backup(copies::Backup),
+    Backup(copies::Destination),
     /// Make the user store answer as a backup does, even while hosts use it
     Restore(undo::Restore),
     /// Write a small read-only store to ship
@@ -109,13 +109,13 @@ impl Admin {
             Self::Unban(command) => command.run(globals, RuleKind::Ban),
             Self::Pin(command) => command.run(globals, RuleKind::Pin),
             Self::Unpin(command) => command.run(globals, RuleKind::Pin),
-            Self::Rules(command) => command.run(globals),
+            Self::Rules(filter) => rules::list(globals, filter),
             Self::Prune(command) => command.run(globals),
             Self::History => undo::history(globals),
             Self::Undo(command) => command.run(globals),
             Self::Restore(command) => command.run(globals),
             Self::Vacuum(command) => command.run(globals),
-            Self::Backup(command) => command.run(globals),
+            Self::Backup(destination) => copies::backup(globals, &destination),
             Self::Pack(command) => command.run(globals),
             Self::Check(command) => command.run(globals),
             Self::Recover(command) => command.run(globals),

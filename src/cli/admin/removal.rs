@@ -75,11 +75,8 @@ impl Prune {
         }
         let done = if self.dry_run { "would prune" } else { "pruned" };
         let rows = counted(pruned.measurements, "measurement");
-        outcome(
-            globals,
-            &pruned,
-            format!("{done} {rows} of {}", counted(pruned.problems, "problem")),
-        )?;
+        let text = format!("{done} {rows} of {}", counted(pruned.problems, "problem"));
+        outcome(globals, &pruned, text)?;
         Ok(Status::Done)
     }
 }

@@ -51,12 +51,6 @@ pub(in crate::cli) struct Lift {
     all: bool,
 }
 
-#[derive(Args)]
-pub(in crate::cli) struct Rules {
-    #[command(flatten)]
-    filter: FilterFlags,
-}
-
 impl Subject {
     fn scope(self, globals: &Globals, force: bool) -> Result<RuleScope> {
         let Self { solver, inputs, config } = self;
@@ -107,17 +101,15 @@ impl Lift {
     }
 }
 
-impl Rules {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
-        let headings = &["rule", "solver", "problem", "device", "config", "store", "reason"];
-        let mut lines = Lines::new(globals, headings);
-        for it in globals.store()?.rules(&self.filter.filter(globals))? {
-            let [problem, device, config] =
-                [&it.problem, &it.device, &it.config].map(|it| it.as_deref().unwrap_or("(all)"));
-            let cells = [&word(it.kind), &it.solver, problem, device, config, it.store, &it.reason];
-            lines.add(problem, &it, || cells.map(str::to_owned).into())?;
-        }
-        lines.finish("no ban or pin matches")?;
-        Ok(Status::Done)
+pub(super) fn list(globals: &Globals, filter: FilterFlags) -> Result<Status> {
+    let headings = &["rule", "solver", "problem", "device", "config", "store", "reason"];
+    let mut lines = Lines::new(globals, headings);
+    for it in globals.store()?.rules(&filter.filter(globals))? {
+        let [problem, device, config] =
+            [&it.problem, &it.device, &it.config].map(|it| it.as_deref().unwrap_or("(all)"));
+        let cells = [&word(it.kind), &it.solver, problem, device, config, it.store, &it.reason];
+        lines.add(problem, &it, || cells.map(str::to_owned).into())?;
     }
+    lines.finish("no ban or pin matches")?;
+    Ok(Status::Done)
 }

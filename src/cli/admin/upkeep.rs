@@ -21,11 +21,8 @@ impl Check {
     pub fn run(self, globals: &Globals) -> Result<Status> {
         let mut unsound = Vec::new();
         for it in globals.store()?.check(&self.stores)? {
-            outcome(
-                globals,
-                &it,
-                format!("{}: {}", it.store, if it.ok { "ok" } else { "failed" }),
-            )?;
+            let text = format!("{}: {}", it.store, if it.ok { "ok" } else { "failed" });
+            outcome(globals, &it, text)?;
             for finding in it.findings.iter().filter(|_| !globals.json) {
                 output::line(format_args!("  {finding}"))?;
             }
@@ -75,11 +72,8 @@ pub(in crate::cli) struct Merge {
 impl Merge {
     pub fn run(self, globals: &Globals) -> Result<Status> {
         for it in globals.store()?.merge(&self.stores)? {
-            outcome(
-                globals,
-                &it,
-                format!("{}: added {}", it.store, rows(it.measurements, it.decisions)),
-            )?;
+            let text = format!("{}: added {}", it.store, rows(it.measurements, it.decisions));
+            outcome(globals, &it, text)?;
         }
         Ok(Status::Done)
     }
@@ -114,21 +108,15 @@ impl Recover {
 
 pub(super) fn sync(globals: &Globals) -> Result<Status> {
     let it = globals.store()?.sync()?;
-    outcome(
-        globals,
-        &it,
-        format!("published {}, received {}", counted(it.published, "row"), it.received),
-    )?;
+    let text = format!("published {}, received {}", counted(it.published, "row"), it.received);
+    outcome(globals, &it, text)?;
     Ok(Status::Done)
 }
 
 pub(super) fn compact(globals: &Globals) -> Result<Status> {
     let it = globals.store()?.compact()?;
-    outcome(
-        globals,
-        &it,
-        format!("{}, now {}", counted(it.segments_before, "segment"), it.segments),
-    )?;
+    let text = format!("{}, now {}", counted(it.segments_before, "segment"), it.segments);
+    outcome(globals, &it, text)?;
     Ok(Status::Done)
 }
 

@@ -6,12 +6,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 const FILE: &str = "finddb-campaign.json";
 const FORMAT: u64 = 1;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 pub(super) struct Plan {
     /// Where it was started, which is what relative paths among the flags mean.
     pub folder: String,
@@ -32,14 +33,7 @@ impl Plan {
                 bytes => serde_json::from_slice(&bytes?)?,
             };
             ensure!(json["format"] == FORMAT, "it has format {}: upgrade finddb", json["format"]);
-            let field = |name: &str| json[name].clone();
-            anyhow::Ok(Some(Self {
-                folder: serde_json::from_value(field("folder"))?,
-                flags: serde_json::from_value(field("flags"))?,
-                specs: serde_json::from_value(field("specs"))?,
-                sbatch: serde_json::from_value(field("sbatch"))?,
-                tasks: serde_json::from_value(field("tasks"))?,
-            }))
+            anyhow::Ok(Some(serde_json::from_value(json)?))
         };
         read().with_context(|| format!("cannot read {}", path.display()))
     }

@@ -215,7 +215,8 @@ fn read_note(row: &Measurement) -> Option<(String, Cells)> {
     Some((note["table"].as_str()?.replace('/', "_"), cells.collect::<Option<_>>()?))
 }
 
-/// Holds the rows until the end, because the header has the columns of all of them.
+/// Holds the rows until the end, because the header has the columns of all of them. One table
+/// holds any number of devices.
 #[derive(Default)]
 pub(crate) struct TableWriter {
     table: String,
@@ -234,11 +235,6 @@ impl Writer for TableWriter {
 
     fn file_of(&self, _: &str, row: &Measurement) -> String {
         read_note(row).map(|(table, _)| table).unwrap_or_default()
-    }
-
-    /// One table holds any number of devices.
-    fn scope(&self, _: &str, _: &Measurement) -> String {
-        String::new()
     }
 
     fn write(&mut self, _: &str, mut rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {

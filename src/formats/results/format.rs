@@ -77,10 +77,9 @@ formats! {
     SglangMoe = "sglang-moe", moe::ConfigReader, |_, _| moe::ConfigWriter::new(moe::Host::Sglang);
     /// Kernel Tuner's cache.
     KernelTuner = "kernel-tuner", tuner::cache::CacheReader,
-        |options, _| tuner::cache::CacheWriter { order: options.parameters.clone() };
+        |options, _| tuner::cache::writer(options);
     /// T4, the tuners' common format for results.
-    T4 = "t4", tuner::t4::ResultsReader,
-        |options, _| tuner::t4::ResultsWriter { order: options.parameters.clone() };
+    T4 = "t4", tuner::t4::ResultsReader, |options, _| tuner::t4::writer(options);
     /// finddb's own CSV.
     Csv = "csv", own::csv::CsvReader, |_, out| own::csv::CsvWriter::new(out)?;
     /// finddb's own JSON Lines.

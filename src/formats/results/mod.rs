@@ -20,4 +20,5 @@ mod tuner;
 mod vendor;
 
 pub use format::Format;
-pub(crate) use tally::Tally;
+pub use tally::Detail;
+use tally::Tally;

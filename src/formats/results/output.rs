@@ -38,7 +38,7 @@ pub(crate) struct Summary {
 
 impl Summary {
     pub(super) fn require_entries(&self, name: &str) -> Result<()> {
-        let reasons = self.left_out.items().map(|item| format!("\n  left out: {item}"));
+        let reasons = self.left_out.details("left out").into_iter().map(|it| format!("\n  {it}"));
         let reasons = String::from_iter(reasons);
         require!(self.entries > 0, "there is nothing to export as {name}{reasons}");
         Ok(())

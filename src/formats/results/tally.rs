@@ -3,27 +3,40 @@
 use std::fmt;
 
 use itertools::join;
+use serde::Serialize;
 
 /// How many line numbers are kept of each kind.
 const MAX_LINES: usize = 10;
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Tally(Vec<Item>);
+pub(crate) struct Tally(Vec<Detail>);
 
-#[derive(Debug, Clone)]
-pub(crate) struct Item {
+/// One kind of thing that an import or an export has passed over or decided.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Detail {
+    /// `repeats`, `skipped`, `left out` or `note`.
+    pub kind: &'static str,
+    /// What was counted.
     pub what: &'static str,
+    /// How often it occurred.
     pub count: u64,
-    /// The first few lines.
+    /// The first few lines on which it did.
     pub lines: Vec<u64>,
-    /// The first few distinct names or causes.
+    /// The first few names or causes.
     pub examples: Vec<String>,
 }
 
 impl Tally {
-    pub(crate) fn add(&mut self, what: &'static str, count: u64) -> &mut Item {
+    pub(crate) fn add(&mut self, what: &'static str, count: u64) -> &mut Detail {
         let at = self.0.iter().position(|item| item.what == what).unwrap_or_else(|| {
-            self.0.push(Item { what, count: 0, lines: Vec::new(), examples: Vec::new() });
+            self.0.push(Detail {
+                kind: "",
+                what,
+                count: 0,
+                lines: Vec::new(),
+                examples: Vec::new(),
+            });
             self.0.len() - 1
         });
         self.0[at].count += count;
@@ -32,14 +45,15 @@ impl Tally {
 
     /// Adds the counts and examples of another tally. Lines are of one file, and are left behind.
     pub(crate) fn merge(&mut self, other: Self) {
-        for Item { what, count, examples, .. } in other.0 {
+        for Detail { what, count, examples, .. } in other.0 {
             let item = self.add(what, count);
             examples.iter().for_each(|example| item.such_as(example));
         }
     }
 
-    pub fn items(&self) -> impl Iterator<Item = &Item> {
-        self.0.iter().filter(|item| item.count > 0)
+    /// Returns what was counted, as details of this kind.
+    pub fn details(&self, kind: &'static str) -> Vec<Detail> {
+        self.0.iter().filter(|it| it.count > 0).map(|it| Detail { kind, ..it.clone() }).collect()
     }
 
     pub fn total(&self) -> u64 {
@@ -47,7 +61,7 @@ impl Tally {
     }
 }
 
-impl Item {
+impl Detail {
     pub(crate) fn at(&mut self, line: u64) -> &mut Self {
         if let Err(place @ ..MAX_LINES) = self.lines.binary_search(&line) {
             self.lines.insert(place, line);
@@ -63,9 +77,9 @@ impl Item {
     }
 }
 
-impl fmt::Display for Item {
+impl fmt::Display for Detail {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.what, self.count)?;
+        write!(f, "{}: {}: {}", self.kind, self.what, self.count)?;
         let more = |shown: usize| {
             if shown == MAX_LINES && self.count > shown as u64 { ", ..." } else { "" }
         };

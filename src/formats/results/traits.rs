@@ -103,7 +103,9 @@ pub(crate) trait Writer {
 
     /// Describes what all rows of one file must share, such as the device. An export whose rows
     /// differ in this is refused. A row with an empty scope goes with any other.
-    fn scope(&self, key: &str, row: &Measurement) -> String;
+    fn scope(&self, _key: &str, _row: &Measurement) -> String {
+        String::new()
+    }
 
     /// Reorders the rows, which come fastest first, if the tool ranks them otherwise.
     fn rank(&self, _rows: &mut [&Measurement]) {}

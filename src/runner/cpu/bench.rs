@@ -80,7 +80,7 @@ impl<'a> Bench<'a> for CpuBench<'a> {
         })
     }
 
-    fn lacks_reference(&mut self, _: CandidateId) -> bool {
+    fn lacks_reference(&self) -> bool {
         matches!(self.fixture.harness.reference, Reference::Witnesses)
     }
 
@@ -92,7 +92,7 @@ impl<'a> Bench<'a> for CpuBench<'a> {
         Ok(!self.fixture.expected.is_empty())
     }
 
-    fn randomise(&mut self, _: CandidateId, and_outputs: bool) -> Result<bool> {
+    fn randomise(&mut self, and_outputs: bool) -> Result<bool> {
         let CpuFixture { problem, harness, operands, expected, .. } = &mut self.fixture;
         if !harness.randomise(and_outputs) {
             return Ok(false);

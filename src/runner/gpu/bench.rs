@@ -186,7 +186,7 @@ impl<'a> Bench<'a> for GpuBench<'a> {
         Ok(outputs)
     }
 
-    fn lacks_reference(&mut self, _: CandidateId) -> bool {
+    fn lacks_reference(&self) -> bool {
         matches!(self.harness.reference, Reference::Witnesses)
     }
 
@@ -200,7 +200,7 @@ impl<'a> Bench<'a> for GpuBench<'a> {
         Ok(true)
     }
 
-    fn randomise(&mut self, _: CandidateId, and_outputs: bool) -> Result<bool> {
+    fn randomise(&mut self, and_outputs: bool) -> Result<bool> {
         let has_changed = self.harness.randomise(and_outputs);
         if has_changed && self.setup.take().is_some() {
             self.runner.session.tear_down(self.bench_id);

@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use super::Format;
 use super::sink::{File, Sink};
 pub(crate) use super::sink::{Options, Summary, UNKNOWN_DEVICE};
-use crate::error::{Error, Result, invalid, require};
+use crate::error::{Result, invalid, require};
 use crate::formats::text::{self, Lines, peek};
 use crate::record::Measurement;
 use crate::store::{Import, Origin, Spool, Store};
@@ -35,7 +35,7 @@ impl Importer {
 
     /// Reads one more file. `name` is for messages, and tells the device of MIOpen's files.
     pub fn read(mut self, name: &str, source: impl Read) -> Result<Self> {
-        self.add(name, source, None, false)?.map_or(Ok(self), |it| Err(located(name, &it)))
+        self.add(name, source, None, false)?.map_or(Ok(self), |it| Err(invalid!("{name}: {it}")))
     }
 
     /// Reads a file, or those below a folder that are of a known format.
@@ -47,7 +47,7 @@ impl Importer {
         };
         if !path.is_dir() {
             let cause = add(path, false)?;
-            return cause.map_or(Ok(self), |it| Err(located(&path.to_string_lossy(), &it)));
+            return cause.map_or(Ok(self), |it| Err(invalid!("{}: {it}", path.display())));
         }
         let files = folder::files_in(path).map_err(|it| unreadable(path, it))?;
         let mut others = Vec::new();
@@ -129,10 +129,9 @@ impl Importer {
             (None, Some(found)) => found,
             _ => {
                 // A line beyond the limit is the better cause.
-                Lines::new(name, text).next_line().map(drop).or_else(|error| match is_found {
-                    true => Ok(()),
-                    false => Err(error),
-                })?;
+                if !is_found {
+                    Lines::new(name, text).next_line()?;
+                }
                 return Ok(Some(detect::explain(&start)));
             }
         };
@@ -172,10 +171,6 @@ impl Importer {
         let summary = |(file, arrivals): (File, _)| Summary { arrivals, ..file.summary };
         Ok(self.files.into_iter().zip(arrivals).map(summary).collect())
     }
-}
-
-fn located(name: &str, cause: &str) -> Error {
-    invalid!("{name}: {cause}")
 }
 
 fn content_hash(rows: &[Measurement]) -> u64 {

@@ -151,7 +151,8 @@ fn a_bad_line_is_named_by_its_number_and_can_be_skipped() {
 
         let options = Options { skip_bad_lines: true, ..Options::default() };
         let (_, summary) = import_with(options, name, text.as_bytes()).unwrap();
-        let bad_lines = summary.skipped.items().find(|item| item.what == "bad lines").unwrap();
+        let details = summary.skipped.details("skipped");
+        let bad_lines = details.iter().find(|it| it.what == "bad lines").unwrap();
         assert!(cause.starts_with(&format!("{}:", bad_lines.lines[0])), "{name}");
         assert_eq!(summary.records + 1, import(name, sample(name)).unwrap().1.records);
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rusqlite::{Connection, OpenFlags};
 
-use crate::error::{Error, Result, invalid};
+use crate::error::{Error, Result, invalid, require};
 
 /// The columns of `config`, in the order of an X key. The last three are text.
 const COLUMNS: &str = "spatial_dim in_channels in_h in_w in_d fil_h fil_w fil_d out_channels \
@@ -34,12 +34,10 @@ pub(crate) fn read(
         let sql = "SELECT 1 FROM pragma_table_list WHERE type = 'table' AND name = ?";
         connection.prepare(sql).and_then(|mut query| query.exists([table])).map_err(error)
     };
-    if has("measurement")? && has("run")? {
-        return Err(invalid!("{name} is a finddb store: use `db-admin merge`"));
-    }
-    if !has("config")? || !has("perf_db")? {
-        return Err(invalid!("{name}: an SQLite file without a perf-db's `config` and `perf_db`"));
-    }
+    let is_store = has("measurement")? && has("run")?;
+    require!(!is_store, "{name} is a finddb store: use `db-admin merge`");
+    let is_perf_db = has("config")? && has("perf_db")?;
+    require!(is_perf_db, "{name}: an SQLite file without a perf-db's `config` and `perf_db`");
     let key = COLUMNS.split(' ').collect::<Vec<_>>().join(" || 'x' || ");
     let sql = format!(
         "SELECT perf_db.config, {key}, solver, params

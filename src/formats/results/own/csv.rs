@@ -127,10 +127,6 @@ impl Writer for CsvWriter {
         Holds::Everything
     }
 
-    fn scope(&self, _: &str, _: &Measurement) -> String {
-        String::new()
-    }
-
     fn write(&mut self, key: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
         for row in rows {
             write_row(&super::values(key, row).each_ref().map(cell), out)?;

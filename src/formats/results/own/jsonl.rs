@@ -55,10 +55,6 @@ impl Writer for LinesWriter {
         Holds::Everything
     }
 
-    fn scope(&self, _: &str, _: &Measurement) -> String {
-        String::new()
-    }
-
     fn write(&mut self, key: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
         for row in rows {
             let fields = FIELDS.map(String::from).into_iter().zip(super::values(key, row));

@@ -5,14 +5,13 @@ use std::cmp::Reverse;
 use itertools::join;
 use serde_json::Value as Json;
 
-use super::{Kernel, Object, Results, STEPS};
+use super::{Kernel, Object, Results, STEPS, TunerWriter};
 use crate::error::{Result, invalid};
-use crate::formats::results::output::Output;
+use crate::formats::results::output::{Options, Output};
 use crate::formats::results::sink::{Key, Sink};
-use crate::formats::results::traits::{Holds, Probe, Reader, Writer};
+use crate::formats::results::traits::{Probe, Reader};
 use crate::formats::text::Input;
 use crate::formats::text::json::{NOT_FINITE, Walker};
-use crate::record::Measurement;
 
 const NAMES: &str = "tune_params_keys";
 
@@ -94,69 +93,51 @@ impl Entries {
     }
 }
 
-pub(crate) struct CacheWriter {
-    pub order: Vec<String>,
+pub(crate) fn writer(options: &Options) -> TunerWriter {
+    TunerWriter { order: options.parameters.clone(), write, file_name: "cache.json" }
 }
 
-impl Writer for CacheWriter {
-    fn holds(&self) -> Holds {
-        Holds::Trials
-    }
-
-    fn refusal(&self, _: &str, row: &Measurement) -> Option<&'static str> {
-        super::refusal(row)
-    }
-
-    fn scope(&self, key: &str, row: &Measurement) -> String {
-        super::scope(key, row)
-    }
-
-    fn write(&mut self, _: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
-        let Results { mut header, names, mut entries } = Results::new(rows, &self.order, out)?;
-        // As in a look-up, a disqualifying failure represents its config. Otherwise the row with
-        // the most samples does.
-        entries.sort_by_key(|(row, _)| {
-            (!row.disqualifies(), row.usable_time().is_none(), Reverse(row.samples.len()))
-        });
-        let mut rows = entries.iter().map(|(row, _)| *row).collect();
-        out.keep_first(&mut rows, |row| &row.config);
-        let kept: foldhash::HashSet<_> = rows.iter().map(|row| row.id).collect();
-        entries.retain(|(row, _)| kept.contains(&row.id));
-        entries.sort_by_key(|(row, _)| row.id);
-        // Kernel Tuner sums the times of the steps, which a T4 file may not have given.
-        for (name, time) in entries.iter_mut().flat_map(|(_, entry)| entry) {
-            if time.is_null() && STEPS.iter().any(|(step, _)| step == name) {
-                *time = 0.into();
-            }
+fn write(_: &str, results: Results<'_>, out: &mut Output) -> Result<()> {
+    let Results { mut header, names, mut entries } = results;
+    // As in a look-up, a disqualifying failure represents its config. Otherwise the row with
+    // the most samples does.
+    entries.sort_by_key(|(row, _)| {
+        (!row.disqualifies(), row.usable_time().is_none(), Reverse(row.samples.len()))
+    });
+    let mut rows = entries.iter().map(|(row, _)| *row).collect();
+    out.keep_first(&mut rows, |row| &row.config);
+    let kept: foldhash::HashSet<_> = rows.iter().map(|row| row.id).collect();
+    entries.retain(|(row, _)| kept.contains(&row.id));
+    entries.sort_by_key(|(row, _)| row.id);
+    // Kernel Tuner sums the times of the steps, which a T4 file may not have given.
+    for (name, time) in entries.iter_mut().flat_map(|(_, entry)| entry) {
+        if time.is_null() && STEPS.iter().any(|(step, _)| step == name) {
+            *time = 0.into();
         }
-
-        let values = names.iter().map(|name| {
-            let stated = header.get("tune_params").and_then(|it| it.get(name)?.as_array());
-            let used = entries.iter().filter_map(|(_, entry)| entry.get(name));
-            let mut seen = foldhash::HashSet::default();
-            let values = stated.into_iter().flatten().chain(used).filter(|it| seen.insert(*it));
-            (name.clone(), values.cloned().collect())
-        });
-        let values: Object = values.collect();
-        header.shift_remove("problem");
-        header.insert(NAMES.to_owned(), names.clone().into());
-        header.insert("tune_params".to_owned(), values.into());
-        header.entry("objective").or_insert("time".into());
-
-        write!(out, "{{\n{},\n\"cache\": {{", members(&header, ",\n"))?;
-        for (at, (_, entry)) in entries.iter().enumerate() {
-            let key = join(names.iter().filter_map(|name| entry.get(name)).map(python_text), ",");
-            let comma = if at == 0 { "" } else { "," };
-            write!(out, "{comma}\n{}: {{{}}}", Json::from(key), members(entry, ", "))?;
-            out.count(1);
-        }
-        // To resume, Kernel Tuner cuts off exactly these three characters.
-        write!(out, "}}\n}}")
     }
 
-    fn finish(self: Box<Self>, _: &mut Output) -> Result<String> {
-        Ok("cache.json".to_owned())
+    let values = names.iter().map(|name| {
+        let stated = header.get("tune_params").and_then(|it| it.get(name)?.as_array());
+        let used = entries.iter().filter_map(|(_, entry)| entry.get(name));
+        let mut seen = foldhash::HashSet::default();
+        let values = stated.into_iter().flatten().chain(used).filter(|it| seen.insert(*it));
+        (name.clone(), values.cloned().collect())
+    });
+    let values: Object = values.collect();
+    header.shift_remove("problem");
+    header.insert(NAMES.to_owned(), names.clone().into());
+    header.insert("tune_params".to_owned(), values.into());
+    header.entry("objective").or_insert("time".into());
+
+    write!(out, "{{\n{},\n\"cache\": {{", members(&header, ",\n"))?;
+    for (at, (_, entry)) in entries.iter().enumerate() {
+        let key = join(names.iter().filter_map(|name| entry.get(name)).map(python_text), ",");
+        let comma = if at == 0 { "" } else { "," };
+        write!(out, "{comma}\n{}: {{{}}}", Json::from(key), members(entry, ", "))?;
+        out.count(1);
     }
+    // To resume, Kernel Tuner cuts off exactly these three characters.
+    write!(out, "}}\n}}")
 }
 
 fn members(object: &Object, separator: &str) -> String {

@@ -15,6 +15,7 @@ use serde_json::{Map, Value as Json};
 use super::Format;
 use super::output::Output;
 use super::sink::Sink;
+use super::traits::{Holds, Writer};
 use crate::error::{Result, invalid, require};
 use crate::problem::excerpt;
 use crate::record::{Measurement, Terms, stored_text};
@@ -173,16 +174,37 @@ fn names_of(row: &Measurement) -> Vec<&str> {
     pairs.map(|pair| Some(pair.split_once('=')?.0)).collect::<Option<_>>().unwrap_or_default()
 }
 
-fn refusal(row: &Measurement) -> Option<&'static str> {
-    let has_outcome = row.time_ms.is_some() || row.failure.is_some();
-    let is_entry = row.terms().extras.is_some();
-    let is_foreign = Format::HipBlasLt.read_note(row).is_some();
-    let fits = !names_of(row).is_empty() && (is_entry || has_outcome) && !is_foreign;
-    (!fits).then_some("measurements of solvers with no named parameters")
+/// Writes either format, since both hold the same rows.
+pub(crate) struct TunerWriter {
+    order: Vec<String>,
+    write: fn(&str, Results<'_>, &mut Output) -> Result<()>,
+    file_name: &'static str,
 }
 
-fn scope(key: &str, row: &Measurement) -> String {
-    format!("{} for {key} on {}", row.solver, row.target.device_name())
+impl Writer for TunerWriter {
+    fn holds(&self) -> Holds {
+        Holds::Trials
+    }
+
+    fn refusal(&self, _: &str, row: &Measurement) -> Option<&'static str> {
+        let has_outcome = row.time_ms.is_some() || row.failure.is_some();
+        let is_entry = row.terms().extras.is_some();
+        let is_foreign = Format::HipBlasLt.read_note(row).is_some();
+        let fits = !names_of(row).is_empty() && (is_entry || has_outcome) && !is_foreign;
+        (!fits).then_some("measurements of solvers with no named parameters")
+    }
+
+    fn scope(&self, key: &str, row: &Measurement) -> String {
+        format!("{} for {key} on {}", row.solver, row.target.device_name())
+    }
+
+    fn write(&mut self, key: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
+        (self.write)(key, Results::new(rows, &self.order, out)?, out)
+    }
+
+    fn finish(self: Box<Self>, _: &mut Output) -> Result<String> {
+        Ok(self.file_name.to_owned())
+    }
 }
 
 /// The rows of one kernel, prepared for export.

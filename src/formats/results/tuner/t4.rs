@@ -3,12 +3,12 @@
 
 use serde_json::{Value as Json, json};
 
-use super::{ERROR, Kernel, Object, Results, STEPS};
+use super::{ERROR, Kernel, Object, Results, STEPS, TunerWriter};
 use crate::FailureKind;
 use crate::error::{Result, invalid, require};
-use crate::formats::results::output::Output;
+use crate::formats::results::output::{Options, Output};
 use crate::formats::results::sink::{Key, Sink};
-use crate::formats::results::traits::{Holds, Probe, Reader, Writer};
+use crate::formats::results::traits::{Probe, Reader};
 use crate::formats::text::Input;
 use crate::formats::text::json::Walker;
 use crate::problem::excerpt;
@@ -139,48 +139,30 @@ fn row(result: &Json, unit_ms: f64, kernel: &mut Kernel) -> Result<Measurement> 
     Ok(Measurement { failure: failure.or(row.failure), ..row })
 }
 
-pub(crate) struct ResultsWriter {
-    pub order: Vec<String>,
+pub(crate) fn writer(options: &Options) -> TunerWriter {
+    TunerWriter { order: options.parameters.clone(), write, file_name: "results_T4.json" }
 }
 
-impl Writer for ResultsWriter {
-    fn holds(&self) -> Holds {
-        Holds::Trials
+fn write(key: &str, results: Results<'_>, out: &mut Output) -> Result<()> {
+    let Results { header, names, mut entries } = results;
+    entries.sort_by_key(|(row, _)| row.id);
+    let metadata = json!({
+        "timeunit": "milliseconds",
+        "problem": key,
+        "kernel_name": header["kernel_name"],
+        "device_name": header["device_name"],
+    });
+    let objectives = match header.get("objective") {
+        Some(Json::Array(names)) => names.clone(),
+        name => vec![name.cloned().unwrap_or("time".into())],
+    };
+    write!(out, "{{\"schema_version\": \"1.0.0\", \"metadata\": {metadata}, \"results\": [")?;
+    for (at, (row, entry)) in entries.into_iter().enumerate() {
+        let comma = if at == 0 { "" } else { "," };
+        write!(out, "{comma}\n{}", result(row, entry, &names, &objectives))?;
+        out.count(1);
     }
-
-    fn refusal(&self, _: &str, row: &Measurement) -> Option<&'static str> {
-        super::refusal(row)
-    }
-
-    fn scope(&self, key: &str, row: &Measurement) -> String {
-        super::scope(key, row)
-    }
-
-    fn write(&mut self, key: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
-        let Results { header, names, mut entries } = Results::new(rows, &self.order, out)?;
-        entries.sort_by_key(|(row, _)| row.id);
-        let metadata = json!({
-            "timeunit": "milliseconds",
-            "problem": key,
-            "kernel_name": header["kernel_name"],
-            "device_name": header["device_name"],
-        });
-        let objectives = match header.get("objective") {
-            Some(Json::Array(names)) => names.clone(),
-            name => vec![name.cloned().unwrap_or("time".into())],
-        };
-        write!(out, "{{\"schema_version\": \"1.0.0\", \"metadata\": {metadata}, \"results\": [")?;
-        for (at, (row, entry)) in entries.into_iter().enumerate() {
-            let comma = if at == 0 { "" } else { "," };
-            write!(out, "{comma}\n{}", result(row, entry, &names, &objectives))?;
-            out.count(1);
-        }
-        writeln!(out, "\n]}}")
-    }
-
-    fn finish(self: Box<Self>, _: &mut Output) -> Result<String> {
-        Ok("results_T4.json".to_owned())
-    }
+    writeln!(out, "\n]}}")
 }
 
 fn result(row: &Measurement, mut entry: Object, names: &[String], objectives: &[Json]) -> Json {
