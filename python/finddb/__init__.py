@@ -1,6 +1,9 @@
 """Finds the fastest correct config of a function or a kernel, and remembers it."""
 
-from . import admin, triton
+from . import admin
+
+# It is not in `__all__`, where it would hide Triton itself.
+from . import triton as triton
 from ._autotune import Tuned, autotune
 from ._db import Answer, FindDb, Row, settings
 from ._kernel import tune_kernel
@@ -33,6 +36,5 @@ __all__ = [
     "admin",
     "autotune",
     "settings",
-    "triton",
     "tune_kernel",
 ]

@@ -1,4 +1,4 @@
-"""Spreads the cost of the first check over several calls.
+"""Pays for the first check ahead of time, in small parts, while the configs compile.
 
 A GPU loads each of an array library's kernels on its first use, and a check uses dozens.
 """

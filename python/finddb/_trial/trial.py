@@ -159,6 +159,8 @@ class Trial:
             subject, space, checking, self.clock, self._call, self.may_make_call
         )
         self._start_compiling(runs.call)
+        while self._compiler.is_busy() and rehearse(self.clock, runs.call):
+            pass
         if "pre_hook" in space.names:  # The hooks have run for the compiler, and may have written.
             runs.real.changes()
         in_turn = partial(self._compiler.in_turn, call=runs.call)

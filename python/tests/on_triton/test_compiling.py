@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 PRELUDE = """
-import logging, sys, types
+import logging, sys, time, types
 import torch, triton, triton.language as tl
 import finddb, finddb.triton._pool, helpers
 from stub_gpu import BODIES
@@ -102,6 +102,21 @@ def test_a_kernel_that_cannot_be_sent_to_a_worker_compiles_here(run):
         print(compiled_here, failures())
     """
     assert run(source) == "['square', 'square'] []"
+
+
+def test_in_background_mode_the_program_compiles_only_its_guess(run):
+    source = """
+        finddb.triton.enable()
+        kernel = triton.autotune(configs((16, 1), (16, 2), (16, 4)), ["n"])(square)
+        with finddb.settings(background=True):
+            launch(kernel)
+            assert not finddb.FindDb().rows()
+            while not kernel.cache:
+                time.sleep(0.05)
+                launch(kernel)
+        print(compiled_here, len({it["config"] for it in finddb.FindDb().rows() if it["checked"]}))
+    """
+    assert run(source) == "['square'] 3"
 
 
 def test_a_captured_guess_is_one_that_can_launch(run):
