@@ -30,16 +30,17 @@ def pruner(tuner: KernelTuner) -> Callable[..., list[Any]]:
         elif isinstance(proxy := _proxy_of(value), torch.fx.Proxy):
             note(name, proxy.node.meta["example_value"])
 
-    @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
     def choose() -> str:
         kwargs = dict(call)
         call.clear()
         args = [kwargs.pop(it, None) for it in tuner.subject.names[: kwargs.pop("")]]
         return made.put(tuner.traced(args, kwargs))
 
-    @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
     def extend(place: str, name: str, value: Any) -> str:
         return made.put({**as_mapping(getattr(made, place)), name: value})
+
+    choose = torch.compiler.assume_constant_result(choose)
+    extend = torch.compiler.assume_constant_result(extend)
 
     # PyTorch cannot both prune a kernel and apply the heuristics below it, so they are applied here.
     heuristics: list[tuple[str, Callable[[dict[str, Any]], Any]]] = []
