@@ -74,11 +74,17 @@ class Trial:
     def wait(self, encoded: Sequence[Mapping[str, Scalar]], seconds: float) -> int | None:
         configs = [self._space.decode(it) for it in encoded]
         if self.seconds is None:
-            # The checker waits for the first configs, and hears them as they come.
-            with self._measuring():
-                return self._compiler.wait(configs, seconds)
+            # No config may run here, since the library could not hold an abort against it.
+            with unobserved(), copying():
+                runs = self._prepared()
+            while self._compiler.is_busy() and rehearse(self.clock, runs.call):
+                pass
+            return self._compiler.wait(configs, seconds)
         ready = None
         if self.seconds:
+            if "pre_hook" in self._space.names:  # Hooks run before compiling, and must be undone.
+                with unobserved(), copying():
+                    self._prepared()
             self._start_compiling(self._call)
             if self._checker is None:
                 ready = None if rehearse(self.clock, self._call) or self._compiler.is_busy() else 0
@@ -139,8 +145,8 @@ class Trial:
     @contextmanager
     def _measuring(self) -> Iterator[Checker]:
         with unobserved(), copying():
-            checker = self._checker or self._begin()
-            self._start_compiling(checker.runs.call)
+            runs = self._prepared()
+            checker = self._checker or self._begin(runs)
             try:
                 yield checker
             except _native.CandidateError as failure:
@@ -152,17 +158,22 @@ class Trial:
                     raise _native.CandidateError("crash", str(failure), None) from failure.error
                 raise _native.CandidateError(kind_of(failure.error), str(failure), None) from None
 
-    def _begin(self) -> Checker:
-        """Copies the arguments and settles what is right. What this raises is not stored."""
-        subject, space, checking = self._subject, self._space, self._checking
+    def _prepared(self) -> Runs:
+        """Copies the arguments once, and starts to compile whatever has been announced."""
+        if runs := self._runs:
+            self._start_compiling(runs.call)
+            return runs
         runs = self._runs = Runs(
-            subject, space, checking, self.clock, self._call, self.may_make_call
+            self._subject, self._space, self._checking, self.clock, self._call, self.may_make_call
         )
         self._start_compiling(runs.call)
-        while self._compiler.is_busy() and rehearse(self.clock, runs.call):
-            pass
-        if "pre_hook" in space.names:  # The hooks have run for the compiler, and may have written.
+        if "pre_hook" in self._space.names:  # The hooks have run, and may have written.
             runs.real.changes()
+        return runs
+
+    def _begin(self, runs: Runs) -> Checker:
+        """Settles what is right. What this raises is not stored."""
+        subject, space, checking = self._subject, self._space, self._checking
         in_turn = partial(self._compiler.in_turn, call=runs.call)
         checker = Checker(self._name, subject, space, checking, runs, in_turn, self._witnesses())
         self._checker, self._began = checker, time.monotonic()

@@ -18,6 +18,7 @@ class StoredAnswer(TypedDict):
     build: str | None
     """The build of the tool whose file the winner was imported from."""
     checked: bool | None
+    uncompared: list[str] | None
 
 
 class Counts(TypedDict):
@@ -80,6 +81,7 @@ class ShownRow(TypedDict):
     icache_flush: bool
     rotating: int
     checked: bool
+    uncompared: list[str]
     failure: str | None
     note: str | None
     store: str
@@ -230,6 +232,7 @@ class Imported(TypedDict):
 
 class Exported(TypedDict):
     file: str
+    more_files: list[str]
     format: str
     expected_name: str
     records: int

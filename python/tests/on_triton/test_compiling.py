@@ -37,7 +37,7 @@ def configs(*blocks):
 def launch(kernel):
     x = torch.arange(8.0).half()
     kernel[(1,)](x, y := torch.zeros(8), 8)
-    assert y.equal(x.float() ** 2)
+    assert y.equal(torch.arange(8.0) ** 2)
 
 def failures():
     return sorted(row["failure"] for row in finddb.FindDb().rows() if row["failure"])
@@ -108,6 +108,10 @@ def test_in_background_mode_the_program_compiles_only_its_guess(run):
     source = """
         finddb.triton.enable()
         kernel = triton.autotune(configs((16, 1), (16, 2), (16, 4)), ["n"])(square)
+        # Each hook must act just once on a call's own arguments.
+        BODIES["square"] = lambda named: named["y"].copy_((named["x"] - 1) ** 2)
+        for config in kernel.configs:
+            config.pre_hook = lambda named: named["x"].add_(1)
         with finddb.settings(background=True):
             launch(kernel)
             assert not finddb.FindDb().rows()
