@@ -212,7 +212,7 @@ def test_rows_travel_between_stores(store, tmp_path):
 
     assert typed(store.prune, problems=["scale:n=8"])["problems"] == 1
     assert typed(store.diff, tmp_path / "backup.db")["diffs"][0]["change"] == "removed"
-    assert typed(store.vacuum)["deleted"] >= 3
+    assert typed(store.vacuum, keep=0)["deleted"] >= 3
     assert typed(store.recover, [tmp_path / "imported.db"])[0]["added"] >= 3
 
     shared = Store(finddb.FindDb(tmp_path / "merged.db", shared_dir=tmp_path / "shared"))

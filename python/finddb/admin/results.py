@@ -67,7 +67,11 @@ class ShownRow(TypedDict):
     problem: str
     device: str
     toolchain: str
+    product: str
+    timing: str
     solver: str
+    version: str | None
+    kernel_options: str | None
     config: str | None
     time_ms: float | None
     spread_ms: float | None
@@ -81,7 +85,13 @@ class ShownRow(TypedDict):
     icache_flush: bool
     rotating: int
     checked: bool
+    inconclusive: bool
     uncompared: list[str]
+    reference: str | None
+    tolerance: list[float] | None
+    errors: list[float] | None
+    same_bits: bool | None
+    time_limit_s: float | None
     failure: str | None
     note: str | None
     store: str
