@@ -17,7 +17,7 @@ blocks() {
 case $target in
 lists)
     lines
-    blocks docs/{problems,gemm}.md
+    blocks docs/tuning/{problems,gemm}.md
     gzip <examples/resnet50.txt >"$corpus/gz"
     iconv -t UTF-16 fuzz/seeds/lines.txt >"$corpus/utf16"
     printf 'x,y,time_ms,status\n1,a,0.5,ok\n2,a,,compile\n' >"$corpus/replay"

@@ -33,7 +33,7 @@ const QUICKER: [(&str, &str); 2] =
     [("cargo run --release --", "finddb"), ("--budget 45s", "--budget 1s")];
 
 /// Run on the emulated GPU, below.
-const KERNELS: &str = "docs/kernels.md";
+const KERNELS: &str = "docs/tuning/kernels.md";
 /// Run on Slurm, in `campaign::slurm`.
 const CLUSTERS: &str = "docs/clusters.md";
 /// CI runs these with `tests/walkthrough.py`, against the installed C library or Python package.
@@ -82,9 +82,9 @@ fn the_commands_of_every_page_run() {
         let printed = run_examples(&page, &sandbox.command(&[""; 0])).stdout;
         let expected = match path.as_str() {
             "README.md" => "23 of 23 problems answered",
-            "docs/gemm.md" => "3 of 3 problems answered",
-            "docs/programs.md" => "2 of 2 problems answered",
-            "docs/search.md" => " predicted ",
+            "docs/tuning/gemm.md" => "3 of 3 problems answered",
+            "docs/tuning/programs.md" => "2 of 2 problems answered",
+            "docs/tuning/search.md" => " predicted ",
             "docs/store.md" => " system ",
             _ => continue,
         };
