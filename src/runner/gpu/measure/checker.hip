@@ -84,9 +84,14 @@ INLINE bool add_error(double* fields, double got, double wanted, double error, b
 // Every thread of the block must call this.
 INLINE void publish(const double* fields, u64 checksum, u64* result) {
     __shared__ u64 parts[MAX_REDUCING_THREADS];
+    // Only this copy is indexed at run time, so the fields themselves stay in registers.
+    volatile u64 own[FIELDS + 1];
 #pragma unroll
+    for (int field = 0; field < FIELDS; ++field) own[field] = same_bits<u64>(fields[field]);
+    own[CHECKSUM] = checksum;
+#pragma unroll 1
     for (int field = 0; field <= CHECKSUM; ++field) {
-        parts[threadIdx.x] = field == CHECKSUM ? checksum : same_bits<u64>(fields[field % FIELDS]);
+        parts[threadIdx.x] = own[field];
         __syncthreads();
         if (threadIdx.x == 0) {
             // Doubles that are not negative have the order of their bits.
@@ -123,6 +128,8 @@ extern "C" __global__ void finddb_checker(u32 operation, u32 type, u32 size, voi
     const bool is_random = operation == FILL_RANDOM || operation == CHECK_RANDOM || operation == REDUCE_RANDOM;
     double fields[FIELDS] = {};
     u64 checksum = 0, first_off = ~0ull, stride = (u64)gridDim.x * blockDim.x;
+    // A cold start waits for this kernel to compile, so its loops are not unrolled.
+#pragma unroll 1
     for (u64 at = (u64)blockIdx.x * blockDim.x + threadIdx.x; at < count; at += stride) {
         const u64 made = is_random ? random_element(type, size, mix(word, at)) : copy ? load(copy, size, at) : word;
         if (operation <= FILL_PATTERN) {
