@@ -206,6 +206,7 @@ impl Store {
     }
 
     /// The format of the file, which is upgraded only when it is written.
+    #[cfg(feature = "formats")]
     pub fn format(&self) -> Result<usize> {
         let format = self.read(|connection| read::format(connection).map(Some))?;
         Ok(format.map_or(FORMAT, |format| format as usize))

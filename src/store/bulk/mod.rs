@@ -3,13 +3,14 @@
 pub(super) mod batch;
 #[cfg(feature = "formats")]
 mod check;
-#[cfg(feature = "formats")]
 mod copy;
 #[cfg(feature = "formats")]
 mod digest;
 #[cfg(feature = "formats")]
 pub(super) mod import;
 pub(super) mod merge;
+#[cfg(feature = "formats")]
+mod pack;
 pub(super) mod pages;
 #[cfg(feature = "formats")]
 mod restore;

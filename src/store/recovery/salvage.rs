@@ -8,14 +8,14 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, params_from_iter};
 use tempfile::TempDir;
 
 use super::carve::{Pages, Tree};
-use super::damage::{self, DAMAGED_INFIX, Identity};
+use super::damage::{self, Identity};
 use super::fallback::add_missing;
 use crate::os::temporary;
 use crate::record::{Decided, Rows};
 use crate::store::bulk::{batch, merge};
 use crate::store::sqlite::open::{self, sibling};
 use crate::store::sqlite::{read, rule_copy};
-use crate::store::{ALL_PROBLEMS, Access, Store, StoreError};
+use crate::store::{ALL_PROBLEMS, Store, StoreError};
 use crate::{Problem, Result};
 
 /// A row of format 1 has no checksum to tell which of two problems with one number is its own. A
@@ -36,6 +36,7 @@ pub(crate) type RowsByKey = HashMap<String, Rows>;
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Saved {
     pub measurements: usize,
+    #[cfg(feature = "formats")]
     pub decisions: usize,
     /// Rows that were found, but garbled or without their problem, solver or config.
     pub incomplete: usize,
@@ -50,6 +51,7 @@ pub(crate) struct Salvage {
 
 impl Salvage {
     /// Reads the store at `path`, however damaged. The temporary one lies beside `user`.
+    #[cfg(feature = "formats")]
     pub fn of(path: &Path, user: &Path) -> Result<Self> {
         let refusal = match damage::diagnose(path, String::new()) {
             StoreError::Damaged(_) => None,
@@ -131,8 +133,9 @@ pub(crate) fn rebuild(path: &Path, damaged: Identity) -> Result<Option<(PathBuf,
     Ok(Some((to, salvage.saved)))
 }
 
+#[cfg(feature = "formats")]
 fn was_set_aside(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.to_string_lossy().contains(DAMAGED_INFIX))
+    path.file_name().is_some_and(|name| name.to_string_lossy().contains(damage::DAMAGED_INFIX))
 }
 
 fn scratch_beside(path: &Path) -> std::io::Result<TempDir> {
@@ -143,9 +146,10 @@ fn scratch_beside(path: &Path) -> std::io::Result<TempDir> {
 }
 
 /// Identifies the user store at `path` if it is damaged.
+#[cfg(feature = "formats")]
 pub(crate) fn if_damaged(path: &Path) -> Result<Option<Identity>> {
     let Some(identity) = Identity::of(path) else { return Ok(None) };
-    let store = Store::new(path, Access::Frozen, None);
+    let store = Store::new(path, crate::store::Access::Frozen, None);
     match store.file.start() {
         Ok(()) if store.check()?.is_empty() => Ok(None),
         Ok(()) | Err(StoreError::Damaged(_)) => Ok(Some(identity)),
@@ -157,6 +161,7 @@ pub(crate) fn if_damaged(path: &Path) -> Result<Option<Identity>> {
 }
 
 /// Makes way for a new store at `path` if the one there is damaged, or has left only its WAL.
+#[cfg(feature = "formats")]
 pub(crate) fn clear_if_damaged(path: &Path) -> Result<()> {
     let failed = |error| StoreError::from(error).at(path);
     if let Some(damaged) = if_damaged(path)?
@@ -168,13 +173,14 @@ pub(crate) fn clear_if_damaged(path: &Path) -> Result<()> {
 }
 
 /// The damaged files that once were the store at `path`, oldest first.
+#[cfg(feature = "formats")]
 pub(crate) fn files_set_aside(path: &Path) -> std::io::Result<Vec<PathBuf>> {
     let path = std::path::absolute(damage::resolved(path))?;
     let (Some(directory), Some(name)) = (path.parent().filter(|it| it.exists()), path.file_name())
     else {
         return Ok(Vec::new());
     };
-    let prefix = [name.as_encoded_bytes(), DAMAGED_INFIX.as_bytes()].concat();
+    let prefix = [name.as_encoded_bytes(), damage::DAMAGED_INFIX.as_bytes()].concat();
     let mut files = Vec::new();
     for entry in directory.read_dir()? {
         let name = entry?.file_name();
@@ -282,6 +288,7 @@ fn keep_sound_rows(
     let (measurements, decisions) = (count("measurement")?, count("decision")?);
     Ok(Saved {
         measurements,
+        #[cfg(feature = "formats")]
         decisions,
         incomplete: found.saturating_sub(measurements + decisions),
     })

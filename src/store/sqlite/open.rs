@@ -66,7 +66,6 @@ pub(crate) fn in_memory() -> Result<Connection, StoreError> {
     Ok(connection)
 }
 
-#[cfg(feature = "formats")]
 pub(crate) fn read_only(path: &Path) -> Result<Connection, StoreError> {
     read_only_within(path, BUSY_TIMEOUT)
 }

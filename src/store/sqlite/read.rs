@@ -56,6 +56,7 @@ pub(crate) fn problem_id(connection: &Connection, key: &str) -> Result<Option<Pr
 }
 
 /// Whether either copy of the keys has one from `first` to `last`. The file must have format 2.
+#[cfg(feature = "formats")]
 pub(crate) fn has_key_between(connection: &Connection, [first, last]: [&str; 2]) -> Result<bool> {
     let mut query = connection.prepare_cached(
         "SELECT EXISTS (SELECT 1 FROM problem INDEXED BY sqlite_autoindex_problem_1
