@@ -47,6 +47,10 @@ class Code:
         """With `arguments`, the code that is reached through a call's own objects counts too."""
         self.scope: dict[str, Any] = {}
         """The globals, captured variables, defaults and class attributes that the code names."""
+        self.names: set[str] = set()
+        """Every global and attribute that it names."""
+        self.changed: set[str] = set()
+        """The variables through which it assigns, or adds to a container."""
         self._seen: set[int] = set()
         self.text = [line for it in functions for line in self._sources(it, arguments or {})]
         """All the text whose change makes old timings worthless, as far as it can be found.
@@ -76,6 +80,9 @@ class Code:
     def _named_by(self, function: Any, given: Mapping[str, Any]) -> Iterator[str]:
         scope, captured = scope_of(function), _captured(function)
         names = list(scope)
+        self.names.update(names)
+        if tree := syntax_of(function):
+            self.changed.update(name for node in ast.walk(tree) for name in _changed_by(node))
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         self._note(function, {**scope, "defaults": defaults}.items())
         todo = [*scope.items(), *(it for it in given.items() if not _is_constant(it[1]))]

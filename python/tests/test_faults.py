@@ -324,7 +324,7 @@ def test_a_warm_up_on_zeros_that_cannot_be_varied_keeps_the_default(make, spend)
     [
         lambda x, it: pd.Series(x, index=it),
         lambda x, it: pd.DataFrame([x], columns=it),
-        lambda x, it: pd.DataFrame({"time": x + 1e12, "value": it}),
+        lambda x, it: pd.DataFrame({"time": x.astype(int) + 10**12, "value": it}),
         lambda x, it: pd.Categorical(np.where(it > 2, "high", "low")),
         lambda x, it: np.ma.array(x, mask=it > 2),
         lambda x, it: (x, pd.Timestamp(int(it[0]))),
@@ -348,4 +348,14 @@ def test_a_sum_that_is_split_under_autocast_is_not_refused():
 
     with torch.autocast("cpu"):
         assert product.find(torch.randn(32, 1024), torch.randn(1024, 32)).checked
+    assert failures() == {}
+
+
+def test_partial_sums_that_are_all_zero_are_not_refused():
+    @finddb.autotune({"blocks": [1, 2, 4]})
+    def gradients(x, out, partial, blocks):
+        out[:] = 2 * x
+        partial[:blocks] = 0
+
+    assert gradients.find(np.arange(8.0), np.empty(8), np.arange(1.0, 5.0)).checked
     assert failures() == {}

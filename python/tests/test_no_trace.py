@@ -299,3 +299,37 @@ def test_an_instance_may_keep_a_time_and_what_follows_the_config():
             return 2 * x
 
     assert Blocked().double.find(np.arange(3.0)).checked and failures() == []
+
+
+def test_an_array_that_is_both_input_and_output_changes_once():
+    @finddb.autotune({"a": [1, 2]}, outputs=["out"])
+    def double(x, out, a):
+        out[:] = 2 * x
+
+    double(x := np.arange(3.0), x)
+    assert x.tolist() == [0, 2, 4] and finddb.FindDb().rows()
+
+
+def test_what_others_add_beside_an_array_that_is_only_read_stays():
+    state, added = {"weights": np.arange(3.0), "requests": []}, itertools.count(1)
+    # This stands for another thread, which finddb cannot see either.
+    serve = map(state["requests"].append, added)
+
+    @tuned
+    def scale(x, a):
+        next(serve)
+        return x * state["weights"]
+
+    scale(np.arange(3.0))
+    assert len(state["requests"]) == next(added) - 1 and failures() == []
+
+
+def test_work_buffers_that_follow_the_config_are_not_outputs():
+    work, ones = np.zeros(64), {0: np.ones(1)}
+
+    @finddb.autotune({"block": [8, 16, 32]})
+    def norm(x, block):
+        ones[block] = np.ones(block)
+        return sum(np.square(it, out=work[:block]) @ ones[block] for it in x.reshape(-1, block))
+
+    assert norm.find(np.arange(64.0)).checked and failures() == []

@@ -12,6 +12,7 @@ from typing import Any
 from .._arrays import assign, copied, is_same_array, library_for, library_of
 from .objects import (
     CONTAINERS,
+    SCALARS,
     Node,
     attributes,
     can_be_undone,
@@ -22,6 +23,7 @@ from .objects import (
     walk,
 )
 from .parity import Parity
+from .tables import arrays_in, is_pandas
 
 # The path of what the function itself holds: an instance, a partial's arguments, captured arrays.
 FUNCTION = "the function"
@@ -46,12 +48,8 @@ def comparable_parts(parts: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     """The values that can be compared, by their paths. Other libraries' arrays become NumPy's."""
     found: dict[str, Any] = {}
     for path, value in parts:
-        if is_table(value):
-            # Each column has a scale of its own.
-            columns = value.items() if value.ndim == 2 else [(value.name, value)]
-            pairs = [(f"[{at}: {name!r}]", it.array) for at, (name, it) in enumerate(columns)]
-            pairs.append(("[the index]", value.index))
-            found |= comparable_parts((path + place, it) for place, it in pairs)
+        if is_pandas(value):
+            found |= {path + place: it for place, it in arrays_in(value)}
         elif is_comparable(value := _as_array(value)):
             found[path] = value
             if type(value).__name__ == "MaskedArray" and value.mask.ndim:
@@ -66,14 +64,8 @@ def _as_array(value: Any) -> Any:
         converted = value.__array__()
     except Exception:  # The array may be sparse, or on a GPU.
         return value
-    if converted.dtype.kind != "O":
-        return converted
-    # Objects, such as a table's missing values, need not be equal to themselves. Their text is.
-    return converted.astype(str) if all(map(_has_own_text, converted.flat)) else value
-
-
-def _has_own_text(value: object) -> bool:
-    return isinstance(value, _PLAIN_VALUES) or value is None or type(value).__name__ == "NAType"
+    # Objects need not be equal to themselves.
+    return converted if converted.dtype.kind != "O" else value
 
 
 def frozen(value: Any) -> Any:
@@ -166,14 +158,17 @@ class Arguments:
         writable: Collection[str] | None,
         may_use_parity: bool | None,
     ) -> "Arguments":
+        if writable is not None:
+            # A walk yields a value once, maybe under the name of an argument that is only read.
+            written = walk({name: named[name] for name in writable if name in named})
+            held = {id(it.value) for it in written if not isinstance(it.value, SCALARS)}
+            writable = {*writable, *(it.argument for it in walk(named) if id(it.value) in held)}
         stand_ins, detached = {}, []
         for node in walk(named | {FUNCTION: function}):
             path, value = node.path, node.value
             # What the function merely names may well hold a log file beside its arrays.
-            is_written = (writable is None or node.argument in writable) and not path.startswith(
-                NAMED
-            )
-            if is_written and not can_be_undone(value):
+            is_written = writable is None or node.argument in writable
+            if is_written and not (path.startswith(NAMED) or can_be_undone(value)):
                 is_iterator = isinstance(value, Iterator) and not isinstance(value, io.IOBase)
                 if is_iterator and not node.is_attribute:
                     raise TypeError(f"trial runs would use up the iterator `{path}`: pass a list")

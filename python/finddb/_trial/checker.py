@@ -10,7 +10,7 @@ from .._arrays import is_out_of_memory
 from .._space import Config, Space
 from .._subject import Subject
 from .arguments import UntunableError
-from .compare import Checking, Comparison, Expectation, Finding, Outcome, is_attribute
+from .compare import Checking, Comparison, Expectation, Finding, Outcome, is_state
 from .probe import informative_outcome, require_real_inputs
 from .runs import RunError, Runs
 from .witnesses import hold_vote
@@ -73,7 +73,7 @@ class Checker:
         """An attribute that differs between two runs of one config, such as a time, is no output."""
         assert self._expectation
         paths = self._expectation.outcome.values.keys()
-        attributes = set(filter(is_attribute, paths))
+        attributes = set(filter(is_state, paths))
         if attributes and attributes != paths:
             again = self.runs.attempt(author, self._arguments)
             objections = (

@@ -160,8 +160,9 @@ def _returned(result: Any) -> Iterator[tuple[str, Any]]:
             yield from ((it.path, it.value) for it in walk({path: part}) if library_of(it.value))
 
 
-def is_attribute(path: str) -> bool:
-    return "." in path and not path.startswith(RESULT)
+def is_state(path: str) -> bool:
+    """Whether the path leads to an attribute or a global, which need not be meant as an output."""
+    return path.startswith(FUNCTION) or ("." in path and not path.startswith(RESULT))
 
 
 def argument_of(path: str) -> str:
@@ -228,7 +229,7 @@ class Expectation:
             how: str | None
             if is_same(a, b):
                 how, errors = None, (0.0, 0.0)
-            elif is_attribute(path) and self._follows_config(got, a, b):
+            elif is_state(path) and self._follows_config(got, a, b):
                 continue
             elif a is not None and b is not None:
                 how, errors = self._judge(path, a, b, select)

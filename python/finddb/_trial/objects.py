@@ -71,13 +71,13 @@ def walk(named: Mapping[str, Any]) -> Iterator[Node]:
                 yield node._replace(value=reinterpreted(node.value))
                 continue
             yield node
-            for key, item in _items(node.value):
+            for key, item in items_of(node.value):
                 is_named = isinstance(key, Attribute)
                 path = f"{node.path}.{key.name}" if is_named else f"{node.path}[{key!r}]"
                 todo.append(Node(path, item, node.argument, node.is_attribute or is_named))
 
 
-def _items(value: Any) -> Iterator[tuple[Any, Any]]:
+def items_of(value: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(value, dict | types.MappingProxyType):
         yield from list(value.items())
     elif isinstance(value, list | tuple | deque):
@@ -203,7 +203,7 @@ def replaced(named: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]
     for node in walk(named):
         if node.path in new:
             done[id(node.value)] = new[node.path]
-        for _, item in _items(node.value):
+        for _, item in items_of(node.value):
             holders.setdefault(id(item), []).append(node.value)
     leading, todo = set(), list(done)
     while todo:
@@ -220,7 +220,7 @@ def replaced(named: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]
         is_container = isinstance(value, CONTAINERS)
         twin = done[id(value)] = copy.copy(value) if is_container else _empty_like(value)
         held = attributes(value) if has_attributes(value) else {}
-        for key, item in _items(value):
+        for key, item in items_of(value):
             if isinstance(key, Attribute):
                 held[key.name] = rebuilt(item)
             elif (other := rebuilt(item)) is not item:

@@ -89,7 +89,9 @@ def require_real_inputs(
         )
         if not (is_input and library_of(start) and math.prod(start.shape) > 1):
             continue
-        is_column = path not in arguments.arrays and not path.endswith(("index]", "mask]"))
+        is_column = path not in arguments.arrays and not path.endswith(
+            ("rows]", "columns]", "mask]")
+        )
         if is_column or (path in arguments.arrays and "int" in str(start.dtype)):
             constants[name] = constants.get(name, True) and constant_in(start) == 0
     if constants and all(constants.values()):

@@ -15,9 +15,12 @@ from .arguments import Arguments, UntunableError, by_name
 from .clocks import Clock
 from .compare import RESULT, Checking, Outcome
 from .generators import Generators
-from .objects import is_table, walk
+from .objects import SCALARS, Attribute, has_attributes, is_table, items_of, walk
 from .parity import TooManyWritesError
 from .reductions import quietly
+
+# Below this many levels of a global, a holder of arrays is put back whole.
+_STATE_DEPTH = 3
 
 
 class RunError(Exception):
@@ -47,8 +50,10 @@ class Runs:
     ) -> None:
         self._subject, self._space, self._checking, self._clock = subject, space, checking, clock
         named = by_name(subject.names, *call)
-        scope = {} if subject.is_kernel else Code([subject.plain], named).scope
-        function = subject.plain, {name: it for name, it in scope.items() if _holds_arrays(it)}
+        code = Code([] if subject.is_kernel else [subject.plain], named)
+        scope = code.scope
+        state = (part for it in scope.items() for part in _state_in(*it, code, _STATE_DEPTH))
+        function = subject.plain, dict(state)
         if subject.flow.writes_elsewhere and checking.is_on and checking.outputs is None:
             raise UntunableError("it writes through pointers that it loads, which cannot be undone")
         writable = (
@@ -170,9 +175,23 @@ class Runs:
                 self.generators.restore()
 
 
-def _holds_arrays(value: object) -> bool:
-    """Other globals and captured values are left alone, since they are mostly logs and caches."""
-    return any(library_of(it.value) or is_table(it.value) for it in walk({"": value}))
+def _state_in(name: str, value: Any, code: Code, depth: int) -> Iterator[tuple[str, Any]]:
+    """Yields the parts of a global or a captured value that are put back after each run.
+
+    What holds no array is mostly a log or a cache. What the code only reads from may be shared
+    with other threads, so only the arrays in it count, and not their holder.
+    """
+    is_used = callable(value) or any(callable(getattr(type(value), it, None)) for it in code.names)
+    is_changed = name.rpartition(".")[2] in code.changed or (is_used and has_attributes(value))
+    if library_of(value) or is_table(value) or is_changed or not depth:
+        if any(library_of(it.value) or is_table(it.value) for it in walk({"": value})):
+            yield name, value
+        return
+    for key, item in items_of(value):
+        is_unnamed = isinstance(key, Attribute) and key.name not in code.names
+        if not (is_unnamed or isinstance(item, SCALARS)):
+            place = f"{name}.{key.name}" if isinstance(key, Attribute) else f"{name}[{key!r}]"
+            yield from _state_in(place, item, code, depth - 1)
 
 
 def os_error_behind(error: BaseException | None) -> OSError | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from .. import _native
 from .._space import Config
-from .compare import Expectation, Outcome
+from .compare import Expectation, Outcome, is_state
 
 # A side's outputs must be kept to compare with. Beyond this many, each dissenter stands alone.
 _MAX_SIDES = 4
@@ -42,6 +42,15 @@ def hold_vote(
 
     choices = [[f"{name}={value}" for name, value in it.items()] for it in configs]
     ruling, witness = _native.vote(list(zip(votes, choices, gaps, strict=True)), is_vouched_for)
+    # A work buffer or a counter differs from config to config, and a fault only on one side.
+    results = (it for it in default.outcome.values if not is_state(it))
+    is_work = len(set(votes)) > 2 and all(map(is_state, disputed))
+    if (
+        is_work
+        and 2 * votes.count(0) <= len(votes)
+        and any(map(default.outcome.is_informative, results))
+    ):
+        ruling = "left out"
     if ruling == "default":
         return default, ""
     if ruling == "in doubt":

@@ -321,6 +321,7 @@ class KernelTuner(Tuner):
                 lock.release()
             tally["refused"] += trial.refused
         tally["ms"] += round((time.monotonic() - start) * 1000) if found["measured"] else 0
+        self.kernel.bench_time = time.monotonic() - start
         site.was_measured |= found["measured"] > 0
         is_guess = found["source"] in ("predicted", "default")
         kind = "guessed" if is_guess else "tuned" if site.was_measured else "reused"

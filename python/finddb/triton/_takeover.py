@@ -53,13 +53,21 @@ class _StandIn:
     def __init__(self, kernel: Any) -> None:
         self.tuner: KernelTuner | None = None
         self.has_warned = False
+        self.configs = kernel.configs, len(kernel.configs)
         try:
+            if type(kernel)._bench is not Autotuner._bench or "_bench" in vars(kernel):
+                raise TypeError("it times configs in its own way, which may rule some out")
             subject = KernelSubject(kernel)
             key = Key([it for it in kernel.keys if it in subject.parameters], subject, ())
             space, checking = Space(kernel.configs, (), {}), Checking(is_vouched_for=True)
             self.tuner = KernelTuner(subject, space, key, checking, stands_in=True)
         except Exception as error:
             self.warn(kernel, error)
+
+    def serves(self, kernel: Any) -> bool:
+        """A library may copy an autotuner, or replace its configs."""
+        is_same = self.configs[0] is kernel.configs and self.configs[1] == len(kernel.configs)
+        return is_same and not (self.tuner and self.tuner.kernel is not kernel)
 
     def warn(self, kernel: Any, cause: BaseException) -> None:
         if not self.has_warned:
@@ -81,7 +89,7 @@ def run(self: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _stand_in(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     stand_in = kernel.__dict__.get("_finddb")
-    if stand_in is None or (stand_in.tuner and stand_in.tuner.kernel is not kernel):
+    if stand_in is None or not stand_in.serves(kernel):
         stand_in = kernel._finddb = _StandIn(kernel)
     cause = None
     if stand_in.tuner:
@@ -92,7 +100,7 @@ def _stand_in(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
             if isinstance(cause, _native.NoAnswerError) and "strict replay" in str(cause):
                 raise cause from None
             cause = cause and cause.with_traceback(None)
-    # If the call itkernel is at fault, Triton raises, and there is nothing to warn of.
+    # If the call itself is at fault, Triton raises, and there is nothing to warn of.
     result = _tritons_run(kernel, *args, **kwargs)
     if cause:
         stand_in.warn(kernel, cause)

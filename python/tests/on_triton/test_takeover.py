@@ -325,3 +325,26 @@ def test_run_reaches_child_processes_which_tune_a_key_once_and_agree(tmp_path):
     reused, tuned = sorted(done.stderr.splitlines())
     assert first == second and tuned.startswith("finddb: tuned 1 key in ")
     assert reused == "finddb: tuned 0 keys in 0.0 s, reused 1, refused 0 wrong configs"
+
+
+def test_a_tensor_that_is_passed_twice_is_updated_once():
+    x = torch.arange(1.0, 9.0)
+    triton.autotune(blocks(8, 16, 32), ["n"])(add_into)[grid](x, x, 8)
+    assert x.equal(2 * torch.arange(1.0, 9.0)) and rows()
+
+
+def test_replaced_configs_are_obeyed():
+    kernel = triton.autotune(blocks(8, 16), ["n"])(add_into)
+    add(kernel)
+    kernel.configs = blocks(32, 64)
+    kernel.cache.clear()
+    assert add(kernel) == [1] and kernel.best_config.kwargs["BLOCK"] in (32, 64)
+
+
+def test_a_subclass_that_rules_configs_out_while_timing_keeps_its_say():
+    class Picky(Autotuner):
+        def _bench(self, *args, config, **meta):
+            return [1.0 if config.kwargs["BLOCK"] == 16 else float("inf")] * 3
+
+    kernel = Picky(add_into, add_into.arg_names, blocks(8, 16, 32), ["n"], None, None)
+    assert (add(kernel), kernel.best_config.kwargs, rows()) == ([1], {"BLOCK": 16}, [])

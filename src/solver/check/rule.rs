@@ -15,6 +15,8 @@ const OUTLIER: f64 = 32.0;
 const SMALL_UPDATE: f64 = 0.5;
 /// The two parts of the tolerance each allow this fraction of a small update's typical size.
 const UPDATE_ERROR: f64 = 0.125;
+/// An update that is added in many parts may be off by this many epsilons, however small it is.
+const UPDATE_ROUNDINGS: f64 = 8.0;
 
 /// How one output is compared with the right one.
 ///
@@ -37,7 +39,7 @@ impl Rule {
         let mut digits = epsilon.sqrt();
         let update = (wanted.change / wanted.squares).sqrt();
         if update < SMALL_UPDATE {
-            digits = digits.min((UPDATE_ERROR * update).max(2.0 * epsilon));
+            digits = digits.min((UPDATE_ERROR * update).max(UPDATE_ROUNDINGS * epsilon));
         }
         let scale = (wanted.magnitude / wanted.finite.max(1) as f64).min(f64::MAX);
         let tolerance = given.unwrap_or(Tolerance::new(digits * scale, digits));

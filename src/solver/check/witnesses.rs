@@ -32,13 +32,15 @@ pub fn explain(
     // A histogram that clips to too few bins keeps its total too, but differs only in the last one.
     let differs_in_one = difference.count > 3
         && difference.absolute.powi(2) > (1.0 - 1e-6) * difference.error_squares;
-    let is_split_otherwise = 10 * surplus >= got.written.max(wanted.written)
-        && difference.share > 1.0
-        && !differs_in_one;
+    let counts_differ = 10 * surplus >= got.written.max(wanted.written);
+    let is_split_otherwise = counts_differ && difference.share > 1.0 && !differs_in_one;
+    // Partial sums that are all zero agree wherever both configs wrote, like a dropped tail.
+    let is_zero = |it: &Summary| it.written > 0 && it.finite == it.written && !it.is_informative();
+    let are_zeros = counts_differ && is_zero(got) && is_zero(wanted);
     let has_same_total = wanted.finite == wanted.written
         && !is_normalised(rule, wanted)
         && rule.objection_to_total(got, wanted).is_none();
-    if is_split_otherwise && has_same_total {
+    if are_zeros || (is_split_otherwise && has_same_total) {
         return Some(Explanation::PartialSums);
     }
     may_be_scratch.then_some(Explanation::Scratch)
