@@ -684,7 +684,7 @@ enum finddb_status finddb_open(const struct finddb_builder *builder, struct find
 // finddb_close does so too, but cannot report a failure.
 enum finddb_status finddb_flush(const struct finddb_db *db);
 
-// Publishes this host's results in the shared directory, and takes in the other hosts'.
+// Publishes this node's results in the shared directory, and takes in the other nodes'.
 enum finddb_status finddb_sync(const struct finddb_db *db);
 
 void finddb_close(struct finddb_db *db);

@@ -110,7 +110,7 @@ class FindDb:
             handle.flush()
 
     def sync(self) -> None:
-        """Exchanges results with the other hosts of a shared directory, at once."""
+        """Exchanges results with the other nodes of a shared directory, at once."""
         for handle in list(self._handles.values()) or [self._handle("cpu")]:
             handle.sync()
 

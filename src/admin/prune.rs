@@ -37,7 +37,7 @@ pub struct PruneOptions {
     pub all: bool,
     /// Counts what would go, and changes nothing.
     pub dry_run: bool,
-    /// Allows the call although the store is shared, so that other hosts lose the rows too.
+    /// Allows the call although the store is shared, so that other nodes lose the rows too.
     pub yes: bool,
 }
 
@@ -109,7 +109,7 @@ impl Store {
             let Pruned { problems, measurements, .. } = prune(None)?;
             require!(
                 measurements == 0,
-                "the store is shared, so every host would lose {measurements} measurements of \
+                "the store is shared, so every node would lose {measurements} measurements of \
                  {problems} problems: add --yes to do that"
             );
         }

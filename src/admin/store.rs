@@ -85,7 +85,7 @@ impl Store {
         Ok(Some(self.user_path()?).filter(|path| is_needed || may_exist(path)))
     }
 
-    /// The user store's file. For a shared store, that is this host's copy, brought up to date.
+    /// The user store's file. For a shared store, that is this node's copy, brought up to date.
     pub(super) fn user_path(&self) -> Result<PathBuf> {
         let intent = if self.given.strict == Some(true) { Intent::Replay } else { Intent::Read };
         self.sync_paths(intent)?.map_or_else(|| self.named_file(), SyncPaths::refreshed)
@@ -132,7 +132,7 @@ impl Store {
         Ok(())
     }
 
-    /// Whether what is written to the user store reaches other hosts, now or with its next sync.
+    /// Whether what is written to the user store reaches other nodes, now or with its next sync.
     pub(super) fn is_shared(&self) -> Result<bool> {
         // A store that cannot be read publishes nothing, and the caller's own work reports it.
         let has_joined = |path: PathBuf| File::system(&path).and_then(|it| it.has_joined());
@@ -150,7 +150,7 @@ impl Store {
         let result = body(&Layers::new(File::user(&path)?, Vec::new()));
         if let Some(paths) = shared {
             let replicator = Replicator::new(&paths);
-            let remedy = format!("the rows are only on this host, in {}", path.display());
+            let remedy = format!("the rows are only on this node, in {}", path.display());
             replicator.publish().map_err(|error| with_context(error, &remedy))?;
             replicator.compact_if_owed();
         }

@@ -38,7 +38,7 @@ pub struct HistoryEntry {
     pub action: Action,
     /// When it was made, in seconds since 1970.
     pub date: Option<i64>,
-    /// Who made it, as `user@host`. Version 0.1.0 did not say.
+    /// Who made it, as `user@node`. Version 0.1.0 did not say.
     pub author: Option<String>,
     /// How many problems it has changed.
     pub problems: usize,
@@ -115,7 +115,7 @@ impl Store {
 
     /// Makes the user store answer as `backup` does, even while hosts use it. Rows that the backup
     /// lacks are retracted, and [`Self::undo`] brings them back. A damaged user store is first set
-    /// aside. A shared store needs `yes`, since the change reaches other hosts.
+    /// aside. A shared store needs `yes`, since the change reaches other nodes.
     pub fn restore(&self, backup: impl AsRef<Path>, yes: bool) -> Result<Reverted> {
         self.require_may_delete()?;
         let (path, backup) = (backup.as_ref(), read_only(backup.as_ref())?);
@@ -125,7 +125,7 @@ impl Store {
         }
         require!(
             yes || !self.is_shared()?,
-            "the store is shared, so every host would go back to {}: add --yes to do that",
+            "the store is shared, so every node would go back to {}: add --yes to do that",
             path.display()
         );
         let shared = self.sync_paths(Intent::Write)?;

@@ -220,7 +220,7 @@ impl Store {
         files.iter().map(recover).collect()
     }
 
-    /// Publishes the user store's new rows in its shared directory, and takes in other hosts' rows.
+    /// Publishes the user store's new rows in its shared directory, and takes in other nodes' rows.
     /// It reads the whole directory, and publishes again whatever that has lost.
     pub fn sync(&self) -> Result<Synced> {
         let traffic = self.replicator(Intent::Write)?.sync_thoroughly()?;
@@ -234,7 +234,7 @@ impl Store {
     }
 
     /// Publishes what the user store knows of some problems, with its bans and pins, in another
-    /// shared directory. Hosts that tune there then start from it.
+    /// shared directory. Nodes that tune there then start from it.
     pub fn share(&self, directory: &Path, problems: &[Problem]) -> Result<()> {
         let (stores, paths) = (self.read_or_empty()?, SyncPaths::mirror(directory, Intent::Write)?);
         let (user, mirror) = (stores.layers()[0], File::user(&paths.local)?);

@@ -47,7 +47,7 @@ struct Globals {
     /// A read-only store to look in as well; may be repeated
     #[arg(long, global = true, value_name = "FILE")]
     system_db: Vec<PathBuf>,
-    /// A directory through which the user store exchanges results with other hosts
+    /// A directory through which the user store exchanges results with other nodes
     #[arg(long, global = true, value_name = "DIR")]
     shared_dir: Option<PathBuf>,
     /// cpu, gpu, hip:N, cuda:N, or a recorded device such as MI300X or gfx942:304 [default: a GPU if any]

@@ -148,8 +148,8 @@ impl FindDb {
         self.layers().sync_thread.iter().try_for_each(|it| it.replicator().publish().map(drop))
     }
 
-    /// Publishes this host's results in the [shared directory](Builder::shared_dir), and takes in
-    /// the other hosts'. Every later answer follows from all that was published before the call.
+    /// Publishes this node's results in the [shared directory](Builder::shared_dir), and takes in
+    /// the other nodes'. Every later answer follows from all that was published before the call.
     pub fn sync(&self) -> Result<()> {
         self.layers().user.flush()?;
         let synced = self

@@ -1,8 +1,8 @@
 //! Changes that can be taken back: prunes, cleans, restores and undos.
 //!
 //! A retraction holds for ever, so a row comes back as a copy under the next *generation* of its
-//! id. Stores thus still merge by set union, and the copy reaches even a host that has deleted the
-//! original. Every host derives the same id, so two undos of one change add each row once.
+//! id. Stores thus still merge by set union, and the copy reaches even a node that has deleted the
+//! original. Every node derives the same id, so two undos of one change add each row once.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -21,7 +21,7 @@ pub(super) const POSITION_BITS: u32 = 48;
 #[derive(Debug, Clone, Default, PartialEq, Encode, Decode)]
 #[cfg_attr(feature = "formats", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Change {
-    /// The user and the host, as `user@host`.
+    /// The user and the node, as `user@node`.
     pub author: String,
     /// Microseconds since 1970, which order the changes of one second.
     pub micros: u64,

@@ -16,7 +16,7 @@ pub(super) fn require_kept(db: &FindDb) -> Result<()> {
     let (user, unwritten) = (db.layers().user.path().display(), db.layers().user.unwritten());
     let message = match (!unwritten.is_empty()).then(|| write_elsewhere(&unwritten)) {
         None => format!(
-            "results could not be published: {cause}. They are only on this host, in {user}"
+            "results could not be published: {cause}. They are only on this node, in {user}"
         ),
         Some(Ok(file)) => format!(
             "results could not be kept: {cause}. They are in a file of their own, which this adds \

@@ -93,7 +93,7 @@ pub extern "C" fn finddb_flush(db: Option<&finddb_db>) -> finddb_status {
     guard(|| given(db, "db")?.0.flush())
 }
 
-/// Publishes this host's results in the shared directory, and takes in the other hosts'.
+/// Publishes this node's results in the shared directory, and takes in the other nodes'.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_sync(db: Option<&finddb_db>) -> finddb_status {
     guard(|| given(db, "db")?.0.sync())

@@ -338,7 +338,7 @@ class Store:
     def sync(
         self,
     ) -> results.Synced:
-        """Publishes new rows in the shared directory, and takes in other hosts' rows."""
+        """Publishes new rows in the shared directory, and takes in other nodes' rows."""
         return cast(results.Synced, self._call("sync"))
 
     def compact(
@@ -363,7 +363,7 @@ class Store:
     ) -> results.Pruned:
         """Retracts the measurements that meet all the conditions. `older_than` is in seconds.
 
-        A shared store needs `yes`, since other hosts lose the rows too.
+        A shared store needs `yes`, since other nodes lose the rows too.
         """
         return cast(
             results.Pruned,

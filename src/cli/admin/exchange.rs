@@ -9,6 +9,7 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::filter::FilterFlags;
+use super::lines::counted;
 use crate::Problem;
 use crate::admin::{ExportOptions, Exported, Format, ImportOptions, Imported};
 use crate::cli::{Globals, Status, output, progress};
@@ -57,6 +58,11 @@ impl Import {
     }
 }
 
+fn contents(records: u64, entries: u64) -> String {
+    let noun = if entries == 1 { "entry" } else { "entries" };
+    format!("{}, {entries} {noun}", counted(records as usize, "record"))
+}
+
 fn print_imported(it: &Imported) -> io::Result<()> {
     let Imported { file, format, records, entries, added, .. } = it;
     let others = [
@@ -69,7 +75,7 @@ fn print_imported(it: &Imported) -> io::Result<()> {
     let others: String = others.map(|(count, what)| format!(", {count} {what}")).collect();
     let joint = if it.devices.is_empty() { "" } else { " for " };
     output::line(format_args!("{file}: {format}{joint}{}", it.devices.join(", ")))?;
-    output::line(format_args!("  {records} records, {entries} entries: {added} added{others}"))?;
+    output::line(format_args!("  {}: {added} added{others}", contents(*records, *entries)))?;
     it.details.iter().try_for_each(|detail| output::line(format_args!("  {detail}")))
 }
 
@@ -130,7 +136,7 @@ fn export_lines(it: &Exported, name: &str) -> impl Iterator<Item = String> {
         1 => format!(" and {}", it.more_files[0]),
         count => format!(" and {count} more files"),
     };
-    let mut lines = vec![format!("{name}{more}: {records} records, {entries} entries")];
+    let mut lines = vec![format!("{name}{more}: {}", contents(*records, *entries))];
     lines.extend(it.details.iter().map(|detail| format!("  {detail}")));
     if it.is_name_fixed && !name.contains(expected_name) {
         lines.push(format!("  note: its tool looks for it under the name {expected_name}"));

@@ -51,7 +51,7 @@ pub(super) enum Admin {
     Digest(upkeep::Digest),
     /// Add the rows of other stores to the user store
     Merge(upkeep::Merge),
-    /// Publish the user store's new rows in its shared directory, and take in other hosts'
+    /// Publish the user store's new rows in its shared directory, and take in other nodes'
     Sync,
     /// Join the segments of the shared directory into one, even while hosts use it
     Compact,
@@ -69,7 +69,7 @@ pub(super) enum Admin {
     Prune(removal::Prune),
     /// List the prunes, cleans and restores that `undo` can take back
     History,
-    /// Take back a prune, a clean or a restore, on every host that it reached
+    /// Take back a prune, a clean or a restore, on every node that it reached
     Undo(undo::Undo),
     /// Delete the rows that were retracted long ago, and shrink the file
     Vacuum(removal::Vacuum),

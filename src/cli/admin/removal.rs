@@ -39,7 +39,7 @@ pub(in crate::cli) struct Prune {
     /// Every measurement, or with --device, every one of that device
     #[arg(long)]
     all: bool,
-    /// Go ahead although the store is shared, so that other hosts lose the rows too
+    /// Go ahead although the store is shared, so that other nodes lose the rows too
     #[arg(long, short)]
     yes: bool,
     #[command(flatten)]

@@ -64,7 +64,7 @@ impl Undo {
 pub(in crate::cli) struct Restore {
     /// The file that `backup` wrote, or any other store. It is only read
     backup: PathBuf,
-    /// Go ahead although the store is shared, so that other hosts go back too
+    /// Go ahead although the store is shared, so that other nodes go back too
     #[arg(long, short)]
     yes: bool,
 }

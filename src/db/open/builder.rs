@@ -60,7 +60,7 @@ impl Builder {
         self
     }
 
-    /// A directory through which the user store exchanges results with other hosts' stores. A
+    /// A directory through which the user store exchanges results with other nodes' stores. A
     /// store on a network file system has one unasked: its name with `.shared` added.
     pub fn shared_dir(self, directory: impl Into<PathBuf>) -> Self {
         Self { shared_dir: Some(directory.into()), ..self }

@@ -43,7 +43,7 @@ pub(super) fn compact_all(directory: &Directory) -> io::Result<[usize; 2]> {
     Ok([before, directory.segments()?.len()])
 }
 
-/// Replaces the inputs with one segment for each format among them, so that a host with an older
+/// Replaces the inputs with one segment for each format among them, so that a node with an older
 /// release can still read all that it could before. An input that has vanished or cannot be read is
 /// skipped and not deleted.
 fn compact(directory: &Directory, inputs: Vec<Id>) -> io::Result<()> {
@@ -102,7 +102,7 @@ pub(super) fn each_part(
     Ok(Some(segment.version))
 }
 
-/// The retractions stay, since some host may still hold the rows.
+/// The retractions stay, since some node may still hold the rows.
 fn drop_retracted(part: &mut Part, retracted: &HashMap<String, HashSet<RowId>>) {
     part.problems.retain(|key, rows| {
         if let Some(dead) = retracted.get(key) {

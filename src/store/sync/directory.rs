@@ -64,7 +64,7 @@ impl Directory {
             Ok(draft.persist_noclobber(&path).map(drop)?)
         };
         if self.intent == Intent::Write && is_missing(&read()) {
-            // Another host may create the file first. Any other error recurs when a row is
+            // Another node may create the file first. Any other error recurs when a row is
             // published.
             _ = mark();
         }
@@ -110,7 +110,7 @@ impl Directory {
     /// Says why a segment cannot be read, and how damage is mended.
     pub fn describe(&self, segment: Id, error: &io::Error) -> String {
         let remedy = match kind_of(error) {
-            StoreErrorKind::Damaged => " (`db-admin sync` on a host that has its rows mends it)",
+            StoreErrorKind::Damaged => " (`db-admin sync` on a node that has its rows mends it)",
             _ => "",
         };
         format!("segment {}: {error}{remedy}", self.path_of(segment).display())
@@ -120,7 +120,7 @@ impl Directory {
         self.path.join(file_name(segment, REPORT_SUFFIX))
     }
 
-    /// Tells the hosts that have a segment's rows, and would never read it again, of its damage.
+    /// Tells the nodes that have a segment's rows, and would never read it again, of its damage.
     pub fn report_if_damaged(&self, segment: Id, error: &io::Error) {
         if kind_of(error) == StoreErrorKind::Damaged {
             // Another reader may have reported it already, and this one may not be allowed to.
@@ -142,7 +142,7 @@ impl Directory {
     }
 
     pub fn withdraw_report(&self, segment: Id) {
-        // A report that stays only makes each new host read the directory once more.
+        // A report that stays only makes each new node read the directory once more.
         _ = fs::remove_file(self.report_of(segment));
     }
 

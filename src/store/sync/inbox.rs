@@ -1,4 +1,4 @@
-//! Receives other hosts' rows into a local store.
+//! Receives other nodes' rows into a local store.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, ErrorKind};
@@ -114,7 +114,7 @@ impl Replicator {
         Ok(outcome)
     }
 
-    /// Takes the bans and pins out of a segment that cannot be read, and asks the hosts that have
+    /// Takes the bans and pins out of a segment that cannot be read, and asks the nodes that have
     /// its other rows to publish them again.
     fn salvage(&self, id: Id, error: &io::Error, inbox: &mut Inbox<'_>) -> Result<()> {
         if self.directory.intent == Intent::Write {
@@ -199,7 +199,7 @@ impl Inbox<'_> {
         self.received += self.batches.write(|connection| {
             let mut new_rows = Part::default();
             for (id, part) in self.parts.drain(..) {
-                // Another process on this host may have received the part already.
+                // Another process on this node may have received the part already.
                 if note_seen(connection, id)? {
                     new_rows.absorb(part);
                 }
@@ -230,7 +230,7 @@ fn count_losses(connection: &Connection, part: &Part, losses: &mut Losses) -> ru
             let ours = read::rows_of(connection, key)?.into_record().measurements;
             let named: HashSet<_> = retraction.rows.iter().collect();
             if let count @ 1.. = ours.iter().filter(|it| named.contains(&it.id)).count() {
-                let author = row.change().map_or("another host", |it| &it.author);
+                let author = row.change().map_or("another node", |it| &it.author);
                 *losses.entry((row.id.run, author.escape_debug().to_string())).or_default() +=
                     count;
             }

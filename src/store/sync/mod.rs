@@ -1,4 +1,4 @@
-//! A directory that hosts share with no locks and no server. Each writes a local store, publishes
+//! A directory that nodes share with no locks and no server. Each writes a local store, publishes
 //! its new rows as immutable segments, and takes in those of the others.
 
 mod compact;
@@ -37,7 +37,7 @@ type Id = u128;
 
 /// A segment that is being published, or a transaction that receives, ends after this many rows.
 const BATCH_ROWS: usize = 4096;
-/// On average, one publication in this many is followed by a compaction, so that few hosts compact
+/// On average, one publication in this many is followed by a compaction, so that few nodes compact
 /// at once.
 const COMPACTION_ODDS: Id = 16;
 

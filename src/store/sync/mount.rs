@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-/// The `statfs` types of file systems that several hosts mount.
+/// The `statfs` types of file systems that several nodes mount.
 const NETWORK_TYPES: [u32; 15] = [
     0x0000_6969, // NFS
     0x0BD0_0BD0, // Lustre
@@ -57,7 +57,7 @@ pub(super) fn is_networked(path: &Path) -> bool {
     }
 }
 
-/// Whether a file is surely on a file server. A user who says that any other folder is this host's
+/// Whether a file is surely on a file server. A user who says that any other folder is this node's
 /// own is believed, since a sandbox may have no other kind.
 pub(super) fn is_on_a_server(path: &Path) -> bool {
     nearest_type(path).is_some_and(|(kind, _)| NETWORK_TYPES.contains(&kind))

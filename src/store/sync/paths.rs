@@ -76,7 +76,7 @@ impl SyncPaths {
         }))
     }
 
-    /// Pairs a directory with its mirror, a local store that this user's processes on this host
+    /// Pairs a directory with its mirror, a local store that this user's processes on this node
     /// share.
     pub fn mirror(directory: &Path, intent: Intent) -> Result<Self> {
         let attempt = || -> io::Result<PathBuf> {
@@ -87,7 +87,7 @@ impl SyncPaths {
             Ok(local_directory()?.join(format!("{name:032x}.db")))
         };
         let former = attempt().map_err(|error| error_at(directory, error))?;
-        // Each format has its own mirror, since an older release may still run on this host.
+        // Each format has its own mirror, since an older release may still run on this node.
         let local = former.with_extension(format!("{}.db", open::FORMAT));
         if intent == Intent::Write
             && former.exists()
@@ -114,7 +114,7 @@ impl SyncPaths {
         Ok(None)
     }
 
-    /// Reads all segments, even those whose rows this host has, and says what is wrong with them.
+    /// Reads all segments, even those whose rows this node has, and says what is wrong with them.
     #[cfg(feature = "formats")]
     pub fn check_segments(&self) -> Result<Vec<String>> {
         let directory = Directory::new(&self.directory, self.intent);
@@ -164,12 +164,12 @@ fn local_directory() -> io::Result<PathBuf> {
         _ = DirBuilder::new().mode(0o700).create(path);
         path.symlink_metadata().is_ok_and(|it| it.is_dir() && it.uid() == user)
     };
-    let cause = "there is no local disk for this host's copy: set FINDDB_LOCAL_DIR";
+    let cause = "there is no local disk for this node's copy: set FINDDB_LOCAL_DIR";
     let chosen = local.iter().find(is_ours).ok_or_else(|| io::Error::other(cause))?;
     static HAS_WARNED: AtomicBool = AtomicBool::new(false);
     if *chosen != local[0] && !HAS_WARNED.swap(true, Ordering::Relaxed) {
         log::warn!(
-            "{} is not a directory of yours and cannot be made one, so this host's copy of the \
+            "{} is not a directory of yours and cannot be made one, so this node's copy of the \
              shared store is in {}: set FINDDB_LOCAL_DIR to choose the place",
             local[0].display(),
             chosen.display()

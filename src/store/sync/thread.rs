@@ -81,7 +81,7 @@ impl Syncer {
             Ok(traffic) => {
                 traffic.unreadable.first().map(|it| format!("{it}; going on without it"))
             }
-            Err(error) => Some(format!("{error}; results stay on this host for now")),
+            Err(error) => Some(format!("{error}; results stay on this node for now")),
         };
         if let Some(warning) = warning
             && !self.has_warned.swap(true, Ordering::Relaxed)

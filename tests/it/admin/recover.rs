@@ -88,7 +88,7 @@ fn check_finds_a_damaged_segment_that_this_host_has_read_and_sync_mends_it() {
 
     for line in checks {
         let message = admin(line).expect(2).stderr;
-        assert!(message.contains("`db-admin sync` on a host that has its rows"), "{message}");
+        assert!(message.contains("`db-admin sync` on a node that has its rows"), "{message}");
     }
     admin("sync --shared-dir team").expect(0);
     checks.into_iter().for_each(|line| _ = admin(line).expect(0));

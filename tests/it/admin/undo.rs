@@ -101,7 +101,7 @@ fn a_prune_that_reaches_a_colleague_needs_yes_and_is_undone_for_both() {
     let sync = |flags: &str| sandbox.admin(&format!("sync {flags}")).expect(0).stderr;
     assert_eq!(sync(mine) + &sync(theirs), "");
     // The store has synced before, so the prune would travel even without the flag.
-    sandbox.admin_refuses("prune --all", "every host would lose 6 measurements of 4 problems");
+    sandbox.admin_refuses("prune --all", "every node would lose 6 measurements of 4 problems");
     sandbox.admin_refuses("restore theirs.db", "add --yes");
     let mut strict = sandbox.command(&["db-admin", "prune", "--all", "--yes"]);
     let refused = Ended::from(strict.env("FINDDB_STRICT", "1").output().unwrap()).expect(2);

@@ -73,7 +73,7 @@ fn a_directory_that_takes_nothing_fails_no_look_up_but_fails_tune() {
     assert!(db.flush().is_err());
 
     let ended = sandbox.run(&["--shared-dir", "shared", "tune", "gemm-NN-8x8x8-FP32", "--evals=1"]);
-    assert!(ended.expect(2).stderr.contains("They are only on this host, in "));
+    assert!(ended.expect(2).stderr.contains("They are only on this node, in "));
     for command in ["sync", "compact"] {
         assert!(sandbox.run(&["db-admin", command]).expect(2).stderr.contains("is not shared"));
     }

@@ -212,10 +212,10 @@ impl ConfigWriter {
                 _ => true,
             });
             if layer.has_other_fields() || config.keys().any(|it| !SHARED.contains(&it.as_str())) {
-                return Err("configs with parameters that only the other host's kernel takes");
+                return Err("configs with parameters that only the other tool's kernel takes");
             }
             if layer.get("dtype").is_some_and(|it| it.as_text() == Some("int4_w4a16")) {
-                return Err("int4 configs of the other host, whose N may mean another size");
+                return Err("int4 configs of the other tool, whose N may mean another size");
             }
         }
         let (file, version) = (file.replace('/', "_"), version_of(row).map(String::from));

@@ -78,7 +78,7 @@ impl Layer {
         let is_on = |name| self.get(name).is_some_and(|it| *it != Value::from(false));
         let foreign = if host == Host::Vllm { "per_channel_quant" } else { "backend" };
         if is_on(foreign) {
-            return Err("configs of a kind of layer that only the other host has files for");
+            return Err("configs of a kind of layer that only the other tool has files for");
         }
         let sizes = if self.primitive == MOE { ["E", "N"] } else { ["N", "K"] };
         let mut name = String::new();
