@@ -151,8 +151,8 @@ impl finddb_argument {
     unsafe fn read(&self) -> Result<Arg> {
         match (self.kind, self.number) {
             (0, 0) => Err(invalid("an argument is a value of 0 bytes: set its kind or its number")),
-            // SAFETY: the caller's pointers are as the header asks.
             (0, bytes) => {
+                // SAFETY: the caller's pointers are as the header asks.
                 Ok(Arg::Bytes(unsafe { array(self.value.cast(), bytes, "value") }?.into()))
             }
             (1, buffer) => Ok(Arg::Buffer(buffer)),

@@ -142,7 +142,7 @@ impl CommandSpec {
 
 fn unit_ms(node: &Node) -> Result<f64> {
     let name = node.text()?;
-    let unit = MILLISECONDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(&name));
+    let unit = MILLISECONDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
     unit.map(|it| it.1).ok_or_else(|| node.error("it must be s, ms, us or ns"))
 }
 

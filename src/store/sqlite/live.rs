@@ -96,7 +96,8 @@ mod tests {
         let builder = builder.settings(Settings::new().enforce(Enforce::SearchDbUpdate));
         let db = builder.solvers(Solvers::new().with(solver)).open().unwrap();
         let problem: Problem = "op:n=1".parse().unwrap();
-        (0..times).map(|_| db.find(&problem).unwrap().config().to_string()).last().unwrap()
+        let answers: Vec<_> = (0..times).map(|_| db.find(&problem).unwrap()).collect();
+        answers[answers.len() - 1].config().to_string()
     }
 
     /// Returns how many rows a record is made from, and checks it against that of all rows.
