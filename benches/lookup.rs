@@ -22,6 +22,7 @@ fn open(store: &Path) -> Result<FindDb> {
             let [x, y]: [u32; 2] = config.ints(["X", "Y"])?;
             Ok(1.0 + f64::from((x * 37 + y * 101 + 500) % 9973))
         })
+        .deterministic(true)
     };
     let solvers = Solvers::new().with(solver("Tiled").space(space)).with(solver("Direct"));
     let builder = FindDb::builder().ignore_environment().device(DeviceChoice::Cpu);
