@@ -140,6 +140,15 @@ impl Conv {
         Self { tensors, descriptor, direction, bias: false, swapped: false }
     }
 
+    /// Sets the (D,) H and W of the ordinary convolution's `y` in place of those that the other
+    /// sizes imply, as a key or a transposed convolution's output pads can.
+    pub fn with_output_size(mut self, sizes: &[u32]) -> Result<Self> {
+        let dims = self.descriptor.spatial_dims();
+        require!(sizes.len() == dims, "expected {dims} output sizes");
+        self.tensors[2].shape[2..].copy_from_slice(&three_axes(sizes, 1));
+        self.validate().map(|()| self)
+    }
+
     /// Sets the direction.
     #[must_use]
     pub fn with_direction(mut self, direction: Direction) -> Self {

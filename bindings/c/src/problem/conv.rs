@@ -79,6 +79,9 @@ pub struct finddb_conv {
     /// describe that one, and plans take its buffers: your y, w and x.
     pub transposed: u32,
     pub output_pads: [u32; 3],
+    /// If this flag is on, y's (D,) H and W need not be those that the other fields imply. A getter
+    /// sets it where they are not, as after an output pad that is no less than the stride.
+    pub explicit_y: u32,
 }
 
 #[unsafe(no_mangle)]
@@ -135,6 +138,11 @@ impl finddb_conv {
             (0, _) => return Err(invalid("output_pads is set, but transposed is not")),
             (_, pads) => (Conv::transposed(x, w, descriptor, &pads[..dims])?, 0),
         };
+        let conv = match (self.explicit_y, self.transposed) {
+            (0, _) => conv,
+            (_, 0) => conv.with_output_size(&self.y[2..dims + 2])?,
+            _ => return Err(invalid("explicit_y and transposed are both set")),
+        };
         let implied = sizes(conv.tensors()[output].shape, dims);
         if self.y != [0; 5] && self.y != implied {
             let (y, implied) = (&self.y[..dims + 2], &implied[..dims + 2]);
@@ -161,7 +169,10 @@ impl finddb_conv {
         let [x, w, y] = tensors.map(|it| sizes(it.shape, dims));
         let (data_type, mixed_types, data_types) = write_types(tensors.map(|it| it.data_type))?;
         let layout = |at: usize| LAYOUTS.number(Some(tensors[at].layout));
+        let implied = Conv::new(&x[..dims + 2], &w[..dims + 2], descriptor.clone());
+        let is_implied = implied.is_ok_and(|it| it.tensors()[2].shape == tensors[2].shape);
         Ok(Self {
+            explicit_y: (!is_implied).into(),
             spatial_dims: dims as u32,
             x,
             w,
