@@ -413,6 +413,9 @@ typedef struct finddb_conv {
   // describe that one, and plans take its buffers: your y, w and x.
   uint32_t transposed;
   uint32_t output_pads[3];
+  // If this flag is on, y's (D,) H and W need not be those that the other fields imply. A getter
+  // sets it where they are not, as after an output pad that is no less than the stride.
+  uint32_t explicit_y;
 } finddb_conv;
 
 // A buffer that a GEMM need not have.
@@ -809,6 +812,10 @@ enum finddb_status finddb_problem_create(const char *primitive,
 // Creates the problem for a key of any kind, such as "blur:type=half,width=1920".
 enum finddb_status finddb_problem_parse(const char *key, struct finddb_problem **out);
 
+// Creates a copy of a problem, such as one that must outlast a callback.
+enum finddb_status finddb_problem_copy(const struct finddb_problem *problem,
+                                       struct finddb_problem **out);
+
 // Returns the canonical key, or "" for NULL.
 const char *finddb_problem_key(const struct finddb_problem *problem);
 
@@ -969,6 +976,13 @@ enum finddb_status finddb_space_add_words(struct finddb_space *space,
 enum finddb_status finddb_space_restrict(struct finddb_space *space, const char *expression);
 
 void finddb_space_destroy(struct finddb_space *space);
+
+// Creates a copy of a config, which outlasts its answer or callback.
+enum finddb_status finddb_config_copy(const struct finddb_config *config,
+                                      struct finddb_config **out);
+
+// Destroys a config that finddb_config_copy has made.
+void finddb_config_destroy(struct finddb_config *config);
 
 // Returns the config as text, such as "TILE=64,UNROLL=2", or "" for NULL.
 const char *finddb_config_text(const struct finddb_config *config);

@@ -2,7 +2,7 @@
 //
 // - A failure throws finddb::Error. What a callback throws comes out of the call that ran it.
 // - Problems, configs, answers, plans, records, handles and stores are cheap to copy, and threads
-//   may share them. The problem and config that a callback gets last only for that call.
+//   may share them. A callback can keep its problem and config by copying them.
 // - get() gives the C handle, for any function of finddb.h.
 #pragma once
 

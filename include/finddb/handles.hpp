@@ -99,6 +99,25 @@ protected:
     std::shared_ptr<const T> handle_;
 };
 
+// A callback only borrows its arguments, so that a timed run allocates nothing. A copy of one owns
+// its data.
+template <typename T, finddb_status (*copy)(const T *, T **), void (*destroy)(T *)>
+class Lendable : public Shared<T> {
+public:
+    using Shared<T>::Shared;
+    Lendable(const Lendable &other) : Shared<T>(other.owned()) {}
+    Lendable &operator=(const Lendable &other) {
+        this->handle_ = other.owned();
+        return *this;
+    }
+
+private:
+    std::shared_ptr<const T> owned() const {
+        if (this->handle_.use_count() > 0) return this->handle_;
+        return make(destroy, copy, this->get());
+    }
+};
+
 template <typename T, typename Function>
 auto map(const std::vector<T> &items, Function function) {
     std::vector<decltype(function(items[0]))> all;

@@ -12,8 +12,8 @@ inline finddb_gemm gemm(uint32_t m, uint32_t n, uint32_t k) {
     return value;
 }
 
-struct Config : detail::Shared<finddb_config> {
-    using Shared::Shared;
+struct Config : detail::Lendable<finddb_config, finddb_config_copy, finddb_config_destroy> {
+    using Lendable::Lendable;
     std::string text() const { return finddb_config_text(get()); }
     int64_t integer(Text name) const {
         return detail::result_of<int64_t>(finddb_config_int, get(), name.c_str());
@@ -23,10 +23,10 @@ struct Config : detail::Shared<finddb_config> {
     }
 };
 
-struct Problem : detail::Shared<finddb_problem> {
-    using Shared::Shared;
-    Problem(const finddb_conv &conv) : Shared(make(finddb_problem_conv, &conv)) {}
-    Problem(const finddb_gemm &gemm) : Shared(make(finddb_problem_gemm, &gemm)) {}
+struct Problem : detail::Lendable<finddb_problem, finddb_problem_copy, finddb_problem_destroy> {
+    using Lendable::Lendable;
+    Problem(const finddb_conv &conv) : Lendable(make(finddb_problem_conv, &conv)) {}
+    Problem(const finddb_gemm &gemm) : Lendable(make(finddb_problem_gemm, &gemm)) {}
     static Problem parse(Text key) { return Problem(make(finddb_problem_parse, key.c_str())); }
     static Problem grouped(const std::vector<finddb_gemm> &members) {
         const auto all = detail::map(members, [](const finddb_gemm &it) { return &it; });

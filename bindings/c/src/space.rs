@@ -111,6 +111,22 @@ fn edit(
     guard(|| change(&mut given(space, "space")?.0, |it| validated(how(it)?)))
 }
 
+/// Creates a copy of a config, which outlasts its answer or callback.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_config_copy(
+    config: Option<&finddb_config>,
+    out: *mut *mut finddb_config,
+) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    unsafe { create(out, || Ok(finddb_config::new(&given(config, "config")?.config))) }
+}
+
+/// Destroys a config that finddb_config_copy has made.
+#[unsafe(no_mangle)]
+pub extern "C" fn finddb_config_destroy(config: Option<Box<finddb_config>>) {
+    destroy(config);
+}
+
 /// Returns the config as text, such as "TILE=64,UNROLL=2", or "" for NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_config_text(config: Option<&finddb_config>) -> *const c_char {

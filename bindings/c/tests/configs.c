@@ -108,6 +108,11 @@ static void only_valid_configs_are_timed_or_predicted(void) {
     reopen(solvers, "fast");
     expect_config(finddb_find, "gemm-NN-1000x8x8-FP32", "TILE=8");
     SAME(finddb_answer_source(answer), "predicted");
+    finddb_config *kept;
+    OK(finddb_config_copy(finddb_answer_config(answer), &kept));
+    expect_config(finddb_find, "gemm-NN-1024x8x8-FP32", "TILE=128");
+    SAME(finddb_config_text(kept), "TILE=8");
+    finddb_config_destroy(kept);
     finddb_solvers_destroy(solvers);
     finddb_space_destroy(tiles);
     finddb_space_destroy(texts);

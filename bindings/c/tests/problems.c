@@ -56,6 +56,18 @@ static void convolutions(void) {
         fresh()));
     expect_key("4-8-8-3x3-6-16-16-1-1x1-2x2-1x1-0-NHWC-NCHW-NCHW-FP32-B");
 
+    // An output pad that reaches the stride, or a key, can give y a size that x does not imply.
+    OK(finddb_problem_conv(CONV(.spatial_dims = 2, .x = {1, 4, 8, 8}, .w = {4, 4, 3, 3},
+                                .dilations = {2, 2}, .transposed = 1, .output_pads = {1}),
+                           fresh()));
+    expect_key("4-8-8-3x3-4-13-12-1-0x0-1x1-2x2-0-NCHW-FP32-B");
+    expect_round_trip(problem);
+    finddb_problem *odd;
+    OK(finddb_problem_parse("4-8-8-3x3-4-7-2-1-0x0-1x1-1x1-0-NCHW-FP32-F", &odd));
+    OK(finddb_problem_copy(odd, fresh()));
+    finddb_problem_destroy(odd);
+    expect_round_trip(problem);
+
 #define SMALL .spatial_dims = 3, .x = {1, 4, 2, 3, 5}, .w = {8, 4, 1, 1, 1}
     OK(finddb_problem_conv(
         CONV(SMALL, .mixed_types = 1, .data_types = {FINDDB_INT8, FINDDB_INT8, FINDDB_INT32}),

@@ -39,7 +39,26 @@ static finddb::Builder builder_with(std::shared_ptr<int> captured, const char *v
     return builder;
 }
 
+static void copies_outlast_their_callback() {
+    std::vector<Problem> problems;
+    std::vector<Config> configs;
+    Problem assigned = Problem::parse("sum:n=1");
+    finddb::Solver solver;
+    solver.name = "keeper";
+    solver.space.emplace().integers("SIZE", {4});
+    solver.time = [&](const Problem &problem, Config config) {
+        problems.push_back(assigned = problem);
+        configs.push_back(std::move(config));
+        return 1;
+    };
+    finddb::Db(finddb::Builder().solvers(finddb::Solvers().add(std::move(solver))))
+        .find(Problem::parse("keep:n=2"));
+    EXPECT(assigned.key() == "keep:n=2" && problems.at(0).integer("n") == 2);
+    EXPECT(configs.at(0).text() == "SIZE=4");
+}
+
 int main() {
+    copies_outlast_their_callback();
     auto captured = std::make_shared<int>();
     const Problem problem = Problem::of("sum", {{"n", 1}});
     {

@@ -62,6 +62,16 @@ pub unsafe extern "C" fn finddb_problem_parse(
     unsafe { create(out, || text(key, "key")?.parse::<Problem>().map(Into::into)) }
 }
 
+/// Creates a copy of a problem, such as one that must outlast a callback.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_problem_copy(
+    problem: Option<&finddb_problem>,
+    out: *mut *mut finddb_problem,
+) -> finddb_status {
+    // SAFETY: the caller's pointers are as the header asks.
+    unsafe { create(out, || Ok(given(problem, "problem")?.problem.clone().into())) }
+}
+
 /// Returns the canonical key, or "" for NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn finddb_problem_key(problem: Option<&finddb_problem>) -> *const c_char {
