@@ -3,6 +3,7 @@
 pub(crate) mod abort;
 pub(crate) mod fork;
 pub(crate) mod paths;
+pub(crate) mod signal_stack;
 pub(crate) mod stop;
 pub(crate) mod temporary;
 pub(crate) mod thread;

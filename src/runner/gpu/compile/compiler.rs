@@ -10,6 +10,7 @@ use itertools::join;
 use super::Code;
 use super::headers::{self, Attempt, Headers};
 use crate::hash::stable_hash;
+use crate::os::signal_stack::SignalStack;
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{
     Called, Errors, Handle, Library, Locations, Rtc, Vendor, is_before_turing, text, written,
@@ -96,6 +97,7 @@ impl Compiler {
     }
 
     pub fn compile(&self, kernel: &Kernel) -> Result<Code, GpuError> {
+        let _signal_stack = SignalStack::save();
         self.ready.get_or_init(|| self.prepare().map_err(GpuError::Device)).clone()?;
         let mut earlier: Option<Failure> = None;
         for attempt in self.headers.attempts(kernel) {

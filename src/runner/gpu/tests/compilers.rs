@@ -11,9 +11,11 @@ use fastrand::Rng;
 use super::own_process::in_own_process;
 use super::*;
 use crate::gemm::StreamK;
+use crate::os::signal_stack::SignalStack;
 use crate::problem::samples::{self, DIRECTIONS};
 use crate::runner::Runner;
-use crate::runner::gpu::compile::Urgency;
+use crate::runner::gpu::compile::{Compiler, Urgency};
+use crate::runner::gpu::driver::Vendor;
 use crate::runner::gpu::measure::{checker_kernel, flush_program};
 use crate::runner::gpu::{GpuError, reference};
 use crate::solver::Body;
@@ -274,5 +276,19 @@ fn an_architecture_that_would_crash_hiprtc_is_an_error() {
         let Error::Device(message) = &error else { panic!("{error}") };
         assert!(message.contains("cannot compile for gfx950: it knows "), "{message}");
         assert!(message.contains("gfx942"), "{message}");
+    });
+}
+
+#[test]
+#[ignore = "needs hipRTC in FINDDB_TEST_HIP_DIR"]
+fn hiprtc_leaves_a_thread_its_signal_stack() {
+    in_own_process([("HIP_PATH", "/nonexistent")], || {
+        let dir = std::env::var_os("FINDDB_TEST_HIP_DIR").expect("FINDDB_TEST_HIP_DIR is not set");
+        let mut locations = MockHip::default().locations();
+        locations.hiprtc = Some(Path::new(&dir).join("libhiprtc.so"));
+        let compiler = Compiler::open(Vendor::Amd, "gfx942", &locations).unwrap();
+        let before = SignalStack::save().address();
+        compiler.compile(&Kernel::new("__global__ void empty() {}", "empty")).unwrap();
+        assert_eq!(SignalStack::save().address(), before);
     });
 }
