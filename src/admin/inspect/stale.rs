@@ -10,8 +10,10 @@ use crate::admin::versions::Shipping;
 use crate::admin::{Filter, Store};
 use crate::db::recorded::listed;
 use crate::record::{Measurement, Record, RowId};
+use crate::select::binding::Lapse;
+use crate::select::ranking::Ranking;
 use crate::store::{Store as File, each_problem};
-use crate::{Result, Source, Target};
+use crate::{Builder, FindDb, Problem, Result, Source, Target};
 
 /// The problems that should be tuned again on one device.
 #[derive(Debug, Clone)]
@@ -35,7 +37,8 @@ pub struct StaleProblem {
     pub solvers: BTreeSet<String>,
     /// The other toolchains that those rows were measured with.
     pub toolchains: BTreeSet<String>,
-    /// Whether some of those rows are from another version of their solver.
+    /// Whether some of those rows are from another version of their solver, or from before a change
+    /// to its kernel options, its launches, its reference or its parameters.
     pub outdated: bool,
 }
 
@@ -61,10 +64,15 @@ impl Store {
         let stores = self.read()?;
         let selection = self.select_under_any_toolchain(filter, &stores.files())?;
         let staleness = self.staleness(filter, &selection, &stores.files())?;
+        let builder = Builder { toolchain: Vec::new(), ..self.builder.clone() };
+        let builder = filter.device.clone().into_iter().fold(builder, Builder::device);
+        let db = self.handle(builder, &stores.files())?;
         let (filter, mut problems) = (selection, Vec::new());
         let wanted = |key: &str| filter.takes_key(key);
         each_problem(&stores.layers(), wanted, |key, records| -> Result<()> {
             let mut rows = staleness.unreplaced(key, &records);
+            let changed = staleness.changed(&db, key, &records)?;
+            rows.extend(&changed);
             rows.retain(|row| filter.takes_row(row));
             if !rows.is_empty() {
                 let others = rows.iter().filter(|row| staleness.has_other_toolchain(row));
@@ -73,7 +81,10 @@ impl Store {
                     device: staleness.target.device_name(),
                     solvers: rows.iter().map(|row| row.solver.to_string()).collect(),
                     toolchains: others.map(|row| row.target.toolchain.clone()).collect(),
-                    outdated: rows.iter().any(|row| staleness.shipping.is_outdated(key, row)),
+                    outdated: rows.iter().any(|row| {
+                        staleness.shipping.is_outdated(key, row)
+                            || changed.iter().any(|it| it.id == row.id)
+                    }),
                 });
             }
             Ok(())
@@ -168,6 +179,42 @@ impl Staleness {
         // this device's to judge.
         self.superseded.contains(&row.target.toolchain)
             && !self.target.has_other_product(&row.target)
+    }
+
+    /// The times of the solvers at hand that have changed under the same version, so that none of
+    /// their times can answer. They are not pruned, since another build may still use them.
+    fn changed<'r>(
+        &self,
+        db: &FindDb,
+        key: &str,
+        records: &'r [Record],
+    ) -> Result<Vec<&'r Measurement>> {
+        let is_own_time = |row: &&Measurement| {
+            !row.imported && row.failure.is_none() && self.archive.known.get(&row.solver).is_some()
+        };
+        let times: Vec<_> = self.on_device(records).filter(is_own_time).collect();
+        let Some(problem) = times.first().and_then(|_| key.parse::<Problem>().ok()) else {
+            return Ok(Vec::new());
+        };
+        let request = db.request(&problem);
+        let query = request.query(db.settings())?;
+        let (ranking, mut changed) = (Ranking::new(&query, records), Vec::new());
+        for entry in ranking.entries.iter().filter(|it| it.best.is_none()) {
+            let Some(registered) = &entry.solver else { continue };
+            let is_changed = |row: &Measurement| {
+                ![0, registered.solver.fingerprint()].contains(&row.fingerprint)
+                    || matches!(ranking.lapse_of(row), Some(Lapse::Program | Lapse::Reference))
+                    || entry.config_of(row.config.as_deref()).is_none()
+            };
+            // A solver that has failed as it is now needs no tuning while another one answers.
+            let is_settled =
+                ranking.winner().is_some() && entry.failures().any(|(row, _)| !is_changed(row));
+            let own = times.iter().copied().filter(|row| row.solver == entry.name);
+            if !is_settled && own.clone().all(is_changed) {
+                changed.extend(own);
+            }
+        }
+        Ok(changed)
     }
 
     /// The stale rows that matter: the winner, and those of solvers that have no other.

@@ -2,8 +2,8 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use finddb::admin::{CoverageOptions, Store};
-use finddb::{DeviceChoice, FindDb, Solvers};
+use finddb::admin::{CoverageOptions, Filter, Store};
+use finddb::{DeviceChoice, FindDb, Solvers, Space};
 
 use super::{LARGE, OTHER, SMALL, column, fixed, problem};
 use crate::support::Sandbox;
@@ -93,4 +93,22 @@ fn a_spec_is_judged_as_it_is_now() {
     write(2);
     sandbox.admin("coverage bench.toml").expect(1);
     assert_eq!(stale(&sandbox, "bench.toml"), "bench:n=3");
+}
+
+#[test]
+fn a_parameter_that_is_added_under_the_same_version_makes_its_problems_stale() {
+    let sandbox = Sandbox::new();
+    let with = |space| Solvers::new().with(fixed("blur", 1.0).version("1").space(space));
+    let tiles = || Space::new().param("tile", [1, 2]);
+    let padded = || with(tiles().param("pad", [0, 1]));
+    let judge = |solvers| {
+        let builder = FindDb::builder().ignore_environment().store(sandbox.path("user.db"));
+        let store = Store::open(builder.device(DeviceChoice::Cpu).solvers(solvers)).unwrap();
+        let coverage = store.coverage(&[problem(SMALL)], &CoverageOptions::default()).unwrap();
+        (coverage.problems[0].covered, store.stale(&Filter::default()).unwrap().problems.len())
+    };
+    sandbox.search("user.db", with(tiles()), &[SMALL]);
+    assert_eq!([with(tiles()), padded()].map(judge), [(true, 0), (false, 1)]);
+    sandbox.search("user.db", padded(), &[SMALL]);
+    assert_eq!(judge(padded()), (true, 0));
 }
