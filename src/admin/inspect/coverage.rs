@@ -34,7 +34,8 @@ pub struct Coverage {
     pub device: String,
     /// One entry for each problem, in order.
     pub problems: Vec<ProblemCoverage>,
-    /// Why results that the stores have for the gaps do not count on this device, in sentences.
+    /// Why results that the stores have for the gaps do not count on this device, or else why finddb
+    /// cannot fill the gaps by itself, in sentences.
     pub notes: Vec<String>,
 }
 
@@ -98,7 +99,7 @@ impl Store {
         let settings = self.builder.settings.clone().evals(options.tuned.unwrap_or(0)).patience(0);
         let db = self.handle(self.builder.clone().settings(settings), &stores.files())?;
         let (archive, shipping) = (self.archive()?, self.shipping(&stores.files())?);
-        let mut elsewhere = BTreeMap::new();
+        let (mut elsewhere, mut out_of_reach) = (BTreeMap::new(), 0);
         let judge = |Call { problem, count, .. }: Call| {
             let problem = &problem;
             let records = stores.records(problem.key())?;
@@ -132,6 +133,10 @@ impl Store {
                 }
             }
             let covered = status == CoverageStatus::Covered;
+            let mut rows = records.iter().flat_map(|record| &record.measurements);
+            let is_hosts = problem.flops().is_none()
+                || rows.any(|row| !row.imported && archive.known.get(&row.solver).is_none());
+            out_of_reach += usize::from(!covered && own.is_none() && is_hosts);
             let line = options.tool.filter(|_| !covered).and_then(|tool| tool.line(problem));
             let Explanation { problem, answer, .. } = found;
             Ok(ProblemCoverage { problem, calls: count, covered, status, answer, line })
@@ -154,7 +159,15 @@ impl Store {
                 ),
             }
         });
-        Ok(Coverage { notes: notes.collect(), device, problems })
+        let mut notes: Vec<_> = notes.collect();
+        if notes.is_empty() && out_of_reach > 0 {
+            let gaps = if out_of_reach == 1 { "gap" } else { "gaps" };
+            notes.push(format!(
+                "finddb lacks the solvers for {out_of_reach} {gaps}: tune with the program or \
+                 the spec that has them"
+            ));
+        }
+        Ok(Coverage { notes, device, problems })
     }
 }
 
