@@ -110,7 +110,11 @@ impl Call<'_> {
         let hides_programs = |it: &Record| {
             it.abridged && it.measurements.iter().any(|row| row.terms().program.is_some())
         };
+        // What to try after a failure depends on all the configs that have failed.
+        let hides_failures =
+            |it: &Record| it.abridged && it.measurements.iter().any(|row| row.failure.is_some());
         if ranking.needs_all_rows
+            || (ranking.winner().is_none() && records.iter().any(hides_failures))
             || (self.policy.wants_search() && records.iter().any(hides_programs))
         {
             self.depth = Depth::Whole;

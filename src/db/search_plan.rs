@@ -14,7 +14,10 @@ use crate::select::query::Query;
 use crate::select::ranking::Ranking;
 use crate::select::status::{FindStatus, SolverStatus, wanted_search};
 use crate::settings::DEFAULT_EVALS;
-use crate::{Enforce, FailureKind, Result, Start, Strategy};
+use crate::{Config, Enforce, FailureKind, Result, Start, Strategy};
+
+/// A Search of an opaque space also times this many stored texts that the space does not list.
+const UNLISTED_TEXTS: u64 = 3;
 
 /// Everything that is known when a task starts.
 pub(super) struct FindContext<'a, 'r> {
@@ -96,8 +99,8 @@ impl<'a, 'r> FindContext<'a, 'r> {
     /// The other problems to learn from, if the task has a use for them.
     fn relatives(&self, task: Task) -> Result<Relatives> {
         let is_clean = self.query.settings.effective_enforce() == Enforce::DbClean;
-        let mut tunable = self.status.solvers.iter().filter(|it| it.space.is_tunable());
-        if !is_clean && tunable.any(|it| task.is_search() || it.entry.best.is_none()) {
+        let mut advised = self.status.solvers.iter().filter(|it| it.space.takes_advice());
+        if !is_clean && advised.any(|it| task.is_search() || it.entry.best.is_none()) {
             Relatives::of(&self.for_prediction())
         } else {
             Ok(Relatives::default())
@@ -116,7 +119,8 @@ impl<'a, 'r> FindContext<'a, 'r> {
             match solver_status.retries.first() {
                 Some(former_winner) => required.push(former_winner.clone()),
                 None => {
-                    required.extend(relatives.favourite(&self.for_prediction(), solver_status)?)
+                    let context = self.for_prediction();
+                    required.extend(relatives.favourite(&context, solver_status, |_| true)?)
                 }
             }
             required.dedup_by(|a, b| a.config == b.config);
@@ -140,6 +144,16 @@ impl<'a, 'r> FindContext<'a, 'r> {
         let (mut required, mut seen) =
             (Vec::from_iter(required.chain(retries.cloned())), HashSet::new());
         required.retain(|candidate| seen.insert(stored_text(&candidate.config)));
+        for _ in 0..evals.saturating_sub(required.len() as u64).min(UNLISTED_TEXTS) {
+            let is_new =
+                |it: &Config| space.leaves_unlisted(it) && !seen.contains(&stored_text(it));
+            let Some(next) = relatives.favourite(&self.for_prediction(), solver_status, is_new)?
+            else {
+                break;
+            };
+            seen.insert(stored_text(&next.config));
+            required.push(next);
+        }
         let wrong = entry.failures().filter(|(row, _)| row.failure == Some(FailureKind::Wrong));
         let wrong: Vec<_> = wrong.filter_map(|(row, _)| row.config.clone()).collect();
         required.retain(|candidate| {

@@ -138,26 +138,33 @@ impl Relatives {
         let own: Vec<_> = own.map(|it| it.group.shared.id).collect();
         let here = guides(context.query, 0.0, context.records);
         let here = here.filter(|it| !own.contains(&it.group.shared.id));
-        let guides =
-            most_alike(here.chain(self.guides(context.query)), context.query, solver_status);
+        let others = self.guides(context.query).filter(Guide::compares_configs);
+        let guides = most_alike(here.chain(others), context.query, solver_status);
         guides.iter().map(|it| hint(&it.group)).collect()
     }
 
-    /// Returns a config for a Find to time beside the default. It is this problem's winner under an
+    /// Returns a wanted config to time beside the default. It is this problem's winner under an
     /// earlier version of the solver or on a sibling device, or else the winner of the most similar
     /// problem. If no winner suits the request, it is the best runner-up that does.
     pub fn favourite<'a>(
         &self,
         context: &PredictionContext<'a, '_>,
         solver_status: &SolverStatus<'a, '_>,
+        is_wanted: impl Fn(&Config) -> bool,
     ) -> Result<Option<Candidate<'a>>> {
         let (query, SolverStatus { entry, solver, space, .. }) = (context.query, solver_status);
-        if self.0.is_none() || !space.is_tunable() {
+        if self.0.is_none() || !space.takes_advice() {
             return Ok(None);
         }
         let is_current = |row: &Measurement| [0, solver.fingerprint()].contains(&row.fingerprint);
-        let here = guides(query, 0.0, context.records).filter(Guide::compares_configs);
-        let mut guides = most_alike(here.chain(self.guides(query)), query, solver_status);
+        let all = guides(query, 0.0, context.records).chain(self.guides(query));
+        let mut guides = most_alike(all, query, solver_status);
+        // An unlisted text was chosen by some other tuner, even if it is the only one stored.
+        let is_unlisted = |text| space.leaves_unlisted(&Config::from_text(text));
+        guides.retain(|it| {
+            it.compares_configs()
+                || it.ranked().any(|(_, row)| row.config.as_deref().is_some_and(is_unlisted))
+        });
         // The sort is stable, so other problems and other architectures keep their order.
         guides.sort_by_key(|Guide { group, distance, .. }| {
             let (row, is_here) = (group.shared, *distance == 0.0);
@@ -174,7 +181,7 @@ impl Relatives {
             let Some(config) = row.config.as_deref().map(Config::from_text) else { continue };
             // Another version may have had other parameters.
             let nearest = || space.nearest(&config).filter(|_| !is_current(row));
-            let config = space.admit(&config).or_else(nearest);
+            let config = space.admit(&config).or_else(nearest).filter(&is_wanted);
             let Some(config) = config.filter(|it| guide.distance == 0.0 || space.may_borrow(it))
             else {
                 continue;
@@ -193,8 +200,7 @@ impl Relatives {
 
     fn guides<'s>(&'s self, query: &Query<'_>) -> impl Iterator<Item = Guide<'s>> {
         let relatives = self.0.iter().flatten();
-        let all = relatives.flat_map(|(distance, records)| guides(query, *distance, records));
-        all.filter(Guide::compares_configs)
+        relatives.flat_map(|(distance, records)| guides(query, *distance, records))
     }
 }
 

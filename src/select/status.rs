@@ -4,20 +4,24 @@ use std::collections::HashSet;
 
 use super::binding::Lapse;
 use super::policy::{Policy, StoredFacts, Winner};
-use super::query::Query;
+use super::query::{Query, some_configs};
 use super::ranking::{RankedSolver, Ranking};
 use crate::record::{FinishedSearch, Measurement, Record, stored_text};
 use crate::settings::DEFAULT_EVALS;
 use crate::solver::Candidate;
 use crate::{Result, Solver, Source, Space};
 
+/// While a problem has no answer, a Find tries the configs at these places among a solver's untried
+/// ones. They lie far apart, because a config's neighbours tend to fail as it does.
+const FALLBACK_PLACES: [f64; 4] = [0.5, 1.0, 0.25, 0.75];
+
 /// A solver that could be measured.
 pub(crate) struct SolverStatus<'a, 'r> {
     pub entry: &'r RankedSolver<'a, 'r>,
     pub solver: &'a Solver<'a>,
     pub space: &'r Space,
-    /// The config to time first: the best known one, or else the default. It is `None` if that
-    /// config is disqualified.
+    /// The config to time first: the best known one, or else the default, or else a fallback. It is
+    /// `None` if that config is disqualified.
     pub starter: Option<Candidate<'a>>,
     /// The configs whose only results do not bind the request, the former winner first.
     pub retries: Vec<Candidate<'a>>,
@@ -70,13 +74,21 @@ impl<'a, 'r> FindStatus<'a, 'r> {
             let Some(starter) = starter else { continue };
             let starter =
                 Some(starter).filter(|it| !entry.is_disqualified(Some(&stored_text(&it.config))));
+            // A failure that may not recur, such as a lack of memory, first gets another try.
+            let is_stuck = ranking.winner().is_none() && (starter.is_none() || was_timed(solver));
+            let fallback = match is_stuck && !policy.wants_search() {
+                true => fallback(query, ranking, entry, solver, space)?,
+                false => None,
+            };
+            let has_result = entry.has_result && fallback.is_none();
+            let starter = fallback.or(starter);
             // After an inconclusive check, a solver is either tried afresh or left alone.
             let (is_waiting, retries) = (
                 awaits_a_check && entry.is_inconclusive(),
                 retries(query, ranking, entry, solver)?,
             );
             let is_left_alone = is_waiting && query.accepts_inconclusive;
-            let has_result = entry.has_result && (!is_waiting || is_left_alone);
+            let has_result = has_result && (!is_waiting || is_left_alone);
             let is_searched = || {
                 let wanted = wanted_search(query, solver, space);
                 !space.is_tunable()
@@ -116,6 +128,33 @@ impl SolverStatus<'_, '_> {
     pub fn is_missing(&self) -> bool {
         !self.has_result && self.starter.is_some()
     }
+}
+
+/// Returns the next config to try if all that were tried have failed, unless enough have.
+fn fallback<'a>(
+    query: &Query<'a>,
+    ranking: &Ranking<'a, '_>,
+    entry: &RankedSolver<'a, '_>,
+    solver: &'a Solver<'a>,
+    space: &Space,
+) -> Result<Option<Candidate<'a>>> {
+    let failed: HashSet<_> = entry.failures().map(|(row, _)| row.config.as_deref()).collect();
+    let Some(place) = failed.len().checked_sub(1).and_then(|at| FALLBACK_PLACES.get(at)) else {
+        return Ok(None);
+    };
+    let mut untried = Vec::new();
+    for config in some_configs(space)? {
+        let text = stored_text(&config);
+        if !failed.contains(&Some(&*text))
+            && !entry.has_local_result(Some(&text))
+            && !ranking.rules.bans(solver.name(), Some(&text))
+        {
+            untried.push(query.candidate(solver, config)?);
+        }
+    }
+    untried.retain(|it| it.workspace <= query.workspace);
+    let last = untried.len().checked_sub(1);
+    Ok(last.map(|last| untried.swap_remove((last as f64 * place) as usize)))
 }
 
 /// Returns the allowed configs that were measured here on other terms only. The fastest comes first,

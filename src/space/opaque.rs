@@ -36,6 +36,17 @@ impl Space {
         !self.restrictions.is_empty() || self.point_of(config).is_some()
     }
 
+    /// Whether the space is opaque and lacks `config` among its texts, so that no strategy would
+    /// propose it.
+    pub(crate) fn leaves_unlisted(&self, config: &Config) -> bool {
+        self.is_opaque && self.point_of(config).is_none()
+    }
+
+    /// Whether stored results could suggest any config but the default.
+    pub(crate) fn takes_advice(&self) -> bool {
+        self.is_opaque || self.is_tunable()
+    }
+
     /// Makes a text the default of an opaque space, whether or not it was listed.
     pub(super) fn with_default_text(mut self, text: &str) -> Self {
         let others = self.choices[0].iter().filter(|known| known.as_text() != Some(text));

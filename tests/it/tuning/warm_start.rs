@@ -4,8 +4,8 @@ use std::cell::RefCell;
 
 use finddb::admin::{PackOptions, PruneOptions, Store};
 use finddb::{
-    Builder, Config, DeviceChoice, Enforce, FindDb, FindMode, Problem, Progress, Settings, Solver,
-    Solvers, Space, Target,
+    Builder, Config, DeviceChoice, Enforce, Failure, FailureKind, FindDb, FindMode, Problem,
+    Progress, Settings, Solver, Solvers, Space, Target,
 };
 
 use crate::support::Sandbox;
@@ -164,4 +164,52 @@ fn a_sibling_device_guides_find_and_fast_and_another_architecture_only_find() {
     let stranger = on("gfx90a", 104);
     assert_eq!(find(&stranger, 480, FindMode::Fast), "default tile=1,unroll=1 0");
     assert_eq!(find(&stranger, 480, FindMode::Hybrid), "measured tile=30,unroll=3 2");
+}
+
+#[test]
+fn an_opaque_solver_times_stored_winners_that_it_does_not_list() {
+    for (texts, is_search) in [(1, false), (1, true), (2, false), (2, true)] {
+        let sandbox = Sandbox::new();
+        let open = |version, space| {
+            let time = |_: &Problem, config: &Config| Ok(20.0 - config.to_string().len() as f64);
+            let solver = Solver::timed("own", time).version(version).space(space);
+            builder(solver).store(sandbox.path("user.db")).open().unwrap()
+        };
+        let winner = |db: FindDb, size| {
+            let problem = sized(size);
+            let answer = if is_search { db.request(&problem).search() } else { db.find(&problem) };
+            answer.unwrap().config().to_string()
+        };
+        // One config is stored, as a host's own tuner would record it.
+        open("1", Space::opaque(["64,16,4"])).find(&sized(64)).unwrap();
+        let unjudged = || Space::opaque(&["1,1", "2"][..texts]);
+        let judged = || unjudged().restrict_with(|_: &Config| Ok(true));
+        assert_eq!(winner(open("1", unjudged()), 1 << 20), "1,1");
+        assert_eq!(winner(open("1", judged()), 128), "64,16,4");
+        assert_eq!(winner(open("2", unjudged()), 64), "64,16,4");
+    }
+}
+
+#[test]
+fn a_find_goes_on_to_a_few_other_configs_if_the_default_fails() {
+    for kind in [FailureKind::Limit, FailureKind::Wrong, FailureKind::Memory] {
+        let open = |largest: i32| {
+            let time = move |_: &Problem, config: &Config| match config.int::<i32>("tile")? {
+                tile if tile > largest => Err(Failure::new(kind, "the tile is too large").into()),
+                _ => Ok(1.0),
+            };
+            let space = Space::new().param("tile", [256, 128, 64, 32]).param("unroll", 1..=9);
+            builder(Solver::timed("tiled", time).space(space)).open().unwrap()
+        };
+        let db = open(32);
+        assert_eq!(find(&db, 8, FindMode::Hybrid), "measured tile=32,unroll=9 3", "{kind:?}");
+        assert_eq!(find(&db, 8, FindMode::Hybrid), "user tile=32,unroll=9 0");
+
+        let (hopeless, problem, tried) = (open(0), sized(8), RefCell::new(0));
+        let listener = |_: Progress<'_>| *tried.borrow_mut() += 1;
+        for _ in 0..2 {
+            hopeless.request(&problem).on_progress(&listener).find().unwrap_err();
+            assert_eq!(*tried.borrow(), 5, "{kind:?}");
+        }
+    }
 }
