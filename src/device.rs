@@ -68,12 +68,18 @@ impl Target {
     /// Separates the options in [`timing`](Self::timing).
     pub(crate) const SEPARATOR: &str = "; ";
 
-    /// Moves the timing options that format 1 appended to the toolchain to their own field.
+    /// Moves the timing options that format 1 appended to the toolchain to their own field, and
+    /// reads the units out of an architecture that has them.
     pub(crate) fn unpack_toolchain(mut self) -> Self {
         let starts = ["; icache-flush", "; rotating="].map(|mark| self.toolchain.find(mark));
         if let Some(at) = starts.into_iter().flatten().min() {
             self.timing = self.toolchain[at + Self::SEPARATOR.len()..].to_owned();
             self.toolchain.truncate(at);
+        }
+        // Format 1 also took a name such as `gfx942:304` in an imported file for an architecture.
+        let is_misread = || self.arch.contains(|c: char| c == ':' || c.is_ascii_uppercase());
+        if self.units == 0 && is_gpu_name(&self.arch) && is_misread() {
+            Self { arch: self.arch, units: self.units, .. } = Self::from_device_name(&self.arch);
         }
         self
     }

@@ -14,7 +14,7 @@ pub struct Filter {
     /// Takes the rows of one device, under any toolchain. The builder's device hides no rows.
     pub device: Option<DeviceChoice>,
     /// Names the toolchain in use, by texts that it contains in any letter case. A call takes its
-    /// rows, but [`Store::stale`] and [`Store::prune`] take what is out of date under it.
+    /// rows, but [`Store::stale`] and a prune of stale rows take what is out of date under it.
     pub toolchain: Vec<String>,
     /// Takes these operations, if any are given: `conv`, `gemm` or a host's own.
     pub operations: Vec<String>,

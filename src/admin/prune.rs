@@ -1,6 +1,6 @@
 //! Retracts measurements.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -33,7 +33,7 @@ pub struct PruneOptions {
     pub imported: bool,
     /// Takes only the rows that are older than this.
     pub older_than: Option<Duration>,
-    /// Allows the call although nothing, or only a device, narrows the choice.
+    /// Allows the call although nothing, or only a device or a toolchain, narrows the choice.
     pub all: bool,
     /// Counts what would go, and changes nothing.
     pub dry_run: bool,
@@ -60,17 +60,26 @@ impl Store {
     /// Retracts measurements of the user store. No merge brings them back, but [`Self::undo`] does.
     pub fn prune(&self, options: &PruneOptions) -> Result<Pruned> {
         let reader = self.read_user()?;
-        let filter = self.select_under_any_toolchain(&options.filter, &[&reader])?;
+        let filter = match options.stale {
+            true => self.select_under_any_toolchain(&options.filter, &[&reader])?,
+            false => self.select(&options.filter, &[&reader])?,
+        };
         require!(
             options.all || options.is_narrow() || filter.goes_beyond_device(),
             "say what to prune: problems, --operation, --solver, --matching, --stale, --failures, \
              --losers, --imported, --older-than or --all"
         );
         filter.require_known(&reader)?;
-        require!(
-            options.stale || options.filter.toolchain.is_empty(),
-            "--toolchain says which toolchain is current, so it needs --stale"
-        );
+        if let texts @ [_, ..] = &options.filter.toolchain[..]
+            && !options.stale
+        {
+            let named = reader.targets()?.into_iter();
+            let named = named.filter(|it| filter.takes_target(it) && it.is_named_by(texts));
+            let names: BTreeSet<_> = named.map(|it| format!("`{}`", it.toolchain)).collect();
+            if names.len() > 1 {
+                log::warn!("--toolchain takes the rows of {}", itertools::join(names, ", "));
+            }
+        }
         let staleness = options.stale.then(|| self.staleness(&options.filter, &filter, &[&reader]));
         let (staleness, general) =
             (staleness.transpose()?, reader.rows(ALL_PROBLEMS)?.into_record());
@@ -113,7 +122,7 @@ impl Store {
                  {problems} problems: add --yes to do that"
             );
         }
-        self.write(|layers| prune(Some(layers)))
+        self.decide(|layers| prune(Some(layers)))
     }
 }
 

@@ -144,7 +144,7 @@ impl Store {
         let (keys, stores) = (scope.keys(), self.read_or_empty()?);
         let rule = self.new_rule(kind, scope, reason, &stores)?;
         let is_pin = kind == RuleKind::Pin;
-        self.write(|layers| {
+        self.decide(|layers| {
             let mut rows = Vec::new();
             for &key in &keys {
                 let old = layers.user.rows(key)?.into_record().rules;
@@ -202,7 +202,7 @@ impl Store {
             });
         }
 
-        self.write(|layers| {
+        self.decide(|layers| {
             let rows = lifted.chunk_by(|a, b| a.key == b.key).map(|rules| {
                 let retraction =
                     Retraction::of(RetractionReason::Lift, rules.iter().map(|it| it.id));
@@ -301,7 +301,7 @@ impl Stored {
     }
 }
 
-fn describe(key: &str, rule: &record::Rule, layer: usize) -> Rule {
+pub(super) fn describe(key: &str, rule: &record::Rule, layer: usize) -> Rule {
     let record::Rule { kind, device, solver, config, reason } = rule.clone();
     Rule {
         kind,

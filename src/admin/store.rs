@@ -134,11 +134,26 @@ impl Store {
 
     /// Whether what is written to the user store reaches other nodes, now or with its next sync.
     pub(super) fn is_shared(&self) -> Result<bool> {
-        // A store that cannot be read publishes nothing, and the caller's own work reports it.
-        let has_joined = |path: PathBuf| File::system(&path).and_then(|it| it.has_joined());
         Ok(self.builder.shared_dir.is_some()
             || self.sync_paths(Intent::Read)?.is_some()
-            || has_joined(self.named_file()?).unwrap_or(false))
+            || self.has_joined()?)
+    }
+
+    fn has_joined(&self) -> Result<bool> {
+        // A store that cannot be read publishes nothing, and the caller's own work reports it.
+        Ok(File::system(&self.named_file()?).and_then(|it| it.has_joined()).unwrap_or(false))
+    }
+
+    /// As [`Self::write`], for a change that other nodes should obey. It says so if they must wait.
+    pub(super) fn decide<T>(&self, body: impl FnOnce(&Layers) -> Result<T>) -> Result<T> {
+        let value = self.write(body)?;
+        if self.sync_paths(Intent::Write)?.is_none() && self.has_joined()? {
+            log::warn!(
+                "other nodes get this change only when this store next syncs: \
+                 `db-admin sync --shared-dir DIR` does that now"
+            );
+        }
+        Ok(value)
     }
 
     /// Lets `body` write to the user store, whose file is made with its first row. A shared store

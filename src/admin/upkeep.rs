@@ -35,6 +35,9 @@ pub struct Merged {
     pub measurements: usize,
     /// The verdicts, retractions, bans and pins that were added.
     pub decisions: usize,
+    /// The further rows that had been pruned or otherwise removed. They count only after a
+    /// [`Store::undo`].
+    pub retracted: usize,
 }
 
 /// The limits of [`Store::vacuum`].
@@ -158,7 +161,8 @@ impl Store {
                 let added = layers.user.merge(&read_only(path)?);
                 let added = added
                     .map_err(|it| with_context(it, &format!("merging {store} stopped part way")))?;
-                Ok(Merged { store, measurements: added.measurements, decisions: added.decisions })
+                let (measurements, decisions) = (added.measurements, added.decisions);
+                Ok(Merged { store, measurements, decisions, retracted: added.retracted })
             };
             stores.iter().map(AsRef::as_ref).map(merge).collect()
         })

@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::flags::{PolicyFlags, SearchFlags};
 use super::inputs::Workloads;
-use super::progress::START;
+use super::progress::{self, START};
 use super::results::{Reporter, print_table};
 use super::{Globals, Status, output};
 use crate::FindDb;
@@ -72,7 +72,14 @@ impl TuneFlags {
                 Event::Finished(at, outcome, db) => {
                     on_outcome(db, &workload.calls[at], outcome, reporter.is_interrupted())
                 }
-                Event::Ended(summary) if !globals.json => print_summary(summary),
+                Event::Ended(summary) if !globals.json => {
+                    print_summary(summary)?;
+                    let is_budgeted = self.limits.budget.is_some() && !reporter.is_interrupted();
+                    if is_budgeted && !globals.quiet {
+                        explain_empty_budget(summary);
+                    }
+                    Ok(())
+                }
                 _ => Ok(()),
             });
         };
@@ -87,6 +94,17 @@ fn print_summary(summary: &Summary) -> Result<()> {
     })?;
     output::line("")?;
     Ok(output::line(totals(summary))?)
+}
+
+fn explain_empty_budget(Summary { outcomes, device, .. }: &Summary) {
+    if outcomes.iter().all(|it| it.measured == 0) && outcomes.iter().any(Outcome::is_unfinished) {
+        progress::note(format_args!(
+            "note: the budget ended before any candidate had been checked and timed on {}. A step \
+             that has begun, such as computing the reference output, runs to its end. Give a \
+             larger --budget, or tune these problems on a faster device.",
+            device.name
+        ));
+    }
 }
 
 fn totals(Summary { outcomes, device, device_count, .. }: &Summary) -> String {

@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use bincode::{Decode, Encode};
 
+#[cfg(feature = "formats")]
+use super::Rule;
 use super::{Decided, Decision, Record, Retraction, RetractionReason, RowId, Rows, Terms, today};
 
 /// Retracted rows are kept for this long by default, so that their retraction can be undone.
@@ -88,6 +90,10 @@ pub(crate) struct Revision {
     pub retracted: usize,
     /// How many rows should come back, but are not in the store.
     pub missing: usize,
+    /// How many rows stay although the restore that added them is undone.
+    pub kept: usize,
+    /// The bans and pins that no longer hold.
+    pub lifted: Vec<Rule>,
 }
 
 impl Rows {
@@ -107,24 +113,43 @@ impl Rows {
         ids
     }
 
+    /// Returns the ids that a prune, a clean, a restore or an undo names.
+    pub fn revivable(&self) -> HashSet<RowId> {
+        self.decisions
+            .iter()
+            .filter_map(Decided::undoable)
+            .flat_map(|it| &it.rows)
+            .copied()
+            .collect()
+    }
+
     /// Plans to take back this problem's part of a change. `new_id` is for the row that records
     /// the undo. The plan is empty if it was taken back already, or none of its rows is stored.
     #[cfg(feature = "formats")]
     pub fn undo(&self, change: u64, new_id: impl FnOnce() -> RowId) -> Revision {
-        if self.decisions.iter().any(|it| it.change().is_some_and(|it| it.undoes == Some(change))) {
+        if self.undone().contains(&change) {
             return Revision::default();
         }
         let (mut named, mut added) = (HashSet::<RowId>::new(), HashSet::new());
+        let mut kept = HashSet::new();
         let own = || self.decisions.iter().filter(|row| row.id.run == change);
         for (row, retraction) in own().filter_map(|row| Some((row, row.undoable()?))) {
             named.extend(&retraction.rows);
-            added.extend(row.change().iter().flat_map(|it| &it.added).map(|id| id.original()));
+            let ids = row.change().into_iter().flat_map(|it| &it.added);
+            if retraction.reason == RetractionReason::Restore {
+                let owed = self.revived_only_by(change);
+                let (own, others): (Vec<_>, Vec<_>) = ids.partition(|id| owed.contains(id));
+                added.extend(own.into_iter().map(RowId::original));
+                kept.extend(others.into_iter().map(RowId::original));
+            } else {
+                added.extend(ids.map(|id| id.original()));
+            }
             if retraction.reason == RetractionReason::Prune {
                 // These are the verdicts that the prune has put in place of the retracted ones.
                 added.extend(own().map(|row| row.id.original()));
             }
         }
-        if named.is_empty() && added.is_empty() {
+        if named.is_empty() && added.is_empty() && kept.is_empty() {
             return Revision::default();
         }
         let wanted = self.only(|id| named.contains(&id));
@@ -132,15 +157,62 @@ impl Rows {
         if wanted.is_empty() && missing > 0 {
             return Revision { missing, ..Revision::default() };
         }
-        let unwanted = self.live().only(|id| added.contains(&id.original()));
+        let live = self.live();
+        let unwanted = live.only(|id| added.contains(&id.original()));
+        let kept = live.ids().filter(|id| kept.contains(&id.original())).count();
         let revision = self.revise(wanted, &unwanted);
-        Revision { missing, ..revision }.noted(new_id(), &unwanted, Some(change))
+        Revision { missing, kept, ..revision }.noted(new_id(), &unwanted, Some(change))
     }
 
-    /// Plans to make just those rows count that count in `backup`.
+    /// Returns the ids that would not count without a restore: a retraction that still stands names
+    /// the generation before, and no other change has brought them back. Any other row of a backup
+    /// may count in the store that it came from, which a retraction would reach.
     #[cfg(feature = "formats")]
-    pub fn restore(mut self, backup: &Self, new_id: impl FnOnce() -> RowId) -> Revision {
-        let (wanted, was_empty) = (backup.live(), self.is_empty());
+    fn revived_only_by(&self, restore: u64) -> HashSet<RowId> {
+        let undone = self.undone();
+        let standing = self.decisions.iter().filter(|it| it.id.run != restore);
+        let standing =
+            standing.filter(|it| it.undoable().is_none() || !undone.contains(&it.id.run));
+        let named = standing.clone().filter_map(Decided::retraction).flat_map(|it| &it.rows);
+        let mut ids: HashSet<_> = named.map(|id| id.next_generation()).collect();
+        for id in standing.filter_map(Decided::change).flat_map(|it| &it.added) {
+            ids.remove(id);
+        }
+        ids
+    }
+
+    /// Returns the changes that have been taken back in this problem.
+    ///
+    /// Undoing a restore retracts again what it had revived, on behalf of the change that first
+    /// removed those rows. If another node has undone that change meanwhile, it holds once more.
+    #[cfg(feature = "formats")]
+    pub fn undone(&self) -> HashSet<u64> {
+        let undoes = |row: &Decided| row.change()?.undoes;
+        let mut undone: HashSet<_> = self.decisions.iter().filter_map(undoes).collect();
+        let changes = || self.decisions.iter().filter_map(|row| Some((row, row.undoable()?)));
+        let restores = changes().filter(|(_, it)| it.reason == RetractionReason::Restore);
+        let restores: HashSet<_> = restores.map(|(row, _)| row.id.run).collect();
+        let again =
+            changes().filter(|(row, _)| undoes(row).is_some_and(|it| restores.contains(&it)));
+        let mut again = again.flat_map(|(_, it)| &it.rows).peekable();
+        if again.peek().is_some() {
+            let known: HashSet<_> = self.ids().chain(self.retracted()).collect();
+            let last = again.filter(|id| !known.contains(&id.next_generation()));
+            let gone: HashSet<_> = last.map(|id| id.original()).collect();
+            for (row, retraction) in changes().filter(|(row, _)| undoes(row).is_none()) {
+                if retraction.rows.iter().any(|id| gone.contains(&id.original())) {
+                    undone.remove(&row.id.run);
+                }
+            }
+        }
+        undone
+    }
+
+    /// Plans to make just those rows count that count in `backup`. With no `new_id`, the change is
+    /// not recorded, and cannot be undone.
+    #[cfg(feature = "formats")]
+    pub fn restore(mut self, backup: &Self, new_id: impl FnOnce() -> Option<RowId>) -> Revision {
+        let wanted = backup.live();
         let kept: HashSet<_> = wanted.ids().map(RowId::original).collect();
         let unwanted = self.live().only(|id| !kept.contains(&id.original()));
         // The backup's retractions come along, with the rows that an undo of them would need.
@@ -148,8 +220,10 @@ impl Rows {
         let past = backup.only(|id| !known.contains(&id));
         self.extend(past.clone());
         let mut revision = self.revise(wanted, &unwanted);
-        if !was_empty && !(revision.rows.is_empty() && unwanted.is_empty()) {
-            revision = revision.noted(new_id(), &unwanted, None);
+        if !(revision.rows.is_empty() && unwanted.is_empty())
+            && let Some(id) = new_id()
+        {
+            revision = revision.noted(id, &unwanted, None);
         }
         revision.rows.extend(past);
         revision
@@ -161,6 +235,15 @@ impl Rows {
         let retracted = self.retracted();
         let live = self.ids().filter(|id| !retracted.contains(id));
         let mut live: HashSet<_> = live.map(RowId::original).collect();
+        let rules = |rows: &Self| {
+            let rule = |row: &Decided| match &row.decision {
+                Decision::Rule(rule) => Some(rule.clone()),
+                _ => None,
+            };
+            Vec::from_iter(rows.decisions.iter().filter_map(rule))
+        };
+        let (mut lifted, holding) = (rules(unwanted), rules(&wanted));
+        lifted.retain(|old| !holding.iter().any(|it| it.kind == old.kind && it.has_scope_of(old)));
         let mut renew = |id: &mut RowId| {
             while retracted.contains(id) {
                 *id = id.next_generation();
@@ -170,7 +253,7 @@ impl Rows {
         wanted.measurements.retain_mut(|row| renew(&mut row.id));
         wanted.decisions.retain_mut(|row| renew(&mut row.id));
         let (revived, retracted) = (wanted.measurements.len(), unwanted.measurements.len());
-        Revision { rows: wanted, revived, retracted, missing: 0 }
+        Revision { rows: wanted, revived, retracted, lifted, ..Revision::default() }
     }
 
     /// Returns the measurements, verdicts and rules that count.

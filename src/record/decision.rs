@@ -141,6 +141,12 @@ impl Rule {
         self.holds_on(&row.target) && self.covers(&row.solver, row.config.as_deref())
     }
 
+    /// Whether both rules are about the same candidates on the same devices.
+    #[cfg(feature = "formats")]
+    pub fn has_scope_of(&self, other: &Self) -> bool {
+        (&self.device, &self.solver, &self.config) == (&other.device, &other.solver, &other.config)
+    }
+
     /// Returns a sort key that puts narrower rules first. Ties go by content, so that stores with
     /// the same rules agree.
     pub fn order(&self) -> impl Ord {

@@ -181,7 +181,7 @@ impl Store {
                 })
             ),
             "history" => run!(=> store.history()),
-            "undo" => run!(id: Text => store.undo(id.as_deref())),
+            "undo" => run!(id: Text, yes: bool => store.undo(id.as_deref(), yes)),
             "restore" => run!(backup: PathBuf, yes: bool => store.restore(backup, yes)),
             "vacuum" => run!(keep: f64, lock_for: f64 => {
                 let (keep, lock_for) = (seconds(keep, "keep")?, seconds(lock_for, "lock_for")?);

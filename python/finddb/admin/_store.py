@@ -386,12 +386,18 @@ class Store:
         """Lists the prunes, cleans, restores and undos, oldest first."""
         return cast(list[results.HistoryEntry], self._call("history"))
 
-    def undo(self, id: str | None = None) -> results.Reverted:
-        """Takes back the change with this id, or else the last prune, clean or restore."""
-        return cast(results.Reverted, self._call("undo", id=id))
+    def undo(self, id: str | None = None, *, yes: bool = False) -> results.Reverted:
+        """Takes back the change with this id, or else the last prune, clean or restore.
+
+        It needs `yes` if other nodes would lose measurements, bans or pins.
+        """
+        return cast(results.Reverted, self._call("undo", id=id, yes=yes))
 
     def restore(self, backup: Path, *, yes: bool = False) -> results.Reverted:
-        """Makes the user store answer as the backup does. A shared store needs `yes`."""
+        """Makes the user store answer as the backup does. Lifting a ban or a pin needs `yes`.
+
+        So does a shared store.
+        """
         return cast(results.Reverted, self._call("restore", backup=backup, yes=yes))
 
     def vacuum(self, *, keep: float = 30 * 86400, lock_for: float = 5.0) -> results.Vacuumed:

@@ -192,6 +192,7 @@ class Merged(TypedDict):
     store: str
     measurements: int
     decisions: int
+    retracted: int
 
 
 class Diff(TypedDict):
@@ -282,6 +283,8 @@ class Reverted(TypedDict):
     revived: int
     retracted: int
     missing: int
+    kept: int
+    lifted: list[Rule]
     change: HistoryEntry | None
 
 
@@ -308,6 +311,9 @@ class Checked(TypedDict):
     findings: list[str]
 
 
-class Recovered(Merged):
+class Recovered(TypedDict):
+    store: str
+    measurements: int
+    decisions: int
     incomplete: int
     added: int

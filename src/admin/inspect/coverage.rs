@@ -32,6 +32,9 @@ pub struct CoverageOptions {
 pub struct Coverage {
     /// The short name of the device that was asked about.
     pub device: String,
+    /// Whether that device is known only from the stores, so that nothing can be tuned on it here.
+    #[serde(skip)]
+    pub is_recorded: bool,
     /// One entry for each problem, in order.
     pub problems: Vec<ProblemCoverage>,
     /// Why results that the stores have for the gaps do not count on this device, or else why finddb
@@ -167,7 +170,8 @@ impl Store {
                  the spec that has them"
             ));
         }
-        Ok(Coverage { notes, device, problems })
+        let is_recorded = db.device().backend == Backend::Recorded;
+        Ok(Coverage { notes, device, is_recorded, problems })
     }
 }
 

@@ -125,9 +125,14 @@ impl Coverage {
             progress::note(totals(&coverage));
             coverage.notes.iter().for_each(|note| progress::note(format_args!("note: {note}")));
             if has_gaps && coverage.notes.is_empty() && !is_bare && !globals.json {
-                progress::note(
-                    "To fill the gaps, add --keys and pipe them to `finddb tune -`, or add --as for another tuner.",
-                );
+                progress::note(match coverage.is_recorded {
+                    true => {
+                        "To fill the gaps, list them with --keys or --as, and tune them on a machine that has this device."
+                    }
+                    false => {
+                        "To fill the gaps, add --keys and pipe them to `finddb tune -`, or add --as for another tuner."
+                    }
+                });
             }
         }
         Ok(if has_gaps { Status::Gaps } else { Status::Done })

@@ -36,7 +36,7 @@ pub(in crate::cli) struct Prune {
     /// Only rows older than this, such as 90d
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     older_than: Option<Duration>,
-    /// Every measurement, or with --device, every one of that device
+    /// Every measurement, or every one that --device and --toolchain take
     #[arg(long)]
     all: bool,
     /// Go ahead although the store is shared, so that other nodes lose the rows too

@@ -8,7 +8,7 @@ use clap::Args;
 
 use super::lines::{Lines, counted, outcome};
 use crate::admin::Reverted;
-use crate::cli::output::word;
+use crate::cli::output::{self, word};
 use crate::cli::{Globals, Status, progress};
 
 pub(super) fn history(globals: &Globals) -> Result<Status> {
@@ -44,15 +44,25 @@ fn age(date: i64) -> String {
 pub(in crate::cli) struct Undo {
     /// The change's id from `history`, or its start [default: the last prune, clean or restore]
     id: Option<String>,
+    /// Go ahead although other nodes lose what a restore or an undo had brought back
+    #[arg(long, short)]
+    yes: bool,
 }
 
 impl Undo {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let it = globals.store()?.undo(self.id.as_deref())?;
+        let it = globals.store()?.undo(self.id.as_deref(), self.yes)?;
         if it.missing > 0 {
             let rows = counted(it.missing, "row");
             progress::note(format_args!(
-                "warning: {rows} had been vacuumed, and did not come back"
+                "warning: {rows} had been vacuumed: `db-admin merge` a backup, and undo again"
+            ));
+        }
+        if it.kept > 0 {
+            let rows = counted(it.kept, "row");
+            progress::note(format_args!(
+                "note: kept {rows} from the backup, since removing them would reach the store that \
+                 they came from. `db-admin rules` lists any bans and pins among them."
             ));
         }
         let change = it.change.iter().map(|it| format!("undid the {} {}", word(it.action), it.id));
@@ -64,7 +74,7 @@ impl Undo {
 pub(in crate::cli) struct Restore {
     /// The file that `backup` wrote, or any other store. It is only read
     backup: PathBuf,
-    /// Go ahead although the store is shared, so that other nodes go back too
+    /// Go ahead although bans or pins are lifted, or other nodes of a shared store go back too
     #[arg(long, short)]
     yes: bool,
 }
@@ -81,5 +91,8 @@ fn report(globals: &Globals, done: &str, it: &Reverted) -> Result<Status> {
     let text =
         format!("{done}: brought back {revived} and retracted {}, in {problems}", it.retracted);
     outcome(globals, it, text)?;
+    for rule in it.lifted.iter().filter(|_| !globals.json) {
+        output::line(format_args!("lifted the {} on {rule}", word(rule.kind)))?;
+    }
     Ok(Status::Done)
 }

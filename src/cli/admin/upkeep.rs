@@ -72,7 +72,11 @@ pub(in crate::cli) struct Merge {
 impl Merge {
     pub fn run(self, globals: &Globals) -> Result<Status> {
         for it in globals.store()?.merge(&self.stores)? {
-            let text = format!("{}: added {}", it.store, rows(it.measurements, it.decisions));
+            let mut text = format!("{}: added {}", it.store, rows(it.measurements, it.decisions));
+            if it.retracted > 0 {
+                let rows = counted(it.retracted, "removed row");
+                text += &format!(", and {rows} that `db-admin undo` can now bring back");
+            }
             outcome(globals, &it, text)?;
         }
         Ok(Status::Done)

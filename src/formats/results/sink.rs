@@ -146,6 +146,7 @@ impl<'s> Sink<'s> {
     /// empty architecture means that the file states none.
     pub fn target(&mut self, mut stated: Target) -> Arc<Target> {
         Target::respell(&mut stated.arch);
+        let stated = stated.unpack_toolchain();
         if let Some((_, target)) = self.last_target.as_ref().filter(|(last, _)| *last == stated) {
             return target.clone();
         }

@@ -357,18 +357,28 @@ impl<'a> Fields<'a> {
 }
 
 /// A whole number may be written `128.0` or `1E+03`, as pandas and spreadsheets do. `2.000` may
-/// mean two thousand, and is refused.
+/// mean two thousand and `1.31E+05` may be 131072, so they are refused.
 pub(crate) fn number<T: FromStr>(name: &str, text: &str) -> Result<T> {
     let as_whole = || {
+        if is_rounded(text) {
+            return None;
+        }
         let real = text.parse::<f64>().ok().filter(|_| !text.ends_with(".000"))?;
         real.to_string().parse().ok()
     };
     let number = text.parse().ok().or_else(as_whole);
     let cause = || match is_grouped(text) {
         true => "has a separator between its digits: write it with digits alone",
+        false if is_rounded(text) => "may have been rounded by a spreadsheet: write all its digits",
         false => "is not a number in range",
     };
     number.ok_or_else(|| invalid!("{name} `{}` {}", excerpt(text), cause()))
+}
+
+/// Whether a number in scientific notation has decimals, but too few to reach its units.
+fn is_rounded(text: &str) -> bool {
+    let parts = text.split_once('.').and_then(|(_, rest)| rest.split_once(['e', 'E']));
+    parts.is_some_and(|(decimals, power)| power.parse().is_ok_and(|it: usize| it > decimals.len()))
 }
 
 /// Whether a text looks like a whole number with its thousands set apart, as `4,096` does.

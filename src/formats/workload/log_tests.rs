@@ -198,3 +198,18 @@ fn the_example_holds_resnet50_s_distinct_layers() {
     assert_eq!(keys[0], "3-224-224-7x7-64-112-112-1-3x3-2x2-1x1-0-NCHW-FP32-F");
     assert_eq!((keys.len(), std::collections::BTreeSet::from_iter(&keys).len()), (23, 23));
 }
+
+#[test]
+fn a_table_invents_no_size_from_a_rounded_number_or_a_cut_row() {
+    let table = |rows: &str| format!("dtype,M,N,K\n{rows}");
+    let refusal = error(&table("bf16,1.31E+05,32,64\n"));
+    assert!(refusal.contains("`1.31E+05` may have been rounded"), "{refusal}");
+    assert_eq!(keys(&table("bf16,1.31072E+05,32,64\n")), ["TN-32x131072x64-BF16"]);
+
+    let cut = table("bf16,16,32,64\nbf16,16,32,6");
+    assert_eq!(keys(&cut), ["TN-32x16x64-BF16"]);
+    assert!(remarks(&cut).contains("line 3: it is cut short"), "{}", remarks(&cut));
+    assert_eq!(keys(&format!("{cut}\n")).len(), 2);
+    let unsure = table("bf16,16,32,64\nbf16,8,32,6");
+    assert!(keys(&unsure).len() == 2 && remarks(&unsure).contains("may be cut short"));
+}

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::calls::Calls;
-use super::commands::{self, Tool, UsualFlags};
+use super::commands::{self, CUT, Tool, UsualFlags};
 use super::table::{self, Table};
 use super::{Call, Workload, has_content, log_line};
 use crate::Problem;
@@ -20,6 +20,7 @@ use crate::space::is_identifier;
 
 /// The line by which a list says that it is empty on purpose.
 pub(crate) const EMPTY_LIST: &str = "# no problems";
+const MAY_BE_CUT: &str = "the last line has no end, so its last number may be cut short";
 /// A log repeats a few lines millions of times, so this many bytes of parsed lines are kept.
 const CACHE_BYTES: usize = 64 << 20;
 /// About what one problem takes in memory.
@@ -136,6 +137,11 @@ impl<'a> Reader<'a> {
         let parsed = match self.cache.get(text).cloned() {
             Some(parsed) => parsed,
             None if self.takes_header(text) => return Ok(()),
+            None if !is_ended && self.is_start_of_row(text) => {
+                let cause =
+                    invalid!("{CUT}: it has no line end, and an earlier row starts with it");
+                Rc::new(Parsed::of(LineKind::Row, Err(cause)))
+            }
             None => {
                 let parsed = Rc::new(self.parse(text, is_ended, number == 1));
                 let problems = parsed.calls.iter().map(|it| it.problem.gemms().len());
@@ -163,6 +169,14 @@ impl<'a> Reader<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Whether the text is an earlier row that stops in the middle of a number.
+    fn is_start_of_row(&self, text: &str) -> bool {
+        let is_digit = |c: char| c.is_ascii_digit();
+        let goes_on = |row: &str| row.strip_prefix(text).is_some_and(|it| it.starts_with(is_digit));
+        text.ends_with(is_digit)
+            && self.cache.iter().any(|(row, parsed)| parsed.kind == LineKind::Row && goes_on(row))
     }
 
     /// Starts a table if the line is a header.
@@ -193,7 +207,12 @@ impl<'a> Reader<'a> {
         if let Some(Some(cells)) = &cells
             && (self.is_bare || cells.len() == width && has_numbers(cells))
         {
-            return Parsed::of(LineKind::Row, self.table.read_row(cells, self.workload));
+            let call = self.table.read_row(cells, self.workload);
+            let ends_in_number = cells.last().is_some_and(|it| it.parse::<u64>().is_ok());
+            if !is_ended && !is_first && ends_in_number && call.is_ok() {
+                self.workload.remarks.insert(MAY_BE_CUT.to_owned());
+            }
+            return Parsed::of(LineKind::Row, call);
         }
         if let Some(parsed) = self.parse_commands(text, is_ended, is_first) {
             return parsed;
@@ -247,8 +266,7 @@ impl<'a> Reader<'a> {
             }
         }
         if !is_ended && !is_first && is_bench && text.ends_with(|c: char| c.is_ascii_digit()) {
-            let remark = "the last line has no end, so its last number may be cut short";
-            self.workload.remarks.extend(parsed.refusals.is_empty().then(|| remark.to_owned()));
+            self.workload.remarks.extend(parsed.refusals.is_empty().then(|| MAY_BE_CUT.to_owned()));
         }
         Some(parsed)
     }

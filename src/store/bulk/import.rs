@@ -41,6 +41,8 @@ pub(crate) struct Import<'s> {
     runs: Vec<u64>,
     /// For each file, whether it has been imported to its end before.
     was_whole: Vec<bool>,
+    /// The imports of format 1, which may have read the same file to another hash.
+    former_runs: HashSet<u64>,
     arrivals: Vec<Arrivals>,
     waiting: Vec<PendingProblem>,
     waiting_bytes: usize,
@@ -70,7 +72,9 @@ impl<'s> Import<'s> {
             };
             origins.iter().map(enter).collect()
         })?;
+        let undated = store.read(read::imports)?.into_iter().filter(|(.., date)| date.is_none());
         Ok(Self {
+            former_runs: undated.map(|(run, ..)| run.cast_unsigned()).collect(),
             store,
             batches,
             runs: origins.iter().map(|origin| origin.run).collect(),
@@ -154,7 +158,12 @@ impl<'s> Import<'s> {
                 } else {
                     read::rows_of(connection, &problem.key)?
                 };
-                problem.keep_new_rows(&stored, &self.was_whole, &mut self.arrivals)?;
+                problem.keep_new_rows(
+                    &stored,
+                    &self.was_whole,
+                    &self.former_runs,
+                    &mut self.arrivals,
+                )?;
                 problem.needs_summary =
                     stored.len() + problem.rows.len() > write::ROWS_WITHOUT_SUMMARY;
             }
@@ -219,6 +228,7 @@ impl PendingProblem {
         &mut self,
         stored: &Rows,
         was_whole: &[bool],
+        former_runs: &HashSet<u64>,
         arrivals: &mut [Arrivals],
     ) -> rusqlite::Result<()> {
         if stored.is_empty() && self.records == 1 {
@@ -227,12 +237,15 @@ impl PendingProblem {
         let retracted = stored.retracted();
         let live = stored.measurements.iter().filter(|row| !retracted.contains(&row.id));
         let mut seen = live.map(content).collect::<rusqlite::Result<HashSet<_>>>()?;
+        let former = stored.measurements.iter().filter(|row| former_runs.contains(&row.id.run));
+        let former = former.map(content).collect::<rusqlite::Result<HashSet<_>>>()?;
         for (file, row) in std::mem::take(&mut self.rows) {
             let content = content(&row)?;
             // An earlier import of this file stored the row, or found it under another file's id.
             // If the content is missing now, it was retracted.
-            let has_gone =
-                retracted.contains(&row.id) || (was_whole[file] && !retracted.is_empty());
+            let has_gone = retracted.contains(&row.id)
+                || former.contains(&content)
+                || (was_whole[file] && !retracted.is_empty());
             if seen.contains(&content) {
                 arrivals[file].known += 1;
             } else if has_gone {

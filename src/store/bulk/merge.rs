@@ -19,6 +19,8 @@ const FORGET_SUMMARIES: &str = "DELETE FROM summary WHERE problem IN (
 pub(crate) struct Added {
     pub measurements: usize,
     pub decisions: usize,
+    /// The rows, beside those, that do not count until an undo brings them back.
+    pub retracted: usize,
 }
 
 impl Store {
@@ -33,9 +35,12 @@ impl Store {
             let mut new_rows = Vec::new();
             for (key, theirs) in page? {
                 let ours = self.rows(&key)?;
-                for rows in theirs.into_iter().map(|theirs| missing(theirs, &ours)) {
-                    added.measurements += rows.measurements.len();
-                    added.decisions += rows.decisions.len();
+                for (rows, dead) in theirs.into_iter().map(|theirs| missing(theirs, &ours)) {
+                    let counts = |id: &RowId| !dead.contains(id);
+                    added.measurements +=
+                        rows.measurements.iter().filter(|it| counts(&it.id)).count();
+                    added.decisions += rows.decisions.iter().filter(|it| counts(&it.id)).count();
+                    added.retracted += rows.ids().filter(|id| !counts(id)).count();
                     match (rows.is_empty(), ours.damaged) {
                         (true, _) => {}
                         (false, 0) => new_rows.push((key.clone(), rows)),
@@ -85,12 +90,14 @@ fn replace_damaged(connection: &Connection, key: &str, rows: &Rows) -> rusqlite:
     batch::append(connection, [(&key.to_owned(), rows)].into_iter())
 }
 
-/// Returns the rows in `theirs` that `ours` lacks, without those that either side has retracted.
-fn missing(mut theirs: Rows, ours: &Rows) -> Rows {
-    let mut unwanted: HashSet<RowId> = ours.ids().collect();
-    unwanted.extend(ours.retracted().into_iter().chain(theirs.retracted()));
+/// Returns the rows in `theirs` that `ours` lacks, and the ids that either side has retracted. A
+/// retracted row is left out unless an undo could bring it back.
+fn missing(mut theirs: Rows, ours: &Rows) -> (Rows, HashSet<RowId>) {
+    let dead = &ours.retracted() | &theirs.retracted();
+    let mut unwanted = &dead - &(&ours.revivable() | &theirs.revivable());
+    unwanted.extend(ours.ids());
     theirs.remove(&unwanted);
-    theirs
+    (theirs, dead)
 }
 
 #[cfg(test)]

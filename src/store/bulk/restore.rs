@@ -13,23 +13,27 @@ use crate::store::{ALL_PROBLEMS, Layers, Store};
 impl Layers {
     /// Makes the user store answer as `backup` does, in one transaction. `tally` is told of each
     /// problem that changes.
-    pub fn restore(&self, backup: &Store, mut tally: impl FnMut(&Revision)) -> Result<()> {
+    pub fn restore(&self, backup: &Store, mut tally: impl FnMut(&str, &Revision)) -> Result<()> {
         let imports = backup.read(read::imports)?;
         let mut keys = backup.read(all_keys)?;
         let mut failure = None;
         let written = self.user.write(|connection| {
             merge::adopt_imports(connection, &imports)?;
-            keys.extend(all_keys(connection)?);
+            let ours = all_keys(connection)?;
+            // A new store has no earlier state to go back to.
+            let is_new = ours.len() == 1 && read::rows_of(connection, ALL_PROBLEMS)?.is_empty();
+            let new_id = || (!is_new).then(|| self.new_id());
+            keys.extend(ours);
             for key in &keys {
                 let theirs: Rows = backup.rows(key).map_err(|error| {
                     failure = Some(error);
                     // Any error rolls the transaction back. The caller gets the backup's.
                     rusqlite::Error::InvalidQuery
                 })?;
-                let revision = read::rows_of(connection, key)?.restore(&theirs, || self.new_id());
+                let revision = read::rows_of(connection, key)?.restore(&theirs, new_id);
                 if !revision.rows.is_empty() {
                     batch::append(connection, [(key, &revision.rows)].into_iter())?;
-                    tally(&revision);
+                    tally(key, &revision);
                 }
             }
             Ok(())

@@ -141,6 +141,14 @@ impl Directory {
         Ok(())
     }
 
+    /// Gives a segment a name under which nobody reads it, and returns that path.
+    pub fn set_aside(&self, segment: Id) -> io::Result<PathBuf> {
+        let path = self.path.join(file_name(segment, ".set-aside"));
+        fs::rename(self.path_of(segment), &path)?;
+        self.withdraw_report(segment);
+        Ok(path)
+    }
+
     pub fn withdraw_report(&self, segment: Id) {
         // A report that stays only makes each new node read the directory once more.
         _ = fs::remove_file(self.report_of(segment));

@@ -44,17 +44,17 @@ impl Replicator {
             return Ok(0);
         }
         let mut published = 0;
-        if is_thorough
-            || !reports.is_empty()
-            || self.local.read(|connection| has_lost_parts(connection, &gone, &listed))?
-        {
+        let has_loss = self.local.read(|connection| has_lost_parts(connection, &gone, &listed))?;
+        if is_thorough || !reports.is_empty() || has_loss {
             let (present, mut unreadable) = self.survey().map_err(|error| self.error(error))?;
             let is_sound = self.post_missing(&present)?;
             published = self.publish()?;
             // The directory now has all that such a segment had. Publishing the same rows again may
             // also have put a sound file in its place.
             let held = self.held_segments()?;
-            unreadable.retain(|id| is_sound && held.contains(id) && self.is_damaged(*id));
+            unreadable.retain(|id| is_sound && self.is_damaged(*id));
+            let unread = Vec::from_iter(unreadable.extract_if(.., |id| !held.contains(id)));
+            self.settle_unread(&unread, has_loss, is_thorough)?;
             for &id in listing.reported.iter().filter(|&&id| !self.is_damaged(id)) {
                 self.directory.withdraw_report(id);
             }
@@ -66,6 +66,30 @@ impl Replicator {
             reports.iter().try_for_each(|&id| note_seen(connection, id).map(drop))
         })?;
         Ok(published)
+    }
+
+    /// Deals with damaged segments that this store never had whole. If its parts vanished as they
+    /// appeared, they are a compaction's, and it has just published its share of them again. Other
+    /// nodes may still owe theirs, so only a person's thorough sync sets the files aside.
+    fn settle_unread(&self, unread: &[Id], has_loss: bool, is_thorough: bool) -> Result<()> {
+        for &id in unread {
+            // A segment may have the id of its one part, so the note needs another.
+            let note = !id;
+            if has_loss {
+                self.local.write(|connection| note_seen(connection, note))?;
+            }
+            if is_thorough
+                && self.unseen([note].into_iter(), |id| *id)?.is_empty()
+                && let Ok(path) = self.directory.set_aside(id)
+            {
+                log::warn!(
+                    "a damaged segment is now {}, and this node has published its rows again. Any \
+                     that only other nodes have come back when those next sync.",
+                    path.display()
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Returns the rows of the directory's sound segments, and the segments that cannot be read.

@@ -1,6 +1,6 @@
 //! Receives other nodes' rows into a local store.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -211,28 +211,37 @@ impl Inbox<'_> {
             insert(connection, &new_rows)?;
             Ok(new_rows.len())
         })?;
-        for ((change, author), count) in losses {
+        for ((change, author), (count, solvers)) in losses {
+            let rules = match itertools::join(solvers, ", ") {
+                names if names.is_empty() => names,
+                names => format!(", and lifted bans or pins of {names},"),
+            };
             log::warn!(
-                "{author} has removed {count} of this store's measurements through the shared \
-                 directory: `finddb db-admin undo {change:016x}` brings them back"
+                "{author} has removed {count} of this store's measurements{rules} through the \
+                 shared directory: `finddb db-admin undo {change:016x}` brings them back"
             );
         }
         Ok(())
     }
 }
 
-/// The number of measurements that each change takes away, by the change's id and author.
-type Losses = BTreeMap<(u64, String), usize>;
+/// The number of measurements that each change takes away, and the solvers whose bans or pins it
+/// lifts, by the change's id and author.
+type Losses = BTreeMap<(u64, String), (usize, BTreeSet<String>)>;
 
 fn count_losses(connection: &Connection, part: &Part, losses: &mut Losses) -> rusqlite::Result<()> {
     for (key, rows) in &part.problems {
         for (row, retraction) in rows.decisions.iter().filter_map(|it| Some((it, it.undoable()?))) {
-            let ours = read::rows_of(connection, key)?.into_record().measurements;
+            let ours = read::rows_of(connection, key)?.into_record();
             let named: HashSet<_> = retraction.rows.iter().collect();
-            if let count @ 1.. = ours.iter().filter(|it| named.contains(&it.id)).count() {
+            let count = ours.measurements.iter().filter(|it| named.contains(&it.id)).count();
+            let rules = Vec::from_iter(ours.rules.iter().filter(|(id, _)| named.contains(id)));
+            if count > 0 || !rules.is_empty() {
                 let author = row.change().map_or("another node", |it| &it.author);
-                *losses.entry((row.id.run, author.escape_debug().to_string())).or_default() +=
-                    count;
+                let loss = losses.entry((row.id.run, author.escape_debug().to_string()));
+                let (total, solvers) = loss.or_default();
+                *total += count;
+                solvers.extend(rules.iter().map(|(_, it)| it.solver.escape_debug().to_string()));
             }
         }
     }

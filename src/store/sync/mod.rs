@@ -29,7 +29,7 @@ pub(crate) use thread::SyncThread;
 
 use self::directory::Directory;
 use super::recovery::damage::Identity;
-use super::{Access, Store};
+use super::{Access, LazyConnection, Store};
 use crate::{Error, Result, StoreErrorKind};
 
 /// The name of a segment, or of a part in one.
@@ -108,6 +108,12 @@ impl Replicator {
         Self { local: Store::with_connection(host.file.companion(), None), ..Self::new(paths) }
     }
 
+    /// Creates a replicator for a reader, which waits for a lock no longer than a host does.
+    fn for_reader(paths: &SyncPaths) -> Self {
+        let file = LazyConnection::new(&paths.local, Access::User, true).companion();
+        Self { local: Store::with_connection(file, None), ..Self::new(paths) }
+    }
+
     /// Publishes, receives, heals, and now and then compacts. It receives even if it cannot publish.
     pub fn sync(&self) -> Result<Traffic> {
         self.exchange(false)
@@ -123,11 +129,14 @@ impl Replicator {
         let published = self.publish();
         let received = self.join().and_then(|()| Ok((self.held_segments()?, self.take_all()?)));
         let traffic = published.and_then(|published| {
-            let (held, (traffic, listing)) = received?;
-            Ok(Traffic {
-                published: published + self.heal(held, &listing, is_thorough)?,
-                ..traffic
-            })
+            let (held, (mut traffic, listing)) = received?;
+            let published = published + self.heal(held, &listing, is_thorough)?;
+            if is_thorough && !traffic.unreadable.is_empty() {
+                // The segments that were skipped may have been mended just now.
+                let again = self.take_all()?.0;
+                traffic = Traffic { received: traffic.received + again.received, ..again };
+            }
+            Ok(Traffic { published, ..traffic })
         });
         self.compact_if_owed();
         traffic

@@ -129,7 +129,16 @@ impl SyncPaths {
 
     /// Receives all segments of the directory, and returns the path of the local store.
     pub fn refreshed(self) -> Result<PathBuf> {
-        let mut traffic = Replicator::new(&self).receive()?;
+        let mut traffic = match self.intent {
+            Intent::Read => match Replicator::for_reader(&self).receive() {
+                Err(error) if error.store_kind() == StoreErrorKind::Busy => {
+                    log::warn!("{error}; going on without other nodes' newest rows");
+                    return Ok(self.local);
+                }
+                result => result?,
+            },
+            _ => Replicator::new(&self).receive()?,
+        };
         if self.intent == Intent::Replay {
             traffic = traffic.require_whole(&self.directory)?;
         }

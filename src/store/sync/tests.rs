@@ -239,3 +239,21 @@ fn a_damaged_segment_is_replaced_once_a_reader_reports_it_or_a_thorough_sync_fin
         assert_eq!(writer.replicator.directory.list().unwrap().reported, [0; 0]);
     }
 }
+
+#[test]
+fn a_union_that_is_damaged_before_anyone_reads_it_is_set_aside_by_a_host_that_had_its_inputs() {
+    let (root, [mut first, mut second, late]) = hosts();
+    first.publish(5);
+    second.publish(3);
+    first.compact();
+    let victim = first.segments().remove(0);
+    fs::write(&victim, &fs::read(&victim).unwrap()[..100]).unwrap();
+    assert!(late.replicator.sync_thoroughly().is_err());
+    assert_eq!(first.replicator.sync().unwrap().published, 5);
+    assert!(victim.exists());
+
+    first.replicator.sync_thoroughly().unwrap();
+    assert!(victim.with_extension("set-aside").exists());
+    assert_eq!(second.replicator.sync_all().unwrap().published, 3);
+    assert_eq!(Host::new(root.path(), 9).replicator.sync_all().unwrap().received, 8);
+}

@@ -3,7 +3,9 @@
 use std::fs;
 use std::time::Duration;
 
-use finddb::admin::{Action, Filter, ImportOptions, PruneOptions, Store, VacuumOptions};
+use finddb::admin::{
+    Action, Filter, HistoryEntry, ImportOptions, PruneOptions, Store, VacuumOptions,
+};
 use finddb::{Enforce, FindMode};
 
 use super::*;
@@ -82,7 +84,12 @@ fn staleness_is_judged_within_one_tool_and_unknown_names_are_errors() {
         .admin_refuses(&format!("{prune} PT_VERSION=2.6"), "`MIOpen HIP.3_5_2`, `PT_VERSION=2.4");
     sandbox.admin_refuses("prune --all --device gfx942", "no device `gfx942`: it has `gfx90a");
     sandbox.admin_refuses("prune --solver Gemm", "no solver `Gemm`: it has");
-    sandbox.admin_refuses("prune --all --toolchain 2.4", "needs --stale");
+    sandbox.admin_refuses("prune --all --toolchain 2.6", "PT_VERSION=2.4");
+    assert_eq!(column(&sandbox.admin_json("prune --all --toolchain 2.5"), "measurements"), "3");
+    assert_eq!(measurements(&sandbox, "--toolchain 2.4"), "2");
+    sandbox.admin("undo").expect(0);
+    let several = sandbox.admin("prune --all --toolchain PT_ --dry-run").expect(0).stderr;
+    assert!(several.contains("2.4.0") && several.contains("2.5.1"), "{several}");
     let stale = sandbox.admin_json("stale --device gfx90a68 --toolchain PT_VERSION=2.6");
     assert_eq!(stale.len(), 3);
 
@@ -143,6 +150,78 @@ fn a_restore_gives_the_backups_answers_to_a_live_host_and_can_be_undone() {
 }
 
 #[test]
+fn undoing_the_restore_of_another_nodes_backup_costs_that_node_nothing() {
+    let sandbox = imported();
+    for line in ["ban Default", "backup backup.db"] {
+        sandbox.admin(line).expect(0);
+    }
+    sandbox.write("b.csv", tunableop("2.6.0", [8, 16]));
+    sandbox.admin("import b.csv --db b.db").expect(0);
+    sandbox.admin("restore backup.db --db b.db").expect(0);
+    let undone = &sandbox.admin_json("undo --db b.db")[0];
+    assert_eq!([&undone["revived"], &undone["retracted"], &undone["kept"]], [2, 0, 7]);
+    for store in ["b.db", "user.db"] {
+        sandbox.admin(&format!("sync --shared-dir team --db {store}")).expect(0);
+    }
+    assert_eq!(measurements(&sandbox, ""), "8");
+    assert_eq!(column(&sandbox.admin_json("rules"), "solver"), "Default");
+}
+
+#[test]
+fn an_undo_that_takes_rows_from_others_needs_yes_and_never_outlasts_their_own_undo() {
+    let sandbox = imported();
+    let theirs = "--shared-dir team --db theirs.db";
+    for line in ["backup backup.db", "prune --all", "sync --shared-dir team"] {
+        sandbox.admin(line).expect(0);
+    }
+    sandbox.admin("restore backup.db --yes").expect(0);
+    sandbox.admin_refuses("undo", "every node would lose 6 measurements: add --yes");
+    sandbox.admin("undo --yes").expect(0);
+    sandbox.admin(&format!("undo {theirs}")).expect(0);
+    sandbox.admin("undo --shared-dir team").expect(0);
+    assert_eq!(measurements(&sandbox, theirs), "6");
+}
+
+#[test]
+fn a_restore_names_the_bans_that_it_lifts_and_undo_brings_them_back() {
+    let sandbox = imported();
+    let [mine, theirs] = ["--shared-dir team", "--shared-dir team --db theirs.db"];
+    sandbox.admin("backup backup.db").expect(0);
+    sandbox.admin("pin GemmFwdRest").expect(0);
+    sandbox.admin_refuses("restore backup.db", "1 of its bans and pins (the pin on GemmFwdRest");
+    sandbox.admin("unpin GemmFwdRest").expect(0);
+    sandbox.admin(&format!("sync {mine}")).expect(0);
+    sandbox.admin(&format!("sync {theirs}")).expect(0);
+    let banned = sandbox.admin("ban Default --db theirs.db").expect(0).stderr;
+    assert!(banned.contains("only when this store next syncs"), "{banned}");
+    sandbox.admin(&format!("sync {theirs}")).expect(0);
+
+    sandbox.admin_refuses(&format!("restore backup.db {mine}"), "the ban on Default");
+    let restored = sandbox.admin(&format!("restore backup.db --yes {mine}")).expect(0);
+    assert!(restored.stdout.contains("lifted the ban on Default"), "{}", restored.stdout);
+    assert_eq!(restored.stderr, "");
+    let warning = sandbox.admin(&format!("sync {theirs}")).expect(0).stderr;
+    assert!(warning.contains("lifted bans or pins of Default"), "{warning}");
+    sandbox.admin(&format!("undo {theirs}")).expect(0);
+    assert_eq!(column(&sandbox.admin_json(&format!("rules {mine}")), "solver"), "Default");
+}
+
+#[test]
+fn a_merged_backup_lets_undo_bring_back_what_was_vacuumed() {
+    let sandbox = imported();
+    for line in ["backup backup.db", "prune --all", "vacuum --keep 0s"] {
+        sandbox.admin(line).expect(0);
+    }
+    let pruned = sandbox.digest("");
+    sandbox.admin_refuses("undo", "`db-admin merge` a backup");
+    let merged = &sandbox.admin_json("merge backup.db")[0];
+    assert_eq!([&merged["measurements"], &merged["retracted"]], [0, 6]);
+    assert_eq!(sandbox.digest(""), pruned);
+    sandbox.admin("undo").expect(0);
+    assert_eq!(sandbox.digest(""), sandbox.digest("backup.db"));
+}
+
+#[test]
 fn a_restore_is_safe_beside_the_log_of_a_killed_host() {
     let sandbox = tuned();
     sandbox.admin("backup backup.db").expect(0);
@@ -178,7 +257,7 @@ fn any_history_of_three_stores_ends_with_one_digest_and_every_row_whose_deletion
     let (all, none) = (Filter::default(), [""; 0]);
     let digest = |store: &Store| store.digest(&none, &all).unwrap();
     let mut revived = 0;
-    for seed in 0..8 {
+    for seed in 0..std::env::var("FINDDB_TEST_ROUNDS").map_or(12, |it| it.parse().unwrap()) {
         let (sandbox, mut random) = (Sandbox::new(), fastrand::Rng::with_seed(seed));
         let open = |name: &str, is_shared: bool| {
             let builder = FindDb::builder().ignore_environment().device(DeviceChoice::Cpu);
@@ -186,7 +265,7 @@ fn any_history_of_three_stores_ends_with_one_digest_and_every_row_whose_deletion
             let shared = builder.clone().shared_dir(sandbox.path("team"));
             Store::open(if is_shared { shared } else { builder }).unwrap()
         };
-        let restores = seed % 2 == 1;
+        let restores = seed % 4 > 0;
         let names = ["a.db", "b.db", "c.db"];
         let (stores, everything) = (names.map(|it| open(it, false)), open("all.db", false));
         let import = |store: &Store, file: u32| {
@@ -208,7 +287,7 @@ fn any_history_of_three_stores_ends_with_one_digest_and_every_row_whose_deletion
                     store.prune(&PruneOptions { filter, yes: true, ..Default::default() }).unwrap();
                 }
                 // There may be nothing to undo, or the rows may be only in another store.
-                3 => _ = store.undo(None),
+                3 => _ = store.undo(None, true),
                 4 => _ = store.merge(&[other]).unwrap(),
                 5 | 6 => _ = open(names[at], true).sync().unwrap(),
                 // One store deletes its retracted rows at once, as soon as it has published them.
@@ -232,16 +311,12 @@ fn any_history_of_three_stores_ends_with_one_digest_and_every_row_whose_deletion
             assert_eq!(digests, [digests[0]; 3], "seed {seed}");
         };
         converge();
-        for change in stores[1].history().unwrap().iter().filter(|it| !it.undone) {
-            if change.action == Action::Prune {
-                revived += stores[1].undo(Some(&change.id)).unwrap().revived;
-            }
+        let holds = |it: &HistoryEntry| !it.undone && it.action != Action::Undo;
+        while stores[1].history().unwrap().iter().any(holds) {
+            revived += stores[1].undo(None, true).unwrap().revived;
         }
         converge();
-        // A restore rightly retracts rows for good, which only a history without one rules out.
-        if !restores {
-            assert_eq!(digest(&stores[2]), digest(&everything), "seed {seed}");
-        }
+        assert_eq!(digest(&stores[2]), digest(&everything), "seed {seed}");
         assert!(stores.iter().all(|store| store.check(&none).unwrap()[0].ok), "seed {seed}");
     }
     assert!(revived > 5, "{revived}");

@@ -95,6 +95,16 @@ fn a_locked_store_with_a_shared_directory_is_waited_for_once() {
 }
 
 #[test]
+fn a_command_that_only_reads_answers_from_a_locked_store_with_a_shared_directory() {
+    let sandbox = searched(1);
+    sandbox.run(&["db-admin", "sync", "--shared-dir", "shared", "--db", "other.db"]).expect(0);
+    let _rival = lock_store(&sandbox);
+    let listed = sandbox.run(&["db-admin", "list", "--shared-dir", "shared", "--json"]).expect(0);
+    assert_eq!(listed.lines().len(), 1);
+    assert_eq!(listed.stderr.matches("without other nodes' newest rows").count(), 1);
+}
+
+#[test]
 fn an_interrupted_command_leaves_no_temporary_file() {
     // A fork would close the stores of other tests.
     alone(|| {

@@ -186,8 +186,9 @@ fn a_folder_gives_its_files_of_results_and_names_the_others() {
     admin(&sandbox, "import finddb.csv");
     admin(&sandbox, "backup copy.db");
     std::fs::create_dir_all(sandbox.path("nodes/a/.git")).unwrap();
+    std::fs::create_dir_all(sandbox.path("nodes/a/.config/miopen")).unwrap();
     for (from, to) in [
-        (FIND_DB, &*format!("a/{FIND_DB}")),
+        (FIND_DB, &*format!("a/.config/miopen/{FIND_DB}")),
         ("tunableop_results0.csv", "results.csv"),
         ("cache.json", "a/.git/cache.json"),
         ("copy.db", "store.db"),
@@ -198,8 +199,9 @@ fn a_folder_gives_its_files_of_results_and_names_the_others() {
     sandbox.write("nodes/kernel.o", b"\x7f\0\0\0");
     let ended = sandbox.run(&words("db-admin import nodes --json")).expect(0);
     let files: Vec<_> = ended.lines().iter().map(|it| it["file"].clone()).collect();
-    assert_eq!(files, [&*format!("nodes/a/{FIND_DB}"), "nodes/results.csv"]);
-    assert!(ended.stderr.contains("3 (a/x.ufdb.txt.time, kernel.o, store.db)"), "{}", ended.stderr);
+    assert_eq!(files, [&*format!("nodes/a/.config/miopen/{FIND_DB}"), "nodes/results.csv"]);
+    let others = "4 (a/.git, a/x.ufdb.txt.time, kernel.o, store.db)";
+    assert!(ended.stderr.contains(others), "{}", ended.stderr);
     assert_eq!(sandbox.json(&words("db-admin import nodes --format tunableop")).len(), 1);
     assert!(refusal(&sandbox, "import nodes --format t4").contains("none of its files"));
 }

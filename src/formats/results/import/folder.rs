@@ -3,17 +3,20 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// Returns every file below `folder`, sorted. Hidden files are left out, and so are links to
-/// folders, which could form a loop.
+/// These folders hold a version control system's own files, or a file server's old copies.
+const NOT_ENTERED: [&str; 6] = [".git", ".hg", ".svn", ".snapshot", ".snapshots", ".zfs"];
+
+/// Returns every file below `folder`, hidden or not, sorted. A folder that is not entered is listed
+/// as a file is, and so is a link to a folder, which could form a loop.
 pub(super) fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let (mut files, mut folders) = (Vec::new(), vec![folder.to_owned()]);
     while let Some(folder) = folders.pop() {
         for entry in folder.read_dir()? {
             let entry = entry?;
-            if !entry.file_name().as_encoded_bytes().starts_with(b".") {
-                let list = if entry.file_type()?.is_dir() { &mut folders } else { &mut files };
-                list.push(entry.path());
-            }
+            let is_entered = entry.file_type()?.is_dir()
+                && NOT_ENTERED.iter().all(|it| entry.file_name() != *it);
+            let list = if is_entered { &mut folders } else { &mut files };
+            list.push(entry.path());
         }
     }
     files.sort();

@@ -123,7 +123,7 @@ fn record(
         note: field("note").map(Into::into),
         date: read.whole("date")?,
         terms: terms.and_then(Terms::stored),
-        target: sink.target(target.unpack_toolchain()),
+        target: sink.target(target),
         ..Measurement::default()
     };
     sink.record(line, problem.key(), Key::None, vec![row.unpack_note()])
