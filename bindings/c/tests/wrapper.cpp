@@ -16,13 +16,15 @@ Exception thrown_by(Body body) {
     abort();
 }
 
+static int64_t unlucky = 13;
+
 static finddb::Builder builder_with(std::shared_ptr<int> captured, const char *version) {
     finddb::Solver solver;
     solver.name = "sized";
     solver.version = version;
     solver.space.emplace().integers("SIZE", {4, 2, 1}).words("ORDER", {"rows"}).where("SIZE > 0");
     solver.valid = [](const Problem &problem, const Config &) {
-        if (problem.integer("n") == 13) throw std::out_of_range("unlucky");
+        if (problem.integer("n") == unlucky) throw std::out_of_range("unlucky");
         return true;
     };
     solver.check = [](const Problem &problem, const Config &config) {
@@ -80,6 +82,9 @@ int main() {
     EXPECT(captured.use_count() == 1);
 
     const finddb::Store same(builder_with(captured, "1")), upgraded(builder_with(captured, "2"));
+    // `stale` asks the solvers about every stored problem, so a callback can throw from it too.
+    thrown_by<std::out_of_range>([&] { same.stale(); });
+    unlucky = 0;
     EXPECT(same.coverage({problem}).at(0).number("covered") && same.stale().empty());
     EXPECT(!upgraded.coverage({problem}).at(0).number("covered"));
     EXPECT(upgraded.stale().at(0).text("problem") == "sum:n=1");
