@@ -153,3 +153,9 @@ def test_an_objective_ranks_configs_that_do_different_amounts_of_work():
     assert (answer.time_ms, answer.objective) == (8, 5 / 8)
     with pytest.raises(ValueError, match="one output for all configs"):
         finddb.tune_kernel("advance", source, arguments, space, reference=print, **options)
+
+
+def test_a_store_in_memory_lists_a_gpus_rows():
+    db = finddb.FindDb(in_memory=True)
+    answer = tune(db=db)
+    assert {row["problem"] for row in db.rows()} == {answer.problem}
