@@ -181,28 +181,36 @@ impl Rows {
         ids
     }
 
-    /// Returns the changes that have been taken back in this problem.
+    /// Returns the changes that have been taken back in this problem, and owe it no row.
     ///
-    /// Undoing a restore retracts again what it had revived, on behalf of the change that first
-    /// removed those rows. If another node has undone that change meanwhile, it holds once more.
+    /// A change owes the rows that arrived only after its undo, as from a merged backup. It also owes
+    /// those that the undo of a restore has retracted again on its behalf.
     #[cfg(feature = "formats")]
     pub fn undone(&self) -> HashSet<u64> {
         let undoes = |row: &Decided| row.change()?.undoes;
         let mut undone: HashSet<_> = self.decisions.iter().filter_map(undoes).collect();
+        if undone.is_empty() {
+            return undone;
+        }
         let changes = || self.decisions.iter().filter_map(|row| Some((row, row.undoable()?)));
         let restores = changes().filter(|(_, it)| it.reason == RetractionReason::Restore);
         let restores: HashSet<_> = restores.map(|(row, _)| row.id.run).collect();
+        let (stored, retracted) = (HashSet::from_iter(self.ids()), self.retracted());
+        let live: HashSet<_> = stored.difference(&retracted).map(|id| id.original()).collect();
+        let is_gone = |id: &RowId| {
+            !live.contains(&id.original()) && !retracted.contains(&id.next_generation())
+        };
         let again =
             changes().filter(|(row, _)| undoes(row).is_some_and(|it| restores.contains(&it)));
-        let mut again = again.flat_map(|(_, it)| &it.rows).peekable();
-        if again.peek().is_some() {
-            let known: HashSet<_> = self.ids().chain(self.retracted()).collect();
-            let last = again.filter(|id| !known.contains(&id.next_generation()));
-            let gone: HashSet<_> = last.map(|id| id.original()).collect();
-            for (row, retraction) in changes().filter(|(row, _)| undoes(row).is_none()) {
-                if retraction.rows.iter().any(|id| gone.contains(&id.original())) {
-                    undone.remove(&row.id.run);
-                }
+        let again = again.flat_map(|(_, it)| &it.rows).filter(|id| is_gone(id));
+        let again: HashSet<_> = again.map(|id| id.original()).collect();
+        for (row, retraction) in changes() {
+            let is_owed = |id: &RowId| {
+                (stored.contains(id) && is_gone(id))
+                    || (undoes(row).is_none() && again.contains(&id.original()))
+            };
+            if retraction.rows.iter().any(is_owed) {
+                undone.remove(&row.id.run);
             }
         }
         undone

@@ -209,14 +209,18 @@ fn a_restore_names_the_bans_that_it_lifts_and_undo_brings_them_back() {
 #[test]
 fn a_merged_backup_lets_undo_bring_back_what_was_vacuumed() {
     let sandbox = imported();
+    sandbox.admin("import old.csv --db older.db").expect(0);
     for line in ["backup backup.db", "prune --all", "vacuum --keep 0s"] {
         sandbox.admin(line).expect(0);
     }
     let pruned = sandbox.digest("");
     sandbox.admin_refuses("undo", "`db-admin merge` a backup");
-    let merged = &sandbox.admin_json("merge backup.db")[0];
-    assert_eq!([&merged["measurements"], &merged["retracted"]], [0, 6]);
+    let merged = &sandbox.admin_json("merge older.db")[0];
+    assert_eq!([&merged["measurements"], &merged["retracted"]], [0, 2]);
     assert_eq!(sandbox.digest(""), pruned);
+    let undone = &sandbox.admin_json("undo")[0];
+    assert_eq!([&undone["revived"], &undone["missing"]], [2, 4]);
+    sandbox.admin("merge backup.db").expect(0);
     sandbox.admin("undo").expect(0);
     assert_eq!(sandbox.digest(""), sandbox.digest("backup.db"));
 }

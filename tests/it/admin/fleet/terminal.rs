@@ -115,3 +115,13 @@ fn progress_counts_each_problem_once_under_a_budget() {
     let shown = on_terminal(&sandbox, 100, &format!("{tune} --evals 1 --budget 10h"));
     assert!(shown.contains("0/2 10h left"), "{shown}");
 }
+
+#[test]
+fn a_budget_that_ends_before_the_first_measurement_says_so() {
+    let sandbox = Sandbox::new();
+    let note = |budget| {
+        let tune = ["tune", "gemm-NN-8x8x8-FP32", "--evals", "1", "--budget", budget];
+        sandbox.run(&tune).expect(0).stderr.contains("the budget ended before any candidate")
+    };
+    assert_eq!(["1ms", "1h"].map(note), [true, false]);
+}
