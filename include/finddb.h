@@ -617,7 +617,8 @@ enum finddb_status finddb_store_coverage(const struct finddb_store *store,
                                          struct finddb_results **out);
 
 // Gives a record for each problem that was tuned with another toolchain or another version of a
-// solver. Among the fields are "problem" and "solvers". A NULL `toolchain` means the device's own.
+// solver, or before a change to its kernel options, launches or parameters. Among the fields are
+// "problem" and "solvers". A NULL `toolchain` means the device's own.
 enum finddb_status finddb_store_stale(const struct finddb_store *store,
                                       const struct finddb_filter *filter,
                                       const char *toolchain,

@@ -235,7 +235,8 @@ pub unsafe extern "C" fn finddb_store_coverage(
 }
 
 /// Gives a record for each problem that was tuned with another toolchain or another version of a
-/// solver. Among the fields are "problem" and "solvers". A NULL `toolchain` means the device's own.
+/// solver, or before a change to its kernel options, launches or parameters. Among the fields are
+/// "problem" and "solvers". A NULL `toolchain` means the device's own.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_store_stale(
     store: Option<&finddb_store>,

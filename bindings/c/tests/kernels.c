@@ -79,6 +79,17 @@ static void expect_winner(const finddb_db *db, const finddb_problem *problem, co
     finddb_answer_destroy(answer);
 }
 
+static size_t stale_problems(const finddb_builder *builder) {
+    finddb_store *store;
+    finddb_results *results;
+    OK(finddb_store_open(builder, &store));
+    OK(finddb_store_stale(store, NULL, NULL, &results));
+    const size_t count = finddb_results_count(results);
+    finddb_results_destroy(results);
+    finddb_store_close(store);
+    return count;
+}
+
 int main(int argc, char **argv) {
     finddb_solvers *solvers;
     finddb_problems *listed;
@@ -120,6 +131,16 @@ int main(int argc, char **argv) {
     // Neither was held against a config, so both configs are measured now.
     outcome = FINDDB_DONE;
     expect_winner(db, dot, "SKIP=0", 0);
+    // An edited launch outdates the results of `dot`, and so do its first kernel options.
+    OK(finddb_flush(db));
+    EXPECT(stale_problems(builder) == 0);
+    kernel_name = "renamed";
+    EXPECT(stale_problems(builder) == 1);
+    kernel_name = "dot";
+    OK(finddb_kernel_options_set(options, "loadGlobalWidth", "1"));
+    OK(finddb_solvers_set_kernel_options(solvers, options));
+    OK(finddb_builder_set_solvers(builder, solvers));
+    EXPECT(stale_problems(builder) == 1);
     finddb_problem_destroy(dot);
     OK(finddb_problem_parse("gemm-NN-1x1x8-FP32", &dot));
     cluster = 2;
