@@ -18,6 +18,9 @@ use crate::record::{RowId, UNDO_PERIOD};
 use crate::store::sqlite::read::{self, ProblemId};
 use crate::store::{Batches, pages};
 
+/// Rows, each by the hash of its key and its id.
+type RowSet = HashSet<(u64, RowId)>;
+
 impl Replicator {
     /// Returns the segments whose rows are all in the store.
     pub(super) fn held_segments(&self) -> Result<HashSet<Id>> {
@@ -93,7 +96,7 @@ impl Replicator {
     }
 
     /// Returns the rows of the directory's sound segments, and the segments that cannot be read.
-    fn survey(&self) -> io::Result<(HashSet<(u64, RowId)>, Vec<Id>)> {
+    fn survey(&self) -> io::Result<(RowSet, Vec<Id>)> {
         let (mut present, mut unreadable, mut visited) = (HashSet::new(), vec![], HashSet::new());
         // A compaction may move rows into a segment that an earlier listing lacks.
         for _ in 0..MAX_LISTINGS {

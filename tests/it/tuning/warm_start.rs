@@ -195,7 +195,7 @@ fn a_find_goes_on_to_a_few_other_configs_if_the_default_fails() {
     for kind in [FailureKind::Limit, FailureKind::Wrong, FailureKind::Memory] {
         let open = |largest: i32| {
             let time = move |_: &Problem, config: &Config| match config.int::<i32>("tile")? {
-                tile if tile > largest => Err(Failure::new(kind, "the tile is too large").into()),
+                tile if tile > largest => Err(Failure::new(kind, "the tile is too large")),
                 _ => Ok(1.0),
             };
             let space = Space::new().param("tile", [256, 128, 64, 32]).param("unroll", 1..=9);
