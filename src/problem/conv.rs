@@ -192,7 +192,7 @@ impl Conv {
 
     /// Gives all three tensors one layout if the memory of each also fits it, as that of a 1x1
     /// filter fits both NCHW and NHWC. MIOpen does this before it makes a problem's key.
-    pub(super) fn unify_layouts(&mut self) {
+    pub(crate) fn unify_layouts(&mut self) {
         if self.tensors.iter().all(|tensor| tensor.layout == self.tensors[0].layout) {
             return;
         }

@@ -68,7 +68,9 @@ impl Layer {
         let [x, w, y] =
             self.channels_last.map(|last| if last { Layout::Nhwc } else { Layout::Nchw });
         let directions = [Direction::BackwardData, Direction::BackwardWeights, Direction::Forward];
-        let conv = conv.unwrap().with_layouts(x, w, y).with_data_type(self.data_type);
+        let mut conv = conv.unwrap().with_layouts(x, w, y).with_data_type(self.data_type);
+        // A driver command's layouts are unified too.
+        conv.unify_layouts();
         conv.with_direction(directions[self.computed]).try_into().unwrap()
     }
 
