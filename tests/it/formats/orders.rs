@@ -13,7 +13,13 @@ const FILES: [&str; 3] =
 fn three_tunableop_files_give_one_digest_and_one_set_of_winners_in_every_order() {
     let sandbox = Sandbox::new();
     let content = |store: &str| {
-        let winners = sandbox.run(&["db-admin", "list", "--json", "--db", store]).expect(0).stdout;
+        let mut winners = sandbox.json(&["db-admin", "list", "--db", store]);
+        // A row that two files hold is credited to the one that came first.
+        for winner in &mut winners {
+            winner["file"].take();
+            winner["import_date"].take();
+        }
+        let winners = serde_json::to_string(&winners).unwrap();
         (admin(&sandbox, &format!("digest {store}"))["digest"].to_string(), winners)
     };
     let mut alone = BTreeSet::new();
