@@ -24,7 +24,7 @@ tunes() {
     local tune=("$1/bin/finddb" --db "$1/user.db" --json tune --evals 4
         "convfp16 -n 1 -c 4 -H 8 -W 8 -k 4 -y 3 -x 3 -F 1")
     "${tune[@]}" | grep '"source":"measured".*"checked":true'
-    "${tune[@]}" | grep '"source":"user","measured":0'
+    "${tune[@]}" | grep '"source":"user".*"measured":0,'
 }
 
 tunes_in_python() {
