@@ -72,10 +72,8 @@ impl Archive {
                 named.get(&solver_on_device(row)).is_none_or(|it| it.contains(&row.fingerprint))
             }
         };
-        rows(records)
-            .filter(|row| row.fingerprint != 0 && !is_current(row))
-            .map(|row| row.id)
-            .collect()
+        let outdated = rows(records).filter(|row| row.fingerprint != 0 && !is_current(row));
+        outdated.map(|row| row.id).collect()
     }
 
     fn rank(&self, target: &Target, records: &[Record]) -> Best {
@@ -112,6 +110,7 @@ pub(super) fn finalists(records: &[Record]) -> HashSet<RowId> {
     verdicts.flat_map(|(_, verdict)| &verdict.finalists).map(|it| it.row).collect()
 }
 
-fn rows(records: &[Record]) -> impl Iterator<Item = &Measurement> {
+/// The measurements of all the layers.
+pub(super) fn rows(records: &[Record]) -> impl Iterator<Item = &Measurement> + Clone {
     records.iter().flat_map(|record| &record.measurements)
 }

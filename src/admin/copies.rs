@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::{Filter, Store, prune};
-use crate::os::temporary;
+use crate::os::{paths, temporary};
 use crate::store::{ALL_PROBLEMS, Store as File};
 use crate::{Error, Result};
 
@@ -98,10 +98,9 @@ fn write_whole<T>(
     let attempt = || -> io::Result<Result<(T, u64)>> {
         require_free(to, force, source)?;
         let path = std::path::absolute(to)?;
-        let directory = fs::File::open(path.parent().unwrap_or(&path))?;
-        let mut draft = tempfile::Builder::new();
-        draft.prefix(".finddb-copy").permissions(Permissions::from_mode(0o666));
-        let draft = temporary::listed(|| draft.tempfile_in(path.parent().unwrap_or(&path)))?;
+        let folder = path.parent().unwrap_or(&path);
+        let directory = fs::File::open(folder)?;
+        let draft = temporary::draft(folder, ".finddb-copy", 0o666)?;
         let allowed_by_umask = draft.as_file().metadata()?.mode();
         draft.as_file().set_permissions(Permissions::from_mode(0o600))?;
         let value = match fill(draft.path()) {
@@ -133,9 +132,8 @@ fn require_free(path: &Path, force: bool, source: &File) -> io::Result<()> {
         }
     }
     // SQLite would replay a leftover write-ahead log over the new file.
-    let mut log = path.as_os_str().to_owned();
-    log.push("-wal");
-    if Path::new(&log).exists() {
+    let log = paths::sibling(path, "-wal");
+    if log.exists() {
         return refusal(&format!("{} shows that it is a store in use", log.display()));
     }
     Ok(())

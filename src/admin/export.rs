@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
+use itertools::Itertools;
 use serde::Serialize;
 use tempfile::TempPath;
 
@@ -73,10 +74,8 @@ impl Store {
 
         let wanted = |key: &str| filter.takes_key(key);
         let summary = if format == Format::TunableOpUntuned {
-            let mut misses = Vec::new();
-            files.iter().try_for_each(|store| store.misses().map(|it| misses.extend(it)))?;
-            misses
-                .retain(|it| wanted(&it.wanted.problem) && filter.takes_target(&it.wanted.device));
+            let misses = files.iter().map(|it| it.misses()).flatten_ok();
+            let misses: Vec<_> = misses.filter_ok(|it| filter.takes_miss(it)).try_collect()?;
             export::untuned(&files, &misses, &folder)
         } else {
             let ExportOptions { usable_only, parameters, .. } = options.clone();

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use super::Store;
 use crate::db::recorded::require_toolchain;
-use crate::record::{Measurement, Record, Rule};
+use crate::record::{Measurement, Miss, Record, Rule};
 use crate::store::{ALL_PROBLEMS, Store as File};
 use crate::{DeviceChoice, Error, Problem, Result, Solver, Target};
 
@@ -36,8 +38,8 @@ impl Store {
     pub(super) fn select<'f>(&self, filter: &'f Filter, files: &[&File]) -> Result<Selection<'f>> {
         let selection = self.select_under_any_toolchain(filter, files)?;
         if !filter.toolchain.is_empty() {
-            let targets: Vec<_> = files.iter().map(|it| it.targets()).collect::<Result<_>>()?;
-            let here = targets.iter().flatten().filter(|it| selection.takes_target(it));
+            let targets = targets_of(files)?;
+            let here = targets.iter().filter(|it| selection.takes_target(it));
             require_toolchain(here, &filter.toolchain)?;
         }
         Ok(Selection { toolchain: &filter.toolchain, ..selection })
@@ -65,11 +67,8 @@ impl Selection<'_> {
         }
         let names = store.solver_names()?;
         let is_new = |label: &&String| !names.iter().any(|name| Solver::is_called(name, label));
-        self.filter
-            .solvers
-            .iter()
-            .find(is_new)
-            .map_or(Ok(()), |it| Err(unknown("solver", it, &names)))
+        let new = self.filter.solvers.iter().find(is_new);
+        new.map_or(Ok(()), |it| Err(unknown("solver", it, &names)))
     }
 
     pub fn takes_key(&self, key: &str) -> bool {
@@ -92,6 +91,10 @@ impl Selection<'_> {
         self.takes_target(&row.target)
             && row.target.is_named_by(self.toolchain)
             && self.takes_solver(&row.solver)
+    }
+
+    pub fn takes_miss(&self, miss: &Miss) -> bool {
+        self.takes_key(&miss.wanted.problem) && self.takes_target(&miss.wanted.device)
     }
 
     pub fn takes_rule(&self, rule: &Rule) -> bool {
@@ -132,6 +135,11 @@ impl Selection<'_> {
         }
         rules.retain(|(_, rule)| self.takes_rule(rule));
     }
+}
+
+/// Every target that the files have had a row for.
+pub(super) fn targets_of(files: &[&File]) -> Result<Vec<Target>> {
+    files.iter().map(|it| it.targets()).flatten_ok().collect()
 }
 
 /// Returns the error for a name that the store does not know, which lists those that it does.

@@ -5,8 +5,9 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::inspect::diff::USUAL_THRESHOLD;
 use super::store::{Readers, decided};
-use super::{Comparison, Diff, DiffOptions, Filter, Store};
+use super::{Comparison, Diff, Filter, Store, archive};
 use crate::error::{Result, invalid, require};
 use crate::record::{self, Decision, Retraction, RetractionReason, RowId, RuleKind, stored_text};
 use crate::store::{ALL_PROBLEMS, Batches, Store as File, each_problem, pages};
@@ -92,34 +93,29 @@ impl Store {
         let general = layers[0].rows(ALL_PROBLEMS)?.into_record().rules;
         let is_general = scope.problems.is_none();
         let mut comparison = Comparison::default();
-        each_problem(
-            &layers,
-            |key| is_general || keys.contains(key),
-            |key, mut records| -> Result<()> {
-                let mut rows = records.iter().flat_map(|record| &record.measurements);
-                if kind == RuleKind::Ban && !rows.any(|row| rule.covers_row(row)) {
-                    return Ok(());
+        let wanted = |key: &str| is_general || keys.contains(key);
+        each_problem(&layers, wanted, |key, mut records| -> Result<()> {
+            if kind == RuleKind::Ban && !archive::rows(&records).any(|row| rule.covers_row(row)) {
+                return Ok(());
+            }
+            let before = archive.bests(&records);
+            // A problem's own rules come before those for every problem, and each list is in order.
+            let rules = &mut records[0].rules;
+            let mut later = rules.split_off(rules.len().saturating_sub(general.len()));
+            let changed = if is_general { &mut later } else { &mut *rules };
+            changed.retain(|(_, old)| !replaces(&rule, old));
+            changed.push((RowId::default(), rule.clone()));
+            changed.sort_by(|a, b| a.1.order().cmp(&b.1.order()));
+            rules.append(&mut later);
+            for (old, new) in before.into_iter().zip(archive.bests(&records)) {
+                let device = old.device.device_name();
+                let diff = Diff::new(key, device, [old.answer, new.answer], USUAL_THRESHOLD);
+                if diff.winner_changed {
+                    comparison.add(diff);
                 }
-                let before = archive.bests(&records);
-                // A problem's own rules come before those for every problem, and each list is in order.
-                let rules = &mut records[0].rules;
-                let mut later = rules.split_off(rules.len().saturating_sub(general.len()));
-                let changed = if is_general { &mut later } else { &mut *rules };
-                changed.retain(|(_, old)| !replaces(&rule, old));
-                changed.push((RowId::default(), rule.clone()));
-                changed.sort_by(|a, b| a.1.order().cmp(&b.1.order()));
-                rules.append(&mut later);
-                for (old, new) in before.into_iter().zip(archive.bests(&records)) {
-                    let (device, threshold) =
-                        (old.device.device_name(), DiffOptions::default().threshold);
-                    let diff = Diff::new(key, device, [old.answer, new.answer], threshold);
-                    if diff.winner_changed {
-                        comparison.add(diff);
-                    }
-                }
-                Ok(())
-            },
-        )?;
+            }
+            Ok(())
+        })?;
         Ok(comparison)
     }
 

@@ -108,27 +108,20 @@ impl Store {
         if let Some(UserStore::Memory) = self.builder.store {
             return Ok(None);
         }
-        SyncPaths::of(
-            self.builder.user_file().as_deref(),
-            self.builder.shared_dir.as_deref(),
-            intent,
-        )
+        let (file, directory) = (self.builder.user_file(), self.builder.shared_dir.as_deref());
+        SyncPaths::of(file.as_deref(), directory, intent)
     }
 
     pub(super) fn require_writable(&self) -> Result<()> {
-        require!(
-            self.given.strict != Some(true),
-            "--strict writes nothing, and this command would"
-        );
+        let is_strict = self.given.strict == Some(true);
+        require!(!is_strict, "--strict writes nothing, and this command would");
         Ok(())
     }
 
     pub(super) fn require_may_delete(&self) -> Result<()> {
         self.require_writable()?;
-        require!(
-            self.given.clone().with_variables()?.strict != Some(true),
-            "FINDDB_STRICT is set, and this command would remove rows"
-        );
+        let is_strict = self.given.clone().with_variables()?.strict == Some(true);
+        require!(!is_strict, "FINDDB_STRICT is set, and this command would remove rows");
         Ok(())
     }
 
@@ -179,11 +172,15 @@ impl Store {
         paths.fold(builder.in_memory(), Builder::system_store).open()
     }
 
+    /// Such a handle on the given device, or else on the builder's, under the device's own toolchain.
+    pub(super) fn handle_on(&self, on: Option<&DeviceChoice>, files: &[&File]) -> Result<FindDb> {
+        let own = Builder { toolchain: Vec::new(), ..self.builder.clone() };
+        self.handle(on.cloned().into_iter().fold(own, Builder::device), files)
+    }
+
     /// The target of the given device, or else of the builder's.
     pub(super) fn target(&self, device: Option<&DeviceChoice>, files: &[&File]) -> Result<Target> {
-        let own = Builder { toolchain: Vec::new(), ..self.builder.clone() };
-        let builder = device.cloned().into_iter().fold(own, Builder::device);
-        Ok(self.handle(builder, files)?.device().target.clone())
+        Ok(self.handle_on(device, files)?.device().target.clone())
     }
 
     /// The host's solvers, and the built-in ones whose names they do not take.

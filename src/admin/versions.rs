@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use itertools::join;
+use itertools::{Itertools, join};
 
 use super::Store;
 use super::archive::{finalists, without};
@@ -148,9 +148,7 @@ fn survey(files: &[&File], solvers: &HashSet<&str>) -> Result<HashMap<VersionId,
         let rows = records.iter().flat_map(|record| &record.measurements);
         let rows = rows.filter(|row| row.fingerprint != 0 && solvers.contains(&*row.solver));
         let listed: Vec<_> = rows.clone().filter(|row| finalists.contains(&row.id)).collect();
-        let mut by_version: HashMap<VersionId, Vec<&Measurement>> = HashMap::new();
-        rows.for_each(|row| by_version.entry(id_of(key, row)).or_default().push(row));
-        for (id, rows) in by_version {
+        for (id, rows) in rows.into_group_map_by(|row| id_of(key, row)) {
             // A version that only failed is no finalist, and yet may be the newer one.
             let has_a_time = rows.iter().any(|row| row.failure.is_none());
             let last_date = rows.iter().map(|row| row.date).max().flatten();

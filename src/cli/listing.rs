@@ -1,19 +1,19 @@
 //! `finddb problems`, `finddb space`, `finddb kernel-options` and `finddb solvers`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use clap::Args;
 use serde_json::json;
 
 use super::flags::KernelFlags;
 use super::inputs::Workloads;
-use super::{Globals, Status, output};
+use super::lines::outcome;
+use super::{Globals, output};
 use crate::Solver;
 use crate::gemm::ProblemFactory;
 use crate::tune::{Call, Workload};
 
-pub(super) fn problems(globals: &Globals, inputs: &Workloads) -> Result<Status> {
+pub(super) fn problems(globals: &Globals, inputs: &Workloads) -> Result<()> {
     for Call { problem, count, .. } in inputs.read()?.calls {
         if globals.json {
             let (key, primitive) = (problem.key(), problem.primitive());
@@ -22,30 +22,19 @@ pub(super) fn problems(globals: &Globals, inputs: &Workloads) -> Result<Status> 
             output::input_line(problem)?;
         }
     }
-    Ok(Status::Done)
+    Ok(())
 }
 
-#[derive(Args)]
-pub(super) struct Space {
-    /// A kernel.toml or a T1 file
-    spec: PathBuf,
-}
-
-impl Space {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
-        for (problem, count) in crate::KernelSpec::count_configs(&self.spec)? {
-            if globals.json {
-                output::json(&json!({ "problem": problem.key(), "configs": count }))?;
-            } else {
-                let count = count.map_or("too many to count".to_owned(), |it| it.to_string());
-                output::line(format_args!("{problem} {count}"))?;
-            }
-        }
-        Ok(Status::Done)
+pub(super) fn space(globals: &Globals, spec: &Path) -> Result<()> {
+    for (problem, count) in crate::KernelSpec::count_configs(spec)? {
+        let json = json!({ "problem": problem.key(), "configs": count });
+        let count = count.map_or("too many to count".to_owned(), |it| it.to_string());
+        outcome(globals, &json, format!("{problem} {count}"))?;
     }
+    Ok(())
 }
 
-pub(super) fn kernel_options(globals: &Globals, flags: &KernelFlags) -> Result<Status> {
+pub(super) fn kernel_options(globals: &Globals, flags: &KernelFlags) -> Result<()> {
     let options = flags.options(&globals.builder())?;
     if globals.json {
         let typed = |text: String| serde_json::from_str(&text).unwrap_or(json!(text));
@@ -54,44 +43,29 @@ pub(super) fn kernel_options(globals: &Globals, flags: &KernelFlags) -> Result<S
     } else {
         options.to_string().lines().try_for_each(output::line)?;
     }
-    Ok(Status::Done)
+    Ok(())
 }
 
-#[derive(Args)]
-pub(super) struct Solvers {
-    /// List only the solvers that take a problem of this input
-    #[arg(value_name = "INPUT")]
-    input: Option<PathBuf>,
-}
-
-impl Solvers {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
-        let workload = Workload::read(self.input.as_slice(), &ProblemFactory::new())?;
-        let db = workload.configure(globals.builder())?.open()?;
-        let takes_part = |solver: &&Solver| match self.input {
-            Some(_) => {
-                workload.calls.iter().any(|it| solver.is_applicable(&it.problem, db.device()))
-            }
-            None => solver.needs_gpu() == db.device().is_gpu(),
-        };
-        let solvers = db.solvers().iter().filter(takes_part);
+pub(super) fn solvers(globals: &Globals, input: Option<PathBuf>) -> Result<()> {
+    let workload = Workload::read(input.as_slice(), &ProblemFactory::new())?;
+    let db = workload.configure(globals.builder())?.open()?;
+    let takes_part = |solver: &&Solver| match input {
+        Some(_) => workload.calls.iter().any(|it| solver.is_applicable(&it.problem, db.device())),
+        None => solver.needs_gpu() == db.device().is_gpu(),
+    };
+    let (yes, mut rows) = (|on| if on { "yes" } else { "no" }.to_owned(), Vec::new());
+    for solver in db.solvers().iter().filter(takes_part) {
+        let (name, number) = (solver.name(), solver.number());
+        let (dynamic, deterministic) = (solver.is_dynamic(), solver.is_deterministic());
+        rows.push(vec![name.to_owned(), number.to_string(), yes(dynamic), yes(deterministic)]);
         if globals.json {
-            for solver in solvers {
-                output::json(&json!({
-                    "solver": solver.name(),
-                    "number": solver.number(),
-                    "dynamic": solver.is_dynamic(),
-                    "deterministic": solver.is_deterministic(),
-                }))?;
-            }
-        } else {
-            let yes = |on| if on { "yes" } else { "no" }.to_owned();
-            let row = |it: &Solver| {
-                let number = it.number().to_string();
-                vec![it.name().to_owned(), number, yes(it.is_dynamic()), yes(it.is_deterministic())]
-            };
-            output::table(&["solver", ">number", "dynamic", "deterministic"], solvers.map(row))?;
+            output::json(&json!({
+                "solver": name, "number": number, "dynamic": dynamic, "deterministic": deterministic,
+            }))?;
         }
-        Ok(Status::Done)
     }
+    if !globals.json {
+        output::table(&["solver", ">number", "dynamic", "deterministic"], rows)?;
+    }
+    Ok(())
 }

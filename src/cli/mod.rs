@@ -6,6 +6,7 @@ mod factory_flags;
 mod find;
 mod flags;
 mod inputs;
+mod lines;
 mod listing;
 mod output;
 mod progress;
@@ -98,9 +99,16 @@ enum Command {
     /// Print the canonical key of each problem
     Problems(inputs::Workloads),
     /// Count the configs of each problem of a kernel's spec
-    Space(listing::Space),
+    Space {
+        /// A kernel.toml or a T1 file
+        spec: PathBuf,
+    },
     /// List the solvers of the device, or those that take a problem
-    Solvers(listing::Solvers),
+    Solvers {
+        /// List only the solvers that take a problem of this input
+        #[arg(value_name = "INPUT")]
+        input: Option<PathBuf>,
+    },
     /// Print the kernel options in force
     KernelOptions(flags::KernelFlags),
     /// Run a Search on a table of recorded times
@@ -184,15 +192,16 @@ fn main_with(arguments: Vec<OsString>) -> ExitCode {
 }
 
 fn run(globals: &Globals, command: Command) -> Result<Status> {
+    let done = |()| Status::Done;
     match command {
         Command::Run(run) => run.run(globals),
         Command::Tune(tune) => tune.run(globals),
         Command::Find(find) => find.run(globals),
         Command::Campaign(campaign) => campaign.run(globals),
-        Command::Problems(inputs) => listing::problems(globals, &inputs),
-        Command::Space(space) => space.run(globals),
-        Command::Solvers(solvers) => solvers.run(globals),
-        Command::KernelOptions(flags) => listing::kernel_options(globals, &flags),
+        Command::Problems(inputs) => listing::problems(globals, &inputs).map(done),
+        Command::Space { spec } => listing::space(globals, &spec).map(done),
+        Command::Solvers { input } => listing::solvers(globals, input).map(done),
+        Command::KernelOptions(flags) => listing::kernel_options(globals, &flags).map(done),
         Command::Replay(replay) => replay.run(globals),
         Command::DbAdmin(admin) => admin.run(globals),
     }

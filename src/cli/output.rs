@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
-use super::table::{self, Stream};
+use super::table;
 pub(super) use crate::admin::printable;
 use crate::{Answer, Config, Value};
 
@@ -15,12 +15,12 @@ static AS_FIELDS: AtomicBool = AtomicBool::new(false);
 
 /// Prints a line for people, which is wrapped on a terminal.
 pub(super) fn line(text: impl Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", table::wrap(&printable(text), table::width(Stream::Output)))
+    writeln!(io::stdout(), "{}", table::wrap(&printable(text), table::width(io::stdout())))
 }
 
 /// Prints a key or a command, in a form that can still be copied from a terminal.
 pub(super) fn input_line(text: impl Display) -> io::Result<()> {
-    let (text, width) = (printable(text), table::width(Stream::Output));
+    let (text, width) = (printable(text), table::width(io::stdout()));
     let text = match text.split_once("  # ") {
         None => table::wrap_command(&text, width),
         Some((key, comment)) if width.is_some_and(|it| text.len() > it) => {
@@ -89,7 +89,7 @@ pub(super) fn table(
     rows: impl IntoIterator<Item: Into<table::Row>>,
 ) -> io::Result<()> {
     let rows: Vec<_> = rows.into_iter().map(Into::into).collect();
-    let lines = table::lay_out(headings, &rows, table::width(Stream::Output));
+    let lines = table::lay_out(headings, &rows, table::width(io::stdout()));
     let mut output = io::BufWriter::new(io::stdout().lock());
     lines.iter().try_for_each(|line| writeln!(output, "{line}"))?;
     output.flush()

@@ -10,7 +10,7 @@ use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressState, Progre
 
 use super::Globals;
 use super::output::printable;
-use super::table::{self, Stream};
+use super::table;
 use crate::units::figure;
 use crate::{FailureKind, Problem, Progress};
 
@@ -22,7 +22,7 @@ pub(super) static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// Prints a message. There is nowhere to report it if that fails.
 pub(super) fn note(message: impl Display) {
-    let width = table::width(Stream::Errors);
+    let width = table::width(io::stderr());
     let lines: Vec<_> =
         message.to_string().lines().map(|it| table::wrap(&printable(it), width)).collect();
     let _ = beside_bar(|| writeln!(io::stderr(), "{}", lines.join("\n")));
@@ -76,7 +76,7 @@ impl Bar {
         bar.set_length(problems as u64);
         if is_drawn {
             let template = "{elapsed_precise} [{bar:24}] {pos}/{len} {left} {wide_msg}";
-            let style = ProgressStyle::with_template(template);
+            let style = ProgressStyle::with_template(template).expect("the template is valid");
             let unfinished = has_unfinished.clone();
             let left = move |state: &ProgressState, to: &mut dyn std::fmt::Write| {
                 let pace = (state.pos() > 0).then(|| state.eta());
@@ -86,12 +86,7 @@ impl Bar {
                 }
             };
             bar = SCREEN.add(bar);
-            bar.set_style(
-                style
-                    .unwrap_or(ProgressStyle::default_bar())
-                    .progress_chars("=> ")
-                    .with_key("left", left),
-            );
+            bar.set_style(style.progress_chars("=> ").with_key("left", left));
             bar.enable_steady_tick(Duration::from_millis(250));
         }
         Self { bar, prints_lines: !globals.quiet && !is_drawn, has_unfinished }

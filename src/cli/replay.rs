@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::iter::zip;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -10,6 +11,7 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use super::flags::StrategyName;
+use super::lines::Lines;
 use super::{Globals, Status, output};
 use crate::tune::ReplayTable;
 use crate::units::figure;
@@ -74,19 +76,22 @@ impl Replay {
 
         let optimum = rows.values().filter_map(|(_, outcome)| outcome.ok()).reduce(f64::min);
         let score = |best_ms: Option<f64>| optimum.zip(best_ms).map_or(0.0, |(a, b)| a / b);
-        if globals.json {
-            for (seed, (order, best_ms)) in seeds.iter().zip(&runs) {
-                let score = score(*best_ms);
-                output::json(
-                    &json!({ "seed": seed, "rows": order, "best_ms": best_ms, "score": score }),
-                )?;
-            }
-        } else {
-            let lines = seeds.iter().zip(&runs).map(|(seed, (order, best_ms))| {
-                let score = format!("{:.4}", score(*best_ms));
-                vec![seed.to_string(), order.len().to_string(), figure(*best_ms), score]
-            });
-            output::table(&[">seed", ">measured", ">best (ms)", ">of optimum"], lines)?;
+        let mut lines = Lines::new(globals);
+        for (seed, (order, best_ms)) in seeds.iter().zip(&runs) {
+            let score = score(*best_ms);
+            let json = json!({ "seed": seed, "rows": order, "best_ms": best_ms, "score": score });
+            let cells = [
+                seed.to_string(),
+                order.len().to_string(),
+                figure(*best_ms),
+                format!("{score:.4}"),
+            ];
+            lines.add("", &json, || {
+                zip([">seed", ">measured", ">best (ms)", ">of optimum"], cells).collect()
+            })?;
+        }
+        lines.finish("")?;
+        if !globals.json {
             let total: f64 = runs.iter().map(|(_, best_ms)| score(*best_ms)).sum();
             output::line(format_args!("mean: {:.4} of the optimum", total / runs.len() as f64))?;
         }

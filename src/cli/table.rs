@@ -1,9 +1,10 @@
 //! Lays tables and text out so that they fit a terminal. Nothing is cut off.
 
-use std::io::{self, IsTerminal};
+use std::io::IsTerminal;
 use std::iter::repeat_n;
 use std::os::fd::AsFd;
 
+use terminal_size::terminal_size_of;
 use textwrap::core::{Word, display_width};
 use textwrap::{Options, WordSeparator, WordSplitter};
 
@@ -14,20 +15,10 @@ const MIN_FIRST: usize = 40;
 /// A word of more bytes than this may be broken after a comma. A key is seldom as long.
 const LONG_WORD: usize = 72;
 
-#[derive(Clone, Copy)]
-pub(super) enum Stream {
-    Output,
-    Errors,
-}
-
 /// Returns the terminal's width, or `None` if the stream goes to a pipe or a file.
-pub(super) fn width(stream: Stream) -> Option<usize> {
-    let (output, errors) = (io::stdout(), io::stderr());
-    let stream = if let Stream::Errors = stream { errors.as_fd() } else { output.as_fd() };
+pub(super) fn width(stream: impl AsFd + IsTerminal) -> Option<usize> {
     // A terminal that was never given a size reports none.
-    stream
-        .is_terminal()
-        .then(|| terminal_size::terminal_size_of(stream).map_or(80, |it| it.0.0.into()))
+    stream.is_terminal().then(|| terminal_size_of(&stream).map_or(80, |it| it.0.0.into()))
 }
 
 /// Breaks a line between words, and indents the rest further than its start.

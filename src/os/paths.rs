@@ -1,7 +1,7 @@
 //! The default locations of finddb's files.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Returns the default user store. It is in the data directory, because tools that clean caches
 /// must leave it alone.
@@ -17,6 +17,13 @@ pub(crate) fn cache_dir() -> Option<PathBuf> {
 /// Returns the path in an environment variable. An empty variable counts as unset.
 pub(crate) fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// Returns the path with `suffix` added to its name, as SQLite names its journals.
+pub(crate) fn sibling(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
 }
 
 fn base(xdg_variable: &str, under_home: &str) -> Option<PathBuf> {

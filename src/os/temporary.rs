@@ -1,6 +1,7 @@
 //! Keeps a list of the named temporary files, since a signal ends a process without destructors.
 
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -20,6 +21,13 @@ pub fn listed<T: AsRef<Path>>(create: impl FnOnce() -> io::Result<T>) -> io::Res
     create().inspect(|made| paths.push(made.as_ref().to_owned()))
 }
 
+/// Makes a listed file in the folder of its destination, so that it can be renamed once it is whole.
+/// The umask narrows `mode`.
+pub(crate) fn draft(folder: &Path, prefix: &str, mode: u32) -> io::Result<tempfile::NamedTempFile> {
+    let permissions = std::fs::Permissions::from_mode(mode);
+    listed(|| tempfile::Builder::new().prefix(prefix).permissions(permissions).tempfile_in(folder))
+}
+
 /// Deletes finddb's temporary files and then calls `end`, for a process that a signal is about to
 /// end. No new ones are made meanwhile. Call it from a thread, and not from a signal handler.
 #[cfg(feature = "formats")]
@@ -31,9 +39,7 @@ pub fn remove_temporary_files<T>(end: impl FnOnce() -> T) -> T {
     }
     // SQLite makes its journals beside a file.
     for (path, suffix) in itertools::iproduct!(paths.iter(), ["-journal", "-wal", "-shm"]) {
-        let mut name = path.clone().into_os_string();
-        name.push(suffix);
-        _ = std::fs::remove_file(name);
+        _ = std::fs::remove_file(super::paths::sibling(path, suffix));
     }
     end()
 }

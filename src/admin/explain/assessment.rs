@@ -3,7 +3,7 @@
 use itertools::join;
 
 use super::{Explanation, Standing, obstacle};
-use crate::admin::archive::Archive;
+use crate::admin::archive::{Archive, rows};
 use crate::record::Record;
 use crate::select::policy::{Done, Policy, Step, Task};
 use crate::select::query::Query;
@@ -62,7 +62,6 @@ impl Assessment {
             solvers.any(|it| it.is_unsearched && it.solver.name() == answer.solver())
         };
         let step = policy.next_step(status.facts, Done::default());
-        let mut rows = records.iter().flat_map(|record| &record.measurements);
         let is_tuned = answer.as_ref().is_some_and(|it| !is_unsearched(it));
         let explanation = Explanation {
             problem: problem.key().to_owned(),
@@ -70,7 +69,7 @@ impl Assessment {
             next_step: describe(step, can_measure, answer.is_some(), &missing),
             solvers: standings(&query, &ranking),
             passed_over: obstacle::passed_over(&query, &ranking, records),
-            has_rows: rows.any(|row| query.is_same_device(&row.target)),
+            has_rows: rows(records).any(|row| query.is_same_device(&row.target)),
             answer,
             nearest: None,
             settings: Vec::new(),

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use itertools::join;
 use serde::Serialize;
 
+use crate::admin::archive::rows;
 use crate::record::Record;
 use crate::store::{Store, each_problem};
 use crate::{Conv, Direction, Error, Gemm, Problem, Result, Target};
@@ -71,8 +72,7 @@ pub(crate) fn nearest(
     };
     if !problems.is_empty() {
         let visit = |key: &str, records: Vec<Record>| {
-            let rows = records.iter().flat_map(|record| &record.measurements);
-            for target in rows.map(|row| &row.target).collect::<BTreeSet<_>>() {
+            for target in rows(&records).map(|row| &row.target).collect::<BTreeSet<_>>() {
                 for (at, nearest) in closer(key, Some(target)) {
                     found.borrow_mut()[at] = Some(nearest);
                 }
@@ -147,17 +147,10 @@ fn conv_fields(conv: &Conv) -> Vec<(&'static str, String)> {
 }
 
 fn gemm_fields(gemm: &Gemm) -> Vec<(&'static str, String)> {
-    let unless_packed = |value: u64, packed: u64| match value == packed {
-        true => "packed".to_owned(),
-        false => value.to_string(),
-    };
-    let class = |scalar: f64| match [0.0, 1.0].contains(&scalar) {
-        true => scalar.to_string(),
-        false => "other".to_owned(),
-    };
-    let transposes = [gemm.transpose_a, gemm.transpose_b].map(|on| if on { "T" } else { "N" });
+    let unless_packed = |it: u64, usual| if it == usual { "packed".into() } else { it.to_string() };
+    let class = |it: f64| if [0.0, 1.0].contains(&it) { it.to_string() } else { "other".into() };
     let mut fields = vec![
-        ("transposes", transposes.concat()),
+        ("transposes", gemm.transposes().to_owned()),
         ("m", gemm.m.to_string()),
         ("n", gemm.n.to_string()),
         ("k", gemm.k.to_string()),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::admin::archive::{Archive, without};
+use crate::admin::archive::{Archive, rows, without};
 use crate::admin::explain::Assessment;
 use crate::admin::{Explanation, Store, Tool, json};
 use crate::formats::workload::Call;
@@ -116,9 +116,8 @@ impl Store {
             });
             let Assessment { explanation: found, missing, is_tuned } =
                 Assessment::new(&db, &archive, problem, &current)?;
-            let mut rows = records.iter().flat_map(|record| &record.measurements);
-            let has_rows =
-                found.has_rows || rows.any(|row| db.device().target.is_same_device(&row.target));
+            let has_rows = found.has_rows
+                || rows(&records).any(|row| db.device().target.is_same_device(&row.target));
             let status = match &found.answer {
                 None if found.passed_over.iter().any(|it| it.cause == Some("toolchain")) => {
                     CoverageStatus::Stale
@@ -136,9 +135,9 @@ impl Store {
                 }
             }
             let covered = status == CoverageStatus::Covered;
-            let mut rows = records.iter().flat_map(|record| &record.measurements);
             let is_hosts = problem.flops().is_none()
-                || rows.any(|row| !row.imported && archive.known.get(&row.solver).is_none());
+                || rows(&records)
+                    .any(|row| !row.imported && archive.known.get(&row.solver).is_none());
             out_of_reach += usize::from(!covered && own.is_none() && is_hosts);
             let line = options.tool.filter(|_| !covered).and_then(|tool| tool.line(problem));
             let Explanation { problem, answer, .. } = found;

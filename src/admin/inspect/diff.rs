@@ -12,6 +12,9 @@ use crate::record::stored_text;
 use crate::store::each_problem;
 use crate::{Answer, DeviceChoice, Result};
 
+/// By default, a time counts as slower or faster once it has changed by this many percent.
+pub(in crate::admin) const USUAL_THRESHOLD: f64 = 5.0;
+
 /// What to compare.
 #[derive(Debug, Clone)]
 pub struct DiffOptions {
@@ -28,7 +31,7 @@ pub struct DiffOptions {
 impl Default for DiffOptions {
     fn default() -> Self {
         let (old, new, filter) = Default::default();
-        Self { old, new, threshold: 5.0, filter }
+        Self { old, new, threshold: USUAL_THRESHOLD, filter }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::admin::archive::rows;
 use crate::admin::{Filter, Store, json};
 use crate::store::each_problem;
 use crate::{Answer, Error};
@@ -45,7 +46,6 @@ impl Store {
         each_problem(&stores.layers(), wanted, |key, mut records| {
             records.iter_mut().for_each(|record| filter.narrow(key, record));
             archive.bests(&records).into_iter().try_for_each(|best| {
-                let mut rows = records.iter().flat_map(|record| &record.measurements);
                 let import = best.row.and_then(|id| imports.get(&id.run));
                 visit(Winner {
                     problem: key.to_owned(),
@@ -54,7 +54,9 @@ impl Store {
                     answer: best.answer,
                     pinned: best.is_pinned,
                     outdated: best.is_outdated,
-                    date: rows.find(|row| Some(row.id) == best.row).and_then(|row| row.date),
+                    date: rows(&records)
+                        .find(|row| Some(row.id) == best.row)
+                        .and_then(|row| row.date),
                     file: import.map(|it| it.0.clone()),
                     import_date: import.and_then(|it| it.1),
                 })

@@ -36,9 +36,7 @@ impl Store {
         let stores = self.read()?;
         let filter = self.select(filter, &stores.files())?;
         let mut misses = stores.layers()[0].misses()?;
-        misses.retain(|it| {
-            filter.takes_key(&it.wanted.problem) && filter.takes_target(&it.wanted.device)
-        });
+        misses.retain(|it| filter.takes_miss(it));
         misses.sort_by_key(|miss| Reverse(miss.count));
         let describe = |stored: record::Miss| {
             let wanted = &stored.wanted;

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use serde::Serialize;
 
 use crate::admin::archive::Archive;
-use crate::admin::filter::{Selection, unknown};
+use crate::admin::filter::{Selection, targets_of, unknown};
 use crate::admin::versions::Shipping;
 use crate::admin::{Filter, Store};
 use crate::db::recorded::listed;
@@ -13,7 +13,7 @@ use crate::record::{Measurement, Record, RowId};
 use crate::select::binding::Lapse;
 use crate::select::ranking::Ranking;
 use crate::store::{Store as File, each_problem};
-use crate::{Builder, FindDb, Problem, Result, Source, Target};
+use crate::{FindDb, Problem, Result, Source, Target};
 
 /// The problems that should be tuned again on one device.
 #[derive(Debug, Clone)]
@@ -64,9 +64,7 @@ impl Store {
         let stores = self.read()?;
         let selection = self.select_under_any_toolchain(filter, &stores.files())?;
         let staleness = self.staleness(filter, &selection, &stores.files())?;
-        let builder = Builder { toolchain: Vec::new(), ..self.builder.clone() };
-        let builder = filter.device.clone().into_iter().fold(builder, Builder::device);
-        let db = self.handle(builder, &stores.files())?;
+        let db = self.handle_on(filter.device.as_ref(), &stores.files())?;
         let (filter, mut problems) = (selection, Vec::new());
         let wanted = |key: &str| filter.takes_key(key);
         each_problem(&stores.layers(), wanted, |key, records| -> Result<()> {
@@ -104,8 +102,7 @@ impl Store {
         let texts: Vec<_> = texts.map(|it| it.toolchain).collect();
         let toolchain = (!texts.is_empty()).then(|| texts.join(" "));
         let toolchain = toolchain.as_deref();
-        let known: Vec<_> = files.iter().map(|it| it.targets()).collect::<Result<_>>()?;
-        let (own, known) = (target.clone(), known.concat());
+        let (own, known) = (target.clone(), targets_of(files)?);
         let here = Vec::from_iter(known.iter().filter(|it| target.is_same_device(it)).cloned());
         if here.is_empty() && !known.is_empty() && filter.device.is_none() {
             let (name, others) = (target.device_name(), listed(&known));

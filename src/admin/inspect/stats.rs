@@ -39,6 +39,9 @@ pub struct Stats {
     pub imports: Vec<ImportedFile>,
     /// The files that were read.
     pub stores: Vec<StoreFile>,
+    /// The counts of the imported rows, by their run.
+    #[serde(skip)]
+    runs: HashMap<u64, Counts>,
 }
 
 /// How much was measured.
@@ -88,18 +91,14 @@ impl Store {
         let files = stores.files();
         let filter = self.select(filter, &files)?;
         let (mut stats, mut numbers) = (Stats::default(), 1..);
-        let mut by_run = HashMap::new();
         for page in pages(&files, |key| filter.takes_key(key)) {
             for ((key, layers), number) in page?.into_iter().zip(&mut numbers) {
-                stats.add(&key, number, layers, &filter, &mut by_run);
+                stats.add(&key, number, layers, &filter);
             }
         }
         for (run, (file, date)) in stores.imports()? {
-            stats.imports.extend(by_run.remove(&run).map(|counts| ImportedFile {
-                file,
-                date,
-                counts,
-            }));
+            let counts = stats.runs.remove(&run);
+            stats.imports.extend(counts.map(|counts| ImportedFile { file, date, counts }));
         }
         stats.imports.sort_by(|a, b| (b.date, &a.file).cmp(&(a.date, &b.file)));
         for file in files {
@@ -130,14 +129,7 @@ impl Counts {
 }
 
 impl Stats {
-    fn add(
-        &mut self,
-        key: &str,
-        problem: usize,
-        layers: Vec<Rows>,
-        filter: &Selection<'_>,
-        by_run: &mut HashMap<u64, Counts>,
-    ) {
+    fn add(&mut self, key: &str, problem: usize, layers: Vec<Rows>, filter: &Selection<'_>) {
         for rows in layers {
             let stored = rows.measurements.iter().filter(|row| filter.takes_row(row)).count();
             let mut record = rows.into_record();
@@ -152,7 +144,7 @@ impl Stats {
                 self.devices.entry(row.target.device_name()).or_default().add(problem, row);
                 self.toolchains.entry(row.target.toolchain.clone()).or_default().add(problem, row);
                 if row.imported {
-                    by_run.entry(row.id.run).or_default().add(problem, row);
+                    self.runs.entry(row.id.run).or_default().add(problem, row);
                 }
                 self.operations.entry(operation_of(key).into()).or_default().add(problem, row);
                 self.solvers.entry(row.solver.to_string()).or_default().add(problem, row);

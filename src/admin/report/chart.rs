@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use itertools::Itertools;
+
 use super::html::{Html, html};
 use super::study::{Study, Trial};
 use crate::units::figure;
@@ -28,12 +30,9 @@ pub(super) struct Scale {
 impl Scale {
     /// One that holds these times, if there are any.
     pub fn of(times: impl Iterator<Item = f64>) -> Option<Self> {
-        let ends =
-            times.map(f64::ln).map(|it| (it, it)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
-        ends.map(|(low, high)| {
-            let margin = 0.04 * (high - low).max(0.5);
-            Self { low: low - margin, high: high + margin }
-        })
+        let (low, high) = times.map(f64::ln).minmax().into_option()?;
+        let margin = 0.04 * (high - low).max(0.5);
+        Some(Self { low: low - margin, high: high + margin })
     }
 
     /// From 0 to 1.
@@ -51,9 +50,7 @@ impl Scale {
             let unit = 10f64.powf(power);
             ((ms / unit).round() * unit, (-power).max(0.0) as usize)
         };
-        let mut ticks = Vec::from([0.1, 0.3, 0.5, 0.7, 0.9].map(round));
-        ticks.dedup();
-        ticks
+        [0.1, 0.3, 0.5, 0.7, 0.9].into_iter().map(round).dedup().collect()
     }
 }
 

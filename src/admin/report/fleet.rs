@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::admin::archive::{Archive, without};
-use crate::admin::{Comparison, Diff, DiffOptions};
+use crate::admin::archive::{Archive, rows, without};
+use crate::admin::inspect::diff::USUAL_THRESHOLD;
+use crate::admin::{Comparison, Diff};
 use crate::record::Record;
 use crate::{Answer, Target};
 
@@ -40,8 +41,8 @@ pub(super) struct Share {
     pub wins: usize,
     /// The wins for which no other solver has an answer.
     pub alone: usize,
-    /// The number of timed leads over a runner-up, and the sum of their logarithms.
-    leads: (usize, f64),
+    /// The runner-up's time over this solver's, for each of its wins that has both.
+    pub leads: Vec<f64>,
 }
 
 pub(super) struct Lead {
@@ -51,18 +52,10 @@ pub(super) struct Lead {
     pub ratio: f64,
 }
 
-impl Share {
-    /// The geometric mean of the runner-up's time over this solver's, where it wins.
-    pub fn mean_lead(&self) -> Option<f64> {
-        (self.leads.0 > 0).then(|| (self.leads.1 / self.leads.0 as f64).exp())
-    }
-}
-
 impl Fleet {
     pub fn add(&mut self, archive: &Archive, key: &str, records: &[Record]) {
         let release_of = |it: &Target| Target::new(&it.arch, it.units, &it.toolchain);
-        let rows = records.iter().flat_map(|record| &record.measurements);
-        let targets: BTreeSet<_> = rows.map(|row| &row.target).collect();
+        let targets: BTreeSet<_> = rows(records).map(|row| &row.target).collect();
         let targets: BTreeSet<_> = targets.into_iter().map(|it| release_of(it)).collect();
         let mut timed: Vec<(&Target, Answer)> = Vec::new();
         for target in &targets {
@@ -70,7 +63,7 @@ impl Fleet {
                 without(records, |row| targets.len() > 1 && release_of(&row.target) != *target);
             let release = self.releases.entry(target.clone()).or_default();
             release.problems += 1;
-            for row in own.iter().flat_map(|record| &record.measurements) {
+            for row in rows(&own) {
                 release.measurements += 1;
                 release.imports.extend(row.imported.then_some(row.id.run));
                 release.last_date = release.last_date.max(row.date);
@@ -85,8 +78,7 @@ impl Fleet {
             if winner.time_ms().is_some() {
                 for (other, old) in &timed {
                     let pair = [Some(old.clone()), Some(winner.clone())];
-                    let diff =
-                        Diff::new(key, String::new(), pair, DiffOptions::default().threshold);
+                    let diff = Diff::new(key, String::new(), pair, USUAL_THRESHOLD);
                     self.pairs.entry(((*other).clone(), target.clone())).or_default().count(&diff);
                 }
                 timed.push((target, winner));
@@ -109,7 +101,7 @@ impl Release {
         share.wins += 1;
         share.alone += usize::from(runner_up.is_none());
         let ratio = runner_up?.cost()? / winner.cost()?;
-        share.leads = (share.leads.0 + 1, share.leads.1 + ratio.ln());
+        share.leads.push(ratio);
         Some(ratio)
     }
 }

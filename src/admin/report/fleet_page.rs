@@ -7,7 +7,7 @@ use itertools::join;
 
 use super::fleet::{Fleet, Lead, Release};
 use super::html::{Html, html};
-use super::page::{more, percent, ratio};
+use super::page::{geometric_mean, more, percent, ratio};
 use crate::Target;
 use crate::admin::Change;
 use crate::admin::store::Imports;
@@ -52,11 +52,7 @@ pub(super) fn releases(fleet: &Fleet, imports: &Imports) -> Html {
 
 /// The spaces let a browser break TunableOp's long lists between their items.
 fn toolchain(target: &Target) -> String {
-    if target.toolchain.is_empty() {
-        "not named".into()
-    } else {
-        target.toolchain.replace(',', ", ")
-    }
+    if target.toolchain.is_empty() { "not named" } else { &target.toolchain }.replace(',', ", ")
 }
 
 /// Names a release by what sets it apart from `other`. TunableOp's toolchains are long lists.
@@ -133,7 +129,7 @@ fn shares(release: &Release) -> Html {
             share.wins,
             part,
             part,
-            ratio(share.mean_lead()),
+            ratio(geometric_mean(&share.leads)),
             share.alone,
         )
     });

@@ -19,7 +19,7 @@ pub(super) fn render(findings: &Findings, imports: &Imports, stores: &str) -> St
     let tiles = [
         (findings.problems.to_string(), "problems"),
         (findings.candidates.to_string(), "candidates"),
-        match findings.mean_gain() {
+        match geometric_mean(&findings.gains) {
             Some(gain) => (ratio(Some(gain)), "geometric mean gain, imports aside"),
             None => (findings.fleet.releases.len().to_string(), "devices and toolchains"),
         },
@@ -206,6 +206,11 @@ fn message(row: &Measurement) -> Html {
 
 pub(super) fn ratio(ratio: Option<f64>) -> String {
     ratio.map_or_else(|| "-".to_owned(), |ratio| format!("{ratio:.2}×"))
+}
+
+pub(super) fn geometric_mean(ratios: &[f64]) -> Option<f64> {
+    let logarithms: f64 = ratios.iter().map(|it| it.ln()).sum();
+    (!ratios.is_empty()).then(|| (logarithms / ratios.len() as f64).exp())
 }
 
 pub(super) fn percent(share: f64) -> String {

@@ -24,8 +24,8 @@ pub(super) struct Findings {
     pub fleet: Fleet,
     pub problems: usize,
     pub candidates: usize,
-    /// The number of gains over a measured baseline, and the sum of their logarithms.
-    gains: (usize, f64),
+    /// The gains over a measured baseline, which leaves out those over a median.
+    pub gains: Vec<f64>,
     pub failures: BTreeMap<(Arc<str>, FailureKind), Failures>,
 }
 
@@ -113,19 +113,10 @@ impl Findings {
         self.studies.truncate(top);
     }
 
-    /// The geometric mean of the gains, less those over a median.
-    pub fn mean_gain(&self) -> Option<f64> {
-        let (count, sum) = self.gains;
-        (count > 0).then(|| (sum / count as f64).exp())
-    }
-
     fn count(&mut self, study: &Study) {
         self.candidates += study.trials.len();
-        if let (Some(gain), Some((Baseline::Default | Baseline::First, _))) =
-            (study.gain(), study.baseline)
-        {
-            self.gains = (self.gains.0 + 1, self.gains.1 + gain.ln());
-        }
+        let is_measured = study.baseline.is_some_and(|(kind, _)| kind != Baseline::Median);
+        self.gains.extend(study.gain().filter(|_| is_measured));
         for Trial { row, .. } in &study.trials {
             let Some(kind) = row.failure else { continue };
             let first = || Failures { count: 0, problem: study.key.clone(), example: row.clone() };
@@ -191,10 +182,9 @@ impl Study {
 
     /// Fastest first.
     pub fn solvers(&self) -> Vec<&str> {
-        let mut trials: Vec<_> = self.trials.iter().collect();
         let time = |trial: &Trial| trial.time_ms.unwrap_or(f64::INFINITY);
-        trials.sort_by(|a, b| time(a).total_cmp(&time(b)));
-        trials.into_iter().map(|it| &*it.row.solver).unique().collect()
+        let trials = self.trials.iter().sorted_by(|a, b| time(a).total_cmp(&time(b)));
+        trials.map(|it| &*it.row.solver).unique().collect()
     }
 
     /// The parameters that took several values, the weightiest first.
@@ -208,9 +198,8 @@ impl Study {
             }
         }
         times.retain(|_, levels| levels.len() > 1);
-        let mut effects: Vec<_> = times.into_iter().map(Effect::new).collect();
-        effects.sort_by(|a, b| b.weight().total_cmp(&a.weight()));
-        effects
+        let effects = times.into_iter().map(Effect::new);
+        effects.sorted_by(|a, b| b.weight().total_cmp(&a.weight())).collect()
     }
 }
 

@@ -8,10 +8,10 @@ use clap::Args;
 use serde_json::json;
 
 use super::filter::FilterFlags;
-use super::lines::{counted, outcome};
 use crate::admin::PackOptions;
+use crate::cli::Globals;
+use crate::cli::lines::{counted, outcome};
 use crate::cli::output::bytes;
-use crate::cli::{Globals, Status};
 
 #[derive(Args)]
 pub(in crate::cli) struct Destination {
@@ -32,10 +32,9 @@ impl Destination {
     }
 }
 
-pub(super) fn backup(globals: &Globals, destination: &Destination) -> Result<Status> {
+pub(super) fn backup(globals: &Globals, destination: &Destination) -> Result<()> {
     let backup = globals.store()?.backup(destination.path()?, destination.force)?;
-    outcome(globals, &backup, format!("{}: {}", backup.file, bytes(backup.bytes)))?;
-    Ok(Status::Done)
+    outcome(globals, &backup, format!("{}: {}", backup.file, bytes(backup.bytes)))
 }
 
 #[derive(Args)]
@@ -50,7 +49,7 @@ pub(in crate::cli) struct Pack {
 }
 
 impl Pack {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let Self { destination, no_losers, filter } = self;
         let options =
             PackOptions { filter: filter.filter(globals), no_losers, force: destination.force };
@@ -58,8 +57,7 @@ impl Pack {
         let (problems, rows) =
             (counted(pack.problems, "problem"), counted(pack.measurements, "measurement"));
         let text = format!("{}: {problems}, {rows}, {}", pack.file, bytes(pack.bytes));
-        outcome(globals, &pack, text)?;
-        Ok(Status::Done)
+        outcome(globals, &pack, text)
     }
 }
 
@@ -79,18 +77,16 @@ pub(in crate::cli) struct Report {
 }
 
 impl Report {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let path = self.file.or(self.output).filter(|path| path.as_os_str() != "-");
         ensure!(path.is_some() || !io::stdout().is_terminal(), "name the page: -o report.html");
         let report = globals.store()?.report(&self.filter.filter(globals), self.top)?;
         let Some(path) = path else {
-            io::stdout().write_all(report.html.as_bytes())?;
-            return Ok(Status::Done);
+            return Ok(io::stdout().write_all(report.html.as_bytes())?);
         };
         report.save(&path)?;
         let name = path.display().to_string();
         let json = json!({ "file": name, "problems": report.problems, "shown": report.shown });
-        outcome(globals, &json, format!("{name}: {}", counted(report.problems, "problem")))?;
-        Ok(Status::Done)
+        outcome(globals, &json, format!("{name}: {}", counted(report.problems, "problem")))
     }
 }

@@ -7,12 +7,12 @@ use clap::Args;
 use itertools::join;
 
 use super::filter::FilterFlags;
-use super::lines::{Lines, Top, counted};
-use crate::DeviceChoice;
 use crate::admin::{self, Comparison, DiffOptions, Side};
+use crate::cli::lines::{Cell, Lines, Top, counted};
 use crate::cli::output::{self, word};
 use crate::cli::{Globals, Status, progress};
 use crate::units::figure;
+use crate::{Answer, DeviceChoice};
 
 #[derive(Args)]
 pub(in crate::cli) struct Diff {
@@ -58,25 +58,12 @@ impl Diff {
     }
 }
 
-const HEADINGS: &[&str] = &[
-    "problem",
-    "device",
-    "change",
-    ">old (ms)",
-    ">new (ms)",
-    ">ratio",
-    "old winner",
-    "new winner",
-    "?old build",
-    "?new build",
-];
-
 pub(super) fn print(globals: &Globals, it: &Comparison, top: Top, if_empty: &str) -> Result<()> {
-    let mut lines = Lines::new(globals, HEADINGS).top(top);
+    let mut lines = Lines::new(globals).top(top);
     let diffs =
         if lines.keeps_given_order() { it.diffs.iter().collect() } else { it.worst_first() };
     diffs.into_iter().try_for_each(|diff| lines.add(&diff.problem, diff, || cells(diff)))?;
-    Ok(lines.finish(if_empty)?)
+    lines.finish(if_empty)
 }
 
 pub(super) fn summary(it: &Comparison) -> String {
@@ -90,15 +77,19 @@ pub(super) fn summary(it: &Comparison) -> String {
     )
 }
 
-fn cells(diff: &admin::Diff) -> Vec<String> {
-    let names = [diff.problem.clone(), diff.device.clone(), word(diff.change)];
-    let answers = [&diff.old, &diff.new];
-    let times = answers.map(|answer| answer.as_ref()?.time_ms());
-    let winners = answers.map(|answer| match answer {
-        Some(answer) => format!("{} {}", answer.solver(), answer.config()).trim_end().to_owned(),
-        None => "-".to_owned(),
-    });
-    let builds = answers.map(|answer| answer.as_ref().map(output::build).unwrap_or_default());
-    let figures = times.into_iter().chain([diff.ratio]).map(figure);
-    names.into_iter().chain(figures).chain(winners).chain(builds).collect()
+fn cells(diff: &admin::Diff) -> Vec<Cell> {
+    let (old, new) = (diff.old.as_ref(), diff.new.as_ref());
+    let winner = |it: &Answer| format!("{} {}", it.solver(), it.config()).trim_end().to_owned();
+    vec![
+        ("problem", diff.problem.clone()),
+        ("device", diff.device.clone()),
+        ("change", word(diff.change)),
+        (">old (ms)", figure(old.and_then(Answer::time_ms))),
+        (">new (ms)", figure(new.and_then(Answer::time_ms))),
+        (">ratio", figure(diff.ratio)),
+        ("old winner", old.map_or("-".to_owned(), winner)),
+        ("new winner", new.map_or("-".to_owned(), winner)),
+        ("?old build", old.map(output::build).unwrap_or_default()),
+        ("?new build", new.map(output::build).unwrap_or_default()),
+    ]
 }

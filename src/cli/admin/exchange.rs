@@ -9,10 +9,10 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::filter::FilterFlags;
-use super::lines::counted;
 use crate::Problem;
 use crate::admin::{ExportOptions, Exported, Format, ImportOptions, Imported};
-use crate::cli::{Globals, Status, output, progress};
+use crate::cli::lines::counted;
+use crate::cli::{Globals, output, progress};
 
 #[derive(Args)]
 #[command(after_help = "--device files the rows under that device, whatever the files say.")]
@@ -40,7 +40,7 @@ fn format_parser() -> impl TypedValueParser<Value = Format> {
 }
 
 impl Import {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let Self { files, format, skip_bad_lines, problem, solver } = self;
         let device = globals.device.clone();
         let options = ImportOptions { format, device, problem, solver, skip_bad_lines };
@@ -54,7 +54,7 @@ impl Import {
             let files = all.len();
             progress::note(format_args!("in all {files} files, {entries} entries: {added} added"));
         }
-        Ok(Status::Done)
+        Ok(())
     }
 }
 
@@ -101,7 +101,7 @@ pub(in crate::cli) struct Export {
 }
 
 impl Export {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let Self { format, output: to, force, usable_only, parameters, filter } = self;
         let filter = filter.filter(globals);
         let options = ExportOptions { filter, usable_only, parameters, force };
@@ -112,7 +112,7 @@ impl Export {
                 true => output::json(&exported)?,
                 false => export_lines(&exported, &exported.file).try_for_each(output::line)?,
             }
-            return Ok(Status::Done);
+            return Ok(());
         }
         // A pipe or a device cannot be replaced, so it gets a copy of the finished file.
         let folder = crate::admin::listed_temporary_file(tempfile::tempdir)?;
@@ -125,7 +125,7 @@ impl Export {
             false => io::copy(&mut file, &mut File::create(to)?)?,
         };
         export_lines(&exported, "-").map(output::printable).for_each(progress::note);
-        Ok(Status::Done)
+        Ok(())
     }
 }
 

@@ -65,32 +65,22 @@ fn print(explanation: &Explanation) -> io::Result<()> {
         section(&headings, rows)?;
     }
     let settings = explanation.settings.iter().cloned();
-    section(
-        &["setting", "value", "from"],
-        settings.map(|(name, it)| vec![name.into(), it.value, it.from]),
-    )
+    let rows = settings.map(|(name, it)| vec![name.into(), it.value, it.from]);
+    section(&["setting", "value", "from"], rows)
 }
 
 fn verdict(explanation: &Explanation) -> String {
     let Explanation { answer, pinned, has_rows, .. } = explanation;
-    let Some(answer) = answer else {
-        return match has_rows {
-            true => "Miss: nothing that is recorded for this device can answer.",
-            false => "Miss: nothing is recorded for this device.",
-        }
-        .to_owned();
+    let answer = match (answer, has_rows) {
+        (Some(answer), _) => answer,
+        (None, true) => return "Miss: nothing that is recorded for this device can answer.".into(),
+        (None, false) => return "Miss: nothing is recorded for this device.".into(),
     };
     let time = answer.time_ms().map_or("no time".into(), |ms| format!("{} ms", figure(Some(ms))));
     let why = if *pinned { "is pinned" } else { "ranks first" };
-    let build = answer
-        .build()
-        .map(|_| format!(" It is imported, and its build is {}.", output::build(answer)));
-    format!(
-        "Answer: {} {why} ({time}, source {}).{}",
-        answer.solver(),
-        answer.source(),
-        build.unwrap_or_default()
-    )
+    let text = format!("Answer: {} {why} ({time}, source {}).", answer.solver(), answer.source());
+    let imported = || format!("{text} It is imported, and its build is {}.", output::build(answer));
+    if answer.build().is_some() { imported() } else { text }
 }
 
 /// Prints a table after a blank line, unless it has no rows.

@@ -10,11 +10,11 @@ use crate::cli::flags::ToolchainFlag;
 #[command(next_help_heading = "Filters (as is --device)")]
 pub(in crate::cli) struct FilterFlags {
     /// Only this operation: conv, gemm or a host's own; may be repeated
-    #[arg(long, visible_alias = "op", value_name = "NAME")]
-    operation: Vec<String>,
+    #[arg(long = "operation", visible_alias = "op", value_name = "NAME")]
+    operations: Vec<String>,
     /// Only this solver, by name or number; may be repeated
-    #[arg(long, value_name = "SOLVER")]
-    solver: Vec<String>,
+    #[arg(long = "solver", value_name = "SOLVER")]
+    solvers: Vec<String>,
     /// Only problems whose key contains this text
     #[arg(long, value_name = "TEXT")]
     matching: Option<String>,
@@ -24,14 +24,8 @@ pub(in crate::cli) struct FilterFlags {
 
 impl FilterFlags {
     pub fn filter(self, globals: &Globals) -> Filter {
-        let Self { operation, solver, matching, toolchain: ToolchainFlag { toolchain } } = self;
-        Filter {
-            device: globals.device.clone(),
-            operations: operation,
-            solvers: solver,
-            matching,
-            toolchain,
-        }
+        let Self { operations, solvers, matching, toolchain: ToolchainFlag { toolchain } } = self;
+        Filter { device: globals.device.clone(), operations, solvers, matching, toolchain }
     }
 }
 

@@ -1,5 +1,6 @@
 //! `db-admin misses`, `coverage` and `stale`, which find what needs tuning.
 
+use std::iter::zip;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -7,11 +8,11 @@ use clap::Args;
 use itertools::join;
 
 use super::filter::{FilterFlags, VersionFlags};
-use super::lines::{Lines, Top, counted};
 use crate::Builder;
 use crate::admin::{self, CoverageOptions, Miss, ProblemCoverage, Tool};
 use crate::cli::flags::{PolicyFlags, ToolchainFlag};
 use crate::cli::inputs::{self, Workloads};
+use crate::cli::lines::{Cell, Lines, Top, counted};
 use crate::cli::output::{self, word};
 use crate::cli::{Globals, Status, progress};
 use crate::gemm::ProblemFactory;
@@ -31,7 +32,7 @@ pub(in crate::cli) struct Misses {
 }
 
 impl Misses {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let store = globals.store()?;
         let misses = store.misses(&self.filter.filter(globals))?;
         let shown: Vec<_> = misses.iter().filter(|miss| self.all || !miss.answered).collect();
@@ -47,7 +48,7 @@ impl Misses {
         } else if hidden > 0 && !globals.quiet {
             progress::note(format_args!("{hidden} answered since: --all lists them too"));
         }
-        Ok(Status::Done)
+        Ok(())
     }
 }
 
@@ -99,9 +100,8 @@ impl Coverage {
         let options = CoverageOptions { fresh: self.fresh, tuned, tool: self.tool };
         let coverage = store.coverage(&inputs::distinct_calls(workload), &options)?;
 
-        let headings = &["problem", "status", ">calls", "?winner", "?>time (ms)", "?build"];
         let is_bare = self.keys || self.tool.is_some() && !globals.json;
-        let mut lines = Lines::new(globals, headings).keys_only(is_bare).top(self.top);
+        let mut lines = Lines::new(globals).keys_only(is_bare).top(self.top);
         let problems = match lines.keeps_given_order() {
             true => coverage.problems.iter().collect(),
             false => coverage.gaps_first(),
@@ -125,39 +125,37 @@ impl Coverage {
             progress::note(totals(&coverage));
             coverage.notes.iter().for_each(|note| progress::note(format_args!("note: {note}")));
             if has_gaps && coverage.notes.is_empty() && !is_bare && !globals.json {
-                progress::note(match coverage.is_recorded {
+                let how = match coverage.is_recorded {
                     true => {
-                        "To fill the gaps, list them with --keys or --as, and tune them on a machine that has this device."
+                        "list them with --keys or --as, and tune them on a machine that has this device"
                     }
                     false => {
-                        "To fill the gaps, add --keys and pipe them to `finddb tune -`, or add --as for another tuner."
+                        "add --keys and pipe them to `finddb tune -`, or add --as for another tuner"
                     }
-                });
+                };
+                progress::note(format_args!("To fill the gaps, {how}."));
             }
         }
         Ok(if has_gaps { Status::Gaps } else { Status::Done })
     }
 }
 
-fn cells(it: &ProblemCoverage) -> Vec<String> {
+fn cells(it: &ProblemCoverage) -> Vec<Cell> {
     let answer = it.answer.as_ref();
     vec![
-        it.problem.clone(),
-        word(it.status),
-        it.calls.to_string(),
-        answer.map_or("-", |answer| answer.solver()).to_owned(),
-        figure(answer.and_then(|answer| answer.time_ms())),
-        answer.map(output::build).unwrap_or_default(),
+        ("problem", it.problem.clone()),
+        ("status", word(it.status)),
+        (">calls", it.calls.to_string()),
+        ("?winner", answer.map_or("-", |answer| answer.solver()).to_owned()),
+        ("?>time (ms)", figure(answer.and_then(|answer| answer.time_ms()))),
+        ("?build", answer.map(output::build).unwrap_or_default()),
     ]
 }
 
 fn totals(admin::Coverage { problems, device, .. }: &admin::Coverage) -> String {
     let covered = || problems.iter().filter(|it| it.covered);
-    let text = format!(
-        "{} of {} covered on {device}",
-        covered().count(),
-        counted(problems.len(), "problem")
-    );
+    let (count, all) = (covered().count(), counted(problems.len(), "problem"));
+    let text = format!("{count} of {all} covered on {device}");
     if problems.iter().all(|it| it.calls == 1) {
         return text;
     }
@@ -183,22 +181,20 @@ pub(in crate::cli) struct Stale {
 }
 
 impl Stale {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let specs = Workload::read(&self.specs, &ProblemFactory::new())?;
         ensure!(specs.spec_paths().len() == self.specs.len(), "stale takes only specs as inputs");
         let store = admin::Store::open(with_specs(globals.builder(), &specs)?)?;
         let stale = self.versions.apply(store).stale(&self.filter.filter(globals))?;
-        let mut lines = Lines::new(globals, &["problem", "solvers", "measured with"])
-            .keys_only(self.keys)
-            .top(self.top);
+        let mut lines = Lines::new(globals).keys_only(self.keys).top(self.top);
+        let headings = ["problem", "solvers", "measured with"];
         for it in &stale.problems {
             let version = it.outdated.then_some("another solver version");
             let causes = it.toolchains.iter().map(String::as_str).chain(version);
-            let cells = || vec![it.problem.clone(), join(&it.solvers, ", "), join(causes, "; ")];
-            lines.add(&it.problem, it, cells)?;
+            let cells = [it.problem.clone(), join(&it.solvers, ", "), join(causes, "; ")];
+            lines.add(&it.problem, it, || zip(headings, cells).collect())?;
         }
-        lines.finish(&format!("nothing is stale for {}", stale.target))?;
-        Ok(Status::Done)
+        lines.finish(&format!("nothing is stale for {}", stale.target))
     }
 }
 

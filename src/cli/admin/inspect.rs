@@ -1,19 +1,20 @@
 //! `db-admin stats`, `list` and `show`.
 
 use std::cmp::Reverse;
+use std::iter::zip;
 
 use anyhow::Result;
 use clap::Args;
-use itertools::join;
+use itertools::{Itertools, join};
 
 use super::filter::FilterFlags;
-use super::lines::{Lines, SCREENFUL, Top};
-use crate::Target;
 use crate::admin::{Counts, ShownRow, Winner};
 use crate::cli::inputs::Workloads;
+use crate::cli::lines::{Cell, Lines, SCREENFUL, Top};
 use crate::cli::output::{self, bytes};
 use crate::cli::{Globals, Status, progress};
 use crate::units::{day, figure};
+use crate::{Answer, Target};
 
 #[derive(Args)]
 pub(in crate::cli) struct Stats {
@@ -25,11 +26,10 @@ pub(in crate::cli) struct Stats {
 }
 
 impl Stats {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let stats = globals.store()?.stats(&self.filter.filter(globals))?;
         if globals.json {
-            output::json(&stats)?;
-            return Ok(Status::Done);
+            return Ok(output::json(&stats)?);
         }
         for file in &stats.stores {
             output::line(format_args!("{} ({})", file.path, bytes(file.bytes)))?;
@@ -48,48 +48,44 @@ impl Stats {
         }
         let top = Top { top: self.top.or(Some(SCREENFUL)) };
         let other_names = |device: &str| stats.device_names.get(device).map(|it| it.join(", "));
-        let tables: [(&[&str], _); 4] = [
-            (
-                &["device", ">problems", ">measurements", ">failures", "?also called"],
-                &stats.devices,
-            ),
-            (&["toolchain", ">problems", ">measurements", ">failures"], &stats.toolchains),
-            (&["operation", ">problems", ">measurements", ">failures"], &stats.operations),
-            (&["solver", ">problems", ">measurements", ">failures"], &stats.solvers),
+        let tables = [
+            ("device", &stats.devices),
+            ("toolchain", &stats.toolchains),
+            ("operation", &stats.operations),
+            ("solver", &stats.solvers),
         ];
-        for (headings, counts) in tables {
-            let mut counts = Vec::from_iter(counts);
-            counts.sort_by_key(|(_, it)| Reverse(it.problems));
-            let rows = counts.into_iter().map(|(name, it)| (&**name, it, other_names(name)));
-            counts_table(globals, headings, top, rows)?;
+        for (subject, counts) in tables {
+            let counts = counts.iter().sorted_by_key(|(_, it)| Reverse(it.problems));
+            let remark = |name| other_names(name).filter(|_| subject == "device");
+            let rows = counts.map(|(name, it)| (&**name, it, remark(name).unwrap_or_default()));
+            counts_table(globals, [subject, "?also called"], top, rows)?;
         }
-        let files = stats.imports.iter().map(|it| (&*it.file, &it.counts, Some(day(it.date))));
-        let headings = &["imported file", ">problems", ">measurements", ">failures", ">date"];
-        counts_table(globals, headings, top, files)?;
-        Ok(Status::Done)
+        let files = stats.imports.iter().map(|it| (&*it.file, &it.counts, day(it.date)));
+        counts_table(globals, ["imported file", ">date"], top, files)
     }
 }
 
-/// Prints a table after a blank line, unless it has no rows. A row may end with a remark.
+/// Prints a table after a blank line, unless it has no rows. Each row has a name, its counts and a
+/// remark, and `first` and `last` are the headings of the name and the remark.
 fn counts_table<'r>(
     globals: &Globals,
-    headings: &'static [&'static str],
+    [first, last]: [&'static str; 2],
     top: Top,
-    rows: impl ExactSizeIterator<Item = (&'r str, &'r Counts, Option<String>)>,
+    rows: impl ExactSizeIterator<Item = (&'r str, &'r Counts, String)>,
 ) -> Result<()> {
     if rows.len() == 0 {
         return Ok(());
     }
-    let mut lines = Lines::new(globals, headings).top(top);
+    let mut lines = Lines::new(globals).top(top);
+    let headings = [first, ">problems", ">measurements", ">failures", last];
     for (name, it, remark) in rows {
         let name = if name.is_empty() { "(not named)" } else { name };
         let counts = [it.problems, it.measurements, it.failures].map(|it| it.to_string());
-        lines.add(name, it, || {
-            [name.to_owned()].into_iter().chain(counts).chain(remark).collect()
-        })?;
+        let cells = [name.to_owned()].into_iter().chain(counts).chain([remark]);
+        lines.add(name, it, || zip(headings, cells).collect())?;
     }
     output::line("")?;
-    Ok(lines.finish("")?)
+    lines.finish("")
 }
 
 #[derive(Args)]
@@ -104,46 +100,31 @@ pub(in crate::cli) struct List {
 }
 
 impl List {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
-        let headings = &[
-            "problem",
-            "device",
-            "winner",
-            ">time (ms)",
-            ">workspace",
-            "source",
-            "config",
-            "?build",
-            "?file",
-            "?imported",
-        ];
-        let mut lines = Lines::new(globals, headings).keys_only(self.keys).top(self.top);
-        globals.store()?.list(&self.filter.filter(globals), |it| {
-            anyhow::Ok(lines.add(&it.problem, &it, || winner_cells(&it))?)
-        })?;
-        lines.finish("no problem matches: `db-admin stats` shows what the stores hold")?;
-        Ok(Status::Done)
+    pub fn run(self, globals: &Globals) -> Result<()> {
+        let mut lines = Lines::new(globals).keys_only(self.keys).top(self.top);
+        let add = |it: Winner| lines.add(&it.problem, &it, || winner_cells(&it));
+        globals.store()?.list(&self.filter.filter(globals), add)?;
+        lines.finish("no problem matches: `db-admin stats` shows what the stores hold")
     }
 }
 
-fn winner_cells(best: &Winner) -> Vec<String> {
-    let mut cells = vec![best.problem.clone(), best.device.clone()];
-    let Some(answer) = &best.answer else {
-        return [cells, vec!["(none)".to_owned()]].concat();
-    };
+fn winner_cells(best: &Winner) -> Vec<Cell> {
+    let answer = best.answer.as_ref();
+    let if_answered = |cell: &dyn Fn(&Answer) -> String| answer.map(cell).unwrap_or_default();
     let marks = [(best.pinned, ", pinned"), (best.outdated, ", outdated")];
     let marks: String = marks.into_iter().filter_map(|(on, mark)| on.then_some(mark)).collect();
-    cells.extend([
-        answer.solver().to_owned(),
-        figure(answer.time_ms()),
-        bytes(answer.workspace()),
-        format!("{}{marks}", answer.source()),
-        answer.config().to_string(),
-        output::build(answer),
-        best.file.clone().unwrap_or_default(),
-        day(best.import_date),
-    ]);
-    cells
+    vec![
+        ("problem", best.problem.clone()),
+        ("device", best.device.clone()),
+        ("winner", answer.map_or("(none)", Answer::solver).to_owned()),
+        (">time (ms)", if_answered(&|it| figure(it.time_ms()))),
+        (">workspace", if_answered(&|it| bytes(it.workspace()))),
+        ("source", if_answered(&|it| format!("{}{marks}", it.source()))),
+        ("config", if_answered(&|it| it.config().to_string())),
+        ("?build", if_answered(&output::build)),
+        ("?file", best.file.clone().unwrap_or_default()),
+        ("?imported", if_answered(&|_| day(best.import_date))),
+    ]
 }
 
 #[derive(Args)]
@@ -157,55 +138,31 @@ pub(in crate::cli) struct Show {
     filter: FilterFlags,
 }
 
-const SHOW_HEADINGS: &[&str] = &[
-    "solver",
-    "target",
-    ">time (ms)",
-    ">spread",
-    ">samples",
-    ">workspace",
-    ">registers",
-    ">shared",
-    ">spills",
-    "checked",
-    "origin",
-    "date",
-    "status",
-    "config",
-    "?file",
-    "?imported",
-];
-
 impl Show {
     pub fn run(self, globals: &Globals) -> Result<Status> {
         let (problems, mut status) = (self.inputs.problems()?, Status::Done);
-        globals.store()?.show(
-            &problems,
-            &self.filter.filter(globals),
-            self.all,
-            |problem, rows| {
-                if rows.len() == 0 {
-                    progress::note(format_args!(
-                        "{problem}: nothing is recorded; `db-admin explain` finds what is near"
-                    ));
-                    status = Status::Gaps;
-                    return Ok(());
-                }
-                if !globals.json {
-                    output::line(problem)?;
-                }
-                let mut lines = Lines::new(globals, SHOW_HEADINGS);
-                for row in rows {
-                    lines.add(&row.problem, &row, || row_cells(&row))?;
-                }
-                anyhow::Ok(lines.finish("")?)
-            },
-        )?;
+        let filter = self.filter.filter(globals);
+        globals.store()?.show(&problems, &filter, self.all, |problem, rows| {
+            if rows.len() == 0 {
+                let hint = "`db-admin explain` finds what is near";
+                progress::note(format_args!("{problem}: nothing is recorded; {hint}"));
+                status = Status::Gaps;
+                return Ok(());
+            }
+            if !globals.json {
+                output::line(problem)?;
+            }
+            let mut lines = Lines::new(globals);
+            for row in rows {
+                lines.add(&row.problem, &row, || row_cells(&row))?;
+            }
+            lines.finish("")
+        })?;
         Ok(status)
     }
 }
 
-fn row_cells(row: &ShownRow) -> Vec<String> {
+fn row_cells(row: &ShownRow) -> Vec<Cell> {
     let registers =
         row.registers.map(|count| match (row.agprs.unwrap_or(0), row.sgprs.unwrap_or(0)) {
             (0, 0) => count.to_string(),
@@ -215,21 +172,21 @@ fn row_cells(row: &ShownRow) -> Vec<String> {
     (target.product, target.timing) = (row.product.clone(), row.timing.clone());
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
     vec![
-        row.solver.clone(),
-        target.to_string(),
-        figure(row.time_ms),
-        figure(row.spread_ms),
-        row.samples.to_string(),
-        bytes(row.workspace),
-        or_dash(registers),
-        or_dash(row.shared_memory.map(|it| bytes(it.into()))),
-        or_dash(row.spill_bytes.map(|it| bytes(it.into()))),
-        output::checked(row.checked, &row.uncompared),
-        format!("{}{}", row.store, if row.imported { ", imported" } else { "" }),
-        day(row.date),
-        join(row.status.iter().copied().chain(row.failure_line.as_deref()), ", "),
-        or_dash(row.config.clone()),
-        or_dash(row.file.clone()),
-        day(row.import_date),
+        ("solver", row.solver.clone()),
+        ("target", target.to_string()),
+        (">time (ms)", figure(row.time_ms)),
+        (">spread", figure(row.spread_ms)),
+        (">samples", row.samples.to_string()),
+        (">workspace", bytes(row.workspace)),
+        (">registers", or_dash(registers)),
+        (">shared", or_dash(row.shared_memory.map(|it| bytes(it.into())))),
+        (">spills", or_dash(row.spill_bytes.map(|it| bytes(it.into())))),
+        ("checked", output::checked(row.checked, &row.uncompared)),
+        ("origin", format!("{}{}", row.store, if row.imported { ", imported" } else { "" })),
+        ("date", day(row.date)),
+        ("status", join(row.status.iter().copied().chain(row.failure_line.as_deref()), ", ")),
+        ("config", or_dash(row.config.clone())),
+        ("?file", or_dash(row.file.clone())),
+        ("?imported", day(row.import_date)),
     ]
 }

@@ -1,6 +1,5 @@
 //! `finddb db-admin`: one file for each command or family of commands.
 
-mod completions;
 mod copies;
 mod diff;
 mod exchange;
@@ -8,16 +7,19 @@ mod explain;
 mod filter;
 mod gaps;
 mod inspect;
-mod lines;
 mod removal;
 mod rules;
 mod undo;
 mod upkeep;
 
-use anyhow::Result;
-use clap::Subcommand;
+use std::io::Write;
+use std::path::PathBuf;
 
-use super::{FACTORY_HINT, Globals, Status, factory_flags};
+use anyhow::Result;
+use clap::{CommandFactory, Subcommand};
+use clap_complete::Shell;
+
+use super::{Cli, FACTORY_HINT, Globals, Status, factory_flags};
 use crate::admin::RuleKind;
 
 #[derive(Subcommand)]
@@ -48,9 +50,19 @@ pub(super) enum Admin {
     /// The winners that differ between two stores, devices or toolchains, the worst first
     Diff(diff::Diff),
     /// A hash that is equal for stores with the same content
-    Digest(upkeep::Digest),
+    Digest {
+        /// The stores to hash, each on its own [default: the user store]
+        #[arg(value_name = "STORE")]
+        stores: Vec<PathBuf>,
+        #[command(flatten)]
+        filter: filter::FilterFlags,
+    },
     /// Add the rows of other stores to the user store
-    Merge(upkeep::Merge),
+    Merge {
+        /// The stores whose rows the user store gains. They are only read
+        #[arg(required = true, value_name = "STORE")]
+        stores: Vec<PathBuf>,
+    },
     /// Publish the user store's new rows in its shared directory, and take in other nodes'
     Sync,
     /// Join the segments of the shared directory into one, even while hosts use it
@@ -70,21 +82,42 @@ pub(super) enum Admin {
     /// List the prunes, cleans and restores that `undo` can take back
     History,
     /// Take back a prune, a clean or a restore, on every node that it reached
-    Undo(undo::Undo),
+    Undo {
+        /// The change's id from `history`, or its start [default: the last prune, clean or restore]
+        id: Option<String>,
+        /// Go ahead although other nodes lose what a restore or an undo had brought back
+        #[arg(long, short)]
+        yes: bool,
+    },
     /// Delete the rows that were retracted long ago, and shrink the file
     Vacuum(removal::Vacuum),
     /// Copy the user store, even while it is being written
     Backup(copies::Destination),
     /// Make the user store answer as a backup does, even while hosts use it
-    Restore(undo::Restore),
+    Restore {
+        /// The file that `backup` wrote, or any other store. It is only read
+        backup: PathBuf,
+        /// Go ahead although bans or pins are lifted, or other nodes of a shared store go back too
+        #[arg(long, short)]
+        yes: bool,
+    },
     /// Write a small read-only store to ship
     Pack(copies::Pack),
     /// Look for damage. Exits with 2 if there is any
-    Check(upkeep::Check),
+    Check {
+        /// The stores to check [default: the user store and the system stores]
+        #[arg(value_name = "STORE")]
+        stores: Vec<PathBuf>,
+    },
     /// Bring what can still be read of a damaged store into the user store
-    Recover(upkeep::Recover),
+    Recover {
+        /// Damaged stores, which are only read [default: the user store if it is damaged, and the
+        /// files that were set aside in its place]
+        #[arg(value_name = "STORE")]
+        stores: Vec<PathBuf>,
+    },
     /// Print a completion script for a shell
-    Completions(completions::Completions),
+    Completions { shell: Shell },
 }
 
 impl Admin {
@@ -94,15 +127,15 @@ impl Admin {
             Self::Export(command) => command.run(globals),
             Self::Stats(command) => command.run(globals),
             Self::List(command) => command.run(globals),
-            Self::Show(command) => command.run(globals),
-            Self::Explain(command) => command.run(globals),
+            Self::Show(command) => return command.run(globals),
+            Self::Explain(command) => return command.run(globals),
             Self::Misses(command) => command.run(globals),
             Self::Report(command) => command.run(globals),
-            Self::Coverage(command) => command.run(globals),
+            Self::Coverage(command) => return command.run(globals),
             Self::Stale(command) => command.run(globals),
-            Self::Diff(command) => command.run(globals),
-            Self::Digest(command) => command.run(globals),
-            Self::Merge(command) => command.run(globals),
+            Self::Diff(command) => return command.run(globals),
+            Self::Digest { stores, filter } => upkeep::digest(globals, &stores, filter),
+            Self::Merge { stores } => upkeep::merge(globals, &stores),
             Self::Sync => upkeep::sync(globals),
             Self::Compact => upkeep::compact(globals),
             Self::Ban(command) => command.run(globals, RuleKind::Ban),
@@ -112,14 +145,22 @@ impl Admin {
             Self::Rules(filter) => rules::list(globals, filter),
             Self::Prune(command) => command.run(globals),
             Self::History => undo::history(globals),
-            Self::Undo(command) => command.run(globals),
-            Self::Restore(command) => command.run(globals),
+            Self::Undo { id, yes } => undo::undo(globals, id.as_deref(), yes),
+            Self::Restore { backup, yes } => undo::restore(globals, &backup, yes),
             Self::Vacuum(command) => command.run(globals),
             Self::Backup(destination) => copies::backup(globals, &destination),
             Self::Pack(command) => command.run(globals),
-            Self::Check(command) => command.run(globals),
-            Self::Recover(command) => command.run(globals),
-            Self::Completions(command) => command.run(),
-        }
+            Self::Check { stores } => upkeep::check(globals, &stores),
+            Self::Recover { stores } => upkeep::recover(globals, &stores),
+            Self::Completions { shell } => completions(shell),
+        }?;
+        Ok(Status::Done)
     }
+}
+
+fn completions(shell: Shell) -> Result<()> {
+    // The script goes into memory first, since the generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "finddb", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
 }

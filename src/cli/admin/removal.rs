@@ -1,5 +1,6 @@
 //! `db-admin prune` and `vacuum`.
 
+use std::iter::zip;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -7,10 +8,10 @@ use anyhow::Result;
 use clap::Args;
 
 use super::filter::{FilterFlags, VersionFlags};
-use super::lines::{Lines, Top, counted, outcome};
 use crate::admin::{PruneOptions, VacuumOptions};
+use crate::cli::lines::{Lines, Top, counted, outcome};
 use crate::cli::output::bytes;
-use crate::cli::{Globals, Status, inputs, progress};
+use crate::cli::{Globals, inputs, progress};
 use crate::units::parse_duration;
 
 #[derive(Args)]
@@ -51,7 +52,7 @@ pub(in crate::cli) struct Prune {
 }
 
 impl Prune {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let pruned = self.versions.apply(globals.store()?).prune(&PruneOptions {
             filter: self.filter.filter(globals),
             problems: inputs::read_if_any(&self.inputs)?,
@@ -65,19 +66,18 @@ impl Prune {
             yes: self.yes,
         })?;
         if !(globals.json || pruned.preview.is_empty()) {
-            let mut lines =
-                Lines::new(globals, &["problem", ">would go", ">would stay"]).top(self.top);
+            let mut lines = Lines::new(globals).top(self.top);
+            let headings = ["problem", ">would go", ">would stay"];
             for (key, going, staying) in &pruned.preview {
-                lines
-                    .add(key, &(), || vec![key.clone(), going.to_string(), staying.to_string()])?;
+                let cells = [key.clone(), going.to_string(), staying.to_string()];
+                lines.add(key, &(), || zip(headings, cells).collect())?;
             }
             lines.finish("")?;
         }
         let done = if self.dry_run { "would prune" } else { "pruned" };
         let rows = counted(pruned.measurements, "measurement");
         let text = format!("{done} {rows} of {}", counted(pruned.problems, "problem"));
-        outcome(globals, &pruned, text)?;
-        Ok(Status::Done)
+        outcome(globals, &pruned, text)
     }
 }
 
@@ -92,7 +92,7 @@ pub(in crate::cli) struct Vacuum {
 }
 
 impl Vacuum {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
+    pub fn run(self, globals: &Globals) -> Result<()> {
         let it =
             globals.store()?.vacuum(&VacuumOptions { keep: self.keep, lock_for: self.lock_for })?;
         if !it.shrunk {
@@ -100,7 +100,6 @@ impl Vacuum {
         }
         let (rows, before, after) =
             (counted(it.deleted, "row"), bytes(it.bytes_before), bytes(it.bytes));
-        outcome(globals, &it, format!("deleted {rows}; {before} is now {after}"))?;
-        Ok(Status::Done)
+        outcome(globals, &it, format!("deleted {rows}; {before} is now {after}"))
     }
 }

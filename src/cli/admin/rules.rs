@@ -1,5 +1,6 @@
 //! `db-admin ban`, `pin`, `unban`, `unpin` and `rules`.
 
+use std::iter::zip;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -7,10 +8,10 @@ use clap::Args;
 
 use super::diff;
 use super::filter::FilterFlags;
-use super::lines::{Lines, Top, counted, outcome};
 use crate::admin::{RuleKind, RuleScope};
+use crate::cli::lines::{Lines, Top, counted, outcome};
 use crate::cli::output::word;
-use crate::cli::{Globals, Status, inputs, progress};
+use crate::cli::{Globals, inputs, progress};
 
 /// What a rule is about. `--device` limits it to one device.
 #[derive(Args)]
@@ -60,7 +61,7 @@ impl Subject {
 }
 
 impl Impose {
-    pub fn run(self, globals: &Globals, kind: RuleKind) -> Result<Status> {
+    pub fn run(self, globals: &Globals, kind: RuleKind) -> Result<()> {
         let (scope, store) = (self.subject.scope(globals, self.force)?, globals.store()?);
         let change = (self.dry_run || !globals.quiet).then(|| store.preview(kind, &scope));
         let change = change.transpose()?.unwrap_or_default();
@@ -70,7 +71,7 @@ impl Impose {
             if !change.diffs.is_empty() && !globals.quiet {
                 progress::note(format_args!("would change {winners}: {}", diff::summary(&change)));
             }
-            return Ok(Status::Done);
+            return Ok(());
         }
         let (done, rules) = match kind {
             RuleKind::Ban => ("banned", store.ban(&scope, &self.reason)?),
@@ -78,38 +79,33 @@ impl Impose {
         };
         rules.iter().try_for_each(|rule| outcome(globals, rule, format!("{done} {rule}")))?;
         if !change.diffs.is_empty() {
-            let (summary, kind) = (diff::summary(&change), word(kind));
-            progress::note(format_args!(
-                "changed {winners}: {summary}\n`db-admin un{kind}` takes this back."
-            ));
+            let remedy = format!("`db-admin un{}` takes this back.", word(kind));
+            progress::note(format_args!("changed {winners}: {}\n{remedy}", diff::summary(&change)));
         }
-        Ok(Status::Done)
+        Ok(())
     }
 }
 
 impl Lift {
-    pub fn run(self, globals: &Globals, kind: RuleKind) -> Result<Status> {
+    pub fn run(self, globals: &Globals, kind: RuleKind) -> Result<()> {
         let (scope, store) = (self.subject.scope(globals, false)?, globals.store()?);
         let lifted = match kind {
             RuleKind::Ban => store.unban(&scope, self.all)?,
             RuleKind::Pin => store.unpin(&scope, self.all)?,
         };
-        for rule in lifted {
-            outcome(globals, &rule, format!("lifted the {} on {rule}", word(kind)))?;
-        }
-        Ok(Status::Done)
+        let done = format!("lifted the {} on", word(kind));
+        lifted.iter().try_for_each(|rule| outcome(globals, rule, format!("{done} {rule}")))
     }
 }
 
-pub(super) fn list(globals: &Globals, filter: FilterFlags) -> Result<Status> {
-    let headings = &["rule", "solver", "problem", "device", "config", "store", "reason"];
-    let mut lines = Lines::new(globals, headings);
+pub(super) fn list(globals: &Globals, filter: FilterFlags) -> Result<()> {
+    let headings = ["rule", "solver", "problem", "device", "config", "store", "reason"];
+    let mut lines = Lines::new(globals);
     for it in globals.store()?.rules(&filter.filter(globals))? {
         let [problem, device, config] =
             [&it.problem, &it.device, &it.config].map(|it| it.as_deref().unwrap_or("(all)"));
         let cells = [&word(it.kind), &it.solver, problem, device, config, it.store, &it.reason];
-        lines.add(problem, &it, || cells.map(str::to_owned).into())?;
+        lines.add(problem, &it, || zip(headings, cells.map(str::to_owned)).collect())?;
     }
-    lines.finish("no ban or pin matches")?;
-    Ok(Status::Done)
+    lines.finish("no ban or pin matches")
 }

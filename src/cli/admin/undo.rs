@@ -1,34 +1,31 @@
 //! `db-admin history`, `undo` and `restore`.
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
-use clap::Args;
 
-use super::lines::{Lines, counted, outcome};
 use crate::admin::Reverted;
+use crate::cli::lines::{Lines, counted, outcome};
 use crate::cli::output::{self, word};
-use crate::cli::{Globals, Status, progress};
+use crate::cli::{Globals, progress};
 
-pub(super) fn history(globals: &Globals) -> Result<Status> {
-    let headings = &["id", "action", ">age", "by", ">problems", ">measurements kept", ""];
-    let mut lines = Lines::new(globals, headings);
+pub(super) fn history(globals: &Globals) -> Result<()> {
+    let mut lines = Lines::new(globals);
     for it in globals.store()?.history()? {
         lines.add(&it.id, &it, || {
             vec![
-                it.id.clone(),
-                word(it.action),
-                it.date.map_or_else(|| "-".to_owned(), age),
-                it.author.clone().unwrap_or_else(|| "-".to_owned()),
-                it.problems.to_string(),
-                it.measurements.to_string(),
-                if it.undone { "undone" } else { "" }.to_owned(),
+                ("id", it.id.clone()),
+                ("action", word(it.action)),
+                (">age", it.date.map_or_else(|| "-".to_owned(), age)),
+                ("by", it.author.clone().unwrap_or_else(|| "-".to_owned())),
+                (">problems", it.problems.to_string()),
+                (">measurements kept", it.measurements.to_string()),
+                ("", if it.undone { "undone" } else { "" }.to_owned()),
             ]
         })?;
     }
-    lines.finish("nothing has been pruned, cleaned or restored")?;
-    Ok(Status::Done)
+    lines.finish("nothing has been pruned, cleaned or restored")
 }
 
 /// Returns the time since `date` in its largest whole unit, such as `3d`.
@@ -40,53 +37,31 @@ fn age(date: i64) -> String {
     format!("{}{unit}", seconds / length)
 }
 
-#[derive(Args)]
-pub(in crate::cli) struct Undo {
-    /// The change's id from `history`, or its start [default: the last prune, clean or restore]
-    id: Option<String>,
-    /// Go ahead although other nodes lose what a restore or an undo had brought back
-    #[arg(long, short)]
-    yes: bool,
-}
-
-impl Undo {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
-        let it = globals.store()?.undo(self.id.as_deref(), self.yes)?;
-        if it.missing > 0 {
-            let rows = counted(it.missing, "row");
-            progress::note(format_args!(
-                "warning: {rows} had been vacuumed: `db-admin merge` a backup, and undo again"
-            ));
-        }
-        if it.kept > 0 {
-            let rows = counted(it.kept, "row");
-            progress::note(format_args!(
-                "note: kept {rows} from the backup, since removing them would reach the store that \
+pub(super) fn undo(globals: &Globals, id: Option<&str>, yes: bool) -> Result<()> {
+    let it = globals.store()?.undo(id, yes)?;
+    if it.missing > 0 {
+        let rows = counted(it.missing, "row");
+        progress::note(format_args!(
+            "warning: {rows} had been vacuumed: `db-admin merge` a backup, and undo again"
+        ));
+    }
+    if it.kept > 0 {
+        let rows = counted(it.kept, "row");
+        progress::note(format_args!(
+            "note: kept {rows} from the backup, since removing them would reach the store that \
                  they came from. `db-admin rules` lists any bans and pins among them."
-            ));
-        }
-        let change = it.change.iter().map(|it| format!("undid the {} {}", word(it.action), it.id));
-        report(globals, &String::from_iter(change), &it)
+        ));
     }
+    let change = it.change.iter().map(|it| format!("undid the {} {}", word(it.action), it.id));
+    report(globals, &String::from_iter(change), &it)
 }
 
-#[derive(Args)]
-pub(in crate::cli) struct Restore {
-    /// The file that `backup` wrote, or any other store. It is only read
-    backup: PathBuf,
-    /// Go ahead although bans or pins are lifted, or other nodes of a shared store go back too
-    #[arg(long, short)]
-    yes: bool,
+pub(super) fn restore(globals: &Globals, backup: &Path, yes: bool) -> Result<()> {
+    let it = globals.store()?.restore(backup, yes)?;
+    report(globals, &format!("restored {}", backup.display()), &it)
 }
 
-impl Restore {
-    pub fn run(self, globals: &Globals) -> Result<Status> {
-        let it = globals.store()?.restore(&self.backup, self.yes)?;
-        report(globals, &format!("restored {}", self.backup.display()), &it)
-    }
-}
-
-fn report(globals: &Globals, done: &str, it: &Reverted) -> Result<Status> {
+fn report(globals: &Globals, done: &str, it: &Reverted) -> Result<()> {
     let (revived, problems) = (counted(it.revived, "measurement"), counted(it.problems, "problem"));
     let text =
         format!("{done}: brought back {revived} and retracted {}, in {problems}", it.retracted);
@@ -94,5 +69,5 @@ fn report(globals: &Globals, done: &str, it: &Reverted) -> Result<Status> {
     for rule in it.lifted.iter().filter(|_| !globals.json) {
         output::line(format_args!("lifted the {} on {rule}", word(rule.kind)))?;
     }
-    Ok(Status::Done)
+    Ok(())
 }

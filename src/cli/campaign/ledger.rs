@@ -50,12 +50,11 @@ impl Ledger {
     }
 
     pub fn add(&self, call: &Call, outcome: &Outcome, is_finished: bool) -> Result<()> {
+        let (error, measured) =
+            (outcome.answer.as_ref().err().map(ToString::to_string), outcome.measured);
         let line = json!({
-            "problem": call.problem.key(),
-            "workspace_limit": call.workspace_limit,
-            "finished": is_finished,
-            "measured": outcome.measured,
-            "error": outcome.answer.as_ref().err().map(ToString::to_string),
+            "problem": call.problem.key(), "workspace_limit": call.workspace_limit,
+            "finished": is_finished, "measured": measured, "error": error,
         });
         let append = || {
             self.0.parent().map_or(Ok(()), fs::create_dir_all)?;

@@ -7,6 +7,7 @@ mod task;
 mod watch;
 
 use std::fs::File;
+use std::iter::zip;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
@@ -20,7 +21,8 @@ use self::ledger::Ledger;
 use self::plan::Plan;
 use self::slurm::Jobs;
 use self::watch::{CampaignState, Watch};
-use super::{Globals, Status, output, progress, signals};
+use super::lines::{Lines, outcome};
+use super::{Globals, Status, progress, signals};
 use crate::DeviceChoice;
 use crate::admin::Store;
 use crate::gemm::ProblemFactory;
@@ -111,7 +113,10 @@ impl Campaign {
         if known.as_ref() != Some(&plan) {
             plan.write(&directory)?;
         }
-        self.carry_out(globals, &directory, &plan, &user, lock)
+        let (retries, (submitted, obstacles)) = (self.retries, Default::default());
+        let watch =
+            Watch { globals, directory: &directory, plan: &plan, retries, submitted, obstacles };
+        self.carry_out(watch, &user, lock)
     }
 
     fn plan(&self, globals: &Globals) -> Result<Plan> {
@@ -126,10 +131,8 @@ impl Campaign {
             flags.push(format!("--system-db={}", text(path)?));
         }
         if let Some((icache_flush, rotating)) = workload.timing() {
-            flags.extend([
-                format!("--icache-flush={icache_flush}"),
-                format!("--rotating={rotating}"),
-            ]);
+            flags.push(format!("--icache-flush={icache_flush}"));
+            flags.push(format!("--rotating={rotating}"));
         }
         flags.extend_from_slice(&self.flags);
         task::Flags::read(&flags)?;
@@ -137,6 +140,7 @@ impl Campaign {
         let shares = workload.split(self.tasks.map_or(DEFAULT_TASKS, NonZero::get));
         let entry = |it: &Call| (it.problem.key().to_owned(), it.workspace_limit, it.count);
         Ok(Plan {
+            format: plan::FORMAT,
             folder: text(".".as_ref())?,
             flags,
             specs: workload.spec_paths().iter().map(|path| text(path)).collect::<Result<_>>()?,
@@ -145,17 +149,9 @@ impl Campaign {
         })
     }
 
-    fn carry_out(
-        &self,
-        globals: &Globals,
-        directory: &Path,
-        plan: &Plan,
-        user: &Store,
-        lock: Option<File>,
-    ) -> Result<Status> {
+    fn carry_out(&self, mut watch: Watch<'_>, user: &Store, lock: Option<File>) -> Result<Status> {
+        let Watch { globals, directory, plan, .. } = watch;
         let stop = signals::catch_interrupts()?;
-        let (retries, (submitted, obstacles)) = (self.retries, Default::default());
-        let mut watch = Watch { globals, directory, plan, retries, submitted, obstacles };
         // The plan could be replaced if the lock were let go before its tasks are in the queue.
         let first = watch.round(lock)?;
         let state = if self.detach { first.0 } else { watch.follow(first, self.poll, &stop)? };
@@ -164,15 +160,10 @@ impl Campaign {
         state.failures().for_each(progress::note);
         let (problems, failed) = (plan.problems(), state.failures().count());
         let (tuned, merged) = (state.finished() - failed, merged[0].measurements);
-        if globals.json {
-            let line =
-                json!({ "problems": problems, "tuned": tuned, "failed": failed, "merged": merged });
-            output::json(&line)?;
-        } else {
-            output::line(format_args!(
-                "{tuned} of {problems} problems tuned, {failed} failed; {merged} measurements merged"
-            ))?;
-        }
+        let json =
+            json!({ "problems": problems, "tuned": tuned, "failed": failed, "merged": merged });
+        let text = format!("{tuned} of {problems} problems tuned, {failed} failed");
+        outcome(globals, &json, format!("{text}; {merged} measurements merged"))?;
         let is_interrupted = stop.load(Ordering::Relaxed);
         let Some(task) = state.unfinished.first() else {
             return Ok(if failed > 0 { Status::Gaps } else { Status::Done });
@@ -202,7 +193,8 @@ fn device_flag(device: &DeviceChoice) -> String {
 }
 
 fn print_tasks(globals: &Globals, plan: &Plan, state: &CampaignState) -> Result<Status> {
-    let lines = state.entries.iter().enumerate().map(|(task, entries)| {
+    let mut lines = Lines::new(globals);
+    for (task, entries) in state.entries.iter().enumerate() {
         let idle = if state.unfinished.contains(&task) { "stopped" } else { "done" };
         let (queued, failed) = (state.queued.get(&task), entries.failures().count());
         let mut line = json!({
@@ -213,19 +205,11 @@ fn print_tasks(globals: &Globals, plan: &Plan, state: &CampaignState) -> Result<
         if let Some(reason) = queued.and_then(|it| it.reason.as_deref()) {
             line["reason"] = reason.into();
         }
-        line
-    });
-    if globals.json {
-        lines.into_iter().try_for_each(|line| output::json(&line))?;
-    } else {
         let headings = [">task", "state", ">problems", ">tuned", ">failed", "reason"];
-        let cells = |line: serde_json::Value| {
-            headings
-                .map(|it| line.get(it.trim_start_matches('>')).map(ToString::to_string))
-                .map(|cell| cell.unwrap_or_default().replace('"', ""))
-                .to_vec()
-        };
-        output::table(&headings, lines.map(cells))?;
+        let cells =
+            headings.map(|it| line.get(it.trim_start_matches('>')).map(ToString::to_string));
+        let cells = cells.map(|cell| cell.unwrap_or_default().replace('"', ""));
+        lines.add("", &line, || zip(headings, cells).collect())?;
     }
-    Ok(Status::Done)
+    lines.finish("").map(|()| Status::Done)
 }

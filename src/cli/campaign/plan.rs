@@ -6,14 +6,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
-use serde_json::{Value as Json, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
 
 const FILE: &str = "finddb-campaign.json";
-const FORMAT: u64 = 1;
+pub(super) const FORMAT: u64 = 1;
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Plan {
+    pub format: u64,
     /// Where it was started, which is what relative paths among the flags mean.
     pub folder: String,
     pub flags: Vec<String>,
@@ -39,16 +40,11 @@ impl Plan {
     }
 
     pub fn write(&self, directory: &Path) -> Result<()> {
-        let Self { folder, flags, specs, sbatch, tasks } = self;
-        let json = json!({
-            "format": FORMAT, "folder": folder, "flags": flags, "specs": specs, "sbatch": sbatch,
-            "tasks": tasks,
-        });
         let write = || {
             let mut builder = tempfile::Builder::new();
             builder.permissions(Permissions::from_mode(0o666));
             let mut file = crate::admin::listed_temporary_file(|| builder.tempfile_in(directory))?;
-            file.write_all(format!("{json}\n").as_bytes())?;
+            file.write_all((serde_json::to_string(self)? + "\n").as_bytes())?;
             file.as_file().sync_all()?;
             anyhow::Ok(file.persist(directory.join(FILE)).map(drop)?)
         };

@@ -1,9 +1,8 @@
 //! The file that an export writes, and its summary.
 
 use std::fmt;
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use tempfile::TempPath;
@@ -47,9 +46,7 @@ impl Summary {
 
 /// Creates an empty file in the folder of its destination, so that it can be renamed.
 pub(crate) fn draft_in(folder: &Path) -> io::Result<TempPath> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(".finddb-export").permissions(Permissions::from_mode(0o666));
-    Ok(temporary::listed(|| builder.tempfile_in(folder))?.into_temp_path())
+    Ok(temporary::draft(folder, ".finddb-export", 0o666)?.into_temp_path())
 }
 
 /// The draft of one file.

@@ -80,8 +80,7 @@ pub fn write_group(members: &[Gemm]) -> String {
 
 fn body(mut gemm: Gemm) -> String {
     let Gemm { m, n, k, batch, data_type, epilogue, .. } = gemm;
-    let [a, b] = [gemm.transpose_a, gemm.transpose_b].map(|on| if on { 'T' } else { 'N' });
-    let mut parts = vec![format!("{a}{b}-{m}x{n}x{k}-{data_type}")];
+    let mut parts = vec![format!("{}-{m}x{n}x{k}-{data_type}", gemm.transposes())];
     parts.extend((batch != 1).then(|| format!("batch{batch}")));
     for (name, field) in OPTIONAL_MATRICES {
         parts.extend(field(&mut gemm).map(|_| name.to_owned()));

@@ -206,6 +206,11 @@ impl Gemm {
         self
     }
 
+    /// The transposes as a key spells them, such as `NT`.
+    pub(crate) fn transposes(&self) -> &'static str {
+        [["NN", "NT"], ["TN", "TT"]][usize::from(self.transpose_a)][usize::from(self.transpose_b)]
+    }
+
     pub(super) fn flops(&self) -> f64 {
         2.0 * [self.m, self.n, self.k, self.batch].map(f64::from).iter().product::<f64>()
     }

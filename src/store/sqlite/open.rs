@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig;
@@ -10,6 +10,8 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
 use crate::store::StoreError;
 use crate::store::recovery::damage;
+
+pub(crate) use crate::os::paths::sibling;
 
 /// Format `n` is the schema that the first `n` migrations produce.
 const MIGRATIONS: [&str; 2] = [
@@ -113,12 +115,6 @@ pub(crate) fn require_known_format(connection: &Connection) -> Result<(), StoreE
 pub(crate) fn skip_checkpoint_on_close(connection: &Connection) {
     // This fails only for an option that SQLite does not know.
     let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
-}
-
-pub(crate) fn sibling(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
 }
 
 fn has_log(path: &Path, suffix: &str) -> bool {

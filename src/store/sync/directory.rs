@@ -1,8 +1,8 @@
 //! The files of a shared directory. Each appears whole, by a rename, and never changes.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -209,12 +209,8 @@ impl Directory {
     }
 
     fn draft(&self) -> io::Result<NamedTempFile> {
-        let mut builder = tempfile::Builder::new();
         // The umask decides who else may read.
-        builder.permissions(Permissions::from_mode(0o644));
-        let prefix = format!("{DRAFT_PREFIX}{:032x}", unique_id());
-        builder.prefix(&prefix);
-        temporary::listed(|| builder.tempfile_in(&self.path))
+        temporary::draft(&self.path, &format!("{DRAFT_PREFIX}{:032x}", unique_id()), 0o644)
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::io;
 
+use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 
-use crate::cli::table::{self, Stream};
+use crate::cli::table;
 use crate::cli::{Globals, output, progress};
 
 /// A table on a terminal has this many rows unless more are asked for.
@@ -18,26 +19,30 @@ pub(super) struct Top {
     pub top: Option<usize>,
 }
 
+/// A cell of a table, after its column's heading. The heading is marked as for [`output::table`].
+pub(super) type Cell = (&'static str, String);
+
+#[derive(Default)]
 pub(super) struct Lines {
     form: Form,
-    headings: &'static [&'static str],
+    headings: Vec<&'static str>,
     rows: Vec<table::Row>,
     last_key: Option<String>,
     limit: Option<usize>,
     count: usize,
 }
 
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 enum Form {
+    #[default]
     Table,
     Json,
     Keys,
 }
 
 impl Lines {
-    pub fn new(globals: &Globals, headings: &'static [&'static str]) -> Self {
-        let form = if globals.json { Form::Json } else { Form::Table };
-        Self { form, headings, rows: Vec::new(), last_key: None, limit: None, count: 0 }
+    pub fn new(globals: &Globals) -> Self {
+        Self { form: if globals.json { Form::Json } else { Form::Table }, ..Self::default() }
     }
 
     pub fn keys_only(self, on: bool) -> Self {
@@ -46,7 +51,7 @@ impl Lines {
 
     /// Limits the lines. This must follow [`keys_only`](Self::keys_only).
     pub fn top(self, Top { top }: Top) -> Self {
-        let is_for_screen = self.form == Form::Table && table::width(Stream::Output).is_some();
+        let is_for_screen = self.form == Form::Table && table::width(io::stdout()).is_some();
         Self { limit: top.or(is_for_screen.then_some(SCREENFUL)), ..self }
     }
 
@@ -60,15 +65,19 @@ impl Lines {
         &mut self,
         key: &str,
         json: &impl Serialize,
-        cells: impl FnOnce() -> Vec<String>,
-    ) -> io::Result<()> {
+        cells: impl FnOnce() -> Vec<Cell>,
+    ) -> Result<()> {
         if self.form == Form::Keys && self.last_key.as_deref() == Some(key) {
             return Ok(());
         }
         self.count += 1;
         match self.form {
             _ if self.limit.is_some_and(|limit| self.count > limit) => {}
-            Form::Table => self.rows.push(cells().into()),
+            Form::Table => {
+                let row: Vec<String>;
+                (self.headings, row) = cells().into_iter().unzip();
+                self.rows.push(row.into());
+            }
             Form::Json => output::json(json)?,
             Form::Keys => output::input_line(self.last_key.insert(key.to_owned()))?,
         }
@@ -76,7 +85,7 @@ impl Lines {
     }
 
     /// Prints the table, or on standard error, why there is none.
-    pub fn finish(self, if_empty: &str) -> io::Result<()> {
+    pub fn finish(self, if_empty: &str) -> Result<()> {
         if self.form != Form::Table {
             return Ok(());
         }
@@ -85,7 +94,7 @@ impl Lines {
             return Ok(());
         }
         let hidden = self.count - self.rows.len();
-        output::table(self.headings, self.rows)?;
+        output::table(&self.headings, self.rows)?;
         if hidden > 0 {
             progress::note(format_args!("and {hidden} more: --top {} shows them all", self.count));
         }
@@ -94,8 +103,8 @@ impl Lines {
 }
 
 /// Prints the one line that a command ends with.
-pub(super) fn outcome(globals: &Globals, json: &impl Serialize, text: String) -> io::Result<()> {
-    if globals.json { output::json(json) } else { output::line(text) }
+pub(super) fn outcome(globals: &Globals, json: &impl Serialize, text: String) -> Result<()> {
+    Ok(if globals.json { output::json(json) } else { output::line(text) }?)
 }
 
 /// `1 problem`, `2 problems`.
