@@ -112,9 +112,7 @@ impl Failure {
     pub fn wrong(message: impl Into<String>, check: Check) -> Self {
         Self { check: Some(check.into()), ..Self::new(FailureKind::Wrong, message) }
     }
-}
 
-impl Failure {
     /// The words with which a message says that temporary files cannot be written.
     pub(crate) const NO_TEMPORARY_FILES: &str = "cannot write to the temporary directory";
 

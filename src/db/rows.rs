@@ -1,5 +1,7 @@
 //! Rows as a host reads them, and timings that a host made itself.
 
+use itertools::Itertools;
+
 use super::journal::CallJournal;
 use super::{FindDb, Request};
 use crate::error::{Result, invalid, require};
@@ -8,7 +10,7 @@ use crate::search::{CandidateTiming, Journal};
 use crate::select::binding::tolerance_of;
 use crate::select::ranking::Ranking;
 use crate::select::verdict::{self, Findings};
-use crate::store::Depth;
+use crate::store::{ALL_PROBLEMS, Depth, pages};
 use crate::{Backend, Config, FailureKind, Target, Tolerance};
 
 /// A stored measurement that still counts.
@@ -52,11 +54,12 @@ pub struct Row<'a> {
 impl FindDb {
     /// Visits the measurements of every target, store by store and in the order of the keys.
     pub fn each_row(&self, mut visit: impl FnMut(Row<'_>)) -> Result<()> {
-        self.layers().iter().enumerate().try_for_each(|(layer, store)| {
-            store.scan(|problem, rows| {
-                for row in rows.into_record().measurements {
+        for (layer, store) in self.layers().iter().enumerate() {
+            for problem in pages(&[store], |key| key != ALL_PROBLEMS).flatten_ok() {
+                let (problem, rows) = problem?;
+                for row in rows.into_iter().flat_map(|it| it.into_record().measurements) {
                     visit(Row {
-                        problem,
+                        problem: &problem,
                         target: &row.target,
                         solver: &row.solver,
                         config: row.config.as_deref(),
@@ -74,9 +77,9 @@ impl FindDb {
                         is_system: layer > 0,
                     });
                 }
-                Ok(())
-            })
-        })
+            }
+        }
+        Ok(())
     }
 }
 

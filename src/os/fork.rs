@@ -74,7 +74,8 @@ pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<Locked<'_, T>> {
     Some(Locked(unpoisoned(mutex.try_lock())?, delay))
 }
 
-fn unpoisoned<G>(tried: Result<G, TryLockError<G>>) -> Option<G> {
+/// Returns the guard of a lock that was free, even if a panic has poisoned it.
+pub(crate) fn unpoisoned<G>(tried: Result<G, TryLockError<G>>) -> Option<G> {
     match tried {
         Ok(guard) => Some(guard),
         Err(TryLockError::Poisoned(error)) => Some(error.into_inner()),

@@ -136,11 +136,8 @@ impl<'a> Command<'a> {
         }
         let operation = OPERATIONS.iter().find(|(name, ..)| *name == self.operation);
         let &(_, input_type, output_type) = operation.ok_or_else(|| {
-            let known = OPERATIONS.map(|(name, ..)| name).join(", ");
-            invalid!(
-                "unknown operation `{}`: the convolutions are {known}",
-                excerpt(self.operation)
-            )
+            let (name, known) = (excerpt(self.operation), OPERATIONS.map(|it| it.0).join(", "));
+            invalid!("unknown operation `{name}`: the convolutions are {known}")
         })?;
         let flags = Flags::read(&self.arguments)?;
         let mut conv = flags.conv()?;
@@ -153,10 +150,7 @@ impl<'a> Command<'a> {
         }
         conv.descriptor.tf32 = flags.allows_tf32()?;
         conv.unify_layouts();
-        flags
-            .directions()?
-            .map(|direction| conv.clone().with_direction(direction).try_into())
-            .collect()
+        flags.directions()?.map(|it| conv.clone().with_direction(it).try_into()).collect()
     }
 }
 
@@ -253,7 +247,19 @@ impl<'a> Flags<'a> {
         let dilations = self.axes("dilation", Self::positive)?;
         let pads = self.axes("pad", Self::number)?;
         let mut descriptor = ConvDescriptor::new(&pads, &strides, &dilations).groups(groups);
-        let mode_pads = self.mode_pads(&sizes, &filter, &strides)?;
+        let same = |at: usize| filter[at].saturating_sub((sizes[at] - 1) % strides[at] + 1) / 2;
+        // A pad mode other than the default overrides the given pads.
+        let mode_pads = match self.text("pad_mode") {
+            "default" => None,
+            "valid" => Some(vec![0; sizes.len()]),
+            "same" => Some((0..sizes.len()).map(same).collect()),
+            mode => {
+                return Err(invalid!(
+                    "unknown pad mode `{}`: use default, same or valid",
+                    excerpt(mode)
+                ));
+            }
+        };
 
         let x = [&[self.positive("batchsize")?, inputs], &sizes[..]].concat();
         match self.text("mode") {
@@ -267,25 +273,6 @@ impl<'a> Flags<'a> {
                 Conv::transposed(&x, &w, descriptor, &self.axes("trans_output_pad", Self::number)?)
             }
             mode => Err(invalid!("unknown mode `{}`: use conv or trans", excerpt(mode))),
-        }
-    }
-
-    /// The pads that `--pad_mode` asks for, if it overrides the given ones.
-    fn mode_pads(
-        &self,
-        sizes: &[u32],
-        filter: &[u32],
-        strides: &[u32],
-    ) -> Result<Option<Vec<u32>>> {
-        let same =
-            |axis: usize| filter[axis].saturating_sub((sizes[axis] - 1) % strides[axis] + 1) / 2;
-        match self.text("pad_mode") {
-            "default" => Ok(None),
-            "valid" => Ok(Some(vec![0; sizes.len()])),
-            "same" => Ok(Some((0..sizes.len()).map(same).collect())),
-            mode => {
-                Err(invalid!("unknown pad mode `{}`: use default, same or valid", excerpt(mode)))
-            }
         }
     }
 

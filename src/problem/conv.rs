@@ -302,13 +302,10 @@ impl Conv {
             require!(channels > 0, "the number of {what} channels is zero");
             check_groups(groups, what, channels)?;
         }
+        let ([filters, channels], [a, b, ..]) = ([y[1], x[1] / groups], w);
         require!(
-            w[..2] == [y[1], x[1] / groups],
-            "the filter's first two sizes must be {} and {}, not {} and {}",
-            y[1],
-            x[1] / groups,
-            w[0],
-            w[1]
+            [a, b] == [filters, channels],
+            "the filter's first two sizes must be {filters} and {channels}, not {a} and {b}"
         );
         for (what, tensor) in ["input", "filter", "output"].iter().zip(&self.tensors) {
             for (axis, extent) in ["depth", "height", "width"].iter().zip(tensor.spatial()) {

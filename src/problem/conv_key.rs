@@ -75,19 +75,11 @@ pub(super) fn parse(key: &str) -> Result<Conv> {
     let mut parts = key.split('_');
     let mut fields = Vec::with_capacity(20);
     fields.extend(parts.next().unwrap_or_default().split(['-']));
-    require!(
-        fields.iter().all(|field| !field.is_empty()),
-        "the key has an empty or negative field"
-    );
+    require!(!fields.contains(&""), "the key has an empty or negative field");
     let dims = if fields.get(4).is_some_and(|field| field.contains('x')) { 3 } else { 2 };
-    let numeric = 2 * dims + 8;
-    require!(
-        fields.len() == numeric + 3 || fields.len() == numeric + 5,
-        "a {dims}D convolution key has {} or {} fields, not {}",
-        numeric + 3,
-        numeric + 5,
-        fields.len()
-    );
+    let (count, [short, long]) = (fields.len(), [2 * dims + 11, 2 * dims + 13]);
+    let fits = count == short || count == long;
+    require!(fits, "a {dims}D convolution key has {short} or {long} fields, not {count}");
     let (input, rest) = fields.split_at(dims + 1);
     let (filter, (output, rest)) = (rest[0], rest[1..].split_at(dims + 1));
     let [batch, pads, strides, dilations, bias, layouts @ .., types, letter] = rest else {

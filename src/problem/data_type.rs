@@ -45,25 +45,26 @@ pub enum DataType {
     Complex64,
 }
 
-/// Each type with its name in keys, in the order of declaration.
-const NAMES: [(DataType, &str); 17] = [
-    (DataType::F32, "FP32"),
-    (DataType::F16, "FP16"),
-    (DataType::Bf16, "BF16"),
-    (DataType::F64, "FP64"),
-    (DataType::I8, "INT8"),
-    (DataType::I32, "INT32"),
-    (DataType::I64, "INT64"),
-    (DataType::F8, "FP8"),
-    (DataType::Bf8, "BF8"),
-    (DataType::F8Fnuz, "FP8FNUZ"),
-    (DataType::Bf8Fnuz, "BF8FNUZ"),
-    (DataType::F6, "FP6"),
-    (DataType::Bf6, "BF6"),
-    (DataType::F4, "FP4"),
-    (DataType::E8, "E8"),
-    (DataType::Complex32, "CFP32"),
-    (DataType::Complex64, "CFP64"),
+/// Each type in the order of declaration, with its size in bytes, its name in keys, and its names in
+/// Tensile, rocBLAS, hipBLASLt, PyTorch and Transformer Engine, without underscores.
+pub(super) static TYPES: [(DataType, u64, &str, &str); 17] = [
+    (DataType::F32, 4, "FP32", "s f32 f32r float float32 single"),
+    (DataType::F16, 2, "FP16", "h f16 f16r half float16"),
+    (DataType::Bf16, 2, "BF16", "b bf16r bfloat16"),
+    (DataType::F64, 8, "FP64", "d f64 f64r double float64"),
+    (DataType::I8, 1, "INT8", "i8 i8r"),
+    (DataType::I32, 4, "INT32", "i i32 i32r"),
+    (DataType::I64, 8, "INT64", "i64"),
+    (DataType::F8, 1, "FP8", "f8 f8r float8 float8e4m3 float8e4m3fn"),
+    (DataType::Bf8, 1, "BF8", "b8 bf8r bfloat8 float8e5m2"),
+    (DataType::F8Fnuz, 1, "FP8FNUZ", "f8n f8fnuzr float8fnuz float8e4m3fnuz"),
+    (DataType::Bf8Fnuz, 1, "BF8FNUZ", "b8n bf8fnuzr bfloat8fnuz float8e5m2fnuz"),
+    (DataType::F6, 1, "FP6", "f6 f6r float6"),
+    (DataType::Bf6, 1, "BF6", "b6 bf6r bfloat6"),
+    (DataType::F4, 1, "FP4", "f4 f4r float4 float4e2m1fnx2"),
+    (DataType::E8, 1, "E8", "e8r float8e8m0fnu"),
+    (DataType::Complex32, 8, "CFP32", "c f32c complexfloat complex64"),
+    (DataType::Complex64, 16, "CFP64", "z f64c complexdouble complex128"),
 ];
 
 impl DataType {
@@ -88,24 +89,17 @@ impl DataType {
 
     /// The size of one element in bytes, rounded up.
     pub fn size(self) -> u64 {
-        match self {
-            Self::I8 | Self::F8 | Self::Bf8 => 1,
-            Self::F16 | Self::Bf16 => 2,
-            Self::F32 | Self::I32 => 4,
-            Self::F64 | Self::I64 | Self::Complex32 => 8,
-            Self::Complex64 => 16,
-            Self::F8Fnuz | Self::Bf8Fnuz | Self::F6 | Self::Bf6 | Self::F4 | Self::E8 => 1,
-        }
+        TYPES[self as usize].1
     }
 
     /// The name used in keys.
     pub fn name(self) -> &'static str {
-        NAMES[self as usize].1
+        TYPES[self as usize].2
     }
 
     /// The numeric type whose name `text` starts with, in any letter case, and the rest of the text.
     pub(super) fn split_prefix(text: &str) -> Option<(Self, &str)> {
-        NAMES.into_iter().filter(|it| !it.0.is_opaque()).find_map(|(data_type, name)| {
+        TYPES.iter().filter(|it| !it.0.is_opaque()).find_map(|&(data_type, _, name, _)| {
             let (start, rest) = text.split_at_checked(name.len())?;
             start.eq_ignore_ascii_case(name).then_some((data_type, rest))
         })
@@ -122,7 +116,7 @@ impl FromStr for DataType {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let found = NAMES.iter().find(|(_, name)| name.eq_ignore_ascii_case(text));
+        let found = TYPES.iter().find(|(_, _, name, _)| name.eq_ignore_ascii_case(text));
         found.map(|it| it.0).ok_or_else(|| invalid!("unknown data type `{text}`"))
     }
 }
@@ -133,7 +127,7 @@ mod tests {
 
     #[test]
     fn every_type_has_its_own_name() {
-        for (data_type, name) in NAMES {
+        for (data_type, _, name, _) in TYPES {
             assert_eq!((data_type.name(), name.parse()), (name, Ok(data_type)));
         }
     }

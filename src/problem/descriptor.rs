@@ -29,14 +29,8 @@ pub struct ConvDescriptor {
 impl ConvDescriptor {
     /// A descriptor with one group, no demand for determinism and no TF32.
     pub fn new(pads: &[u32], strides: &[u32], dilations: &[u32]) -> Self {
-        Self {
-            pads: pads.into(),
-            strides: strides.into(),
-            dilations: dilations.into(),
-            groups: 1,
-            deterministic: false,
-            tf32: false,
-        }
+        let [pads, strides, dilations] = [pads, strides, dilations].map(Vec::from);
+        Self { pads, strides, dilations, groups: 1, deterministic: false, tf32: false }
     }
 
     /// Sets the number of groups.

@@ -24,6 +24,11 @@ pub(crate) fn get(data_type: DataType, bytes: &[u8], index: usize) -> f64 {
     }
 }
 
+/// Every element of `bytes`.
+pub(crate) fn all(data_type: DataType, bytes: &[u8]) -> impl Iterator<Item = f64> {
+    (0..bytes.len() / data_type.size() as usize).map(move |at| get(data_type, bytes, at))
+}
+
 /// Stores the type's nearest value at `index`.
 #[inline]
 pub(crate) fn set(data_type: DataType, bytes: &mut [u8], index: usize, value: f64) {

@@ -79,11 +79,8 @@ impl Problem {
             "a grouped GEMM has from 1 to {} members",
             Self::MAX_GROUP
         );
-        Ok(Self::assemble(
-            gemm::key::write_group(&members),
-            Self::GEMM,
-            ProblemKind::Group(members),
-        ))
+        let key = gemm::key::write_group(&members);
+        Ok(Self::assemble(key, Self::GEMM, ProblemKind::Group(members)))
     }
 
     /// A problem that the host defines: the name of a primitive, and the fields that decide
@@ -114,21 +111,14 @@ impl Problem {
     }
 
     fn assemble(key: String, primitive: &str, kind: ProblemKind) -> Self {
-        Self {
-            key_hash: stable_hash([&key]),
-            deterministic: match &kind {
-                ProblemKind::Conv(conv) => conv.descriptor.deterministic,
-                ProblemKind::Gemm(gemm) => gemm.deterministic,
-                ProblemKind::Group(members) => members.iter().any(|gemm| gemm.deterministic),
-                ProblemKind::Host(_) => false,
-            },
-            details: Arc::new(Details {
-                key,
-                primitive: primitive.to_owned(),
-                kind,
-                features: OnceLock::new(),
-            }),
-        }
+        let deterministic = match &kind {
+            ProblemKind::Conv(conv) => conv.descriptor.deterministic,
+            ProblemKind::Gemm(gemm) => gemm.deterministic,
+            ProblemKind::Group(members) => members.iter().any(|gemm| gemm.deterministic),
+            ProblemKind::Host(_) => false,
+        };
+        let details = Details { key, primitive: primitive.into(), kind, features: OnceLock::new() };
+        Self { key_hash: stable_hash([&details.key]), deterministic, details: details.into() }
     }
 
     /// The canonical key.

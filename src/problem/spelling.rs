@@ -1,29 +1,8 @@
 //! Other tools' names for element types.
 
+use super::data_type::TYPES;
 use super::{DataType, excerpt};
 use crate::error::{Result, invalid};
-
-/// The names used by Tensile, rocBLAS, hipBLASLt, PyTorch and Transformer Engine, without
-/// underscores.
-const SPELLINGS: [(DataType, &str); 17] = [
-    (DataType::F32, "s f32 f32r float float32 single"),
-    (DataType::F16, "h f16 f16r half float16"),
-    (DataType::Bf16, "b bf16r bfloat16"),
-    (DataType::F64, "d f64 f64r double float64"),
-    (DataType::I8, "i8 i8r"),
-    (DataType::I32, "i i32 i32r"),
-    (DataType::I64, "i64"),
-    (DataType::F8, "f8 f8r float8 float8e4m3 float8e4m3fn"),
-    (DataType::Bf8, "b8 bf8r bfloat8 float8e5m2"),
-    (DataType::F8Fnuz, "f8n f8fnuzr float8fnuz float8e4m3fnuz"),
-    (DataType::Bf8Fnuz, "b8n bf8fnuzr bfloat8fnuz float8e5m2fnuz"),
-    (DataType::F6, "f6 f6r float6"),
-    (DataType::Bf6, "b6 bf6r bfloat6"),
-    (DataType::F4, "f4 f4r float4 float4e2m1fnx2"),
-    (DataType::E8, "e8r float8e8m0fnu"),
-    (DataType::Complex32, "c f32c complexfloat complex64"),
-    (DataType::Complex64, "z f64c complexdouble complex128"),
-];
 
 /// Returns a name in lower case, without its tool's prefix and without underscores.
 fn plain(name: &str) -> String {
@@ -35,9 +14,8 @@ impl DataType {
     /// Returns the type that has this name in finddb or another tool, in any letter case.
     pub(crate) fn spelt(name: &str) -> Result<Self> {
         let wanted = plain(name);
-        let found = SPELLINGS.iter().find(|(data_type, names)| {
-            data_type.name().eq_ignore_ascii_case(&wanted)
-                || names.split(' ').any(|it| it == wanted)
+        let found = TYPES.iter().find(|(_, _, own, others)| {
+            own.eq_ignore_ascii_case(&wanted) || others.split(' ').any(|it| it == wanted)
         });
         found.map(|it| it.0).ok_or_else(|| invalid!("unknown data type `{}`", excerpt(name)))
     }

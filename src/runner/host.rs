@@ -10,9 +10,7 @@ use crate::check::{Difference, Rule, Summary};
 use crate::error::invalid;
 use crate::os::catch_panic;
 use crate::solver::{Body, Candidate, Content, epsilon};
-use crate::{
-    Check, Compare, Config, Failure, FailureKind, Fault, Measurer, Problem, Solver, Tolerance,
-};
+use crate::{Check, Compare, Config, Failure, FailureKind, Fault, Measurer, Problem, Tolerance};
 
 /// Shorter runs are repeated within a sample, since the clock's own cost would show.
 const MIN_SAMPLE: Duration = Duration::from_micros(100);
@@ -42,9 +40,7 @@ impl<'a> HostBench<'a> {
                 let elapsed = elapsed.max(Duration::from_nanos(1));
                 Ok((elapsed.as_secs_f64() * 1e3 / f64::from(repeats), output.0?))
             }
-            Body::Timed(measure) => {
-                Ok((measure(self.problem, &candidate.config)?, Content::Nothing))
-            }
+            Body::Timed(time) => Ok((time(self.problem, &candidate.config)?, Content::Nothing)),
             _ => Err(Failure::new(FailureKind::Launch, "not a closure")),
         });
         outcome.map_err(|message| Failure::new(FailureKind::Crash, message))?
@@ -71,16 +67,13 @@ impl<'a> HostBench<'a> {
         let difference = Difference::of((0..length.max(wanted_length)).map(pair), rule.tolerance());
         let is_off =
             |&at: &usize| !pair(at).1.is_some_and(|it| rule.tolerance().accepts(values[0][at], it));
+        let first_off = || (0..length).find(is_off);
         let example = match (output, adopted) {
             _ if length != wanted_length => {
                 Some(format!("it returned {length} values, the reference {wanted_length}"))
             }
-            (Content::Exact(a), Content::Exact(b)) => {
-                (0..length).find(is_off).map(|at| example(at, a, b))
-            }
-            (Content::Real(a, _), Content::Real(b, _)) => {
-                (0..length).find(is_off).map(|at| example(at, a, b))
-            }
+            (Content::Exact(a), Content::Exact(b)) => first_off().map(|at| example(at, a, b)),
+            (Content::Real(a, _), Content::Real(b, _)) => first_off().map(|at| example(at, a, b)),
             _ => Some("it returned another kind of value than the reference".to_owned()),
         };
         let (is_informative, values) = (wanted.is_informative(), self.has_hook.then_some(values));
@@ -88,10 +81,9 @@ impl<'a> HostBench<'a> {
     }
 
     fn measurer(&self, id: CandidateId) -> Result<(&dyn Measurer, &Config), Fault> {
-        match &self.candidates[&id] {
-            Candidate { solver: Solver { body: Body::Measured(it), .. }, config, .. } => {
-                Ok((&**it, config))
-            }
+        let Candidate { solver, config, .. } = &self.candidates[&id];
+        match &solver.body {
+            Body::Measured(measurer) => Ok((&**measurer, config)),
             _ => Err(invalid!("candidate {id} has no measurer").into()),
         }
     }

@@ -25,17 +25,15 @@ use crate::{Check, Device, Fault, Harness, Problem, Result};
 /// The caller's id for a candidate on a bench. Each id is submitted only once.
 pub(crate) type CandidateId = usize;
 
+pub(crate) type BoxedBench<'a> = Box<dyn Bench<'a> + 'a>;
+
 /// A device that can measure.
 pub(crate) trait Runner: Send + Sync {
     fn device(&self) -> &Device;
 
     /// Sets a problem up for measuring. Fails with [`Error::TooBig`](crate::Error::TooBig) if its
     /// buffers do not fit.
-    fn bench<'a>(
-        &'a self,
-        problem: &'a Problem,
-        harness: Harness,
-    ) -> Result<Box<dyn Bench<'a> + 'a>>;
+    fn bench<'a>(&'a self, problem: &'a Problem, harness: Harness) -> Result<BoxedBench<'a>>;
 
     /// A hint that a later bench will want this candidate, so idle compilers may start on it.
     fn prefetch(&self, _problem: &Problem, _candidate: &Candidate<'_>) {}

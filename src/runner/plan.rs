@@ -35,10 +35,8 @@ impl<'a> Plan<'a> {
         let body = match (&solver.body, device) {
             (Body::Cpu(run), Opened::Cpu(_)) => PlanBody::Cpu(run.clone()),
             (Body::Gpu(program), Opened::Gpu(runner)) => {
-                require!(
-                    runner.is_ours(),
-                    "a GPU that was opened before a fork is of no use after it"
-                );
+                let is_ours = runner.is_ours();
+                require!(is_ours, "a GPU that was opened before a fork is of no use after it");
                 PlanBody::Gpu(runner.load(&program(problem, config, runner.device())?)?)
             }
             _ => {

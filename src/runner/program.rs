@@ -44,13 +44,9 @@ pub(crate) fn locate(name: &Path, folder: &Path) -> Result<PathBuf> {
         path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
     };
     let found = folders.iter().map(|it| it.join(name)).find(can_run);
-    found.and_then(|it| std::path::absolute(it).ok()).ok_or_else(|| {
-        invalid!(
-            "`{}` is no executable file{}",
-            name.display(),
-            if is_bare { " in PATH" } else { "" }
-        )
-    })
+    let place = if is_bare { " in PATH" } else { "" };
+    let missing = || invalid!("`{}` is no executable file{place}", name.display());
+    found.and_then(|it| std::path::absolute(it).ok()).ok_or_else(missing)
 }
 
 impl ProgramRunner {

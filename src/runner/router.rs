@@ -11,7 +11,7 @@ use crate::{Problem, Result, Solver, Solvers, Tolerance};
 /// Sends each candidate to the bench that can run it.
 pub(crate) struct BenchRouter<'a> {
     host: HostBench<'a>,
-    device: Option<Box<dyn Bench<'a> + 'a>>,
+    device: Option<super::BoxedBench<'a>>,
     on_device: HashSet<CandidateId>,
 }
 

@@ -4,7 +4,7 @@ use std::any::type_name;
 
 use bytemuck::{Pod, PodCastError};
 
-use crate::error::{Error, Result, invalid};
+use crate::error::{Error, Result, invalid, require};
 
 /// A problem's buffers in main memory, as bytes.
 ///
@@ -77,9 +77,7 @@ impl<'a> CpuBuffers<'a> {
         let (skipped, left) =
             (self.workspace.as_ptr().align_offset(align_of::<T>()), self.workspace.len());
         let needed = count.saturating_mul(size_of::<T>()).saturating_add(skipped);
-        if needed > left {
-            return Err(invalid!("the workspace has {left} bytes left, but {needed} are needed"));
-        }
+        require!(needed <= left, "the workspace has {left} bytes left, but {needed} are needed");
         let (taken, rest) = std::mem::take(&mut self.workspace).split_at_mut(needed);
         self.workspace = rest;
         bytemuck::try_cast_slice_mut(&mut taken[skipped..])
@@ -88,13 +86,10 @@ impl<'a> CpuBuffers<'a> {
 }
 
 fn unfit<T>(what: &str, index: usize, error: PodCastError) -> Error {
-    let name = type_name::<T>();
+    let (name, alignment) = (type_name::<T>(), align_of::<T>());
     match error {
         PodCastError::TargetAlignmentGreaterAndInputNotAligned => {
-            invalid!(
-                "{what} {index} is not aligned to the {} bytes that {name} needs",
-                align_of::<T>()
-            )
+            invalid!("{what} {index} is not aligned to the {alignment} bytes that {name} needs")
         }
         _ => invalid!("{what} {index} does not hold a whole number of {name}"),
     }

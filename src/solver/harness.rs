@@ -89,12 +89,8 @@ impl Buffer {
 
     /// Whether it holds given floating-point values that are all zeros or NaNs.
     fn is_blank(&self) -> bool {
-        let is_blank = |bytes: &[u8]| {
-            let count = bytes.len() / self.data_type.size() as usize;
-            (0..count)
-                .map(|at| element::get(self.data_type, bytes, at))
-                .all(|it| it == 0.0 || it.is_nan())
-        };
+        let is_blank =
+            |bytes| element::all(self.data_type, bytes).all(|it| it == 0.0 || it.is_nan());
         self.is_real() && self.content.as_deref().is_some_and(is_blank)
     }
 
@@ -174,15 +170,14 @@ pub struct Harness {
 impl Harness {
     /// A harness with the given parts.
     pub fn new(buffers: Vec<Buffer>, reference: Reference, tolerance: Tolerance) -> Self {
-        let (tolerance_by_scale, reference_workspace, version, has_hook) = Default::default();
         Self {
             buffers,
             reference,
             tolerance,
-            tolerance_by_scale,
-            reference_workspace,
-            version,
-            has_hook,
+            tolerance_by_scale: false,
+            reference_workspace: 0,
+            version: String::new(),
+            has_hook: false,
         }
     }
 
@@ -201,10 +196,7 @@ impl Harness {
 
     /// Whether all floating-point inputs are zeros or NaNs, as in a server's warm-up.
     pub(crate) fn has_blank_inputs(&self) -> bool {
-        self.buffers
-            .iter()
-            .filter(|it| it.role == Role::Input && it.is_real())
-            .all(Buffer::is_blank)
+        self.buffers.iter().all(|it| it.role != Role::Input || !it.is_real() || it.is_blank())
     }
 
     /// Puts random values in the floating-point inputs that are zeros or NaNs, so that a check can
@@ -275,10 +267,8 @@ impl Harness {
         });
         let data_type = conv.tensors()[output].data_type;
         let tolerance = sum_tolerance(data_type, conv.sum_length(), conv.descriptor().tf32);
-        let reference = conv
-            .plain_type()
-            .filter(|it| !it.is_opaque())
-            .map_or(Reference::None, |_| Reference::BuiltIn);
+        let is_checked = conv.plain_type().is_some_and(|it| !it.is_opaque());
+        let reference = if is_checked { Reference::BuiltIn } else { Reference::None };
         Self::new(buffers.collect(), reference, tolerance)
     }
 

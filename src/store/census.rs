@@ -47,27 +47,18 @@ impl Store {
             let counted = problems.query_map([], |row| {
                 let (key, id) = (row.get_ref(0)?.as_str()?, row.get(1)?);
                 let rows = counts.get(&id).filter(|_| wants_key(key));
-                Ok(rows.map(|&rows| Counted {
-                    key: key.into(),
-                    rows,
-                    id: read::ProblemId::new(key, id),
-                }))
+                let id = || read::ProblemId::new(key, id);
+                Ok(rows.map(|&rows| Counted { key: key.into(), rows, id: id() }))
             })?;
             counted.filter_map(rusqlite::Result::transpose).collect()
         })
     }
 
     /// The records of problems from this store's census, without the rules for all problems.
-    pub fn records_of<'c>(
-        &self,
-        problems: impl Iterator<Item = &'c Counted>,
-    ) -> Result<Vec<Record>> {
-        let problems: Vec<_> = problems.collect();
-        self.read(|connection| {
-            problems
-                .iter()
-                .map(|it| Ok(live::current_rows(connection, it.id)?.into_record()))
-                .collect()
+    pub fn records_of<'c>(&self, all: impl Iterator<Item = &'c Counted>) -> Result<Vec<Record>> {
+        let ids: Vec<_> = all.map(|it| it.id).collect();
+        self.read(|it| {
+            ids.iter().map(|&id| Ok(live::current_rows(it, id)?.into_record())).collect()
         })
     }
 

@@ -105,9 +105,7 @@ impl Store {
         let store = Self::new(path, access, Some(Fallback::default()));
         match store.file.start() {
             Ok(()) => {}
-            Err(error) if was_named && error.is_wrong_file() => {
-                return Err(store.error(error));
-            }
+            Err(error) if was_named && error.is_wrong_file() => return Err(store.error(error)),
             // Only finddb writes to the default path, so an unrecognisable file there is a damaged
             // store.
             Err(StoreError::Refused(cause)) if !was_named && path.is_file() => {
@@ -121,8 +119,7 @@ impl Store {
     /// Returns a user store that holds its rows in memory, for a host that has no path for a file.
     pub fn without_path(cause: impl ToString) -> Self {
         let error = StoreError::Refused(cause.to_string());
-        let fallback = Fallback::default();
-        let store = Self::new("in memory".as_ref(), Access::NoPath, Some(fallback));
+        let store = Self::new("in memory".as_ref(), Access::NoPath, Some(Fallback::default()));
         store.fallback.iter().for_each(|it| it.warn(&store.file, &error));
         store
     }
@@ -177,11 +174,8 @@ impl Store {
             None => self.read(query)?,
             Some(fallback) => fallback.read(&self.file, query).unwrap_or_else(|rules| {
                 let of = |key: &str| rules.get(key).cloned().unwrap_or_default();
-                (
-                    None,
-                    of(key),
-                    if key == ALL_PROBLEMS { Rows::default() } else { of(ALL_PROBLEMS) },
-                )
+                let general = if key == ALL_PROBLEMS { Rows::default() } else { of(ALL_PROBLEMS) };
+                (None, of(key), general)
             }),
         };
         if let Some(held) = held {
@@ -210,29 +204,6 @@ impl Store {
     pub fn format(&self) -> Result<usize> {
         let format = self.read(|connection| read::format(connection).map(Some))?;
         Ok(format.map_or(FORMAT, |format| format as usize))
-    }
-
-    /// Visits each problem's rows in the order of the keys, holding few in memory.
-    pub fn scan<E: From<Error>>(
-        &self,
-        mut visit: impl FnMut(&str, Rows) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let mut last = ALL_PROBLEMS.to_owned();
-        loop {
-            let page = self.read(|connection| {
-                let problems = read::problems_after(connection, &last, 64)?.into_iter();
-                problems.map(|(key, id)| Ok((key, read::rows(connection, id)?))).collect()
-            });
-            let page: Vec<(String, Rows)> = page?;
-            if page.is_empty() {
-                return Ok(());
-            }
-            for (key, rows) in page {
-                self.warn_of_damage(&key, rows.damaged);
-                visit(&key, rows)?;
-                last = key;
-            }
-        }
     }
 
     /// Returns every target that a row was ever stored for.
@@ -320,10 +291,8 @@ impl Store {
 
     /// Logs the failure for a host's store, and returns it for any other.
     fn warn_or_fail(&self, error: StoreError) -> Result<()> {
-        match &self.fallback {
-            Some(fallback) => fallback.warn(&self.file, &error),
-            None => return Err(self.error(error)),
-        }
+        let Some(fallback) = &self.fallback else { return Err(self.error(error)) };
+        fallback.warn(&self.file, &error);
         Ok(())
     }
 

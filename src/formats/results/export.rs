@@ -4,6 +4,8 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use itertools::Itertools;
+
 use super::output::Output;
 pub(crate) use super::output::{Options, Summary, draft_in};
 use super::traits::{Holds, Writer};
@@ -172,24 +174,19 @@ fn select<'r>(
                 && is_later
         })
     };
-    let failures: Vec<_> = rows
-        .iter()
-        .copied()
-        .filter(|row| !holds_failures && row.disqualifies() && !is_outvoted(row))
-        .collect();
+    let binds = |row: &&Measurement| !holds_failures && row.disqualifies() && !is_outvoted(row);
+    let failures: Vec<_> = rows.iter().copied().filter(binds).collect();
     let has_failed = |row| failures.iter().any(|failure| is_same_candidate(failure, row));
     let (excluded, allowed): (Vec<_>, Vec<_>) =
         rows.iter().partition(|row| is_under(RuleKind::Ban, row) || has_failed(row));
     rows.retain(|row| {
         let is_banned = is_under(RuleKind::Ban, row);
-        let refusal = writer.refusal(key, row).or(match () {
-            () if is_banned && !is_own => Some("measurements of banned candidates"),
-            () if has_failed(row) => Some("measurements of candidates that have failed here"),
-            () if options.usable_only && is_unusable(row) => {
-                Some("zero, negative or infinite times")
-            }
-            () => None,
-        });
+        let faults = [
+            (is_banned && !is_own, "measurements of banned candidates"),
+            (has_failed(row), "measurements of candidates that have failed here"),
+            (options.usable_only && is_unusable(row), "zero, negative or infinite times"),
+        ];
+        let refusal = writer.refusal(key, row).or(faults.iter().find(|it| it.0).map(|it| it.1));
         let conflict = || writer.conflict(row, &allowed, &excluded);
         let refusal = refusal.or_else(|| conflict().filter(|_| !is_under(RuleKind::Pin, row)));
         match refusal {
@@ -215,20 +212,12 @@ fn select<'r>(
     // The bits of positive numbers sort as the numbers do.
     rows.sort_by_cached_key(|&row| {
         let class = (row.failure.is_some(), is_unusable(row));
-        (
-            class,
-            [rank_of(row), row.cost()].map(|ms| ms.map_or(u64::MAX, f64::to_bits)),
-            &row.solver,
-            &row.config,
-            &row.note,
-            &row.terms().extras,
-        )
+        let times = [rank_of(row), row.cost()].map(|ms| ms.map_or(u64::MAX, f64::to_bits));
+        (class, times, &row.solver, &row.config, &row.note, &row.terms().extras)
     });
     writer.rank(&mut rows);
     let pinned = rows.into_iter().map(|row| (row, can_pin && is_under(RuleKind::Pin, row)));
-    let mut rows: Vec<_> = pinned.collect();
-    rows.sort_by_key(|(_, is_pinned)| !is_pinned);
-    rows
+    pinned.sorted_by_key(|(_, is_pinned)| !is_pinned).collect()
 }
 
 fn is_same_candidate(a: &Measurement, b: &Measurement) -> bool {

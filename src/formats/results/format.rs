@@ -81,9 +81,9 @@ formats! {
     /// T4, the tuners' common format for results.
     T4 = "t4", tuner::t4::ResultsReader, |options, _| tuner::t4::writer(options);
     /// finddb's own CSV.
-    Csv = "csv", own::csv::CsvReader, |_, out| own::csv::CsvWriter::new(out)?;
+    Csv = "csv", own::csv::CsvReader, |_, out| own::csv::writer(out)?;
     /// finddb's own JSON Lines.
-    JsonLines = "jsonl", own::jsonl::LinesReader, |_, _| own::jsonl::LinesWriter;
+    JsonLines = "jsonl", own::jsonl::LinesReader, |_, _| own::jsonl::WRITER;
 }
 
 impl Format {

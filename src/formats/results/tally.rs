@@ -12,7 +12,7 @@ const MAX_LINES: usize = 10;
 pub(crate) struct Tally(Vec<Detail>);
 
 /// One kind of thing that an import or an export has passed over or decided.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct Detail {
     /// `repeats`, `skipped`, `left out` or `note`.
@@ -30,13 +30,7 @@ pub struct Detail {
 impl Tally {
     pub(crate) fn add(&mut self, what: &'static str, count: u64) -> &mut Detail {
         let at = self.0.iter().position(|item| item.what == what).unwrap_or_else(|| {
-            self.0.push(Detail {
-                kind: "",
-                what,
-                count: 0,
-                lines: Vec::new(),
-                examples: Vec::new(),
-            });
+            self.0.push(Detail { what, ..Detail::default() });
             self.0.len() - 1
         });
         self.0[at].count += count;

@@ -22,10 +22,7 @@ impl Solution {
         let version = config.get(VendorLibrary::VERSION)?.as_text()?.to_owned();
         let index = config.int(VendorLibrary::SOLUTION).ok()?;
         // Zero leaves the choice to rocBLAS, and so names no kernel.
-        (library == VendorLibrary::HipblasLt || index != 0).then_some(Self {
-            library,
-            version,
-            index,
-        })
+        let names_a_kernel = library == VendorLibrary::HipblasLt || index != 0;
+        names_a_kernel.then_some(Self { library, version, index })
     }
 }

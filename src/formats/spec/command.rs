@@ -40,7 +40,7 @@ impl CommandSpec {
         let [name, arguments @ ..] = command.items() else {
             return Err(command.error("it names no program"));
         };
-        command.location.require(
+        command.require(
             !arguments.is_empty() || !name.text()?.contains(" -"),
             "no shell splits it: write a list, with a string for each argument",
         )?;
@@ -49,16 +49,11 @@ impl CommandSpec {
 
         // A program from `PATH` is mostly an interpreter, which may differ from node to node. Its
         // script is then the first argument that is not a flag.
-        let own_program = match name.text()?.contains('/') {
-            true => Some(name),
-            false => arguments
-                .iter()
-                .find(|it| it.text().is_ok_and(|text| !text.starts_with('-')))
-                .filter(|it| it.text().is_ok_and(|text| folder.join(text).is_file()))
-                .filter(|it| {
-                    root.list("sources").iter().all(|own| own.text().ok() != it.text().ok())
-                }),
-        };
+        let is_listed = |text| root.list("sources").iter().any(|it| it.text() == Ok(text));
+        let script = arguments.iter().find(|it| it.text().is_ok_and(|text| !text.starts_with('-')));
+        let script = script
+            .filter(|it| it.text().is_ok_and(|it| folder.join(it).is_file() && !is_listed(it)));
+        let own_program = if name.text()?.contains('/') { Some(name) } else { script };
         let mut contents = vec![root.canonical_text(DOMAIN_KEYS).into_bytes()];
         for file in own_program.into_iter().chain(root.list("sources")) {
             contents.push(std::fs::read(folder.join(file.text()?)).map_err(|e| file.error(e))?);
@@ -92,12 +87,8 @@ impl CommandSpec {
         let time_limit = program_runner.timeout.unwrap_or(DEFAULT_TIMEOUT);
         let measure = move |problem: &Problem, config: &Config| {
             // A run is never cancelled, since a config that was cut short has no result.
-            let never = AtomicBool::new(false);
-            a.time_in(&program_runner.run(
-                &mut a.command(problem, config)?,
-                DEFAULT_TIMEOUT,
-                &never,
-            )?)
+            let (mut command, never) = (a.command(problem, config)?, AtomicBool::new(false));
+            a.time_in(&program_runner.run(&mut command, DEFAULT_TIMEOUT, &never)?)
         };
         let mut solver = Solver::timed(&self.domain.name, measure);
         solver.deterministic = self.deterministic;
@@ -132,10 +123,8 @@ impl CommandSpec {
         };
         text.and_then(|text| leading_time(text, self.unit_ms)).ok_or_else(|| {
             let last = excerpt(program::last_line(stdout).unwrap_or_default());
-            Failure::new(
-                FailureKind::Launch,
-                format!("it printed no time {location}, but `{last}`"),
-            )
+            let message = format!("it printed no time {location}, but `{last}`");
+            Failure::new(FailureKind::Launch, message)
         })
     }
 }

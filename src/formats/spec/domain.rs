@@ -67,13 +67,11 @@ impl Domain {
     /// `values` is a list, or a string with an expression that gives one.
     pub fn add_param(&mut self, name: &str, values: &Node) -> Result<()> {
         let location = &values.location;
-        location.require(is_identifier(name), format!("`{name}` is not an identifier"))?;
-        let is_free = !self.names.iter().any(|known| known == name);
-        location.require(is_free, format!("the name `{name}` is taken"))?;
-        location.require(
-            self.params.params().count() < MAX_PARAMETERS,
-            format!("the spec passes the limit of {MAX_PARAMETERS} parameters"),
-        )?;
+        values.require(is_identifier(name), format!("`{name}` is not an identifier"))?;
+        values
+            .require(!self.names.contains(&name.into()), format!("the name `{name}` is taken"))?;
+        let too_many = format!("the spec passes the limit of {MAX_PARAMETERS} parameters");
+        values.require(self.params.params().count() < MAX_PARAMETERS, too_many)?;
         let values = match &values.content {
             Content::Scalar(Value::Text(text)) => Expr::parse(text)
                 .and_then(|expr| expr.list(|_| None::<Value>))
@@ -83,10 +81,8 @@ impl Domain {
         location.require(!values.is_empty(), "it has no values")?;
         let weight = |it: &Value| 1 + it.as_text().map_or(0, str::len) / BYTES_PER_VALUE;
         self.value_count += values.iter().map(weight).sum::<usize>();
-        location.require(
-            self.value_count <= MAX_VALUES,
-            format!("the parameters together pass the limit of {MAX_VALUES} values"),
-        )?;
+        let too_many = format!("the parameters together pass the limit of {MAX_VALUES} values");
+        location.require(self.value_count <= MAX_VALUES, too_many)?;
         self.params = std::mem::take(&mut self.params).param(name, values);
         self.names.insert(self.host_names.len(), name.to_owned());
         self.host_names.push(name.to_owned());
@@ -129,9 +125,8 @@ impl Domain {
         config: &'a Config,
         device: Option<&'a Device>,
     ) -> Result<Scope<'a>> {
-        let fields = self
-            .fields_of(problem)
-            .ok_or_else(|| invalid!("{} does not take {problem}", self.name))?;
+        let refusal = || invalid!("{} does not take {problem}", self.name);
+        let fields = self.fields_of(problem).ok_or_else(refusal)?;
         Ok(Scope { fields, config, params: &self.params, device })
     }
 
@@ -157,9 +152,13 @@ impl Domain {
         config.map_err(|cause| self.locate(problem, cause))
     }
 
+    pub fn has_param(&self, name: &str) -> bool {
+        self.params.params().any(|it| it.0 == name)
+    }
+
     /// The default under the restrictions that need neither a problem nor a device.
     pub fn common_default(&self) -> Result<Config> {
-        let is_param = |name: &str| self.params.params().any(|it| it.0 == name);
+        let is_param = |name| self.has_param(name);
         let common = self.restrictions.iter().filter(|it| it.expr.names().all(is_param));
         let restrict = |space: Space, it: &Formula| space.restrict(&it.expr.to_string());
         common.fold(self.params.clone(), restrict).default_config()

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::domain::Domain;
 use super::formula::{Formula, MAX_THREADS, Scope, Template};
 use super::source::{Source, words};
@@ -36,15 +38,12 @@ pub(super) enum Code {
 impl Code {
     /// Reads every file that `name` can stand for. A config whose file is missing fails.
     pub fn compiled(name: Template, domain: &Domain, folder: &Path) -> Result<Self> {
-        let mut configs: Vec<Vec<(&str, Value)>> = vec![Vec::new()];
-        for (param, values) in domain.params.params().filter(|it| name.names().any(|n| n == it.0)) {
-            let is_few = configs.len() * values.len() <= MAX_OBJECTS;
-            name.location.require(is_few, format!("it stands for over {MAX_OBJECTS} files"))?;
-            let longer = configs.iter().flat_map(|config| {
-                values.iter().map(|value| [&config[..], &[(param, value.clone())]].concat())
-            });
-            configs = longer.collect();
-        }
+        let params = domain.params.params().filter(|it| name.names().any(|used| used == it.0));
+        let choices =
+            params.map(|(param, values)| values.iter().map(move |it| (param, it.clone())));
+        let configs: Vec<_> = choices.multi_cartesian_product().take(MAX_OBJECTS + 1).collect();
+        let is_few = configs.len() <= MAX_OBJECTS;
+        name.location.require(is_few, format!("it stands for over {MAX_OBJECTS} files"))?;
         let mut files = BTreeMap::new();
         for config in configs.into_iter().map(Config::new) {
             for problem in &domain.problems {
@@ -128,17 +127,13 @@ impl Step {
     }
 
     /// Returns the restriction that the block fits the device, if the block depends on the config.
-    pub fn block_limit(
-        &self,
-        domain: &Domain,
-        location: &SourceLocation,
-    ) -> Result<Option<Formula>> {
+    pub fn block_limit(&self, domain: &Domain, at: &SourceLocation) -> Result<Option<Formula>> {
         let mut names = self.block.iter().flat_map(|extent| extent.expr.names());
-        if !names.any(|name| domain.params.params().any(|it| it.0 == name)) {
+        if !names.any(|name| domain.has_param(name)) {
             return Ok(None);
         }
         let extents: Vec<_> = self.block.iter().map(|it| format!("({})", it.expr)).collect();
         let text = format!("{} <= {MAX_THREADS}", extents.join(" * "));
-        Formula::parse(&text, location, &domain.names).map(Some)
+        Formula::parse(&text, at, &domain.names).map(Some)
     }
 }

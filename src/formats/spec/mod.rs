@@ -216,12 +216,8 @@ fn read_text(path: &Path) -> Result<String> {
     File::open(path)
         .and_then(|file| decode(open(file)?)?.take(MAX_TEXT as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| invalid!("cannot read {}: {error}", path.display()))?;
-    require!(
-        bytes.len() <= MAX_TEXT,
-        "{} is past the limit of {} MiB",
-        path.display(),
-        MAX_TEXT >> 20
-    );
+    let limit = MAX_TEXT >> 20;
+    require!(bytes.len() <= MAX_TEXT, "{} is past the limit of {limit} MiB", path.display());
     Ok(with_line_feeds(&String::from_utf8_lossy(&bytes)))
 }
 
@@ -250,8 +246,7 @@ fn split_options(
             None => {
                 let reads_files = ["-include", "--include", "--pre-include", "-isystem", "-iquote"];
                 let is_plain = !reads_files.iter().any(|start| text.starts_with(start));
-                node.location
-                    .require(is_plain, "name headers by `#include`, and their folders by `-I`")?;
+                node.require(is_plain, "name headers by `#include`, and their folders by `-I`")?;
                 options.push(Template::read(node, &domain.names)?);
             }
         }

@@ -20,14 +20,14 @@ impl Objective {
     /// A faster run is always better, so the expression itself shows which way it is to go.
     pub fn new(text: &str, node: &Node, domain: &Domain) -> Result<Self> {
         let is_free = !domain.names.iter().any(|name| name == TIME);
-        node.location.require(is_free, "the name `time` is taken by a parameter or a field")?;
+        node.require(is_free, "the name `time` is taken by a parameter or a field")?;
         let names = [&domain.names[..], &[TIME.into()]].concat();
         let formula = Formula::parse(text, &node.location, &names)?;
         let objective = Self { formula, is_maximised: false };
         let config = domain.default_config(&domain.problems[0], None)?;
         let scope = domain.scope(&domain.problems[0], &config, None)?;
         let (quick, slow) = (objective.score(&scope, 1.0)?, objective.score(&scope, 2.0)?);
-        node.location.require(quick.value != slow.value, "it must depend on `time`")?;
+        node.require(quick.value != slow.value, "it must depend on `time`")?;
         Ok(Self { is_maximised: quick.value > slow.value, ..objective })
     }
 
@@ -36,11 +36,9 @@ impl Objective {
         let config = &Config::new(values.chain([(TIME, time_ms.into())]));
         let Formula { expr, location } = &self.formula;
         let value = self.formula.number(&Scope { config, ..*scope })?;
-        let cause = || format!("`{expr}` must be above zero, and is {value} for {config}");
-        match value.is_normal() && value > 0.0 {
-            true => Ok(Score { value, is_maximised: self.is_maximised }),
-            false => Err(location.error(cause())),
-        }
+        let cause = format_args!("`{expr}` must be above zero, and is {value} for {config}");
+        location.require(value.is_normal() && value > 0.0, cause)?;
+        Ok(Score { value, is_maximised: self.is_maximised })
     }
 }
 
@@ -53,10 +51,9 @@ pub(super) fn output_params(
     let known = |node: &Node| {
         let has_one_output =
             matches!(reference, ReferenceKind::Kernels(_) | ReferenceKind::Files(_));
-        node.location.require(!has_one_output, "a reference gives one output for all configs")?;
+        node.require(!has_one_output, "a reference gives one output for all configs")?;
         let name = node.text()?;
-        let is_param = domain.params.params().any(|it| it.0 == name);
-        node.location.require(is_param, format!("there is no parameter `{name}`"))?;
+        node.require(domain.has_param(name), format!("there is no parameter `{name}`"))?;
         Ok(name.to_owned())
     };
     names.iter().map(known).collect()

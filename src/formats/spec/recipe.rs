@@ -8,7 +8,7 @@ use super::formula::{Formula, Scope, Template};
 use super::launch::Step;
 use super::objective::Objective;
 use crate::hash::stable_hash;
-use crate::{Arg, Config, GpuProgram, Harness, Launch, Problem, Reference, Result, Tolerance};
+use crate::{Arg, Config, GpuProgram, Harness, Launch, Reference, Result, Tolerance};
 
 /// The most configs whose launches are worked out when a spec is read.
 const MAX_VALIDATED: usize = 5000;
@@ -120,10 +120,8 @@ impl Recipe {
         parts.push(self.canonical_text.clone().into());
         for Argument { name, location, .. } in self.arguments.iter().filter(|it| it.is_constant) {
             let is_declared = self.steps.iter().any(|step| step.code.may_declare(name));
-            location.require(
-                is_declared,
-                format!("the source has no `__constant__` variable `{name}`"),
-            )?;
+            let cause = format!("the source has no `__constant__` variable `{name}`");
+            location.require(is_declared, cause)?;
         }
         let mut has_warned = false;
         for (at, problem) in domain.problems.iter().enumerate() {
@@ -143,7 +141,7 @@ impl Recipe {
                 parts.push(stable_hash([values]).to_le_bytes().into());
             }
             if at == 0 {
-                self.validate_configs(domain, problem, &default)?;
+                self.validate_configs(domain, &default)?;
             }
         }
         if matches!(self.reference, ReferenceKind::Witnesses) {
@@ -154,12 +152,9 @@ impl Recipe {
         Ok(stable_hash(parts))
     }
 
-    fn validate_configs(
-        &self,
-        domain: &Domain,
-        problem: &Problem,
-        scope: &Scope<'_>,
-    ) -> Result<()> {
+    /// Evaluates the launches of the first problem's configs. `scope` is of that problem.
+    fn validate_configs(&self, domain: &Domain, scope: &Scope<'_>) -> Result<()> {
+        let problem = &domain.problems[0];
         let space = domain.space(problem, None);
         let points = space.list(MAX_VALIDATED).map_err(|cause| domain.locate(problem, cause))?;
         for point in points.iter().flatten() {

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use itertools::Itertools;
+
 use super::argument::{Argument, Fill, Kind};
 use super::domain::Domain;
 use super::formula::{Formula, Template};
@@ -63,9 +65,8 @@ pub(super) fn domain(root: &Node) -> Result<Domain> {
         let name = param.need("Name")?.text()?;
         domain.add_param(name, param.need("Values")?)?;
         // Kernel Tuner never reads a default, so real files have some that cannot be used.
-        if let Some(Err(error)) =
-            param.list("Default").first().map(|it| domain.add_default(name, it))
-        {
+        let default = param.list("Default").first().map(|it| domain.add_default(name, it));
+        if let Some(Err(error)) = default {
             log::warn!("{error}");
         }
     }
@@ -90,14 +91,13 @@ pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Reci
     let file = kernel.need("KernelFile")?;
     kernel.allow_keys(&[KERNEL_KEYS, IDLE_KERNEL_KEYS])?;
     if let Some(node) = kernel.list("ReferenceArguments").first() {
-        return Err(
-            node.error("`ReferenceArguments` are not read: give the reference in a kernel.toml")
-        );
+        let cause = "`ReferenceArguments` are not read: give the reference in a kernel.toml";
+        return Err(node.error(cause));
     }
     let reader = Reader { kernel, domain };
-    let arguments = kernel.need("Arguments")?.items().iter().enumerate();
-    let arguments: Vec<_> =
-        arguments.map(|(at, it)| reader.argument(at, it)).collect::<Result<_>>()?;
+    let listed = kernel.need("Arguments")?.items();
+    let arguments = listed.iter().enumerate().map(|(at, it)| reader.argument(at, it));
+    let arguments: Vec<_> = arguments.try_collect()?;
     let (options, folders) = split_options(kernel.list("CompilerOptions"), domain, folder)?;
     let source = Source::read(file, folder, &folders, &domain.params)?;
 
@@ -112,8 +112,6 @@ pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Reci
             .chain(block_sizes)
             .filter(|(name, _)| source.mentions(name) && !domain.names.contains(name)),
     );
-    let listed = kernel.need("Arguments")?.items().iter().enumerate();
-    let passed = listed.filter(|(_, it)| !is_symbol(it));
     let step = Step {
         kernel: Template::read(kernel.need("KernelName")?, &domain.names)?,
         code: Code::Source(source),
@@ -123,7 +121,7 @@ pub(super) fn recipe(root: &Node, domain: &Domain, folder: &Path) -> Result<Reci
         cluster: None,
         defines,
         options,
-        arguments: passed.map(|(at, _)| at).collect(),
+        arguments: listed.iter().positions(|it| !is_symbol(it)).collect(),
     };
     let is_checked = arguments.iter().any(Argument::is_written);
     // Results from before constant memory was filled were checked on zeros, and must not be kept.
@@ -224,12 +222,9 @@ impl Reader<'_> {
         };
         let extent = self.extents()?.get(axis).cloned().unwrap_or("1".into());
         let given = self.kernel.get(&format!("GridDiv{}", AXES[axis].to_uppercase()));
+        let divisor = |node: &Node| Ok(format!("({})", node.scalar()?));
         let divisors: Vec<String> = match given {
-            Some(list) => list
-                .items()
-                .iter()
-                .map(|it| Ok(format!("({})", it.scalar()?)))
-                .collect::<Result<_>>()?,
+            Some(list) => list.items().iter().map(divisor).collect::<Result<_>>()?,
             None => self.block_param(axis).into_iter().collect(),
         };
         let divisor = if divisors.is_empty() { "1".into() } else { divisors.join(" * ") };

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use super::argument::{Argument, Fill, Kind};
 use super::domain::Domain;
 use super::formula::{Formula, Template};
@@ -51,7 +53,7 @@ pub(super) fn domain(root: &Node) -> Result<Domain> {
     }
     let name = match (root.get("name"), root.list("launches")) {
         (Some(name), _) => {
-            name.location.require(is_identifier(name.text()?), "it must be an identifier")?;
+            name.require(is_identifier(name.text()?), "it must be an identifier")?;
             name.text()?
         }
         (None, launches) => {
@@ -88,13 +90,13 @@ pub(super) fn recipe(
     for node in root.need("arguments")?.items() {
         let new = argument(node, domain)?;
         let is_new = arguments.iter().all(|it| it.name != new.name);
-        node.location.require(is_new, format!("two arguments are named `{}`", new.name))?;
+        node.require(is_new, format!("two arguments are named `{}`", new.name))?;
         arguments.push(new);
     }
     let mut include = Vec::new();
     for node in root.list("include") {
         let path = folder.join(node.text()?);
-        node.location.require(path.is_dir(), format!("there is no folder {}", path.display()))?;
+        node.require(path.is_dir(), format!("there is no folder {}", path.display()))?;
         include.push(path);
     }
     let reader = Reader { root, domain, folder, source, include, arguments: &arguments };
@@ -108,15 +110,13 @@ pub(super) fn recipe(
         matches!(reference, ReferenceKind::None) || arguments.iter().any(Argument::is_written),
         "none has the access `out` or `inout`, so there is nothing to check",
     )?;
+    let objective = root.get("objective").map(|it| Objective::new(it.text()?, it, domain));
     Ok(Recipe {
         folder: folder.to_owned(),
         arguments,
         steps,
         reducing,
-        objective: root
-            .get("objective")
-            .map(|it| Objective::new(it.text()?, it, domain))
-            .transpose()?,
+        objective: objective.transpose()?,
         output_params: output_params(root.list("outputs_depend_on"), domain, &reference)?,
         reference,
         tolerance: root.get("tolerance").map(|node| tolerance(node, domain)).transpose()?,
@@ -134,6 +134,7 @@ pub(super) fn deterministic(root: &Node) -> Result<Option<bool>> {
 }
 
 fn argument(node: &Node, domain: &Domain) -> Result<Argument> {
+    const ACCESSES: &str = "it must be in, out, inout, scratch or constant";
     const FILLS: [&str; 3] = ["fill", "range", "file"];
     let of_problem = |node| Formula::read(node, &domain.host_names);
     node.allow_keys(&[&["name", "type", "value", "size", "access", "compare"], &FILLS])?;
@@ -165,11 +166,7 @@ fn argument(node: &Node, domain: &Domain) -> Result<Argument> {
                 "in" | "constant" => Role::Input,
                 "out" => Role::Output,
                 "inout" => Role::InOut,
-                _ => {
-                    return Err(node
-                        .need("access")?
-                        .error("it must be in, out, inout, scratch or constant"));
-                }
+                _ => return Err(node.need("access")?.error(ACCESSES)),
             };
             Kind::Buffer { role, size: of_problem(size)?, fill }
         }
@@ -216,7 +213,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn steps(&self, launches: &Node) -> Result<Vec<Step>> {
-        launches.location.require(!launches.items().is_empty(), "there are none")?;
+        launches.require(!launches.items().is_empty(), "there are none")?;
         let steps = launches.items().iter().map(|launch| {
             launch.allow_keys(&[LAUNCH_KEYS])?;
             self.step(launch, launch.get("arguments"))
@@ -232,7 +229,7 @@ impl Reader<'_> {
         let formula = |node| Formula::read(node, &domain.names);
         let extents = |key| {
             let node = need(key)?;
-            node.location.require((1..=3).contains(&node.items().len()), "give 1 to 3 extents")?;
+            node.require((1..=3).contains(&node.items().len()), "give 1 to 3 extents")?;
             node.items().iter().map(formula).collect::<Result<Vec<_>>>()
         };
         let (options, folders) =
@@ -254,31 +251,23 @@ impl Reader<'_> {
         };
         let mut defines = Vec::new();
         for (name, value) in get("defines").map_or(Ok(&[][..]), Node::entries)? {
-            value.location.require(is_identifier(name), "a macro's name must be an identifier")?;
+            value.require(is_identifier(name), "a macro's name must be an identifier")?;
             defines.push((name.clone(), formula(value)?));
         }
+        // A launch with a grid of its own, such as a reference, need not fit the top's clusters.
+        let cluster = if own.get("grid").is_some() { own.get("cluster") } else { get("cluster") };
+        let passed = self.arguments.iter().positions(|it| !it.is_constant);
+        let named = |names: &Node| names.items().iter().map(|it| self.position(it)).collect();
         Ok(Step {
             kernel: Template::read(need("kernel")?, &domain.names)?,
             code,
             grid: extents("grid")?,
             block: extents("block")?,
             shared_memory: get("shared_memory").map(formula).transpose()?,
-            // A launch with a grid of its own, such as a reference, need not fit the top's clusters.
-            cluster: own
-                .get("grid")
-                .map_or(get("cluster"), |_| own.get("cluster"))
-                .map(formula)
-                .transpose()?,
+            cluster: cluster.map(formula).transpose()?,
             defines,
             options,
-            arguments: match arguments {
-                Some(names) => {
-                    names.items().iter().map(|it| self.position(it)).collect::<Result<_>>()?
-                }
-                None => (0..self.arguments.len())
-                    .filter(|&at| !self.arguments[at].is_constant)
-                    .collect(),
-            },
+            arguments: arguments.map_or_else(|| Ok(passed.collect()), named)?,
         })
     }
 

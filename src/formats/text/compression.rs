@@ -5,6 +5,10 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 use std::rc::Rc;
 
+use bzip2::bufread::MultiBzDecoder;
+use flate2::bufread::MultiGzDecoder;
+use lzma_rust2::XzReader;
+
 use super::{Input, buffered, peek};
 
 /// Any file may expand to this size. Beyond it, the ratio is checked.
@@ -57,15 +61,10 @@ pub(crate) fn open<'a>(source: impl Read + 'a) -> io::Result<Input<'a>> {
     let mut input = buffered(Counted { source, count: packed.clone() });
     let (format, decoder): (_, Box<dyn Read>) = match &peek(&mut input, 6)?[..] {
         [b'B', b'Z', b'h', b'1'..=b'9', 0x31 | 0x17, ..] => {
-            (Compression::Bz2, Box::new(bzip2::bufread::MultiBzDecoder::new(input)))
+            ("bz2", Box::new(MultiBzDecoder::new(input)))
         }
-        [0x1f, 0x8b, ..] => {
-            (Compression::Gz, Box::new(flate2::bufread::MultiGzDecoder::new(input)))
-        }
-        b"\xfd7zXZ\0" => (
-            Compression::Xz,
-            Box::new(lzma_rust2::XzReader::new_mem_limit(input, true, MAX_XZ_MEMORY)),
-        ),
+        [0x1f, 0x8b, ..] => ("gz", Box::new(MultiGzDecoder::new(input))),
+        b"\xfd7zXZ\0" => ("xz", Box::new(XzReader::new_mem_limit(input, true, MAX_XZ_MEMORY))),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => return unsupported("zstd"),
         [b'P', b'K', 3, 4, ..] => return unsupported("zip"),
         _ => return Ok(input),
@@ -91,7 +90,7 @@ impl<R: Read> Read for Counted<R> {
 }
 
 struct Limited<'a> {
-    format: Compression,
+    format: &'static str,
     decoder: Box<dyn Read + 'a>,
     packed: Rc<Cell<u64>>,
     unpacked: u64,
@@ -100,8 +99,7 @@ struct Limited<'a> {
 impl Read for Limited<'_> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let count = self.decoder.read(into).map_err(|error| {
-            let format = format!("{:?}", self.format).to_lowercase();
-            io::Error::other(format!("the {format} data is damaged or cut short: {error}"))
+            io::Error::other(format!("the {} data is damaged or cut short: {error}", self.format))
         })?;
         let ends = |end| memchr::memchr_iter(end, &into[..count]).count();
         self.unpacked += count.max(MIN_LINE_BYTES * ends(b'\n').max(ends(b'\r'))) as u64;

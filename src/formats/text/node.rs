@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use itertools::join;
+use itertools::{Itertools, join};
 use toml::de::{DeTable, DeValue};
 
 use crate::Value;
@@ -59,26 +59,28 @@ impl Node {
             let quoted = excerpt(text.lines().nth(line - 1).unwrap_or_default());
             invalid!("{file}:{line}: {}, in `{quoted}`", error.message())
         })?;
-        let location = |key: &str, byte| {
+        let locate = |key: &str, byte| {
             SourceLocation(format!("{file}:{}: {}", line(byte), excerpt(key)).into())
         };
-        Ok(Self {
-            location: SourceLocation(file.into()),
-            content: toml_table(table.get_ref(), &location)?,
-        })
+        let content = toml_table(table.get_ref(), &locate)?;
+        Ok(Self { location: SourceLocation::new(file), content })
     }
 
     pub fn from_json(file: &str, text: &str) -> Result<Self> {
         require_small(file, text)?;
         let json = serde_json::from_str(text).map_err(|error| invalid!("{file}: {error}"))?;
         Ok(Self {
-            location: SourceLocation(file.into()),
+            location: SourceLocation::new(file),
             ..json_node(&json, file, String::new(), "")
         })
     }
 
     pub fn error(&self, cause: impl Display) -> Error {
         self.location.error(cause)
+    }
+
+    pub fn require(&self, holds: bool, cause: impl Display) -> Result<()> {
+        self.location.require(holds, cause)
     }
 
     fn expected(&self, what: &str) -> Error {
@@ -168,9 +170,7 @@ impl Node {
     pub fn canonical_text(&self, left_out: &[&str]) -> String {
         let entries = self.entries().unwrap_or_default().iter();
         let kept = entries.filter(|(key, _)| !left_out.contains(&&**key));
-        let mut texts: Vec<_> = kept.map(|(key, node)| format!("{key} = {node}")).collect();
-        texts.sort();
-        format!("{{{}}}", texts.join(", "))
+        format!("{{{}}}", kept.map(|(key, node)| format!("{key} = {node}")).sorted().join(", "))
     }
 }
 
@@ -193,9 +193,7 @@ fn require_small(file: &str, text: &str) -> Result<()> {
 type Locate<'a> = &'a dyn Fn(&str, usize) -> SourceLocation;
 
 fn toml_table(table: &DeTable<'_>, locate: Locate<'_>) -> Result<Content> {
-    let mut entries: Vec<_> = table.iter().collect();
-    entries.sort_by_key(|(key, _)| key.span().start);
-    let entries = entries.into_iter().map(|(key, value)| {
+    let entries = table.iter().sorted_by_key(|(key, _)| key.span().start).map(|(key, value)| {
         let node = toml_node(key.get_ref(), key.span().start, value.get_ref(), locate)?;
         Ok((key.get_ref().to_string(), node))
     });

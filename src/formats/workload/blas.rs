@@ -50,9 +50,7 @@ struct Function {
 
 impl<'a> Fields<'a> {
     pub fn new(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        Self {
-            all: pairs.into_iter().map(|(name, value)| (plain_name(name), name, value)).collect(),
-        }
+        pairs.into_iter().fold(Self::default(), |fields, (name, value)| fields.with(name, value))
     }
 
     pub fn with(mut self, name: &'a str, value: &'a str) -> Self {
@@ -129,8 +127,7 @@ impl<'a> Fields<'a> {
         require!(self.function().is_some(), "`{}` is no GEMM", excerpt(function));
         let is_empty = ["m", "n", "k", "batchcount"].iter().any(|it| self.get(it) == Some("0"));
         require!(!is_empty, "a size is zero");
-        if let Some(name) = self.unknown().next() {
-            let name = excerpt(name);
+        if let Some(name) = self.unknown().next().map(excerpt) {
             return Err(invalid!(
                 "`{name}` is unknown and could change the GEMM: remove it if not"
             ));
@@ -280,11 +277,8 @@ impl<'a> Fields<'a> {
         if self.is_on("biasvector")? || has("bias") || has("bgrad") {
             let source = self.get("biassource").or(whole.strip_prefix("bgrad")).unwrap_or("d");
             let source = source.to_ascii_lowercase();
-            require!(
-                is_among(&source, "a b d"),
-                "bias_source is `{}`, not a, b or d",
-                excerpt(&source)
-            );
+            let is_known = is_among(&source, "a b d");
+            require!(is_known, "bias_source is `{}`, not a, b or d", excerpt(&source));
             let usual = if result.size() == 1 { DataType::F16 } else { result };
             epilogue.bias = Some(Bias {
                 data_type: self.data_type("biastype")?.unwrap_or(usual),
@@ -302,10 +296,8 @@ impl<'a> Fields<'a> {
                 mode => {
                     let known = BLOCK_SCALES.iter().find(|it| it.0 == mode);
                     let &(_, block, data_type) = known.ok_or_else(|| {
-                        invalid!(
-                            "{name} is `{}`, a scale mode that no key expresses",
-                            excerpt(mode)
-                        )
+                        let mode = excerpt(mode);
+                        invalid!("{name} is `{mode}`, a scale mode that no key expresses")
                     })?;
                     encoding.block_scale = Some(BlockScale::new(block, data_type));
                     encoding.block_scale_swizzled = mode == "1001";

@@ -60,12 +60,8 @@ pub(super) fn split(line: &str, is_ended: bool) -> Vec<Piece<'_>> {
         let flags = line[name_end..end].trim_end();
         let bare = flags.trim_end_matches([';', '&']);
         let is_ended = bare.len() < flags.len() || next.is_none() && is_ended;
-        Piece {
-            tool,
-            text: &line[from..name_end + bare.len()],
-            name_end: name_end - from,
-            is_ended,
-        }
+        let text = &line[from..name_end + bare.len()];
+        Piece { tool, text, name_end: name_end - from, is_ended }
     });
     pieces.collect()
 }
@@ -164,6 +160,7 @@ impl UsualFlags {
     /// Fails if the command was cut short. A command that is all of its input, as one on the
     /// command line is, needs no line end.
     pub fn check(&mut self, piece: &Piece<'_>, is_alone: bool) -> Result<()> {
+        let is_other = |command: Command<'_>| command.is_other_operation();
         if piece.tool == Tool::Driver && Command::find(piece.text).is_some_and(is_other) {
             return Ok(());
         }
@@ -187,8 +184,4 @@ impl UsualFlags {
             None => Ok(()),
         }
     }
-}
-
-fn is_other(command: Command<'_>) -> bool {
-    command.is_other_operation()
 }

@@ -40,19 +40,14 @@ pub(super) fn read<'n>(
     let (mut ranged, mut exact, mut has_min_stride) = (Vec::new(), Vec::new(), false);
     for item in list.as_list()? {
         for (kind, value) in item.entries().or_else(|error| skip(error).map(|()| &[][..]))? {
-            let Some(room) = room.checked_sub(ranged.len() + exact.len()).filter(|&it| it > 0)
-            else {
+            let room = room.saturating_sub(ranged.len() + exact.len());
+            if room == 0 {
                 return Err(item.error(too_many()));
-            };
+            }
             let outcome = match &*kind.to_ascii_lowercase() {
                 "range" => range(value, form, room)
                     .map(|sizes| ranged.extend(sizes.into_iter().map(|size| (size, item)))),
-                "exact" if matches!(value.content, Content::Table(_)) => {
-                    with_strides(value, form).map(|size| exact.push((size, item)))
-                }
-                "exact" => numbers(value)
-                    .and_then(|numbers| form.size(&numbers, value))
-                    .map(|size| exact.push((size, item))),
+                "exact" => read_exact(value, form).map(|size| exact.push((size, item))),
                 "minstride" if !std::mem::replace(&mut has_min_stride, true) => {
                     remarks
                         .push("MinStride only sizes Tensile's buffers, and has no effect".into());
@@ -89,9 +84,8 @@ impl Form {
             Some((&[m, n, batch, k], rest @ ([] | [_, _, _, _]))) => ([m, n, batch, k], rest),
             _ => {
                 let sizes = if indices == 4 { "M, N, batch, K" } else { "M, N, K" };
-                return Err(
-                    place.error(format!("expected [{sizes}], and perhaps ldd, ldc, lda, ldb"))
-                );
+                let cause = format!("expected [{sizes}], and perhaps ldd, ldc, lda, ldb");
+                return Err(place.error(cause));
             }
         };
         let ([m, n, _, k], [a, b]) = (sizes, self.transposes);
@@ -103,7 +97,11 @@ impl Form {
     }
 }
 
-fn with_strides(map: &Node, form: Form) -> Result<Size> {
+/// Reads a list of sizes, or a map that may also give strides and a count.
+fn read_exact(map: &Node, form: Form) -> Result<Size> {
+    if !matches!(map.content, Content::Table(_)) {
+        return form.size(&numbers(map)?, map);
+    }
     let sizes = map.get_any_case("sizes").ok_or_else(|| map.error("Exact has no `sizes`"))?;
     let mut size = form.size(&numbers(sizes)?, sizes)?;
     for (key, value) in map.entries()? {
@@ -112,10 +110,10 @@ fn with_strides(map: &Node, form: Form) -> Result<Size> {
             Some(_) if value.as_list()?.is_empty() => {}
             Some(at) => size.strides[at] = join(numbers::<i64>(value)?, ","),
             None if key == "count" => size.count = number(value)?,
-            None if key == "sizes" => {}
-            None => {
-                return Err(value.error("Exact takes only sizes, stridesA to stridesD and count"));
-            }
+            None => value.require(
+                key == "sizes",
+                "Exact takes only sizes, stridesA to stridesD and count",
+            )?,
         }
     }
     Ok(size)
@@ -130,9 +128,8 @@ enum Entry {
 fn range(list: &Node, form: Form, room: usize) -> Result<Vec<Size>> {
     let mut entries = list.as_list()?.iter().map(entry).collect::<Result<Vec<_>>>()?;
     let indices = form.indices(entries.len());
-    if entries.len() > indices + 4 {
-        return Err(list.error(format!("a Range has {indices} sizes, and at most 4 more entries")));
-    }
+    let too_long = format_args!("a Range has {indices} sizes, and at most 4 more entries");
+    list.require(entries.len() <= indices + 4, too_long)?;
     entries.resize_with(entries.len().max(indices), || Entry::Copy(0));
     entries.resize_with(indices + 4, || Entry::Values(vec![0]));
     let length = |entry: &Entry| match entry {
@@ -140,9 +137,7 @@ fn range(list: &Node, form: Form, room: usize) -> Result<Vec<Size>> {
         Entry::Copy(_) => 1,
     };
     let count = entries.iter().map(length).fold(1, usize::saturating_mul);
-    if count > room {
-        return Err(list.error(too_many()));
-    }
+    list.require(count <= room, too_many())?;
     let size = |mut number: usize| {
         let own = entries.iter().map(|entry| {
             let Entry::Values(values) = entry else { return None };
@@ -166,25 +161,17 @@ fn entry(node: &Node) -> Result<Entry> {
     if !matches!(node.content, Content::List(_)) {
         return number(node).map(Entry::Copy);
     }
+    let forms = "expected [size], [lo, hi], [lo, step, hi] or [lo, step, grow, hi]";
     let (mut value, mut step, growth, last) = match numbers::<u32>(node)?[..] {
         [only] => return Ok(Entry::Values(vec![only.into()])),
         [first, last] => (first, first, 0, last),
         [first, step, last] => (first, step, 0, last),
         [first, step, growth, last] => (first, step, growth, last),
-        _ => {
-            return Err(
-                node.error("expected [size], [lo, hi], [lo, step, hi] or [lo, step, grow, hi]")
-            );
-        }
+        _ => return Err(node.error(forms)),
     };
-    if step == 0 {
-        return Err(node.error("the step is zero"));
-    }
-    if value > last {
-        return Err(
-            node.error(format!("the range starts above its end, {last}, and so has no size"))
-        );
-    }
+    node.require(step > 0, "the step is zero")?;
+    let empty = format_args!("the range starts above its end, {last}, and so has no size");
+    node.require(value <= last, empty)?;
     let mut values = vec![value.into()];
     while let Some(next) = value.checked_add(step).filter(|&it| it <= last) {
         if values.len() >= ProblemFactory::MAX_PROBLEMS {

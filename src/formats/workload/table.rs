@@ -111,12 +111,8 @@ pub(crate) struct Table<'a> {
 impl<'a> Table<'a> {
     /// The file's `name` and the `options` supply what the columns leave out.
     pub fn new(name: &str, options: &'a ProblemFactory) -> Self {
-        Self {
-            assumed: Assumed::new(name, options),
-            columns: Vec::new(),
-            bare_width: None,
-            is_moe: false,
-        }
+        let assumed = Assumed::new(name, options);
+        Self { assumed, columns: Vec::new(), bare_width: None, is_moe: false }
     }
 
     /// The number of columns, which is zero until there is a header.

@@ -63,18 +63,16 @@ pub(super) fn read(
     let sorts = globals.map_or(Ok(false), |globals| switch(globals, "SortProblems", false))?;
     for problem in problems.as_list()? {
         let Some((problem_type, groups)) = problem.as_list()?.split_first() else { continue };
-        let (factory, form) = match of_type(problem_type, common.clone()) {
-            Ok(read) => read,
-            Err(error) => {
-                skip(name, error, workload)?;
-                continue;
-            }
+        let read = of_type(problem_type, common.clone()).map(Some);
+        let Some((factory, form)) =
+            read.or_else(|error| skip(name, error, workload).map(|()| None))?
+        else {
+            continue;
         };
         for group in groups {
             let Some(step) = group.get_any_case("BenchmarkFinalParameters") else {
-                workload
-                    .remarks
-                    .insert("passed over a group with no BenchmarkFinalParameters".into());
+                let remark = "passed over a group with no BenchmarkFinalParameters";
+                workload.remarks.insert(remark.into());
                 continue;
             };
             let outcome =
@@ -187,10 +185,8 @@ fn of_type(map: &Node, mut factory: ProblemFactory) -> Result<(ProblemFactory, F
     } else {
         of_contraction(map)?.ok_or_else(|| map.error(format!("this {operation} is no GEMM")))?
     };
-    factory.set(
-        "problem-identifier",
-        &form.transposes.map(|on| if on { "T" } else { "N" }).concat(),
-    )?;
+    let letters = form.transposes.map(|on| if on { "T" } else { "N" });
+    factory.set("problem-identifier", &letters.concat())?;
     Ok((factory, form))
 }
 
@@ -227,16 +223,12 @@ impl Step<'_> {
             } else if parameter.get_any_case("BiasTypeArgs").is_some() {
                 workload.remarks.insert("BiasTypeArgs has no effect where UseBias is 0".into());
             }
-            for setting in
-                parameter.get_any_case("ActivationArgs").map_or(Ok(&[][..]), Node::as_list)?
-            {
-                let maps = if matches!(setting.content, Content::Table(_)) {
-                    std::slice::from_ref(setting)
-                } else {
-                    setting.as_list()?
-                };
-                maps.iter()
-                    .try_for_each(|it| copy(it, "Enum=activation-enum-args", &mut self.factory))?;
+            let activations = parameter.get_any_case("ActivationArgs");
+            for setting in activations.map_or(Ok(&[][..]), Node::as_list)? {
+                let is_map = matches!(setting.content, Content::Table(_));
+                for map in if is_map { setting.items() } else { setting.as_list()? } {
+                    copy(map, "Enum=activation-enum-args", &mut self.factory)?;
+                }
             }
         }
         let mut lists =

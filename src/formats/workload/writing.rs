@@ -61,7 +61,7 @@ impl FromStr for Tool {
 
 fn bench_command(gemm: &Gemm) -> Option<String> {
     let Gemm { m, n, k, batch, alpha, beta, epilogue, .. } = gemm;
-    let [a, b] = [gemm.transpose_a, gemm.transpose_b].map(|on| if on { 'T' } else { 'N' });
+    let (a, b) = gemm.transposes().split_at(1);
     let mut line = format!(
         "hipblaslt-bench -m {m} -n {n} -k {k} --transA {a} --transB {b} --batch_count {batch} \
          --alpha {alpha} --beta {beta}"
@@ -109,7 +109,8 @@ fn bench_command(gemm: &Gemm) -> Option<String> {
     Some(line)
 }
 
-fn type_name(data_type: DataType) -> Option<&'static str> {
+/// The type's name in hipBLASLt's commands and files.
+pub(crate) fn type_name(data_type: DataType) -> Option<&'static str> {
     Some(match data_type {
         DataType::F32 => "f32_r",
         DataType::F16 => "f16_r",

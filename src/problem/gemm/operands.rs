@@ -172,11 +172,8 @@ impl Gemm {
         let leading = storage.leading.unwrap_or(rows.saturating_mul(step));
         let packed = leading.saturating_mul(columns);
         let stride = storage.stride.filter(|_| self.batch > 1).unwrap_or(packed);
-        self.placed(
-            storage.data_type.unwrap_or(data_type),
-            [rows, columns],
-            [step, leading, stride],
-        )
+        let data_type = storage.data_type.unwrap_or(data_type);
+        self.placed(data_type, [rows, columns], [step, leading, stride])
     }
 
     fn placed(&self, data_type: DataType, [rows, columns]: [u64; 2], steps: [u64; 3]) -> Matrix {

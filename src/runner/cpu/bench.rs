@@ -36,22 +36,30 @@ struct CpuFixture<'a> {
 
 impl<'a> CpuBench<'a> {
     pub fn new(problem: &'a Problem, harness: Harness) -> Result<Self> {
-        Ok(Self {
-            fixture: isolated(|| CpuFixture::new(problem, harness))??,
-            candidates: HashMap::new(),
-        })
+        let fixture = isolated(|| CpuFixture::new(problem, harness))??;
+        Ok(Self { fixture, candidates: HashMap::new() })
     }
 
-    fn with_candidate<T: Send>(
+    /// Times a candidate `count` times on fresh outputs, each for `at_least` so long, and then lets
+    /// `finish` look at the fixture and the times. A write to an input or a guard band fails the
+    /// candidate, and is repaired for the next one.
+    fn run<T: Send>(
         &mut self,
         id: CandidateId,
-        work: impl FnOnce(&mut CpuFixture<'a>, &Candidate<'a>) -> Result<T, Failure> + Send,
+        (count, at_least): (usize, Duration),
+        finish: impl FnOnce(&mut CpuFixture<'a>, Vec<f32>) -> T + Send,
     ) -> Result<T, Fault> {
         let candidate = self.candidates.get(&id);
         let candidate = candidate.ok_or_else(|| invalid!("candidate {id} was not submitted"))?;
         let fixture = &mut self.fixture;
         Ok(isolated(|| {
-            fixture.prepare(candidate.workspace).and_then(|()| work(fixture, candidate))
+            fixture.prepare(candidate.workspace)?;
+            let times: Result<_, _> =
+                (0..count).map(|_| fixture.time(candidate, at_least)).collect();
+            match fixture.repair() {
+                Some(damage) => Err(Failure::new(FailureKind::Wrong, format!("it {damage}"))),
+                None => Ok(finish(fixture, times?)),
+            }
         })??)
     }
 }
@@ -62,8 +70,7 @@ impl<'a> Bench<'a> for CpuBench<'a> {
     }
 
     fn observe(&mut self, id: CandidateId) -> Result<Vec<Observed>, Fault> {
-        self.with_candidate(id, |fixture, candidate| {
-            fixture.watch(|fixture| fixture.time(candidate, Duration::ZERO))?;
+        self.run(id, (1, Duration::ZERO), |fixture, _| {
             let outputs = fixture.outputs().enumerate().map(|(number, output)| {
                 let name = output.spec.name.as_ref().map(|name| format!("`{name}`"));
                 let name = name.unwrap_or_else(|| format!("output {number}"));
@@ -76,7 +83,7 @@ impl<'a> Bench<'a> for CpuBench<'a> {
                     is_read_back: false,
                 }
             });
-            Ok(outputs.collect())
+            outputs.collect()
         })
     }
 
@@ -85,10 +92,7 @@ impl<'a> Bench<'a> for CpuBench<'a> {
     }
 
     fn adopt(&mut self, id: CandidateId) -> Result<bool, Fault> {
-        self.with_candidate(id, |fixture, candidate| {
-            fixture.watch(|fixture| fixture.time(candidate, Duration::ZERO))?;
-            Ok(fixture.keep_outputs())
-        })??;
+        self.run(id, (1, Duration::ZERO), |fixture, _| fixture.keep_outputs())??;
         Ok(!self.fixture.expected.is_empty())
     }
 
@@ -105,10 +109,7 @@ impl<'a> Bench<'a> for CpuBench<'a> {
     }
 
     fn sample(&mut self, id: CandidateId, count: usize) -> Result<Vec<f32>, Fault> {
-        self.with_candidate(id, |fixture, candidate| {
-            fixture
-                .watch(|fixture| (0..count).map(|_| fixture.time(candidate, MIN_SAMPLE)).collect())
-        })
+        self.run(id, (count, MIN_SAMPLE), |_, times| times)
     }
 
     fn release(&mut self, id: CandidateId) {
@@ -190,10 +191,7 @@ impl<'a> CpuFixture<'a> {
             self.workspace = resize().map_err(failure)?;
         }
         self.workspace.bytes_mut().fill(element::poison(DataType::F32));
-        self.operands
-            .iter_mut()
-            .filter(|operand| !operand.is_input())
-            .for_each(HarnessBuffer::reset);
+        self.operands.iter_mut().filter(|it| !it.is_input()).for_each(HarnessBuffer::reset);
         Ok(())
     }
 
@@ -217,17 +215,6 @@ impl<'a> CpuFixture<'a> {
             }
         };
         catch_panic(repeat).unwrap_or_else(|panic| Err(Failure::new(FailureKind::Crash, panic)))
-    }
-
-    /// Runs `work`, and fails it if it wrote to an input or a guard band. The damage is repaired
-    /// for the next candidate.
-    fn watch<T>(
-        &mut self,
-        work: impl FnOnce(&mut Self) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
-        let result = work(self);
-        self.repair()
-            .map_or(result, |damage| Err(Failure::new(FailureKind::Wrong, format!("it {damage}"))))
     }
 
     /// Repairs guard bands and inputs, and describes the damage if there was any.

@@ -50,6 +50,12 @@ fn vector_isa() -> &'static str {
     if cfg!(target_arch = "aarch64") { "neon" } else { "portable" }
 }
 
+// For each version of cgroups: its folder, the files with the limit and the usage, and the prefix of
+// the counts of cached pages.
+const CGROUP_V1: [&str; 4] =
+    ["sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"];
+const CGROUP_V2: [&str; 4] = ["sys/fs/cgroup", "memory.max", "memory.current", ""];
+
 /// Sizes in bytes. Each is `u64::MAX` if the system does not report it.
 #[derive(Debug, PartialEq)]
 struct MemorySizes {
@@ -69,15 +75,9 @@ fn memory(root: &Path) -> MemorySizes {
     let mut memory = MemorySizes { total: bytes("MemTotal:"), free: bytes("MemAvailable:") };
 
     for line in read(&root.join("proc/self/cgroup")).lines() {
-        let (mount, [limit, usage], cache, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..]
-        {
-            [_, "", group] => ("sys/fs/cgroup", ["memory.max", "memory.current"], "", group),
-            [_, "memory", group] => (
-                "sys/fs/cgroup/memory",
-                ["memory.limit_in_bytes", "memory.usage_in_bytes"],
-                "total_",
-                group,
-            ),
+        let ([mount, limit, usage, cache], group) = match Vec::from_iter(line.splitn(3, ':'))[..] {
+            [_, "", group] => (CGROUP_V2, group),
+            [_, "memory", group] => (CGROUP_V1, group),
             _ => continue,
         };
         // The limit of every enclosing cgroup applies too.
@@ -87,11 +87,8 @@ fn memory(root: &Path) -> MemorySizes {
             let stat = file("memory.stat");
             let cached = ["active_file", "inactive_file"]
                 .map(|name| number_after(&stat, &format!("{cache}{name}")));
-            let used = file(usage)
-                .trim()
-                .parse()
-                .unwrap_or(0u64)
-                .saturating_sub(cached.iter().flatten().sum());
+            let usage: u64 = file(usage).trim().parse().unwrap_or(0);
+            let used = usage.saturating_sub(cached.iter().flatten().sum());
             memory.total = memory.total.min(limit);
             memory.free = memory.free.min(limit.saturating_sub(used));
         }

@@ -90,13 +90,8 @@ pub(super) struct HarnessBuffer {
 
 impl HarnessBuffer {
     pub fn new(spec: Buffer, seed: u64) -> Result<Self> {
-        let mut operand = Self {
-            memory: Guarded::new(spec.bytes())?,
-            spec,
-            seed,
-            input_hash: None,
-            initial: Vec::new(),
-        };
+        let memory = Guarded::new(spec.bytes())?;
+        let mut operand = Self { memory, spec, seed, input_hash: None, initial: Vec::new() };
         operand.reset();
         let kept = match operand.spec.role {
             Role::Input => 0,
@@ -125,10 +120,8 @@ impl HarnessBuffer {
         }
         let chunks = self.memory.bytes_mut().par_chunks_mut(CHUNK * size);
         chunks.enumerate().for_each(|(at, chunk)| {
-            let mut random = fastrand::Rng::with_seed(XxHash3_64::oneshot_with_seed(
-                self.seed,
-                &at.to_le_bytes(),
-            ));
+            let seed = XxHash3_64::oneshot_with_seed(self.seed, &at.to_le_bytes());
+            let mut random = fastrand::Rng::with_seed(seed);
             for index in 0..chunk.len() / size {
                 element::set(data_type, chunk, index, 2.0 * random.f64() - 1.0);
             }

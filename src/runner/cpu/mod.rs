@@ -18,7 +18,7 @@ pub(crate) use exclusive::exclusive;
 #[cfg(feature = "fuzzing")]
 pub(crate) use machine::fuzz;
 
-use super::{Bench, Runner};
+use super::{BoxedBench, Runner};
 use crate::error::{Result, require};
 use crate::os::catch_panic;
 use crate::solver::CpuFn;
@@ -47,11 +47,7 @@ impl Runner for CpuRunner {
         &self.device
     }
 
-    fn bench<'a>(
-        &'a self,
-        problem: &'a Problem,
-        harness: Harness,
-    ) -> Result<Box<dyn Bench<'a> + 'a>> {
+    fn bench<'a>(&'a self, problem: &'a Problem, harness: Harness) -> Result<BoxedBench<'a>> {
         Ok(Box::new(bench::CpuBench::new(problem, harness)?))
     }
 }

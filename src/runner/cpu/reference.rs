@@ -41,11 +41,8 @@ struct Dense {
 
 impl Dense {
     fn zeros(tensor: ConvTensor) -> Result<Self> {
-        Ok(Self {
-            tensor,
-            channels: tensor.shape[1] as usize,
-            values: filled(tensor.elements(), 0.0)?,
-        })
+        let values = filled(tensor.elements(), 0.0)?;
+        Ok(Self { tensor, channels: tensor.shape[1] as usize, values })
     }
 
     fn read(tensor: ConvTensor, bytes: &[u8]) -> Result<Self> {

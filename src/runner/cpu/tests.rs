@@ -7,6 +7,7 @@ use half::f16;
 
 use super::*;
 use crate::Check;
+use crate::runner::Bench;
 use crate::solver::Candidate;
 use crate::{
     Conv, ConvDescriptor, DataType, Failure, FailureKind, Fault, Gemm, Reference, Solver, Tolerance,

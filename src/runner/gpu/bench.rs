@@ -30,7 +30,7 @@ struct BenchEntry {
 pub(super) struct GpuBench<'a> {
     runner: &'a GpuRunner,
     problem: &'a Problem,
-    bench_id: u64,
+    id: u64,
     harness: Harness,
     checker: Arc<Job>,
     reference: Option<Compiling>,
@@ -43,21 +43,19 @@ pub(super) struct GpuBench<'a> {
 
 impl<'a> GpuBench<'a> {
     pub fn new(runner: &'a GpuRunner, problem: &'a Problem, mut harness: Harness) -> Result<Self> {
-        // If the reference has no kernel for a type or a feature, answers say that they are
-        // unchecked.
-        if matches!(harness.reference, Reference::BuiltIn)
-            && reference::program(problem, runner.device()).is_err()
-        {
-            harness.reference = Reference::None;
-        }
         let reference = match &harness.reference {
             Reference::None | Reference::Witnesses | Reference::Values(_) => None,
-            Reference::BuiltIn => Some(reference::program(problem, runner.device())?),
+            Reference::BuiltIn => reference::program(problem, runner.device()).ok(),
             Reference::Gpu(program) => Some(program.clone()),
             Reference::Cpu(_) => {
                 return Err(invalid!("`{problem}` has a CPU reference, and a GPU needs kernels"));
             }
         };
+        // If the reference has no kernel for a type or a feature, answers say that they are
+        // unchecked.
+        if matches!(harness.reference, Reference::BuiltIn) && reference.is_none() {
+            harness.reference = Reference::None;
+        }
         let is_checked = !matches!(harness.reference, Reference::None);
         require!(
             !is_checked || harness.buffers.iter().any(|buffer| buffer.role != Role::Input),
@@ -73,50 +71,40 @@ impl<'a> GpuBench<'a> {
         let reference = reference.transpose().map_err(|error| error.blaming("the reference"))?;
         let flush = runner.timing.icache_flush.then(|| flush_program(runner.device()));
         let flush = flush.map(|program| Compiling::new(&program, &runner.pool, Urgency::Needed));
-        let (bench_id, entries) = (BENCHES_MADE.fetch_add(1, Ordering::Relaxed), HashMap::new());
-        Ok(Self {
-            runner,
-            problem,
-            bench_id,
-            harness,
-            checker,
-            reference,
-            flush,
-            setup: None,
-            entries,
-        })
+        let (id, (setup, entries)) =
+            (BENCHES_MADE.fetch_add(1, Ordering::Relaxed), Default::default());
+        Ok(Self { runner, problem, id, harness, checker, reference, flush, setup, entries })
     }
 
     fn make_setup(&self) -> Result<Setup, GpuError> {
         let checker = self.checker.code().map_err(|error| error.blaming("finddb's checker"))?;
         let reference = self.reference.as_ref().map(Compiling::compiled).transpose();
-        let Harness {
-            buffers, tolerance, tolerance_by_scale, reference_workspace, has_hook, ..
-        } = self.harness.clone();
-        let tolerance = (!tolerance_by_scale).then_some(tolerance);
+        let harness = &self.harness;
         // A convolution or a GEMM takes the same time whatever it finds in its output.
         let restore_every_run = !matches!(self.harness.reference, Reference::BuiltIn)
-            && buffers.iter().any(|buffer| buffer.role == Role::InOut);
+            && harness.buffers.iter().any(|buffer| buffer.role == Role::InOut);
         let reference = reference.map_err(|error| error.blaming("the reference"))?;
         let reference = match &self.harness.reference {
             Reference::Values(values) => Some(ReferenceSource::Values(values.clone())),
             Reference::Witnesses => Some(ReferenceSource::Witness(None)),
             _ => reference.map(|compiled| {
-                ReferenceSource::Kernels(Runnable { compiled, workspace: reference_workspace })
+                ReferenceSource::Kernels(Runnable {
+                    compiled,
+                    workspace: harness.reference_workspace,
+                })
             }),
         };
         let flush = self.flush.as_ref().map(Compiling::compiled).transpose();
         let flush = flush.map_err(|error| error.blaming("the instruction-cache flush"))?;
-        let rotating = self.runner.timing.rotating;
         Ok(Setup {
-            buffers,
-            tolerance,
+            buffers: harness.buffers.clone(),
+            tolerance: (!harness.tolerance_by_scale).then_some(harness.tolerance),
             reference,
-            has_hook,
+            has_hook: harness.has_hook,
             checker,
             restore_every_run,
             flush,
-            rotating,
+            rotating: self.runner.timing.rotating,
         })
     }
 
@@ -140,7 +128,7 @@ impl<'a> GpuBench<'a> {
         let timeout = self.runner.timeout.saturating_add(4 * expected.unwrap_or_default());
         // A checked run is cold, so its time is only a first estimate.
         let is_better = entry.expected_ms == 0.0 || matches!(task, DeviceTask::Sample { .. });
-        let reply = self.runner.session.run(self.bench_id, setup, task, timeout)?;
+        let reply = self.runner.session.run(self.id, setup, task, timeout)?;
         let least_ms = reply.times.iter().copied().reduce(f32::min);
         entry.expected_ms = least_ms.filter(|_| is_better).unwrap_or(entry.expected_ms);
         Ok(reply)
@@ -203,18 +191,14 @@ impl<'a> Bench<'a> for GpuBench<'a> {
     fn randomise(&mut self, and_outputs: bool) -> Result<bool> {
         let has_changed = self.harness.randomise(and_outputs);
         if has_changed && self.setup.take().is_some() {
-            self.runner.session.tear_down(self.bench_id);
+            self.runner.session.tear_down(self.id);
         }
         Ok(has_changed)
     }
 
     fn sample(&mut self, id: CandidateId, count: usize) -> Result<Vec<f32>, Fault> {
-        self.run(id, count, |runnable, expected_ms| DeviceTask::Sample {
-            runnable,
-            count,
-            expected_ms,
-        })
-        .map(|reply| reply.times)
+        let task = |runnable, expected_ms| DeviceTask::Sample { runnable, count, expected_ms };
+        Ok(self.run(id, count, task)?.times)
     }
 
     fn resources(&mut self, id: CandidateId) -> Option<Resources> {
@@ -229,7 +213,7 @@ impl<'a> Bench<'a> for GpuBench<'a> {
 impl Drop for GpuBench<'_> {
     fn drop(&mut self) {
         if self.setup.is_some() {
-            self.runner.session.tear_down(self.bench_id);
+            self.runner.session.tear_down(self.id);
         }
     }
 }

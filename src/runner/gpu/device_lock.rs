@@ -16,6 +16,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::GpuError;
 use super::driver::{Called, Entered, Event, Handle, Locations};
+use crate::os::fork::unpoisoned;
 use crate::os::{lock, stop};
 
 /// This ignores `TMPDIR`, which differs between users.
@@ -76,10 +77,8 @@ impl DeviceLock {
         let lock_file = dir.unwrap_or(Path::new(DEFAULT_DIR)).join(format!("finddb-{id}.lock"));
         let mut device_locks = lock(&DEVICE_LOCKS);
         device_locks.retain(|device_lock| device_lock.strong_count() > 0);
-        let known = device_locks
-            .iter()
-            .filter_map(Weak::upgrade)
-            .find(|device_lock| device_lock.lock_file == lock_file);
+        let known =
+            device_locks.iter().filter_map(Weak::upgrade).find(|it| it.lock_file == lock_file);
         known.unwrap_or_else(|| {
             let (measurers, launchers, in_flight, is_stuck) = Default::default();
             let warning = Once::new();
@@ -101,10 +100,7 @@ impl DeviceLock {
     ) -> Result<ExclusiveGuard<'_>, GpuError> {
         let mut wait =
             Wait { device_lock: self, start: Instant::now(), is_interrupted, has_warned: false };
-        let _measurers = wait.until(|| match self.measurers.try_lock() {
-            Err(std::sync::TryLockError::Poisoned(error)) => Some(error.into_inner()),
-            tried => tried.ok(),
-        })?;
+        let _measurers = wait.until(|| unpoisoned(self.measurers.try_lock()))?;
         let _processes = self.lock_out_processes(&mut wait)?;
         self.is_stuck.store(false, Ordering::Relaxed);
         let _launchers = self.launchers.write().unwrap_or_else(PoisonError::into_inner);
@@ -138,14 +134,12 @@ impl DeviceLock {
     }
 
     fn lock_out_processes(&self, wait: &mut Wait<'_>) -> Result<Option<FileLock>, GpuError> {
+        let try_lock = |file: &File| match file.try_lock() {
+            Err(TryLockError::WouldBlock) => None,
+            tried => Some(tried.map_err(io::Error::from)),
+        };
         let locked = match open_shared(&self.lock_file) {
-            Ok(file) => wait
-                .until(|| match file.try_lock() {
-                    Ok(()) => Some(Ok(())),
-                    Err(TryLockError::Error(error)) => Some(Err(error)),
-                    Err(TryLockError::WouldBlock) => None,
-                })?
-                .map(|()| FileLock(file)),
+            Ok(file) => wait.until(|| try_lock(&file))?.map(|()| FileLock(file)),
             Err(error) => Err(error),
         };
         let warn = |error: &io::Error| {
@@ -160,13 +154,11 @@ impl DeviceLock {
         let process = || {
             let inode = format!(":{}", self.lock_file.metadata().ok()?.ino());
             let locks = std::fs::read_to_string("/proc/locks").ok()?;
-            let id =
-                locks.lines().find_map(
-                    |line| match Vec::from_iter(line.split_whitespace())[..] {
-                        [_, "FLOCK", _, _, id, file, ..] if file.ends_with(&inode) => Some(id),
-                        _ => None,
-                    },
-                )?;
+            let mut lines = locks.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+            let id = lines.find_map(|words| match words[..] {
+                [_, "FLOCK", _, _, id, file, ..] if file.ends_with(&inode) => Some(id),
+                _ => None,
+            })?;
             let read = |file| std::fs::read_to_string(format!("/proc/{id}/{file}")).ok();
             let is_stopped = read("status")?.contains("\nState:\tT");
             let state = if is_stopped { ", which is stopped" } else { "" };

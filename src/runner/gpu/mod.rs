@@ -38,7 +38,7 @@ use self::driver::{Handle, Locations, Vendor};
 use self::program::{Compiling, check_shapes};
 use self::session::GpuSession;
 use super::gpu::worker::DeviceSpec;
-use super::{Bench, Runner};
+use super::{BoxedBench, Runner};
 use crate::error::invalid;
 use crate::os::{catch_panic, paths};
 use crate::settings::TimingOptions;
@@ -147,8 +147,7 @@ impl GpuRunner {
         let workers = options.worker.clone().map(|executable| (executable, spec));
         let cache = options.cache_dir.as_deref().map(DiskCache::new);
         let compile_timeout = timeout.saturating_mul(COMPILE_TIMEOUTS).max(MIN_COMPILE_TIME);
-        let mut pool = CompilePool::new(compiler, cache, workers, compile_timeout);
-        pool.share_cores_among(options.handles);
+        let pool = CompilePool::new(compiler, cache, workers, compile_timeout, options.handles);
         Ok(Self { device, timeout, timing, pool, session, warming_up: OnceLock::new() })
     }
 
@@ -182,11 +181,8 @@ impl GpuRunner {
     /// Starts to create the context in the background, while the first kernels compile.
     fn warm_up(&self) {
         self.warming_up.get_or_init(|| {
-            let session = Arc::clone(&self.session);
-            thread::Builder::new()
-                .name("finddb-warm-up".into())
-                .spawn(move || session.warm_up())
-                .ok()
+            let (session, builder) = (Arc::clone(&self.session), thread::Builder::new());
+            builder.name("finddb-warm-up".into()).spawn(move || session.warm_up()).ok()
         });
     }
 
@@ -221,11 +217,7 @@ impl Runner for GpuRunner {
 
     /// Returns at once, so that candidates compile while the context is made. Buffers that would
     /// fit the device, but not its free memory, give [`Error::TooBig`] from the first run.
-    fn bench<'a>(
-        &'a self,
-        problem: &'a Problem,
-        harness: Harness,
-    ) -> Result<Box<dyn Bench<'a> + 'a>> {
+    fn bench<'a>(&'a self, problem: &'a Problem, harness: Harness) -> Result<BoxedBench<'a>> {
         Ok(Box::new(GpuBench::new(self, problem, harness)?))
     }
 

@@ -120,26 +120,26 @@ pub(super) fn check_shapes(program: &GpuProgram, gpu: &GpuInfo) -> Result<(), Gp
         let LaunchShape { grid, block, .. } = launch.shape();
         let name = &launch.kernel.name;
         let shape = || format!("{name} has a grid of {grid:?} and blocks of {block:?}");
-        if grid.contains(&0) || block.contains(&0) {
-            return Err(GpuError::failed(FailureKind::Launch, shape() + ", which is no threads"));
-        }
-        let cluster = launch.schedule.cluster;
-        if !grid[0].is_multiple_of(cluster) {
-            let message = format!("{}, which is no whole number of clusters of {cluster}", shape());
-            return Err(GpuError::failed(FailureKind::Launch, message));
-        }
-        if cluster > 1 && capability(&gpu.architecture).is_none_or(|it| it < 90) {
-            let message = format!("{name} needs clusters, and {} has none", gpu.architecture);
-            return Err(GpuError::failed(FailureKind::Limit, message));
-        }
-        let fits = match gpu.vendor {
+        let (cluster, architecture) = (launch.schedule.cluster, &gpu.architecture);
+        let fits = || match gpu.vendor {
             Vendor::Amd => grid.iter().zip(block).all(|(g, b)| g.checked_mul(b).is_some()),
             Vendor::Nvidia => grid[0] < 1 << 31 && grid[1].max(grid[2]) < 1 << 16 && block[2] <= 64,
         };
-        if !fits {
-            return Err(GpuError::failed(FailureKind::Limit, shape() + ", too long on one axis"));
-        }
-        check_block(name, launch.shape(), gpu.device.max_block_threads, 0, gpu)
+        let (kind, message) = if grid.contains(&0) || block.contains(&0) {
+            (FailureKind::Launch, shape() + ", which is no threads")
+        } else if !grid[0].is_multiple_of(cluster) {
+            (
+                FailureKind::Launch,
+                format!("{}, which is no whole number of clusters of {cluster}", shape()),
+            )
+        } else if cluster > 1 && capability(architecture).is_none_or(|it| it < 90) {
+            (FailureKind::Limit, format!("{name} needs clusters, and {architecture} has none"))
+        } else if !fits() {
+            (FailureKind::Limit, shape() + ", too long on one axis")
+        } else {
+            return check_block(name, launch.shape(), gpu.device.max_block_threads, 0, gpu);
+        };
+        Err(GpuError::failed(kind, message))
     })
 }
 
@@ -304,10 +304,8 @@ impl Launchable {
     /// Refuses a program that refers to a buffer or a workspace offset that does not exist.
     pub fn check_reach(&self, buffers: usize, workspace_bytes: u64) -> Result<(), GpuError> {
         if self.vendor.as_ref().is_some_and(|call| !call.fits(buffers, workspace_bytes)) {
-            return Err(GpuError::failed(
-                FailureKind::Launch,
-                "the GEMM lacks a buffer or workspace",
-            ));
+            let message = "the GEMM lacks a buffer or workspace";
+            return Err(GpuError::failed(FailureKind::Launch, message));
         }
         for step in &self.steps {
             let name = &step.kernel.code.name;

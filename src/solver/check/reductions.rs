@@ -160,10 +160,6 @@ impl Difference {
 
     /// The largest absolute and relative error, as a [`Check`](crate::Check) holds them.
     pub fn errors(&self) -> (f64, f64) {
-        if self.unlike > 0 {
-            (f64::INFINITY, f64::INFINITY)
-        } else {
-            (self.absolute, self.relative)
-        }
+        if self.unlike > 0 { [f64::INFINITY; 2].into() } else { (self.absolute, self.relative) }
     }
 }

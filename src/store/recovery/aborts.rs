@@ -14,9 +14,7 @@ use crate::store::{Access, Store};
 pub(crate) fn abort_note(path: &Path, key: &str, row: &Measurement) -> Option<AbortNote> {
     // The first candidate runs before the store's file and its folder exist.
     std::fs::create_dir_all(path.parent()?).ok()?;
-    let blob = codec::encode(&(key, row)).ok()?;
-    let head = [blob.len() as i32, codec::checksum_of_bytes(0, &blob)].map(i32::to_le_bytes);
-    let bytes = [head.as_flattened(), &blob].concat();
+    let bytes = codec::frame(&(key, row)).ok()?;
     Some(AbortNote { path: CString::new(path.as_os_str().as_bytes()).ok()?, bytes })
 }
 
@@ -33,10 +31,8 @@ impl Store {
         let mut rest = &bytes[..];
         while let Some((key, row)) = next_note(&mut rest) {
             let config = row.config.as_deref().unwrap_or_default();
-            log::warn!(
-                "{key}: {} {config} aborted an earlier process, and is ruled out",
-                row.solver
-            );
+            let solver = &row.solver;
+            log::warn!("{key}: {solver} {config} aborted an earlier process, and is ruled out");
             self.append(&key, &Rows { measurements: vec![row], ..Rows::default() })?;
         }
         // The file stays while the rows are only in memory. Storing them twice does no harm.
@@ -48,10 +44,5 @@ impl Store {
 }
 
 pub(crate) fn next_note(bytes: &mut &[u8]) -> Option<(String, Measurement)> {
-    let (length, rest) = bytes.split_first_chunk()?;
-    let (checksum, rest) = rest.split_first_chunk()?;
-    let blob;
-    (blob, *bytes) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-    (codec::checksum_of_bytes(0, blob).to_le_bytes() == *checksum)
-        .then(|| codec::decode(blob).ok())?
+    codec::take_frame(bytes)
 }

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::io::{Read, Seek};
 use std::path::Path;
 
 use rusqlite::types::Value;
@@ -176,15 +176,10 @@ fn half_word(bytes: &[u8], at: usize) -> Option<usize> {
 }
 
 /// Reads up to `length` bytes. It stops early at the end of the file or at a read error.
-fn read_at(file: &File, at: u64, length: usize) -> Vec<u8> {
-    let (mut bytes, mut filled) = (vec![0; length], 0);
-    while filled < length {
-        match file.read_at(&mut bytes[filled..], at + filled as u64) {
-            Ok(count @ 1..) => filled += count,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            _ => break,
-        }
-    }
-    bytes.truncate(filled);
+fn read_at(mut file: &File, at: u64, length: usize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(length);
+    _ = file
+        .seek(io::SeekFrom::Start(at))
+        .and_then(|_| file.take(length as u64).read_to_end(&mut bytes));
     bytes
 }

@@ -10,7 +10,7 @@ use rusqlite::Connection;
 use super::salvage::{self, RowsByKey};
 use crate::StoreErrorKind;
 use crate::os::fork::{self, lock};
-use crate::record::{RowId, Rows};
+use crate::record::{Decided, RowId, Rows};
 use crate::store::StoreError;
 use crate::store::sqlite::connection::{Access, BLOCKED_TIMEOUT, LazyConnection};
 use crate::store::sqlite::write;
@@ -20,6 +20,8 @@ const BACKLOG_BATCH: usize = 256;
 /// Look-ups retry the backlog with exponential backoff, from the first of these pauses up to the
 /// second.
 const RETRY_PAUSE: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(30)];
+
+type Written = Result<(), StoreError>;
 
 #[derive(Default)]
 pub(crate) struct Fallback {
@@ -102,10 +104,8 @@ impl Fallback {
                 }
             }
         }
-        self.with_held(|held| {
-            add_missing(held.by_problem.entry(key.to_owned()).or_default(), rows.clone());
-            held.backlog.push_back(Arc::new((key.to_owned(), rows.clone())));
-        });
+        self.hold_if_failing(key, rows.clone());
+        lock(&self.held).backlog.push_back(Arc::new((key.to_owned(), rows.clone())));
         if let Err(error) = self.write_backlog(file, timeout) {
             self.warn(file, &error);
         }
@@ -120,20 +120,16 @@ impl Fallback {
     /// The rows of a problem that are in memory.
     pub fn rows(&self, key: &str) -> Option<Rows> {
         let has_failed = self.has_failed.load(Ordering::Relaxed);
-        has_failed.then(|| self.with_held(|held| held.by_problem.get(key).cloned()))?
+        has_failed.then(|| lock(&self.held).by_problem.get(key).cloned())?
     }
 
     /// Returns the appends that are not in the file yet.
     pub fn backlog(&self) -> Vec<(String, Rows)> {
-        self.with_held(|held| held.backlog.iter().map(|it| (**it).clone()).collect())
+        lock(&self.held).backlog.iter().map(|it| (**it).clone()).collect()
     }
 
     /// Writes the backlog to the file.
-    pub fn write_backlog(
-        &self,
-        file: &LazyConnection,
-        timeout: Option<Duration>,
-    ) -> Result<(), StoreError> {
+    pub fn write_backlog(&self, file: &LazyConnection, timeout: Option<Duration>) -> Written {
         match self.drain_backlog(file, timeout) {
             Err(error @ StoreError::SetAside { .. }) => {
                 self.warn(file, &error);
@@ -155,17 +151,9 @@ impl Fallback {
         }
     }
 
-    fn with_held<T>(&self, body: impl FnOnce(&mut Held) -> T) -> T {
-        body(&mut lock(&self.held))
-    }
-
     /// The backlog is not locked during a write, since a fork would have to wait as long. Two
     /// threads may thus write the same rows, which the file takes once.
-    fn drain_backlog(
-        &self,
-        file: &LazyConnection,
-        timeout: Option<Duration>,
-    ) -> Result<(), StoreError> {
+    fn drain_backlog(&self, file: &LazyConnection, timeout: Option<Duration>) -> Written {
         loop {
             let mut held = lock(&self.held);
             let batch = Vec::from_iter(held.backlog.iter().take(BACKLOG_BATCH).cloned());
@@ -190,6 +178,11 @@ impl Fallback {
             }
         }
     }
+}
+
+/// Adds to `rows` those of the `decisions` that it lacks.
+pub(crate) fn add_decisions(rows: &mut Rows, decisions: Vec<Decided>) {
+    add_missing(rows, Rows { decisions, ..Rows::default() });
 }
 
 /// Adds to `rows` those of `more` that it lacks.

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::carve::{Pages, Tree};
 use super::damage::{self, Identity};
-use super::fallback::add_missing;
+use super::fallback::add_decisions;
 use crate::os::temporary;
 use crate::record::{Decided, Rows};
 use crate::store::bulk::{batch, merge};
@@ -53,9 +53,10 @@ impl Salvage {
     /// Reads the store at `path`, however damaged. The temporary one lies beside `user`.
     #[cfg(feature = "formats")]
     pub fn of(path: &Path, user: &Path) -> Result<Self> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
         let refusal = match damage::diagnose(path, String::new()) {
             StoreError::Damaged(_) => None,
-            StoreError::Refused(_) if was_set_aside(path) => None,
+            StoreError::Refused(_) if name.contains(damage::DAMAGED_INFIX) => None,
             // The store's first page may have been overwritten, so the file is refused only if no
             // row is found.
             refusal @ StoreError::Refused(_) => Some(refusal),
@@ -98,7 +99,7 @@ pub(crate) fn rules(path: &Path) -> Result<RowsByKey, StoreError> {
         let mut decisions = read::rows(&raw, problem)?.decisions;
         if decisions.iter().any(Decided::is_rule) || rules.contains_key(&key) {
             decisions.retain(|row| row.is_rule() || row.retraction().is_some());
-            add_missing(rules.entry(key).or_default(), Rows { decisions, ..Rows::default() });
+            add_decisions(rules.entry(key).or_default(), decisions);
         }
     }
     Ok(rules)
@@ -131,11 +132,6 @@ pub(crate) fn rebuild(path: &Path, damaged: Identity) -> Result<Option<(PathBuf,
         Store::user(path)?.merge(&Salvage::of_any_file(&to, path)?.store)?;
     }
     Ok(Some((to, salvage.saved)))
-}
-
-#[cfg(feature = "formats")]
-fn was_set_aside(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.to_string_lossy().contains(damage::DAMAGED_INFIX))
 }
 
 fn scratch_beside(path: &Path) -> std::io::Result<TempDir> {
@@ -181,16 +177,13 @@ pub(crate) fn files_set_aside(path: &Path) -> std::io::Result<Vec<PathBuf>> {
         return Ok(Vec::new());
     };
     let prefix = [name.as_encoded_bytes(), damage::DAMAGED_INFIX.as_bytes()].concat();
-    let mut files = Vec::new();
-    for entry in directory.read_dir()? {
-        let name = entry?.file_name();
+    let is_ours = |name: &std::ffi::OsString| {
         let number = name.as_encoded_bytes().strip_prefix(&*prefix);
-        if number.is_some_and(|it| it.iter().all(u8::is_ascii_digit)) {
-            files.push(directory.join(name));
-        }
-    }
-    files.sort();
-    Ok(files)
+        number.is_some_and(|it| it.iter().all(u8::is_ascii_digit))
+    };
+    let names = directory.read_dir()?.map(|entry| Ok(entry?.file_name()));
+    let names = names.collect::<std::io::Result<std::collections::BTreeSet<_>>>()?;
+    Ok(names.into_iter().filter(is_ours).map(|name| directory.join(name)).collect())
 }
 
 /// Which records [`refill`] takes. Every table that rows refer to has an index, and thus two copies.
@@ -218,10 +211,7 @@ fn refill(raw: &Connection, pages: &Pages, pass: Pass) -> rusqlite::Result<(usiz
             [Integer(_), Text(_)] => "phrase",
             [Integer(_), Blob(body)] => {
                 if let Some((key, decisions)) = rule_copy::decode(body) {
-                    add_missing(
-                        copies.entry(key).or_default(),
-                        Rows { decisions, ..Rows::default() },
-                    );
+                    add_decisions(copies.entry(key).or_default(), decisions);
                 }
                 continue;
             }

@@ -34,6 +34,22 @@ pub(crate) fn checksum_of_bytes(seed: u64, bytes: &[u8]) -> i32 {
     twox_hash::XxHash3_64::oneshot_with_seed(seed, bytes) as i32
 }
 
+/// Encodes a value after its length and its checksum, so that it can be verified by itself.
+pub(crate) fn frame(value: &impl Encode) -> Result<Vec<u8>, BadBlob> {
+    let blob = encode(value)?;
+    let (length, checksum) = (blob.len() as u32, checksum_of_bytes(0, &blob));
+    Ok([&length.to_le_bytes()[..], &checksum.to_le_bytes(), &blob].concat())
+}
+
+/// Takes one [`frame`] off the start of `bytes`, and returns its value if it is sound.
+pub(crate) fn take_frame<T: Decode<()>>(bytes: &mut &[u8]) -> Option<T> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    let (checksum, rest) = rest.split_first_chunk()?;
+    *bytes = rest;
+    let blob = bytes.split_off(..u32::from_le_bytes(*length) as usize)?;
+    (checksum_of_bytes(0, blob) == i32::from_le_bytes(*checksum)).then(|| decode(blob).ok())?
+}
+
 pub(crate) fn decode<T: Decode<()>>(blob: &[u8]) -> Result<T, BadBlob> {
     let [VERSION, body @ ..] = blob else {
         return Err(BadBlob("unknown version".to_owned()));

@@ -69,15 +69,9 @@ impl LazyConnection {
             // Absolute, since the host may change directory, and SQLite reads `file:` as a URI.
             _ => std::path::absolute(path).unwrap_or_else(|_| path.to_owned()),
         };
-        let is_blocked = is_for_host.then(Arc::default);
-        Self {
-            path,
-            access,
-            is_for_host,
-            is_blocked,
-            cannot_rebuild: false.into(),
-            state: Mutex::default(),
-        }
+        let (is_blocked, (cannot_rebuild, state)) =
+            (is_for_host.then(Arc::default), Default::default());
+        Self { path, access, is_for_host, is_blocked, cannot_rebuild, state }
     }
 
     /// Returns another connection to the file, whose waits count as this one's. It leaves a damaged
@@ -194,10 +188,9 @@ impl LazyConnection {
                     // Answers given meanwhile may lack rows, so the next poll must invalidate them.
                     state.data_version = None;
                 }
-                return Err(if handles_damage {
-                    self.handle_damage(&mut state, error)
-                } else {
-                    error
+                return Err(match handles_damage {
+                    true => self.handle_damage(&mut state, error),
+                    false => error,
                 });
             }
             drop(state);
@@ -293,12 +286,8 @@ impl LazyConnection {
         };
         connection.busy_timeout(timeout)?;
         if !state.is_ready_to_write {
-            let prepared = open::prepare_for_writing(&mut connection, timeout);
-            if prepared.is_err() {
-                // The file may have no tables yet, so the connection must not serve a read.
-                state.close();
-            }
-            prepared?;
+            // After a failure the file may have no tables yet, so the connection must not serve a read.
+            open::prepare_for_writing(&mut connection, timeout).inspect_err(|_| state.close())?;
             state.is_ready_to_write = true;
         }
         // Answers that were cached while there was no file still hold if it is empty.

@@ -43,15 +43,16 @@ impl StoreError {
     }
 
     pub fn kind(&self) -> StoreErrorKind {
+        use StoreErrorKind as Kind;
         match self {
             Self::Io(error) => error.kind().into(),
-            Self::ReadOnly => StoreErrorKind::ReadOnly,
-            Self::NoPath => StoreErrorKind::NotFound,
-            Self::Newer(_) => StoreErrorKind::NewerFormat,
-            Self::Damaged(_) | Self::SetAside { .. } => StoreErrorKind::Damaged,
-            Self::Refused(_) => StoreErrorKind::Other,
-            Self::Sqlite(_) if self.is_busy() => StoreErrorKind::Busy,
-            Self::Sqlite(_) if self.shows_damage() => StoreErrorKind::Damaged,
+            Self::ReadOnly => Kind::ReadOnly,
+            Self::NoPath => Kind::NotFound,
+            Self::Newer(_) => Kind::NewerFormat,
+            Self::Damaged(_) | Self::SetAside { .. } => Kind::Damaged,
+            Self::Refused(_) => Kind::Other,
+            Self::Sqlite(_) if self.is_busy() => Kind::Busy,
+            Self::Sqlite(_) if self.shows_damage() => Kind::Damaged,
             Self::Sqlite(error) => {
                 match error.sqlite_error().map(|it| (it.code, it.extended_code.get())) {
                     // SQLite reports a quota, a limit on file sizes and a WAL index that cannot grow
@@ -59,11 +60,9 @@ impl StoreError {
                     Some(
                         (ErrorCode::DiskFull, _)
                         | (_, ffi::SQLITE_IOERR_WRITE | ffi::SQLITE_IOERR_SHMSIZE),
-                    ) => StoreErrorKind::Full,
-                    Some((ErrorCode::ReadOnly | ErrorCode::PermissionDenied, _)) => {
-                        StoreErrorKind::ReadOnly
-                    }
-                    _ => StoreErrorKind::Other,
+                    ) => Kind::Full,
+                    Some((ErrorCode::ReadOnly | ErrorCode::PermissionDenied, _)) => Kind::ReadOnly,
+                    _ => Kind::Other,
                 }
             }
         }

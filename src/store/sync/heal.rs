@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
 
 use super::compact::each_part;
 use super::directory::Listing;
@@ -41,8 +41,8 @@ impl Replicator {
         let listed: HashSet<Id> = listing.segments.iter().copied().collect();
         let mut gone = Vec::from_iter(held.difference(&listed).copied());
         let reports = listing.reported.iter().filter(|id| listed.contains(id));
-        let reports = reports.filter_map(|&id| self.directory.report_id(id));
-        let reports = self.unseen(reports, |id| *id)?;
+        let reports = self
+            .unseen(reports.filter_map(|&id| self.directory.report_id(id)).collect::<Vec<_>>())?;
         if gone.is_empty() && reports.is_empty() && !is_thorough {
             return Ok(0);
         }
@@ -82,7 +82,7 @@ impl Replicator {
                 self.local.write(|connection| note_seen(connection, note))?;
             }
             if is_thorough
-                && self.unseen([note].into_iter(), |id| *id)?.is_empty()
+                && self.unseen([note])?.is_empty()
                 && let Ok(path) = self.directory.set_aside(id)
             {
                 log::warn!(
@@ -178,8 +178,9 @@ fn has_lost_parts(
 ) -> rusqlite::Result<bool> {
     let mut query = connection.prepare_cached("SELECT parts FROM segment WHERE id = ?")?;
     let mut parts_of = |id: &Id| -> rusqlite::Result<Vec<[u8; 16]>> {
-        let blobs = query.query_map([id.to_le_bytes()], |row| row.get::<_, Vec<u8>>(0))?;
-        Ok(blobs.collect::<rusqlite::Result<Vec<_>>>()?.concat().as_chunks().0.to_vec())
+        let blob =
+            query.query_row([id.to_le_bytes()], |row| row.get::<_, Vec<u8>>(0)).optional()?;
+        Ok(blob.unwrap_or_default().as_chunks().0.to_vec())
     };
     let mut lost = HashSet::new();
     for id in gone {

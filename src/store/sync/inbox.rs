@@ -14,10 +14,9 @@ use super::{BATCH_ROWS, Id, Intent, Replicator, Traffic, error_at, heal};
 use crate::hash::stable_hash;
 use crate::os::fork::lock;
 use crate::os::temporary;
-use crate::record::Rows;
 use crate::store::bulk::batch;
 use crate::store::recovery::damage::Identity;
-use crate::store::recovery::fallback::add_missing;
+use crate::store::recovery::fallback::add_decisions;
 use crate::store::sqlite::{open, read, rule_copy};
 use crate::store::{Batches, Store, pages};
 use crate::{Error, Result};
@@ -59,7 +58,7 @@ impl Replicator {
             for &id in last.insert(listed).segments.iter().filter(|id| !held.contains(id)) {
                 let file = || Identity::of(&self.directory.path_of(id));
                 let known = lock(&self.unreadable).get(&id).cloned();
-                let (kind, cause) = match known.filter(|(then, _)| *then == file()) {
+                let failure = match known.filter(|(then, _)| *then == file()) {
                     Some((_, known)) => known,
                     None => match self.take(id, &mut inbox)? {
                         Ok(()) => continue,
@@ -79,7 +78,7 @@ impl Replicator {
                         }
                     },
                 };
-                traffic.skip(kind, cause);
+                traffic.unreadable.push(failure);
             }
             inbox.commit()?;
             // A listing that a compaction overlaps may show neither its inputs nor its output.
@@ -90,7 +89,7 @@ impl Replicator {
         if let Some(file) = &self.remote_file
             && let Err(error) = self.take_file(file, &mut inbox)
         {
-            traffic.skip(error.store_kind(), error.to_string());
+            traffic.unreadable.push((error.store_kind(), error.to_string()));
         }
         Ok((Traffic { received: inbox.received, ..traffic }, last.unwrap_or_default()))
     }
@@ -102,15 +101,15 @@ impl Replicator {
             Ok(segment) => segment,
             Err(error) => return Ok(Err(error)),
         };
-        let mut outcome = Ok(());
-        for extent in self.unseen(segment.extents.iter(), |extent| extent.id)? {
+        let parts = Vec::from_iter(segment.extents.iter().map(|extent| extent.id));
+        let (unseen, mut outcome) = (self.unseen(parts.clone())?, Ok(()));
+        for extent in segment.extents.iter().filter(|extent| unseen.contains(&extent.id)) {
             match segment.part(extent) {
                 Ok(part) => inbox.add(extent.id, part)?,
                 Err(error) => outcome = Err(error),
             }
         }
-        let parts = segment.extents.iter().map(|extent| extent.id);
-        inbox.segments.extend(outcome.is_ok().then(|| (id, parts.collect())));
+        inbox.segments.extend(outcome.is_ok().then_some((id, parts)));
         Ok(outcome)
     }
 
@@ -123,13 +122,10 @@ impl Replicator {
         let Ok(bytes) = std::fs::read(self.directory.path_of(id)) else { return Ok(()) };
         let mut part = Part::default();
         for (key, decisions) in rule_copy::find_all(&bytes) {
-            add_missing(
-                part.problems.entry(key).or_default(),
-                Rows { decisions, ..Rows::default() },
-            );
+            add_decisions(part.problems.entry(key).or_default(), decisions);
         }
         let id = stable_hash([part.encode().map_err(|error| self.error(error))?]);
-        self.unseen([id].into_iter(), |id| *id)?.pop().map_or(Ok(()), |id| inbox.add(id, part))
+        if self.unseen([id])?.is_empty() { Ok(()) } else { inbox.add(id, part) }
     }
 
     /// Receives the rows of a store on a network file system. SQLite is not safe there, so this
@@ -140,7 +136,7 @@ impl Replicator {
         let stamps = suffixes.iter().flat_map(|suffix| open::sibling(file, suffix).metadata());
         let stamps = stamps.flat_map(|it| [it.size().cast_signed(), it.mtime(), it.mtime_nsec()]);
         let version = stable_hash(stamps.map(i64::to_le_bytes));
-        if !file.is_file() || self.unseen([version].into_iter(), |id| *id)?.is_empty() {
+        if !file.is_file() || self.unseen([version])?.is_empty() {
             return Ok(());
         }
         let beside = self.local.path().parent().unwrap_or(file);
@@ -164,20 +160,12 @@ impl Replicator {
         inbox.commit()
     }
 
-    pub(super) fn unseen<T>(
-        &self,
-        all: impl Iterator<Item = T>,
-        id: impl Fn(&T) -> Id,
-    ) -> Result<Vec<T>> {
+    /// Returns those of the ids that the store has not seen.
+    pub(super) fn unseen(&self, ids: impl IntoIterator<Item = Id>) -> Result<HashSet<Id>> {
         self.local.read(|connection| {
             let mut seen = connection.prepare_cached("SELECT 1 FROM seen WHERE id = ?")?;
-            let mut unseen = Vec::new();
-            for item in all {
-                if !seen.exists([id(&item).to_le_bytes()])? {
-                    unseen.push(item);
-                }
-            }
-            Ok(unseen)
+            let unless_seen = |id: Id| Ok((!seen.exists([id.to_le_bytes()])?).then_some(id));
+            ids.into_iter().map(unless_seen).filter_map(Result::transpose).collect()
         })
     }
 }

@@ -55,22 +55,15 @@ pub(crate) struct Traffic {
     pub published: usize,
     /// Rows in the parts that were new, whether or not the store had them.
     pub received: usize,
-    /// The reason for each segment that was skipped.
-    pub unreadable: Vec<String>,
-    /// The kind of the first of those failures.
-    unreadable_kind: Option<StoreErrorKind>,
+    /// The kind of failure and the reason for each segment that was skipped.
+    pub unreadable: Vec<(StoreErrorKind, String)>,
 }
 
 impl Traffic {
-    fn skip(&mut self, kind: StoreErrorKind, cause: String) {
-        self.unreadable_kind.get_or_insert(kind);
-        self.unreadable.push(cause);
-    }
-
     /// Fails if a segment of `directory` was skipped.
     fn require_whole(self, directory: &Path) -> Result<Self> {
-        match self.unreadable_kind.zip(self.unreadable.first()) {
-            Some((kind, cause)) => Err(Error::store(directory, kind, cause)),
+        match self.unreadable.first() {
+            Some((kind, cause)) => Err(Error::store(directory, *kind, cause)),
             None => Ok(self),
         }
     }

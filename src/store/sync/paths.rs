@@ -58,11 +58,8 @@ impl SyncPaths {
         let directory = match (directory, remote) {
             // A reader must get an error for a missing directory, and not an empty mirror.
             (Some(named), _) if intent != Intent::Write && !named.is_dir() => {
-                return Err(Error::store(
-                    named,
-                    StoreErrorKind::NotFound,
-                    "there is no such directory",
-                ));
+                let why = "there is no such directory";
+                return Err(Error::store(named, StoreErrorKind::NotFound, why));
             }
             (None, Some(store)) if intent != Intent::Write && !exists(store) => return Ok(None),
             (Some(named), _) => named.to_owned(),
@@ -142,7 +139,7 @@ impl SyncPaths {
         if self.intent == Intent::Replay {
             traffic = traffic.require_whole(&self.directory)?;
         }
-        for cause in traffic.unreadable {
+        for (_, cause) in traffic.unreadable {
             log::warn!("{cause}; going on without it");
         }
         Ok(self.local)

@@ -77,15 +77,12 @@ impl Syncer {
     }
 
     fn report(&self, outcome: Result<Traffic>) {
-        let warning = match &outcome {
-            Ok(traffic) => {
-                traffic.unreadable.first().map(|it| format!("{it}; going on without it"))
-            }
-            Err(error) => Some(format!("{error}; results stay on this node for now")),
+        let warning = match outcome.as_ref().map(|traffic| traffic.unreadable.first()) {
+            Ok(None) => return,
+            Ok(Some((_, cause))) => format!("{cause}; going on without it"),
+            Err(error) => format!("{error}; results stay on this node for now"),
         };
-        if let Some(warning) = warning
-            && !self.has_warned.swap(true, Ordering::Relaxed)
-        {
+        if !self.has_warned.swap(true, Ordering::Relaxed) {
             log::warn!("{warning}");
         }
     }

@@ -5,7 +5,8 @@ use itertools::join;
 use super::TOOLCHAIN;
 use crate::formats::results::Format;
 use crate::formats::results::vendor::Solution;
-use crate::gemm::{Activation, Operand};
+use crate::formats::workload::writing::type_name;
+use crate::gemm::Activation;
 use crate::record::Measurement;
 use crate::solver::VendorLibrary;
 use crate::{DataType, Gemm, Problem};
@@ -23,18 +24,11 @@ pub(super) fn translate(key: &str, row: &mut Measurement) -> Option<()> {
 
 /// One release reads exactly these 37 columns by their places, and later ones read them by name.
 fn columns(gemm: &Gemm, row: &Measurement, index: i32) -> Option<[(&'static str, String); 37]> {
-    let [a, b, c, d] =
-        [Operand::A, Operand::B, Operand::C, gemm.result()].map(|it| gemm.matrix(it));
-    let [a, b, c, d] = [a?, b?, c?, d?];
-    let [transpose_a, transpose_b] =
-        [gemm.transpose_a, gemm.transpose_b].map(|it| if it { "T" } else { "N" });
+    let ([a, b, c], d) = (gemm.matrices(), gemm.matrix(gemm.result())?);
+    let (transpose_a, transpose_b) = gemm.transposes().split_at(1);
     let sums = if a.data_type == DataType::F64 { "f64_r" } else { "f32_r" };
-    let activation = match gemm.epilogue.activation {
-        Activation::None => "none",
-        Activation::Relu => "relu",
-        Activation::Gelu => "gelu",
-        _ => return None,
-    };
+    let activations = [Activation::None, Activation::Relu, Activation::Gelu];
+    let activation = activations.into_iter().find(|&it| it == gemm.epilogue.activation)?.name();
     let (bias, microseconds) = (gemm.epilogue.bias, row.time_ms? * 1000.0);
     let [m, n, k, batch] = [gemm.m, gemm.n, gemm.k, gemm.batch].map(f64::from);
     let elements = [(a, m * k), (b, k * n), (d, m * n)];
@@ -59,14 +53,4 @@ fn columns(gemm: &Gemm, row: &Measurement, index: i32) -> Option<[(&'static str,
         "us": microseconds, "solution_index": index,
         "gcnArchName": row.target.arch, "CUs": row.target.units
     })
-}
-
-fn type_name(data_type: DataType) -> Option<&'static str> {
-    match data_type {
-        DataType::F16 => Some("f16_r"),
-        DataType::Bf16 => Some("bf16_r"),
-        DataType::F32 => Some("f32_r"),
-        DataType::F64 => Some("f64_r"),
-        _ => None,
-    }
 }

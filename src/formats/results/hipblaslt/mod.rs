@@ -170,13 +170,11 @@ impl Writer for TuningWriter {
         self.version = best.target.toolchain.strip_prefix(TOOLCHAIN).map(String::from);
         // The library takes a problem's first usable row, so only rows from the best row's file
         // stay.
-        let (kept, rivals): (Vec<_>, Vec<_>) = rows
-            .into_iter()
-            .partition(|row| row.id == best.id || (row.id.run == best.id.run && best.imported));
-        for row in rivals {
-            out.leave_out("results that one from another file beats", row);
-        }
-        for row in kept {
+        for row in rows {
+            if row.id != best.id && !(row.id.run == best.id.run && best.imported) {
+                out.leave_out("results that one from another file beats", row);
+                continue;
+            }
             let (names, values): (Vec<_>, Vec<_>) = columns_of(row).into_iter().flatten().unzip();
             let lines = format!("    {}\n    {}", names.join(","), values.join(","));
             self.results.push((!pinned.contains(&row.id), row.id, lines));

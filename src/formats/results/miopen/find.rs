@@ -43,10 +43,8 @@ impl Reader for FindReader {
             let rows = entries.into_iter().map(|(id, value)| row(id, value, &target, &notes));
             let mut rows = rows.collect::<Result<Vec<_>>>()?;
             if is_legacy {
-                sink.remark(
-                    line,
-                    "records in the legacy form, less their obsolete kernel-cache keys",
-                );
+                let what = "records in the legacy form, less their obsolete kernel-cache keys";
+                sink.remark(line, what);
             }
             super::drop_repeats(&mut rows, line, sink);
             let problem = super::problem_of(key, line, sink)?;

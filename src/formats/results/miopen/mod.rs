@@ -78,14 +78,10 @@ fn drop_repeats(rows: &mut Vec<Measurement>, line: u64, sink: &mut Sink<'_>) {
 /// Returns the problem of a key whose fields are joined by dashes. MIOpen never parses its keys, so
 /// its files hold malformed ones, and keys of other operations.
 fn problem_of(key: &str, line: u64, sink: &mut Sink<'_>) -> Result<Problem> {
-    match key.parse::<Problem>() {
-        Ok(problem) if problem.as_conv().is_some() => Ok(problem),
-        _ => opaque(key, line, sink),
+    if let Some(problem) = key.parse::<Problem>().ok().filter(|it| it.as_conv().is_some()) {
+        return Ok(problem);
     }
-}
-
-/// Another operation's problem also names the database that its file's name states.
-fn opaque(key: &str, line: u64, sink: &mut Sink<'_>) -> Result<Problem> {
+    // Another operation's problem also names the database that its file's name states.
     sink.remark(line, "keys that are not of a well-formed convolution, kept as `miopen:key=...`");
     let is_convolution = key.matches('-').count() > 10 || x_key::has_shape(key);
     let database = name::database_of(sink.base_name()).filter(|_| !is_convolution);

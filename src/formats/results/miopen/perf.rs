@@ -55,10 +55,9 @@ impl Reader for PerfReader {
                 entries.pop();
             }
             if entries.is_empty() {
-                Ok(())
-            } else {
-                record(key, entries, &target, &times, line, sink)
+                return Ok(());
             }
+            record(key, entries, &target, &times, line, sink)
         })
     }
 }
@@ -88,10 +87,10 @@ impl Reader for SqliteReader {
         };
         let folder = copy().map_err(|error| invalid!("{name}: {error}"))?;
         let target = sink.target(name::target_of(sink.base_name()));
-        sqlite::read(&name, &folder.path().join("perf.db"), |found| {
-            let id = found.id.cast_unsigned();
-            let entries = found.entries.iter().map(|(solver, config)| (&**solver, &**config));
-            let outcome = match found.key.filter(|key| super::is_key(key)) {
+        sqlite::read(&name, &folder.path().join("perf.db"), |(id, key, entries)| {
+            let id = id.cast_unsigned();
+            let entries = entries.iter().map(|(solver, config)| (&**solver, &**config));
+            let outcome = match key.filter(|key| super::is_key(key)) {
                 Some(key) => record(&key, entries.collect(), &target, &Times::default(), id, sink),
                 None => Err(invalid!("row {id} of `config` is missing or malformed")),
             };
@@ -109,15 +108,12 @@ fn record(
     sink: &mut Sink<'_>,
 ) -> Result<()> {
     let kind = if x_key::has_shape(key) { X_KEY } else { DASH_KEY };
-    let problem = match x_key::read(key) {
-        Some(reading) => {
-            if reading.is_guess {
-                sink.remark(line, "strided backward keys, filed under the likeliest input size");
-            }
-            reading.problem
-        }
-        None => super::problem_of(key, line, sink)?,
-    };
+    let reading = x_key::read(key);
+    if reading.as_ref().is_some_and(|it| it.is_guess) {
+        sink.remark(line, "strided backward keys, filed under the likeliest input size");
+    }
+    let problem =
+        reading.map_or_else(|| super::problem_of(key, line, sink), |it| Ok(it.problem))?;
     let note = Format::MiopenPerf.note(kind);
     let rows = entries.into_iter().map(|(solver, config)| {
         let solver = solvers::respell(solver);
@@ -176,9 +172,8 @@ impl PerfWriter {
         if let Some(sqlite) = &self.sqlite {
             return sqlite.add(key, entries);
         }
-        let entries: Vec<_> =
-            entries.map(|(solver, config)| format!("{solver}:{config}")).collect();
-        writeln!(out, "{key}={}", entries.join(";"))
+        let entries = entries.map(|(solver, config)| format!("{solver}:{config}"));
+        writeln!(out, "{key}={}", itertools::join(entries, ";"))
     }
 }
 

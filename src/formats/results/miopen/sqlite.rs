@@ -11,14 +11,9 @@ const COLUMNS: &str = "spatial_dim in_channels in_h in_w in_d fil_h fil_w fil_d 
     batchsize pad_h pad_w pad_d conv_stride_h conv_stride_w conv_stride_d dilation_h dilation_w \
     dilation_d bias group_count layout data_type direction";
 
-/// One row of `config`, with its solvers and their configs.
-#[derive(Debug, Default)]
-pub(crate) struct PerfRecord {
-    pub id: i64,
-    /// `None` for entries that name a missing row.
-    pub key: Option<String>,
-    pub entries: Vec<(String, String)>,
-}
+/// The id of a row of `config`, its key, and its solvers with their configs. The key is `None` for
+/// entries that name a missing row.
+type PerfRecord = (i64, Option<String>, Vec<(String, String)>);
 
 /// Visits every record that has an entry. Opening the file may write beside it, so pass a copy.
 pub(crate) fn read(
@@ -48,9 +43,8 @@ pub(crate) fn read(
     let mut record: Option<PerfRecord> = None;
     for row in query.query_map([], |row| row.try_into()).map_err(error)? {
         let (id, key, solver, config) = row.map_err(error)?;
-        record.take_if(|it| it.id != id).map(&mut visit).transpose()?;
-        let record = record.get_or_insert(PerfRecord { id, key, entries: Vec::new() });
-        record.entries.push((solver, config));
+        record.take_if(|it| it.0 != id).map(&mut visit).transpose()?;
+        record.get_or_insert((id, key, Vec::new())).2.push((solver, config));
     }
     record.map_or(Ok(()), visit)
 }

@@ -6,13 +6,12 @@
 use csv::{QuoteStyle, WriterBuilder};
 use serde_json::Value as Json;
 
-use super::FIELDS;
+use super::{FIELDS, RowWriter};
 use crate::error::{Result, invalid, require};
 use crate::formats::results::output::Output;
 use crate::formats::results::sink::Sink;
-use crate::formats::results::traits::{Holds, Probe, Reader, Writer};
+use crate::formats::results::traits::{Probe, Reader};
 use crate::formats::text::{Input, Lines, MAX_LINE, cells};
-use crate::record::Measurement;
 
 pub(crate) struct CsvReader;
 
@@ -81,11 +80,8 @@ fn record(
 ) -> Result<()> {
     let filled = row.iter().rposition(|cell| !cell.is_empty()).map_or(0, |at| at + 1);
     let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
-    require!(
-        filled <= named && named <= row.len(),
-        "{} cells, but the header has {named}",
-        row.len()
-    );
+    let count = row.len();
+    require!(filled <= named && named <= count, "{count} cells, but the header has {named}");
     let field = |name: &str| {
         let cell = row.get(names.iter().position(|known| known == name)?)?;
         (!cell.is_empty()).then(|| cell.strip_prefix('\'').unwrap_or(cell).to_owned())
@@ -114,28 +110,9 @@ fn write_row(row: &[String], out: &mut Output) -> Result<()> {
     write!(out, "{}", String::from_utf8_lossy(&line))
 }
 
-pub(crate) struct CsvWriter;
-
-impl CsvWriter {
-    pub fn new(out: &mut Output) -> Result<Self> {
-        write_row(&FIELDS.map(String::from), out).map(|()| Self)
-    }
-}
-
-impl Writer for CsvWriter {
-    fn holds(&self) -> Holds {
-        Holds::Everything
-    }
-
-    fn write(&mut self, key: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
-        for row in rows {
-            write_row(&super::values(key, row).each_ref().map(cell), out)?;
-            out.count(1);
-        }
-        Ok(())
-    }
-
-    fn finish(self: Box<Self>, _: &mut Output) -> Result<String> {
-        Ok("finddb.csv".to_owned())
-    }
+/// Writes the header, and returns the writer of the rows.
+pub(crate) fn writer(out: &mut Output) -> Result<RowWriter> {
+    write_row(&FIELDS.map(String::from), out)?;
+    let write = |fields: super::Fields, out: &mut _| write_row(&fields.map(|it| cell(&it.1)), out);
+    Ok(RowWriter { write, file_name: "finddb.csv" })
 }

@@ -1,15 +1,13 @@
 //! One JSON object a line.
 
-use serde_json::{Map, Value as Json};
+use serde_json::Value as Json;
 
-use super::FIELDS;
+use super::RowWriter;
 use crate::error::{Result, invalid};
-use crate::formats::results::output::Output;
 use crate::formats::results::sink::Sink;
-use crate::formats::results::traits::{Holds, Probe, Reader, Writer};
+use crate::formats::results::traits::{Probe, Reader};
 use crate::formats::text::{Input, json};
 use crate::problem::excerpt;
-use crate::record::Measurement;
 
 const MAX_WARNINGS: usize = 20;
 
@@ -24,47 +22,24 @@ impl Reader for LinesReader {
     fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
         let mut unread = foldhash::HashSet::default();
         sink.each_line(input, |sink, line, text| {
-            let Json::Object(object) =
-                json::parse(text).map_err(|(_, cause)| invalid!("{cause}"))?
-            else {
-                return Err(invalid!("the line is not a JSON object"));
-            };
+            let value = json::parse(text).map_err(|(_, cause)| invalid!("{cause}"))?;
+            let object =
+                value.as_object().ok_or_else(|| invalid!("the line is not a JSON object"))?;
             for name in object.keys().filter(|name| !super::is_field(&name.to_ascii_lowercase())) {
                 if unread.len() < MAX_WARNINGS && unread.insert(name.clone()) {
-                    log::warn!(
-                        "{}:{line}: the member `{}` is not read",
-                        sink.name(),
-                        excerpt(name)
-                    );
+                    let (file, name) = (sink.name(), excerpt(name));
+                    log::warn!("{file}:{line}: the member `{name}` is not read");
                 }
             }
             let field = |name: &str| {
-                let (_, value) =
-                    object.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))?;
-                super::text_of(value)
+                super::text_of(object.iter().find(|it| it.0.eq_ignore_ascii_case(name))?.1)
             };
             super::record(field, ',', line, sink)
         })
     }
 }
 
-pub(crate) struct LinesWriter;
-
-impl Writer for LinesWriter {
-    fn holds(&self) -> Holds {
-        Holds::Everything
-    }
-
-    fn write(&mut self, key: &str, rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
-        for row in rows {
-            let fields = FIELDS.map(String::from).into_iter().zip(super::values(key, row));
-            writeln!(out, "{}", Json::from(Map::from_iter(fields)))?;
-            out.count(1);
-        }
-        Ok(())
-    }
-
-    fn finish(self: Box<Self>, _: &mut Output) -> Result<String> {
-        Ok("finddb.jsonl".to_owned())
-    }
-}
+pub(crate) const WRITER: RowWriter = RowWriter {
+    write: |fields, out| writeln!(out, "{}", Json::from_iter(fields)),
+    file_name: "finddb.jsonl",
+};

@@ -66,19 +66,13 @@ impl Reader for ResultsReader {
             let cell = |at: usize| cells.get(at).map_or("", |cell| cell.trim());
             if cell(0).eq_ignore_ascii_case("Validator") {
                 let (name, value) = (cell(1).to_ascii_uppercase(), cell(2));
-                require!(
-                    cells.len() > 2
-                        && !name.is_empty()
-                        && !name.contains([',', '='])
-                        && !value.contains(','),
-                    "a validator is `Validator,KEY,VALUE`"
-                );
-                if validators.insert(name, value.to_owned()).is_some_and(|earlier| earlier != value)
-                {
-                    sink.remark(
-                        line,
-                        "validators that replace an earlier value for all rows, as in PyTorch",
-                    );
+                let is_plain =
+                    !name.is_empty() && !name.contains([',', '=']) && !value.contains(',');
+                require!(cells.len() > 2 && is_plain, "a validator is `Validator,KEY,VALUE`");
+                if validators.insert(name, value.to_owned()).is_some_and(|it| it != value) {
+                    let what =
+                        "validators that replace an earlier value for all rows, as in PyTorch";
+                    sink.remark(line, what);
                 }
                 sink.skip(line, "validators, kept as the toolchain");
                 return Ok(());

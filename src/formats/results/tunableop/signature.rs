@@ -45,10 +45,9 @@ impl Signature {
             excerpt(operation)
         );
         require!(is_name(parameters), "`{}` is not a list of parameters", excerpt(parameters));
-        let signature = Self {
-            operation: respell(operation, TRANSPOSES),
-            parameters: respell(parameters, ["nn", "nt", "tn", "tt"]),
-        };
+        let parameters_spelt = respell(parameters, ["nn", "nt", "tn", "tt"]);
+        let signature =
+            Self { operation: respell(operation, TRANSPOSES), parameters: parameters_spelt };
         let is_gemm = [PLAIN, BATCHED].iter().any(|name| signature.operation.starts_with(name));
         // A size that varies from call to call is written `*`.
         let is_size = |size: &&str| *size == "*" || size.parse::<u64>().is_ok();
@@ -83,8 +82,7 @@ impl Signature {
 
     fn of_gemm(gemm: &Gemm) -> Option<Self> {
         let Gemm { m, n, k, batch, epilogue, .. } = *gemm;
-        let transposes =
-            TRANSPOSES[2 * usize::from(gemm.transpose_a) + usize::from(gemm.transpose_b)];
+        let transposes = gemm.transposes();
         let type_name = |data_type| {
             let is_named = |it: &&(&str, _)| it.1 == data_type && (it.0 == "tf32") == gemm.tf32;
             TYPES.iter().find(is_named).map(|it| it.0)

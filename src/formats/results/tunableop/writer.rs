@@ -74,11 +74,10 @@ pub(crate) struct ResultsWriter {
 
 impl Writer for ResultsWriter {
     fn refusal(&self, problem: &str, row: &Measurement) -> Option<&'static str> {
-        let Some(entry) = Entry::new(problem, row) else {
-            return Some(match Solution::of(row) {
-                Some(_) => "problems that TunableOp cannot name",
-                None => "measurements of solvers that TunableOp does not know",
-            });
+        let entry = match Entry::new(problem, row) {
+            Some(entry) => entry,
+            None if Solution::of(row).is_some() => return Some(super::UNNAMED),
+            None => return Some("measurements of solvers that TunableOp does not know"),
         };
         let needed = entry.needs.iter().map(|it| &*it.1);
         let values = validators(row).flat_map(<[&str; 2]>::from).chain(needed);
@@ -110,20 +109,14 @@ impl Writer for ResultsWriter {
     }
 
     fn finish(self: Box<Self>, out: &mut Output) -> Result<String> {
-        let validators = match self.imported {
-            Some(imported) => imported,
-            None => {
-                let needs = self.problems.iter().flatten().flat_map(|it| it.needs.clone());
-                let all: Validators = BTreeSet::from_iter(needs).into_iter().collect();
-                require!(
-                    all.iter().map(|it| &it.0).all_unique(),
-                    "a TunableOp file holds the results of one build on one GPU, and these are of \
-                     {}: import a results file of the PyTorch that is to load them",
-                    all.iter().map(|it| &it.1).join(", ")
-                );
-                all
-            }
-        };
+        let needs = self.problems.iter().flatten().flat_map(|it| it.needs.clone());
+        let validators = self.imported.unwrap_or_else(|| needs.sorted().dedup().collect());
+        require!(
+            validators.iter().map(|it| &it.0).all_unique(),
+            "a TunableOp file holds the results of one build on one GPU, and these are of {}: \
+             import a results file of the PyTorch that is to load them",
+            validators.iter().map(|it| &it.1).join(", ")
+        );
         for (name, value) in &validators {
             writeln!(out, "Validator,{name},{value}")?;
         }

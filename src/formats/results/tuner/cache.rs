@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use itertools::join;
+use itertools::{Itertools, join};
 use serde_json::Value as Json;
 
 use super::{Kernel, Object, Results, STEPS, TunerWriter};
@@ -119,8 +119,7 @@ fn write(_: &str, results: Results<'_>, out: &mut Output) -> Result<()> {
     let values = names.iter().map(|name| {
         let stated = header.get("tune_params").and_then(|it| it.get(name)?.as_array());
         let used = entries.iter().filter_map(|(_, entry)| entry.get(name));
-        let mut seen = foldhash::HashSet::default();
-        let values = stated.into_iter().flatten().chain(used).filter(|it| seen.insert(*it));
+        let values = stated.into_iter().flatten().chain(used).unique();
         (name.clone(), values.cloned().collect())
     });
     let values: Object = values.collect();
@@ -159,15 +158,12 @@ fn python_text(value: &Json) -> String {
                 |it: &Json| it.as_str().map_or_else(|| python_text(it), |it| format!("'{it}'"));
             format!("[{}]", join(items.iter().map(item), ", "))
         }
-        _ => match value.as_f64().filter(|_| value.is_f64()).map(|number| format!("{number:?}")) {
-            Some(text) => {
-                match text.split_once('e').map(|(digits, power)| (digits, power.parse::<i32>())) {
-                    Some((digits, Ok(power))) => format!("{digits}e{power:+03}"),
-                    _ => text,
-                }
-            }
-            None => value.to_string(),
-        },
+        Json::Number(number) if number.is_f64() => {
+            let text = format!("{:?}", number.as_f64().unwrap_or_default());
+            let parts = text.split_once('e').and_then(|it| Some((it.0, it.1.parse::<i32>().ok()?)));
+            parts.map(|(digits, power)| format!("{digits}e{power:+03}")).unwrap_or(text)
+        }
+        _ => value.to_string(),
     }
 }
 

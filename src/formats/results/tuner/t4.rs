@@ -95,11 +95,8 @@ fn row(result: &Json, unit_ms: f64, kernel: &mut Kernel) -> Result<Measurement> 
     let names: Vec<_> = entry.keys().cloned().collect();
     let invalidity = result["invalidity"].as_str().unwrap_or("correct").trim().to_ascii_lowercase();
     let failure = INVALIDITIES.iter().find(|(word, _)| *word == invalidity).map(|(_, kind)| *kind);
-    require!(
-        failure.is_some() || invalidity == "correct",
-        "unknown invalidity `{}`",
-        excerpt(&invalidity)
-    );
+    let is_known = failure.is_some() || invalidity == "correct";
+    require!(is_known, "unknown invalidity `{}`", excerpt(&invalidity));
 
     let mut add = |name: &str, value: Json| _ = entry.entry(name).or_insert(value);
     for measurement in result["measurements"].as_array().into_iter().flatten() {

@@ -8,15 +8,8 @@ use crate::error::{Result, invalid, require};
 use crate::gemm::{Activation, Along, Bias, Operand, Storage, StreamK};
 use crate::{DataType, Gemm, Problem};
 
-const STRIDE_OPTIONS: [&str; 7] = [
-    "a-strides",
-    "b-strides",
-    "c-strides",
-    "d-strides",
-    "e-strides",
-    "bias-strides",
-    "gate-strides",
-];
+/// The operands whose strides an option such as `a-strides` gives.
+const STRIDED: [&str; 7] = ["a", "b", "c", "d", "e", "bias", "gate"];
 
 /// A GEMM of one problem size, with its strides applied.
 struct SizedGemm {
@@ -28,7 +21,9 @@ struct SizedGemm {
 impl ProblemFactory {
     /// The problems, and a remark on each option that had no effect.
     pub(crate) fn expand(&self, remarks: &mut Vec<String>) -> Result<Vec<Problem>> {
-        self.remark_on_unknown(remarks);
+        if !self.unknown.is_empty() {
+            remarks.push(format!("passed over unknown options: {}", join(&self.unknown, ", ")));
+        }
         let sizes = self.texts("problem-size").len();
         require!(sizes > 0, "there is no problem-size, so no problem");
         let template = self.template(remarks);
@@ -129,7 +124,7 @@ impl ProblemFactory {
 
     fn shaped(&self, template: &Gemm, remarks: &mut Vec<String>) -> Result<Vec<SizedGemm>> {
         let sizes = self.list("problem-size", values::sizes);
-        let strides = STRIDE_OPTIONS.map(|name| {
+        let strides = STRIDED.map(|operand| { let name = &format!("{operand}-strides");
             let (list, sizes) = (self.list(name, values::strides), sizes.len());
             if list.len() <= 1 || list.len() == sizes {
                 return list;
@@ -163,11 +158,8 @@ impl ProblemFactory {
             gemm = if is_in_place { gemm.with_logged_d(result) } else { gemm.with_d(result) };
             c_differs_from_d |= is_in_place && gemm.d.is_some();
             let bias_stride = bias.and_then(|it| it[2]).unwrap_or(0);
-            all.push(SizedGemm {
-                gemm,
-                bias_stride,
-                gate: placed((Storage::default(), gate.or(d))),
-            });
+            let gate = placed((Storage::default(), gate.or(d)));
+            all.push(SizedGemm { gemm, bias_stride, gate });
         }
         if c_differs_from_d {
             remarks.push("c-equal-d has no effect where C and D differ in type or strides".into());

@@ -9,8 +9,6 @@ pub(crate) mod values;
 
 use std::collections::BTreeMap;
 
-use itertools::join;
-
 use options::{Kind, OPTIONS, is_about_running};
 
 use crate::Problem;
@@ -77,9 +75,7 @@ impl ProblemFactory {
 
     /// Each option's name, a line of help, and whether it is a switch that needs no value.
     pub fn options() -> impl Iterator<Item = (&'static str, &'static str, bool)> {
-        options::OPTIONS
-            .iter()
-            .map(|it| (it.name, it.help, matches!(it.kind, options::Kind::Switch)))
+        OPTIONS.iter().map(|it| (it.name, it.help, matches!(it.kind, Kind::Switch)))
     }
 
     /// Sets an option, named without its leading dashes. A list option appends the value.
@@ -169,12 +165,6 @@ impl ProblemFactory {
         let is_blank =
             |text: &String| ["none", "false", "0"].contains(&&*text.to_ascii_lowercase());
         !self.texts(name).iter().all(is_blank)
-    }
-
-    fn remark_on_unknown(&self, remarks: &mut Vec<String>) {
-        if !self.unknown.is_empty() {
-            remarks.push(format!("passed over unknown options: {}", join(&self.unknown, ", ")));
-        }
     }
 }
 

@@ -66,22 +66,20 @@ impl InstalledLibrary {
     }
 
     fn open(kind: VendorLibrary, gpu: &OpenedGpu) -> Result<Self, String> {
-        let (name, function, kernels_variable) = match kind {
-            VendorLibrary::CublasLt => ("cublasLt", "cublasLtCreate", ""),
-            VendorLibrary::Rocblas => {
-                ("rocblas", "rocblas_create_handle", "ROCBLAS_TENSILE_LIBPATH")
-            }
-            VendorLibrary::HipblasLt => {
-                ("hipblaslt", "hipblasLtCreate", "HIPBLASLT_TENSILE_LIBPATH")
-            }
+        let (name, function) = match kind {
+            VendorLibrary::CublasLt => ("cublasLt", "cublasLtCreate"),
+            VendorLibrary::Rocblas => ("rocblas", "rocblas_create_handle"),
+            VendorLibrary::HipblasLt => ("hipblaslt", "hipblasLtCreate"),
         };
         let library: Library = gpu.spec.locations.blas(kind)?;
         let file = library.file_of(function).ok_or_else(|| format!("the file is not {name}"))?;
         if gpu.spec.vendor == Vendor::Nvidia {
             return Ok(Self { version: lt::cublas_version(&library)?, file, lister: None });
         }
-        // rocBLAS aborts the process on a GPU that it has no kernels for.
-        let kernels = variable(kernels_variable).unwrap_or_else(|| file.with_file_name(name));
+        // rocBLAS aborts the process on a GPU that it has no kernels for. They lie beside the library,
+        // unless ROCBLAS_TENSILE_LIBPATH or HIPBLASLT_TENSILE_LIBPATH names their folder.
+        let named = variable(&format!("{}_TENSILE_LIBPATH", name.to_ascii_uppercase()));
+        let kernels = named.unwrap_or_else(|| file.with_file_name(name));
         let arch = &gpu.info.device.target.arch;
         if !has_kernels(&kernels, arch, 3) {
             return Err(format!("{} has no kernels for {arch}", kernels.display()));

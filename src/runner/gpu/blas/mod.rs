@@ -12,7 +12,7 @@ pub(crate) use installed::InstalledLibrary;
 pub(super) use installed::register;
 
 use super::GpuError;
-use super::driver::{CallError, Called, Entered, Handle, Library, Vendor};
+use super::driver::{CallError, Called, Entered, Handle, Library};
 use crate::FailureKind;
 use crate::os::lock;
 use crate::solver::{VendorGemm, VendorLibrary};
@@ -27,13 +27,11 @@ enum Session {
 impl Session {
     fn open(on: &Entered<'_>, kind: VendorLibrary, library: &Library) -> Result<Self, String> {
         let context = Arc::clone(on.context);
-        let lt = |vendor| lt::LtSession::new(library, vendor, Arc::clone(&context));
         Ok(match kind {
-            VendorLibrary::CublasLt => Self::Lt(lt(Vendor::Nvidia)?.into()),
-            VendorLibrary::HipblasLt => Self::Lt(lt(Vendor::Amd)?.into()),
             VendorLibrary::Rocblas => {
                 Self::Rocblas(rocblas::RocblasSession::new(library, context)?.into())
             }
+            _ => Self::Lt(lt::LtSession::new(library, context)?.into()),
         })
     }
 

@@ -47,18 +47,8 @@ impl Compiler {
         let size = file.metadata().map_or(0, |metadata| metadata.len());
         let headers = Headers::new(vendor, &file);
         let build = format!("{version:?} {:?} {size} {}", file.file_name(), headers.digest());
-        let architecture = architecture.into();
-        Ok(Self {
-            rtc,
-            library,
-            file,
-            headers,
-            vendor,
-            architecture,
-            version,
-            build,
-            ready: OnceLock::new(),
-        })
+        let (architecture, ready) = (architecture.into(), OnceLock::new());
+        Ok(Self { rtc, library, file, headers, vendor, architecture, version, build, ready })
     }
 
     /// The compiler's name and version.
@@ -130,7 +120,7 @@ impl Compiler {
         if let Err(error) = compiled {
             const INVALID_OPTION: u32 = 5;
             const COMPILATION: u32 = 6;
-            let log = program.log().unwrap_or_default();
+            let log = text(&program.read(Rtc::log_size, Rtc::log).unwrap_or_default());
             return Err(match error.status {
                 INVALID_OPTION => {
                     GpuError::failed(FailureKind::Compile, format!("{error} {}", summary(&log)))
@@ -139,12 +129,10 @@ impl Compiler {
                 _ => GpuError::Device(format!("{error} {}", summary(&log)).trim_end().into()),
             });
         }
-        let (symbol, image) = (program.symbol(&name)?, program.image()?);
+        let (symbol, image) = (program.symbol(&name)?, program.read(Rtc::code_size, Rtc::code)?);
         if image.is_empty() {
-            return Err(GpuError::failed(
-                FailureKind::Compile,
-                "the options ask for no machine code",
-            ));
+            let message = "the options ask for no machine code";
+            return Err(GpuError::failed(FailureKind::Compile, message));
         }
         Ok(Code { key: self.key(kernel), name: kernel.name.clone(), symbol, image })
     }
@@ -156,12 +144,9 @@ impl Compiler {
             // loaded or on the system's path.
             let (major, minor) = self.version;
             _ = Library::open(&dir.join(format!("libnvrtc-builtins.so.{major}.{minor}")));
-            if major >= 13 && is_before_turing(&self.architecture) {
-                return Err(format!(
-                    "{} cannot compile for {}: install NVRTC 12",
-                    self.name(),
-                    self.architecture
-                ));
+            let (name, architecture) = (self.name(), &self.architecture);
+            if major >= 13 && is_before_turing(architecture) {
+                return Err(format!("{name} cannot compile for {architecture}: install NVRTC 12"));
             }
             return Ok(());
         }
@@ -254,14 +239,7 @@ impl<'a> RtcProgram<'a> {
         }
     }
 
-    fn log(&self) -> Called<String> {
-        Ok(text(&self.read(Rtc::log_size, Rtc::log)?))
-    }
-
-    fn image(&self) -> Called<Vec<u8>> {
-        self.read(Rtc::code_size, Rtc::code)
-    }
-
+    /// Reads the log or the code, through the functions that give its size and its content.
     fn read(
         &self,
         size: unsafe fn(&Rtc, Handle, *mut usize) -> Called,

@@ -90,10 +90,6 @@ impl Queues {
     }
 }
 
-fn cores() -> usize {
-    thread::available_parallelism().map_or(1, NonZero::get)
-}
-
 struct PoolState {
     compiler: Compiler,
     cache: Option<DiskCache>,
@@ -112,26 +108,27 @@ pub(crate) struct CompilePool {
 }
 
 impl CompilePool {
-    /// Creates a pool with no threads yet. `timeout` limits each compilation in a worker.
+    /// Creates a pool with no threads yet. `timeout` limits each compilation in a worker, and the
+    /// cores are shared among as many `pools`.
     pub fn new(
         compiler: Compiler,
         cache: Option<DiskCache>,
         workers: Option<(PathBuf, DeviceSpec)>,
         timeout: Duration,
+        pools: usize,
     ) -> Self {
         let width = match (compiler.vendor, &workers) {
             // hipRTC takes one kernel at a time in each process.
             (Vendor::Amd, None) => 1,
-            _ => cores().min(MAX_THREADS),
+            _ => thread::available_parallelism()
+                .map_or(1, NonZero::get)
+                .div_ceil(pools)
+                .min(MAX_THREADS),
         };
         let (queues, job_added, job_done, closed) = Default::default();
         let shared =
             PoolState { compiler, cache, workers, timeout, queues, job_added, job_done, closed };
         Self { shared: Arc::new(shared), width }
-    }
-
-    pub fn share_cores_among(&mut self, pools: usize) {
-        self.width = self.width.min(cores().div_ceil(pools));
     }
 
     pub fn request(&self, kernel: &Kernel, urgency: Urgency) -> Arc<Job> {
@@ -275,7 +272,7 @@ impl PoolState {
             Some(worker) => worker,
             None => Worker::for_compiling(executable, spec, &self.compiler.architecture)?,
         };
-        match worker.compile(kernel, self.timeout, &self.closed) {
+        match worker.call(kernel, self.timeout, &self.closed) {
             Err(GpuError::Lost(failure)) => {
                 let crashed = failure.kind == FailureKind::Crash;
                 let kind = if crashed { FailureKind::Compile } else { failure.kind };

@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
 use super::Vendor;
 use super::library::file_at;
@@ -19,27 +19,19 @@ pub(super) fn libraries(vendor: Vendor) -> Vec<PathBuf> {
     folders.extend(own_packages().into_iter().filter(|_| vendor == Vendor::Amd).flat_map(wheels));
     folders.push(PathBuf::new());
     folders.extend(default_roots(vendor).map(|root| root.join(lib)));
-    folders.extend(
-        listed("PYTHONPATH")
-            .into_iter()
-            .chain(own_packages())
-            .chain(other_packages())
-            .flat_map(wheels),
-    );
+    let packages = chain!(listed("PYTHONPATH"), own_packages(), other_packages());
+    folders.extend(packages.flat_map(wheels));
     folders.into_iter().unique().collect()
 }
 
 /// The folders to search for the libraries that go with the HIP runtime in `file`.
 pub(super) fn beside_runtime(file: &Path) -> Vec<PathBuf> {
-    let beside = file.parent().map(Path::to_owned).into_iter();
-    match packages_of(file) {
+    let others = match packages_of(file) {
         // A library from elsewhere would bring a second runtime into the process.
-        Some(packages) => beside.chain(in_wheels(Vendor::Amd, packages, "lib")).unique().collect(),
-        None => beside
-            .chain(libraries(Vendor::Amd).into_iter().filter(|it| packages_of(it).is_none()))
-            .unique()
-            .collect(),
-    }
+        Some(packages) => in_wheels(Vendor::Amd, packages, "lib"),
+        None => libraries(Vendor::Amd).into_iter().filter(|it| packages_of(it).is_none()).collect(),
+    };
+    chain!(file.parent().map(Path::to_owned), others).unique().collect()
 }
 
 /// The include folders of the toolkit that the compiler in `file` belongs to, and then of others.
@@ -133,9 +125,11 @@ fn own_packages() -> Vec<PathBuf> {
 fn other_packages() -> impl Iterator<Item = PathBuf> {
     let python = listed("PATH").into_iter().map(|it| it.join("python3")).find(|it| it.exists());
     let active = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable);
-    let usual =
-        variable("HOME").map(|home| home.join(".local")).into_iter().chain(["/usr/local".into()]);
-    active.chain(python.and_then(prefix_of)).chain(usual).flat_map(packages_under)
+    let usual = [variable("HOME").map(|home| home.join(".local")), Some("/usr/local".into())];
+    active
+        .chain(python.and_then(prefix_of))
+        .chain(usual.into_iter().flatten())
+        .flat_map(packages_under)
 }
 
 /// The absolute paths in a variable such as `PATH`. Nothing is loaded from the working directory.
@@ -144,10 +138,8 @@ fn listed(name: &str) -> Vec<PathBuf> {
 }
 
 fn prefix_of(program: PathBuf) -> Option<PathBuf> {
-    std::path::absolute(program.parent().filter(|it| it.ends_with("bin"))?)
-        .ok()?
-        .parent()
-        .map(Into::into)
+    let folder = std::path::absolute(program.parent().filter(|it| it.ends_with("bin"))?).ok()?;
+    folder.parent().map(Into::into)
 }
 
 fn packages_under(prefix: PathBuf) -> impl Iterator<Item = PathBuf> {

@@ -56,18 +56,12 @@ impl Gpu {
             Ok(count) if i64::from(ordinal) >= count.into() => {
                 Err(format!("there is no {maker} GPU number {ordinal}: the driver sees {count}"))
             }
-            Ok(count) => Self::describe(vendor, driver, extension, ordinal as c_int, count as u32)
+            Ok(count) => Self::describe(driver, extension, ordinal as c_int, count as u32)
                 .map_err(|error| error.to_string()),
         }
     }
 
-    fn describe(
-        vendor: Vendor,
-        driver: Driver,
-        extension: Extension,
-        at: c_int,
-        count: u32,
-    ) -> Called<Self> {
+    fn describe(driver: Driver, extension: Extension, at: c_int, count: u32) -> Called<Self> {
         let mut pci_id = [0; 64];
         // SAFETY: the out-parameters are valid, and the buffer is longer than we say.
         let (handle, version) = unsafe {
@@ -75,18 +69,12 @@ impl Gpu {
             driver.pci_id(pci_id.as_mut_ptr().cast(), 63, handle)?;
             (handle, written(|version| driver.version(version))?)
         };
-        let (device, architecture, shared_memory_limit) = match &extension {
-            Extension::Hip(hip) => describe_hip(hip, handle, version)?,
-            Extension::Cuda(cuda, _) => describe_cuda(cuda, handle, version)?,
+        let (vendor, (device, architecture, shared_memory_limit)) = match &extension {
+            Extension::Hip(hip) => (Vendor::Amd, describe_hip(hip, handle, version)?),
+            Extension::Cuda(cuda, _) => (Vendor::Nvidia, describe_cuda(cuda, handle, version)?),
         };
-        let info = GpuInfo {
-            vendor,
-            device,
-            architecture,
-            pci_id: text(&pci_id),
-            shared_memory_limit,
-            count,
-        };
+        let pci_id = text(&pci_id);
+        let info = GpuInfo { vendor, device, architecture, pci_id, shared_memory_limit, count };
         Ok(Self { driver, extension, handle, info })
     }
 }

@@ -53,36 +53,31 @@ impl Locations {
     }
 
     pub fn compiler(&self, vendor: Vendor, architecture: &str) -> Result<Library, String> {
-        if vendor == Vendor::Amd {
-            let open = |stem| {
-                Library::open_first(&self.hiprtc, || files(&self.rocm(), stem, HIP_VERSIONS))
-            };
-            // Early releases have hipRTC inside the runtime.
-            return open("libhiprtc").or_else(|why| open("libamdhip64").map_err(|_| why));
-        }
-        let open = |versions: &[&str]| {
-            Library::open_first(&self.nvrtc, || {
-                files(&folders::libraries(vendor), "libnvrtc", versions)
-            })
+        let open = |stem, versions: &[&str]| {
+            let usual = || files(&self.folders(vendor), stem, versions);
+            Library::open_first(vendor.pick(&self.hiprtc, &self.nvrtc), usual)
         };
-        let older = is_before_turing(architecture).then(|| open(&[".12", ".11.2"]).ok());
-        older.flatten().map_or_else(|| open(&[".13", ".12", ".11.2", ""]), Ok)
+        if vendor == Vendor::Amd {
+            // Early releases have hipRTC inside the runtime.
+            let inside = |why| open("libamdhip64", HIP_VERSIONS).map_err(|_| why);
+            return open("libhiprtc", HIP_VERSIONS).or_else(inside);
+        }
+        let older = is_before_turing(architecture).then(|| open("libnvrtc", &[".12", ".11.2"]));
+        older
+            .and_then(Result::ok)
+            .map_or_else(|| open("libnvrtc", &[".13", ".12", ".11.2", ""]), Ok)
     }
 
     pub fn blas(&self, library: VendorLibrary) -> Result<Library, String> {
         if self.blas.as_ref().is_some_and(|it| it.as_os_str().eq_ignore_ascii_case("none")) {
             return Err("FINDDB_VENDOR_LIBRARY is none".into());
         }
-        let usual = || match library {
-            VendorLibrary::CublasLt => {
-                files(&folders::libraries(Vendor::Nvidia), "libcublasLt", &[".13", ".12", ""])
-            }
-            VendorLibrary::Rocblas => files(&self.rocm(), "librocblas", &[".6", ".5", ".4", ""]),
-            VendorLibrary::HipblasLt => {
-                files(&self.rocm(), "libhipblaslt", &[".2", ".1", ".0", ""])
-            }
+        let (vendor, stem, versions): (_, _, &[_]) = match library {
+            VendorLibrary::CublasLt => (Vendor::Nvidia, "libcublasLt", &[".13", ".12", ""]),
+            VendorLibrary::Rocblas => (Vendor::Amd, "librocblas", &[".6", ".5", ".4", ""]),
+            VendorLibrary::HipblasLt => (Vendor::Amd, "libhipblaslt", &[".2", ".1", ".0", ""]),
         };
-        Library::open_first(&self.blas, usual)
+        Library::open_first(&self.blas, || files(&self.folders(vendor), stem, versions))
     }
 
     /// The file of the HIP runtime, which this loads but does not start.
@@ -90,9 +85,10 @@ impl Locations {
         self.driver(Vendor::Amd).ok()?.file_of("hipGetErrorName")
     }
 
-    fn rocm(&self) -> Vec<PathBuf> {
-        let beside = self.runtime_file().map(|file| folders::beside_runtime(&file));
-        beside.unwrap_or_else(|| folders::libraries(Vendor::Amd))
+    /// The folders to search for a vendor's libraries. AMD's must go with its runtime.
+    fn folders(&self, vendor: Vendor) -> Vec<PathBuf> {
+        let runtime = (vendor == Vendor::Amd).then(|| self.runtime_file()).flatten();
+        runtime.map_or_else(|| folders::libraries(vendor), |file| folders::beside_runtime(&file))
     }
 }
 

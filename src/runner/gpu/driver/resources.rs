@@ -268,11 +268,7 @@ impl Function {
         unsafe {
             module.driver().global(&raw mut start, &raw mut bytes, module.handle, name.as_ptr())
         }?;
-        Ok(Global {
-            context: Arc::clone(&module.context),
-            start: Handle(start),
-            bytes: bytes as u64,
-        })
+        Ok(Global { context: module.context.clone(), start: Handle(start), bytes: bytes as u64 })
     }
 
     /// Lets launches have all the dynamic shared memory that fits, which CUDA gives only on request.
@@ -296,24 +292,12 @@ impl Function {
     ) -> Called {
         let LaunchShape { grid, block, shared_memory, schedule } = shape;
         let (gpu, arguments) = (&self.module.context.gpu, arguments.as_ptr().cast_mut().cast());
-        let no_extra = ptr::null_mut();
+        let (kernel, no_extra) = (self.handle, ptr::null_mut());
         if schedule == Schedule::PLAIN {
             let ([gx, gy, gz], [bx, by, bz], shared) = (grid, block, shared_memory);
             // SAFETY: the caller vouches for everything, and the driver only reads the arguments.
             return unsafe {
-                gpu.driver.launch(
-                    self.handle,
-                    gx,
-                    gy,
-                    gz,
-                    bx,
-                    by,
-                    bz,
-                    shared,
-                    on,
-                    arguments,
-                    no_extra,
-                )
+                gpu.driver.launch(kernel, gx, gy, gz, bx, by, bz, shared, on, arguments, no_extra)
             };
         }
         let Extension::Cuda(_, CudaLater { scheduling: Some(cuda), .. }) = &gpu.extension else {
@@ -328,7 +312,7 @@ impl Function {
         let config =
             LaunchConfig { grid, block, shared_memory, stream: on, attributes, attribute_count };
         // SAFETY: as above, and the attributes outlive the call.
-        unsafe { cuda.launch(&raw const config, self.handle, arguments, no_extra) }
+        unsafe { cuda.launch(&raw const config, kernel, arguments, no_extra) }
     }
 }
 

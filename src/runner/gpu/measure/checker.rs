@@ -172,11 +172,8 @@ impl Checker {
     /// Creates a checker that runs up to `capacity` operations at once.
     pub fn new(cx: &Scope<'_>, code: &Arc<Code>, capacity: usize) -> Result<Self, GpuError> {
         let module = cx.loader.module(cx.entered, code)?;
-        Ok(Self {
-            module,
-            results: Memory::new(cx.entered, RESULT_BYTES * capacity as u64)?,
-            capacity,
-        })
+        let results = Memory::new(cx.entered, RESULT_BYTES * capacity as u64)?;
+        Ok(Self { module, results, capacity })
     }
 
     /// Starts to fill a span.

@@ -20,11 +20,8 @@ pub(super) const WORKSPACE_TYPE: DataType = DataType::Bf16;
 /// The device memory that a problem takes, before any workspace.
 pub(crate) fn bytes_needed(buffers: &[Buffer], has_reference: bool) -> u64 {
     let kept = buffers.iter().filter(|buffer| has_reference && buffer.role != Role::Input);
-    buffers
-        .iter()
-        .map(Region::bytes_for)
-        .chain(kept.map(Buffer::bytes))
-        .fold(0, u64::saturating_add)
+    let sizes = buffers.iter().map(Region::bytes_for).chain(kept.map(Buffer::bytes));
+    sizes.fold(0, u64::saturating_add)
 }
 
 pub(super) struct GpuFixture {

@@ -82,10 +82,8 @@ impl GpuFixture {
         let mut results = self.checker.evaluate(cx, &operations)?;
         for ((result, (span, _)), violation) in results.iter().zip(&operations).zip(&violations) {
             if let Some(at) = result.first_changed() {
-                return Err(GpuError::failed(
-                    FailureKind::Wrong,
-                    self.describe(*span, at, *violation),
-                ));
+                let message = self.describe(*span, at, *violation);
+                return Err(GpuError::failed(FailureKind::Wrong, message));
             }
         }
         Ok(results.split_off(violations.len()))
@@ -119,35 +117,28 @@ impl GpuFixture {
         (copy, wanted): (&Memory, Summary),
     ) -> Result<Comparison, GpuError> {
         let data = region.data();
-        let example = reduced.first_off().map(|at| {
+        let example = |at| -> Result<_, GpuError> {
             let spans = [data, Span { start: copy.at(0), ..data }];
             let values =
                 self.checker.evaluate(cx, &spans.map(|it| (it.element(at), Operation::Read)))?;
             let [got, wanted] = [0, 1].map(|at| number_text(values[at].value(), data.data_type));
-            Ok::<_, GpuError>(format!(
-                "element {at} of {name} is {got}, the reference has {wanted}"
-            ))
-        });
-        let values = self.setup.has_hook.then(|| {
+            Ok(format!("element {at} of {name} is {got}, the reference has {wanted}"))
+        };
+        let values = || -> Result<_, GpuError> {
             let words = cx.stream.download(copy, data.bytes().div_ceil(8) as usize)?;
             let numbers = |bytes: &[u8]| {
-                (0..data.elements as usize)
-                    .map(|at| element::get(data.data_type, bytes, at))
-                    .collect()
+                element::all(data.data_type, bytes).take(data.elements as usize).collect()
             };
-            Ok::<_, GpuError>([
-                numbers(&region.download(cx)?),
-                numbers(bytemuck::cast_slice(&words)),
-            ])
-        });
+            Ok([numbers(&region.download(cx)?), numbers(bytemuck::cast_slice(&words))])
+        };
         Ok(Comparison {
             rule: self.rule(region, &wanted),
             got: reduced.summary(),
             wanted,
             difference: reduced.difference(),
             is_informative: wanted.is_informative(),
-            example: example.transpose()?,
-            values: values.transpose()?,
+            example: reduced.first_off().map(example).transpose()?,
+            values: self.setup.has_hook.then(values).transpose()?,
         })
     }
 

@@ -20,10 +20,9 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use super::wire::{self, GREETING, MAX_REPLY};
 use super::{DeviceSpec, WorkerRole};
 use crate::runner::gpu::GpuError;
-use crate::runner::gpu::compile::Code;
 use crate::runner::gpu::driver::GpuInfo;
 use crate::runner::gpu::measure::{Reply, TaskRequest};
-use crate::{Failure, FailureKind, Kernel};
+use crate::{Failure, FailureKind};
 
 /// How often a wait checks its timeout and its cancel flag.
 const TICK: Duration = Duration::from_millis(10);
@@ -44,21 +43,14 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub fn for_compiling(
-        executable: &Path,
-        spec: &DeviceSpec,
-        architecture: &str,
-    ) -> Result<Self, GpuError> {
-        let role = WorkerRole::Compile { architecture: architecture.into() };
-        Self::start(executable, spec, &role).map(|(worker, ())| worker)
+    pub fn for_compiling(program: &Path, spec: &DeviceSpec, arch: &str) -> Result<Self, GpuError> {
+        let role = WorkerRole::Compile { architecture: arch.into() };
+        Self::start(program, spec, &role).map(|(worker, ())| worker)
     }
 
     /// Returns when the worker has found the device. [`Self::make_context`] comes next.
-    pub fn for_measuring(
-        executable: &Path,
-        spec: &DeviceSpec,
-    ) -> Result<(Self, GpuInfo), GpuError> {
-        Self::start(executable, spec, &WorkerRole::Measure)
+    pub fn for_measuring(program: &Path, spec: &DeviceSpec) -> Result<(Self, GpuInfo), GpuError> {
+        Self::start(program, spec, &WorkerRole::Measure)
     }
 
     pub fn make_context(&mut self) -> Result<(), GpuError> {
@@ -112,16 +104,6 @@ impl Worker {
         self.child.is_some() && poll(&mut closed, Some(&Timespec::default())) != Ok(1)
     }
 
-    /// Compiles a kernel, and gives up early once `cancel` is set.
-    pub fn compile(
-        &mut self,
-        kernel: &Kernel,
-        timeout: Duration,
-        cancel: &AtomicBool,
-    ) -> Result<Code, GpuError> {
-        self.call(kernel, timeout, cancel)
-    }
-
     pub fn execute(&mut self, request: &TaskRequest) -> Result<Reply, GpuError> {
         match self.call(request, request.timeout.saturating_add(GRACE), &NEVER) {
             // The message names the user's limit, whichever side saw it pass.
@@ -132,7 +114,9 @@ impl Worker {
         }
     }
 
-    fn call<A: Decode<()>>(
+    /// Sends a request and returns its reply, such as the code of a kernel. It gives up early once
+    /// `cancel` is set.
+    pub fn call<A: Decode<()>>(
         &mut self,
         request: &impl Encode,
         timeout: Duration,
@@ -159,18 +143,14 @@ impl Worker {
             if over { Err(ErrorKind::TimedOut.into()) } else { Ok(()) }
         };
         let sent = wire::send(&self.socket, request, &keep_waiting);
-        sent.and_then(|()| wire::receive::<A, MAX_REPLY>(&self.socket, &keep_waiting)).map_err(
-            |error| {
-                let status = self.end();
-                match error.kind() {
-                    ErrorKind::TimedOut => GpuError::timeout(timeout),
-                    ErrorKind::InvalidData => {
-                        GpuError::Device(format!("a worker is garbled: {error}"))
-                    }
-                    _ => GpuError::Lost(self.death(status)),
-                }
-            },
-        )
+        let reply = sent.and_then(|()| wire::receive::<A, MAX_REPLY>(&self.socket, &keep_waiting));
+        reply.map_err(|error| match (self.end(), error.kind()) {
+            (_, ErrorKind::TimedOut) => GpuError::timeout(timeout),
+            (_, ErrorKind::InvalidData) => {
+                GpuError::Device(format!("a worker is garbled: {error}"))
+            }
+            (status, _) => GpuError::Lost(self.death(status)),
+        })
     }
 
     fn death(&self, status: Option<ExitStatus>) -> Failure {

@@ -59,11 +59,8 @@ pub(in crate::runner::gpu) struct LtSession {
 }
 
 impl LtSession {
-    pub(super) fn new(
-        library: &Library,
-        vendor: Vendor,
-        context: Arc<Context>,
-    ) -> Result<Self, String> {
+    pub(super) fn new(library: &Library, context: Arc<Context>) -> Result<Self, String> {
+        let vendor = context.gpu.info.vendor;
         let errors = Errors::Named(match vendor {
             Vendor::Amd => hip_status_name,
             // SAFETY: the signature is that of the header.
@@ -157,29 +154,17 @@ impl Matmul {
         let descriptors = lock(&self.descriptors);
         let Descriptors { session, operation, layouts, .. } = &*descriptors;
         let [a, b, c, d] = gemm.matrices.map(|matrix| buffers[matrix.buffer]);
-        let [alpha, beta] = &gemm.scalar_bits();
+        let (LtSession { api, handle, .. }, [la, lb, lc, ld]) = (&**session, *layouts);
+        let ([alpha, beta], algorithm, size) =
+            (&gemm.scalar_bits(), &self.algorithm, gemm.workspace as usize);
         // SAFETY: the descriptors and scalars are alive, and the caller vouches for the rest.
         unsafe {
             if let Some(bias) = gemm.bias {
                 descriptors.set_bias(buffers[bias])?;
             }
-            session.api.multiply(
-                session.handle,
-                *operation,
-                alpha,
-                a,
-                layouts[0],
-                b,
-                layouts[1],
-                beta,
-                c,
-                layouts[2],
-                d,
-                layouts[3],
-                &self.algorithm,
-                workspace,
-                gemm.workspace as usize,
-                stream,
+            api.multiply(
+                *handle, *operation, alpha, a, la, b, lb, beta, c, lc, d, ld, algorithm, workspace,
+                size, stream,
             )
         }
     }
