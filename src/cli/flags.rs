@@ -44,6 +44,9 @@ pub(super) struct PolicyFlags {
     /// How far outputs may lie from the reference [default: by type and size]
     #[arg(long, value_name = "ABSOLUTE[,RELATIVE]")]
     tolerance: Option<Tolerance>,
+    /// Tune these sizes of a field as one job, or answer from it, such as n=1..4096; may be repeated
+    #[arg(long, value_parser = parse_range, value_name = "FIELD=FIRST..LAST", help_heading = None)]
+    range: Vec<String>,
 }
 
 #[derive(Args)]
@@ -147,6 +150,10 @@ impl PolicyFlags {
                 None => it.mode(*mode),
             };
         }
+        if !self.range.is_empty() {
+            // Each range was checked as it was parsed.
+            it = it.clone().set("range", &self.range.join(";")).unwrap_or(it);
+        }
         let only = self.only_solver.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
         it = with(it, (!self.only_solver.is_empty()).then_some(only), Settings::only_solvers);
         it = with(it, self.enforce, Settings::enforce);
@@ -177,6 +184,10 @@ impl SearchFlags {
         let it = with(Settings::new(), self.evals.or(every_config), Settings::evals);
         with(with(it, self.patience, Settings::patience), self.seed, Settings::seed)
     }
+}
+
+fn parse_range(text: &str) -> Result<String> {
+    Settings::new().set("range", text).map(|_| text.to_owned())
 }
 
 fn parse_mode(text: &str) -> Result<(Option<String>, FindMode)> {

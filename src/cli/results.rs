@@ -123,7 +123,7 @@ fn tflops(outcome: &Outcome) -> Option<f64> {
 
 fn print_json(outcome: &Outcome) -> io::Result<()> {
     let answer = outcome.answer.as_ref().ok();
-    let line = json!({
+    let mut line = json!({
         "problem": outcome.problem.key(),
         "solver": answer.map(Answer::solver),
         "config": answer.map(|it| it.config().to_string()),
@@ -142,6 +142,12 @@ fn print_json(outcome: &Outcome) -> io::Result<()> {
         "gain": outcome.gain,
         "error": outcome.answer.as_ref().err().map(Error::to_string),
     });
+    if !outcome.boundaries.is_empty() {
+        let parts = outcome.boundaries.iter().map(|(sizes, solver, config)| {
+            json!({"from": sizes.start(), "to": sizes.end(), "solver": solver, "config": config.to_string()})
+        });
+        line["boundaries"] = parts.collect();
+    }
     progress::beside_bar(|| output::json(&line))
 }
 

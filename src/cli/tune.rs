@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use itertools::Itertools;
 
 use super::flags::{PolicyFlags, SearchFlags};
 use super::inputs::Workloads;
@@ -92,6 +93,21 @@ fn print_summary(summary: &Summary) -> Result<()> {
     print_table(&summary.outcomes, ">gain", |outcome, _| {
         outcome.gain.map_or_else(|| "-".to_owned(), |gain| format!("{gain:.2}x"))
     })?;
+    // The sizes of one range have the same boundaries.
+    let ranges = summary.outcomes.iter().filter(|it| !it.boundaries.is_empty());
+    for Outcome { problem, boundaries, .. } in ranges.unique_by(|it| &it.boundaries) {
+        output::line("")?;
+        output::line(format_args!("The range of {problem}:"))?;
+        let rows = boundaries.iter().map(|(sizes, solver, config)| {
+            vec![
+                sizes.start().to_string(),
+                sizes.end().to_string(),
+                solver.clone(),
+                config.to_string(),
+            ]
+        });
+        output::table(&[">from", ">to", "winner", "config"], rows)?;
+    }
     output::line("")?;
     Ok(output::line(totals(summary))?)
 }

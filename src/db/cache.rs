@@ -46,9 +46,18 @@ impl Hash for Key {
 /// The state of the rows when an answer was derived from them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Stamp {
+    /// The problem's stripe or, for an answer from a range, the stripe of all its sizes.
+    stripe: u16,
     problem: u64,
     /// Only a guess depends on other problems' rows.
     other_problems: u64,
+}
+
+impl Stamp {
+    /// The stamp of what depends on one stripe alone.
+    pub fn without_guesses(self) -> Self {
+        Self { other_problems: 0, ..self }
+    }
 }
 
 /// A cached guess keeps the counter of its miss, so that each hit on it is counted too.
@@ -99,7 +108,7 @@ impl HotCache {
             cached = cached.older.as_deref()?;
         }
         let Cached { stamp, answer, tally, .. } = cached;
-        let now = self.stamp(key.problem);
+        let now = self.stamp_of(stamp.stripe);
         let is_guess = || matches!(answer.source(), Source::Predicted | Source::Default);
         (*stamp == now || (stamp.problem == now.problem && !is_guess())).then(|| {
             tally.iter().for_each(Tally::add_one);
@@ -110,8 +119,14 @@ impl HotCache {
     /// Take the stamp before reading the rows, so that a write in between voids the answer.
     #[inline]
     pub fn stamp(&self, problem: u128) -> Stamp {
+        self.stamp_of(stripe_of(problem))
+    }
+
+    #[inline]
+    fn stamp_of(&self, stripe: u16) -> Stamp {
         Stamp {
-            problem: self.stripe(problem).load(Ordering::Acquire),
+            stripe,
+            problem: self.stripe(stripe).load(Ordering::Acquire),
             other_problems: self.other_problems.load(Ordering::Acquire),
         }
     }
@@ -128,7 +143,7 @@ impl HotCache {
     }
 
     pub fn invalidate(&self, problem: u128) {
-        self.stripe(problem).fetch_add(1, Ordering::AcqRel);
+        self.stripe(stripe_of(problem)).fetch_add(1, Ordering::AcqRel);
     }
 
     pub fn invalidate_guesses(&self) {
@@ -148,9 +163,15 @@ impl HotCache {
         now >= next && self.next_poll_ms.swap(now + POLL_INTERVAL_MS, Ordering::Relaxed) == next
     }
 
-    fn stripe(&self, problem: u128) -> &AtomicU64 {
-        &self.changes[(problem >> 64) as usize % STRIPES]
+    #[inline]
+    fn stripe(&self, stripe: u16) -> &AtomicU64 {
+        &self.changes[usize::from(stripe) % STRIPES]
     }
+}
+
+#[inline]
+fn stripe_of(problem: u128) -> u16 {
+    (problem >> 64) as u16
 }
 
 /// A clock that is a few milliseconds off, but several times cheaper to read than `Instant`.

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::background::Background;
 use super::budget_usage::BudgetUsage;
 use super::cache::HotCache;
+use super::range::Ranges;
 use super::single_flight::SingleFlight;
 use super::{Builder, Request};
 use crate::predict::Models;
@@ -34,6 +35,7 @@ pub(super) struct Shared {
     pub single_flight: SingleFlight,
     pub budget_usage: BudgetUsage,
     pub models: Models,
+    pub ranges: Ranges,
     /// The target of closures, if the device is a GPU that the host did not ask for.
     cpu_target: Option<OnceLock<Target>>,
 }
@@ -54,11 +56,17 @@ impl Shared {
         }
     }
 
+    /// Voids the answers that follow from a problem's rows, apart from guesses.
+    pub fn invalidate(&self, problem: &Problem) {
+        self.cache.invalidate(problem.key_hash());
+        self.ranges.note_written(problem, &self.cache);
+    }
+
     pub fn decide(&self, problem: &Problem, decisions: Vec<Decision>) -> Result<()> {
         if !decisions.is_empty() {
             self.layers.decide(problem.key(), decisions)?;
         }
-        self.cache.invalidate(problem.key_hash());
+        self.invalidate(problem);
         if self.models.note_written(problem) {
             self.cache.invalidate_guesses();
         }
@@ -98,6 +106,7 @@ impl FindDb {
                 single_flight,
                 budget_usage,
                 models,
+                ranges: Ranges::default(),
                 cpu_target: is_unasked.then(OnceLock::new),
             }),
             settings,

@@ -12,7 +12,7 @@ use crate::select::query::Query;
 use crate::solver::check::attempt::Attempts;
 use crate::solver::{Body, Candidate};
 use crate::store::recovery::aborts::abort_note;
-use crate::{Config, Failure, FailureKind, Result};
+use crate::{Config, Failure, FailureKind, Problem, Result};
 
 /// A failure's message is cut to this many bytes, since a compiler's log can be huge.
 const MAX_NOTE_BYTES: usize = 2000;
@@ -21,6 +21,8 @@ const MAX_NOTE_BYTES: usize = 2000;
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Progress<'a> {
+    /// The problem that was measured, which in a range may be another size than was asked for.
+    pub problem: &'a Problem,
     /// The candidate's solver.
     pub solver: &'a str,
     /// The candidate's config.
@@ -39,7 +41,8 @@ pub(super) struct CallJournal<'a> {
     listener: Option<&'a dyn Fn(Progress<'_>)>,
     /// These candidates have been counted, so re-timing one does not count it again.
     tried: HashSet<(Arc<str>, Arc<str>)>,
-    measured: usize,
+    /// The count covers all sizes of a range.
+    pub measured: usize,
     written: HashSet<RowId>,
     /// Some output was compared in a way that could not have failed.
     pub saw_inconclusive: bool,
@@ -64,10 +67,6 @@ impl<'a> CallJournal<'a> {
             saw_inconclusive: false,
             crashed: Vec::new(),
         }
-    }
-
-    pub fn measured(&self) -> usize {
-        self.measured
     }
 
     pub fn wrote(&self, row: &Measurement) -> bool {
@@ -122,7 +121,7 @@ impl Journal for CallJournal<'_> {
         let row = self.row(candidate, outcome);
         let rows = Rows { measurements: vec![row.clone()], ..Rows::default() };
         self.shared.layers.append(self.query.problem.key(), &rows)?;
-        self.shared.cache.invalidate(self.query.problem.key_hash());
+        self.shared.invalidate(self.query.problem);
         self.written.insert(row.id);
         self.saw_inconclusive |= row.is_inconclusive();
         let is_new = self.tried.insert((row.solver.clone(), stored_text(config)));
@@ -132,10 +131,11 @@ impl Journal for CallJournal<'_> {
         if let Some(listener) = self.listener {
             let outcome = failure.as_ref().map_or(Ok(row.time_ms.unwrap_or_default()), Err);
             listener(Progress {
+                problem: self.query.problem,
                 solver: solver.name(),
                 config,
                 outcome,
-                measured: self.measured(),
+                measured: self.measured,
             });
         }
         Ok(row)

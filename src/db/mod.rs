@@ -8,6 +8,7 @@ mod journal;
 mod open;
 #[cfg(feature = "formats")]
 mod prefetch;
+mod range;
 mod request;
 mod resolve;
 mod rows;

@@ -22,7 +22,7 @@ pub struct Request<'a> {
     pub(crate) db: &'a FindDb,
     pub(crate) problem: &'a Problem,
     solvers: &'a Solvers<'a>,
-    settings: Option<&'a Settings>,
+    pub(super) settings: Option<&'a Settings>,
     pub(super) strategy: Option<&'a dyn Strategy>,
     pub(super) listener: Option<&'a dyn Fn(Progress<'_>)>,
     pub(super) cancel: Option<&'a AtomicBool>,
@@ -111,7 +111,7 @@ impl<'a> Request<'a> {
 
     /// Makes the request's key in the cache. It first voids the cache if others have written.
     #[inline]
-    fn key(&self, asked: bool) -> Key {
+    pub(super) fn key(&self, asked: bool) -> Key {
         let shared = &*self.db.shared;
         if shared.cache.poll_is_due() && shared.layers.have_changed() {
             shared.cache.invalidate_all();

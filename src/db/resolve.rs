@@ -1,10 +1,14 @@
 //! Serves a request that missed the cache: it reads, decides and measures until there is an answer.
 
+mod ranges;
+
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::background::{Background, Job};
 use super::cache::Key;
 use super::journal::CallJournal;
+use super::range::{Family, Known, Work};
 use super::search_plan::FindContext;
 use super::single_flight::FlightGuard;
 use super::{Request, task};
@@ -44,6 +48,10 @@ struct Call<'c> {
     tally: Option<Tally>,
     /// Whether this call repeats inconclusive checks, once that has been decided.
     is_recheck_due: Option<bool>,
+    /// The range that may answer, with the problem's size.
+    range: Option<(Arc<Known>, u32)>,
+    /// What the call is to measure, if it serves another call that tunes a range.
+    work: Option<&'c Work>,
 }
 
 pub(super) fn resolve(request: &Request<'_>, key: Key) -> Result<Answer> {
@@ -70,30 +78,61 @@ pub(super) fn resolve(request: &Request<'_>, key: Key) -> Result<Answer> {
     let background = request.background(&settings).filter(|_| may_defer);
     let time_left = shared.budget_usage.time_left(&settings.values);
     let deadline = time_left.and_then(|time| Instant::now().checked_add(time));
-    let mut call = Call {
-        request,
-        query,
-        policy,
-        key,
-        stop: Stop { deadline, cancel: request.cancel },
-        journal: CallJournal::new(shared, query, request.listener),
-        depth: Depth::Summary,
-        done: Done::default(),
-        tasks: 0,
-        runner: runner.filter(|_| background.is_none()),
-        flight: None,
-        background,
-        tally: None,
-        is_recheck_due: None,
-    };
-    loop {
-        if let Some(answer) = call.step()? {
-            return Ok(answer);
-        }
+    let (stop, runner) =
+        (Stop { deadline, cancel: request.cancel }, runner.filter(|_| background.is_none()));
+    let mut call = Call { background, ..Call::new(request, query, policy, key, stop, runner) };
+    request.settings.iter().try_for_each(|it| it.require_fields([request.problem].into_iter()))?;
+    if let Some(family) = Family::of(&query)?.filter(|_| policy.takes_ranges()) {
+        call.range = Some((call.tune_range(&family)?, family.size));
     }
+    call.run()
 }
 
-impl Call<'_> {
+impl<'c> Call<'c> {
+    fn new(
+        request: &'c Request<'c>,
+        query: Query<'c>,
+        policy: Policy,
+        key: Key,
+        stop: Stop<'c>,
+        runner: Option<&'c dyn Runner>,
+    ) -> Self {
+        Self {
+            request,
+            query,
+            policy,
+            key,
+            stop,
+            journal: CallJournal::new(&request.db.shared, query, request.listener),
+            depth: Depth::Summary,
+            done: Done::default(),
+            tasks: 0,
+            runner,
+            flight: None,
+            background: None,
+            tally: None,
+            is_recheck_due: None,
+            range: None,
+            work: None,
+        }
+    }
+
+    fn run(&mut self) -> Result<Answer> {
+        loop {
+            if let Some(answer) = self.step()? {
+                return Ok(answer);
+            }
+        }
+    }
+
+    fn may_measure(&self) -> Result<bool> {
+        let evals = self.request.db.shared.budget_usage.evals_left(&self.query.settings.values);
+        Ok(self.runner.is_some()
+            && !self.stop.is_due()
+            && evals > 0
+            && !self.request.is_capturing()?)
+    }
+
     /// Reads the rows afresh and does the one thing that they call for. `None` asks for another step.
     ///
     /// Every answer is derived from rows that were read after the call's last write, so no result
@@ -120,6 +159,11 @@ impl Call<'_> {
             self.depth = Depth::Whole;
             return Ok(None);
         }
+        if self.tasks == 0
+            && let Some(answer) = self.answer_from_range(&query, &ranking)
+        {
+            return Ok(Some(answer));
+        }
         let awaits_a_check = ranking.awaits_a_check() && !self.policy.uses_any_winner();
         if awaits_a_check && self.runner.is_some() {
             let is_due = || shared.budget_usage.is_recheck_due(query.problem);
@@ -140,9 +184,14 @@ impl Call<'_> {
             ranking: &ranking,
             status: &status,
             strategy: self.request.strategy.unwrap_or(&ModelBased),
+            contenders: if let Some(Work::Race(names)) = self.work { names } else { &[] },
         };
 
-        let step = self.policy.next_step(status.facts, self.done);
+        let step = match (context.contenders, self.tasks) {
+            ([], _) => self.policy.next_step(status.facts, self.done),
+            (_, 0) => Step::Measure(Task::Race),
+            _ => Step::Use,
+        };
         let is_recorded = query.device.backend == Backend::Recorded;
         let mut is_final = true;
         let answer = match step {
@@ -173,6 +222,8 @@ impl Call<'_> {
         // Only what the same request would give again without doing anything may be cached.
         match self.policy.next_step(status.facts, Done::default()) {
             _ if !is_final || (awaits_a_check && !is_recorded) => {}
+            // A range may have more to do than this size shows.
+            _ if self.work.is_some() || (self.range.is_some() && self.done.cut) => {}
             Step::Clean => {}
             Step::Measure(_) if !is_recorded => {}
             _ => shared.cache.insert(self.key, stamp, answer.clone(), tally),
@@ -181,7 +232,7 @@ impl Call<'_> {
         let is_fresh = winner.is_some_and(|row| self.journal.wrote(row));
         let is_deferred = matches!(step, Step::Measure(_)) && !is_recorded;
         let answer = answer.provisional(is_deferred || awaits_a_check || self.done.cut);
-        Ok(Some(answer.after_measuring(self.journal.measured(), is_fresh)))
+        Ok(Some(answer.after_measuring(self.journal.measured, is_fresh)))
     }
 
     /// Counts a host's look-up that has found no winner. In strict replay it is an error.
@@ -221,12 +272,7 @@ impl Call<'_> {
     /// Takes a step that writes. Returns false if it cannot, so that the call answers as it is.
     fn act(&mut self, step: Step, context: &FindContext<'_, '_>) -> Result<bool> {
         let (shared, query) = (&*self.request.db.shared, context.query);
-        let runner = self.runner.filter(|_| {
-            !self.stop.is_due()
-                && self.tasks < MAX_TASKS
-                && shared.budget_usage.evals_left(&query.settings.values) > 0
-        });
-        if step != Step::Clean && (runner.is_none() || self.request.is_capturing()?) {
+        if step != Step::Clean && (self.tasks >= MAX_TASKS || !self.may_measure()?) {
             return Ok(false);
         }
         if self.flight.is_none() {
@@ -238,7 +284,7 @@ impl Call<'_> {
             self.depth = Depth::Whole;
             return Ok(self.flight.is_some());
         }
-        let (Step::Measure(task), Some(runner)) = (step, runner) else {
+        let (Step::Measure(task), Some(runner)) = (step, self.runner) else {
             shared.budget_usage.forget(query.problem);
             shared.decide(
                 query.problem,

@@ -11,10 +11,12 @@ use crate::record::{FinishedSearch, Record, RuleKind, stored_text};
 use crate::search::{SolverSearch, TimedCandidate};
 use crate::select::policy::Task;
 use crate::select::query::Query;
+use crate::select::range::{Name, borrow};
 use crate::select::ranking::Ranking;
 use crate::select::status::{FindStatus, SolverStatus, wanted_search};
 use crate::settings::DEFAULT_EVALS;
-use crate::{Config, Enforce, FailureKind, Result, Start, Strategy};
+use crate::solver::Candidate;
+use crate::{Config, Enforce, FailureKind, Result, Source, Start, Strategy};
 
 /// A Search of an opaque space also times this many stored texts that the space does not list.
 const UNLISTED_TEXTS: u64 = 3;
@@ -27,6 +29,8 @@ pub(super) struct FindContext<'a, 'r> {
     pub ranking: &'r Ranking<'a, 'r>,
     pub status: &'r FindStatus<'a, 'r>,
     pub strategy: &'r dyn Strategy,
+    /// The candidates of a race.
+    pub contenders: &'r [Name],
 }
 
 pub(super) struct SearchPlan<'a> {
@@ -54,11 +58,12 @@ impl<'a, 'r> FindContext<'a, 'r> {
                 Task::FindUntimed => solver_status.is_untimed,
                 Task::Verify => winner == Some(solver_status.solver.name()),
                 Task::SearchUnfinished => solver_status.is_unsearched,
-                Task::SearchAfresh => true,
+                Task::SearchAfresh | Task::Race => true,
                 Task::SearchDynamic { .. } => solver_status.in_mode,
             };
             let solver_search = match (task.is_search(), takes_part) {
                 (false, false) => continue,
+                (false, true) if task == Task::Race => self.for_race(solver_status)?,
                 (false, true) => self.for_find(solver_status, &relatives)?,
                 (true, false) => self
                     .resumed(solver_status, SolverSearch::new(solver_status.solver, Vec::new()))?,
@@ -100,7 +105,8 @@ impl<'a, 'r> FindContext<'a, 'r> {
     fn relatives(&self, task: Task) -> Result<Relatives> {
         let is_clean = self.query.settings.effective_enforce() == Enforce::DbClean;
         let mut advised = self.status.solvers.iter().filter(|it| it.space.takes_advice());
-        if !is_clean && advised.any(|it| task.is_search() || it.entry.best.is_none()) {
+        let needs_advice = advised.any(|it| task.is_search() || it.entry.best.is_none());
+        if !is_clean && task != Task::Race && needs_advice {
             Relatives::of(&self.for_prediction())
         } else {
             Ok(Relatives::default())
@@ -126,6 +132,17 @@ impl<'a, 'r> FindContext<'a, 'r> {
             required.dedup_by(|a, b| a.config == b.config);
         }
         Ok(SolverSearch::new(solver_status.solver, required))
+    }
+
+    /// The solver's contenders, beside what it has timed at this size before.
+    fn for_race(&self, solver_status: &SolverStatus<'a, '_>) -> Result<SolverSearch<'a>> {
+        let SolverStatus { entry, solver, .. } = *solver_status;
+        let own = self.contenders.iter().filter(|it| it.0 == entry.name);
+        let allowed =
+            own.filter_map(|it| borrow(self.query, self.ranking, entry, &it.1, Source::User));
+        let required =
+            allowed.map(|it| Candidate { solver, config: it.config, workspace: it.workspace });
+        self.resumed(solver_status, SolverSearch::new(solver, required.collect()))
     }
 
     fn for_search(

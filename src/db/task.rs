@@ -37,6 +37,9 @@ pub(super) fn carry_out(
     let query = context.query;
     let SearchPlan { mut solver_searches, searches, evals } = context.plan(task)?;
     let first: Vec<_> = solver_searches.iter().flat_map(|it| it.required.iter().cloned()).collect();
+    if task == Task::Race && first.is_empty() {
+        return Ok(Report { is_verified: false, is_cut: false });
+    }
     let needs_device = solver_searches.iter().any(|it| BenchRouter::is_for_device(it.solver));
     let tolerance = query.settings.values.tolerance;
     let router =
@@ -76,7 +79,16 @@ pub(super) fn carry_out(
     for search in &mut solver_searches {
         search.timed_candidates.retain(|it| !it.row.is_inconclusive());
     }
+    // A race lists its losers too, because other sizes go by their times and their checks.
+    let timed = solver_searches.iter().flat_map(|it| &it.timed_candidates);
+    let mut losers = Vec::from_iter(
+        timed.filter(|it| task == Task::Race && it.id.is_some()).map(|it| it.row.clone()),
+    );
     let mut finalists = finals(&mut evaluator, &mut solver_searches, is_incumbent, stop)?;
+    losers.retain(|row| {
+        finalists.iter().all(|it| (&it.solver, &it.config) != (&row.solver, &row.config))
+    });
+    finalists.append(&mut losers);
     finalists.retain(|row| !row.is_inconclusive());
     drop(evaluator);
 
@@ -106,7 +118,7 @@ pub(super) fn carry_out(
             .filter(|_| supersedes)
             .map(|it| it.solver.name())
             .collect(),
-        is_cut,
+        is_cut: is_cut || task == Task::Race,
     };
     if !(is_cut && findings.finalists.is_empty()) {
         shared.decide(query.problem, verdict::conclude(query, &context.records[0], &findings))?;

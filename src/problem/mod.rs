@@ -9,6 +9,7 @@ mod descriptor;
 mod driver_arguments;
 pub(crate) mod element;
 pub mod gemm;
+mod range;
 #[cfg(test)]
 pub(crate) mod samples;
 mod spelling;
@@ -24,6 +25,7 @@ pub use conv::{Conv, ConvTensor, Direction, Layout};
 pub use data_type::DataType;
 pub use descriptor::ConvDescriptor;
 pub use gemm::{Gemm, Matrix};
+pub(crate) use range::SizeRange;
 pub(crate) use spelling::is_tf32;
 
 use crate::error::{Error, Result, invalid, require};

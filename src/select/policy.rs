@@ -64,6 +64,8 @@ pub(crate) enum Task {
     FindUntimed,
     /// Re-time the winner.
     Verify,
+    /// Time the candidates that lead at other sizes of a range.
+    Race,
     SearchUnfinished,
     /// Ignore stored results and supersede them.
     SearchAfresh,
@@ -74,7 +76,7 @@ pub(crate) enum Task {
 
 impl Task {
     pub fn is_search(self) -> bool {
-        !matches!(self, Self::FindMissing | Self::FindUntimed | Self::Verify)
+        !matches!(self, Self::FindMissing | Self::FindUntimed | Self::Verify | Self::Race)
     }
 }
 
@@ -103,7 +105,17 @@ impl Policy {
         self.asked || matches!(self.enforce, Enforce::Search | Enforce::SearchDbUpdate)
     }
 
-    fn is_afresh(self) -> bool {
+    /// Whether other sizes may answer. They may not if the request is to time its own problem.
+    pub fn takes_ranges(self) -> bool {
+        self.enforce != Enforce::DbClean && (self.mode != FindMode::Normal || self.wants_search())
+    }
+
+    /// Whether a result from elsewhere must be timed again before it answers.
+    pub fn verifies(self) -> bool {
+        matches!(self.mode, FindMode::TrustVerify | FindMode::TrustVerifyFull)
+    }
+
+    pub fn is_afresh(self) -> bool {
         self.enforce == Enforce::SearchDbUpdate || (self.enforce == Enforce::DbUpdate && self.asked)
     }
 

@@ -71,6 +71,12 @@ impl<'a> Query<'a> {
         }
     }
 
+    /// The same request for another problem.
+    pub fn about(&self, problem: &'a Problem) -> Self {
+        let workspace = Self::new(problem, self.device, self.solvers, self.settings).workspace;
+        Self { problem, workspace, ..*self }
+    }
+
     pub fn exclusion(&self, solver: &Solver<'_>) -> Option<Exclusion> {
         if !solver.is_applicable(self.problem, self.device) {
             Some(Exclusion::Inapplicable)

@@ -37,6 +37,7 @@ pub(crate) struct Findings<'r> {
     pub is_verified: bool,
     /// The solvers whose earlier rows a finished Search supersedes.
     pub superseded: Vec<&'r str>,
+    /// The task did not cover all that earlier ones did, so their finalists stay.
     pub is_cut: bool,
 }
 

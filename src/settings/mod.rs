@@ -6,10 +6,13 @@ mod timing;
 pub(crate) mod variables;
 
 use std::hash::BuildHasher;
+use std::ops::RangeInclusive;
 
 pub use modes::{Enforce, FindMode};
 pub(crate) use table::Values;
 pub(crate) use timing::TimingOptions;
+
+use crate::problem::SizeRange;
 
 /// A Search measures this many candidates by default, over all of a problem's solvers.
 pub(crate) const DEFAULT_EVALS: u64 = 60;
@@ -38,6 +41,40 @@ impl Settings {
     #[must_use]
     pub fn mode_for(self, primitive: &str, mode: FindMode) -> Self {
         self.changed(|values| values.primitive_modes.insert(0, (primitive.to_owned(), mode)))
+    }
+
+    /// Declares that a field varies over these sizes: `m`, `n`, `k` or `batch` of a GEMM, `batch` of
+    /// a convolution, or a whole number of a host's problem. A Search of any one size then tunes
+    /// the range, after which every size in it is a hit. The solvers must be able to run any size
+    /// that they are given. Of several ranges, the first that holds a problem counts.
+    #[must_use]
+    pub fn range(self, field: &str, sizes: RangeInclusive<u32>) -> Self {
+        let range = SizeRange { field: field.into(), first: *sizes.start(), last: *sizes.end() };
+        self.changed(|values| values.ranges.get_or_insert_default().push(range))
+    }
+
+    /// Reads ranges with `;` between them. An empty text lifts those of the handle. No variable
+    /// does this, since only a host knows whether its solvers follow the problem.
+    fn with_ranges(self, text: &str) -> crate::Result<Self> {
+        let ranges = text.split(';').filter(|it| !it.trim().is_empty()).map(str::parse);
+        let ranges = ranges.collect::<crate::Result<_>>()?;
+        Ok(self.changed(|values| values.ranges = Some(ranges)))
+    }
+
+    /// Fails if there are ranges, and none of these problems has the field of any.
+    pub(crate) fn require_fields<'p>(
+        &self,
+        mut problems: impl Iterator<Item = &'p crate::Problem> + Clone,
+    ) -> crate::Result<()> {
+        let ranges = self.values.ranges.as_deref().unwrap_or_default();
+        let has_field =
+            |it: &crate::Problem| ranges.iter().any(|range| it.size(&range.field).is_some());
+        match (ranges.first(), problems.clone().next()) {
+            (Some(range), Some(first)) if !problems.any(has_field) => {
+                Err(crate::error::invalid!("{first} has no size `{}` that can vary", range.field))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The workspace to allocate: the limit if set, else the cached default, else 0.

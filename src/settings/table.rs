@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::{Enforce, FindMode, Settings};
 use crate::Tolerance;
 use crate::error::{Error, Result, invalid, require};
+use crate::problem::SizeRange;
 use crate::units::{parse_bytes, parse_count, parse_duration, parse_switch};
 
 /// How a setting is read from text.
@@ -29,12 +30,14 @@ macro_rules! settings {
         #[derive(Debug, Clone, Default, PartialEq, Hash)]
         pub(crate) struct Values {
             pub primitive_modes: Vec<(String, FindMode)>,
+            pub ranges: Option<Vec<SizeRange>>,
             $(pub $name: Option<$type>,)*
         }
 
         impl Values {
             /// Takes each value that is unset from `lower`.
             pub(super) fn inherit(&mut self, lower: Self) {
+                self.ranges = self.ranges.take().or(lower.ranges);
                 $(self.$name = self.$name.take().or(lower.$name);)*
             }
         }

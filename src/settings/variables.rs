@@ -15,12 +15,16 @@ pub(crate) enum Dialect {
 
 impl Settings {
     /// Sets an option from text. It is named as its variable is after `FINDDB_`, in any letter
-    /// case: `set("find_mode", "fast")`, `set("workspace_limit", "64MiB")`.
+    /// case: `set("find_mode", "fast")`, `set("workspace_limit", "64MiB")`. A
+    /// [range](Self::range) is `set("range", "tokens=1..4096")`.
     pub fn set(self, name: &str, value: &str) -> Result<Self> {
         let upper = name.to_ascii_uppercase();
+        if upper == "RANGE" {
+            return self.with_ranges(value);
+        }
         if !upper.starts_with("FIND_MODE_") && !VARIABLES.iter().any(|it| it.name == upper) {
             let known = itertools::join(VARIABLES.iter().map(|it| it.name), ", ").to_lowercase();
-            return Err(invalid!("unknown setting `{name}`: the settings are {known}"));
+            return Err(invalid!("unknown setting `{name}`: the settings are {known}, range"));
         }
         apply(self, Dialect::Finddb, &format!("FINDDB_{upper}"), value.trim())
             .map_err(|error| invalid!("{name}: {error}"))

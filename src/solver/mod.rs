@@ -34,6 +34,7 @@ pub(crate) use set::Witnesses;
 pub(crate) use vendor_gemm::{VendorActivation, VendorGemm, VendorLibrary, VendorMatrix};
 
 use crate::hash::{stable_hash, unique_in_process};
+use crate::problem::SizeRange;
 use crate::record::Score;
 use crate::{Config, Device, Failure, Problem, Result, Space};
 
@@ -80,6 +81,9 @@ pub struct Solver<'a> {
     pub(crate) time_limit: Option<Duration>,
     pub(crate) has_own_process: bool,
     pub(crate) is_built_in: bool,
+    pub(crate) has_fixed_inputs: bool,
+    /// The range that the solver's spec declares.
+    pub(crate) range: Option<SizeRange>,
     applies: Option<OnDevice<'a, bool>>,
     space: Option<OnDevice<'a, Space>>,
     workspace: Option<Arc<WorkspaceFn<'a>>>,
@@ -163,6 +167,8 @@ impl<'a> Solver<'a> {
             time_limit: None,
             has_own_process: false,
             is_built_in: false,
+            has_fixed_inputs: false,
+            range: None,
             applies: None,
             space: None,
             workspace: None,
@@ -235,6 +241,13 @@ impl<'a> Solver<'a> {
     #[must_use]
     pub fn deterministic(self, deterministic: bool) -> Self {
         Self { deterministic: Some(deterministic), ..self }
+    }
+
+    /// Says whether the solver runs on data that the host has bound to it, whatever problem it is
+    /// given. It can then answer from a tuned [range](crate::Settings::range), but not tune one.
+    #[must_use]
+    pub fn fixed_inputs(self, has_fixed_inputs: bool) -> Self {
+        Self { has_fixed_inputs, ..self }
     }
 
     /// Marks a solver that only waits for an external program, so that solvers on other GPUs may

@@ -49,6 +49,8 @@ impl<'a> Solvers<'a> {
             &solver.fingerprint().to_le_bytes(),
             &solver.fixed_space.to_le_bytes(),
             &[solver.is_dynamic().into(), solver.deterministic.map_or(2, u8::from)],
+            &[solver.has_fixed_inputs.into()],
+            solver.range.as_ref().map(ToString::to_string).unwrap_or_default().as_bytes(),
         ]) as u64;
         self.callbacks = self.callbacks.rotate_left(7) ^ solver.callbacks;
         self.solvers.push(solver);
@@ -62,7 +64,7 @@ impl<'a> Solvers<'a> {
         name: &str,
         run: impl Fn() -> T + Send + Sync + 'a,
     ) -> Self {
-        self.with(Solver::new(name, move |_, _| run()))
+        self.with(Solver::new(name, move |_, _| run()).fixed_inputs(true))
     }
 
     /// Says which buffers the [`Solver::cpu`] and [`Solver::gpu`] solvers of a primitive work on,

@@ -54,6 +54,19 @@ impl Store {
         })
     }
 
+    /// Visits the keys that start with `prefix` and go on with a digit, in the file and in memory.
+    pub fn each_key_with_prefix(&self, prefix: &str, mut visit: impl FnMut(&str)) -> Result<()> {
+        let unwritten = self.unwritten();
+        unwritten.iter().filter(|it| it.0.starts_with(prefix)).for_each(|it| visit(&it.0));
+        self.read(|connection| {
+            let sql = "SELECT key FROM problem WHERE key >= ?1 || '0' AND key < ?1 || ':'";
+            let mut query = connection.prepare_cached(sql)?;
+            query
+                .query_map([prefix], |row| Ok(row.get_ref(0)?.as_str().map(&mut visit)?))?
+                .collect()
+        })
+    }
+
     /// The records of problems from this store's census, without the rules for all problems.
     pub fn records_of<'c>(&self, all: impl Iterator<Item = &'c Counted>) -> Result<Vec<Record>> {
         let ids: Vec<_> = all.map(|it| it.id).collect();

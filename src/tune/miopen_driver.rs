@@ -66,7 +66,13 @@ impl<'g> Driver<'g> {
                 }
             },
         };
-        let outcome = Outcome { problem: problem.clone(), answer, measured, gain: None };
+        let outcome = Outcome {
+            problem: problem.clone(),
+            answer,
+            measured,
+            gain: None,
+            boundaries: Vec::new(),
+        };
         (session.listener)(Event::TurnEnded(&outcome));
         Ok(outcome)
     }

@@ -1,10 +1,11 @@
 //! Gives problems their turns on one handle, and reports what happens.
 
 use std::cell::Cell;
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{Call, Summary};
-use crate::{Answer, Error, FindDb, Problem, Progress, Result, Settings, Strategy};
+use crate::{Answer, Config, Error, FindDb, Problem, Progress, Result, Settings, Strategy};
 
 /// What came of one problem.
 #[derive(Debug, Clone)]
@@ -18,6 +19,8 @@ pub struct Outcome {
     pub measured: usize,
     /// After a Search, how many times as fast the winner is as its solver's default config.
     pub gain: Option<f64>,
+    /// After a Search, the [boundaries](crate::Request::boundaries) of the problem's range.
+    pub boundaries: Vec<(RangeInclusive<u32>, String, Config)>,
 }
 
 impl Outcome {
@@ -80,7 +83,7 @@ impl TuneSession<'_> {
         let measured = Cell::new(0);
         let listener = |progress: Progress<'_>| {
             measured.set(progress.measured);
-            (self.listener)(Event::Measured(problem, progress));
+            (self.listener)(Event::Measured(progress.problem, progress));
         };
         let request = self.db.request(problem).with(settings).strategy(self.strategy);
         let request = request.on_progress(&listener).cancel_on(self.cancel);
@@ -90,7 +93,9 @@ impl TuneSession<'_> {
             Ok(_) | Err(Error::NoAnswer { .. } | Error::TooBig { .. }) => None,
             Err(error) => return Err(error.clone()),
         };
-        let outcome = Outcome { problem: problem.clone(), answer, measured: measured.get(), gain };
+        let boundaries = if search { request.boundaries()? } else { Vec::new() };
+        let (problem, measured) = (problem.clone(), measured.get());
+        let outcome = Outcome { problem, answer, measured, gain, boundaries };
         (self.listener)(Event::TurnEnded(&outcome));
         Ok(outcome)
     }

@@ -125,6 +125,7 @@ impl Workload {
             builder.icache_flush.get_or_insert(timing.icache_flush);
             builder.rotating.get_or_insert(timing.rotating);
         }
+        builder.settings.require_fields(self.calls.iter().map(|call| &call.problem))?;
         let mut builder = builder.with_variables()?;
         if !self.spec_paths.is_empty() {
             let own = builder.solvers.take().unwrap_or_else(Solvers::built_in);

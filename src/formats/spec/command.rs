@@ -92,6 +92,7 @@ impl CommandSpec {
         };
         let mut solver = Solver::timed(&self.domain.name, measure);
         solver.deterministic = self.deterministic;
+        solver.range.clone_from(&self.domain.range);
         solver
             .in_own_process(time_limit)
             .version(self.version.to_le_bytes())

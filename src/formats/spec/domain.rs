@@ -3,6 +3,7 @@
 use super::formula::{DEVICE_NAMES, Formula, Scope, device_values};
 use crate::error::invalid;
 use crate::formats::text::node::{Content, Node, SourceLocation};
+use crate::problem::SizeRange;
 use crate::space::{Expr, is_identifier};
 use crate::{Config, Device, Error, Problem, Result, Space, Value};
 
@@ -15,6 +16,7 @@ const BYTES_PER_VALUE: usize = 16;
 pub(super) struct Domain {
     pub name: String,
     pub problems: Vec<Problem>,
+    pub range: Option<SizeRange>,
     /// The parameters and the default, with no restriction.
     pub params: Space,
     pub restrictions: Vec<Formula>,
@@ -53,6 +55,7 @@ impl Domain {
         Ok(Self {
             name: name.to_owned(),
             problems: listed,
+            range: None,
             params: Space::new(),
             restrictions: Vec::new(),
             host_names: field_names.clone(),
@@ -101,6 +104,14 @@ impl Domain {
         self.default.push((name.to_owned(), known));
         self.params =
             std::mem::take(&mut self.params).with_default(Config::new(self.default.clone()));
+        Ok(())
+    }
+
+    pub fn set_range(&mut self, node: &Node) -> Result<()> {
+        let range: SizeRange = node.text()?.parse().map_err(|cause| node.error(cause))?;
+        let is_used = self.problems.iter().any(|it| range.size_of(it).is_some());
+        node.location.require(is_used, format!("none of the problems has {range}"))?;
+        self.range = Some(range);
         Ok(())
     }
 

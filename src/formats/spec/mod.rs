@@ -147,6 +147,7 @@ impl KernelSpec {
             d.recipe.workspace(&d.domain.scope(problem, config, None)?)
         });
         (solver.is_fully_versioned, solver.deterministic) = (true, recipe.deterministic);
+        solver.range.clone_from(&domain.range);
         solver.output_params = recipe.output_params.clone().into();
         if let Some(objective) = recipe.objective.clone() {
             solver.objective = Some(Arc::new(move |problem, config, device, time_ms| {

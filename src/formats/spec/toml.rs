@@ -18,7 +18,7 @@ use crate::{Compare, Config, Result, Role, Value};
 
 /// These keys only choose what is tuned, so the fingerprint leaves them out.
 pub(super) const DOMAIN_KEYS: &[&str] =
-    &["name", "problems", "parameters", "default", "restrictions"];
+    &["name", "problems", "range", "parameters", "default", "restrictions"];
 const RECIPE_KEYS: &[&str] = &[
     "launches",
     "reference",
@@ -70,6 +70,7 @@ pub(super) fn domain(root: &Node) -> Result<Domain> {
         problems.push((&root.location, Config::default()));
     }
     let mut domain = Domain::new(&root.location, name, &problems)?;
+    root.get("range").into_iter().try_for_each(|it| domain.set_range(it))?;
     root.table("parameters")?.iter().try_for_each(|(name, it)| domain.add_param(name, it))?;
     root.table("default")?.iter().try_for_each(|(name, it)| domain.add_default(name, it))?;
     root.list("restrictions").iter().try_for_each(|it| domain.add_restriction(it))?;

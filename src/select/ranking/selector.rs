@@ -129,21 +129,34 @@ impl<'r> ChoiceSelector<'_, '_, 'r> {
         })
     }
 
-    /// Returns the config as a choice, if the request and the current solver allow it.
     fn admit(&self, text: Option<&str>, workspace: u64, source: Source) -> Option<Choice> {
-        let config = self.entry.config_of(text)?;
-        let workspace = match &self.entry.solver {
+        self.entry.admit(self.query, self.rules, text, workspace, source)
+    }
+}
+
+impl RankedSolver<'_, '_> {
+    /// Returns the config as a choice, if the request and the current solver allow it.
+    pub fn admit(
+        &self,
+        query: &Query<'_>,
+        rules: &Rules<'_>,
+        text: Option<&str>,
+        workspace: u64,
+        source: Source,
+    ) -> Option<Choice> {
+        let config = self.config_of(text)?;
+        let workspace = match &self.solver {
             Some(RegisteredSolver { solver, .. }) => {
-                solver.workspace_for(self.query.problem, &config).ok()?.max(workspace)
+                solver.workspace_for(query.problem, &config).ok()?.max(workspace)
             }
             None => workspace,
         };
-        let meets_determinism = !self.query.deterministic || self.entry.is_deterministic(text);
+        let meets_determinism = !query.deterministic || self.is_deterministic(text);
         let text = text.map_or_else(|| stored_text(&config), Arc::from);
-        let is_allowed = workspace <= self.query.workspace
+        let is_allowed = workspace <= query.workspace
             && meets_determinism
-            && !self.rules.bans(&self.entry.name, Some(&text))
-            && !self.entry.is_disqualified(Some(&text));
-        is_allowed.then(|| Choice::unmeasured(self.entry.name.clone(), config, workspace, source))
+            && !rules.bans(&self.name, Some(&text))
+            && !self.is_disqualified(Some(&text));
+        is_allowed.then(|| Choice::unmeasured(self.name.clone(), config, workspace, source))
     }
 }

@@ -3,6 +3,7 @@
 mod aborts;
 mod finals;
 mod predict;
+mod ranges;
 mod replay;
 mod stalls;
 mod terms;

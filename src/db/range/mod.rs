@@ -1,0 +1,186 @@
+//! Reads the rows of all sizes of a range, and keeps what follows from them until they change.
+
+mod schedule;
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex};
+
+pub(super) use self::schedule::{Schedule, Work};
+use super::Request;
+use super::cache::{HotCache, Key, Stamp};
+use super::handle::Shared;
+use crate::hash::stable_hash;
+use crate::os::fork::lock;
+use crate::problem::SizeRange;
+use crate::select::query::Query;
+use crate::select::range::sizes::grid;
+use crate::select::range::{RangeTable, SizeResults};
+use crate::store::Depth;
+use crate::{Config, Problem, Result};
+
+/// A handle forgets its tables when it has this many.
+const MAX_TABLES: usize = 512;
+/// This size stands for all. A size of one would not, since a key leaves out a batch of one.
+const REPRESENTATIVE: u32 = 2;
+
+/// The problems that differ only in the field of a range.
+pub(super) struct Family {
+    range: SizeRange,
+    representative: Problem,
+    /// The size of the problem that was asked about.
+    pub size: u32,
+}
+
+/// A table, with the state of the rows that it was read from.
+pub(super) struct Known {
+    pub table: RangeTable,
+    pub stamp: Stamp,
+    /// The schedule has nothing left to measure.
+    pub is_tuned: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Ranges {
+    /// The fields that requests have declared.
+    fields: Mutex<Vec<String>>,
+    tables: Mutex<HashMap<Key, Arc<Known>>>,
+}
+
+impl Ranges {
+    /// Voids the tables and the answers that a problem's rows may bear on.
+    pub fn note_written(&self, problem: &Problem, cache: &HotCache) {
+        let fields = lock(&self.fields);
+        let own = fields.iter().filter(|field| problem.size(field).is_some());
+        own.filter_map(|field| problem.resized(field, REPRESENTATIVE))
+            .for_each(|it| cache.invalidate(it.key_hash()));
+    }
+}
+
+impl Family {
+    /// Returns the first range that holds the problem, from the settings or else from a spec.
+    pub fn of(query: &Query<'_>) -> Result<Option<Self>> {
+        let solvers = || query.solvers.iter().filter(|it| query.exclusion(it).is_none());
+        let specs = query.solvers.iter().filter(|it| it.name() == query.problem.primitive());
+        let declared = query.settings.values.ranges.iter().flatten();
+        for range in declared.chain(specs.flat_map(|it| &it.range)) {
+            range.validate()?;
+            if let Some(size) = range.size_of(query.problem)
+                && let Some(representative) = query.problem.resized(&range.field, REPRESENTATIVE)
+                // Bits that repeat at one size say nothing about another.
+                && (!query.deterministic || solvers().any(|it| it.deterministic == Some(true)))
+            {
+                return Ok(Some(Self { range: range.clone(), representative, size }));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn at(&self, size: u32) -> Option<Problem> {
+        self.representative.resized(&self.range.field, size)
+    }
+
+    /// Returns the table for a request. Unless it is wanted `whole`, the table of a range that was
+    /// never tuned has only the grid.
+    pub fn known(
+        &self,
+        shared: &Shared,
+        query: &Query,
+        key: Key,
+        whole: bool,
+    ) -> Result<Arc<Known>> {
+        let stamp = self.stamp(shared);
+        let known = lock(&shared.ranges.tables).get(&self.key(key)).cloned();
+        if let Some(it) = known.filter(|it| it.stamp == stamp && (!whole || it.table.is_spanned()))
+        {
+            return Ok(it);
+        }
+        let mut table = self.read(shared, query, BTreeMap::new(), grid(&self.range))?;
+        if whole || table.is_spanned() {
+            let mut others = self.stored_sizes(shared)?;
+            others.retain(|size| !table.sizes.contains_key(size));
+            table = self.read(shared, query, table.sizes, others)?;
+        }
+        Ok(self.keep(shared, key, Known { table, stamp, is_tuned: false }))
+    }
+
+    pub fn keep(&self, shared: &Shared, key: Key, known: Known) -> Arc<Known> {
+        let mut tables = lock(&shared.ranges.tables);
+        if tables.len() >= MAX_TABLES {
+            tables.clear();
+        }
+        tables.entry(self.key(key)).insert_entry(Arc::new(known)).get().clone()
+    }
+
+    /// Adds the rows of the `wanted` sizes to those that were read before.
+    pub fn read(
+        &self,
+        shared: &Shared,
+        query: &Query<'_>,
+        mut sizes: BTreeMap<u32, SizeResults>,
+        wanted: impl IntoIterator<Item = u32>,
+    ) -> Result<RangeTable> {
+        for (size, problem) in wanted.into_iter().filter_map(|it| Some((it, self.at(it)?))) {
+            let records = shared.layers.records(problem.key(), Depth::Whole)?;
+            sizes.extend(SizeResults::new(&query.about(&problem), &records).map(|it| (size, it)));
+        }
+        Ok(RangeTable::new(&self.range, sizes))
+    }
+
+    /// The field is noted first, so that every later write of any size changes the stamp.
+    fn stamp(&self, shared: &Shared) -> Stamp {
+        let mut fields = lock(&shared.ranges.fields);
+        if !fields.contains(&self.range.field) {
+            fields.push(self.range.field.clone());
+        }
+        shared.cache.stamp(self.representative.key_hash()).without_guesses()
+    }
+
+    pub fn key(&self, key: Key) -> Key {
+        // One problem may stand for several ranges of the same settings.
+        let range = stable_hash([self.range.to_string()]);
+        Key { problem: self.representative.key_hash() ^ range, asked: false, ..key }
+    }
+
+    /// Finds the sizes that any store has rows for. Their keys differ in one number only.
+    fn stored_sizes(&self, shared: &Shared) -> Result<Vec<u32>> {
+        let (key, next) = (self.representative.key(), self.at(REPRESENTATIVE + 1));
+        let differs = |next: Problem| key.bytes().zip(next.key().bytes()).position(|(a, b)| a != b);
+        let Some(at) = next.and_then(differs) else { return Ok(Vec::new()) };
+        let (before, after) = (&key[..at], &key[at + 1..]);
+        let mut sizes = Vec::new();
+        for store in shared.layers.iter() {
+            store.each_key_with_prefix(before, |key| {
+                let size = key.get(at..).and_then(|it| it.strip_suffix(after)?.parse::<u32>().ok());
+                sizes.extend(size.filter(|it| (self.range.first..=self.range.last).contains(it)));
+            })?;
+        }
+        Ok(sizes)
+    }
+}
+
+impl Request<'_> {
+    /// The solver and config that lead each part of the problem's [range](crate::Settings::range).
+    /// The list is empty unless that range has been tuned. A single size may get another answer,
+    /// from its own measurements, from a rule, or because a restriction makes it special.
+    pub fn boundaries(self) -> Result<Vec<(RangeInclusive<u32>, String, Config)>> {
+        self.guarded(|| {
+            let settings = self.effective_settings();
+            let query = self.query(&settings)?;
+            let Some(family) = Family::of(&query)? else { return Ok(Vec::new()) };
+            let known = family.known(&self.db.shared, &query, self.key(false), false)?;
+            let parts = known.table.boundaries().into_iter().filter(|_| known.table.is_spanned());
+            let parts = parts.map(|(sizes, (solver, text))| {
+                let config = Config::from_text(text);
+                let space = query.solvers.get(solver).zip(family.at(*sizes.end()));
+                let space = space.map(|(it, problem)| it.space_for(&problem, query.device));
+                (
+                    sizes,
+                    solver.to_string(),
+                    space.and_then(|it| it.admit(&config)).unwrap_or(config),
+                )
+            });
+            Ok(parts.collect())
+        })
+    }
+}

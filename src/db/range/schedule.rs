@@ -1,0 +1,138 @@
+//! Decides what a range measures next. It goes by the rows alone, so a job resumes where it stopped.
+
+use std::collections::{HashMap, HashSet};
+
+use itertools::Itertools;
+
+use super::Family;
+use crate::Source;
+use crate::select::query::Query;
+use crate::select::range::sizes::between;
+use crate::select::range::{Name, RangeTable, borrow};
+use crate::select::ranking::Ranking;
+
+/// Searched sizes are at least this factor apart. That is five steps of the grid, so they are round
+/// and prime in turn.
+const SEARCH_SPACING: f64 = 5.0;
+/// A size times this many of the best candidates of each of its two neighbours.
+const CONTENDERS: usize = 2;
+/// It also times the leaders of all sizes within this factor, which reaches the next round size.
+const REACH: f64 = 2.2;
+/// A gap is halved if no candidate is within this factor of the best at both of its ends.
+const MAX_LAG: f64 = 1.03;
+/// A gap whose ends are within this factor is too narrow to be worth that.
+const MIN_GAP: f64 = 1.1;
+/// A restricted config is tried on a size that it suits at most this far below its own.
+const MAX_STEP: u32 = 256;
+
+pub(in crate::db) enum Work {
+    Search,
+    Race(Vec<Name>),
+}
+
+pub(in crate::db) struct Schedule<'a> {
+    family: &'a Family,
+    query: &'a Query<'a>,
+    is_afresh: bool,
+    /// Nothing is handed out twice, even if it left no result. `None` stands for a Search.
+    handed_out: HashSet<(u32, Option<Name>)>,
+    suits: HashMap<(u32, Name), bool>,
+}
+
+impl<'a> Schedule<'a> {
+    pub fn new(family: &'a Family, query: &'a Query<'a>, is_afresh: bool) -> Self {
+        Self { family, query, is_afresh, handed_out: HashSet::new(), suits: HashMap::new() }
+    }
+
+    /// First come a few Searches, then races at the other sizes of the grid, then races where the
+    /// leader changes, and last those that show which sizes a leader is safe at.
+    pub fn next(&mut self, table: &RangeTable) -> Option<(u32, Work)> {
+        let (&first, &last, mut larger) = (table.grid.first()?, table.grid.last()?, f64::INFINITY);
+        // Some configs suit only round sizes, so the top gets a Search of either kind.
+        let mut others = table.grid.iter().rev().skip(2).copied();
+        let second = others.find(|it| it.is_power_of_two() != last.is_power_of_two());
+        for &size in table.grid.iter().rev() {
+            if f64::from(size) * SEARCH_SPACING <= larger || size == first || Some(size) == second {
+                larger = size.into();
+                let is_due = self.is_afresh || table.sizes[&size].is_unsearched;
+                if is_due && self.handed_out.insert((size, None)) {
+                    return Some((size, Work::Search));
+                }
+            }
+        }
+        let gaps = table.scale.iter().copied().tuple_windows();
+        let middles = gaps.filter_map(|(low, high)| middle_to_measure(table, low, high));
+        let mut sizes = table.grid.iter().rev().chain(&table.scale).copied().chain(middles);
+        sizes.find_map(|size| self.work_at(table, size)).or_else(|| {
+            table.scale.iter().find_map(|&size| {
+                let leader = &table.sound(size).next()?.name;
+                let mut smaller = (size.saturating_sub(MAX_STEP).max(table.scale[0])..size).rev();
+                let nearest = smaller.find(|&it| self.suits(it, leader))?;
+                (!table.vouched(nearest).contains(leader)).then(|| self.work_at(table, nearest))?
+            })
+        })
+    }
+
+    /// A size races its neighbours' best. It gets a Search only if none of them works there, or if
+    /// it is the first that a solver applies to.
+    pub fn work_at(&mut self, table: &RangeTable, size: u32) -> Option<(u32, Work)> {
+        let results = table.sizes.get(&size);
+        let mut names = self.contenders(table, size);
+        names.retain(|name| {
+            results.is_none_or(|it| it.finalist(name).is_none())
+                && self.handed_out.insert((size, Some(name.clone())))
+        });
+        if !names.is_empty() {
+            return Some((size, Work::Race(names)));
+        }
+        let results = results.filter(|it| it.is_unsearched && table.grid.contains(&size))?;
+        let is_due =
+            !table.is_led(size) || results.defaults.iter().any(|it| !table.has_searched(&it.0));
+        (is_due && self.handed_out.insert((size, None))).then_some((size, Work::Search))
+    }
+
+    fn contenders(&mut self, table: &RangeTable, size: u32) -> Vec<Name> {
+        // A searched size whose finalists have all failed elsewhere still has its runners-up.
+        let sources = table.grid.iter().merge(&table.scale).dedup().copied();
+        let sources = sources.filter(|&it| it != size && table.sound(it).next().is_some());
+        let (below, above): (Vec<_>, Vec<_>) = sources.partition(|&it| it < size);
+        let mut names = Vec::new();
+        for (place, &other) in below.iter().rev().enumerate().chain(above.iter().enumerate()) {
+            let is_near = f64::from(other.max(size)) <= REACH * f64::from(other.min(size));
+            let count = if place == 0 { CONTENDERS } else { usize::from(is_near) };
+            let best = table.sound(other).map(|it| &it.name);
+            names.extend(best.filter(|it| self.suits(size, it)).take(count));
+        }
+        // Defaults that pass at the ends can stand in for whatever a later request rules out.
+        if table.grid.iter().take(1).chain(table.grid.iter().rev().take(2)).contains(&size) {
+            let defaults = table.sizes[&size].defaults.iter().filter(|it| !table.has_failed(it));
+            names.extend(defaults.filter(|it| self.suits(size, it)));
+        }
+        names.into_iter().cloned().collect()
+    }
+
+    fn suits(&mut self, size: u32, name: &Name) -> bool {
+        let choice = || {
+            let problem = self.family.at(size)?;
+            let query = self.query.about(&problem);
+            let ranking = Ranking::new(&query, &[]);
+            let entry = ranking.entries.iter().find(|it| it.name == name.0)?;
+            borrow(&query, &ranking, entry, &name.1, Source::User)
+        };
+        *self.suits.entry((size, name.clone())).or_insert_with(|| choice().is_some())
+    }
+}
+
+/// Returns the middle of a gap, if the leader changes within it or no candidate spans it.
+fn middle_to_measure(table: &RangeTable, low: u32, high: u32) -> Option<u32> {
+    let middle = between(low, high)?;
+    let finalists = table.sound(low).filter(|it| it.is_finalist);
+    let costs =
+        finalists.filter_map(|it| Some([it.cost, table.sizes[&high].finalist(&it.name)?.cost]));
+    let costs = costs.collect_vec();
+    let best = [0, 1].map(|end| costs.iter().map(|it| it[end]).fold(f64::INFINITY, f64::min));
+    let is_good = |it: &[f64; 2]| it[0] <= MAX_LAG * best[0] && it[1] <= MAX_LAG * best[1];
+    let changes = !costs.is_empty() && !costs.iter().any(is_good);
+    let is_wide = f64::from(high) > MIN_GAP * f64::from(low);
+    ((changes && is_wide) || table.vouched(middle).next().is_none()).then_some(middle)
+}

@@ -1,0 +1,196 @@
+//! Derives the answer for any size of a range from the rows of the sizes that were measured.
+
+mod results;
+pub(crate) mod sizes;
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::RangeInclusive;
+
+use itertools::Itertools;
+
+pub(crate) use self::results::{Name, SizeResults, Timed};
+use self::sizes::{between, gcd, grid};
+use super::answer::Choice;
+use super::query::Query;
+use super::ranking::{RankedSolver, Ranking};
+use crate::problem::SizeRange;
+use crate::record::stored_text;
+use crate::solver::Body;
+use crate::{Answer, Source};
+
+/// A candidate counts as this much slower for each nearer size at which it was not timed. The value
+/// is a judgement.
+const GAP_PENALTY: f64 = 1.02;
+
+/// What is known of the sizes of one range, for one request.
+#[derive(Clone, Default)]
+pub(crate) struct RangeTable {
+    pub sizes: BTreeMap<u32, SizeResults>,
+    /// The sizes of the range's grid that the solvers can run.
+    pub grid: Vec<u32>,
+    /// The sizes whose times place the boundaries: the grid, and its halves as far as they were
+    /// measured. Other sizes may have timed only a default.
+    pub scale: Vec<u32>,
+    /// The candidates that have failed at any size.
+    failed: HashSet<Name>,
+    /// The finalists of the scale that have not.
+    pool: Vec<Name>,
+}
+
+/// How well a candidate is expected to do at a size.
+struct Estimate<'t> {
+    name: &'t Name,
+    /// Its cost over the leader's.
+    lag: f64,
+    /// A tile that does not cope with a remainder would have to divide this number.
+    divisor: u32,
+    source: Source,
+}
+
+impl RangeTable {
+    pub fn new(range: &SizeRange, sizes: BTreeMap<u32, SizeResults>) -> Self {
+        let failed = sizes.values().flat_map(|it| &it.failed).cloned().collect();
+        let grid = grid(range).into_iter().filter(|it| sizes.contains_key(it)).collect_vec();
+        let mut this = Self { sizes, grid, failed, ..Self::default() };
+        let mut scale = Vec::from_iter(this.grid.iter().copied().filter(|&it| this.is_led(it)));
+        let mut gaps = scale.iter().copied().tuple_windows().collect_vec();
+        while let Some((low, high)) = gaps.pop() {
+            if let Some(middle) = between(low, high).filter(|&it| this.is_led(it)) {
+                scale.push(middle);
+                gaps.extend([(low, middle), (middle, high)]);
+            }
+        }
+        scale.sort_unstable();
+        let finalists = scale.iter().flat_map(|&it| this.sound(it)).filter(|it| it.is_finalist);
+        let pool = finalists.map(|it| &it.name).unique().cloned().collect();
+        (this.pool, this.scale) = (pool, scale);
+        this
+    }
+
+    /// Whether a job has been through the whole grid.
+    pub fn is_spanned(&self) -> bool {
+        !self.grid.is_empty() && self.grid.iter().all(|it| self.sizes[it].has_rows)
+    }
+
+    pub fn has_searched(&self, solver: &str) -> bool {
+        self.grid.iter().flat_map(|it| &self.sizes[it].searched).any(|it| **it == *solver)
+    }
+
+    pub fn has_failed(&self, name: &Name) -> bool {
+        self.failed.contains(name)
+    }
+
+    /// The candidates that were timed at a size and have failed at none, best first.
+    pub fn sound(&self, size: u32) -> impl Iterator<Item = &Timed> {
+        let timed = self.sizes.get(&size).into_iter().flat_map(|it| &it.timed);
+        timed.filter(|it| !self.has_failed(&it.name))
+    }
+
+    pub fn is_led(&self, size: u32) -> bool {
+        self.sound(size).next().is_some_and(|it| it.is_finalist)
+    }
+
+    /// The candidates that may answer for a size if it suits them, with the likely best first.
+    pub fn vouched(&self, size: u32) -> impl Iterator<Item = &Name> {
+        self.estimates(size).filter(move |it| size.is_multiple_of(it.divisor)).map(|it| it.name)
+    }
+
+    /// Rates the candidates that ran on both sides of a size, best first.
+    ///
+    /// A config may be right only if its tile divides the size or exceeds it, with no restriction
+    /// to say so. Such a tile divides all the larger sizes at which the config passed, so the
+    /// config is safe at the multiples of their greatest common divisor.
+    fn estimates(&self, size: u32) -> impl Iterator<Item = Estimate<'_>> {
+        let below = &self.scale[..self.scale.partition_point(|&it| it <= size)];
+        let above = &self.scale[self.scale.partition_point(|&it| it < size)..];
+        let estimates = self.pool.iter().filter_map(|name| {
+            let timed = |(gaps, &at): (usize, &u32)| {
+                let (own, leader) = (self.sizes[&at].finalist(name)?, self.sound(at).next()?);
+                let lag = own.cost / leader.cost * GAP_PENALTY.powi(gaps as i32);
+                Some((f64::from(at), lag, own.source))
+            };
+            let (low, low_lag, low_source) = below.iter().rev().enumerate().find_map(timed)?;
+            let (high, high_lag, high_source) = above.iter().enumerate().find_map(timed)?;
+            let share = if low < high { (f64::from(size) / low).log(high / low) } else { 0.0 };
+            let passes = self.sizes.range(size..).filter(|(_, it)| it.finalist(name).is_some());
+            let divisors = passes.scan(0, |divisor, (&at, _)| {
+                (*divisor != 1).then(|| *divisor = gcd(*divisor, at)).map(|()| *divisor)
+            });
+            let mut sources = [Source::Stale, Source::System, Source::User].into_iter();
+            Some(Estimate {
+                name,
+                lag: low_lag + share * (high_lag - low_lag),
+                divisor: divisors.last()?,
+                source: sources.find(|it| [low_source, high_source].contains(it))?,
+            })
+        });
+        estimates.sorted_by(|a, b| a.lag.total_cmp(&b.lag))
+    }
+
+    /// Answers for a size: from its own rows, or else with each solver's best candidate that the
+    /// request allows at this size. `ranking` is that of the size's own rows and rules.
+    pub fn answer(
+        &self,
+        query: &Query<'_>,
+        ranking: &Ranking<'_, '_>,
+        size: u32,
+    ) -> Option<Answer> {
+        if ranking.winner().is_some_and(|it| it.row.is_some()) {
+            return ranking.answer();
+        }
+        let safe = self.estimates(size).filter(|it| size.is_multiple_of(it.divisor)).collect_vec();
+        let choices = ranking.entries.iter().filter_map(|entry| {
+            let mut own = safe.iter().enumerate().filter(|(_, it)| it.name.0 == entry.name);
+            let best = own.find_map(|(place, it)| {
+                Some((place, borrow(query, ranking, entry, &it.name.1, it.source)?))
+            });
+            let pinned = entry.best.as_ref().and_then(|it| Some((it.pin?, it.choice.clone())));
+            let is_sound =
+                |it: &Choice| !self.has_failed(&(it.solver.clone(), stored_text(&it.config)));
+            match (pinned, best) {
+                (Some((pin, _)), Some((_, best))) if ranking.rules.at(pin)?.config.is_none() => {
+                    Some(((false, pin), best))
+                }
+                (Some((pin, pinned)), _) if is_sound(&pinned) => Some(((false, pin), pinned)),
+                (_, best) => best.map(|(place, best)| ((true, place), best)),
+            }
+        });
+        Answer::new(choices.sorted_by_key(|it| it.0).map(|it| it.1))
+    }
+
+    /// Divides the scale among the candidates that lead it. One that serves every size comes
+    /// before one that serves only some.
+    pub fn boundaries(&self) -> Vec<(RangeInclusive<u32>, &Name)> {
+        let leader = |size| self.estimates(size).min_by_key(|it| it.divisor != 1).map(|it| it.name);
+        let mut leaders = BTreeMap::from_iter(self.scale.iter().map(|&it| (it, leader(it))));
+        let mut gaps = self.scale.iter().copied().tuple_windows().collect_vec();
+        while let Some((low, high)) = gaps.pop() {
+            if high - low > 1 && leaders[&low] != leaders[&high] {
+                let middle = low.midpoint(high);
+                leaders.insert(middle, leader(middle));
+                gaps.extend([(low, middle), (middle, high)]);
+            }
+        }
+        let runs = leaders.into_iter().chunk_by(|it| it.1);
+        let spans = runs.into_iter().filter_map(|(name, run)| {
+            let (first, last) = run.map(|it| it.0).minmax().into_option()?;
+            Some((first..=last, name?))
+        });
+        spans.collect()
+    }
+}
+
+/// Returns another size's config as a choice, if the request and the solver allow it at this size.
+pub(crate) fn borrow(
+    query: &Query<'_>,
+    ranking: &Ranking<'_, '_>,
+    entry: &RankedSolver<'_, '_>,
+    config: &str,
+    source: Source,
+) -> Option<Choice> {
+    let choice = entry.admit(query, &ranking.rules, Some(config), 0, source)?;
+    match &entry.solver.as_ref()?.solver.body {
+        Body::Gpu(build) => build(query.problem, &choice.config, query.device).ok().map(|_| choice),
+        _ => Some(choice),
+    }
+}
