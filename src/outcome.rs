@@ -27,27 +27,20 @@ pub enum FailureKind {
 }
 
 impl FailureKind {
-    pub(crate) const ALL: [Self; 7] = [
-        Self::Compile,
-        Self::Limit,
-        Self::Launch,
-        Self::Wrong,
-        Self::Crash,
-        Self::Timeout,
-        Self::Memory,
+    /// Each kind with its name, in the order of their numbers.
+    pub(crate) const NAMED: [(Self, &str); 7] = [
+        (Self::Compile, "compile"),
+        (Self::Limit, "limit"),
+        (Self::Launch, "launch"),
+        (Self::Wrong, "wrong"),
+        (Self::Crash, "crash"),
+        (Self::Timeout, "timeout"),
+        (Self::Memory, "memory"),
     ];
 
     /// The word for this kind in tables and JSON.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Compile => "compile",
-            Self::Limit => "limit",
-            Self::Launch => "launch",
-            Self::Wrong => "wrong",
-            Self::Crash => "crash",
-            Self::Timeout => "timeout",
-            Self::Memory => "memory",
-        }
+        Self::NAMED[self as usize - 1].1
     }
 
     /// Whether the failure may be transient, so that another try could succeed.

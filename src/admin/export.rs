@@ -69,7 +69,7 @@ impl Store {
         let (folder, file) = destination(to.as_ref())?;
         let file_name =
             file.as_deref().and_then(Path::file_name).filter(|_| filter.device.is_none());
-        let named = file_name.and_then(|it| export::device_of_name(format, &it.to_string_lossy()));
+        let named = file_name.and_then(|it| format.device_of_name(&it.to_string_lossy()));
         filter.device = filter.device.or(named.clone());
 
         let wanted = |key: &str| filter.takes_key(key);

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use itertools::{Itertools, join};
 
 use super::Store;
-use super::archive::{finalists, without};
+use super::archive::{finalists, rows, without};
 use crate::error::{Result, invalid, require};
 use crate::predict::family;
 use crate::record::{Measurement, Record};
@@ -145,8 +145,8 @@ fn survey(files: &[&File], solvers: &HashSet<&str>) -> Result<HashMap<VersionId,
     }
     let visit = |key: &str, records: Vec<Record>| -> Result<()> {
         let finalists = finalists(&records);
-        let rows = records.iter().flat_map(|record| &record.measurements);
-        let rows = rows.filter(|row| row.fingerprint != 0 && solvers.contains(&*row.solver));
+        let rows =
+            rows(&records).filter(|row| row.fingerprint != 0 && solvers.contains(&*row.solver));
         let listed: Vec<_> = rows.clone().filter(|row| finalists.contains(&row.id)).collect();
         for (id, rows) in rows.into_group_map_by(|row| id_of(key, row)) {
             // A version that only failed is no finalist, and yet may be the newer one.

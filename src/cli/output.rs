@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
-use serde_json::{Map, Value as Json};
+use serde_json::Value as Json;
 
 use super::table;
 pub(super) use crate::admin::printable;
-use crate::{Answer, Config, Value};
+use crate::{Answer, Config};
 
 static AS_FIELDS: AtomicBool = AtomicBool::new(false);
 
@@ -106,13 +106,7 @@ pub(super) fn bytes(count: u64) -> String {
 
 /// A config's named values as a JSON object.
 pub(super) fn params(config: &Config) -> Json {
-    let json = |value: &Value| match value {
-        Value::Int(number) => Json::from(*number),
-        Value::Float(number) => Json::from(*number),
-        Value::Bool(on) => Json::from(*on),
-        Value::Text(text) => Json::from(&**text),
-    };
-    config.iter().map(|(name, value)| (name.to_owned(), json(value))).collect::<Map<_, _>>().into()
+    config.iter().map(|(name, value)| (name, serde_json::json!(value))).collect()
 }
 
 pub(super) fn is_closed_pipe(error: &anyhow::Error) -> bool {

@@ -2,28 +2,21 @@
 
 use std::ptr;
 
-/// Puts the thread's signal stack back when it is dropped. LLVM installs one from the heap and
+use super::abort::OnDrop;
+
+/// Returns a guard that puts the thread's signal stack back. LLVM installs one from the heap and
 /// leaves it there, and AddressSanitizer aborts when it unmaps that at the end of the thread.
-pub(crate) struct SignalStack(libc::stack_t);
-
-impl SignalStack {
-    pub fn save() -> Self {
-        let mut stack =
-            libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
-        // SAFETY: the out-parameter is valid, and the call changes nothing.
-        unsafe { libc::sigaltstack(ptr::null(), &raw mut stack) };
-        Self(stack)
-    }
-
-    #[cfg(test)]
-    pub fn address(&self) -> usize {
-        self.0.ss_sp.addr()
-    }
+pub(crate) fn save() -> impl Drop {
+    let stack = current();
+    // SAFETY: the guard cannot leave this thread, and the stack's owner frees it only when the thread
+    // ends.
+    OnDrop(move || _ = unsafe { libc::sigaltstack(&raw const stack, ptr::null_mut()) })
 }
 
-impl Drop for SignalStack {
-    fn drop(&mut self) {
-        // SAFETY: this is the same thread, and the stack's owner frees it only when the thread ends.
-        unsafe { libc::sigaltstack(&raw const self.0, ptr::null_mut()) };
-    }
+pub(crate) fn current() -> libc::stack_t {
+    let mut stack =
+        libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
+    // SAFETY: the out-parameter is valid, and the call changes nothing.
+    unsafe { libc::sigaltstack(ptr::null(), &raw mut stack) };
+    stack
 }

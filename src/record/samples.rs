@@ -83,7 +83,8 @@ impl Writer {
 
     fn measurement(&mut self) -> Measurement {
         let n = self.random.i64(..).rem_euclid(CONFIGS);
-        let failure = self.random.choice(FailureKind::ALL).filter(|_| self.rarely());
+        let failure =
+            self.random.choice(FailureKind::NAMED.map(|it| it.0)).filter(|_| self.rarely());
         let has_time = failure.is_none() && !(self.imports && self.rarely());
         // There are few distinct times, so that ties occur. Zero is among them.
         let time_ms = has_time.then(|| f64::from(self.random.u32(..40)) / 4.0);

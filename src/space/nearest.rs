@@ -31,10 +31,8 @@ impl Space {
 fn nearest_value(values: &[Value], wanted: &Value) -> Option<usize> {
     values.iter().position(|value| value == wanted).or_else(|| {
         let wanted = wanted.as_float()?;
-        let gaps = values
-            .iter()
-            .enumerate()
-            .filter_map(|(at, value)| Some((at, (value.as_float()? - wanted).abs())));
+        let gap = |(at, value): (_, &Value)| Some((at, (value.as_float()? - wanted).abs()));
+        let gaps = values.iter().enumerate().filter_map(gap);
         gaps.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(at, _)| at)
     })
 }

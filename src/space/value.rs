@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 /// The value of a tuning parameter, or of a field of a host's problem.
 #[derive(Debug, Clone)]
+#[cfg_attr(feature = "formats", derive(serde::Serialize), serde(untagged))]
 #[non_exhaustive]
 pub enum Value {
     /// A whole number.
@@ -15,7 +16,13 @@ pub enum Value {
     /// A switch.
     Bool(bool),
     /// A word, such as a type's name.
-    Text(Arc<str>),
+    Text(
+        #[cfg_attr(
+            feature = "formats",
+            serde(serialize_with = "<str as serde::Serialize>::serialize")
+        )]
+        Arc<str>,
+    ),
 }
 
 impl Value {

@@ -65,6 +65,9 @@ pub(crate) enum Depth {
     Whole,
 }
 
+/// Adds one problem's rows, within a transaction.
+type Append = fn(&Connection, &str, &Rows) -> rusqlite::Result<()>;
+
 /// One file of rows.
 pub(crate) struct Store {
     file: Arc<LazyConnection>,
@@ -218,29 +221,24 @@ impl Store {
     }
 
     pub fn has_solver(&self, name: &str) -> Result<bool> {
-        self.read(|connection| read::has_solver(connection, name))
+        self.read(|it| it.prepare_cached("SELECT 1 FROM solver WHERE name = ?")?.exists([name]))
     }
 
     /// Adds rows of one problem, all or none. They survive a crash once this returns, unless a
     /// host's store has warned that it goes on from memory.
     pub fn append(&self, key: &str, rows: &Rows) -> Result<()> {
-        self.append_by(key, rows, |connection| write::append(connection, key, rows))
+        self.append_by(write::append, key, rows)
     }
 
     /// Like [`Self::append`], for rows that no other store or process has seen.
     fn append_new(&self, key: &str, rows: &Rows) -> Result<()> {
-        self.append_by(key, rows, |connection| write::append_new(connection, key, rows))
+        self.append_by(write::append_new, key, rows)
     }
 
-    fn append_by(
-        &self,
-        key: &str,
-        rows: &Rows,
-        write: impl FnOnce(&Connection) -> rusqlite::Result<()>,
-    ) -> Result<()> {
+    fn append_by(&self, append: Append, key: &str, rows: &Rows) -> Result<()> {
         match &self.fallback {
-            Some(fallback) => fallback.append(&self.file, key, rows, write),
-            None => self.write(write)?,
+            Some(fallback) => fallback.append(&self.file, append, key, rows),
+            None => self.write(|connection| append(connection, key, rows))?,
         }
         Ok(())
     }

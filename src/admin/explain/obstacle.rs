@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::Standing;
+use crate::admin::archive::rows;
 use crate::record::{Measurement, Record, stored_text};
 use crate::select::query::{Exclusion, Query};
 use crate::select::ranking::{RankedSolver, Ranking};
@@ -36,7 +37,7 @@ pub(super) fn passed_over(
                 && row.config.as_ref().is_none_or(|it| *it == stored_text(&winner.config))
         })
     };
-    let mut rows: Vec<_> = (records.iter().flat_map(|record| &record.measurements))
+    let mut rows: Vec<_> = rows(records)
         .filter(|row| query.is_same_device(&row.target) && row.failure.is_none() && would_win(row))
         .collect();
     rows.sort_by(|a, b| time(a).total_cmp(&time(b)).then(a.id.cmp(&b.id)));

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde::Serialize;
 
-use crate::admin::archive::Archive;
+use crate::admin::archive::{Archive, rows};
 use crate::admin::filter::{Selection, targets_of, unknown};
 use crate::admin::versions::Shipping;
 use crate::admin::{Filter, Store};
@@ -167,8 +167,7 @@ impl Staleness {
     }
 
     fn on_device<'r>(&self, records: &'r [Record]) -> impl Iterator<Item = &'r Measurement> {
-        let rows = records.iter().flat_map(|record| &record.measurements);
-        rows.filter(|row| self.target.is_same_device(&row.target))
+        rows(records).filter(|row| self.target.is_same_device(&row.target))
     }
 
     fn has_other_toolchain(&self, row: &Measurement) -> bool {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::fleet::Fleet;
-use crate::admin::archive::{Archive, Best};
+use crate::admin::archive::{Archive, Best, rows};
 use crate::admin::gain;
 use crate::outcome::median;
 use crate::record::{Measurement, Record, stored_text};
@@ -158,7 +158,7 @@ fn trials(device: &Target, records: &[Record], ms_per_cost: f64) -> Vec<Trial> {
         speakers.extend(rows.map(|row| (candidate(row), row)));
     }
 
-    let mut rows: Vec<_> = records.iter().flat_map(|it| &it.measurements).filter(is_here).collect();
+    let mut rows: Vec<_> = rows(records).filter(is_here).collect();
     let mut starts = HashMap::new();
     for row in &rows {
         let start = starts.entry(row.id.run).or_insert(row.date);

@@ -8,23 +8,17 @@ use itertools::Itertools;
 
 use super::output::Output;
 pub(crate) use super::output::{Options, Summary, draft_in};
-use super::traits::{Holds, Writer};
+use super::traits::{Holds, Others, Writer};
 use super::vendor::Solution;
 pub(crate) use crate::formats::text::Compression;
 
 use super::{Format, tunableop};
-use crate::Target;
 use crate::error::{Result, require};
 use crate::record::{Measurement, Miss, Record, Rule, RuleKind};
 use crate::store::{Depth, Store, each_problem};
 
 /// How many scopes are listed in the error for an export that mixes several.
 const MAX_SCOPES: usize = 20;
-
-/// The device that a file of this name is for, if the name tells.
-pub(crate) fn device_of_name(format: Format, name: &str) -> Option<Target> {
-    format.reader().device_of_name(name)
-}
 
 /// One file of an export, while it is written.
 struct Part {
@@ -177,8 +171,9 @@ fn select<'r>(
     let binds = |row: &&Measurement| !holds_failures && row.disqualifies() && !is_outvoted(row);
     let failures: Vec<_> = rows.iter().copied().filter(binds).collect();
     let has_failed = |row| failures.iter().any(|failure| is_same_candidate(failure, row));
-    let (excluded, allowed): (Vec<_>, Vec<_>) =
+    let (excluded, allowed) =
         rows.iter().partition(|row| is_under(RuleKind::Ban, row) || has_failed(row));
+    let others = Others { excluded, allowed };
     rows.retain(|row| {
         let is_banned = is_under(RuleKind::Ban, row);
         let faults = [
@@ -187,7 +182,7 @@ fn select<'r>(
             (options.usable_only && is_unusable(row), "zero, negative or infinite times"),
         ];
         let refusal = writer.refusal(key, row).or(faults.iter().find(|it| it.0).map(|it| it.1));
-        let conflict = || writer.conflict(row, &allowed, &excluded);
+        let conflict = || writer.conflict(row, &others);
         let refusal = refusal.or_else(|| conflict().filter(|_| !is_under(RuleKind::Pin, row)));
         match refusal {
             Some(why) => summary.left_out.add(why, 1).such_as(&row.solver),

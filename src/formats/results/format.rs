@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::output::{Options, Output};
 use super::traits::{Reader, Writer};
 use super::{aiter, hipblaslt, miopen, moe, own, tunableop, tuner};
+use crate::Target;
 use crate::error::Result;
 use crate::record::Measurement;
 
@@ -91,6 +92,13 @@ impl Format {
     pub(super) fn shares_reader_with(self, other: Self) -> bool {
         let pairs = [[Self::VllmMoe, Self::SglangMoe], [Self::TunableOp, Self::TunableOpUntuned]];
         self == other || pairs.iter().any(|pair| pair.contains(&self) && pair.contains(&other))
+    }
+
+    /// The device that a file of this name is for. Only the names of MIOpen's files tell.
+    pub(crate) fn device_of_name(self, name: &str) -> Option<Target> {
+        let is_miopen =
+            matches!(self, Self::MiopenFind | Self::MiopenPerf | Self::MiopenPerfSqlite);
+        Some(miopen::name::target_of(name)).filter(|it| is_miopen && !it.arch.is_empty())
     }
 
     /// A note that says where a row came from, and what an export will need to write it again.

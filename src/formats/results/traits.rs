@@ -2,7 +2,6 @@
 
 use super::output::Output;
 use super::sink::Sink;
-use crate::Target;
 use crate::error::Result;
 use crate::formats::text::{Input, cells};
 use crate::record::Measurement;
@@ -17,11 +16,6 @@ pub(crate) trait Reader {
     /// If the line shows this format, returns a rank. Where several formats claim one line, the
     /// lowest rank wins.
     fn recognise(&self, _line: &Probe<'_>) -> Option<usize> {
-        None
-    }
-
-    /// The device that a file of this name is for, if the format's names tell.
-    fn device_of_name(&self, _name: &str) -> Option<Target> {
         None
     }
 
@@ -70,6 +64,13 @@ pub(crate) enum Holds {
     Everything,
 }
 
+/// All rows of the problem that is being exported.
+pub(crate) struct Others<'r> {
+    /// The rows that are banned or have failed.
+    pub excluded: Vec<&'r Measurement>,
+    pub allowed: Vec<&'r Measurement>,
+}
+
 /// One format's writer.
 pub(crate) trait Writer {
     fn holds(&self) -> Holds {
@@ -84,14 +85,8 @@ pub(crate) trait Writer {
         None
     }
 
-    /// Why a row must not be exported beside the problem's other rows, in any format. `excluded`
-    /// are those that are banned or have failed, and `allowed` are the rest.
-    fn conflict(
-        &self,
-        _row: &Measurement,
-        _allowed: &[&Measurement],
-        _excluded: &[&Measurement],
-    ) -> Option<&'static str> {
+    /// Why a row must not be exported beside the problem's other rows, in any format.
+    fn conflict(&self, _row: &Measurement, _others: &Others<'_>) -> Option<&'static str> {
         None
     }
 

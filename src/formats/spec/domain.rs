@@ -77,7 +77,7 @@ impl Domain {
         values.require(self.params.params().count() < MAX_PARAMETERS, too_many)?;
         let values = match &values.content {
             Content::Scalar(Value::Text(text)) => Expr::parse(text)
-                .and_then(|expr| expr.list(|_| None::<Value>))
+                .and_then(|expr| expr.list(&|_| None))
                 .map_err(|cause| location.error(cause))?,
             _ => values.items().iter().map(|it| it.scalar().cloned()).collect::<Result<_>>()?,
         };

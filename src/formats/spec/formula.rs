@@ -62,7 +62,7 @@ impl Formula {
     }
 
     pub fn value(&self, scope: &Scope<'_>) -> Result<Value> {
-        self.expr.value(|name| scope.lookup(name)).map_err(|cause| self.location.error(cause))
+        self.expr.value(&|name| scope.lookup(name)).map_err(|cause| self.location.error(cause))
     }
 
     pub fn number(&self, scope: &Scope<'_>) -> Result<f64> {
@@ -72,7 +72,7 @@ impl Formula {
 
     /// A whole number in the range of `T`.
     pub fn int<T: TryFrom<i64>>(&self, scope: &Scope<'_>) -> Result<T> {
-        let number = self.expr.int(|name| scope.lookup(name));
+        let number = self.expr.int(&|name| scope.lookup(name));
         let number = number.map_err(|cause| self.location.error(cause))?;
         let unfit = |_| self.location.error(format!("`{}` is {number}, out of range", self.expr));
         T::try_from(number).map_err(unfit)

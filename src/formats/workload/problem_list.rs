@@ -7,6 +7,7 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use super::calls::Calls;
 use super::commands::{self, CUT, Tool, UsualFlags};
@@ -254,17 +255,11 @@ impl<'a> Reader<'a> {
         self.signs.is_log |= pieces.len() > 1 || pieces[0].shows_log();
         // The last command has the line's end, so it shows which flags the others should have.
         let is_alone = is_first && pieces.len() == 1;
-        let outcomes = pieces
-            .iter()
-            .rev()
-            .map(|piece| self.usual_flags.check(piece, is_alone).and_then(|()| piece.calls()));
-        let mut parsed = Parsed { kind, ..Parsed::default() };
-        for outcome in outcomes.collect::<Vec<_>>().into_iter().rev() {
-            match outcome {
-                Ok(calls) => parsed.calls.extend(calls),
-                Err(cause) => parsed.refusals.push(cause.to_string()),
-            }
-        }
+        let calls_of = |piece| self.usual_flags.check(piece, is_alone).and_then(|()| piece.calls());
+        let outcomes: Vec<_> = pieces.iter().rev().map(calls_of).collect();
+        let outcomes = outcomes.into_iter().rev().map(|it| it.map_err(|cause| cause.to_string()));
+        let (calls, refusals) = outcomes.flatten_ok().partition_result();
+        let parsed = Parsed { kind, calls, refusals };
         if !is_ended && !is_first && is_bench && text.ends_with(|c: char| c.is_ascii_digit()) {
             self.workload.remarks.extend(parsed.refusals.is_empty().then(|| MAY_BE_CUT.to_owned()));
         }

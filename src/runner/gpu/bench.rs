@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use super::compile::{Job, Urgency};
 use super::measure::{
-    DeviceTask, ReferenceSource, Reply, Runnable, Setup, bytes_needed, checker_kernel,
+    DeviceTask, ReferenceSource, Reply, Runnable, Setup, TaskRequest, bytes_needed, checker_kernel,
     flush_program,
 };
 use super::program::Compiling;
-use super::{GpuError, GpuRunner, reference};
+use super::{GpuError, GpuResult, GpuRunner, reference};
 use crate::error::{invalid, require};
 use crate::record::Resources;
 use crate::runner::{Bench, CandidateId, Observed, Runner};
@@ -21,7 +21,7 @@ use crate::{Error, Fault, Harness, Problem, Reference, Result, Role};
 static BENCHES_MADE: AtomicU64 = AtomicU64::new(0);
 
 struct BenchEntry {
-    program: Result<Compiling, GpuError>,
+    program: GpuResult<Compiling>,
     workspace: u64,
     /// The best estimate so far of one run's time.
     expected_ms: f32,
@@ -76,7 +76,7 @@ impl<'a> GpuBench<'a> {
         Ok(Self { runner, problem, id, harness, checker, reference, flush, setup, entries })
     }
 
-    fn make_setup(&self) -> Result<Setup, GpuError> {
+    fn make_setup(&self) -> GpuResult<Setup> {
         let checker = self.checker.code().map_err(|error| error.blaming("finddb's checker"))?;
         let reference = self.reference.as_ref().map(Compiling::compiled).transpose();
         let harness = &self.harness;
@@ -128,7 +128,8 @@ impl<'a> GpuBench<'a> {
         let timeout = self.runner.timeout.saturating_add(4 * expected.unwrap_or_default());
         // A checked run is cold, so its time is only a first estimate.
         let is_better = entry.expected_ms == 0.0 || matches!(task, DeviceTask::Sample { .. });
-        let reply = self.runner.session.run(self.id, setup, task, timeout)?;
+        let reply =
+            self.runner.session.run(setup, TaskRequest { bench: self.id, task, timeout })?;
         let least_ms = reply.times.iter().copied().reduce(f32::min);
         entry.expected_ms = least_ms.filter(|_| is_better).unwrap_or(entry.expected_ms);
         Ok(reply)

@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
 
-use super::GpuError;
 use super::driver::{Called, Entered, Event, Handle, Locations};
+use super::{GpuError, GpuResult};
 use crate::os::fork::unpoisoned;
 use crate::os::{lock, stop};
 
@@ -90,14 +90,11 @@ impl DeviceLock {
     }
 
     /// Waits until other measurers are done, and winners that this process launched have ended.
-    pub fn exclusive(&self) -> Result<ExclusiveGuard<'_>, GpuError> {
+    pub fn exclusive(&self) -> GpuResult<ExclusiveGuard<'_>> {
         self.exclusive_unless(&|| false)
     }
 
-    fn exclusive_unless(
-        &self,
-        is_interrupted: &dyn Fn() -> bool,
-    ) -> Result<ExclusiveGuard<'_>, GpuError> {
+    fn exclusive_unless(&self, is_interrupted: &dyn Fn() -> bool) -> GpuResult<ExclusiveGuard<'_>> {
         let mut wait =
             Wait { device_lock: self, start: Instant::now(), is_interrupted, has_warned: false };
         let _measurers = wait.until(|| unpoisoned(self.measurers.try_lock()))?;
@@ -133,7 +130,7 @@ impl DeviceLock {
         unsafe { in_flight.entry(key).or_insert(event).record(stream) }
     }
 
-    fn lock_out_processes(&self, wait: &mut Wait<'_>) -> Result<Option<FileLock>, GpuError> {
+    fn lock_out_processes(&self, wait: &mut Wait<'_>) -> GpuResult<Option<FileLock>> {
         let try_lock = |file: &File| match file.try_lock() {
             Err(TryLockError::WouldBlock) => None,
             tried => Some(tried.map_err(io::Error::from)),
@@ -178,7 +175,7 @@ struct Wait<'w> {
 }
 
 impl Wait<'_> {
-    fn until<T>(&mut self, mut attempt: impl FnMut() -> Option<T>) -> Result<T, GpuError> {
+    fn until<T>(&mut self, mut attempt: impl FnMut() -> Option<T>) -> GpuResult<T> {
         let DeviceLock { is_stuck, .. } = self.device_lock;
         loop {
             if let Some(value) = attempt() {

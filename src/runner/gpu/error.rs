@@ -5,6 +5,8 @@ use std::time::Duration;
 use super::driver::{CallError, status};
 use crate::{Error, Failure, FailureKind, Fault};
 
+pub(crate) type GpuResult<T = ()> = Result<T, GpuError>;
+
 #[derive(Debug, Clone, bincode::Encode, bincode::Decode)]
 pub(crate) enum GpuError {
     /// The candidate failed, and did no lasting harm.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::device_lock::DeviceLock;
 use super::driver::{Context, Handle};
-use super::program::{Launchable, Part};
+use super::program::{Bound, Launchable, Part};
 use crate::Result;
 
 /// A GPU program that is compiled and loaded into the device's primary context.
@@ -39,7 +39,7 @@ impl LoadedProgram {
         let runs_now = !entered.is_capturing(stream)?;
         // SAFETY: the caller vouches for the buffers and the stream.
         unsafe {
-            let launch = |part| self.program.launch(part, buffers, workspace, stream);
+            let launch = |part| self.program.launch(part, Bound { buffers, workspace, stream });
             let launched = launch(Part::Constants).and_then(|()| launch(Part::Work));
             // Even after a failure, the earlier launches are running.
             let tracked = if runs_now { self.device_lock.track(&entered, stream) } else { Ok(()) };

@@ -29,7 +29,7 @@ pub(crate) use blas::InstalledLibrary;
 #[cfg(feature = "fuzzing")]
 pub(crate) use compile::fuzz;
 pub use device_lock::{with_device_lock, with_device_lock_unless};
-pub(super) use error::GpuError;
+pub(super) use error::{GpuError, GpuResult};
 pub use loaded::LoadedProgram;
 
 use self::bench::GpuBench;
@@ -108,7 +108,8 @@ impl GpuRunner {
         };
         let mut causes = Vec::new();
         for (vendor, ordinal) in wanted {
-            match Self::open_one(vendor, ordinal, options, locations) {
+            let spec = DeviceSpec { vendor, ordinal, locations: locations.clone() };
+            match Self::open_one(spec, options) {
                 Ok(runner) => return Ok(runner),
                 Err(cause) => causes.push(format!("{}: {cause}", vendor.pick("HIP", "CUDA"))),
             }
@@ -116,20 +117,13 @@ impl GpuRunner {
         Err(Error::NoDevice(join(causes, "; ")))
     }
 
-    fn open_one(
-        vendor: Vendor,
-        ordinal: u32,
-        options: &GpuOptions,
-        locations: &Locations,
-    ) -> Result<Self, String> {
-        let mut spec = DeviceSpec { vendor, ordinal, locations: locations.clone() };
+    fn open_one(mut spec: DeviceSpec, options: &GpuOptions) -> Result<Self, String> {
+        let (vendor, locations) = (spec.vendor, &spec.locations.clone());
         // Workers get this process's files, which the host may have loaded from anywhere.
         if vendor == Vendor::Amd && options.worker.is_some() && !cfg!(feature = "hip-sys") {
             spec.locations.hip = spec.locations.hip.take().or_else(|| locations.runtime_file());
         }
-        let timeout = options.timeout;
-        let setup_timeout = timeout.max(DEFAULT_TIMEOUT).saturating_mul(SETUP_TIMEOUTS);
-        let session = Arc::new(GpuSession::open(spec.clone(), options, setup_timeout)?);
+        let session = Arc::new(GpuSession::open(spec.clone(), options)?);
         let gpu = &session.info;
         log::debug!("the driver has found {}", gpu.device.name);
         let compiler = Compiler::open(vendor, &gpu.architecture, locations)
@@ -141,7 +135,7 @@ impl GpuRunner {
         let mut device = gpu.device.clone();
         device.target.toolchain += &format!(", {}", compiler.name());
         device.target.product = device.name.trim().to_owned();
-        let timing = options.timing;
+        let GpuOptions { timeout, timing, .. } = *options;
         timing.mark(&mut device.target);
 
         let workers = options.worker.clone().map(|executable| (executable, spec));
@@ -186,7 +180,7 @@ impl GpuRunner {
         });
     }
 
-    fn compile(&self, program: &GpuProgram, urgency: Urgency) -> Result<Compiling, GpuError> {
+    fn compile(&self, program: &GpuProgram, urgency: Urgency) -> GpuResult<Compiling> {
         check_shapes(program, &self.session.info)?;
         Ok(Compiling::new(program, &self.pool, urgency))
     }
@@ -196,7 +190,7 @@ impl GpuRunner {
         problem: &Problem,
         candidate: &Candidate<'_>,
         urgency: Urgency,
-    ) -> Result<Compiling, GpuError> {
+    ) -> GpuResult<Compiling> {
         let Body::Gpu(build) = &candidate.solver.body else {
             return Err(GpuError::failed(FailureKind::Launch, "it is not a GPU solver"));
         };

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::ffi::{CString, c_void};
 use std::sync::{Arc, Mutex};
 
-use super::GpuError;
 use super::blas::{BlasSessions, PreparedGemm};
 use super::compile::{Code, CompilePool, Job, Urgency};
 use super::driver::{
     CallError, Context, Entered, Function, Global, Gpu, GpuInfo, Handle, LaunchShape, Vendor,
     capability, status,
 };
+use super::{GpuError, GpuResult};
 use crate::os::lock;
 use crate::record::Resources;
 use crate::solver::kernel_options::RegisterLimits;
@@ -38,6 +38,14 @@ pub(super) enum Part {
     Work,
     /// The launches that only prepare outputs for comparing.
     Check,
+}
+
+/// The memory and the stream that one run of a program is given.
+#[derive(Clone, Copy)]
+pub(super) struct Bound<'a> {
+    pub buffers: &'a [*mut c_void],
+    pub workspace: *mut c_void,
+    pub stream: Handle,
 }
 
 impl<K> KernelLaunch<K> {
@@ -83,13 +91,13 @@ impl Compiling {
     }
 
     /// Waits for the compilers, and checks the code against the register limits.
-    pub fn compiled(&self) -> Result<Compiled, GpuError> {
+    pub fn compiled(&self) -> GpuResult<Compiled> {
         let compiled = |step: &KernelLaunch<Arc<Job>>| {
             let code = step.kernel.code()?;
             self.limits.map_or(Ok(()), |limits| code.check_registers(limits))?;
             Ok(step.with(code))
         };
-        let steps = self.steps.iter().map(compiled).collect::<Result<_, GpuError>>()?;
+        let steps = self.steps.iter().map(compiled).collect::<GpuResult<_>>()?;
         Ok(Compiled { steps, vendor: self.vendor.clone() })
     }
 
@@ -112,7 +120,7 @@ impl crate::Launch {
 }
 
 /// Refuses launch shapes that exceed the device's limits, before anything is compiled.
-pub(super) fn check_shapes(program: &GpuProgram, gpu: &GpuInfo) -> Result<(), GpuError> {
+pub(super) fn check_shapes(program: &GpuProgram, gpu: &GpuInfo) -> GpuResult {
     if program.launches.is_empty() && program.vendor.is_none() {
         return Err(GpuError::failed(FailureKind::Launch, "the program has no launches"));
     }
@@ -128,10 +136,8 @@ pub(super) fn check_shapes(program: &GpuProgram, gpu: &GpuInfo) -> Result<(), Gp
         let (kind, message) = if grid.contains(&0) || block.contains(&0) {
             (FailureKind::Launch, shape() + ", which is no threads")
         } else if !grid[0].is_multiple_of(cluster) {
-            (
-                FailureKind::Launch,
-                format!("{}, which is no whole number of clusters of {cluster}", shape()),
-            )
+            let fault = format!(", which is no whole number of clusters of {cluster}");
+            (FailureKind::Launch, shape() + &fault)
         } else if cluster > 1 && capability(architecture).is_none_or(|it| it < 90) {
             (FailureKind::Limit, format!("{name} needs clusters, and {architecture} has none"))
         } else if !fits() {
@@ -149,7 +155,7 @@ fn check_block(
     max_threads: u32,
     static_shared: u32,
     gpu: &GpuInfo,
-) -> Result<(), GpuError> {
+) -> GpuResult {
     let threads: u128 = shape.block.map(u128::from).iter().product();
     let shared = u64::from(static_shared) + u64::from(shape.shared_memory);
     let max_shared = gpu.shared_memory_limit;
@@ -182,17 +188,13 @@ pub(crate) struct Loader {
 }
 
 impl Loader {
-    pub fn new(gpu: Arc<Gpu>) -> Result<Self, GpuError> {
+    pub fn new(gpu: Arc<Gpu>) -> GpuResult<Self> {
         let context = Context::retain(gpu).map_err(|error| GpuError::Device(error.to_string()))?;
         let (recent, blas) = Default::default();
         Ok(Self { context, recent, blas })
     }
 
-    pub(super) fn module(
-        &self,
-        on: &Entered<'_>,
-        code: &Arc<Code>,
-    ) -> Result<Arc<Module>, GpuError> {
+    pub(super) fn module(&self, on: &Entered<'_>, code: &Arc<Code>) -> GpuResult<Arc<Module>> {
         let mut recent = lock(&self.recent);
         let known = recent.iter().position(|module| module.code.key == code.key);
         let module = match known.and_then(|at| recent.remove(at)) {
@@ -211,11 +213,7 @@ impl Loader {
         Ok(module)
     }
 
-    pub(super) fn load(
-        &self,
-        on: &Entered<'_>,
-        compiled: &Compiled,
-    ) -> Result<Launchable, GpuError> {
+    pub(super) fn load(&self, on: &Entered<'_>, compiled: &Compiled) -> GpuResult<Launchable> {
         let gpu = &self.context.gpu.info;
         let mut constants = Vec::new();
         let steps = compiled.steps.iter().map(|step| {
@@ -232,7 +230,7 @@ impl Loader {
             }
             Ok(step.with(module))
         });
-        let steps = steps.collect::<Result<_, GpuError>>()?;
+        let steps = steps.collect::<GpuResult<_>>()?;
         let vendor =
             compiled.vendor.as_ref().map(|gemm| self.blas.prepare(on, gemm)).transpose()?;
         Ok(Launchable { steps, constants, vendor })
@@ -240,7 +238,7 @@ impl Loader {
 }
 
 /// Finds a `__constant__` variable in a kernel's module.
-fn locate(name: &str, function: &Function, constant: &Constant) -> Result<Global, GpuError> {
+fn locate(name: &str, function: &Function, constant: &Constant) -> GpuResult<Global> {
     let Constant { symbol, bytes, .. } = constant;
     let what = format!("the `__constant__` variable `{symbol}` of {name}");
     let c_symbol = CString::new(&**symbol).unwrap_or_default();
@@ -254,7 +252,7 @@ fn locate(name: &str, function: &Function, constant: &Constant) -> Result<Global
 
 /// Checks the arguments' sizes, since the driver would read past arguments that are too few or too
 /// short.
-fn check_arguments(name: &str, args: &[Arg], function: &Function) -> Result<(), GpuError> {
+fn check_arguments(name: &str, args: &[Arg], function: &Function) -> GpuResult {
     let size = |arg: &Arg| match arg {
         Arg::Bytes(bytes) => bytes.len(),
         Arg::Buffer(_) | Arg::Workspace(_) => size_of::<*mut c_void>(),
@@ -290,7 +288,7 @@ pub(super) struct Launchable {
 
 impl Launchable {
     /// Refuses a constant that is filled from anything but an input that is long enough.
-    pub fn check_constants(&self, buffers: &[Buffer]) -> Result<(), GpuError> {
+    pub fn check_constants(&self, buffers: &[Buffer]) -> GpuResult {
         self.constants.iter().try_for_each(|(_, Constant { symbol, buffer, bytes })| {
             let source = buffers.get(*buffer).filter(|it| it.role == Role::Input);
             source.filter(|it| it.bytes() >= *bytes).map(drop).ok_or_else(|| {
@@ -302,7 +300,7 @@ impl Launchable {
     }
 
     /// Refuses a program that refers to a buffer or a workspace offset that does not exist.
-    pub fn check_reach(&self, buffers: usize, workspace_bytes: u64) -> Result<(), GpuError> {
+    pub fn check_reach(&self, buffers: usize, workspace_bytes: u64) -> GpuResult {
         if self.vendor.as_ref().is_some_and(|call| !call.fits(buffers, workspace_bytes)) {
             let message = "the GEMM lacks a buffer or workspace";
             return Err(GpuError::failed(FailureKind::Launch, message));
@@ -327,13 +325,8 @@ impl Launchable {
     /// # Safety
     /// The buffers must have passed [`check_reach`](Self::check_reach), the kernels must be sound
     /// to run on them, and the stream must be alive.
-    pub unsafe fn launch(
-        &self,
-        part: Part,
-        buffers: &[*mut c_void],
-        workspace: *mut c_void,
-        stream: Handle,
-    ) -> Result<(), GpuError> {
+    pub unsafe fn launch(&self, part: Part, bound: Bound<'_>) -> GpuResult {
+        let Bound { buffers, workspace, stream } = bound;
         if part == Part::Constants {
             for (global, constant) in &self.constants {
                 // SAFETY: the variable has room and its module is alive. The caller vouches for
@@ -344,7 +337,7 @@ impl Launchable {
         }
         if let Some(call) = self.vendor.as_ref().filter(|_| part == Part::Work) {
             // SAFETY: the caller vouches for the buffers and the stream.
-            unsafe { call.launch(buffers, workspace, stream) }?;
+            unsafe { call.launch(bound) }?;
         }
         let steps = self.steps.iter().filter(|it| it.is_for_check == (part == Part::Check));
         for KernelLaunch { kernel, shape, args, .. } in steps {

@@ -9,7 +9,7 @@ use super::device_lock::DeviceLock;
 use super::driver::{Gpu, GpuInfo};
 use super::measure::{DeviceTask, Executor, Reply, Setup, TaskRequest};
 use super::program::Loader;
-use super::{GpuError, GpuOptions};
+use super::{DEFAULT_TIMEOUT, GpuError, GpuOptions, GpuResult, SETUP_TIMEOUTS};
 use crate::os::{abort, lock};
 use crate::runner::gpu::worker::{DeviceSpec, Worker};
 
@@ -25,13 +25,7 @@ struct ActiveProcess {
 }
 
 impl ActiveProcess {
-    fn execute(
-        &mut self,
-        bench: u64,
-        task: DeviceTask,
-        timeout: Duration,
-    ) -> Result<Reply, GpuError> {
-        let request = TaskRequest { bench, task, timeout };
+    fn execute(&mut self, request: TaskRequest) -> GpuResult<Reply> {
         match &mut self.process {
             Process::Here(executor) => executor.execute(&request),
             Process::Worker(worker) => worker.execute(&request),
@@ -63,11 +57,8 @@ pub(super) struct GpuSession {
 
 impl GpuSession {
     /// Starts the driver, but makes no context. The error says why there is no such GPU.
-    pub fn open(
-        spec: DeviceSpec,
-        options: &GpuOptions,
-        setup_timeout: Duration,
-    ) -> Result<Self, String> {
+    pub fn open(spec: DeviceSpec, options: &GpuOptions) -> Result<Self, String> {
+        let setup_timeout = options.timeout.max(DEFAULT_TIMEOUT).saturating_mul(SETUP_TIMEOUTS);
         let executable = options.worker.clone();
         let (info, gpu, probe) = match executable.as_ref().filter(|_| options.driver_in_worker) {
             Some(executable) => match Worker::for_measuring(executable, &spec) {
@@ -82,14 +73,14 @@ impl GpuSession {
         Ok(Self { info, device_lock, spec, executable, gpu, probe, setup_timeout, session, loader })
     }
 
-    pub fn gpu(&self) -> Result<Arc<Gpu>, GpuError> {
+    pub fn gpu(&self) -> GpuResult<Arc<Gpu>> {
         let mut slot = lock(&self.gpu);
         let gpu = slot.clone().map_or_else(|| self.spec.open_gpu(), Ok);
         Ok(Arc::clone(slot.insert(gpu.map_err(GpuError::Device)?)))
     }
 
     /// This process's context, which is made on first use.
-    pub fn loader(&self) -> Result<Arc<Loader>, GpuError> {
+    pub fn loader(&self) -> GpuResult<Arc<Loader>> {
         let mut slot = lock(&self.loader);
         let make = || Loader::new(self.gpu()?).map(Arc::new);
         let loader = slot.clone().map_or_else(make, Ok)?;
@@ -101,10 +92,7 @@ impl GpuSession {
         _ = self.start(&mut lock(&self.session));
     }
 
-    fn start<'a>(
-        &self,
-        slot: &'a mut Option<ActiveProcess>,
-    ) -> Result<&'a mut ActiveProcess, GpuError> {
+    fn start<'a>(&self, slot: &'a mut Option<ActiveProcess>) -> GpuResult<&'a mut ActiveProcess> {
         if let Some(session) = slot.take().filter(ActiveProcess::is_usable) {
             return Ok(slot.insert(session));
         }
@@ -116,7 +104,7 @@ impl GpuSession {
         Ok(slot.insert(ActiveProcess { process, benches: HashSet::new() }))
     }
 
-    fn start_worker(&self, executable: &Path) -> Result<Worker, GpuError> {
+    fn start_worker(&self, executable: &Path) -> GpuResult<Worker> {
         let mut worker = match lock(&self.probe).take().filter(Worker::is_alive) {
             Some(probe) => probe,
             None => {
@@ -137,13 +125,8 @@ impl GpuSession {
     }
 
     /// Runs a task under the device lock, after setting up its bench if need be.
-    pub fn run(
-        &self,
-        bench: u64,
-        setup: &Setup,
-        task: DeviceTask,
-        timeout: Duration,
-    ) -> Result<Reply, GpuError> {
+    pub fn run(&self, setup: &Setup, request: TaskRequest) -> GpuResult<Reply> {
+        let (bench, timeout) = (request.bench, self.setup_timeout);
         // The context is made outside the turn. The session is not held during the wait, since
         // other threads may have less time to wait.
         self.start(&mut lock(&self.session))?;
@@ -153,12 +136,13 @@ impl GpuSession {
         if !session.benches.contains(&bench) {
             // An abort in the reference is not the candidate's fault.
             let task = DeviceTask::SetUp(setup.clone());
-            let set_up = abort::armed(None, || session.execute(bench, task, self.setup_timeout));
+            let set_up =
+                abort::armed(None, || session.execute(TaskRequest { bench, task, timeout }));
             set_up.map_err(|error| error.blaming("the reference"))?;
             log::debug!("the buffers and the reference are ready");
             session.benches.insert(bench);
         }
-        match (session.execute(bench, task, timeout), &session.process) {
+        match (session.execute(request), &session.process) {
             // The worker is gone, and its kernels with it. The next task starts another.
             (Err(GpuError::Lost(failure)), Process::Worker(_)) => Err(GpuError::Candidate(failure)),
             (result, _) => result,
@@ -171,7 +155,8 @@ impl GpuSession {
             // Freeing memory can stall a device, so this takes the device lock too if it can.
             let _exclusive = self.device_lock.exclusive();
             if let Some(session) = lock(&self.session).as_mut().filter(|it| it.is_usable()) {
-                _ = session.execute(bench, DeviceTask::TearDown, self.setup_timeout);
+                let timeout = self.setup_timeout;
+                _ = session.execute(TaskRequest { bench, task: DeviceTask::TearDown, timeout });
             }
         }
     }

@@ -14,8 +14,6 @@ use std::fmt;
 
 use itertools::join;
 
-#[cfg(feature = "formats")]
-use arithmetic::to_whole;
 use eval::Interpreter;
 pub(crate) use object::Object;
 use parse::{Node, SyntaxTree};
@@ -69,54 +67,6 @@ impl Expr {
         positions.collect()
     }
 
-    /// The result, which must be one value.
-    #[cfg(feature = "formats")]
-    pub(crate) fn value<O: Into<Object>>(
-        &self,
-        lookup: impl Fn(&str) -> Option<O>,
-    ) -> Result<Value> {
-        self.evaluate(lookup, |result| result.scalar().cloned())
-    }
-
-    /// The result, which must be a whole number. `8 / 2` is one.
-    #[cfg(feature = "formats")]
-    pub(crate) fn int<O: Into<Object>>(&self, lookup: impl Fn(&str) -> Option<O>) -> Result<i64> {
-        self.evaluate(lookup, |result| match result.scalar()? {
-            value @ Value::Float(real) if real.fract() == 0.0 => {
-                Object::from(to_whole(value, f64::trunc)?).whole()
-            }
-            _ => result.whole(),
-        })
-    }
-
-    /// The result, which must be a list of values.
-    #[cfg(feature = "formats")]
-    pub(crate) fn list<O: Into<Object>>(
-        &self,
-        lookup: impl Fn(&str) -> Option<O>,
-    ) -> Result<Vec<Value>> {
-        self.evaluate(lookup, |list| {
-            list.items()?.iter().map(|item| item.scalar().cloned()).collect()
-        })
-    }
-
-    #[cfg(feature = "formats")]
-    fn evaluate<O: Into<Object>, T>(
-        &self,
-        lookup: impl Fn(&str) -> Option<O>,
-        convert: impl FnOnce(&Object) -> Result<T, Cause>,
-    ) -> Result<T> {
-        let values = self.tree.names.iter().map(|(name, at)| {
-            lookup(name).map(Into::into).ok_or_else(|| self.unknown(name, *at, ""))
-        });
-        let values: Vec<Object> = values.collect::<Result<_>>()?;
-        let lookup = |index: usize| values[index].clone();
-        let result = Interpreter::new(&lookup).eval(&self.tree.root);
-        let result =
-            result.and_then(|result| convert(&result).map_err(|cause| ExprError::new(0, cause)));
-        result.map_err(|fault| self.explain(&fault, &lookup))
-    }
-
     /// For each operand of the outermost `and`, how many names appear up to its end.
     pub(super) fn names_by_clause(&self) -> Vec<usize> {
         let ends = self.tree.clause_starts.iter().copied().chain([self.text.len()]);
@@ -151,6 +101,43 @@ impl Expr {
         let values = self.names().enumerate().map(|(at, name)| format!("{name} = {}", lookup(at)));
         let with = if self.tree.names.is_empty() { "" } else { ", with " };
         fault.within(&self.text, &format!("{with}{}", join(values, ", ")))
+    }
+}
+
+/// Gives the value of a name.
+#[cfg(feature = "formats")]
+type Lookup<'a> = &'a dyn Fn(&str) -> Option<Object>;
+
+#[cfg(feature = "formats")]
+impl Expr {
+    /// The result, which must be one value.
+    pub(crate) fn value(&self, lookup: Lookup<'_>) -> Result<Value> {
+        self.evaluate(lookup, |result| result.scalar().cloned())
+    }
+
+    /// The result, which must be a whole number. `8 / 2` is one.
+    pub(crate) fn int(&self, lookup: Lookup<'_>) -> Result<i64> {
+        self.evaluate(lookup, |result| match result.scalar()? {
+            value @ Value::Float(real) if real.fract() == 0.0 => {
+                Object::from(arithmetic::to_whole(value, f64::trunc)?).whole()
+            }
+            _ => result.whole(),
+        })
+    }
+
+    /// The result, which must be a list of values.
+    pub(crate) fn list(&self, lookup: Lookup<'_>) -> Result<Vec<Value>> {
+        self.evaluate(lookup, |list| list.items()?.iter().map(|it| it.scalar().cloned()).collect())
+    }
+
+    fn evaluate<T>(&self, named: Lookup<'_>, into: fn(&Object) -> Result<T, Cause>) -> Result<T> {
+        let value =
+            |(name, at): &(String, _)| named(name).ok_or_else(|| self.unknown(name, *at, ""));
+        let values = self.tree.names.iter().map(value).collect::<Result<Vec<_>>>()?;
+        let lookup = |index: usize| values[index].clone();
+        let result = Interpreter::new(&lookup).eval(&self.tree.root);
+        let result = result.and_then(|it| into(&it).map_err(|cause| ExprError::new(0, cause)));
+        result.map_err(|fault| self.explain(&fault, &lookup))
     }
 }
 

@@ -245,7 +245,7 @@ impl<'a> Parser<'a> {
         if self.eat("(") {
             return self.nested(Self::parenthesised);
         } else if self.eat("[") {
-            return Ok(list(self.items("]")?, at));
+            return self.items("]", at).map(folded);
         }
         match token {
             Token::Literal(value) => {
@@ -263,26 +263,24 @@ impl<'a> Parser<'a> {
     fn parenthesised(&mut self) -> Parsed {
         let at = self.offset();
         if self.eat(")") {
-            return Ok(list(Items::Listed(Vec::new()), at));
+            return Ok(folded(Node::List(Vec::new(), at)));
         }
         let first = self.conditional()?;
         if self.eat(",") {
-            return Ok(list(self.more_items(vec![first], ")")?, at));
+            return Ok(folded(Node::List(self.more_items(vec![first], ")")?, at)));
         }
         self.expect(")").map(|()| first)
     }
 
     fn call(&mut self, name: &str, at: usize) -> Parsed {
         let function = Function::named(name).map_err(|cause| ExprError::new(at, cause))?;
-        let arguments = match self.items(")")? {
-            Items::Listed(arguments) => arguments,
-            Items::Generated(comprehension) => vec![comprehension],
+        let arguments = match self.items(")", at)? {
+            Node::List(arguments, _) => arguments,
+            comprehension => vec![comprehension],
         };
         if !function.takes(arguments.len()) {
-            return Err(ExprError::new(
-                at,
-                format!("`{name}` cannot take {} values", arguments.len()),
-            ));
+            let cause = format!("`{name}` cannot take {} values", arguments.len());
+            return Err(ExprError::new(at, cause));
         }
         Ok(Node::Call(function, arguments, at))
     }
@@ -298,18 +296,18 @@ impl<'a> Parser<'a> {
         }))
     }
 
-    /// Reads the items between brackets, and the closing bracket.
-    fn items(&mut self, close: &str) -> Result<Items, ExprError> {
+    /// Reads the list or the comprehension between brackets, and the closing bracket.
+    fn items(&mut self, close: &str, at: usize) -> Parsed {
         self.deepen()?;
         let items = match self.loop_variable() {
-            Some(variable) => Items::Generated(self.comprehension(variable, close)?),
-            None => self.more_items(Vec::new(), close)?,
+            Some(variable) => self.comprehension(variable, close)?,
+            None => Node::List(self.more_items(Vec::new(), close)?, at),
         };
         self.depth -= 1;
         Ok(items)
     }
 
-    fn more_items(&mut self, mut items: Vec<Node>, close: &str) -> Result<Items, ExprError> {
+    fn more_items(&mut self, mut items: Vec<Node>, close: &str) -> Result<Vec<Node>, ExprError> {
         while !self.eat(close) {
             items.push(self.conditional()?);
             if !self.eat(",") {
@@ -317,7 +315,7 @@ impl<'a> Parser<'a> {
                 break;
             }
         }
-        Ok(Items::Listed(items))
+        Ok(items)
     }
 
     /// Looks ahead for a `for` within the current brackets, since the element comes before it.
@@ -354,23 +352,13 @@ impl<'a> Parser<'a> {
     }
 }
 
-enum Items {
-    Listed(Vec<Node>),
-    Generated(Node),
-}
-
 /// A list of constants is built once, not on every evaluation.
-fn list(items: Items, at: usize) -> Node {
-    let items = match items {
-        Items::Listed(items) => items,
-        Items::Generated(comprehension) => return comprehension,
-    };
+fn folded(node: Node) -> Node {
+    let Node::List(items, _) = &node else { return node };
     let constants = items.iter().map(|item| match item {
         Node::Constant(object) => Some(object.clone()),
         _ => None,
     });
-    match constants.collect() {
-        Some(objects) => Node::Constant(Object::List(objects)),
-        None => Node::List(items, at),
-    }
+    let objects: Option<_> = constants.collect();
+    objects.map_or(node, |objects| Node::Constant(Object::List(objects)))
 }

@@ -16,7 +16,7 @@ fn lookup(name: &str) -> Option<Object> {
 }
 
 fn value(text: &str) -> Result<Value> {
-    Expr::parse(text)?.value(lookup)
+    Expr::parse(text)?.value(&lookup)
 }
 
 #[test]
@@ -58,13 +58,13 @@ fn lists_are_built() {
     ];
     for (text, expected) in cases {
         let expected = expected.iter().copied().map(Value::from).collect();
-        assert_eq!(Expr::parse(text).unwrap().list(lookup), Ok(expected), "{text}");
+        assert_eq!(Expr::parse(text).unwrap().list(&lookup), Ok(expected), "{text}");
     }
 }
 
 #[test]
 fn a_size_must_be_whole() {
-    let int = |text| Expr::parse(text).unwrap().int(lookup);
+    let int = |text| Expr::parse(text).unwrap().int(&lookup);
     assert_eq!(int("8 / 2"), Ok(4));
     assert!(int("a / 2").unwrap_err().to_string().starts_with("3.5 is not a whole number"));
 }

@@ -11,9 +11,9 @@ use super::salvage::{self, RowsByKey};
 use crate::StoreErrorKind;
 use crate::os::fork::{self, lock};
 use crate::record::{Decided, RowId, Rows};
-use crate::store::StoreError;
 use crate::store::sqlite::connection::{Access, BLOCKED_TIMEOUT, LazyConnection};
 use crate::store::sqlite::write;
+use crate::store::{Append, StoreError};
 
 /// How many held appends go into one transaction.
 const BACKLOG_BATCH: usize = 256;
@@ -86,17 +86,11 @@ impl Fallback {
         })
     }
 
-    /// Lets `write` add the rows to the file, or else holds them.
-    pub fn append(
-        &self,
-        file: &LazyConnection,
-        key: &str,
-        rows: &Rows,
-        write: impl FnOnce(&rusqlite::Connection) -> rusqlite::Result<()>,
-    ) {
+    /// Lets `append` add the rows to the file, or else holds them.
+    pub fn append(&self, file: &LazyConnection, append: Append, key: &str, rows: &Rows) {
         let mut timeout = None;
         if !self.has_failed.load(Ordering::Relaxed) {
-            match file.write(None, write) {
+            match file.write(None, |connection| append(connection, key, rows)) {
                 Ok(()) => return,
                 Err(error) => {
                     self.warn(file, &error);

@@ -336,10 +336,6 @@ pub(crate) fn targets(connection: &Connection) -> Result<Vec<Target>> {
     query.query_map([], target)?.collect()
 }
 
-pub(crate) fn has_solver(connection: &Connection, name: &str) -> Result<bool> {
-    connection.prepare_cached("SELECT 1 FROM solver WHERE name = ?")?.exists([name])
-}
-
 fn row_id(row: &Row) -> Result<RowId> {
     Ok(RowId { run: unsigned(row, 0)?, seq: unsigned(row, 1)? })
 }
@@ -350,6 +346,6 @@ fn unsigned(row: &Row, column: usize) -> Result<u64> {
 }
 
 fn failure_kind(number: i64) -> Result<FailureKind> {
-    let known = FailureKind::ALL.into_iter().find(|&kind| kind as i64 == number);
-    known.ok_or(rusqlite::Error::IntegralValueOutOfRange(13, number))
+    let known = FailureKind::NAMED.into_iter().find(|&(kind, _)| kind as i64 == number);
+    known.map(|it| it.0).ok_or(rusqlite::Error::IntegralValueOutOfRange(13, number))
 }

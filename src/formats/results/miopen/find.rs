@@ -13,7 +13,7 @@ use crate::error::{Result, invalid, require};
 use crate::formats::results::Format;
 use crate::formats::results::output::{Output, is_plain};
 use crate::formats::results::sink::{Key, Sink};
-use crate::formats::results::traits::{Holds, Probe, Reader, Writer};
+use crate::formats::results::traits::{Holds, Others, Probe, Reader, Writer};
 use crate::formats::text::Input;
 use crate::problem::excerpt;
 use crate::record::Measurement;
@@ -28,10 +28,6 @@ pub(crate) struct FindReader;
 impl Reader for FindReader {
     fn recognise(&self, line: &Probe<'_>) -> Option<usize> {
         (super::is_record(line.text) && super::has_times(line.text)).then_some(2)
-    }
-
-    fn device_of_name(&self, name: &str) -> Option<Target> {
-        name::device_of(name)
     }
 
     fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
@@ -147,13 +143,8 @@ impl Writer for FindWriter {
         })
     }
 
-    fn conflict(
-        &self,
-        row: &Measurement,
-        _: &[&Measurement],
-        excluded: &[&Measurement],
-    ) -> Option<&'static str> {
-        pairing::is_time_of_any(row, excluded).then_some("times of configs that are banned or fail")
+    fn conflict(&self, row: &Measurement, others: &Others<'_>) -> Option<&'static str> {
+        pairing::is_time_of_any(row, others).then_some("times of configs that are banned or fail")
     }
 
     fn file_of(&self, key: &str, _: &Measurement) -> String {

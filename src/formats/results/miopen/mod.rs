@@ -1,7 +1,7 @@
 //! MIOpen's find-db and perf-db. Their text is one record a line: `KEY=ID:VALUE;ID:VALUE`.
 
 pub(crate) mod find;
-mod name;
+pub(super) mod name;
 mod pairing;
 pub(crate) mod perf;
 mod solvers;

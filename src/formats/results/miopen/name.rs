@@ -61,10 +61,6 @@ pub(super) fn database_of(name: &str) -> Option<String> {
     word.starts_with(|c: char| c.is_ascii_alphabetic()).then(|| word.to_owned())
 }
 
-pub(super) fn device_of(name: &str) -> Option<Target> {
-    Some(target_of(name)).filter(|target| !target.arch.is_empty())
-}
-
 fn version_of(text: &str) -> Vec<u32> {
     text.split('_').map_while(|number| number.parse().ok()).take(3).collect()
 }

@@ -12,6 +12,7 @@ use foldhash::HashMap;
 
 use super::{find, name, x_key};
 use crate::formats::results::Format;
+use crate::formats::results::traits::Others;
 use crate::formats::text::Lines;
 use crate::outcome::is_usable;
 use crate::record::Measurement;
@@ -64,25 +65,21 @@ fn is_same_solver(a: &Measurement, b: &Measurement) -> bool {
 }
 
 /// Whether a find-db's row is the time of a config that must not be exported.
-pub(super) fn is_time_of_any(row: &Measurement, excluded: &[&Measurement]) -> bool {
+pub(super) fn is_time_of_any(row: &Measurement, others: &Others<'_>) -> bool {
     let is_its_config = |it: &&Measurement| {
         is_same_solver(it, row) && time_of(it).is_some_and(|ms| row.time_ms == Some(ms))
     };
-    Format::MiopenFind.read_note(row).is_some() && excluded.iter().any(is_its_config)
+    Format::MiopenFind.read_note(row).is_some() && others.excluded.iter().any(is_its_config)
 }
 
 /// Whether the find-db's export has a faster node's time for this config's solver.
-pub(super) fn is_outrun(
-    config: &Measurement,
-    allowed: &[&Measurement],
-    excluded: &[&Measurement],
-) -> bool {
+pub(super) fn is_outrun(config: &Measurement, others: &Others<'_>) -> bool {
     let Some(own) = time_of(config).filter(|_| config.time_ms.is_none()) else { return false };
-    allowed.iter().any(|row| {
+    others.allowed.iter().any(|row| {
         Format::MiopenFind.read_note(row).is_some()
             && is_same_solver(row, config)
             && name::precedence(row) == name::precedence(config)
             && row.usable_time().is_some_and(|ms| ms < own)
-            && !is_time_of_any(row, excluded)
+            && !is_time_of_any(row, others)
     })
 }

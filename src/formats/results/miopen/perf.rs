@@ -14,7 +14,7 @@ use crate::formats::results::Format;
 use crate::formats::results::miopen::sqlite::{self, PerfDb};
 use crate::formats::results::output::{Output, is_plain};
 use crate::formats::results::sink::{Key, Sink};
-use crate::formats::results::traits::{Probe, Reader, Writer};
+use crate::formats::results::traits::{Others, Probe, Reader, Writer};
 use crate::formats::text::Input;
 use crate::hash::stable_hash;
 use crate::os::temporary;
@@ -30,10 +30,6 @@ pub(crate) struct PerfReader;
 impl Reader for PerfReader {
     fn recognise(&self, line: &Probe<'_>) -> Option<usize> {
         (super::is_record(line.text) && !super::has_times(line.text)).then_some(2)
-    }
-
-    fn device_of_name(&self, name: &str) -> Option<Target> {
-        name::device_of(name)
     }
 
     fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
@@ -68,10 +64,6 @@ pub(crate) struct SqliteReader;
 impl Reader for SqliteReader {
     fn magic(&self) -> Option<&'static [u8]> {
         Some(b"SQLite format 3\0")
-    }
-
-    fn device_of_name(&self, name: &str) -> Option<Target> {
-        name::device_of(name)
     }
 
     fn read(&self, mut input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
@@ -196,14 +188,9 @@ impl Writer for PerfWriter {
         (!fits || super::written_key(key).is_none()).then_some(UNWRITABLE)
     }
 
-    fn conflict(
-        &self,
-        row: &Measurement,
-        allowed: &[&Measurement],
-        excluded: &[&Measurement],
-    ) -> Option<&'static str> {
+    fn conflict(&self, row: &Measurement, others: &Others<'_>) -> Option<&'static str> {
         let why = "configs of a slower node than the one whose time --format miopen-find writes";
-        pairing::is_outrun(row, allowed, excluded).then_some(why)
+        pairing::is_outrun(row, others).then_some(why)
     }
 
     fn file_of(&self, key: &str, _: &Measurement) -> String {

@@ -16,7 +16,7 @@ use super::Format;
 use super::output::Output;
 use super::sink::{Key, Sink};
 use super::traits::{Probe, Reader, Writer};
-use super::tuner::{json_of, value_of};
+use super::tuner::value_of;
 use crate::error::{Result, invalid, require};
 use crate::formats::text::Input;
 use crate::formats::text::json::Walker;
@@ -195,7 +195,7 @@ impl ConfigWriter {
             let config = Config::from_text(row.config.as_deref().unwrap_or_default());
             let mut pairs: Vec<_> = config.iter().collect();
             pairs.sort_by_key(|(name, _)| SHARED.iter().position(|it| it == name).ok_or(()));
-            pairs.into_iter().map(|(name, value)| (name.to_owned(), json_of(value))).collect()
+            pairs.into_iter().map(|(name, value)| (name.to_owned(), json!(value))).collect()
         });
         if config.is_empty() || row.failure.is_some() {
             return Err("failures, and rows with no named parameters");

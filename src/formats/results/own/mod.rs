@@ -114,7 +114,7 @@ fn record(
         text.parse().or_else(|_| cells::number("sample", text, separator).map(|ms| ms as f32))
     });
     let hexadecimal = |text: &str| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok();
-    let failure = |text: &str| FailureKind::ALL.into_iter().find(|kind| kind.name() == text);
+    let failure = |text: &str| FailureKind::NAMED.iter().find(|it| it.1 == text).map(|it| it.0);
     let time = |text: String| cells::number("time_ms", &text, separator);
     let row = Measurement {
         solver: needed("solver")?.into(),

@@ -10,7 +10,7 @@ pub(crate) mod t4;
 use std::sync::Arc;
 
 use itertools::join;
-use serde_json::{Map, Value as Json};
+use serde_json::{Map, Value as Json, json};
 
 use super::Format;
 use super::output::Output;
@@ -159,15 +159,6 @@ fn extent_of(json: &Json) -> Value {
     text.and_then(|it| it.trim().parse::<i64>().ok()).map_or_else(|| value_of(json), Value::from)
 }
 
-pub(super) fn json_of(value: &Value) -> Json {
-    match value {
-        Value::Int(number) => (*number).into(),
-        Value::Float(number) => (*number).into(),
-        Value::Bool(on) => (*on).into(),
-        Value::Text(text) => (**text).into(),
-    }
-}
-
 /// The names of a row's parameters, sorted.
 fn names_of(row: &Measurement) -> Vec<&str> {
     let pairs = row.config.as_deref().unwrap_or_default().split(',');
@@ -260,7 +251,7 @@ fn entry_of(row: &Measurement) -> Object {
     let extras = row.terms().extras.as_deref().and_then(|it| serde_json::from_str(it).ok());
     let mut entry: Object = extras.unwrap_or_else(|| {
         let config = Config::from_text(row.config.as_deref().unwrap_or_default());
-        let values = config.iter().map(|(name, value)| (name.to_owned(), json_of(value)));
+        let values = config.iter().map(|(name, value)| (name.to_owned(), json!(value)));
         let times = ["time", "times"].map(|name| (name.to_owned(), Json::Null));
         values.chain(times).chain(STEPS.map(|(name, _)| (name.to_owned(), 0.into()))).collect()
     });

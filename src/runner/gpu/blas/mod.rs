@@ -5,14 +5,14 @@ mod lt;
 mod rocblas;
 
 use std::collections::HashMap;
-use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
 pub(crate) use installed::InstalledLibrary;
 pub(super) use installed::register;
 
-use super::GpuError;
-use super::driver::{CallError, Called, Entered, Handle, Library};
+use super::driver::{CallError, Called, Entered, Library};
+use super::program::Bound;
+use super::{GpuError, GpuResult};
 use crate::FailureKind;
 use crate::os::lock;
 use crate::solver::{VendorGemm, VendorLibrary};
@@ -51,7 +51,7 @@ pub(super) struct BlasSessions(Mutex<HashMap<VendorLibrary, Session>>);
 
 impl BlasSessions {
     /// Finds the call's algorithm.
-    pub fn prepare(&self, on: &Entered<'_>, gemm: &VendorGemm) -> Result<PreparedGemm, GpuError> {
+    pub fn prepare(&self, on: &Entered<'_>, gemm: &VendorGemm) -> GpuResult<PreparedGemm> {
         let mut sessions = lock(&self.0);
         let open = || Session::open(on, gemm.library, &Library::open(&gemm.file)?);
         let session = sessions.get(&gemm.library).cloned().map_or_else(open, Ok);
@@ -85,21 +85,14 @@ impl PreparedGemm {
     /// # Safety
     /// The context must be current, the buffers and the workspace those of the GEMM, and the
     /// stream alive.
-    pub unsafe fn launch(
-        &self,
-        buffers: &[*mut c_void],
-        workspace: *mut c_void,
-        stream: Handle,
-    ) -> Result<(), GpuError> {
+    pub unsafe fn launch(&self, mut bound: Bound<'_>) -> GpuResult {
         let alignment = VendorGemm::WORKSPACE_ALIGNMENT as usize;
-        let workspace = workspace.map_addr(|address| address.next_multiple_of(alignment));
+        bound.workspace = bound.workspace.map_addr(|address| address.next_multiple_of(alignment));
         // SAFETY: the caller vouches for all of it.
         let launched = unsafe {
             match &self.prepared {
-                Prepared::Lt(matmul) => matmul.launch(&self.gemm, buffers, workspace, stream),
-                Prepared::Rocblas(session) => {
-                    session.launch(&self.gemm, buffers, workspace, stream)
-                }
+                Prepared::Lt(matmul) => matmul.launch(&self.gemm, bound),
+                Prepared::Rocblas(session) => session.launch(&self.gemm, bound),
             }
         };
         launched.map_err(refusal)

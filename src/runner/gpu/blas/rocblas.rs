@@ -1,6 +1,6 @@
 //! rocBLAS. This follows its documentation, and has not run against the real library.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint};
 use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -9,6 +9,7 @@ use crate::os::lock;
 use crate::runner::gpu::driver::{
     Called, Context, Errors, Handle, Library, Rocblas, Vendor, text, written,
 };
+use crate::runner::gpu::program::Bound;
 use crate::solver::VendorGemm;
 
 const ATOMICS_NOT_ALLOWED: c_uint = 0;
@@ -101,20 +102,14 @@ impl RocblasSession {
 
     /// # Safety
     /// As for [`PreparedGemm::launch`](super::PreparedGemm::launch).
-    pub(super) unsafe fn launch(
-        &self,
-        gemm: &VendorGemm,
-        buffers: &[*mut c_void],
-        workspace: *mut c_void,
-        stream: Handle,
-    ) -> Called {
+    pub(super) unsafe fn launch(&self, gemm: &VendorGemm, bound: Bound<'_>) -> Called {
         let (api, handle) = (&self.api, self.handle_for(gemm)?);
-        let pointers = gemm.matrices.map(|matrix| buffers[matrix.buffer]);
+        let pointers = gemm.matrices.map(|matrix| bound.buffers[matrix.buffer]);
         let how = if gemm.algorithm == OWN_CHOICE { STANDARD } else { BY_INDEX };
         // SAFETY: the handle is alive, and the caller vouches for the rest.
         unsafe {
-            api.set_stream(*handle, stream)?;
-            api.set_workspace(*handle, workspace, gemm.workspace as usize)?;
+            api.set_stream(*handle, bound.stream)?;
+            api.set_workspace(*handle, bound.workspace, gemm.workspace as usize)?;
             with_gemm!(api.multiply(*handle, gemm, pointers, how, gemm.algorithm, NO_FLAGS))
         }
     }

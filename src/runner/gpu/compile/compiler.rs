@@ -10,11 +10,11 @@ use itertools::join;
 use super::Code;
 use super::headers::{self, Attempt, Headers};
 use crate::hash::stable_hash;
-use crate::os::signal_stack::SignalStack;
-use crate::runner::gpu::GpuError;
+use crate::os::signal_stack;
 use crate::runner::gpu::driver::{
     Called, Errors, Handle, Library, Locations, Rtc, Vendor, is_before_turing, text, written,
 };
+use crate::runner::gpu::{GpuError, GpuResult};
 use crate::{Failure, FailureKind, Kernel};
 
 const MAX_MESSAGE_BYTES: usize = 2000;
@@ -29,7 +29,7 @@ pub(crate) struct Compiler {
     version: (c_int, c_int),
     /// This distinguishes builds that report the same version, as all of hipRTC's do.
     build: String,
-    ready: OnceLock<Result<(), GpuError>>,
+    ready: OnceLock<GpuResult>,
 }
 
 impl Compiler {
@@ -86,8 +86,8 @@ impl Compiler {
         options
     }
 
-    pub fn compile(&self, kernel: &Kernel) -> Result<Code, GpuError> {
-        let _signal_stack = SignalStack::save();
+    pub fn compile(&self, kernel: &Kernel) -> GpuResult<Code> {
+        let _signal_stack = signal_stack::save();
         self.ready.get_or_init(|| self.prepare().map_err(GpuError::Device)).clone()?;
         let mut earlier: Option<Failure> = None;
         for attempt in self.headers.attempts(kernel) {
@@ -103,7 +103,7 @@ impl Compiler {
         Err(GpuError::Candidate(earlier.expect("a kernel has at least one attempt")))
     }
 
-    fn compile_as(&self, kernel: &Kernel, attempt: Attempt) -> Result<Code, GpuError> {
+    fn compile_as(&self, kernel: &Kernel, attempt: Attempt) -> GpuResult<Code> {
         let name = c_string(&kernel.name)?;
         let mut options = self.options(kernel);
         options.extend(kernel.includes.folders.iter().map(|it| format!("-I{}", it.display())));
@@ -183,7 +183,7 @@ fn known_architectures(library: &Library) -> Option<Vec<String>> {
     }
 }
 
-fn c_string(text: &str) -> Result<CString, GpuError> {
+fn c_string(text: &str) -> GpuResult<CString> {
     let message = "the kernel's source, name or options hold a zero byte";
     CString::new(text).map_err(|_| GpuError::failed(FailureKind::Compile, message))
 }

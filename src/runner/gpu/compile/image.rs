@@ -3,11 +3,11 @@
 use std::ffi::CString;
 
 use super::Code;
-use crate::runner::gpu::GpuError;
+use crate::runner::gpu::{GpuError, GpuResult};
 use crate::{FailureKind, Kernel};
 
 /// Wraps an image as compiled code. A driver takes no length, so a truncated image is refused here.
-pub(super) fn adopt(kernel: &Kernel, image: &[u8], key: u128) -> Result<Code, GpuError> {
+pub(super) fn adopt(kernel: &Kernel, image: &[u8], key: u128) -> GpuResult<Code> {
     let refusal =
         |cause| GpuError::failed(FailureKind::Compile, format!("{}: {cause}", kernel.name));
     let symbol = CString::new(&*kernel.name).map_err(|_| refusal("the name holds a zero byte"))?;

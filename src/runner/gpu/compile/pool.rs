@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use super::headers::reads_files;
 use super::{Code, Compiler, DiskCache, image};
 use crate::os::lock;
-use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::Vendor;
 use crate::runner::gpu::worker::{DeviceSpec, Worker};
+use crate::runner::gpu::{GpuError, GpuResult};
 use crate::runner::temporary_files::unless_temporary_files_fail;
 use crate::{FailureKind, Kernel};
 
@@ -37,7 +37,7 @@ pub(crate) struct Job {
     key: u128,
     kernel: Kernel,
     started: AtomicBool,
-    result: OnceLock<Result<Arc<Code>, GpuError>>,
+    result: OnceLock<GpuResult<Arc<Code>>>,
 }
 
 impl Job {
@@ -46,7 +46,7 @@ impl Job {
     }
 
     /// Waits for the compiler.
-    pub fn code(&self) -> Result<Arc<Code>, GpuError> {
+    pub fn code(&self) -> GpuResult<Arc<Code>> {
         self.result.wait().clone()
     }
 }
@@ -69,7 +69,7 @@ impl Queues {
         needed.chain(std::iter::from_fn(|| self.hints.pop_front())).find(claim)
     }
 
-    fn finish(&mut self, job: Arc<Job>, result: Result<Arc<Code>, GpuError>) {
+    fn finish(&mut self, job: Arc<Job>, result: GpuResult<Arc<Code>>) {
         let lasts = match &result {
             Ok(_) => true,
             Err(GpuError::Candidate(failure)) => {
@@ -229,7 +229,7 @@ impl PoolState {
         queues.alive -= 1;
     }
 
-    fn obtain(&self, job: &Job, worker: &mut Option<Worker>) -> Result<Code, GpuError> {
+    fn obtain(&self, job: &Job, worker: &mut Option<Worker>) -> GpuResult<Code> {
         if let Some(compiled) = &job.kernel.image {
             return image::adopt(&job.kernel, compiled, job.key);
         }
@@ -267,7 +267,7 @@ impl PoolState {
         kernel: &Kernel,
         (executable, spec): &(PathBuf, DeviceSpec),
         slot: &mut Option<Worker>,
-    ) -> Result<Code, GpuError> {
+    ) -> GpuResult<Code> {
         let mut worker = match slot.take().filter(Worker::is_alive) {
             Some(worker) => worker,
             None => Worker::for_compiling(executable, spec, &self.compiler.architecture)?,

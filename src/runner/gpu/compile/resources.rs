@@ -9,7 +9,7 @@ use rmpv::ValueRef;
 use super::Code;
 use crate::FailureKind;
 use crate::record::Resources;
-use crate::runner::gpu::GpuError;
+use crate::runner::gpu::{GpuError, GpuResult};
 use crate::solver::kernel_options::RegisterLimits;
 
 type Elf<'a> = ElfBytes<'a, LittleEndian>;
@@ -47,7 +47,7 @@ impl Code {
         sizes.map(|size| size?.try_into().ok()).collect()
     }
 
-    pub fn check_registers(&self, limits: RegisterLimits) -> Result<(), GpuError> {
+    pub fn check_registers(&self, limits: RegisterLimits) -> GpuResult {
         let used = self.resources().unwrap_or_default();
         let kinds = [
             (used.registers, limits.vector, "vector", "maxVGPRs"),

@@ -22,7 +22,7 @@ impl Context {
     pub fn retain(gpu: Arc<Gpu>) -> Called<Arc<Self>> {
         let primary = match &gpu.extension {
             Extension::Hip(_) => Handle::default(),
-            Extension::Cuda(cuda, _) => {
+            Extension::Cuda(cuda, ..) => {
                 // SAFETY: the out-parameter is valid.
                 written(|context| unsafe { cuda.retain_context(context, gpu.handle) })?
             }
@@ -42,7 +42,7 @@ impl Context {
                         hip.set_device(self.gpu.handle)?;
                     }
                 }
-                Extension::Cuda(cuda, _) => cuda.push_context(self.primary)?,
+                Extension::Cuda(cuda, ..) => cuda.push_context(self.primary)?,
             }
         }
         let mut entered =
@@ -67,7 +67,7 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        if let (Extension::Cuda(cuda, _), false) = (&self.gpu.extension, self.is_hung()) {
+        if let (Extension::Cuda(cuda, ..), false) = (&self.gpu.extension, self.is_hung()) {
             // SAFETY: this undoes our own retain, and all that we made in the context is gone.
             log_failure(unsafe { cuda.release_context(self.gpu.handle) });
         }
@@ -111,7 +111,7 @@ impl Drop for Entered<'_> {
             log_failure(match &gpu.extension {
                 Extension::Hip(_) if self.earlier_device == gpu.handle => Ok(()),
                 Extension::Hip(hip) => hip.set_device(self.earlier_device),
-                Extension::Cuda(cuda, _) => cuda.pop_context(&mut Handle::default()),
+                Extension::Cuda(cuda, ..) => cuda.pop_context(&mut Handle::default()),
             });
         }
     }

@@ -9,13 +9,8 @@ use crate::{Backend, Device, Target};
 /// The functions in which the vendors differ.
 pub(super) enum Extension {
     Hip(HipOnly),
-    Cuda(Box<CudaOnly>, CudaLater),
-}
-
-/// The functions that older drivers lack.
-pub(super) struct CudaLater {
-    pub scheduling: Option<CudaScheduling>,
-    pub reflection: Option<CudaReflection>,
+    /// Older drivers lack the second and the third table.
+    Cuda(Box<CudaOnly>, Option<CudaScheduling>, Option<CudaReflection>),
 }
 
 pub(crate) struct Gpu {
@@ -71,7 +66,7 @@ impl Gpu {
         };
         let (vendor, (device, architecture, shared_memory_limit)) = match &extension {
             Extension::Hip(hip) => (Vendor::Amd, describe_hip(hip, handle, version)?),
-            Extension::Cuda(cuda, _) => (Vendor::Nvidia, describe_cuda(cuda, handle, version)?),
+            Extension::Cuda(cuda, ..) => (Vendor::Nvidia, describe_cuda(cuda, handle, version)?),
         };
         let pci_id = text(&pci_id);
         let info = GpuInfo { vendor, device, architecture, pci_id, shared_memory_limit, count };
@@ -99,10 +94,8 @@ fn load_tables(vendor: Vendor, locations: &Locations) -> Result<(Driver, Extensi
         Vendor::Amd => Extension::Hip(HipOnly::load(&library, vendor, errors)?),
         Vendor::Nvidia => Extension::Cuda(
             Box::new(CudaOnly::load(&library, vendor, errors)?),
-            CudaLater {
-                scheduling: CudaScheduling::load(&library, vendor, errors).ok(),
-                reflection: CudaReflection::load(&library, vendor, errors).ok(),
-            },
+            CudaScheduling::load(&library, vendor, errors).ok(),
+            CudaReflection::load(&library, vendor, errors).ok(),
         ),
     };
     Ok((Driver::load(&library, vendor, errors)?, extension))

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use super::context::log_failure;
-use super::gpu::{CudaLater, Extension};
+use super::gpu::Extension;
 use super::table::{Driver, LaunchAttribute, LaunchConfig};
 use super::{CallError, Called, Context, Entered, Handle, Vendor, status, written};
 use crate::solver::Schedule;
@@ -275,7 +275,7 @@ impl Function {
     pub fn allow_all_shared_memory(&self) -> Called {
         const MAX_DYNAMIC_SHARED_BYTES: c_uint = 8;
         let gpu = &self.module.context.gpu;
-        let Extension::Cuda(cuda, _) = &gpu.extension else { return Ok(()) };
+        let Extension::Cuda(cuda, ..) = &gpu.extension else { return Ok(()) };
         let bytes = gpu.info.shared_memory_limit.saturating_sub(self.static_shared_memory) as c_int;
         // SAFETY: the function is alive.
         unsafe { cuda.set_function_attribute(self.handle, MAX_DYNAMIC_SHARED_BYTES, bytes) }
@@ -300,7 +300,7 @@ impl Function {
                 gpu.driver.launch(kernel, gx, gy, gz, bx, by, bz, shared, on, arguments, no_extra)
             };
         }
-        let Extension::Cuda(_, CudaLater { scheduling: Some(cuda), .. }) = &gpu.extension else {
+        let Extension::Cuda(_, Some(cuda), _) = &gpu.extension else {
             return Err(CallError::missing("cuLaunchKernelEx"));
         };
         let attributes = [
@@ -317,7 +317,7 @@ impl Function {
 }
 
 fn parameter_sizes(extension: &Extension, function: Handle) -> Option<Vec<usize>> {
-    let Extension::Cuda(_, CudaLater { reflection: Some(reflection), .. }) = extension else {
+    let Extension::Cuda(_, _, Some(reflection)) = extension else {
         return None;
     };
     let mut sizes = Vec::new();

@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use super::Scope;
 use crate::check::{Difference, Summary};
-use crate::runner::gpu::GpuError;
+use crate::runner::gpu::GpuResult;
 use crate::runner::gpu::compile::Code;
 use crate::runner::gpu::driver::{LaunchShape, Memory};
 use crate::runner::gpu::program::Module;
@@ -170,31 +170,31 @@ pub(super) struct Checker {
 
 impl Checker {
     /// Creates a checker that runs up to `capacity` operations at once.
-    pub fn new(cx: &Scope<'_>, code: &Arc<Code>, capacity: usize) -> Result<Self, GpuError> {
+    pub fn new(cx: &Scope<'_>, code: &Arc<Code>, capacity: usize) -> GpuResult<Self> {
         let module = cx.loader.module(cx.entered, code)?;
         let results = Memory::new(cx.entered, RESULT_BYTES * capacity as u64)?;
         Ok(Self { module, results, capacity })
     }
 
     /// Starts to fill a span.
-    pub fn fill(&self, cx: &Scope<'_>, span: Span, operation: Operation) -> Result<(), GpuError> {
+    pub fn fill(&self, cx: &Scope<'_>, span: Span, operation: Operation) -> GpuResult {
         self.launch(cx, span, operation, 0)
     }
 
     /// Keeps the stream busy for this many of the device's cycles.
-    pub fn stall(&self, cx: &Scope<'_>, cycles: u64) -> Result<(), GpuError> {
+    pub fn stall(&self, cx: &Scope<'_>, cycles: u64) -> GpuResult {
         self.idle(cx, cycles, [1, 1])
     }
 
     /// Launches an idle grid of random size, which changes the compute units that the next
     /// launches' blocks are assigned to. It touches no memory.
-    pub fn reshuffle(&self, cx: &Scope<'_>, random: &mut Rng) -> Result<(), GpuError> {
+    pub fn reshuffle(&self, cx: &Scope<'_>, random: &mut Rng) -> GpuResult {
         // The assignment changes only if there can be more blocks than fit at once.
         let blocks = random.u32(1..=most_blocks(cx));
         self.idle(cx, RESHUFFLE_CYCLES, [blocks, self.module.function.max_block_threads])
     }
 
-    fn idle(&self, cx: &Scope<'_>, cycles: u64, threads: [u32; 2]) -> Result<(), GpuError> {
+    fn idle(&self, cx: &Scope<'_>, cycles: u64, threads: [u32; 2]) -> GpuResult {
         let unused = Span { start: self.results.at(0), data_type: DataType::F64, elements: 1 };
         self.launch_as(cx, unused, Operation::Stall { cycles }, 0, threads)
     }
@@ -204,7 +204,7 @@ impl Checker {
         &self,
         cx: &Scope<'_>,
         operations: &[(Span, Operation)],
-    ) -> Result<Vec<Reduced>, GpuError> {
+    ) -> GpuResult<Vec<Reduced>> {
         assert!(operations.len() <= self.capacity);
         // SAFETY: the range is that of the allocation.
         unsafe { cx.stream.fill(self.results.at(0), 0, RESULT_BYTES * self.capacity as u64) }?;
@@ -216,13 +216,7 @@ impl Checker {
         Ok(words.as_chunks().0.iter().take(operations.len()).copied().map(Reduced).collect())
     }
 
-    fn launch(
-        &self,
-        cx: &Scope<'_>,
-        span: Span,
-        operation: Operation,
-        slot: usize,
-    ) -> Result<(), GpuError> {
+    fn launch(&self, cx: &Scope<'_>, span: Span, operation: Operation, slot: usize) -> GpuResult {
         if span.elements == 0 {
             return Ok(());
         }
@@ -238,7 +232,7 @@ impl Checker {
         operation: Operation,
         slot: usize,
         [blocks, threads]: [u32; 2],
-    ) -> Result<(), GpuError> {
+    ) -> GpuResult {
         let (number, word, copy) = operation.encode();
         let (wanted, tolerance) = match operation {
             Operation::Reduce { wanted, tolerance, .. } => (wanted, tolerance),

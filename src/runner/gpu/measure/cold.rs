@@ -8,7 +8,7 @@ use super::region::Region;
 use super::timer::{Timer, Work, runs_for};
 use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{Memory, status};
-use crate::runner::gpu::program::{Launchable, Part};
+use crate::runner::gpu::program::{Bound, Launchable, Part};
 use crate::{Device, GpuProgram, Kernel, Launch, Role};
 
 /// Each copy is aligned as the drivers align allocations.
@@ -104,10 +104,11 @@ pub(super) fn flushed_samples(
     prepare: Work<'_>,
     run: Work<'_>,
 ) -> Result<Vec<f32>, GpuError> {
+    let (workspace, stream) = (std::ptr::null_mut(), cx.stream.handle());
     let prepare = || {
         prepare()?;
         // SAFETY: the kernel touches no memory, and the scope's stream is alive.
-        unsafe { flush.launch(Part::Work, &[], std::ptr::null_mut(), cx.stream.handle()) }
+        unsafe { flush.launch(Part::Work, Bound { buffers: &[], workspace, stream }) }
     };
     // Events are too coarse for one short run, so a sample is the mean of several.
     let runs = runs_for(expected_ms);

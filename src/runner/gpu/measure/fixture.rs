@@ -9,9 +9,9 @@ use super::inspect::Expected;
 use super::region::Region;
 use super::timer::Timer;
 use super::{ReferenceSource, Reply, Runnable, Scope, Setup};
-use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{Called, Memory, status};
-use crate::runner::gpu::program::{Launchable, Part};
+use crate::runner::gpu::program::{Bound, Launchable, Part};
+use crate::runner::gpu::{GpuError, GpuResult};
 use crate::{Buffer, Compare, DataType, FailureKind, Role};
 
 /// The workspace is treated as this type, whose NaN patterns are NaNs in fp32 and fp16 too.
@@ -39,7 +39,7 @@ pub(super) struct GpuFixture {
 }
 
 impl GpuFixture {
-    pub fn new(cx: &Scope<'_>, setup: &Setup) -> Result<Self, GpuError> {
+    pub fn new(cx: &Scope<'_>, setup: &Setup) -> GpuResult<Self> {
         let checker = Checker::new(cx, &setup.checker, 3 * setup.buffers.len() + 2)?;
         let (buffers, wanted) = match allocate(cx, setup) {
             Err(error) if error.status == status::OUT_OF_MEMORY => {
@@ -72,7 +72,7 @@ impl GpuFixture {
         cx: &Scope<'_>,
         timer: &mut Timer,
         runnable: &Runnable,
-    ) -> Result<Reply, GpuError> {
+    ) -> GpuResult<Reply> {
         let program = self.prepare(cx, runnable)?;
         self.fill_workspace(cx)?;
         self.is_dirty = true;
@@ -86,7 +86,7 @@ impl GpuFixture {
     }
 
     /// Runs a witness on fresh buffers, and takes its outputs to be right.
-    pub fn adopt(&mut self, cx: &Scope<'_>, runnable: &Runnable) -> Result<(), GpuError> {
+    pub fn adopt(&mut self, cx: &Scope<'_>, runnable: &Runnable) -> GpuResult {
         self.prepare(cx, runnable)?;
         self.fill_data(cx, |role| role != Role::Input)?;
         self.is_dirty = true;
@@ -103,7 +103,7 @@ impl GpuFixture {
         runnable: &Runnable,
         count: usize,
         expected_ms: f32,
-    ) -> Result<Vec<f32>, GpuError> {
+    ) -> GpuResult<Vec<f32>> {
         let program = self.prepare(cx, runnable)?;
         let run = self.launcher(cx, &program, self.rotation.as_ref(), Part::Work);
         let restore = || {
@@ -123,14 +123,14 @@ impl GpuFixture {
         timer.back_to_back(cx, &self.checker, count, expected_ms, &run)
     }
 
-    fn prepare(&mut self, cx: &Scope<'_>, runnable: &Runnable) -> Result<Launchable, GpuError> {
+    fn prepare(&mut self, cx: &Scope<'_>, runnable: &Runnable) -> GpuResult<Launchable> {
         if self.is_dirty {
             self.repair(cx).map_err(|error| error.blaming("restoring the buffers"))?;
         }
         self.load(cx, runnable)
     }
 
-    fn load(&mut self, cx: &Scope<'_>, runnable: &Runnable) -> Result<Launchable, GpuError> {
+    fn load(&mut self, cx: &Scope<'_>, runnable: &Runnable) -> GpuResult<Launchable> {
         let program = cx.loader.load(cx.entered, &runnable.compiled)?;
         program.check_reach(self.buffers.len(), runnable.workspace)?;
         self.size_workspace(cx, runnable.workspace)?;
@@ -140,7 +140,7 @@ impl GpuFixture {
         Ok(program)
     }
 
-    fn repair(&mut self, cx: &Scope<'_>) -> Result<(), GpuError> {
+    fn repair(&mut self, cx: &Scope<'_>) -> GpuResult {
         self.fill_all(cx)?;
         let now = self.reduce_expected(cx)?;
         let mut copies = self.wanted.iter().zip(now);
@@ -151,7 +151,7 @@ impl GpuFixture {
         Ok(())
     }
 
-    fn size_workspace(&mut self, cx: &Scope<'_>, bytes: u64) -> Result<(), GpuError> {
+    fn size_workspace(&mut self, cx: &Scope<'_>, bytes: u64) -> GpuResult {
         let elements = bytes.div_ceil(WORKSPACE_TYPE.size());
         match &mut self.workspace {
             Some(region) if elements <= region.capacity => region.buffer.elements = elements,
@@ -179,7 +179,7 @@ impl GpuFixture {
         program: &Launchable,
         rotation: Option<&Rotation>,
         part: Part,
-    ) -> impl Fn() -> Result<(), GpuError> {
+    ) -> impl Fn() -> GpuResult {
         let start = |region: &Region| region.data().start;
         let buffers: Vec<*mut c_void> = self.buffers.iter().map(start).collect();
         let workspace = self.workspace.as_ref().map_or(std::ptr::null_mut(), start);
@@ -188,29 +188,31 @@ impl GpuFixture {
             let buffers = rotated.as_ref().unwrap_or(&buffers);
             // SAFETY: the program's arguments were checked, and it gets only our memory. Guard
             // bands and the worker process contain a kernel that strays beyond it.
-            unsafe { program.launch(part, buffers, workspace, cx.stream.handle()) }
+            unsafe {
+                program.launch(part, Bound { buffers, workspace, stream: cx.stream.handle() })
+            }
         }
     }
 
-    fn fill_workspace(&self, cx: &Scope<'_>) -> Result<(), GpuError> {
+    fn fill_workspace(&self, cx: &Scope<'_>) -> GpuResult {
         let Some(workspace) = &self.workspace else { return Ok(()) };
         workspace.fill_guards(cx, &self.checker)?;
         workspace.fill_data(cx, &self.checker)
     }
 
-    fn fill_all(&self, cx: &Scope<'_>) -> Result<(), GpuError> {
+    fn fill_all(&self, cx: &Scope<'_>) -> GpuResult {
         self.buffers.iter().try_for_each(|region| region.upload(cx))?;
         self.buffers.iter().try_for_each(|region| region.fill_guards(cx, &self.checker))?;
         self.fill_data(cx, |_| true)
     }
 
-    fn fill_data(&self, cx: &Scope<'_>, chosen: impl Fn(Role) -> bool) -> Result<(), GpuError> {
+    fn fill_data(&self, cx: &Scope<'_>, chosen: impl Fn(Role) -> bool) -> GpuResult {
         let mut regions = self.buffers.iter().filter(|region| chosen(region.buffer.role));
         regions.try_for_each(|region| region.fill_data(cx, &self.checker))
     }
 
     /// Computes or uploads the reference output. The buffers must be freshly filled.
-    fn compute_expected(&mut self, cx: &Scope<'_>) -> Result<(), GpuError> {
+    fn compute_expected(&mut self, cx: &Scope<'_>) -> GpuResult {
         match self.setup.reference.clone() {
             Some(ReferenceSource::Kernels(runnable)) => {
                 self.keep_outputs_of(cx, &runnable)?;
@@ -227,7 +229,7 @@ impl GpuFixture {
         }
     }
 
-    fn keep_outputs_of(&mut self, cx: &Scope<'_>, runnable: &Runnable) -> Result<(), GpuError> {
+    fn keep_outputs_of(&mut self, cx: &Scope<'_>, runnable: &Runnable) -> GpuResult {
         let program = &self.load(cx, runnable)?;
         self.fill_workspace(cx)?;
         self.launcher(cx, program, None, Part::Work)()?;
@@ -241,14 +243,14 @@ impl GpuFixture {
         self.summarise_expected(cx)
     }
 
-    fn summarise_expected(&mut self, cx: &Scope<'_>) -> Result<(), GpuError> {
+    fn summarise_expected(&mut self, cx: &Scope<'_>) -> GpuResult {
         let reduced = self.reduce_expected(cx)?;
         self.wanted.iter_mut().zip(reduced).for_each(|(wanted, it)| wanted.reduced = Some(it));
         Ok(())
     }
 
     /// If the reference left an output poisoned, only a candidate that did nothing would pass.
-    fn require_written(&self) -> Result<(), GpuError> {
+    fn require_written(&self) -> GpuResult {
         for ((number, Region { buffer, .. }), wanted) in self.outputs().zip(&self.wanted) {
             let is_result = buffer.role == Role::Output && buffer.compare != Compare::Nothing;
             let written = wanted.reduced.map_or(0, |it| it.summary().written);

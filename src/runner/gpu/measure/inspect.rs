@@ -8,8 +8,8 @@ use super::fixture::{GpuFixture, WORKSPACE_TYPE};
 use super::region::Region;
 use crate::check::{Rule, Summary};
 use crate::problem::element;
-use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::Memory;
+use crate::runner::gpu::{GpuError, GpuResult};
 use crate::runner::observed::{Comparison, Observed};
 use crate::solver::epsilon;
 use crate::{DataType, FailureKind, Role, Tolerance};
@@ -36,7 +36,7 @@ impl GpuFixture {
     }
 
     /// Reduces each copy in `wanted`.
-    pub(super) fn reduce_expected(&self, cx: &Scope<'_>) -> Result<Vec<Reduced>, GpuError> {
+    pub(super) fn reduce_expected(&self, cx: &Scope<'_>) -> GpuResult<Vec<Reduced>> {
         let each = self.outputs().zip(&self.wanted).map(|((_, region), expected)| {
             (Span { start: expected.memory.at(0), ..region.data() }, self.reduction(region, None))
         });
@@ -57,11 +57,7 @@ impl GpuFixture {
 
     /// Fails if a guard or an input has changed. With `and_outputs`, it also reduces each output.
     /// All of this takes one wait for the device.
-    pub(super) fn verify(
-        &self,
-        cx: &Scope<'_>,
-        and_outputs: bool,
-    ) -> Result<Vec<Reduced>, GpuError> {
+    pub(super) fn verify(&self, cx: &Scope<'_>, and_outputs: bool) -> GpuResult<Vec<Reduced>> {
         let mut checks = Vec::new();
         for (number, region) in self.buffers.iter().chain(&self.workspace).enumerate() {
             let intact = Operation::Check(Initial::Pattern { bits: region.guard_bits() });
@@ -90,7 +86,7 @@ impl GpuFixture {
     }
 
     /// Verifies the buffers, and reports each output beside the expected one.
-    pub(super) fn inspect(&self, cx: &Scope<'_>) -> Result<Vec<Observed>, GpuError> {
+    pub(super) fn inspect(&self, cx: &Scope<'_>) -> GpuResult<Vec<Observed>> {
         let outputs = self.outputs().zip(self.verify(cx, true)?).enumerate();
         let observed = outputs.map(|(at, ((number, region), reduced))| {
             let name = region.buffer.label(number);
@@ -115,16 +111,16 @@ impl GpuFixture {
         name: &str,
         reduced: &Reduced,
         (copy, wanted): (&Memory, Summary),
-    ) -> Result<Comparison, GpuError> {
+    ) -> GpuResult<Comparison> {
         let data = region.data();
-        let example = |at| -> Result<_, GpuError> {
+        let example = |at| -> GpuResult<_> {
             let spans = [data, Span { start: copy.at(0), ..data }];
             let values =
                 self.checker.evaluate(cx, &spans.map(|it| (it.element(at), Operation::Read)))?;
             let [got, wanted] = [0, 1].map(|at| number_text(values[at].value(), data.data_type));
             Ok(format!("element {at} of {name} is {got}, the reference has {wanted}"))
         };
-        let values = || -> Result<_, GpuError> {
+        let values = || -> GpuResult<_> {
             let words = cx.stream.download(copy, data.bytes().div_ceil(8) as usize)?;
             let numbers = |bytes: &[u8]| {
                 element::all(data.data_type, bytes).take(data.elements as usize).collect()

@@ -19,10 +19,10 @@ pub(super) use fixture::bytes_needed;
 
 use self::fixture::GpuFixture;
 use self::timer::Timer;
-use super::GpuError;
 use super::compile::Code;
 use super::driver::{Entered, Stream};
 use super::program::{Compiled, Loader};
+use super::{GpuError, GpuResult};
 use crate::runner::Observed;
 use crate::{Buffer, Tolerance};
 
@@ -101,12 +101,12 @@ pub(crate) struct Executor {
 }
 
 impl Executor {
-    pub fn new(loader: Arc<Loader>) -> Result<Self, GpuError> {
+    pub fn new(loader: Arc<Loader>) -> GpuResult<Self> {
         let stream = Stream::new(&loader.context.enter()?)?;
         Ok(Self { fixtures: HashMap::new(), timer: Timer::default(), stream, loader })
     }
 
-    pub fn execute(&mut self, request: &TaskRequest) -> Result<Reply, GpuError> {
+    pub fn execute(&mut self, request: &TaskRequest) -> GpuResult<Reply> {
         let Self { fixtures, timer, stream, loader } = self;
         if let DeviceTask::TearDown = request.task {
             fixtures.remove(&request.bench);
@@ -155,7 +155,7 @@ struct Scope<'a> {
 
 impl Scope<'_> {
     /// Waits for all that is on the stream.
-    fn finish(&self) -> Result<(), GpuError> {
+    fn finish(&self) -> GpuResult {
         if self.stream.wait(self.timeout)? {
             return Ok(());
         }

@@ -2,7 +2,7 @@
 
 use super::Scope;
 use super::checker::{Checker, Initial, Operation, Span};
-use crate::runner::gpu::GpuError;
+use crate::runner::gpu::GpuResult;
 use crate::runner::gpu::driver::{Called, Memory};
 use crate::{Buffer, DataType, Role};
 
@@ -103,13 +103,13 @@ impl Region {
         }
     }
 
-    pub fn fill_guards(&self, cx: &Scope<'_>, checker: &Checker) -> Result<(), GpuError> {
+    pub fn fill_guards(&self, cx: &Scope<'_>, checker: &Checker) -> GpuResult {
         let pattern = Operation::FillPattern { bits: self.guard_bits() };
         self.guards().into_iter().try_for_each(|guard| checker.fill(cx, guard, pattern))
     }
 
     /// Gives an input its values, or poisons an output.
-    pub fn fill_data(&self, cx: &Scope<'_>, checker: &Checker) -> Result<(), GpuError> {
+    pub fn fill_data(&self, cx: &Scope<'_>, checker: &Checker) -> GpuResult {
         let data = self.data();
         match self.initial() {
             // SAFETY: the span lies in our allocation.

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use super::own_process::in_own_process;
 use super::*;
 use crate::gemm::StreamK;
-use crate::os::signal_stack::SignalStack;
+use crate::os::signal_stack;
 use crate::problem::samples::{self, DIRECTIONS};
 use crate::runner::Runner;
 use crate::runner::gpu::compile::{Compiler, Urgency};
@@ -287,8 +287,8 @@ fn hiprtc_leaves_a_thread_its_signal_stack() {
         let mut locations = MockHip::default().locations();
         locations.hiprtc = Some(Path::new(&dir).join("libhiprtc.so"));
         let compiler = Compiler::open(Vendor::Amd, "gfx942", &locations).unwrap();
-        let before = SignalStack::save().address();
+        let before = signal_stack::current().ss_sp.addr();
         compiler.compile(&Kernel::new("__global__ void empty() {}", "empty")).unwrap();
-        assert_eq!(SignalStack::save().address(), before);
+        assert_eq!(signal_stack::current().ss_sp.addr(), before);
     });
 }

@@ -13,10 +13,10 @@ use rustix::process::{Resource, Rlimit, nice, setrlimit};
 
 use super::wire::{self, GREETING, MAX_REQUEST};
 use super::{DeviceSpec, WorkerRole};
-use crate::runner::gpu::GpuError;
 use crate::runner::gpu::compile::Compiler;
 use crate::runner::gpu::measure::Executor;
 use crate::runner::gpu::program::Loader;
+use crate::runner::gpu::{GpuError, GpuResult};
 
 /// Compilers run at a lower priority, so that measuring and proposing go first when every core is
 /// busy.
@@ -66,8 +66,8 @@ fn converse() -> io::Result<()> {
 /// Reports whether `tool` was created, then answers each request with it.
 fn answer<T, Q: Decode<()>, A: Encode>(
     socket: &UnixStream,
-    tool: Result<T, GpuError>,
-    reply: impl Fn(&mut T, &Q) -> Result<A, GpuError>,
+    tool: GpuResult<T>,
+    reply: impl Fn(&mut T, &Q) -> GpuResult<A>,
 ) -> io::Result<()> {
     send(socket, &tool.as_ref().map(drop))?;
     let Ok(mut tool) = tool else { return Ok(()) };

@@ -19,9 +19,9 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::wire::{self, GREETING, MAX_REPLY};
 use super::{DeviceSpec, WorkerRole};
-use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::GpuInfo;
 use crate::runner::gpu::measure::{Reply, TaskRequest};
+use crate::runner::gpu::{GpuError, GpuResult};
 use crate::{Failure, FailureKind};
 
 /// How often a wait checks its timeout and its cancel flag.
@@ -43,17 +43,17 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub fn for_compiling(program: &Path, spec: &DeviceSpec, arch: &str) -> Result<Self, GpuError> {
+    pub fn for_compiling(program: &Path, spec: &DeviceSpec, arch: &str) -> GpuResult<Self> {
         let role = WorkerRole::Compile { architecture: arch.into() };
         Self::start(program, spec, &role).map(|(worker, ())| worker)
     }
 
     /// Returns when the worker has found the device. [`Self::make_context`] comes next.
-    pub fn for_measuring(program: &Path, spec: &DeviceSpec) -> Result<(Self, GpuInfo), GpuError> {
+    pub fn for_measuring(program: &Path, spec: &DeviceSpec) -> GpuResult<(Self, GpuInfo)> {
         Self::start(program, spec, &WorkerRole::Measure)
     }
 
-    pub fn make_context(&mut self) -> Result<(), GpuError> {
+    pub fn make_context(&mut self) -> GpuResult {
         let start = Instant::now();
         self.call::<()>(&(), START_TIMEOUT, &NEVER)?;
         log::debug!("made the context in {:.0?}", start.elapsed());
@@ -64,7 +64,7 @@ impl Worker {
         executable: &Path,
         spec: &DeviceSpec,
         role: &WorkerRole,
-    ) -> Result<(Self, A), GpuError> {
+    ) -> GpuResult<(Self, A)> {
         let start = Instant::now();
         let name = format!("the worker {}", executable.display());
         let mut worker = Self::spawn(executable)
@@ -104,7 +104,7 @@ impl Worker {
         self.child.is_some() && poll(&mut closed, Some(&Timespec::default())) != Ok(1)
     }
 
-    pub fn execute(&mut self, request: &TaskRequest) -> Result<Reply, GpuError> {
+    pub fn execute(&mut self, request: &TaskRequest) -> GpuResult<Reply> {
         match self.call(request, request.timeout.saturating_add(GRACE), &NEVER) {
             // The message names the user's limit, whichever side saw it pass.
             Err(GpuError::Lost(failure)) if failure.kind == FailureKind::Timeout => {
@@ -121,7 +121,7 @@ impl Worker {
         request: &impl Encode,
         timeout: Duration,
         cancel: &AtomicBool,
-    ) -> Result<A, GpuError> {
+    ) -> GpuResult<A> {
         let reply = self.exchange(request, timeout, cancel)?;
         if let Err(GpuError::Lost(_)) = reply {
             self.end();
@@ -134,7 +134,7 @@ impl Worker {
         request: &impl Encode,
         timeout: Duration,
         cancel: &AtomicBool,
-    ) -> Result<A, GpuError> {
+    ) -> GpuResult<A> {
         // The wait is counted in ticks, so that time spent suspended does not count.
         let waited = Cell::new(Duration::ZERO);
         let keep_waiting = || {

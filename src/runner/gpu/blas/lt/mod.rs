@@ -5,18 +5,19 @@ mod algorithms;
 mod descriptors;
 mod tiles;
 
-use std::ffi::{c_char, c_uint, c_void};
+use std::ffi::{c_char, c_uint};
 use std::sync::{Arc, Mutex};
 
 use self::descriptors::Descriptors;
 use super::refusal;
 use crate::FailureKind;
 use crate::os::lock;
-use crate::runner::gpu::GpuError;
 use crate::runner::gpu::driver::{
     BlasLt, Called, Context, CublasLt, Errors, Handle, HipProposal, HipblasLt, Library, Vendor,
     text, written,
 };
+use crate::runner::gpu::program::Bound;
+use crate::runner::gpu::{GpuError, GpuResult};
 use crate::solver::VendorGemm;
 
 /// hipBLASLt fills a list that its heuristic leaves short in an order that differs between
@@ -102,7 +103,7 @@ impl LtSession {
         Ok(Arc::clone(&last.insert((gemm, list.into())).1))
     }
 
-    pub(super) fn prepare(self: Arc<Self>, gemm: &VendorGemm) -> Result<Matmul, GpuError> {
+    pub(super) fn prepare(self: Arc<Self>, gemm: &VendorGemm) -> GpuResult<Matmul> {
         let descriptors = Descriptors::new(&self, gemm).map_err(refusal)?;
         let missing = |message| GpuError::failed(FailureKind::Limit, message);
         let algorithm = if let Some(cublas) = &self.cublas {
@@ -144,13 +145,8 @@ pub(super) struct Matmul {
 impl Matmul {
     /// # Safety
     /// As for [`PreparedGemm::launch`](super::PreparedGemm::launch).
-    pub unsafe fn launch(
-        &self,
-        gemm: &VendorGemm,
-        buffers: &[*mut c_void],
-        workspace: *mut c_void,
-        stream: Handle,
-    ) -> Called {
+    pub unsafe fn launch(&self, gemm: &VendorGemm, bound: Bound<'_>) -> Called {
+        let Bound { buffers, workspace, stream } = bound;
         let descriptors = lock(&self.descriptors);
         let Descriptors { session, operation, layouts, .. } = &*descriptors;
         let [a, b, c, d] = gemm.matrices.map(|matrix| buffers[matrix.buffer]);
