@@ -917,6 +917,7 @@ void finddb_results_destroy(struct finddb_results *results);
 enum finddb_status finddb_settings_create(struct finddb_settings **out);
 
 // Sets a setting by the name that its variable has after FINDDB_, such as "find_mode" to "fast".
+// With "range" set to a text such as "n=1..4096", finddb_search tunes all those sizes as one job.
 enum finddb_status finddb_settings_set(struct finddb_settings *settings,
                                        const char *name,
                                        const char *value);

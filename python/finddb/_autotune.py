@@ -9,7 +9,8 @@ from typing import Any, Generic, TypeVar
 from ._db import Answer, FindDb, Setting, layer_of
 from ._fingerprint import is_triton
 from ._key import Key, KeyLike
-from ._space import Space, SpaceLike
+from ._range import Arguments
+from ._space import Config, Space, SpaceLike
 from ._subject import Subject
 from ._trial import Checking, Run
 from ._tuner import Tuner, untraced
@@ -74,6 +75,7 @@ def autotune(
         version: Change it when an installed library changes what the function does.
         db: The stores, in place of the default ones.
         settings: Such as `evals=20` or `find_mode="fast"`: the `FINDDB_*` variables in lower case.
+            `range="n=1..4096"` declares the sizes of a field of the key, for `tune_range`.
     """
     if callable(space) or (space is None) == (configs is None):
         raise TypeError("autotune needs a space: write @finddb.autotune(space=..., key=...)")
@@ -170,6 +172,13 @@ class Tuned(Generic[R]):
         """
         return self._tuner.answer(args, kwargs)
 
+    def tune_range(self, arguments: Arguments) -> list[tuple[range, Config]]:
+        """Tunes the declared `range`, and returns the sizes and the config of each of its parts.
+
+        `arguments` takes a size, and returns the arguments of a call as a tuple or as a dict.
+        """
+        return self._tuner.tune_range(arguments)
+
     def __get__(self, instance: object, owner: type | None = None) -> "Tuned[R]":
         return self if instance is None else _BoundTuned(self._tuner, instance)
 
@@ -187,6 +196,9 @@ class _BoundTuned(Tuned[R]):
 
     def find(self, /, *args: Any, **kwargs: Any) -> Answer:
         return super().find(self._instance, *args, **kwargs)
+
+    def tune_range(self, arguments: Arguments) -> list[tuple[range, Config]]:
+        return self._tuner.tune_range(arguments, [self._instance])
 
     def __reduce__(self) -> Any:
         return getattr, (self._instance, self._tuner.subject.plain.__name__)

@@ -63,7 +63,7 @@ class Space:
         # These are the other names in the restrictions. Each problem gives them values.
         self.free_names = {name for rule in rules for name in _names_in(rule)} - set(names)
         self._recipe = names, lists, not isinstance(space, Mapping), rules, default
-        self.native = self._build([] if self.free_names else rules, [])
+        self.native = self._bare = self._build([] if self.free_names else rules, [])
 
     def _table(self, space: Iterable[Any]) -> tuple[list[str], list[list[Scalar]]]:
         configs = [as_mapping(config) for config in space]
@@ -79,7 +79,7 @@ class Space:
         names, rows = self._table(configs)
         space.names, rules = names, self._recipe[3]
         space._recipe = names, rows, True, rules, list(zip(names, rows[0], strict=True))
-        space.native = space._build([] if self.free_names else rules, [])
+        space.native = space._bare = space._build([] if self.free_names else rules, [])
         return space
 
     def for_problem(self, fields: Iterable[tuple[str, Scalar]]) -> "Space":
@@ -91,6 +91,10 @@ class Space:
             self._recipe[3], [it for it in fields if it[0] in self.free_names]
         )
         return space
+
+    def for_any_problem(self) -> tuple[_native.Space, list[str]]:
+        """The space without the restrictions that need a problem's fields, and those."""
+        return self._bare, self._recipe[3] if self.free_names else []
 
     def _build(self, rules: list[str], constants: list[tuple[str, Scalar]]) -> _native.Space:
         names, lists, is_table, _, default = self._recipe

@@ -10,7 +10,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from typing import Any, TypeVar
 
 from . import _native
@@ -18,6 +18,7 @@ from ._arrays import is_abstract, parts
 from ._db import Answer, FindDb, Layer, default_db, scope
 from ._fingerprint import Code
 from ._key import Key, identifier, layouts, remember
+from ._range import Arguments, RangeTrials
 from ._space import Config, Scalar, Space
 from ._subject import Call, Compiler, Subject
 from ._trial import CallMadeError, Checking, RunError, Trial, UntunableError, find_fallback
@@ -183,6 +184,30 @@ class Tuner:
             self._note_capture(site)
         return answer
 
+    def tune_range(
+        self, arguments: Arguments, leading: Sequence[Any] = ()
+    ) -> list[tuple[range, Config]]:
+        """`leading` arguments, such as `self`, come before those that are made."""
+        layers = [*scope(), self._layer, (self._db or default_db())._options]
+        trials = RangeTrials(layers, self._key, arguments, leading, self._trial_of_range)
+        clock = self._clock(*trials.call)
+        with clock.entered(), _tuning, closing(trials):
+            site = self._site(clock, *trials.call)
+            try:
+                parts = site.lookup.tune_range(trials.of, trials.current().lanes)
+            except UntunableError as reason:
+                raise _native.Error(f"{self.name} cannot be tuned at {trials}: {reason}") from None
+            except RunError as failure:
+                raise failure.error from None
+        return [(range(first, last + 1), site.space.decode(it)) for first, last, it in parts]
+
+    def _trial_of_range(self, call: Call, stack: ExitStack) -> Trial:
+        space, clock = self.space.for_problem(self._key.fields(*call)), self._clock(*call)
+        compiler = stack.enter_context(closing(self.subject.compiler(False)))
+        trial = Trial(self.name, self.subject, space, self._checking, clock, call, compiler)
+        trial.may_be_race = True
+        return stack.enter_context(closing(trial))
+
     def _note_capture(self, site: Site) -> None:
         if site.is_guess and site.lookup.may_search and not site.was_captured:
             site.was_captured = True
@@ -283,7 +308,7 @@ class Tuner:
             self.name,
             fields,
             "\n".join([self._fingerprint, *methods]),
-            space.native,
+            space.for_any_problem(),
             self._checking.is_on and self._checking.reference is None,
         )
         return self.site_type(lookup, space, copy.copy(clock).is_capturing)

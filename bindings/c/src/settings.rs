@@ -28,6 +28,7 @@ pub unsafe extern "C" fn finddb_settings_create(out: *mut *mut finddb_settings) 
 }
 
 /// Sets a setting by the name that its variable has after FINDDB_, such as "find_mode" to "fast".
+/// With "range" set to a text such as "n=1..4096", finddb_search tunes all those sizes as one job.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_settings_set(
     settings: Option<&mut finddb_settings>,

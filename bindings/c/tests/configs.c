@@ -145,11 +145,38 @@ static void a_solver_of_miopen_gets_its_imported_config(void) {
     finddb_solvers_destroy(solvers);
 }
 
+static void a_tuned_range_answers_each_size_with_a_config_that_is_valid_there(void) {
+    finddb_space *tiles;
+    finddb_solvers *solvers;
+    OK(finddb_space_create(&tiles));
+    OK(finddb_space_add_ints(tiles, "TILE", (int64_t[]){1, 8}, 2));
+    OK(finddb_solvers_create(&solvers));
+    OK(finddb_solvers_add(solvers, SOLVER(.name = "ranged", .space = tiles, .valid = divides,
+                                          .time = larger_is_faster)));
+    OK(finddb_builder_set(builder, "device", "cpu"));
+    INVALID(finddb_builder_set(builder, "range", "m=256"), "not a range");
+    OK(finddb_builder_set(builder, "range", "m=1..256"));
+    reopen(solvers, "hybrid");
+    expect_config(finddb_search, "gemm-NN-100x4x4-FP32", "TILE=1");
+    EXPECT(finddb_answer_measured(answer) > 2);
+
+    reopen(solvers, "hybrid");
+    for (int m = 1; m <= 256; m++) {
+        char key[64];
+        snprintf(key, sizeof key, "gemm-NN-%dx4x4-FP32", m);
+        expect_config(finddb_find, key, m % 8 ? "TILE=1" : "TILE=8");
+        EXPECT(finddb_answer_measured(answer) == 0);
+    }
+    finddb_space_destroy(tiles);
+    finddb_solvers_destroy(solvers);
+}
+
 int main(void) {
     OK(finddb_builder_create(&builder));
     OK(finddb_builder_set(builder, "await_training", "1"));
     only_valid_configs_are_timed_or_predicted();
     a_solver_of_miopen_gets_its_imported_config();
+    a_tuned_range_answers_each_size_with_a_config_that_is_valid_there();
     EXPECT(releases == 1);
     finddb_answer_destroy(answer);
     finddb_close(db);

@@ -123,7 +123,8 @@ pub fn tune_spec<'py>(
     contents: Vec<Option<PyBackedBytes>>,
     expected: Option<Vec<PyBackedBytes>>,
 ) -> PyResult<Bound<'py, PyDict>> {
-    let db = handle.0.scoped(&settings.0);
+    // The caller's arrays fit only one size.
+    let db = handle.0.scoped(&settings.0.clone().set("range", "").map_err(raised)?);
     let spec = detached(py, || spec.build())?.map_err(raised)?;
     let problem = &spec.problems()[0];
     let answer = interruptible(py, |cancel| {

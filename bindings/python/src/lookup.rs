@@ -40,8 +40,11 @@ struct Recipe {
 
 impl Recipe {
     fn solver(&self, trial: Option<Arc<Trial>>) -> Solver<'static> {
+        let has_fixed_inputs = !trial.as_ref().is_some_and(|it| it.has_all_sizes);
         let measurer = Function { trial, has_witnesses: self.has_witnesses };
-        Solver::measured_by(&self.name, measurer).version(&self.version)
+        Solver::measured_by(&self.name, measurer)
+            .version(&self.version)
+            .fixed_inputs(has_fixed_inputs)
     }
 
     fn solvers(&self, trial: Option<Arc<Trial>>) -> Solvers<'static> {
@@ -51,6 +54,7 @@ impl Recipe {
 
 #[pymethods]
 impl Lookup {
+    /// The space comes with the restrictions that name fields, which each size of a range fills in.
     #[new]
     fn new(
         handle: &Handle,
@@ -58,12 +62,13 @@ impl Lookup {
         name: String,
         fields: Vec<(String, Scalar)>,
         version: String,
-        space: &Space,
+        space: (PyRef<'_, Space>, Vec<String>),
         has_witnesses: bool,
     ) -> PyResult<Self> {
         let db = handle.0.scoped(&settings.0);
         let problem = Problem::new(&name, fields).map_err(raised)?;
-        let recipe = Recipe { name, version, space: space.0.clone(), has_witnesses };
+        let space = space.1.iter().fold(space.0.0.clone(), |space, text| space.restrict(text));
+        let recipe = Recipe { name, version, space, has_witnesses };
         Ok(Self {
             settled_db: db.scoped(&finddb::Settings::new().enforcement(false)),
             idle: recipe.solvers(None),
@@ -115,8 +120,7 @@ impl Lookup {
         lanes: usize,
         may_measure: bool,
     ) -> PyResult<Bound<'py, PyDict>> {
-        let (abort, is_paused) = Default::default();
-        let trial = Arc::new(Trial { object: trial, lanes, abort, is_paused });
+        let trial = Trial::new(trial, lanes, false);
         let answer = detached(py, || {
             let solvers = self.recipe.solvers(Some(trial.clone()));
             self.answer(&solvers, may_measure, &trial.is_paused)
@@ -129,6 +133,27 @@ impl Lookup {
         let answer = answer.map_err(raised)?;
         *lock(&self.in_use) = Some(answer.config().clone());
         answer_dict(py, &answer)
+    }
+
+    /// Tunes the problem's range through `trial`. Returns the first and last size of each part, with
+    /// its config.
+    fn tune_range<'py>(
+        &self,
+        py: Python<'py>,
+        trial: Py<PyAny>,
+        lanes: usize,
+    ) -> PyResult<Vec<(u32, u32, Bound<'py, PyDict>)>> {
+        let trial = Trial::new(trial, lanes, true);
+        let parts = detached(py, || {
+            let solvers = self.recipe.solvers(Some(trial.clone()));
+            let request = self.db.request(&self.problem).among(&solvers);
+            request.search().and_then(|_| request.boundaries())
+        })?;
+        lock(&trial.abort).take().map_or(Ok(()), Err)?;
+        let parts = parts.map_err(raised)?.into_iter();
+        parts
+            .map(|(sizes, _, it)| Ok((*sizes.start(), *sizes.end(), config_dict(py, &it)?)))
+            .collect()
     }
 
     /// The configs with the best stored times, `count` at most and the best first.
@@ -192,6 +217,8 @@ pub fn tune(db: &FindDb, problem: &Problem, request: Request<'_>) -> finddb::Res
 struct Trial {
     object: Py<PyAny>,
     lanes: usize,
+    /// The object is a function, which takes the fields of any size of a range and returns its trial.
+    has_all_sizes: bool,
     /// What ended the measuring, such as `KeyboardInterrupt`. It is raised again afterwards.
     abort: Mutex<Option<PyErr>>,
     /// The package has left the rest of the measuring to later calls.
@@ -199,8 +226,14 @@ struct Trial {
 }
 
 impl Trial {
+    fn new(object: Py<PyAny>, lanes: usize, has_all_sizes: bool) -> Arc<Self> {
+        let (abort, is_paused) = Default::default();
+        Arc::new(Self { object, lanes, has_all_sizes, abort, is_paused })
+    }
+
     fn call<T>(
         &self,
+        problem: &Problem,
         config: &Config,
         method: impl FnOnce(&Bound<'_, PyAny>, Bound<'_, PyDict>) -> PyResult<T>,
     ) -> Result<T, Fault> {
@@ -212,7 +245,12 @@ impl Trial {
             return Err(aborted(None));
         }
         Python::attach(|py| {
-            let result = config_dict(py, config).and_then(|it| method(self.object.bind(py), it));
+            let object = self.object.bind(py);
+            let object = match problem.fields().filter(|_| self.has_all_sizes) {
+                Some(fields) => config_dict(py, fields).and_then(|it| object.call1((it,))),
+                None => Ok(object.clone()),
+            };
+            let result = object.and_then(|object| method(&object, config_dict(py, config)?));
             result.map_err(|exception| {
                 let failure = failure_of(py, &exception);
                 // A failure with a cause has left the device unusable.
@@ -268,20 +306,22 @@ impl Measurer for Function {
         self.trial.as_ref().map_or(1, |trial| trial.lanes)
     }
 
-    fn announce(&self, _: &Problem, config: &Config) {
+    fn announce(&self, problem: &Problem, config: &Config) {
         // An exception is kept, and ends the next call.
         _ = self.trial().and_then(|trial| {
-            trial.call(config, |it, config| it.call_method1("announce", (config,)).map(drop))
+            trial.call(problem, config, |it, config| {
+                it.call_method1("announce", (config,)).map(drop)
+            })
         });
     }
 
-    fn wait(&self, _: &Problem, configs: &[&Config], timeout: Duration) -> Option<usize> {
+    fn wait(&self, problem: &Problem, configs: &[&Config], timeout: Duration) -> Option<usize> {
         // The package starts its compilers in the first wait, so all configs must be announced by then.
         if timeout.is_zero() {
             return None;
         }
         let Ok(trial) = self.trial() else { return Some(0) };
-        let ready = trial.call(configs.first()?, |it, _| {
+        let ready = trial.call(problem, configs.first()?, |it, _| {
             let dicts = configs.iter().map(|config| config_dict(it.py(), config));
             let arguments = (dicts.collect::<PyResult<Vec<_>>>()?, timeout.as_secs_f64());
             let ready = it.call_method1("wait", arguments)?.extract()?;
@@ -296,16 +336,23 @@ impl Measurer for Function {
         self.inspect(problem, config).map(|check| check.checked)
     }
 
-    fn inspect(&self, _: &Problem, config: &Config) -> Result<Check, Fault> {
+    fn inspect(&self, problem: &Problem, config: &Config) -> Result<Check, Fault> {
         let trial = self.trial()?;
         trial
-            .call(config, |it, config| it.call_method1("check", (config,))?.extract())
+            .call(problem, config, |it, config| it.call_method1("check", (config,))?.extract())
             .map(check_of)
     }
 
-    fn recheck(&self, _: &Problem, config: &Config, runs: usize) -> Result<Option<bool>, Fault> {
+    fn recheck(
+        &self,
+        problem: &Problem,
+        config: &Config,
+        runs: usize,
+    ) -> Result<Option<bool>, Fault> {
         let trial = self.trial()?;
-        trial.call(config, |it, config| it.call_method1("recheck", (config, runs))?.extract())
+        trial.call(problem, config, |it, config| {
+            it.call_method1("recheck", (config, runs))?.extract()
+        })
     }
 
     fn reference(&self, _: &Problem) -> Option<u64> {
@@ -313,9 +360,11 @@ impl Measurer for Function {
         (!self.has_witnesses).then_some(0)
     }
 
-    fn sample(&self, _: &Problem, config: &Config, count: usize) -> Result<Vec<f32>, Fault> {
+    fn sample(&self, problem: &Problem, config: &Config, count: usize) -> Result<Vec<f32>, Fault> {
         let trial = self.trial()?;
-        trial.call(config, |it, config| it.call_method1("sample", (config, count))?.extract())
+        trial.call(problem, config, |it, config| {
+            it.call_method1("sample", (config, count))?.extract()
+        })
     }
 }
 

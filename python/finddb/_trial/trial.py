@@ -43,6 +43,8 @@ class Trial:
     """If it is set, the trial never waits for a compiler, and pauses after measuring this long."""
     may_make_call = False
     """Whether the first run may stand for the call, should it turn out that it cannot be undone."""
+    may_be_race = False
+    """The announced configs may be the winners of other sizes, which tend to share their faults."""
     is_paused = False
     """The library reads this after each wait, and then leaves the rest to a later call."""
 
@@ -182,7 +184,7 @@ class Trial:
     def _witnesses(self) -> list[Config]:
         """The configs that a resumed search has left must not just vouch for each other."""
         first = self._space.some(_native.WITNESSES)
-        if first[0] in self._announced:
+        if first[0] in self._announced and not self.may_be_race:
             return list(self._announced)
         return first + [it for it in self._announced if it not in first]
 

@@ -7,7 +7,8 @@ from typing import Any
 from triton.runtime.autotuner import Autotuner, Heuristics
 
 from .._db import Answer
-from .._space import Space
+from .._range import Arguments
+from .._space import Config, Space
 from .._tuner import untraced
 from ._kernel import KernelSubject, KernelTuner, triton_config
 
@@ -60,6 +61,13 @@ class TunedKernel(Autotuner):  # type: ignore[misc]
     def find(self, /, *args: Any, **kwargs: Any) -> Answer:
         """The answer for a call, tuned if need be, without making the call. It takes `grid=`."""
         return self._tuner.answer(args, kwargs)
+
+    def tune_range(self, arguments: Arguments) -> list[tuple[range, Config]]:
+        """Tunes the declared `range`. `arguments` turns a size into a dict of them, with `grid`."""
+        kernel = self._tuner.kernel
+        if kernel.early_config_prune or kernel.perf_model:
+            raise TypeError("a range cannot follow `prune_configs_by`: give `restrictions` instead")
+        return self._tuner.tune_range(arguments)
 
     def __reduce__(self) -> Any:
         return self.__qualname__

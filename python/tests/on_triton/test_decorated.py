@@ -60,3 +60,22 @@ def test_heuristics_may_stand_above_and_tritons_arguments_are_taken():
     triton.heuristics({"n": lambda named: len(named["x"])})(tuned)[grid](x, total)
     assert total.equal(x) and tuned.best_config in configs[1:]
     assert len({row["config"] for row in finddb.FindDb().rows()}) == 2
+
+
+def test_a_range_of_a_kernel_is_tuned_as_one_job():
+    def arguments(n):
+        def grid(meta):
+            return (triton.cdiv(n, meta["BLOCK"]),)
+
+        return {"x": torch.arange(1.0, n + 1), "total": torch.ones(n), "n": n, "grid": grid}
+
+    configs = [triton.Config({"BLOCK": block}) for block in (16, 64)]
+    tuned = finddb.autotune(configs, ["n"], range="n=24..32")(add_into)
+    parts = tuned.tune_range(arguments)
+    assert (parts[0][0].start, parts[-1][0].stop) == (24, 33)
+    rows = len(finddb.FindDb().rows())
+    for n in range(24, 33):
+        call = arguments(n)
+        tuned.run(**call)
+        assert call["total"].equal(call["x"] + 1)
+    assert len(finddb.FindDb().rows()) == rows

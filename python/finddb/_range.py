@@ -1,0 +1,73 @@
+"""Makes the arguments and the trial for each size at which a range is measured."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from ._db import Layer
+from ._key import Key
+from ._space import Scalar
+from ._subject import Call
+from ._trial import Trial
+
+Arguments = Callable[[int], tuple[Any, ...] | Mapping[str, Any]]
+
+
+class RangeTrials:
+    """It holds the arguments of one size at a time, and starts with those of the largest."""
+
+    def __init__(
+        self,
+        layers: Iterable[Layer],
+        key: Key,
+        arguments: Arguments,
+        leading: Sequence[Any],
+        open_trial: Callable[[Call, ExitStack], Trial],
+    ) -> None:
+        self._key, self._arguments, self._leading, self._open = key, arguments, leading, open_trial
+        self._stack = ExitStack()
+        self._trial: Trial | None = None
+        declared = next((dict(it)["range"] for it in layers if "range" in dict(it)), "")
+        if not declared:
+            raise ValueError('no range is declared: give one such as range="n=1..4096"')
+        for field, last in re.findall(r"([^;=\s]+)\s*=[^;]*\.\.([^;]+)", declared):
+            self._field = field
+            self._make(int(last))
+            if self._fields.get(field) == int(last):
+                return
+        raise ValueError(f"the arguments for the end of {declared} have the key {self._fields}")
+
+    def __str__(self) -> str:
+        return f"{self._field}={self._fields[self._field]}"
+
+    def of(self, fields: dict[str, Scalar]) -> Trial:
+        if fields != self._fields:
+            self._make(int(fields[self._field]))
+        if fields != self._fields:
+            raise ValueError(
+                f"only {self._field} may vary, but the arguments for {fields} have the key "
+                f"{self._fields}. A key function can leave out the sizes that follow from it"
+            )
+        return self.current()
+
+    def current(self) -> Trial:
+        self._trial = self._trial or self._open(self.call, self._stack)
+        return self._trial
+
+    def close(self) -> None:
+        self._trial = None
+        self._stack.close()
+
+    def _make(self, size: int) -> None:
+        self.close()
+        # The last size's arrays must go before the next are made.
+        self.call: Call = (), {}
+        made = self._arguments(size)
+        if isinstance(made, Mapping):
+            self.call = tuple(self._leading), dict(made)
+        elif isinstance(made, tuple):
+            self.call = (*self._leading, *made), {}
+        else:
+            raise TypeError(f"the arguments must be a tuple or a dict, not {type(made).__name__}")
+        self._fields = dict(self._key.fields(*self.call))
