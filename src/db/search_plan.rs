@@ -20,6 +20,9 @@ use crate::{Config, Enforce, FailureKind, Result, Source, Start, Strategy};
 
 /// A Search of an opaque space also times this many stored texts that the space does not list.
 const UNLISTED_TEXTS: u64 = 3;
+/// A Search's count is this many times a race's. Each builds on its neighbours' results, so
+/// together they find more than a few long Searches would.
+const RACES_PER_SEARCH: u64 = 4;
 
 /// Everything that is known when a task starts.
 pub(super) struct FindContext<'a, 'r> {
@@ -63,7 +66,7 @@ impl<'a, 'r> FindContext<'a, 'r> {
             };
             let solver_search = match (task.is_search(), takes_part) {
                 (false, false) => continue,
-                (false, true) if task == Task::Race => self.for_race(solver_status)?,
+                (false, true) if task == Task::Race => self.for_race(solver_status, &relatives)?,
                 (false, true) => self.for_find(solver_status, &relatives)?,
                 (true, false) => self
                     .resumed(solver_status, SolverSearch::new(solver_status.solver, Vec::new()))?,
@@ -71,15 +74,17 @@ impl<'a, 'r> FindContext<'a, 'r> {
                     self.for_search(solver_status, &relatives, task == Task::SearchAfresh)?
                 }
             };
-            if solver_search.explorer.is_some() {
+            if task.is_search() && solver_search.explorer.is_some() {
                 let terms = wanted_search(self.query, solver_status.solver, solver_status.space);
                 plan.searches.push((plan.solver_searches.len(), terms));
             }
             plan.solver_searches.push(solver_search);
         }
+        let evals = self.query.settings.values.evals.unwrap_or(DEFAULT_EVALS);
         if task.is_search() {
-            let evals = self.query.settings.values.evals.unwrap_or(DEFAULT_EVALS);
             plan.evals = evals.saturating_sub(self.evals_spent(&plan));
+        } else if task == Task::Race {
+            plan.evals = (evals / RACES_PER_SEARCH).min(DEFAULT_EVALS);
         }
         Ok(plan)
     }
@@ -105,8 +110,7 @@ impl<'a, 'r> FindContext<'a, 'r> {
     fn relatives(&self, task: Task) -> Result<Relatives> {
         let is_clean = self.query.settings.effective_enforce() == Enforce::DbClean;
         let mut advised = self.status.solvers.iter().filter(|it| it.space.takes_advice());
-        let needs_advice = advised.any(|it| task.is_search() || it.entry.best.is_none());
-        if !is_clean && task != Task::Race && needs_advice {
+        if !is_clean && advised.any(|it| task.is_search() || it.entry.best.is_none()) {
             Relatives::of(&self.for_prediction())
         } else {
             Ok(Relatives::default())
@@ -134,15 +138,24 @@ impl<'a, 'r> FindContext<'a, 'r> {
         Ok(SolverSearch::new(solver_status.solver, required))
     }
 
-    /// The solver's contenders, beside what it has timed at this size before.
-    fn for_race(&self, solver_status: &SolverStatus<'a, '_>) -> Result<SolverSearch<'a>> {
+    /// The solver's contenders, beside what it has timed at this size before. At a new size, it
+    /// also explores a little.
+    fn for_race(
+        &self,
+        solver_status: &SolverStatus<'a, '_>,
+        relatives: &Relatives,
+    ) -> Result<SolverSearch<'a>> {
         let SolverStatus { entry, solver, .. } = *solver_status;
         let own = self.contenders.iter().filter(|it| it.0 == entry.name);
         let allowed =
             own.filter_map(|it| borrow(self.query, self.ranking, entry, &it.1, Source::User));
         let required =
             allowed.map(|it| Candidate { solver, config: it.config, workspace: it.workspace });
-        self.resumed(solver_status, SolverSearch::new(solver, required.collect()))
+        let mut solver_search = SolverSearch::new(solver, required.collect());
+        if self.ranking.winner().is_none_or(|it| it.row.is_none()) {
+            self.start_exploring(&mut solver_search, solver_status, relatives, false)?;
+        }
+        self.resumed(solver_status, solver_search)
     }
 
     fn for_search(
@@ -181,6 +194,18 @@ impl<'a, 'r> FindContext<'a, 'r> {
         let mut solver_search = SolverSearch::new(solver, required);
         solver_search.default = default_config;
         solver_search.taken.extend(wrong);
+        self.start_exploring(&mut solver_search, solver_status, relatives, afresh)?;
+        if afresh { Ok(solver_search) } else { self.resumed(solver_status, solver_search) }
+    }
+
+    fn start_exploring(
+        &self,
+        solver_search: &mut SolverSearch<'a>,
+        solver_status: &SolverStatus<'a, '_>,
+        relatives: &Relatives,
+        afresh: bool,
+    ) -> Result<()> {
+        let SolverStatus { solver, space, .. } = *solver_status;
         let bans = self.ranking.rules.of(RuleKind::Ban, solver.name());
         solver_search.taken.extend(bans.filter_map(|ban| ban.config.as_deref().map(Into::into)));
         if space.is_tunable() {
@@ -190,7 +215,7 @@ impl<'a, 'r> FindContext<'a, 'r> {
             solver_search.explorer =
                 Some(self.strategy.start(Start::new(space, seed).with_hints(&hints))?);
         }
-        if afresh { Ok(solver_search) } else { self.resumed(solver_status, solver_search) }
+        Ok(())
     }
 
     /// Tells a solver's search what was measured here before.

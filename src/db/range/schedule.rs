@@ -11,17 +11,20 @@ use crate::select::range::sizes::between;
 use crate::select::range::{Name, RangeTable, borrow};
 use crate::select::ranking::Ranking;
 
-/// Searched sizes are at least this factor apart. That is five steps of the grid, so they are round
+/// Searched sizes are at least this factor apart. That is seven steps of the grid, so they are round
 /// and prime in turn.
-const SEARCH_SPACING: f64 = 5.0;
+const SEARCH_SPACING: f64 = 10.0;
 /// A size times this many of the best candidates of each of its two neighbours.
-const CONTENDERS: usize = 2;
+const CONTENDERS: usize = 3;
 /// It also times the leaders of all sizes within this factor, which reaches the next round size.
 const REACH: f64 = 2.2;
 /// A gap is halved if no candidate is within this factor of the best at both of its ends.
 const MAX_LAG: f64 = 1.03;
 /// A gap whose ends are within this factor is too narrow to be worth that.
 const MIN_GAP: f64 = 1.1;
+/// From this size on, a gap whose ends are further apart than this factor is halved in any case.
+/// Times rise in steps of tiles and of waves, so another config may well lead inside it.
+const MAX_GAP: (u32, f64) = (32, 1.25);
 /// A restricted config is tried on a size that it suits at most this far below its own.
 const MAX_STEP: u32 = 256;
 
@@ -123,7 +126,7 @@ impl<'a> Schedule<'a> {
     }
 }
 
-/// Returns the middle of a gap, if the leader changes within it or no candidate spans it.
+/// Returns the middle of a gap, if the leader may change within it or no candidate spans it.
 fn middle_to_measure(table: &RangeTable, low: u32, high: u32) -> Option<u32> {
     let middle = between(low, high)?;
     let finalists = table.sound(low).filter(|it| it.is_finalist);
@@ -133,6 +136,7 @@ fn middle_to_measure(table: &RangeTable, low: u32, high: u32) -> Option<u32> {
     let best = [0, 1].map(|end| costs.iter().map(|it| it[end]).fold(f64::INFINITY, f64::min));
     let is_good = |it: &[f64; 2]| it[0] <= MAX_LAG * best[0] && it[1] <= MAX_LAG * best[1];
     let changes = !costs.is_empty() && !costs.iter().any(is_good);
-    let is_wide = f64::from(high) > MIN_GAP * f64::from(low);
-    ((changes && is_wide) || table.vouched(middle).next().is_none()).then_some(middle)
+    let gap = f64::from(high) / f64::from(low);
+    let is_due = (changes && gap > MIN_GAP) || (low >= MAX_GAP.0 && gap > MAX_GAP.1);
+    (is_due || table.vouched(middle).next().is_none()).then_some(middle)
 }

@@ -92,7 +92,7 @@ fn every_size_is_then_a_hit_with_nearly_the_best_config() {
 
     let mut sizes = std::collections::HashSet::new();
     db.each_row(|row| _ = sizes.insert(row.problem.to_owned())).unwrap();
-    assert!(sizes.len() < 30, "{sizes:?}");
+    assert!(sizes.len() < 40, "{sizes:?}");
     assert_eq!([333, 512].map(|it| db.request(&sized(it)).search().unwrap().measured()), [0, 0]);
     assert!(db.find(&sized(LAST + 1)).unwrap().measured() > 0);
     let undeclared = Settings::new().set("range", "").unwrap();
