@@ -39,8 +39,9 @@ struct Spent {
     compiled: HashSet<Config>,
 }
 
-/// Returns the true time at each size, and then the candidates, run time and configs that it took.
-fn tune(problems: &[Problem], settings: Settings, seed: u64) -> Result<(Vec<f64>, [f64; 3])> {
+/// Returns the true time at each size, the candidates, run time and compiled configs that it took,
+/// and the number of different answers.
+fn tune(problems: &[Problem], settings: Settings, seed: u64) -> Result<(Vec<f64>, [f64; 4])> {
     let state = Mutex::new((fastrand::Rng::with_seed(seed), Spent::default()));
     let solver = Solver::timed("tiled", |problem, config| {
         let (noise, spent) = &mut *state.lock().unwrap();
@@ -56,22 +57,23 @@ fn tune(problems: &[Problem], settings: Settings, seed: u64) -> Result<(Vec<f64>
     let solvers = Solvers::new().with(solver.space(space));
     let builder = FindDb::builder().ignore_environment().in_memory().device(DeviceChoice::Cpu);
     let db = builder.settings(settings.seed(seed)).open()?;
-    let (mut times, mut measured) = (Vec::new(), 0);
+    let (mut times, mut measured, mut winners) = (Vec::new(), 0, HashSet::new());
     for problem in problems {
         let answer = db.request(problem).among(&solvers).search()?;
         times.push(true_ms(problem, answer.config(), seed)?);
         measured += answer.measured();
+        winners.insert(answer.config().clone());
     }
     let spent = &state.lock().unwrap().1;
-    Ok((times, [measured as f64, spent.run_ms, spent.compiled.len() as f64]))
+    Ok((times, [measured as f64, spent.run_ms, spent.compiled.len() as f64, winners.len() as f64]))
 }
 
 fn main() -> Result<()> {
     let seeds = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(3);
     println!(
-        "| n x k | Sizes | Seed | Speed | Worst size | Candidates | Run time | Configs compiled |"
+        "| n x k | Sizes | Seed | Speed | Worst size | Candidates | Run time | Configs compiled | Winners |"
     );
-    println!("{}|", "|---".repeat(8));
+    println!("{}|", "|---".repeat(9));
     for ((n, k), is_even, seed) in itertools::iproduct!(LAYERS, [true, false], 0..seeds) {
         let mut random = fastrand::Rng::with_seed(seed);
         let size = |share: f64| match is_even {
@@ -86,7 +88,8 @@ fn main() -> Result<()> {
         let mean = (speeds.clone().map(f64::ln).sum::<f64>() / SIZES as f64).exp();
         let (worst, spread) =
             (speeds.fold(1.0, f64::min), if is_even { "even" } else { "logarithmic" });
-        let costs = [0, 1, 2].map(|at| format!("{:.0}, 1/{:.1}", ours[at], theirs[at] / ours[at]));
+        let costs =
+            [0, 1, 2, 3].map(|at| format!("{:.0}, 1/{:.1}", ours[at], theirs[at] / ours[at]));
         println!(
             "| {n} x {k} | {spread} | {seed} | {mean:.3} | {worst:.2} | {} |",
             costs.join(" | ")

@@ -12,7 +12,7 @@ def ones(size):
 
 def tiled(spend, **options):
     def double(x, tile):
-        spend(len(x) / tile + 3 * tile)
+        spend(len(x) / tile + 3.0625 * tile)
         y = 2 * x
         if tile == 8:
             y[len(x) // 8 * 8 :] = 0
@@ -25,8 +25,8 @@ def test_every_size_is_a_hit_and_a_tile_that_drops_the_remainder_is_out(spend):
     parts = tiled(spend, range="x_0=2..200").tune_range(ones)
     assert parts == [
         (range(2, 7), {"tile": 1}),
-        (range(7, 24), {"tile": 2}),
-        (range(24, 201), {"tile": 4}),
+        (range(7, 25), {"tile": 2}),
+        (range(25, 201), {"tile": 4}),
     ]
     rows = len(finddb.FindDb().rows())
     later = tiled(spend, db=finddb.FindDb(range="x_0=2..200"))
@@ -36,7 +36,7 @@ def test_every_size_is_a_hit_and_a_tile_that_drops_the_remainder_is_out(spend):
     assert len(finddb.FindDb().rows()) == rows
     between, measured = later.find(*ones(150)), later.find(*ones(64))
     assert (between.config, between.source, between.checked) == ({"tile": 4}, "user", False)
-    assert (between.time_ms, measured.time_ms, measured.checked) == (None, 28, True)
+    assert (between.time_ms, measured.time_ms, measured.checked) == (None, 28.25, True)
 
 
 def test_a_call_in_a_range_that_is_not_tuned_measures_only_its_own_size(spend):

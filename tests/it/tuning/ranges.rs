@@ -22,9 +22,9 @@ fn parts(problem: &Problem, config: &Config) -> [u32; 2] {
     [problem.fields().unwrap().int("tokens").unwrap(), config.int("tile").unwrap()]
 }
 
-/// The best tile changes after 12, 192 and 3072 tokens.
+/// The best tile changes after 12 and 192 tokens.
 fn time_ms([tokens, tile]: [u32; 2]) -> f64 {
-    f64::from(tokens) / f64::from(tile) + 3.0 * f64::from(tile)
+    f64::from(tokens) / f64::from(tile) + (3.0 + 1.0 / 128.0) * f64::from(tile)
 }
 
 fn best_tile(tokens: u32, allowed: impl Fn(u32) -> bool) -> u32 {
@@ -233,7 +233,7 @@ fn a_size_with_only_a_find_catches_up_in_a_search() {
     assert_eq!(tile(&db.find(&sized(400)).unwrap()), 1);
     db.request(&sized(9)).search().unwrap();
     let answer = db.request(&sized(400)).search().unwrap();
-    assert_eq!((tile(&answer), answer.time_ms()), (16, Some(73.0)));
+    assert_eq!((tile(&answer), answer.time_ms()), (16, Some(73.125)));
 }
 
 #[test]
