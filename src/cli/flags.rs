@@ -44,9 +44,6 @@ pub(super) struct PolicyFlags {
     /// How far outputs may lie from the reference [default: by type and size]
     #[arg(long, value_name = "ABSOLUTE[,RELATIVE]")]
     tolerance: Option<Tolerance>,
-    /// Tune these sizes of a field as one job, or answer from it, such as n=1..4096; may be repeated
-    #[arg(long, value_parser = parse_range, value_name = "FIELD=FIRST..LAST", help_heading = None)]
-    range: Vec<String>,
 }
 
 #[derive(Args)]
@@ -58,6 +55,9 @@ pub(super) struct SearchFlags {
     /// Candidates to measure for each problem [default: 60]
     #[arg(long, value_name = "N", help_heading = None)]
     evals: Option<u64>,
+    /// Tune these sizes of a field as one job, or answer from it, such as n=1..4096; may be repeated
+    #[arg(long, value_parser = parse_range, value_name = "FIELD=FIRST..LAST", help_heading = None)]
+    range: Vec<String>,
     /// End a Search after this many candidates in a row that do not beat the best
     #[arg(long, value_name = "N")]
     patience: Option<u64>,
@@ -150,10 +150,6 @@ impl PolicyFlags {
                 None => it.mode(*mode),
             };
         }
-        if !self.range.is_empty() {
-            // Each range was checked as it was parsed.
-            it = it.clone().set("range", &self.range.join(";")).unwrap_or(it);
-        }
         let only = self.only_solver.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
         it = with(it, (!self.only_solver.is_empty()).then_some(only), Settings::only_solvers);
         it = with(it, self.enforce, Settings::enforce);
@@ -179,9 +175,16 @@ impl SearchFlags {
     }
 
     /// The budget is left to the tuner, which shares it among the problems.
-    fn settings(&self) -> Settings {
+    pub fn settings(&self) -> Settings {
         let every_config = (self.strategy == StrategyName::Exhaustive).then_some(u64::MAX);
-        let it = with(Settings::new(), self.evals.or(every_config), Settings::evals);
+        // Each range was checked as it was parsed.
+        let ranges =
+            (!self.range.is_empty()).then(|| Settings::new().set("range", &self.range.join(";")));
+        let it = with(
+            ranges.and_then(Result::ok).unwrap_or_default(),
+            self.evals.or(every_config),
+            Settings::evals,
+        );
         with(with(it, self.patience, Settings::patience), self.seed, Settings::seed)
     }
 }

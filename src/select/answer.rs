@@ -76,8 +76,8 @@ impl Choice {
 /// The winner for one problem and request. Clones are cheap.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Answer {
-    /// The winner and the runners-up.
-    shared: Arc<(Choice, Vec<Choice>)>,
+    /// The winner and the runners-up. A cache holds many answers, so they keep no spare capacity.
+    shared: Arc<(Choice, Box<[Choice]>)>,
     source: Source,
     measured: usize,
     provisional: bool,

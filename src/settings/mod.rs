@@ -61,22 +61,6 @@ impl Settings {
         Ok(self.changed(|values| values.ranges = Some(ranges)))
     }
 
-    /// Fails if there are ranges, and none of these problems has the field of any.
-    pub(crate) fn require_fields<'p>(
-        &self,
-        mut problems: impl Iterator<Item = &'p crate::Problem> + Clone,
-    ) -> crate::Result<()> {
-        let ranges = self.values.ranges.as_deref().unwrap_or_default();
-        let has_field =
-            |it: &crate::Problem| ranges.iter().any(|range| it.size(&range.field).is_some());
-        match (ranges.first(), problems.clone().next()) {
-            (Some(range), Some(first)) if !problems.any(has_field) => {
-                Err(crate::error::invalid!("{first} has no size `{}` that can vary", range.field))
-            }
-            _ => Ok(()),
-        }
-    }
-
     /// The workspace to allocate: the limit if set, else the cached default, else 0.
     pub fn selected_workspace(&self) -> u64 {
         self.values.workspace_bound().unwrap_or(0)

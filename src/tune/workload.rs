@@ -14,7 +14,7 @@ use crate::formats::workload::{self, problem_list};
 use crate::gemm::ProblemFactory;
 use crate::runner::program::ProgramRunner;
 use crate::settings::TimingOptions;
-use crate::{Builder, DeviceChoice, KernelSpec, Problem, Solvers};
+use crate::{Builder, DeviceChoice, KernelSpec, Problem, Settings, Solvers};
 
 /// What to tune. It collects from problems or calls, or is [read](Self::read) from files.
 #[derive(Clone, Default)]
@@ -109,6 +109,15 @@ impl Workload {
         share.unwrap_or_else(|| self.with_calls(Vec::new()))
     }
 
+    /// Fails if one of the settings' [ranges](Settings::range) holds none of the problems.
+    pub fn check_ranges(&self, settings: &Settings) -> Result<()> {
+        for range in settings.values.ranges.iter().flatten() {
+            let is_used = self.calls.iter().any(|call| range.size_of(&call.problem).is_some());
+            require!(is_used, "none of the problems has {range}");
+        }
+        Ok(())
+    }
+
     /// The specs that were among the inputs.
     pub fn spec_paths(&self) -> &[PathBuf] {
         &self.spec_paths
@@ -125,7 +134,6 @@ impl Workload {
             builder.icache_flush.get_or_insert(timing.icache_flush);
             builder.rotating.get_or_insert(timing.rotating);
         }
-        builder.settings.require_fields(self.calls.iter().map(|call| &call.problem))?;
         let mut builder = builder.with_variables()?;
         if !self.spec_paths.is_empty() {
             let own = builder.solvers.take().unwrap_or_else(Solvers::built_in);

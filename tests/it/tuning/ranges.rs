@@ -292,9 +292,12 @@ fn a_mistaken_range_is_named() {
     let error = |settings| db.request(&sized(5)).with(&settings).find().unwrap_err().to_string();
     assert!(error(Settings::new().range("token", 1..=9)).contains("no size `token`"));
     assert!(error(Settings::new().range("tokens", 0..=9)).contains("`tokens=0..9` must start"));
-    for (range, cause) in
-        [("m=1-9", "not a range"), ("m=9..1", "must start"), ("M=1..9", "no size `M`")]
-    {
+    for (range, cause) in [
+        ("m=1-9", "not a range"),
+        ("m=9..1", "must start"),
+        ("M=1..9", "has M=1..9"),
+        ("m=1..7", "has m=1..7"),
+    ] {
         let ended = sandbox.run(&["tune", "gemm-NN-8x8x8-FP32", "--range", range]).expect(2);
         assert!(ended.stderr.contains(cause), "{}", ended.stderr);
     }
