@@ -47,7 +47,8 @@ pub(super) struct Misses {
     counts: Mutex<Counts>,
 }
 
-type Counters = HashMap<Wanted, (SolverVersions, Tally)>;
+/// The keys are behind pointers, since most slots of a large map are empty.
+type Counters = HashMap<Arc<Wanted>, (SolverVersions, Tally)>;
 
 #[derive(Default)]
 struct Counts {
@@ -183,7 +184,7 @@ impl Counts {
             self.unsaved.extend(all.drain(MAX_UNSAVED / 2..));
         }
         let tally = self.saved.remove(&wanted).map(|it| it.1).unwrap_or_default();
-        let known = self.unsaved.entry(wanted).or_insert((SolverVersions::new(), tally));
+        let known = self.unsaved.entry(wanted.into()).or_insert((SolverVersions::new(), tally));
         known.0 = passed_over;
         known.1.clone()
     }
@@ -192,10 +193,11 @@ impl Counts {
     fn take(&mut self, with_repeats: bool) -> Vec<Miss> {
         let mut taken = Vec::new();
         // This returns whether the counter can still rise. It asks first, so that no count is lost.
-        let mut take = |wanted: &Wanted, (passed_over, tally): &mut (SolverVersions, Tally)| {
+        let mut take = |wanted: &Arc<Wanted>,
+                        (passed_over, tally): &mut (SolverVersions, Tally)| {
             let is_cached = Arc::get_mut(&mut tally.0).is_none();
             if let count @ 1.. = tally.0.swap(0, Ordering::Relaxed) {
-                let (wanted, passed_over) = (wanted.clone(), passed_over.clone());
+                let (wanted, passed_over) = (Wanted::clone(wanted), passed_over.clone());
                 taken.push(Miss { wanted, passed_over, count, date: today() });
             }
             is_cached

@@ -40,8 +40,9 @@ pub(crate) struct RangeTable {
 /// How well a candidate is expected to do at a size.
 struct Estimate<'t> {
     name: &'t Name,
-    /// It is interpolated between the nearest sizes at which the candidate was timed.
-    cost: f64,
+    /// Its cost over the leader's, between the nearest sizes at which it was timed. Costs rise in
+    /// steps, so they could not be interpolated themselves.
+    lag: f64,
     /// A tile that does not cope with a remainder would have to divide this number.
     divisor: u32,
     source: Source,
@@ -103,14 +104,21 @@ impl RangeTable {
     fn estimates(&self, size: u32) -> impl Iterator<Item = Estimate<'_>> {
         let below = &self.scale[..self.scale.partition_point(|&it| it <= size)];
         let above = &self.scale[self.scale.partition_point(|&it| it < size)..];
+        let all_rounder =
+            above.iter().find(|&it| it % 2 == 1).and_then(|&it| self.sound(it).next());
         let estimates = self.pool.iter().filter_map(|name| {
             let timed = |(gaps, &at): (usize, &u32)| {
-                let own = self.sizes[&at].finalist(name)?;
-                Some((at, own.cost * GAP_PENALTY.powi(gaps as i32), own.source))
+                let (own, leader) = (self.sizes[&at].finalist(name)?, self.sound(at).next()?);
+                // A leader has missed the nearer sizes only because it does not suit them, so what
+                // counts is its lead over a config that does.
+                let rival = all_rounder.filter(|_| gaps > 0 && leader.name == *name);
+                let rival = rival.and_then(|it| self.sizes[&at].finalist(&it.name));
+                let lag = own.cost / rival.unwrap_or(leader).cost * GAP_PENALTY.powi(gaps as i32);
+                Some((f64::from(at), lag, own.source))
             };
-            let (low, low_cost, low_source) = below.iter().rev().enumerate().find_map(timed)?;
-            let (high, high_cost, high_source) = above.iter().enumerate().find_map(timed)?;
-            let share = f64::from(size - low) / f64::from((high - low).max(1));
+            let (low, low_lag, low_source) = below.iter().rev().enumerate().find_map(timed)?;
+            let (high, high_lag, high_source) = above.iter().enumerate().find_map(timed)?;
+            let share = if low < high { (f64::from(size) / low).log(high / low) } else { 0.0 };
             let passes = self.sizes.range(size..).filter(|(_, it)| it.finalist(name).is_some());
             let divisors = passes.scan(0, |divisor, (&at, _)| {
                 (*divisor != 1).then(|| *divisor = gcd(*divisor, at)).map(|()| *divisor)
@@ -118,12 +126,12 @@ impl RangeTable {
             let mut sources = [Source::Stale, Source::System, Source::User].into_iter();
             Some(Estimate {
                 name,
-                cost: low_cost + share * (high_cost - low_cost),
+                lag: low_lag + share * (high_lag - low_lag),
                 divisor: divisors.last()?,
                 source: sources.find(|it| [low_source, high_source].contains(it))?,
             })
         });
-        estimates.sorted_by(|a, b| a.cost.total_cmp(&b.cost))
+        estimates.sorted_by(|a, b| a.lag.total_cmp(&b.lag))
     }
 
     /// Answers for a size: from its own rows, or else with each solver's best candidate that the
