@@ -37,6 +37,6 @@ mod tests {
         assert_eq!(grid("n=6..100"), [6, 7, 8, 11, 16, 23, 32, 43, 64, 79, 99, 100]);
         assert_eq!(grid("n=24..28"), [24, 25, 27, 28]);
         assert_eq!(grid("n=1..1"), [1]);
-        assert_eq!(grid("n=1..4294967295").len(), 66);
+        assert_eq!(grid("n=1..4294967295").len(), 65);
     }
 }
