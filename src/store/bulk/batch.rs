@@ -52,15 +52,14 @@ pub(crate) fn append<'r>(
     connection: &Connection,
     problems: impl Iterator<Item = (&'r String, &'r Rows)>,
 ) -> rusqlite::Result<()> {
-    write::Writer::with(connection, |writer| {
-        for (key, rows) in problems {
-            let problem = writer.append(key, rows)?;
-            if rows.decisions.is_empty() && may_need_summary(connection, problem)? {
-                write::rebuild_summary(connection, problem)?;
-            }
+    let mut writer = write::Writer::new(connection);
+    for (key, rows) in problems {
+        let problem = writer.append(key, rows)?;
+        if rows.decisions.is_empty() && may_need_summary(connection, problem)? {
+            write::rebuild_summary(connection, problem)?;
         }
-        Ok(())
-    })
+    }
+    Ok(())
 }
 
 /// Counting is much cheaper than reading the rows, and most imported problems have few.

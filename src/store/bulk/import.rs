@@ -1,5 +1,7 @@
 //! Writes imported rows in short transactions, and makes them all visible at once at the end.
 
+use std::mem::take;
+
 use foldhash::HashSet;
 use itertools::{Itertools, join};
 use rusqlite::Connection;
@@ -49,11 +51,12 @@ pub(crate) struct Import<'s> {
     needing_summaries: Vec<ProblemId>,
 }
 
-/// One problem's rows, each with the number of its file.
 #[derive(Default)]
 struct PendingProblem {
     key: String,
-    rows: Vec<(usize, Measurement)>,
+    rows: Vec<Measurement>,
+    /// The number of each row's file.
+    files: Vec<usize>,
     records: usize,
     needs_summary: bool,
 }
@@ -87,7 +90,7 @@ impl<'s> Import<'s> {
     }
 
     /// Adds rows from the `file`th origin. Calls for one key must follow one another.
-    pub fn add(&mut self, key: &str, file: usize, rows: Vec<Measurement>) -> Result<()> {
+    pub fn add(&mut self, key: &str, file: usize, mut rows: Vec<Measurement>) -> Result<()> {
         if self.waiting.last().is_none_or(|last| last.key != key) {
             if self.waiting_bytes >= BATCH_BYTES {
                 self.flush()?;
@@ -96,11 +99,10 @@ impl<'s> Import<'s> {
         }
         self.waiting_bytes += key.len() + rows.iter().map(estimated_bytes).sum::<usize>();
         let run = self.runs[file];
-        let label = |row: Measurement| {
-            (file, Measurement { id: RowId { run, ..row.id }, imported: true, ..row })
-        };
         if let Some(last) = self.waiting.last_mut() {
-            last.rows.extend(rows.into_iter().map(label));
+            rows.iter_mut().for_each(|row| (row.id.run, row.imported) = (run, true));
+            last.files.resize(last.files.len() + rows.len(), file);
+            last.rows.append(&mut rows);
             last.records += 1;
         }
         Ok(())
@@ -131,6 +133,7 @@ impl<'s> Import<'s> {
     }
 
     fn summarise(&mut self) -> Result<()> {
+        self.needing_summaries.dedup();
         let mut left = &self.needing_summaries[..];
         while !left.is_empty() {
             let done = self.batches.write(|connection| {
@@ -148,7 +151,7 @@ impl<'s> Import<'s> {
     }
 
     fn flush(&mut self) -> Result<()> {
-        let mut waiting = std::mem::take(&mut self.waiting);
+        let mut waiting = take(&mut self.waiting);
         self.waiting_bytes = 0;
         self.store.read(|connection| {
             let are_new = are_all_new(connection, waiting.iter())?;
@@ -173,42 +176,42 @@ impl<'s> Import<'s> {
         // One problem may have more rows than a transaction should take.
         let (mut batch, mut bytes) = (Vec::new(), 0);
         for problem in &waiting {
-            for chunk in problem.rows.chunks(256) {
-                if bytes > 2 * BATCH_BYTES {
-                    self.write(&std::mem::take(&mut batch))?;
+            problem.files.iter().for_each(|&file| self.arrivals[file].added += 1);
+            let mut left = &problem.rows[..];
+            while !left.is_empty() {
+                let fitting = left.iter().take_while(|row| {
+                    let has_room = bytes <= 2 * BATCH_BYTES;
+                    bytes += estimated_bytes(row);
+                    has_room
+                });
+                let (rows, rest) = left.split_at(fitting.count());
+                batch.extend((!rows.is_empty()).then_some((problem, rows)));
+                left = rest;
+                if !left.is_empty() {
+                    self.write(&take(&mut batch))?;
                     bytes = 0;
                 }
-                self.count_added(chunk);
-                bytes += chunk.iter().map(|(_, row)| estimated_bytes(row)).sum::<usize>();
-                batch.push((problem, chunk));
             }
         }
         self.write(&batch)
     }
 
-    fn count_added(&mut self, rows: &[(usize, Measurement)]) {
-        rows.iter().for_each(|(file, _)| self.arrivals[*file].added += 1);
-    }
-
-    fn write(&mut self, batch: &[(&PendingProblem, &[(usize, Measurement)])]) -> Result<()> {
+    /// Writes rows of distinct problems in one transaction.
+    fn write(&mut self, batch: &[(&PendingProblem, &[Measurement])]) -> Result<()> {
         if batch.is_empty() {
             return Ok(());
         }
-        self.batches.write(|connection| {
-            let are_new = are_all_new(connection, batch.iter().map(|it| it.0))?;
-            Writer::with(connection, |writer| {
-                batch.chunk_by(|a, b| std::ptr::eq(a.0, b.0)).try_for_each(|chunks| {
-                    let PendingProblem { key, needs_summary, .. } = chunks[0].0;
-                    let problem =
-                        if are_new { writer.new_problem(key)? } else { writer.problem(key)? };
-                    if *needs_summary && self.needing_summaries.last() != Some(&problem) {
-                        self.needing_summaries.push(problem);
-                    }
-                    let mut rows = chunks.iter().flat_map(|it| it.1);
-                    rows.try_for_each(|(_, row)| writer.measurement(problem, row))
-                })
-            })
-        })
+        let keyed = Vec::from_iter(batch.iter().map(|&(problem, rows)| (&*problem.key, rows)));
+        let ids = self.batches.write(|connection| {
+            let mut writer = Writer::new(connection);
+            if are_all_new(connection, batch.iter().map(|it| it.0))? {
+                return writer.import_new(&keyed);
+            }
+            keyed.iter().map(|(key, rows)| writer.import(key, rows)).collect()
+        })?;
+        let large = ids.into_iter().zip(batch).filter(|(_, (problem, _))| problem.needs_summary);
+        self.needing_summaries.extend(large.map(|(id, _)| id));
+        Ok(())
     }
 }
 
@@ -239,7 +242,7 @@ impl PendingProblem {
         let mut seen = live.map(content).collect::<rusqlite::Result<HashSet<_>>>()?;
         let former = stored.measurements.iter().filter(|row| former_runs.contains(&row.id.run));
         let former = former.map(content).collect::<rusqlite::Result<HashSet<_>>>()?;
-        for (file, row) in std::mem::take(&mut self.rows) {
+        for (file, row) in take(&mut self.files).into_iter().zip(take(&mut self.rows)) {
             let content = content(&row)?;
             // An earlier import of this file stored the row, or found it under another file's id.
             // If the content is missing now, it was retracted.
@@ -252,7 +255,8 @@ impl PendingProblem {
                 arrivals[file].retracted += 1;
             } else {
                 seen.insert(content);
-                self.rows.push((file, row));
+                self.files.push(file);
+                self.rows.push(row);
             }
         }
         Ok(())

@@ -3,6 +3,10 @@
 //! A file is thus known to be valid before the store is touched, duplicates are found without
 //! holding the file in memory, and the store's B-trees are written in key order.
 
+use std::hash::Hash;
+use std::sync::Arc;
+
+use foldhash::HashSet;
 use rusqlite::Connection;
 use twox_hash::XxHash3_64;
 
@@ -10,6 +14,9 @@ use crate::record::Measurement;
 use crate::store::StoreError;
 use crate::store::sqlite::codec;
 use crate::{Error, Result};
+
+/// Files have few solvers, but may have another note in every row.
+const MAX_SHARED: usize = 256;
 
 /// The rows of one record of a file.
 pub(crate) struct SpooledRecord {
@@ -57,11 +64,27 @@ impl Spool {
         let sql = "SELECT * FROM record ORDER BY key, file, rank";
         let mut query = self.0.prepare(sql).map_err(error)?;
         let mut rows = query.query([]).map_err(error)?;
+        let (mut targets, mut texts) = (HashSet::default(), HashSet::default());
         while let Some(row) = rows.next().map_err(error)? {
-            let (key, record) = decode(row).map_err(error)?;
+            let (key, mut record) = decode(row).map_err(error)?;
+            for row in &mut record.rows {
+                share(&mut targets, &mut row.target);
+                share(&mut texts, &mut row.solver);
+                row.note.iter_mut().for_each(|note| share(&mut texts, note));
+            }
             visit(key, record)?;
         }
         Ok(())
+    }
+}
+
+/// Replaces a value with an equal one that earlier rows hold. Freeing the copy at once is much
+/// cheaper than freeing it with its batch, when it has left the processor's cache.
+fn share<T: Hash + Eq + ?Sized>(seen: &mut HashSet<Arc<T>>, value: &mut Arc<T>) {
+    match seen.get(value) {
+        Some(earlier) => *value = earlier.clone(),
+        None if seen.len() < MAX_SHARED => _ = seen.insert(value.clone()),
+        None => {}
     }
 }
 

@@ -1,11 +1,12 @@
 //! Adds rows. Callers hold a write transaction.
 
-use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, Result};
+use itertools::Itertools;
+use rusqlite::types::Value;
+use rusqlite::{Connection, OptionalExtension, Params, Result, params_from_iter};
 
 use super::live::LiveIndex;
 use super::read::{self, ProblemId};
@@ -16,32 +17,33 @@ use crate::store::{CHECKED, DETERMINISTIC};
 
 /// A problem with at most this many rows gets no summary, since its rows are read about as fast.
 pub(crate) const ROWS_WITHOUT_SUMMARY: usize = 8;
+/// One statement that inserts many rows spares SQLite a descent of the B-tree for each.
+const ROWS_PER_INSERT: usize = 32;
 
 /// Adds the rows that the store lacks.
 pub(crate) fn append(connection: &Connection, key: &str, rows: &Rows) -> Result<()> {
-    Writer::with(connection, |writer| writer.append(key, rows).map(drop))
+    Writer::new(connection).append(key, rows).map(drop)
 }
 
 /// Adds rows whose ids were just given out. Unlike [`append`], it reads none of the problem's
 /// history.
 pub(crate) fn append_new(connection: &Connection, key: &str, rows: &Rows) -> Result<()> {
-    Writer::with(connection, |writer| {
-        let problem = writer.problem(key)?;
-        writer.rows(key, problem, rows)?;
-        let Some(mut index) = LiveIndex::read(connection, problem)? else {
-            return writer.follow(problem, rows);
-        };
-        index.add(rows);
-        if rows.decisions.is_empty() {
-            let sql = "UPDATE summary SET body = x'', live = ? WHERE problem = ?";
-            let values = (index.encode(problem)?, problem.number);
-            return connection.prepare_cached(sql)?.execute(values).map(drop);
-        }
-        match index.rows(connection, problem)? {
-            Some(rows) => summarise(connection, problem, rows, true),
-            None => rebuild_summary(connection, problem),
-        }
-    })
+    let mut writer = Writer::new(connection);
+    let problem = writer.problem(key)?;
+    writer.rows(key, problem, rows)?;
+    let Some(mut index) = LiveIndex::read(connection, problem)? else {
+        return writer.follow(problem, rows);
+    };
+    index.add(rows);
+    if rows.decisions.is_empty() {
+        let sql = "UPDATE summary SET body = x'', live = ? WHERE problem = ?";
+        let values = (index.encode(problem)?, problem.number);
+        return connection.prepare_cached(sql)?.execute(values).map(drop);
+    }
+    match index.rows(connection, problem)? {
+        Some(rows) => summarise(connection, problem, rows, true),
+        None => rebuild_summary(connection, problem),
+    }
 }
 
 pub(crate) fn rebuild_summary(connection: &Connection, problem: ProblemId) -> Result<()> {
@@ -97,11 +99,6 @@ fn drop_summary(connection: &Connection, problem: ProblemId) -> Result<()> {
 /// only, since a vacuum deletes phrases.
 pub(crate) struct Writer<'c> {
     connection: &'c Connection,
-    insert: CachedStatement<'c>,
-    /// The last problem id given out, once there is a new one.
-    last_problem: Option<i64>,
-    /// How many rows each problem has gained.
-    added: BTreeMap<i64, i64>,
     runs: HashMap<u64, i64>,
     targets: HashMap<Arc<Target>, i64>,
     solvers: HashMap<(Arc<str>, u64), i64>,
@@ -109,29 +106,9 @@ pub(crate) struct Writer<'c> {
 }
 
 impl<'c> Writer<'c> {
-    pub fn with<T>(
-        connection: &'c Connection,
-        body: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<T> {
-        let sql = "INSERT OR IGNORE INTO measurement VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-        let mut writer = Self {
-            connection,
-            insert: connection.prepare_cached(sql)?,
-            last_problem: None,
-            added: BTreeMap::new(),
-            runs: HashMap::default(),
-            targets: HashMap::default(),
-            solvers: HashMap::default(),
-            phrases: HashMap::default(),
-        };
-        let value = body(&mut writer)?;
-        for (&problem, &count) in &writer.added {
-            count_rows(connection, problem, count)?;
-        }
-        if let Some(last) = writer.last_problem {
-            connection.prepare_cached("UPDATE problem_counter SET last = ?")?.execute([last])?;
-        }
-        Ok(value)
+    pub fn new(connection: &'c Connection) -> Self {
+        let (runs, targets, solvers, phrases) = Default::default();
+        Self { connection, runs, targets, solvers, phrases }
     }
 
     /// Adds one problem's rows. Measurements only delete the summary, and the decision that ends
@@ -144,8 +121,11 @@ impl<'c> Writer<'c> {
     }
 
     fn rows(&mut self, key: &str, problem: ProblemId, rows: &Rows) -> Result<()> {
-        rows.measurements.iter().try_for_each(|row| self.measurement(problem, row))?;
-        rows.decisions.iter().try_for_each(|row| self.decision(problem, row))?;
+        let mut added = self.measurements(problem, &rows.measurements)?;
+        for row in &rows.decisions {
+            added += self.decision(problem, row)?;
+        }
+        count_rows(self.connection, problem.number, added as i64)?;
         let retracted = rows.retracted();
         let is_lifted = |rule: &Decided| retracted.contains(&rule.id);
         if rows.decisions.iter().any(Decided::is_rule)
@@ -163,32 +143,68 @@ impl<'c> Writer<'c> {
         update(self.connection, problem)
     }
 
-    pub fn problem(&mut self, key: &str) -> Result<ProblemId> {
-        read::problem_id(self.connection, key)?.map_or_else(|| self.new_problem(key), Ok)
+    /// Adds one problem's measurements, and leaves its summary as it is.
+    #[cfg(feature = "formats")]
+    pub fn import(&mut self, key: &str, rows: &[Measurement]) -> Result<ProblemId> {
+        let problem = self.problem(key)?;
+        let added = self.measurements(problem, rows)?;
+        count_rows(self.connection, problem.number, added as i64).map(|()| problem)
     }
 
-    /// Adds a problem that the file is known to lack.
-    pub fn new_problem(&mut self, key: &str) -> Result<ProblemId> {
-        let connection = self.connection;
-        let id = 1 + match self.last_problem {
-            Some(last) => last,
-            None => connection
-                .prepare_cached("SELECT last FROM problem_counter")?
-                .query_row([], |row| row.get(0))?,
-        };
-        connection.prepare_cached("INSERT INTO problem VALUES (?, ?)")?.execute((key, id))?;
-        self.last_problem = Some(id);
-        self.added.insert(id, 0);
-        Ok(ProblemId::new(key, id))
+    /// Does the work of [`Self::import`] in fewer statements, for problems that the file lacks.
+    #[cfg(feature = "formats")]
+    pub fn import_new(&mut self, problems: &[(&str, &[Measurement])]) -> Result<Vec<ProblemId>> {
+        let ids = self.new_problems(problems.iter().map(|(key, _)| *key))?;
+        let rows = ids.iter().copied().zip(problems.iter().map(|(_, rows)| *rows));
+        let counts =
+            rows.clone().map(|(id, rows)| Ok([id.number, rows.len() as i64].map(Value::from)));
+        insert(self.connection, "OR FAIL INTO row_count", counts)?;
+        let rows = rows.flat_map(|(id, rows)| rows.iter().map(move |row| (id, row)));
+        insert(
+            self.connection,
+            "OR FAIL INTO measurement",
+            rows.map(|(id, row)| self.values(id, row)),
+        )?;
+        Ok(ids)
     }
 
-    pub fn measurement(&mut self, problem: ProblemId, row: &Measurement) -> Result<()> {
+    fn problem(&mut self, key: &str) -> Result<ProblemId> {
+        match read::problem_id(self.connection, key)? {
+            Some(problem) => Ok(problem),
+            None => Ok(self.new_problems([key].into_iter())?[0]),
+        }
+    }
+
+    fn new_problems<'k>(&mut self, keys: impl Iterator<Item = &'k str>) -> Result<Vec<ProblemId>> {
+        let mut query = self.connection.prepare_cached("SELECT last FROM problem_counter")?;
+        let mut last: i64 = query.query_row([], |row| row.get(0))?;
+        let mut ids = Vec::new();
+        let rows = keys.map(|key| {
+            last += 1;
+            ids.push(ProblemId::new(key, last));
+            Ok([key.to_owned().into(), last.into()])
+        });
+        insert(self.connection, "OR FAIL INTO problem", rows)?;
+        self.connection.prepare_cached("UPDATE problem_counter SET last = ?")?.execute([last])?;
+        Ok(ids)
+    }
+
+    /// Returns how many of the rows were new.
+    fn measurements(&mut self, problem: ProblemId, rows: &[Measurement]) -> Result<usize> {
+        insert(
+            self.connection,
+            "OR IGNORE INTO measurement",
+            rows.iter().map(|row| self.values(problem, row)),
+        )
+    }
+
+    fn values(&mut self, problem: ProblemId, row: &Measurement) -> Result<[Value; 15]> {
         // The checksum is of what will be read back. SQLite has no NaN and no negative zero.
         if let Some(ms) =
             row.time_ms.filter(|ms| ms.is_nan() || (*ms == 0.0 && ms.is_sign_negative()))
         {
             let time_ms = Some(if ms.is_nan() { f64::INFINITY } else { 0.0 });
-            return self.measurement(problem, &Measurement { time_ms, ..row.clone() });
+            return self.values(problem, &Measurement { time_ms, ..row.clone() });
         }
         let connection = self.connection;
         let target = remember(&mut self.targets, &row.target, || {
@@ -209,28 +225,27 @@ impl<'c> Writer<'c> {
             )
         })?;
         let samples = (!row.samples.is_empty()).then(|| codec::encode(&row.samples)).transpose()?;
-        let values = (
-            problem.number,
-            self.run(row.id.run, row.imported)?,
-            row.id.seq.cast_signed(),
-            target,
-            solver,
-            self.phrase(row.config.as_ref())?,
-            row.time_ms,
-            row.workspace.cast_signed(),
-            CHECKED * i64::from(row.checked) + DETERMINISTIC * i64::from(row.deterministic),
-            row.failure.map(|kind| kind as i64),
-            self.phrase(row.note.as_ref())?,
-            row.date,
-            samples,
-            row.terms.as_ref().map(codec::encode).transpose()?,
-            codec::checksum(problem.seed, row)?,
-        );
-        *self.added.entry(problem.number).or_default() += self.insert.execute(values)? as i64;
-        Ok(())
+        Ok([
+            problem.number.into(),
+            self.run(row.id.run, row.imported)?.into(),
+            row.id.seq.cast_signed().into(),
+            target.into(),
+            solver.into(),
+            self.phrase(row.config.as_ref())?.into(),
+            row.time_ms.into(),
+            row.workspace.cast_signed().into(),
+            (CHECKED * i64::from(row.checked) + DETERMINISTIC * i64::from(row.deterministic))
+                .into(),
+            row.failure.map(|kind| kind as i64).into(),
+            self.phrase(row.note.as_ref())?.into(),
+            row.date.into(),
+            samples.into(),
+            row.terms.as_ref().map(codec::encode).transpose()?.into(),
+            codec::checksum(problem.seed, row)?.into(),
+        ])
     }
 
-    fn decision(&mut self, problem: ProblemId, row: &Decided) -> Result<()> {
+    fn decision(&mut self, problem: ProblemId, row: &Decided) -> Result<usize> {
         let run = self.run(row.id.run, false)?;
         let body = codec::encode(&row.decision)?;
         let sql = "INSERT OR IGNORE INTO decision VALUES (?, ?, ?, ?, ?, ?, ?)";
@@ -238,9 +253,7 @@ impl<'c> Writer<'c> {
         let checksum = codec::checksum(problem.seed, row)?;
         let values =
             (problem.number, run, row.id.seq.cast_signed(), row.date, body, terms, checksum);
-        let count = self.connection.prepare_cached(sql)?.execute(values)?;
-        *self.added.entry(problem.number).or_default() += count as i64;
-        Ok(())
+        self.connection.prepare_cached(sql)?.execute(values)
     }
 
     fn run(&mut self, uid: u64, imported: bool) -> Result<i64> {
@@ -261,6 +274,30 @@ impl<'c> Writer<'c> {
         remember(&mut self.phrases, text, || intern(self.connection, select, insert, [text]))
             .map(Some)
     }
+}
+
+/// Runs `INSERT {into} VALUES` for the rows, and returns how many went in. `into` must say
+/// `OR FAIL` or `OR IGNORE`, or else SQLite keeps a journal for each statement.
+fn insert<const COLUMNS: usize>(
+    connection: &Connection,
+    into: &str,
+    rows: impl Iterator<Item = Result<[Value; COLUMNS]>>,
+) -> Result<usize> {
+    let (marks, mut count) = (format!("({})", ["?"; COLUMNS].join(",")), 0);
+    for chunk in &rows.chunks(ROWS_PER_INSERT) {
+        let mut rows = Vec::with_capacity(ROWS_PER_INSERT);
+        for row in chunk {
+            rows.push(row?);
+        }
+        // Only two sizes of statement are used, so that both stay cached.
+        let size = if rows.len() == ROWS_PER_INSERT { ROWS_PER_INSERT } else { 1 };
+        let sql = format!("INSERT {into} VALUES {}", vec![&*marks; size].join(","));
+        let mut statement = connection.prepare_cached(&sql)?;
+        for rows in rows.chunks(size) {
+            count += statement.execute(params_from_iter(rows.as_flattened()))?;
+        }
+    }
+    Ok(count)
 }
 
 fn remember<K: Hash + Eq + Clone>(
