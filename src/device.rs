@@ -349,6 +349,19 @@ impl FromStr for DeviceChoice {
     }
 }
 
+impl fmt::Display for DeviceChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Cpu => f.write_str("cpu"),
+            Self::Gpu => f.write_str("gpu"),
+            Self::Hip(ordinal) => write!(f, "hip:{ordinal}"),
+            Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
+            Self::Recorded(name) => f.write_str(name),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -375,6 +388,9 @@ mod tests {
         assert_eq!("CUDA:1".parse(), Ok(DeviceChoice::Cuda(1)));
         assert_eq!("hip".parse(), Ok(DeviceChoice::Hip(0)));
         assert_eq!("gfx90a68".parse(), Ok(DeviceChoice::Recorded("gfx90a68".into())));
+        for text in ["auto", "cpu", "gpu", "hip:2", "cuda:1", "gfx942:304"] {
+            assert_eq!(text.parse::<DeviceChoice>().unwrap().to_string(), text);
+        }
         for bad in ["", "cuda:x", "tpu:0", "gfx942:3o4"] {
             assert!(bad.parse::<DeviceChoice>().is_err(), "{bad}");
         }

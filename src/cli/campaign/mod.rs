@@ -23,7 +23,6 @@ use self::slurm::Jobs;
 use self::watch::{CampaignState, Watch};
 use super::lines::{Lines, outcome};
 use super::{Globals, Status, progress, signals};
-use crate::DeviceChoice;
 use crate::admin::Store;
 use crate::gemm::ProblemFactory;
 use crate::tune::{Call, Workload};
@@ -126,7 +125,7 @@ impl Campaign {
             text.map(str::to_owned)
         };
         let workload = Workload::read(&self.inputs, &ProblemFactory::new())?;
-        let mut flags = Vec::from_iter(globals.device.as_ref().map(device_flag));
+        let mut flags = Vec::from_iter(globals.device.as_ref().map(|it| format!("--device={it}")));
         for path in &globals.system_db {
             flags.push(format!("--system-db={}", text(path)?));
         }
@@ -178,17 +177,6 @@ impl Campaign {
             Jobs::of(directory, &plan.sbatch).selectors().join(" ")
         ));
         Ok(if is_interrupted { Status::Interrupted } else { Status::Done })
-    }
-}
-
-fn device_flag(device: &DeviceChoice) -> String {
-    match device {
-        DeviceChoice::Auto => "--device=auto".to_owned(),
-        DeviceChoice::Cpu => "--device=cpu".to_owned(),
-        DeviceChoice::Gpu => "--device=gpu".to_owned(),
-        DeviceChoice::Hip(ordinal) => format!("--device=hip:{ordinal}"),
-        DeviceChoice::Cuda(ordinal) => format!("--device=cuda:{ordinal}"),
-        DeviceChoice::Recorded(name) => format!("--device={name}"),
     }
 }
 
