@@ -1,20 +1,25 @@
 //! Describes this machine's processor, and the memory that this process may use.
 
-use std::fs::read_to_string;
-use std::path::Path;
+use std::fs::{File, read_to_string};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
 
 use itertools::join;
 
 use crate::{Backend, Device, Target};
 
 pub(super) fn device() -> Device {
-    let model = model(&read_to_string("/proc/cpuinfo").unwrap_or_default());
+    // The first core is enough, and the kernel takes long to describe them all.
+    let lines = File::open("/proc/cpuinfo").into_iter().flat_map(|it| BufReader::new(it).lines());
+    let model = model(&join(lines.map_while(Result::ok).take_while(|it| !it.is_empty()), "\n"));
     let arch = format!("cpu-{}-{}", slug(&model), vector_isa());
     // Times from an unoptimised build must not pass for those of an optimised one.
     let toolchain = if cfg!(debug_assertions) { "debug" } else { "release" };
     let mut device = Device::new(Backend::Cpu, Target::new(arch, threads() as u32, toolchain));
     device.name = model;
-    device.memory = memory(Path::new("/")).total;
+    let system = rustix::system::sysinfo();
+    let installed = system.totalram as usize as u64 * u64::from(system.mem_unit);
+    device.memory = cgroups(Path::new("/")).iter().map(|it| it.limit).fold(installed, u64::min);
     device
 }
 
@@ -56,44 +61,51 @@ const CGROUP_V1: [&str; 4] =
     ["sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"];
 const CGROUP_V2: [&str; 4] = ["sys/fs/cgroup", "memory.max", "memory.current", ""];
 
-/// Sizes in bytes. Each is `u64::MAX` if the system does not report it.
-#[derive(Debug, PartialEq)]
-struct MemorySizes {
-    total: u64,
-    free: u64,
+/// A control group that limits this process's memory.
+struct Cgroup {
+    limit: u64,
+    folder: PathBuf,
+    version: [&'static str; 4],
 }
 
-/// The bytes that can be touched now without swapping or being killed.
+/// The bytes that can be touched now without swapping or being killed, or `u64::MAX` if the system
+/// does not tell.
 pub(super) fn free_memory() -> u64 {
-    memory(Path::new("/")).free
+    free_memory_under(Path::new("/"))
 }
 
-fn memory(root: &Path) -> MemorySizes {
-    let read = |path: &Path| read_to_string(path).unwrap_or_default();
-    let meminfo = read(&root.join("proc/meminfo"));
-    let bytes = |name| number_after(&meminfo, name).map_or(u64::MAX, |kib| kib << 10);
-    let mut memory = MemorySizes { total: bytes("MemTotal:"), free: bytes("MemAvailable:") };
+fn free_memory_under(root: &Path) -> u64 {
+    let available = number_after(&read(root.join("proc/meminfo")), "MemAvailable:");
+    let rooms = cgroups(root).into_iter().map(|Cgroup { limit, folder, version }| {
+        let ([.., usage, cache], stat) = (version, read(folder.join("memory.stat")));
+        let cached = ["active_file", "inactive_file"]
+            .map(|name| number_after(&stat, &format!("{cache}{name}")));
+        let usage: u64 = read(folder.join(usage)).trim().parse().unwrap_or(0);
+        limit.saturating_sub(usage.saturating_sub(cached.iter().flatten().sum()))
+    });
+    rooms.fold(available.map_or(u64::MAX, |kib| kib << 10), u64::min)
+}
 
-    for line in read(&root.join("proc/self/cgroup")).lines() {
-        let ([mount, limit, usage, cache], group) = match Vec::from_iter(line.splitn(3, ':'))[..] {
+fn cgroups(root: &Path) -> Vec<Cgroup> {
+    let mut cgroups = Vec::new();
+    for line in read(root.join("proc/self/cgroup")).lines() {
+        let (version @ [mount, limit, ..], group) = match Vec::from_iter(line.splitn(3, ':'))[..] {
             [_, "", group] => (CGROUP_V2, group),
             [_, "memory", group] => (CGROUP_V1, group),
             _ => continue,
         };
         // The limit of every enclosing cgroup applies too.
         for group in Path::new(group.trim_start_matches('/')).ancestors() {
-            let file = |name| read(&root.join(mount).join(group).join(name));
-            let Ok(limit) = file(limit).trim().parse::<u64>() else { continue };
-            let stat = file("memory.stat");
-            let cached = ["active_file", "inactive_file"]
-                .map(|name| number_after(&stat, &format!("{cache}{name}")));
-            let usage: u64 = file(usage).trim().parse().unwrap_or(0);
-            let used = usage.saturating_sub(cached.iter().flatten().sum());
-            memory.total = memory.total.min(limit);
-            memory.free = memory.free.min(limit.saturating_sub(used));
+            let folder = root.join(mount).join(group);
+            let limit = read(folder.join(limit)).trim().parse();
+            cgroups.extend(limit.map(|limit| Cgroup { limit, folder, version }));
         }
     }
-    memory
+    cgroups
+}
+
+fn read(path: PathBuf) -> String {
+    read_to_string(path).unwrap_or_default()
 }
 
 fn number_after(text: &str, name: &str) -> Option<u64> {
@@ -118,6 +130,14 @@ mod tests {
     }
 
     #[test]
+    fn the_device_has_the_model_and_the_memory_that_the_whole_files_give() {
+        let installed = number_after(&read("/proc/meminfo".into()), "MemTotal:").unwrap() << 10;
+        let limits = cgroups(Path::new("/")).into_iter().map(|it| it.limit);
+        assert_eq!(device().memory, limits.fold(installed, u64::min));
+        assert_eq!(device().name, model(&read("/proc/cpuinfo".into())));
+    }
+
+    #[test]
     fn the_tightest_control_group_bounds_memory() {
         let root = tempfile::tempdir().unwrap();
         let write = |path: &str, text: &str| {
@@ -125,19 +145,21 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, text).unwrap();
         };
-        assert_eq!(memory(root.path()), MemorySizes { total: u64::MAX, free: u64::MAX });
+        let limits = || Vec::from_iter(cgroups(root.path()).iter().map(|it| it.limit));
+        let memory = || (limits(), free_memory_under(root.path()));
+        assert_eq!(memory(), (vec![], u64::MAX));
         write("proc/meminfo", "MemTotal: 8 kB\nMemFree: 1 kB\nMemAvailable: 4 kB\n");
-        assert_eq!(memory(root.path()), MemorySizes { total: 8192, free: 4096 });
+        assert_eq!(memory(), (vec![], 4096));
 
         write("proc/self/cgroup", "4:memory:/job\n0::/job/step\n");
         write("sys/fs/cgroup/job/step/memory.max", "max\n");
         write("sys/fs/cgroup/job/memory.max", "3000\n");
         write("sys/fs/cgroup/job/memory.current", "1000\n");
         write("sys/fs/cgroup/job/memory.stat", "inactive_file 300\nactive_file 100\n");
-        assert_eq!(memory(root.path()), MemorySizes { total: 3000, free: 2400 });
+        assert_eq!(memory(), (vec![3000], 2400));
 
         write("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "2000\n");
         write("sys/fs/cgroup/memory/job/memory.usage_in_bytes", "500\n");
-        assert_eq!(memory(root.path()), MemorySizes { total: 2000, free: 1500 });
+        assert_eq!(memory(), (vec![2000, 3000], 1500));
     }
 }

@@ -87,7 +87,8 @@ pub(crate) fn rows_of(connection: &Connection, key: &str) -> Result<Rows> {
     problem_id(connection, key)?.map_or_else(|| Ok(Rows::default()), |id| rows(connection, id))
 }
 
-/// The query for a problem's rows that also meet `$condition`.
+/// The query for a problem's rows that also meet `$condition`. `CROSS JOIN` fixes the order of the
+/// tables, so that a new process spends no time on choosing one.
 macro_rules! measurements_where {
     ($connection:expr, $condition:literal) => {
         by_format!(
@@ -99,8 +100,8 @@ macro_rules! measurements_where {
             concat!(
                 "FROM measurement
                  CROSS JOIN run ON run.id = measurement.run
-                 JOIN target ON target.id = measurement.target
-                 JOIN solver ON solver.id = measurement.solver
+                 CROSS JOIN target ON target.id = measurement.target
+                 CROSS JOIN solver ON solver.id = measurement.solver
                  LEFT JOIN phrase AS config ON config.id = measurement.config
                  LEFT JOIN phrase AS note ON note.id = measurement.note
                  WHERE problem = ? ",

@@ -106,7 +106,9 @@ impl Locks {
             F_UNLCK if !*is_writable => return Err(ffi::SQLITE_READONLY_CANTINIT),
             F_UNLCK => {
                 set(file, F_WRLCK, WAL_IN_USE)?;
-                if file.set_len(0).is_err() {
+                // Three bytes are no valid header. With none left, ext4 would write the file to
+                // disk when it is closed.
+                if file.set_len(3).is_err() {
                     return set(file, F_UNLCK, WAL_IN_USE).and(Err(ffi::SQLITE_IOERR_SHMOPEN));
                 }
             }
