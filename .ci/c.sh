@@ -11,8 +11,9 @@ for function in $(grep -v '^ *//' include/finddb.h | grep -o 'finddb_[a-z_]*(' |
     grep -qw "$function" bindings/c/tests/*.c || { echo "no test calls $function" && exit 1; }
 done
 
-# With the default features, it links the build of the crate that `cargo test` has left.
-PROFILE=dev bindings/c/install.sh "$work/staged" --features finddb/default "$@"
+# It links the build of the crate that `cargo test` has left. That takes the same features in every
+# dependency, which naming the crate's examples brings about.
+PROFILE=dev bindings/c/install.sh "$work/staged" -p finddb --lib --bins --examples "$@"
 mv "$work/staged" "$work/prefix"
 cd "$work"
 export PKG_CONFIG_PATH=$work/prefix/lib/pkgconfig LD_LIBRARY_PATH=$work/prefix/lib FINDDB_DEVICE=cpu
