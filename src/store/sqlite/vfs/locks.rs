@@ -107,8 +107,9 @@ impl Locks {
             F_UNLCK => {
                 set(file, F_WRLCK, WAL_IN_USE)?;
                 // Three bytes are no valid header. With none left, ext4 would write the file to
-                // disk when it is closed.
-                if file.set_len(3).is_err() {
+                // disk when it is closed. A new file must not grow here, as the disk may be full.
+                let is_new = file.metadata().is_ok_and(|it| it.len() == 0);
+                if !is_new && file.set_len(3).is_err() {
                     return set(file, F_UNLCK, WAL_IN_USE).and(Err(ffi::SQLITE_IOERR_SHMOPEN));
                 }
             }
