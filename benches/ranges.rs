@@ -1,7 +1,8 @@
 //! 200 random sizes of a tuned range, beside a Search of each: `cargo bench --bench ranges [SEEDS]`.
 //!
 //! The GEMM is simulated, so the true time of every config is known. Its tiles run in waves on 132
-//! compute units, each config has an efficiency of its own, and each run has 2% of noise.
+//! compute units, each config has an efficiency of its own, and each run has 2% of noise. A size's
+//! own Search measures 60 candidates.
 
 #![expect(clippy::print_stdout, reason = "a benchmark reports by printing")]
 
@@ -40,7 +41,7 @@ struct Spent {
 }
 
 /// Returns the true time at each size, the candidates, run time and compiled configs that it took,
-/// and the number of different answers.
+/// and the number of winners.
 fn tune(problems: &[Problem], settings: Settings, seed: u64) -> Result<(Vec<f64>, [f64; 4])> {
     let state = Mutex::new((fastrand::Rng::with_seed(seed), Spent::default()));
     let solver = Solver::timed("tiled", |problem, config| {
@@ -64,6 +65,10 @@ fn tune(problems: &[Problem], settings: Settings, seed: u64) -> Result<(Vec<f64>
         measured += answer.measured();
         winners.insert(answer.config().clone());
     }
+    let parts = db.request(&problems[0]).among(&solvers).boundaries()?;
+    if !parts.is_empty() {
+        winners = parts.into_iter().map(|it| it.2).collect();
+    }
     let spent = &state.lock().unwrap().1;
     Ok((times, [measured as f64, spent.run_ms, spent.compiled.len() as f64, winners.len() as f64]))
 }
@@ -82,7 +87,7 @@ fn main() -> Result<()> {
         };
         let problems = (0..SIZES).map(|_| Gemm::new(size(random.f64()), n, k).try_into());
         let problems = problems.collect::<Result<Vec<Problem>>>()?;
-        let (each, theirs) = tune(&problems, Settings::new(), seed)?;
+        let (each, theirs) = tune(&problems, Settings::new().evals(60), seed)?;
         let (ranged, ours) = tune(&problems, Settings::new().range("m", 1..=LAST), seed)?;
         let speeds = each.iter().zip(ranged).map(|(each, ranged)| each / ranged);
         let mean = (speeds.clone().map(f64::ln).sum::<f64>() / SIZES as f64).exp();

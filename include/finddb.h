@@ -668,9 +668,9 @@ int32_t finddb_fail(int32_t outcome, const char *reason);
 enum finddb_status finddb_builder_create(struct finddb_builder **out);
 
 // Sets "store", "system_store" (which adds one), "shared_dir", "in_memory", "device", "strict",
-// "worker", "timeout", "icache_flush", "rotating_buffers", "cache_dir", "miopen_variables",
-// "kernel_options", "ignore_environment", or any setting. An option that has a variable also takes
-// that variable's name after FINDDB_, such as "db", "system_db" or "rotating".
+// "worker", "timeout", "icache_flush", "rotating_buffers", "in_model", "cache_dir",
+// "miopen_variables", "kernel_options", "ignore_environment", or any setting. An option that has a
+// variable also takes that variable's name after FINDDB_, such as "db", "system_db" or "rotating".
 enum finddb_status finddb_builder_set(struct finddb_builder *builder,
                                       const char *name,
                                       const char *value);
@@ -710,6 +710,13 @@ enum finddb_status finddb_search(const struct finddb_db *db,
                                  const struct finddb_problem *problem,
                                  const struct finddb_request *request,
                                  struct finddb_answer **out);
+
+// Gives a record for each part of the problem's tuned range, with `from`, `to`, `solver` and
+// `config`. There are none unless the range is declared and has been tuned.
+enum finddb_status finddb_boundaries(const struct finddb_db *db,
+                                     const struct finddb_problem *problem,
+                                     const struct finddb_request *request,
+                                     struct finddb_results **out);
 
 // Gives the largest workspace in bytes that any solver can use and the device has room for.
 enum finddb_status finddb_default_workspace(const struct finddb_db *db,

@@ -67,6 +67,9 @@ impl Target {
 
     /// Separates the options in [`timing`](Self::timing).
     pub(crate) const SEPARATOR: &str = "; ";
+    /// The [`timing`](Self::timing) of runs as in a model: in a graph, or queued on a stream.
+    pub(crate) const IN_MODEL: &str = "in-model";
+    pub(crate) const IN_MODEL_QUEUED: &str = "in-model; queued";
 
     /// Moves the timing options that format 1 appended to the toolchain to their own field, and
     /// reads the units out of an architecture that has them.
@@ -160,7 +163,14 @@ impl Target {
         let are_known = !self.toolchain.is_empty() && !other.toolchain.is_empty();
         self.has_other_toolchain(other)
             || self.has_other_product(other)
-            || (are_known && self.timing != other.timing)
+            || (are_known && !self.takes_timing(&other.timing))
+    }
+
+    /// Whether times that were taken in this way count as the target's own. A host that can only
+    /// queue its runs must still get what the command has tuned. A graph's times are the shorter,
+    /// so the host's own displace them only with a config that is faster in a graph too.
+    pub(crate) fn takes_timing(&self, timing: &str) -> bool {
+        self.timing == timing || (self.timing == Self::IN_MODEL_QUEUED && timing == Self::IN_MODEL)
     }
 
     /// Reads a [`device_name`](Self::device_name) back, or a GPU's `ARCH:UNITS`. The toolchain is

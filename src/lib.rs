@@ -2,6 +2,7 @@
 
 #[cfg(feature = "formats")]
 pub mod admin;
+mod arithmetic;
 mod builtin;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

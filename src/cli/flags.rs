@@ -52,12 +52,11 @@ pub(super) struct SearchFlags {
     /// The time for the whole run, such as 30s or 5m. A rerun continues where it stopped
     #[arg(long, value_parser = parse_duration, value_name = "TIME", help_heading = None)]
     pub budget: Option<Duration>,
-    /// Candidates to measure for each problem [default: 60]
+    /// Candidates to measure for each problem [default: up to 60, while they are worth the time]
     #[arg(long, value_name = "N", help_heading = None)]
     evals: Option<u64>,
-    /// Tune these sizes of a field as one job, or answer from it, such as n=1..4096; may be repeated
-    #[arg(long, value_parser = parse_range, value_name = "FIELD=FIRST..LAST", help_heading = None)]
-    range: Vec<String>,
+    #[command(flatten)]
+    range: RangeFlag,
     /// End a Search after this many candidates in a row that do not beat the best
     #[arg(long, value_name = "N")]
     patience: Option<u64>,
@@ -79,6 +78,11 @@ pub(super) struct SearchFlags {
     /// Time GPU runs on copies of the buffers that span this much, such as 512MiB
     #[arg(long, value_parser = parse_bytes, value_name = "BYTES")]
     rotating: Option<u64>,
+    /// Time GPU runs as a model does: in a graph, after another kernel, with cold weights
+    /// [default: short GEMMs on NVIDIA's GPUs]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = parse_switch, value_name = "BOOL")]
+    in_model: Option<bool>,
     #[command(flatten)]
     kernels: KernelFlags,
 }
@@ -92,6 +96,22 @@ pub(super) struct KernelFlags {
     /// Multiply the three register limits by ten
     #[arg(long)]
     no_register_limits: bool,
+}
+
+#[derive(Args)]
+pub(super) struct RangeFlag {
+    /// The sizes of a field that are tuned as one job, such as n=1..4096; may be repeated
+    #[arg(long, value_parser = parse_range, value_name = "FIELD=FIRST..LAST", help_heading = None)]
+    range: Vec<String>,
+}
+
+impl RangeFlag {
+    pub fn settings(&self) -> Settings {
+        // Each range was checked as it was parsed.
+        let ranges =
+            (!self.range.is_empty()).then(|| Settings::new().set("range", &self.range.join(";")));
+        ranges.and_then(Result::ok).unwrap_or_default()
+    }
 }
 
 #[derive(Args, Clone, Default)]
@@ -169,6 +189,7 @@ impl SearchFlags {
         let builder = self.timeout.into_iter().fold(builder, Builder::timeout);
         let builder = self.icache_flush.into_iter().fold(builder, Builder::icache_flush);
         let builder = self.rotating.into_iter().fold(builder, Builder::rotating_buffers);
+        let builder = self.in_model.into_iter().fold(builder, Builder::in_model);
         let options = self.kernels.options(&builder)?;
         let builder = builder.kernel_options(options);
         Ok(builder.settings(self.settings().or(settings)))
@@ -177,14 +198,7 @@ impl SearchFlags {
     /// The budget is left to the tuner, which shares it among the problems.
     pub fn settings(&self) -> Settings {
         let every_config = (self.strategy == StrategyName::Exhaustive).then_some(u64::MAX);
-        // Each range was checked as it was parsed.
-        let ranges =
-            (!self.range.is_empty()).then(|| Settings::new().set("range", &self.range.join(";")));
-        let it = with(
-            ranges.and_then(Result::ok).unwrap_or_default(),
-            self.evals.or(every_config),
-            Settings::evals,
-        );
+        let it = with(self.range.settings(), self.evals.or(every_config), Settings::evals);
         with(with(it, self.patience, Settings::patience), self.seed, Settings::seed)
     }
 }

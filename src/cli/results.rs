@@ -108,10 +108,11 @@ impl Reporter {
         }
         let answer = answer.as_ref().ok().filter(|_| *measured > 0)?;
         let objective = answer.objective().map(|it| format!(", objective {}", figure(Some(it))));
+        let time = answer.time_ms().map(|ms| format!(", {} ms", figure(Some(ms))));
         Some(format!(
-            "{problem}: {}, {} ms{}, best of {measured}",
+            "{problem}: {}{}{}, best of {measured}",
             answer.solver(),
-            figure(answer.time_ms()),
+            time.unwrap_or_default(),
             objective.unwrap_or_default()
         ))
     }

@@ -116,8 +116,8 @@ fn print_summary(summary: &Summary) -> Result<()> {
 fn explain_empty_budget(Summary { outcomes, device, .. }: &Summary) {
     if outcomes.iter().all(|it| it.measured == 0) && outcomes.iter().any(Outcome::is_unfinished) {
         progress::note(format_args!(
-            "note: the budget ended before any candidate had been checked and timed on {}. A step \
-             that has begun, such as computing the reference output, runs to its end. Give a \
+            "note: the budget ended before any candidate had been checked and timed on {}. The \
+             reference output must be computed first, within the budget. Give a \
              larger --budget, or tune these problems on a faster device.",
             device.name
         ));

@@ -23,5 +23,7 @@ pub use journal::Progress;
 pub use open::Builder;
 #[cfg(feature = "formats")]
 pub(crate) use open::{UserStore, recorded};
+#[cfg(feature = "formats")]
+pub(crate) use range::Family;
 pub use request::Request;
 pub use rows::Row;

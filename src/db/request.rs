@@ -1,5 +1,6 @@
 //! One call, with whatever is special to it.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::fmt;
 use std::sync::atomic::AtomicBool;
@@ -12,6 +13,7 @@ use super::{FindDb, Progress, resolve};
 use crate::error::{Result, invalid, require};
 use crate::os::catch_panic;
 use crate::runner::Opened;
+use crate::search::Turn;
 use crate::select::query::{Query, room, some_configs};
 use crate::{Answer, Plan, Problem, Settings, Solver, Solvers, Strategy};
 
@@ -26,6 +28,8 @@ pub struct Request<'a> {
     pub(super) strategy: Option<&'a dyn Strategy>,
     pub(super) listener: Option<&'a dyn Fn(Progress<'_>)>,
     pub(super) cancel: Option<&'a AtomicBool>,
+    /// A first turn that leaves work for a later one changes this to [`Turn::Last`].
+    pub(crate) turn: Option<&'a Cell<Turn>>,
     stream: Option<*mut c_void>,
 }
 
@@ -41,6 +45,7 @@ impl<'a> Request<'a> {
             strategy: None,
             listener: None,
             cancel: None,
+            turn: None,
             stream: None,
         }
     }
@@ -191,6 +196,7 @@ impl<'a> Request<'a> {
         let shared = &*self.db.shared;
         let query = Query {
             target: shared.target_for(self.solvers),
+            in_model: shared.device.in_model().filter(|_| !self.solvers.has_closures()),
             toolchain: shared.device.wanted_toolchain(),
             kernel_time_limit: shared.device.kernel_time_limit(),
             ..Query::new(self.problem, self.db.device(), self.solvers, settings)
@@ -204,7 +210,7 @@ impl<'a> Request<'a> {
             let ours = || join(self.solvers.iter().map(Solver::name), ", ");
             require!(is_known, "unknown solver `{label}`: the solvers are {}", ours());
         }
-        Ok(query)
+        Ok(query.filed())
     }
 
     /// Runs code that calls back into the host, whose panic must not come out of a look-up.

@@ -190,11 +190,13 @@ impl<'c> Call<'c> {
             ranking: &ranking,
             status: &status,
             strategy: self.request.strategy.unwrap_or(&ModelBased),
-            contenders: if let Some(Work::Race(names)) = self.work { names } else { &[] },
+            turn: self.request.turn,
+            is_in_range: self.range.is_some() || self.work.is_some(),
+            entrants: if let Some(Work::Race(it)) = self.work { Some(it) } else { None },
         };
 
-        let step = match (context.contenders, self.tasks) {
-            ([], _) => self.policy.next_step(status.facts, self.done),
+        let step = match (context.entrants, self.tasks) {
+            (None, _) => self.policy.next_step(status.facts, self.done),
             (_, 0) => Step::Measure(Task::Race),
             _ => Step::Use,
         };

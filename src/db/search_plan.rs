@@ -1,28 +1,36 @@
 //! Decides which solvers take part in a Find or Search, and what each knows at the start.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::handle::Shared;
+use super::range::Entrants;
 use crate::hash::stable_hash;
 use crate::predict::PredictionContext;
 use crate::predict::hints::Relatives;
 use crate::record::{FinishedSearch, Record, RuleKind, stored_text};
-use crate::search::{SolverSearch, TimedCandidate};
+use crate::search::{Race, SolverSearch, Thrift, TimedCandidate, Turn};
 use crate::select::policy::Task;
 use crate::select::query::Query;
-use crate::select::range::{Name, borrow};
+use crate::select::range::borrow;
 use crate::select::ranking::Ranking;
 use crate::select::status::{FindStatus, SolverStatus, wanted_search};
 use crate::settings::DEFAULT_EVALS;
-use crate::solver::Candidate;
+use crate::solver::{Body, Candidate};
 use crate::{Config, Enforce, FailureKind, Result, Source, Start, Strategy};
 
 /// A Search of an opaque space also times this many stored texts that the space does not list.
 const UNLISTED_TEXTS: u64 = 3;
-/// A Search's count is this many times a race's. Each builds on its neighbours' results, so
-/// together they find more than a few long Searches would.
-const RACES_PER_SEARCH: u64 = 4;
+/// A Search's count is this many times the new configs that a race tries. Each builds on its
+/// neighbours' results, so together they find more than a few long Searches would.
+const RACES_PER_SEARCH: u64 = 10;
+/// A host's own functions get the whole count unless they have more configs than this. Such a list
+/// is usually picked by hand, and tells a model little.
+const MAX_HAND_PICKED: usize = 128;
+/// With fewer hints, a solver that has no cost model is searched as thoroughly as from cold. A single
+/// earlier Search may have missed the best region, and every later problem would inherit that.
+const MIN_HINTS: usize = 3;
 
 /// Everything that is known when a task starts.
 pub(super) struct FindContext<'a, 'r> {
@@ -33,7 +41,9 @@ pub(super) struct FindContext<'a, 'r> {
     pub status: &'r FindStatus<'a, 'r>,
     pub strategy: &'r dyn Strategy,
     /// The candidates of a race.
-    pub contenders: &'r [Name],
+    pub entrants: Option<&'r Entrants>,
+    pub turn: Option<&'r Cell<Turn>>,
+    pub is_in_range: bool,
 }
 
 pub(super) struct SearchPlan<'a> {
@@ -42,6 +52,7 @@ pub(super) struct SearchPlan<'a> {
     pub searches: Vec<(usize, FinishedSearch)>,
     /// How many more candidates the count allows.
     pub evals: u64,
+    pub thrift: Option<Thrift>,
 }
 
 impl<'a, 'r> FindContext<'a, 'r> {
@@ -53,7 +64,12 @@ impl<'a, 'r> FindContext<'a, 'r> {
 
     pub fn plan(&self, task: Task) -> Result<SearchPlan<'a>> {
         let winner = self.ranking.winner().map(|pick| &*pick.choice.solver);
-        let mut plan = SearchPlan { solver_searches: Vec::new(), searches: Vec::new(), evals: 0 };
+        let mut plan = SearchPlan {
+            solver_searches: Vec::new(),
+            searches: Vec::new(),
+            evals: 0,
+            thrift: None,
+        };
         let relatives = self.relatives(task)?;
         for solver_status in &self.status.solvers {
             let takes_part = match task {
@@ -83,10 +99,57 @@ impl<'a, 'r> FindContext<'a, 'r> {
         let evals = self.query.settings.values.evals.unwrap_or(DEFAULT_EVALS);
         if task.is_search() {
             plan.evals = evals.saturating_sub(self.evals_spent(&plan));
+            plan.thrift = self.thrift(task, &plan, &relatives)?;
         } else if task == Task::Race {
-            plan.evals = (evals / RACES_PER_SEARCH).min(DEFAULT_EVALS);
+            let contenders: usize = plan.solver_searches.iter().map(|it| it.required.len()).sum();
+            plan.evals = contenders as u64 + (evals / RACES_PER_SEARCH).min(DEFAULT_EVALS);
         }
         Ok(plan)
+    }
+
+    /// Lets a Search end early, unless the request or a range says how long it is to be.
+    fn thrift(
+        &self,
+        task: Task,
+        plan: &SearchPlan<'_>,
+        relatives: &Relatives,
+    ) -> Result<Option<Thrift>> {
+        let values = &self.query.settings.values;
+        let is_short = task == Task::SearchDynamic { short: true };
+        if values.evals.or(values.patience).is_some() || self.is_in_range || is_short {
+            return Ok(None);
+        }
+        let exploring = Vec::from_iter(plan.searches.iter().map(|it| &plan.solver_searches[it.0]));
+        let hosts =
+            self.status.solvers.iter().filter(|it| !it.solver.needs_gpu() && it.space.is_tunable());
+        let mut listed = 0;
+        for host in hosts {
+            listed += host.space.list(MAX_HAND_PICKED)?.map_or(MAX_HAND_PICKED + 1, |it| it.len());
+        }
+        let is_hand_picked = (1..=MAX_HAND_PICKED).contains(&listed);
+        let wanted = plan.searches.iter().map(|it| &it.1);
+        let race = Some(if is_hand_picked { Race::Short } else { Race::Full }).filter(|&race| {
+            task != Task::SearchAfresh && relatives.has_searched_neighbour(self.query, wanted, race)
+        });
+        if is_hand_picked {
+            let is_due = race.is_some() && exploring.iter().all(|it| self.is_compiled(it));
+            return Ok(is_due.then_some(Thrift { turn: Turn::Only, race }));
+        }
+        let resumes = task == Task::SearchUnfinished;
+        // A cold Search is not put aside, because the next problems will learn from it.
+        let has_turns = resumes
+            && values.time_limit.is_none()
+            && exploring.iter().any(|it| it.is_warm)
+            && exploring.iter().all(|it| it.solver.needs_gpu());
+        let turn = self.turn.filter(|_| has_turns).map_or(Turn::Only, Cell::get);
+        Ok(Some(Thrift { turn, race }))
+    }
+
+    /// Whether a host has the code for a Search that is yet to begin.
+    fn is_compiled(&self, search: &SolverSearch<'_>) -> bool {
+        let Body::Measured(measurer) = &search.solver.body else { return false };
+        let default = search.required.first().filter(|_| search.results == 0);
+        default.is_some_and(|it| measurer.is_compiled(self.query.problem, &it.config))
     }
 
     /// Works out how much of the Search's count earlier calls have used.
@@ -146,13 +209,18 @@ impl<'a, 'r> FindContext<'a, 'r> {
         relatives: &Relatives,
     ) -> Result<SolverSearch<'a>> {
         let SolverStatus { entry, solver, .. } = *solver_status;
-        let own = self.contenders.iter().filter(|it| it.0 == entry.name);
+        let own =
+            self.entrants.iter().flat_map(|it| &it.contenders).filter(|it| it.0 == entry.name);
         let allowed =
-            own.filter_map(|it| borrow(self.query, self.ranking, entry, &it.1, Source::User));
+            own.filter_map(|it| borrow(self.query, self.ranking, entry, &it.1, 0, Source::User));
         let required =
             allowed.map(|it| Candidate { solver, config: it.config, workspace: it.workspace });
         let mut solver_search = SolverSearch::new(solver, required.collect());
         if self.ranking.winner().is_none_or(|it| it.row.is_none()) {
+            let barred = self.entrants.iter().flat_map(|it| &it.barred);
+            solver_search
+                .taken
+                .extend(barred.filter(|it| it.0 == entry.name).map(|it| it.1.clone()));
             self.start_exploring(&mut solver_search, solver_status, relatives, false)?;
         }
         self.resumed(solver_status, solver_search)
@@ -209,7 +277,8 @@ impl<'a, 'r> FindContext<'a, 'r> {
         let bans = self.ranking.rules.of(RuleKind::Ban, solver.name());
         solver_search.taken.extend(bans.filter_map(|ban| ban.config.as_deref().map(Into::into)));
         if space.is_tunable() {
-            let hints = relatives.hints(&self.for_prediction(), solver_status, afresh);
+            let hints = relatives.hints(&self.for_prediction(), solver_status, afresh)?;
+            solver_search.is_warm = hints.len() >= if solver.is_built_in { 1 } else { MIN_HINTS };
             let seed = self.query.settings.values.seed.unwrap_or(0).to_le_bytes();
             let seed = stable_hash([&seed, solver.name().as_bytes()]) as u64;
             solver_search.explorer =

@@ -8,12 +8,12 @@ use super::search_plan::{FindContext, SearchPlan};
 use crate::record::{FinishedSearch, Measurement, stored_text};
 use crate::runner::{BenchRouter, Runner};
 use crate::search::{
-    Budget, Ending, Evaluator, SolverSearch, Stop, WitnessSource, explore, finals,
+    Budget, Ending, Evaluator, Race, SolverSearch, Stop, Turn, WitnessSource, explore, finals,
 };
 use crate::select::policy::Task;
 use crate::select::verdict::{self, Findings};
 use crate::solver::Candidate;
-use crate::{FailureKind, Result};
+use crate::{Error, FailureKind, Result};
 
 // TrustVerify's short Search has these limits unless the settings name others.
 const SHORT_PATIENCE: u64 = 6;
@@ -35,15 +35,27 @@ pub(super) fn carry_out(
     stop: Stop<'_>,
 ) -> Result<Report> {
     let query = context.query;
-    let SearchPlan { mut solver_searches, searches, evals } = context.plan(task)?;
+    let SearchPlan { mut solver_searches, searches, evals, thrift } = context.plan(task)?;
     let first: Vec<_> = solver_searches.iter().flat_map(|it| it.required.iter().cloned()).collect();
     if task == Task::Race && first.is_empty() {
         return Ok(Report { is_verified: false, is_cut: false });
     }
     let needs_device = solver_searches.iter().any(|it| BenchRouter::is_for_device(it.solver));
     let tolerance = query.settings.values.tolerance;
-    let router =
-        BenchRouter::new(runner, query.problem, query.solvers, &first, needs_device, tolerance)?;
+    let router = match BenchRouter::new(
+        runner,
+        query.problem,
+        query.solvers,
+        &first,
+        needs_device,
+        tolerance,
+    ) {
+        // The CPU's reference gives up when the time has run out.
+        Err(Error::Device(_)) if stop.is_due() => {
+            return Ok(Report { is_verified: false, is_cut: true });
+        }
+        router => router?,
+    };
     let may_run = |candidate: &Candidate<'_>| {
         let (name, config) = (candidate.solver.name(), stored_text(&candidate.config));
         let entries = context.status.solvers.iter().filter(|it| it.solver.name() == name);
@@ -59,7 +71,7 @@ pub(super) fn carry_out(
     let mut evaluator = Evaluator::new(router, query.problem, Some(witnesses), journal);
 
     let evals_left = shared.budget_usage.evals_left(&query.settings.values);
-    let budget = budget(task, context, evals.min(evals_left), stop);
+    let budget = Budget { thrift, ..budget(task, context, evals.min(evals_left), stop) };
     let ending = match explore(
         &mut evaluator,
         query.problem,
@@ -68,6 +80,11 @@ pub(super) fn carry_out(
         budget,
     )? {
         Ending::Count if evals_left < evals => Ending::Cut,
+        Ending::Deferred => {
+            context.turn.iter().for_each(|turn| turn.set(Turn::Last));
+            log::debug!("{}: put aside while its candidates compile", query.problem);
+            return Ok(Report { is_verified: false, is_cut: true });
+        }
         ending => ending,
     };
     log::debug!("{}: exploring has ended", query.problem);
@@ -84,7 +101,14 @@ pub(super) fn carry_out(
     let mut losers = Vec::from_iter(
         timed.filter(|it| task == Task::Race && it.id.is_some()).map(|it| it.row.clone()),
     );
-    let mut finalists = finals(&mut evaluator, &mut solver_searches, is_incumbent, stop)?;
+    // Noise evens out over the sizes of a range, so its races have finals only to displace a winner.
+    let timed = solver_searches.iter().flat_map(|it| &it.timed_candidates);
+    let leader = timed.min_by(|a, b| a.cost().total_cmp(&b.cost()));
+    let displaces = incumbent.is_some() && leader.is_some_and(|it| !is_incumbent(&it.row));
+    let may_retime =
+        (task != Task::Race || displaces) && thrift.is_none_or(|it| it.race != Some(Race::Short));
+    let mut finalists =
+        finals(&mut evaluator, &mut solver_searches, is_incumbent, may_retime, stop)?;
     losers.retain(|row| {
         finalists.iter().all(|it| (&it.solver, &it.config) != (&row.solver, &row.config))
     });
@@ -94,8 +118,10 @@ pub(super) fn carry_out(
 
     let recorded_ms = incumbent.and_then(Measurement::cost).unwrap_or(0.0);
     let bar_ms = recorded_ms * query.settings.values.verify_ratio();
+    // A time that was taken in another way sets no bar.
+    let has_no_bar = incumbent.is_some_and(|it| query.has_other_timing(it));
     let is_verified = task == Task::Verify
-        && finalists.iter().filter_map(Measurement::cost).any(|ms| ms < bar_ms);
+        && finalists.iter().filter_map(Measurement::cost).any(|ms| ms < bar_ms || has_no_bar);
     // Finals that a signal cut short are run again by the next call.
     let is_cut = ending == Ending::Cut
         || stop.is_due()
@@ -138,6 +164,7 @@ fn budget<'s>(task: Task, context: &FindContext<'_, '_>, evals: u64, stop: Stop<
         patience: values.patience.unwrap_or(if is_short { SHORT_PATIENCE } else { u64::MAX }),
         explore_until: time.into_iter().chain(short_time).min().map(|time| now + time),
         stop,
+        thrift: None,
     }
 }
 
@@ -154,7 +181,10 @@ fn finished(
     FinishedSearch {
         workspace: if_binding(terms.workspace, solver_search.held_back),
         evals: if_binding(terms.evals, has_more),
-        patience: if_binding(patience, has_more && ending == Ending::Patience),
+        patience: match ending {
+            Ending::Thrift => FinishedSearch::THRIFTY,
+            _ => if_binding(patience, has_more && ending == Ending::Patience),
+        },
         results: solver_search.results,
         ..terms
     }

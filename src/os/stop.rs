@@ -48,14 +48,23 @@ impl Stop<'_> {
     }
 }
 
+/// Gives `body` the stop of the call that this thread is measuring for, to pass to other threads.
+pub(crate) fn with_current<T>(body: impl FnOnce(Stop<'_>) -> T) -> T {
+    let stop = LIMITS.get().map(|limits| {
+        // SAFETY: the pointer is null or borrowed by `limit_waits`, which removes it before it
+        // returns, and so after `body` has.
+        Stop { deadline: limits.deadline, cancel: unsafe { limits.cancel.as_ref() } }
+    });
+    body(stop.unwrap_or_default())
+}
+
 /// Whether this thread must abandon a wait that has lasted so long. Once it has abandoned one, it
 /// abandons every later wait of the same call. `is_stuck` says that a long wait has failed before.
 pub(crate) fn gives_up(waited: Duration, is_stuck: bool) -> bool {
     let Some(mut limits) = LIMITS.get() else { return false };
-    // SAFETY: the pointer is null or borrowed by `limit_waits`, which removes it before it returns.
-    let stop = Stop { deadline: limits.deadline, cancel: unsafe { limits.cancel.as_ref() } };
     let would_rather_guess = limits.may_guess && (is_stuck || waited >= MAX_LOOKUP_WAIT);
-    limits.has_given_up |= waited >= MIN_WAIT && (would_rather_guess || stop.is_due());
+    limits.has_given_up |=
+        waited >= MIN_WAIT && (would_rather_guess || with_current(|stop| stop.is_due()));
     LIMITS.set(Some(limits));
     limits.has_given_up
 }

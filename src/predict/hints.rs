@@ -6,10 +6,11 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use super::model_cache::StoreScan;
-use super::{PredictionContext, configs_tried};
+use super::{PredictionContext, configs_tried, priors};
 use crate::os::lock;
 use crate::predict::model::{FeatureTable, distance, family};
-use crate::record::{Group, Measurement, Record, stored_text};
+use crate::record::{FinishedSearch, Group, Measurement, Record, stored_text};
+use crate::search::Race;
 use crate::select::query::Query;
 use crate::select::status::SolverStatus;
 use crate::solver::Candidate;
@@ -18,6 +19,8 @@ use crate::{Config, FailureKind, Hint, Problem, Result};
 
 /// The number of nearest problems whose records are read. Each costs a read of every store.
 const RELATIVES: usize = 8;
+/// Problems this many doublings apart are neighbours. That is one size differing by half.
+const NEIGHBOUR_DISTANCE: f64 = 0.6;
 /// An index is thinned to half of this when it gets here, which bounds the cost of a new problem.
 const MAX_INDEXED: usize = 1 << 13;
 // These penalties are added to a group's squared distance, in squared doublings of a size, if it
@@ -40,12 +43,14 @@ pub(crate) struct ProblemIndex {
     penalties: Vec<f32>,
     positions: HashMap<Problem, usize>,
     scan: Option<StoreScan>,
+    /// Those with untimed winners are also indexed apart, where measured ones cannot crowd them out.
+    voters: Option<Box<Self>>,
 }
 
-/// The records of the problems that are most like the one asked about. The default is for a task
-/// that takes no advice.
+/// The records of the problems that are most like the one asked about, and the nearest problems
+/// with untimed winners. The default is for a task that takes no advice.
 #[derive(Default)]
-pub(crate) struct Relatives(Option<Vec<(f64, Vec<Record>)>>);
+pub(crate) struct Relatives(Option<Vec<(f64, Vec<Record>)>>, Vec<Problem>);
 
 impl ProblemIndex {
     fn read(layers: &Layers, query: &Query<'_>) -> Result<Self> {
@@ -54,7 +59,10 @@ impl ProblemIndex {
         let is_related = |key: &str| family(key) == family(query.problem.key());
         for store in layers.iter() {
             for counted in store.census(|_| true, is_ours, is_related)? {
-                if let Ok(problem) = counted.key.parse() {
+                if let Ok(problem) = counted.key.parse::<Problem>() {
+                    if counted.has_untimed {
+                        index.voters.get_or_insert_default().add(problem.clone(), 1);
+                    }
                     index.add(problem, counted.rows as usize);
                 }
             }
@@ -94,7 +102,13 @@ impl ProblemIndex {
         kept.truncate(MAX_INDEXED / 2);
         let old = std::mem::take(self);
         kept.into_iter().for_each(|at| self.insert(old.problems[at].clone(), old.penalties[at]));
-        self.scan = old.scan;
+        (self.scan, self.voters) = (old.scan, old.voters);
+    }
+
+    fn nearest(&self, problem: &Problem, count: usize) -> impl Iterator<Item = &Problem> {
+        let values = self.table.values_of(problem);
+        let nearest = self.table.nearest(&values, self.penalties.clone(), count);
+        nearest.into_iter().map(|(at, _)| &self.problems[at])
     }
 }
 
@@ -115,14 +129,16 @@ impl Relatives {
             }
             _ => *index = ProblemIndex::read(layers, query)?,
         }
-        let values = index.table.values_of(query.problem);
-        let nearest = index.table.nearest(&values, index.penalties.clone(), RELATIVES + 1);
-        let nearest = nearest.into_iter().map(|(at, _)| &index.problems[at]);
+        let voters = index.voters.iter().flat_map(|it| it.nearest(query.problem, priors::VOTERS));
+        let nearest = index.nearest(query.problem, RELATIVES + 1);
         let others = nearest.filter(|&it| it != query.problem).take(RELATIVES);
         // A distance of zero is kept for the problem itself.
         let distance = |it| distance(query.problem, it).max(f64::MIN_POSITIVE);
         let read = |it| Ok((distance(it), layers.records(it.key(), Depth::Whole)?));
-        others.map(read).collect::<Result<_>>().map(|all| Self(Some(all)))
+        others
+            .map(read)
+            .collect::<Result<_>>()
+            .map(|all| Self(Some(all), voters.cloned().collect()))
     }
 
     /// The solver's results on other problems, and on this one under other targets and
@@ -133,14 +149,19 @@ impl Relatives {
         context: &PredictionContext<'_, '_>,
         solver_status: &SolverStatus<'_, '_>,
         afresh: bool,
-    ) -> Vec<Hint> {
+    ) -> Result<Vec<Hint>> {
         let own = solver_status.entry.groups.iter().filter(|it| it.is_local || afresh);
         let own: Vec<_> = own.map(|it| it.group.shared.id).collect();
         let here = guides(context.query, 0.0, context.records);
         let here = here.filter(|it| !own.contains(&it.group.shared.id));
         let others = self.guides(context.query).filter(Guide::compares_configs);
-        let guides = most_alike(here.chain(others), context.query, solver_status);
-        guides.iter().map(|it| hint(&it.group)).collect()
+        let mut guides = most_alike(here.chain(others), context.query, solver_status);
+        let pooled = priors::pooled(context, solver_status, &self.1)?;
+        // The pool stands for other problems' lone winners.
+        guides.retain(|it| pooled.is_none() || it.distance == 0.0 || !it.group.timed.is_empty());
+        let mut hints = Vec::from_iter(guides.iter().map(|it| hint(&it.group)));
+        pooled.into_iter().for_each(|it| hints.insert(hints.len().min(1), it));
+        Ok(hints)
     }
 
     /// Returns a wanted config to time beside the default. It is this problem's winner under an
@@ -196,6 +217,30 @@ impl Relatives {
             }
         }
         Ok(None)
+    }
+
+    /// Whether this device has finished these solvers' Searches on a problem of nearly this size. A
+    /// race does not count, or each size would lean on the last, however far they drifted.
+    pub fn has_searched_neighbour<'w>(
+        &self,
+        query: &Query<'_>,
+        wanted: impl Iterator<Item = &'w FinishedSearch> + Clone,
+        race: Race,
+    ) -> bool {
+        let mut near = self.0.iter().flatten().filter(|it| it.0 <= NEIGHBOUR_DISTANCE);
+        near.any(|(_, records)| {
+            let verdicts = records.iter().flat_map(|it| &it.verdicts).map(|(_, it)| it);
+            let here = verdicts
+                .filter(|it| query.is_same_device(&it.target) && !query.is_stale(&it.target));
+            let proposals = wanted.clone().map(|wanted| {
+                let searches = here.clone().flat_map(|it| &it.searches);
+                let own = searches.filter(|it| {
+                    (&it.solver, it.fingerprint) == (&wanted.solver, wanted.fingerprint)
+                });
+                own.map(|it| it.results.saturating_sub(1)).max()
+            });
+            proposals.sum::<Option<u64>>() > Some(race.proposals())
+        })
     }
 
     fn guides<'s>(&'s self, query: &Query<'_>) -> impl Iterator<Item = Guide<'s>> {

@@ -5,6 +5,7 @@ pub(crate) mod hints;
 mod model;
 mod model_cache;
 mod predictor_cache;
+mod priors;
 
 #[cfg(feature = "formats")]
 pub(crate) use self::model::family;

@@ -65,6 +65,10 @@ pub(crate) struct FinishedSearch {
 }
 
 impl FinishedSearch {
+    /// The patience of a Search that ends when the gain left is not worth the time. It satisfies a
+    /// request that sets no count, but not one that asks for a full count.
+    pub const THRIFTY: u64 = u64::MAX - 1;
+
     pub fn is_of_same_space(&self, other: &Self) -> bool {
         (&self.solver, self.fingerprint, self.space)
             == (&other.solver, other.fingerprint, other.space)

@@ -97,6 +97,12 @@ impl Measurement {
         self.samples.len() != 1
     }
 
+    /// How finddb took the row's time. There is none for a failure, or for another tool's row.
+    pub fn timing(&self) -> Option<&str> {
+        let is_ours = !self.imported || self.terms().reference.is_some();
+        self.usable_time().filter(|_| is_ours).map(|_| &*self.target.timing)
+    }
+
     /// Comes before the time in the note of a config that was imported beside its time.
     pub const PAIRED: &str = ", timed at ";
 

@@ -27,6 +27,18 @@ pub(crate) type CandidateId = usize;
 
 pub(crate) type BoxedBench<'a> = Box<dyn Bench<'a> + 'a>;
 
+/// How far a candidate's code is from being able to run.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Readiness {
+    Ready,
+    /// A compiler has it, or will take it up anyway.
+    Underway,
+    /// It has yet to be compiled, which usually takes this long.
+    Missing(Duration),
+    /// A host compiles it, or its code is never kept.
+    Unknown,
+}
+
 /// A device that can measure.
 pub(crate) trait Runner: Send + Sync {
     fn device(&self) -> &Device;
@@ -37,6 +49,16 @@ pub(crate) trait Runner: Send + Sync {
 
     /// A hint that a later bench will want this candidate, so idle compilers may start on it.
     fn prefetch(&self, _problem: &Problem, _candidate: &Candidate<'_>) {}
+
+    /// The keys of a candidate's kernels, other than those that the disk cache holds. It is `None`
+    /// if their code would not be kept.
+    fn uncached(&self, _problem: &Problem, _candidate: &Candidate<'_>) -> Option<Vec<u128>> {
+        Some(Vec::new())
+    }
+
+    fn readiness(&self, _kernels: &[u128]) -> Readiness {
+        Readiness::Ready
+    }
 }
 
 /// One problem's buffers and reference output on a device, and the candidates under test.
@@ -59,6 +81,12 @@ pub(crate) trait Bench<'a> {
     /// Runs a candidate on poisoned outputs, checks the guard bands and inputs, and reports each
     /// output. It also serves as the warm-up. Waits for the compiler if need be.
     fn observe(&mut self, id: CandidateId) -> Result<Vec<Observed>, Fault>;
+
+    /// The milliseconds that the last [`observe`](Self::observe) took to run this candidate, if only
+    /// cold caches set that apart from a sample.
+    fn observed_ms(&self, _id: CandidateId) -> Option<f32> {
+        None
+    }
 
     /// Runs a candidate once, and judges it by the bench's own reference or by its measurer.
     fn first_run(&mut self, id: CandidateId) -> Result<Check, Fault> {

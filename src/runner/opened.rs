@@ -7,6 +7,7 @@ use super::Runner;
 use super::cpu::CpuRunner;
 use super::gpu::{GpuOptions, GpuRunner};
 use crate::os::fork::Uninherited;
+use crate::settings::InModel;
 use crate::{Backend, Device, DeviceChoice, Result, Target};
 
 /// The device behind a handle.
@@ -72,6 +73,14 @@ impl Opened {
     pub fn kernel_time_limit(&self) -> Option<Duration> {
         match self {
             Self::Gpu(runner) => Some(runner.timeout),
+            _ => None,
+        }
+    }
+
+    /// Which problems are timed as a model runs them, if the device can do that.
+    pub fn in_model(&self) -> Option<&InModel> {
+        match self {
+            Self::Gpu(runner) => Some(&runner.in_model),
             _ => None,
         }
     }

@@ -1,14 +1,14 @@
 //! A winner, ready to run on a host's own buffers.
 
 use std::ffi::c_void;
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, ptr};
 
 use super::gpu::LoadedProgram;
 use super::{Opened, Runner, cpu};
 use crate::error::{Result, invalid, require};
 use crate::solver::{Body, CpuFn};
-use crate::{Buffer, Config, CpuBuffers, Problem, Solver};
+use crate::{Buffer, Config, CpuBuffers, Problem, Role, Solver};
 
 /// A compiled winner, from [`Request::plan`](crate::Request::plan). Keep it and run it often.
 pub struct Plan<'a> {
@@ -58,6 +58,11 @@ impl<'a> Plan<'a> {
         self.workspace
     }
 
+    /// Whether a launch has gone into a graph, which the plan must then outlive.
+    pub fn was_captured(&self) -> bool {
+        matches!(&self.body, PlanBody::Gpu(program) if program.was_captured())
+    }
+
     /// Runs a CPU solver. Buffers that are missing or too short are an error.
     pub fn run(&self, buffers: CpuBuffers<'_>) -> Result<()> {
         let PlanBody::Cpu(run) = &self.body else {
@@ -93,6 +98,72 @@ impl<'a> Plan<'a> {
         // SAFETY: the caller has promised what `LoadedProgram::launch` asks for.
         unsafe { program.launch(buffers, workspace, stream) }
     }
+
+    /// Checks the sizes of the buffers and that none that is written overlaps another, and then
+    /// does what [`launch`](Self::launch) does on a GPU, or [`run`](Self::run) on the CPU.
+    ///
+    /// # Safety
+    /// Each buffer must be memory of the handle's device that nothing else uses until the work ends.
+    /// On a GPU, the stream and the plan must be as for `launch`.
+    pub unsafe fn run_raw(
+        &self,
+        buffers: &[*mut [u8]],
+        workspace: *mut [u8],
+        stream: *mut c_void,
+    ) -> Result<()> {
+        let (spans, count) = (self.checked_spans(buffers, workspace)?, buffers.len());
+        if matches!(self.body, PlanBody::Gpu(_)) {
+            let pointers = Vec::from_iter(buffers.iter().map(|it| it.cast()));
+            // SAFETY: the sizes were checked, and the caller vouches for the pointers and stream.
+            return unsafe { self.launch(&pointers, workspace.cast(), stream) };
+        }
+        let mut lent = CpuBuffers::new();
+        for (at, &(span, is_written)) in spans.iter().enumerate().filter(|it| !it.1.0.is_empty()) {
+            // SAFETY: each buffer has its stated size, and none that is written overlaps another.
+            unsafe {
+                match is_written {
+                    false => lent.inputs.push(&*span),
+                    true if at == count => lent.workspace = &mut *span,
+                    true => lent.outputs.push(&mut *span),
+                }
+            }
+        }
+        self.run(lent)
+    }
+
+    /// Returns the part of each buffer that the plan uses, and whether the plan writes to it. The
+    /// workspace comes last.
+    fn checked_spans(
+        &self,
+        buffers: &[*mut [u8]],
+        workspace: *mut [u8],
+    ) -> Result<Vec<(*mut [u8], bool)>> {
+        let count = self.buffers.len();
+        require!(buffers.len() == count, "the plan takes {count} buffers, not {}", buffers.len());
+        let name =
+            |at| if at == count { "the workspace".to_owned() } else { format!("buffer {at}") };
+        let needs = self.buffers.iter().map(|it| (it.bytes(), it.role != Role::Input));
+        let needs = needs.chain([(self.workspace, true)]);
+        let mut spans: Vec<(*mut [u8], bool)> = Vec::with_capacity(count + 1);
+        for (at, (given, (need, is_written))) in
+            buffers.iter().chain([&workspace]).zip(needs).enumerate()
+        {
+            let has = if given.is_null() { 0 } else { given.len() };
+            require!(has as u64 >= need, "{} has {has} bytes, and needs {need}", name(at));
+            let span = ptr::slice_from_raw_parts_mut(given.cast(), need as usize);
+            let clashes = |&(other, written): &_| (is_written || written) && overlap(span, other);
+            if let Some(other) = spans.iter().position(clashes) {
+                return Err(invalid!("{} overlaps {}", name(at), name(other)));
+            }
+            spans.push((span, is_written));
+        }
+        Ok(spans)
+    }
+}
+
+fn overlap(a: *mut [u8], b: *mut [u8]) -> bool {
+    let end = |it: *mut [u8]| it.addr().saturating_add(it.len());
+    a.addr().max(b.addr()) < end(a).min(end(b))
 }
 
 impl fmt::Debug for Plan<'_> {

@@ -1,18 +1,21 @@
 //! One bench for a set of solvers that may mix closures with device code.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::host::HostBench;
-use super::{Bench, CandidateId, Runner};
+use super::{Bench, CandidateId, Readiness, Runner};
 use crate::solver::{Body, Candidate};
-use crate::{Problem, Result, Solver, Solvers, Tolerance};
+use crate::{Config, Problem, Result, Solver, Solvers, Tolerance};
 
 /// Sends each candidate to the bench that can run it.
 pub(crate) struct BenchRouter<'a> {
     host: HostBench<'a>,
     device: Option<super::BoxedBench<'a>>,
     on_device: HashSet<CandidateId>,
+    runner: Option<(&'a dyn Runner, &'a Problem)>,
+    /// The kernels of the candidates that were asked about, since hashing their source takes time.
+    uncached: HashMap<(&'a str, Config), Option<Vec<u128>>>,
 }
 
 impl<'a> BenchRouter<'a> {
@@ -31,6 +34,7 @@ impl<'a> BenchRouter<'a> {
             harness.tolerance = tolerance.unwrap_or(harness.tolerance);
             harness.tolerance_by_scale &= tolerance.is_none();
             harness.has_hook = solvers.compare_hook().is_some();
+            harness.has_closures = solvers.has_closures();
             harness.validate()?;
             if harness.has_blank_inputs() {
                 harness.randomise(false);
@@ -41,7 +45,8 @@ impl<'a> BenchRouter<'a> {
             device = Some(runner.bench(problem, harness)?);
         }
         let host = HostBench::new(problem, tolerance, solvers.compare_hook().is_some());
-        Ok(Self { host, device, on_device: HashSet::new() })
+        let (on_device, uncached) = Default::default();
+        Ok(Self { host, device, on_device, runner: Some((runner, problem)), uncached })
     }
 
     pub fn is_for_device(solver: &Solver<'_>) -> bool {
@@ -58,6 +63,21 @@ impl<'a> BenchRouter<'a> {
 
     pub fn lanes(&self) -> usize {
         self.device.as_ref().map_or(1, |device| device.lanes()).max(self.host.lanes())
+    }
+
+    pub fn readiness(&mut self, candidate: &Candidate<'a>) -> Readiness {
+        let Some((runner, problem)) = self.runner.filter(|_| Self::is_for_device(candidate.solver))
+        else {
+            return Readiness::Unknown;
+        };
+        let kernels = self.uncached.entry((candidate.solver.name(), candidate.config.clone()));
+        let kernels = kernels.or_insert_with(|| runner.uncached(problem, candidate));
+        kernels.as_ref().map_or(Readiness::Unknown, |it| runner.readiness(it))
+    }
+
+    /// Has idle compilers start on a candidate that a later bench will want.
+    pub fn prefetch(&self, candidate: &Candidate<'_>) {
+        self.runner.iter().for_each(|(runner, problem)| runner.prefetch(problem, candidate));
     }
 
     pub fn submit(&mut self, id: CandidateId, candidate: Candidate<'a>) {
@@ -81,6 +101,7 @@ impl<'a> BenchRouter<'a> {
     /// Sends the first `count` ids to `device`, whatever their solvers are.
     pub fn mocked(problem: &'a Problem, device: impl Bench<'a> + 'a, count: usize) -> Self {
         let host = HostBench::new(problem, None, false);
-        Self { host, device: Some(Box::new(device)), on_device: (0..count).collect() }
+        let (on_device, uncached) = ((0..count).collect(), HashMap::new());
+        Self { host, device: Some(Box::new(device)), on_device, runner: None, uncached }
     }
 }

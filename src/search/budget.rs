@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::stopping::Thrift;
 pub(crate) use crate::os::stop::Stop;
 
 /// The limits of one Find or Search.
@@ -14,6 +15,8 @@ pub(crate) struct Budget<'a> {
     /// No config is proposed after this time.
     pub explore_until: Option<Instant>,
     pub stop: Stop<'a>,
+    /// With this, the Search also ends when the gain left is not worth the time.
+    pub thrift: Option<Thrift>,
 }
 
 pub(super) fn has_passed(deadline: Option<Instant>) -> bool {
@@ -27,6 +30,10 @@ pub(crate) enum Ending {
     Count,
     /// Too many proposals in a row brought no improvement.
     Patience,
+    /// The gain left was not worth the time.
+    Thrift,
+    /// The worthwhile candidates are being compiled for the problem's last turn.
+    Deferred,
     /// The deadline or a cancellation interrupted the Search before it was finished.
     Cut,
 }

@@ -43,6 +43,8 @@ pub(super) struct Passed {
     bits: Vec<u64>,
     /// How many runs have been checked since the first.
     rechecks: usize,
+    /// The times of the checking runs, in milliseconds, until they are taken as samples.
+    pub times: Vec<f32>,
 }
 
 fn bits_of(outputs: &[Observed]) -> Vec<u64> {
@@ -172,7 +174,8 @@ impl<'a> Evaluator<'a, '_> {
             let mut outputs = self.observe_settled(submitted)?;
             (self.judge(candidate, &mut outputs)?, bits_of(&outputs))
         };
-        self.passed.insert(*id, Passed { check: check.clone(), bits, rechecks: 0 });
+        let times = Vec::from_iter(self.bench.of(*id).observed_ms(*id));
+        self.passed.insert(*id, Passed { check: check.clone(), bits, rechecks: 0, times });
         Ok(check)
     }
 
@@ -205,7 +208,7 @@ impl<'a> Evaluator<'a, '_> {
             return Ok(check);
         };
         let (first_bits, runs) = (passed.bits.clone(), rechecks - passed.rechecks);
-        let mut same_bits = None;
+        let (mut same_bits, mut times) = (None, Vec::new());
         if matches!(candidate.solver.body, Body::Measured(_)) {
             same_bits = self
                 .attempt(submitted, |bench| bench.recheck(*id, runs))
@@ -213,13 +216,14 @@ impl<'a> Evaluator<'a, '_> {
         }
         for _ in (0..runs).filter(|_| !first_bits.is_empty()) {
             let mut outputs = self.observe(submitted).map_err(in_a_later_run)?;
+            times.extend(self.bench.of(*id).observed_ms(*id));
             let later = self.judge(candidate, &mut outputs);
             let later = later.map_err(|failure| in_a_later_run(failure.into()))?;
             later.errors.into_iter().for_each(|errors| check.add_errors(errors));
             same_bits = Some(same_bits != Some(false) && bits_of(&outputs) == first_bits);
         }
         check.same_bits = check.same_bits.into_iter().chain(same_bits).min();
-        self.passed.insert(*id, Passed { check: check.clone(), bits: first_bits, rechecks });
+        self.passed.insert(*id, Passed { check: check.clone(), bits: first_bits, rechecks, times });
         Ok(check)
     }
 }

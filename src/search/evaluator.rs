@@ -1,7 +1,7 @@
 //! Checks and times candidates on a bench, and stores each result as it comes.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::checking::{Group, Passed, WitnessSource};
 use crate::error::invalid;
@@ -20,6 +20,14 @@ pub(super) const LONG_RUN_MS: f64 = 20.0;
 /// An interrupt can slow a short run by about this factor, so a first sample that misses the cutoff
 /// by less is taken again.
 const RETRY_MARGIN: f64 = 1.5;
+/// A config that is slower than the best by more than this factor is not worth more samples.
+const FINALIST_MARGIN: f64 = 1.10;
+/// The two margins for long runs on a GPU, which hardly vary.
+const STEADY_MARGIN: f64 = 1.01;
+const STEADY_RETRY_MARGIN: f64 = 1.02;
+/// If no config is faster than this, cold caches and a first launch add too little to matter, and
+/// a checking run serves as a sample.
+const MIN_COLD_SAMPLE_MS: f64 = 3.0;
 
 /// The samples of a candidate that ran.
 #[derive(Debug, Clone, Default)]
@@ -85,8 +93,12 @@ pub(crate) struct Evaluator<'a, 'j> {
     pub(super) has_skipped: bool,
     /// A leader's bits vary, so a slower candidate may be the best for a deterministic request.
     has_varying_bits: bool,
+    /// The shortest run of a config that passed its check, if all of them ran on a GPU.
+    shortest_gpu_ms: Option<f64>,
     /// How many candidates were wrong, with the first one's name and fault.
     refused: Option<(usize, String)>,
+    /// The time that has gone into running candidates and waiting for their compilers.
+    pub(super) clock: Duration,
     pub(super) journal: &'j mut dyn Journal,
     ids: std::ops::RangeFrom<CandidateId>,
 }
@@ -109,6 +121,8 @@ impl<'a, 'j> Evaluator<'a, 'j> {
             has_skipped,
             has_varying_bits,
             refused,
+            clock: Duration::ZERO,
+            shortest_gpu_ms: None,
             journal,
             ids: 0..,
         }
@@ -127,7 +141,14 @@ impl<'a, 'j> Evaluator<'a, 'j> {
     }
 
     pub(super) fn wait(&mut self, ids: &[CandidateId]) -> Option<CandidateId> {
-        self.bench.wait(ids, POLL_INTERVAL)
+        self.clocked(|bench| bench.wait(ids, POLL_INTERVAL))
+    }
+
+    fn clocked<T>(&mut self, work: impl FnOnce(&mut BenchRouter<'a>) -> T) -> T {
+        let start = Instant::now();
+        let result = work(&mut self.bench);
+        self.clock += start.elapsed();
+        result
     }
 
     pub(super) fn is_compiled(&mut self, id: CandidateId) -> bool {
@@ -137,6 +158,38 @@ impl<'a, 'j> Evaluator<'a, 'j> {
     pub(super) fn release(&mut self, id: CandidateId) {
         self.passed.remove(&id);
         self.bench.of(id).release(id);
+    }
+
+    fn is_long(&self) -> bool {
+        self.shortest_gpu_ms.is_some_and(|ms| ms >= MIN_COLD_SAMPLE_MS)
+    }
+
+    /// Whether the problem's runs are so long that a single sample tells close configs apart.
+    pub(super) fn is_steady(&self) -> bool {
+        self.shortest_gpu_ms.is_some_and(|ms| ms > LONG_RUN_MS)
+    }
+
+    /// The factor by which a config may trail the best and still contend.
+    pub(super) fn margin(&self) -> f64 {
+        if self.is_steady() { STEADY_MARGIN } else { FINALIST_MARGIN }
+    }
+
+    /// Adds `count` samples. For a long kernel, the checking runs so far come first.
+    fn top_up(
+        &mut self,
+        submitted: &Submitted<'_>,
+        timing: &mut CandidateTiming,
+        count: usize,
+    ) -> Result<(), Fault> {
+        let (is_long, wanted) = (self.is_long(), timing.samples.len() + count);
+        if let Some(passed) = self.passed.get_mut(&submitted.id).filter(|_| is_long) {
+            let is_usable = |&ms: &f32| f64::from(ms) >= MIN_COLD_SAMPLE_MS;
+            timing.samples.extend(passed.times.drain(..).filter(is_usable));
+        }
+        self.sample(submitted, timing, wanted.saturating_sub(timing.samples.len()))?;
+        let ms = if submitted.candidate.solver.needs_gpu() { timing.least_ms() } else { 0.0 };
+        self.shortest_gpu_ms = Some(self.shortest_gpu_ms.map_or(ms, |it| it.min(ms)));
+        Ok(())
     }
 
     /// Checks, times and stores a candidate. One that costs more than `cutoff` is dropped after
@@ -149,13 +202,21 @@ impl<'a, 'j> Evaluator<'a, 'j> {
     ) -> Result<Option<Measurement>> {
         let timing = self.check(submitted).and_then(|check| {
             let mut timing = CandidateTiming { check, ..CandidateTiming::default() };
-            self.sample(submitted, &mut timing, 1)?;
+            self.top_up(submitted, &mut timing, 1)?;
             let (first_ms, first) = (timing.least_ms(), timing.least_cost());
-            if first > cutoff && first <= RETRY_MARGIN * cutoff && first_ms <= LONG_RUN_MS {
-                self.sample(submitted, &mut timing, 1)?;
+            let retry_margin = match first_ms > LONG_RUN_MS {
+                true if self.is_steady() => STEADY_RETRY_MARGIN,
+                true => 1.0,
+                false => RETRY_MARGIN,
+            };
+            if first > cutoff && first <= retry_margin * cutoff {
+                self.top_up(submitted, &mut timing, 1)?;
             }
             if timing.least_cost() <= cutoff {
-                self.sample(submitted, &mut timing, if first_ms > LONG_RUN_MS { 2 } else { 4 })?;
+                if self.is_long() {
+                    self.check_contender(submitted)?;
+                }
+                self.top_up(submitted, &mut timing, if first_ms > LONG_RUN_MS { 2 } else { 4 })?;
             }
             if timing.least_cost() <= cutoff || self.has_varying_bits {
                 timing.check = self.check_contender(submitted)?;
@@ -188,9 +249,11 @@ impl<'a, 'j> Evaluator<'a, 'j> {
         Submitted { id, candidate }: &Submitted<'_>,
         run: impl FnOnce(&mut dyn Bench<'a>) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        match self.journal.attempts(candidate) {
-            Some(attempts) => attempts.run(&candidate.config, || run(self.bench.of(*id))),
-            None => run(self.bench.of(*id)),
+        let (attempts, run) =
+            (self.journal.attempts(candidate), |it: &mut BenchRouter<'a>| run(it.of(*id)));
+        match attempts {
+            Some(attempts) => attempts.run(&candidate.config, || self.clocked(run)),
+            None => self.clocked(run),
         }
     }
 
@@ -200,7 +263,11 @@ impl<'a, 'j> Evaluator<'a, 'j> {
         timing: &mut CandidateTiming,
         count: usize,
     ) -> Result<(), Fault> {
-        timing.samples.extend(self.attempt(submitted, |bench| bench.sample(submitted.id, count))?);
+        if count > 0 {
+            timing
+                .samples
+                .extend(self.attempt(submitted, |bench| bench.sample(submitted.id, count))?);
+        }
         if let Some((source, it)) = self.witness_source.as_ref().zip(Estimate::of(&timing.samples))
         {
             timing.score = submitted.candidate.score(self.problem, source.device, it.time_ms)?;

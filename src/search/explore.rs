@@ -1,18 +1,42 @@
 //! The compile-check-time pipeline: candidates compile while earlier ones are timed.
 
+use std::time::Duration;
+
 use super::budget::{Budget, Ending, has_passed};
 use super::evaluator::{Evaluator, Submitted};
 use super::solver_search::{SolverSearch, TimedCandidate};
+use super::stopping::{Offer, Prices, Thrift, Turn, are_stragglers};
+use crate::solver::Candidate;
 use crate::{Problem, Result};
 
-/// A config that is slower than the best by more than this factor is not worth more samples.
-pub(super) const FINALIST_MARGIN: f64 = 1.10;
+/// A first turn keeps this many of its count for the candidates that it has compiled meanwhile.
+const MAX_DEFERRED: u64 = 10;
 
 /// A submitted candidate that waits to be measured, with the index of its solver's search.
 struct QueueEntry<'a> {
     search: usize,
     submitted: Submitted<'a>,
     required: bool,
+    /// It had no need of a compiler.
+    was_compiled: bool,
+    /// The evaluator's clock when it was submitted.
+    since: Duration,
+}
+
+struct Pipeline<'a, 'p, 'j> {
+    evaluator: &'p mut Evaluator<'a, 'j>,
+    searches: &'p mut [SolverSearch<'a>],
+    problem: &'p Problem,
+    workspace_limit: u64,
+    budget: Budget<'p>,
+    queue: Vec<QueueEntry<'a>>,
+    /// How much of the count is used.
+    spent: u64,
+    /// The solvers of the proposals that are left for the next turn.
+    deferred: Vec<usize>,
+    /// How long each measured candidate waited in the queue, and how long it then took.
+    waits: Vec<Duration>,
+    runs: Vec<Duration>,
 }
 
 /// Times each solver's required candidates, then its proposals while the budget lasts. The queue
@@ -24,57 +48,187 @@ pub(crate) fn explore<'a>(
     workspace_limit: u64,
     budget: Budget<'_>,
 ) -> Result<Ending> {
-    let mut queue = Vec::new();
-    for (search, it) in searches.iter_mut().enumerate() {
-        let submitted = it.required.drain(..).map(|candidate| evaluator.submit(candidate));
-        queue.extend(submitted.map(|submitted| QueueEntry { search, submitted, required: true }));
+    let (queue, spent, deferred, waits, runs) = Default::default();
+    let mut pipeline = Pipeline {
+        evaluator,
+        searches,
+        problem,
+        workspace_limit,
+        budget,
+        queue,
+        spent,
+        deferred,
+        waits,
+        runs,
+    };
+    for search in 0..pipeline.searches.len() {
+        for candidate in std::mem::take(&mut pipeline.searches[search].required) {
+            pipeline.submit(search, candidate, true, false);
+        }
     }
-    let (mut spent, mut since_improvement) = (queue.len() as u64, 0);
-    loop {
-        // No other config can win while checks are inconclusive.
-        let mut timed = searches.iter().flat_map(|search| &search.timed_candidates);
-        let is_late = has_passed(budget.explore_until) || timed.any(|it| it.row.is_inconclusive());
-        let is_patient = since_improvement < budget.patience;
-        let defaults_are_ready =
-            queue.iter().any(|it| it.required && evaluator.is_compiled(it.submitted.id));
-        while queue.len() < evaluator.bench.lanes().max(1)
-            && spent < budget.evals
-            && is_patient
-            && !is_late
-            && let Some(search) = most_promising(searches, defaults_are_ready)
-        {
-            if let Some(candidate) = searches[search].propose(problem, workspace_limit)? {
-                queue.push(QueueEntry {
-                    search,
-                    submitted: evaluator.submit(candidate),
-                    required: false,
+    let ending = pipeline.run()?;
+    pipeline.queue.iter().for_each(|it| pipeline.evaluator.release(it.submitted.id));
+    Ok(ending)
+}
+
+impl<'a> Pipeline<'a, '_, '_> {
+    fn run(&mut self) -> Result<Ending> {
+        let (budget, mut since_improvement) = (self.budget, 0);
+        loop {
+            // No other config can win while checks are inconclusive.
+            let mut timed = self.searches.iter().flat_map(|search| &search.timed_candidates);
+            let is_late =
+                has_passed(budget.explore_until) || timed.any(|it| it.row.is_inconclusive());
+            let is_patient = since_improvement < budget.patience;
+            if is_patient && !is_late {
+                // A problem is put aside only once it has an answer.
+                let is_first_turn = budget.thrift.is_some_and(|it| it.turn == Turn::First)
+                    && (best_cost(self.searches).is_finite()
+                        || self.queue.iter().any(|it| it.required));
+                self.fill(is_first_turn)?;
+                if is_first_turn && self.queue.is_empty() && self.defer()? {
+                    return Ok(Ending::Deferred);
+                }
+            }
+            if self.queue.is_empty() || self.has_only_stragglers() {
+                let is_spent = self.queue.is_empty()
+                    && (self.spent >= budget.evals
+                        || self.searches.iter().all(|it| it.explorer.is_none()));
+                return Ok(match (is_spent, is_patient) {
+                    _ if self.evaluator.has_skipped => Ending::Cut,
+                    (true, _) => Ending::Count,
+                    (false, false) => Ending::Patience,
+                    (false, true) if is_late => Ending::Cut,
+                    (false, true) => Ending::Thrift,
                 });
-                spent += 1;
+            }
+            if budget.stop.is_due() || (is_late && !self.queue.iter().any(|it| it.required)) {
+                return Ok(Ending::Cut);
+            }
+
+            let ids: Vec<_> = self.queue.iter().map(|it| it.submitted.id).collect();
+            let ready = self.evaluator.wait(&ids);
+            if let Some(at) = ids.iter().position(|&id| Some(id) == ready) {
+                let (next, start) = (self.queue.remove(at), self.evaluator.clock);
+                let (best_before, required) = (best_cost(self.searches), next.required);
+                self.waits.extend((!next.was_compiled).then(|| start - next.since));
+                measure(self.evaluator, &mut self.searches[next.search], next)?;
+                self.runs.push(self.evaluator.clock - start);
+                let improved = best_cost(self.searches) < best_before;
+                since_improvement =
+                    if improved { 0 } else { since_improvement + u64::from(!required) };
             }
         }
-        if queue.is_empty() {
-            let is_spent = spent >= budget.evals || searches.iter().all(|it| it.explorer.is_none());
-            return Ok(match (is_spent, is_patient) {
-                _ if evaluator.has_skipped => Ending::Cut,
-                (true, _) => Ending::Count,
-                (false, false) => Ending::Patience,
-                (false, true) => Ending::Cut,
-            });
-        }
-        if budget.stop.is_due() || (is_late && !queue.iter().any(|it| it.required)) {
-            queue.iter().for_each(|it| evaluator.release(it.submitted.id));
-            return Ok(Ending::Cut);
-        }
+    }
 
-        let ids: Vec<_> = queue.iter().map(|it| it.submitted.id).collect();
-        let ready = evaluator.wait(&ids);
-        if let Some(at) = ids.iter().position(|&id| Some(id) == ready) {
-            let next = queue.remove(at);
-            let (best_before, required) = (best_cost(searches), next.required);
-            measure(evaluator, &mut searches[next.search], next)?;
-            let improved = best_cost(searches) < best_before;
-            since_improvement = if improved { 0 } else { since_improvement + u64::from(!required) };
+    fn submit(&mut self, search: usize, it: Candidate<'a>, required: bool, was_compiled: bool) {
+        let (submitted, since) = (self.evaluator.submit(it), self.evaluator.clock);
+        self.queue.push(QueueEntry { search, submitted, required, was_compiled, since });
+        self.spent += 1;
+    }
+
+    /// Adds proposals to the queue. After one that is compiled, the next can wait for its result.
+    fn fill(&mut self, is_first_turn: bool) -> Result<()> {
+        let defaults: Vec<_> = self.queue.iter().filter(|it| it.required).collect();
+        let defaults_are_ready =
+            defaults.iter().any(|it| self.evaluator.is_compiled(it.submitted.id));
+        if is_first_turn && !defaults.is_empty() {
+            return Ok(());
         }
+        while self.queue.len() < self.evaluator.bench.lanes().max(1)
+            && self.spent < self.budget.evals
+            && !self.queue.iter().any(|it| it.was_compiled)
+            && let Some((search, offer)) = self.choose(defaults_are_ready, is_first_turn)?
+        {
+            if offer == Offer::Compiled
+                && is_first_turn
+                && self.spent + MAX_DEFERRED >= self.budget.evals
+            {
+                break;
+            }
+            if let Some(it) = self.searches[search].propose(self.problem, self.workspace_limit)? {
+                self.searches[search].novelties += u64::from(offer == Offer::Other);
+                self.submit(search, it, false, offer == Offer::Compiled);
+            }
+        }
+        Ok(())
+    }
+
+    /// Has the compilers start on the worthwhile proposals. Returns whether there are any.
+    fn defer(&mut self) -> Result<bool> {
+        while (self.deferred.len() as u64) < MAX_DEFERRED
+            && self.spent < self.budget.evals
+            && let Some((search, offer)) = self.choose(false, false)?
+        {
+            if let Some(it) = self.searches[search].propose(self.problem, self.workspace_limit)? {
+                self.evaluator.bench.prefetch(&it);
+                self.searches[search].novelties += u64::from(offer == Offer::Other);
+                self.deferred.push(search);
+                self.spent += 1;
+            }
+        }
+        Ok(!self.deferred.is_empty())
+    }
+
+    /// Picks the solver that proposes next, among those whose next proposal is worth its time.
+    fn choose(
+        &mut self,
+        defaults_are_ready: bool,
+        only_compiled: bool,
+    ) -> Result<Option<(usize, Offer)>> {
+        let prices = self.budget.thrift.map(|thrift| self.prices(thrift, only_compiled));
+        let mut offers = vec![Offer::NotWorthwhile; self.searches.len()];
+        for (at, search) in self.searches.iter_mut().enumerate() {
+            let queued = self.queue.iter().filter(|it| !it.required).map(|it| &it.search);
+            let pending = queued.chain(&self.deferred).filter(|&&it| it == at).count() as u64;
+            let limits = (self.problem, self.workspace_limit);
+            offers[at] = match &prices {
+                _ if search.explorer.is_none() => continue,
+                Some(prices) => prices.offer(self.evaluator, search, limits, pending)?,
+                None => Offer::Other,
+            };
+        }
+        let open = (0..offers.len()).filter(|&at| offers[at] != Offer::NotWorthwhile).collect();
+        Ok(most_promising(self.searches, open, defaults_are_ready).map(|at| (at, offers[at])))
+    }
+
+    fn prices(&self, thrift: Thrift, only_compiled: bool) -> Prices {
+        // The first run also sets the problem up.
+        let later_runs = self.runs.get(1..).unwrap_or_default();
+        let run = later_runs.iter().sum::<Duration>() / later_runs.len().max(1) as u32;
+        let results: u64 = self.searches.iter().map(|it| it.results).sum();
+        let is_warm = thrift.race.is_some() || self.searches.iter().any(|it| it.is_warm);
+        let compiling = self.queue.iter().filter(|it| !it.was_compiled);
+        let ages = compiling.map(|it| self.evaluator.clock - it.since);
+        Prices {
+            thrift,
+            is_warm,
+            spent: self.evaluator.clock.as_secs_f64(),
+            run: run.as_secs_f64(),
+            lanes: self.evaluator.bench.lanes().max(1),
+            // A cold Search has much more to come, and a first turn waits for nothing.
+            youngest: if is_warm && thrift.turn != Turn::First {
+                ages.min()
+            } else {
+                Some(Duration::ZERO)
+            },
+            left: self.budget.evals - self.spent,
+            tried: results + self.queue.len() as u64,
+            solvers: self.searches.len() as u64,
+            best: best_cost(self.searches),
+            only_compiled,
+        }
+    }
+
+    fn has_only_stragglers(&mut self) -> bool {
+        let ages = Vec::from_iter(self.queue.iter().map(|it| self.evaluator.clock - it.since));
+        self.budget.thrift.is_some()
+            && best_cost(self.searches).is_finite()
+            && are_stragglers(&ages, &mut self.waits)
+            && self
+                .queue
+                .iter()
+                .all(|it| !it.required && !self.evaluator.is_compiled(it.submitted.id))
     }
 }
 
@@ -84,7 +238,7 @@ fn measure<'a>(
     QueueEntry { submitted, required, .. }: QueueEntry<'a>,
 ) -> Result<()> {
     // The cutoff ignores configs that need more workspace, since a limit may rule those out.
-    let cutoff = FINALIST_MARGIN * search.best_cost(submitted.candidate.workspace);
+    let cutoff = evaluator.margin() * search.best_cost(submitted.candidate.workspace);
     let cutoff = if required { f64::INFINITY } else { cutoff };
     let Some(row) = evaluator.measure(&submitted, cutoff, required)? else {
         search.explorer.iter_mut().for_each(|it| it.observe(&submitted.candidate.config, None));
@@ -92,6 +246,7 @@ fn measure<'a>(
         return Ok(());
     };
     search.results += 1;
+    search.failures += u64::from(row.failure.is_some());
     if let Some(explorer) = &mut search.explorer {
         explorer.observe(&submitted.candidate.config, row.cost());
     }
@@ -117,10 +272,12 @@ fn best_cost(searches: &[SolverSearch<'_>]) -> f64 {
 /// Picks the solver that proposes next. Each solver's share of the proposals grows with how close
 /// it is to the best time and with the gain that its strategy expects. The share never falls to
 /// zero, so a poor default does not starve a solver.
-fn most_promising(searches: &mut [SolverSearch<'_>], defaults_are_ready: bool) -> Option<usize> {
+fn most_promising(
+    searches: &mut [SolverSearch<'_>],
+    exploring: Vec<usize>,
+    defaults_are_ready: bool,
+) -> Option<usize> {
     let best = best_cost(searches);
-    let exploring: Vec<_> =
-        (0..searches.len()).filter(|&at| searches[at].explorer.is_some()).collect();
     if exploring.len() < 2 {
         return exploring.first().copied();
     }
@@ -151,20 +308,21 @@ fn most_promising(searches: &mut [SolverSearch<'_>], defaults_are_ready: bool) -
 mod tests {
     use std::cell::RefCell;
     use std::collections::HashMap;
-    use std::time::Duration;
+    use std::time::Instant;
 
     use super::*;
     use crate::Fault;
     use crate::record::{Measurement, stored_text};
     use crate::runner::{Bench, BenchRouter, CandidateId, Observed};
     use crate::search::{CandidateTiming, Journal, Stop};
-    use crate::solver::Candidate;
     use crate::{Exhaustive, Failure, Solver, Space, Start, Strategy};
 
     /// A bench with sixteen compilers, which logs each submission and each first run.
     struct LoggingBench<'a> {
         /// If false, a candidate finishes compiling only when the caller waits for it.
         is_cached: bool,
+        /// This candidate never finishes compiling.
+        straggler: Option<CandidateId>,
         solvers: HashMap<CandidateId, &'a str>,
         log: &'a RefCell<Vec<&'a str>>,
     }
@@ -180,7 +338,11 @@ mod tests {
         }
 
         fn wait(&mut self, ids: &[CandidateId], timeout: Duration) -> Option<CandidateId> {
-            ids.first().copied().filter(|_| self.is_cached || !timeout.is_zero())
+            let ready = ids.iter().copied().find(|&id| Some(id) != self.straggler);
+            if ready.is_none() {
+                std::thread::sleep(timeout);
+            }
+            ready.filter(|_| self.is_cached || !timeout.is_zero())
         }
 
         fn observe(&mut self, _: CandidateId) -> Result<Vec<Observed>, Fault> {
@@ -218,6 +380,13 @@ mod tests {
     /// Explores 30 candidates. Returns how many were submitted before the first run, and how many
     /// were the slow solver's.
     fn turns(is_cached: bool) -> [usize; 2] {
+        let (_, log) = explored(is_cached, None);
+        let at_first = log.iter().position(|it| it == "run").unwrap();
+        [at_first, log.iter().filter(|&it| it == "slow").count()]
+    }
+
+    /// Returns the ending and the bench's log. With a straggler, the Search may end early.
+    fn explored(is_cached: bool, straggler: Option<CandidateId>) -> (Ending, Vec<String>) {
         let space = Space::new().param("X", 0..100);
         let solvers = ["slow", "quick"].map(|name| Solver::timed(name, |_, _| Ok(0.0)));
         let mut searches = solvers.each_ref().map(|solver| {
@@ -228,10 +397,16 @@ mod tests {
             search
         });
         let (log, mut journal) = (RefCell::default(), Unstored);
-        let bench = LoggingBench { is_cached, solvers: HashMap::new(), log: &log };
-        let budget = Budget { evals: 30, patience: 30, explore_until: None, stop: Stop::default() };
+        let bench = LoggingBench { is_cached, straggler, solvers: HashMap::new(), log: &log };
+        let budget = Budget {
+            evals: 30,
+            patience: 30,
+            explore_until: None,
+            stop: Stop { deadline: Some(Instant::now() + Duration::from_secs(60)), cancel: None },
+            thrift: straggler.map(|_| Thrift { turn: Turn::Only, race: None }),
+        };
         let problem = "op:n=1".parse().unwrap();
-        explore(
+        let ending = explore(
             &mut Evaluator::new(
                 BenchRouter::mocked(&problem, bench, 100),
                 &problem,
@@ -244,9 +419,13 @@ mod tests {
             budget,
         )
         .unwrap();
-        let log = log.take();
-        let at_first = log.iter().position(|&it| it == "run").unwrap();
-        [at_first, log.iter().filter(|&&it| it == "slow").count()]
+        (ending, log.take().into_iter().map(String::from).collect())
+    }
+
+    #[test]
+    fn a_straggling_compilation_is_given_up() {
+        let (ending, log) = explored(true, Some(5));
+        assert_eq!((ending, log.iter().filter(|&it| it == "run").count()), (Ending::Thrift, 29));
     }
 
     #[test]

@@ -3,13 +3,14 @@
 
 use super::budget::Stop;
 use super::evaluator::{CandidateTiming, Evaluator, LONG_RUN_MS, Submitted};
-use super::explore::FINALIST_MARGIN;
 use super::solver_search::{SolverSearch, TimedCandidate};
 use crate::record::Measurement;
 use crate::solver::Body;
 use crate::{Check, Failure, Result};
 
 const MAX_FINALISTS: usize = 4;
+/// Steady times have ranked the configs well already, and each finalist's checks are costly.
+const MAX_STEADY_FINALISTS: usize = 2;
 /// The fastest defaults are finalists too. They were timed first, so on a device that has since
 /// warmed up, slower configs could otherwise displace them.
 const MAX_DEFAULTS: usize = 2;
@@ -27,6 +28,7 @@ pub(crate) fn finals<'a>(
     evaluator: &mut Evaluator<'a, '_>,
     searches: &mut [SolverSearch<'a>],
     is_incumbent: impl Fn(&Measurement) -> bool,
+    may_retime: bool,
     stop: Stop<'_>,
 ) -> Result<Vec<Measurement>> {
     let mut ranked = Vec::new();
@@ -42,10 +44,11 @@ pub(crate) fn finals<'a>(
     }
     let (best, best_ms) = ranked.first().map_or((0.0, 0.0), |(_, it)| (it.cost(), it.time_ms()));
     let (mut finalists, mut others, mut defaults) = (Vec::new(), Vec::new(), 0);
+    let most = if evaluator.is_steady() { MAX_STEADY_FINALISTS } else { MAX_FINALISTS };
     for (position, (is_default, it)) in ranked.into_iter().enumerate() {
         let lag = it.cost() / best;
         defaults += usize::from(is_default);
-        let is_finalist = (position < MAX_FINALISTS && lag <= FINALIST_MARGIN)
+        let is_finalist = (position < most && lag <= evaluator.margin())
             || (is_default && defaults <= MAX_DEFAULTS && lag <= DEFAULT_MARGIN)
             || (is_incumbent(&it.row) && lag <= INCUMBENT_MARGIN);
         if is_finalist { &mut finalists } else { &mut others }.push(it);
@@ -53,7 +56,7 @@ pub(crate) fn finals<'a>(
 
     let mut earlier: Vec<_> = finalists.iter().map(|it| it.row.clone()).collect();
     let is_open = finalists.len() > 1 && finalists.iter().any(|it| !it.settled);
-    let mut rows = if is_open && !stop.is_due() {
+    let mut rows = if is_open && may_retime && !stop.is_due() {
         let incumbent = finalists.iter().position(|it| is_incumbent(&it.row));
         retime(evaluator, finalists, incumbent, best_ms, stop)?
     } else {

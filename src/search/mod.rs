@@ -7,6 +7,7 @@ mod explore;
 mod finals;
 mod judge;
 mod solver_search;
+mod stopping;
 pub(crate) mod strategy;
 mod witnesses;
 
@@ -16,3 +17,4 @@ pub(crate) use evaluator::{CandidateTiming, Evaluator, Journal};
 pub(crate) use explore::explore;
 pub(crate) use finals::finals;
 pub(crate) use solver_search::{SolverSearch, TimedCandidate};
+pub(crate) use stopping::{Race, Thrift, Turn};

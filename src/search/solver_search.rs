@@ -7,7 +7,7 @@ use super::strategy::Explorer;
 use crate::record::{Measurement, stored_text};
 use crate::runner::CandidateId;
 use crate::solver::Candidate;
-use crate::{Problem, Result, Solver};
+use crate::{Config, Problem, Result, Solver};
 
 /// A solver's search ends after this many proposals in a row are duplicates or need too much
 /// workspace.
@@ -49,7 +49,15 @@ pub(crate) struct SolverSearch<'a> {
     pub results: u64,
     /// The workspace limit kept a config out.
     pub held_back: bool,
+    /// The explorer has enough hints to rely on.
+    pub is_warm: bool,
     pub(super) proposals: u64,
+    /// How many of this call's candidates have failed.
+    pub(super) failures: u64,
+    /// How many of the proposals were not known to be compiled.
+    pub(super) novelties: u64,
+    /// Whether other sizes have compiled code that this one can use, once that is known.
+    pub(super) shares_code: Option<bool>,
 }
 
 impl<'a> SolverSearch<'a> {
@@ -64,7 +72,11 @@ impl<'a> SolverSearch<'a> {
             timed_candidates: Vec::new(),
             results: 0,
             held_back: false,
+            is_warm: false,
             proposals: 0,
+            failures: 0,
+            novelties: 0,
+            shares_code: None,
         }
     }
 
@@ -78,32 +90,66 @@ impl<'a> SolverSearch<'a> {
         fitting.map(TimedCandidate::cost).fold(f64::INFINITY, f64::min)
     }
 
+    /// Has the explorer choose its next proposal by gain for cost, and returns that if it can tell.
+    pub(super) fn prefer(
+        &mut self,
+        problem: &Problem,
+        workspace_limit: u64,
+        relative_cost: &mut dyn FnMut(&Candidate<'a>) -> f64,
+    ) -> Result<Option<Candidate<'a>>> {
+        let solver = self.solver;
+        let candidate =
+            |config: &Config| Candidate { solver, config: config.clone(), workspace: 0 };
+        for _ in 0..MAX_REFUSALS {
+            let Some(explorer) = &mut self.explorer else { break };
+            let Some(config) = explorer.prefer(&mut |it| relative_cost(&candidate(it)))? else {
+                break;
+            };
+            let is_taken = self.taken.contains(&stored_text(&config));
+            if !is_taken && solver.workspace_for(problem, &config)? <= workspace_limit {
+                return Ok(Some(candidate(&config)));
+            }
+            explorer.propose()?;
+            self.admit(problem, workspace_limit, config)?;
+        }
+        Ok(None)
+    }
+
     /// The next candidate that the request allows.
     pub(super) fn propose(
         &mut self,
         problem: &Problem,
         workspace_limit: u64,
     ) -> Result<Option<Candidate<'a>>> {
-        let mut refusals = 0;
-        while refusals < MAX_REFUSALS
-            && let Some(explorer) = &mut self.explorer
-            && let Some(config) = explorer.propose()?
-        {
-            if !self.taken.insert(stored_text(&config)) {
-                refusals += 1;
-                continue;
-            }
-            let workspace = self.solver.workspace_for(problem, &config)?;
-            if workspace <= workspace_limit {
+        for _ in 0..MAX_REFUSALS {
+            let Some(explorer) = &mut self.explorer else { break };
+            let Some(config) = explorer.propose()? else { break };
+            if let Some(candidate) = self.admit(problem, workspace_limit, config)? {
                 self.proposals += 1;
-                return Ok(Some(Candidate { solver: self.solver, config, workspace }));
+                return Ok(Some(candidate));
             }
-            // The strategy sees a failure, so that a model steers away from such configs.
-            explorer.observe(&config, None);
-            self.held_back = true;
-            refusals += 1;
         }
         self.explorer = None;
+        Ok(None)
+    }
+
+    /// Takes a proposal, unless it is taken already or needs too much workspace.
+    fn admit(
+        &mut self,
+        problem: &Problem,
+        workspace_limit: u64,
+        config: Config,
+    ) -> Result<Option<Candidate<'a>>> {
+        if !self.taken.insert(stored_text(&config)) {
+            return Ok(None);
+        }
+        let workspace = self.solver.workspace_for(problem, &config)?;
+        if workspace <= workspace_limit {
+            return Ok(Some(Candidate { solver: self.solver, config, workspace }));
+        }
+        // The strategy sees a failure, so that a model steers away from such configs.
+        self.explorer.iter_mut().for_each(|it| it.observe(&config, None));
+        self.held_back = true;
         Ok(None)
     }
 }

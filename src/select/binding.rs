@@ -18,6 +18,8 @@ pub(super) const FORMER_TIME_LIMIT: Duration = Duration::from_secs(10);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Lapse {
     Product,
+    /// Other rows of the problem were timed in a way that suits the request better.
+    Timing,
     Program,
     Reference,
     Tolerance,
@@ -32,6 +34,7 @@ impl fmt::Display for Lapse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Product => "was measured on another product",
+            Self::Timing => "was timed in another way than the results that count",
             Self::Program => "was measured before its kernel's source changed",
             Self::Reference => "was checked against another reference",
             Self::Tolerance => "was checked under another tolerance",

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::error::invalid;
 use crate::record::{Measurement, Record, RowId, Rule, RuleKind, Terms, finite, stored_text};
+use crate::settings::InModel;
 use crate::solver::Candidate;
 use crate::space::Sampler;
 use crate::{
@@ -24,8 +25,9 @@ pub(crate) struct Query<'a> {
     pub workspace: u64,
     pub deterministic: bool,
     /// Where new rows are filed. It is the device's own target, except for closures that run on
-    /// the CPU beside a GPU.
+    /// the CPU beside a GPU, and for problems that `in_model` covers.
     pub target: &'a Target,
+    pub in_model: Option<&'a InModel>,
     /// Only rows whose toolchain contains each of these texts may answer.
     pub toolchain: &'a [String],
     /// How long one run of a GPU solver may take.
@@ -64,6 +66,7 @@ impl<'a> Query<'a> {
             workspace,
             deterministic,
             target: &device.target,
+            in_model: None,
             toolchain: &[],
             kernel_time_limit: None,
             measuring_since: None,
@@ -74,7 +77,16 @@ impl<'a> Query<'a> {
     /// The same request for another problem.
     pub fn about(&self, problem: &'a Problem) -> Self {
         let workspace = Self::new(problem, self.device, self.solvers, self.settings).workspace;
-        Self { problem, workspace, ..*self }
+        Self { problem, workspace, ..*self }.filed()
+    }
+
+    /// Takes the target that says how the problem is timed.
+    pub fn filed(self) -> Self {
+        match self.in_model {
+            Some(it) if it.covers(self.problem) => Self { target: &it.target, ..self },
+            Some(_) => Self { target: &self.device.target, ..self },
+            None => self,
+        }
     }
 
     pub fn exclusion(&self, solver: &Solver<'_>) -> Option<Exclusion> {
@@ -163,6 +175,23 @@ impl<'a> Query<'a> {
     /// How long one run of a solver may take, if anything limits it.
     pub fn time_limit(&self, solver: &Solver<'_>) -> Option<Duration> {
         if solver.needs_gpu() { self.kernel_time_limit } else { solver.time_limit }
+    }
+
+    /// Whether a row's time was taken in another way than this request would take it. A recorded
+    /// device has no way of its own.
+    pub fn has_other_timing(&self, row: &Measurement) -> bool {
+        let is_recorded = self.target.toolchain.is_empty() && self.admits_unregistered();
+        row.timing().is_some_and(|it| is_recorded || !self.target.takes_timing(it))
+    }
+
+    /// Returns the one way of timing whose rows are ranked: the request's own if any of these rows
+    /// was timed so, or else the one that is nearest to a model's.
+    pub fn ranked_timing<'r>(&self, rows: &[&'r Measurement]) -> Option<&'r str> {
+        let rank = |row: &&'r Measurement| {
+            let timing = row.timing().filter(|_| row.workspace <= self.workspace)?;
+            Some((self.has_other_timing(row), !timing.starts_with(Target::IN_MODEL), timing))
+        };
+        rows.iter().filter_map(rank).min().map(|(.., timing)| timing)
     }
 
     pub fn is_stale(&self, target: &Target) -> bool {

@@ -133,6 +133,15 @@ impl<'a, 'r> Ranking<'a, 'r> {
         lapsed.find(|it| it.row.id == row.id).map(|it| it.cause)
     }
 
+    /// Whether another tool's solver would have an entry, if only it had rows.
+    pub fn lacks(&self, query: &Query<'_>, name: &str) -> bool {
+        query.admits_unregistered()
+            && query.solvers.get(name).is_none()
+            && query.lists(name)
+            && !self.rules.bans(name, None)
+            && self.entries.iter().all(|it| *it.name != *name)
+    }
+
     pub fn winner(&self) -> Option<&BestChoice<'r>> {
         self.entries.first()?.best.as_ref()
     }
@@ -162,6 +171,14 @@ fn distribute<'r>(query: &Query<'_>, records: &'r [Record], entries: &mut [Ranke
         let judge = Judge { query, solver, records, rows, has_own_rows, memo: Memo::default() };
         lapses.extend(rows.iter().filter_map(|row| Some((row.id, judge.lapse(row)?))));
     }
+    // Times that were taken in different ways say nothing about each other.
+    let rows = entries.iter().flat_map(|entry| &entry.rows).copied();
+    let rows = Vec::from_iter(rows.filter(|row| !lapses.contains_key(&row.id)));
+    if let Some(ranked) = query.ranked_timing(&rows) {
+        let is_unlike =
+            |row: &Measurement| query.has_other_timing(row) && row.timing() != Some(ranked);
+        lapses.extend(rows.iter().filter(|row| is_unlike(row)).map(|row| (row.id, Lapse::Timing)));
+    }
     for (layer, record) in records.iter().enumerate() {
         let source_of = |row: &Measurement| match (query.is_stale(&row.target), layer) {
             (true, _) => Source::Stale,
@@ -187,7 +204,11 @@ fn distribute<'r>(query: &Query<'_>, records: &'r [Record], entries: &mut [Ranke
 }
 
 impl<'a, 'r> RankedSolver<'a, 'r> {
-    fn new(name: &str, solver: Option<RegisteredSolver<'a>>, rows: Vec<&'r Measurement>) -> Self {
+    pub(super) fn new(
+        name: &str,
+        solver: Option<RegisteredSolver<'a>>,
+        rows: Vec<&'r Measurement>,
+    ) -> Self {
         Self {
             name: name.into(),
             solver,
@@ -209,6 +230,12 @@ impl<'a, 'r> RankedSolver<'a, 'r> {
     /// Whether the solver's choice rests on a check that could not have failed.
     pub fn is_inconclusive(&self) -> bool {
         self.best.as_ref().and_then(|best| best.row).is_some_and(Measurement::is_inconclusive)
+    }
+
+    /// Returns the fastest of the rows that would count if they had been timed in another way.
+    pub fn best_timed_otherwise(&self) -> Option<&'r Measurement> {
+        let rows = self.lapsed.iter().filter(|it| it.cause == Lapse::Timing).map(|it| it.row);
+        rows.min_by_key(|row| (!row.is_confirmed(), row.cost().map(f64::to_bits), row.id))
     }
 
     /// Whether a config is known to give the same bits in every run. Different bits in any row

@@ -99,7 +99,10 @@ impl<'a, 'r> FindStatus<'a, 'r> {
                 entry,
                 solver,
                 space,
-                in_mode: solver.is_dynamic() || !policy.is_dynamic_only(),
+                // A new way of timing must not cost the problem its tuned solvers.
+                in_mode: solver.is_dynamic()
+                    || !policy.is_dynamic_only()
+                    || entry.best_timed_otherwise().is_some(),
                 is_untimed: starter.is_some()
                     && !is_left_alone
                     && (is_inherited || !has_result || !was_timed(solver)),
@@ -170,6 +173,7 @@ fn retries<'a>(
         .iter()
         .filter(|it| it.source != Source::Stale && it.cause != Lapse::Inconclusive);
     let mut rows: Vec<_> = lapsed.map(|it| it.row).collect();
+    rows.extend(entry.best_timed_otherwise().filter(|_| entry.best.is_none()));
     if rows.is_empty() {
         return Ok(Vec::new());
     }
@@ -214,7 +218,9 @@ pub(crate) fn wanted_search(query: &Query<'_>, solver: &Solver, space: &Space) -
         space: space.identity(),
         workspace: query.workspace,
         evals: values.evals.unwrap_or(DEFAULT_EVALS),
-        patience: values.patience.unwrap_or(u64::MAX),
+        patience: values
+            .patience
+            .unwrap_or(values.evals.map_or(FinishedSearch::THRIFTY, |_| u64::MAX)),
         results: 0,
     }
 }

@@ -70,7 +70,8 @@ pub(crate) fn conclude(query: &Query<'_>, user: &Record, findings: &Findings<'_>
         advance(&mut order, at, 0.0..=MAX_LEAD_OVER_DEFAULT);
     }
     for incumbent in [findings.incumbent, old_leader].into_iter().flatten() {
-        let held_ms = incumbent.cost().filter(|_| findings.is_verified);
+        let is_held = findings.is_verified && !query.has_other_timing(incumbent);
+        let held_ms = incumbent.cost().filter(|_| is_held);
         defend(&mut order, incumbent, held_ms.filter(|_| Some(incumbent) == findings.incumbent));
     }
 

@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 
 pub use modes::{Enforce, FindMode};
 pub(crate) use table::Values;
-pub(crate) use timing::TimingOptions;
+pub(crate) use timing::{InModel, TimingOptions};
 
 use crate::problem::SizeRange;
 

@@ -84,7 +84,8 @@ settings! {
     /// The workspace to assume when there is no limit, cached from
     /// [`Request::default_workspace`](crate::db::Request::default_workspace).
     default_workspace: u64 = parse_bytes("DEFAULT_WORKSPACE", "");
-    /// How many candidates a Search measures, over all solvers. The default is 60.
+    /// How many candidates a Search measures, over all solvers. By default it measures up to 60,
+    /// and ends sooner if the gain left is not worth the time.
     evals: u64 = parse_count("EVALS", "MIOPEN_DEBUG_TUNING_ITERATIONS_MAX");
     /// Ends a Search after this many candidates in a row that do not beat the best.
     patience: u64 = parse_count("PATIENCE", "MIOPEN_TUNING_PATIENCE");

@@ -1,6 +1,10 @@
 //! Options that change what a time means.
 
-use crate::Target;
+use crate::{Backend, Device, Problem, Target};
+
+/// A GEMM with more operations runs too long for the gaps between launches to matter, and its
+/// matrices do not fit a cache in any case.
+const MAX_SHORT_FLOPS: f64 = 1e11;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct TimingOptions {
@@ -28,5 +32,31 @@ impl TimingOptions {
         let icache_flush = options.clone().any(|it| it == "icache-flush");
         let rotating = options.find_map(|it| it.strip_prefix("rotating=")?.parse().ok());
         Self { icache_flush, rotating: rotating.unwrap_or(0) }
+    }
+}
+
+/// Which of a GPU's problems are timed as a model runs them: after another kernel, and with weights
+/// that are not in the cache.
+#[derive(Debug, Clone)]
+pub(crate) struct InModel {
+    /// With `None`, only short GEMMs are.
+    choice: Option<bool>,
+    /// Where their rows are filed.
+    pub target: Target,
+}
+
+impl InModel {
+    /// Without a `choice`, other timing options turn it off. So does an AMD GPU, where nobody has
+    /// seen whether it picks better winners.
+    pub fn new(device: &Device, choice: Option<bool>, as_graph: bool) -> Self {
+        let is_default = device.backend == Backend::Cuda && device.target.timing.is_empty();
+        let timing = if as_graph { Target::IN_MODEL } else { Target::IN_MODEL_QUEUED };
+        let target = Target { timing: timing.to_owned(), ..device.target.clone() };
+        Self { choice: choice.or((!is_default).then_some(false)), target }
+    }
+
+    pub fn covers(&self, problem: &Problem) -> bool {
+        let is_short = || problem.flops().is_some_and(|it| it < MAX_SHORT_FLOPS);
+        self.choice.unwrap_or_else(|| !problem.gemms().is_empty() && is_short())
     }
 }

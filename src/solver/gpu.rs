@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::VendorGemm;
 use super::kernel_options::RegisterLimits;
+use super::{TensorMap, VendorGemm};
 #[cfg(feature = "formats")]
 use crate::KernelOptions;
 use crate::{Config, Includes};
@@ -111,6 +111,8 @@ pub struct Launch {
     pub(crate) shared_memory: u32,
     pub(crate) schedule: Schedule,
     pub(crate) args: Vec<Arg>,
+    /// The first arguments are passed as these maps of the memory that they point to.
+    pub(crate) maps: Vec<TensorMap>,
     pub(crate) constants: Vec<Constant>,
     pub(crate) is_for_check: bool,
 }
@@ -126,9 +128,9 @@ pub(crate) struct Constant {
 impl Launch {
     /// A launch of `grid` blocks with `block` threads each.
     pub fn new(kernel: Kernel, grid: [u32; 3], block: [u32; 3], args: Vec<Arg>) -> Self {
-        let (shared_memory, constants, is_for_check) = Default::default();
+        let (shared_memory, maps, constants, is_for_check) = Default::default();
         let schedule = Schedule::PLAIN;
-        Self { kernel, grid, block, shared_memory, schedule, args, constants, is_for_check }
+        Self { kernel, grid, block, shared_memory, schedule, args, maps, constants, is_for_check }
     }
 
     /// Fills the kernel's `__constant__` variable `symbol` with the first `bytes` of the problem's
@@ -158,6 +160,12 @@ impl Launch {
     #[must_use]
     pub fn cluster(mut self, blocks: u32) -> Self {
         self.schedule.cluster = blocks;
+        self
+    }
+
+    /// Lets the kernel start before the previous one ends. See [`Schedule::starts_early`].
+    pub(crate) fn starting_early(mut self) -> Self {
+        self.schedule.starts_early = true;
         self
     }
 }

@@ -12,6 +12,12 @@ pub trait Measurer: Send + Sync {
         1
     }
 
+    /// Whether another problem has compiled this config's code. finddb asks about the default config
+    /// at a size near a searched one. If it is true, a short race stands for the Search.
+    fn is_compiled(&self, _problem: &Problem, _config: &Config) -> bool {
+        false
+    }
+
     /// Announces that a config will be checked soon. Any work that this starts must not disturb the
     /// timing of other configs.
     fn announce(&self, _problem: &Problem, _config: &Config) {}

@@ -9,6 +9,7 @@ pub mod kernel_options;
 mod measurer;
 mod output;
 mod set;
+mod tensor_map;
 mod vendor_gemm;
 
 use std::fmt;
@@ -31,6 +32,7 @@ pub use output::Output;
 pub(crate) use set::CompareFn;
 pub use set::Solvers;
 pub(crate) use set::Witnesses;
+pub(crate) use tensor_map::{Lines, TensorMap};
 pub(crate) use vendor_gemm::{VendorActivation, VendorGemm, VendorLibrary, VendorMatrix};
 
 use crate::hash::{stable_hash, unique_in_process};

@@ -117,6 +117,11 @@ impl<'a> Solvers<'a> {
         self.solvers.iter()
     }
 
+    /// Whether the host's own code runs any of the solvers, and so decides how it is timed.
+    pub(crate) fn has_closures(&self) -> bool {
+        self.iter().any(|it| !matches!(it.body, Body::Cpu(_) | Body::Gpu(_)))
+    }
+
     /// The solver of this name.
     pub fn get(&self, name: &str) -> Option<&Solver<'a>> {
         self.iter().find(|solver| solver.name() == name)

@@ -14,6 +14,8 @@ pub(crate) struct Counted {
     pub key: Box<str>,
     /// The number of those rows, including retracted rows and those of unfinished imports.
     pub rows: u32,
+    /// Some of them are another tool's winners, with no time.
+    pub has_untimed: bool,
     id: read::ProblemId,
 }
 
@@ -37,18 +39,24 @@ impl Store {
                 return Ok(Vec::new());
             }
             let mut count = connection.prepare(&format!(
-                "SELECT problem, count(*) FROM measurement
+                "SELECT problem, count(*), max(time_ms IS NULL AND failure IS NULL) FROM measurement
                  WHERE solver IN ({solvers}) AND target IN ({targets}) GROUP BY problem"
             ))?;
-            let counts = count.query_map([], |row| <(i64, u32)>::try_from(row))?;
-            let counts: HashMap<_, _> = counts.collect::<rusqlite::Result<_>>()?;
+            let counts =
+                count.query_map([], |row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?))))?;
+            let counts: HashMap<i64, (u32, bool)> = counts.collect::<rusqlite::Result<_>>()?;
 
             let mut problems = connection.prepare("SELECT key, id FROM problem ORDER BY key")?;
             let counted = problems.query_map([], |row| {
                 let (key, id) = (row.get_ref(0)?.as_str()?, row.get(1)?);
                 let rows = counts.get(&id).filter(|_| wants_key(key));
                 let id = || read::ProblemId::new(key, id);
-                Ok(rows.map(|&rows| Counted { key: key.into(), rows, id: id() }))
+                Ok(rows.map(|&(rows, has_untimed)| Counted {
+                    key: key.into(),
+                    rows,
+                    has_untimed,
+                    id: id(),
+                }))
             })?;
             counted.filter_map(rusqlite::Result::transpose).collect()
         })

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{Call, Summary};
+use crate::search::Turn;
 use crate::{Answer, Config, Error, FindDb, Problem, Progress, Result, Settings, Strategy};
 
 /// What came of one problem.
@@ -39,11 +40,11 @@ impl Outcome {
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub enum Event<'a> {
-    /// A problem's turn begins. Under a budget, a problem may get several turns.
+    /// A problem's turn begins. A problem may get several turns.
     TurnStarted(&'a Problem),
     /// A candidate's result has been stored.
     Measured(&'a Problem, Progress<'a>),
-    /// A call's first turn has ended.
+    /// A call's first turn has ended, or the turn that went on after it was put aside.
     TurnEnded(&'a Outcome),
     /// A further turn has ended, which the rest of the budget gave to an unfinished call.
     LaterTurnEnded(&'a Outcome),
@@ -79,6 +80,19 @@ impl TuneSession<'_> {
 
     /// A problem that has no answer or does not fit costs only its turn. Other errors end the run.
     pub fn turn(&self, problem: &Problem, settings: &Settings, search: bool) -> Result<Outcome> {
+        let outcome = self.attend(problem, settings, search, &Cell::default())?;
+        (self.listener)(Event::TurnEnded(&outcome));
+        Ok(outcome)
+    }
+
+    /// A turn whose end is not reported. If it is put aside, `turn` becomes [`Turn::Last`].
+    pub fn attend(
+        &self,
+        problem: &Problem,
+        settings: &Settings,
+        search: bool,
+        turn: &Cell<Turn>,
+    ) -> Result<Outcome> {
         (self.listener)(Event::TurnStarted(problem));
         let measured = Cell::new(0);
         let listener = |progress: Progress<'_>| {
@@ -86,7 +100,8 @@ impl TuneSession<'_> {
             (self.listener)(Event::Measured(progress.problem, progress));
         };
         let request = self.db.request(problem).with(settings).strategy(self.strategy);
-        let request = request.on_progress(&listener).cancel_on(self.cancel);
+        let mut request = request.on_progress(&listener).cancel_on(self.cancel);
+        request.turn = Some(turn);
         let answer = if search { request.search() } else { request.find() };
         let gain = match &answer {
             Ok(_) if search => request.gain()?,
@@ -95,8 +110,6 @@ impl TuneSession<'_> {
         };
         let boundaries = if search { request.boundaries()? } else { Vec::new() };
         let (problem, measured) = (problem.clone(), measured.get());
-        let outcome = Outcome { problem, answer, measured, gain, boundaries };
-        (self.listener)(Event::TurnEnded(&outcome));
-        Ok(outcome)
+        Ok(Outcome { problem, answer, measured, gain, boundaries })
     }
 }

@@ -1,6 +1,7 @@
 //! Runs a workload from its first call to the flush of its last result.
 
-use std::collections::HashMap;
+use std::cell::Cell;
+use std::collections::{HashMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -13,10 +14,13 @@ use super::{Call, Event, Outcome, Workload, budget, rescue, schedule};
 use crate::error::{Error, Result, require};
 use crate::os::lock;
 use crate::runner::program;
+use crate::search::Turn;
 use crate::{Answer, Builder, Device, FindDb, FindMode, ModelBased, Settings, Source, Strategy};
 
 /// Idle compilers work this many problems ahead, which is enough to keep a large node's cores busy.
 const LOOKAHEAD: usize = 6;
+/// A problem that is put aside while its candidates compile goes on after this many others.
+const TURNS_ASIDE: usize = 4;
 
 /// Tunes workloads with the stores, device, solvers and settings of a [`Builder`].
 ///
@@ -204,15 +208,41 @@ impl Queue<'_> {
             call.iter().for_each(|call| gpu.db.request(&call.problem).prefetch());
         };
         (gpu.number..LOOKAHEAD).step_by(self.takers).for_each(prefetch);
-        loop {
-            let at = self.next.fetch_add(1, Ordering::Relaxed);
-            let Some(call) = self.calls.get(at) else { return Ok(()) };
-            prefetch(at + LOOKAHEAD);
-            let outcome = match driver {
-                Some(driver) => driver.tune(gpu, session, &call.problem)?,
-                None => session.turn(&call.problem, &session.settings_for(call), true)?,
-            };
+        let attend = |at: usize, turn: &Cell<Turn>| {
+            let call = &self.calls[at];
+            session.attend(&call.problem, &session.settings_for(call), true, turn)
+        };
+        let end = |at: usize, outcome: Outcome| {
+            (session.listener)(Event::TurnEnded(&outcome));
             finish(at, outcome);
+        };
+        // Each entry has the round in which it is due, its call, and how much it has measured.
+        let mut aside = VecDeque::<(usize, usize, usize)>::new();
+        for round in 0.. {
+            let at = self.next.fetch_add(1, Ordering::Relaxed);
+            if let Some(call) = self.calls.get(at) {
+                prefetch(at + LOOKAHEAD);
+                if let Some(driver) = driver {
+                    finish(at, driver.tune(gpu, session, &call.problem)?);
+                    continue;
+                }
+                let is_alone = aside.is_empty() && at + 1 == self.calls.len();
+                let turn = Cell::new(if is_alone { Turn::Only } else { Turn::First });
+                match (attend(at, &turn)?, turn.get()) {
+                    (first, Turn::Last) => {
+                        aside.push_back((round + TURNS_ASIDE, at, first.measured))
+                    }
+                    (outcome, _) => end(at, outcome),
+                }
+            } else if aside.is_empty() {
+                break;
+            }
+            if let Some(&(_, at, measured)) = aside.front().filter(|it| it.0 <= round) {
+                aside.pop_front();
+                let last = attend(at, &Cell::new(Turn::Last))?;
+                end(at, Outcome { measured: measured + last.measured, ..last });
+            }
         }
+        Ok(())
     }
 }

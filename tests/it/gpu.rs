@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use crate::mock_hip::MockHip;
-use crate::support::{Ended, Sandbox};
+use crate::support::{Ended, Sandbox, project_file};
 
 const GEMM: &str = "gemm-NN-24x16x32-FP32";
 
@@ -88,6 +88,32 @@ fn times_under_other_options_are_recorded_apart() {
     assert_eq!(count("rotating", (1 << 20).into()), 1);
     assert_eq!(count("kernel_options", "loadGlobalWidth=1".into()), 1);
     assert!(rows.iter().all(|it| !it["status"].to_string().contains("outdated")));
+}
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn timing_in_a_model_replays_graphs_and_picks_the_winner_for_cold_weights() {
+    let (sandbox, mock) = (Sandbox::new(), MockHip::default());
+    let spec = project_file("tests/fixtures/layer/kernel.toml");
+    let answer = |device: &str, words: &[&str]| {
+        mock.forget_calls();
+        let mut command =
+            sandbox.command(&[&["--json", "--device", device], words, &[&spec]].concat());
+        let line = run(command.envs(mock.env())).expect(0).lines().remove(0);
+        let how = if count(&mock, "hipGraphLaunch") > 0 { " in graphs" } else { "" };
+        format!("{} {} {}{how}", line["config"], line["time_ms"], line["source"]).replace('"', "")
+    };
+    assert_eq!(answer("cuda:0", &["tune"]), "HOARDS=1 0.015625 measured");
+    assert_eq!(answer("cuda:0", &["find", "--in-model"]), "HOARDS=1 0.015625 stale");
+    assert_eq!(answer("cuda:0", &["tune", "--in-model"]), "HOARDS=0 0.03125 measured in graphs");
+    assert_eq!(answer("cuda:0", &["tune", "--in-model"]), "HOARDS=0 0.03125 user");
+    assert_eq!(answer("cuda:0", &["tune"]), "HOARDS=1 0.015625 user");
+    // A device that is only recorded has no way of its own, and must not go by the shorter time.
+    assert_eq!(answer("sm_90", &["find"]), "HOARDS=0 0.03125 user");
+    assert_eq!(mock.complaints(), [""; 0]);
+
+    let both = sandbox.run(&["tune", GEMM, "--in-model", "--icache-flush"]).expect(2).stderr;
+    assert!(both.contains("cannot be combined with the instruction-cache flush"), "{both}");
 }
 
 #[test]

@@ -5,7 +5,7 @@
 
 namespace {
 
-constexpr int kInvalidValue = 1, kInvalidContext = 201;
+constexpr int kInvalidValue = 1, kInvalidContext = 201, kStartsEarly = 6;
 constexpr size_t kSharedWithoutAsking = 48 << 10;
 int primary_context, retained;
 thread_local int contexts_pushed;
@@ -96,7 +96,7 @@ int cuDeviceGetAttribute(int* value, int attribute, int) {
     sscanf(setting("arch", "").c_str(), "sm_%zu", &capability);
     const std::map<int, size_t> values = {
         {1, kMaxThreads}, {8, kSharedWithoutAsking}, {10, 32}, {16, number_setting("units", 2)},
-        {75, capability / 10}, {76, capability % 10}, {97, shared_limit()}};
+        {38, number_setting("cache", 4096)}, {75, capability / 10}, {76, capability % 10}, {97, shared_limit()}};
     REQUIRE(values.count(attribute));
     *value = values.at(attribute);
     return 0;
@@ -145,6 +145,53 @@ int cuFuncSetAttribute(hipFunction_t function, int attribute, int value) {
     REQUIRE(value + function->module->static_shared <= shared_limit());
     function->dynamic_shared_limit = value;
     return 0;
+}
+
+struct LaunchConfig {
+    unsigned grid[3], block[3], shared;
+    hipStream_t stream;
+    const unsigned (*attributes)[18];
+    unsigned attribute_count;
+};
+
+// Launches never overlap, and blocks run one at a time, so there are no clusters.
+int cuLaunchKernelEx(const LaunchConfig* config, hipFunction_t function, void** arguments, void** extra) {
+    const auto& [grid, block, shared, stream, attributes, count] = *config;
+    for (unsigned at = 0; at < count; ++at)
+        if (attributes[at][0] != kStartsEarly) return hipErrorNotSupported;
+    return cuLaunchKernel(function, grid[0], grid[1], grid[2], block[0], block[1], block[2], shared,
+                          stream, arguments, extra);
+}
+
+static int encode_map(emulated::TensorMap* map, int type, int rank, char* start, const size_t* sizes,
+                      const size_t* strides, int width, int lines, int swizzle) {
+    REQUIRE(size_t(map) % 64 == 0 && size_t(start) % 16 == 0 && width << type == 128 && swizzle == 3);
+    *map = {.start = start, .element_size = 1 << type, .rank = rank, .lines = lines};
+    for (int axis = 0; axis < rank; ++axis) {
+        REQUIRE(sizes[axis] > 0 && (axis == 0 || strides[axis - 1] % 16 == 0));
+        map->sizes[axis] = sizes[axis];
+        if (axis > 0) map->strides[axis - 1] = strides[axis - 1];
+    }
+    return 0;
+}
+
+int cuTensorMapEncodeTiled(emulated::TensorMap* map, int type, int rank, char* start, const size_t* sizes,
+                           const size_t* strides, const int* box, const int*, int, int swizzle, int, int) {
+    REQUIRE(rank == 4 && box[1] == 1 && box[3] == 1);
+    return encode_map(map, type, rank, start, sizes, strides, box[0], box[2], swizzle);
+}
+
+int cuTensorMapEncodeIm2col(emulated::TensorMap* map, int type, int rank, char* start, const size_t* sizes,
+                            const size_t* strides, const int* lower, const int* upper, int channels,
+                            int pixels, const int* steps, int, int swizzle, int, int) {
+    REQUIRE(rank == 5);
+    const int status = encode_map(map, type, rank, start, sizes, strides, channels, pixels, swizzle);
+    for (int axis = 0; axis < 3; ++axis) {
+        REQUIRE(std::min(lower[axis], upper[axis]) >= -16 && std::max(lower[axis], upper[axis]) < 16);
+        REQUIRE(steps[1 + axis] <= 8 && lower[axis] < int(sizes[1 + axis]) + upper[axis]);
+        map->lower[axis] = lower[axis], map->upper[axis] = upper[axis], map->steps[axis] = steps[1 + axis];
+    }
+    return status;
 }
 
 int cuFuncGetParamInfo(hipFunction_t function, size_t index, size_t* offset, size_t* size) {

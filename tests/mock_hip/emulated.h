@@ -21,6 +21,17 @@ struct Machine {
     unsigned long long cycles;
 };
 
+// What stands in for a `CUtensorMap`. Its lines have 128 bytes, and are swizzled.
+struct TensorMap {
+    char* start;
+    // finddb clears a bit of this word.
+    unsigned long flags;
+    unsigned long strides[4];
+    unsigned sizes[5];
+    int element_size, rank, lines;
+    signed char lower[3], upper[3], steps[3];
+};
+
 struct Entry {
     void (*run)(void** arguments);
     // Ends with a zero.

@@ -1,4 +1,4 @@
-// What only a host calls: uploads and graphs.
+// Uploads and graphs.
 #pragma once
 #include "cuda_names.h"
 
@@ -20,12 +20,14 @@ hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode) {
 }
 
 hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t* graph) {
-    DEVICE_CALL(name_of(stream));
+    BEGIN(name_of(stream));
     REQUIRE(is_live("stream", stream) && stream->capturing);
     *graph = stream->capturing;
     stream->capturing = nullptr;
     --captures;
-    return hipSuccess;
+    // A capture that fails has ended all the same, and gives no graph.
+    if (injected) untrack(*graph), delete *graph, *graph = nullptr;
+    return injected;
 }
 
 hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t* ready, hipGraph_t graph, unsigned long long) {

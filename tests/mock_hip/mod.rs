@@ -12,12 +12,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-const SOURCES: [(&str, &str); 12] = [
+const SOURCES: [(&str, &str); 13] = [
     ("library.cpp", include_str!("library.cpp")),
     ("cuda_names.h", include_str!("cuda_names.h")),
     ("emulated.h", include_str!("emulated.h")),
     ("emulator.h", include_str!("emulator.h")),
     ("hipblaslt.h", include_str!("hipblaslt.h")),
+    ("hopper.h", include_str!("hopper.h")),
     ("host_calls.h", include_str!("host_calls.h")),
     ("modules.h", include_str!("modules.h")),
     ("rocblas.h", include_str!("rocblas.h")),
@@ -106,6 +107,7 @@ impl MockHip {
     /// |---|---|---|
     /// | `arch` | `gfx90a:sramecc+:xnack-` | also decides the warp size |
     /// | `memory`, `shared_memory` | 1 GiB, 64 KiB | bytes |
+    /// | `cache` | 4 KiB | the bytes of L2 cache that CUDA reports |
     /// | `devices`, `units` | 1, 2 | |
     /// | `expected_device` | 0 | work on another one draws a complaint; `any` logs each launch's device |
     /// | `function_threads` | 1024 | the largest block that a kernel's registers allow |

@@ -119,6 +119,8 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsign
     // AMD's runtime ends the process on a memory fault, where NVIDIA's reports it.
     if (faulted && number_setting("abort_on_fault", 0)) fputs("Memory access fault\n", stderr), abort();
     if (machine.cycles && number_setting("log_cycles", 0)) append(state.calls, "cycles " + to_string(machine.cycles));
+    // The spacers that are subtracted from a time must all take the same.
+    if (machine.cycles && function->name == "finddb_checker") machine.delay_ms = 1.0 / 512;
     if (__builtin_isinf(machine.delay_ms)) state.settings["stalled"] = "1";
     stream->clock_ms += machine.delay_ms ? machine.delay_ms : thread_time_ms() - start + 1e-4;
     return hipSuccess;

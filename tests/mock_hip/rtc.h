@@ -40,6 +40,9 @@ string host_source(const _hiprtcProgram& program) {
     if (program.headers.count("hip/hip_runtime.h"))
         for (const string line : {"#include <hip/hip_runtime.h>", "#include \"hip/hip_runtime.h\""})
             if (const size_t at = source.find(line); at != string::npos) source.erase(at, line.size());
+    // Hopper's instructions need the kernel's types, so they go where it leaves out the real ones.
+    if (const size_t at = source.find("#ifndef FINDDB_EMULATED"); at != string::npos)
+        source.insert(at, "#include \"" BUILD_DIR "/hopper.h\"\n");
     const string dynamic = "extern __shared__";
     for (size_t at; (at = source.find(dynamic)) != string::npos;) {
         source.replace(at, dynamic.size(), "extern");

@@ -111,9 +111,15 @@ template <class T> T exchange(T value, unsigned lane, unsigned width) {
 
 template <size_t... I> struct Indices {};
 
+// The driver copies an argument's bytes, so they need not be aligned.
+template <class P> P argument(const void* bytes) {
+    struct Bytes { char at[sizeof(P)]; };
+    return __builtin_bit_cast(P, *static_cast<const Bytes*>(bytes));
+}
+
 template <class... P, size_t... I>
 void call(void (*kernel)(P...), void** arguments, Indices<I...>) {
-    kernel(*static_cast<P*>(arguments[I])...);
+    kernel(argument<P>(arguments[I])...);
 }
 
 template <auto kernel, class... P> Entry entry(void (*)(P...)) {

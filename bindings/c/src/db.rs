@@ -9,6 +9,7 @@ use finddb::{Builder, Config, FindDb, Problem, Progress, Request, Result};
 use crate::answer::finddb_answer;
 use crate::boundary::{array, change, create, destroy, give, given, growable, text};
 use crate::problem::finddb_problem;
+use crate::results::{finddb_results, give_results};
 use crate::settings::finddb_settings;
 use crate::solvers::finddb_solvers;
 use crate::status::{finddb_status, guard};
@@ -42,9 +43,9 @@ pub unsafe extern "C" fn finddb_builder_create(out: *mut *mut finddb_builder) ->
 }
 
 /// Sets "store", "system_store" (which adds one), "shared_dir", "in_memory", "device", "strict",
-/// "worker", "timeout", "icache_flush", "rotating_buffers", "cache_dir", "miopen_variables",
-/// "kernel_options", "ignore_environment", or any setting. An option that has a variable also takes
-/// that variable's name after FINDDB_, such as "db", "system_db" or "rotating".
+/// "worker", "timeout", "icache_flush", "rotating_buffers", "in_model", "cache_dir",
+/// "miopen_variables", "kernel_options", "ignore_environment", or any setting. An option that has a
+/// variable also takes that variable's name after FINDDB_, such as "db", "system_db" or "rotating".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn finddb_builder_set(
     builder: Option<&mut finddb_builder>,
@@ -142,6 +143,26 @@ pub unsafe extern "C" fn finddb_search(
 ) -> finddb_status {
     // SAFETY: the caller's pointers are as the header asks.
     unsafe { create(out, || ask(db, problem, request, |it| it.search()).map(Into::into)) }
+}
+
+/// Gives a record for each part of the problem's tuned range, with `from`, `to`, `solver` and
+/// `config`. There are none unless the range is declared and has been tuned.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn finddb_boundaries(
+    db: Option<&finddb_db>,
+    problem: Option<&finddb_problem>,
+    request: *const finddb_request,
+    out: *mut *mut finddb_results,
+) -> finddb_status {
+    let records = |request: Request<'_>| {
+        let parts = request.boundaries()?.into_iter().map(|(sizes, solver, config)| {
+            let (from, to, config) = (sizes.start(), sizes.end(), config.to_string());
+            serde_json::json!({ "from": from, "to": to, "solver": solver, "config": config })
+        });
+        Ok(parts.collect())
+    };
+    // SAFETY: the caller's pointers are as the header asks.
+    unsafe { give_results(out, || ask(db, problem, request, records)) }
 }
 
 /// Gives the largest workspace in bytes that any solver can use and the device has room for.

@@ -167,6 +167,17 @@ static void a_tuned_range_answers_each_size_with_a_config_that_is_valid_there(vo
         expect_config(finddb_find, key, m % 8 ? "TILE=1" : "TILE=8");
         EXPECT(finddb_answer_measured(answer) == 0);
     }
+
+    finddb_problem *problem;
+    finddb_results *parts;
+    OK(finddb_problem_parse("gemm-NN-9x4x4-FP32", &problem));
+    OK(finddb_boundaries(db, problem, NULL, &parts));
+    EXPECT(finddb_results_count(parts) > 0);
+    EXPECT(strstr(finddb_results_json(parts, 0), "\"from\":1,"));
+    EXPECT(strstr(finddb_results_json(parts, 0), "\"solver\":\"ranged\",\"config\":\"TILE=1\""));
+    EXPECT(strstr(finddb_results_json(parts, finddb_results_count(parts) - 1), "\"to\":256,"));
+    finddb_results_destroy(parts);
+    finddb_problem_destroy(problem);
     finddb_space_destroy(tiles);
     finddb_solvers_destroy(solvers);
 }

@@ -4,12 +4,14 @@ mod assessment;
 mod nearest;
 mod obstacle;
 mod origins;
+mod range;
 
 use serde::{Serialize, Serializer};
 
 pub(super) use assessment::Assessment;
 pub use nearest::{Difference, Nearest};
 pub use origins::Origin;
+pub(super) use range::Ranges;
 
 use super::{Store, json};
 use crate::{Answer, Problem, Result};
@@ -25,6 +27,8 @@ pub struct Explanation {
     pub answer: Option<Answer>,
     /// Whether a pin has chosen the answer.
     pub pinned: bool,
+    /// The declared range whose other sizes give the answer, such as `n=1..4096`.
+    pub range: Option<String>,
     /// What the first look-up of a process would do, in words.
     pub next_step: String,
     /// The solvers that apply, best first.
@@ -75,13 +79,18 @@ impl Store {
         let (stores, archive) = (self.read_or_warn()?, self.archive()?);
         let db = self.handle(self.builder.clone(), &stores.files())?;
         let (places, mut explanations) = (origins::of_places(self, &db), Vec::new());
+        let mut ranges = Ranges::new(&stores, &archive);
         for problem in problems {
-            let found = Assessment::new(&db, &archive, problem, &stores.records(problem.key())?)?;
+            let found =
+                Assessment::new(&db, &mut ranges, problem, &stores.records(problem.key())?)?;
             let settings = origins::of_settings(&self.given, db.settings(), problem)?;
             let settings = [settings, places.to_vec()].concat();
             explanations.push(Explanation { settings, ..found.explanation });
         }
-        let unknown = problems.iter().zip(&mut explanations).filter(|(_, it)| !it.has_rows);
+        let unknown = problems
+            .iter()
+            .zip(&mut explanations)
+            .filter(|(_, it)| !it.has_rows && it.range.is_none());
         let (asked, unknown): (Vec<_>, Vec<_>) = unknown.unzip();
         let found = nearest::nearest(&asked, &db.device().target, &stores.files())?;
         unknown.into_iter().zip(found).for_each(|(it, nearest)| it.nearest = nearest);

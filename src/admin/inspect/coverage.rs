@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::admin::archive::{Archive, rows, without};
-use crate::admin::explain::Assessment;
+use crate::admin::explain::{Assessment, Ranges};
 use crate::admin::{Explanation, Store, Tool, json};
 use crate::formats::workload::Call;
 use crate::record::Record;
@@ -103,6 +103,7 @@ impl Store {
         let db = self.handle(self.builder.clone().settings(settings), &stores.files())?;
         let (archive, shipping) = (self.archive()?, self.shipping(&stores.files())?);
         let (mut elsewhere, mut out_of_reach) = (BTreeMap::new(), 0);
+        let mut ranges = Ranges::new(&stores, &archive);
         let judge = |Call { problem, count, .. }: Call| {
             let problem = &problem;
             let records = stores.records(problem.key())?;
@@ -114,8 +115,8 @@ impl Store {
             let current = without(&current, |row| {
                 !row.imported && own.is_some_and(|own| own.get(&row.solver).is_none())
             });
-            let Assessment { explanation: found, missing, is_tuned } =
-                Assessment::new(&db, &archive, problem, &current)?;
+            let Assessment { explanation: found, missing, is_tuned, .. } =
+                Assessment::new(&db, &mut ranges, problem, &current)?;
             let has_rows = found.has_rows
                 || rows(&records).any(|row| db.device().target.is_same_device(&row.target));
             let status = match &found.answer {

@@ -5,9 +5,10 @@ use std::io;
 use anyhow::Result;
 use clap::Args;
 
+use super::gaps::with_specs;
 use crate::admin::{Explanation, Origin, Store};
-use crate::cli::flags::{PolicyFlags, ToolchainFlag};
-use crate::cli::inputs::Workloads;
+use crate::cli::flags::{PolicyFlags, RangeFlag, ToolchainFlag};
+use crate::cli::inputs::{self, Workloads};
 use crate::cli::output::{self, line};
 use crate::cli::{Globals, Status};
 use crate::units::figure;
@@ -19,14 +20,20 @@ pub(in crate::cli) struct Explain {
     #[command(flatten)]
     toolchain: ToolchainFlag,
     #[command(flatten)]
+    range: RangeFlag,
+    #[command(flatten)]
     policy: PolicyFlags,
 }
 
 impl Explain {
     pub fn run(self, globals: &Globals) -> Result<Status> {
-        let problems = self.inputs.problems()?;
-        let store =
-            Store::open(self.toolchain.apply(globals.builder()).settings(self.policy.settings()))?;
+        let workload = self.inputs.read()?;
+        let settings = self.range.settings().or(&self.policy.settings());
+        workload.check_ranges(&settings)?;
+        let builder = self.toolchain.apply(globals.builder()).settings(settings);
+        let store = Store::open(with_specs(builder, &workload)?)?;
+        let problems =
+            Vec::from_iter(inputs::distinct_calls(workload).into_iter().map(|it| it.problem));
         let mut explanations = store.explain(&problems)?;
         for (at, explanation) in explanations.iter_mut().enumerate() {
             let flags = explanation.settings.iter_mut().filter(|(_, it)| it.from == Origin::CALLER);
@@ -70,14 +77,18 @@ fn print(explanation: &Explanation) -> io::Result<()> {
 }
 
 fn verdict(explanation: &Explanation) -> String {
-    let Explanation { answer, pinned, has_rows, .. } = explanation;
+    let Explanation { answer, pinned, has_rows, range, .. } = explanation;
     let answer = match (answer, has_rows) {
         (Some(answer), _) => answer,
         (None, true) => return "Miss: nothing that is recorded for this device can answer.".into(),
         (None, false) => return "Miss: nothing is recorded for this device.".into(),
     };
     let time = answer.time_ms().map_or("no time".into(), |ms| format!("{} ms", figure(Some(ms))));
-    let why = if *pinned { "is pinned" } else { "ranks first" };
+    let why = match range {
+        _ if *pinned => "is pinned".to_owned(),
+        Some(range) => format!("leads near this size in the range {range}"),
+        None => "ranks first".to_owned(),
+    };
     let text = format!("Answer: {} {why} ({time}, source {}).", answer.solver(), answer.source());
     let imported = || format!("{text} It is imported, and its build is {}.", output::build(answer));
     if answer.build().is_some() { imported() } else { text }

@@ -10,7 +10,7 @@ use itertools::join;
 use super::filter::{FilterFlags, VersionFlags};
 use crate::Builder;
 use crate::admin::{self, CoverageOptions, Miss, ProblemCoverage, Tool};
-use crate::cli::flags::{PolicyFlags, ToolchainFlag};
+use crate::cli::flags::{PolicyFlags, RangeFlag, ToolchainFlag};
 use crate::cli::inputs::{self, Workloads};
 use crate::cli::lines::{Cell, Lines, Top, counted};
 use crate::cli::output::{self, word};
@@ -28,12 +28,14 @@ pub(in crate::cli) struct Misses {
     #[arg(long)]
     clear: bool,
     #[command(flatten)]
+    range: RangeFlag,
+    #[command(flatten)]
     filter: FilterFlags,
 }
 
 impl Misses {
     pub fn run(self, globals: &Globals) -> Result<()> {
-        let store = globals.store()?;
+        let store = admin::Store::open(globals.builder().settings(self.range.settings()))?;
         let misses = store.misses(&self.filter.filter(globals))?;
         let shown: Vec<_> = misses.iter().filter(|miss| self.all || !miss.answered).collect();
         for miss in &shown {
@@ -88,13 +90,17 @@ pub(in crate::cli) struct Coverage {
     #[command(flatten)]
     versions: VersionFlags,
     #[command(flatten)]
+    range: RangeFlag,
+    #[command(flatten)]
     policy: PolicyFlags,
 }
 
 impl Coverage {
     pub fn run(self, globals: &Globals) -> Result<Status> {
         let workload = self.inputs.read()?;
-        let builder = self.toolchain.apply(globals.builder()).settings(self.policy.settings());
+        let settings = self.range.settings().or(&self.policy.settings());
+        workload.check_ranges(&settings)?;
+        let builder = self.toolchain.apply(globals.builder()).settings(settings);
         let store = self.versions.apply(admin::Store::open(with_specs(builder, &workload)?)?);
         let tuned = self.tuned.then_some(self.evals.unwrap_or(0));
         let options = CoverageOptions { fresh: self.fresh, tuned, tool: self.tool };
@@ -199,6 +205,6 @@ impl Stale {
 }
 
 /// Adds the solvers of the inputs' specs, so that rows are judged by the source as it is now.
-fn with_specs(builder: Builder, inputs: &Workload) -> Result<Builder> {
+pub(super) fn with_specs(builder: Builder, inputs: &Workload) -> Result<Builder> {
     Ok(if inputs.spec_paths().is_empty() { builder } else { inputs.configure(builder)? })
 }

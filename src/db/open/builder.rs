@@ -126,6 +126,15 @@ impl Builder {
         Self { rotating: Some(bytes), ..self }
     }
 
+    /// Whether to time a GPU's problems as a model runs them: after another kernel, with weights
+    /// that are not in the cache, and in a [worker](Self::worker) as a graph. Unless this is called,
+    /// short GEMMs on NVIDIA's GPUs are. Times that were taken otherwise count as
+    /// [stale](crate::Source::Stale).
+    pub fn in_model(mut self, on: bool) -> Self {
+        self.gpu.in_model = Some(on);
+        self
+    }
+
     /// Where to keep compiled kernels, in place of `~/.cache/finddb`.
     pub fn cache_dir(mut self, directory: impl Into<PathBuf>) -> Self {
         self.gpu.cache_dir = Some(directory.into());
@@ -165,6 +174,10 @@ impl Builder {
         };
         (self.gpu.timing, self.gpu.timeout) = (timing, self.timeout.unwrap_or(self.gpu.timeout));
         require!(!self.gpu.timeout.is_zero(), "a timeout of zero would fail every kernel");
+        require!(
+            self.gpu.in_model != Some(true) || timing == TimingOptions::default(),
+            "timing in a model cannot be combined with the instruction-cache flush or rotating buffers"
+        );
         let settings = self.dialects().try_fold(self.settings.clone(), |settings, dialect| {
             Settings::from_environment(dialect).map(|lower| settings.or(&lower))
         })?;

@@ -60,6 +60,8 @@ const CHOICES: &[Choice] = &[
         Ok(it.rotating_buffers(parse_bytes(&text.to_string_lossy())?))
     })
     .or_variable("ROTATING", |it| it.rotating.is_some()),
+    method("in_model", |it, text| Ok(it.in_model(switch(text)?)))
+        .or_variable("IN_MODEL", |it| it.gpu.in_model.is_some()),
     method("timeout", |it, text| Ok(it.timeout(parse_duration(&text.to_string_lossy())?))),
     method("worker", |it, text| Ok(it.worker(path(text)?))),
     method("driver_in_worker", |it, text| Ok(it.driver_in_worker(switch(text)?))),

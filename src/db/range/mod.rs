@@ -6,17 +6,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
-pub(super) use self::schedule::{Schedule, Work};
+pub(super) use self::schedule::{Entrants, Schedule, Work};
 use super::Request;
 use super::cache::{HotCache, Key, Stamp};
 use super::handle::Shared;
 use crate::hash::stable_hash;
 use crate::os::fork::lock;
 use crate::problem::SizeRange;
+use crate::record::Record;
 use crate::select::query::Query;
 use crate::select::range::sizes::grid;
 use crate::select::range::{RangeTable, SizeResults};
-use crate::store::Depth;
+use crate::store::{Depth, Store};
 use crate::{Config, Problem, Result};
 
 /// A handle forgets its tables when it has this many.
@@ -24,9 +25,12 @@ const MAX_TABLES: usize = 512;
 /// This size stands for all. A size of one would not, since a key leaves out a batch of one.
 const REPRESENTATIVE: u32 = 2;
 
+/// Reads a problem's whole record in each store, given its key.
+type Read<'a> = &'a dyn Fn(&str) -> Result<Vec<Record>>;
+
 /// The problems that differ only in the field of a range.
-pub(super) struct Family {
-    range: SizeRange,
+pub(crate) struct Family {
+    pub range: SizeRange,
     representative: Problem,
     /// The size of the problem that was asked about.
     pub size: u32,
@@ -80,9 +84,13 @@ impl Family {
         self.representative.resized(&self.range.field, size)
     }
 
-    /// Returns the table for a request. Unless it is wanted `whole`, the table of a range that was
-    /// never tuned has only the grid.
-    pub fn known(
+    /// Tells this range of these problems from any other.
+    pub fn name(&self) -> String {
+        format!("{} of {}", self.range, self.representative)
+    }
+
+    /// Returns the [table](Self::table) for a request, from the handle's memory if it is current.
+    pub(super) fn known(
         &self,
         shared: &Shared,
         query: &Query,
@@ -95,16 +103,29 @@ impl Family {
         {
             return Ok(it);
         }
-        let mut table = self.read(shared, query, BTreeMap::new(), grid(&self.range))?;
-        if whole || table.is_spanned() {
-            let mut others = self.stored_sizes(shared)?;
-            others.retain(|size| !table.sizes.contains_key(size));
-            table = self.read(shared, query, table.sizes, others)?;
-        }
+        let read = |key: &str| shared.layers.records(key, Depth::Whole);
+        let table = self.table(query, &Vec::from_iter(shared.layers.iter()), &read, whole)?;
         Ok(self.keep(shared, key, Known { table, stamp, is_tuned: false }))
     }
 
-    pub fn keep(&self, shared: &Shared, key: Key, known: Known) -> Arc<Known> {
+    /// Unless it is wanted `whole`, the table of a range that was never tuned has only the grid.
+    pub fn table(
+        &self,
+        query: &Query<'_>,
+        stores: &[&Store],
+        read: Read<'_>,
+        whole: bool,
+    ) -> Result<RangeTable> {
+        let table = self.extended(query, read, BTreeMap::new(), grid(&self.range))?;
+        if !(whole || table.is_spanned()) {
+            return Ok(table);
+        }
+        let mut others = self.stored_sizes(stores)?;
+        others.retain(|size| !table.sizes.contains_key(size));
+        self.extended(query, read, table.sizes, others)
+    }
+
+    pub(super) fn keep(&self, shared: &Shared, key: Key, known: Known) -> Arc<Known> {
         let mut tables = lock(&shared.ranges.tables);
         if tables.len() >= MAX_TABLES {
             tables.clear();
@@ -113,15 +134,15 @@ impl Family {
     }
 
     /// Adds the rows of the `wanted` sizes to those that were read before.
-    pub fn read(
+    pub(super) fn extended(
         &self,
-        shared: &Shared,
         query: &Query<'_>,
+        read: Read<'_>,
         mut sizes: BTreeMap<u32, SizeResults>,
         wanted: impl IntoIterator<Item = u32>,
     ) -> Result<RangeTable> {
         for (size, problem) in wanted.into_iter().filter_map(|it| Some((it, self.at(it)?))) {
-            let records = shared.layers.records(problem.key(), Depth::Whole)?;
+            let records = read(problem.key())?;
             sizes.extend(SizeResults::new(&query.about(&problem), &records).map(|it| (size, it)));
         }
         Ok(RangeTable::new(&self.range, sizes))
@@ -136,20 +157,18 @@ impl Family {
         shared.cache.stamp(self.representative.key_hash()).without_guesses()
     }
 
-    pub fn key(&self, key: Key) -> Key {
-        // One problem may stand for several ranges of the same settings.
-        let range = stable_hash([self.range.to_string()]);
-        Key { problem: self.representative.key_hash() ^ range, asked: false, ..key }
+    pub(super) fn key(&self, key: Key) -> Key {
+        Key { problem: stable_hash([self.name()]), asked: false, ..key }
     }
 
     /// Finds the sizes that any store has rows for. Their keys differ in one number only.
-    fn stored_sizes(&self, shared: &Shared) -> Result<Vec<u32>> {
+    fn stored_sizes(&self, stores: &[&Store]) -> Result<Vec<u32>> {
         let (key, next) = (self.representative.key(), self.at(REPRESENTATIVE + 1));
         let differs = |next: Problem| key.bytes().zip(next.key().bytes()).position(|(a, b)| a != b);
         let Some(at) = next.and_then(differs) else { return Ok(Vec::new()) };
         let (before, after) = (&key[..at], &key[at + 1..]);
         let mut sizes = Vec::new();
-        for store in shared.layers.iter() {
+        for store in stores {
             store.each_key_with_prefix(before, |key| {
                 let size = key.get(at..).and_then(|it| it.strip_suffix(after)?.parse::<u32>().ok());
                 sizes.extend(size.filter(|it| (self.range.first..=self.range.last).contains(it)));

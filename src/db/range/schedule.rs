@@ -12,25 +12,32 @@ use crate::select::range::{Name, RangeTable, borrow};
 use crate::select::ranking::Ranking;
 
 /// Searched sizes are at least this factor apart. That is seven steps of the grid, so they are round
-/// and prime in turn.
+/// and odd in turn.
 const SEARCH_SPACING: f64 = 10.0;
 /// A size times this many of the best candidates of each of its two neighbours.
-const CONTENDERS: usize = 3;
-/// It also times the leaders of all sizes within this factor, which reaches the next round size.
-const REACH: f64 = 2.2;
+const CONTENDERS: usize = 2;
+/// It also times the best of the range's few winners at each size within this factor, which reaches
+/// two round sizes on either side.
+const REACH: f64 = 4.5;
 /// A gap is halved if no candidate is within this factor of the best at both of its ends.
 const MAX_LAG: f64 = 1.03;
 /// A gap whose ends are within this factor is too narrow to be worth that.
 const MIN_GAP: f64 = 1.1;
 /// From this size on, a gap whose ends are further apart than this factor is halved in any case.
 /// Times rise in steps of tiles and of waves, so another config may well lead inside it.
-const MAX_GAP: (u32, f64) = (32, 1.25);
+const MAX_GAP: (u32, f64) = (64, 1.25);
 /// A restricted config is tried on a size that it suits at most this far below its own.
 const MAX_STEP: u32 = 256;
 
 pub(in crate::db) enum Work {
     Search,
-    Race(Vec<Name>),
+    Race(Entrants),
+}
+
+pub(in crate::db) struct Entrants {
+    pub contenders: Vec<Name>,
+    /// These have failed at another size, so they could serve no size but this one.
+    pub barred: HashSet<Name>,
 }
 
 pub(in crate::db) struct Schedule<'a> {
@@ -47,8 +54,9 @@ impl<'a> Schedule<'a> {
         Self { family, query, is_afresh, handed_out: HashSet::new(), suits: HashMap::new() }
     }
 
-    /// First come a few Searches, then races at the other sizes of the grid, then races where the
-    /// leader changes, and last those that show which sizes a leader is safe at.
+    /// First come a few Searches, then races at the other sizes of the grid, and then races where
+    /// the leader changes. Only then does a size meet what was found after its race, so that it
+    /// seldom needs a third. Last come the races that show which sizes a leader is safe at.
     pub fn next(&mut self, table: &RangeTable) -> Option<(u32, Work)> {
         let (&first, &last, mut larger) = (table.grid.first()?, table.grid.last()?, f64::INFINITY);
         // Some configs suit only round sizes, so the top gets a Search of either kind.
@@ -63,9 +71,11 @@ impl<'a> Schedule<'a> {
                 }
             }
         }
-        let gaps = table.scale.iter().copied().tuple_windows();
-        let middles = gaps.filter_map(|(low, high)| middle_to_measure(table, low, high));
-        let mut sizes = table.grid.iter().rev().chain(&table.scale).copied().chain(middles);
+        let gaps = table.scale.iter().rev().copied().tuple_windows();
+        let middles = gaps.filter_map(|(high, low)| middle_to_measure(table, low, high));
+        let grid = table.grid.iter().rev().copied();
+        let new = grid.clone().filter(|&it| !table.is_led(it)).chain(middles);
+        let mut sizes = new.chain(grid).chain(table.scale.iter().copied());
         sizes.find_map(|size| self.work_at(table, size)).or_else(|| {
             table.scale.iter().find_map(|&size| {
                 let leader = &table.sound(size).next()?.name;
@@ -86,7 +96,10 @@ impl<'a> Schedule<'a> {
                 && self.handed_out.insert((size, Some(name.clone())))
         });
         if !names.is_empty() {
-            return Some((size, Work::Race(names)));
+            return Some((
+                size,
+                Work::Race(Entrants { contenders: names, barred: table.failed.clone() }),
+            ));
         }
         let results = results.filter(|it| it.is_unsearched && table.grid.contains(&size))?;
         let is_due =
@@ -104,6 +117,7 @@ impl<'a> Schedule<'a> {
             let is_near = f64::from(other.max(size)) <= REACH * f64::from(other.min(size));
             let count = if place == 0 { CONTENDERS } else { usize::from(is_near) };
             let best = table.sound(other).map(|it| &it.name);
+            let best = best.filter(|it| place == 0 || table.is_among_few(it));
             names.extend(best.filter(|it| self.suits(size, it)).take(count));
         }
         // Defaults that pass at the ends can stand in for whatever a later request rules out.
@@ -120,7 +134,7 @@ impl<'a> Schedule<'a> {
             let query = self.query.about(&problem);
             let ranking = Ranking::new(&query, &[]);
             let entry = ranking.entries.iter().find(|it| it.name == name.0)?;
-            borrow(&query, &ranking, entry, &name.1, Source::User)
+            borrow(&query, &ranking, entry, &name.1, 0, Source::User)
         };
         *self.suits.entry((size, name.clone())).or_insert_with(|| choice().is_some())
     }

@@ -8,8 +8,8 @@ use crate::db::range::{Family, Known, Schedule, Work};
 use crate::select::policy::Policy;
 use crate::select::query::Query;
 use crate::select::ranking::Ranking;
-use crate::store::SyncThread;
-use crate::{Answer, Error, Result, Source};
+use crate::store::{Depth, SyncThread};
+use crate::{Answer, Error, Result};
 
 impl Call<'_> {
     /// Measures what the range lacks, if the call asks for a Search, and returns what is then known.
@@ -39,7 +39,12 @@ impl Call<'_> {
                 break;
             }
             self.measure_size(family, size, &work)?;
-            table = family.read(shared, &query, table.sizes, [size])?;
+            let read = |key: &str| shared.layers.records(key, Depth::Whole);
+            table = family.extended(&query, &read, table.sizes, [size])?;
+        }
+        if self.journal.measured > 0 && !known.table.is_spanned() {
+            // Sizes that were answered from their own rows until now may yield to the range.
+            shared.cache.invalidate_all();
         }
         let Known { table, stamp, .. } = &*family.known(shared, &query, key, true)?;
         let known = Known { table: table.clone(), stamp: *stamp, is_tuned: !self.done.cut };
@@ -63,19 +68,11 @@ impl Call<'_> {
         Ok(())
     }
 
-    /// Answers from the range, if that has been tuned with all the solvers that the mode would time.
+    /// Another tool's solver is not lent, because it cannot say whether it suits this size.
     pub(super) fn answer_from_range(&self, query: &Query, ranking: &Ranking) -> Option<Answer> {
-        let (known, size) = self.range.as_ref().filter(|it| it.0.table.is_spanned())?;
-        let mut solvers = ranking.entries.iter().flat_map(|it| &it.solver).map(|it| it.solver);
-        let is_complete = self.policy.uses_any_winner()
-            || solvers.all(|it| {
-                let is_in_mode = it.is_dynamic() || !self.policy.is_dynamic_only();
-                !is_in_mode || known.table.has_searched(it.name())
-            });
-        let answer = known.table.answer(query, ranking, *size).filter(|it| {
-            let is_trusted = it.source() == Source::User || !self.policy.verifies();
-            is_complete && is_trusted && !ranking.awaits_a_check()
-        })?;
+        let (known, size) = self.range.as_ref()?;
+        let answer = known.table.hit(query, self.policy, ranking, *size);
+        let answer = answer.filter(|it| query.solvers.get(it.solver()).is_some())?;
         if !self.done.cut && !self.policy.always_measures() {
             self.request.db.shared.cache.insert(self.key, known.stamp, answer.clone(), None);
         }

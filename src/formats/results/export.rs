@@ -198,17 +198,22 @@ fn select<'r>(
         let verdicts = records.iter().map(|record| record.verdicts.len() as u64).sum();
         summary.left_out.add("verdicts of Finds and Searches (`backup` keeps them)", verdicts);
     }
-    // A library's solutions go in the order of their verdict, so that no lucky sample is exported.
+    // What finddb has measured goes in the order of its verdict, so that no lucky sample is exported.
     let finalists = records.iter().flat_map(|it| &it.verdicts).flat_map(|(_, it)| &it.finalists);
-    let rank_of = |row: &Measurement| match Solution::of(row).filter(|_| can_pin) {
-        Some(_) => finalists.clone().find(|it| it.row == row.id).map(|it| it.rank_ms),
-        None => row.cost(),
+    let rank_of = |row: &Measurement| {
+        let has_verdict = can_pin && (!row.imported || Solution::of(row).is_some());
+        match finalists.clone().find_position(|it| it.row == row.id) {
+            _ if !has_verdict => (row.cost(), 0),
+            Some((place, it)) => (Some(it.rank_ms), place),
+            None => (None, 0),
+        }
     };
     // The bits of positive numbers sort as the numbers do.
     rows.sort_by_cached_key(|&row| {
         let class = (row.failure.is_some(), is_unusable(row));
-        let times = [rank_of(row), row.cost()].map(|ms| ms.map_or(u64::MAX, f64::to_bits));
-        (class, times, &row.solver, &row.config, &row.note, &row.terms().extras)
+        let (rank_ms, place) = rank_of(row);
+        let [rank, cost] = [rank_ms, row.cost()].map(|ms| ms.map_or(u64::MAX, f64::to_bits));
+        (class, rank, place, cost, &row.solver, &row.config, &row.note, &row.terms().extras)
     });
     writer.rank(&mut rows);
     let pinned = rows.into_iter().map(|row| (row, can_pin && is_under(RuleKind::Pin, row)));

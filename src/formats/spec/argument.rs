@@ -2,12 +2,14 @@
 
 use std::io::Read;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use super::element::{Element, Number};
 use super::formula::{Formula, Scope, Template};
 use super::npy;
 use crate::formats::text;
 use crate::formats::text::node::SourceLocation;
+use crate::os::lock;
 use crate::{Arg, Buffer, Compare, Result, Role};
 
 /// The most bytes of a buffer whose values are made here, and not on the device.
@@ -23,6 +25,23 @@ pub(super) struct Argument {
     /// Its values are copied to the `__constant__` variable of its name.
     pub is_constant: bool,
     pub location: SourceLocation,
+    pub recent: RecentValues,
+}
+
+/// An argument's last two arrays, its input and its right output, with what each was made from.
+/// One call asks for a problem's harness many times, and a large array takes long to make.
+#[derive(Default)]
+pub(super) struct RecentValues(Mutex<Vec<(String, Arc<[u8]>)>>);
+
+impl RecentValues {
+    fn get(&self, origin: String, make: impl FnOnce() -> Result<Arc<[u8]>>) -> Result<Arc<[u8]>> {
+        let mut recent = lock(&self.0);
+        let known = recent.iter().position(|it| it.0 == origin).map(|at| recent.remove(at).1);
+        recent.truncate(1);
+        let values = known.map_or_else(make, Ok)?;
+        recent.insert(0, (origin, Arc::clone(&values)));
+        Ok(values)
+    }
 }
 
 pub(super) enum Kind {
@@ -93,9 +112,11 @@ impl Argument {
                 let [low, high] = &**ends;
                 self.random(element, &buffer, low.number(scope)?, high.number(scope)?)?
             }
-            Fill::Constant(value) if element.stored_as().1 == 1 => bytes_of(value, element, scope)?,
+            Fill::Constant(value) if element.stored_as().1 == 1 => {
+                bytes_of(value, element, scope)?.into()
+            }
             Fill::Constant(value) => {
-                bytes_of(value, element, scope)?.repeat(self.count(element, &buffer)?)
+                bytes_of(value, element, scope)?.repeat(self.count(element, &buffer)?).into()
             }
             Fill::File(file) => self.load(file, scope, folder)?,
         };
@@ -110,37 +131,45 @@ impl Argument {
     }
 
     /// Returns uniform random values from `low` to `high`, both included.
-    fn random(&self, element: Element, buffer: &Buffer, low: f64, high: f64) -> Result<Vec<u8>> {
+    fn random(&self, element: Element, buffer: &Buffer, low: f64, high: f64) -> Result<Arc<[u8]>> {
         let is_real = matches!(element, Element::Real(_));
         let (low, high) = if is_real { (low, high) } else { (low.ceil(), high.floor()) };
         self.location.require(low <= high, format!("the range {low} to {high} is empty"))?;
-        let mut random = fastrand::Rng::with_seed(crate::hash::stable_hash([&self.name]) as u64);
-        let mut bytes = Vec::new();
-        for _ in 0..self.count(element, buffer)? {
-            let number = if is_real {
-                Number::Real(low + (high - low) * random.f64())
-            } else {
-                Number::Whole(random.i128(low as i128..=high as i128))
-            };
-            element.write(number, &mut bytes).map_err(|cause| self.location.error(cause))?;
-        }
-        Ok(bytes)
+        let count = self.count(element, buffer)?;
+        self.recent.get(format!("{count} {element:?} from {low} to {high}"), || {
+            let mut random =
+                fastrand::Rng::with_seed(crate::hash::stable_hash([&self.name]) as u64);
+            let mut bytes = Vec::new();
+            for _ in 0..count {
+                let number = if is_real {
+                    Number::Real(low + (high - low) * random.f64())
+                } else {
+                    Number::Whole(random.i128(low as i128..=high as i128))
+                };
+                element.write(number, &mut bytes).map_err(|cause| self.location.error(cause))?;
+            }
+            Ok(bytes.into())
+        })
     }
 
     /// Reads an `.npy` file, which must have a value for each element of this buffer.
-    pub fn load(&self, file: &Template, scope: &Scope<'_>, folder: &Path) -> Result<Vec<u8>> {
+    pub fn load(&self, file: &Template, scope: &Scope<'_>, folder: &Path) -> Result<Arc<[u8]>> {
         let (path, element) = (folder.join(file.fill(scope)?), self.element(scope)?);
         let fault = |cause: String| file.location.error(format!("{}: {cause}", path.display()));
         let wanted = self.shape(scope)?.map_or(Ok(0), |buffer| self.count(element, &buffer))?;
-        let mut bytes = Vec::new();
-        std::fs::File::open(&path)
-            .and_then(|file| text::open(file)?.take(9 * MAX_CONTENT).read_to_end(&mut bytes))
-            .map_err(|error| fault(error.to_string()))?;
-        let values = npy::read(&bytes, element).map_err(|cause| fault(cause.to_string()))?;
-        match values.len() / element.size() {
-            found if found == wanted => Ok(values),
-            found => Err(fault(format!("it has {found} values, and `{}` has {wanted}", self.name))),
-        }
+        self.recent.get(format!("{wanted} {element:?} in {path:?}"), || {
+            let mut bytes = Vec::new();
+            std::fs::File::open(&path)
+                .and_then(|file| text::open(file)?.take(9 * MAX_CONTENT).read_to_end(&mut bytes))
+                .map_err(|error| fault(error.to_string()))?;
+            let values = npy::read(&bytes, element).map_err(|cause| fault(cause.to_string()))?;
+            match values.len() / element.size() {
+                found if found == wanted => Ok(values.into()),
+                found => {
+                    Err(fault(format!("it has {found} values, and `{}` has {wanted}", self.name)))
+                }
+            }
+        })
     }
 }
 

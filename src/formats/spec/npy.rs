@@ -1,5 +1,7 @@
 //! NumPy's `.npy` files.
 
+use std::borrow::Cow;
+
 use super::element::Element;
 use crate::DataType;
 use crate::error::{Result, invalid, require};
@@ -7,7 +9,7 @@ use crate::error::{Result, invalid, require};
 const MAGIC: &[u8] = b"\x93NUMPY";
 
 /// The array's values in C order, as elements of type `wanted`.
-pub(super) fn read(file: &[u8], wanted: Element) -> Result<Vec<u8>> {
+pub(super) fn read(file: &[u8], wanted: Element) -> Result<Cow<'_, [u8]>> {
     let (header, data) = split(file)?;
     let descr = field(header, "descr")?.trim_start_matches(['\'', '"']);
     let (stored, is_big_endian) = element_of(descr.split(['\'', '"']).next().unwrap_or(descr))?;
@@ -22,7 +24,7 @@ pub(super) fn read(file: &[u8], wanted: Element) -> Result<Vec<u8>> {
     require!(bytes == found, "its shape {shape:?} takes {bytes} bytes of data, and it has {found}");
 
     if stored == wanted && !is_big_endian {
-        return Ok(data.to_vec());
+        return Ok(data.into());
     }
     let (mut converted, mut element) = (Vec::new(), vec![0; stored.size()]);
     for (at, bytes) in data.chunks_exact(stored.size()).enumerate() {
@@ -33,7 +35,7 @@ pub(super) fn read(file: &[u8], wanted: Element) -> Result<Vec<u8>> {
         let written = wanted.write(stored.read(&element), &mut converted);
         written.map_err(|cause| invalid!("element {at}: {cause}"))?;
     }
-    Ok(converted)
+    Ok(converted.into())
 }
 
 /// The header, which is a Python dictionary, and the data.

@@ -80,7 +80,7 @@ impl Recipe {
             }
             ReferenceKind::Files(_) => {
                 let values = self.answers().map(|(it, file)| it.load(file, shared, &self.folder));
-                Reference::Values(values.map(|it| it.map(Into::into)).collect::<Result<_>>()?)
+                Reference::Values(values.collect::<Result<_>>()?)
             }
         };
         let buffers = buffers.flatten().collect::<Result<_>>()?;

@@ -264,6 +264,7 @@ impl Reader<'_> {
         };
         node.allow_keys(&[ARGUMENT_KEYS])?;
         Ok(Argument {
+            recent: Default::default(),
             name: word("Name")?.map_or_else(|| format!("argument {position}"), str::to_owned),
             element: Template::read(node.need("Type")?, &[])?,
             kind,

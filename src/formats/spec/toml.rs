@@ -185,6 +185,7 @@ fn argument(node: &Node, domain: &Domain) -> Result<Argument> {
     let is_shared = matches!(kind, Kind::Buffer { .. });
     let type_names = if is_shared { &domain.field_names } else { &domain.host_names };
     Ok(Argument {
+        recent: Default::default(),
         name: node.need("name")?.text()?.to_owned(),
         element: Template::read(node.need("type")?, type_names)?,
         kind,

@@ -9,6 +9,7 @@ use super::memory::{self, Guarded, HarnessBuffer};
 use super::reference;
 use crate::error::{Result, invalid};
 use crate::os::catch_panic;
+use crate::os::stop::{self, Stop};
 use crate::problem::element;
 use crate::runner::{Bench, CandidateId, Observed};
 use crate::solver::{Body, Candidate};
@@ -36,7 +37,8 @@ struct CpuFixture<'a> {
 
 impl<'a> CpuBench<'a> {
     pub fn new(problem: &'a Problem, harness: Harness) -> Result<Self> {
-        let fixture = isolated(|| CpuFixture::new(problem, harness))??;
+        let fixture =
+            stop::with_current(|stop| isolated(|| CpuFixture::new(problem, harness, stop)))??;
         Ok(Self { fixture, candidates: HashMap::new() })
     }
 
@@ -104,7 +106,7 @@ impl<'a> Bench<'a> for CpuBench<'a> {
         // The old buffers are freed first, to make room.
         (*operands, *expected) = Default::default();
         let (problem, harness) = (*problem, harness.clone());
-        self.fixture = isolated(|| CpuFixture::new(problem, harness))??;
+        self.fixture = isolated(|| CpuFixture::new(problem, harness, Stop::default()))??;
         Ok(true)
     }
 
@@ -132,10 +134,14 @@ fn footprint(harness: &Harness) -> u64 {
 }
 
 impl<'a> CpuFixture<'a> {
-    fn new(problem: &'a Problem, harness: Harness) -> Result<Self> {
+    fn new(problem: &'a Problem, harness: Harness, stop: Stop<'_>) -> Result<Self> {
         memory::check_room(footprint(&harness))?;
         let (buffers, reference) = (harness.buffers.iter().cloned(), harness.reference.clone());
-        let operands = buffers.zip(0..).map(|(spec, seed)| HarnessBuffer::new(spec, seed));
+        let operands = buffers.zip(0..).map(|(spec, seed)| {
+            // Filling gigabytes takes seconds too.
+            reference::unless_due(stop)?;
+            HarnessBuffer::new(spec, seed)
+        });
         let (operands, workspace) = (operands.collect::<Result<_>>()?, Guarded::new(0)?);
         let mut fixture = Self { problem, operands, workspace, expected: Vec::new(), harness };
         match reference {
@@ -146,7 +152,9 @@ impl<'a> CpuFixture<'a> {
                 return Ok(fixture);
             }
             Reference::Gpu(_) => return Err(invalid!("the reference of `{problem}` needs a GPU")),
-            Reference::BuiltIn => catch_panic(|| reference::compute(problem, fixture.buffers())),
+            Reference::BuiltIn => {
+                catch_panic(|| reference::compute_until(stop, problem, fixture.buffers()))
+            }
             Reference::Cpu(compute) => catch_panic(|| compute(fixture.buffers())),
         }
         .map_err(|panic| invalid!("the reference of `{problem}` {panic}"))??;

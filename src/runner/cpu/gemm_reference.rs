@@ -3,13 +3,18 @@
 use rayon::prelude::*;
 
 use super::memory::filled;
+use super::reference::fill_chunks;
 use crate::error::{Result, invalid};
 use crate::gemm::Operand;
+use crate::os::stop::Stop;
 use crate::problem::element;
 use crate::{CpuBuffers, Gemm, Matrix};
 
+/// How many products are computed between two looks at the clock.
+const CHUNK: usize = 64;
+
 /// Computes each GEMM of a group. `buffers` holds each member's operands in turn.
-pub(super) fn compute(members: &[Gemm], buffers: CpuBuffers<'_>) -> Result<()> {
+pub(super) fn compute(members: &[Gemm], buffers: CpuBuffers<'_>, stop: Stop<'_>) -> Result<()> {
     let (mut inputs, mut outputs) = (buffers.inputs.into_iter(), buffers.outputs.into_iter());
     for gemm in members {
         let mut operands = GemmBuffers { read: Vec::new(), written: Vec::new() };
@@ -21,7 +26,7 @@ pub(super) fn compute(members: &[Gemm], buffers: CpuBuffers<'_>) -> Result<()> {
                 operands.read.push((operand, matrix, inputs.next().ok_or_else(missing)?));
             }
         }
-        multiply(gemm, operands)?;
+        multiply(gemm, operands, stop)?;
     }
     Ok(())
 }
@@ -53,7 +58,7 @@ impl GemmBuffers<'_> {
     }
 }
 
-fn multiply(gemm: &Gemm, mut operands: GemmBuffers<'_>) -> Result<()> {
+fn multiply(gemm: &Gemm, mut operands: GemmBuffers<'_>, stop: Stop<'_>) -> Result<()> {
     let [m, n, k] = [gemm.m, gemm.n, gemm.k].map(|size| size as usize);
     let (mut products, mut largest) = (filled((m * n) as u64, 0.0)?, 0f64);
     for batch in 0..gemm.batch as usize {
@@ -70,7 +75,7 @@ fn multiply(gemm: &Gemm, mut operands: GemmBuffers<'_>) -> Result<()> {
         };
         let rows = vectors(Operand::A, m, gemm.transpose_a)?;
         let columns = vectors(Operand::B, n, !gemm.transpose_b)?;
-        products.par_iter_mut().enumerate().for_each(|(at, product)| {
+        let compute = |at: usize, product: &mut f64| {
             let (row, column) = (&rows[at % m * k..][..k], &columns[at / m * k..][..k]);
             let coordinates = [at % m, at / m, batch];
             let factor = |operand| operands.get(operand, coordinates).unwrap_or(1.0);
@@ -81,7 +86,10 @@ fn multiply(gemm: &Gemm, mut operands: GemmBuffers<'_>) -> Result<()> {
                 *product += gemm.beta * factor(Operand::ScaleC) * factor(Operand::C);
             }
             *product += operands.get(Operand::Bias, coordinates).unwrap_or(0.0);
-        });
+        };
+        fill_chunks(&mut products, CHUNK, stop, |number, chunk| {
+            (number * CHUNK..).zip(chunk).for_each(|(at, product)| compute(at, product));
+        })?;
         let scale = operands.get(Operand::ScaleD, [0; 3]).unwrap_or(1.0);
         for (at, &value) in products.iter().enumerate() {
             let coordinates = [at % m, at / m, batch];

@@ -4,13 +4,24 @@ use rayon::prelude::*;
 
 use super::gemm_reference;
 use super::memory::filled;
-use crate::error::{Result, invalid, require};
+use crate::error::{Error, Result, invalid, require};
+use crate::os::stop::Stop;
 use crate::problem::element;
 use crate::{Conv, ConvTensor, CpuBuffers, Direction, Problem};
 
+#[cfg(test)]
 pub(super) fn compute(problem: &Problem, buffers: CpuBuffers<'_>) -> Result<()> {
+    compute_until(Stop::default(), problem, buffers)
+}
+
+/// Computes the right outputs. A large problem takes minutes, so this fails once `stop` is due.
+pub(super) fn compute_until(
+    stop: Stop<'_>,
+    problem: &Problem,
+    buffers: CpuBuffers<'_>,
+) -> Result<()> {
     if !problem.gemms().is_empty() {
-        return gemm_reference::compute(problem.gemms(), buffers);
+        return gemm_reference::compute(problem.gemms(), buffers, stop);
     }
     let conv = problem.as_conv();
     let conv = conv.ok_or_else(|| invalid!("there is no built-in reference for `{problem}`"))?;
@@ -18,7 +29,25 @@ pub(super) fn compute(problem: &Problem, buffers: CpuBuffers<'_>) -> Result<()> 
     let ([first, second], [output]) = (&inputs[..], &mut outputs[..]) else {
         return Err(invalid!("the built-in reference takes two inputs and one output"));
     };
-    convolve(conv, [first, second], output)
+    convolve(conv, [first, second], output, stop)
+}
+
+/// Lets `sum` fill each chunk of `values`, given its number, unless the stop comes first.
+pub(super) fn fill_chunks(
+    values: &mut [f64],
+    length: usize,
+    stop: Stop<'_>,
+    sum: impl Fn(usize, &mut [f64]) + Sync,
+) -> Result<()> {
+    let chunks = values.par_chunks_mut(length).enumerate();
+    chunks.try_for_each(|(number, chunk)| unless_due(stop).map(|()| sum(number, chunk)))
+}
+
+pub(super) fn unless_due(stop: Stop<'_>) -> Result<()> {
+    match stop.is_due() {
+        true => Err(Error::Device("there was no time left to compute the reference".into())),
+        false => Ok(()),
+    }
 }
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
@@ -40,18 +69,19 @@ struct Dense {
 }
 
 impl Dense {
-    fn zeros(tensor: ConvTensor) -> Result<Self> {
+    fn zeros(tensor: ConvTensor, stop: Stop<'_>) -> Result<Self> {
+        unless_due(stop)?;
         let values = filled(tensor.elements(), 0.0)?;
         Ok(Self { tensor, channels: tensor.shape[1] as usize, values })
     }
 
-    fn read(tensor: ConvTensor, bytes: &[u8]) -> Result<Self> {
-        let mut dense = Self::zeros(tensor)?;
-        dense.values.par_chunks_mut(dense.channels).enumerate().for_each(|(number, values)| {
+    fn read(tensor: ConvTensor, bytes: &[u8], stop: Stop<'_>) -> Result<Self> {
+        let mut dense = Self::zeros(tensor, stop)?;
+        fill_chunks(&mut dense.values, dense.channels, stop, |number, values| {
             for (value, at) in values.iter_mut().zip(stored_at(&tensor, number)) {
                 *value = element::get(tensor.data_type, bytes, at);
             }
-        });
+        })?;
         Ok(dense)
     }
 
@@ -78,10 +108,10 @@ impl Dense {
     }
 
     /// Lets `sum` add up each pixel's channels.
-    fn fill(mut self, sum: impl Fn(Pixel, &mut [f64]) + Sync) -> Self {
-        let numbered = self.values.par_chunks_mut(self.channels).enumerate();
-        numbered.for_each(|(number, sums)| sum(pixel(&self.tensor, number), sums));
-        self
+    fn fill(mut self, stop: Stop<'_>, sum: impl Fn(Pixel, &mut [f64]) + Sync) -> Result<Self> {
+        let sum = |number, sums: &mut [f64]| sum(pixel(&self.tensor, number), sums);
+        fill_chunks(&mut self.values, self.channels, stop, sum)?;
+        Ok(self)
     }
 }
 
@@ -101,7 +131,12 @@ fn stored_at(tensor: &ConvTensor, number: usize) -> impl Iterator<Item = usize> 
     (places.map(|(place, stride)| place as usize * stride).sum()..).step_by(c)
 }
 
-fn convolve(conv: &Conv, [first, second]: [&[u8]; 2], output: &mut [u8]) -> Result<()> {
+fn convolve(
+    conv: &Conv,
+    [first, second]: [&[u8]; 2],
+    output: &mut [u8],
+    stop: Stop<'_>,
+) -> Result<()> {
     require!(conv.plain_type().is_some(), "the built-in reference takes only plain convolutions");
     let [x, w, y] = *conv.tensors();
     let [pads, strides, dilations] =
@@ -131,8 +166,8 @@ fn convolve(conv: &Conv, [first, second]: [&[u8]; 2], output: &mut [u8]) -> Resu
 
     let result = match conv.direction() {
         Direction::Forward => {
-            let (x, w) = (Dense::read(x, first)?, Dense::read(w, second)?);
-            Dense::zeros(y)?.fill(|at, sums| {
+            let (x, w) = (Dense::read(x, first, stop)?, Dense::read(w, second, stop)?);
+            Dense::zeros(y, stop)?.fill(stop, |at, sums| {
                 for (number, &tap) in taps.iter().enumerate() {
                     let Some(x) = x.at(source(at, tap)) else { continue };
                     for (filter, sum) in sums.iter_mut().enumerate() {
@@ -142,8 +177,8 @@ fn convolve(conv: &Conv, [first, second]: [&[u8]; 2], output: &mut [u8]) -> Resu
             })
         }
         Direction::BackwardData => {
-            let (w, y) = (Dense::read(w, first)?, Dense::read(y, second)?);
-            Dense::zeros(x)?.fill(|at, sums| {
+            let (w, y) = (Dense::read(w, first, stop)?, Dense::read(y, second, stop)?);
+            Dense::zeros(x, stop)?.fill(stop, |at, sums| {
                 for (number, &tap) in taps.iter().enumerate() {
                     let Some(y) = target(at, tap).and_then(|target| y.at(target)) else { continue };
                     for (filter, &y) in y.iter().enumerate() {
@@ -153,8 +188,8 @@ fn convolve(conv: &Conv, [first, second]: [&[u8]; 2], output: &mut [u8]) -> Resu
             })
         }
         Direction::BackwardWeights => {
-            let (x, y) = (Dense::read(x, first)?, Dense::read(y, second)?);
-            Dense::zeros(w)?.fill(|tap, sums| {
+            let (x, y) = (Dense::read(x, first, stop)?, Dense::read(y, second, stop)?);
+            Dense::zeros(w, stop)?.fill(stop, |tap, sums| {
                 let filter = tap[0] as usize;
                 for (at, y) in y.pixels() {
                     let Some(x) = x.at(source(at, tap)) else { continue };
@@ -163,6 +198,6 @@ fn convolve(conv: &Conv, [first, second]: [&[u8]; 2], output: &mut [u8]) -> Resu
             })
         }
     };
-    result.write(output);
+    result?.write(output);
     Ok(())
 }

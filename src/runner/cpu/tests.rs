@@ -191,3 +191,16 @@ fn a_host_s_buffers_are_checked_before_a_run() {
             .contains("2 input buffers, not 0")
     );
 }
+
+#[test]
+fn the_reference_gives_up_once_the_time_has_run_out() {
+    let stop = crate::os::stop::Stop { deadline: Some(std::time::Instant::now()), cancel: None };
+    for key in ["gemm-NN-8x8x8-FP32", "4-6-6-3x3-4-6-6-1-1x1-1x1-1x1-0-NCHW-FP32-F"] {
+        let problem: Problem = key.parse().unwrap();
+        let bench =
+            || super::bench::CpuBench::new(&problem, Harness::built_in(&problem)?).map(drop);
+        let error = stop.limit_waits(false, bench).0.unwrap_err();
+        assert!(error.to_string().contains("no time left"), "{error}");
+        assert_eq!(bench(), Ok(()));
+    }
+}

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::compile::{Job, Urgency};
 use super::measure::{
-    DeviceTask, ReferenceSource, Reply, Runnable, Setup, TaskRequest, bytes_needed, checker_kernel,
-    flush_program,
+    DeviceTask, ReferenceSource, Reply, Rotating, Runnable, Setup, TaskRequest, bytes_needed,
+    checker_kernel, flush_program,
 };
 use super::program::Compiling;
 use super::{GpuError, GpuResult, GpuRunner, reference};
@@ -25,6 +25,8 @@ struct BenchEntry {
     workspace: u64,
     /// The best estimate so far of one run's time.
     expected_ms: f32,
+    /// The shortest time of the last task.
+    last_ms: Option<f32>,
 }
 
 pub(super) struct GpuBench<'a> {
@@ -96,6 +98,15 @@ impl<'a> GpuBench<'a> {
         };
         let flush = self.flush.as_ref().map(Compiling::compiled).transpose();
         let flush = flush.map_err(|error| error.blaming("the instruction-cache flush"))?;
+        let is_spaced = !harness.has_closures && self.runner.in_model.covers(self.problem);
+        let (buffers, cache_bytes) = (&harness.buffers, self.runner.session.info.cache_bytes);
+        let rotating = match is_spaced {
+            true => Rotating::weights(self.problem, buffers, cache_bytes),
+            false => Rotating {
+                buffers: (0..buffers.len()).collect(),
+                bytes: self.runner.timing.rotating,
+            },
+        };
         Ok(Setup {
             buffers: harness.buffers.clone(),
             tolerance: (!harness.tolerance_by_scale).then_some(harness.tolerance),
@@ -104,7 +115,9 @@ impl<'a> GpuBench<'a> {
             checker,
             restore_every_run,
             flush,
-            rotating: self.runner.timing.rotating,
+            rotating,
+            is_spaced,
+            as_graph: self.runner.has_worker(),
         })
     }
 
@@ -131,6 +144,7 @@ impl<'a> GpuBench<'a> {
         let reply =
             self.runner.session.run(setup, TaskRequest { bench: self.id, task, timeout })?;
         let least_ms = reply.times.iter().copied().reduce(f32::min);
+        entry.last_ms = least_ms;
         entry.expected_ms = least_ms.filter(|_| is_better).unwrap_or(entry.expected_ms);
         Ok(reply)
     }
@@ -144,7 +158,8 @@ impl<'a> Bench<'a> for GpuBench<'a> {
 
     fn submit(&mut self, id: CandidateId, candidate: Candidate<'a>) {
         let program = self.runner.compile_candidate(self.problem, &candidate, Urgency::Needed);
-        let entry = BenchEntry { program, workspace: candidate.workspace, expected_ms: 0.0 };
+        let entry =
+            BenchEntry { program, workspace: candidate.workspace, expected_ms: 0.0, last_ms: None };
         self.entries.insert(id, entry);
     }
 
@@ -173,6 +188,12 @@ impl<'a> Bench<'a> for GpuBench<'a> {
             }
         }
         Ok(outputs)
+    }
+
+    fn observed_ms(&self, id: CandidateId) -> Option<f32> {
+        // A vendor's library loads its kernels in the first call.
+        let entry = self.entries.get(&id)?;
+        entry.last_ms.filter(|_| entry.program.as_ref().is_ok_and(|it| it.vendor.is_none()))
     }
 
     fn lacks_reference(&self) -> bool {

@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::device_lock::DeviceLock;
 use super::driver::{Context, Handle};
@@ -14,6 +15,7 @@ pub struct LoadedProgram {
     pub(super) program: Launchable,
     pub(super) context: Arc<Context>,
     pub(super) device_lock: Arc<DeviceLock>,
+    pub(super) was_captured: AtomicBool,
 }
 
 impl LoadedProgram {
@@ -37,6 +39,7 @@ impl LoadedProgram {
         let entered = self.context.enter()?;
         let _shared = self.device_lock.shared();
         let runs_now = !entered.is_capturing(stream)?;
+        self.was_captured.fetch_or(!runs_now, Ordering::Relaxed);
         // SAFETY: the caller vouches for the buffers and the stream.
         unsafe {
             let launch = |part| self.program.launch(part, Bound { buffers, workspace, stream });
@@ -46,6 +49,11 @@ impl LoadedProgram {
             launched?;
             Ok(tracked?)
         }
+    }
+
+    /// Whether a launch has gone into a graph.
+    pub fn was_captured(&self) -> bool {
+        self.was_captured.load(Ordering::Relaxed)
     }
 }
 

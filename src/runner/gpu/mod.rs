@@ -38,10 +38,10 @@ use self::driver::{Handle, Locations, Vendor};
 use self::program::{Compiling, check_shapes};
 use self::session::GpuSession;
 use super::gpu::worker::DeviceSpec;
-use super::{BoxedBench, Runner};
+use super::{BoxedBench, Readiness, Runner};
 use crate::error::invalid;
 use crate::os::{catch_panic, paths};
-use crate::settings::TimingOptions;
+use crate::settings::{InModel, TimingOptions};
 use crate::solver::{Body, Candidate};
 use crate::{Device, DeviceChoice, Error, FailureKind, GpuProgram, Harness, Problem, Result};
 
@@ -67,6 +67,8 @@ pub(crate) struct GpuOptions {
     /// The time limit of one run.
     pub timeout: Duration,
     pub timing: TimingOptions,
+    /// Whether to time every problem as a model runs it, or none. By default it depends.
+    pub in_model: Option<bool>,
     /// How many handles compile at once in this process.
     pub handles: usize,
 }
@@ -79,6 +81,7 @@ impl Default for GpuOptions {
             cache_dir: paths::cache_dir(),
             timeout: DEFAULT_TIMEOUT,
             timing: TimingOptions::default(),
+            in_model: None,
             handles: 1,
         }
     }
@@ -88,6 +91,7 @@ pub(crate) struct GpuRunner {
     device: Device,
     pub(super) timeout: Duration,
     timing: TimingOptions,
+    pub(super) in_model: InModel,
     pool: CompilePool,
     session: Arc<GpuSession>,
     warming_up: OnceLock<Option<JoinHandle<()>>>,
@@ -137,12 +141,13 @@ impl GpuRunner {
         device.target.product = device.name.trim().to_owned();
         let GpuOptions { timeout, timing, .. } = *options;
         timing.mark(&mut device.target);
+        let in_model = InModel::new(&device, options.in_model, options.worker.is_some());
 
         let workers = options.worker.clone().map(|executable| (executable, spec));
         let cache = options.cache_dir.as_deref().map(DiskCache::new);
         let compile_timeout = timeout.saturating_mul(COMPILE_TIMEOUTS).max(MIN_COMPILE_TIME);
         let pool = CompilePool::new(compiler, cache, workers, compile_timeout, options.handles);
-        Ok(Self { device, timeout, timing, pool, session, warming_up: OnceLock::new() })
+        Ok(Self { device, timeout, timing, in_model, pool, session, warming_up: OnceLock::new() })
     }
 
     pub fn has_worker(&self) -> bool {
@@ -164,7 +169,8 @@ impl GpuRunner {
             let _shared = device_lock.shared();
             loader.load(&loader.context.enter()?, &compiled)?
         };
-        Ok(LoadedProgram { program, context: Arc::clone(&loader.context), device_lock })
+        let context = Arc::clone(&loader.context);
+        Ok(LoadedProgram { program, context, device_lock, was_captured: false.into() })
     }
 
     /// Whether a stream of the host's is being captured into a graph. It must be null or alive.
@@ -191,16 +197,19 @@ impl GpuRunner {
         candidate: &Candidate<'_>,
         urgency: Urgency,
     ) -> GpuResult<Compiling> {
+        self.compile(&self.program(problem, candidate)?, urgency)
+    }
+
+    fn program(&self, problem: &Problem, candidate: &Candidate<'_>) -> GpuResult<GpuProgram> {
         let Body::Gpu(build) = &candidate.solver.body else {
             return Err(GpuError::failed(FailureKind::Launch, "it is not a GPU solver"));
         };
         let program = catch_panic(|| build(problem, &candidate.config, &self.device))
             .map_err(|message| GpuError::failed(FailureKind::Crash, message))?;
-        let program = program.map_err(|error| match error {
+        program.map_err(|error| match error {
             Error::Device(message) => GpuError::Device(message),
             other => GpuError::Candidate(other.into()),
-        });
-        self.compile(&program?, urgency)
+        })
     }
 }
 
@@ -218,6 +227,15 @@ impl Runner for GpuRunner {
     fn prefetch(&self, problem: &Problem, candidate: &Candidate<'_>) {
         self.warm_up();
         _ = self.compile_candidate(problem, candidate, Urgency::Hint);
+    }
+
+    fn uncached(&self, problem: &Problem, candidate: &Candidate<'_>) -> Option<Vec<u128>> {
+        let launches = self.program(problem, candidate).into_iter().flat_map(|it| it.launches);
+        self.pool.uncached(launches.map(|launch| launch.kernel))
+    }
+
+    fn readiness(&self, kernels: &[u128]) -> Readiness {
+        self.pool.readiness(kernels)
     }
 }
 

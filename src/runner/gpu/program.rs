@@ -14,7 +14,7 @@ use super::{GpuError, GpuResult};
 use crate::os::lock;
 use crate::record::Resources;
 use crate::solver::kernel_options::RegisterLimits;
-use crate::solver::{Constant, VendorGemm};
+use crate::solver::{Constant, TensorMap, VendorGemm};
 use crate::{Arg, Buffer, FailureKind, GpuProgram, Role};
 
 /// How many recently used modules stay loaded.
@@ -26,6 +26,7 @@ pub(crate) struct KernelLaunch<K> {
     pub kernel: K,
     pub shape: LaunchShape,
     pub args: Vec<Arg>,
+    maps: Vec<TensorMap>,
     constants: Vec<Constant>,
     is_for_check: bool,
 }
@@ -50,8 +51,10 @@ pub(super) struct Bound<'a> {
 
 impl<K> KernelLaunch<K> {
     fn with<L>(&self, kernel: L) -> KernelLaunch<L> {
-        let (args, constants) = (self.args.clone(), self.constants.clone());
-        KernelLaunch { kernel, shape: self.shape, args, constants, is_for_check: self.is_for_check }
+        let Self { shape, is_for_check, .. } = *self;
+        let (args, maps, constants) =
+            (self.args.clone(), self.maps.clone(), self.constants.clone());
+        KernelLaunch { kernel, shape, args, maps, constants, is_for_check }
     }
 }
 
@@ -65,7 +68,7 @@ pub(crate) struct Compiled {
 /// A program whose kernels are being compiled.
 pub(super) struct Compiling {
     steps: Vec<KernelLaunch<Arc<Job>>>,
-    vendor: Option<Box<VendorGemm>>,
+    pub vendor: Option<Box<VendorGemm>>,
     limits: Option<RegisterLimits>,
 }
 
@@ -75,6 +78,7 @@ impl Compiling {
             kernel: pool.request(&launch.kernel, urgency),
             shape: launch.shape(),
             args: launch.args.clone(),
+            maps: launch.maps.clone(),
             constants: launch.constants.clone(),
             is_for_check: launch.is_for_check,
         });
@@ -221,7 +225,7 @@ impl Loader {
             let (function, name) = (&module.function, &step.kernel.name);
             let static_shared = function.static_shared_memory;
             check_block(name, step.shape, function.max_block_threads, static_shared, gpu)?;
-            check_arguments(name, &step.args, function)?;
+            check_arguments(name, step, function)?;
             if static_shared + step.shape.shared_memory > gpu.device.shared_memory {
                 function.allow_all_shared_memory().map_err(|error| refusal(name, error))?;
             }
@@ -252,14 +256,15 @@ fn locate(name: &str, function: &Function, constant: &Constant) -> GpuResult<Glo
 
 /// Checks the arguments' sizes, since the driver would read past arguments that are too few or too
 /// short.
-fn check_arguments(name: &str, args: &[Arg], function: &Function) -> GpuResult {
-    let size = |arg: &Arg| match arg {
+fn check_arguments<K>(name: &str, step: &KernelLaunch<K>, function: &Function) -> GpuResult {
+    let size = |(at, arg): (usize, &Arg)| match arg {
+        _ if at < step.maps.len() => TensorMap::BYTES,
         Arg::Bytes(bytes) => bytes.len(),
         Arg::Buffer(_) | Arg::Workspace(_) => size_of::<*mut c_void>(),
     };
+    let given: Vec<_> = step.args.iter().enumerate().map(size).collect();
     match &function.parameter_sizes {
-        Some(sizes) if !args.iter().map(size).eq(sizes.iter().copied()) => {
-            let given: Vec<_> = args.iter().map(size).collect();
+        Some(sizes) if given != *sizes => {
             let message = format!("{name} takes arguments of {sizes:?} bytes, and got {given:?}");
             Err(GpuError::failed(FailureKind::Launch, message))
         }
@@ -340,17 +345,22 @@ impl Launchable {
             unsafe { call.launch(bound) }?;
         }
         let steps = self.steps.iter().filter(|it| it.is_for_check == (part == Part::Check));
-        for KernelLaunch { kernel, shape, args, .. } in steps {
+        for KernelLaunch { kernel, shape, args, maps, .. } in steps {
             let address = |arg: &Arg| match *arg {
                 Arg::Buffer(at) => buffers[at],
                 Arg::Workspace(offset) => workspace.wrapping_byte_add(offset as usize),
                 Arg::Bytes(_) => std::ptr::null_mut(),
             };
             let addresses: Vec<_> = args.iter().map(address).collect();
-            let values = args.iter().zip(&addresses).map(|(arg, address)| match arg {
-                Arg::Bytes(bytes) => bytes.as_ptr().cast(),
-                _ => std::ptr::from_ref(address).cast(),
-            });
+            let encode = |(map, &address)| kernel.function.encode(map, address);
+            let maps = maps.iter().zip(&addresses).map(encode).collect::<Result<Vec<_>, _>>();
+            let maps = maps.map_err(|error| refusal(&kernel.code.name, error))?;
+            let values =
+                args.iter().zip(&addresses).enumerate().map(|(at, (arg, address))| match arg {
+                    _ if at < maps.len() => std::ptr::from_ref(&maps[at]).cast(),
+                    Arg::Bytes(bytes) => bytes.as_ptr().cast(),
+                    _ => std::ptr::from_ref(address).cast(),
+                });
             // SAFETY: each pointer is to a live value, and the caller vouches for the rest.
             unsafe { kernel.function.launch(*shape, &values.collect::<Vec<_>>(), stream) }
                 .map_err(|error| refusal(&kernel.code.name, error))?;

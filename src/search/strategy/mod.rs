@@ -11,6 +11,7 @@ mod tests;
 mod unvisited;
 
 pub use bayesian::ModelBased;
+pub(super) use bayesian::expected_improvement;
 pub use plain::{Exhaustive, Random};
 use unvisited::Unvisited;
 
@@ -72,6 +73,13 @@ pub trait Explorer {
     /// Learns a config's time in milliseconds, or that it failed. The config need not have been
     /// proposed: defaults and results stored earlier arrive here too.
     fn observe(&mut self, config: &Config, time_ms: Option<f64>);
+
+    /// Chooses the next proposal by its gain for its cost, and returns it without proposing it.
+    /// `relative_cost` is 1 for the cheapest configs, and may be infinite. If an explorer returns
+    /// `None`, its Search goes on to the full count.
+    fn prefer(&mut self, _relative_cost: &mut dyn FnMut(&Config) -> f64) -> Result<Option<Config>> {
+        Ok(None)
+    }
 
     /// The fraction of `best_ms`, the best time of any solver, that the next proposal is expected
     /// to save, or `None` if the explorer cannot tell. Solvers with larger gains get more of the

@@ -9,10 +9,12 @@ use std::ops::RangeInclusive;
 use itertools::Itertools;
 
 pub(crate) use self::results::{Name, SizeResults, Timed};
-use self::sizes::{between, gcd, grid};
+use self::sizes::{between, grid, share};
 use super::answer::Choice;
+use super::policy::Policy;
 use super::query::Query;
 use super::ranking::{RankedSolver, Ranking};
+use crate::arithmetic::gcd;
 use crate::problem::SizeRange;
 use crate::record::stored_text;
 use crate::solver::Body;
@@ -21,6 +23,8 @@ use crate::{Answer, Source};
 /// A candidate counts as this much slower for each nearer size at which it was not timed. The value
 /// is a judgement.
 const GAP_PENALTY: f64 = 1.02;
+/// A lead of less than this factor is not worth another winner, which a host must compile and keep.
+const NEARLY: f64 = 1.02;
 
 /// What is known of the sizes of one range, for one request.
 #[derive(Clone, Default)]
@@ -32,9 +36,11 @@ pub(crate) struct RangeTable {
     /// measured. Other sizes may have timed only a default.
     pub scale: Vec<u32>,
     /// The candidates that have failed at any size.
-    failed: HashSet<Name>,
+    pub failed: HashSet<Name>,
     /// The finalists of the scale that have not.
     pool: Vec<Name>,
+    /// A few of those, of which one is nearly the fastest at each size of the scale.
+    few: Vec<Name>,
 }
 
 /// How well a candidate is expected to do at a size.
@@ -45,6 +51,8 @@ struct Estimate<'t> {
     lag: f64,
     /// A tile that does not cope with a remainder would have to divide this number.
     divisor: u32,
+    /// What it needed at the next larger size.
+    workspace: u64,
     source: Source,
 }
 
@@ -65,7 +73,33 @@ impl RangeTable {
         let finalists = scale.iter().flat_map(|&it| this.sound(it)).filter(|it| it.is_finalist);
         let pool = finalists.map(|it| &it.name).unique().cloned().collect();
         (this.pool, this.scale) = (pool, scale);
+        this.few = this.fewest();
         this
+    }
+
+    /// Chooses greedily: next comes the leader that is nearly the fastest at the most sizes that
+    /// are left, and of several the one that lags least.
+    fn fewest(&self) -> Vec<Name> {
+        let (mut left, mut few) = (self.scale.clone(), Vec::new());
+        // Only a leader has had a winner's repeated checks.
+        let leaders = self.scale.iter().filter_map(|&it| self.sound(it).next());
+        let leaders = leaders.map(|it| &it.name).unique().collect_vec();
+        let lag = |name: &Name, size: u32| {
+            let lag = self.sizes[&size].finalist(name)?.cost / self.sound(size).next()?.cost;
+            Some(lag).filter(|&it| it <= NEARLY)
+        };
+        loop {
+            let served = |name| left.iter().filter_map(|&it| lag(name, it)).map(f64::recip).sum();
+            let rated = leaders.iter().map(|&name| (name, served(name)));
+            let best = rated.max_by(|a: &(_, f64), b| a.1.total_cmp(&b.1));
+            let Some((name, _)) = best.filter(|it| it.1 > 0.0) else { return few };
+            left.retain(|&size| lag(name, size).is_none());
+            few.push(name.clone());
+        }
+    }
+
+    pub fn is_among_few(&self, name: &Name) -> bool {
+        self.few.contains(name)
     }
 
     /// Whether a job has been through the whole grid.
@@ -114,11 +148,11 @@ impl RangeTable {
                 let rival = all_rounder.filter(|_| gaps > 0 && leader.name == *name);
                 let rival = rival.and_then(|it| self.sizes[&at].finalist(&it.name));
                 let lag = own.cost / rival.unwrap_or(leader).cost * GAP_PENALTY.powi(gaps as i32);
-                Some((f64::from(at), lag, own.source))
+                Some((at, lag, own))
             };
-            let (low, low_lag, low_source) = below.iter().rev().enumerate().find_map(timed)?;
-            let (high, high_lag, high_source) = above.iter().enumerate().find_map(timed)?;
-            let share = if low < high { (f64::from(size) / low).log(high / low) } else { 0.0 };
+            let (low, low_lag, lower) = below.iter().rev().enumerate().find_map(timed)?;
+            let (high, high_lag, upper) = above.iter().enumerate().find_map(timed)?;
+            let share = share(low, size, high);
             let passes = self.sizes.range(size..).filter(|(_, it)| it.finalist(name).is_some());
             let divisors = passes.scan(0, |divisor, (&at, _)| {
                 (*divisor != 1).then(|| *divisor = gcd(*divisor, at)).map(|()| *divisor)
@@ -126,30 +160,67 @@ impl RangeTable {
             let mut sources = [Source::Stale, Source::System, Source::User].into_iter();
             Some(Estimate {
                 name,
-                lag: low_lag + share * (high_lag - low_lag),
+                lag: (low_lag + share * (high_lag - low_lag))
+                    * if self.is_among_few(name) { 1.0 } else { NEARLY },
                 divisor: divisors.last()?,
-                source: sources.find(|it| [low_source, high_source].contains(it))?,
+                workspace: upper.workspace,
+                source: sources.find(|it| [lower.source, upper.source].contains(it))?,
             })
         });
         estimates.sorted_by(|a, b| a.lag.total_cmp(&b.lag))
     }
 
-    /// Answers for a size: from its own rows, or else with each solver's best candidate that the
-    /// request allows at this size. `ranking` is that of the size's own rows and rules.
-    pub fn answer(
+    /// Answers for a size, if the range has been tuned with all the solvers that the mode would time.
+    pub fn hit(
         &self,
         query: &Query<'_>,
+        policy: Policy,
         ranking: &Ranking<'_, '_>,
         size: u32,
     ) -> Option<Answer> {
-        if ranking.winner().is_some_and(|it| it.row.is_some()) {
-            return ranking.answer();
-        }
+        let mut solvers = ranking.entries.iter().flat_map(|it| &it.solver).map(|it| it.solver);
+        let is_complete = policy.uses_any_winner()
+            || solvers.all(|it| {
+                let is_in_mode = it.is_dynamic() || !policy.is_dynamic_only();
+                !is_in_mode || self.has_searched(it.name())
+            });
+        let may_answer = self.is_spanned() && is_complete && !ranking.awaits_a_check();
+        let answer = may_answer.then(|| self.answer(query, ranking, size))?;
+        answer.filter(|it| it.source() == Source::User || !policy.verifies())
+    }
+
+    /// Answers for a size from its own rows, or else from the others'. `ranking` is that of the
+    /// size's own rows and rules.
+    fn answer(&self, query: &Query<'_>, ranking: &Ranking<'_, '_>, size: u32) -> Option<Answer> {
+        let Some(own) = ranking.winner().filter(|it| it.row.is_some()) else {
+            return self.lend(query, ranking, size);
+        };
+        // A Find may have timed only a default. That yields to a config which it has never met, and
+        // which was faster even at a larger size.
+        let is_better = |lent: &Answer| {
+            let name = (lent.solver().into(), stored_text(lent.config()));
+            let is_new = self.sizes.get(&size).is_some_and(|it| {
+                it.searched.is_empty() && it.timed.iter().all(|it| it.name != name)
+            });
+            let mut larger = self.sizes.range(size..).filter_map(|it| it.1.finalist(&name));
+            is_new && larger.next().is_some_and(|it| it.cost * NEARLY < own.rank.rank_ms)
+        };
+        let may_yield = own.pin.is_none() && !self.scale.contains(&size);
+        let lent = may_yield.then(|| self.lend(query, ranking, size)).flatten();
+        lent.filter(is_better).or_else(|| ranking.answer())
+    }
+
+    /// Returns each solver's best candidate of other sizes that the request allows at this one.
+    fn lend(&self, query: &Query<'_>, ranking: &Ranking<'_, '_>, size: u32) -> Option<Answer> {
         let safe = self.estimates(size).filter(|it| size.is_multiple_of(it.divisor)).collect_vec();
-        let choices = ranking.entries.iter().filter_map(|entry| {
+        // A solver that is known only from rows has no entry at a size with none.
+        let names = safe.iter().map(|it| &it.name.0).unique().filter(|it| ranking.lacks(query, it));
+        let absent = names.map(|it| RankedSolver::new(it, None, Vec::new())).collect_vec();
+        let choices = ranking.entries.iter().chain(&absent).filter_map(|entry| {
             let mut own = safe.iter().enumerate().filter(|(_, it)| it.name.0 == entry.name);
             let best = own.find_map(|(place, it)| {
-                Some((place, borrow(query, ranking, entry, &it.name.1, it.source)?))
+                let stored = if entry.solver.is_some() { 0 } else { it.workspace };
+                Some((place, borrow(query, ranking, entry, &it.name.1, stored, it.source)?))
             });
             let pinned = entry.best.as_ref().and_then(|it| Some((it.pin?, it.choice.clone())));
             let is_sound =
@@ -193,11 +264,14 @@ pub(crate) fn borrow(
     ranking: &Ranking<'_, '_>,
     entry: &RankedSolver<'_, '_>,
     config: &str,
+    workspace: u64,
     source: Source,
 ) -> Option<Choice> {
-    let choice = entry.admit(query, &ranking.rules, Some(config), 0, source)?;
-    match &entry.solver.as_ref()?.solver.body {
-        Body::Gpu(build) => build(query.problem, &choice.config, query.device).ok().map(|_| choice),
+    let choice = entry.admit(query, &ranking.rules, Some(config), workspace, source)?;
+    match entry.solver.as_ref().map(|it| &it.solver.body) {
+        Some(Body::Gpu(build)) => {
+            build(query.problem, &choice.config, query.device).ok().map(|_| choice)
+        }
         _ => Some(choice),
     }
 }

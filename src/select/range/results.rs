@@ -18,6 +18,7 @@ pub(crate) type Name = (Arc<str>, Arc<str>);
 pub(crate) struct Timed {
     pub name: Name,
     pub cost: f64,
+    pub workspace: u64,
     /// A verdict lists the row. Answers rest only on such rows, which pruning the losers keeps.
     pub is_finalist: bool,
     pub source: Source,
@@ -45,9 +46,12 @@ impl SizeResults {
         let status = FindStatus::new(query, policy, records, &ranking, |_| true).ok()?;
         let mut rows = records.iter().flat_map(|record| &record.measurements);
         let has_rows = rows.any(|row| query.takes(&row.target));
+        // A solver that is not at hand may apply to any size.
+        let is_unknown =
+            query.admits_unregistered() && ranking.entries.iter().all(|it| it.solver.is_none());
         let mut this =
             Self { is_unsearched: status.facts.any_unsearched, has_rows, ..Self::default() };
-        if status.solvers.is_empty() && !has_rows {
+        if status.solvers.is_empty() && !has_rows && !is_unknown {
             return None;
         }
         // A config that needs too much workspace here may still fit at a smaller size.
@@ -56,7 +60,7 @@ impl SizeResults {
         let verdicts = records.iter().flat_map(|record| &record.verdicts).map(|(_, it)| it);
         let searches = verdicts.filter(|it| query.takes(&it.target)).flat_map(|it| &it.searches);
 
-        for (entry, it) in ranking.entries.iter().filter_map(|it| Some((it, it.solver.as_ref()?))) {
+        for entry in &ranking.entries {
             let mut timed = Vec::new();
             let name = |config: &Option<Arc<str>>| Some((entry.name.clone(), config.clone()?));
             for group in entry.groups.iter().sorted_by_key(|it| !it.is_local) {
@@ -66,7 +70,12 @@ impl SizeResults {
                         this.failed.extend(name(&row.config));
                     } else if entry.admit(query, &ranking.rules, text, 0, source).is_some() {
                         let (cost, is_finalist) = (rank.rank_ms, rank.listed.is_some());
-                        let with = |name| (Timed { name, cost, is_finalist, source }, rank.listed);
+                        let with = |name| {
+                            (
+                                Timed { name, cost, workspace: row.workspace, is_finalist, source },
+                                rank.listed,
+                            )
+                        };
                         timed.extend(name(&row.config).map(with));
                     }
                 }
@@ -78,6 +87,7 @@ impl SizeResults {
             timed.sort_by_key(|(it, listed)| (!it.is_finalist, it.source != Source::User, *listed));
             this.timed.extend(timed.into_iter().map(|it| it.0).unique_by(|it| it.name.clone()));
 
+            let Some(it) = &entry.solver else { continue };
             this.defaults.extend(name(&entry.config_of(None).as_ref().map(stored_text)));
             let version = (it.solver.name(), it.solver.fingerprint());
             let is_searched = !it.space().is_tunable()
@@ -86,7 +96,7 @@ impl SizeResults {
         }
         this.timed
             .sort_by(|a, b| b.is_finalist.cmp(&a.is_finalist).then(a.cost.total_cmp(&b.cost)));
-        (!this.defaults.is_empty()).then_some(this)
+        (!this.defaults.is_empty() || is_unknown).then_some(this)
     }
 
     pub fn finalist(&self, name: &Name) -> Option<&Timed> {

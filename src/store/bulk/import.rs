@@ -177,21 +177,16 @@ impl<'s> Import<'s> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         for problem in &waiting {
             problem.files.iter().for_each(|&file| self.arrivals[file].added += 1);
-            let mut left = &problem.rows[..];
-            while !left.is_empty() {
-                let fitting = left.iter().take_while(|row| {
-                    let has_room = bytes <= 2 * BATCH_BYTES;
-                    bytes += estimated_bytes(row);
-                    has_room
-                });
-                let (rows, rest) = left.split_at(fitting.count());
-                batch.extend((!rows.is_empty()).then_some((problem, rows)));
-                left = rest;
-                if !left.is_empty() {
+            let mut first = 0;
+            for (at, row) in problem.rows.iter().enumerate() {
+                if bytes > 2 * BATCH_BYTES {
+                    batch.extend((first < at).then(|| (problem, &problem.rows[first..at])));
                     self.write(&take(&mut batch))?;
-                    bytes = 0;
+                    (first, bytes) = (at, 0);
                 }
+                bytes += estimated_bytes(row);
             }
+            batch.extend((!problem.rows.is_empty()).then(|| (problem, &problem.rows[first..])));
         }
         self.write(&batch)
     }

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
+use finddb::{Config, DeviceChoice, FindDb, Problem, Progress, Settings, Solver, Solvers, Space};
 use serde_json::Value;
 
 use super::{admin, read, refusal, with_samples, words};
@@ -59,6 +60,54 @@ fn measured_winners_are_exported_in_order_of_their_token_counts() {
     admin(&sandbox, "export --format vllm-moe -o out/");
     let written = read(&sandbox, "out/E=8,N=64,device_name=NVIDIA_H200.json");
     assert_eq!(written.replace(['\n', ' '], ""), r#"{"2":{"num_warps":2},"16":{"num_warps":4}}"#);
+}
+
+fn tuning(sandbox: &Sandbox) -> FindDb {
+    let time =
+        |_: &Problem, config: &Config| config.int::<u32>("tile").map(f64::from).map_err(Into::into);
+    let solver = Solver::timed("moe", time).space(Space::new().param("tile", 1..=500));
+    let builder = FindDb::builder().ignore_environment().device(DeviceChoice::Cpu);
+    builder.store(sandbox.path("user.db")).solvers(Solvers::new().with(solver)).open().unwrap()
+}
+
+#[test]
+fn the_files_of_similar_layers_vote_on_what_a_search_tries_first() {
+    let sandbox = Sandbox::new();
+    let own = tuning(&sandbox).device().target.arch.clone();
+    let others = (60..70).map(|size| (size, "Other", if size == 64 { 100 } else { 300 }, size));
+    for (size, device, few, many) in others.chain([(48, &*own, 101, 400)]) {
+        let entries =
+            format!(r#"{{"1": {{"tile": {few}}}, "512": {{"tile": {many}, "kpack": 2}}}}"#);
+        sandbox.write(&format!("E=8,N={size},device_name={device}.json"), entries);
+    }
+    admin(&sandbox, "import .");
+    let db = tuning(&sandbox);
+    let tried = |tokens, evals| {
+        let problem = format!("moe:E=8,N=64,hidden=512,tokens={tokens}").parse().unwrap();
+        let tiles = std::cell::RefCell::new(Vec::new());
+        let listener = |it: Progress<'_>| tiles.borrow_mut().push(it.config.int("tile").unwrap());
+        let settings = Settings::new().evals(evals);
+        db.request(&problem).with(&settings).on_progress(&listener).search().unwrap();
+        tiles.into_inner()
+    };
+    // This device's file outweighs a nearer one, whatever has been measured meanwhile.
+    assert_eq!(tried(400, 2)[..2], [1, 400]);
+    (500..512).for_each(|tokens| _ = tried(tokens, 4));
+    assert!(tried(512, 4).contains(&400u32));
+    // Files that agree outweigh any one that is nearer.
+    assert!(tried(1, 3).contains(&300));
+}
+
+#[test]
+fn the_winner_is_exported_and_not_the_luckiest_sample() {
+    let sandbox = Sandbox::new();
+    let (db, problem) = (tuning(&sandbox), "moe:E=8,N=64,tokens=1".parse().unwrap());
+    for (tile, ms) in [(2, &[2.0, 2.0, 2.0][..]), (3, &[1.0])] {
+        db.request(&problem).record("moe", &Config::new([("tile", tile)]), ms, true).unwrap();
+    }
+    assert_eq!(db.find(&problem).unwrap().config().to_string(), "tile=2");
+    let file = admin(&sandbox, "export --format vllm-moe -o out/")["file"].take();
+    assert!(read(&sandbox, file.as_str().unwrap()).contains(r#""tile": 2"#));
 }
 
 /// Returns a document as compact text, with its token counts in their order.

@@ -6,5 +6,6 @@ mod predict;
 mod ranges;
 mod replay;
 mod stalls;
+mod stopping;
 mod terms;
 mod warm_start;

@@ -100,6 +100,24 @@ fn every_size_is_then_a_hit_with_nearly_the_best_config() {
 }
 
 #[test]
+fn boundaries_fall_on_the_steps_of_a_tile_and_a_slight_lead_makes_no_winner() {
+    // Each twin is 1% faster than the other in turn.
+    let time = |problem: &Problem, config: &Config| {
+        let ([tokens, tile], twin) = (parts(problem, config), config.int::<u32>("twin")?);
+        let luck = 1.0 + 0.01 * f64::from((tokens.ilog2() + twin) % 2);
+        Ok(luck * f64::from(tokens.div_ceil(tile) * (tile + 8)))
+    };
+    let space = Space::new().param("tile", [64, 128]).param("twin", [0, 1]);
+    let sandbox = Sandbox::new();
+    let db = tuned(&sandbox, Solver::timed("tiled", time).space(space));
+    for (tokens, tile) in tiles(&db).into_iter().take(512) {
+        assert_eq!(tile, if tokens.div_ceil(64) % 2 == 1 { 64 } else { 128 }, "at {tokens}");
+    }
+    let parts = db.request(&sized(7)).boundaries().unwrap();
+    assert_eq!(std::collections::HashSet::<_>::from_iter(parts.iter().map(|it| &it.2)).len(), 2);
+}
+
+#[test]
 fn a_tile_that_is_wrong_with_a_remainder_answers_only_where_it_was_right() {
     // The first is right only at multiples, and the second also while one tile is enough.
     let faults: [fn([u32; 2]) -> bool; 2] = [
@@ -147,6 +165,16 @@ fn a_failure_at_any_size_rules_a_config_out_at_once() {
     db.request(&sized(333)).with(&alone).search().unwrap();
     let borrowed = db.find(&sized(400)).unwrap();
     assert_eq!((tile(&borrowed), borrowed.measured()), (4, 0));
+}
+
+#[test]
+fn races_do_not_try_what_has_failed_at_another_size() {
+    let sandbox = Sandbox::new();
+    let db = tuned(&sandbox, tiled_unless(|[_, tile]| tile == 64));
+    let mut failures = 0;
+    db.each_row(|row| failures += usize::from(row.failure.is_some())).unwrap();
+    // Only the Searches do.
+    assert!((1..=5).contains(&failures), "{failures}");
 }
 
 #[test]
@@ -227,11 +255,13 @@ fn only_a_size_that_was_checked_says_so() {
 }
 
 #[test]
-fn a_size_with_only_a_find_catches_up_in_a_search() {
+fn a_size_with_only_a_find_yields_to_the_range_and_catches_up_in_a_search() {
     let sandbox = Sandbox::new();
     let db = builder(&sandbox, tiled()).open().unwrap();
     assert_eq!(tile(&db.find(&sized(400)).unwrap()), 1);
     db.request(&sized(9)).search().unwrap();
+    let lent = db.find(&sized(400)).unwrap();
+    assert_eq!((tile(&lent), lent.time_ms()), (16, None));
     let answer = db.request(&sized(400)).search().unwrap();
     assert_eq!((tile(&answer), answer.time_ms()), (16, Some(73.125)));
 }
@@ -298,9 +328,52 @@ fn a_mistaken_range_is_named() {
         ("M=1..9", "has M=1..9"),
         ("m=1..7", "has m=1..7"),
     ] {
-        let ended = sandbox.run(&["tune", "gemm-NN-8x8x8-FP32", "--range", range]).expect(2);
-        assert!(ended.stderr.contains(cause), "{}", ended.stderr);
+        for command in ["tune", "find", "db-admin explain", "db-admin coverage"] {
+            let words = command.split(' ').chain(["gemm-NN-8x8x8-FP32", "--range", range]);
+            let ended = sandbox.run(&Vec::from_iter(words)).expect(2);
+            assert!(ended.stderr.contains(cause), "{command}: {}", ended.stderr);
+        }
     }
+}
+
+#[test]
+fn the_admin_commands_see_what_a_host_s_range_answers() {
+    let sandbox = Sandbox::new();
+    let solver = || tiled().workspace(|_, config| config.int("tile"));
+    let miss = |solver, tokens| {
+        let (db, fast) =
+            (builder(&sandbox, solver).open().unwrap(), Settings::new().mode(FindMode::Fast));
+        db.request(&sized(tokens)).with(&fast).find().unwrap();
+        db.flush().unwrap();
+    };
+    let admin = |words: &str, status| {
+        let words = format!("db-admin {words}");
+        sandbox.run(&Vec::from_iter(words.split(' '))).expect(status).stdout
+    };
+    let (range, key) = ("--range tokens=1..600", sized(401).key().to_owned());
+    miss(solver(), 401);
+    assert!(admin(&format!("misses {range}"), 0).contains(&key));
+    assert!(admin(&format!("explain {key} {range}"), 1).contains("tokens=1..600 is not tuned"));
+
+    let db = tuned(&sandbox, solver());
+    assert!(admin("misses", 0).contains(&key));
+    assert!(!admin(&format!("misses {range}"), 0).contains(&key));
+    assert!(admin(&format!("explain {key} {range}"), 0).contains("in the range tokens=1..600"));
+    admin(&format!("explain {key}"), 1);
+    sandbox.write("sizes.txt", String::from_iter((1..=LAST).map(|it| format!("{}\n", sized(it)))));
+    let covered =
+        sandbox.json(&["db-admin", "coverage", "sizes.txt", "--tuned", "--range", "tokens=1..600"]);
+    for (line, (_, tile)) in covered.iter().zip(tiles(&db)) {
+        assert_eq!(line["config"], format!("tile={tile}"), "{line}");
+    }
+    let limited = admin(&format!("explain {key} {range} --workspace-limit 15"), 0);
+    assert!(limited.contains("tile=4") && !limited.contains("tile=16"), "{limited}");
+    admin(&format!("coverage {key} --range tokens=1..700"), 1);
+
+    // An edited solver misses, although the range has rows.
+    std::thread::sleep(std::time::Duration::from_millis(1100));
+    miss(solver().version("2"), 403);
+    assert!(admin(&format!("misses {range}"), 0).contains(sized(403).key()));
 }
 
 #[test]
@@ -316,6 +389,10 @@ fn the_command_tunes_a_range_that_a_spec_or_a_flag_declares() {
     for inputs in [&["ranged.toml"][..], &["plain.toml", "--range", "n=5..30"]] {
         let found = &sandbox.json(&[&["find", "echo:n=25"], inputs].concat())[0];
         assert_eq!([&found["config"], &found["source"]], ["T=4", "user"]);
+    }
+    for inputs in [&["ranged.toml"][..], &["plain.toml", "--range", "n=5..30"]] {
+        let told = &sandbox.json(&[&["db-admin", "explain", "echo:n=25"], inputs].concat())[0];
+        assert_eq!([&told["config"], &told["source"], &told["range"]], ["T=4", "user", "n=5..30"]);
     }
     let again = sandbox.run(&["tune", "ranged.toml"]).expect(0).stdout;
     assert!(

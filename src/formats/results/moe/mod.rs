@@ -94,8 +94,8 @@ impl Reader for ConfigReader {
         let format = if is_sglang { Format::SglangMoe } else { Format::VllmMoe };
         let format = sink.options.format.unwrap_or(format);
         sink.set_format(format);
-        let solver = if layer.primitive == DENSE { DENSE } else { "fused_moe" };
-        let solver: Arc<str> = sink.options.solver.as_deref().unwrap_or(solver).into();
+        // A tuned function's or a spec's solver has the name of its primitive too.
+        let solver: Arc<str> = sink.options.solver.as_deref().unwrap_or(&layer.primitive).into();
 
         let mut walker = Walker::new(sink.name(), input);
         walker.enter(b'{')?;

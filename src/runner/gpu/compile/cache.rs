@@ -31,6 +31,10 @@ impl DiskCache {
         self.dir.join(format!("{key:032x}"))
     }
 
+    pub fn has(&self, key: u128) -> bool {
+        self.path(key).exists()
+    }
+
     /// Reads an entry. A damaged entry counts as missing, since a driver would crash on it.
     pub fn read(&self, key: u128) -> Option<Code> {
         let bytes = fs::read(self.path(key)).ok()?;

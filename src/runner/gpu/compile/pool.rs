@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use super::headers::reads_files;
 use super::{Code, Compiler, DiskCache, image};
 use crate::os::lock;
+use crate::runner::Readiness;
 use crate::runner::gpu::driver::Vendor;
 use crate::runner::gpu::worker::{DeviceSpec, Worker};
 use crate::runner::gpu::{GpuError, GpuResult};
@@ -23,6 +24,10 @@ const MAX_THREADS: usize = 32;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// The most finished jobs that are kept, and the most prefetch hints that are queued.
 const MAX_KEPT: usize = 1024;
+/// A compilation is expected to take this long until one has been timed.
+const TYPICAL_TIME: Duration = Duration::from_millis(500);
+/// The usual time of a compilation is a moving average of about this many.
+const AVERAGED: u32 = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Urgency {
@@ -60,6 +65,7 @@ struct Queues {
     threads: Vec<JoinHandle<()>>,
     alive: usize,
     busy: usize,
+    usual_time: Option<Duration>,
 }
 
 impl Queues {
@@ -151,6 +157,29 @@ impl CompilePool {
         }
         self.shared.job_added.notify_one();
         job
+    }
+
+    /// The keys of the kernels that the disk cache lacks, or `None` if one of them is never kept.
+    pub fn uncached(&self, kernels: impl Iterator<Item = Kernel>) -> Option<Vec<u128>> {
+        let mut keys = Vec::new();
+        for kernel in kernels.filter(|it| it.image.is_none()) {
+            let key = (!reads_files(&kernel)).then(|| self.shared.compiler.key(&kernel))?;
+            if !keys.contains(&key) && !self.shared.cache.as_ref().is_some_and(|it| it.has(key)) {
+                keys.push(key);
+            }
+        }
+        Some(keys)
+    }
+
+    pub fn readiness(&self, keys: &[u128]) -> Readiness {
+        let queues = lock(&self.shared.queues);
+        let jobs: Vec<_> =
+            keys.iter().filter_map(|key| queues.by_key.get(key)?.upgrade()).collect();
+        match (keys.len() - jobs.len()) as u32 {
+            0 if jobs.iter().all(|job| job.is_done()) => Readiness::Ready,
+            0 => Readiness::Underway,
+            missing => Readiness::Missing(missing * queues.usual_time.unwrap_or(TYPICAL_TIME)),
+        }
     }
 
     fn add_thread(&self, queues: &mut Queues) {
@@ -255,11 +284,18 @@ impl PoolState {
                 "a worker's compiler or headers are not those of this process's {name}"
             )));
         }
-        log::debug!("compiled {} in {} ms", code.name, start.elapsed().as_millis());
+        let time = start.elapsed();
+        log::debug!("compiled {} in {} ms", code.name, time.as_millis());
+        self.note_time(time);
         if let Some(cache) = cache {
             cache.write(&code);
         }
         Ok(code)
+    }
+
+    fn note_time(&self, time: Duration) {
+        let usual = &mut lock(&self.queues).usual_time;
+        *usual = Some((usual.unwrap_or(time) * (AVERAGED - 1) + time) / AVERAGED);
     }
 
     fn compile_in_worker(

@@ -9,7 +9,7 @@ use super::gpu::Extension;
 use super::{Called, Gpu, Handle, status, written};
 
 /// In this capture mode, the thread's calls leave other threads' stream captures intact.
-const RELAXED_CAPTURE: c_uint = 2;
+pub(super) const RELAXED_CAPTURE: c_uint = 2;
 
 pub(crate) struct Context {
     pub gpu: Arc<Gpu>,

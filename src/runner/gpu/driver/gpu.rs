@@ -2,15 +2,15 @@
 
 use std::ffi::c_int;
 
-use super::table::{CudaOnly, CudaReflection, CudaScheduling, Driver, HipOnly};
+use super::table::{CudaOnly, CudaReflection, CudaScheduling, CudaTensorMaps, Driver, HipOnly};
 use super::{Called, Errors, Locations, Vendor, status, text, written};
 use crate::{Backend, Device, Target};
 
 /// The functions in which the vendors differ.
 pub(super) enum Extension {
     Hip(HipOnly),
-    /// Older drivers lack the second and the third table.
-    Cuda(Box<CudaOnly>, Option<CudaScheduling>, Option<CudaReflection>),
+    /// Older drivers have only the first table.
+    Cuda(Box<CudaOnly>, Option<CudaScheduling>, Option<CudaReflection>, Option<CudaTensorMaps>),
 }
 
 pub(crate) struct Gpu {
@@ -31,6 +31,8 @@ pub(crate) struct GpuInfo {
     pub pci_id: String,
     /// The most shared memory that a block can have, static and dynamic together.
     pub shared_memory_limit: u32,
+    /// The size of the last cache before memory, or an upper estimate of it.
+    pub cache_bytes: u64,
     /// How many GPUs the driver sees, this one included.
     pub count: u32,
 }
@@ -69,7 +71,16 @@ impl Gpu {
             Extension::Cuda(cuda, ..) => (Vendor::Nvidia, describe_cuda(cuda, handle, version)?),
         };
         let pci_id = text(&pci_id);
-        let info = GpuInfo { vendor, device, architecture, pci_id, shared_memory_limit, count };
+        let cache_bytes = cache_bytes(&extension, handle, &device)?;
+        let info = GpuInfo {
+            vendor,
+            device,
+            architecture,
+            pci_id,
+            shared_memory_limit,
+            cache_bytes,
+            count,
+        };
         Ok(Self { driver, extension, handle, info })
     }
 }
@@ -96,9 +107,22 @@ fn load_tables(vendor: Vendor, locations: &Locations) -> Result<(Driver, Extensi
             Box::new(CudaOnly::load(&library, vendor, errors)?),
             CudaScheduling::load(&library, vendor, errors).ok(),
             CudaReflection::load(&library, vendor, errors).ok(),
+            CudaTensorMaps::load(&library, vendor, errors).ok(),
         ),
     };
     Ok((Driver::load(&library, vendor, errors)?, extension))
+}
+
+fn cache_bytes(extension: &Extension, handle: c_int, device: &Device) -> Called<u64> {
+    const L2_CACHE: u32 = 38;
+    match extension {
+        // HIP does not report the Infinity Cache, which no product has made larger than this.
+        Extension::Hip(_) => Ok((device.memory / 128).min(256 << 20)),
+        Extension::Cuda(cuda, ..) => {
+            // SAFETY: the out-parameter is valid.
+            written(|it| unsafe { cuda.attribute(it, L2_CACHE, handle) }).map(|it| it as u64)
+        }
+    }
 }
 
 fn describe_hip(hip: &HipOnly, handle: c_int, version: c_int) -> Called<(Device, String, u32)> {

@@ -36,6 +36,7 @@ macro_rules! functions {
 
 same! {
     [] i8 => i8; [] u8 => u8; [] i32 => i32; [] u32 => u32; [] usize => usize; [] f32 => f32;
+    [] u64 => u64;
     [] *mut c_void => *mut c_void;
     [] *const c_void => *const c_void;
     [T] *mut T => *mut T::Ours;
@@ -46,6 +47,8 @@ same! {
     [] hip::hipStreamCaptureStatus => u32;
     [] hip::hipStream_t => Handle;
     [] hip::hipEvent_t => Handle;
+    [] hip::hipGraph_t => Handle;
+    [] hip::hipGraphExec_t => Handle;
     [] hip::hipModule_t => Handle;
     [] hip::hipFunction_t => Handle;
     [] *mut hip::hipDeviceProp_t => *mut HipProperties;

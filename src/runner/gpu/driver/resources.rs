@@ -10,19 +10,19 @@ use std::{ptr, thread};
 use super::context::log_failure;
 use super::gpu::Extension;
 use super::table::{Driver, LaunchAttribute, LaunchConfig};
-use super::{CallError, Called, Context, Entered, Handle, Vendor, status, written};
+use super::{CallError, Called, Context, Entered, Gpu, Handle, Vendor, status, written};
 use crate::solver::Schedule;
 
 type Destroy = unsafe fn(&Driver, Handle) -> Called;
 
-struct Owned {
+pub(super) struct Owned {
     context: Arc<Context>,
-    handle: Handle,
+    pub handle: Handle,
     destroy: Destroy,
 }
 
 impl Owned {
-    fn new(
+    pub fn new(
         entered: &Entered<'_>,
         create: impl FnOnce(&Driver, *mut Handle) -> Called,
         destroy: Destroy,
@@ -31,7 +31,7 @@ impl Owned {
         Ok(Self { context: Arc::clone(entered.context), handle, destroy })
     }
 
-    fn driver(&self) -> &Driver {
+    pub fn driver(&self) -> &Driver {
         &self.context.gpu.driver
     }
 }
@@ -261,6 +261,10 @@ impl Function {
         })
     }
 
+    pub(super) fn gpu(&self) -> &Gpu {
+        &self.module.context.gpu
+    }
+
     /// Finds a variable in the kernel's module.
     pub fn global(&self, name: &CStr) -> Called<Global> {
         let (module, mut start, mut bytes) = (&self.module, ptr::null_mut(), 0);
@@ -300,7 +304,7 @@ impl Function {
                 gpu.driver.launch(kernel, gx, gy, gz, bx, by, bz, shared, on, arguments, no_extra)
             };
         }
-        let Extension::Cuda(_, Some(cuda), _) = &gpu.extension else {
+        let Extension::Cuda(_, Some(cuda), ..) = &gpu.extension else {
             return Err(CallError::missing("cuLaunchKernelEx"));
         };
         let attributes = [
@@ -317,7 +321,7 @@ impl Function {
 }
 
 fn parameter_sizes(extension: &Extension, function: Handle) -> Option<Vec<usize>> {
-    let Extension::Cuda(_, _, Some(reflection)) = extension else {
+    let Extension::Cuda(_, _, Some(reflection), _) = extension else {
         return None;
     };
     let mut sizes = Vec::new();

@@ -202,6 +202,14 @@ linkable_table!(Driver {
     synchronize = hipStreamSynchronize | cuStreamSynchronize(stream: Handle);
     capture_status = hipStreamIsCapturing | cuStreamIsCapturing(stream: Handle, status: *mut c_uint);
 
+    begin_capture = hipStreamBeginCapture | cuStreamBeginCapture_v2(stream: Handle, mode: c_uint);
+    end_capture = hipStreamEndCapture | cuStreamEndCapture(stream: Handle, graph: *mut Handle);
+    destroy_graph = hipGraphDestroy | cuGraphDestroy(graph: Handle);
+    instantiate = hipGraphInstantiateWithFlags | cuGraphInstantiateWithFlags(
+        instance: *mut Handle, graph: Handle, flags: u64);
+    destroy_instance = hipGraphExecDestroy | cuGraphExecDestroy(instance: Handle);
+    launch_graph = hipGraphLaunch | cuGraphLaunch(instance: Handle, stream: Handle);
+
     create_event = hipEventCreateWithFlags | cuEventCreate(event: *mut Handle, flags: c_uint);
     destroy_event = hipEventDestroy | cuEventDestroy_v2(event: Handle);
     record = hipEventRecord | cuEventRecord(event: Handle, stream: Handle);
@@ -231,6 +239,19 @@ table!(CudaScheduling {
     launch = cuLaunchKernelEx(
         config: *const LaunchConfig, function: Handle, arguments: *mut *mut c_void,
         extra: *mut *mut c_void);
+});
+
+// Drivers have these since CUDA 12.0.
+table!(CudaTensorMaps {
+    tiled_map = cuTensorMapEncodeTiled(
+        map: *mut c_void, element: c_uint, rank: c_uint, start: *mut c_void, sizes: *const u64,
+        strides: *const u64, box_sizes: *const c_uint, box_strides: *const c_uint,
+        interleave: c_uint, swizzle: c_uint, fetch: c_uint, fill: c_uint);
+    im2col_map = cuTensorMapEncodeIm2col(
+        map: *mut c_void, element: c_uint, rank: c_uint, start: *mut c_void, sizes: *const u64,
+        strides: *const u64, lower: *const c_int, upper: *const c_int, channels: c_uint,
+        pixels: c_uint, box_strides: *const c_uint, interleave: c_uint, swizzle: c_uint,
+        fetch: c_uint, fill: c_uint);
 });
 
 // Drivers have this since CUDA 12.4.

@@ -186,6 +186,17 @@ impl Checker {
         self.idle(cx, cycles, [1, 1])
     }
 
+    /// Launches a kernel that does nothing. It stands for the one that a model runs between two
+    /// GEMMs, and like most such kernels it does not let the next launch start early.
+    pub fn spacer(&self, cx: &Scope<'_>) -> GpuResult {
+        self.idle(cx, 0, [most_blocks(cx) / BLOCKS_PER_UNIT, self.threads()])
+    }
+
+    /// Reads all of a span, which pushes other data out of the caches.
+    pub fn read_through(&self, cx: &Scope<'_>, span: Span) -> GpuResult {
+        self.launch(cx, span, Operation::Check(Initial::Copy { of: span.start }), 0)
+    }
+
     /// Launches an idle grid of random size, which changes the compute units that the next
     /// launches' blocks are assigned to. It touches no memory.
     pub fn reshuffle(&self, cx: &Scope<'_>, random: &mut Rng) -> GpuResult {
@@ -220,9 +231,13 @@ impl Checker {
         if span.elements == 0 {
             return Ok(());
         }
-        let threads = THREADS.min(self.module.function.max_block_threads);
+        let threads = self.threads();
         let blocks = span.elements.div_ceil(threads.into()).min(most_blocks(cx).into()) as u32;
         self.launch_as(cx, span, operation, slot, [blocks, threads])
+    }
+
+    fn threads(&self) -> u32 {
+        THREADS.min(self.module.function.max_block_threads)
     }
 
     fn launch_as(

@@ -7,7 +7,7 @@ use super::checker::Checker;
 use super::cold::{Rotation, flushed_samples};
 use super::inspect::Expected;
 use super::region::Region;
-use super::timer::Timer;
+use super::timer::{Pace, Timer};
 use super::{ReferenceSource, Reply, Runnable, Scope, Setup};
 use crate::runner::gpu::driver::{Called, Memory, status};
 use crate::runner::gpu::program::{Bound, Launchable, Part};
@@ -60,7 +60,7 @@ impl GpuFixture {
             is_dirty: false,
         };
         fixture.fill_all(cx)?;
-        fixture.rotation = Rotation::new(cx, &fixture.buffers, setup.rotating)?;
+        fixture.rotation = Rotation::new(cx, &fixture.buffers, &setup.rotating)?;
         fixture.compute_expected(cx)?;
         cx.finish()?;
         Ok(fixture)
@@ -120,7 +120,13 @@ impl GpuFixture {
             return timer.singly(cx, count, &restore, &run);
         }
         restore()?;
-        timer.back_to_back(cx, &self.checker, count, expected_ms, &run)
+        let (weights, warm_up) =
+            (self.rotation.as_ref(), &self.launcher(cx, &program, None, Part::Work));
+        let pace = match self.setup.is_spaced {
+            true => Pace::Spaced { as_graph: self.setup.as_graph, weights, warm_up },
+            false => Pace::BackToBack,
+        };
+        timer.repeatedly(cx, &self.checker, (count, expected_ms), pace, &run)
     }
 
     fn prepare(&mut self, cx: &Scope<'_>, runnable: &Runnable) -> GpuResult<Launchable> {
@@ -142,6 +148,7 @@ impl GpuFixture {
 
     fn repair(&mut self, cx: &Scope<'_>) -> GpuResult {
         self.fill_all(cx)?;
+        self.rotation.iter().try_for_each(|it| it.fill(cx, &self.buffers))?;
         let now = self.reduce_expected(cx)?;
         let mut copies = self.wanted.iter().zip(now);
         if copies.any(|(it, now)| it.reduced.is_some_and(|it| it.checksum() != now.checksum())) {
@@ -184,8 +191,8 @@ impl GpuFixture {
         let buffers: Vec<*mut c_void> = self.buffers.iter().map(start).collect();
         let workspace = self.workspace.as_ref().map_or(std::ptr::null_mut(), start);
         move || {
-            let rotated = rotation.map(Rotation::take);
-            let buffers = rotated.as_ref().unwrap_or(&buffers);
+            let buffers = &mut buffers.clone();
+            rotation.inspect(|it| it.take(buffers));
             // SAFETY: the program's arguments were checked, and it gets only our memory. Guard
             // bands and the worker process contain a kernel that strays beyond it.
             unsafe {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use checker::{kernel as checker_kernel, type_number};
-pub(super) use cold::flush_program;
+pub(super) use cold::{Rotating, flush_program};
 pub(super) use fixture::bytes_needed;
 
 use self::fixture::GpuFixture;
@@ -40,8 +40,11 @@ pub(crate) struct Setup {
     pub restore_every_run: bool,
     /// The instruction-cache flush that precedes every timed run.
     pub flush: Option<Compiled>,
-    /// Timed runs rotate through copies of the buffers that span this many bytes.
-    pub rotating: u64,
+    pub rotating: Rotating,
+    /// Each timed run follows another kernel.
+    pub is_spaced: bool,
+    /// Spaced runs are replayed as a graph.
+    pub as_graph: bool,
 }
 
 /// Where the right output comes from.

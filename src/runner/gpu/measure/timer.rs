@@ -6,8 +6,9 @@ use fastrand::Rng;
 
 use super::Scope;
 use super::checker::Checker;
-use crate::runner::gpu::GpuError;
-use crate::runner::gpu::driver::Event;
+use super::cold::Rotation;
+use crate::runner::gpu::GpuResult;
+use crate::runner::gpu::driver::{Event, Graph};
 
 /// A sample lasts at least this long, so that the overhead of its events is negligible.
 const MIN_SAMPLE_MS: f32 = 0.2;
@@ -16,9 +17,24 @@ const MAX_RUNS: usize = 64;
 const LAUNCH_BOUND_RUNS: usize = 6;
 /// An upper estimate of the device cycles that pass while the host launches one run.
 const LAUNCH_CYCLES: u64 = 30_000;
+/// A run is given at least this share of the time that it and its spacer take, whatever the noise.
+const MIN_OWN_SHARE: f32 = 0.1;
 
 /// A closure that puts work on the stream.
-pub(super) type Work<'a> = &'a dyn Fn() -> Result<(), GpuError>;
+pub(super) type Work<'a> = &'a dyn Fn() -> GpuResult;
+
+/// How the runs of one sample follow each other.
+#[derive(Clone, Copy)]
+pub(super) enum Pace<'a> {
+    BackToBack,
+    /// Each follows another kernel, as in a model.
+    Spaced {
+        as_graph: bool,
+        weights: Option<&'a Rotation>,
+        /// A run that takes no copy of the weights.
+        warm_up: Work<'a>,
+    },
+}
 
 pub(super) struct Timer {
     events: Vec<Event>,
@@ -39,9 +55,19 @@ impl Timer {
         count: usize,
         prepare: Work<'_>,
         run: Work<'_>,
-    ) -> Result<Vec<f32>, GpuError> {
-        let events = self.events(cx, 2 * count)?;
-        for pair in events.chunks(2) {
+    ) -> GpuResult<Vec<f32>> {
+        self.in_turns(cx, count, &[[prepare, run]])
+    }
+
+    /// Like [`singly`](Self::singly), for `count` rounds of several preparations and runs.
+    fn in_turns(
+        &mut self,
+        cx: &Scope<'_>,
+        count: usize,
+        turns: &[[Work<'_>; 2]],
+    ) -> GpuResult<Vec<f32>> {
+        let events = self.events(cx, 2 * count * turns.len())?;
+        for (pair, [prepare, run]) in events.chunks(2).zip(turns.iter().cycle()) {
             prepare()?;
             record(cx, &pair[0])?;
             run()?;
@@ -52,20 +78,20 @@ impl Timer {
     }
 
     /// Takes `count` samples with no wait between them. A short run is repeated within each.
-    pub fn back_to_back(
+    pub fn repeatedly(
         &mut self,
         cx: &Scope<'_>,
         checker: &Checker,
-        count: usize,
-        expected_ms: f32,
+        (count, expected_ms): (usize, f32),
+        pace: Pace<'_>,
         run: Work<'_>,
-    ) -> Result<Vec<f32>, GpuError> {
+    ) -> GpuResult<Vec<f32>> {
         let runs = runs_for(expected_ms);
-        let samples = self.batches(cx, checker, count, runs, run)?;
+        let samples = self.batches(cx, checker, [count, runs], pace, run)?;
         // `expected_ms` may come from a cold run, which can be many times slower.
         let better_runs = runs_for(samples.iter().copied().fold(f32::INFINITY, f32::min));
         if better_runs > 2 * runs || (runs..better_runs).contains(&(LAUNCH_BOUND_RUNS - 1)) {
-            self.batches(cx, checker, count, better_runs, run)
+            self.batches(cx, checker, [count, better_runs], pace, run)
         } else {
             Ok(samples)
         }
@@ -75,30 +101,63 @@ impl Timer {
         &mut self,
         cx: &Scope<'_>,
         checker: &Checker,
-        count: usize,
-        runs: usize,
+        [count, runs]: [usize; 2],
+        pace: Pace<'_>,
         run: Work<'_>,
-    ) -> Result<Vec<f32>, GpuError> {
+    ) -> GpuResult<Vec<f32>> {
         if runs == 1 {
             return self.singly(cx, count, &|| Ok(()), run);
         }
-        let lead_in = runs.div_ceil(4);
-        if runs >= LAUNCH_BOUND_RUNS {
-            // The stall lets the host queue every run first. Otherwise the host would be what is
-            // timed.
-            checker.stall(cx, LAUNCH_CYCLES * (count * (1 + lead_in + runs)) as u64)?;
-        }
-        let random = RefCell::new(self.random.fork());
-        let repeat = |times| (0..times).try_for_each(|_| run());
         // The placement of blocks can change a short kernel's time by over a tenth, and it repeats
         // from run to run. Each sample therefore randomises it, then warms the caches again.
-        let prepare =
-            || checker.reshuffle(cx, &mut random.borrow_mut()).and_then(|()| repeat(lead_in));
-        let samples = self.singly(cx, count, &prepare, &|| repeat(runs))?;
-        Ok(samples.into_iter().map(|ms| ms / runs as f32).collect())
+        let random = RefCell::new(self.random.fork());
+        let reshuffle = || checker.reshuffle(cx, &mut random.borrow_mut());
+        // A stall lets the host queue every run first. Otherwise the host would be what is timed.
+        let head_start = |launches: usize| match runs >= LAUNCH_BOUND_RUNS {
+            true => checker.stall(cx, LAUNCH_CYCLES * (count * launches) as u64),
+            false => Ok(()),
+        };
+        let repeat = |times, work: Work<'_>| (0..times).try_for_each(|_| work());
+
+        let Pace::Spaced { as_graph, weights, warm_up } = pace else {
+            let lead_in = runs.div_ceil(4);
+            head_start(1 + lead_in + runs)?;
+            let prepare = || reshuffle().and_then(|()| repeat(lead_in, run));
+            let samples = self.singly(cx, count, &prepare, &|| repeat(runs, run))?;
+            return Ok(samples.into_iter().map(|ms| ms / runs as f32).collect());
+        };
+
+        let runs = weights.map_or(runs, |it| it.whole_rounds(runs));
+        let spacer = || checker.spacer(cx);
+        let layers = || {
+            weights.inspect(|it| it.rewind());
+            repeat(runs, &|| spacer().and_then(|()| run()))
+        };
+        let spacers = || repeat(runs, &spacer);
+        let prepare = || {
+            weights.map_or(Ok(()), |it| it.evict(cx, checker, runs))?;
+            reshuffle().and_then(|()| warm_up())
+        };
+        let mut time = |layers: Work<'_>, spacers: Work<'_>| {
+            self.in_turns(cx, count, &[[&prepare, layers], [&|| Ok(()), spacers]])
+        };
+        let times = if as_graph {
+            let layers = Graph::capture(cx.entered, cx.stream, layers)?;
+            let spacers = Graph::capture(cx.entered, cx.stream, spacers)?;
+            // SAFETY: the caller holds the programs and the buffers of its work.
+            let replay = |graph: &Graph| GpuResult::Ok(unsafe { graph.launch(cx.stream) }?);
+            // A graph's first launch uploads it, and gives the host its head start.
+            replay(&spacers).and_then(|()| replay(&layers))?;
+            time(&|| replay(&layers), &|| replay(&spacers))?
+        } else {
+            head_start(3 + 2 * runs)?;
+            time(&layers, &spacers)?
+        };
+        let own = |pair: &[f32]| (pair[0] - pair[1]).max(MIN_OWN_SHARE * pair[0]) / runs as f32;
+        Ok(times.chunks(2).map(own).collect())
     }
 
-    fn events(&mut self, cx: &Scope<'_>, count: usize) -> Result<&[Event], GpuError> {
+    fn events(&mut self, cx: &Scope<'_>, count: usize) -> GpuResult<&[Event]> {
         while self.events.len() < count {
             self.events.push(Event::new(cx.entered, true)?);
         }
@@ -106,7 +165,7 @@ impl Timer {
     }
 }
 
-fn record(cx: &Scope<'_>, event: &Event) -> Result<(), GpuError> {
+fn record(cx: &Scope<'_>, event: &Event) -> GpuResult {
     // SAFETY: the scope's stream is alive.
     Ok(unsafe { event.record(cx.stream.handle()) }?)
 }

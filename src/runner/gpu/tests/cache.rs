@@ -4,7 +4,10 @@ use std::fs;
 use std::path::Path;
 
 use super::*;
+use crate::Config;
 use crate::runner::gpu::GpuOptions;
+use crate::runner::{Readiness, Runner};
+use crate::solver::Candidate;
 
 /// Counts the kernels that a new runner compiles to check one solver. With an empty cache there are
 /// three: the solver, the checker and the reference.
@@ -62,4 +65,22 @@ fn a_cache_that_cannot_be_written_costs_only_time() {
     let file = mock.dir().join("file");
     fs::write(&file, "").unwrap();
     assert_eq!([(); 2].map(|()| compilations(&mock, &file, taking(2.0))), [3, 3]);
+}
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn a_runner_knows_which_code_needs_no_compiler() {
+    let (mock, problem) = (MockHip::default(), "op:n=1".parse().unwrap());
+    let readiness = |cache: &str, solver: &Solver<'_>| {
+        let options = GpuOptions { cache_dir: Some(mock.dir().join(cache)), ..options() };
+        let runner = mock.open(&DeviceChoice::Hip(0), &options).unwrap();
+        let candidate = Candidate { solver, config: Config::default(), workspace: 0 };
+        runner.uncached(&problem, &candidate).map(|kernels| runner.readiness(&kernels))
+    };
+    compilations(&mock, &mock.dir().join("warm"), taking(2.0));
+    assert_eq!(readiness("warm", &taking(2.0)), Some(Readiness::Ready));
+    assert!(matches!(readiness("cold", &taking(2.0)), Some(Readiness::Missing(_))));
+    // Code that may read files is never kept, so compiling it ahead would be in vain.
+    let reading = solver_of(launch_of(Kernel::new(DOUBLE, "twice").option("-I."), Flaw::None));
+    assert_eq!(readiness("warm", &reading), None);
 }

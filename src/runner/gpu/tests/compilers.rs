@@ -19,7 +19,7 @@ use crate::runner::gpu::driver::Vendor;
 use crate::runner::gpu::measure::{checker_kernel, flush_program};
 use crate::runner::gpu::{GpuError, reference};
 use crate::solver::Body;
-use crate::{Conv, ConvDescriptor, Device, Error, FailureKind, Gemm};
+use crate::{Conv, ConvDescriptor, Device, Error, FailureKind, Gemm, Layout};
 
 const ELF_AMD_GPU: u16 = 224;
 const ELF_CUDA: u16 = 190;
@@ -65,6 +65,16 @@ fn problems() -> Vec<Problem> {
     let descriptor = ConvDescriptor::new(&[1, 1], &[1, 1], &[1, 1]);
     let winograd = Conv::new(&[8, 64, 14, 14], &[64, 64, 3, 3], descriptor).unwrap();
     problems.push(winograd.try_into().unwrap());
+    for (channels, taps) in [(3, 7), (64, 1)] {
+        let descriptor = ConvDescriptor::new(&[0, 0], &[2, 2], &[1, 1]);
+        let conv =
+            Conv::new(&[32, channels, 56, 56], &[64, channels, taps, taps], descriptor).unwrap();
+        let conv = conv
+            .with_layouts(Layout::Nhwc, Layout::Nhwc, Layout::Nhwc)
+            .with_data_type(DataType::F16);
+        let turned = DIRECTIONS.map(|direction| conv.clone().with_direction(direction));
+        problems.extend(turned.map(|conv| Problem::try_from(conv).unwrap()));
+    }
     for (images, groups) in [(32, 1), (32, 64), (1 << 16, 1), (1 << 16, 64)] {
         let descriptor = ConvDescriptor::new(&[1, 1], &[2, 2], &[1, 1]).groups(groups);
         let conv = Conv::new(&[images, 64, 56, 56], &[64, 64 / groups, 3, 3], descriptor).unwrap();
@@ -128,7 +138,9 @@ fn compiles_every_kernel(architecture: &str, is_for_device: impl Fn(u16, u32) ->
         let kernels = cover(&kernels);
         let names: BTreeSet<_> = kernels.iter().map(|kernel| &kernel.name).collect();
         let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-        assert_eq!(names.len(), entry_points_under(&sources), "only {names:?} are tried");
+        let hoppers = entry_points_under(&sources.join("builtin/gpu/kernels/hopper"));
+        let lacked = if architecture == "sm_90" { 0 } else { hoppers };
+        assert_eq!(names.len(), entry_points_under(&sources) - lacked, "only {names:?} are tried");
 
         let request = |kernel: &&Kernel| runner.pool.request(kernel, Urgency::Needed);
         for (kernel, job) in kernels.iter().zip(kernels.iter().map(request).collect::<Vec<_>>()) {

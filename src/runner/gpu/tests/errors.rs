@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::*;
 use crate::runner::Runner;
-use crate::runner::gpu::GpuOptions;
+use crate::runner::gpu::driver::{Graph, Stream};
+use crate::runner::gpu::{GpuError, GpuOptions};
 use crate::{Error, FailureKind, Fault, Result};
 
 const UNKNOWN_ERROR: u32 = 999;
@@ -33,11 +34,21 @@ const AT_TIMES_NEEDLESS: [&str; 5] = [
     "hipThreadExchangeStreamCaptureMode",
 ];
 
-/// The functions that the runner takes from HIP and hipRTC.
+/// Only a worker calls these, so they have a test of their own. The last two only clean up.
+const GRAPHS: [&str; 6] = [
+    "hipStreamBeginCapture",
+    "hipStreamEndCapture",
+    "hipGraphInstantiateWithFlags",
+    "hipGraphLaunch",
+    "hipGraphDestroy",
+    "hipGraphExecDestroy",
+];
+
+/// The other functions that the runner takes from HIP and hipRTC.
 fn hip_table() -> BTreeSet<&'static str> {
     let entries = include_str!("../driver/table.rs").split(" = ");
     let names = entries.filter_map(|entry| entry.split([' ', '(']).next());
-    names.filter(|name| name.starts_with("hip")).collect()
+    names.filter(|name| name.starts_with("hip") && !GRAPHS.contains(name)).collect()
 }
 
 /// Finds a winner and launches it, then measures again. One rival does not compile, and the
@@ -88,6 +99,29 @@ fn while_failing(mock: &MockHip, function: &str, nth: usize) -> (Result<()>, Vec
     let calls = mock.calls();
     mock.fail("nothing", 0, 1);
     (result, calls)
+}
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn a_graph_that_fails_leaks_nothing_and_leaves_its_stream_usable() {
+    on_both_vendors(|runner, mock| {
+        let loader = runner.session.loader().unwrap();
+        let entered = loader.context.enter().unwrap();
+        let stream = Stream::new(&entered).unwrap();
+        let replay = |work: Result<(), GpuError>| {
+            let graph = Graph::capture(&entered, &stream, || work);
+            // SAFETY: the graph is empty.
+            let launched = graph.and_then(|it| Ok(unsafe { it.launch(&stream) }?));
+            assert!(!entered.is_capturing(stream.handle()).unwrap());
+            launched.err().map(|error| Error::from(error).to_string())
+        };
+        assert!(replay(Err(GpuError::Device("no launch".into()))).unwrap().contains("no launch"));
+        for (at, function) in GRAPHS.into_iter().enumerate() {
+            mock.fail(function, UNKNOWN_ERROR, 1);
+            let is_named = replay(Ok(())).map(|it| it.contains(&function["hip".len()..]));
+            assert_eq!(is_named, (at < 4).then_some(true), "{function}");
+        }
+    });
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! Messages between a parent and its worker: bincode, in parts that each follow their length.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, Cursor, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 
 use bincode::config::standard;
+use bincode::error::{DecodeError, EncodeError};
 use bincode::{Decode, Encode};
 use rustix::net::SendFlags;
 
@@ -16,6 +17,7 @@ pub(super) const MAX_REPLY: usize = 1 << 30;
 pub(super) const MAX_REQUEST: usize = isize::MAX as usize;
 /// A longer message goes in parts of this size, and then a shorter one.
 const PART_BYTES: usize = 1 << 20;
+const HEADER_BYTES: usize = 4;
 
 /// A callback that runs whenever the socket's timeout passes. An error from it ends the transfer.
 pub(super) type KeepWaiting<'a> = &'a dyn Fn() -> io::Result<()>;
@@ -25,38 +27,104 @@ pub(super) fn send(
     message: &impl Encode,
     keep_waiting: KeepWaiting<'_>,
 ) -> io::Result<()> {
-    let mut bytes = Vec::new();
-    bincode::encode_into_std_write(message, &mut bytes, standard()).map_err(io::Error::other)?;
-    (0..=bytes.len()).step_by(PART_BYTES).try_for_each(|start| {
-        let part = &bytes[start..bytes.len().min(start + PART_BYTES)];
-        let frame = [&(part.len() as u32).to_le_bytes(), part].concat();
-        transfer(frame.len(), keep_waiting, |sent| {
-            // A plain write to a dead worker would raise SIGPIPE, which a host may not be ignoring.
-            Ok(rustix::net::send(socket, &frame[sent..], SendFlags::NOSIGNAL)?)
-        })
-    })
+    let mut parts = Sending { socket, keep_waiting, frame: vec![0; HEADER_BYTES] };
+    bincode::encode_into_std_write(message, &mut parts, standard()).map_err(
+        |error| match error {
+            EncodeError::Io { inner, .. } => inner,
+            other => io::Error::other(other),
+        },
+    )?;
+    parts.flush()
 }
 
 pub(super) fn receive<T: Decode<()>, const MAX_BYTES: usize>(
-    mut socket: &UnixStream,
+    socket: &UnixStream,
     keep_waiting: KeepWaiting<'_>,
 ) -> io::Result<T> {
-    let mut fill = |bytes: &mut [u8]| {
-        transfer(bytes.len(), keep_waiting, |filled| socket.read(&mut bytes[filled..]))
-    };
-    let (mut bytes, mut length) = (Vec::new(), PART_BYTES);
-    while length == PART_BYTES {
-        let (mut header, start) = ([0; 4], bytes.len());
+    let mut parts = Receiving { socket, keep_waiting, allowed: MAX_BYTES, part: Cursor::default() };
+    parts.next_part()?;
+    let decoded = bincode::decode_from_std_read(&mut parts, standard().with_limit::<MAX_BYTES>());
+    let message = decoded.map_err(|error| match error {
+        DecodeError::Io { inner, .. } if parts.has_more() => inner,
+        other => io::Error::new(ErrorKind::InvalidData, other),
+    })?;
+    while parts.has_more() {
+        parts.next_part()?;
+    }
+    Ok(message)
+}
+
+/// Sends each part as it fills, so that the caller's arrays are never copied whole.
+struct Sending<'a> {
+    socket: &'a UnixStream,
+    keep_waiting: KeepWaiting<'a>,
+    frame: Vec<u8>,
+}
+
+impl Write for Sending<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let room = HEADER_BYTES + PART_BYTES - self.frame.len();
+        self.frame.extend_from_slice(&bytes[..room.min(bytes.len())]);
+        if bytes.len() >= room {
+            self.flush()?;
+        }
+        Ok(room.min(bytes.len()))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let length = (self.frame.len() - HEADER_BYTES) as u32;
+        self.frame[..HEADER_BYTES].copy_from_slice(&length.to_le_bytes());
+        transfer(self.frame.len(), self.keep_waiting, |sent| {
+            // A plain write to a dead worker would raise SIGPIPE, which a host may not be ignoring.
+            Ok(rustix::net::send(self.socket, &self.frame[sent..], SendFlags::NOSIGNAL)?)
+        })?;
+        self.frame.truncate(HEADER_BYTES);
+        Ok(())
+    }
+}
+
+struct Receiving<'a> {
+    socket: &'a UnixStream,
+    keep_waiting: KeepWaiting<'a>,
+    /// How many more bytes the message may have.
+    allowed: usize,
+    part: Cursor<Vec<u8>>,
+}
+
+impl Receiving<'_> {
+    fn has_more(&self) -> bool {
+        self.part.get_ref().len() == PART_BYTES
+    }
+
+    fn next_part(&mut self) -> io::Result<()> {
+        let (mut socket, keep_waiting) = (self.socket, self.keep_waiting);
+        let mut fill = |bytes: &mut [u8]| {
+            transfer(bytes.len(), keep_waiting, |filled| socket.read(&mut bytes[filled..]))
+        };
+        let mut header = [0; HEADER_BYTES];
         fill(&mut header)?;
-        length = u32::from_le_bytes(header) as usize;
-        if length > PART_BYTES || start + length > MAX_BYTES {
+        let length = u32::from_le_bytes(header) as usize;
+        if length > PART_BYTES.min(self.allowed) {
             return Err(io::Error::new(ErrorKind::InvalidData, "a message is too long"));
         }
-        bytes.resize(start + length, 0);
-        fill(&mut bytes[start..])?;
+        self.allowed -= length;
+        // The part shrinks only once it has arrived, so that a failure leaves `has_more` true.
+        let part = self.part.get_mut();
+        part.resize(length.max(part.len()), 0);
+        fill(&mut part[..length])?;
+        part.truncate(length);
+        self.part.set_position(0);
+        Ok(())
     }
-    let decoded = bincode::decode_from_slice(&bytes, standard().with_limit::<MAX_BYTES>());
-    Ok(decoded.map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?.0)
+}
+
+impl Read for Receiving<'_> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        if self.part.position() == PART_BYTES as u64 {
+            self.next_part()?;
+        }
+        self.part.read(bytes)
+    }
 }
 
 /// Calls `step` with the number of bytes moved so far, until all `length` have moved.

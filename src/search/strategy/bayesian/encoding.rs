@@ -139,7 +139,11 @@ impl Encoding {
 
     /// Each hint's fastest config. That of the most similar hint comes last.
     pub(super) fn best_hinted_points(&self) -> Vec<Point> {
-        self.models.iter().rev().filter_map(|hint_model| hint_model.best_point.clone()).collect()
+        self.models.iter().rev().filter_map(|it| it.leaders.first().cloned()).collect()
+    }
+
+    pub(super) fn hinted_leaders(&self) -> impl Iterator<Item = &Point> {
+        self.models.iter().flat_map(|it| &it.leaders)
     }
 
     /// How many of a config's values are not powers of two.

@@ -13,12 +13,13 @@ use crate::{Hint, Space};
 const MAX_TRAINING_POINTS: usize = 64;
 /// The highest prior mean, so that an unmeasured config never looks as good as the hint's best.
 const HIGHEST_BASELINE: f32 = 0.5;
+const LEADERS: usize = 16;
 
 /// The speed of every config according to one hint, as a fraction of that hint's best speed.
 pub(super) struct HintModel {
     speeds: HashMap<Point, f32>,
-    /// The hint's fastest config that the current space allows.
-    pub best_point: Option<Point>,
+    /// The hint's fastest configs that the current space allows, in order.
+    pub leaders: Vec<Point>,
     kernel: GpKernel,
     /// The features of each training point, with its regression coefficient.
     support: Vec<(Vec<f32>, f32)>,
@@ -48,7 +49,8 @@ impl HintModel {
         });
         let is_allowed =
             |(point, ms): &&(Point, f64)| ms.is_finite() && space.allows(point) == Ok(true);
-        let best_point = times.iter().find(is_allowed).map(|(point, _)| point.clone());
+        let leaders =
+            times.iter().filter(is_allowed).take(LEADERS).map(|it| it.0.clone()).collect();
 
         let points: Vec<Point> = fastest_and_spread(&times, MAX_TRAINING_POINTS)
             .into_iter()
@@ -62,7 +64,7 @@ impl HintModel {
         kernel.factor(&columns, points.len()).solve_both(&mut weights);
         let support =
             weights.into_iter().enumerate().map(|(at, weight)| (row_of(&columns, at), weight));
-        Some(Self { support: support.collect(), speeds, best_point, kernel, baseline })
+        Some(Self { support: support.collect(), speeds, leaders, kernel, baseline })
     }
 
     /// The speed at each of `points`, whose features are `columns`.

@@ -18,6 +18,7 @@ use crate::{Config, Explorer, Result, Start, Strategy};
 use encoding::Encoding;
 use kernel::GpKernel;
 use pool::ConfigPool;
+pub(in crate::search) use process::expected_improvement;
 use surrogate::Surrogate;
 use trials::Trials;
 
@@ -42,6 +43,8 @@ impl Strategy for ModelBased {
         Ok(Box::new(BayesianExplorer {
             kernel: encoding.kernel(),
             warm_starts: encoding.best_hinted_points(),
+            passes_over_starts: false,
+            weighs_costs: false,
             trials: Trials::default(),
             surrogate: None,
             next: None,
@@ -58,6 +61,10 @@ struct BayesianExplorer {
     kernel: GpKernel,
     /// The hints' best configs, which are proposed first, from the back.
     warm_starts: Vec<Point>,
+    /// The next proposal is the model's, because no warm start can be afforded.
+    passes_over_starts: bool,
+    /// Compiled configs are preferred, so the pool must have the hints' leaders.
+    weighs_costs: bool,
     trials: Trials,
     /// The surrogate is built when it is first needed.
     surrogate: Option<Surrogate>,
@@ -77,7 +84,7 @@ impl BayesianExplorer {
 
     fn next_warm_start(&mut self) -> Option<&Point> {
         while self.warm_starts.pop_if(|point| self.unvisited.has_visited(point)).is_some() {}
-        self.warm_starts.last()
+        self.warm_starts.last().filter(|_| !self.passes_over_starts)
     }
 
     fn random_start(&mut self) -> Result<Option<Point>> {
@@ -118,6 +125,7 @@ impl BayesianExplorer {
                     &self.encoding,
                     &centres,
                     previous,
+                    self.weighs_costs,
                     &mut self.rng,
                 )?
             }
@@ -127,7 +135,7 @@ impl BayesianExplorer {
 
     /// The index of the trial of `point`, which is begun if there is none.
     fn trial(&mut self, point: Point) -> usize {
-        self.next = None;
+        (self.next, self.passes_over_starts) = (None, false);
         self.unvisited.visit(&point);
         self.trials.begin(point, &self.encoding)
     }
@@ -156,6 +164,28 @@ impl Explorer for BayesianExplorer {
             let trial = self.trial(point);
             self.trials.finish(trial, time_ms);
         }
+    }
+
+    fn prefer(&mut self, relative_cost: &mut dyn FnMut(&Config) -> f64) -> Result<Option<Config>> {
+        self.weighs_costs = true;
+        if self.next_warm_start().is_none() && !self.has_model() {
+            let drawn = self.random_start()?;
+            self.warm_starts.extend(drawn);
+        }
+        let space = self.unvisited.space().clone();
+        let mut cost = |point: &Point| relative_cost(&space.config_at(point));
+        self.warm_starts.retain(|point| !self.unvisited.has_visited(point));
+        let affordable = self.warm_starts.iter().rposition(|point| cost(point).is_finite());
+        self.passes_over_starts = affordable.is_none() && self.has_model();
+        if !self.passes_over_starts {
+            let start = affordable.map(|at| self.warm_starts.remove(at));
+            self.warm_starts.extend(start);
+            return Ok(self.warm_starts.last().map(|point| space.config_at(point)));
+        }
+        self.choose()?;
+        let Some(surrogate) = &mut self.surrogate else { return Ok(None) };
+        self.next = surrogate.best_value(&self.unvisited, cost);
+        Ok(self.next.map(|at| space.config_at(&surrogate.pool.points[at])))
     }
 
     fn expected_gain(&mut self, best_ms: f64) -> Option<f64> {

@@ -27,6 +27,8 @@ pub(super) struct ConfigPool {
     pub non_pow2: Vec<u8>,
     /// Each point's acquisition value at the last proposal.
     pub acquisitions: Vec<f32>,
+    /// The indices of the hints' fastest configs, whose code has most likely been compiled.
+    pub leaders: Vec<usize>,
     pub is_whole: bool,
 }
 
@@ -39,6 +41,7 @@ impl ConfigPool {
         encoding: &Encoding,
         centres: &[Point],
         previous: Option<Self>,
+        with_leaders: bool,
         rng: &mut Rng,
     ) -> Result<Self> {
         if let Some(points) = unvisited.listed().filter(|points| points.len() <= MAX_WHOLE) {
@@ -58,6 +61,7 @@ impl ConfigPool {
             }
         }
         points.extend(kept);
+        points.extend(encoding.hinted_leaders().filter(|_| with_leaders).cloned());
         let mut seen = HashSet::default();
         points.retain(|point| !unvisited.has_visited(point) && seen.insert(point.clone()));
         Ok(Self::new(points, encoding, false))
@@ -66,7 +70,10 @@ impl ConfigPool {
     fn new(points: Vec<Point>, encoding: &Encoding, is_whole: bool) -> Self {
         let (columns, priors) = encoding.encode(&points);
         let non_pow2 = points.iter().map(|point| encoding.non_pow2(point).min(255) as u8).collect();
-        Self { acquisitions: vec![0.0; points.len()], points, columns, priors, non_pow2, is_whole }
+        let hinted: HashSet<_> = encoding.hinted_leaders().collect();
+        let leaders = (0..points.len()).filter(|&at| hinted.contains(&points[at])).collect();
+        let acquisitions = vec![0.0; points.len()];
+        Self { acquisitions, points, columns, priors, non_pow2, leaders, is_whole }
     }
 
     fn into_best(self) -> Vec<Point> {

@@ -101,7 +101,7 @@ fn remove_along(vector: &mut [f32], unit: &[f32]) {
 
 /// The mean of `max(0, x)` for a normal `x`. A rational approximation avoids `exp` and `erf`, and
 /// is right to within a few percent.
-pub(super) fn expected_improvement(mean: f32, deviation: f32) -> f32 {
+pub(in crate::search) fn expected_improvement(mean: f32, deviation: f32) -> f32 {
     let z = (mean / deviation).abs().min(12.0);
     let density = 0.399 / (1.0 + z * z / 128.0).powi(64);
     mean.max(0.0) + deviation * density / (1.0 + 1.15 * z + 0.78 * z * z)

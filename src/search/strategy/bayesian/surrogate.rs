@@ -4,9 +4,10 @@
 use super::kernel::GpKernel;
 use super::pool::ConfigPool;
 use super::process::{GaussianProcess, expected_improvement};
-use super::trials::Trials;
+use super::trials::{Leaders, Trials};
 use crate::outcome::is_usable;
 use crate::search::strategy::Unvisited;
+use crate::space::Point;
 
 /// The most trials that a new process is trained on. The limit bounds the cost of a proposal.
 const MAX_SELECTED: usize = 192;
@@ -22,6 +23,8 @@ const REFIT_GROWTH: f32 = 1.3;
 /// Each value that is not a power of two multiplies the acquisition value by `2^(-this / trials)`.
 /// This heuristic prior fades as trials accumulate.
 const NON_POWER_PENALTY: f32 = 10.0;
+/// How many of the most promising configs have their costs looked up, besides the hints' leaders.
+const MAX_PRICED: usize = 64;
 
 pub(super) struct Surrogate {
     process: GaussianProcess,
@@ -76,6 +79,39 @@ impl Surrogate {
         best
     }
 
+    /// The index in the pool of the unvisited config with the highest acquisition value for its
+    /// cost, which is at least 1. [`choose`](Self::choose) must have rated the pool.
+    pub(super) fn best_value(
+        &self,
+        unvisited: &Unvisited,
+        mut cost: impl FnMut(&Point) -> f64,
+    ) -> Option<usize> {
+        let ConfigPool { points, acquisitions, leaders, .. } = &self.pool;
+        let higher =
+            |a: &usize, b: &usize| acquisitions[*b].total_cmp(&acquisitions[*a]).then(a.cmp(b));
+        let mut ranked = Vec::from_iter(0..points.len());
+        if let most = MAX_PRICED + self.seen
+            && most < ranked.len()
+        {
+            ranked.select_nth_unstable_by(most, higher);
+            ranked.truncate(most);
+            ranked.extend(leaders);
+        }
+        ranked.sort_unstable_by(higher);
+        let (mut best, mut highest) = (None, f64::NEG_INFINITY);
+        for at in ranked.into_iter().filter(|&at| !unvisited.has_visited(&points[at])) {
+            let acquisition = f64::from(acquisitions[at].max(f32::MIN_POSITIVE));
+            if acquisition <= highest {
+                break;
+            }
+            let value = acquisition / cost(&points[at]);
+            if value > highest {
+                (best, highest) = (Some(at), value);
+            }
+        }
+        best
+    }
+
     fn rate(&mut self, trials: &Trials) {
         let best = trials.scores(&self.members).into_iter().flatten().reduce(f32::max);
         let (targets, centre) = centred(residuals(trials, &self.members));
@@ -107,13 +143,16 @@ impl Surrogate {
         if !is_usable(best_ms) {
             return None;
         }
-        let (targets, centre) = centred(trials.log_speedups(&self.members, best_ms));
+        let (targets, centre) = centred(residuals(trials, &self.members));
         let (mean, deviation) = self.process.predict(candidate, &self.process.condition(&targets));
-        // While every trial has failed, the gain falls with the square of their number.
-        let gain = if trials.any_timed() {
-            expected_improvement(centre + mean, deviation).into()
-        } else {
-            (trials.finished() as f64).powi(-2)
+        let gain = match trials.leaders(&self.members) {
+            Some(Leaders { ms, score, slope }) => {
+                let lead = self.pool.priors[candidate] + centre + mean - score;
+                let lead = slope * lead + (best_ms / ms).ln() as f32;
+                expected_improvement(lead, slope * deviation).into()
+            }
+            // While every trial has failed, the gain falls with the square of their number.
+            None => (trials.finished() as f64).powi(-2),
         };
         Some(-f64::exp_m1(-gain))
     }

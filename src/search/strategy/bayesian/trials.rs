@@ -16,6 +16,18 @@ const RANK_SHARE: f64 = 0.7;
 /// if that is slower.
 const FAILURE_QUANTILE: f32 = 0.8;
 const FAILURE_SLOWDOWN: f64 = 1.5;
+/// The leaders are the fastest third of the trials, or at least this many behind the best.
+const MIN_LEADERS: usize = 3;
+const PRIOR_SLOPE: f32 = 8.0;
+
+/// The fastest trial, and how close the next ones are.
+pub(super) struct Leaders {
+    pub ms: f64,
+    pub score: f32,
+    /// The logarithm of the speed-up that a unit of score stands for among the leaders. Slow configs
+    /// are left out of it, as they say nothing of how much is left to gain.
+    pub slope: f32,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum TrialState {
@@ -55,10 +67,6 @@ impl Trials {
 
     pub(super) fn finished(&self) -> usize {
         self.finished
-    }
-
-    pub(super) fn any_timed(&self) -> bool {
-        self.all.iter().any(|trial| trial.time_ms().is_some())
     }
 
     /// The index of the trial of `point`, which is added if it is new.
@@ -111,9 +119,16 @@ impl Trials {
         })
     }
 
-    /// For each of `members` that has finished, the logarithm of its speed-up over `base_ms`.
-    pub(super) fn log_speedups(&self, members: &[usize], base_ms: f64) -> Vec<Option<f32>> {
-        self.map_times(members, |ms, _| base_ms.ln() - ms.ln())
+    /// Describes the fastest of `members`, if any has a time.
+    pub(super) fn leaders(&self, members: &[usize]) -> Option<Leaders> {
+        let scored = members.iter().zip(self.scores(members));
+        let mut timed = Vec::from_iter(scored.filter_map(|(&at, it)| self[at].time_ms().zip(it)));
+        timed.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let &(ms, score) = timed.first()?;
+        let (other_ms, other) = timed[(timed.len() / 3).max(MIN_LEADERS).min(timed.len() - 1)];
+        // With few results, the leaders may lie close together by chance.
+        let slope = (other_ms / ms).ln() as f32 / (score - other).max(f32::EPSILON);
+        Some(Leaders { ms, score, slope: slope + PRIOR_SLOPE / (timed.len() as f32).powi(2) })
     }
 
     /// Scores each member. `score` takes a time and the sorted list of all times. A failure counts
