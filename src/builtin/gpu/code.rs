@@ -26,16 +26,21 @@ pub(super) const DEPTHWISE: KernelSource = source!("depthwise" in "conv/plane" "
 pub(super) const DIRECT: KernelSource = source!("direct" in "conv/direct");
 pub(super) const DIRECT_WEIGHTS: KernelSource = source!("direct_weights" in "conv/direct_weights");
 pub(super) const FINISH: KernelSource =
-    source!("finish" in "gemm/contraction" "gemm/epilogue" "gemm/finish");
+    source!("finish" in "gemm/contraction" "gemm/epilogue" "hopper/cluster" "gemm/finish");
+pub(super) const FOLD: KernelSource = source!("fold" in "hopper/cluster" "hopper/fold");
 pub(super) const IM2COL: KernelSource = source!("im2col" in "gemm/contraction" "conv/im2col");
+pub(super) const PERSISTENT: KernelSource = source!(
+    "persistent" in "gemm/contraction" "gemm/stages" "hopper/warpgroups" "hopper/cluster"
+    "hopper/async" "hopper/persistent"
+);
 pub(super) const PIPELINE: KernelSource = source!(
     "pipeline" in "gemm/contraction" "gemm/epilogue" "gemm/stages" "gemm/lanes" "gemm/cores"
-    "gemm/warps" "gemm/warpgroups" "gemm/pipeline"
+    "gemm/warps" "hopper/warpgroups" "gemm/pipeline"
 );
 pub(super) const REPACK: KernelSource = source!("repack" in "conv/repack");
 pub(super) const SKINNY: KernelSource = source!(
     "skinny" in "gemm/contraction" "gemm/epilogue" "gemm/stages" "gemm/cores"
-    "gemm/warps" "gemm/warpgroups" "gemm/cluster" "gemm/skinny"
+    "gemm/warps" "hopper/warpgroups" "hopper/cluster" "gemm/skinny"
 );
 pub(super) const TILE: KernelSource = source!("tile" in "gemm/contraction" "gemm/tile");
 pub(super) const WINOGRAD_SOURCE: KernelSource =

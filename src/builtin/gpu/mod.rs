@@ -3,6 +3,7 @@
 mod code;
 mod conv;
 mod gemm;
+mod hopper;
 mod shortlist;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ mod tests;
 use code::LaunchPlan;
 use conv::{channels_last, depthwise, direct, im2col, pointwise, winograd};
 use gemm::{pipelined, skinny, tiled};
+use hopper::persistent;
 
 use crate::{Config, Device, Error, GpuProgram, Problem, Result, Solver, Space};
 
@@ -22,7 +24,8 @@ pub(super) fn solvers() -> Vec<Solver<'static>> {
         skinny::solver,
     ];
     let general = tiled::solvers().chain(pipelined::solvers()).chain([im2col::solver()]);
-    general.chain(direct::solvers()).chain(special.map(|solver| solver())).collect()
+    let special = special.map(|solver| solver()).into_iter().chain(persistent::solvers());
+    general.chain(direct::solvers()).chain(special).collect()
 }
 
 /// A solver whose launches and workspace come from one plan, so that they cannot disagree. `lower`

@@ -1,5 +1,6 @@
 //! A plain convolution's sizes, in the form that kernels take them.
 
+use crate::arithmetic::gcd;
 use crate::builtin::gpu::code::Types;
 use crate::{DataType, Direction, Layout, Problem};
 
@@ -24,10 +25,6 @@ impl Slide {
     pub fn output_skip(&self) -> u64 {
         self.dilation / gcd(self.stride, self.dilation)
     }
-}
-
-fn gcd(a: u64, b: u64) -> u64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 /// The sizes and strides of a convolution. Arrays of tensors are in the order `x`, `w`, `y`.

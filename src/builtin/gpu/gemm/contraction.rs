@@ -82,7 +82,8 @@ impl Axis {
         }
     }
 
-    fn words(&self) -> impl Iterator<Item = u64> {
+    /// The kernels' `Axis`.
+    pub fn words(&self) -> impl Iterator<Item = u64> {
         let unused = std::iter::repeat_n(&Digit::ONE, 4 - self.digits.len());
         unused.chain(&self.digits).flat_map(Digit::words).chain([self.range.start, self.range.end])
     }

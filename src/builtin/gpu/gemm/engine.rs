@@ -105,7 +105,7 @@ pub(crate) fn has_async_copy(device: &Device) -> bool {
     capability(device) >= 80
 }
 
-/// Whether the device has the thread block clusters that `kernels/gemm/cluster.hip` uses.
+/// Whether the device has the thread block clusters that `kernels/hopper/cluster.hip` uses.
 pub(crate) fn has_clusters(device: &Device) -> bool {
     capability(device) >= 90
 }

@@ -80,12 +80,24 @@ impl KernelEpilogue {
     /// Returns the split-K reduction, which adds up `slices` packed partial results and applies the
     /// epilogue.
     pub fn finish(&self, part: &Contraction, slices: u64, partials: Arg) -> Launch {
+        self.finish_in_runs(part, slices, partials, 1)
+    }
+
+    /// The same, for a result that can move in vectors of `run` elements along `m`.
+    pub fn finish_in_runs(
+        &self,
+        part: &Contraction,
+        slices: u64,
+        partials: Arg,
+        run: u64,
+    ) -> Launch {
         let types = part.types.counting(slices * part.outputs());
         let sharers = (slices / 8).next_power_of_two().min(16);
         let mut args = vec![partials, self.result.clone()];
         args.extend([&part.shape()[..], &part.origin, &[slices]].map(|words| types.indices(words)));
         args.extend(self.args(types));
         let block = [THREADS / sharers, sharers];
-        launch(self.define(types.kernel(&FINISH)), part.outputs().div_ceil(block[0]), block, args)
+        let kernel = self.define(types.kernel(&FINISH)).define("RUN", run);
+        launch(kernel, part.outputs().div_ceil(run * block[0]), block, args)
     }
 }

@@ -94,17 +94,17 @@ pub(crate) fn product(gemm: &Gemm) -> Option<Contraction> {
 
 /// How `m` and `k` move along one spatial axis, in coordinates of A, B and C.
 #[derive(Clone, Copy)]
-struct Sweep {
-    a_size: u64,
-    first: [i64; 3],
-    m: (u64, [i64; 3]),
-    k: (u64, [i64; 3]),
+pub(crate) struct Sweep {
+    pub a_size: u64,
+    pub first: [i64; 3],
+    pub m: (u64, [i64; 3]),
+    pub k: (u64, [i64; 3]),
 }
 
 impl Sweep {
     /// Returns one sweep, or for backward-data one per stride phase. A phase is the positions of
     /// `x`, a stride apart, that the same taps reach. Splitting by phase avoids multiplying zeros.
-    fn all(slide: &Slide, direction: Direction) -> Vec<Self> {
+    pub fn all(slide: &Slide, direction: Direction) -> Vec<Self> {
         let &Slide { inputs, taps, outputs, .. } = slide;
         let [pad, stride, dilation] = [slide.pad, slide.stride, slide.dilation].map(|n| n as i64);
         let over_x = |m, k| vec![Self { a_size: inputs, first: [-pad, 0, 0], m, k }];

@@ -1,3 +1,4 @@
+mod hopper;
 mod offers;
 mod revisions;
 mod runs;

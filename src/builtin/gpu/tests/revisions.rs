@@ -8,27 +8,29 @@ use crate::{Backend, Target};
 
 /// Each solver's name and the digest of its programs.
 const DIGESTS: &[(&str, u64)] = &[
-    ("ConvImplicitGemm", 1379526263736802824),
-    ("ConvImplicitGemmSpecialised", 7375506138456965836),
-    ("ConvImplicitGemmSplitK", 1522928446851917664),
-    ("ConvImplicitGemmAtomic", 6036061124845108462),
-    ("GemmTiled", 11919315905948593649),
-    ("GemmTiledSpecialised", 16898701360185931223),
-    ("GemmSplitK", 7621860194643930322),
-    ("GemmSplitKAtomic", 5888884634139436636),
-    ("ConvPipelined", 1608090480098651034),
-    ("ConvPipelinedSplitK", 15882748268751173323),
-    ("GemmPipelined", 8182125087306742176),
-    ("GemmPipelinedSplitK", 1941041226286795820),
-    ("GemmStreamK", 13059526403447457779),
-    ("ConvIm2colGemm", 9423795454792733141),
-    ("ConvDirect", 18079182342032568548),
-    ("ConvDirectSpecialised", 5558491970252908989),
-    ("ConvDepthwise", 8587541171087674477),
-    ("Conv1x1", 12058375706250492501),
-    ("ConvChannelsLast", 8597827893758229876),
-    ("ConvWinograd", 17219831148509124678),
-    ("GemmSkinny", 15232109389594156839),
+    ("ConvImplicitGemm", 6919782232771476844),
+    ("ConvImplicitGemmSpecialised", 4856543521404417242),
+    ("ConvImplicitGemmSplitK", 9113793190755449854),
+    ("ConvImplicitGemmAtomic", 4369857016363053476),
+    ("GemmTiled", 6998063002064319643),
+    ("GemmTiledSpecialised", 16077063587371652304),
+    ("GemmSplitK", 8756716015532711243),
+    ("GemmSplitKAtomic", 10984631822588719071),
+    ("ConvPipelined", 13587628466321035810),
+    ("ConvPipelinedSplitK", 5959345136041282468),
+    ("GemmPipelined", 5298510063055702703),
+    ("GemmPipelinedSplitK", 10154384334431432234),
+    ("GemmStreamK", 6911938301294732528),
+    ("ConvIm2colGemm", 12648522596320430108),
+    ("ConvDirect", 12248662586145325067),
+    ("ConvDirectSpecialised", 1275266505169919649),
+    ("ConvDepthwise", 6924385823630629088),
+    ("Conv1x1", 16977544669201957858),
+    ("ConvChannelsLast", 15014962494236934776),
+    ("ConvWinograd", 9998615980774225548),
+    ("GemmSkinny", 15046208434321394353),
+    ("ConvPersistent", 9542648913601397117),
+    ("GemmPersistent", 10634154597955014021),
 ];
 
 /// The source without its comments and layout, which change no code.
@@ -60,7 +62,8 @@ fn digest(solver: &Solver<'_>, problems: &[Problem]) -> u64 {
 
 #[test]
 fn a_change_to_kernels_or_launches_is_noticed() {
-    let problems = [chosen_problems(), streamed_problems(), skinny_problems()].concat();
+    let mapped = hopper::mapped_problems().into_iter().step_by(3).collect();
+    let problems = [chosen_problems(), streamed_problems(), skinny_problems(), mapped].concat();
     let solvers = solvers();
     let digests: Vec<_> = solvers.iter().map(|it| (it.name(), digest(it, &problems))).collect();
     let changed: Vec<_> = digests.iter().filter(|it| !DIGESTS.contains(it)).collect();

@@ -11,13 +11,18 @@ use crate::runner::gpu::GpuRunner;
 use crate::runner::gpu::testing::{MockHip, candidate, check_all, real_runner};
 use crate::{Harness, Space};
 
-/// Checks every solver that applies, at its default and at up to the given number of other
-/// configs. Returns the solvers that ran, or fails with every wrong case.
-fn check(runner: &GpuRunner, sets: &[(Vec<Problem>, usize)]) -> BTreeSet<String> {
-    check_among(&solvers(), runner, sets)
+/// The solvers that every device has. `hopper.rs` tests the others.
+fn portable_solvers() -> Vec<Solver<'static>> {
+    solvers().into_iter().filter(|solver| !solver.name().ends_with("Persistent")).collect()
 }
 
-fn check_among(
+/// Checks every portable solver that applies, at its default and at up to the given number of other
+/// configs. Returns the solvers that ran, or fails with every wrong case.
+fn check(runner: &GpuRunner, sets: &[(Vec<Problem>, usize)]) -> BTreeSet<String> {
+    check_among(&portable_solvers(), runner, sets)
+}
+
+pub(super) fn check_among(
     solvers: &[Solver<'_>],
     runner: &GpuRunner,
     sets: &[(Vec<Problem>, usize)],
@@ -63,7 +68,7 @@ fn chosen_problems_come_out_right_when_emulated() {
     gpu.set("units", 8);
     let share =
         chosen_problems().into_iter().step_by(2).chain(skinny_problems().drain(..1)).collect();
-    assert_eq!(check(&gpu.runner(), &[(share, 0)]).len(), solvers().len());
+    assert_eq!(check(&gpu.runner(), &[(share, 0)]).len(), portable_solvers().len());
     gpu.assert_clean();
 }
 
@@ -184,7 +189,7 @@ fn chosen_and_random_problems_come_out_right_needs_gpu() {
             (fused_problems(6, 12), 1),
         ],
     );
-    assert_eq!(ran.len(), solvers().len());
+    assert_eq!(ran.len(), portable_solvers().len());
 }
 
 #[test]
