@@ -17,6 +17,7 @@ from ._native import (
     StoreNewerFormatError,
     __version__,
 )
+from ._plan import Plan, linear, plan
 from ._trial import Run
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Error",
     "FindDb",
     "NoAnswerError",
+    "Plan",
     "Row",
     "Run",
     "StoreBusyError",
@@ -35,6 +37,8 @@ __all__ = [
     "__version__",
     "admin",
     "autotune",
+    "linear",
+    "plan",
     "settings",
     "tune_kernel",
 ]

@@ -316,6 +316,10 @@ def library_for(array: object) -> Arrays:
     return library
 
 
+def dtype_of(array: Any) -> str:
+    return str(array.dtype).removeprefix("torch.")
+
+
 def is_inexact(array: Any) -> bool:
     return library_for(array).epsilon(array) > 0
 

@@ -76,7 +76,7 @@ class FindDb:
     What is not given comes from the `FINDDB_*` variables. `device` is `cpu`, `cuda:N` or `hip:N`,
     and is needed only where a call's arrays do not show it. Besides settings, it takes
     `toolchain`, `shared_dir`, `strict`, `in_memory`, `timeout`, `icache_flush`, `rotating_buffers`,
-    `kernel_options`, `cache_dir`, `miopen_variables` and `ignore_environment`.
+    `in_model`, `kernel_options`, `cache_dir`, `miopen_variables` and `ignore_environment`.
     """
 
     def __init__(

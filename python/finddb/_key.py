@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, islice, repeat
 from typing import Any, TypeVar
 
-from ._arrays import is_reinterpreted, library_of, parts, reinterpreted
+from ._arrays import dtype_of, is_reinterpreted, library_of, parts, reinterpreted
 from ._db import scope
 from ._space import Scalar, scalar
 from ._subject import Subject
@@ -99,7 +99,7 @@ class Key:
             if name in self._keyed:
                 fields.update(fields_of(name, value))
             elif arrays := [part for _, part in parts(value, "") if library_of(part)]:
-                fields[f"{identifier(name)}_dtype"] = _dtype(arrays[0])
+                fields[f"{identifier(name)}_dtype"] = dtype_of(arrays[0])
         return [(name, value) for name, value in fields.items() if name]
 
     def named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -122,7 +122,7 @@ def fields_of(name: str, value: Any) -> Iterator[tuple[str, Scalar]]:
     value = reinterpreted(value) if is_reinterpreted(value) else value
     if library := library_of(value):
         yield from fields_of(name, tuple(value.shape))
-        yield f"{name}_dtype", _dtype(value)
+        yield f"{name}_dtype", dtype_of(value)
         if device := library.device(value):
             # Only tokens need it: the store files a row under the kind of device.
             yield "", device
@@ -149,10 +149,6 @@ def layouts(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
 def _traits_within(value: Any) -> Any:
     """Those of the first array that a value holds."""
     return next((it.traits(part) for _, part in parts(value, "") if (it := library_of(part))), None)
-
-
-def _dtype(array: Any) -> str:
-    return str(array.dtype).removeprefix("torch.")
 
 
 def identifier(name: str) -> str:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import textwrap
 import types
+from pathlib import Path
 
 import pytest
 
@@ -44,3 +45,18 @@ def run_script(tmp_path):
         return done.stdout.strip()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def emulator(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hip")
+    subprocess.run([Path(__file__).parents[2] / "tests/mock_hip/build.sh", folder], check=True)
+    return folder / "libmock_hip.so"
+
+
+@pytest.fixture
+def on_the_emulator(emulator, monkeypatch, own_environment):
+    for library in ("HIP", "HIPRTC", "CUDA", "NVRTC"):
+        monkeypatch.setenv(f"FINDDB_{library}_LIBRARY", str(emulator))
+    monkeypatch.setenv("FINDDB_LOCK_DIR", str(emulator.parent))
+    monkeypatch.setenv("FINDDB_CACHE_DIR", str(emulator.parent / "cache"))

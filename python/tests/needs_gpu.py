@@ -169,6 +169,32 @@ def timing_holds_the_runners_device_lock():
     assert set(held) == {1, 2}, held
 
 
+def a_built_in_winner_runs_on_the_callers_stream_and_in_a_graph():
+    x, w, bias = (torch.randn(it, device="cuda").half() for it in [(2, 8, 512), (256, 512), 256])
+    graph = torch.cuda.CUDAGraph()
+    with finddb.settings(evals=4):
+        # The bias makes another problem, which the capture meets first and must guess for.
+        finddb.linear(x, w, db=DB)
+        with torch.cuda.graph(graph):
+            plain, biased = finddb.linear(x, w, db=DB), finddb.linear(x, w, bias, db=DB)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(20_000_000)
+            x.neg_()
+            late = finddb.linear(x, w, db=DB)
+        torch.cuda.synchronize()
+        graph.replay()
+        for got, wanted in [(late, x @ w.T), (plain, x @ w.T), (biased, x @ w.T + bias)]:
+            torch.testing.assert_close(got, wanted, atol=0.1, rtol=0.01)
+
+        plan = finddb.plan("gemm-TN-256x16x512-FP16", db=DB)
+    arrays = [
+        cupy.from_dlpack(it) for it in (w, x.view(16, 512), torch.zeros_like(late[0]).repeat(2, 1))
+    ]
+    plan(*arrays)
+    assert plan.answer.source == "user", plan.answer
+    assert torch.equal(torch.from_dlpack(arrays[2]), late.view(16, 256))
+
+
 status = 0
 for check in (
     torch_is_timed_on_the_callers_stream,
@@ -180,6 +206,7 @@ for check in (
     seeded_dropout_is_that_of_one_plain_call,
     a_copy_that_does_not_fit_goes_to_the_host_and_nothing_is_kept,
     timing_holds_the_runners_device_lock,
+    a_built_in_winner_runs_on_the_callers_stream_and_in_a_graph,
 ):
     try:
         check()

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import threading
 import time
 from pathlib import Path
@@ -13,27 +12,13 @@ import pytest
 import finddb
 
 ROOT = Path(__file__).parents[2]
+pytestmark = pytest.mark.usefixtures("on_the_emulator")
 AXPY = """
 __global__ void axpy(const float *x, float *y, float a, int n) {
     int at = blockIdx.x * BLOCK + threadIdx.x;
     if (at < n - LOSES) y[at] += a * x[at];
 }
 """
-
-
-@pytest.fixture(scope="session")
-def emulator(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("hip")
-    subprocess.run([ROOT / "tests/mock_hip/build.sh", folder], check=True)
-    return folder / "libmock_hip.so"
-
-
-@pytest.fixture(autouse=True)
-def on_the_emulator(emulator, monkeypatch, own_environment):
-    for library in ("HIP", "HIPRTC", "CUDA", "NVRTC"):
-        monkeypatch.setenv(f"FINDDB_{library}_LIBRARY", str(emulator))
-    monkeypatch.setenv("FINDDB_LOCK_DIR", str(emulator.parent))
-    monkeypatch.setenv("FINDDB_CACHE_DIR", str(emulator.parent / "cache"))
 
 
 def tune(space=None, source=AXPY, **options):

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use finddb::{Builder, FindDb, Row, Solvers};
+use finddb::{Builder, FindDb, Row};
 use pyo3::prelude::*;
 
 use crate::convert::raised;
@@ -37,7 +37,7 @@ impl Handle {
         system_stores: Vec<PathBuf>,
         options: Vec<(String, String)>,
     ) -> PyResult<Self> {
-        let builder = builder_of(store, system_stores, options)?.solvers(Solvers::new());
+        let builder = builder_of(store, system_stores, options)?;
         detached(py, || builder.open())?.map(Self).map_err(raised)
     }
 

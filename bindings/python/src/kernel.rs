@@ -162,7 +162,7 @@ fn with_data<'a>(
 
 /// Runs `work` on another thread, so that this one can run Python's signal handlers. If one of
 /// them raises, the flag tells `work` to stop.
-fn interruptible<T: Send>(
+pub fn interruptible<T: Send>(
     py: Python<'_>,
     work: impl FnOnce(&AtomicBool) -> T + Send,
 ) -> PyResult<T> {

@@ -6,6 +6,7 @@ mod convert;
 mod handle;
 mod kernel;
 mod lookup;
+mod plan;
 mod warnings;
 
 use std::ffi::OsString;
@@ -63,6 +64,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<convert::Space>()?;
     module.add_class::<handle::Handle>()?;
     module.add_class::<lookup::Lookup>()?;
+    module.add_class::<plan::Plan>()?;
     module.add_function(wrap_pyfunction!(kernel::tune_spec, module)?)?;
     module.add("HIGHEST_MASK", finddb::check::HIGHEST_MASK)?;
     module.add("WITNESSES", finddb::check::WITNESSES)?;
