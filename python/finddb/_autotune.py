@@ -41,6 +41,7 @@ def autotune(
     compare: Callable[[Run, Run], object] | None = None,
     outputs: Iterable[str] | None = None,
     scratch: Iterable[str] = (),
+    kernels: Iterable[Any] = (),
     name: str | None = None,
     version: str = "",
     db: FindDb | None = None,
@@ -71,6 +72,9 @@ def autotune(
         outputs: The arguments that the function writes. Arrays in other arguments, apart from
             `scratch`, are then neither copied nor compared.
         scratch: The arguments that it writes, but whose contents do not matter afterwards.
+        kernels: The Triton kernels that a Python function launches. They then compile on all
+            cores, and Python's own time does not count. To learn what to compile, finddb calls the
+            function with these launches left out, so its other code must not index by their results.
         name: The name in the store, in place of the function's.
         version: Change it when an installed library changes what the function does.
         db: The stores, in place of the default ones.
@@ -84,7 +88,7 @@ def autotune(
     written = None if outputs is None else _names(outputs)
     checking = Checking(check, reference, atol, rtol, compare, written, _names(scratch))
     own: dict[str, Any] = {name: it for name, it in settings.items() if name not in _NEEDLESS}
-    layer = layer_of(own)
+    layer, launched = layer_of(own), [kernels] if is_triton(kernels) else list(kernels)
     for_triton = {
         "prune_configs_by": prune_configs_by,
         "reset_to_zero": reset_to_zero,
@@ -99,12 +103,18 @@ def autotune(
         if is_triton(function):
             from .triton import _decorated, _kernel
 
+            if launched:
+                raise TypeError("`kernels` is only for a Python function that launches them")
             tuned = Space(listed or [{"num_warps": 4}], restrictions, Subject(function).defaults)
             subject: Subject = _decorated.subject_of(function, listed, tuned, dict(for_triton))
         else:
             for option in (name for name, it in for_triton.items() if it):
                 raise TypeError(f"`{option}` is only for a Triton kernel")
             subject = Subject(function)
+            if launched:
+                from .triton._launches import LaunchingSubject
+
+                subject = LaunchingSubject(function, launched)
             tuned = Space(listed, restrictions, subject.defaults)
             for unknown in (
                 () if subject.takes_any_keyword else set(tuned.names) - subject.parameters
@@ -117,7 +127,13 @@ def autotune(
         recipe = subject, tuned, keys, checking, name, version, db, layer
         if is_triton(function):
             return _decorated.TunedKernel(_kernel.KernelTuner(*recipe))
-        return Tuned(Tuner(*recipe))
+        tuner = Tuner(*recipe)
+        if launched:
+            from .triton import _kernel
+
+            # A bundle takes the winners of the names in here.
+            _kernel.launched.setdefault(tuner.name, set())
+        return Tuned(tuner)
 
     return decorate
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 _WRITTEN, _READ_BACK = 1, 2
 _METADATA = {"shape", "size", "ndim", "dtype", "device", "numel", "stride", "strides", "type"}
+_LOADS = ("load", "gather")
 _STORES = ("store", "atomic", "scatter", "asm", "extern")
 # This stands for an argument where a pointer leads into none of them.
 _ELSEWHERE = "a loaded address"
@@ -25,6 +26,8 @@ class Flow(NamedTuple):
     """The arguments that a Triton kernel never stores to."""
     writes_elsewhere: bool = False
     """Whether a Triton kernel stores through an address that it has loaded from a table."""
+    only_written: frozenset[str] = frozenset()
+    """The arguments that a Triton kernel stores to, and surely never loads from."""
 
 
 def syntax_of(function: Any) -> ast.FunctionDef | None:
@@ -45,7 +48,8 @@ def flow_of(function: Any, is_triton: bool, callers: tuple[Any, ...] = ()) -> Fl
         reader.visit(statement)
     read_back = frozenset(name for name, state in reader.states.items() if state == _READ_BACK)
     only_read = frozenset(names if is_triton else ()).difference(reader.states)
-    return Flow(read_back, only_read, _ELSEWHERE in reader.states)
+    only_written = frozenset(reader.states if is_triton else ()) - reader.maybe_read
+    return Flow(read_back, only_read, _ELSEWHERE in reader.states, only_written)
 
 
 class _Reader(ast.NodeVisitor):
@@ -54,12 +58,14 @@ class _Reader(ast.NodeVisitor):
     def __init__(self, names: list[str]) -> None:
         self.aliases = {name: {name} for name in names}
         self.states: dict[str, int] = {}
+        self.maybe_read: set[str] = set()
 
     def roots(self, node: ast.AST) -> set[str]:
         raise NotImplementedError
 
-    def write(self, node: ast.AST) -> None:
+    def write(self, node: ast.AST, may_read: bool = True) -> None:
         self.states |= dict.fromkeys(self.roots(node), _WRITTEN)
+        self.maybe_read |= self.roots(node) if may_read else set()
 
     def read(self, node: ast.AST) -> None:
         self.states |= dict.fromkeys(self.roots(node) & self.states.keys(), _READ_BACK)
@@ -187,16 +193,19 @@ class _TritonReader(_Reader):
         is_method = receiver is not None and not isinstance(receiver, ast.Name | ast.Attribute)
         is_method |= receiver is not None and bool(self.roots(receiver))
         pointers = [receiver] if receiver and is_method else node.args[:1] or values
+        is_builtin = is_method or ast.unparse(node.func).startswith(("tl.", "triton."))
+        if not is_builtin or any(word in name for word in _LOADS):
+            self.maybe_read.update(*map(self.roots, [*pointers, *values]))
         if name == "load":
             for pointer in pointers:
                 self.read(pointer)
         elif any(word in name for word in _STORES):
             for pointer in values if "asm" in name or "extern" in name else pointers:
-                self.write(pointer)
+                self.write(pointer, may_read=name != "store")
         elif is_method and not hasattr(sys.modules["triton.language"].tensor, name):
             for value in (node.func, *values):
                 self.write(value)
-        elif not (is_method or ast.unparse(node.func).startswith(("tl.", "triton."))):
+        elif not is_builtin:
             for value in self.stored_through(node):
                 self.write(value)
 

@@ -22,6 +22,10 @@ class Compiler:
     def start(self, configs: Sequence[Config], call: Call) -> None:
         pass
 
+    def was_compiled(self, config: Config) -> bool:
+        """Whether a config that has been started had its code already."""
+        return False
+
     def is_busy(self) -> bool:
         return False
 
@@ -55,6 +59,8 @@ class Subject:
 
     is_kernel = False
     """A kernel raises before it writes, returns nothing of its work, and does not wait for it."""
+    only_launches = False
+    """Whether the time that Python takes to launch the work is left out, as in a graph."""
 
     def __init__(self, function: Any) -> None:
         self.function = function
@@ -75,6 +81,10 @@ class Subject:
 
     def compiler(self, is_background: bool) -> Compiler:
         return Compiler()
+
+    def runs_to_compile(self, space: Space) -> bool:
+        """Whether starting a compiler runs code that may write to the arguments."""
+        return "pre_hook" in space.names
 
     def writable(self, named: Mapping[str, Any], space: Space) -> Collection[str] | None:
         """The arguments that a run may write, or `None` for all."""

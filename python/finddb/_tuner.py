@@ -21,7 +21,17 @@ from ._key import Key, identifier, layouts, remember
 from ._range import Arguments, RangeTrials
 from ._space import Config, Scalar, Space
 from ._subject import Call, Compiler, Subject
-from ._trial import CallMadeError, Checking, RunError, Trial, UntunableError, find_fallback
+from ._trial import (
+    CallMadeError,
+    Checking,
+    Passed,
+    RunError,
+    Trial,
+    TurnOverError,
+    UntunableError,
+    find_fallback,
+    without_collections,
+)
 from ._trial.clocks import Clock, clock_for
 
 T = TypeVar("T")
@@ -32,7 +42,7 @@ FALLBACKS = 12
 _EAGER_TRIES, _MAX_WAIT = 8, 1024
 # In background mode a call measures for about this long. Then no call does for `_PAUSE` times as
 # long as it took.
-_TURN_SECONDS, _PAUSE = 0.05, 1
+_TURN_SECONDS, _PAUSE = 0.08, 1
 
 _log = logging.getLogger("finddb")
 
@@ -54,10 +64,8 @@ def untraced(function: Callable[..., T]) -> Callable[..., T]:
     if "torch._dynamo" not in sys.modules:
         return function
     torch = sys.modules["torch"]
-    frames = torch._C._dynamo.eval_frame
-    is_on = hasattr(frames, "get_eval_frame_callback") and (
-        torch.compiler.is_dynamo_compiling() or frames.get_eval_frame_callback() is not None
-    )
+    callback = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", None)
+    is_on = callback and (torch.compiler.is_dynamo_compiling() or callback() is not None)
     return torch.compiler.disable(function) if is_on else function
 
 
@@ -78,6 +86,7 @@ class Site:
         self.tries = self.wait = 0
         # It lasts from call to call while the problem is tuned in the background.
         self.compiler: Compiler | None = None
+        self.passed = Passed()
         self.is_guess = self.was_captured = self.writes_widely = False
 
 
@@ -229,7 +238,11 @@ class Tuner:
         trial = Trial(self.name, self.subject, site.space, self._checking, clock, call, compiler)
         trial.seconds, trial.may_make_call = seconds, is_call and not site.writes_widely
         try:
-            found = self._resolve(site, trial, may_measure)
+            found = (
+                self._take_turn(site, trial)
+                if seconds and may_measure
+                else self._resolve(site, trial, may_measure)
+            )
             config = site.space.decode(found.pop("config"))
             site.config = dict(config) if lookup.is_settled else None
             if may_measure:
@@ -252,6 +265,24 @@ class Tuner:
             if seconds:
                 _next_turn = (now := time.monotonic()) + _PAUSE * (now - start)
         raise error
+
+    def _take_turn(self, site: Site, trial: Trial) -> dict[str, Any]:
+        trial.passed = site.passed
+        try:
+            with without_collections():
+                found = self._resolve(site, trial, True)
+            site.passed.is_recheck_due = False
+            return found
+        except TurnOverError as over:
+            traceback.clear_frames(over.__traceback__)
+        site.passed.is_recheck_due = True
+        # A new leader may have a race, so the calls keep their config until it is rechecked.
+        kept = {"config": dict(site.space.encode(site.untuned))}
+        return (
+            self._resolve(site, trial, False)
+            | kept
+            | ({"source": "default"} if site.is_guess else {})
+        )
 
     def _resolve(self, site: Site, trial: Trial, may_measure: bool) -> dict[str, Any]:
         return site.lookup.resolve(trial, trial.lanes, may_measure)

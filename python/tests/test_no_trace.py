@@ -7,6 +7,8 @@ import hashlib
 import io
 import itertools
 import random
+import types
+import typing
 import weakref
 
 import numpy as np
@@ -333,3 +335,12 @@ def test_work_buffers_that_follow_the_config_are_not_outputs():
         return sum(np.square(it, out=work[:block]) @ ones[block] for it in x.reshape(-1, block))
 
     assert norm.find(np.arange(64.0)).checked and failures() == []
+
+
+def test_an_argument_may_hold_a_type_variable():
+    @finddb.autotune({"step": [1, 2]})
+    def total(holder, step):
+        return holder.values.sum()
+
+    holder = types.SimpleNamespace(values=np.arange(4.0), kind=typing.TypeVar("T"))
+    assert total(holder) == 6 and total.find(holder).checked

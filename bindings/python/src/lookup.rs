@@ -306,6 +306,16 @@ impl Measurer for Function {
         self.trial.as_ref().map_or(1, |trial| trial.lanes)
     }
 
+    fn is_compiled(&self, problem: &Problem, config: &Config) -> bool {
+        let answer = self.trial().and_then(|trial| {
+            trial.call(problem, config, |it, config| {
+                it.call_method1("is_compiled", (config,))?.extract()
+            })
+        });
+        // An exception is kept, and ends the next call.
+        answer.unwrap_or(false)
+    }
+
     fn announce(&self, problem: &Problem, config: &Config) {
         // An exception is kept, and ends the next call.
         _ = self.trial().and_then(|trial| {

@@ -114,12 +114,16 @@ class Arguments:
         passed = [item for item in named.items() if item[0] != FUNCTION]
         self.args, self.kwargs = [value for _, value in passed[:count]], dict(passed[count:])
         self.nodes = {node.path: node for node in walk(named)}
+        # A kernel has dozens of sizes and strides, which no run can change.
+        self._mutable = {name: it for name, it in named.items() if not isinstance(it, SCALARS)}
         self.arrays = {path: it.value for path, it in self.nodes.items() if library_of(it.value)}
         self.written: set[str] = base.written if base else set()
         self.parities: dict[str, Parity] = base.parities if base else {}
         self.starts: dict[str, Any] = {}
         self.updated: Collection[str] = ()
         """The arrays whose starts are known not to hold the answer by accident."""
+        self.is_in_place = False
+        """Runs correct the values that they find, so even a zero that they write is a result."""
         for path, value in self._values(self.nodes).items():
             live = self.arrays.get(path)
             if base and live is not None and _is_same_view(live, base.arrays.get(path)):
@@ -217,8 +221,9 @@ class Arguments:
             path for path, live in self.arrays.items() if not is_same_array(live, self.starts[path])
         }
         self.written |= dirty
-        values = self._values({node.path: node for node in walk(self.named)})
-        changes = dict.fromkeys(self.starts.keys() - values.keys(), "removed")
+        values = self._values({node.path: node for node in walk(self._mutable)})
+        scalars = self.named.keys() - self._mutable.keys()
+        changes = dict.fromkeys(self.starts.keys() - values.keys() - scalars, "removed")
         for path, value in values.items():
             if path in self.arrays and _is_same_view(value, self.arrays[path]):
                 is_changed = path in dirty

@@ -11,7 +11,7 @@ from .._space import Config, Space
 from .._subject import Subject
 from .arguments import UntunableError
 from .compare import Checking, Comparison, Expectation, Finding, Outcome, is_state
-from .probe import informative_outcome, require_real_inputs
+from .probe import informative_outcome, require_real_inputs, with_outputs_cleared
 from .runs import RunError, Runs
 from .witnesses import hold_vote
 
@@ -56,6 +56,15 @@ class Checker:
         if runs.poison_results_like(first.kept()):
             first = runs.run(author, runs.real).kept()
             runs.poison_results_like(first)
+        if subject.is_kernel:
+            attempt = partial(runs.attempt, author)
+            first = with_outputs_cleared(first, attempt, subject.flow.only_written)
+        if checking.is_vouched_for and not first.values and not runs.real.parities:
+            # A config that writes nothing must not hide what the others write.
+            others = islice(in_turn(witnesses), _native.WITNESSES)
+            outcomes = (runs.attempt(it, first.arguments) for it in others)
+            first = next((it.kept() for it in outcomes if it and it.values), first)
+            author = first.config
         only_read = subject.flow.only_read if author is not None else frozenset()
         if runs.real.writable is not None:
             only_read = frozenset(runs.real.named).difference(runs.real.writable)

@@ -90,11 +90,11 @@ class Outcome:
 
     def kept(self, like: "Outcome | None" = None) -> "Outcome":
         """Where the kept outcome `like` has the same values, its copies serve."""
-        known = like.values if like else {}
-        copies = {
-            id(value): known[path] if is_same(value, known.get(path)) else frozen(value)
-            for path, value in self.values.items()
-        }
+        copies = {}
+        for path, value in self.values.items():
+            known = like and like.get(path)
+            is_copy = known is not value and is_same(value, known)
+            copies[id(value)] = known if is_copy else frozen(value)
         nodes = walk({RESULT: self.result})
         held = {
             it.path: copies[id(it.value)]
@@ -301,7 +301,7 @@ class Expectation:
 
     def _explanation(self, path: str, got: Outcome, agreed: Collection[str]) -> str | None:
         start = self.outcome.start(path)
-        if start is None or got.start(path) is None:
+        if start is None or got.start(path) is None or self.outcome.arguments.is_in_place:
             return None
         others = (it for it in agreed if library_of(self.outcome.values[it]) or RESULT in it)
         may_be_scratch = (

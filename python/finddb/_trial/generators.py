@@ -2,7 +2,7 @@
 
 import random
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,15 @@ def _access(value: Any) -> _Access | None:
     return None
 
 
+def _global_accesses() -> Iterator[_Access | None]:
+    yield random.getstate, random.setstate
+    if numpy := sys.modules.get("numpy"):
+        yield partial(numpy.random.get_state, legacy=False), numpy.random.set_state
+    if torch := sys.modules.get("torch"):
+        on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+        yield from map(_access, [torch.default_generator, *on_gpus])
+
+
 def is_generator(value: object) -> bool:
     return _access(value) is not None
 
@@ -31,14 +40,8 @@ def is_generator(value: object) -> bool:
 class Generators:
     """The global generators of Python, NumPy and PyTorch, and any among `values`."""
 
-    def __init__(self, values: Iterable[Any]) -> None:
-        accesses: list[_Access | None] = [(random.getstate, random.setstate)]
-        if numpy := sys.modules.get("numpy"):
-            accesses.append((partial(numpy.random.get_state, legacy=False), numpy.random.set_state))
-        if torch := sys.modules.get("torch"):
-            on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
-            values = [*values, torch.default_generator, *on_gpus]
-        accesses += map(_access, values)
+    def __init__(self, values: Iterable[Any], may_draw: bool = True) -> None:
+        accesses = [*_global_accesses(), *map(_access, values)] if may_draw else []
         self._saved = [(*it, it[0]()) for it in accesses if it]
 
     def restore(self) -> bool:

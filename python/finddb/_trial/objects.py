@@ -40,7 +40,16 @@ _NOT_DATA = (
 )
 _NOT_DATA_PACKAGES = {"finddb", "concurrent", "asyncio", "multiprocessing"}
 # Apart from arrays and generators, these packages' native objects are types, handles and locks.
-_STATELESS_PACKAGES = {"builtins", "numpy", "torch", "cupy", "triton", "_thread", "weakref"}
+_STATELESS_PACKAGES = {
+    "builtins",
+    "numpy",
+    "torch",
+    "cupy",
+    "triton",
+    "_thread",
+    "weakref",
+    "typing",
+}
 _BY_IDENTITY = (None, vars(object)["__hash__"])
 _POINTER = struct.calcsize("P")
 
@@ -118,7 +127,13 @@ def _is_data(value: object) -> bool:
 
 def has_attributes(value: object) -> bool:
     kind: type = type(value)
-    return bool(kind.__dictoffset__ or _slots(kind)) and _is_data(value)
+    return bool(_has_dict(kind) or _slots(kind)) and _is_data(value)
+
+
+@functools.cache
+def _has_dict(kind: type) -> bool:
+    """A few of Python's own types, such as `TypeVar`, have one that they do not show."""
+    return bool(kind.__dictoffset__) and any("__dict__" in vars(it) for it in kind.__mro__)
 
 
 @functools.cache
@@ -130,7 +145,7 @@ def _slots(kind: type) -> dict[str, Any]:
 
 def attributes(value: Any) -> dict[str, Any]:
     kind: type = type(value)
-    held = dict(vars(value)) if kind.__dictoffset__ else {}
+    held = dict(vars(value)) if _has_dict(kind) else {}
     for name, slot in _slots(kind).items():
         try:
             held[name] = slot.__get__(value)

@@ -6,15 +6,42 @@ filled with one value keeps it, since right configs may rely on that.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 
-from .._arrays import is_inexact, library_for, library_of
+from .._arrays import is_inexact, library_for, library_of, parts
 from .arguments import FUNCTION, Arguments, UntunableError
 from .compare import Checking, Expectation, Outcome, argument_of
 from .reductions import constant_in
 
 # Runs one config, or the reference, and gives `None` if it raises.
 Attempt = Callable[[Arguments], Outcome | None]
+
+
+def with_outputs_cleared(
+    first: Outcome, attempt: Attempt, only_written: Collection[str]
+) -> Outcome:
+    """Repeats a kernel's kept run, with values that cannot be its answer in arrays that it never reads.
+
+    These are the integer arrays, and those that the run left as they were. Other runs find the rest.
+    """
+    real, starts = first.arguments, {}
+    tensors = (it for _, it in parts(real.named, "") if hasattr(it, "untyped_storage"))
+    users = Counter(it.untyped_storage().data_ptr() for it in tensors)
+    for path, array in real.arrays.items():
+        is_output = argument_of(path) in only_written and real.starts[path] is not array
+        if not is_output or (is_inexact(array) and path in first.values):
+            continue
+        # Another argument may lead to the same memory, and be read.
+        is_shared = not hasattr(array, "untyped_storage") or (
+            users[array.untyped_storage().data_ptr()] > 1
+        )
+        if not is_shared and array.numel() and _may_hold_answer(path, first):
+            nans = partial(library_for(array).constant_like, array, math.nan)
+            starts[path] = nans() if is_inexact(array) else (first.get(path) == 0).to(array.dtype)
+    outcome = attempt(real.with_starts(starts)) if starts else None
+    return outcome.kept(first) if outcome else first
 
 
 def informative_outcome(first: Outcome, attempt: Attempt, only_read: Collection[str]) -> Outcome:
@@ -41,8 +68,13 @@ def informative_outcome(first: Outcome, attempt: Attempt, only_read: Collection[
     # An array that the run left as it was may be an output that held the answer already.
     suspects = [path for path in idle if argument_of(path) not in only_read]
     shaken = floats if set(suspects) - set(floats) else suspects
-    varied = _vary(real, dict.fromkeys(shaken) | blank, attempt) or first
-    outputs = [path for path in varied.values if path in real.arrays]
+    vary = partial(_vary, real, dict.fromkeys(shaken) | blank, attempt)
+    # The memory of a kernel's last result is often handed out again, and that shows without copies.
+    is_recycled = bool(only_read) and not blank and _writes_all(real, suspects, floats, attempt)
+    varied = first if is_recycled else vary() or first
+    outputs = [
+        path for path in real.arrays if path in varied.values or (is_recycled and path in suspects)
+    ]
 
     outcome = first
     if blank and varied is not first:
@@ -55,14 +87,20 @@ def informative_outcome(first: Outcome, attempt: Attempt, only_read: Collection[
         if path in real.written
         and real.starts[path] is not real.arrays[path]
         and (path in outcome.values or path in outputs)
-        and (constant_in(outcome.arguments.starts[path]) is None or _is_held(path, outcome))
+        and _may_hold_answer(path, outcome)
     ]
     starts = outcome.arguments.starts
     outcome = poisoned(outcome, stale, attempt) or _poisoned_singly(outcome, stale, attempt)
     only_written = {path for path in stale if outcome.arguments.starts[path] is not starts[path]}
     del starts
     if any(path not in outcome.values for path in outputs):
-        outcome = varied
+        outcome = (vary() or first) if is_recycled else varied
+    if suspects and floats and not outcome.values:
+        # Code that changes nothing may work in place, on values that need no change, as a ReLU does.
+        filled = attempt(with_random_values(real, dict.fromkeys(floats, 0), is_gentle=False))
+        if filled and filled.values and all(_is_finite(filled, it) for it in floats):
+            filled.arguments.is_in_place = True
+            return filled.kept()
     if not can_tell(outcome):
         outcome = _vary(real, dict.fromkeys(floats, 0), attempt) or outcome
     if not can_tell(outcome):
@@ -73,6 +111,19 @@ def informative_outcome(first: Outcome, attempt: Attempt, only_read: Collection[
     copied = {path for path in floats if real.starts[path] is not real.arrays[path]}
     outcome.arguments.updated = copied - only_written
     return outcome
+
+
+def _is_finite(outcome: Outcome, path: str) -> bool:
+    return all(written == finite for written, finite, *_ in outcome.summary(path))
+
+
+def _writes_all(real: Arguments, paths: list[str], floats: list[str], attempt: Attempt) -> bool:
+    """Whether a run changes each of these arrays when it finds zeros there."""
+    if not paths or any(it not in floats or real.starts[it] is real.arrays[it] for it in paths):
+        return False
+    zeros = {it: library_for(real.arrays[it]).constant_like(real.arrays[it], 0) for it in paths}
+    outcome = attempt(real.with_starts(zeros))
+    return outcome is not None and all(it in outcome.values for it in paths)
 
 
 def require_real_inputs(
@@ -111,8 +162,9 @@ def varied_paths(arguments: Arguments) -> list[str]:
     ]
 
 
-def _is_held(path: str, outcome: Outcome) -> bool:
-    return path not in outcome.values and constant_in(outcome.arguments.starts[path]) != 0
+def _may_hold_answer(path: str, outcome: Outcome) -> bool:
+    constant = constant_in(outcome.arguments.starts[path])
+    return constant is None or (constant != 0 and path not in outcome.values)
 
 
 def can_tell(outcome: Outcome) -> bool:

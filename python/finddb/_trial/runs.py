@@ -56,9 +56,9 @@ class Runs:
         function = subject.plain, dict(state)
         if subject.flow.writes_elsewhere and checking.is_on and checking.outputs is None:
             raise UntunableError("it writes through pointers that it loads, which cannot be undone")
-        writable = (
-            subject.writable(named, space) if checking.writable is None else checking.writable
-        )
+        # This is known only of a kernel without hooks, whose runs have no Python to draw numbers.
+        known = subject.writable(named, space)
+        writable = known if checking.writable is None else checking.writable
         with copying():
             self.real = Arguments.of_call(
                 function,
@@ -69,7 +69,8 @@ class Runs:
             )
         self.call: Call = self.real.args, self.real.kwargs
         held = [node.value for node in self.real.nodes.values()]
-        self.generators = Generators([*held, *scope.values()])
+        may_draw = known is None or checking.reference is not None
+        self.generators = Generators([*held, *scope.values()], may_draw)
         self._returned: list[Any] = []
         self._is_device_lost = self._is_call_made = False
         self._scanned: list[tuple[Config | None, Arguments]] = []

@@ -14,13 +14,16 @@ from .clocks import Clock
 from .compare import Checking, Finding
 from .rehearsal import rehearse
 from .runs import RunError, Runs, copying, unobserved
+from .turns import Passed, TurnOverError
 
 # The library announces at least this many configs ahead, so that the first have witnesses.
 _MIN_LANES = 3
 # Short runs are not repeated within a sample if putting the arguments back takes this long.
 _SLOW_RESTORE_SECONDS = 0.02
 # A kernel's time varies less than a function's, so its samples are shorter.
-_KERNEL_SAMPLE_MS = 0.8
+_KERNEL_SAMPLE_MS = 0.4
+# A contender gets this many rechecks, and a would-be winner far more.
+_FEW_RECHECKS = 2
 _KINDS = {
     "OutOfResources": "limit",
     "CompilationError": "compile",
@@ -64,11 +67,23 @@ class Trial:
         self.refused = 0
         self._announced: list[Config] = []
         self._started = 0
+        self._is_short_race = False
         self._runs_per_sample: dict[tuple[Scalar, ...], int] = {}
         # Copying waits until something is measured: most look-ups end in the store.
         self._checker: Checker | None = None
         self._runs: Runs | None = None
-        self._began = 0.0
+        self._began = time.monotonic()
+        self._has_progressed = False
+        self.passed = Passed()
+
+    def is_compiled(self, encoded: Mapping[str, Scalar]) -> bool:
+        """In background mode no call waits for the Search, so nothing is gained by a race."""
+        if self.seconds is None:
+            with unobserved(), copying():
+                self._prepared()
+            self._is_short_race = self._compiler.was_compiled(self._space.decode(encoded))
+            self.may_be_race |= self._is_short_race
+        return self._is_short_race
 
     def announce(self, encoded: Mapping[str, Scalar]) -> None:
         self._announced.append(self._space.decode(encoded))
@@ -83,35 +98,55 @@ class Trial:
                 pass
             return self._compiler.wait(configs, seconds)
         ready = None
-        if self.seconds:
-            if "pre_hook" in self._space.names:  # Hooks run before compiling, and must be undone.
+        if self.seconds and not self.passed.is_recheck_due:
+            if self._subject.runs_to_compile(self._space):
                 with unobserved(), copying():
                     self._prepared()
             self._start_compiling(self._call)
             if self._checker is None:
                 ready = None if rehearse(self.clock, self._call) or self._compiler.is_busy() else 0
-            # The finals follow the last config without a pause, so it begins a turn.
-            elif len(configs) > 1 and time.monotonic() < self._began + self.seconds:
+            # A turn that has only refused configs would leave no answer, so it goes on. Otherwise
+            # the last config begins a turn, since the finals follow it without a pause.
+            elif not self._runs_per_sample or (len(configs) > 1 and not self._is_late()):
                 ready = self._compiler.wait(configs, 0)
         self.is_paused = ready is None
         return ready
 
     def check(self, encoded: Mapping[str, Scalar]) -> Finding:
-        config = self._space.decode(encoded)
+        config, key = self._space.decode(encoded), tuple(encoded.values())
+        if self.seconds and key in self.passed.checks:
+            return self.passed.checks[key]
         with self._measuring() as checker:
             if failure := self._compiler.failure(config):
                 raise _native.CandidateError(*failure, None)
-            return checker.check(config)
+            finding = checker.check(config)
+        if finding.checked:
+            self.passed.checks[key], self._has_progressed = finding, True
+            self.passed.witness = self.passed.witness or config
+        return finding
 
     def recheck(self, encoded: Mapping[str, Scalar], count: int) -> bool | None:
+        is_for_winner = count > _FEW_RECHECKS
+        key = *encoded.values(), is_for_winner
+        if self.seconds and key in self.passed.rechecks:
+            return self.passed.rechecks[key]
+        # The config in use may be among the refused, and then its successor cannot wait.
+        if is_for_winner and self._has_progressed and self._is_late() and not self.refused:
+            raise TurnOverError
         with self._measuring() as checker:
-            return checker.recheck(self._space.decode(encoded), count)
+            has_same_bits = checker.recheck(self._space.decode(encoded), count)
+        self.passed.rechecks[key], self._has_progressed = has_same_bits, True
+        return has_same_bits
 
     def sample(self, encoded: Mapping[str, Scalar], count: int) -> list[float]:
         with self._measuring() as checker, self.clock.reserved():
             samples = self.clock.alone(partial(self._sample, checker.runs, encoded, count))
         self._compiler.note_time(self._space.decode(encoded), min(samples))
         return samples
+
+    @property
+    def has_measured(self) -> bool:
+        return self._checker is not None
 
     def finish_compiling(self) -> None:
         """Waits for the configs that have been started, for another tuner's sake."""
@@ -124,22 +159,25 @@ class Trial:
             with unobserved():
                 runs.close()
 
+    def _is_late(self) -> bool:
+        return self.seconds is not None and time.monotonic() >= self._began + self.seconds
+
     def _sample(self, runs: Runs, encoded: Mapping[str, Scalar], count: int) -> list[float]:
         clock, key, config = self.clock, tuple(encoded.values()), self._space.decode(encoded)
         run, prepare = runs.work(config, runs.real), partial(runs.prepare, config, runs.real)
-        is_kernel = self._subject.is_kernel
+        is_launch = self._subject.only_launches
         samples = []
         with runs.running():
             if (repeats := self._runs_per_sample.get(key)) is None:
                 start = time.perf_counter()
-                samples = clock.times_ms(1, prepare, run, is_kernel)
-                length = min(clock.sample_ms, _KERNEL_SAMPLE_MS) if is_kernel else clock.sample_ms
+                samples = clock.times_ms(1, prepare, run, is_launch)
+                length = min(clock.sample_ms, _KERNEL_SAMPLE_MS) if is_launch else clock.sample_ms
                 repeats = max(1, int(length / (samples[0] + clock.overhead_ms)))
-                if time.perf_counter() - start > _SLOW_RESTORE_SECONDS:
+                if time.perf_counter() - start > _SLOW_RESTORE_SECONDS or self._is_short_race:
                     repeats = 1
                 self._runs_per_sample[key] = repeats
                 samples = samples if repeats == 1 else []
-            times = clock.times_ms((count - len(samples)) * repeats, prepare, run, is_kernel)
+            times = clock.times_ms((count - len(samples)) * repeats, prepare, run, is_launch)
         return samples + [
             statistics.median(times[at : at + repeats]) for at in range(0, len(times), repeats)
         ]
@@ -153,6 +191,7 @@ class Trial:
                 yield checker
             except _native.CandidateError as failure:
                 self.refused += failure.args[0] == "wrong"
+                self.passed.witness = None if self.refused else self.passed.witness
                 raise
             except RunError as failure:
                 if failure.is_device_lost:
@@ -165,11 +204,14 @@ class Trial:
         if runs := self._runs:
             self._start_compiling(runs.call)
             return runs
+        needs_copies = self._subject.runs_to_compile(self._space)
+        if not needs_copies:
+            self._start_compiling(self._call)
         runs = self._runs = Runs(
             self._subject, self._space, self._checking, self.clock, self._call, self.may_make_call
         )
-        self._start_compiling(runs.call)
-        if "pre_hook" in self._space.names:  # The hooks have run, and may have written.
+        if needs_copies:
+            self._start_compiling(runs.call)
             runs.real.changes()
         return runs
 
@@ -177,9 +219,10 @@ class Trial:
         """Settles what is right. What this raises is not stored."""
         subject, space, checking = self._subject, self._space, self._checking
         in_turn = partial(self._compiler.in_turn, call=runs.call)
-        checker = Checker(self._name, subject, space, checking, runs, in_turn, self._witnesses())
-        self._checker, self._began = checker, time.monotonic()
-        return checker
+        known = self.passed.witness
+        witnesses = [known, *self._announced[:1]] if known else self._witnesses()
+        self._checker = Checker(self._name, subject, space, checking, runs, in_turn, witnesses)
+        return self._checker
 
     def _witnesses(self) -> list[Config]:
         """The configs that a resumed search has left must not just vouch for each other."""

@@ -130,6 +130,8 @@ Origin = TypedDict("Origin", {"value": str, "from": str})
 class Explanation(StoredAnswer):
     problem: str
     pinned: bool
+    range: str | None
+    """The declared range whose other sizes give the answer."""
     next_step: str
     solvers: list[Standing]
     passed_over: list[Standing]

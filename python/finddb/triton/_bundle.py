@@ -6,6 +6,8 @@ and by Triton's version, so whatever does not fit is a miss.
 
 import atexit
 import fcntl
+import functools
+import hashlib
 import logging
 import os
 import shutil
@@ -19,7 +21,7 @@ from triton.runtime import cache
 from .. import _db, _native, admin
 from . import _compiler, _kernel
 
-_WINNERS, _KERNELS = "winners.db", "kernels"
+_WINNERS, _KERNELS, _DIGEST = "winners.db", "kernels", "sha256"
 
 _log = logging.getLogger("finddb")
 _source: Path | None = None
@@ -33,7 +35,7 @@ class _Cache(cache.FileCacheManager):  # type: ignore[misc]
     def __init__(self, key: str, override: bool = False, dump: bool = False) -> None:
         super().__init__(key, override, dump)
         self._is_cache = not (override or dump)
-        self._bundled = _source / _KERNELS / key if _source and self._is_cache else None
+        self._bundled = _intact(_source / _KERNELS / key) if _source and self._is_cache else None
 
     def get_file(self, filename: str) -> str | None:
         path: str | None = super().get_file(filename)
@@ -45,7 +47,7 @@ class _Cache(cache.FileCacheManager):  # type: ignore[misc]
     def get_group(self, filename: str) -> dict[str, str] | None:
         group: dict[str, str] | None = super().get_group(filename)
         if not group and self._bundled and (self._bundled / filename).is_file():
-            group = {it.name: str(it) for it in self._bundled.iterdir()}
+            group = {it.name: str(it) for it in _files_in(self._bundled)}
         self._touch(group or {})
         return group
 
@@ -57,6 +59,32 @@ class _Cache(cache.FileCacheManager):  # type: ignore[misc]
     def _touch(self, files: dict[str, str]) -> None:
         if files and self._is_cache:
             _touched.setdefault(self.key, {}).update(files)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(it for it in folder.iterdir() if it.name != _DIGEST)
+
+
+def _digest(folder: Path) -> bytes:
+    files = [(it.name, hashlib.sha256(it.read_bytes()).digest()) for it in _files_in(folder)]
+    return hashlib.sha256(repr(files).encode()).hexdigest().encode()
+
+
+def _is_intact(folder: Path) -> bool:
+    try:
+        return (folder / _DIGEST).read_bytes() == _digest(folder)
+    except OSError:
+        return False
+
+
+@functools.cache
+def _intact(folder: Path) -> Path | None:
+    """A kernel's folder in the bundle, unless it is missing or damaged."""
+    if _is_intact(folder):
+        return folder
+    if os.path.exists(folder):
+        _log.warning("%s is damaged, so its kernel is compiled again", folder)
+    return None
 
 
 def use(source: _db.Path | None, destination: _db.Path | None) -> None:
@@ -109,7 +137,9 @@ def _save_kernels(kernels: Path, scratch: Path) -> None:
         (scratch / key).mkdir()
         for path in paths:
             shutil.copy(path, scratch / key)
-        if not (kernels / key).exists():
+        (scratch / key / _DIGEST).write_bytes(_digest(scratch / key))
+        if not _is_intact(kernels / key):
+            shutil.rmtree(kernels / key, ignore_errors=True)
             (scratch / key).rename(kernels / key)
 
 

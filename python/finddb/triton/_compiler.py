@@ -5,6 +5,7 @@ Workers put each kernel into Triton's own cache, where the first launch finds it
 
 import contextvars
 import copy
+import math
 import os
 import statistics
 import time
@@ -73,14 +74,17 @@ def _intercepted(function: Any) -> Any:
 
 
 def _request(subject: "KernelSubject", config: Config, call: Call) -> Request | None:
-    """Gives `None` if this process has compiled the config already."""
-    function, rest = _intercepted(subject.function), subject.hooked(config, *call)
+    return request_for(subject.function, call[0], dict(**call[1], **subject.hooked(config, *call)))
+
+
+def request_for(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Request | None:
+    """Gives `None` if this process has compiled the launch already."""
     try:
         # A fresh context keeps it out of any `AsyncCompileMode` of the program's.
-        contextvars.Context().run(function.run, *call[0], warmup=True, **call[1], **rest)
+        contextvars.Context().run(_intercepted(kernel).run, *args, warmup=True, **kwargs)
     except _InterceptedError as caught:
         source, target, options = caught.args
-        source.fn = jit_function_of(subject.function)
+        source.fn = jit_function_of(kernel)
         return Request.of(source, target, options)
     return None
 
@@ -91,7 +95,7 @@ def start_launcher(subject: "KernelSubject", config: Config, call: Call) -> None
     if subject.is_compiled and "pre_hook" not in config:
         with suppress(Exception):
             if (request := _request(subject, config, call)) and not request.is_cached():
-                _pool.in_thread(_build_launcher, request)
+                _pool.in_thread(build_launcher, request)
 
 
 class KernelCompiler(Compiler):
@@ -108,7 +112,7 @@ class KernelCompiler(Compiler):
         return size if size <= _SMALL_SPACE else _pool.cores() + 4
 
     def start(self, configs: Sequence[Config], call: Call) -> None:
-        new = {name: it for it in configs if (name := _name(it)) not in self._jobs}
+        new = {name: it for it in in_order(configs) if (name := name_of(it)) not in self._jobs}
         if len(new) > 1:
             _pool.prepare()
         for name, config in new.items():
@@ -118,23 +122,29 @@ class KernelCompiler(Compiler):
                 if request := _request(self._subject, config, call):
                     tried.add(request.key)
                     self._jobs[name] = _pool.submit(request)
-                    self._launcher = self._launcher or _pool.in_thread(_build_launcher, request)
+                    self._launcher = self._launcher or _pool.in_thread(build_launcher, request)
+
+    def _jobs_of(self, config: Config) -> list[Job]:
+        return [job] if (job := self._jobs.get(name_of(config))) else []
+
+    def was_compiled(self, config: Config) -> bool:
+        return not self._jobs_of(config)
 
     def is_busy(self) -> bool:
         return any(job and not job.future.done() for job in self._jobs.values())
 
     def wait(self, configs: Sequence[Config], seconds: float) -> int | None:
-        jobs, end = [self._jobs.get(_name(it)) for it in configs], time.monotonic() + seconds
+        jobs, end = [self._jobs_of(it) for it in configs], time.monotonic() + seconds
         while True:
-            for at, job in enumerate(jobs):
-                if job is None or job.future.done():
+            for at, own in enumerate(jobs):
+                if all(job.future.done() for job in own):
                     return at
             # Only now has every config that is ready been timed.
             if self._give_up_stragglers():
                 continue
             if (left := end - time.monotonic()) <= 0:
                 return None
-            pending = [job.future for job in jobs if job]
+            pending = [job.future for own in jobs for job in own if not job.future.done()]
             futures.wait(pending, min(left, _POLL_SECONDS), futures.FIRST_COMPLETED)
 
     def _give_up_stragglers(self) -> bool:
@@ -155,16 +165,30 @@ class KernelCompiler(Compiler):
             pass
         if self._launcher:
             self._launcher.result()
-        job = self._jobs.get(_name(config))
-        return job.future.result() if job else None
+        return next(filter(None, (job.future.result() for job in self._jobs_of(config))), None)
 
     def note_time(self, config: Config, time_ms: float) -> None:
-        self._times_ms[_name(config)] = time_ms
+        self._times_ms[name_of(config)] = time_ms
 
     def close(self) -> None:
         for job in filter(None, self._jobs.values()):
             job.give_up("it was no longer needed")
         self._jobs.clear()
+
+
+def in_order(configs: Sequence[Config]) -> list[Config]:
+    """After the first config come, in turns, those with the most and the least work for a thread.
+
+    Code is unrolled over that work. So long compilations start early and hold up nothing at the
+    end, while short ones keep arriving to be timed.
+    """
+    rest = sorted(configs[1:], key=_work_per_warp)
+    return [*configs[:1], *(rest[it // 2 if it % 2 else ~(it // 2)] for it in range(len(rest)))]
+
+
+def _work_per_warp(config: Config) -> float:
+    sizes = (it for name, it in config.items() if type(it) is int and not name.startswith("num_"))
+    return math.prod(max(it, 1) for it in sizes) / float(config.get("num_warps") or 4)
 
 
 def patience_seconds(built: Mapping[str, float], times_ms: Mapping[str, float]) -> float:
@@ -180,11 +204,11 @@ def patience_seconds(built: Mapping[str, float], times_ms: Mapping[str, float]) 
     return max(_PATIENT_FACTOR * longest, _PATIENT_SECONDS)
 
 
-def _name(config: Config) -> str:
+def name_of(config: Config) -> str:
     return repr(sorted(config.items()))
 
 
-def _build_launcher(request: Request) -> None:
+def build_launcher(request: Request) -> None:
     """Before 3.7, Triton builds a C launcher on a kernel's first launch. This has it cached by then."""
     # The build comes first, and what follows it fails for lack of a compiled kernel.
     with suppress(Exception):

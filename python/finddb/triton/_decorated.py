@@ -46,8 +46,8 @@ class TunedKernel(Autotuner):  # type: ignore[misc]
 
         return pruner(self._tuner)
 
-    def run(self, *args: Any, **kwargs: Any) -> Any:
-        return untraced(self._tuner.launch)(args, kwargs)
+    def run(self, *args: Any, warmup: bool = False, **kwargs: Any) -> Any:
+        return untraced(self._tuner.launch)(args, kwargs, warmup)
 
     __call__ = run
 

@@ -49,7 +49,7 @@ def triton_config(config: Config) -> Any:
 class KernelSubject(Subject):
     """Its calls carry the grid as a keyword argument."""
 
-    is_kernel = True
+    is_kernel = only_launches = True
 
     def __init__(self, kernel: Any) -> None:
         """`kernel` is the autotuner, whose hooks surround trial runs."""
@@ -139,8 +139,7 @@ class KernelTuner(Tuner):
         self._published: dict[tuple[Any, ...], Any] = {}
         self._last_result = None
 
-    def launch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        is_warmup = kwargs.pop("warmup", False)
+    def launch(self, args: Sequence[Any], kwargs: dict[str, Any], is_warmup: bool) -> Any:
         try:
             site: Any = self._by_token.get(self._key.token(args, kwargs))
             config = site and site.config
@@ -167,16 +166,14 @@ class KernelTuner(Tuner):
             # The traceback's frames would keep the copies of the arrays alive.
             traceback.clear_frames(error.__traceback__)
             raise LeftToTritonError from error
-        if is_warmup:
-            config = self.subject.hooked(config, args, kwargs)
-            return self.subject.function.run(*args, warmup=True, **kwargs, **config)
         try:
-            result = self.subject.run(config, args, kwargs)
+            options = self.subject.hooked(config, args, kwargs) if "pre_hook" in config else config
+            result = self.subject.function.run(*args, **kwargs, **options, warmup=is_warmup)
         except Exception as error:
-            if site is None or kind_of(error) not in ("compile", "limit"):
+            if is_warmup or site is None or kind_of(error) not in ("compile", "limit"):
                 raise
             result = self._launch_another(site, config, error, args, kwargs)
-        if result is not self._last_result or not is_warm:
+        if (result is not self._last_result or not is_warm) and not is_warmup:
             self._last_result = result
             launched.setdefault(self.name, set()).add(getattr(result, "hash", ""))
         return result
@@ -320,9 +317,10 @@ class KernelTuner(Tuner):
             if is_locked:
                 lock.release()
             tally["refused"] += trial.refused
-        tally["ms"] += round((time.monotonic() - start) * 1000) if found["measured"] else 0
+            if trial.has_measured:
+                site.was_measured = True
+                tally["ms"] += round((time.monotonic() - start) * 1000)
         self.kernel.bench_time = time.monotonic() - start
-        site.was_measured |= found["measured"] > 0
         is_guess = found["source"] in ("predicted", "default")
         kind = "guessed" if is_guess else "tuned" if site.was_measured else "reused"
         tally.subtract(filter(None, [site.counted_as]))

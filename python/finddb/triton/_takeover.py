@@ -53,7 +53,7 @@ class _StandIn:
     def __init__(self, kernel: Any) -> None:
         self.tuner: KernelTuner | None = None
         self.has_warned = False
-        self.configs = kernel.configs, len(kernel.configs)
+        self.kernel, self.configs, self.count = kernel, kernel.configs, len(kernel.configs)
         try:
             if type(kernel)._bench is not Autotuner._bench or "_bench" in vars(kernel):
                 raise TypeError("it times configs in its own way, which may rule some out")
@@ -63,11 +63,6 @@ class _StandIn:
             self.tuner = KernelTuner(subject, space, key, checking, stands_in=True)
         except Exception as error:
             self.warn(kernel, error)
-
-    def serves(self, kernel: Any) -> bool:
-        """A library may copy an autotuner, or replace its configs."""
-        is_same = self.configs[0] is kernel.configs and self.configs[1] == len(kernel.configs)
-        return is_same and not (self.tuner and self.tuner.kernel is not kernel)
 
     def warn(self, kernel: Any, cause: BaseException) -> None:
         if not self.has_warned:
@@ -81,27 +76,33 @@ class _StandIn:
         return type(None), ()
 
 
-def run(self: Any, *args: Any, **kwargs: Any) -> Any:
+def run(self: Any, *args: Any, warmup: bool = False, **kwargs: Any) -> Any:
     if len(self.configs) <= 1:
-        return _tritons_run(self, *args, **kwargs)
-    return untraced(_stand_in)(self, args, kwargs)
+        return _tritons_run(self, *args, warmup=warmup, **kwargs)
+    return untraced(_stand_in)(self, args, kwargs, warmup)
 
 
-def _stand_in(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _stand_in(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any], warmup: bool) -> Any:
     stand_in = kernel.__dict__.get("_finddb")
-    if stand_in is None or not stand_in.serves(kernel):
+    # A library may copy an autotuner, or replace its configs.
+    if (
+        stand_in is None
+        or stand_in.kernel is not kernel
+        or stand_in.configs is not kernel.configs
+        or stand_in.count != len(kernel.configs)
+    ):
         stand_in = kernel._finddb = _StandIn(kernel)
     cause = None
     if stand_in.tuner:
         try:
-            return stand_in.tuner.launch(args, dict(kwargs))
+            return stand_in.tuner.launch(args, kwargs, warmup)
         except LeftToTritonError as left:
             cause = left.__cause__
             if isinstance(cause, _native.NoAnswerError) and "strict replay" in str(cause):
                 raise cause from None
             cause = cause and cause.with_traceback(None)
     # If the call itself is at fault, Triton raises, and there is nothing to warn of.
-    result = _tritons_run(kernel, *args, **kwargs)
+    result = _tritons_run(kernel, *args, warmup=warmup, **kwargs)
     if cause:
         stand_in.warn(kernel, cause)
     return result

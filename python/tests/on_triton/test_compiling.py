@@ -93,6 +93,15 @@ def test_a_long_compilation_is_cut_short_only_once_long_ones_have_lost():
     assert patience_seconds(built, {"cached": 1.0, "b": 2.0, "c": 3.0}) == 30
 
 
+def test_long_compilations_start_early_and_take_turns_with_short_ones():
+    from finddb.triton._compiler import in_order
+
+    pairs = [(32, 4), (16, 8), (128, 1), (64, 4), (128, 4), (16, 4)]
+    configs = [{"BLOCK": block, "num_warps": warps, "mode": "a"} for block, warps in pairs]
+    assert [configs.index(it) for it in in_order(configs)] == [0, 2, 1, 4, 5, 3]
+    assert in_order([]) == []
+
+
 def test_a_kernel_that_cannot_be_sent_to_a_worker_compiles_here(run):
     source = """
         import numpy
@@ -149,6 +158,12 @@ def test_a_bundle_spares_a_new_container_all_timing_and_compiling(run, tmp_path,
     monkeypatch.setenv("FINDDB_DB", str(tmp_path / "new.db"))
     assert run(source % "bundle").split() == [winner, "0", "False"]
     assert not list(tmp_path.glob("cache/*/*.cubin"))
+    for file in tmp_path.glob("bundle/kernels/*/*.json"):
+        file.write_text("{")
+    *warnings, last = run(source % "bundle").splitlines()
+    assert last.split() == [winner, "2", "False"]
+    assert len(warnings) == 2 and all("is damaged" in it for it in warnings)
+    shutil.rmtree(tmp_path / "bundle/kernels")
     upgrade = """
         triton.__version__ += ".post1"
         triton.runtime.cache.triton_key = lambda: "another"
@@ -201,3 +216,111 @@ def test_torch_compile_gets_only_the_checked_winner_of_a_decorated_kernel(run):
         print(kernel.best_config.kwargs)
     """
     assert run(source).splitlines() == ["[32]", "[32]", "{'BLOCK': 32}"]
+
+
+def test_workers_compile_all_that_a_function_launches(run):
+    source = """
+        @triton.jit
+        def negate(y, SIZE: tl.constexpr):
+            tl.store(y + tl.arange(0, SIZE), -tl.load(y + tl.arange(0, SIZE)))
+
+        BODIES["negate"] = lambda named: named["y"].neg_()
+
+        @finddb.autotune({"BLOCK": [16, 64], "num_warps": [1, 4]}, kernels=[square, negate])
+        def both(x, y, **config):
+            x += 1
+            square[(1,)](x, y, 8, **config)
+            negate[(1,)](y, 8)
+
+        both(x := torch.arange(8.0).half(), y := torch.zeros(8))
+        print(compiled_here, failures(), x[2].item(), y[2].item(), "run" in vars(square))
+    """
+    assert run(source) == "[] ['limit', 'limit'] 3.0 -9.0 False"
+
+
+def test_a_size_near_a_tuned_one_gets_a_short_race_if_its_code_is_compiled(run):
+    source = """
+        finddb.triton.enable()
+        listed = configs((16, 1), (16, 2), (32, 1), (32, 2), (32, 4), (32, 8))
+        kernel = triton.autotune(listed, ["n"])(square)
+        # Clear losers count towards a race too.
+        body = BODIES["square"]
+        BODIES["square"] = lambda named: (time.sleep(0.002 * (named["BLOCK"] > 16)), body(named))
+        # A busy machine must not turn a config into a straggler.
+        finddb.triton._compiler.patience_seconds = lambda *_: 3600
+
+        def tried(n):
+            x = torch.arange(8.0).half()
+            kernel[(1,)](x, y := torch.zeros(8), n)
+            assert y.equal(torch.arange(8.0) ** 2)
+            rows = [row for row in finddb.FindDb().rows() if f"n={n}," in row["problem"]]
+            return len({row["config"] for row in rows})
+
+        # Triton compiles apart for sizes that 16 does not divide. A race is no base for another.
+        print([tried(n) for n in (1024, 1280, 1025, 1027, 1792)])
+        with finddb.settings(evals=60):
+            print(tried(1280))
+    """
+    assert run(source) == "[6, 4, 6, 4, 6]\n6"
+
+
+def test_a_bundle_has_the_winner_of_a_function_that_launches_kernels(run, tmp_path, monkeypatch):
+    source = """
+        finddb.triton.enable(%s="bundle")
+
+        @finddb.autotune({"warps": [1, 2]}, kernels=[square])
+        def squared(x, warps):
+            square[(1,)](x, y := torch.zeros(8), 8, 16, num_warps=warps)
+            return y
+
+        squared(x := torch.arange(8.0).half())
+        print(squared.find(x).source)
+    """
+    run(source % "save_bundle")
+    monkeypatch.setenv("FINDDB_DB", str(tmp_path / "new.db"))
+    assert run(source % "bundle") == "system"
+
+
+def test_in_background_mode_a_wrong_first_config_gives_way_at_the_first_turn(run):
+    source = """
+        logging.disable()
+        finddb.triton.enable()
+        # Every turn is over as soon as it has begun.
+        finddb._tuner._TURN_SECONDS = 1e-9
+        BODIES["square"] = lambda named: named["y"].copy_(named["x"] ** 2 + (named["BLOCK"] == 32))
+        kernel = triton.autotune(configs((32, 4), (16, 1), (16, 2), (16, 4)), ["n"])(square)
+        with finddb.settings(background=True):
+            while not failures():
+                time.sleep(0.05)
+                kernel[(1,)](torch.arange(8.0).half(), torch.zeros(8), 8)
+            launch(kernel)
+        print(failures(), finddb.triton._kernel.tally["left"])
+    """
+    assert run(source) == "['wrong'] 0"
+
+
+def test_short_turns_get_to_the_winner_and_a_racy_leader_answers_no_call(run):
+    source = """
+        import itertools
+        logging.disable()
+        finddb.triton.enable()
+        finddb._tuner._TURN_SECONDS, finddb._tuner._PAUSE = 1e-9, 0
+        runs = itertools.count(1)
+
+        def body(named):
+            # The racy config is the fastest, and passes a contender's checks.
+            is_racy = named["BLOCK"] == 32
+            time.sleep(0 if is_racy else 0.002 if named["STALL"] else 0.004)
+            named["y"].copy_(named["x"] ** 2 + (is_racy and next(runs) > 12))
+
+        BODIES["square"] = body
+        listed = [*configs((16, 1), (32, 4), (16, 2)), triton.Config({"BLOCK": 16, "STALL": 1e-9})]
+        kernel, used = triton.autotune(listed, ["n"])(square), set()
+        with finddb.settings(background=True):
+            while not kernel.cache:
+                time.sleep(0.01)
+                launch(kernel)
+                used.add(kernel.best_config.kwargs["BLOCK"])
+        print(used, kernel.best_config is listed[-1], failures(), finddb.triton._kernel.tally["tuned"])
+    """
+    assert run(source) == "{16} True ['wrong'] 1"

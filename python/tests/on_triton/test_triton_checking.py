@@ -5,11 +5,13 @@ import os
 
 os.environ["TRITON_INTERPRET"] = "1"
 
+import pytest
 import torch
 import triton
 import triton.language as tl
 
 import finddb
+import finddb.triton
 
 BLOCKS = [triton.Config({"BLOCK": block}) for block in (8, 16, 32)]
 
@@ -91,3 +93,71 @@ def test_a_kernel_that_writes_through_a_table_of_pointers_runs_once(caplog):
     kernel = finddb.autotune({"BLOCK": [16, 32]})(count_through)
     kernel[lambda meta: (64 // meta["BLOCK"],)](torch.tensor([counts.data_ptr()]), 64)
     assert counts.tolist() == [1] * 64 and "pointers that it loads" in caplog.text
+
+
+@triton.jit
+def double(x, y, n, BLOCK: tl.constexpr, SHORT: tl.constexpr = 0):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, 2 * tl.load(x + at), at < n - SHORT)
+
+
+def test_an_output_that_holds_the_answer_already_is_copied_once_and_hides_no_fault(monkeypatch):
+    copies = []
+    clone = torch.Tensor.clone
+    monkeypatch.setattr(torch.Tensor, "clone", lambda it: copies.append(it.numel()) or clone(it))
+    x = torch.rand(4096)
+    configs = [triton.Config({"BLOCK": block, "SHORT": 0}) for block in (1024, 2048, 4096)]
+    configs.append(triton.Config({"BLOCK": 4096, "SHORT": 1}))
+    # Digests of so small an array would be copies too.
+    monkeypatch.setattr(finddb._arrays.TorchArrays, "digest", lambda _, it: it.sum())
+    tuned = finddb.autotune(configs)(double)
+    answer = tuned.find(x, y := 2 * x, 4096, grid=lambda meta: (4096 // meta["BLOCK"],))
+    assert answer.checked and len(failures()) == 1 and y.equal(2 * x)
+    # The second copy is of the wrong config's output, for the vote.
+    assert copies.count(4096) == 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32], ids=str)
+@pytest.mark.parametrize(("place", "short", "stale"), [(3, 1, 0), (3, 1, 8), (0, 1, 0), (0, 32, 0)])
+def test_an_old_answer_in_an_output_hides_no_config_that_skips_it(dtype, place, short, stale):
+    configs = [triton.Config({"BLOCK": block, "SHORT": 0}) for block in (8, 16, 32)]
+    configs.insert(place, triton.Config({"BLOCK": 32, "SHORT": short}))
+    x = torch.arange(1, 33).to(dtype)
+    y = 2 * x
+    y[:stale] = 0
+    finddb.triton.enable()
+    try:
+        triton.autotune(configs, ["n"])(double)[grid](x, y, 32)
+    finally:
+        finddb.triton.disable()
+    wrong = [row["config"] for row in finddb.FindDb().rows() if row["failure"]]
+    assert len(wrong) == 1 and f"SHORT={short}" in wrong[0] and y.equal(2 * x)
+
+
+@triton.jit
+def relu(x, BLOCK: tl.constexpr, END: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(x + at, tl.maximum(tl.load(x + at), 0), at < END)
+
+
+def test_a_kernel_that_works_in_place_is_checked_although_this_call_needs_no_change():
+    pairs = [(8, 32), (16, 32), (32, 16), (32, 32)]
+    tuned = finddb.autotune([{"BLOCK": block, "END": end} for block, end in pairs])(relu)
+    answer = tuned.find(x := torch.arange(1.0, 33), grid=grid)
+    assert (answer.checked, answer.config["END"], len(failures())) == (True, 32, 1)
+    assert x.equal(torch.arange(1.0, 33))
+
+
+def test_only_an_argument_that_is_never_loaded_counts_as_only_written():
+    @triton.jit
+    def helper(pointer):
+        return tl.load(pointer)
+
+    @triton.jit
+    def kernel(plain, loaded, counter, passed, tile):
+        tl.store(plain, tl.load(loaded) + helper(passed) + tl.atomic_add(counter, 1))
+        tl.store(loaded, 0)
+        tl.store(passed, 0)
+        tile.store([0], tile.load([0]))
+
+    assert finddb._subject.Subject(kernel).flow.only_written == {"plain"}
