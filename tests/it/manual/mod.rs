@@ -15,13 +15,14 @@ use crate::kernels::Emulated;
 use crate::support::{Ended, Sandbox, project_file};
 
 /// The commands that do not run here, by how they start.
-const NOT_RUN: [(&str, &str); 9] = [
+const NOT_RUN: [(&str, &str); 10] = [
     ("cargo test", "it would run these tests again; .ci/run does, but for those that need a GPU"),
     ("export FINDDB_TEST_", "it sets up `cargo test`"),
     ("HIP_PATH=/usr cargo ", "it takes a build of its own, which .ci/run makes and tests"),
     ("cargo install ", ".ci/install.sh installs from the crate and from git"),
     ("pip install ", ".ci/install.sh installs from a wheel and from git"),
     ("finddb run ", "it needs the Python package, with which .ci/python.sh follows a walk-through"),
+    ("python examples/moe/", "it needs a GPU; .ci/python.sh runs a small layer without one"),
     ("bindings/c/install.sh ", ".ci/c.sh runs it"),
     ("cmake -S examples/c ", ".ci/c.sh runs it"),
     ("finddb tune tunableop_untuned0.csv --only-solver ", "it needs AMD's libraries"),
