@@ -29,7 +29,7 @@ for built in map(json.loads, sys.stdin):
         while read -r name executable; do strip -o "$kit/test-$name" "$executable"; done
     mkdir -p "$kit/shared"
     (cd ../shared && cp -rL --parents data/miopen/commands data/sgemm workloads \
-        data/gemm/shapes "$kit/shared")
+        data/gemm/shapes data/moe "$kit/shared")
     pack_kernel_tuner
 }
 
@@ -88,10 +88,12 @@ step_too_big() {
 
 # shellcheck disable=SC2086 # $VENDORS holds further flags.
 vendors() {
-    python3 -u "$checkout/benches/vendors.py" "$kit/finddb" "$kit/libfinddb.so" "$kit/shared" "$@" ${VENDORS:-}
+    PYTHONPATH=$kit/python python3 -u "$checkout/benches/vendors.py" "$kit/finddb" "$kit/shared" "$@" ${VENDORS:-}
 }
-step_own_kernels() { vendors gemm resnet_fp32 resnet_fp16; }
-step_llama() { vendors llama; }
+step_own_gemm() { vendors gemm --graphs; }
+step_own_kernels() { vendors resnet_fp32 resnet_fp16 --graphs; }
+step_channels_last() { vendors channels_last --graphs --evals 16; }
+step_llama() { vendors llama --every 3; }
 
 wall_time() {
     PYTHONPATH=$kit/peer python3 -u "$checkout/benches/wall_time.py" "$kit/finddb" "$kit/shared" "$@"
@@ -102,6 +104,12 @@ wall_time() {
 step_timeline() { wall_time --tuner-seeds 0 --timelines --evals ${EVALS:-60 100}; }
 # shellcheck disable=SC2086
 step_wall_time() { wall_time --evals ${EVALS:-60 80 100}; }
+
+# It takes about two and a half minutes, most of them for `--evals 60`.
+step_stopping() {
+    FINDDB_DEVICE=gpu python3 -u "$checkout/benches/stopping.py" "$kit/finddb" \
+        "$lists/Resnet50_v1.5_FP32_BS128.txt"
+}
 
 step_budget() {
     "$checkout/benches/budget.sh" "$kit/finddb" "$lists/Resnet50_v1.5_FP32_BS128.txt" --device gpu
@@ -117,6 +125,22 @@ step_python() {
 step_triton() {
     PYTHONPATH=$kit/python python3 -u "$checkout/benches/triton_autotune.py" \
         "$kit/shared/workloads/triton_libraries.py" ${TRITON:-}
+}
+
+# MOE holds options of examples/moe/tune.py, such as `--experts 8`.
+# shellcheck disable=SC2086
+step_moe() {
+    PYTHONPATH=$kit/python python3 -u "$checkout/benches/moe.py" "$kit/shared/data/moe" ${MOE:-}
+}
+
+# RANGE holds options, such as `--sizes 50`.
+# shellcheck disable=SC2086
+step_range() { PYTHONPATH=$kit/python python3 -u "$checkout/benches/triton_range.py" ${RANGE:-}; }
+
+# SIZES holds options, such as `--sizes 5`.
+# shellcheck disable=SC2086
+step_new_size() {
+    PYTHONPATH=$kit/python python3 -u "$checkout/benches/triton_new_size.py" ${SIZES:-}
 }
 
 step_softmax() {
@@ -159,7 +183,7 @@ step_tests() {
 run() {
     local steps=("$@") logs=${LOGS:-$kit/logs} step start status=0
     (($#)) || steps=(tests resnet fp16 grouped 3d too_big budget softmax plugin faults python triton timeline
-        wall_time own_kernels llama)
+        wall_time stopping own_gemm own_kernels channels_last llama moe range new_size)
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     mkdir -p "$logs"
