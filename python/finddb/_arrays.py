@@ -87,6 +87,13 @@ class NumPyArrays:
     def poisoned_like(self, array: Any) -> Any:
         return self.module.full_like(array, math.nan if self.epsilon(array) else 1)
 
+    def unlike(self, array: Any) -> Any:
+        """Zeros and ones that differ from each of the array's integers."""
+        return (array == 0).astype(array.dtype)
+
+    def may_overlap(self, a: Any, b: Any) -> bool:
+        return bool(self.module.may_share_memory(a, b))
+
     def constant_like(self, array: Any, value: float) -> Any:
         """One value in the array's shape, which takes no memory."""
         return self.module.broadcast_to(self.module.full((), value, array.dtype), array.shape)
@@ -250,6 +257,14 @@ class TorchArrays(NumPyArrays):
         numbers = [number.double() for row in rows for number in row]
         return self.module.stack(numbers).view(len(rows), -1).tolist() if rows else []
 
+    def unlike(self, array: Any) -> Any:
+        return (array == 0).to(array.dtype)
+
+    def may_overlap(self, a: Any, b: Any) -> bool:
+        if not a.layout == b.layout == self.module.strided:
+            return True
+        return bool(a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr())
+
     def constant_like(self, array: Any, value: float) -> Any:
         return array.data.new_full((), value).expand(array.shape)
 
@@ -322,6 +337,12 @@ def dtype_of(array: Any) -> str:
 
 def is_inexact(array: Any) -> bool:
     return library_for(array).epsilon(array) > 0
+
+
+def may_overlap(a: Any, b: Any) -> bool:
+    """One library's array can be a view of another's, and then neither can tell."""
+    library, other = library_for(a), library_for(b)
+    return library.may_overlap(a, b) if library is other else library.device(a) == other.device(b)
 
 
 def copied(array: Any) -> Any:

@@ -27,7 +27,7 @@ class Flow(NamedTuple):
     writes_elsewhere: bool = False
     """Whether a Triton kernel stores through an address that it has loaded from a table."""
     only_written: frozenset[str] = frozenset()
-    """The arguments that a Triton kernel stores to, and surely never loads from."""
+    """The arguments that the code writes, and surely never reads."""
 
 
 def syntax_of(function: Any) -> ast.FunctionDef | None:
@@ -48,8 +48,29 @@ def flow_of(function: Any, is_triton: bool, callers: tuple[Any, ...] = ()) -> Fl
         reader.visit(statement)
     read_back = frozenset(name for name, state in reader.states.items() if state == _READ_BACK)
     only_read = frozenset(names if is_triton else ()).difference(reader.states)
-    only_written = frozenset(reader.states if is_triton else ()) - reader.maybe_read
+    maybe_read = reader.maybe_read if is_triton else _names_in_use(tree)
+    only_written = frozenset(reader.states) - maybe_read
     return Flow(read_back, only_read, _ELSEWHERE in reader.states, only_written)
+
+
+def _names_in_use(tree: ast.FunctionDef) -> set[str]:
+    """The names of which a Python function needs more than a shape, or a place to write to."""
+    added_to = [it.target for it in ast.walk(tree) if isinstance(it, ast.AugAssign)]
+    places: list[ast.expr] = []
+    for node in ast.walk(tree):
+        match node:
+            case ast.Subscript(ctx=ast.Store()) if node not in added_to:
+                places.append(node)
+            case ast.keyword("out", place) | ast.Call(ast.Name("len"), [place]):
+                places.append(place)
+            case ast.Expr(ast.Call(ast.Attribute(place, "copy_"))):
+                places.append(place)
+            case ast.Attribute(place, name) if name in _METADATA - {"type"}:
+                places.append(place)
+    # The loop also visits what it appends, and so gets from `a[i][j]` to `a`.
+    for place in places:
+        places += [place.value] if isinstance(place, ast.Subscript) else []
+    return {it.id for it in ast.walk(tree) if isinstance(it, ast.Name) and it not in places}
 
 
 class _Reader(ast.NodeVisitor):

@@ -109,6 +109,53 @@ def test_an_integer_output_that_holds_the_answer_still_shows_a_fault(spend):
     assert largest.find(x, x.argmax(1)).config == {"share": 1}
 
 
+def by_assignment(x, y, short):
+    y[: len(y) - short] = 2 * x[: len(y) - short]
+
+
+def by_keyword(x, y, short):
+    end = y.shape[0] - short
+    (np if isinstance(x, np.ndarray) else torch).add(x[:end], x[:end], out=y[:end])
+
+
+@pytest.mark.parametrize("library", [np, torch])
+@pytest.mark.parametrize("function", [by_assignment, by_keyword])
+@pytest.mark.parametrize("stale", [0, 8])
+def test_an_old_answer_from_integers_hides_no_config_that_skips_it(library, function, stale):
+    x = library.arange(1, 33)
+    y = 2 * x
+    y[:stale] = 0
+    before = y.tolist()
+    answer = finddb.autotune({"short": [0, 1]})(function).find(x, y)
+    assert (answer.config, failures(), y.tolist()) == ({"short": 0}, {"short=1": "wrong"}, before)
+
+
+def test_integers_that_may_be_read_keep_their_values():
+    def function(plain, index, added, passed, viewed, chained, typed, target):
+        plain[0], target[index[0]] = len(plain), plain.size
+        index[0] = 0
+        added[0] += 1
+        np.negative(passed, out=passed)
+        view = viewed[:1]
+        view[0] = view[1]
+        chained[0] = chained.copy_(plain.dtype).sum()
+        typed[0] = typed.type(int)
+
+    assert Subject(function).flow.only_written == {"plain", "target"}
+
+
+def test_an_integer_output_that_is_also_an_input_keeps_its_values():
+    seen = set()
+
+    @finddb.autotune({"way": [0, 1]})
+    def double(x, y, way):
+        seen.add(tuple(x.tolist()))
+        y[:] = 2 * x
+
+    x = np.arange(3, 6)
+    assert double.find(x, x[:]).checked and double.find(x, x).checked and seen == {(3, 4, 5)}
+
+
 @pytest.mark.parametrize("value", [math.nan, 1.0])
 def test_a_lone_config_is_not_checked(value):
     assert not finddb.autotune({"a": [1]})(lambda x, a: x * value).find(np.arange(3.0)).checked

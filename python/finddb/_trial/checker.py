@@ -56,9 +56,8 @@ class Checker:
         if runs.poison_results_like(first.kept()):
             first = runs.run(author, runs.real).kept()
             runs.poison_results_like(first)
-        if subject.is_kernel:
-            attempt = partial(runs.attempt, author)
-            first = with_outputs_cleared(first, attempt, subject.flow.only_written)
+        attempt = partial(runs.attempt, author)
+        first = with_outputs_cleared(first, attempt, subject.flow.only_written)
         if checking.is_vouched_for and not first.values and not runs.real.parities:
             # A config that writes nothing must not hide what the others write.
             others = islice(in_turn(witnesses), _native.WITNESSES)

@@ -6,11 +6,11 @@ filled with one value keeps it, since right configs may rely on that.
 """
 
 import math
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
+from typing import Any
 
-from .._arrays import is_inexact, library_for, library_of, parts
+from .._arrays import dtype_of, is_inexact, library_for, library_of, may_overlap, parts
 from .arguments import FUNCTION, Arguments, UntunableError
 from .compare import Checking, Expectation, Outcome, argument_of
 from .reductions import constant_in
@@ -22,26 +22,31 @@ Attempt = Callable[[Arguments], Outcome | None]
 def with_outputs_cleared(
     first: Outcome, attempt: Attempt, only_written: Collection[str]
 ) -> Outcome:
-    """Repeats a kernel's kept run, with values that cannot be its answer in arrays that it never reads.
+    """Repeats a kept run, with values that cannot be its answer in arrays that the code never reads.
 
     These are the integer arrays, and those that the run left as they were. Other runs find the rest.
     """
     real, starts = first.arguments, {}
-    tensors = (it for _, it in parts(real.named, "") if hasattr(it, "untyped_storage"))
-    users = Counter(it.untyped_storage().data_ptr() for it in tensors)
     for path, array in real.arrays.items():
         is_output = argument_of(path) in only_written and real.starts[path] is not array
         if not is_output or (is_inexact(array) and path in first.values):
             continue
-        # Another argument may lead to the same memory, and be read.
-        is_shared = not hasattr(array, "untyped_storage") or (
-            users[array.untyped_storage().data_ptr()] > 1
-        )
-        if not is_shared and array.numel() and _may_hold_answer(path, first):
-            nans = partial(library_for(array).constant_like, array, math.nan)
-            starts[path] = nans() if is_inexact(array) else (first.get(path) == 0).to(array.dtype)
+        is_free = math.prod(array.shape) and not _is_shared(array, real)
+        if not (is_free and _may_hold_answer(path, first)):
+            continue
+        if is_inexact(array):
+            starts[path] = library_for(array).constant_like(array, math.nan)
+        elif dtype_of(array).startswith(("int", "uint", "bool")):
+            starts[path] = library_for(array).unlike(first.get(path))
     outcome = attempt(real.with_starts(starts)) if starts else None
     return outcome.kept(first) if outcome else first
+
+
+def _is_shared(array: Any, real: Arguments) -> bool:
+    """Whether another argument may lead to the same memory, and be read."""
+    passed = [it for _, it in parts(real.named, "") if library_of(it)]
+    is_passed_twice = sum(may_overlap(array, it) for it in passed) > 1
+    return is_passed_twice or sum(may_overlap(array, it) for it in real.arrays.values()) > 1
 
 
 def informative_outcome(first: Outcome, attempt: Attempt, only_read: Collection[str]) -> Outcome:
