@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::handle::Shared;
 use super::journal::CallJournal;
 use super::search_plan::{FindContext, SearchPlan};
+use crate::os::stop::out_of_time;
 use crate::record::{FinishedSearch, Measurement, stored_text};
 use crate::runner::{BenchRouter, Runner};
 use crate::search::{
@@ -13,7 +14,7 @@ use crate::search::{
 use crate::select::policy::Task;
 use crate::select::verdict::{self, Findings};
 use crate::solver::Candidate;
-use crate::{Error, FailureKind, Result};
+use crate::{FailureKind, Result};
 
 // TrustVerify's short Search has these limits unless the settings name others.
 const SHORT_PATIENCE: u64 = 6;
@@ -50,8 +51,7 @@ pub(super) fn carry_out(
         needs_device,
         tolerance,
     ) {
-        // The CPU's reference gives up when the time has run out.
-        Err(Error::Device(_)) if stop.is_due() => {
+        Err(error) if error == out_of_time() => {
             return Ok(Report { is_verified: false, is_cut: true });
         }
         router => router?,

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::abort::OnDrop;
+use crate::{Error, Result};
 
 /// A wait lasts this long even after the stop, so that a call on a device that is shared in turns
 /// can still finish what it has begun.
@@ -37,6 +38,11 @@ impl Stop<'_> {
             || self.cancel.is_some_and(|flag| flag.load(Ordering::Relaxed))
     }
 
+    /// Fails with [`out_of_time`] once the stop is due, to end a long preparation.
+    pub fn require_time(&self) -> Result<()> {
+        if self.is_due() { Err(out_of_time()) } else { Ok(()) }
+    }
+
     /// Runs `body`, in which [`gives_up`] follows this stop. A call that `may_guess` has its waits
     /// limited even without one. Also returns whether a wait gave up.
     pub fn limit_waits<T>(self, may_guess: bool, body: impl FnOnce() -> T) -> (T, bool) {
@@ -46,6 +52,11 @@ impl Stop<'_> {
         let _restore = OnDrop(|| LIMITS.set(outer));
         (body(), has_given_up())
     }
+}
+
+/// The error of a preparation that the stop has ended. It is no fault, so no host gets to see it.
+pub(crate) fn out_of_time() -> Error {
+    Error::Device("there was no time left to prepare the problem".into())
 }
 
 /// Gives `body` the stop of the call that this thread is measuring for, to pass to other threads.

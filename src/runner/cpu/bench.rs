@@ -139,7 +139,7 @@ impl<'a> CpuFixture<'a> {
         let (buffers, reference) = (harness.buffers.iter().cloned(), harness.reference.clone());
         let operands = buffers.zip(0..).map(|(spec, seed)| {
             // Filling gigabytes takes seconds too.
-            reference::unless_due(stop)?;
+            stop.require_time()?;
             HarnessBuffer::new(spec, seed)
         });
         let (operands, workspace) = (operands.collect::<Result<_>>()?, Guarded::new(0)?);

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::gemm_reference;
 use super::memory::filled;
-use crate::error::{Error, Result, invalid, require};
+use crate::error::{Result, invalid, require};
 use crate::os::stop::Stop;
 use crate::problem::element;
 use crate::{Conv, ConvTensor, CpuBuffers, Direction, Problem};
@@ -40,14 +40,7 @@ pub(super) fn fill_chunks(
     sum: impl Fn(usize, &mut [f64]) + Sync,
 ) -> Result<()> {
     let chunks = values.par_chunks_mut(length).enumerate();
-    chunks.try_for_each(|(number, chunk)| unless_due(stop).map(|()| sum(number, chunk)))
-}
-
-pub(super) fn unless_due(stop: Stop<'_>) -> Result<()> {
-    match stop.is_due() {
-        true => Err(Error::Device("there was no time left to compute the reference".into())),
-        false => Ok(()),
-    }
+    chunks.try_for_each(|(number, chunk)| stop.require_time().map(|()| sum(number, chunk)))
 }
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
@@ -70,7 +63,7 @@ struct Dense {
 
 impl Dense {
     fn zeros(tensor: ConvTensor, stop: Stop<'_>) -> Result<Self> {
-        unless_due(stop)?;
+        stop.require_time()?;
         let values = filled(tensor.elements(), 0.0)?;
         Ok(Self { tensor, channels: tensor.shape[1] as usize, values })
     }

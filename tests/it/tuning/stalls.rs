@@ -3,10 +3,14 @@
 use std::collections::HashSet;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, RwLock};
 use std::time::{Duration, Instant};
 
-use finddb::{Answer, Error, Failure, FailureKind, Settings, Solver, Solvers, Source, Space};
+use finddb::{
+    Answer, Buffer, DataType, Error, Failure, FailureKind, Harness, Reference, Role, Settings,
+    Solver, Solvers, Source, Space, Tolerance,
+};
 
 use crate::embedding::{builder, problem};
 use crate::support::{Ended, Sandbox};
@@ -83,6 +87,23 @@ fn a_short_budget_on_a_long_list_measures_other_problems_in_each_run() {
     let [first, second] = [run(), run()];
     assert!(!first.is_empty() && !second.is_empty(), "{first:?} {second:?}");
     assert!(second.iter().all(|at| !first.contains(at)), "{first:?} {second:?}");
+}
+
+#[test]
+fn a_device_error_after_the_stop_is_still_an_error() {
+    static CANCEL: AtomicBool = AtomicBool::new(false);
+    let lost = || Error::Device("it is lost".into());
+    let reference = Reference::Cpu(Arc::new(move |_| {
+        CANCEL.store(true, Ordering::Relaxed);
+        Err(lost())
+    }));
+    let buffers = vec![Buffer::new(Role::Output, DataType::F32, 1)];
+    let harness = Harness::new(buffers, reference, Tolerance::new(0.0, 0.0));
+    let solvers = Solvers::new()
+        .with(Solver::cpu("any", |_, _, _| Ok(())))
+        .with_harness("op", move |_, _| Ok(harness.clone()));
+    let db = builder().solvers(solvers).open().unwrap();
+    assert_eq!(db.request(&problem()).cancel_on(&CANCEL).search().unwrap_err(), lost());
 }
 
 /// Configs whose time does not depend on `X`.
