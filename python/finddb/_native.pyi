@@ -10,6 +10,7 @@ _T = TypeVar("_T")
 
 __version__: str
 HIGHEST_MASK: float
+CONTENDER_RECHECKS: int
 WITNESSES: int
 
 class Error(Exception): ...

@@ -5,11 +5,10 @@ use super::judge::{Judge, QUORUM};
 use super::witnesses;
 use crate::error::invalid;
 use crate::runner::{BenchRouter, Observed};
+use crate::solver::check::CONTENDER_RECHECKS;
 use crate::solver::{Body, Candidate, CompareFn};
 use crate::{Check, Config, Device, Failure, FailureKind, Fault, Result, Solver, Solvers};
 
-/// Two more runs are enough to see most orders of atomic additions change.
-const CONTENDER_RECHECKS: usize = 2;
 /// A race that shows in one run of three escapes this many further runs once in a thousand times.
 const WINNER_RECHECKS: usize = 16;
 /// A run this long makes checks costly, and a race escapes the fewer runs once in 40 times.

@@ -66,6 +66,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<lookup::Lookup>()?;
     module.add_class::<plan::Plan>()?;
     module.add_function(wrap_pyfunction!(kernel::tune_spec, module)?)?;
+    module.add("CONTENDER_RECHECKS", finddb::check::CONTENDER_RECHECKS)?;
     module.add("HIGHEST_MASK", finddb::check::HIGHEST_MASK)?;
     module.add("WITNESSES", finddb::check::WITNESSES)?;
     module.add_class::<check::Rule>()?;

@@ -22,8 +22,6 @@ _MIN_LANES = 3
 _SLOW_RESTORE_SECONDS = 0.02
 # A kernel's time varies less than a function's, so its samples are shorter.
 _KERNEL_SAMPLE_MS = 0.4
-# A contender gets this many rechecks, and a would-be winner far more.
-_FEW_RECHECKS = 2
 _KINDS = {
     "OutOfResources": "limit",
     "CompilationError": "compile",
@@ -126,7 +124,7 @@ class Trial:
         return finding
 
     def recheck(self, encoded: Mapping[str, Scalar], count: int) -> bool | None:
-        is_for_winner = count > _FEW_RECHECKS
+        is_for_winner = count > _native.CONTENDER_RECHECKS
         key = *encoded.values(), is_for_winner
         if self.seconds and key in self.passed.rechecks:
             return self.passed.rechecks[key]

@@ -24,3 +24,7 @@ pub use attempt::attempt;
 pub use reductions::{Difference, HIGHEST_MASK, Summary};
 pub use rule::Rule;
 pub use witnesses::{Ballot, Explanation, Ruling, WITNESSES, explain, vote};
+
+/// How many runs [`Measurer::recheck`](crate::Measurer::recheck) is asked for while a config only
+/// contends, which is enough to see most orders of atomic additions change. A winner gets more.
+pub const CONTENDER_RECHECKS: usize = 2;
