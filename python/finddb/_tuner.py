@@ -276,7 +276,7 @@ class Tuner:
         except TurnOverError as over:
             traceback.clear_frames(over.__traceback__)
         site.passed.is_recheck_due = True
-        # A new leader may have a race, so the calls keep their config until it is rechecked.
+        # A new leader may have a data race, so the calls keep their config until it is rechecked.
         kept = {"config": dict(site.space.encode(site.untuned))}
         return (
             self._resolve(site, trial, False)

@@ -61,7 +61,7 @@ impl ProgramRunner {
         command.envs(self.visible_gpu()).stdin(Stdio::null()).process_group(0);
         let timeout = self.timeout.unwrap_or(default_timeout);
         // A job scheduler's signal must not count against a config, so a crash is retried once. An
-        // exit with an error is not, since it may be the program's own check that has seen a race.
+        // exit with an error is not, since the program's own check may have seen a data race.
         match run_once(command, timeout, cancel) {
             Err(failure) if failure.kind == FailureKind::Crash => {
                 run_once(command, timeout, cancel)

@@ -9,9 +9,9 @@ use crate::solver::check::CONTENDER_RECHECKS;
 use crate::solver::{Body, Candidate, CompareFn};
 use crate::{Check, Config, Device, Failure, FailureKind, Fault, Result, Solver, Solvers};
 
-/// A race that shows in one run of three escapes this many further runs once in a thousand times.
+/// A data race that shows in one run of three escapes this many more runs once in a thousand times.
 const WINNER_RECHECKS: usize = 16;
-/// A run this long makes checks costly, and a race escapes the fewer runs once in 40 times.
+/// A run this long makes checks costly, and a data race escapes the fewer runs once in 40 times.
 const SLOW_WINNER_MS: f64 = 100.0;
 const SLOW_WINNER_RECHECKS: usize = 8;
 
@@ -185,7 +185,7 @@ impl<'a> Evaluator<'a, '_> {
         self.recheck(submitted, if is_declared { 0 } else { CONTENDER_RECHECKS })
     }
 
-    /// Checks a would-be winner often enough that a race shows.
+    /// Checks a would-be winner often enough that a data race shows.
     pub(super) fn check_winner(
         &mut self,
         submitted: &Submitted<'a>,

@@ -151,7 +151,7 @@ impl<'a, 'r> Judge<'a, 'r> {
         if !row.checked {
             return theirs.zip(ours).is_some_and(|(theirs, ours)| is_within(ours, theirs));
         }
-        // One good run says nothing of a config that was later caught in a race.
+        // One good run says nothing of a config that was later caught in a data race.
         let was_caught = self.rows.iter().any(|it| {
             it.failure == Some(FailureKind::Wrong)
                 && (&it.config, it.terms().tolerance) == (&row.config, row.terms().tolerance)

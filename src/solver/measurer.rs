@@ -39,8 +39,8 @@ pub trait Measurer: Send + Sync {
     }
 
     /// Runs a config that passed its check `runs` more times from the same inputs, and checks each
-    /// output, so that a race shows. Only leading configs get this. It returns whether every run
-    /// gave the bits of the first, or `None` if it cannot tell.
+    /// output, so that a data race shows. Only leading configs get this. It returns whether every
+    /// run gave the bits of the first, or `None` if it cannot tell.
     fn recheck(&self, _: &Problem, _: &Config, _runs: usize) -> Result<Option<bool>, Fault> {
         Ok(None)
     }

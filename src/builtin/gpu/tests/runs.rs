@@ -157,7 +157,7 @@ fn every_kind(seed: u64) -> Vec<Problem> {
     samples::of_every_kind(&mut Rng::with_seed(seed))
 }
 
-/// Returns problems with enough blocks to expose races.
+/// Returns problems with enough blocks to expose data races.
 fn layers() -> Vec<Problem> {
     let mut problems = in_every_direction([
         conv(&[32, 128, 28, 28], &[128, 128, 3, 3], [1, 1, 1]),
