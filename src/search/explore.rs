@@ -220,15 +220,18 @@ impl<'a> Pipeline<'a, '_, '_> {
         }
     }
 
+    /// Whether all that is left of the Search is a few slow compilations. A full queue may be
+    /// keeping proposals out, and a strategy that cannot weigh costs gets its whole count.
     fn has_only_stragglers(&mut self) -> bool {
+        let are_last =
+            self.queue.len() < self.evaluator.bench.lanes() || self.spent >= self.budget.evals;
+        let may_skip = |it: &QueueEntry<'_>| !it.required && self.searches[it.search].weighs_costs;
         let ages = Vec::from_iter(self.queue.iter().map(|it| self.evaluator.clock - it.since));
-        self.budget.thrift.is_some()
+        are_last
+            && self.queue.iter().all(may_skip)
             && best_cost(self.searches).is_finite()
             && are_stragglers(&ages, &mut self.waits)
-            && self
-                .queue
-                .iter()
-                .all(|it| !it.required && !self.evaluator.is_compiled(it.submitted.id))
+            && self.queue.iter().all(|it| !self.evaluator.is_compiled(it.submitted.id))
     }
 }
 
@@ -315,21 +318,28 @@ mod tests {
     use crate::record::{Measurement, stored_text};
     use crate::runner::{Bench, BenchRouter, CandidateId, Observed};
     use crate::search::{CandidateTiming, Journal, Stop};
-    use crate::{Exhaustive, Failure, Solver, Space, Start, Strategy};
+    use crate::{Exhaustive, Failure, ModelBased, Solver, Space, Start, Strategy};
 
-    /// A bench with sixteen compilers, which logs each submission and each first run.
-    struct LoggingBench<'a> {
+    /// Its compilers take no time, apart from one straggler's.
+    #[derive(Clone, Copy)]
+    struct Compilers {
+        lanes: usize,
         /// If false, a candidate finishes compiling only when the caller waits for it.
         is_cached: bool,
-        /// This candidate never finishes compiling.
-        straggler: Option<CandidateId>,
+        /// A candidate, and the time when it has compiled.
+        straggler: Option<(CandidateId, Instant)>,
+    }
+
+    /// A bench that logs each submission and each first run.
+    struct LoggingBench<'a> {
+        compilers: Compilers,
         solvers: HashMap<CandidateId, &'a str>,
         log: &'a RefCell<Vec<&'a str>>,
     }
 
     impl<'a> Bench<'a> for LoggingBench<'a> {
         fn lanes(&self) -> usize {
-            16
+            self.compilers.lanes
         }
 
         fn submit(&mut self, id: CandidateId, candidate: Candidate<'a>) {
@@ -338,11 +348,12 @@ mod tests {
         }
 
         fn wait(&mut self, ids: &[CandidateId], timeout: Duration) -> Option<CandidateId> {
-            let ready = ids.iter().copied().find(|&id| Some(id) != self.straggler);
+            let late = self.compilers.straggler.filter(|it| Instant::now() < it.1).map(|it| it.0);
+            let ready = ids.iter().copied().find(|&id| Some(id) != late);
             if ready.is_none() {
                 std::thread::sleep(timeout);
             }
-            ready.filter(|_| self.is_cached || !timeout.is_zero())
+            ready.filter(|_| self.compilers.is_cached || !timeout.is_zero())
         }
 
         fn observe(&mut self, _: CandidateId) -> Result<Vec<Observed>, Fault> {
@@ -380,30 +391,30 @@ mod tests {
     /// Explores 30 candidates. Returns how many were submitted before the first run, and how many
     /// were the slow solver's.
     fn turns(is_cached: bool) -> [usize; 2] {
-        let (_, log) = explored(is_cached, None);
+        let (_, log) = explored(&Exhaustive, Compilers { lanes: 16, is_cached, straggler: None });
         let at_first = log.iter().position(|it| it == "run").unwrap();
         [at_first, log.iter().filter(|&it| it == "slow").count()]
     }
 
     /// Returns the ending and the bench's log. With a straggler, the Search may end early.
-    fn explored(is_cached: bool, straggler: Option<CandidateId>) -> (Ending, Vec<String>) {
+    fn explored(strategy: &dyn Strategy, compilers: Compilers) -> (Ending, Vec<String>) {
         let space = Space::new().param("X", 0..100);
         let solvers = ["slow", "quick"].map(|name| Solver::timed(name, |_, _| Ok(0.0)));
         let mut searches = solvers.each_ref().map(|solver| {
             let default =
                 Candidate { solver, config: space.default_config().unwrap(), workspace: 0 };
             let mut search = SolverSearch::new(solver, vec![default]);
-            search.explorer = Some(Exhaustive.start(Start::new(&space, 0)).unwrap());
+            search.explorer = Some(strategy.start(Start::new(&space, 0)).unwrap());
             search
         });
         let (log, mut journal) = (RefCell::default(), Unstored);
-        let bench = LoggingBench { is_cached, straggler, solvers: HashMap::new(), log: &log };
+        let bench = LoggingBench { compilers, solvers: HashMap::new(), log: &log };
         let budget = Budget {
             evals: 30,
             patience: 30,
             explore_until: None,
             stop: Stop { deadline: Some(Instant::now() + Duration::from_secs(60)), cancel: None },
-            thrift: straggler.map(|_| Thrift { turn: Turn::Only, race: None }),
+            thrift: compilers.straggler.map(|_| Thrift { turn: Turn::Only, race: None }),
         };
         let problem = "op:n=1".parse().unwrap();
         let ending = explore(
@@ -422,10 +433,26 @@ mod tests {
         (ending, log.take().into_iter().map(String::from).collect())
     }
 
+    /// Returns the ending and the number of runs, if the tenth candidate compiles for `seconds`.
+    fn with_straggler(strategy: &dyn Strategy, lanes: usize, seconds: f64) -> (Ending, usize) {
+        let straggler = Some((9, Instant::now() + Duration::from_secs_f64(seconds)));
+        let (ending, log) = explored(strategy, Compilers { lanes, is_cached: true, straggler });
+        (ending, log.iter().filter(|&it| it == "run").count())
+    }
+
     #[test]
     fn a_straggling_compilation_is_given_up() {
-        let (ending, log) = explored(true, Some(5));
-        assert_eq!((ending, log.iter().filter(|&it| it == "run").count()), (Ending::Thrift, 29));
+        assert_eq!(with_straggler(&ModelBased, 16, 600.0), (Ending::Thrift, 29));
+    }
+
+    #[test]
+    fn a_straggler_that_keeps_proposals_out_does_not_end_the_search() {
+        assert!(with_straggler(&ModelBased, 1, 1.5).1 >= 20);
+    }
+
+    #[test]
+    fn an_exhaustive_search_waits_for_a_straggler() {
+        assert_eq!(with_straggler(&Exhaustive, 16, 1.5), (Ending::Count, 30));
     }
 
     #[test]

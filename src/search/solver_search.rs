@@ -51,6 +51,8 @@ pub(crate) struct SolverSearch<'a> {
     pub held_back: bool,
     /// The explorer has enough hints to rely on.
     pub is_warm: bool,
+    /// The explorer has chosen a proposal by its gain for its cost.
+    pub(super) weighs_costs: bool,
     pub(super) proposals: u64,
     /// How many of this call's candidates have failed.
     pub(super) failures: u64,
@@ -73,6 +75,7 @@ impl<'a> SolverSearch<'a> {
             results: 0,
             held_back: false,
             is_warm: false,
+            weighs_costs: false,
             proposals: 0,
             failures: 0,
             novelties: 0,
@@ -105,6 +108,7 @@ impl<'a> SolverSearch<'a> {
             let Some(config) = explorer.prefer(&mut |it| relative_cost(&candidate(it)))? else {
                 break;
             };
+            self.weighs_costs = true;
             let is_taken = self.taken.contains(&stored_text(&config));
             if !is_taken && solver.workspace_for(problem, &config)? <= workspace_limit {
                 return Ok(Some(candidate(&config)));
