@@ -114,6 +114,20 @@ fn a_list_puts_a_problem_aside_while_its_candidates_compile() {
 
 #[test]
 #[ignore = "needs g++ and the HIP headers"]
+fn a_problem_whose_compilations_meet_a_full_disk_while_it_is_aside_stays_unfinished() {
+    let gpu =
+        emulated("1 + 0.5 * (WAY != 2)", 4, &[1, 4, 16, 100, 400], "defines = { SIZE = 'n' }");
+    let source = std::fs::read_to_string(gpu.sandbox.path("fill.hip")).unwrap();
+    let full = "#if SIZE == 100 && WAY > 2\n#error No space left on device\n#endif\n";
+    gpu.sandbox.write("fill.hip", format!("{full}{source}"));
+    let (lines, log) = tune(&gpu, &["kernel.toml"]);
+    assert!(log.contains("fill:n=100: put aside") && log.contains("cannot be tried here"), "{log}");
+    let unfinished = lines.iter().filter(|it| it["provisional"] == true).map(|it| &it["problem"]);
+    assert_eq!(Vec::from_iter(unfinished), ["fill:n=100"]);
+}
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
 fn a_long_kernel_that_loses_runs_only_once() {
     let gpu = emulated("30 + WAY", 6, &[1], "");
     let launches = |evals| {

@@ -50,6 +50,15 @@ impl Job {
         self.result.get().is_some()
     }
 
+    /// Whether it has failed for a reason that may pass, such as a full disk.
+    fn needs_repeating(&self) -> bool {
+        match self.result.get() {
+            None | Some(Ok(_)) => false,
+            Some(Err(GpuError::Candidate(it))) => it.kind.may_pass() || it.is_environmental(),
+            Some(Err(_)) => true,
+        }
+    }
+
     /// Waits for the compiler.
     pub fn code(&self) -> GpuResult<Arc<Code>> {
         self.result.wait().clone()
@@ -76,18 +85,11 @@ impl Queues {
     }
 
     fn finish(&mut self, job: Arc<Job>, result: GpuResult<Arc<Code>>) {
-        let lasts = match &result {
-            Ok(_) => true,
-            Err(GpuError::Candidate(failure)) => {
-                !failure.kind.may_pass() && !failure.is_environmental()
-            }
-            Err(_) => false,
-        };
         _ = job.result.set(result);
-        if lasts && !reads_files(&job.kernel) {
-            self.finished.push_back(job);
-        } else {
+        if reads_files(&job.kernel) {
             self.by_key.remove(&job.key);
+        } else {
+            self.finished.push_back(job);
         }
         if self.finished.len() > MAX_KEPT {
             self.finished.drain(..MAX_KEPT / 4);
@@ -141,6 +143,7 @@ impl CompilePool {
         let key = self.shared.compiler.key(kernel);
         let mut queues = lock(&self.shared.queues);
         let known = queues.by_key.get(&key).and_then(Weak::upgrade);
+        let known = known.filter(|job| !job.needs_repeating());
         let job = known.clone().unwrap_or_else(|| {
             let (started, result) = Default::default();
             Arc::new(Job { key, kernel: kernel.clone(), started, result })
@@ -171,12 +174,14 @@ impl CompilePool {
         Some(keys)
     }
 
+    /// A job that needs repeating counts as under way, so that a Search which was put aside for it
+    /// still asks for it.
     pub fn readiness(&self, keys: &[u128]) -> Readiness {
         let queues = lock(&self.shared.queues);
         let jobs: Vec<_> =
             keys.iter().filter_map(|key| queues.by_key.get(key)?.upgrade()).collect();
         match (keys.len() - jobs.len()) as u32 {
-            0 if jobs.iter().all(|job| job.is_done()) => Readiness::Ready,
+            0 if jobs.iter().all(|job| job.is_done() && !job.needs_repeating()) => Readiness::Ready,
             0 => Readiness::Underway,
             missing => Readiness::Missing(missing * queues.usual_time.unwrap_or(TYPICAL_TIME)),
         }
