@@ -35,7 +35,7 @@ pub struct Progress<'a> {
 
 pub(super) struct CallJournal<'a> {
     shared: &'a Shared,
-    query: Query<'a>,
+    pub query: Query<'a>,
     /// The terms that the request puts on each solver's rows.
     terms: HashMap<Arc<str>, Terms>,
     listener: Option<&'a dyn Fn(Progress<'_>)>,

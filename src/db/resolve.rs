@@ -143,9 +143,9 @@ impl<'c> Call<'c> {
     ///
     /// Every answer is derived from rows that were read after the call's last write, so no result
     /// passes from one step to the next but through the store. The loop ends because each `None`
-    /// uses something up: the switch to all rows, the single-flight lock and the clean happen once
-    /// each, and tasks are capped. The cache's stamp is taken before the read, so a concurrent write
-    /// voids whatever this step caches.
+    /// uses something up: the switches to all rows and to plain timing, the single-flight lock and
+    /// the clean happen once each, and tasks are capped. The cache's stamp is taken before the read,
+    /// so a concurrent write voids whatever this step caches.
     fn step(&mut self) -> Result<Option<Answer>> {
         let (shared, mut query) = (&*self.request.db.shared, self.query);
         let stamp = shared.cache.stamp(self.key.problem);
@@ -314,6 +314,13 @@ impl<'c> Call<'c> {
             task::carry_out(task, context, shared, runner, &mut self.journal, self.stop)
         });
         shared.budget_usage.note_time(start.elapsed());
+        let may_time_plainly = query.in_model.is_some_and(|it| it.covers_by_default(query.problem));
+        if may_time_plainly && matches!(outcome, Err(Error::TooBig { .. })) {
+            // The problem may still fit without the copies of its weights.
+            self.query = Query { in_model: None, target: &self.query.device.target, ..self.query };
+            self.journal.query = self.query;
+            return Ok(true);
+        }
         self.tasks += 1;
         self.done.searched |= task.is_search();
         match outcome {

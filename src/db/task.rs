@@ -50,6 +50,7 @@ pub(super) fn carry_out(
         &first,
         needs_device,
         tolerance,
+        query.in_model.is_none(),
     ) {
         Err(error) if error == out_of_time() => {
             return Ok(Report { is_verified: false, is_cut: true });

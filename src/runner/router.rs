@@ -27,6 +27,7 @@ impl<'a> BenchRouter<'a> {
         first: &[Candidate<'a>],
         needs_device: bool,
         tolerance: Option<Tolerance>,
+        is_timed_plainly: bool,
     ) -> Result<Self> {
         let mut device = None;
         if needs_device {
@@ -34,7 +35,7 @@ impl<'a> BenchRouter<'a> {
             harness.tolerance = tolerance.unwrap_or(harness.tolerance);
             harness.tolerance_by_scale &= tolerance.is_none();
             harness.has_hook = solvers.compare_hook().is_some();
-            harness.has_closures = solvers.has_closures();
+            harness.is_timed_plainly = is_timed_plainly;
             harness.validate()?;
             if harness.has_blank_inputs() {
                 harness.randomise(false);

@@ -55,6 +55,11 @@ impl InModel {
         Self { choice: choice.or((!is_default).then_some(false)), target }
     }
 
+    /// Whether the problem is timed so although nobody has asked for that.
+    pub fn covers_by_default(&self, problem: &Problem) -> bool {
+        self.choice.is_none() && self.covers(problem)
+    }
+
     pub fn covers(&self, problem: &Problem) -> bool {
         let is_short = || problem.flops().is_some_and(|it| it < MAX_SHORT_FLOPS);
         self.choice.unwrap_or_else(|| !problem.gemms().is_empty() && is_short())

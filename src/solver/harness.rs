@@ -165,8 +165,8 @@ pub struct Harness {
     pub version: String,
     /// A hook compares the outputs, so the bench must hand them over in full.
     pub(crate) has_hook: bool,
-    /// Some of the request's solvers are closures, which the runner does not time.
-    pub(crate) has_closures: bool,
+    /// The request files its times as plain ones, so they must not be taken as in a model.
+    pub(crate) is_timed_plainly: bool,
 }
 
 impl Harness {
@@ -180,7 +180,7 @@ impl Harness {
             reference_workspace: 0,
             version: String::new(),
             has_hook: false,
-            has_closures: false,
+            is_timed_plainly: false,
         }
     }
 

@@ -1,5 +1,6 @@
 //! The command on an emulated GPU, which it uses through worker processes.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -114,6 +115,29 @@ fn timing_in_a_model_replays_graphs_and_picks_the_winner_for_cold_weights() {
 
     let both = sandbox.run(&["tune", GEMM, "--in-model", "--icache-flush"]).expect(2).stderr;
     assert!(both.contains("cannot be combined with the instruction-cache flush"), "{both}");
+}
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn a_gemm_with_no_room_for_copies_of_its_weights_is_timed_plainly() {
+    let (sandbox, mock) = (Sandbox::new(), MockHip::default());
+    let tune = |memory: u64, more: &[&str]| {
+        mock.set("cache", 1 << 20).set("memory", memory);
+        let words =
+            ["--json", "--device", "cuda:0", "tune", GEMM, "--only-solver", "GemmPipelined"];
+        let mut command = sandbox.command(&[&words[..], &["--evals", "1"], more].concat());
+        run(command.envs(mock.env()))
+    };
+    let measured = |memory| tune(memory, &[]).expect(0).lines()[0]["measured"].clone();
+    let timings = || {
+        let rows = sandbox.json(&["db-admin", "show", GEMM, "--all"]);
+        BTreeSet::from_iter(rows.iter().map(|it| it["timing"].as_str().unwrap_or("").to_owned()))
+    };
+    assert!(tune(3 << 20, &["--in-model"]).expect(1).stderr.contains("too big"));
+    assert_eq!([3 << 20; 2].map(measured), [1, 0]);
+    assert_eq!(Vec::from_iter(timings()), [""]);
+    assert_eq!(measured(1 << 30), 1);
+    assert!(timings().contains("in-model"));
 }
 
 #[test]

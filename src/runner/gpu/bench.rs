@@ -98,7 +98,7 @@ impl<'a> GpuBench<'a> {
         };
         let flush = self.flush.as_ref().map(Compiling::compiled).transpose();
         let flush = flush.map_err(|error| error.blaming("the instruction-cache flush"))?;
-        let is_spaced = !harness.has_closures && self.runner.in_model.covers(self.problem);
+        let is_spaced = !harness.is_timed_plainly && self.runner.in_model.covers(self.problem);
         let (buffers, cache_bytes) = (&harness.buffers, self.runner.session.info.cache_bytes);
         let rotating = match is_spaced {
             true => Rotating::weights(self.problem, buffers, cache_bytes),
