@@ -195,6 +195,26 @@ def a_built_in_winner_runs_on_the_callers_stream_and_in_a_graph():
     assert torch.equal(torch.from_dlpack(arrays[2]), late.view(16, 256))
 
 
+def cupy_graphs_that_run_at_once_share_no_workspace():
+    w = cupy.random.standard_normal((64, 65536), "float32") / 256
+    inputs = cupy.random.standard_normal((2, 8, 65536), "float32")
+    with finddb.settings(evals=8):
+        assert finddb.plan("gemm-TN-64x8x65536-FP32", db=DB)._workspace
+        finddb.linear(inputs[0], w, db=DB)
+        graphs, outputs = [], []
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            for x in inputs:
+                stream.begin_capture()
+                outputs.append(finddb.linear(x, w, db=DB))
+                graphs.append(stream.end_capture())
+    streams = [cupy.cuda.Stream(non_blocking=True) for _ in graphs]
+    for _ in range(100):
+        for graph, stream in zip(graphs, streams, strict=True):
+            graph.launch(stream)
+        cupy.cuda.Device().synchronize()
+        cupy.testing.assert_allclose(cupy.stack(outputs), inputs @ w.T, atol=0.01)
+
+
 status = 0
 for check in (
     torch_is_timed_on_the_callers_stream,
@@ -207,6 +227,7 @@ for check in (
     a_copy_that_does_not_fit_goes_to_the_host_and_nothing_is_kept,
     timing_holds_the_runners_device_lock,
     a_built_in_winner_runs_on_the_callers_stream_and_in_a_graph,
+    cupy_graphs_that_run_at_once_share_no_workspace,
 ):
     try:
         check()

@@ -54,10 +54,6 @@ class NumPyMemory:
 
 
 class CuPyMemory(NumPyMemory):
-    def __init__(self, arrays: NumPyArrays) -> None:
-        super().__init__(arrays)
-        self._captured: dict[Hashable, Any] = {}
-
     def traits(self, array: Any) -> Hashable:
         return array.dtype, array.shape, array.strides, array.device.id
 
@@ -75,11 +71,9 @@ class CuPyMemory(NumPyMemory):
         with like.device:
             if not self.is_capturing(like.device.id):
                 return super().workspace(like, size)
-            # CuPy's pool would give the memory to others while a graph still uses it.
-            key = like.device.id, self.stream(like.device.id), size.bit_length()
-            if key not in self._captured:
-                self._captured[key] = super().workspace(like, 1 << size.bit_length())
-            return self._captured[key]
+            # CuPy's pool would give the memory to others while a graph still uses it. This way the
+            # graph allocates it, and frees it after the launch, when the array is dropped.
+            return self.module.ndarray(size, "uint8", self.module.cuda.malloc_async(size))
 
     def stream(self, ordinal: int) -> int:
         return int(self.module.cuda.get_current_stream(ordinal).ptr)
