@@ -83,12 +83,24 @@ def test_a_wrong_array_is_named_and_nothing_is_written(db):
         ((w, x.numpy(), y), TypeError, "one library, not of torch and numpy"),
         ((w, x.tolist(), y), TypeError, "expected an array .* not list"),
         ((w.clone().requires_grad_(), x, y), ValueError, "`A` .* requires a gradient"),
+        ((torch._neg_view(w), x, y), ValueError, "`A` .* is a negated view"),
         ((w.numpy(), x.numpy(), frozen), ValueError, "`C` .* is read-only"),
         ((w, x, x.view(-1)[:192].view(8, 24)), ValueError, "buffer 2 overlaps buffer 1"),
     ]:
         with pytest.raises(error, match=message):
             plan(*given)
     assert not y.any()
+
+
+def test_autograd_notices_that_a_plan_has_overwritten_a_saved_tensor(db):
+    w, x, y, factor = arrays((24, 32), (8, 32), (8, 24), (8, 24))
+    loss = (factor.requires_grad_() * y).sum()
+    finddb.plan(GEMM, db=db)(w, x, y)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        finddb.plan(GEMM, db=db)(w, x, again := torch.empty(8, 24))
+    assert again.equal(y)
 
 
 def test_linear_agrees_with_pytorch_in_every_layout_that_it_takes():
@@ -223,6 +235,15 @@ def test_a_capture_measures_nothing_and_its_graph_outlives_the_plan(gpu, caplog)
     driver.hipGraphInstantiateWithFlags(ctypes.byref(ready), graph, ctypes.c_uint64())
     assert driver.hipGraphLaunch(ready, stream) == 0
     np.testing.assert_allclose(y.host, wanted, atol=1e-5)
+
+
+def test_a_device_may_be_named_in_capitals(gpu, emulator):
+    settings = emulator.parent / "settings"
+    settings.write_text("devices=2\nexpected_device=any\n")
+    try:
+        assert finddb.plan(GEMM, device=" CUDA:1", find_mode="fast").device == "cuda:1"
+    finally:
+        settings.unlink()
 
 
 def test_a_host_without_a_worker_takes_what_a_worker_has_timed(gpu, monkeypatch):

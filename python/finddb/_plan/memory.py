@@ -36,6 +36,9 @@ class NumPyMemory:
     def address(self, array: Any) -> int:
         return int(array.ctypes.data)
 
+    def note_written(self, array: Any) -> None:
+        """Tells the library that the array has changed behind its back."""
+
     def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
         return self.module.empty(shape, like.dtype)
 
@@ -94,7 +97,7 @@ class TorchMemory(NumPyMemory):
 
     def traits(self, array: Any) -> Hashable:
         is_tracked = array.requires_grad and self.module.is_grad_enabled()
-        return array.dtype, array.shape, array.stride(), array.device, is_tracked
+        return array.dtype, array.shape, array.stride(), array.device, is_tracked, array.is_neg()
 
     def device(self, array: Any) -> str:
         return super().device(array) if array.is_cuda else str(array.device)
@@ -105,10 +108,13 @@ class TorchMemory(NumPyMemory):
     def fault(self, array: Any, is_written: bool) -> str | None:
         if array.requires_grad and self.module.is_grad_enabled():
             return "requires a gradient, which finddb does not record: use torch.no_grad()"
-        return None
+        return "is a negated view: use resolve_neg()" if array.is_neg() else None
 
     def address(self, array: Any) -> int:
         return array.data_ptr()  # type: ignore[no-any-return]
+
+    def note_written(self, array: Any) -> None:
+        self.module.autograd.graph.increment_version(array)
 
     def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
         return like.new_empty(shape)

@@ -67,7 +67,11 @@ class Plan:
         if traits != self._accepted:
             self._check(arrays)
             self._accepted = traits
-        self._launch(memory_of(arrays[0]), arrays)
+        memory = memory_of(arrays[0])
+        self._launch(memory, arrays)
+        for operand, array in zip(self.operands, arrays, strict=True):
+            if operand.is_written:
+                memory.note_written(array)
 
     def _launch(self, memory: Memory, arrays: Sequence[Any]) -> None:
         workspace = memory.workspace(arrays[0], self._workspace) if self._workspace else None
@@ -115,7 +119,7 @@ def plan(
     db, example = db or default_db(), on_current_gpu()
     memory = None if example is None else memory_of(example)
     device = device or db._device or os.environ.get("FINDDB_DEVICE")
-    device = str(device or (memory.device(example) if memory else "auto"))
+    device = str(device or (memory.device(example) if memory else "auto")).strip().lower()
     return planned(problem, (alpha, beta), device, memory, db, (*scope(), layer_of(settings)))
 
 

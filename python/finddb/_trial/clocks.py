@@ -243,9 +243,10 @@ def clock_for(values: Iterable[Any], device: str | None) -> Clock:
     for value in values:
         if (library := library_of(value)) and (found := library.device(value)):
             return _GPU_CLOCKS[library.module.__name__](found, library.module)
-    if device is not None and device.partition(":")[0] in ("gpu", "cuda", "hip"):
+    named = (device or "").strip().lower()
+    if named.partition(":")[0] in ("gpu", "cuda", "hip"):
         for name, clock in _GPU_CLOCKS.items():
             if name in sys.modules:
-                return clock(device, sys.modules[name])
+                return clock(named, sys.modules[name])
         raise ValueError(f"timing a function on `{device}` needs PyTorch or CuPy to be imported")
     return Clock(device or "cpu")
