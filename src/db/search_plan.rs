@@ -128,8 +128,13 @@ impl<'a, 'r> FindContext<'a, 'r> {
         }
         let is_hand_picked = (1..=MAX_HAND_PICKED).contains(&listed);
         let wanted = plan.searches.iter().map(|it| &it.1);
+        // Where a restriction rules the winner out, the best config may lie anywhere. The space of
+        // a built-in solver changes with every size, but its cost model knows where to look.
+        let mut own = self.status.solvers.iter().filter(|it| !it.solver.is_built_in);
         let race = Some(if is_hand_picked { Race::Short } else { Race::Full }).filter(|&race| {
-            task != Task::SearchAfresh && relatives.has_searched_neighbour(self.query, wanted, race)
+            task != Task::SearchAfresh
+                && relatives.has_searched_neighbour(self.query, wanted, race)
+                && own.all(|it| relatives.shares_winner(self.query, it))
         });
         if is_hand_picked {
             let is_due = race.is_some() && exploring.iter().all(|it| self.is_compiled(it));
@@ -262,6 +267,10 @@ impl<'a, 'r> FindContext<'a, 'r> {
         let mut solver_search = SolverSearch::new(solver, required);
         solver_search.default = default_config;
         solver_search.taken.extend(wrong);
+        if solver.needs_gpu() {
+            let context = self.for_prediction();
+            solver_search.favourite = relatives.favourite(&context, solver_status, |_| true)?;
+        }
         self.start_exploring(&mut solver_search, solver_status, relatives, afresh)?;
         if afresh { Ok(solver_search) } else { self.resumed(solver_status, solver_search) }
     }

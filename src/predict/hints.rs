@@ -243,6 +243,14 @@ impl Relatives {
         })
     }
 
+    /// Whether the solver's winner on the most similar problem is in this problem's space too.
+    pub fn shares_winner(&self, query: &Query<'_>, solver_status: &SolverStatus<'_, '_>) -> bool {
+        let guides = self.guides(query).filter(Guide::compares_configs);
+        let guides = most_alike(guides, query, solver_status);
+        let winner = guides.first().and_then(|it| it.ranked().next()?.1.config.as_deref());
+        winner.is_none_or(|it| solver_status.space.admit(&Config::from_text(it)).is_some())
+    }
+
     fn guides<'s>(&'s self, query: &Query<'_>) -> impl Iterator<Item = Guide<'s>> {
         let relatives = self.0.iter().flatten();
         relatives.flat_map(|(distance, records)| guides(query, *distance, records))

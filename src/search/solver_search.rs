@@ -40,6 +40,8 @@ pub(crate) struct SolverSearch<'a> {
     pub required: Vec<Candidate<'a>>,
     /// The config that a Search starts from, as it is stored.
     pub default: Option<Arc<str>>,
+    /// The winner of the most similar problem.
+    pub favourite: Option<Candidate<'a>>,
     /// This is `None` in a Find, and once the space is used up.
     pub explorer: Option<Box<dyn Explorer>>,
     /// The configs that must not be proposed, because they are measured, queued or banned.
@@ -70,6 +72,7 @@ impl<'a> SolverSearch<'a> {
             taken: required.iter().map(|candidate| stored_text(&candidate.config)).collect(),
             required,
             default: None,
+            favourite: None,
             explorer: None,
             timed_candidates: Vec::new(),
             results: 0,

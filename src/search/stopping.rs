@@ -123,6 +123,13 @@ impl Prices {
         (problem, workspace_limit): (&Problem, u64),
         pending: u64,
     ) -> Result<Offer> {
+        // Without the favourite's code, what is compiled may be no more than the witnesses.
+        if self.thrift.race.is_some()
+            && let Some(favourite) = search.favourite.take()
+            && matches!(evaluator.bench.readiness(&favourite), Readiness::Missing(_))
+        {
+            search.shares_code = Some(false);
+        }
         let mut prefer = |search: &mut SolverSearch<'a>, cost: &dyn Fn(Readiness) -> f64| {
             let mut readiness = |it: &Candidate<'a>| evaluator.bench.readiness(it);
             let relative = |seconds| (seconds + LEAST_COST) / (self.run + LEAST_COST);

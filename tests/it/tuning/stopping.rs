@@ -97,6 +97,32 @@ fn a_size_near_a_searched_one_races_compiled_configs() {
 
 #[test]
 #[ignore = "needs g++ and the HIP headers"]
+fn a_race_compiles_the_neighbours_winner_if_only_witnesses_have_code() {
+    let gpu = emulated("WAY == 3 ? 1 : 2", 14, &[1000], "defines = { SIZE = 'n' }");
+    tune(&gpu, &["kernel.toml", "--evals", "14"]);
+    let spec = std::fs::read_to_string(gpu.sandbox.path("kernel.toml")).unwrap();
+    gpu.sandbox.write("kernel.toml", spec.replace("n = 1000", "n = 1100"));
+    assert_eq!(tune(&gpu, &["kernel.toml"]).0[0]["config"], "WAY=3");
+}
+
+#[test]
+fn a_size_that_rules_its_neighbours_winner_out_gets_more_than_a_race() {
+    // The best of what is left lies at the far end, where the first Search had no reason to look.
+    let time = |_: &Problem, config: &Config| {
+        std::thread::sleep(SLOW);
+        let tile = f64::from(config.int::<i32>("tile")?);
+        Ok((1.0 + tile / 10.0).min(2.0 + (200.0 - tile) / 10.0))
+    };
+    let space = Space::new().param("tile", 1..=200).restrict("tile > 50 or size == 1000");
+    let builder = FindDb::builder().ignore_environment().in_memory().device(DeviceChoice::Cpu);
+    let solvers = Solvers::new().with(Solver::timed("valleys", time).space(space));
+    let db = builder.solvers(solvers).open().unwrap();
+    measured(&db, 1000, Settings::new().evals(20));
+    assert!(measured(&db, 1100, Settings::new()) >= 20);
+}
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
 fn a_list_puts_a_problem_aside_while_its_candidates_compile() {
     // Each size has code of its own, and the first three make the others warm.
     let sizes = [1, 4, 16, 100, 10_000];
