@@ -11,8 +11,8 @@ use super::inputs::Workloads;
 use super::progress::{self, START};
 use super::results::{Reporter, print_table};
 use super::{Globals, Status, output};
-use crate::FindDb;
 use crate::tune::{Call, Event, Outcome, Shard, Summary, Tuner, Workload};
+use crate::{FindDb, Source};
 
 #[derive(Args)]
 pub(super) struct Tune {
@@ -116,9 +116,9 @@ fn print_summary(summary: &Summary) -> Result<()> {
 fn explain_empty_budget(Summary { outcomes, device, .. }: &Summary) {
     if outcomes.iter().all(|it| it.measured == 0) && outcomes.iter().any(Outcome::is_unfinished) {
         progress::note(format_args!(
-            "note: the budget ended before any candidate had been checked and timed on {}. The \
-             reference output must be computed first, within the budget. Give a \
-             larger --budget, or tune these problems on a faster device.",
+            "note: the budget ended before any candidate had been checked and timed on {}. Its \
+             code must compile and the reference output must be computed first, all within the \
+             budget. Give a larger --budget, or tune these problems on a faster device.",
             device.name
         ));
     }
@@ -139,6 +139,14 @@ fn totals(Summary { outcomes, device, device_count, .. }: &Summary) -> String {
     if !gains.is_empty() {
         let mean = (gains.iter().sum::<f64>() / gains.len() as f64).exp();
         text += &format!("; {mean:.2}x over default configs (geometric mean)");
+    }
+    let is_guess = |it: &Outcome| {
+        it.answer
+            .as_ref()
+            .is_ok_and(|it| matches!(it.source(), Source::Predicted | Source::Default))
+    };
+    if let guesses @ 1.. = count(is_guess) {
+        text += &format!("; {guesses} only guessed");
     }
     match count(Outcome::is_unfinished) {
         0 => text,

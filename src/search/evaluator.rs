@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::checking::{Group, Passed, WitnessSource};
+use super::stopping::MIN_STRAGGLER;
 use crate::error::invalid;
 use crate::os::stop;
 use crate::outcome::Estimate;
@@ -142,6 +143,12 @@ impl<'a, 'j> Evaluator<'a, 'j> {
 
     pub(super) fn wait(&mut self, ids: &[CandidateId]) -> Option<CandidateId> {
         self.clocked(|bench| bench.wait(ids, POLL_INTERVAL))
+    }
+
+    /// Waits for a compilation as long again as the bench has taken so far, and says if in vain.
+    pub(super) fn is_straggler(&mut self, id: CandidateId) -> bool {
+        let patience = MIN_STRAGGLER.max(self.clock);
+        self.clocked(|bench| bench.wait(&[id], patience)).is_none()
     }
 
     fn clocked<T>(&mut self, work: impl FnOnce(&mut BenchRouter<'a>) -> T) -> T {

@@ -3,9 +3,12 @@
 //! A reference is simply believed. Without one, the default config and a few others are heard as
 //! witnesses. The bench keeps only one output at a time, that of the witness that it last adopted.
 
+use std::collections::VecDeque;
+
 use itertools::{izip, join};
 
 use super::evaluator::{Evaluator, Submitted};
+use super::witnesses::MAX_CHOSEN;
 use crate::check::{Ballot, Explanation, Ruling, WITNESSES, explain, vote};
 use crate::error::invalid;
 use crate::runner::{Observed, verdict};
@@ -57,10 +60,16 @@ impl<'a> Evaluator<'a, '_> {
         let (mut judge, hook) = (Judge::default(), self.hook());
         let differs = |outputs: &[Observed]| outputs.iter().find_map(|it| it.objection(hook));
         let (mut default, mut heard) = (None, Vec::<Testimony<'a>>::new());
-        for at in 0.. {
-            let Some(witness) = self.witness(like, at) else { break };
+        let (mut order, mut late) = (VecDeque::from_iter(0..=MAX_CHOSEN), None);
+        while let Some(at) = order.pop_front() {
+            let Some(witness) = self.witness(like, at) else { continue };
             if default.is_none() {
                 default = self.adopt(&witness)?.then_some(witness);
+                continue;
+            }
+            // A straggler is heard last of the voters, which is needless if the others agree.
+            if at < QUORUM && late.is_none() && self.is_straggler(witness.id) {
+                order.insert(WITNESSES - at - 1, *late.insert(at));
                 continue;
             }
             heard.extend(self.testimony(&witness)?.map(|outputs| (witness, outputs)));

@@ -33,7 +33,7 @@ const DOUBT: f32 = 0.15;
 const BUILT_IN_DOUBT: f32 = 0.025;
 /// The last few compilations are given up once they have taken this many times the usual time.
 const STRAGGLER_FACTOR: u32 = 2;
-const MIN_STRAGGLER: Duration = Duration::from_secs(1);
+pub(super) const MIN_STRAGGLER: Duration = Duration::from_secs(1);
 
 /// Which of its problem's turns in a list a Search is.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use crate::space::{Point, Sampler};
 use crate::{Device, Problem, Solver, Space};
 
 /// Some witnesses may fail to run, so there are spares.
-const MAX_CHOSEN: usize = WITNESSES + 3;
+pub(super) const MAX_CHOSEN: usize = WITNESSES + 3;
 /// A solver's witnesses are picked from a space of at most this many configs, or this many draws.
 const POOL: usize = 64;
 

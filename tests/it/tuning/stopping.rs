@@ -153,6 +153,17 @@ fn a_problem_whose_compilations_meet_a_full_disk_while_it_is_aside_stays_unfinis
 }
 
 #[test]
+#[ignore = "needs g++, the HIP headers and two cores"]
+fn a_witness_that_never_compiles_holds_nothing_up() {
+    // The second witness is the config that is least like the default.
+    let gpu = emulated("1", 9, &[1], "");
+    let spec = std::fs::read_to_string(gpu.sandbox.path("kernel.toml")).unwrap();
+    gpu.sandbox.write("kernel.toml", spec.replace(", 9]", ", 'EMULATED_COMPILER_HANG']"));
+    let (lines, log) = tune(&gpu, &["kernel.toml", "--evals", "1", "--timeout", "10m"]);
+    assert!(lines[0]["checked"] == true && !log.contains("while compiling"), "{log}");
+}
+
+#[test]
 #[ignore = "needs g++ and the HIP headers"]
 fn a_long_kernel_that_loses_runs_only_once() {
     let gpu = emulated("30 + WAY", 6, &[1], "");
