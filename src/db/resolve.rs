@@ -192,10 +192,10 @@ impl<'c> Call<'c> {
             strategy: self.request.strategy.unwrap_or(&ModelBased),
             turn: self.request.turn,
             is_in_range: self.range.is_some() || self.work.is_some(),
-            entrants: if let Some(Work::Race(it)) = self.work { Some(it) } else { None },
+            work: self.work,
         };
 
-        let step = match (context.entrants, self.tasks) {
+        let step = match (self.work.filter(|it| !it.contenders.is_empty()), self.tasks) {
             (None, _) => self.policy.next_step(status.facts, self.done),
             (_, 0) => Step::Measure(Task::Race),
             _ => Step::Use,

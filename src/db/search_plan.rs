@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::handle::Shared;
-use super::range::Entrants;
+use super::range::Work;
 use crate::hash::stable_hash;
 use crate::predict::PredictionContext;
 use crate::predict::hints::Relatives;
@@ -40,8 +40,8 @@ pub(super) struct FindContext<'a, 'r> {
     pub ranking: &'r Ranking<'a, 'r>,
     pub status: &'r FindStatus<'a, 'r>,
     pub strategy: &'r dyn Strategy,
-    /// The candidates of a race.
-    pub entrants: Option<&'r Entrants>,
+    /// What the job of a range wants measured at this size.
+    pub work: Option<&'r Work>,
     pub turn: Option<&'r Cell<Turn>>,
     pub is_in_range: bool,
 }
@@ -214,15 +214,14 @@ impl<'a, 'r> FindContext<'a, 'r> {
         relatives: &Relatives,
     ) -> Result<SolverSearch<'a>> {
         let SolverStatus { entry, solver, .. } = *solver_status;
-        let own =
-            self.entrants.iter().flat_map(|it| &it.contenders).filter(|it| it.0 == entry.name);
+        let own = self.work.iter().flat_map(|it| &it.contenders).filter(|it| it.0 == entry.name);
         let allowed =
             own.filter_map(|it| borrow(self.query, self.ranking, entry, &it.1, 0, Source::User));
         let required =
             allowed.map(|it| Candidate { solver, config: it.config, workspace: it.workspace });
         let mut solver_search = SolverSearch::new(solver, required.collect());
         if self.ranking.winner().is_none_or(|it| it.row.is_none()) {
-            let barred = self.entrants.iter().flat_map(|it| &it.barred);
+            let barred = self.work.iter().flat_map(|it| &it.barred);
             solver_search
                 .taken
                 .extend(barred.filter(|it| it.0 == entry.name).map(|it| it.1.clone()));

@@ -61,14 +61,21 @@ pub(super) fn carry_out(
         let (name, config) = (candidate.solver.name(), stored_text(&candidate.config));
         let entries = context.status.solvers.iter().filter(|it| it.solver.name() == name);
         let mut failures = entries.flat_map(|it| it.entry.failures()).map(|(row, _)| row);
-        // A config that was found wrong is still heard, so that the same witnesses always vote.
-        !context.ranking.rules.bans(name, Some(&config))
+        let has_failed_in_range =
+            context.work.is_some_and(|it| it.barred.contains(&(name.into(), config.clone())));
+        // A config that was found wrong here is still heard, so that the same witnesses always vote.
+        !has_failed_in_range
+            && !context.ranking.rules.bans(name, Some(&config))
             && !failures.any(|row| {
                 row.config.as_ref() == Some(&config) && row.failure != Some(FailureKind::Wrong)
             })
     };
-    let witnesses =
-        WitnessSource { solvers: query.solvers, device: query.device, may_run: &may_run };
+    let witnesses = WitnessSource {
+        solvers: query.solvers,
+        device: query.device,
+        may_run: &may_run,
+        needs_majority: context.work.is_some(),
+    };
     let mut evaluator = Evaluator::new(router, query.problem, Some(witnesses), journal);
 
     let evals_left = shared.budget_usage.evals_left(&query.settings.values);

@@ -21,6 +21,8 @@ pub(crate) struct WitnessSource<'a, 'j> {
     pub device: &'a Device,
     /// This is false for a candidate that is banned, or known to crash or hang.
     pub may_run: &'j dyn Fn(&Candidate<'_>) -> bool,
+    /// In a range, the default's word alone would rule the others out at every size.
+    pub needs_majority: bool,
 }
 
 /// What is known of the candidates that must give the same output.

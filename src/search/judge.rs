@@ -18,6 +18,9 @@ use crate::{Check, Compare, Failure, Result};
 /// This many witnesses that agree are a majority, whatever the others would say.
 pub(super) const QUORUM: usize = WITNESSES / 2 + 1;
 
+const NO_MAJORITY_ADVICE: &str = "Give a reference, or say how to `compare` outputs that differ by \
+                                  config, or which parameters the `outputs_depend_on`";
+
 /// How the outputs of one group of candidates are judged.
 #[derive(Default)]
 pub(super) struct Judge<'a> {
@@ -112,10 +115,16 @@ impl<'a> Evaluator<'a, '_> {
                     differs(&heard[witness - 1].1).unwrap_or_default()
                 ));
             }
+            _ if self.witness_source.as_ref().is_some_and(|it| it.needs_majority) => {
+                return Err(invalid!(
+                    "{}: most configs give different outputs at this size, so nothing shows which \
+                     are right for the range. {NO_MAJORITY_ADVICE}",
+                    self.problem
+                ));
+            }
             _ => log::warn!(
                 "{}: most configs give different outputs, so only those that agree with {} may \
-                 answer. Give a reference, or say how to `compare` outputs that differ by config, \
-                 or which parameters the `outputs_depend_on`",
+                 answer. {NO_MAJORITY_ADVICE}",
                 self.problem,
                 default.candidate
             ),

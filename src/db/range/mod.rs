@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
-pub(super) use self::schedule::{Entrants, Schedule, Work};
+pub(super) use self::schedule::{Schedule, Work};
 use super::Request;
 use super::cache::{HotCache, Key, Stamp};
 use super::handle::Shared;

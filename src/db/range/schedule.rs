@@ -29,15 +29,18 @@ const MAX_GAP: (u32, f64) = (64, 1.25);
 /// A restricted config is tried on a size that it suits at most this far below its own.
 const MAX_STEP: u32 = 256;
 
-pub(in crate::db) enum Work {
-    Search,
-    Race(Entrants),
-}
-
-pub(in crate::db) struct Entrants {
+/// What is to be measured at one size.
+pub(in crate::db) struct Work {
+    /// The candidates of a race. With none, the size gets a Search.
     pub contenders: Vec<Name>,
     /// These have failed at another size, so they could serve no size but this one.
     pub barred: HashSet<Name>,
+}
+
+impl Work {
+    fn new(table: &RangeTable, contenders: Vec<Name>) -> Self {
+        Self { contenders, barred: table.failed.clone() }
+    }
 }
 
 pub(in crate::db) struct Schedule<'a> {
@@ -67,7 +70,7 @@ impl<'a> Schedule<'a> {
                 larger = size.into();
                 let is_due = self.is_afresh || table.sizes[&size].is_unsearched;
                 if is_due && self.handed_out.insert((size, None)) {
-                    return Some((size, Work::Search));
+                    return Some((size, Work::new(table, Vec::new())));
                 }
             }
         }
@@ -95,16 +98,14 @@ impl<'a> Schedule<'a> {
             results.is_none_or(|it| it.finalist(name).is_none())
                 && self.handed_out.insert((size, Some(name.clone())))
         });
-        if !names.is_empty() {
-            return Some((
-                size,
-                Work::Race(Entrants { contenders: names, barred: table.failed.clone() }),
-            ));
-        }
-        let results = results.filter(|it| it.is_unsearched && table.grid.contains(&size))?;
-        let is_due =
-            !table.is_led(size) || results.defaults.iter().any(|it| !table.has_searched(&it.0));
-        (is_due && self.handed_out.insert((size, None))).then_some((size, Work::Search))
+        let wants_search = results.is_some_and(|it| {
+            let has_new_solver = it.defaults.iter().any(|it| !table.has_searched(&it.0));
+            it.is_unsearched
+                && table.grid.contains(&size)
+                && (!table.is_led(size) || has_new_solver)
+        });
+        (!names.is_empty() || (wants_search && self.handed_out.insert((size, None))))
+            .then(|| (size, Work::new(table, names)))
     }
 
     fn contenders(&mut self, table: &RangeTable, size: u32) -> Vec<Name> {

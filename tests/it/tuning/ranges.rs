@@ -255,6 +255,34 @@ fn only_a_size_that_was_checked_says_so() {
 }
 
 #[test]
+fn a_range_stops_where_its_configs_have_no_majority() {
+    // Every tile but 1 drops its own remainder, and one of those is the default.
+    let sum = |problem: &Problem, config: &Config| {
+        let [tokens, tile] = parts(problem, config);
+        vec![f64::from(tokens / tile * tile)]
+    };
+    let solver = Solver::new("sum", sum).space(Space::new().param("tile", [4, 1, 16, 64]));
+    let sandbox = Sandbox::new();
+    let db = builder(&sandbox, solver).settings(Settings::new().range("tokens", 64..=127));
+    let error = db.open().unwrap().request(&sized(64)).search().unwrap_err().to_string();
+    assert!(error.contains("tokens=127") && error.contains("Give a reference"), "{error}");
+}
+
+#[test]
+fn configs_that_were_wrong_at_another_size_do_not_outvote_the_default() {
+    // Two are wrong in ways of their own at the top of the range, and in the same way at size 1.
+    let sum = |problem: &Problem, config: &Config| match parts(problem, config) {
+        [1, 3..] => vec![5.0],
+        [LAST, tile @ 4..] => vec![f64::from(tile)],
+        [tokens, _] => vec![f64::from(tokens)],
+    };
+    let space = Space::new().param("tile", 1..=5);
+    let sandbox = Sandbox::new();
+    let db = tuned(&sandbox, Solver::new("sum", sum).space(space));
+    assert!(tiles(&db).iter().all(|it| it.1 <= 2));
+}
+
+#[test]
 fn a_size_with_only_a_find_yields_to_the_range_and_catches_up_in_a_search() {
     let sandbox = Sandbox::new();
     let db = builder(&sandbox, tiled()).open().unwrap();
