@@ -15,7 +15,7 @@ use crate::os::fork::lock;
 use crate::problem::SizeRange;
 use crate::record::Record;
 use crate::select::query::Query;
-use crate::select::range::sizes::grid;
+use crate::select::range::sizes::Domain;
 use crate::select::range::{RangeTable, SizeResults};
 use crate::store::{Depth, Store};
 use crate::{Config, Problem, Result};
@@ -116,13 +116,21 @@ impl Family {
         read: Read<'_>,
         whole: bool,
     ) -> Result<RangeTable> {
-        let table = self.extended(query, read, BTreeMap::new(), grid(&self.range))?;
+        let on_grid = |it: Domain| {
+            self.extended(query, read, RangeTable::new(it, BTreeMap::new()), it.grid())
+        };
+        let declared = Domain::declared(&self.range);
+        let mut table = on_grid(declared)?;
+        if table.grid != declared.grid() {
+            let results = |size| SizeResults::new(&query.about(&self.at(size)?), &[]);
+            table = on_grid(declared.narrowed(|size| results(size).is_some()))?;
+        }
         if !(whole || table.is_spanned()) {
             return Ok(table);
         }
         let mut others = self.stored_sizes(stores)?;
         others.retain(|size| !table.sizes.contains_key(size));
-        self.extended(query, read, table.sizes, others)
+        self.extended(query, read, table, others)
     }
 
     pub(super) fn keep(&self, shared: &Shared, key: Key, known: Known) -> Arc<Known> {
@@ -138,14 +146,14 @@ impl Family {
         &self,
         query: &Query<'_>,
         read: Read<'_>,
-        mut sizes: BTreeMap<u32, SizeResults>,
+        RangeTable { domain, mut sizes, .. }: RangeTable,
         wanted: impl IntoIterator<Item = u32>,
     ) -> Result<RangeTable> {
         for (size, problem) in wanted.into_iter().filter_map(|it| Some((it, self.at(it)?))) {
             let records = read(problem.key())?;
             sizes.extend(SizeResults::new(&query.about(&problem), &records).map(|it| (size, it)));
         }
-        Ok(RangeTable::new(&self.range, sizes))
+        Ok(RangeTable::new(domain, sizes))
     }
 
     /// The field is noted first, so that every later write of any size changes the stamp.

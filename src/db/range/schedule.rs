@@ -7,7 +7,6 @@ use itertools::Itertools;
 use super::Family;
 use crate::Source;
 use crate::select::query::Query;
-use crate::select::range::sizes::between;
 use crate::select::range::{Name, RangeTable, borrow};
 use crate::select::ranking::Ranking;
 
@@ -64,7 +63,8 @@ impl<'a> Schedule<'a> {
         let (&first, &last, mut larger) = (table.grid.first()?, table.grid.last()?, f64::INFINITY);
         // Some configs suit only round sizes, so the top gets a Search of either kind.
         let mut others = table.grid.iter().rev().skip(2).copied();
-        let second = others.find(|it| it.is_power_of_two() != last.is_power_of_two());
+        let is_round = |size: u32| (size / table.domain.unit).is_power_of_two();
+        let second = others.find(|&it| is_round(it) != is_round(last));
         for &size in table.grid.iter().rev() {
             if f64::from(size) * SEARCH_SPACING <= larger || size == first || Some(size) == second {
                 larger = size.into();
@@ -79,14 +79,31 @@ impl<'a> Schedule<'a> {
         let grid = table.grid.iter().rev().copied();
         let new = grid.clone().filter(|&it| !table.is_led(it)).chain(middles);
         let mut sizes = new.chain(grid).chain(table.scale.iter().copied());
-        sizes.find_map(|size| self.work_at(table, size)).or_else(|| {
-            table.scale.iter().find_map(|&size| {
-                let leader = &table.sound(size).next()?.name;
-                let mut smaller = (size.saturating_sub(MAX_STEP).max(table.scale[0])..size).rev();
-                let nearest = smaller.find(|&it| self.suits(it, leader))?;
-                (!table.vouched(nearest).contains(leader)).then(|| self.work_at(table, nearest))?
+        if let Some(work) = sizes.find_map(|size| self.work_at(table, size)) {
+            return Some(work);
+        }
+        // Passing at a large size shows that a config is safe at the smaller ones too.
+        table.scale.iter().rev().find_map(|&size| {
+            let leader = &table.sound(size).next()?.name;
+            let mut smaller = (size.saturating_sub(MAX_STEP).max(table.scale[0])..size).rev();
+            let nearest = smaller.find(|&it| self.suits(it, leader)).map(|it| (it, leader));
+            let specialists = self.specialists(table, size);
+            nearest.into_iter().chain(specialists).find_map(|(size, name)| {
+                (!table.vouched(size).contains(name)).then(|| self.work_at(table, size))?
             })
         })
+    }
+
+    /// Restrictions may keep a round size's best configs to the multiples of 2, of 4 and so on.
+    /// Returns each of those with a smaller size at which no better one is allowed.
+    fn specialists<'t>(&mut self, table: &'t RangeTable, size: u32) -> Vec<(u32, &'t Name)> {
+        let unit = table.domain.unit;
+        let smaller = (1..(size / unit).trailing_zeros()).map(|power| size - (unit << power));
+        let best = smaller.filter(|it| *it >= table.grid[0]).filter_map(|smaller| {
+            let best = &table.sound(size).find(|it| self.suits(smaller, &it.name))?.name;
+            (!self.suits(size - unit, best)).then_some((smaller, best))
+        });
+        best.unique_by(|it| it.1).collect()
     }
 
     /// A size races its neighbours' best. It gets a Search only if none of them works there, or if
@@ -120,6 +137,8 @@ impl<'a> Schedule<'a> {
             let best = table.sound(other).map(|it| &it.name);
             let best = best.filter(|it| place == 0 || table.is_among_few(it));
             names.extend(best.filter(|it| self.suits(size, it)).take(count));
+            let specialists = if is_near { self.specialists(table, other) } else { Vec::new() };
+            names.extend(specialists.into_iter().map(|it| it.1).filter(|it| self.suits(size, it)));
         }
         // Defaults that pass at the ends can stand in for whatever a later request rules out.
         if table.grid.iter().take(1).chain(table.grid.iter().rev().take(2)).contains(&size) {
@@ -143,7 +162,7 @@ impl<'a> Schedule<'a> {
 
 /// Returns the middle of a gap, if the leader may change within it or no candidate spans it.
 fn middle_to_measure(table: &RangeTable, low: u32, high: u32) -> Option<u32> {
-    let middle = between(low, high)?;
+    let middle = table.domain.between(low, high)?;
     let finalists = table.sound(low).filter(|it| it.is_finalist);
     let costs =
         finalists.filter_map(|it| Some([it.cost, table.sizes[&high].finalist(&it.name)?.cost]));

@@ -40,7 +40,7 @@ impl Call<'_> {
             }
             self.measure_size(family, size, &work)?;
             let read = |key: &str| shared.layers.records(key, Depth::Whole);
-            table = family.extended(&query, &read, table.sizes, [size])?;
+            table = family.extended(&query, &read, table, [size])?;
         }
         if self.journal.measured > 0 && !known.table.is_spanned() {
             // Sizes that were answered from their own rows until now may yield to the range.

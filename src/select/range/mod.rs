@@ -9,13 +9,12 @@ use std::ops::RangeInclusive;
 use itertools::Itertools;
 
 pub(crate) use self::results::{Name, SizeResults, Timed};
-use self::sizes::{between, grid, share};
+use self::sizes::{Domain, share};
 use super::answer::Choice;
 use super::policy::Policy;
 use super::query::Query;
 use super::ranking::{RankedSolver, Ranking};
 use crate::arithmetic::gcd;
-use crate::problem::SizeRange;
 use crate::record::stored_text;
 use crate::solver::Body;
 use crate::{Answer, Source};
@@ -27,8 +26,9 @@ const GAP_PENALTY: f64 = 1.02;
 const NEARLY: f64 = 1.02;
 
 /// What is known of the sizes of one range, for one request.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct RangeTable {
+    pub domain: Domain,
     pub sizes: BTreeMap<u32, SizeResults>,
     /// The sizes of the range's grid that the solvers can run.
     pub grid: Vec<u32>,
@@ -57,14 +57,15 @@ struct Estimate<'t> {
 }
 
 impl RangeTable {
-    pub fn new(range: &SizeRange, sizes: BTreeMap<u32, SizeResults>) -> Self {
+    pub fn new(domain: Domain, sizes: BTreeMap<u32, SizeResults>) -> Self {
         let failed = sizes.values().flat_map(|it| &it.failed).cloned().collect();
-        let grid = grid(range).into_iter().filter(|it| sizes.contains_key(it)).collect_vec();
-        let mut this = Self { sizes, grid, failed, ..Self::default() };
+        let grid = domain.grid().into_iter().filter(|it| sizes.contains_key(it)).collect_vec();
+        let (scale, pool, few) = Default::default();
+        let mut this = Self { domain, sizes, grid, scale, failed, pool, few };
         let mut scale = Vec::from_iter(this.grid.iter().copied().filter(|&it| this.is_led(it)));
         let mut gaps = scale.iter().copied().tuple_windows().collect_vec();
         while let Some((low, high)) = gaps.pop() {
-            if let Some(middle) = between(low, high).filter(|&it| this.is_led(it)) {
+            if let Some(middle) = domain.between(low, high).filter(|&it| this.is_led(it)) {
                 scale.push(middle);
                 gaps.extend([(low, middle), (middle, high)]);
             }
@@ -138,14 +139,21 @@ impl RangeTable {
     fn estimates(&self, size: u32) -> impl Iterator<Item = Estimate<'_>> {
         let below = &self.scale[..self.scale.partition_point(|&it| it <= size)];
         let above = &self.scale[self.scale.partition_point(|&it| it < size)..];
-        let all_rounder =
-            above.iter().find(|&it| it % 2 == 1).and_then(|&it| self.sound(it).next());
-        let estimates = self.pool.iter().filter_map(|name| {
+        let unit = self.domain.unit;
+        let odd = above.iter().find(|&it| it / unit % 2 == 1);
+        let all_rounder = odd.and_then(|&it| self.sound(it).next());
+        let estimates = self.pool.iter().filter_map(move |name| {
+            let passes = self.sizes.range(size..).filter(|(_, it)| it.finalist(name).is_some());
+            let divisors = passes.scan(0, |divisor, (&at, _)| {
+                (*divisor != 1).then(|| *divisor = gcd(*divisor, at)).map(|()| *divisor)
+            });
+            let divisor = divisors.last()?;
             let timed = |(gaps, &at): (usize, &u32)| {
                 let (own, leader) = (self.sizes[&at].finalist(name)?, self.sound(at).next()?);
-                // A leader has missed the nearer sizes only because it does not suit them, so what
-                // counts is its lead over a config that does.
-                let rival = all_rounder.filter(|_| gaps > 0 && leader.name == *name);
+                // A leader, or a config for round sizes, has missed the nearer sizes only because it
+                // does not suit them. What counts is its lead over a config that does.
+                let is_special = leader.name == *name || divisor > unit;
+                let rival = all_rounder.filter(|_| gaps > 0 && is_special);
                 let rival = rival.and_then(|it| self.sizes[&at].finalist(&it.name));
                 let lag = own.cost / rival.unwrap_or(leader).cost * GAP_PENALTY.powi(gaps as i32);
                 Some((at, lag, own))
@@ -153,16 +161,12 @@ impl RangeTable {
             let (low, low_lag, lower) = below.iter().rev().enumerate().find_map(timed)?;
             let (high, high_lag, upper) = above.iter().enumerate().find_map(timed)?;
             let share = share(low, size, high);
-            let passes = self.sizes.range(size..).filter(|(_, it)| it.finalist(name).is_some());
-            let divisors = passes.scan(0, |divisor, (&at, _)| {
-                (*divisor != 1).then(|| *divisor = gcd(*divisor, at)).map(|()| *divisor)
-            });
             let mut sources = [Source::Stale, Source::System, Source::User].into_iter();
             Some(Estimate {
                 name,
                 lag: (low_lag + share * (high_lag - low_lag))
                     * if self.is_among_few(name) { 1.0 } else { NEARLY },
-                divisor: divisors.last()?,
+                divisor,
                 workspace: upper.workspace,
                 source: sources.find(|it| [lower.source, upper.source].contains(it))?,
             })
@@ -239,7 +243,8 @@ impl RangeTable {
     /// Divides the scale among the candidates that lead it. One that serves every size comes
     /// before one that serves only some.
     pub fn boundaries(&self) -> Vec<(RangeInclusive<u32>, &Name)> {
-        let leader = |size| self.estimates(size).min_by_key(|it| it.divisor != 1).map(|it| it.name);
+        let is_special = |it: &Estimate<'_>| it.divisor > self.domain.unit;
+        let leader = |size| self.estimates(size).min_by_key(is_special).map(|it| it.name);
         let mut leaders = BTreeMap::from_iter(self.scale.iter().map(|&it| (it, leader(it))));
         let mut gaps = self.scale.iter().copied().tuple_windows().collect_vec();
         while let Some((low, high)) = gaps.pop() {

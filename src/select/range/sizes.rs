@@ -1,23 +1,72 @@
-//! The sizes at which a range is measured. They follow from its ends alone, so every process
-//! looks for rows in the same places.
+//! The sizes at which a range is measured. They follow from its ends and its restrictions alone,
+//! so every process looks for rows in the same places.
 
 use itertools::Itertools;
 
+use crate::arithmetic::gcd;
 use crate::problem::SizeRange;
 
-/// Returns the ends, the size before the last, the powers of two, and an odd size between each two
-/// of those. Round sizes thus take turns with sizes that no tile divides.
-pub(crate) fn grid(SizeRange { first, last, .. }: &SizeRange) -> Vec<u32> {
-    let inner = (0..u32::BITS).map(|power| 1 << power).chain([last - 1]);
-    let sizes = inner.filter(|it| (first..last).contains(&it)).chain([*first, *last]);
-    let sizes = sizes.sorted().dedup().collect_vec();
-    let odd = sizes.windows(2).filter_map(|pair| between(pair[0], pair[1]));
-    odd.chain(sizes.iter().copied()).sorted().collect()
+/// This many sizes are tried in search of the next one that can run.
+const MAX_PROBES: usize = 512;
+
+/// The sizes of a range that the solvers can run: the multiples of `unit` between two ends. What
+/// is said of round and odd sizes goes by their count of units.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Domain {
+    first: u32,
+    last: u32,
+    pub unit: u32,
+}
+
+impl Domain {
+    pub fn declared(range: &SizeRange) -> Self {
+        Self { first: range.first, last: range.last, unit: 1 }
+    }
+
+    /// Narrows a declared domain by trying sizes. Restrictions of other kinds than bounds and
+    /// multiples leave holes in it.
+    pub fn narrowed(self, can_run: impl Fn(u32) -> bool) -> Self {
+        let below = |size: u32| (self.first..size).rev().take(MAX_PROBES).find(|&it| can_run(it));
+        let mut known = Vec::from_iter(self.grid().into_iter().filter(|&it| can_run(it)));
+        let Some(top) = known.last().copied().or_else(|| below(self.last)) else { return self };
+        known.extend(below(top).into_iter().chain([top]));
+        let unit = known.iter().fold(0, |unit, &it| gcd(unit, it));
+        // It takes a count of units that can run and one that cannot, and closes in on the edge.
+        let edge = |mut inside: u64, mut outside: u64| {
+            while inside.abs_diff(outside) > 1 {
+                let middle = inside.midpoint(outside);
+                *if can_run(middle as u32 * unit) { &mut inside } else { &mut outside } = middle;
+            }
+            inside as u32 * unit
+        };
+        let units = |size: u32| u64::from(size / unit);
+        let bottom = known.iter().fold(top, |bottom, &it| bottom.min(it));
+        Self {
+            first: edge(units(bottom), units(self.first - 1)),
+            last: edge(units(top), units(self.last) + 1),
+            unit,
+        }
+    }
+
+    /// Returns the ends, the size before the last, the powers of two, and an odd size between each
+    /// two of those. Round sizes thus take turns with sizes that no tile divides.
+    pub fn grid(self) -> Vec<u32> {
+        let (first, last) = (self.first / self.unit, self.last / self.unit);
+        let inner = (0..u32::BITS).map(|power| 1 << power).chain([last - 1]);
+        let sizes = inner.filter(|it| (first..last).contains(it)).chain([first, last]);
+        let sizes = sizes.sorted().dedup().collect_vec();
+        let odd = sizes.windows(2).filter_map(|pair| between(pair[0], pair[1]));
+        odd.chain(sizes.iter().copied()).sorted().map(|it| it * self.unit).collect()
+    }
+
+    pub fn between(self, low: u32, high: u32) -> Option<u32> {
+        between(low / self.unit, high / self.unit).map(|it| it * self.unit)
+    }
 }
 
 /// Returns the size before the roundest one between two others. Times rise in steps after round
 /// sizes, so it stands for the sizes below it. It is odd, so no tile or vector fits it by luck.
-pub(crate) fn between(low: u32, high: u32) -> Option<u32> {
+fn between(low: u32, high: u32) -> Option<u32> {
     let mut multiples =
         (1..u32::BITS).rev().map(|it| (u64::from(low) + 2).next_multiple_of(1 << it));
     let round = multiples.find(|&it| it < u64::from(high));
@@ -39,11 +88,24 @@ mod tests {
 
     #[test]
     fn a_grid_has_both_ends_and_awkward_sizes_between_the_round_ones() {
-        let grid = |text: &str| grid(&text.parse().unwrap());
+        let grid = |text: &str| Domain::declared(&text.parse().unwrap()).grid();
         assert_eq!(grid("n=6..100"), [6, 7, 8, 11, 16, 23, 32, 47, 64, 95, 99, 100]);
         assert_eq!(grid("n=24..28"), [24, 25, 27, 28]);
         assert_eq!(grid("n=1..1"), [1]);
         assert_eq!(grid("n=1..4294967295").len(), 65);
+    }
+
+    #[test]
+    fn a_domain_narrows_to_the_bounds_and_multiples_that_can_run() {
+        let narrowed = |can_run: fn(u32) -> bool| {
+            let it = Domain::declared(&"n=1..4000".parse().unwrap()).narrowed(can_run);
+            [it.first, it.last, it.unit]
+        };
+        assert_eq!(narrowed(|n| (100..3000).contains(&n)), [100, 2999, 1]);
+        assert_eq!(narrowed(|n| n % 7 == 0 && n > 100), [105, 3997, 7]);
+        assert_eq!(narrowed(|n| n % 1024 == 0), [1024, 3072, 1024]);
+        assert_eq!(narrowed(|n| n % 500 == 0), [500, 4000, 500]);
+        assert_eq!(narrowed(|_| false), [1, 4000, 1]);
     }
 
     #[test]

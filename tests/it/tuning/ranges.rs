@@ -191,6 +191,33 @@ fn a_restricted_config_serves_the_sizes_that_it_suits() {
 }
 
 #[test]
+fn every_size_that_restrictions_allow_is_a_hit_with_nearly_the_best_config() {
+    let restrictions: [(_, fn(u32, u32) -> bool); 5] = [
+        ("tokens % 7 == 0", |tokens, _| tokens % 7 == 0),
+        ("100 <= tokens <= 550", |tokens, _| (100..=550).contains(&tokens)),
+        ("3 * tile <= tokens - 20", |tokens, tile| 3 * tile + 20 <= tokens),
+        ("tokens % tile == 0", |tokens, tile| tokens % tile == 0),
+        ("tokens % tile == 0 and tile > 1", |tokens, tile| tokens % tile == 0 && tile > 1),
+    ];
+    for (restriction, suits) in restrictions {
+        let sandbox = Sandbox::new();
+        let builder = builder(&sandbox, tiled().space(space().restrict(restriction)));
+        builder.clone().open().unwrap().request(&sized(448)).search().unwrap();
+        let db = builder.open().unwrap();
+        for tokens in (1..=LAST).filter(|&it| TILES.iter().any(|&tile| suits(it, tile))) {
+            let answer = db.find(&sized(tokens)).unwrap();
+            let [got, best] = [tile(&answer), best_tile(tokens, |it| suits(tokens, it))];
+            let is_good = tokens > 512 || time_ms([tokens, got]) <= 1.25 * time_ms([tokens, best]);
+            assert!(
+                answer.measured() == 0 && suits(tokens, got) && is_good,
+                "{restriction}: {got} for {best} at {tokens}, {}",
+                answer.source()
+            );
+        }
+    }
+}
+
+#[test]
 fn solvers_that_apply_to_parts_of_the_range_meet_exactly() {
     let sandbox = Sandbox::new();
     let part = |name, is_small| {
@@ -272,8 +299,8 @@ fn a_range_stops_where_its_configs_have_no_majority() {
 fn configs_that_were_wrong_at_another_size_do_not_outvote_the_default() {
     // Two are wrong in ways of their own at the top of the range, and in the same way at size 1.
     let sum = |problem: &Problem, config: &Config| match parts(problem, config) {
-        [1, 3..] => vec![5.0],
-        [LAST, tile @ 4..] => vec![f64::from(tile)],
+        [1, 3..=5] => vec![5.0],
+        [LAST, tile @ 4..=5] => vec![f64::from(tile)],
         [tokens, _] => vec![f64::from(tokens)],
     };
     let space = Space::new().param("tile", 1..=5);
