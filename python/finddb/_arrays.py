@@ -220,6 +220,9 @@ class TorchArrays(NumPyArrays):
     def assign(self, array: Any, source: Any) -> None:
         if array.shape != source.shape:  # An operator has resized its `out`.
             array.resize_(source.shape)
+        if 0 in array.stride():  # PyTorch refuses to write one place twice.
+            once = tuple(slice(None if step else 1) for step in array.stride())
+            array, source = array.data[once], source[once]
         if array.device == source.device:
             array.data.copy_(source)
             return

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from .._arrays import assign, copied, is_same_array, library_for, library_of
+from .._arrays import assign, copied, is_same_array, library_for, library_of, may_overlap
 from .objects import (
     CONTAINERS,
     SCALARS,
@@ -142,6 +142,16 @@ class Arguments:
         leaves = (it for it in self.arrays.values() if getattr(it, "is_leaf", False))
         self._gradients = [(it, it.grad) for it in leaves if it.requires_grad]
         self._detached: list[Any] = []
+        self._beneath = base._replaced_views(self.arrays) if base else {}
+
+    def _replaced_views(self, arrays: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+        """The arrays that `arrays` has replaced but still shares memory with, and their starts."""
+        return {
+            path: (live, self.starts[path])
+            for path, live in self.arrays.items()
+            if self.starts[path] is not live and not _is_same_view(live, arrays.get(path))
+            if any(may_overlap(live, it) for it in arrays.values())
+        }
 
     def _start_of(self, path: str, live: Any, may_use_parity: bool | None) -> Any:
         library = library_for(live)
@@ -245,6 +255,8 @@ class Arguments:
             tensor.grad = gradient
         for parity in self.parities.values():
             parity.restore()
+        for path in self.written & self._beneath.keys():
+            assign(*self._beneath[path])
         for path in self.written & self.arrays.keys():
             if self.starts[path] is not self.arrays[path]:
                 assign(self.arrays[path], self.starts[path])

@@ -20,6 +20,14 @@ def grid(meta):
     return (32 // meta["BLOCK"],)
 
 
+def stand_in_for(kernel, configs, *arguments, grid=grid):
+    finddb.triton.enable()
+    try:
+        triton.autotune(configs, [], do_bench=lambda *_, **__: [1.0])(kernel)[grid](*arguments)
+    finally:
+        finddb.triton.disable()
+
+
 def failures():
     return [row["note"] for row in finddb.FindDb().rows() if row["failure"]]
 
@@ -125,11 +133,7 @@ def test_an_old_answer_in_an_output_hides_no_config_that_skips_it(dtype, place, 
     x = torch.arange(1, 33).to(dtype)
     y = 2 * x
     y[:stale] = 0
-    finddb.triton.enable()
-    try:
-        triton.autotune(configs, ["n"])(double)[grid](x, y, 32)
-    finally:
-        finddb.triton.disable()
+    stand_in_for(double, configs, x, y, 32)
     wrong = [row["config"] for row in finddb.FindDb().rows() if row["failure"]]
     assert len(wrong) == 1 and f"SHORT={short}" in wrong[0] and y.equal(2 * x)
 
@@ -161,3 +165,25 @@ def test_only_an_argument_that_is_never_loaded_counts_as_only_written():
         tile.store([0], tile.load([0]))
 
     assert finddb._subject.Subject(kernel).flow.only_written == {"plain"}
+
+
+@triton.jit
+def total_into(x, total, BLOCK: tl.constexpr):
+    tl.atomic_add(total, tl.sum(tl.load(x + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))))
+
+
+def test_an_expanded_tensor_is_put_back(caplog):
+    stand_in_for(total_into, BLOCKS, torch.arange(32.0), total := torch.ones(1).expand(4))
+    assert (total.tolist(), caplog.text) == ([497] * 4, "")
+
+
+@triton.jit
+def relu_into(x, y, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, tl.maximum(tl.load(x + at), 0))
+
+
+def test_an_output_may_be_another_view_of_the_input():
+    x = torch.arange(1.0, 33)
+    answer = finddb.autotune(BLOCKS)(relu_into).find(x, x.view(4, 8), grid=grid)
+    assert (answer.checked, failures(), x.tolist()) == (True, [], list(range(1, 33)))
