@@ -67,7 +67,8 @@ class Checker:
         only_read = subject.flow.only_read if author is not None else frozenset()
         if runs.real.writable is not None:
             only_read = frozenset(runs.real.named).difference(runs.real.writable)
-        outcome = informative_outcome(first, partial(runs.attempt, author), only_read)
+        must_write = subject.is_kernel and not checking.scratch
+        outcome = informative_outcome(first, partial(runs.attempt, author), only_read, must_write)
         if not checking.is_vouched_for:
             require_real_inputs(outcome, checking.scratch, only_read if subject.is_kernel else None)
         runs.poison_results_like(outcome)

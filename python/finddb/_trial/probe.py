@@ -49,11 +49,13 @@ def _is_shared(array: Any, real: Arguments) -> bool:
     return is_passed_twice or sum(may_overlap(array, it) for it in real.arrays.values()) > 1
 
 
-def informative_outcome(first: Outcome, attempt: Attempt, only_read: Collection[str]) -> Outcome:
+def informative_outcome(
+    first: Outcome, attempt: Attempt, only_read: Collection[str], must_write: bool
+) -> Outcome:
     """Returns a kept outcome whose `arguments` are fit for checking, or raises `UntunableError`.
 
     `first` is the kept outcome on the call's own values. The code is known not to write the
-    arguments in `only_read`.
+    arguments in `only_read`. With `must_write`, a run that writes nothing has had no work to do.
     """
     real = first.arguments
     for path in real.parities.keys() - real.written:
@@ -100,15 +102,14 @@ def informative_outcome(first: Outcome, attempt: Attempt, only_read: Collection[
     del starts
     if any(path not in outcome.values for path in outputs):
         outcome = (vary() or first) if is_recycled else varied
-    if suspects and floats and not outcome.values:
-        # Code that changes nothing may work in place, on values that need no change, as a ReLU does.
-        filled = attempt(with_random_values(real, dict.fromkeys(floats, 0), is_gentle=False))
-        if filled and filled.values and all(_is_finite(filled, it) for it in floats):
-            filled.arguments.is_in_place = True
-            return filled.kept()
+    if suspects and not outcome.values and (filled := _corrected(real, floats, attempt)):
+        return filled
     if not can_tell(outcome):
         outcome = _vary(real, dict.fromkeys(floats, 0), attempt) or outcome
-    if not can_tell(outcome):
+    if first.values and not outcome.values and (filled := _corrected(real, floats, attempt)):
+        return filled
+    is_empty = any(not math.prod(it.shape) for it in real.arrays.values())
+    if not can_tell(outcome) or (not outcome.values and (must_write or is_empty)):
         raise UntunableError(
             "its outputs are all zeros or NaNs, or nothing is written, so a wrong config would not "
             "show. A later call will be tried"
@@ -116,6 +117,17 @@ def informative_outcome(first: Outcome, attempt: Attempt, only_read: Collection[
     copied = {path for path in floats if real.starts[path] is not real.arrays[path]}
     outcome.arguments.updated = copied - only_written
     return outcome
+
+
+def _corrected(real: Arguments, floats: list[str], attempt: Attempt) -> Outcome | None:
+    """Code that leaves some values as they are may correct others in place, as a ReLU does."""
+    if not floats:
+        return None
+    filled = attempt(with_random_values(real, dict.fromkeys(floats, 0), is_gentle=False))
+    if not (filled and filled.values and all(_is_finite(filled, it) for it in floats)):
+        return None
+    filled.arguments.is_in_place = True
+    return filled.kept()
 
 
 def _is_finite(outcome: Outcome, path: str) -> bool:

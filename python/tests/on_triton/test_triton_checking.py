@@ -144,12 +144,13 @@ def relu(x, BLOCK: tl.constexpr, END: tl.constexpr):
     tl.store(x + at, tl.maximum(tl.load(x + at), 0), at < END)
 
 
-def test_a_kernel_that_works_in_place_is_checked_although_this_call_needs_no_change():
+@pytest.mark.parametrize("least", [1.0, -24.0])
+def test_a_kernel_that_works_in_place_is_checked_although_it_writes_nothing_or_zeros(least):
     pairs = [(8, 32), (16, 32), (32, 16), (32, 32)]
     tuned = finddb.autotune([{"BLOCK": block, "END": end} for block, end in pairs])(relu)
-    answer = tuned.find(x := torch.arange(1.0, 33), grid=grid)
+    answer = tuned.find(x := torch.arange(least, least + 32), grid=grid)
     assert (answer.checked, answer.config["END"], len(failures())) == (True, 32, 1)
-    assert x.equal(torch.arange(1.0, 33))
+    assert x.equal(torch.arange(least, least + 32))
 
 
 def test_only_an_argument_that_is_never_loaded_counts_as_only_written():
@@ -187,3 +188,9 @@ def test_an_output_may_be_another_view_of_the_input():
     x = torch.arange(1.0, 33)
     answer = finddb.autotune(BLOCKS)(relu_into).find(x, x.view(4, 8), grid=grid)
     assert (answer.checked, failures(), x.tolist()) == (True, [], list(range(1, 33)))
+
+
+@pytest.mark.parametrize("size", [0, 32])
+def test_a_launch_with_no_work_stores_no_winner(size, caplog):
+    stand_in_for(double, BLOCKS, torch.rand(size), torch.rand(size), 0, grid=(size // 32,))
+    assert not finddb.FindDb().rows() and "nothing is written" in caplog.text
