@@ -6,9 +6,10 @@ scratch from a spoiled input. Source that cannot be followed explains nothing.
 
 import ast
 import inspect
+import numbers
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 _WRITTEN, _READ_BACK = 1, 2
@@ -17,6 +18,8 @@ _LOADS = ("load", "gather")
 _STORES = ("store", "atomic", "scatter", "asm", "extern")
 # This stands for an argument where a pointer leads into none of them.
 _ELSEWHERE = "a loaded address"
+# This marks what is computed from a sum, whose last bits depend on the order of its terms.
+_SUM = "a sum"
 
 
 class Flow(NamedTuple):
@@ -24,10 +27,19 @@ class Flow(NamedTuple):
     """The arguments whose last use, after a write, is a read."""
     only_read: frozenset[str] = frozenset()
     """The arguments that a Triton kernel never stores to."""
-    writes_elsewhere: bool = False
-    """Whether a Triton kernel stores through an address that it has loaded from a table."""
+    addresses: frozenset[frozenset[str]] = frozenset()
+    """For each store of a Triton kernel, the arguments that its address is made of."""
     only_written: frozenset[str] = frozenset()
     """The arguments that the code writes, and surely never reads."""
+    multiplies_sums: bool = False
+    """Whether a Triton kernel rounds a sum's result to an operand of `dot`, as attention does."""
+
+    def writes_elsewhere(self, named: Mapping[str, Any]) -> bool:
+        """Whether a store's address comes from a table or a number, and not from a tensor."""
+        return any(
+            _ELSEWHERE in names or all(isinstance(named.get(it, 0), numbers.Number) for it in names)
+            for names in self.addresses
+        )
 
 
 def syntax_of(function: Any) -> ast.FunctionDef | None:
@@ -50,7 +62,8 @@ def flow_of(function: Any, is_triton: bool, callers: tuple[Any, ...] = ()) -> Fl
     only_read = frozenset(names if is_triton else ()).difference(reader.states)
     maybe_read = reader.maybe_read if is_triton else _names_in_use(tree)
     only_written = frozenset(reader.states) - maybe_read
-    return Flow(read_back, only_read, _ELSEWHERE in reader.states, only_written)
+    addresses = frozenset(reader.addresses.values())
+    return Flow(read_back, only_read, addresses, only_written, reader.multiplies_sums)
 
 
 def _names_in_use(tree: ast.FunctionDef) -> set[str]:
@@ -80,6 +93,9 @@ class _Reader(ast.NodeVisitor):
         self.aliases = {name: {name} for name in names}
         self.states: dict[str, int] = {}
         self.maybe_read: set[str] = set()
+        # A loop's body is visited until its variables settle, and the last visit counts.
+        self.addresses: dict[object, frozenset[str]] = {}
+        self.multiplies_sums = False
 
     def roots(self, node: ast.AST) -> set[str]:
         raise NotImplementedError
@@ -198,9 +214,11 @@ class _TritonReader(_Reader):
         if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "load":
             return set()
         roots = set().union(*map(self.roots, ast.iter_child_nodes(node)))
-        is_cast = isinstance(node, ast.Call) and any(
-            "pointer_type(" in ast.unparse(it) for it in node.args
-        )
+        if not isinstance(node, ast.Call):
+            return roots
+        if getattr(node.func, "attr", "") in ("dot", "sum"):
+            return roots | {_SUM}
+        is_cast = any("pointer_type(" in ast.unparse(it) for it in node.args)
         return {_ELSEWHERE} if is_cast and not roots else roots
 
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
@@ -223,15 +241,19 @@ class _TritonReader(_Reader):
         elif any(word in name for word in _STORES):
             for pointer in values if "asm" in name or "extern" in name else pointers:
                 self.write(pointer, may_read=name != "store")
+            if node.args and ast.unparse(node.func).startswith(("tl.store", "tl.atomic")):
+                self.addresses[node] = frozenset(self.roots(node.args[0]))
+        elif name == "dot":
+            self.multiplies_sums |= any(_SUM in self.roots(it) for it in node.args[:2])
         elif is_method and not hasattr(sys.modules["triton.language"].tensor, name):
             for value in (node.func, *values):
                 self.write(value)
         elif not is_builtin:
-            for value in self.stored_through(node):
+            for value in self.follow(node):
                 self.write(value)
 
-    def stored_through(self, call: ast.Call) -> list[ast.expr]:
-        """The arguments that another kernel may store through: all, unless its source tells."""
+    def follow(self, call: ast.Call) -> list[ast.expr]:
+        """Reads another kernel, and gives the arguments that it may store through: all, if unsure."""
         values = [*call.args, *(it.value for it in call.keywords)]
         caller, name = self.functions[-1], getattr(call.func, "id", "")
         is_global = name not in (*self.aliases, *caller.__code__.co_freevars)
@@ -241,5 +263,11 @@ class _TritonReader(_Reader):
         if helper not in self.helpers:
             self.helpers[helper] = flow_of(helper, True, self.functions)
         names = [*helper.__code__.co_varnames[: len(call.args)], *(it.arg for it in call.keywords)]
-        only_read = self.helpers[helper].only_read
-        return [it for name, it in zip(names, values, strict=False) if name not in only_read]
+        flow, passed = self.helpers[helper], dict(zip(names, values, strict=False))
+        self.multiplies_sums |= flow.multiplies_sums
+        for address in flow.addresses:
+            # A parameter that the call leaves out has a default, such as `None` for no output.
+            if address - {_ELSEWHERE, _SUM} <= passed.keys():
+                parts = (self.roots(passed[it]) if it in passed else {it} for it in address)
+                self.addresses[call, address] = frozenset().union(*parts)
+        return [it for name, it in passed.items() if name not in flow.only_read]

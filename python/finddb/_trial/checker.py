@@ -189,8 +189,7 @@ class Checker:
         return filter(None, others)
 
     def _expect(self, outcome: Outcome) -> Expectation:
-        subject = self._subject
-        return Expectation(outcome, self._checking, lambda: subject.flow.read_back)
+        return Expectation(outcome, self._checking, self._subject.flow)
 
     def _run_any_config(self, witnesses: list[Config]) -> Outcome:
         failures = []

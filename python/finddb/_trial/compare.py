@@ -10,13 +10,17 @@ from dataclasses import dataclass, field, is_dataclass
 from typing import Any, NamedTuple
 
 from .. import _native
-from .._arrays import library_for, library_of, parts
+from .._arrays import dtype_of, library_for, library_of, parts
+from .._flow import Flow
 from .._space import Config
 from . import reductions
 from .arguments import FUNCTION, Arguments, comparable_parts, frozen, is_same
 from .objects import has_attributes, is_table, replaced, walk
 
 RESULT = "the result"
+# TF32, which `dot` makes of fp32 operands by default, has as many digits as fp16.
+_FLOAT16_EPSILON, _BFLOAT16_EPSILON = 2.0**-10, 2.0**-7
+_OPERAND_ROUNDINGS = 4
 
 
 @dataclass(frozen=True)
@@ -192,14 +196,11 @@ def _label(path: str) -> str:
 class Expectation:
     """A kept outcome that others must agree with."""
 
-    def __init__(
-        self, outcome: Outcome, checking: Checking, read_back: Callable[[], Collection[str]]
-    ) -> None:
-        """`read_back` gives the arguments that the code writes and then reads."""
+    def __init__(self, outcome: Outcome, checking: Checking, flow: Flow) -> None:
         self.outcome = outcome
         self.left_out: set[str] = set()
         self._checking = checking
-        self._read_back = read_back
+        self._flow = flow
         self._rule = functools.cache(functools.partial(_rule, outcome, checking.tolerance))
 
     def compare(self, got: Outcome) -> Comparison:
@@ -281,11 +282,21 @@ class Expectation:
         if not (epsilon := max(own, library.epsilon(wanted))):
             count = reductions.count_unequal(got, wanted, start, select)
             return (f"differs in {count} places", _UNLIKE) if count else (None, (0.0, 0.0))
-        rule = self._rule(path, max(epsilon, _autocast_epsilon(wanted)))
+        rule = self._rule(path, max(epsilon, _autocast_epsilon(wanted), self._epsilon(wanted)))
         # Most outputs are written in full, so that `select` takes every element.
         is_whole = sum(it[1] for it in self.outcome.summary(path)) == math.prod(wanted.shape)
         rows = reductions.plain_difference(got, wanted, rule.tolerance) if is_whole else None
         return rule.judge(rows or reductions.difference(got, wanted, start, rule.tolerance, select))
+
+    def _epsilon(self, array: Any) -> float:
+        """An fp32 output is only as exact as the operands of `dot` that configs round differently."""
+        own = library_for(array).epsilon(array)
+        if not self._flow.multiplies_sums or dtype_of(array) != "float32":
+            return own
+        types = map(dtype_of, self.outcome.arguments.arrays.values())
+        operand = _BFLOAT16_EPSILON if "bfloat16" in types else _FLOAT16_EPSILON
+        # A rule allows the root of its epsilon.
+        return (_OPERAND_ROUNDINGS * operand) ** 2
 
     def _judge_scalars(self, got: Any, wanted: Any) -> tuple[str | None, tuple[float, float]]:
         are_numbers = isinstance(got, numbers.Complex) and isinstance(wanted, numbers.Complex)
@@ -305,22 +316,25 @@ class Expectation:
             return None
         others = (it for it in agreed if library_of(self.outcome.values[it]) or RESULT in it)
         may_be_scratch = (
-            path in self._read_back()
+            path in self._flow.read_back
             and path not in (self._checking.outputs or ())
             and any(map(self.outcome.is_informative, others))
         )
-        library = library_for(start)
-        rule = self._rule(path, library.epsilon(start))
+        # A coarser rule forgives more in a total, but takes more totals for zero, which prove nothing.
+        epsilons = sorted({library_for(start).epsilon(start), self._epsilon(start)})
+        reasons = (self._reason(path, got, it, may_be_scratch) for it in epsilons)
+        return next(filter(None, reasons), None)
+
+    def _reason(self, path: str, got: Outcome, epsilon: float, may_be_scratch: bool) -> str | None:
+        rule, start = self._rule(path, epsilon), self.outcome.start(path)
         a, b = got.get(path), self.outcome.get(path)
         where_both_wrote = reductions.difference(a, b, start, rule.tolerance, operator.and_)
         why = rule.explain(got.summary(path), where_both_wrote, may_be_scratch)
-        if why or not library.epsilon(start):
+        if why or not epsilon:
             return why
         # Code may clear a buffer before it writes its partial sums, so zeros are also unwritten.
-        zeros = library.constant_like(start, 0)
-        rule = _native.Rule(
-            library.epsilon(start), self._checking.tolerance, reductions.summary(b, zeros)
-        )
+        zeros = library_for(start).constant_like(start, 0)
+        rule = _native.Rule(epsilon, self._checking.tolerance, reductions.summary(b, zeros))
         where_both_wrote = reductions.difference(a, b, zeros, rule.tolerance, operator.and_)
         return rule.explain(reductions.summary(a, zeros), where_both_wrote, False)
 

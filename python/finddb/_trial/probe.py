@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from .._arrays import dtype_of, is_inexact, library_for, library_of, may_overlap, parts
+from .._flow import Flow
 from .arguments import FUNCTION, Arguments, UntunableError
 from .compare import Checking, Expectation, Outcome, argument_of
 from .reductions import constant_in
@@ -233,7 +234,7 @@ def poisoned(before: Outcome, paths: Collection[str], attempt: Attempt) -> Outco
     after = attempt(arguments.with_starts(starts))
     if not after or not all(path in after.values and after.is_informative(path) for path in paths):
         return None
-    expectation = Expectation(before, Checking(), tuple)
+    expectation = Expectation(before, Checking(), Flow())
     differences = expectation.differences(after, lambda _, wanted_wrote: wanted_wrote)
     return None if differences.objections else after.kept(before)
 

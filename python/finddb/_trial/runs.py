@@ -54,8 +54,11 @@ class Runs:
         scope = code.scope
         state = (part for it in scope.items() for part in _state_in(*it, code, _STATE_DEPTH))
         function = subject.plain, dict(state)
-        if subject.flow.writes_elsewhere and checking.is_on and checking.outputs is None:
-            raise UntunableError("it writes through pointers that it loads, which cannot be undone")
+        must_undo = checking.is_on and checking.outputs is None
+        if must_undo and subject.flow.writes_elsewhere(subject.defaults | named):
+            raise UntunableError(
+                "it writes through pointers that it loads or casts, which cannot be undone"
+            )
         # This is known only of a kernel without hooks, whose runs have no Python to draw numbers.
         known = subject.writable(named, space)
         writable = known if checking.writable is None else checking.writable

@@ -96,10 +96,23 @@ def count_through(table, n, BLOCK: tl.constexpr):
     tl.store(counts + at, tl.load(counts + at, at < n) + 1, at < n)
 
 
-def test_a_kernel_that_writes_through_a_table_of_pointers_runs_once(caplog):
+@triton.jit
+def count_in_a_helper(table, n, BLOCK: tl.constexpr):
+    count_through(table, n, BLOCK)
+
+
+@triton.jit
+def count_at(address, n, BLOCK: tl.constexpr):
+    counts = address.to(tl.pointer_type(tl.float32))
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.atomic_add(counts + at, 1.0, at < n)
+
+
+@pytest.mark.parametrize("kernel", [count_through, count_in_a_helper, count_at])
+def test_a_kernel_that_writes_through_addresses_runs_once(kernel, caplog):
     counts = torch.zeros(64)
-    kernel = finddb.autotune({"BLOCK": [16, 32]})(count_through)
-    kernel[lambda meta: (64 // meta["BLOCK"],)](torch.tensor([counts.data_ptr()]), 64)
+    where = counts.data_ptr() if kernel is count_at else torch.tensor([counts.data_ptr()])
+    finddb.autotune({"BLOCK": [16, 32]})(kernel)[lambda meta: (64 // meta["BLOCK"],)](where, 64)
     assert counts.tolist() == [1] * 64 and "pointers that it loads" in caplog.text
 
 
@@ -194,3 +207,22 @@ def test_an_output_may_be_another_view_of_the_input():
 def test_a_launch_with_no_work_stores_no_winner(size, caplog):
     stand_in_for(double, BLOCKS, torch.rand(size), torch.rand(size), 0, grid=(size // 32,))
     assert not finddb.FindDb().rows() and "nothing is written" in caplog.text
+
+
+@triton.jit
+def attend(x, y, BLOCK: tl.constexpr, GAIN: tl.constexpr):
+    at = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    tile = tl.load(x + at).to(tl.float32)
+    # The block stands for the running maximum, which changes how the weights are rounded.
+    weights = (tl.exp(tl.dot(tile, tile) / 8) * BLOCK).to(x.dtype.element_ty)
+    tl.store(y + at, tl.dot(weights.to(tl.float32), tile) * GAIN / BLOCK)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_an_fp32_output_may_differ_by_the_rounding_of_operands_but_no_more(dtype):
+    pairs = [(1, 1.0), (2, 1.0), (4, 1.0), (3, 1.0), (1, 1.02)]
+    configs = [triton.Config({"BLOCK": block, "GAIN": gain}) for block, gain in pairs]
+    x = torch.randn(16, 16, generator=torch.Generator().manual_seed(0)).to(dtype)
+    stand_in_for(attend, configs, x, torch.empty(16, 16), grid=(1,))
+    wrong = [row["config"] for row in finddb.FindDb().rows() if row["failure"]]
+    assert len(wrong) == 1 and "GAIN=1.02" in wrong[0]
