@@ -65,6 +65,8 @@ class _Pickler(pickle.Pickler):
             value = _Function(value, names, names)
         if isinstance(value, _Function):
             return value.reduced()
+        if isinstance(value, getattr(sys.modules.get("torch"), "dtype", ())):
+            return _Named, (str(value),)
         kind = value if isinstance(value, type) else type(value)
         if not (_is_importable(kind.__module__) or kind.__module__ is None):
             raise pickle.PicklingError(f"a worker would have to import {kind.__module__}")
@@ -81,6 +83,16 @@ def _names_in_text(text: str) -> tuple[frozenset[str], frozenset[str]]:
     nodes = list(ast.walk(ast.parse(text)))
     variables = frozenset(it.id for it in nodes if isinstance(it, ast.Name))
     return variables, frozenset(it.attr for it in nodes if isinstance(it, ast.Attribute))
+
+
+class _Named:
+    """Stands for one of PyTorch's types. A kernel that needs more than its name raises."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return self._name
 
 
 class _Members:

@@ -113,6 +113,19 @@ def test_a_kernel_that_cannot_be_sent_to_a_worker_compiles_here(run):
     assert run(source) == "['square', 'square'] []"
 
 
+def test_a_worker_compiles_a_kernel_that_is_given_one_of_pytorchs_types(run):
+    source = """
+        @triton.jit
+        def typed(x, y, n, BLOCK: tl.constexpr, TYPE: tl.constexpr):
+            square(x, y, n, BLOCK)
+
+        BODIES["typed"] = BODIES["square"]
+        launch(finddb.autotune({"BLOCK": [16], "TYPE": [torch.half, torch.float]}, ["n"])(typed))
+        print(compiled_here, failures())
+    """
+    assert run(source) == "[] []"
+
+
 def test_in_background_mode_the_program_compiles_only_its_guess(run):
     source = """
         finddb.triton.enable()
