@@ -11,7 +11,12 @@ from .._space import Config, Space
 from .._subject import Subject
 from .arguments import UntunableError
 from .compare import Checking, Comparison, Expectation, Finding, Outcome, is_state
-from .probe import informative_outcome, require_real_inputs, with_outputs_cleared
+from .probe import (
+    informative_outcome,
+    require_real_inputs,
+    with_outputs_cleared,
+    without_cancellation,
+)
 from .runs import RunError, Runs
 from .witnesses import hold_vote
 
@@ -43,6 +48,7 @@ class Checker:
         # Without a reference, a config is checked only once another has agreed with it.
         self._is_confirmed = checking.reference is not None
         self._is_settled = checking.reference is not None
+        self._may_vary = True
         self._advice = ""
         self._explained: dict[str, str] = dict.fromkeys(sorted(checking.scratch), "scratch")
         self._heard: list[tuple[Config, Comparison]] = []
@@ -90,7 +96,7 @@ class Checker:
             )
             self._expectation.left_out |= attributes & objections.keys()
 
-    def _hear(self, witnesses: Iterable[Config]) -> None:
+    def _hear(self, witnesses: Iterator[Config]) -> None:
         """Compares the first few configs before any is stored, so that no row is taken back."""
         if self._expectation is None or self._is_settled:
             return
@@ -98,15 +104,17 @@ class Checker:
         for witness in self._outcomes(witnesses):
             comparison = self._compare(witness)
             if comparison.objections:
-                self._vote()
+                if self._dispute(witness, comparison, min):
+                    self._hear(chain([witness.config], witnesses))
                 return
             self._heard.append((witness.config, comparison))
         if not self._is_confirmed:
             # A search that goes on from stored rows may have announced no other config.
             others = self._in_turn(self._space.some(_native.WITNESSES))
             outcome = next(self._outcomes(others), None)
-            if outcome and self._compare(outcome).objections:
-                self._vote()
+            comparison = self._compare(outcome) if outcome else Comparison()
+            if outcome and comparison.objections and self._dispute(outcome, comparison, min):
+                self._hear(iter([outcome.config]))
 
     def check(self, config: Config) -> Finding:
         comparison = next((it for heard, it in self._heard if heard == config), None)
@@ -135,10 +143,13 @@ class Checker:
         return has_same_bits if digests else None
 
     def _judge(self, outcome: Outcome) -> Comparison:
+        if outcome.arguments is not self._arguments:
+            outcome = self.runs.run(outcome.config, self._arguments)
         comparison = self._compare(outcome)
         if comparison.objections and not self._is_settled:
-            outcome.kept()
-            self._vote()
+            # A large error may be a race that shows only now, so both sides must be small.
+            if self._dispute(outcome.kept(), comparison, max):
+                return self._judge(outcome)
             comparison = self._compare(outcome)
         if objection := comparison.objection:
             finding = Finding(True, comparison.largest_errors, [])
@@ -163,6 +174,25 @@ class Checker:
         is_checked = bool(expectation.outcome.values.keys() - skipped)
         uncompared = [f"`{path}` ({why})" for path, why in self._explained.items()]
         return Finding(is_checked, comparison.largest_errors, uncompared)
+
+    def _dispute(
+        self, outcome: Outcome, comparison: Comparison, pick: Callable[[float, float], float]
+    ) -> bool:
+        """Holds a vote, unless other inputs would tell better. Says whether checks now use those."""
+        assert self._expectation
+        believed, varied = self._expectation, None
+        if self._may_vary and self._checking.compare is None:
+            attempt = partial(self.runs.attempt, believed.outcome.config)
+            paths = comparison.objections
+            sizes = {it: pick(believed.outcome.norm(it), outcome.norm(it)) for it in paths}
+            varied = without_cancellation(self._arguments, sizes, attempt)
+        if varied is None:
+            self._vote()
+            return False
+        self._arguments, self._expectation = varied.arguments, self._expect(varied)
+        self._expectation.left_out = believed.left_out
+        self._may_vary, self._heard = False, []
+        return True
 
     def _vote(self) -> None:
         assert self._expectation

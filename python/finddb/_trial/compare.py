@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, is_dataclass
 from typing import Any, NamedTuple
 
 from .. import _native
-from .._arrays import dtype_of, library_for, library_of, parts
+from .._arrays import dtype_of, is_inexact, library_for, library_of, parts
 from .._flow import Flow
 from .._space import Config
 from . import reductions
@@ -132,6 +132,13 @@ class Outcome:
         if library_of(value):
             return _native.is_informative(self.summary(path))
         return bool(value and value == value)
+
+    def norm(self, path: str) -> float:
+        """That of the written elements, or infinity unless they are all finite floats."""
+        if not (library_of(value := self.get(path)) and is_inexact(value)):
+            return math.inf
+        rows = self.summary(path)
+        return math.sqrt(sum(it[3] if it[0] == it[1] else math.inf for it in rows))
 
     def digests(self) -> dict[str, Any]:
         """Enough to tell whether a later run gives the same bits."""

@@ -10,7 +10,15 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from .._arrays import dtype_of, is_inexact, library_for, library_of, may_overlap, parts
+from .._arrays import (
+    dtype_of,
+    is_inexact,
+    is_out_of_memory,
+    library_for,
+    library_of,
+    may_overlap,
+    parts,
+)
 from .._flow import Flow
 from .arguments import FUNCTION, Arguments, UntunableError
 from .compare import Checking, Expectation, Outcome, argument_of
@@ -18,6 +26,8 @@ from .reductions import constant_in
 
 # Runs one config, or the reference, and gives `None` if it raises.
 Attempt = Callable[[Arguments], Outcome | None]
+# An output's terms have cancelled if it grows this many times on inputs that are made smaller.
+_CANCELLED = 16
 
 
 def with_outputs_cleared(
@@ -129,6 +139,28 @@ def _corrected(real: Arguments, floats: list[str], attempt: Attempt) -> Outcome 
         return None
     filled.arguments.is_in_place = True
     return filled.kept()
+
+
+def without_cancellation(
+    real: Arguments, sizes: Mapping[str, float], attempt: Attempt
+) -> Outcome | None:
+    """A kept outcome on other inputs, if a constant one leaves only rounding in some outputs.
+
+    A norm has such gradients after `y.sum().backward()`. `sizes` has those outputs' norms.
+    """
+    inputs = [path for path in varied_paths(real) if path not in real.written]
+    arrays = (real.starts[it] for it in inputs if math.prod(real.starts[it].shape) > 1)
+    if real.parities or math.inf in sizes.values() or not any(map(constant_in, arrays)):
+        return None
+    try:
+        varied = attempt(with_random_values(real, dict.fromkeys(inputs), is_gentle=False))
+        if varied and all(_CANCELLED * sizes[it] < varied.norm(it) < math.inf for it in sizes):
+            varied.arguments.updated, varied.arguments.is_in_place = real.updated, real.is_in_place
+            return varied.kept()
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+    return None
 
 
 def _is_finite(outcome: Outcome, path: str) -> bool:

@@ -226,3 +226,24 @@ def test_an_fp32_output_may_differ_by_the_rounding_of_operands_but_no_more(dtype
     stand_in_for(attend, configs, x, torch.empty(16, 16), grid=(1,))
     wrong = [row["config"] for row in finddb.FindDb().rows() if row["failure"]]
     assert len(wrong) == 1 and "GAIN=1.02" in wrong[0]
+
+
+@triton.jit
+def weight_gradient(x, dy, dw, BLOCK: tl.constexpr, END: tl.constexpr):
+    terms = tl.zeros((BLOCK,), tl.float32)
+    for start in tl.static_range(0, END, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        terms += tl.load(x + at) * tl.load(dy + at)
+    tl.store(dw, tl.sum(terms))
+
+
+@pytest.mark.parametrize("place", [0, 1, 7])
+def test_configs_that_differ_where_terms_cancel_are_checked_on_other_values(place, caplog):
+    pairs = [(1, 64), (2, 64), (4, 64), (8, 64), (16, 64), (32, 64), (64, 64)]
+    pairs.insert(place, (8, 56))
+    x = torch.randn(64, generator=torch.Generator().manual_seed(1))
+    arguments = x - x.mean(), torch.ones(64), torch.rand(1)
+    configs = [triton.Config({"BLOCK": block, "END": end}) for block, end in pairs]
+    stand_in_for(weight_gradient, configs, *arguments, grid=(1,))
+    refused = [row["config"] for row in finddb.FindDb().rows() if not row["checked"]]
+    assert len(refused) == 1 and "END=56" in refused[0] and "unchecked" not in caplog.text
