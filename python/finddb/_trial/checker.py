@@ -14,6 +14,7 @@ from .compare import Checking, Comparison, Expectation, Finding, Outcome, is_sta
 from .probe import (
     informative_outcome,
     require_real_inputs,
+    require_work,
     with_outputs_cleared,
     without_cancellation,
 )
@@ -73,8 +74,7 @@ class Checker:
         only_read = subject.flow.only_read if author is not None else frozenset()
         if runs.real.writable is not None:
             only_read = frozenset(runs.real.named).difference(runs.real.writable)
-        must_write = subject.is_kernel and not checking.scratch
-        outcome = informative_outcome(first, partial(runs.attempt, author), only_read, must_write)
+        outcome = informative_outcome(first, partial(runs.attempt, author), only_read)
         if not checking.is_vouched_for:
             require_real_inputs(outcome, checking.scratch, only_read if subject.is_kernel else None)
         runs.poison_results_like(outcome)
@@ -83,6 +83,8 @@ class Checker:
         del first, outcome
         self._leave_out_running_state(author)
         self._hear(islice(in_turn(witnesses), _native.WITNESSES))
+        # Only now is it clear that the fault is not with a default config that writes nothing.
+        require_work(self._expectation.outcome, subject.is_kernel and not checking.scratch)
 
     def _leave_out_running_state(self, author: Config | None) -> None:
         """An attribute that differs between two runs of one config, such as a time, is no output."""

@@ -60,13 +60,11 @@ def _is_shared(array: Any, real: Arguments) -> bool:
     return is_passed_twice or sum(may_overlap(array, it) for it in real.arrays.values()) > 1
 
 
-def informative_outcome(
-    first: Outcome, attempt: Attempt, only_read: Collection[str], must_write: bool
-) -> Outcome:
+def informative_outcome(first: Outcome, attempt: Attempt, only_read: Collection[str]) -> Outcome:
     """Returns a kept outcome whose `arguments` are fit for checking, or raises `UntunableError`.
 
     `first` is the kept outcome on the call's own values. The code is known not to write the
-    arguments in `only_read`. With `must_write`, a run that writes nothing has had no work to do.
+    arguments in `only_read`.
     """
     real = first.arguments
     for path in real.parities.keys() - real.written:
@@ -119,8 +117,7 @@ def informative_outcome(
         outcome = _vary(real, dict.fromkeys(floats, 0), attempt) or outcome
     if first.values and not outcome.values and (filled := _corrected(real, floats, attempt)):
         return filled
-    is_empty = any(not math.prod(it.shape) for it in real.arrays.values())
-    if not can_tell(outcome) or (not outcome.values and (must_write or is_empty)):
+    if not can_tell(outcome):
         raise UntunableError(
             "its outputs are all zeros or NaNs, or nothing is written, so a wrong config would not "
             "show. A later call will be tried"
@@ -174,6 +171,15 @@ def _writes_all(real: Arguments, paths: list[str], floats: list[str], attempt: A
     zeros = {it: library_for(real.arrays[it]).constant_like(real.arrays[it], 0) for it in paths}
     outcome = attempt(real.with_starts(zeros))
     return outcome is not None and all(it in outcome.values for it in paths)
+
+
+def require_work(outcome: Outcome, must_write: bool) -> None:
+    """Refuses a call that has nothing to do, such as one on an empty batch."""
+    is_empty = any(not math.prod(it.shape) for it in outcome.arguments.arrays.values())
+    if not outcome.values and (must_write or is_empty):
+        raise UntunableError(
+            "nothing is written, so a wrong config would not show. A later call will be tried"
+        )
 
 
 def require_real_inputs(

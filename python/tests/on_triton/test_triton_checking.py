@@ -247,3 +247,10 @@ def test_configs_that_differ_where_terms_cancel_are_checked_on_other_values(plac
     stand_in_for(weight_gradient, configs, *arguments, grid=(1,))
     refused = [row["config"] for row in finddb.FindDb().rows() if not row["checked"]]
     assert len(refused) == 1 and "END=56" in refused[0] and "unchecked" not in caplog.text
+
+
+def test_a_default_config_that_writes_nothing_is_not_taken_for_a_call_with_no_work():
+    pairs = [(32, 32), (8, 0), (16, 0), (32, 0)]
+    tuned = finddb.autotune([{"BLOCK": block, "SHORT": short} for block, short in pairs])(double)
+    with pytest.raises(finddb.Error, match="disagree with the default"):
+        tuned[grid](torch.rand(32), torch.rand(32), 32)
