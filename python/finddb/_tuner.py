@@ -1,6 +1,7 @@
 """Answers a function's calls: from memory, from the store, or by trial runs."""
 
 import copy
+import dataclasses
 import functools
 import inspect
 import logging
@@ -213,7 +214,8 @@ class Tuner:
     def _trial_of_range(self, call: Call, stack: ExitStack) -> Trial:
         space, clock = self.space.for_problem(self._key.fields(*call)), self._clock(*call)
         compiler = stack.enter_context(closing(self.subject.compiler(False)))
-        trial = Trial(self.name, self.subject, space, self._checking, clock, call, compiler)
+        checking = dataclasses.replace(self._checking, needs_majority=True)
+        trial = Trial(self.name, self.subject, space, checking, clock, call, compiler)
         trial.may_be_race = True
         return stack.enter_context(closing(trial))
 

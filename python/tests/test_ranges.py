@@ -71,3 +71,13 @@ def test_mistakes_are_named(spend):
         tiled(spend, range="x_0=2..9").tune_range(np.ones)
     with pytest.raises(ZeroDivisionError):
         tiled(spend, range="x_0=2..9").tune_range(lambda size: ones(size + 0 // (size - 2)))
+
+
+def test_a_range_stops_where_its_configs_have_no_majority():
+    @finddb.autotune({"tile": [4, 1, 16, 64]}, key=["x"], range="x_0=64..127")
+    def total(x, tile):
+        return x[: len(x) // tile * tile].sum()
+
+    with pytest.raises(finddb.Error, match="127.*no majority of its configs agrees"):
+        total.tune_range(lambda size: (np.arange(1.0, size + 1),))
+    assert not any(row["failure"] for row in finddb.FindDb().rows())

@@ -209,7 +209,7 @@ class Checker:
                 yield outcome
 
         self._expectation, self._advice = hold_vote(
-            self._name, default, outcomes(), self._expect, self._checking.is_vouched_for
+            self._name, default, outcomes(), self._expect, self._checking
         )
         self._is_confirmed |= self._expectation is not default or default.left_out != left_out
 

@@ -45,6 +45,8 @@ class Checking:
     scratch: frozenset[str] = frozenset()
     is_vouched_for: bool = False
     """Whether a library ships the configs as all being right."""
+    needs_majority: bool = False
+    """In a range, the default's word alone would rule the other configs out at every size."""
 
     def __post_init__(self) -> None:
         if not all(part is None or part >= 0 for part in (self.atol, self.rtol)):

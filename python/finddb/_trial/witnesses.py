@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 
 from .. import _native
 from .._space import Config
-from .compare import Expectation, Outcome, is_state
+from .arguments import UntunableError
+from .compare import Checking, Expectation, Outcome, is_state
 
 # A side's outputs must be kept to compare with. Beyond this many, each dissenter stands alone.
 _MAX_SIDES = 4
@@ -17,7 +18,7 @@ def hold_vote(
     default: Expectation,
     outcomes: Iterable[Outcome],
     expect: Callable[[Outcome], Expectation],
-    is_vouched_for: bool,
+    checking: Checking,
 ) -> tuple[Expectation, str]:
     """Returns what configs must agree with, and words to add to the failure of one that does not."""
     sides, votes, configs = [default], [0], [default.outcome.config]
@@ -41,7 +42,8 @@ def hold_vote(
         configs.append(outcome.config)
 
     choices = [[f"{name}={value}" for name, value in it.items()] for it in configs]
-    ruling, witness = _native.vote(list(zip(votes, choices, gaps, strict=True)), is_vouched_for)
+    ballots = list(zip(votes, choices, gaps, strict=True))
+    ruling, witness = _native.vote(ballots, checking.is_vouched_for)
     # A work buffer or a counter differs from config to config, and a fault only on one side.
     results = (it for it in default.outcome.values if not is_state(it))
     is_work = len(set(votes)) > 2 and all(map(is_state, disputed))
@@ -53,6 +55,10 @@ def hold_vote(
         ruling = "left out"
     if ruling == "default":
         return default, ""
+    if ruling == "in doubt" and checking.needs_majority:
+        raise UntunableError(
+            f"no majority of its configs agrees on {sorted(disputed)}. Give a `reference`. {_ADVICE}"
+        )
     if ruling == "in doubt":
         return default, f". No majority agrees, so the default config is believed. {_ADVICE}"
     log = logging.getLogger("finddb")
