@@ -323,7 +323,7 @@ def test_short_turns_get_to_the_winner_and_a_racy_leader_answers_no_call(run):
         def body(named):
             # The racy config is the fastest, and passes a contender's checks.
             is_racy = named["BLOCK"] == 32
-            time.sleep(0 if is_racy else 0.002 if named["STALL"] else 0.004)
+            time.sleep(0 if is_racy else 0.002 if named["STALL"] else 0.02)
             named["y"].copy_(named["x"] ** 2 + (is_racy and next(runs) > 12))
 
         BODIES["square"] = body
