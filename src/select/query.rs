@@ -229,7 +229,8 @@ impl<'a> Query<'a> {
             }
             default => Ok(default),
         };
-        first_allowed().map_err(|error| invalid!("solver {}: {error}", solver.name()))
+        first_allowed()
+            .map_err(|error| invalid!("solver {}: {error}, for {}", solver.name(), self.problem))
     }
 }
 

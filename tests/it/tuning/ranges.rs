@@ -218,6 +218,14 @@ fn every_size_that_restrictions_allow_is_a_hit_with_nearly_the_best_config() {
 }
 
 #[test]
+fn a_size_that_no_config_suits_is_named() {
+    let sandbox = Sandbox::new();
+    let db = builder(&sandbox, tiled().space(space().restrict("tokens % 7 == 0"))).open().unwrap();
+    let error = db.find(&sized(8)).unwrap_err().to_string();
+    assert!(error.ends_with("leaves no config, for scan:tokens=8,width=8"), "{error}");
+}
+
+#[test]
 fn solvers_that_apply_to_parts_of_the_range_meet_exactly() {
     let sandbox = Sandbox::new();
     let part = |name, is_small| {
