@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import time
 from collections.abc import Sequence
 
@@ -77,7 +78,9 @@ def tune(options: argparse.Namespace) -> str:
 
     folder = options.out
     if options.host == "sglang":
-        folder = os.path.join(folder, "configs", f"triton_{triton.__version__}".replace(".", "_"))
+        # SGLang raises an error if the folder's name holds more than numbers.
+        release = re.findall(r"\d+", triton.__version__)[:3]
+        folder = os.path.join(folder, "configs", "_".join(["triton", *release]))
     own = finddb.admin.Filter(matching=answer.problem.partition("tokens=")[0])
     return store.export(f"{options.host}-moe", f"{folder}/", own, force=True)["file"]
 

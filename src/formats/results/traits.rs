@@ -19,6 +19,17 @@ pub(crate) trait Reader {
         None
     }
 
+    /// Whether a file of this name is of this format, even if its content does not show that.
+    fn recognise_name(&self, _name: &str) -> bool {
+        false
+    }
+
+    /// Names the entry that a row of this format fills in its tool's file, among those of one
+    /// problem and device. Of two rows with one slot and no time, the one imported later wins.
+    fn slot(&self, _row: &Measurement) -> Option<String> {
+        None
+    }
+
     /// Gives every record of the file to `sink`, and accounts there for every other line.
     fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()>;
 }

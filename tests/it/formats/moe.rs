@@ -4,12 +4,24 @@ use std::path::Path;
 use std::process::Command;
 
 use finddb::{Config, DeviceChoice, FindDb, Problem, Progress, Settings, Solver, Solvers, Space};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{admin, read, refusal, with_samples, words};
 use crate::support::{Sandbox, shared};
 
 const SAMPLE: &str = "E=6,N=640,device_name=Example_GPU.json";
+const TILE: &str = r#""BLOCK_SIZE_M":16,"BLOCK_SIZE_N":64,"BLOCK_SIZE_K":128,"GROUP_SIZE_M":1"#;
+
+fn compact(sandbox: &Sandbox, name: &str) -> String {
+    read(sandbox, name).replace(['\n', ' '], "")
+}
+
+/// Returns the examples of the summary's detail whose text has `words`.
+fn examples(summary: &Value, words: &str) -> Value {
+    let mut details = summary["details"].as_array().unwrap().iter();
+    let detail = details.find(|it| it["what"].as_str().unwrap().contains(words));
+    detail.map_or(Value::Null, |it| it["examples"].clone())
+}
 
 #[test]
 fn a_file_answers_and_comes_back_in_its_own_order() {
@@ -30,12 +42,12 @@ fn each_host_gets_the_other_s_configs_under_its_own_names() {
     let sandbox = Sandbox::new();
     let name =
         |shape| format!("E=8,N=64,device_name=GPU,dtype=fp8_w8a8,block_shape={shape}_down.json");
-    let entries = r#""1": {"num_warps": 4, "SPLIT_K": 1}, "2": {"SPLIT_K": 2}, "4": null"#;
+    let entries = format!(r#""1": {{{TILE}, "SPLIT_K": 1}}, "4": null"#);
     sandbox.write(&name("[128,64]"), format!(r#"{{"triton_version": "3.5.1", {entries}}}"#));
     assert_eq!(admin(&sandbox, "import .")["skipped"], 1);
-    assert_eq!(admin(&sandbox, "export --format sglang-moe -o out/")["left_out"], 1);
-    let written = read(&sandbox, &format!("out/configs/triton_3_5_1/{}", name("[128, 64]")));
-    assert_eq!(written, "{\n    \"1\": {\n        \"num_warps\": 4\n    }\n}\n");
+    assert_eq!(admin(&sandbox, "export --format sglang-moe -o out/")["left_out"], 0);
+    let written = compact(&sandbox, &format!("out/configs/triton_3_5_1/{}", name("[128, 64]")));
+    assert_eq!(written, format!(r#"{{"1":{{{TILE}}}}}"#));
 
     assert_eq!(admin(&sandbox, "import out --db other.db")["format"], "sglang-moe");
     let back = admin(&sandbox, "export --format vllm-moe -o back/ --db other.db");
@@ -57,9 +69,105 @@ fn measured_winners_are_exported_in_order_of_their_token_counts() {
         format!("problem,device,product,solver,config,time_ms\n{}", rows.concat()),
     );
     admin(&sandbox, "import own.csv");
-    admin(&sandbox, "export --format vllm-moe -o out/");
-    let written = read(&sandbox, "out/E=8,N=64,device_name=NVIDIA_H200.json");
-    assert_eq!(written.replace(['\n', ' '], ""), r#"{"2":{"num_warps":2},"16":{"num_warps":4}}"#);
+    let summary = admin(&sandbox, "export --format vllm-moe -o out/");
+    let name = "E=8,N=64,device_name=NVIDIA_H200.json";
+    let written = compact(&sandbox, &format!("out/{name}"));
+    assert_eq!(written, r#"{"2":{"num_warps":2},"16":{"num_warps":4}}"#);
+    assert_eq!(examples(&summary, "kernel may fail"), json!([name]));
+    assert_eq!(examples(&summary, "far-off"), json!([name]));
+}
+
+#[test]
+fn the_other_host_gets_all_of_a_file_or_none() {
+    let name = |size| format!("E=8,N={size},device_name=GPU.json");
+    for unfit in [r#""USE_TMA": false"#, r#""num_warps": 4"#, &format!(r#"{TILE}, "SPLIT_K": 2"#)] {
+        let sandbox = Sandbox::new();
+        let whole = [16, 128, 1024].map(|tokens| format!(r#""{tokens}": {{{TILE}}}"#)).join(",");
+        sandbox.write(&name(1), format!("{{{whole}}}"));
+        sandbox.write(&name(2), format!(r#"{{{whole}, "512": {{{unfit}}}}}"#));
+        admin(&sandbox, "import . --format vllm-moe");
+        let summary = admin(&sandbox, "export --format sglang-moe -o out/");
+        assert_eq!([&summary["entries"], &summary["left_out"]], [3, 4]);
+        assert_eq!(examples(&summary, "import --format"), json!([name(2)]));
+        assert_eq!(examples(&summary, "far-off"), Value::Null);
+        assert!(!sandbox.path(&format!("out/{}", name(2))).exists());
+    }
+}
+
+#[test]
+fn sglang_s_files_are_known_outside_its_folders_and_keep_their_nulls() {
+    for (name, entries) in [
+        ("N=8,K=64,device_name=GPU,dtype=fp8_w8a8_channelwise.json", r#""1":null,"64":{@}"#),
+        ("N=8,K=64,device_name=GPU,dtype=bf16_fp32.json", r#""1":{@,"SPLIT_K":4}"#),
+        ("E=8,N=64,device_name=GPU_down.json", r#""1":{@,"USE_TMA":true}"#),
+    ] {
+        let (sandbox, text) = (Sandbox::new(), format!("{{{}}}", entries.replace('@', TILE)));
+        sandbox.write(name, &text);
+        assert_eq!(admin(&sandbox, "import .")["format"], "sglang-moe");
+        admin(&sandbox, "export --format sglang-moe -o out/");
+        assert_eq!(compact(&sandbox, &format!("out/{name}")), text);
+        assert!(refusal(&sandbox, "export --format vllm-moe -o out/").contains("other tool"));
+    }
+}
+
+#[test]
+fn sglang_s_folders_are_named_by_numbers_alone() {
+    for (version, folder) in [
+        ("3.6.0+git1234", "configs/triton_3_6_0/"),
+        ("3.7.0rc1", "configs/triton_3_7_0/"),
+        ("3.7.1.dev2", "configs/triton_3_7_1/"),
+        ("main", ""),
+    ] {
+        let sandbox = with_samples();
+        sandbox.write(SAMPLE, read(&sandbox, SAMPLE).replace("3.6.0", version));
+        admin(&sandbox, &format!("import {SAMPLE}"));
+        let summary = admin(&sandbox, "export --format sglang-moe -o out/");
+        assert_eq!(summary["expected_name"], format!("{folder}{SAMPLE}"));
+    }
+}
+
+#[test]
+fn an_export_has_the_name_that_the_host_loads() {
+    for (end, device, expected) in [
+        ("A_GPU (1)", None, "A_GPU"),
+        ("A GPU - Copy (2)", None, "A_GPU"),
+        ("A(R)_GPU_down copy 2", None, "A(R)_GPU_down"),
+        ("A,block_shape=[8,8](1)", None, "A,block_shape=[8,8]"),
+        ("A,dtype=fp8,tp=2", Some("NVIDIA H100 80GB"), "NVIDIA_H100_80GB,dtype=fp8,tp=2"),
+        ("A", Some("NVIDIA_H20-3e"), "NVIDIA_H20-3e"),
+        ("A", Some("gfx942"), "A"),
+        ("", None, ""),
+    ] {
+        let (sandbox, name) = (Sandbox::new(), |end| format!("E=8,N=64,device_name={end}.json"));
+        sandbox.write(&name(end), format!(r#"{{"1": {{{TILE}}}}}"#));
+        let mut import = words("db-admin import .");
+        import.extend(device.into_iter().flat_map(|it| ["--device", it]));
+        sandbox.json(&import);
+        let summary = admin(&sandbox, "export --format vllm-moe -o out/");
+        assert_eq!(summary["expected_name"], name(expected));
+    }
+}
+
+#[test]
+fn an_untidy_file_reads_as_the_clean_one_or_its_fault_is_named() {
+    let sandbox = with_samples();
+    let (clean, import) = (read(&sandbox, SAMPLE), format!("import {SAMPLE}"));
+    admin(&sandbox, &import);
+    for value in [r#""32""#, "32.0", r#"" 32.0 ""#] {
+        sandbox.write(SAMPLE, clean.replace("32", value));
+        assert_eq!(admin(&sandbox, &import)["known"], 3, "{value}");
+    }
+    for value in ["null", "NaN", r#""n/a""#, "0", "-32", "32.5", "true", "[32]", "{}"] {
+        sandbox.write(SAMPLE, clean.replace("32", value));
+        let message = refusal(&sandbox, &import);
+        assert!(message.contains(":19: entry `48`: BLOCK_SIZE_M is "), "{message}");
+    }
+    let (fenced, python) = (format!("```json\n{clean}```\n"), "{1: {'num_warps': 4}}".to_owned());
+    for text in [format!("// Tuned today\n{clean}"), format!("# Tuned\n{clean}"), fenced, python] {
+        sandbox.write(SAMPLE, text);
+        let message = refusal(&sandbox, &import);
+        assert!(message.contains(".json:1: ") && message.contains("plain JSON"), "{message}");
+    }
 }
 
 fn tuning(sandbox: &Sandbox) -> FindDb {

@@ -1,4 +1,4 @@
-//! Recognises a text's format from its start.
+//! Recognises a text's format from its start, or else from its name.
 
 use crate::formats::results::Format;
 use crate::formats::results::traits::Probe;
@@ -10,15 +10,20 @@ pub(super) const WINDOW: usize = 256 << 10;
 const MAX_LINES: usize = 50;
 
 /// The format, and the number of the line that shows it.
-pub(super) fn detect(start: &str) -> Option<(Format, u64)> {
+pub(super) fn detect(path: &str, start: &str) -> Option<(Format, u64)> {
     let start = start.replace("\r\n", "\n");
     let lines = (1..).zip(start.split(['\n', '\r'])).filter(|(_, line)| !line.trim().is_empty());
     let mut lines = lines.take(MAX_LINES).filter(|(_, line)| !line.trim_start().starts_with('#'));
-    lines.find_map(|(number, line)| {
+    let shown = lines.find_map(|(number, line)| {
         let probe = Probe::new(line, &start);
         let claims =
             Format::ALL.iter().filter_map(|&it| Some((it, it.reader().recognise(&probe)?)));
         claims.min_by_key(|(_, rank)| *rank).map(|(format, _)| (format, number))
+    });
+    let name = path.rsplit('/').next().filter(|_| !start.trim().is_empty());
+    shown.or_else(|| {
+        let mut formats = Format::ALL.iter();
+        Some((*formats.find(|it| name.is_some_and(|name| it.reader().recognise_name(name)))?, 0))
     })
 }
 

@@ -120,7 +120,7 @@ impl Importer {
         };
         let start = peek(&mut text, detect::WINDOW).map_err(unreadable)?;
         let start = String::from_utf8_lossy(&start);
-        let found = detect::detect(&start).filter(|(format, _)| !is_unwanted(*format));
+        let found = detect::detect(name, &start).filter(|(format, _)| !is_unwanted(*format));
         let (format, first_line) = match (self.options.format, found) {
             (Some(wanted), Some((format, line))) if wanted.shares_reader_with(format) => {
                 (wanted, line)

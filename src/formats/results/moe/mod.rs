@@ -1,48 +1,33 @@
 //! vLLM's and SGLang's config files for mixture-of-experts (MoE) layers, which map each token count
 //! to one Triton config and hold no times.
 //!
-//! A row's note holds its file's name and its entry as written, since an entry may be nested.
+//! A row's note holds its entry, which may be nested, and the parts of its file's name that the
+//! problem lacks.
 
+mod entry;
 mod name;
+mod writer;
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 
-use itertools::Itertools;
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Value as Json, json};
 
-use self::name::{DENSE, Layer, MOE};
+use self::name::{DENSE, Layer};
+pub(crate) use self::writer::ConfigWriter;
 use super::Format;
-use super::output::Output;
 use super::sink::{Key, Sink};
-use super::traits::{Probe, Reader, Writer};
-use super::tuner::value_of;
-use crate::error::{Result, invalid, require};
-use crate::formats::text::Input;
+use super::traits::{Probe, Reader};
+use crate::Target;
+use crate::device::is_gpu_name;
+use crate::error::{Result, invalid};
 use crate::formats::text::json::Walker;
+use crate::formats::text::{Compression, Input};
 use crate::problem::excerpt;
-use crate::record::{Measurement, RowId, stored_text};
-use crate::space::is_identifier;
-use crate::{Config, Problem, Target};
-
-type Object = Map<String, Json>;
+use crate::record::{Measurement, stored_text};
 
 const VERSION: &str = "triton_version";
 const TOOLCHAIN: &str = "Triton ";
 const NO_LAYER: &str = "measurements of problems that are no MoE layer at a token count";
-/// The parameters that both hosts' kernels take, in the order of their files.
-const SHARED: [&str; 10] = [
-    "BLOCK_SIZE_M",
-    "BLOCK_SIZE_N",
-    "BLOCK_SIZE_K",
-    "GROUP_SIZE_M",
-    "num_warps",
-    "num_stages",
-    "num_ctas",
-    "waves_per_eu",
-    "matrix_instr_nonkdim",
-    "kpack",
-];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Host {
@@ -66,64 +51,69 @@ impl Reader for ConfigReader {
         (first == VERSION || first.trim().parse::<u64>().is_ok()).then_some(0)
     }
 
+    fn recognise_name(&self, name: &str) -> bool {
+        let is_json = name.ends_with(".json") || Compression::of_name(name.as_ref()).is_some();
+        is_json && Layer::of_name(name).is_some()
+    }
+
+    /// SGLang has a file for each release of Triton, and vLLM one for them all.
+    fn slot(&self, row: &Measurement) -> Option<String> {
+        let (host, note) = origin(row)?;
+        let release = version_of(row).filter(|_| host == Host::Sglang).map(release_of);
+        Some(format!("{} {} {release:?}", row.solver, note["device"]))
+    }
+
     fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
-        let named = Layer::of_name(sink.base_name());
-        // An export may reuse the file's name only if the rows are stored as the name says.
-        let file = named.as_ref().filter(|_| sink.options.problem.is_none());
-        let file =
-            file.and_then(|_| Some(sink.base_name().rsplit_once(".json")?.0.to_owned() + ".json"));
-        let layer = match &sink.options.problem {
-            Some(given) => Layer::of_problem(given, named.map(|it| it.device).unwrap_or_default()),
-            None => named,
-        };
-        let layer = layer.ok_or_else(|| {
+        let layer = layer_of(sink)?;
+        let mut walker = Walker::new(sink.name(), input);
+        let Document { version, entries } = Document::read(&mut walker).map_err(|error| {
             invalid!(
-                "{}: only its name tells the layer of an MoE config file: name it \
-                 E=8,N=14336,device_name=NAME.json, or pass --problem moe:E=8,N=14336",
-                sink.name()
+                "{error} (an MoE config file is plain JSON: it has no comments or fences, and its \
+                 token counts and names are in double quotes)"
             )
         })?;
-        // SGLang keeps a folder for each version of Triton, and vLLM a member.
         let path = std::path::absolute(sink.name()).unwrap_or_default();
         let folder = path.parent().and_then(|it| it.file_name()?.to_str()?.strip_prefix("triton_"));
-        let folder = folder.filter(|it| it.split('_').all(|part| part.parse::<u32>().is_ok()));
-        let mut version = folder.map(|it| it.replace('_', "."));
-        let is_sglang = version.is_some()
-            || sink.base_name().contains(", ")
-            || layer.get("per_channel_quant").is_some();
+        let folder = folder.map(|it| it.replace('_', ".")).filter(|it| !release_of(it).is_empty());
+        // vLLM has no dense files without a block shape, and uses TMA only with one.
+        let is_sglang = match layer.get("block_shape") {
+            _ if folder.is_some() || layer.get("per_channel_quant").is_some() => true,
+            Some(_) => sink.base_name().split_once('[').is_some_and(|it| it.1.contains(", ")),
+            None if layer.primitive == DENSE => true,
+            None => version.is_none() && entries.iter().any(|it| it.2.get("USE_TMA").is_some()),
+        };
         let format = if is_sglang { Format::SglangMoe } else { Format::VllmMoe };
         let format = sink.options.format.unwrap_or(format);
         sink.set_format(format);
         // A tuned function's or a spec's solver has the name of its primitive too.
         let solver: Arc<str> = sink.options.solver.as_deref().unwrap_or(&layer.primitive).into();
+        let device = device_of(&layer, sink);
 
-        let mut walker = Walker::new(sink.name(), input);
-        walker.enter(b'{')?;
-        while let Some(name) = walker.member()? {
-            let line = walker.line;
-            match walker.value()? {
-                Some(Json::String(stated)) if name == VERSION => version = Some(stated),
-                Some(Json::Null) | None => sink.skip(line, "token counts with no config"),
-                Some(entry) => {
-                    let note = json!({ "file": file, "device": layer.device, "entry": entry });
-                    let outcome = config_of(&entry).and_then(|config| {
-                        let tokens = name.trim().parse::<u32>();
-                        let tokens = tokens
-                            .map_err(|_| invalid!("`{}` is no token count", excerpt(&name)))?;
-                        let row = Measurement {
-                            solver: solver.clone(),
-                            config: Some(stored_text(&config)),
-                            note: format.note(&note.to_string()),
-                            ..Measurement::default()
-                        };
-                        let problem = layer.problem(tokens.into())?;
-                        sink.record(line, problem.key(), Key::LastWins(""), vec![row])
-                    });
-                    sink.fail_or_skip(line, outcome)?;
-                }
+        for (line, name, mut entry) in entries {
+            // In a dense file, `null` tells SGLang to use another kernel around this token count.
+            if entry.is_null() && (layer.primitive != DENSE || format == Format::VllmMoe) {
+                sink.skip(line, "token counts with no config");
+                continue;
             }
+            let mut record = || {
+                let name = excerpt(name.trim());
+                let tokens = name.parse::<u32>();
+                let tokens = tokens.map_err(|_| invalid!("`{name}` is no token count"))?;
+                let config = (!entry.is_null()).then(|| entry::tidy(&mut entry)).transpose();
+                let config = config.map_err(|cause| invalid!("entry `{name}`: {cause}"))?;
+                let note = json!({ "device": device, "suffix": layer.suffix, "entry": entry });
+                let row = Measurement {
+                    solver: solver.clone(),
+                    config: config.as_ref().map(stored_text),
+                    note: format.note(&note.to_string()),
+                    ..Measurement::default()
+                };
+                sink.record(line, layer.problem(tokens.into())?.key(), Key::LastWins(""), vec![row])
+            };
+            let outcome = record();
+            sink.fail_or_skip(line, outcome)?;
         }
-        walker.end()?;
+        let version = version.or(folder);
         let toolchain = version.map(|it| format!("{TOOLCHAIN}{}", it.trim())).unwrap_or_default();
         sink.set_target(Target::new(&layer.device, 0, toolchain));
         let is_whole =
@@ -132,23 +122,57 @@ impl Reader for ConfigReader {
     }
 }
 
-/// Flattens an entry. One that has a config for each product, under `fc1` and `fc2`, gives
-/// parameters such as `fc1_num_warps`.
-fn config_of(entry: &Json) -> Result<Config> {
-    let members = entry.as_object().filter(|it| !it.is_empty());
-    let mut pairs = Vec::new();
-    for (name, value) in members.ok_or_else(|| invalid!("the entry is no config"))? {
-        match value {
-            Json::Object(inner) => {
-                pairs.extend(inner.iter().map(|(own, it)| (format!("{name}_{own}"), value_of(it))));
+#[derive(Default)]
+struct Document {
+    version: Option<String>,
+    /// Each entry comes after its line and its token count.
+    entries: Vec<(u64, String, Json)>,
+}
+
+impl Document {
+    fn read(walker: &mut Walker<'_>) -> Result<Self> {
+        let mut document = Self::default();
+        walker.enter(b'{')?;
+        while let Some(name) = walker.member()? {
+            let line = walker.line;
+            match walker.value()? {
+                Some(Json::String(stated)) if name == VERSION => document.version = Some(stated),
+                Some(Json::Null) if name == VERSION => {}
+                entry => document.entries.extend(entry.map(|it| (line, name, it))),
             }
-            _ => pairs.push((name.clone(), value_of(value))),
         }
+        walker.end().map(|()| document)
     }
-    for (name, _) in &pairs {
-        require!(is_identifier(name), "`{}` is no parameter's name", excerpt(name));
+}
+
+fn layer_of(sink: &Sink<'_>) -> Result<Layer> {
+    let named = Layer::of_name(sink.base_name());
+    let layer = match &sink.options.problem {
+        Some(given) => Layer::of_problem(given, named.map(|it| it.device).unwrap_or_default()),
+        None => named,
+    };
+    layer.ok_or_else(|| {
+        invalid!(
+            "{}: only its name tells the layer of an MoE config file: name it \
+             E=8,N=14336,device_name=NAME.json, or pass --problem moe:E=8,N=14336",
+            sink.name()
+        )
+    })
+}
+
+/// Returns the product that an export will name. The hosts know no architectures, so only a
+/// product can take the place of the file's own.
+fn device_of(layer: &Layer, sink: &mut Sink<'_>) -> String {
+    match &sink.options.device {
+        Some(given) if !given.product.is_empty() => name::spell(&given.product),
+        Some(given) if !is_gpu_name(&given.arch) => name::spell(&given.device_name()),
+        Some(_) if !layer.device.is_empty() => {
+            let what = "device_name that an export keeps, since --device names no product";
+            sink.remark_on(what, &layer.device);
+            layer.device.clone()
+        }
+        _ => layer.device.clone(),
     }
-    Ok(Config::new(pairs))
 }
 
 /// Returns the host whose file a row came from, and the row's note.
@@ -159,137 +183,11 @@ fn origin(row: &Measurement) -> Option<(Host, Json)> {
 }
 
 fn version_of(row: &Measurement) -> Option<&str> {
-    let version = row.target.toolchain.strip_prefix(TOOLCHAIN)?;
-    version.chars().all(|c| c.is_ascii_alphanumeric() || ".+".contains(c)).then_some(version)
+    row.target.toolchain.strip_prefix(TOOLCHAIN)
 }
 
-/// One row as it goes into a file.
-struct Entry {
-    file: String,
-    tokens: i64,
-    config: Object,
-    /// The row's id, if it came from one of the hosts' files.
-    imported_as: Option<RowId>,
-    version: Option<String>,
-}
-
-pub(crate) struct ConfigWriter {
-    host: Host,
-    entries: Vec<Entry>,
-}
-
-impl ConfigWriter {
-    pub fn new(host: Host) -> Self {
-        Self { host, entries: Vec::new() }
-    }
-
-    fn entry(&self, key: &str, row: &Measurement) -> Result<Entry, &'static str> {
-        let is_layer = key.split_once(':').is_some_and(|it| [MOE, DENSE].contains(&it.0));
-        let problem: Problem = is_layer.then(|| key.parse().ok()).flatten().ok_or(NO_LAYER)?;
-        let tokens = name::tokens_of(&problem).ok_or(NO_LAYER)?;
-        let (from, note) = origin(row).map_or((None, Json::Null), |it| (Some(it.0), it.1));
-        let names = [note["device"].as_str(), Some(&row.target.product), Some(&row.target.arch)];
-        let device = names.into_iter().flatten().find(|it| !it.is_empty()).unwrap_or_default();
-        let layer = Layer::of_problem(&problem, device.to_owned()).ok_or(NO_LAYER)?;
-        let mut config = note["entry"].as_object().cloned().unwrap_or_else(|| {
-            let config = Config::from_text(row.config.as_deref().unwrap_or_default());
-            let mut pairs: Vec<_> = config.iter().collect();
-            pairs.sort_by_key(|(name, _)| SHARED.iter().position(|it| it == name).ok_or(()));
-            pairs.into_iter().map(|(name, value)| (name.to_owned(), json!(value))).collect()
-        });
-        if config.is_empty() || row.failure.is_some() {
-            return Err("failures, and rows with no named parameters");
-        }
-        let file = match note["file"].as_str().filter(|_| from == Some(self.host)) {
-            Some(file) => file.to_owned(),
-            None => layer.name(self.host)?,
-        };
-        if from.is_some_and(|it| it != self.host) {
-            // A host passes the whole config to its kernel, which fails on an unknown parameter.
-            config.retain(|name, value| match &**name {
-                "SPLIT_K" => *value != 1,
-                "USE_TMA" => *value != false,
-                _ => true,
-            });
-            if layer.has_other_fields() || config.keys().any(|it| !SHARED.contains(&it.as_str())) {
-                return Err("configs with parameters that only the other tool's kernel takes");
-            }
-            if layer.get("dtype").is_some_and(|it| it.as_text() == Some("int4_w4a16")) {
-                return Err("int4 configs of the other tool, whose N may mean another size");
-            }
-        }
-        let (file, version) = (file.replace('/', "_"), version_of(row).map(String::from));
-        let file = match &version {
-            Some(it) if self.host == Host::Sglang && layer.primitive == MOE => {
-                format!("configs/triton_{}/{file}", it.replace('.', "_"))
-            }
-            _ => file,
-        };
-        Ok(Entry { file, tokens, config, imported_as: from.map(|_| row.id), version })
-    }
-}
-
-impl Writer for ConfigWriter {
-    fn refusal(&self, key: &str, row: &Measurement) -> Option<&'static str> {
-        self.entry(key, row).err()
-    }
-
-    fn file_of(&self, key: &str, row: &Measurement) -> String {
-        self.entry(key, row).map(|entry| entry.file).unwrap_or_default()
-    }
-
-    /// A file's name lacks the hidden size and top-k, so two layers can share it.
-    fn scope(&self, key: &str, _: &Measurement) -> String {
-        let fields = key.split([':', ',']).filter(|field| !field.starts_with("tokens="));
-        itertools::join(fields, " ")
-    }
-
-    /// Puts measured configs first, and then those tuned under the newest Triton.
-    fn rank(&self, rows: &mut [&Measurement]) {
-        rows.sort_by_cached_key(|row| {
-            let parts = version_of(row).into_iter().flat_map(|it| it.split('.'));
-            let version: Vec<u32> = parts.map_while(|it| it.parse().ok()).collect();
-            let is_foreign = self.host.format().read_note(row).is_none();
-            row.usable_time().is_none().then_some((is_foreign, Reverse(version)))
-        });
-    }
-
-    fn write(&mut self, key: &str, mut rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
-        out.keep_first(&mut rows, |_| ());
-        self.entries.extend(self.entry(key, rows[0]));
-        out.count(1);
-        Ok(())
-    }
-
-    fn finish(mut self: Box<Self>, out: &mut Output) -> Result<String> {
-        // The nearest token count answers and a tie goes to the earlier entry, so the entries of
-        // one file keep their order.
-        let mut runs = self.entries.iter().map(|it| it.imported_as.map(|id| id.run));
-        let is_one_file = runs.all_equal();
-        self.entries.sort_by_key(|it| (it.imported_as.filter(|_| is_one_file), it.tokens));
-        let Some(Entry { file, version, .. }) = self.entries.first() else {
-            return Ok(String::new());
-        };
-        let mut document = Object::new();
-        let is_shared = self.entries.iter().all(|it| it.version == *version);
-        match (self.host, version) {
-            // The member would make SGLang, and vLLM's reader of dense files, raise an error.
-            (Host::Vllm, Some(version)) if is_shared && file.starts_with("E=") => {
-                document.insert(VERSION.to_owned(), version.as_str().into());
-            }
-            (Host::Sglang, None) if file.starts_with("E=") => out.remark(
-                "files for no known Triton version: move them to configs/triton_X_Y_Z for yours",
-            ),
-            _ => {}
-        }
-        document.extend(
-            self.entries.iter().map(|it| (it.tokens.to_string(), it.config.clone().into())),
-        );
-        // The hosts' own files are indented by four spaces.
-        for line in format!("{:#}", Json::from(document)).lines() {
-            writeln!(out, "{}{line}", &line[..line.len() - line.trim_start().len()])?;
-        }
-        out.summary.is_name_fixed = true;
-        Ok(file.clone())
-    }
+/// Returns the numbers that a version starts with, such as 3, 6 and 0 of `3.6.0+git1234`.
+fn release_of(version: &str) -> Vec<u32> {
+    let numbers = version.split(|c: char| !c.is_ascii_digit() && c != '.').next();
+    numbers.unwrap_or_default().split('.').map_while(|it| it.parse().ok()).collect()
 }
