@@ -54,6 +54,11 @@ impl Reader for TableReader {
         key_width(&line.cells).map(|_| 1)
     }
 
+    fn slot(&self, row: &Measurement) -> Option<String> {
+        let (table, cells) = read_note(row)?;
+        Some(format!("{table} {:?}", tag_of(cells)))
+    }
+
     fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
         let (options, mut workload) = (ProblemFactory::new(), Workload::default());
         let mut gemms = Table::new(sink.base_name(), &options);
@@ -215,6 +220,11 @@ fn read_note(row: &Measurement) -> Option<(String, Cells)> {
     Some((note["table"].as_str()?.replace('/', "_"), cells.collect::<Option<_>>()?))
 }
 
+/// A row with a tag is a fallback, and has a key of its own.
+fn tag_of(cells: Cells) -> Option<String> {
+    cells.into_iter().find(|it| it.0 == "_tag" && !it.1.is_empty()).map(|it| it.1)
+}
+
 /// Holds the rows until the end, because the header has the columns of all of them. One table
 /// holds any number of devices.
 #[derive(Default)]
@@ -238,12 +248,9 @@ impl Writer for TableWriter {
     }
 
     fn write(&mut self, _: &str, mut rows: Vec<&Measurement>, out: &mut Output) -> Result<()> {
-        // AITER refuses a table that repeats a key. A row with a tag is a fallback, and has a key
-        // of its own.
+        // AITER refuses a table that repeats a key.
         out.keep_first(&mut rows, |row| {
-            let cells = read_note(row).map(|it| it.1).unwrap_or_default();
-            let tag = cells.into_iter().find(|it| it.0 == "_tag" && !it.1.is_empty());
-            (&row.target.arch, row.target.units, tag)
+            (&row.target.arch, row.target.units, read_note(row).and_then(|it| tag_of(it.1)))
         });
         for row in rows {
             let (table, mut cells) = read_note(row).unwrap_or_default();

@@ -106,6 +106,20 @@ impl Format {
         Some([self.name(), ": ", rest].concat().into())
     }
 
+    /// Returns the [slot](Reader::slot) of an imported row that no time can rank among its rivals.
+    pub(super) fn slot_of(row: &Measurement) -> Option<String> {
+        let has_outcome =
+            row.time_ms.or_else(|| row.paired_time()).is_some() || row.failure.is_some();
+        let mut formats = Self::ALL.iter().filter(|_| !has_outcome);
+        let format = formats.find(|it| it.read_note(row).is_some())?;
+        Some(format!(
+            "{} {} {}",
+            format.name(),
+            row.target.device_name(),
+            format.reader().slot(row)?
+        ))
+    }
+
     /// Returns the text that [`note`](Self::note) was given, if the row came from this format.
     pub(crate) fn read_note(self, row: &Measurement) -> Option<&str> {
         row.note.as_deref()?.strip_prefix(self.name())?.strip_prefix(": ")

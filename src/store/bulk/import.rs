@@ -1,4 +1,9 @@
 //! Writes imported rows in short transactions, and makes them all visible at once at the end.
+//!
+//! No time can rank the rows of a file that has only configs, so such a row supersedes those of
+//! earlier imports in its *slot*: the entry that it fills in its tool's file. It does so under a
+//! run of its own. If it had its file's id, two stores that imported two files in opposite orders
+//! would lose both rows when they merge.
 
 use std::mem::take;
 
@@ -9,7 +14,9 @@ use rusqlite::Connection;
 use super::batch::Batches;
 use crate::Result;
 use crate::hash::stable_hash;
-use crate::record::{Measurement, RowId, Rows, Wanted, today};
+use crate::record::{
+    Decided, Measurement, Retraction, RetractionReason, RowId, Rows, Wanted, today,
+};
 use crate::store::sqlite::codec;
 use crate::store::sqlite::read::{self, ProblemId};
 use crate::store::sqlite::write::{self, Writer};
@@ -17,6 +24,15 @@ use crate::store::{Store, misses};
 
 /// A batch ends at about this many bytes of rows, which take tens of milliseconds to write.
 const BATCH_BYTES: usize = 2 << 20;
+/// This many problems with retractions take about as long.
+const SUPERSEDED_PER_BATCH: usize = 256;
+/// A retraction has the number of the row that it makes room for, plus this.
+const FIRST_RETRACTION: u64 = 1 << 40;
+const ENTER_RUN: &str =
+    "INSERT OR IGNORE INTO run (uid, imported, visible, source, date) VALUES (?, 1, 0, ?, ?)";
+
+/// Returns a row's slot, if it has one.
+type SlotOf = fn(&Measurement) -> Option<String>;
 
 /// One imported file.
 pub(crate) struct Origin {
@@ -33,6 +49,8 @@ pub(crate) struct Arrivals {
     pub known: u64,
     /// Rows that were imported before and have been retracted since.
     pub retracted: u64,
+    /// Rows of earlier imports that this file's have superseded.
+    pub superseded: u64,
 }
 
 /// An import under way. If it is dropped or killed, its rows stay invisible, and the next import
@@ -40,7 +58,10 @@ pub(crate) struct Arrivals {
 pub(crate) struct Import<'s> {
     store: &'s Store,
     batches: Batches<'s>,
-    runs: Vec<u64>,
+    origins: Vec<Origin>,
+    /// For each file, the run of those of its rows that supersede others.
+    superseding_runs: Vec<u64>,
+    slot_of: SlotOf,
     /// For each file, whether it has been imported to its end before.
     was_whole: Vec<bool>,
     /// The imports of format 1, which may have read the same file to another hash.
@@ -59,15 +80,31 @@ struct PendingProblem {
     files: Vec<usize>,
     records: usize,
     needs_summary: bool,
+    /// The rows that supersede others, with their retractions, after the number of their file.
+    superseding: Vec<(usize, Rows)>,
+}
+
+/// A row of a file, and what the store knows of its content.
+struct Incoming {
+    file: usize,
+    row: Measurement,
+    content: u128,
+    fate: Fate,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    New,
+    Known,
+    Retracted,
+    Superseding,
 }
 
 impl<'s> Import<'s> {
-    pub fn begin(store: &'s Store, origins: &[Origin]) -> Result<Self> {
+    pub fn begin(store: &'s Store, origins: Vec<Origin>, slot_of: SlotOf) -> Result<Self> {
         let mut batches = Batches::new(store);
         let was_whole = batches.write(|connection| {
-            let sql =
-                "INSERT OR IGNORE INTO run (uid, imported, visible, source, date) VALUES (?, 1, 0, ?, ?)";
-            let mut insert = connection.prepare(sql)?;
+            let mut insert = connection.prepare(ENTER_RUN)?;
             let mut visible = connection.prepare("SELECT visible FROM run WHERE uid = ?")?;
             let enter = |Origin { run, name }: &Origin| {
                 insert.execute((run.cast_signed(), name, today()))?;
@@ -80,9 +117,11 @@ impl<'s> Import<'s> {
             former_runs: undated.map(|(run, ..)| run.cast_unsigned()).collect(),
             store,
             batches,
-            runs: origins.iter().map(|origin| origin.run).collect(),
+            superseding_runs: origins.iter().map(|_| crate::os::unique_id() as u64).collect(),
+            slot_of,
             was_whole,
             arrivals: vec![Arrivals::default(); origins.len()],
+            origins,
             waiting: Vec::new(),
             waiting_bytes: 0,
             needing_summaries: Vec::new(),
@@ -98,7 +137,7 @@ impl<'s> Import<'s> {
             self.waiting.push(PendingProblem { key: key.to_owned(), ..PendingProblem::default() });
         }
         self.waiting_bytes += key.len() + rows.iter().map(estimated_bytes).sum::<usize>();
-        let run = self.runs[file];
+        let run = self.origins[file].run;
         if let Some(last) = self.waiting.last_mut() {
             rows.iter_mut().for_each(|row| (row.id.run, row.imported) = (run, true));
             last.files.resize(last.files.len() + rows.len(), file);
@@ -113,13 +152,15 @@ impl<'s> Import<'s> {
         self.flush()?;
         self.batches.write(|connection| {
             let mut show = connection.prepare("UPDATE run SET visible = 3 WHERE uid = ?")?;
-            for run in &self.runs {
+            let runs = self.origins.iter().zip(&self.superseding_runs);
+            let runs = runs.map(|(origin, &superseding)| [origin.run, superseding]);
+            for run in runs.clone().flatten() {
                 show.execute([run.cast_signed()])?;
             }
             untuned.iter().try_for_each(|wanted| misses::add_once(connection, wanted))?;
             // Summaries made while the rows were invisible leave them out.
-            let runs = self.runs.iter().zip(&self.arrivals).filter(|(_, it)| it.added > 0);
-            let runs = join(runs.map(|(run, _)| run.cast_signed()), ",");
+            let runs = runs.zip(&self.arrivals).filter(|(_, it)| it.added > 0);
+            let runs = join(runs.flat_map(|(runs, _)| runs.map(u64::cast_signed)), ",");
             connection.execute_batch(&format!(
                 "DELETE FROM summary WHERE EXISTS (
                      SELECT 1 FROM measurement WHERE problem = summary.problem
@@ -153,7 +194,8 @@ impl<'s> Import<'s> {
     fn flush(&mut self) -> Result<()> {
         let mut waiting = take(&mut self.waiting);
         self.waiting_bytes = 0;
-        self.store.read(|connection| {
+        let store = self.store;
+        store.read(|connection| {
             let are_new = are_all_new(connection, waiting.iter())?;
             for problem in &mut waiting {
                 let stored = if are_new {
@@ -161,12 +203,7 @@ impl<'s> Import<'s> {
                 } else {
                     read::rows_of(connection, &problem.key)?
                 };
-                problem.keep_new_rows(
-                    &stored,
-                    &self.was_whole,
-                    &self.former_runs,
-                    &mut self.arrivals,
-                )?;
+                self.keep_new_rows(problem, &stored)?;
                 problem.needs_summary =
                     stored.len() + problem.rows.len() > write::ROWS_WITHOUT_SUMMARY;
             }
@@ -188,7 +225,26 @@ impl<'s> Import<'s> {
             }
             batch.extend((!problem.rows.is_empty()).then(|| (problem, &problem.rows[first..])));
         }
-        self.write(&batch)
+        self.write(&batch)?;
+        waiting.retain(|problem| !problem.superseding.is_empty());
+        waiting.chunks(SUPERSEDED_PER_BATCH).try_for_each(|it| self.write_superseding(it))
+    }
+
+    fn write_superseding(&mut self, problems: &[PendingProblem]) -> Result<()> {
+        let ids = self.batches.write(|connection| {
+            let (mut writer, mut ids) = (Writer::new(connection), Vec::new());
+            let mut enter = connection.prepare_cached(ENTER_RUN)?;
+            for problem in problems {
+                for (file, rows) in &problem.superseding {
+                    let run = self.superseding_runs[*file].cast_signed();
+                    enter.execute((run, &self.origins[*file].name, today()))?;
+                    ids.push(writer.append(&problem.key, rows)?);
+                }
+            }
+            Ok(ids)
+        })?;
+        self.needing_summaries.extend(ids);
+        Ok(())
     }
 
     /// Writes rows of distinct problems in one transaction.
@@ -219,42 +275,112 @@ fn are_all_new<'p>(
     range.map_or(Ok(true), |range| Ok(!read::has_key_between(connection, range.into())?))
 }
 
-impl PendingProblem {
+impl Import<'_> {
     /// Keeps only the rows whose content is new, so that a file that has grown adds only what it
     /// gained.
     fn keep_new_rows(
         &mut self,
+        problem: &mut PendingProblem,
         stored: &Rows,
-        was_whole: &[bool],
-        former_runs: &HashSet<u64>,
-        arrivals: &mut [Arrivals],
     ) -> rusqlite::Result<()> {
-        if stored.is_empty() && self.records == 1 {
+        if stored.is_empty() && problem.records == 1 {
             return Ok(());
         }
         let retracted = stored.retracted();
         let live = stored.measurements.iter().filter(|row| !retracted.contains(&row.id));
         let mut seen = live.map(content).collect::<rusqlite::Result<HashSet<_>>>()?;
-        let former = stored.measurements.iter().filter(|row| former_runs.contains(&row.id.run));
+        let former =
+            stored.measurements.iter().filter(|row| self.former_runs.contains(&row.id.run));
         let former = former.map(content).collect::<rusqlite::Result<HashSet<_>>>()?;
-        for (file, row) in take(&mut self.files).into_iter().zip(take(&mut self.rows)) {
+        let mut incoming = Vec::with_capacity(problem.rows.len());
+        for (file, row) in take(&mut problem.files).into_iter().zip(take(&mut problem.rows)) {
             let content = content(&row)?;
             // An earlier import of this file stored the row, or found it under another file's id.
             // If the content is missing now, it was retracted.
             let has_gone = retracted.contains(&row.id)
                 || former.contains(&content)
-                || (was_whole[file] && !retracted.is_empty());
-            if seen.contains(&content) {
-                arrivals[file].known += 1;
+                || (self.was_whole[file] && !retracted.is_empty());
+            let fate = if seen.contains(&content) {
+                Fate::Known
             } else if has_gone {
-                arrivals[file].retracted += 1;
+                Fate::Retracted
             } else {
                 seen.insert(content);
-                self.files.push(file);
-                self.rows.push(row);
+                Fate::New
+            };
+            incoming.push(Incoming { file, row, content, fate });
+        }
+        if !stored.is_empty() {
+            problem.superseding = self.supersede(&mut incoming, stored)?;
+        }
+        for Incoming { file, row, fate, .. } in incoming {
+            match fate {
+                Fate::Known => self.arrivals[file].known += 1,
+                Fate::Retracted => self.arrivals[file].retracted += 1,
+                Fate::Superseding => self.arrivals[file].added += 1,
+                Fate::New => {
+                    problem.files.push(file);
+                    problem.rows.push(row);
+                }
             }
         }
         Ok(())
+    }
+
+    /// Returns the rows that take their slots from earlier imports, with the retractions.
+    fn supersede(
+        &mut self,
+        incoming: &mut [Incoming],
+        stored: &Rows,
+    ) -> rusqlite::Result<Vec<(usize, Rows)>> {
+        let slot_of = self.slot_of;
+        let slots =
+            incoming.iter_mut().filter_map(|it| Some((slot_of(&it.row)?, it))).into_group_map();
+        if slots.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (retracted, deleted) = (stored.retracted(), stored.revivable());
+        let (mut spared, mut live) = (HashSet::default(), Vec::new());
+        for row in stored.measurements.iter().filter(|row| !deleted.contains(&row.id)) {
+            let Some(slot) = slot_of(row) else { continue };
+            let content = content(row)?;
+            spared.insert(content);
+            live.extend((!retracted.contains(&row.id)).then_some((slot, (row.id, content))));
+        }
+        let (mut live, mut superseding) = (live.into_iter().into_group_map(), Vec::new());
+        for (slot, mut winners) in slots {
+            // A superseded row comes back with its file, but one that was pruned stays away.
+            winners.retain(|it| {
+                it.fate != Fate::Retracted || deleted.is_empty() || spared.contains(&it.content)
+            });
+            // If a folder has gained a file since its last import, that file is the newer one.
+            let newer = winners.iter().filter(|it| it.fate == Fate::New).map(|it| it.file);
+            let newer: HashSet<_> = newer.collect();
+            winners.retain(|it| newer.is_empty() || newer.contains(&it.file));
+            let mut contents = HashSet::default();
+            winners.retain(|it| contents.insert(it.content));
+            let Some(&&mut Incoming { file, .. }) = winners.first() else { continue };
+            let held = live.remove(&slot).unwrap_or_default();
+            let rivals = held.iter().filter(|(_, content)| !contents.contains(content)).count();
+            if rivals == 0 && winners.iter().any(|it| it.fate != Fate::Retracted) {
+                continue;
+            }
+            self.arrivals[file].superseded += rivals as u64;
+            let held = held.into_iter().map(|(id, _)| id);
+            let mut retraction = Retraction::of(RetractionReason::Supersede, held);
+            for winner in winners {
+                winner.fate = Fate::Superseding;
+                let id = RowId { run: self.superseding_runs[winner.file], ..winner.row.id };
+                let next = RowId { seq: id.seq + FIRST_RETRACTION, ..id };
+                let rows = Rows {
+                    measurements: vec![Measurement { id, ..winner.row.clone() }],
+                    decisions: Vec::from_iter(retraction.take().map(|it| Decided::now(next, it))),
+                    damaged: 0,
+                };
+                superseding.push((winner.file, rows));
+            }
+        }
+        Ok(superseding)
     }
 }
 

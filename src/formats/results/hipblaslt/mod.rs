@@ -29,6 +29,10 @@ impl Reader for TuningReader {
         (line.cells.first()?.starts_with("git version:") || line.has_cell("transa")).then_some(1)
     }
 
+    fn slot(&self, row: &Measurement) -> Option<String> {
+        Some(row.target.toolchain.clone())
+    }
+
     fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
         let (mut header, mut toolchain) = (Vec::<String>::new(), String::new());
         let mut previous_end = String::new();

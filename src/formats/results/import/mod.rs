@@ -16,7 +16,7 @@ pub(crate) use super::sink::{Options, Summary, UNKNOWN_DEVICE};
 use crate::error::{Result, invalid, require};
 use crate::formats::text::{self, Lines, peek};
 use crate::record::Measurement;
-use crate::store::{Import, Origin, Spool, Store};
+use crate::store::{Arrivals, Import, Origin, Spool, Store};
 
 /// How many of a folder's other files are named in the warning about them.
 const MAX_NAMED: usize = 10;
@@ -144,7 +144,8 @@ impl Importer {
     /// Stores what was read. Other users of the store see none of the rows until all are there.
     pub fn store(mut self, store: &Store) -> Result<Vec<Summary>> {
         let origin = |file: &File| Origin { run: file.hash, name: file.summary.name.clone() };
-        let mut import = Import::begin(store, &self.files.iter().map(origin).collect::<Vec<_>>())?;
+        let origins = self.files.iter().map(origin).collect();
+        let mut import = Import::begin(store, origins, Format::slot_of)?;
         let (mut last_key, mut kept) = (String::new(), HashMap::default());
         self.spool.drain(|key, mut spooled| {
             if key != last_key {
@@ -168,7 +169,11 @@ impl Importer {
         })?;
         let arrivals =
             import.publish(&self.files.iter().flat_map(File::wanted).collect::<Vec<_>>())?;
-        let summary = |(file, arrivals): (File, _)| Summary { arrivals, ..file.summary };
+        let summary = |(mut file, arrivals): (File, Arrivals)| {
+            let what = "entries of earlier imports that have no time, and are now superseded";
+            file.summary.remarks.add(what, arrivals.superseded);
+            Summary { arrivals, ..file.summary }
+        };
         Ok(self.files.into_iter().zip(arrivals).map(summary).collect())
     }
 }

@@ -32,6 +32,10 @@ impl Reader for PerfReader {
         (super::is_record(line.text) && !super::has_times(line.text)).then_some(2)
     }
 
+    fn slot(&self, row: &Measurement) -> Option<String> {
+        Some(format!("{} {} {}", row.target.toolchain, row.solver, row.message()))
+    }
+
     fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
         let target = sink.target(name::target_of(sink.base_name()));
         let times = sink.path.as_deref().map(Times::beside).unwrap_or_default();

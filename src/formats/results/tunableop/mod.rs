@@ -57,6 +57,10 @@ impl Reader for ResultsReader {
         (first == "validator" || is_operation).then_some(1)
     }
 
+    fn slot(&self, row: &Measurement) -> Option<String> {
+        Some(format!("{} {}", row.target.toolchain, row.message()))
+    }
+
     fn read(&self, input: Input<'_>, sink: &mut Sink<'_>) -> Result<()> {
         let (mut validators, mut has_times) = (BTreeMap::new(), false);
         sink.each_line(input, |sink, line, text| {
