@@ -61,10 +61,10 @@ pub(super) fn carry_out(
         let (name, config) = (candidate.solver.name(), stored_text(&candidate.config));
         let entries = context.status.solvers.iter().filter(|it| it.solver.name() == name);
         let mut failures = entries.flat_map(|it| it.entry.failures()).map(|(row, _)| row);
-        let has_failed_in_range =
-            context.work.is_some_and(|it| it.barred.contains(&(name.into(), config.clone())));
+        let is_wrong_in_range =
+            context.work.is_some_and(|it| it.wrong.contains(&(name.into(), config.clone())));
         // A config that was found wrong here is still heard, so that the same witnesses always vote.
-        !has_failed_in_range
+        !is_wrong_in_range
             && !context.ranking.rules.bans(name, Some(&config))
             && !failures.any(|row| {
                 row.config.as_ref() == Some(&config) && row.failure != Some(FailureKind::Wrong)

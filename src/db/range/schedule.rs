@@ -34,11 +34,14 @@ pub(in crate::db) struct Work {
     pub contenders: Vec<Name>,
     /// These have failed at another size, so they could serve no size but this one.
     pub barred: HashSet<Name>,
+    /// Those of them that gave a wrong output. The others are still good witnesses.
+    pub wrong: HashSet<Name>,
 }
 
 impl Work {
     fn new(table: &RangeTable, contenders: Vec<Name>) -> Self {
-        Self { contenders, barred: table.failed.clone() }
+        let wrong = table.sizes.values().flat_map(|it| &it.wrong).cloned().collect();
+        Self { contenders, barred: table.failed.clone(), wrong }
     }
 }
 

@@ -9,7 +9,7 @@ use crate::select::policy::Policy;
 use crate::select::query::Query;
 use crate::select::ranking::Ranking;
 use crate::select::status::FindStatus;
-use crate::{Enforce, FindMode, Source};
+use crate::{Enforce, FailureKind, FindMode, Source};
 
 /// A solver's name, and one of its configs as it is stored.
 pub(crate) type Name = (Arc<str>, Arc<str>);
@@ -29,6 +29,8 @@ pub(crate) struct SizeResults {
     /// The candidates that may run: first the finalists, and then the rest, by cost.
     pub timed: Vec<Timed>,
     pub failed: Vec<Name>,
+    /// Those of them that gave a wrong output.
+    pub wrong: Vec<Name>,
     /// The default of each solver that can run this size.
     pub defaults: Vec<Name>,
     /// The solvers that have finished a Search of this size, of whatever length.
@@ -84,6 +86,8 @@ impl SizeResults {
             let has_run = |name: &Name| timed.iter().any(|it| it.0.name == *name);
             let failed = entry.failures().filter_map(|(row, _)| name(&row.config));
             this.failed.extend(failed.filter(|it| !has_run(it)));
+            let wrong = entry.failures().filter(|it| it.0.failure == Some(FailureKind::Wrong));
+            this.wrong.extend(wrong.filter_map(|(row, _)| name(&row.config)));
             timed.sort_by_key(|(it, listed)| (!it.is_finalist, it.source != Source::User, *listed));
             this.timed.extend(timed.into_iter().map(|it| it.0).unique_by(|it| it.name.clone()));
 

@@ -318,6 +318,18 @@ fn configs_that_were_wrong_at_another_size_do_not_outvote_the_default() {
 }
 
 #[test]
+fn configs_that_cannot_run_the_largest_size_still_vote_at_the_others() {
+    let sum = |problem: &Problem, config: &Config| match parts(problem, config) {
+        [LAST, 1..=3] => panic!("it is too large"),
+        [1, 4..=5] => vec![5.0],
+        [tokens, _] => vec![f64::from(tokens)],
+    };
+    let sandbox = Sandbox::new();
+    let db = tuned(&sandbox, Solver::new("sum", sum).space(Space::new().param("tile", 1..=5)));
+    assert!(tile(&db.find(&sized(1)).unwrap()) <= 3);
+}
+
+#[test]
 fn a_size_with_only_a_find_yields_to_the_range_and_catches_up_in_a_search() {
     let sandbox = Sandbox::new();
     let db = builder(&sandbox, tiled()).open().unwrap();
