@@ -18,7 +18,7 @@ use crate::select::query::Query;
 use crate::select::range::sizes::Domain;
 use crate::select::range::{RangeTable, SizeResults};
 use crate::store::{Depth, Store};
-use crate::{Config, Problem, Result};
+use crate::{Config, Problem, Result, Settings};
 
 /// A handle forgets its tables when it has this many.
 const MAX_TABLES: usize = 512;
@@ -122,7 +122,15 @@ impl Family {
         let declared = Domain::declared(&self.range);
         let mut table = on_grid(declared)?;
         if table.grid != declared.grid() {
-            let results = |size| SizeResults::new(&query.about(&self.at(size)?), &[]);
+            // The request's filters must not move the sizes at which the range was measured.
+            let unfiltered = Settings::new().workspace_limit(u64::MAX);
+            let results = |size| {
+                let problem = self.at(size)?;
+                SizeResults::new(
+                    &Query::new(&problem, query.device, query.solvers, &unfiltered),
+                    &[],
+                )
+            };
             table = on_grid(declared.narrowed(|size| results(size).is_some()))?;
         }
         if !(whole || table.is_spanned()) {

@@ -26,10 +26,16 @@ impl Domain {
     /// Narrows a declared domain by trying sizes. Restrictions of other kinds than bounds and
     /// multiples leave holes in it.
     pub fn narrowed(self, can_run: impl Fn(u32) -> bool) -> Self {
-        let below = |size: u32| (self.first..size).rev().take(MAX_PROBES).find(|&it| can_run(it));
-        let mut known = Vec::from_iter(self.grid().into_iter().filter(|&it| can_run(it)));
-        let Some(top) = known.last().copied().or_else(|| below(self.last)) else { return self };
-        known.extend(below(top).into_iter().chain([top]));
+        let below =
+            |size: u32, lowest: u32| (lowest..size).rev().take(MAX_PROBES).find(|&it| can_run(it));
+        let grid = self.grid();
+        let mut known = Vec::from_iter(grid.iter().copied().filter(|&it| can_run(it)));
+        // The sizes that can run may end above the last of those, or all lie between two.
+        let highest = known.last().copied().unwrap_or(self.first);
+        let mut gaps = grid.windows(2).rev().take_while(|it| it[0] >= highest);
+        known.extend(gaps.find_map(|it| below(it[1], it[0] + 1)));
+        let Some(&top) = known.last() else { return self };
+        known.extend(below(top, self.first));
         let unit = known.iter().fold(0, |unit, &it| gcd(unit, it));
         // It takes a count of units that can run and one that cannot, and closes in on the edge.
         let edge = |mut inside: u64, mut outside: u64| {
@@ -105,6 +111,9 @@ mod tests {
         assert_eq!(narrowed(|n| n % 7 == 0 && n > 100), [105, 3997, 7]);
         assert_eq!(narrowed(|n| n % 1024 == 0), [1024, 3072, 1024]);
         assert_eq!(narrowed(|n| n % 500 == 0), [500, 4000, 500]);
+        assert_eq!(narrowed(|n| (140..=180).contains(&n)), [140, 180, 1]);
+        assert_eq!(narrowed(|n| n % 48 == 0 && n < 1000), [48, 960, 48]);
+        assert_eq!(narrowed(|n| n == 1 || n % 64 == 0), [1, 3968, 1]);
         assert_eq!(narrowed(|_| false), [1, 4000, 1]);
     }
 

@@ -192,7 +192,8 @@ fn a_restricted_config_serves_the_sizes_that_it_suits() {
 
 #[test]
 fn every_size_that_restrictions_allow_is_a_hit_with_nearly_the_best_config() {
-    let restrictions: [(_, fn(u32, u32) -> bool); 5] = [
+    type Suits = fn(u32, u32) -> bool;
+    let restrictions: [(_, Suits); 5] = [
         ("tokens % 7 == 0", |tokens, _| tokens % 7 == 0),
         ("100 <= tokens <= 550", |tokens, _| (100..=550).contains(&tokens)),
         ("3 * tile <= tokens - 20", |tokens, tile| 3 * tile + 20 <= tokens),
@@ -215,6 +216,16 @@ fn every_size_that_restrictions_allow_is_a_hit_with_nearly_the_best_config() {
             );
         }
     }
+}
+
+#[test]
+fn a_workspace_limit_does_not_move_the_sizes_of_a_restricted_range() {
+    let solver = tiled().space(space().restrict("tokens >= 40"));
+    let solver = solver.workspace(|problem, config| Ok(parts(problem, config)[0].into()));
+    let sandbox = Sandbox::new();
+    let (db, limited) = (tuned(&sandbox, solver), Settings::new().workspace_limit(200));
+    let answer = db.request(&sized(70)).with(&limited).find().unwrap();
+    assert_eq!((tile(&answer), answer.measured()), (4, 0));
 }
 
 #[test]
