@@ -104,6 +104,8 @@ fn a_folder_s_new_file_wins_and_a_pruned_one_stays_away() {
     assert_eq!(admin(&sandbox, "import 1024")["added"], 1);
     assert_eq!(admin(&sandbox, "import 512")["retracted"], 1);
     assert_eq!(exported(&sandbox, "vllm-moe"), ["1024"]);
+    admin(&sandbox, "prune --imported");
+    assert_eq!(admin(&sandbox, "import 1024")["retracted"], 1);
 }
 
 #[test]

@@ -106,6 +106,10 @@ impl Import<'_> {
             spared.insert(content);
             live.extend((!retracted.contains(&row.id)).then_some((slot, (row.id, content))));
         }
+        // A row that came back and was then pruned has left its superseded copy behind.
+        for row in stored.measurements.iter().filter(|row| deleted.contains(&row.id)) {
+            spared.remove(&content(row)?);
+        }
         let (mut live, mut superseding) = (live.into_iter().into_group_map(), Vec::new());
         for (slot, mut winners) in slots {
             // A superseded row comes back with its file, but one that was pruned stays away.
