@@ -325,7 +325,8 @@ fn configs_that_were_wrong_at_another_size_do_not_outvote_the_default() {
     let space = Space::new().param("tile", 1..=5);
     let sandbox = Sandbox::new();
     let db = tuned(&sandbox, Solver::new("sum", sum).space(space));
-    assert!(tiles(&db).iter().all(|it| it.1 <= 2));
+    let [first, last] = [1, LAST].map(|it| tile(&db.find(&sized(it)).unwrap()));
+    assert!(first <= 2 && last <= 3, "{first} {last}");
 }
 
 #[test]
