@@ -1,5 +1,6 @@
 //! Counts the look-ups that found no winner.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -7,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 
-use super::Store;
 use super::sqlite::codec;
 use super::sqlite::connection::LazyConnection;
+use super::{Store, StoreError};
 use crate::os::fork::{self, lock};
 use crate::os::thread::Worker;
 use crate::record::{Miss, SolverVersions, Wanted, today};
@@ -21,6 +22,13 @@ const MAX_UNSAVED: usize = 1 << 15;
 const MAX_SAVED: usize = 1 << 17;
 /// Look-ups share the connection, so a transaction takes only this many misses.
 const BATCH: usize = 512;
+/// A transaction that cuts the file down looks at this many misses.
+const PAGE: usize = 2048;
+/// The connection is left free this long between transactions. Its lock is not fair, so a look-up
+/// that waits would otherwise wait for them all.
+const GAP: Duration = Duration::from_micros(500);
+/// The log is copied into the file whenever a handle has written this many misses.
+const CHECKPOINT_INTERVAL: usize = 2048;
 /// The thread, and a process that is exiting, wait at most this long for the write lock.
 const TIMEOUT: Duration = Duration::from_millis(200);
 /// A flush waits at most this long for a write that the thread has begun.
@@ -36,6 +44,13 @@ const REPEATS_INTERVAL: Duration = Duration::from_secs(60);
 pub(crate) struct Tally(Arc<AtomicU64>);
 
 impl Tally {
+    /// About this much memory stays in use for a miss while a cached answer has its counter.
+    pub const BYTES: usize = 400;
+
+    fn is_cached(&mut self) -> bool {
+        Arc::get_mut(&mut self.0).is_none()
+    }
+
     #[inline]
     pub fn add_one(&self) {
         self.0.fetch_add(1, Ordering::Relaxed);
@@ -143,24 +158,70 @@ impl Misses {
         let mut taken = lock(&self.counts).take(with_repeats);
         while !taken.is_empty() {
             let batch = &taken[taken.len().saturating_sub(BATCH)..];
-            let is_trim_due = lock(&self.counts).written >= MAX_SAVED / 4;
-            let written = self.file.write_best_effort(timeout, |connection| {
-                batch.iter().try_for_each(|miss| add(connection, miss))?;
-                if is_trim_due { trim(connection, MAX_SAVED) } else { Ok(()) }
-            });
-            if written.is_err() {
+            let add_all = |it: &Connection| batch.iter().try_for_each(|miss| add(it, miss));
+            if self.write(timeout, add_all).is_err() {
                 break;
             }
             let mut counts = lock(&self.counts);
-            counts.written = batch.len() + if is_trim_due { 0 } else { counts.written };
+            counts.written += batch.len();
+            let is_checkpoint_due = counts.written % CHECKPOINT_INTERVAL < batch.len();
+            drop(counts);
             taken.truncate(taken.len() - batch.len());
+            if is_checkpoint_due {
+                self.file.checkpoint();
+            }
         }
         let (mut counts, is_done) = (lock(&self.counts), taken.is_empty());
         counts.savers = counts.savers.saturating_sub(1);
         for Miss { wanted, passed_over, count, .. } in taken {
             counts.unsaved_tally(wanted, passed_over).0.fetch_add(count, Ordering::Relaxed);
         }
+        let is_trim_due = is_done && counts.written >= MAX_SAVED / 4;
+        drop(counts);
+        if is_trim_due && self.trim(MAX_SAVED, timeout).is_ok() {
+            lock(&self.counts).written = 0;
+            self.file.checkpoint();
+        }
         is_done
+    }
+
+    /// Deletes all but the most frequent misses, a page at a time. Among equals, the latest stay.
+    fn trim(&self, kept: usize, timeout: Duration) -> Result<(), StoreError> {
+        // Each page holds the problems after one bound, up to the next.
+        let (mut bounds, mut ranks) = (vec![String::new()], Vec::new());
+        loop {
+            let page = bounds.len() - 1;
+            let read = |it: &Connection| read_page(it, &bounds[page]);
+            let Some((last, found)) = self.write(timeout, read)? else { break };
+            ranks.extend(found.into_iter().map(|(count, date)| (count, date, page)));
+            bounds.push(last);
+        }
+        if ranks.len() <= kept {
+            return Ok(());
+        }
+        let (staying, &mut (max_count, ..), _) =
+            ranks.select_nth_unstable_by_key(kept, |&it| Reverse(it));
+        let mut shares = vec![0; bounds.len() - 1];
+        staying.iter().for_each(|&(.., page)| shares[page] += 1);
+        // A page is cut down to its share, so hosts that trim together do not delete twice as many.
+        let sql = "DELETE FROM miss WHERE count <= ?4
+            AND (problem, arch, units, workspace, deterministic) IN (
+                SELECT problem, arch, units, workspace, deterministic FROM miss
+                WHERE problem > ?1 AND problem <= ?2 ORDER BY count DESC, date DESC
+                LIMIT -1 OFFSET ?3)";
+        for (page, share) in bounds.windows(2).zip(shares) {
+            let values = (&page[0], &page[1], share, max_count);
+            self.write(timeout, |it| it.prepare_cached(sql)?.execute(values))?;
+        }
+        Ok(())
+    }
+
+    fn write<T>(
+        &self,
+        timeout: Duration,
+        body: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, StoreError> {
+        self.file.write_best_effort(timeout, body).inspect(|_| std::thread::sleep(GAP))
     }
 }
 
@@ -180,8 +241,12 @@ impl Counts {
     fn unsaved_tally(&mut self, wanted: Wanted, passed_over: SolverVersions) -> Tally {
         if self.unsaved.len() >= MAX_UNSAVED {
             let mut all = Vec::from_iter(self.unsaved.drain());
-            all.sort_by_cached_key(|(_, (_, tally))| tally.0.load(Ordering::Relaxed));
-            self.unsaved.extend(all.drain(MAX_UNSAVED / 2..));
+            all.extend(self.saved.extract_if(|_, (_, tally)| !tally.is_cached()));
+            all.sort_by_cached_key(|(_, (_, tally))| Reverse(tally.0.load(Ordering::Relaxed)));
+            self.unsaved.extend(all.drain(..MAX_UNSAVED / 2));
+            // A rare miss whose answer is cached may yet become frequent, and is not noted again.
+            all.retain_mut(|(_, (_, tally))| tally.is_cached());
+            self.saved.extend(all);
         }
         let tally = self.saved.remove(&wanted).map(|it| it.1).unwrap_or_default();
         let known = self.unsaved.entry(wanted.into()).or_insert((SolverVersions::new(), tally));
@@ -195,7 +260,7 @@ impl Counts {
         // This returns whether the counter can still rise. It asks first, so that no count is lost.
         let mut take = |wanted: &Arc<Wanted>,
                         (passed_over, tally): &mut (SolverVersions, Tally)| {
-            let is_cached = Arc::get_mut(&mut tally.0).is_none();
+            let is_cached = tally.is_cached();
             if let count @ 1.. = tally.0.swap(0, Ordering::Relaxed) {
                 let (wanted, passed_over) = (Wanted::clone(wanted), passed_over.clone());
                 taken.push(Miss { wanted, passed_over, count, date: today() });
@@ -232,12 +297,23 @@ impl fork::Watcher for Misses {
     }
 }
 
-/// Deletes all but the most frequent misses. Among equals, the latest stay.
-fn trim(connection: &Connection, kept: usize) -> rusqlite::Result<()> {
-    let sql = "DELETE FROM miss WHERE (problem, arch, units, workspace, deterministic) IN (
-        SELECT problem, arch, units, workspace, deterministic FROM miss ORDER BY count, date
-        LIMIT max(0, (SELECT count(*) FROM miss) - ?))";
-    connection.execute(sql, [kept as i64]).map(drop)
+/// The last problem of a page of misses, and the count and the date of each.
+type Page = (String, Vec<(i64, i64)>);
+
+/// Reads the next page, if there is one. A page holds all misses of each of its problems.
+fn read_page(connection: &Connection, after: &str) -> rusqlite::Result<Option<Page>> {
+    let mut bound = connection.prepare_cached(
+        "SELECT max(problem) FROM (
+             SELECT problem FROM miss WHERE problem > ? ORDER BY problem LIMIT ?)",
+    )?;
+    let last: Option<String> = bound.query_row((after, PAGE as i64), |row| row.get(0))?;
+    let Some(last) = last else { return Ok(None) };
+    let mut query = connection.prepare_cached(
+        "SELECT count, ifnull(date, 0) FROM miss WHERE problem > ? AND problem <= ?",
+    )?;
+    let ranks = query.query_map([after, &last], |row| row.try_into())?;
+    let ranks = ranks.collect::<rusqlite::Result<_>>()?;
+    Ok(Some((last, ranks)))
 }
 
 fn add(connection: &Connection, miss: &Miss) -> rusqlite::Result<()> {
@@ -294,7 +370,7 @@ mod tests {
         assert_eq!(repeated(&store), [("op:size=70000".to_owned(), 7)]);
         assert_eq!(lock(&store.misses.counts).saved.len(), 1);
 
-        store.write(|connection| trim(connection, 10)).unwrap();
+        store.misses.trim(10, TIMEOUT).unwrap();
         assert_eq!((store.misses().unwrap().len(), repeated(&store).len()), (10, 1));
     }
 
@@ -306,9 +382,32 @@ mod tests {
         rival.execute_batch("BEGIN EXCLUSIVE").unwrap();
         let store = Store::user(&path).unwrap();
         (0..3).for_each(|_| drop(note(&store, 0)));
-        (1..2 * MAX_UNSAVED).for_each(|size| drop(note(&store, size)));
+        let cached = note(&store, 1);
+        let twice = |size| (0..2).for_each(|_| drop(note(&store, size)));
+        (2..2 * MAX_UNSAVED).for_each(twice);
+        (0..3).for_each(|_| cached.add_one());
         assert!(lock(&store.misses.counts).unsaved.len() <= MAX_UNSAVED);
         drop(rival);
-        assert_eq!(repeated(&store), [("op:size=0".to_owned(), 3)]);
+        let frequent = Vec::from_iter(repeated(&store).into_iter().filter(|it| it.1 > 2));
+        assert_eq!(frequent, [("op:size=0".to_owned(), 3), ("op:size=1".to_owned(), 4)]);
+    }
+
+    #[test]
+    fn trimming_keeps_the_most_frequent_of_all_pages_and_voids_no_answer() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("user.db");
+        let store = Store::user(&path).unwrap();
+        let frequent = |size| if size % 1000 == 7 || (2000..2020).contains(&size) { 2 } else { 1 };
+        for size in 0..3 * PAGE {
+            (0..frequent(size)).for_each(|_| drop(note(&store, size)));
+        }
+        let before = repeated(&store);
+        assert_eq!(before.len(), 26);
+        store.misses.trim(30, TIMEOUT).unwrap();
+        assert_eq!((store.misses().unwrap().len(), repeated(&store)), (30, before));
+        assert!(!store.has_changed());
+
+        // The misses have reached the file itself, although no commit has run a checkpoint.
+        assert!(path.metadata().unwrap().len() > 2 * PAGE as u64 * 40);
     }
 }

@@ -21,6 +21,8 @@ pub(crate) const BLOCKED_TIMEOUT: Duration = Duration::from_millis(10);
 /// SQLite itself waits at most this long. Longer waits are made of several attempts, between which
 /// the process can fork and its other threads can read.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(10);
+/// A commit that leaves this many pages in the log runs a checkpoint. It is SQLite's default.
+const CHECKPOINT_PAGES: u32 = 1000;
 
 /// What may be done to a store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -123,15 +125,33 @@ impl LazyConnection {
     }
 
     /// Like [`Self::write`], for a caller that reports no failure. It never sets a damaged file
-    /// aside, because the user would not be told.
-    pub fn write_best_effort(
+    /// aside, because the user would not be told. A checkpoint makes readers of this connection wait
+    /// for the disk, so it is left to [`Self::checkpoint`] unless the log has grown very long.
+    pub fn write_best_effort<T>(
         &self,
         timeout: Duration,
-        body: impl FnOnce(&Connection) -> rusqlite::Result<()>,
-    ) -> Result<(), StoreError> {
+        body: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, StoreError> {
+        let checkpoint_at =
+            |it: &Connection, pages: u32| it.pragma_update(None, "wal_autocheckpoint", pages);
+        let body =
+            |it: &Connection| checkpoint_at(it, 8 * CHECKPOINT_PAGES).and_then(|()| body(it));
         self.attempt(Some(timeout), false, body, |state, timeout, body| {
-            self.transact(state, timeout, body)
+            let value = self.transact(state, timeout, body);
+            state.connection.iter().for_each(|it| _ = checkpoint_at(it, CHECKPOINT_PAGES));
+            value
         })
+    }
+
+    /// Copies the log into the file, if it can. It uses another connection, so no reader waits.
+    pub fn checkpoint(&self) {
+        let _unforked = fork::delay();
+        if self.access == Access::User
+            && let Ok(Some(connection)) =
+                self.opened(&mut State::default(), |path| open::existing(path, Duration::ZERO))
+        {
+            _ = connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
+        }
     }
 
     /// Whether another connection has written since the last call. It never waits for a writer.
