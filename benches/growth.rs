@@ -1,8 +1,9 @@
-//! What six jobs cost at one size and at ten times that size: `cargo bench --bench growth [JOB]`.
+//! What seven jobs cost at one size and at ten times that size: `cargo bench --bench growth [JOB]`.
 
 #![expect(clippy::print_stdout, reason = "a benchmark reports by printing")]
 
 use std::io::{BufWriter, Write};
+use std::ops::Range;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -11,12 +12,13 @@ use finddb::{DeviceChoice, Enforce, FindDb, FindMode, Problem, Settings, Solver,
 /// Does a job of the given size in an empty folder. It returns milliseconds and megabytes.
 type Job = fn(&Path, usize) -> [f64; 2];
 
-const JOBS: [(&str, &str, usize, Job); 6] = [
+const JOBS: [(&str, &str, usize, Job); 7] = [
     ("vacuum", "`vacuum` of one problem's pruned rows", 20_000, vacuum),
     ("show", "`show` of one problem's rows", 20_000, show),
     ("find", "`find` on lines of a log with 3 distinct calls", 100_000, find),
     ("retune", "One retune, after so many", 100, retune),
     ("guess", "One new shape in Fast mode, after so many", 100_000, guess),
+    ("threads", "The same, from 32 threads", 100_000, threads),
     ("measure", "One new shape that is measured, after so many", 4_000, measure),
 ];
 
@@ -73,9 +75,15 @@ fn find(folder: &Path, lines: usize) -> [f64; 2] {
     command(folder, "find model.log")
 }
 
-/// Makes `count` look-ups of the sizes that `size` gives. Returns the mean cost of the last tenth,
-/// and how much the peak memory has risen since the opening.
-fn host(folder: &Path, settings: Settings, count: usize, size: fn(usize) -> usize) -> [f64; 2] {
+/// Makes `count` look-ups of the sizes that `size` gives, split among `threads`. Returns the mean
+/// cost of the last tenth, and how much the peak memory has risen since the opening.
+fn host(
+    folder: &Path,
+    settings: Settings,
+    count: usize,
+    threads: usize,
+    size: fn(usize) -> usize,
+) -> [f64; 2] {
     let solver = Solver::timed("Tiled", |_, config| Ok(1.0 + f64::from(config.int::<u32>("X")?)));
     let solvers = Solvers::new().with(solver.space(Space::new().param("X", 0..20)).dynamic(true));
     let builder = FindDb::builder().ignore_environment().device(DeviceChoice::Cpu).solvers(solvers);
@@ -85,23 +93,31 @@ fn host(folder: &Path, settings: Settings, count: usize, size: fn(usize) -> usiz
     db.request(&problem(0)).search().unwrap();
     let db = db.scoped(&settings);
     let look_up = |at| assert_eq!(db.find(&problem(size(at))).unwrap().config().to_string(), "X=0");
-    (0..count - count / 10).for_each(look_up);
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+    let look_up_all = |all: Range<usize>| {
+        pool.broadcast(|it| all.clone().skip(it.index()).step_by(threads).for_each(look_up));
+    };
+    look_up_all(0..count - count / 10);
     let [before, _] = usage(libc::RUSAGE_SELF);
-    (count - count / 10..count).for_each(look_up);
+    look_up_all(count - count / 10..count);
     let [after, peak_mb] = usage(libc::RUSAGE_SELF);
     [(after - before) / (count / 10) as f64, peak_mb - start_mb]
 }
 
 fn retune(folder: &Path, count: usize) -> [f64; 2] {
-    host(folder, Settings::new().enforce(Enforce::SearchDbUpdate), count, |_| 0)
+    host(folder, Settings::new().enforce(Enforce::SearchDbUpdate), count, 1, |_| 0)
 }
 
 fn guess(folder: &Path, count: usize) -> [f64; 2] {
-    host(folder, Settings::new().mode(FindMode::Fast), count, |at| at + 1)
+    host(folder, Settings::new().mode(FindMode::Fast), count, 1, |at| at + 1)
+}
+
+fn threads(folder: &Path, count: usize) -> [f64; 2] {
+    host(folder, Settings::new().mode(FindMode::Fast), count, 32, |at| at + 1)
 }
 
 fn measure(folder: &Path, count: usize) -> [f64; 2] {
-    host(folder, Settings::new(), count, |at| at + 1)
+    host(folder, Settings::new(), count, 1, |at| at + 1)
 }
 
 fn inner(name: &str, argument: &str) -> [f64; 2] {

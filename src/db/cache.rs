@@ -1,13 +1,19 @@
-//! Answers already given. A hit takes no lock, and only a guess writes memory that threads share.
+//! Answers already given.
+//!
+//! All threads share one cache, and each keeps its own copies of the answers that it asks for again.
+//! A hit on a copy takes no lock, and only a guess then writes memory that threads share.
 
 use std::cell::RefCell;
+use std::cmp::Reverse;
 use std::hash::{Hash, Hasher};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::RwLock;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use foldhash::HashMap;
 use rustix::time::{ClockId, clock_gettime};
 use thread_local::ThreadLocal;
 
+use crate::os::fork::{self, unpoisoned};
 use crate::store::Tally;
 use crate::{Answer, Source};
 
@@ -15,12 +21,19 @@ use crate::{Answer, Source};
 const POLL_INTERVAL_MS: u64 = 100;
 /// A write voids the answers of one stripe, so more stripes void fewer that it did not touch.
 const STRIPES: usize = 1024;
-/// A thread's cache is emptied when it holds this many answers.
-const MAX_ANSWERS: usize = 50_000;
-
-/// A thread keeps answers for this many keys that differ only in their callbacks. A host that builds
-/// its solvers for each call would otherwise fill the cache.
-const MAX_VARIANTS: usize = 4;
+/// The answers that all threads share take at most this much memory.
+const SHARED_BYTES: usize = 24 << 20;
+/// They are split among this many locks.
+const SHARDS: usize = 16;
+/// The copies of all threads together take at most this much memory.
+const COPIED_BYTES: usize = 32 << 20;
+/// A thread may keep this much beyond that, so that a latecomer has room for a few answers.
+const MIN_THREAD_BYTES: usize = 16 << 10;
+/// Until all copies take this much, a thread keeps an answer without waiting for a repeat.
+const EAGER_BYTES: usize = 4 << 20;
+/// A thread with no room copies one shared hit in this many, since a copy costs more than the hit.
+/// The number is prime, so that a host's loop seldom keeps step with it.
+const COPY_INTERVAL: u64 = 31;
 
 /// Everything that an answer depends on, apart from the stores.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,7 +52,7 @@ impl Hash for Key {
     fn hash<H: Hasher>(&self, state: &mut H) {
         // Each part is a hash already.
         let settings = self.handle_settings.rotate_left(32) ^ self.call_settings;
-        state.write_u64(self.problem as u64 ^ self.solvers ^ settings);
+        state.write_u64(self.problem as u64 ^ self.solvers ^ self.callbacks ^ settings);
     }
 }
 
@@ -62,28 +75,62 @@ impl Stamp {
 
 /// A cached guess keeps the counter of its miss, so that each hit on it is counted too.
 struct Cached {
-    callbacks: u64,
     stamp: Stamp,
     answer: Answer,
     tally: Option<Tally>,
-    /// The answer before this one, for the same key with other callbacks.
-    older: Option<Box<Cached>>,
+    /// The table's clock at the insertion or, in a shared table, at the last hit.
+    used: AtomicU64,
 }
 
 impl Cached {
-    /// Drops the answers for `callbacks` from a list, and all beyond the first `room` others.
-    fn trimmed(mut self, callbacks: u64, room: usize) -> Option<Box<Self>> {
-        if self.callbacks == callbacks {
-            return self.older?.trimmed(callbacks, room);
+    fn new(stamp: Stamp, answer: Answer, tally: Option<Tally>) -> Self {
+        Self { stamp, answer, tally, used: AtomicU64::new(0) }
+    }
+
+    /// Estimates the memory that the entry keeps alive. A hash table is about half empty.
+    fn bytes(&self) -> usize {
+        let tally = self.tally.as_ref().map_or(0, |_| Tally::BYTES);
+        2 * size_of::<(Key, Self)>() + self.answer.bytes() + tally
+    }
+}
+
+/// Answers within a limit on their memory.
+#[derive(Default)]
+struct Table {
+    answers: HashMap<Key, Cached>,
+    bytes: usize,
+    /// Counts the answers that were offered to the table.
+    clock: u64,
+}
+
+impl Table {
+    /// Adds an answer. If that would exceed `limit`, the least recently used quarter goes first.
+    fn insert(&mut self, key: Key, mut cached: Cached, limit: usize) {
+        self.bytes -= self.answers.remove(&key).map_or(0, |old| old.bytes());
+        let bytes = cached.bytes();
+        if self.bytes + bytes > limit {
+            // A new map has neither tombstones nor the capacity of an earlier, larger limit.
+            let mut all = Vec::from_iter(std::mem::take(&mut self.answers));
+            all.sort_unstable_by_key(|(_, it)| Reverse(it.used.load(Ordering::Relaxed)));
+            while self.bytes + bytes > limit / 4 * 3
+                && let Some((_, oldest)) = all.pop()
+            {
+                self.bytes -= oldest.bytes();
+            }
+            self.answers.extend(all);
         }
-        let left = room.checked_sub(1)?;
-        self.older = self.older.and_then(|older| older.trimmed(callbacks, left));
-        Some(Box::new(self))
+        (self.bytes, self.clock) = (self.bytes + bytes, self.clock + 1);
+        *cached.used.get_mut() = self.clock;
+        self.answers.insert(key, cached);
     }
 }
 
 pub(super) struct HotCache {
-    answers: ThreadLocal<RefCell<HashMap<Key, Cached>>>,
+    copies: ThreadLocal<RefCell<Table>>,
+    /// The memory of all threads' copies.
+    copied_bytes: AtomicUsize,
+    /// Nothing waits for these locks, so one that a child of `fork` inherits cannot hang it.
+    shards: Box<[RwLock<Table>; SHARDS]>,
     /// Counts changes, for the problems whose hashes share a stripe.
     changes: Box<[AtomicU64; STRIPES]>,
     other_problems: AtomicU64,
@@ -93,7 +140,9 @@ pub(super) struct HotCache {
 impl HotCache {
     pub fn new() -> Self {
         Self {
-            answers: ThreadLocal::new(),
+            copies: ThreadLocal::new(),
+            copied_bytes: AtomicUsize::new(0),
+            shards: Box::default(),
             changes: Box::new([const { AtomicU64::new(0) }; STRIPES]),
             other_problems: AtomicU64::new(0),
             next_poll_ms: AtomicU64::new(coarse_ms() + POLL_INTERVAL_MS),
@@ -102,12 +151,28 @@ impl HotCache {
 
     #[inline]
     pub fn get(&self, key: &Key) -> Option<Answer> {
-        let answers = self.answers.get()?.try_borrow().ok()?;
-        let mut cached = answers.get(&Key { callbacks: 0, ..*key })?;
-        while cached.callbacks != key.callbacks {
-            cached = cached.older.as_deref()?;
-        }
-        let Cached { stamp, answer, tally, .. } = cached;
+        self.get_copy(key).or_else(|| self.get_shared(key))
+    }
+
+    #[inline]
+    fn get_copy(&self, key: &Key) -> Option<Answer> {
+        self.hit(self.copies.get()?.try_borrow().ok()?.answers.get(key)?)
+    }
+
+    #[cold]
+    fn get_shared(&self, key: &Key) -> Option<Answer> {
+        let shard = unpoisoned(self.shard(key).try_read())?;
+        let cached = shard.answers.get(key)?;
+        let answer = self.hit(cached)?;
+        cached.used.store(shard.clock, Ordering::Relaxed);
+        // Threads that shared an answer would contend for its reference count.
+        let copy = || Cached::new(cached.stamp, answer.unshared(), cached.tally.clone());
+        self.keep_copy(*key, cached.bytes(), copy);
+        Some(answer)
+    }
+
+    #[inline]
+    fn hit(&self, Cached { stamp, answer, tally, .. }: &Cached) -> Option<Answer> {
         let now = self.stamp_of(stamp.stripe);
         let is_guess = || matches!(answer.source(), Source::Predicted | Source::Default);
         (*stamp == now || (stamp.problem == now.problem && !is_guess())).then(|| {
@@ -132,14 +197,34 @@ impl HotCache {
     }
 
     pub fn insert(&self, key: Key, stamp: Stamp, answer: Answer, tally: Option<Tally>) {
-        if let Ok(mut answers) = self.answers.get_or_default().try_borrow_mut() {
-            if answers.len() >= MAX_ANSWERS {
-                answers.clear();
-            }
-            let (callbacks, key) = (key.callbacks, Key { callbacks: 0, ..key });
-            let older = answers.remove(&key).and_then(|it| it.trimmed(callbacks, MAX_VARIANTS - 1));
-            answers.insert(key, Cached { callbacks, stamp, answer, tally, older });
+        let cached = || Cached::new(stamp, answer.clone(), tally.clone());
+        // A child of `fork` must not inherit a table that is half changed.
+        let _unforked = fork::delay();
+        let is_shared = unpoisoned(self.shard(&key).try_write())
+            .map(|mut shard| shard.insert(key, cached(), SHARED_BYTES / SHARDS))
+            .is_some();
+        // Shapes that come only once must neither fill the threads' tables nor displace a copy.
+        if !is_shared || self.copied_bytes.load(Ordering::Relaxed) < EAGER_BYTES {
+            self.keep_copy(key, cached().bytes(), cached);
         }
+    }
+
+    /// Offers an answer to this thread's table, which may hold as much as all threads leave free.
+    /// Busy threads thus end up with equal shares, however many there are.
+    fn keep_copy(&self, key: Key, bytes: usize, copy: impl FnOnce() -> Cached) {
+        let Ok(mut own) = self.copies.get_or_default().try_borrow_mut() else { return };
+        let before = own.bytes;
+        let others = self.copied_bytes.load(Ordering::Relaxed).saturating_sub(before);
+        let limit = (COPIED_BYTES.saturating_sub(others) / 2).max(MIN_THREAD_BYTES);
+        own.clock += 1;
+        if before + bytes <= limit || own.clock.is_multiple_of(COPY_INTERVAL) {
+            own.insert(key, copy(), limit);
+            self.copied_bytes.fetch_add(own.bytes.wrapping_sub(before), Ordering::Relaxed);
+        }
+    }
+
+    fn shard(&self, key: &Key) -> &RwLock<Table> {
+        &self.shards[(key.problem >> 96) as usize % SHARDS]
     }
 
     pub fn invalidate(&self, problem: u128) {
@@ -182,4 +267,84 @@ fn coarse_ms() -> u64 {
     #[cfg(not(target_os = "linux"))]
     let now = clock_gettime(ClockId::Monotonic);
     now.tv_sec as u64 * 1000 + now.tv_nsec as u64 / 1_000_000
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Config;
+    use crate::hash::stable_hash;
+    use crate::select::answer::Choice;
+
+    fn key(shape: usize) -> Key {
+        Key {
+            problem: stable_hash([shape.to_le_bytes()]),
+            solvers: 0,
+            callbacks: 0,
+            handle_settings: 0,
+            call_settings: 0,
+            deterministic: false,
+            asked: false,
+        }
+    }
+
+    /// Asks for a shape as a look-up does, and returns whether the cache had it.
+    fn ask(cache: &HotCache, shape: usize, text: &str) -> bool {
+        let key = key(shape);
+        let found = cache.get(&key).inspect(|it| assert_eq!(it.workspace(), shape as u64));
+        if found.is_none() {
+            let config = Config::new([("X", text)]);
+            let choice = Choice::unmeasured("Tiled".into(), config, shape as u64, Source::Default);
+            cache.insert(key, cache.stamp(key.problem), Answer::new([choice]).unwrap(), None);
+        }
+        found.is_some()
+    }
+
+    /// Runs `work` on threads that take turns. Each stays alive, so none inherits another's table.
+    fn in_turns(threads: usize, work: &(impl Fn(usize) + Sync)) {
+        if let Some(others) = threads.checked_sub(1) {
+            work(others);
+            std::thread::scope(|scope| _ = scope.spawn(|| in_turns(others, work)));
+        }
+    }
+
+    /// The bytes of the shared answers, and those of the copies.
+    fn bytes(cache: &mut HotCache) -> [usize; 2] {
+        let of = |table: &mut Table| table.answers.values().map(Cached::bytes).sum::<usize>();
+        let copied = cache.copies.iter_mut().map(|it| of(it.get_mut())).sum();
+        assert_eq!(copied, *cache.copied_bytes.get_mut());
+        [cache.shards.iter_mut().map(|it| of(it.get_mut().unwrap())).sum(), copied]
+    }
+
+    #[test]
+    fn many_threads_share_a_working_set_within_one_limit() {
+        let (mut cache, text) = (HotCache::new(), "x".repeat(4000));
+        assert!((0..3000).all(|shape| !ask(&cache, shape, &text)));
+        in_turns(32, &|_| assert!((0..6000).all(|at| ask(&cache, at % 3000, &text))));
+        assert!(bytes(&mut cache)[1] <= COPIED_BYTES + 32 * MIN_THREAD_BYTES);
+
+        cache.invalidate(key(7).problem);
+        assert!(!ask(&cache, 7, &text) && ask(&cache, 7, &text));
+    }
+
+    #[test]
+    fn shapes_that_come_once_fill_no_thread_and_displace_no_working_set() {
+        let (mut cache, text) = (HotCache::new(), "x".repeat(4000));
+        let once = |thread| (0..2000).map(move |at| 10_000 * (thread + 1) + at);
+        in_turns(8, &|thread| once(thread).for_each(|shape| _ = ask(&cache, shape, &text)));
+        let [shared, copied] = bytes(&mut cache);
+        assert!(shared <= SHARED_BYTES && copied < EAGER_BYTES + 5000);
+
+        (0..4000).for_each(|at| _ = ask(&cache, at % 2000, &text));
+        (8..16).flat_map(once).for_each(|shape| _ = ask(&cache, shape, &text));
+        assert!((0..2000).all(|shape| cache.get_copy(&key(shape)).is_some()));
+    }
+
+    #[test]
+    fn a_lock_that_is_never_released_leaves_a_thread_its_copies() {
+        let cache = HotCache::new();
+        cache.copied_bytes.store(COPIED_BYTES, Ordering::Relaxed);
+        let _inherited = cache.shard(&key(1)).read();
+        assert!(!ask(&cache, 1, "x") && ask(&cache, 1, "x"));
+    }
 }

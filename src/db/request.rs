@@ -99,7 +99,7 @@ impl<'a> Request<'a> {
         self.answer(true)
     }
 
-    /// What [`find`](Self::find) would give, if this thread has it in memory. It never waits.
+    /// What [`find`](Self::find) would give, if the handle has it in memory. It never waits.
     #[inline]
     pub fn cached(self) -> Option<Answer> {
         self.db.shared.cache.get(&self.key(false))

@@ -66,6 +66,15 @@ impl Choice {
         }
     }
 
+    /// Estimates the memory of the choice, with what it points to and the allocator's overhead.
+    fn bytes(&self) -> usize {
+        let terms = self.terms.as_deref().map_or(0, |it| {
+            let texts = [&it.version, &it.kernel_options, &it.extras].into_iter().flatten();
+            size_of::<Terms>() + texts.map(String::len).sum::<usize>()
+        });
+        size_of::<Self>() + 96 + self.solver.len() + self.config.bytes() + terms
+    }
+
     /// What the choice is ranked by, lowest first.
     #[cfg(feature = "formats")]
     pub fn cost(&self) -> Option<f64> {
@@ -104,6 +113,16 @@ impl Answer {
 
     pub(crate) fn provisional(self, provisional: bool) -> Self {
         Self { provisional, ..self }
+    }
+
+    /// Returns a copy with its own reference count.
+    pub(crate) fn unshared(&self) -> Self {
+        Self { shared: Arc::new((*self.shared).clone()), ..*self }
+    }
+
+    /// Estimates the memory that the answer keeps alive.
+    pub(crate) fn bytes(&self) -> usize {
+        self.shared.0.bytes() + self.shared.1.iter().map(Choice::bytes).sum::<usize>()
     }
 
     /// The winning solver's name.

@@ -21,6 +21,13 @@ impl Config {
         self.iter().next().is_none()
     }
 
+    /// Estimates the memory that the config points to.
+    pub(crate) fn bytes(&self) -> usize {
+        let text = |value: &Value| if let Value::Text(text) = value { text.len() } else { 0 };
+        let pairs = self.iter().map(|(name, value)| 72 + name.len() + text(value));
+        pairs.sum::<usize>() + self.foreign_text.as_deref().map_or(0, str::len)
+    }
+
     /// A config with the given values, in this order.
     pub fn new<N: AsRef<str>, V: Into<Value>>(pairs: impl IntoIterator<Item = (N, V)>) -> Self {
         let (names, values): (Vec<Arc<str>>, _) =

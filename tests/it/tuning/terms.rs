@@ -223,8 +223,7 @@ fn sets_with_equal_names_do_not_share_an_answer_that_one_of_them_rules_out() {
     assert!(
         is_cached(&sets[6].0.clone()) && is_cached(&set(tiled().space(space().restrict("X < 3"))))
     );
-    // Of the five sets that differ from the first only in closures, the oldest have made room.
-    assert_eq!(sets.iter().filter(|(solvers, _)| is_cached(solvers)).count(), 6);
+    assert!(sets.iter().all(|(solvers, _)| is_cached(solvers)));
 }
 
 #[test]
