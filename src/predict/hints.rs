@@ -58,7 +58,10 @@ impl ProblemIndex {
         let is_ours = |name: &str| query.solvers.get(name).is_some();
         let is_related = |key: &str| family(key) == family(query.problem.key());
         for store in layers.iter() {
-            for counted in store.census(|_| true, is_ours, is_related)? {
+            // The problems are indexed afterwards, because look-ups wait for a census.
+            let mut census = Vec::new();
+            store.census(|_| true, is_ours, is_related, |it| census.push(it))?;
+            for counted in census {
                 if let Ok(problem) = counted.key.parse::<Problem>() {
                     if counted.has_untimed {
                         index.voters.get_or_insert_default().add(problem.clone(), 1);

@@ -1,5 +1,6 @@
 //! Builds predictors from the stores, trains them and caches them.
 
+use std::cmp::Reverse;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -8,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::model_cache::StoreScan;
 use super::{PredictionContext, configs_tried};
+use crate::hash::stable_hash;
 use crate::os::lock;
 use crate::predict::model::{Observation, Predictor, PredictorBuilder, family, kind};
 use crate::record::{Group, Measurement, Record};
@@ -21,6 +23,11 @@ const MAX_MIXED_ROWS: usize = 50_000;
 /// Above this many rows, a predictor uses an evenly spaced sample of the problems, which bounds its
 /// memory and training time.
 const MAX_ROWS: usize = 250_000;
+/// A predictor learns from at most this many problems of one kind that were measured into the user
+/// store. A host adds one with each new shape, and a guess takes time in proportion to their number.
+const MAX_MEASURED: usize = 1 << 13;
+/// At most this many kinds are remembered as having no rows.
+const MAX_UNKNOWN_KINDS: usize = 1024;
 /// Up to this many rows are cheap enough to reread after every change. Larger stores wait for the
 /// backoff.
 const FEW_ROWS: usize = 2000;
@@ -33,11 +40,14 @@ const BATCH: usize = 256;
 /// What the stores hold of one primitive on this device, and on its siblings if that is little.
 #[derive(Default)]
 pub(crate) struct PredictorCache {
-    /// Each store's problems, with their row counts.
+    /// Each store's problems to learn from, with their row counts.
     census: Vec<Vec<Counted>>,
+    /// The rows of all problems, including those that the census leaves out.
     rows: usize,
     /// The models by problem kind. A model of all kinds has the empty name.
     models: HashMap<String, Arc<TrainedModel>>,
+    /// The kinds that have no rows, and so use the model of all kinds.
+    unknown_kinds: HashSet<String>,
     scan: Option<StoreScan>,
     /// This handle has written since the census.
     is_outdated: bool,
@@ -87,27 +97,33 @@ impl PredictorCache {
 
     fn count(layers: &Layers, query: &Query<'_>) -> Result<Self> {
         let mut scan = StoreScan::begin(layers)?;
-        let census_of = |with_siblings: bool| {
-            let census = layers.iter().map(|store| {
+        let census_of = |with_siblings: bool| -> Result<_> {
+            let (mut census, mut rows) = (Vec::new(), 0);
+            for (layer, store) in layers.iter().enumerate() {
+                let mut sample = Sample::default();
                 store.census(
                     |target| {
                         query.is_same_device(target) || (with_siblings && query.is_sibling(target))
                     },
                     |name| query.admits_unregistered() || query.solvers.get(name).is_some(),
                     |key| family(key) == family(query.problem.key()),
-                )
-            });
-            census.collect::<Result<Vec<_>>>()
+                    |counted| {
+                        rows += counted.rows as usize;
+                        sample.add(counted, layer == 0);
+                    },
+                )?;
+                census.push(sample.finish());
+            }
+            Ok((census, rows))
         };
-        let (mut census, mut has_siblings) = (census_of(false)?, false);
+        let ((mut census, mut rows), mut has_siblings) = (census_of(false)?, false);
         for store in layers.iter() {
             has_siblings |= store.targets()?.iter().any(|target| query.is_sibling(target));
         }
-        if has_siblings && rows_of(census.iter().flatten()) <= ENOUGH_OWN_ROWS {
-            census = census_of(true)?;
+        if has_siblings && rows <= ENOUGH_OWN_ROWS {
+            (census, rows) = census_of(true)?;
         }
         scan.end();
-        let rows = rows_of(census.iter().flatten());
         Ok(Self { census, rows, scan: Some(scan), ..Self::default() })
     }
 
@@ -119,8 +135,20 @@ impl PredictorCache {
 
     /// Returns the model for the query's kind of problem, and whether this call built it.
     fn model(&mut self, layers: &Layers, query: &Query<'_>) -> Result<(Arc<TrainedModel>, bool)> {
-        let own_kind = || kind(query.problem.key()).filter(|_| self.rows > MAX_MIXED_ROWS);
-        let name: String = own_kind().flat_map(|word| [word, "-"]).collect();
+        let key = query.problem.key();
+        let is_alike = |it: &Counted| kind(&it.key).eq(kind(key));
+        let mut name = if self.rows > MAX_MIXED_ROWS { kind_name(key) } else { String::new() };
+        if self.unknown_kinds.contains(&name) {
+            name.clear();
+        } else if !name.is_empty()
+            && !self.models.contains_key(&name)
+            && !self.census.iter().flatten().any(is_alike)
+        {
+            if self.unknown_kinds.len() >= MAX_UNKNOWN_KINDS {
+                self.unknown_kinds.clear();
+            }
+            self.unknown_kinds.insert(std::mem::take(&mut name));
+        }
         if let Some(known) = self.models.get(&name) {
             return Ok((known.clone(), false));
         }
@@ -129,12 +157,8 @@ impl PredictorCache {
         for (layer, census) in self.census.iter().enumerate() {
             problems.extend(census.iter().map(|counted| (counted, layer)));
         }
-        let is_alike = |(it, _): &(&Counted, _)| kind(&it.key).eq(own_kind());
-        let mut max_rows = MAX_MIXED_ROWS;
-        if !name.is_empty() && problems.iter().any(is_alike) {
-            problems.retain(is_alike);
-            max_rows = MAX_ROWS;
-        }
+        problems.retain(|(it, _)| name.is_empty() || is_alike(it));
+        let max_rows = if name.is_empty() { MAX_MIXED_ROWS } else { MAX_ROWS };
         problems.sort_by_key(|(counted, _)| &counted.key);
         let step = rows_of(problems.iter().map(|it| it.0)).div_ceil(max_rows).max(1);
         let sample: Vec<_> = problems.chunk_by(|a, b| a.0.key == b.0.key).step_by(step).collect();
@@ -144,6 +168,47 @@ impl PredictorCache {
         self.scan.iter_mut().for_each(|scan| scan.add(start.elapsed()));
         Ok((model, true))
     }
+}
+
+/// The problems of one store that a predictor learns from.
+#[derive(Default)]
+struct Sample {
+    /// Those that were imported or shipped, whose number no host adds to.
+    given: Vec<Counted>,
+    /// The others, by kind.
+    measured: HashMap<String, Vec<Counted>>,
+}
+
+impl Sample {
+    fn add(&mut self, counted: Counted, is_in_user_store: bool) {
+        if counted.has_imported || !is_in_user_store {
+            return self.given.push(counted);
+        }
+        let alike = self.measured.entry(kind_name(&counted.key)).or_default();
+        alike.push(counted);
+        if alike.len() >= 2 * MAX_MEASURED {
+            Self::thin(alike);
+        }
+    }
+
+    /// Keeps the problems with the most rows, so that a Search outlasts any number of Finds. Among
+    /// equals a hash decides, which samples evenly and alike in each census.
+    fn thin(alike: &mut Vec<Counted>) {
+        if alike.len() > MAX_MEASURED {
+            alike.sort_by_cached_key(|it| (Reverse(it.rows), stable_hash([&*it.key]) as u64));
+            alike.truncate(MAX_MEASURED);
+        }
+    }
+
+    fn finish(mut self) -> Vec<Counted> {
+        self.measured.values_mut().for_each(Self::thin);
+        self.given.extend(self.measured.into_values().flatten());
+        self.given
+    }
+}
+
+fn kind_name(key: &str) -> String {
+    kind(key).flat_map(|word| [word, "-"]).collect()
 }
 
 fn rows_of<'c>(problems: impl Iterator<Item = &'c Counted>) -> usize {
@@ -245,4 +310,19 @@ pub(super) fn observations(query: &Query<'_>, groups: &[Group<'_>]) -> Vec<Obser
         }));
     }
     observations
+}
+
+#[test]
+fn a_crowd_of_finds_displaces_no_search_no_rare_kind_and_nothing_given() {
+    let mut sample = Sample::default();
+    sample.add(Counted::example("op:n=0", 24, false), true);
+    sample.add(Counted::example("op:n=1,type=rare", 1, false), true);
+    sample.add(Counted::example("op:n=2", 1, true), true);
+    sample.add(Counted::example("op:n=3", 1, false), false);
+    for size in 4..3 * MAX_MEASURED {
+        sample.add(Counted::example(&format!("op:n={size}"), 2, false), true);
+    }
+    let kept = sample.finish();
+    assert_eq!(kept.len(), MAX_MEASURED + 3);
+    assert_eq!(kept.iter().filter(|it| it.rows != 2).count(), 4);
 }

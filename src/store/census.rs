@@ -1,6 +1,5 @@
 //! Lists the problems whose results a predictor can learn from.
 
-use foldhash::HashMap;
 use itertools::join;
 use rusqlite::{Connection, Row};
 
@@ -16,18 +15,29 @@ pub(crate) struct Counted {
     pub rows: u32,
     /// Some of them are another tool's winners, with no time.
     pub has_untimed: bool,
+    /// Some of them were imported.
+    pub has_imported: bool,
     id: read::ProblemId,
 }
 
+#[cfg(test)]
+impl Counted {
+    pub fn example(key: &str, rows: u32, has_imported: bool) -> Self {
+        let id = read::ProblemId::new(key, 0);
+        Self { key: key.into(), rows, has_untimed: false, has_imported, id }
+    }
+}
+
 impl Store {
-    /// The problems with a row of a wanted solver on a wanted target, in the order of their keys.
-    /// It scans the store, unless that has no such solver or no such target.
+    /// Visits the problems with a row of a wanted solver on a wanted target, in the order of their
+    /// keys. It scans the store, unless that has no such solver or no such target.
     pub fn census(
         &self,
         wants_target: impl Fn(&Target) -> bool,
         wants_solver: impl Fn(&str) -> bool,
         wants_key: impl Fn(&str) -> bool,
-    ) -> Result<Vec<Counted>> {
+        mut visit: impl FnMut(Counted),
+    ) -> Result<()> {
         self.read(|connection| {
             let targets = ids(connection, "SELECT id, arch, units FROM target", |row| {
                 Ok(wants_target(&Target::new(row.get_ref(1)?.as_str()?, row.get(2)?, "")))
@@ -36,29 +46,30 @@ impl Store {
                 Ok(wants_solver(row.get_ref(1)?.as_str()?))
             })?;
             if targets.is_empty() || solvers.is_empty() {
-                return Ok(Vec::new());
+                return Ok(());
             }
             let mut count = connection.prepare(&format!(
-                "SELECT problem, count(*), max(time_ms IS NULL AND failure IS NULL) FROM measurement
-                 WHERE solver IN ({solvers}) AND target IN ({targets}) GROUP BY problem"
+                "SELECT problem, count(*), max(time_ms IS NULL AND failure IS NULL),
+                     max(run IN (SELECT id FROM run WHERE imported))
+                 FROM measurement WHERE solver IN ({solvers}) AND target IN ({targets})
+                 GROUP BY problem ORDER BY problem"
             ))?;
-            let counts =
-                count.query_map([], |row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?))))?;
-            let counts: HashMap<i64, (u32, bool)> = counts.collect::<rusqlite::Result<_>>()?;
+            let counts = count.query_map([], |row| row.try_into())?;
+            let counts: Vec<(i64, u32, bool, bool)> = counts.collect::<rusqlite::Result<_>>()?;
 
             let mut problems = connection.prepare("SELECT key, id FROM problem ORDER BY key")?;
-            let counted = problems.query_map([], |row| {
+            let visits = problems.query_map([], |row| {
                 let (key, id) = (row.get_ref(0)?.as_str()?, row.get(1)?);
-                let rows = counts.get(&id).filter(|_| wants_key(key));
-                let id = || read::ProblemId::new(key, id);
-                Ok(rows.map(|&(rows, has_untimed)| Counted {
-                    key: key.into(),
-                    rows,
-                    has_untimed,
-                    id: id(),
-                }))
+                if wants_key(key)
+                    && let Ok(at) = counts.binary_search_by_key(&id, |it| it.0)
+                {
+                    let (_, rows, has_untimed, has_imported) = counts[at];
+                    let id = read::ProblemId::new(key, id);
+                    visit(Counted { key: key.into(), rows, has_untimed, has_imported, id });
+                }
+                Ok(())
             })?;
-            counted.filter_map(rusqlite::Result::transpose).collect()
+            visits.collect()
         })
     }
 
