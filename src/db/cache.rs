@@ -5,11 +5,11 @@
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::RwLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rustix::time::{ClockId, clock_gettime};
 use thread_local::ThreadLocal;
 
@@ -25,6 +25,8 @@ const STRIPES: usize = 1024;
 const SHARED_BYTES: usize = 24 << 20;
 /// They are split among this many locks.
 const SHARDS: usize = 16;
+/// A shard remembers at most this many keys that it has turned away.
+const MAX_REFUSED: usize = 7000;
 /// The copies of all threads together take at most this much memory.
 const COPIED_BYTES: usize = 32 << 20;
 /// A thread may keep this much beyond that, so that a latecomer has room for a few answers.
@@ -125,12 +127,36 @@ impl Table {
     }
 }
 
+/// A part of the answers that all threads share.
+#[derive(Default)]
+struct Shard {
+    table: Table,
+    /// The hashes of keys that were turned away.
+    refused: HashSet<u64>,
+}
+
+impl Shard {
+    /// Once the shard is half full, it takes a key only at the second offer. Shapes that come once
+    /// would displace the others, and `malloc` would keep their memory in each thread's arena.
+    fn offer(&mut self, key: Key, cached: Cached) {
+        let Self { table, refused } = self;
+        let (limit, hash) = (SHARED_BYTES / SHARDS, refused.hasher().hash_one(key));
+        if table.bytes < limit / 2 || table.answers.contains_key(&key) || refused.remove(&hash) {
+            return table.insert(key, cached, limit);
+        }
+        if refused.len() >= MAX_REFUSED {
+            refused.clear();
+        }
+        refused.insert(hash);
+    }
+}
+
 pub(super) struct HotCache {
     copies: ThreadLocal<RefCell<Table>>,
     /// The memory of all threads' copies.
     copied_bytes: AtomicUsize,
     /// Nothing waits for these locks, so one that a child of `fork` inherits cannot hang it.
-    shards: Box<[RwLock<Table>; SHARDS]>,
+    shards: Box<[RwLock<Shard>; SHARDS]>,
     /// Counts changes, for the problems whose hashes share a stripe.
     changes: Box<[AtomicU64; STRIPES]>,
     other_problems: AtomicU64,
@@ -162,9 +188,9 @@ impl HotCache {
     #[cold]
     fn get_shared(&self, key: &Key) -> Option<Answer> {
         let shard = unpoisoned(self.shard(key).try_read())?;
-        let cached = shard.answers.get(key)?;
+        let cached = shard.table.answers.get(key)?;
         let answer = self.hit(cached)?;
-        cached.used.store(shard.clock, Ordering::Relaxed);
+        cached.used.store(shard.table.clock, Ordering::Relaxed);
         // Threads that shared an answer would contend for its reference count.
         let copy = || Cached::new(cached.stamp, answer.unshared(), cached.tally.clone());
         self.keep_copy(*key, cached.bytes(), copy);
@@ -200,11 +226,11 @@ impl HotCache {
         let cached = || Cached::new(stamp, answer.clone(), tally.clone());
         // A child of `fork` must not inherit a table that is half changed.
         let _unforked = fork::delay();
-        let is_shared = unpoisoned(self.shard(&key).try_write())
-            .map(|mut shard| shard.insert(key, cached(), SHARED_BYTES / SHARDS))
+        let was_offered = unpoisoned(self.shard(&key).try_write())
+            .map(|mut shard| shard.offer(key, cached()))
             .is_some();
         // Shapes that come only once must neither fill the threads' tables nor displace a copy.
-        if !is_shared || self.copied_bytes.load(Ordering::Relaxed) < EAGER_BYTES {
+        if !was_offered || self.copied_bytes.load(Ordering::Relaxed) < EAGER_BYTES {
             self.keep_copy(key, cached().bytes(), cached);
         }
     }
@@ -223,7 +249,7 @@ impl HotCache {
         }
     }
 
-    fn shard(&self, key: &Key) -> &RwLock<Table> {
+    fn shard(&self, key: &Key) -> &RwLock<Shard> {
         &self.shards[(key.problem >> 96) as usize % SHARDS]
     }
 
@@ -313,13 +339,13 @@ mod tests {
         let of = |table: &mut Table| table.answers.values().map(Cached::bytes).sum::<usize>();
         let copied = cache.copies.iter_mut().map(|it| of(it.get_mut())).sum();
         assert_eq!(copied, *cache.copied_bytes.get_mut());
-        [cache.shards.iter_mut().map(|it| of(it.get_mut().unwrap())).sum(), copied]
+        [cache.shards.iter_mut().map(|it| of(&mut it.get_mut().unwrap().table)).sum(), copied]
     }
 
     #[test]
     fn many_threads_share_a_working_set_within_one_limit() {
         let (mut cache, text) = (HotCache::new(), "x".repeat(4000));
-        assert!((0..3000).all(|shape| !ask(&cache, shape, &text)));
+        (0..6000).for_each(|at| _ = ask(&cache, at % 3000, &text));
         in_turns(32, &|_| assert!((0..6000).all(|at| ask(&cache, at % 3000, &text))));
         assert!(bytes(&mut cache)[1] <= COPIED_BYTES + 32 * MIN_THREAD_BYTES);
 
@@ -333,11 +359,15 @@ mod tests {
         let once = |thread| (0..2000).map(move |at| 10_000 * (thread + 1) + at);
         in_turns(8, &|thread| once(thread).for_each(|shape| _ = ask(&cache, shape, &text)));
         let [shared, copied] = bytes(&mut cache);
-        assert!(shared <= SHARED_BYTES && copied < EAGER_BYTES + 5000);
+        assert!(shared < SHARED_BYTES / 2 + SHARDS * 5000 && copied < EAGER_BYTES + 5000);
 
-        (0..4000).for_each(|at| _ = ask(&cache, at % 2000, &text));
+        (0..6000).for_each(|at| _ = ask(&cache, at % 2000, &text));
         (8..16).flat_map(once).for_each(|shape| _ = ask(&cache, shape, &text));
         assert!((0..2000).all(|shape| cache.get_copy(&key(shape)).is_some()));
+
+        let twice = (16..20).flat_map(once).flat_map(|shape| [shape; 2]);
+        twice.for_each(|shape| _ = ask(&cache, shape, &text));
+        assert!(bytes(&mut cache)[0] <= SHARED_BYTES);
     }
 
     #[test]
