@@ -27,7 +27,7 @@ const MAX_INDEXED: usize = 1 << 13;
 // comes from another device, solver version or toolchain. They are judgements: another device
 // counts as much as a size that is four times as large, and a sibling as one that is twice as large.
 const SIBLING_PENALTY: f64 = 1.0;
-const OTHER_DEVICE_PENALTY: f64 = 4.0;
+pub(super) const OTHER_DEVICE_PENALTY: f64 = 4.0;
 const OTHER_VERSION_PENALTY: f64 = 0.5;
 const OTHER_TOOLCHAIN_PENALTY: f64 = 0.1;
 /// The penalty for a group of one row. It is divided by the number of rows, because a larger group

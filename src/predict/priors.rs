@@ -6,6 +6,7 @@
 use itertools::Itertools;
 
 use super::PredictionContext;
+use super::hints::OTHER_DEVICE_PENALTY;
 use super::model::distance;
 use crate::record::Measurement;
 use crate::select::status::SolverStatus;
@@ -14,8 +15,6 @@ use crate::{Config, Hint, Problem, Result, Target};
 
 /// This many of the nearest problems vote.
 pub(super) const VOTERS: usize = 64;
-/// A winner on another device counts like one at a size that is four times as large.
-const OTHER_DEVICE_PENALTY: f64 = 4.0;
 /// A vote also counts for other configs, with this factor for each parameter that differs.
 const LIKENESS: f64 = 0.3;
 
