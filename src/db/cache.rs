@@ -223,15 +223,16 @@ impl HotCache {
     }
 
     pub fn insert(&self, key: Key, stamp: Stamp, answer: Answer, tally: Option<Tally>) {
-        let cached = || Cached::new(stamp, answer.clone(), tally.clone());
+        let cached = Cached::new(stamp, answer, tally);
+        let copy = || Cached::new(stamp, cached.answer.clone(), cached.tally.clone());
         // A child of `fork` must not inherit a table that is half changed.
         let _unforked = fork::delay();
         let was_offered = unpoisoned(self.shard(&key).try_write())
-            .map(|mut shard| shard.offer(key, cached()))
+            .map(|mut shard| shard.offer(key, copy()))
             .is_some();
         // Shapes that come only once must neither fill the threads' tables nor displace a copy.
         if !was_offered || self.copied_bytes.load(Ordering::Relaxed) < EAGER_BYTES {
-            self.keep_copy(key, cached().bytes(), cached);
+            self.keep_copy(key, cached.bytes(), || cached);
         }
     }
 
