@@ -149,7 +149,7 @@ class Checker:
             outcome = self.runs.run(outcome.config, self._arguments)
         comparison = self._compare(outcome)
         if comparison.objections and not self._is_settled:
-            # A large error may be a race that shows only now, so both sides must be small.
+            # A large error may be a data race that shows only now, so both sides must be small.
             if self._dispute(outcome.kept(), comparison, max):
                 return self._judge(outcome)
             comparison = self._compare(outcome)
