@@ -22,11 +22,11 @@ from ._kernel import KernelSubject, KernelTuner, LeftToTritonError, tally
 OLDEST = (3, 5)
 
 _log = logging.getLogger("finddb")
-_tritons_run = Autotuner.run
+_tritons_run, _tritons_bench = Autotuner.run, getattr(Autotuner, "_bench", None)
 
 
 def enable(bundle: Path | None, save_bundle: Path | None) -> None:
-    global _tritons_run
+    global _tritons_run, _tritons_bench
     if tuple(map(int, re.findall(r"\d+", triton.__version__)[:2])) < OLDEST:
         _log.warning(
             "Triton %s tunes by itself, since finddb needs %d.%d", triton.__version__, *OLDEST
@@ -38,6 +38,8 @@ def enable(bundle: Path | None, save_bundle: Path | None) -> None:
         _bundle.use(bundle, save_bundle)
     if Autotuner.run is not run:
         _tritons_run, Autotuner.run = Autotuner.run, run
+        if _tritons_bench := getattr(Autotuner, "_bench", None):
+            Autotuner._bench = _bench
         atexit.unregister(_report)
         atexit.register(_report)
 
@@ -45,6 +47,8 @@ def enable(bundle: Path | None, save_bundle: Path | None) -> None:
 def disable() -> None:
     if Autotuner.run is run:
         Autotuner.run = _tritons_run
+    if getattr(Autotuner, "_bench", None) is _bench:
+        Autotuner._bench = _tritons_bench
 
 
 class _StandIn:
@@ -80,6 +84,14 @@ def run(self: Any, *args: Any, warmup: bool = False, **kwargs: Any) -> Any:
     if len(self.configs) <= 1:
         return _tritons_run(self, *args, warmup=warmup, **kwargs)
     return untraced(_stand_in)(self, args, kwargs, warmup)
+
+
+def _bench(self: Any, *args: Any, **kwargs: Any) -> Any:
+    """Only here does a subclass show whose own `run` never calls Triton's."""
+    if "_finddb" not in vars(self) and type(self).run is not run:
+        self._finddb = _StandIn(self)
+        self._finddb.warn(self, TypeError(f"{type(self).__name__} has a `run` of its own"))
+    return _tritons_bench(self, *args, **kwargs)  # type: ignore[misc]
 
 
 def _stand_in(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any], warmup: bool) -> Any:

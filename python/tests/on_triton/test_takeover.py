@@ -348,3 +348,17 @@ def test_a_subclass_that_rules_configs_out_while_timing_keeps_its_say():
 
     kernel = Picky(add_into, add_into.arg_names, blocks(8, 16, 32), ["n"], None, None)
     assert (add(kernel), kernel.best_config.kwargs, rows()) == ([1], {"BLOCK": 16}, [])
+
+
+def test_a_subclass_that_never_calls_tritons_run_gets_one_warning(caplog):
+    class Apart(Autotuner):
+        def run(self, *args, **kwargs):
+            self.nargs = dict(zip(self.arg_names, args, strict=False))
+            best = min(self.configs, key=lambda it: self._bench(*args, config=it, **kwargs))
+            return self.fn.run(*args, **kwargs, **best.all_kwargs())
+
+    kernel = Apart(add_into, add_into.arg_names, blocks(8, 16), ["n"], None, None, do_bench=one_ms)
+    assert add(kernel) == add(kernel) == [1] and not rows()
+    assert [it.message for it in caplog.records] == [
+        "add_into goes to Triton's own tuner: Apart has a `run` of its own"
+    ]
