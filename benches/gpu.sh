@@ -115,10 +115,11 @@ step_budget() {
     "$checkout/benches/budget.sh" "$kit/finddb" "$lists/Resnet50_v1.5_FP32_BS128.txt" --device gpu
 }
 
-step_python() {
-    PYTHONPATH=$kit/python python3 -u "$checkout/python/tests/needs_gpu.py" &&
-        PYTHONPATH=$kit/python FINDDB_DB=$scratch/python.db \
-            python3 -u "$checkout/python/tests/on_triton/needs_gpu.py"
+step_python() { PYTHONPATH=$kit/python python3 -u "$checkout/python/tests/needs_gpu.py"; }
+
+step_takeover() {
+    PYTHONPATH=$kit/python FINDDB_DB=$scratch/takeover.db \
+        python3 -u "$checkout/python/tests/on_triton/needs_gpu.py"
 }
 
 # It takes about twenty minutes. TRITON holds options, such as `--workloads gdn`.
@@ -182,8 +183,8 @@ step_tests() {
 
 run() {
     local steps=("$@") logs=${LOGS:-$kit/logs} step start status=0
-    (($#)) || steps=(tests resnet fp16 grouped 3d too_big budget softmax plugin faults python triton timeline
-        wall_time stopping own_gemm own_kernels channels_last llama moe range new_size)
+    (($#)) || steps=(tests resnet fp16 grouped 3d too_big budget softmax plugin faults python takeover triton
+        timeline wall_time stopping own_gemm own_kernels channels_last llama moe range new_size)
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     mkdir -p "$logs"

@@ -49,8 +49,8 @@ class NumPyArrays:
         return self.copy(array)
 
     def digest(self, array: Any) -> Any:
-        """An array that tells whether this one has the same bits later."""
-        return self.copy(array)
+        """The array itself, or a smaller one that changes whenever its bits do."""
+        return array
 
     def assign(self, array: Any, source: Any) -> None:
         array[...] = source
@@ -201,7 +201,7 @@ class TorchArrays(NumPyArrays):
 
     def digest(self, array: Any) -> Any:
         if array.numel() <= _PIECE:
-            return self.copy(array)
+            return array
         torch, sums = self.module, []
         for piece in pieces(array.data, 4 * _PIECE):
             data = piece.resolve_conj().resolve_neg().contiguous().view(-1).view(torch.uint8)
@@ -363,7 +363,10 @@ def is_same_array(a: Any, b: Any) -> bool:
     if (a.shape, a.dtype) != (b.shape, b.dtype):
         return False
     # Each piece costs a wait for the device, and this comparison needs little memory.
-    size = _PIECE if getattr(a, "device", None) != getattr(b, "device", None) else 8 * _PIECE
+    is_apart = getattr(a, "device", None) != getattr(b, "device", None)
+    size = _PIECE if is_apart else 8 * _PIECE
+    if not is_apart and 0 < math.prod(a.shape) <= size:
+        return library_for(a).is_same(a, b)
     return all(library_for(a).is_same(*pair) for pair in aligned_pieces(a, b, size=size))
 
 

@@ -143,6 +143,8 @@ class Arguments:
         self._gradients = [(it, it.grad) for it in leaves if it.requires_grad]
         self._detached: list[Any] = []
         self._beneath = base._replaced_views(self.arrays) if base else {}
+        self.is_rigid: bool = base.is_rigid if base else False
+        """Runs can change only the elements of arrays, as a kernel without hooks does."""
 
     def _replaced_views(self, arrays: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
         """The arrays that `arrays` has replaced but still shares memory with, and their starts."""
@@ -228,9 +230,11 @@ class Arguments:
     def changes(self) -> dict[str, Any]:
         """The comparable values that the last run has changed, by their paths."""
         dirty = {
-            path for path, live in self.arrays.items() if not is_same_array(live, self.starts[path])
+            path: it for path, it in self.arrays.items() if not is_same_array(it, self.starts[path])
         }
-        self.written |= dirty
+        self.written.update(dirty)
+        if self.is_rigid:
+            return dirty
         values = self._values({node.path: node for node in walk(self._mutable)})
         scalars = self.named.keys() - self._mutable.keys()
         changes = dict.fromkeys(self.starts.keys() - values.keys() - scalars, "removed")

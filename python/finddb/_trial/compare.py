@@ -77,7 +77,7 @@ class Outcome:
         self, config: Config, result: Any, arguments: Arguments, scratch: Collection[str]
     ) -> None:
         self.config, self.result, self.arguments = config, result, arguments
-        self.values = comparable_parts(_returned(result))
+        self.values = {} if result is None else comparable_parts(_returned(result))
         self._tables = {
             path: it.value for path, it in arguments.nodes.items() if is_table(it.value)
         }
@@ -144,14 +144,13 @@ class Outcome:
 
     def digests(self) -> dict[str, Any]:
         """Enough to tell whether a later run gives the same bits."""
-        return {
-            path: library.digest(value) if (library := library_of(value)) else frozen(value)
-            for path, value in self.values.items()
-        }
+        return {path: frozen(_digest(value)) for path, value in self.values.items()}
 
     def has_same_bits(self, digests: Mapping[str, Any]) -> bool:
-        own = self.digests()
-        return own.keys() == digests.keys() and all(is_same(own[it], digests[it]) for it in own)
+        own = self.values
+        return own.keys() == digests.keys() and all(
+            is_same(_digest(own[it]), digests[it]) for it in own
+        )
 
     def as_run(self) -> Run:
         named = {name: self.get(name) for name in self.arguments.named if name != FUNCTION}
@@ -163,6 +162,10 @@ class Outcome:
             }
             named |= replaced({name: self.arguments.named[name]}, inner)
         return Run(self.config, self.result, named)
+
+
+def _digest(value: Any) -> Any:
+    return library.digest(value) if (library := library_of(value)) else value
 
 
 def _returned(result: Any) -> Iterator[tuple[str, Any]]:

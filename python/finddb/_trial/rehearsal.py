@@ -1,42 +1,64 @@
 """Pays for the first check ahead of time, in small parts, while the configs compile.
 
-A GPU loads each of an array library's kernels on its first use, and a check uses dozens.
+A GPU loads each of an array library's kernels on its first use, and a check uses dozens for each
+type of element.
 """
 
 import math
 import operator
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from .._arrays import copied, is_inexact, is_same_array, library_of, parts, pieces
+from .._arrays import (
+    copied,
+    dtype_of,
+    is_inexact,
+    is_same_array,
+    library_for,
+    library_of,
+    parts,
+    pieces,
+)
 from .._subject import Call
 from . import reductions
 from .clocks import Clock
 from .generators import Generators
-from .runs import copying, unobserved
+from .runs import unobserved
 
-_steps: dict[str, Iterator[object]] = {}
+# How many parts are done, for each device and type.
+_done: Counter[tuple[str, str]] = Counter()
 
 
 def rehearse(clock: Clock, call: Call) -> bool:
     """Does the next part of a check on a few values. It gives false once no part is left."""
-    arrays = (it for _, it in parts(call, "") if (library := library_of(it)) and library.device(it))
-    array = next((it for it in arrays if is_inexact(it) and math.prod(it.shape)), None)
-    if array is None:
-        return False
-    with unobserved(), copying():
-        if clock.device not in _steps:
-            _steps[clock.device] = _parts(clock, copied(next(pieces(array, 1024))))
-        return next(_steps[clock.device], None) is not None
+    for _, array in parts(call, ""):
+        library = library_of(array)
+        if not (library and library.device(array) and is_inexact(array) and math.prod(array.shape)):
+            continue
+        key = clock.device, dtype_of(array)
+        if (at := _done[key]) < len(_PARTS):
+            _done[key] += 1
+            # Whatever goes wrong here recurs in the check, if that needs the same part.
+            with unobserved(), suppress(MemoryError, RuntimeError):
+                _PARTS[at](clock, copied(next(pieces(array, 1024))))
+            return True
+    return False
 
 
-def _parts(clock: Clock, array: Any) -> Iterator[object]:
-    yield Generators(())
-    yield is_same_array(array, other := copied(array))
-    yield [reductions.constant_in(array)]
-    yield reductions.summary(array, other)
-    yield reductions.difference(array, other, other, (1.0, 1.0), operator.or_)
-    yield [reductions.plain_difference(array, other, (1.0, 1.0))]
+def _time_nothing(clock: Clock) -> None:
     with clock.reserved():
-        times = clock.times_ms(1, tuple, tuple, False)
-    yield times
+        clock.times_ms(1, tuple, tuple, False)
+
+
+_PARTS: list[Callable[[Clock, Any], object]] = [
+    lambda _, __: Generators(()),
+    lambda _, it: is_same_array(it, copied(it)),
+    lambda _, it: reductions.constant_in(it),
+    lambda _, it: reductions.summary(it, it),
+    lambda _, it: reductions.difference(it, it, it, (1.0, 1.0), operator.or_),
+    lambda _, it: reductions.plain_difference(it, it, (1.0, 1.0)),
+    lambda _, it: library_for(it).randomised(it, 0, False, False),
+    lambda clock, _: _time_nothing(clock),
+]

@@ -70,10 +70,10 @@ class Runs:
                 writable,
                 may_make_call if subject.is_kernel else None,
             )
+        self.real.is_rigid = known is not None and checking.reference is None
         self.call: Call = self.real.args, self.real.kwargs
         held = [node.value for node in self.real.nodes.values()]
-        may_draw = known is None or checking.reference is not None
-        self.generators = Generators([*held, *scope.values()], may_draw)
+        self.generators = Generators([*held, *scope.values()], may_draw=not self.real.is_rigid)
         self._returned: list[Any] = []
         self._is_device_lost = self._is_call_made = False
         self._scanned: list[tuple[Config | None, Arguments]] = []
