@@ -11,8 +11,8 @@ use super::inputs::Workloads;
 use super::progress::{self, START};
 use super::results::{Reporter, print_table};
 use super::{Globals, Status, output};
+use crate::FindDb;
 use crate::tune::{Call, Event, Outcome, Shard, Summary, Tuner, Workload};
-use crate::{FindDb, Source};
 
 #[derive(Args)]
 pub(super) struct Tune {
@@ -140,11 +140,7 @@ fn totals(Summary { outcomes, device, device_count, .. }: &Summary) -> String {
         let mean = (gains.iter().sum::<f64>() / gains.len() as f64).exp();
         text += &format!("; {mean:.2}x over default configs (geometric mean)");
     }
-    let is_guess = |it: &Outcome| {
-        it.answer
-            .as_ref()
-            .is_ok_and(|it| matches!(it.source(), Source::Predicted | Source::Default))
-    };
+    let is_guess = |it: &Outcome| it.answer.as_ref().is_ok_and(|it| it.source().is_guess());
     if let guesses @ 1.. = count(is_guess) {
         text += &format!("; {guesses} only guessed");
     }

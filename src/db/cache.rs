@@ -13,9 +13,9 @@ use foldhash::{HashMap, HashSet};
 use rustix::time::{ClockId, clock_gettime};
 use thread_local::ThreadLocal;
 
+use crate::Answer;
 use crate::os::fork::{self, unpoisoned};
 use crate::store::Tally;
-use crate::{Answer, Source};
 
 /// Other processes' writes go unnoticed for at most this long.
 const POLL_INTERVAL_MS: u64 = 100;
@@ -200,11 +200,12 @@ impl HotCache {
     #[inline]
     fn hit(&self, Cached { stamp, answer, tally, .. }: &Cached) -> Option<Answer> {
         let now = self.stamp_of(stamp.stripe);
-        let is_guess = || matches!(answer.source(), Source::Predicted | Source::Default);
-        (*stamp == now || (stamp.problem == now.problem && !is_guess())).then(|| {
-            tally.iter().for_each(Tally::add_one);
-            answer.clone()
-        })
+        (*stamp == now || (stamp.problem == now.problem && !answer.source().is_guess())).then(
+            || {
+                tally.iter().for_each(Tally::add_one);
+                answer.clone()
+            },
+        )
     }
 
     /// Take the stamp before reading the rows, so that a write in between voids the answer.
@@ -299,9 +300,9 @@ fn coarse_ms() -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Config;
     use crate::hash::stable_hash;
     use crate::select::answer::Choice;
+    use crate::{Config, Source};
 
     fn key(shape: usize) -> Key {
         Key {

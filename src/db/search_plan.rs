@@ -100,6 +100,9 @@ impl<'a, 'r> FindContext<'a, 'r> {
         if task.is_search() {
             plan.evals = evals.saturating_sub(self.evals_spent(&plan));
             plan.thrift = self.thrift(task, &plan, &relatives)?;
+            if plan.thrift.is_some_and(|it| it.race.is_some()) {
+                self.name_favourites(&mut plan, &relatives)?;
+            }
         } else if task == Task::Race {
             let contenders: usize = plan.solver_searches.iter().map(|it| it.required.len()).sum();
             plan.evals = contenders as u64 + (evals / RACES_PER_SEARCH).min(DEFAULT_EVALS);
@@ -148,6 +151,17 @@ impl<'a, 'r> FindContext<'a, 'r> {
             && exploring.iter().all(|it| it.solver.needs_gpu());
         let turn = self.turn.filter(|_| has_turns).map_or(Turn::Only, Cell::get);
         Ok(Some(Thrift { turn, race }))
+    }
+
+    /// A race compiles only if a solver lacks the code of its neighbours' winner.
+    fn name_favourites(&self, plan: &mut SearchPlan<'a>, relatives: &Relatives) -> Result<()> {
+        // In a Search every solver has an entry, in the order of the statuses.
+        for (search, status) in plan.solver_searches.iter_mut().zip(&self.status.solvers) {
+            if search.explorer.is_some() && status.solver.needs_gpu() {
+                search.favourite = relatives.favourite(&self.for_prediction(), status, |_| true)?;
+            }
+        }
+        Ok(())
     }
 
     /// Whether a host has the code for a Search that is yet to begin.
@@ -266,10 +280,6 @@ impl<'a, 'r> FindContext<'a, 'r> {
         let mut solver_search = SolverSearch::new(solver, required);
         solver_search.default = default_config;
         solver_search.taken.extend(wrong);
-        if solver.needs_gpu() {
-            let context = self.for_prediction();
-            solver_search.favourite = relatives.favourite(&context, solver_status, |_| true)?;
-        }
         self.start_exploring(&mut solver_search, solver_status, relatives, afresh)?;
         if afresh { Ok(solver_search) } else { self.resumed(solver_status, solver_search) }
     }

@@ -24,6 +24,14 @@ pub enum Source {
     Default,
 }
 
+impl Source {
+    /// Whether the answer was chosen with no result for its problem.
+    #[inline]
+    pub fn is_guess(self) -> bool {
+        matches!(self, Self::Predicted | Self::Default)
+    }
+}
+
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {

@@ -15,7 +15,7 @@ use crate::error::{Error, Result, require};
 use crate::os::lock;
 use crate::runner::program;
 use crate::search::Turn;
-use crate::{Answer, Builder, Device, FindDb, FindMode, ModelBased, Settings, Source, Strategy};
+use crate::{Answer, Builder, Device, FindDb, FindMode, ModelBased, Settings, Strategy};
 
 /// Idle compilers work this many problems ahead, which is enough to keep a large node's cores busy.
 const LOOKAHEAD: usize = 6;
@@ -153,9 +153,7 @@ impl<'a> Tuner<'a> {
         // A log repeats its problems thousands of times, and each must be enforced only once.
         let look_only = Settings::new().enforcement(false).mode(FindMode::Fast);
         // A repeat is looked up only if its answer would read differently, or to count a miss.
-        let may_differ = |it: &Answer| {
-            it.measured() > 0 || matches!(it.source(), Source::Predicted | Source::Default)
-        };
+        let may_differ = |it: &Answer| it.measured() > 0 || it.source().is_guess();
         let (mut outcomes, mut first_seen) = (Vec::<Outcome>::new(), HashMap::new());
         for (at, call) in workload.calls.iter().enumerate() {
             let settings = session.settings_for(call);

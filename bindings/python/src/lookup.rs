@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use finddb::{
     Answer, Check, Config, Enforce, Failure, FailureKind, Fault, FindDb, FindMode, Measurer,
-    Problem, Request, Solver, Solvers, Source,
+    Problem, Request, Solver, Solvers,
 };
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -166,7 +166,7 @@ impl Lookup {
                 self.recipe.solver(None).space(self.recipe.space.clone()).workspace(workspace);
             let solvers = Solvers::new().with(solver);
             let answer = self.settled_db.request(&self.problem).among(&solvers).with(&fast).find();
-            answer.ok().filter(|it| !matches!(it.source(), Source::Predicted | Source::Default))
+            answer.ok().filter(|it| !it.source().is_guess())
         };
         let configs = detached(py, || {
             let mut configs = Vec::new();
