@@ -192,6 +192,9 @@ class KernelTuner(Tuner):
             entry = self.kernel.cache.get(key)
             if entry is not None and entry is not self._published.get(key):
                 raise LeftToTritonError
+            # Once its entry is cleared, Triton takes the key's next call for the first.
+            if entry is None and self._published.pop(key, None) and site:
+                site.key = None
         if is_abstract(part for _, part in parts((args, kwargs), "")):
             if self._stands_in:
                 raise LeftToTritonError

@@ -1,6 +1,7 @@
 """Replaces `Autotuner.run`, which reaches every kernel that exists already, and every subclass."""
 
 import atexit
+import copy
 import logging
 import os
 import re
@@ -57,7 +58,7 @@ class _StandIn:
     def __init__(self, kernel: Any) -> None:
         self.tuner: KernelTuner | None = None
         self.has_warned = False
-        self.kernel, self.configs, self.count = kernel, kernel.configs, len(kernel.configs)
+        self.kernel, self.configs = kernel, copy.copy(kernel.configs)
         try:
             if type(kernel)._bench is not Autotuner._bench or "_bench" in vars(kernel):
                 raise TypeError("it times configs in its own way, which may rule some out")
@@ -97,12 +98,7 @@ def _bench(self: Any, *args: Any, **kwargs: Any) -> Any:
 def _stand_in(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any], warmup: bool) -> Any:
     stand_in = kernel.__dict__.get("_finddb")
     # A library may copy an autotuner, or replace its configs.
-    if (
-        stand_in is None
-        or stand_in.kernel is not kernel
-        or stand_in.configs is not kernel.configs
-        or stand_in.count != len(kernel.configs)
-    ):
+    if stand_in is None or stand_in.kernel is not kernel or stand_in.configs != kernel.configs:
         stand_in = kernel._finddb = _StandIn(kernel)
     cause = None
     if stand_in.tuner:

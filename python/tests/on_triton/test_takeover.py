@@ -362,3 +362,18 @@ def test_a_subclass_that_never_calls_tritons_run_gets_one_warning(caplog):
     assert [it.message for it in caplog.records] == [
         "add_into goes to Triton's own tuner: Apart has a `run` of its own"
     ]
+
+
+def test_configs_that_are_replaced_in_place_are_obeyed():
+    kernel = triton.autotune(blocks(8, 16), ["n"])(add_into)
+    add(kernel)
+    kernel.configs[:] = blocks(32, 64)
+    kernel.cache.clear()
+    assert add(kernel) == [1] and kernel.best_config.kwargs["BLOCK"] in (32, 64)
+
+
+def test_reset_to_zero_acts_again_once_the_cache_is_cleared():
+    kernel = triton.autotune(blocks(16, 64), ["n"], reset_to_zero=["total"])(add_into)
+    for _ in range(2):
+        assert (add(kernel), add(kernel)) == ([0], [1])
+        kernel.cache.clear()
