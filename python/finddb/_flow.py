@@ -15,11 +15,14 @@ from typing import Any, NamedTuple
 _WRITTEN, _READ_BACK = 1, 2
 _METADATA = {"shape", "size", "ndim", "dtype", "device", "numel", "stride", "strides", "type"}
 _LOADS = ("load", "gather")
-_STORES = ("store", "atomic", "scatter", "asm", "extern")
+_OWN_STORES = ("store", "atomic", "scatter")
+_STORES = (*_OWN_STORES, "asm", "extern")
 # This stands for an argument where a pointer leads into none of them.
 _ELSEWHERE = "a loaded address"
 # This marks what is computed from a sum, whose last bits depend on the order of its terms.
 _SUM = "a sum"
+# This comes before an argument's name to stand for the values that are loaded from it.
+_LOADED = "*"
 
 
 class Flow(NamedTuple):
@@ -33,6 +36,8 @@ class Flow(NamedTuple):
     """The arguments that the code writes, and surely never reads."""
     multiplies_sums: bool = False
     """Whether a Triton kernel rounds a sum's result to an operand of `dot`, as attention does."""
+    indices: frozenset[str] = frozenset()
+    """The arguments whose elements a Triton kernel makes addresses of."""
 
     def writes_elsewhere(self, named: Mapping[str, Any]) -> bool:
         """Whether a store's address comes from a table or a number, and not from a tensor."""
@@ -54,16 +59,21 @@ def flow_of(function: Any, is_triton: bool, callers: tuple[Any, ...] = ()) -> Fl
     tree = syntax_of(function)
     if tree is None or function in callers:
         return Flow()
-    names = [it.arg for it in (*tree.args.posonlyargs, *tree.args.args, *tree.args.kwonlyargs)]
+    names = _parameters(tree)
     reader = _TritonReader(names, (*callers, function)) if is_triton else _PythonReader(names)
-    for statement in tree.body:
-        reader.visit(statement)
+    reader.visit_all(tree.body)
     read_back = frozenset(name for name, state in reader.states.items() if state == _READ_BACK)
     only_read = frozenset(names if is_triton else ()).difference(reader.states)
     maybe_read = reader.maybe_read if is_triton else _names_in_use(tree)
     only_written = frozenset(reader.states) - maybe_read
     addresses = frozenset(reader.addresses.values())
-    return Flow(read_back, only_read, addresses, only_written, reader.multiplies_sums)
+    offsets = _IndexReader.of(function, (), {}).offsets if is_triton and not callers else ()
+    indices = frozenset(it.removeprefix(_LOADED) for it in offsets if it.startswith(_LOADED))
+    return Flow(read_back, only_read, addresses, only_written, reader.multiplies_sums, indices)
+
+
+def _parameters(tree: ast.FunctionDef) -> list[str]:
+    return [it.arg for it in (*tree.args.posonlyargs, *tree.args.args, *tree.args.kwonlyargs)]
 
 
 def _names_in_use(tree: ast.FunctionDef) -> set[str]:
@@ -107,14 +117,16 @@ class _Reader(ast.NodeVisitor):
     def read(self, node: ast.AST) -> None:
         self.states |= dict.fromkeys(self.roots(node) & self.states.keys(), _READ_BACK)
 
+    def visit_all(self, statements: list[ast.stmt]) -> None:
+        for statement in statements:
+            self.visit(statement)
+
     def visit_If(self, node: ast.If) -> None:
         self.visit(node.test)
         before = dict(self.aliases), dict(self.states)
-        for statement in node.body:
-            self.visit(statement)
+        self.visit_all(node.body)
         (aliases, states), (self.aliases, self.states) = (self.aliases, self.states), before
-        for statement in node.orelse:
-            self.visit(statement)
+        self.visit_all(node.orelse)
         self.aliases |= {name: it | self.aliases.get(name, set()) for name, it in aliases.items()}
         self.states |= {name: max(it, self.states.get(name, 0)) for name, it in states.items()}
 
@@ -218,8 +230,8 @@ class _TritonReader(_Reader):
             return roots
         if getattr(node.func, "attr", "") in ("dot", "sum"):
             return roots | {_SUM}
-        is_cast = any("pointer_type(" in ast.unparse(it) for it in node.args)
-        return {_ELSEWHERE} if is_cast and not roots else roots
+        is_cast = not roots and any("pointer_type(" in ast.unparse(it) for it in node.args)
+        return {_ELSEWHERE} if is_cast else roots
 
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
         self.visit(node.value)
@@ -241,8 +253,8 @@ class _TritonReader(_Reader):
         elif any(word in name for word in _STORES):
             for pointer in values if "asm" in name or "extern" in name else pointers:
                 self.write(pointer, may_read=name != "store")
-            if node.args and ast.unparse(node.func).startswith(("tl.store", "tl.atomic")):
-                self.addresses[node] = frozenset(self.roots(node.args[0]))
+            if is_builtin and name.startswith(_OWN_STORES):
+                self.addresses[node] = frozenset().union(*map(self.roots, pointers))
         elif name == "dot":
             self.multiplies_sums |= any(_SUM in self.roots(it) for it in node.args[:2])
         elif is_method and not hasattr(sys.modules["triton.language"].tensor, name):
@@ -254,16 +266,12 @@ class _TritonReader(_Reader):
 
     def follow(self, call: ast.Call) -> list[ast.expr]:
         """Reads another kernel, and gives the arguments that it may store through: all, if unsure."""
-        values = [*call.args, *(it.value for it in call.keywords)]
-        caller, name = self.functions[-1], getattr(call.func, "id", "")
-        is_global = name not in (*self.aliases, *caller.__code__.co_freevars)
-        helper = getattr(caller.__globals__.get(name), "fn", None) if is_global else None
-        if not inspect.isfunction(helper) or any(isinstance(it, ast.Starred) for it in values):
-            return values
+        helper, passed = self.callee(call)
+        if helper is None:
+            return [*call.args, *(it.value for it in call.keywords)]
         if helper not in self.helpers:
             self.helpers[helper] = flow_of(helper, True, self.functions)
-        names = [*helper.__code__.co_varnames[: len(call.args)], *(it.arg for it in call.keywords)]
-        flow, passed = self.helpers[helper], dict(zip(names, values, strict=False))
+        flow = self.helpers[helper]
         self.multiplies_sums |= flow.multiplies_sums
         for address in flow.addresses:
             # A parameter that the call leaves out has a default, such as `None` for no output.
@@ -271,3 +279,81 @@ class _TritonReader(_Reader):
                 parts = (self.roots(passed[it]) if it in passed else {it} for it in address)
                 self.addresses[call, address] = frozenset().union(*parts)
         return [it for name, it in passed.items() if name not in flow.only_read]
+
+    def callee(self, call: ast.Call) -> tuple[Any, dict[Any, ast.expr]]:
+        """The plain function of the kernel that is called, if it is known, and its arguments."""
+        values = [*call.args, *(it.value for it in call.keywords)]
+        caller, name = self.functions[-1], getattr(call.func, "id", "")
+        is_global = name not in (*self.aliases, *caller.__code__.co_freevars)
+        helper = getattr(caller.__globals__.get(name), "fn", None) if is_global else None
+        if not inspect.isfunction(helper) or any(isinstance(it, ast.Starred) for it in values):
+            return None, {}
+        names = [*helper.__code__.co_varnames[: len(call.args)], *(it.arg for it in call.keywords)]
+        return helper, dict(zip(names, values, strict=False))
+
+
+class _IndexReader(_TritonReader):
+    """Also follows the values that a kernel loads, to see which of them end up in an address."""
+
+    def __init__(self, names: list[str], functions: tuple[Any, ...], known: dict[Any, Any]) -> None:
+        super().__init__(names, functions)
+        self.known = known
+        # What the addresses of all loads and stores are made of, and what the result is made of.
+        self.offsets: set[str] = set()
+        self.result: set[str] = set()
+
+    @classmethod
+    def of(cls, function: Any, callers: tuple[Any, ...], known: dict[Any, Any]) -> "_IndexReader":
+        """`known` has the readers of the functions that were met before."""
+        if function not in known:
+            tree = syntax_of(function)
+            known[function] = cls(_parameters(tree) if tree else [], (*callers, function), known)
+            known[function].visit_all(tree.body if tree else [])
+        return known[function]  # type: ignore[no-any-return]
+
+    def roots(self, node: ast.AST) -> set[str]:
+        if not isinstance(node, ast.Call):
+            return super().roots(node)
+        if (address := self.address_of(node)) is not None:
+            return self.loaded_from(address)
+        helper, passed = self.callee(node)
+        if helper is None:
+            return set().union(*map(self.roots, ast.iter_child_nodes(node)))
+        return self.as_passed(self.of(helper, self.functions, self.known).result, passed)
+
+    def visit_Call(self, node: ast.Call) -> None:
+        self.generic_visit(node)
+        self.offsets |= self.address_of(node) or set()
+        helper, passed = self.callee(node)
+        if helper is not None:
+            offsets = self.of(helper, self.functions, self.known).offsets
+            self.offsets |= self.as_passed(offsets, passed)
+
+    def visit_Return(self, node: ast.Return) -> None:
+        self.generic_visit(node)
+        self.result |= self.roots(node)
+
+    def address_of(self, call: ast.Call) -> set[str] | None:
+        """What the address of a load or a store is made of. Any other call gives `None`."""
+        func = call.func
+        if not (isinstance(func, ast.Attribute) and func.attr.startswith(_LOADS + _OWN_STORES)):
+            return None
+        if ast.unparse(func) == "tl.gather":  # It picks from values, and not from memory.
+            return None
+        # A descriptor's method takes the offsets where the language's function takes the pointer.
+        first = call.args[:1] or [it.value for it in call.keywords if it.arg == "pointer"]
+        return set().union(*map(self.roots, [func.value, *first]))
+
+    def as_passed(self, roots: set[str], passed: Mapping[Any, ast.expr]) -> set[str]:
+        """Puts a helper's roots in terms of its caller's."""
+        found: set[str] = set()
+        for name, value in passed.items():
+            if name in roots or f"{_LOADED}{name}" in roots:
+                own = self.roots(value)
+                found |= own if name in roots else set()
+                found |= self.loaded_from(own) if f"{_LOADED}{name}" in roots else set()
+        return found
+
+    @staticmethod
+    def loaded_from(address: set[str]) -> set[str]:
+        return {_LOADED + it for it in address if not it.startswith(_LOADED)}

@@ -91,6 +91,13 @@ def by_name(names: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]) -
     return named | kwargs
 
 
+def with_aliases(names: Collection[str], named: Mapping[str, Any]) -> set[str]:
+    """A walk yields a value once, and maybe under the name of another argument that holds it too."""
+    nodes = walk({name: named[name] for name in names if name in named})
+    held = {id(it.value) for it in nodes if not isinstance(it.value, SCALARS)}
+    return {*names, *(it.argument for it in (walk(named) if held else ()) if id(it.value) in held)}
+
+
 class Arguments:
     """Arguments by name, and the values that every run starts from.
 
@@ -145,6 +152,8 @@ class Arguments:
         self._beneath = base._replaced_views(self.arrays) if base else {}
         self.is_rigid: bool = base.is_rigid if base else False
         """Runs can change only the elements of arrays, as a kernel without hooks does."""
+        self.indices: Collection[str] = base.indices if base else ()
+        """The arguments that hold indices, whatever their type."""
 
     def _replaced_views(self, arrays: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
         """The arrays that `arrays` has replaced but still shares memory with, and their starts."""
@@ -174,11 +183,7 @@ class Arguments:
         writable: Collection[str] | None,
         may_use_parity: bool | None,
     ) -> "Arguments":
-        if writable is not None:
-            # A walk yields a value once, maybe under the name of an argument that is only read.
-            written = walk({name: named[name] for name in writable if name in named})
-            held = {id(it.value) for it in written if not isinstance(it.value, SCALARS)}
-            writable = {*writable, *(it.argument for it in walk(named) if id(it.value) in held)}
+        writable = writable and with_aliases(writable, named)
         stand_ins, detached = {}, []
         for node in walk(named | {FUNCTION: function}):
             path, value = node.path, node.value

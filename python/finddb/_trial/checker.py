@@ -74,7 +74,8 @@ class Checker:
         only_read = subject.flow.only_read if author is not None else frozenset()
         if runs.real.writable is not None:
             only_read = frozenset(runs.real.named).difference(runs.real.writable)
-        outcome = informative_outcome(first, partial(runs.attempt, author), only_read)
+        stored_to = frozenset[str]().union(*subject.flow.addresses)
+        outcome = informative_outcome(first, partial(runs.attempt, author), only_read, stored_to)
         if not checking.is_vouched_for:
             require_real_inputs(outcome, checking.scratch, only_read if subject.is_kernel else None)
         runs.poison_results_like(outcome)
@@ -106,7 +107,7 @@ class Checker:
         for witness in self._outcomes(witnesses):
             comparison = self._compare(witness)
             if comparison.objections:
-                if self._dispute(witness, comparison, min):
+                if self._dispute(witness, comparison, is_hearing=True):
                     self._hear(chain([witness.config], witnesses))
                 return
             self._heard.append((witness.config, comparison))
@@ -115,7 +116,7 @@ class Checker:
             others = self._in_turn(self._space.some(_native.WITNESSES))
             outcome = next(self._outcomes(others), None)
             comparison = self._compare(outcome) if outcome else Comparison()
-            if outcome and comparison.objections and self._dispute(outcome, comparison, min):
+            if outcome and comparison.objections and self._dispute(outcome, comparison, True):
                 self._hear(iter([outcome.config]))
 
     def check(self, config: Config) -> Finding:
@@ -149,8 +150,7 @@ class Checker:
             outcome = self.runs.run(outcome.config, self._arguments)
         comparison = self._compare(outcome)
         if comparison.objections and not self._is_settled:
-            # A large error may be a data race that shows only now, so both sides must be small.
-            if self._dispute(outcome.kept(), comparison, max):
+            if self._dispute(outcome.kept(), comparison, is_hearing=False):
                 return self._judge(outcome)
             comparison = self._compare(outcome)
         if objection := comparison.objection:
@@ -177,17 +177,15 @@ class Checker:
         uncompared = [f"`{path}` ({why})" for path, why in self._explained.items()]
         return Finding(is_checked, comparison.largest_errors, uncompared)
 
-    def _dispute(
-        self, outcome: Outcome, comparison: Comparison, pick: Callable[[float, float], float]
-    ) -> bool:
+    def _dispute(self, outcome: Outcome, comparison: Comparison, is_hearing: bool) -> bool:
         """Holds a vote, unless other inputs would tell better. Says whether checks now use those."""
         assert self._expectation
         believed, varied = self._expectation, None
         if self._may_vary and self._checking.compare is None:
             attempt = partial(self.runs.attempt, believed.outcome.config)
             paths = comparison.objections
-            sizes = {it: pick(believed.outcome.norm(it), outcome.norm(it)) for it in paths}
-            varied = without_cancellation(self._arguments, sizes, attempt)
+            norms = {it: [believed.outcome.norm(it), outcome.norm(it)] for it in paths}
+            varied = without_cancellation(self._arguments, norms, attempt, is_hearing)
         if varied is None:
             self._vote()
             return False

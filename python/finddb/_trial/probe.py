@@ -60,11 +60,13 @@ def _is_shared(array: Any, real: Arguments) -> bool:
     return is_passed_twice or sum(may_overlap(array, it) for it in real.arrays.values()) > 1
 
 
-def informative_outcome(first: Outcome, attempt: Attempt, only_read: Collection[str]) -> Outcome:
+def informative_outcome(
+    first: Outcome, attempt: Attempt, only_read: Collection[str], stored_to: Collection[str]
+) -> Outcome:
     """Returns a kept outcome whose `arguments` are fit for checking, or raises `UntunableError`.
 
     `first` is the kept outcome on the call's own values. The code is known not to write the
-    arguments in `only_read`.
+    arguments in `only_read`, and to have a store to each of those in `stored_to`.
     """
     real = first.arguments
     for path in real.parities.keys() - real.written:
@@ -94,7 +96,9 @@ def informative_outcome(first: Outcome, attempt: Attempt, only_read: Collection[
 
     outcome = first
     if blank and varied is not first:
-        kept = {path: it for path, it in blank.items() if path not in outputs}
+        # What this config leaves alone may be the workspace of others, which need its zeros.
+        spared = {*outputs, *(it for it in blank if argument_of(it) in stored_to)}
+        kept = {path: it for path, it in blank.items() if path not in spared}
         same = kept == blank and set(shaken) <= set(blank)
         outcome = varied if same or not idle else _vary(real, kept, attempt) or first
     stale = [
@@ -139,15 +143,19 @@ def _corrected(real: Arguments, floats: list[str], attempt: Attempt) -> Outcome 
 
 
 def without_cancellation(
-    real: Arguments, sizes: Mapping[str, float], attempt: Attempt
+    real: Arguments, norms: Mapping[str, list[float]], attempt: Attempt, may_one_be_wrong: bool
 ) -> Outcome | None:
-    """A kept outcome on other inputs, if a constant one leaves only rounding in some outputs.
+    """A kept outcome on other inputs, if these leave only rounding in some outputs.
 
-    A norm has such gradients after `y.sum().backward()`. `sizes` has those outputs' norms.
+    Centred data has such sums, and a norm has such gradients after `y.sum().backward()`. `norms`
+    has those outputs' norms in two runs that differ.
     """
     inputs = [path for path in varied_paths(real) if path not in real.written]
     arrays = (real.starts[it] for it in inputs if math.prod(real.starts[it].shape) > 1)
-    if real.parities or math.inf in sizes.values() or not any(map(constant_in, arrays)):
+    # A large error may be a data race that shows only now, so by default both must be small.
+    pick = min if may_one_be_wrong and any(map(constant_in, arrays)) else max
+    sizes = {path: pick(it) for path, it in norms.items()}
+    if real.parities or not inputs or math.inf in sizes.values():
         return None
     try:
         varied = attempt(with_random_values(real, dict.fromkeys(inputs), is_gentle=False))
@@ -199,7 +207,8 @@ def require_real_inputs(
         is_column = path not in arguments.arrays and not path.endswith(
             ("rows]", "columns]", "mask]")
         )
-        if is_column or (path in arguments.arrays and "int" in str(start.dtype)):
+        is_index = "int" in str(start.dtype) or name in arguments.indices
+        if is_column or (path in arguments.arrays and is_index):
             constants[name] = constants.get(name, True) and constant_in(start) == 0
     if constants and all(constants.values()):
         raise UntunableError(
@@ -209,11 +218,12 @@ def require_real_inputs(
 
 
 def varied_paths(arguments: Arguments) -> list[str]:
-    """The arrays that may hold other values in a trial. Integers may be indices, so they stay."""
+    """The arrays that may hold other values in a trial. Indices stay, and so do all integers."""
     return [
         path
         for path, array in arguments.arrays.items()
-        if is_inexact(array) and math.prod(array.shape) and argument_of(path) != FUNCTION
+        if is_inexact(array) and math.prod(array.shape)
+        if argument_of(path) not in (FUNCTION, *arguments.indices)
         if path not in arguments.parities and library_for(array).fits_twice(array)
     ]
 

@@ -11,7 +11,7 @@ from .._arrays import is_out_of_memory, library_for, library_of
 from .._fingerprint import Code
 from .._space import Config, Space
 from .._subject import Call, Subject
-from .arguments import Arguments, UntunableError, by_name
+from .arguments import Arguments, UntunableError, by_name, with_aliases
 from .clocks import Clock
 from .compare import RESULT, Checking, Outcome
 from .generators import Generators
@@ -71,6 +71,7 @@ class Runs:
                 may_make_call if subject.is_kernel else None,
             )
         self.real.is_rigid = known is not None and checking.reference is None
+        self.real.indices = with_aliases(subject.flow.indices, named)
         self.call: Call = self.real.args, self.real.kwargs
         held = [node.value for node in self.real.nodes.values()]
         self.generators = Generators([*held, *scope.values()], may_draw=not self.real.is_rigid)

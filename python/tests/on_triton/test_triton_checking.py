@@ -108,7 +108,16 @@ def count_at(address, n, BLOCK: tl.constexpr):
     tl.atomic_add(counts + at, 1.0, at < n)
 
 
-@pytest.mark.parametrize("kernel", [count_through, count_in_a_helper, count_at])
+@triton.jit
+def count_by_descriptor(table, n, BLOCK: tl.constexpr):
+    counts = tl.load(table).to(tl.pointer_type(tl.float32))
+    tiles, at = tl.make_tensor_descriptor(counts, [n], [1], [BLOCK]), tl.program_id(0) * BLOCK
+    tiles.store([at], tiles.load([at]) + 1)
+
+
+@pytest.mark.parametrize(
+    "kernel", [count_through, count_in_a_helper, count_at, count_by_descriptor]
+)
 def test_a_kernel_that_writes_through_addresses_runs_once(kernel, caplog):
     counts = torch.zeros(64)
     where = counts.data_ptr() if kernel is count_at else torch.tensor([counts.data_ptr()])
@@ -130,12 +139,12 @@ def test_an_output_that_holds_the_answer_already_is_copied_once_and_hides_no_fau
     configs = [triton.Config({"BLOCK": block, "SHORT": 0}) for block in (1024, 2048, 4096)]
     configs.append(triton.Config({"BLOCK": 4096, "SHORT": 1}))
     # Digests of so small an array would be copies too.
-    monkeypatch.setattr(finddb._arrays.TorchArrays, "digest", lambda _, it: it.sum())
+    monkeypatch.setattr(finddb._arrays.TorchArrays, "digest", lambda _, it: it[:8])
     tuned = finddb.autotune(configs)(double)
     answer = tuned.find(x, y := 2 * x, 4096, grid=lambda meta: (4096 // meta["BLOCK"],))
     assert answer.checked and len(failures()) == 1 and y.equal(2 * x)
-    # The second copy is of the wrong config's output, for the vote.
-    assert copies.count(4096) == 2
+    # The dispute copies the input, to vary it, and the wrong config's output.
+    assert copies.count(4096) == 3
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int32], ids=str)
@@ -254,3 +263,76 @@ def test_a_default_config_that_writes_nothing_is_not_taken_for_a_call_with_no_wo
     tuned = finddb.autotune([{"BLOCK": block, "SHORT": short} for block, short in pairs])(double)
     with pytest.raises(finddb.Error, match="disagree with the default"):
         tuned[grid](torch.rand(32), torch.rand(32), 32)
+
+
+@triton.jit
+def bin_of(x, at):
+    return (tl.load(x + at) * 16).to(tl.int32)
+
+
+@triton.jit
+def count_into(counts, bins):
+    tl.atomic_add(counts + bins, 1.0)
+
+
+@triton.jit
+def histogram(x, counts, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.atomic_add(counts + (tl.load(x + at) * 16).to(tl.int32), 1.0)
+
+
+@triton.jit
+def histogram_in_helpers(x, counts, BLOCK: tl.constexpr):
+    count_into(counts, bin_of(x, tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)))
+
+
+@pytest.mark.parametrize("kernel", [histogram, histogram_in_helpers])
+def test_floats_that_become_indices_keep_their_values(kernel):
+    memory = torch.zeros(64)
+    stand_in_for(kernel, BLOCKS, torch.zeros(32), memory[32:48])
+    assert memory.tolist() == [0] * 32 + [32] + [0] * 31
+
+
+def test_only_values_that_reach_an_address_count_as_indices():
+    @triton.jit
+    def kernel(table, where, rows, row, bound, mask, out):
+        value = tl.load(table + tl.load(where).to(tl.int32))
+        rows.store([tl.load(row).to(tl.int32)], value)
+        for at in range(tl.load(bound).to(tl.int32)):
+            tl.store(out + at, value, tl.load(mask) > 0)
+
+    assert finddb._subject.Subject(kernel).flow.indices == {"where", "row", "bound"}
+
+
+@triton.jit
+def split_sum(x, y, sums, arrived, SPLIT: tl.constexpr):
+    at = tl.arange(0, 16)
+    rows = tl.program_id(0) * (4 // SPLIT) + tl.arange(0, 4 // SPLIT)
+    part = tl.sum(tl.load(x + rows[:, None] * 16 + at[None, :]), 0)
+    if SPLIT == 1:
+        tl.store(y + at, part)
+    else:
+        tl.atomic_add(sums + at, part)
+        if tl.atomic_add(arrived, 1) == SPLIT - 1:
+            tl.store(y + at, tl.load(sums + at))
+            tl.store(sums + at, 0.0)
+            tl.store(arrived, 0)
+
+
+@pytest.mark.parametrize("make", [torch.rand, torch.zeros])
+def test_a_workspace_that_only_some_configs_use_keeps_its_zeros(make, caplog):
+    configs = [triton.Config({"SPLIT": 1}, num_warps=it) for it in (1, 2, 4)]
+    configs += [triton.Config({"SPLIT": it}) for it in (2, 4)]
+    arguments = make(4, 16), torch.rand(16), torch.zeros(16), torch.zeros(1, dtype=torch.int32)
+    stand_in_for(split_sum, configs, *arguments, grid=lambda meta: (meta["SPLIT"],))
+    assert (len({it["config"] for it in finddb.FindDb().rows()}), failures()) == (5, [])
+    assert not caplog.text
+
+
+def test_sums_of_centred_data_are_checked_on_other_values(caplog):
+    x, dy = torch.randn(2, 64, generator=torch.Generator().manual_seed(1))
+    x -= dy * (x @ dy) / (dy @ dy)
+    configs = [triton.Config({"BLOCK": 1, "END": 64}, num_warps=it) for it in (1, 2, 4)]
+    configs += [triton.Config({"BLOCK": it, "END": 64}) for it in (8, 64)]
+    stand_in_for(weight_gradient, configs, x, dy, torch.rand(1), grid=(1,))
+    assert (failures(), caplog.text) == ([], "")
