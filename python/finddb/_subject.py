@@ -79,6 +79,10 @@ class Subject:
     def flow(self) -> Flow:
         return flow_of(self.plain, is_triton(self.function))
 
+    def read_source(self) -> bool:
+        """Works out `flow` ahead of its use, and says whether that was still to do."""
+        return "flow" not in vars(self) and bool(self.flow)
+
     def compiler(self, is_background: bool) -> Compiler:
         return Compiler()
 

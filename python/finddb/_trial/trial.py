@@ -102,9 +102,9 @@ class Trial:
                     self._prepared()
             self._start_compiling(self._call)
             if self._checker is None:
-                # The turn that begins the checks is the longest, so the source is read before it.
-                _ = self._subject.flow
-                ready = None if rehearse(self.clock, self._call) or self._compiler.is_busy() else 0
+                # The turn that begins the checks is the longest, so what it needs has its own turns.
+                is_early = self._compiler.is_busy() or self._subject.read_source()
+                ready = None if is_early or rehearse(self.clock, self._call) else 0
             # A turn that has only refused configs would leave no answer, so it goes on. Otherwise
             # the last config begins a turn, since the finals follow it without a pause.
             elif not self._runs_per_sample or (len(configs) > 1 and not self._is_late()):
