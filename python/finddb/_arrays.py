@@ -257,8 +257,9 @@ class TorchArrays(NumPyArrays):
         return [part.double() for part in parts]
 
     def fetched(self, rows: list[list[Any]]) -> list[list[float]]:
-        numbers = [number.double() for row in rows for number in row]
-        return self.module.stack(numbers).view(len(rows), -1).tolist() if rows else []
+        # A column has one type, so it converts in one operation.
+        columns = [self.module.stack(it).double() for it in zip(*rows, strict=True)]
+        return self.module.stack(columns, 1).tolist() if rows else []
 
     def unlike(self, array: Any) -> Any:
         return (array == 0).to(array.dtype)

@@ -216,15 +216,30 @@ def test_a_function_whose_call_does_no_work_is_refused():
 
 
 @pytest.mark.parametrize("library", [np.asarray, torch.from_numpy])
-def test_the_quick_difference_is_the_general_one_or_declines(library):
+@pytest.mark.parametrize("odd", [1.0, np.nan, np.inf, -65504])
+@pytest.mark.parametrize("side", range(3))
+def test_the_quick_reductions_agree_with_the_general_ones(library, odd, side, monkeypatch):
     random = np.random.default_rng(0)
-    wanted = random.normal(size=(3, 50)).astype("float16")
+    wanted, start = random.normal(size=(2, 3, 50)).astype("float16")
     got = wanted + random.choice([0, 0, 0.01], wanted.shape).astype("float16")
     wanted[0, :2], got[0, 0] = 0, 0
-    pair, tolerance = (library(got), library(wanted)), (0.001, 0.01)
-    general = reductions.difference(*pair, None, tolerance, operator.or_)
-    assert reductions.plain_difference(*pair, tolerance) == general
-    for side, value in (0, np.nan), (0, np.inf), (1, np.nan), (1, np.inf), (1, -65504):
-        pair = [got.copy(), wanted.copy()]
-        pair[side][1, 1] = value
-        assert reductions.plain_difference(*map(library, pair), tolerance) is None
+    start[2, :9] = np.nan
+    got[2], wanted[2] = start[2], start[2]
+    (got, wanted, start)[side][1, 1] = odd
+    got, wanted, start = map(library, (got, wanted, start))
+
+    def reduced():
+        selections = operator.or_, operator.and_
+        rows = [reductions.difference(got, wanted, start, (0.001, 0.01), it) for it in selections]
+        return rows + [reductions.summary(got, start, it) for it in (False, True)]
+
+    quick = reduced()
+    monkeypatch.setattr(reductions, "_if_plain", lambda *_: [])
+    assert quick == reduced()
+
+
+@pytest.mark.parametrize(("tolerance", "share"), [((0.5, 0.25), 2 / 1.5), ((0.0, 0.0), np.inf)])
+def test_the_largest_errors_leave_out_exact_elements(tolerance, share):
+    got, wanted = np.array([0.0, -6.0, 1.0, 1.75]), np.array([0.0, -4.0, 1.0, 1.0])
+    (row,) = reductions.difference(got, wanted, None, tolerance, operator.or_)
+    assert row[:5] == [0, 2, 0.75, share, 4] and wanted.tolist() == [0, -4, 1, 1]

@@ -295,10 +295,7 @@ class Expectation:
             count = reductions.count_unequal(got, wanted, start, select)
             return (f"differs in {count} places", _UNLIKE) if count else (None, (0.0, 0.0))
         rule = self._rule(path, max(epsilon, _autocast_epsilon(wanted), self._epsilon(wanted)))
-        # Most outputs are written in full, so that `select` takes every element.
-        is_whole = sum(it[1] for it in self.outcome.summary(path)) == math.prod(wanted.shape)
-        rows = reductions.plain_difference(got, wanted, rule.tolerance) if is_whole else None
-        return rule.judge(rows or reductions.difference(got, wanted, start, rule.tolerance, select))
+        return rule.judge(reductions.difference(got, wanted, start, rule.tolerance, select))
 
     def _epsilon(self, array: Any) -> float:
         """An fp32 output is only as exact as the operands of `dot` that configs round differently."""

@@ -1,15 +1,16 @@
 """Reduces arrays, on their own device, to the numbers that the library's rules judge by.
 
-Each function waits for the device once. The rows follow the library's `Summary` and `Difference`.
+Each function waits for the device once or twice. The rows follow the library's `Summary` and `Difference`.
 """
 
 import contextlib
 import math
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
-from .._arrays import Arrays, aligned_pieces, library_for, piece_size
+from .._arrays import Arrays, aligned_pieces, dtype_of, library_for, piece_size
 from .._native import HIGHEST_MASK
 
 Rows = list[list[float]]
@@ -28,34 +29,92 @@ def summary(array: Any, start: Any, is_update: bool = False) -> Rows:
 
     `is_update` says that the run read `start`, so that its distance from there is what it added.
     """
-    library, rows = library_for(array), []
-    xp = library.module
+    library, is_update = library_for(array), is_update and start is not None
     with quietly():
-        for piece, before in aligned_pieces(array, start):
-            written = _written(library, piece, before)
-            firsts = library.doubles(before) if is_update and before is not None else [None] * 2
-            for values, first in zip(library.doubles(piece), firsts, strict=False):
-                finite = written & xp.isfinite(values)
-                values = xp.where(finite, values, 0.0)
-                unmasked = xp.where(values > HIGHEST_MASK, abs(values), 0.0)
-                sums = [values.sum(), (values * values).sum(), unmasked.sum()]
-                if first is not None:
-                    values = values - xp.where(finite & xp.isfinite(first), first, 0.0)
-                change = sums[1] if first is None else (values * values).sum()
-                rows.append([written.sum(), finite.sum(), *sums, change])
-    return library.fetched(rows)
+        rows = _if_plain(partial(_plain_summary, library, is_update), array, start)
+        return rows or library.fetched(
+            [
+                row
+                for piece, before in aligned_pieces(array, start)
+                for row in _summaries(library, is_update, piece, before)
+            ]
+        )
 
 
 def difference(
     got: Any, wanted: Any, start: Any, tolerance: tuple[float, float], select: Selection
 ) -> Rows:
-    library, rows = library_for(got), []
+    library = library_for(got)
+
+    def counted(a: Any, b: Any, before: Any) -> Any:
+        return select(_written(library, a, before), _written(library, b, before))
+
+    def plainly(a: Any, b: Any, before: Any) -> list[Any]:
+        return _plain_difference(library, counted(a, b, before), a, b, tolerance)
+
     with quietly():
+        if rows := _if_plain(plainly, got, wanted, start):
+            return [[0.0, *it] for it in rows]
         for a, b, before in aligned_pieces(got, wanted, start):
-            counts = select(_written(library, a, before), _written(library, b, before))
+            counts = counted(a, b, before)
             for x, y in zip(*_with_equal_parts(library, a, b), strict=True):
                 rows.append(_difference(library.module, counts, x, y, tolerance))
     return library.fetched(rows)
+
+
+def _if_plain(reduce: Callable[..., list[Any]], *arrays: Any) -> Rows:
+    """Gives no rows unless the values that count are all real, finite and above the masks.
+
+    Most are, and then need a third of the operations and of the memory. A row from `reduce` is the
+    least value, a number that is finite only if all values are, and then the reductions.
+    """
+    if any(it is not None and "complex" in dtype_of(it) for it in arrays):
+        return []
+    pieces = aligned_pieces(*arrays, size=2 * piece_size(arrays[0]))
+    rows = library_for(arrays[0]).fetched([reduce(*it) for it in pieces])
+    is_plain = all(it[0] > HIGHEST_MASK and math.isfinite(it[1]) for it in rows)
+    return [it[2:] for it in rows] if is_plain else []
+
+
+def _masked(library: Arrays, counts: Any, piece: Any) -> Any:
+    """A new array of doubles, with zeros for the elements that do not count."""
+    return library.module.where(counts, library.doubles(piece)[0], 0.0)
+
+
+def _plain_summary(library: Arrays, is_update: bool, piece: Any, before: Any) -> list[Any]:
+    written = _written(library, piece, before)
+    count, values = written.sum(), _masked(library, written, piece)
+    least, sums = values.min(), [values.sum(), (values * values).sum(), abs(values).sum()]
+    if is_update:
+        values -= _masked(library, written, before)
+    change = (values * values).sum() if is_update else sums[1]
+    return [least, change, count, count, *sums, change]
+
+
+def _summaries(library: Arrays, is_update: bool, piece: Any, before: Any) -> Iterator[list[Any]]:
+    xp, written = library.module, _written(library, piece, before)
+    firsts = library.doubles(before) if is_update else [None] * 2
+    for values, first in zip(library.doubles(piece), firsts, strict=False):
+        finite = written & xp.isfinite(values)
+        values = xp.where(finite, values, 0.0)
+        unmasked = xp.where(values > HIGHEST_MASK, abs(values), 0.0)
+        sums = [values.sum(), (values * values).sum(), unmasked.sum()]
+        if first is not None:
+            values = values - xp.where(finite & xp.isfinite(first), first, 0.0)
+        change = sums[1] if first is None else (values * values).sum()
+        yield [written.sum(), finite.sum(), *sums, change]
+
+
+def _plain_difference(
+    library: Arrays, counts: Any, a: Any, b: Any, tolerance: tuple[float, float]
+) -> list[Any]:
+    count, b, error = counts.sum(), _masked(library, counts, b), _masked(library, counts, a)
+    error -= b
+    least, sums = b.min(), _sums(error, b)
+    error = abs(error)
+    b = abs(b)
+    largest = _largest(error, b, tolerance)
+    return [least, largest[0], *largest, count, *sums]
 
 
 def _with_equal_parts(library: Arrays, *pieces: Any) -> Iterator[list[Any]]:
@@ -74,38 +133,25 @@ def _difference(xp: Any, counts: Any, a: Any, b: Any, tolerance: tuple[float, fl
     counts = counts & (b > HIGHEST_MASK)
     sums = _sums(xp.where(counts, error, 0.0), xp.where(counts, b, 0.0))
     error, b = abs(error), abs(b)
-    return [unlike.sum(), *_largest(xp, error, b, tolerance), counts.sum(), *sums]
-
-
-def plain_difference(got: Any, wanted: Any, tolerance: tuple[float, float]) -> Rows | None:
-    """The same for all elements, at a fraction of the cost, if all are real, finite and no mask."""
-    library, rows, counts = library_for(got), [], []
-    with quietly():
-        for a, b in aligned_pieces(got, wanted, size=2 * piece_size(got)):
-            counts.append(math.prod(a.shape))
-            a, b = library.doubles(a), library.doubles(b)
-            if len(a) + len(b) > 2:
-                return None
-            a, b = a[0] - b[0], b[0]
-            least, sums = b.min(), _sums(a, b)
-            a, b = abs(a), abs(b)
-            rows.append([least, *_largest(library.module, a, b, tolerance), *sums])
-    rows = library.fetched(rows)
-    if not all(it[0] > HIGHEST_MASK and math.isfinite(it[1]) for it in rows):
-        return None
-    return [[0.0, *it[1:4], count, *it[4:]] for it, count in zip(rows, counts, strict=True)]
+    return [unlike.sum(), *_largest(error, b, tolerance), counts.sum(), *sums]
 
 
 def _sums(error: Any, b: Any) -> list[Any]:
     return [error.sum(), (error * b).sum(), (error * error).sum(), (b * b).sum()]
 
 
-def _largest(xp: Any, size: Any, scale: Any, tolerance: tuple[float, float]) -> list[Any]:
-    """The largest error: as it is, relative to the value, and as a share of the tolerance."""
-    is_off = size != 0
-    relative = xp.where(is_off, size / scale, 0.0).max()
-    share = xp.where(is_off, size / (tolerance[0] + tolerance[1] * scale), 0.0).max()
-    return [size.max(), relative, share]
+def _largest(size: Any, scale: Any, tolerance: tuple[float, float]) -> list[Any]:
+    """The largest error: as it is, relative to the value, and as a share of the tolerance.
+
+    To save memory, it overwrites `scale`. Where there is no error it adds 1, which avoids 0 / 0.
+    """
+    is_exact = size == 0
+    scale += is_exact
+    relative = (size / scale).max()
+    scale *= tolerance[1]
+    scale += tolerance[0]
+    scale += is_exact
+    return [size.max(), relative, (size / scale).max()]
 
 
 def count_unequal(got: Any, wanted: Any, start: Any, select: Selection) -> int:

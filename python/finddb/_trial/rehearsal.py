@@ -58,7 +58,6 @@ _PARTS: list[Callable[[Clock, Any], object]] = [
     lambda _, it: reductions.constant_in(it),
     lambda _, it: reductions.summary(it, it),
     lambda _, it: reductions.difference(it, it, it, (1.0, 1.0), operator.or_),
-    lambda _, it: reductions.plain_difference(it, it, (1.0, 1.0)),
     lambda _, it: library_for(it).randomised(it, 0, False, False),
     lambda clock, _: _time_nothing(clock),
 ]
