@@ -198,7 +198,7 @@ def a_built_in_winner_runs_on_the_callers_stream_and_in_a_graph():
 def cupy_graphs_that_run_at_once_share_no_workspace():
     w = cupy.random.standard_normal((64, 65536), "float32") / 256
     inputs = cupy.random.standard_normal((2, 8, 65536), "float32")
-    with finddb.settings(evals=2, only_solvers="GemmSplitK"):
+    with finddb.settings(evals=2, find_only_solver="GemmSplitK"):
         assert finddb.plan("gemm-TN-64x8x65536-FP32", db=DB)._workspace
         finddb.linear(inputs[0], w, db=DB)
         graphs, outputs = [], []
