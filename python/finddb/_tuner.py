@@ -274,6 +274,7 @@ class Tuner:
             with without_collections():
                 found = self._resolve(site, trial, True)
             site.passed.is_recheck_due = False
+            site.passed.finals.clear()
             return found
         except TurnOverError as over:
             traceback.clear_frames(over.__traceback__)

@@ -248,3 +248,27 @@ def test_the_command_is_in_the_package(command):
         [*command, "find", os.fsdecode(b"no\xff")], capture_output=True, check=False
     )
     assert wrong.returncode == 2
+
+
+def test_background_finals_are_spread_over_turns(spend, monkeypatch):
+    clock = finddb._trial.clocks.time
+    clock.monotonic, clock.perf_counter = (lambda: clock.now / 1e9,) * 2
+    for module in finddb._tuner, finddb._trial.trial:
+        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(finddb._tuner, "_PAUSE", 0)
+    order, turns = [], []
+
+    # Each new config is a little faster, so the last one has to meet the others in the finals.
+    @finddb.autotune({"a": range(8)}, background=True)
+    def work(x, a):
+        order.extend({a} - set(order))
+        spend(3 - 0.05 * order.index(a))
+        return x + 1
+
+    for _ in range(40):
+        start = clock.now
+        work(np.arange(9.0))
+        turns.append((clock.now - start) / 1e6)
+    answer = work.find(np.arange(9.0))
+    assert (answer.config, answer.measured) == ({"a": order[-1]}, 0)
+    assert max(turns) < 160

@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -72,6 +73,10 @@ class Trial:
         self._runs: Runs | None = None
         self._began = time.monotonic()
         self._has_progressed = False
+        # The new config that is being measured. Once another comes without a wait, the finals are on.
+        self._newcomer: Mapping[str, Scalar] | None = None
+        self._rounds: Counter[tuple[Scalar, ...]] = Counter()
+        self._finals_seconds = 0.0
         self.passed = Passed()
 
     def is_compiled(self, encoded: Mapping[str, Scalar]) -> bool:
@@ -106,10 +111,10 @@ class Trial:
                 is_early = self._compiler.is_busy() or self._subject.read_source()
                 ready = None if is_early or rehearse(self.clock, self._call) else 0
             # A turn that has only refused configs would leave no answer, so it goes on. Otherwise
-            # the last config begins a turn, since the finals follow it without a pause.
+            # the last config begins a turn, since the finals follow it.
             elif not self._runs_per_sample or (len(configs) > 1 and not self._is_late()):
                 ready = self._compiler.wait(configs, 0)
-        self.is_paused = ready is None
+        self.is_paused, self._newcomer = ready is None, None if ready is None else encoded[ready]
         return ready
 
     def check(self, encoded: Mapping[str, Scalar]) -> Finding:
@@ -128,21 +133,30 @@ class Trial:
     def recheck(self, encoded: Mapping[str, Scalar], count: int) -> bool | None:
         is_for_winner = count > _native.CONTENDER_RECHECKS
         key = *encoded.values(), is_for_winner
+        is_in_finals = self._is_in_finals(None if is_for_winner else encoded)
         if self.seconds and key in self.passed.rechecks:
             return self.passed.rechecks[key]
-        # The config in use may be among the refused, and then its successor cannot wait.
-        if is_for_winner and self._has_progressed and self._is_late() and not self.refused:
-            raise TurnOverError
+        if is_in_finals:
+            self._end_turn_if_late()
         with self._measuring() as checker:
             has_same_bits = checker.recheck(self._space.decode(encoded), count)
         self.passed.rechecks[key], self._has_progressed = has_same_bits, True
         return has_same_bits
 
     def sample(self, encoded: Mapping[str, Scalar], count: int) -> list[float]:
-        with self._measuring() as checker, self.clock.reserved():
-            samples = self.clock.alone(partial(self._sample, checker.runs, encoded, count))
-        self._compiler.note_time(self._space.decode(encoded), min(samples))
-        return samples
+        if not (self.seconds and self._is_in_finals(encoded)):
+            return self._timed(encoded, count)[0]
+        key = *encoded.values(), count
+        rounds = self.passed.finals.setdefault(key, [])
+        if self._rounds[key] == len(rounds):
+            self._end_turn_if_late()
+            samples, seconds = self._timed(encoded, count)
+            rounds.append(samples)
+            # If it takes a whole turn to begin, one sample in each would hardly get anywhere.
+            self._finals_seconds += seconds
+            self._has_progressed |= self._finals_seconds >= self.seconds / 2
+        self._rounds[key] += 1
+        return rounds[self._rounds[key] - 1]
 
     @property
     def has_measured(self) -> bool:
@@ -161,6 +175,23 @@ class Trial:
 
     def _is_late(self) -> bool:
         return self.seconds is not None and time.monotonic() >= self._began + self.seconds
+
+    def _is_in_finals(self, encoded: Mapping[str, Scalar] | None) -> bool:
+        self._newcomer = self._newcomer if encoded == self._newcomer else None
+        return self._newcomer is None
+
+    def _end_turn_if_late(self) -> None:
+        # The config in use may be among the refused, and then its successor cannot wait.
+        if self._has_progressed and self._is_late() and not self.refused:
+            raise TurnOverError
+
+    def _timed(self, encoded: Mapping[str, Scalar], count: int) -> tuple[list[float], float]:
+        """The samples, and the seconds that it took to get them."""
+        with self._measuring() as checker, self.clock.reserved():
+            start = time.monotonic()
+            samples = self.clock.alone(partial(self._sample, checker.runs, encoded, count))
+        self._compiler.note_time(self._space.decode(encoded), min(samples))
+        return samples, time.monotonic() - start
 
     def _sample(self, runs: Runs, encoded: Mapping[str, Scalar], count: int) -> list[float]:
         clock, key, config = self.clock, tuple(encoded.values()), self._space.decode(encoded)

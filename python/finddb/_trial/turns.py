@@ -10,15 +10,17 @@ from .compare import Finding
 
 
 class TurnOverError(Exception):
-    """The turn has no time left to check the leading config as a winner, so the next one does that."""
+    """The turn has no time left for the finals or a winner's checks, so the next one goes on."""
 
 
 @dataclass
 class Passed:
-    """The checks that configs have passed, which need no repeating."""
+    """The checks and the rounds that configs have been through, which need no repeating."""
 
     checks: dict[tuple[Scalar, ...], Finding] = field(default_factory=dict)
     rechecks: dict[tuple[Scalar, ...], bool | None] = field(default_factory=dict)
+    finals: dict[tuple[Scalar, ...], list[list[float]]] = field(default_factory=dict)
+    """Each finalist's samples, round by round. The library begins unfinished finals anew."""
     witness: Config | None = None
     """The first config that others have agreed with. It stands for them in later turns."""
     is_recheck_due: bool = False
