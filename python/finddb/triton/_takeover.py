@@ -39,8 +39,8 @@ def enable(bundle: Path | None, save_bundle: Path | None) -> None:
         _bundle.use(bundle, save_bundle)
     if Autotuner.run is not run:
         _tritons_run, Autotuner.run = Autotuner.run, run
-        if _tritons_bench := getattr(Autotuner, "_bench", None):
-            Autotuner._bench = _bench
+        if getattr(Autotuner, "_bench", _bench) is not _bench:
+            _tritons_bench, Autotuner._bench = Autotuner._bench, _bench
         atexit.unregister(_report)
         atexit.register(_report)
 

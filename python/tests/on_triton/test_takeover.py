@@ -377,3 +377,11 @@ def test_reset_to_zero_acts_again_once_the_cache_is_cleared():
     for _ in range(2):
         assert (add(kernel), add(kernel)) == ([0], [1])
         kernel.cache.clear()
+
+
+def test_enabling_again_after_a_library_has_replaced_run_keeps_tritons_timer():
+    Autotuner.run = finddb.triton._takeover._tritons_run
+    finddb.triton.enable()
+    kernel = triton.autotune(blocks(16, 64), ["n"], do_bench=one_ms)(add_into)
+    # An empty batch goes to Triton's own tuner.
+    assert add(kernel, 0) == [] and kernel.configs_timings
