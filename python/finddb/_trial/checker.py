@@ -1,5 +1,6 @@
 """Settles what a right run of one call does, and holds configs to it."""
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -185,7 +186,8 @@ class Checker:
             attempt = partial(self.runs.attempt, believed.outcome.config)
             paths = comparison.objections
             norms = {it: [believed.outcome.norm(it), outcome.norm(it)] for it in paths}
-            varied = without_cancellation(self._arguments, norms, attempt, is_hearing)
+            are_finite = all(math.isfinite(comparison.errors[it][0]) for it in paths)
+            varied = without_cancellation(self._arguments, norms, attempt, is_hearing, are_finite)
         if varied is None:
             self._vote()
             return False

@@ -143,7 +143,11 @@ def _corrected(real: Arguments, floats: list[str], attempt: Attempt) -> Outcome 
 
 
 def without_cancellation(
-    real: Arguments, norms: Mapping[str, list[float]], attempt: Attempt, may_one_be_wrong: bool
+    real: Arguments,
+    norms: Mapping[str, list[float]],
+    attempt: Attempt,
+    may_one_be_wrong: bool,
+    are_errors_finite: bool,
 ) -> Outcome | None:
     """A kept outcome on other inputs, if these leave only rounding in some outputs.
 
@@ -151,11 +155,15 @@ def without_cancellation(
     has those outputs' norms in two runs that differ.
     """
     inputs = [path for path in varied_paths(real) if path not in real.written]
+    if real.parities or not inputs:
+        return None
     arrays = (real.starts[it] for it in inputs if math.prod(real.starts[it].shape) > 1)
+    has_constant = any(map(constant_in, arrays))
     # A large error may be a data race that shows only now, so by default both must be small.
-    pick = min if may_one_be_wrong and any(map(constant_in, arrays)) else max
+    pick = min if may_one_be_wrong and has_constant else max
     sizes = {path: pick(it) for path, it in norms.items()}
-    if real.parities or not inputs or math.inf in sizes.values():
+    # Rounding leaves no gaps and no NaNs, so those alone are no reason to copy the inputs.
+    if math.inf in sizes.values() or not (has_constant or are_errors_finite):
         return None
     try:
         varied = attempt(with_random_values(real, dict.fromkeys(inputs), is_gentle=False))

@@ -139,12 +139,12 @@ def test_an_output_that_holds_the_answer_already_is_copied_once_and_hides_no_fau
     configs = [triton.Config({"BLOCK": block, "SHORT": 0}) for block in (1024, 2048, 4096)]
     configs.append(triton.Config({"BLOCK": 4096, "SHORT": 1}))
     # Digests of so small an array would be copies too.
-    monkeypatch.setattr(finddb._arrays.TorchArrays, "digest", lambda _, it: it[:8])
+    monkeypatch.setattr(finddb._arrays.TorchArrays, "digest", lambda _, it: it.sum())
     tuned = finddb.autotune(configs)(double)
     answer = tuned.find(x, y := 2 * x, 4096, grid=lambda meta: (4096 // meta["BLOCK"],))
     assert answer.checked and len(failures()) == 1 and y.equal(2 * x)
-    # The dispute copies the input, to vary it, and the wrong config's output.
-    assert copies.count(4096) == 3
+    # The second copy is of the wrong config's output, for the vote.
+    assert copies.count(4096) == 2
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int32], ids=str)
