@@ -233,7 +233,10 @@ def test_the_quick_reductions_agree_with_the_general_ones(library, odd, side, mo
         rows = [reductions.difference(got, wanted, start, (0.001, 0.01), it) for it in selections]
         return rows + [reductions.summary(got, start, it) for it in (False, True)]
 
-    quick = reduced()
+    with monkeypatch.context() as patch:
+        for general in ("_difference", "_summaries") if odd == 1 else ():
+            patch.delattr(reductions, general)
+        quick = reduced()
     monkeypatch.setattr(reductions, "_if_plain", lambda *_: [])
     assert quick == reduced()
 

@@ -1,6 +1,7 @@
 """Reduces arrays, on their own device, to the numbers that the library's rules judge by.
 
-Each function waits for the device once or twice. The rows follow the library's `Summary` and `Difference`.
+Each function waits for the device once or twice. The rows follow the library's `Summary` and
+`Difference`.
 """
 
 import contextlib
