@@ -128,7 +128,7 @@ class KernelCompiler(Compiler):
         return [job] if (job := self._jobs.get(name_of(config))) else []
 
     def was_compiled(self, config: Config) -> bool:
-        return not self._jobs_of(config)
+        return all(job.has_failed_before for job in self._jobs_of(config))
 
     def is_busy(self) -> bool:
         return any(job and not job.future.done() for job in self._jobs.values())
@@ -148,7 +148,7 @@ class KernelCompiler(Compiler):
             futures.wait(pending, min(left, _POLL_SECONDS), futures.FIRST_COMPLETED)
 
     def _give_up_stragglers(self) -> bool:
-        jobs = {name: job for name, job in self._jobs.items() if job}
+        jobs = {name: job for name, job in self._jobs.items() if job and not job.has_failed_before}
         built = {name: it.seconds for name, it in jobs.items() if it.seconds is not None}
         if self._is_background or 2 * len(built) < len(jobs) or not built:
             return False

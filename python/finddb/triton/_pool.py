@@ -25,6 +25,7 @@ import triton
 
 from .. import _native
 from .._arrays import available_bytes
+from .._key import remember
 from . import _pickling
 from ._worker import cache_key
 
@@ -59,6 +60,8 @@ class Job:
         self.request = request
         # It gives the kind and the text of a failure, or `None` if the config may be launched.
         self.future: futures.Future[tuple[str, str] | None] = futures.Future()
+        self.shared_memory_limit = 0
+        self.has_failed_before = False
         self.started: float | None = None
         self.seconds: float | None = None
         self.cancel: Callable[[], object] = lambda: None
@@ -151,6 +154,8 @@ class _Server:
         ours.setblocking(True)
         self.connection = Connection(ours.detach())
         self._jobs: dict[int, Job] = {}
+        # Triton caches no failures, so every size would compile these again to the same end.
+        self._too_big: dict[tuple[str, int], str] = {}
         self._numbers = itertools.count()
         self._changing = threading.Lock()
         self._is_gone = False
@@ -162,6 +167,10 @@ class _Server:
     def send(self, job: Job) -> None:
         source, target, options, key = job.request
         limit = _shared_memory_limit(triton.runtime.driver.active.get_current_device())
+        job.shared_memory_limit = limit
+        if text := self._too_big.get((key, limit)):
+            job.has_failed_before = True
+            return job.finish(("limit", text))
         environment = {**os.environ, "TRITON_CACHE_DIR": triton.knobs.cache.dir}
         payload = _pickling.dumps((source, target, options, key, limit))
         number = next(self._numbers)
@@ -188,6 +197,8 @@ class _Server:
                     if job := self._jobs.get(number):
                         job.started = time.monotonic()
                 elif job := self._jobs.pop(number, None):
+                    if event == "limit":
+                        remember(self._too_big, (job.request.key, job.shared_memory_limit), text)
                     if event == "unable":
                         _compile_here(job, text)
                     else:

@@ -82,6 +82,20 @@ def test_workers_compile_and_survive_what_is_too_big_hangs_or_aborts(run):
     assert run(source) == "[] ['compile', 'limit', 'timeout']"
 
 
+def test_a_config_that_is_too_big_is_compiled_for_only_one_size(run):
+    source = """
+        finddb.triton.enable()
+        finddb.triton._compiler.patience_seconds = lambda *_: 3600
+        sent, dumps = [], finddb.triton._pickling.dumps
+        finddb.triton._pickling.dumps = lambda request: sent.append(1) or dumps(request)
+        kernel = triton.autotune(configs((16, 1), (64, 4), (16, 2)), ["n"])(square)
+        for n in 1024, 1 << 20:
+            kernel[(1,)](torch.arange(8.0).half(), torch.zeros(8), n)
+        print(len(sent), failures())
+    """
+    assert run(source) == "3 ['limit', 'limit']"
+
+
 def test_a_long_compilation_is_cut_short_only_once_long_ones_have_lost():
     from finddb.triton._compiler import patience_seconds
 
