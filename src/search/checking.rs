@@ -14,6 +14,8 @@ const WINNER_RECHECKS: usize = 16;
 /// A run this long makes checks costly, and a data race escapes the fewer runs once in 40 times.
 const SLOW_WINNER_MS: f64 = 100.0;
 const SLOW_WINNER_RECHECKS: usize = 8;
+/// With this many compilers, one can be spared for a witness that may not be needed.
+const MANY_LANES: usize = 8;
 
 /// Where witnesses come from.
 pub(crate) struct WitnessSource<'a, 'j> {
@@ -67,11 +69,12 @@ impl<'a> Evaluator<'a, '_> {
         })
     }
 
-    /// Starts to compile the witnesses that a candidate's check is sure to need.
+    /// Starts to compile the witnesses that a candidate's check is sure to need. Nothing is timed
+    /// before they are heard, so a bench with many compilers also starts a straggler's stand-in.
     pub(super) fn summon_witnesses(&mut self, submitted: &Submitted<'a>) {
         let candidate = &submitted.candidate;
         if candidate.solver.needs_gpu() && self.bench.of(submitted.id).lacks_reference() {
-            self.witness(candidate, QUORUM - 1);
+            self.witness(candidate, QUORUM - usize::from(self.bench.lanes() < MANY_LANES));
         }
     }
 

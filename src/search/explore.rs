@@ -317,7 +317,8 @@ mod tests {
     use crate::Fault;
     use crate::record::{Measurement, stored_text};
     use crate::runner::{Bench, BenchRouter, CandidateId, Observed};
-    use crate::search::{CandidateTiming, Journal, Stop};
+    use crate::search::{CandidateTiming, Journal, Stop, WitnessSource};
+    use crate::{Backend, Device, GpuProgram, Solvers, Target};
     use crate::{Exhaustive, Failure, ModelBased, Solver, Space, Start, Strategy};
 
     /// Its compilers take no time, apart from one straggler's.
@@ -359,6 +360,10 @@ mod tests {
         fn observe(&mut self, _: CandidateId) -> Result<Vec<Observed>, Fault> {
             self.log.borrow_mut().push("run");
             Ok(Vec::new())
+        }
+
+        fn lacks_reference(&self) -> bool {
+            true
         }
 
         fn sample(&mut self, id: CandidateId, count: usize) -> Result<Vec<f32>, Fault> {
@@ -453,6 +458,33 @@ mod tests {
     #[test]
     fn an_exhaustive_search_waits_for_a_straggler() {
         assert_eq!(with_straggler(&Exhaustive, 16, 1.5), (Ending::Count, 30));
+    }
+
+    #[test]
+    fn only_a_bench_with_many_compilers_starts_a_spare_witness() {
+        let space = Space::new().param("X", 0..100);
+        let solver = Solver::gpu("any", |_, _, _| Ok(GpuProgram::new([]))).space(space.clone());
+        let (solvers, problem) = (Solvers::new().with(solver.clone()), "op:n=1".parse().unwrap());
+        let device = Device::new(Backend::Hip, Target::new("gfx90a", 104, ""));
+        let submitted = [2, 16].map(|lanes| {
+            let (log, mut journal) = (RefCell::default(), Unstored);
+            let compilers = Compilers { lanes, is_cached: false, straggler: None };
+            let bench = LoggingBench { compilers, solvers: HashMap::new(), log: &log };
+            let (bench, may_run) =
+                (BenchRouter::mocked(&problem, bench, 100), &|_: &Candidate| true);
+            let source = WitnessSource {
+                solvers: &solvers,
+                device: &device,
+                may_run,
+                needs_majority: false,
+            };
+            let config = space.default_config().unwrap();
+            let default = Candidate { solver: &solver, config, workspace: 0 };
+            Evaluator::new(bench, &problem, Some(source), &mut journal).submit(default);
+            log.take().len()
+        });
+        // These are the candidate, a quorum of three witnesses, and the spare.
+        assert_eq!(submitted, [4, 5]);
     }
 
     #[test]
