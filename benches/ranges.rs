@@ -2,18 +2,25 @@
 //!
 //! The GEMM is simulated, so the true time of every config is known. Its tiles run in waves on 132
 //! compute units, each config has an efficiency of its own, and each run has 2% of noise. A size's
-//! own Search measures 60 candidates.
+//! own Search measures 60 candidates. The clock is simulated too, with about the costs that a Triton
+//! matmul has for compiling, checking and timing.
 
 #![expect(clippy::print_stdout, reason = "a benchmark reports by printing")]
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasher;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use finddb::{
-    Config, DeviceChoice, FindDb, Gemm, Problem, Result, Settings, Solver, Solvers, Space,
+    Config, DeviceChoice, Fault, FindDb, Gemm, Measurer, Problem, Result, Settings, Solver,
+    Solvers, Space,
 };
+use itertools::Itertools;
 
+const COMPILERS: usize = 16;
+/// The model has the times of an fp32 kernel, which this brings to those of fp16.
+const TENSOR_CORE_GAIN: f64 = 16.0;
 const LAST: u32 = 4096;
 const SIZES: usize = 200;
 /// The `n` and `k` of each range, whose `m` varies.
@@ -30,27 +37,85 @@ fn true_ms(problem: &Problem, config: &Config, seed: u64) -> Result<f64> {
     let step = f64::from(bk * (bm * bn + 24 * (bm + bn))) * (1.0 + 12.0 / hidden);
     let steps = f64::from(blocks * (k.div_ceil(bk * split) + stages));
     let sums = f64::from(split - 1) * (0.0005 + f64::from(m) * f64::from(n) * 3e-9);
-    Ok(0.004 + sums + steps * step * 5e-9 * (1.0 + 0.0015 * luck as f64))
+    Ok((0.004 + sums + steps * step * 5e-9 * (1.0 + 0.0015 * luck as f64)) / TENSOR_CORE_GAIN)
 }
 
-/// What a way of tuning has cost.
-#[derive(Default)]
-struct Spent {
-    run_ms: f64,
-    compiled: HashSet<Config>,
+/// A host that compiles and times configs on a simulated clock.
+#[derive(Clone)]
+struct Host(Arc<Mutex<Machine>>);
+
+struct Machine {
+    seed: u64,
+    noise: fastrand::Rng,
+    now_ms: f64,
+    /// When each compiler is next idle, and when each kernel is compiled.
+    idle_ms: [f64; COMPILERS],
+    compiled_ms: HashMap<(Config, u32), f64>,
+    problem: Option<Problem>,
 }
 
-/// Returns the true time at each size, the candidates, run time and compiled configs that it took,
+impl Machine {
+    /// Returns when a config is compiled for this problem, and has a compiler start on it if need be.
+    fn compiled_ms(&mut self, problem: &Problem, config: &Config) -> f64 {
+        // Triton compiles a kernel apart for a size of one, and for the multiples of 16.
+        let m = problem.gemms()[0].m;
+        let key = (config.clone(), if m == 1 { 1 } else { 2 * u32::from(m.is_multiple_of(16)) });
+        *self.compiled_ms.entry(key).or_insert_with(|| {
+            let [bm, bn] = config.ints::<u32, 2>(["BM", "BN"]).unwrap();
+            let idle = self.idle_ms.iter_mut().min_by(|a, b| a.total_cmp(b)).unwrap();
+            *idle = idle.max(self.now_ms) + 120.0 + f64::from(bm * bn) / 100.0;
+            *idle
+        })
+    }
+
+    /// Runs a config `count` times, each of which also costs the host `overhead_ms`.
+    fn run(&mut self, of: (&Problem, &Config), count: usize, overhead_ms: f64) -> Result<Vec<f32>> {
+        let is_new = self.problem.replace(of.0.clone()).as_ref() != Some(of.0);
+        let (ms, set_up_ms) = (true_ms(of.0, of.1, self.seed)?, if is_new { 15.0 } else { 0.0 });
+        self.now_ms = self.compiled_ms(of.0, of.1).max(self.now_ms + set_up_ms);
+        self.now_ms += count as f64 * (overhead_ms + ms);
+        Ok((0..count).map(|_| (ms * (0.98 + 0.04 * self.noise.f64())) as f32).collect())
+    }
+}
+
+impl Measurer for Host {
+    fn lanes(&self) -> usize {
+        COMPILERS + 4
+    }
+
+    fn announce(&self, problem: &Problem, config: &Config) {
+        self.0.lock().unwrap().compiled_ms(problem, config);
+    }
+
+    fn wait(&self, problem: &Problem, configs: &[&Config], _: Duration) -> Option<usize> {
+        let machine = &mut *self.0.lock().unwrap();
+        let ready = configs.iter().map(|it| machine.compiled_ms(problem, it).max(machine.now_ms));
+        ready.position_min_by(f64::total_cmp)
+    }
+
+    fn check(&self, problem: &Problem, config: &Config) -> Result<bool, Fault> {
+        self.0.lock().unwrap().run((problem, config), 1, 1.5)?;
+        Ok(true)
+    }
+
+    fn recheck(&self, of: &Problem, config: &Config, runs: usize) -> Result<Option<bool>, Fault> {
+        self.0.lock().unwrap().run((of, config), runs, 0.3)?;
+        Ok(Some(true))
+    }
+
+    fn sample(&self, problem: &Problem, config: &Config, count: usize) -> Result<Vec<f32>, Fault> {
+        Ok(self.0.lock().unwrap().run((problem, config), count, 0.6)?)
+    }
+}
+
+/// Returns the true time at each size, the candidates, seconds and compiled kernels that it took,
 /// and the number of winners.
 fn tune(problems: &[Problem], settings: Settings, seed: u64) -> Result<(Vec<f64>, [f64; 4])> {
-    let state = Mutex::new((fastrand::Rng::with_seed(seed), Spent::default()));
-    let solver = Solver::timed("tiled", |problem, config| {
-        let (noise, spent) = &mut *state.lock().unwrap();
-        let ms = true_ms(problem, config, seed)? * (0.98 + 0.04 * noise.f64());
-        spent.run_ms += ms;
-        spent.compiled.insert(config.clone());
-        Ok(ms)
-    });
+    let (noise, (now_ms, idle_ms, compiled_ms, problem)) =
+        (fastrand::Rng::with_seed(seed), Default::default());
+    let machine = Machine { seed, noise, now_ms, idle_ms, compiled_ms, problem };
+    let host = Host(Arc::new(Mutex::new(machine)));
+    let solver = Solver::measured_by("tiled", host.clone());
     let tiles = [32, 16, 64, 128, 256];
     let space = Space::new().param("BM", tiles).param("BN", tiles).param("BK", [8, 16, 32, 64]);
     let space =
@@ -69,14 +134,14 @@ fn tune(problems: &[Problem], settings: Settings, seed: u64) -> Result<(Vec<f64>
     if !parts.is_empty() {
         winners = parts.into_iter().map(|it| it.2).collect();
     }
-    let spent = &state.lock().unwrap().1;
-    Ok((times, [measured as f64, spent.run_ms, spent.compiled.len() as f64, winners.len() as f64]))
+    let Machine { now_ms, compiled_ms, .. } = &*host.0.lock().unwrap();
+    Ok((times, [measured as f64, now_ms / 1e3, compiled_ms.len() as f64, winners.len() as f64]))
 }
 
 fn main() -> Result<()> {
     let seeds = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(3);
     println!(
-        "| n x k | Sizes | Seed | Speed | Worst size | Candidates | Run time | Configs compiled | Winners |"
+        "| n x k | Sizes | Seed | Speed | Worst size | Candidates | Seconds | Kernels compiled | Winners |"
     );
     println!("{}|", "|---".repeat(9));
     for ((n, k), is_even, seed) in itertools::iproduct!(LAYERS, [true, false], 0..seeds) {

@@ -86,6 +86,8 @@ def main(options: argparse.Namespace, folder: str) -> None:
 
         return {"a": a[:m], "b": b, "c": c[:m], "m": m, "N": n, "K": k, "grid": grid}
 
+    # Neither way should pay for starting CUDA, Triton and the compilers.
+    tuned(f"{folder}/start", evals=4).find(**arguments(last))
     own: dict[str, Any] = {"evals": options.evals} if options.evals else {}
     kernels: list[Any] = []
     configs, seconds = [], []

@@ -239,6 +239,11 @@ impl<'a, 'r> FindContext<'a, 'r> {
             solver_search
                 .taken
                 .extend(barred.filter(|it| it.0 == entry.name).map(|it| it.1.clone()));
+            if solver.is_dynamic() && matches!(solver.body, Body::Gpu(_) | Body::Measured(_)) {
+                let compiled = self.work.iter().flat_map(|it| &it.compiled);
+                let own = compiled.filter(|it| it.0 == entry.name);
+                solver_search.compiled = own.map(|it| it.1.clone()).collect();
+            }
             self.start_exploring(&mut solver_search, solver_status, relatives, false)?;
         }
         self.resumed(solver_status, solver_search)

@@ -12,6 +12,8 @@ use crate::{Config, Problem, Result, Solver};
 /// A solver's search ends after this many proposals in a row are duplicates or need too much
 /// workspace.
 const MAX_REFUSALS: usize = 500;
+/// A race waits for a compiler only if the config promises this many times the gain of a compiled one.
+const COMPILING_COST: f64 = 10.0;
 
 /// A candidate with a confirmed time, which may become a finalist.
 #[derive(Debug, Clone)]
@@ -46,6 +48,8 @@ pub(crate) struct SolverSearch<'a> {
     pub explorer: Option<Box<dyn Explorer>>,
     /// The configs that must not be proposed, because they are measured, queued or banned.
     pub taken: HashSet<Arc<str>>,
+    /// The configs that a range's race prefers, because other sizes have compiled them.
+    pub compiled: HashSet<Arc<str>>,
     pub timed_candidates: Vec<TimedCandidate<'a>>,
     /// How many configs have a result.
     pub results: u64,
@@ -73,6 +77,7 @@ impl<'a> SolverSearch<'a> {
             required,
             default: None,
             favourite: None,
+            compiled: HashSet::new(),
             explorer: None,
             timed_candidates: Vec::new(),
             results: 0,
@@ -130,6 +135,10 @@ impl<'a> SolverSearch<'a> {
     ) -> Result<Option<Candidate<'a>>> {
         for _ in 0..MAX_REFUSALS {
             let Some(explorer) = &mut self.explorer else { break };
+            if !self.compiled.is_empty() {
+                let is_compiled = |it: &Config| self.compiled.contains(&stored_text(it));
+                explorer.prefer(&mut |it| if is_compiled(it) { 1.0 } else { COMPILING_COST })?;
+            }
             let Some(config) = explorer.propose()? else { break };
             if let Some(candidate) = self.admit(problem, workspace_limit, config)? {
                 self.proposals += 1;

@@ -13,6 +13,8 @@ use crate::select::ranking::Ranking;
 /// Searched sizes are at least this factor apart. That is seven steps of the grid, so they are round
 /// and odd in turn.
 const SEARCH_SPACING: f64 = 10.0;
+/// The first size is always searched, so one within this factor of it needs no Search of its own.
+const NEAR_FIRST: u32 = 3;
 /// A size times this many of the best candidates of each of its two neighbours.
 const CONTENDERS: usize = 2;
 /// It also times the best of the range's few winners at each size within this factor, which reaches
@@ -36,12 +38,17 @@ pub(in crate::db) struct Work {
     pub barred: HashSet<Name>,
     /// Those of them that gave a wrong output. The others are still good witnesses.
     pub wrong: HashSet<Name>,
+    /// These were timed at a size that probably shares this one's code.
+    pub compiled: HashSet<Name>,
 }
 
 impl Work {
-    fn new(table: &RangeTable, contenders: Vec<Name>) -> Self {
+    fn new(table: &RangeTable, size: u32, contenders: Vec<Name>) -> Self {
         let wrong = table.sizes.values().flat_map(|it| &it.wrong).cloned().collect();
-        Self { contenders, barred: table.failed.clone(), wrong }
+        // Compilers such as Triton build other code for round sizes than for odd ones.
+        let alike = table.sizes.iter().filter(|it| it.0 % 2 == size % 2);
+        let compiled = alike.flat_map(|it| &it.1.timed).map(|it| it.name.clone()).collect();
+        Self { contenders, barred: table.failed.clone(), wrong, compiled }
     }
 }
 
@@ -69,11 +76,12 @@ impl<'a> Schedule<'a> {
         let is_round = |size: u32| (size / table.domain.unit).is_power_of_two();
         let second = others.find(|&it| is_round(it) != is_round(last));
         for &size in table.grid.iter().rev() {
-            if f64::from(size) * SEARCH_SPACING <= larger || size == first || Some(size) == second {
+            let is_apart = f64::from(size) * SEARCH_SPACING <= larger && size / NEAR_FIRST >= first;
+            if is_apart || [first, last].contains(&size) || Some(size) == second {
                 larger = size.into();
                 let is_due = self.is_afresh || table.sizes[&size].is_unsearched;
                 if is_due && self.handed_out.insert((size, None)) {
-                    return Some((size, Work::new(table, Vec::new())));
+                    return Some((size, Work::new(table, size, Vec::new())));
                 }
             }
         }
@@ -125,7 +133,7 @@ impl<'a> Schedule<'a> {
                 && (!table.is_led(size) || has_new_solver)
         });
         (!names.is_empty() || (wants_search && self.handed_out.insert((size, None))))
-            .then(|| (size, Work::new(table, names)))
+            .then(|| (size, Work::new(table, size, names)))
     }
 
     fn contenders(&mut self, table: &RangeTable, size: u32) -> Vec<Name> {

@@ -37,8 +37,8 @@ pub(crate) struct RangeTable {
     pub scale: Vec<u32>,
     /// The candidates that have failed at any size.
     pub failed: HashSet<Name>,
-    /// The finalists of the scale that have not.
-    pool: Vec<Name>,
+    /// The finalists of the scale that have not, each with all the sizes at which it is a finalist.
+    pool: Vec<(Name, Vec<u32>)>,
     /// A few of those, of which one is nearly the fastest at each size of the scale.
     few: Vec<Name>,
 }
@@ -72,7 +72,12 @@ impl RangeTable {
         }
         scale.sort_unstable();
         let finalists = scale.iter().flat_map(|&it| this.sound(it)).filter(|it| it.is_finalist);
-        let pool = finalists.map(|it| &it.name).unique().cloned().collect();
+        let listed = this.sizes.iter().flat_map(|(&size, it)| {
+            it.timed.iter().take_while(|it| it.is_finalist).map(move |it| (&it.name, size))
+        });
+        let mut passes = listed.into_group_map();
+        let pool = finalists.filter_map(|it| passes.remove_entry(&it.name));
+        let pool = pool.map(|(name, passes)| (name.clone(), passes)).collect();
         (this.pool, this.scale) = (pool, scale);
         this.few = this.fewest();
         this
@@ -142,13 +147,11 @@ impl RangeTable {
         let unit = self.domain.unit;
         let odd = above.iter().find(|&it| it / unit % 2 == 1);
         let all_rounder = odd.and_then(|&it| self.sound(it).next());
-        let estimates = self.pool.iter().filter_map(move |name| {
-            let passes = self.sizes.range(size..).filter(|(_, it)| it.finalist(name).is_some());
-            let divisors = passes.scan(0, |divisor, (&at, _)| {
-                (*divisor != 1).then(|| *divisor = gcd(*divisor, at)).map(|()| *divisor)
-            });
-            let divisor = divisors.last()?;
+        let estimates = self.pool.iter().filter_map(move |(name, passes)| {
+            passes.first().filter(|&&it| it <= size)?;
+            let divisor = passes.iter().copied().filter(|&it| it >= size).reduce(gcd)?;
             let timed = |(gaps, &at): (usize, &u32)| {
+                passes.binary_search(&at).ok()?;
                 let (own, leader) = (self.sizes[&at].finalist(name)?, self.sound(at).next()?);
                 // A leader, or a config for round sizes, has missed the nearer sizes only because it
                 // does not suit them. What counts is its lead over a config that does.
