@@ -74,7 +74,8 @@ impl<'a> Evaluator<'a, '_> {
     pub(super) fn summon_witnesses(&mut self, submitted: &Submitted<'a>) {
         let candidate = &submitted.candidate;
         if candidate.solver.needs_gpu() && self.bench.of(submitted.id).lacks_reference() {
-            self.witness(candidate, QUORUM - usize::from(self.bench.lanes() < MANY_LANES));
+            let spares = usize::from(self.bench.lanes() >= MANY_LANES);
+            self.witness(candidate, QUORUM + spares - 1);
         }
     }
 

@@ -72,9 +72,10 @@ impl RangeTable {
         }
         scale.sort_unstable();
         let finalists = scale.iter().flat_map(|&it| this.sound(it)).filter(|it| it.is_finalist);
-        let listed = this.sizes.iter().flat_map(|(&size, it)| {
-            it.timed.iter().take_while(|it| it.is_finalist).map(move |it| (&it.name, size))
-        });
+        let listed = this
+            .sizes
+            .iter()
+            .flat_map(|(&size, it)| it.finalists().map(move |it| (&it.name, size)));
         let mut passes = listed.into_group_map();
         let pool = finalists.filter_map(|it| passes.remove_entry(&it.name));
         let pool = pool.map(|(name, passes)| (name.clone(), passes)).collect();

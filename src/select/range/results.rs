@@ -103,7 +103,11 @@ impl SizeResults {
         (!this.defaults.is_empty() || is_unknown).then_some(this)
     }
 
+    pub fn finalists(&self) -> impl Iterator<Item = &Timed> {
+        self.timed.iter().take_while(|it| it.is_finalist)
+    }
+
     pub fn finalist(&self, name: &Name) -> Option<&Timed> {
-        self.timed.iter().take_while(|it| it.is_finalist).find(|it| it.name == *name)
+        self.finalists().find(|it| it.name == *name)
     }
 }
