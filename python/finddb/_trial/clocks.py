@@ -100,7 +100,7 @@ class _GpuClock(Clock):
         size = min(max(self._cache_bytes(), _MIN_FLUSH_BYTES), _FLUSH_BYTES)
         while self._scratch is None:
             try:
-                self._scratch = self._allocate(size // 4)
+                self._scratch = self._allocate(size // 8)
             except Exception as error:
                 size //= 2
                 if size < _MIN_FLUSH_BYTES or not is_out_of_memory(error):
@@ -116,13 +116,12 @@ class _GpuClock(Clock):
         pairs = list(zip(self._events[: 2 * count : 2], self._events[1::2], strict=False))
         stream, late_runs = self._stream(), 0 if is_launch else _MAX_LATE_RUNS
         # A head start for Python over the GPU.
-        for _ in range(2 * self._flushes if pairs else 0):
-            self._flush()
+        if pairs:
+            self._flush(self._flushes)
         for start, end in pairs:
             while True:
                 prepare()
-                for _ in range(self._flushes):
-                    self._flush()
+                self._flush(self._flushes)
                 start.record(stream)
                 run()
                 end.record(stream)
@@ -151,7 +150,8 @@ class _GpuClock(Clock):
     def _cache_bytes(self) -> int:
         return _FLUSH_BYTES
 
-    def _flush(self) -> None:
+    def _flush(self, times: int) -> None:
+        """Overwrites the scratch array in one launch, since Python's launches are nearly as slow."""
         raise NotImplementedError
 
     def _allocate(self, words: int) -> Any:
@@ -189,11 +189,11 @@ class _TorchClock(_GpuClock):
         )
         return getattr(gpu, "L2_cache_size", _FLUSH_BYTES)
 
-    def _flush(self) -> None:
-        self._scratch.zero_()
+    def _flush(self, times: int) -> None:
+        self._scratch.expand(times, -1).fill_(0)
 
     def _allocate(self, words: int) -> Any:
-        return self._module.empty(words, dtype=self._module.int32, device=f"cuda:{self._index}")
+        return self._module.empty(words, dtype=self._module.int64, device=f"cuda:{self._index}")
 
     def _pci_address(self) -> str:
         gpu = self._module.cuda.get_device_properties(self._index)
@@ -225,11 +225,11 @@ class _CuPyClock(_GpuClock):
     def _has_passed(self, event: Any) -> bool:
         return bool(event.done)
 
-    def _flush(self) -> None:
-        self._scratch.fill(0)
+    def _flush(self, times: int) -> None:
+        self._module.broadcast_to(self._scratch, (times, self._scratch.size)).fill(0)
 
     def _allocate(self, words: int) -> Any:
-        return self._module.empty(words, dtype="int32")
+        return self._module.empty(words, dtype="int64")
 
     def _pci_address(self) -> str:
         return str(self._module.cuda.Device(self._index).pci_bus_id)
