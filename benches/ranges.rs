@@ -16,7 +16,6 @@ use finddb::{
     Config, DeviceChoice, Fault, FindDb, Gemm, Measurer, Problem, Result, Settings, Solver,
     Solvers, Space,
 };
-use itertools::Itertools;
 
 const COMPILERS: usize = 16;
 /// The model has the times of an fp32 kernel, which this brings to those of fp16.
@@ -51,7 +50,9 @@ struct Machine {
     /// When each compiler is next idle, and when each kernel is compiled.
     idle_ms: [f64; COMPILERS],
     compiled_ms: HashMap<(Config, u32), f64>,
+    /// The problem whose arguments the host holds, and whether it has run on them yet.
     problem: Option<Problem>,
+    has_run: bool,
 }
 
 impl Machine {
@@ -63,15 +64,16 @@ impl Machine {
         *self.compiled_ms.entry(key).or_insert_with(|| {
             let [bm, bn] = config.ints::<u32, 2>(["BM", "BN"]).unwrap();
             let idle = self.idle_ms.iter_mut().min_by(|a, b| a.total_cmp(b)).unwrap();
-            *idle = idle.max(self.now_ms) + 120.0 + f64::from(bm * bn) / 100.0;
+            self.now_ms += 3.5;
+            *idle = idle.max(self.now_ms) + 200.0 + f64::from(bm * bn) / 60.0;
             *idle
         })
     }
 
     /// Runs a config `count` times, each of which also costs the host `overhead_ms`.
     fn run(&mut self, of: (&Problem, &Config), count: usize, overhead_ms: f64) -> Result<Vec<f32>> {
-        let is_new = self.problem.replace(of.0.clone()).as_ref() != Some(of.0);
-        let (ms, set_up_ms) = (true_ms(of.0, of.1, self.seed)?, if is_new { 15.0 } else { 0.0 });
+        let set_up_ms = if std::mem::replace(&mut self.has_run, true) { 0.0 } else { 8.0 };
+        let ms = true_ms(of.0, of.1, self.seed)?;
         self.now_ms = self.compiled_ms(of.0, of.1).max(self.now_ms + set_up_ms);
         self.now_ms += count as f64 * (overhead_ms + ms);
         Ok((0..count).map(|_| (ms * (0.98 + 0.04 * self.noise.f64())) as f32).collect())
@@ -84,27 +86,34 @@ impl Measurer for Host {
     }
 
     fn announce(&self, problem: &Problem, config: &Config) {
-        self.0.lock().unwrap().compiled_ms(problem, config);
+        let machine = &mut *self.0.lock().unwrap();
+        let is_new = machine.problem.replace(problem.clone()).as_ref() != Some(problem);
+        machine.has_run &= !is_new;
+        machine.now_ms += if is_new { 5.5 } else { 0.5 };
+        machine.compiled_ms(problem, config);
     }
 
-    fn wait(&self, problem: &Problem, configs: &[&Config], _: Duration) -> Option<usize> {
+    fn wait(&self, problem: &Problem, configs: &[&Config], timeout: Duration) -> Option<usize> {
         let machine = &mut *self.0.lock().unwrap();
+        let end_ms = machine.now_ms + timeout.as_secs_f64() * 1e3;
         let ready = configs.iter().map(|it| machine.compiled_ms(problem, it).max(machine.now_ms));
-        ready.position_min_by(f64::total_cmp)
+        let (at, ready_ms) = ready.enumerate().min_by(|a, b| a.1.total_cmp(&b.1))?;
+        machine.now_ms = ready_ms.min(end_ms);
+        (ready_ms <= end_ms).then_some(at)
     }
 
     fn check(&self, problem: &Problem, config: &Config) -> Result<bool, Fault> {
-        self.0.lock().unwrap().run((problem, config), 1, 1.5)?;
+        self.0.lock().unwrap().run((problem, config), 1, 1.2)?;
         Ok(true)
     }
 
     fn recheck(&self, of: &Problem, config: &Config, runs: usize) -> Result<Option<bool>, Fault> {
-        self.0.lock().unwrap().run((of, config), runs, 0.3)?;
+        self.0.lock().unwrap().run((of, config), runs, 0.25)?;
         Ok(Some(true))
     }
 
     fn sample(&self, problem: &Problem, config: &Config, count: usize) -> Result<Vec<f32>, Fault> {
-        Ok(self.0.lock().unwrap().run((problem, config), count, 0.6)?)
+        Ok(self.0.lock().unwrap().run((problem, config), count, 0.45)?)
     }
 }
 
@@ -113,7 +122,7 @@ impl Measurer for Host {
 fn tune(problems: &[Problem], settings: Settings, seed: u64) -> Result<(Vec<f64>, [f64; 4])> {
     let (noise, (now_ms, idle_ms, compiled_ms, problem)) =
         (fastrand::Rng::with_seed(seed), Default::default());
-    let machine = Machine { seed, noise, now_ms, idle_ms, compiled_ms, problem };
+    let machine = Machine { seed, noise, now_ms, idle_ms, compiled_ms, problem, has_run: false };
     let host = Host(Arc::new(Mutex::new(machine)));
     let solver = Solver::measured_by("tiled", host.clone());
     let tiles = [32, 16, 64, 128, 256];

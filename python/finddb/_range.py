@@ -1,21 +1,25 @@
 """Makes the arguments and the trial for each size at which a range is measured."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 from ._db import Layer
 from ._key import Key
 from ._space import Scalar
-from ._subject import Call
-from ._trial import Trial
+from ._subject import Call, Compiler
+from ._trial import Passed, Trial
 
 Arguments = Callable[[int], tuple[Any, ...] | Mapping[str, Any]]
 
 
 class RangeTrials:
-    """It holds the arguments of one size at a time, and starts with those of the largest."""
+    """It holds the arguments of one size at a time, and starts with those of the largest.
+
+    Each size keeps its compiler, which goes on working while other sizes have their turns. It also
+    keeps its witness, so that its later turns wait for no others.
+    """
 
     def __init__(
         self,
@@ -23,10 +27,12 @@ class RangeTrials:
         key: Key,
         arguments: Arguments,
         leading: Sequence[Any],
-        open_trial: Callable[[Call, ExitStack], Trial],
+        new_compiler: Callable[[], Compiler],
+        open_trial: Callable[[Call, Compiler], Trial],
     ) -> None:
         self._key, self._arguments, self._leading, self._open = key, arguments, leading, open_trial
-        self._stack = ExitStack()
+        self._compilers: defaultdict[Scalar, Compiler] = defaultdict(new_compiler)
+        self._passed: defaultdict[Scalar, Passed] = defaultdict(Passed)
         self._trial: Trial | None = None
         declared = next((dict(it)["range"] for it in layers if "range" in dict(it)), "")
         if not declared:
@@ -52,15 +58,26 @@ class RangeTrials:
         return self.current()
 
     def current(self) -> Trial:
-        self._trial = self._trial or self._open(self.call, self._stack)
+        if self._trial is None:
+            size = self._fields[self._field]
+            self._trial = self._open(self.call, self._compilers[size])
+            self._trial.passed = self._passed[size]
         return self._trial
 
     def close(self) -> None:
-        self._trial = None
-        self._stack.close()
+        try:
+            self._end_trial()
+        finally:
+            while self._compilers:
+                self._compilers.popitem()[1].close()
+
+    def _end_trial(self) -> None:
+        trial, self._trial = self._trial, None
+        if trial:
+            trial.close()
 
     def _make(self, size: int) -> None:
-        self.close()
+        self._end_trial()
         # The last size's arrays must go before the next are made.
         self.call: Call = (), {}
         made = self._arguments(size)

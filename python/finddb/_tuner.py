@@ -11,7 +11,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import closing, nullcontext
 from typing import Any, TypeVar
 
 from . import _native
@@ -199,7 +199,8 @@ class Tuner:
     ) -> list[tuple[range, Config]]:
         """`leading` arguments, such as `self`, come before those that are made."""
         layers = [*scope(), self._layer, (self._db or default_db())._options]
-        trials = RangeTrials(layers, self._key, arguments, leading, self._trial_of_range)
+        compiler = functools.partial(self.subject.compiler, False)
+        trials = RangeTrials(layers, self._key, arguments, leading, compiler, self._trial_of_range)
         clock = self._clock(*trials.call)
         with clock.entered(), _tuning, closing(trials):
             site = self._site(clock, *trials.call)
@@ -211,13 +212,12 @@ class Tuner:
                 raise failure.error from None
         return [(range(first, last + 1), site.space.decode(it)) for first, last, it in parts]
 
-    def _trial_of_range(self, call: Call, stack: ExitStack) -> Trial:
+    def _trial_of_range(self, call: Call, compiler: Compiler) -> Trial:
         space, clock = self.space.for_problem(self._key.fields(*call)), self._clock(*call)
-        compiler = stack.enter_context(closing(self.subject.compiler(False)))
         checking = dataclasses.replace(self._checking, needs_majority=True)
         trial = Trial(self.name, self.subject, space, checking, clock, call, compiler)
-        trial.may_be_race = True
-        return stack.enter_context(closing(trial))
+        trial.may_be_race = trial.is_in_range = True
+        return trial
 
     def _note_capture(self, site: Site) -> None:
         if site.is_guess and site.lookup.may_search and not site.was_captured:

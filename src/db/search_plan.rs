@@ -239,11 +239,7 @@ impl<'a, 'r> FindContext<'a, 'r> {
             solver_search
                 .taken
                 .extend(barred.filter(|it| it.0 == entry.name).map(|it| it.1.clone()));
-            if solver.is_dynamic() && matches!(solver.body, Body::Gpu(_) | Body::Measured(_)) {
-                let compiled = self.work.iter().flat_map(|it| &it.compiled);
-                let own = compiled.filter(|it| it.0 == entry.name);
-                solver_search.compiled = own.map(|it| it.1.clone()).collect();
-            }
+            solver_search.stays_near_leader = true;
             self.start_exploring(&mut solver_search, solver_status, relatives, false)?;
         }
         self.resumed(solver_status, solver_search)
@@ -285,6 +281,11 @@ impl<'a, 'r> FindContext<'a, 'r> {
         let mut solver_search = SolverSearch::new(solver, required);
         solver_search.default = default_config;
         solver_search.taken.extend(wrong);
+        let compiling = self.work.iter().flat_map(|it| &it.compiling);
+        for (_, text) in compiling.filter(|it| it.0 == entry.name) {
+            let candidate = entry.config_of(Some(text)).map(|it| self.query.candidate(solver, it));
+            solver_search.compiling.extend(candidate.transpose()?);
+        }
         self.start_exploring(&mut solver_search, solver_status, relatives, afresh)?;
         if afresh { Ok(solver_search) } else { self.resumed(solver_status, solver_search) }
     }
@@ -299,6 +300,11 @@ impl<'a, 'r> FindContext<'a, 'r> {
         let SolverStatus { solver, space, .. } = *solver_status;
         let bans = self.ranking.rules.of(RuleKind::Ban, solver.name());
         solver_search.taken.extend(bans.filter_map(|ban| ban.config.as_deref().map(Into::into)));
+        if solver.is_dynamic() && matches!(solver.body, Body::Gpu(_) | Body::Measured(_)) {
+            let compiled = self.work.iter().flat_map(|it| &it.compiled);
+            let own = compiled.filter(|it| *it.0 == *solver.name());
+            solver_search.compiled = own.map(|it| it.1.clone()).collect();
+        }
         if space.is_tunable() {
             let hints = relatives.hints(&self.for_prediction(), solver_status, afresh)?;
             solver_search.is_warm = hints.len() >= if solver.is_built_in { 1 } else { MIN_HINTS };

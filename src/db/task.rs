@@ -9,7 +9,8 @@ use crate::os::stop::out_of_time;
 use crate::record::{FinishedSearch, Measurement, stored_text};
 use crate::runner::{BenchRouter, Runner};
 use crate::search::{
-    Budget, Ending, Evaluator, Race, SolverSearch, Stop, Turn, WitnessSource, explore, finals,
+    Budget, Ending, Evaluator, Race, RangeTurn, Retiming, SolverSearch, Stop, Turn, WitnessSource,
+    explore, finals,
 };
 use crate::select::policy::Task;
 use crate::select::verdict::{self, Findings};
@@ -79,14 +80,25 @@ pub(super) fn carry_out(
     let mut evaluator = Evaluator::new(router, query.problem, Some(witnesses), journal);
 
     let evals_left = shared.budget_usage.evals_left(&query.settings.values);
-    let budget = Budget { thrift, ..budget(task, context, evals.min(evals_left), stop) };
-    let ending = match explore(
-        &mut evaluator,
-        query.problem,
-        &mut solver_searches,
-        query.workspace,
-        budget,
-    )? {
+    // A device's bench is too costly to set up for each turn. A Search that starts afresh, or counts
+    // its proposals in a row, could not be continued.
+    let takes_turns =
+        !needs_device && task != Task::SearchAfresh && query.settings.values.patience.is_none();
+    let range_turn = context.work.filter(|_| takes_turns).map(|work| RangeTurn {
+        sizes: work.sizes,
+        is_first: work.compiling.is_empty(),
+        is_race: task == Task::Race,
+    });
+    let budget = budget(task, context, evals.min(evals_left), stop);
+    let budget = Budget { thrift, range_turn, ..budget };
+    let ending =
+        explore(&mut evaluator, query.problem, &mut solver_searches, query.workspace, budget)?;
+    if let Some(work) = context.work.filter(|_| range_turn.is_some()) {
+        let left = solver_searches.iter().flat_map(|it| &it.compiling);
+        work.left
+            .replace(left.map(|it| (it.solver.name().into(), stored_text(&it.config))).collect());
+    }
+    let ending = match ending {
         Ending::Count if evals_left < evals => Ending::Cut,
         Ending::Deferred => {
             context.turn.iter().for_each(|turn| turn.set(Turn::Last));
@@ -113,10 +125,13 @@ pub(super) fn carry_out(
     let timed = solver_searches.iter().flat_map(|it| &it.timed_candidates);
     let leader = timed.min_by(|a, b| a.cost().total_cmp(&b.cost()));
     let displaces = incumbent.is_some() && leader.is_some_and(|it| !is_incumbent(&it.row));
-    let may_retime =
-        (task != Task::Race || displaces) && thrift.is_none_or(|it| it.race != Some(Race::Short));
-    let mut finalists =
-        finals(&mut evaluator, &mut solver_searches, is_incumbent, may_retime, stop)?;
+    let retiming = match task {
+        Task::Race if displaces => Retiming::Brief,
+        Task::Race => Retiming::None,
+        _ if thrift.is_some_and(|it| it.race == Some(Race::Short)) => Retiming::None,
+        _ => Retiming::Full,
+    };
+    let mut finalists = finals(&mut evaluator, &mut solver_searches, is_incumbent, retiming, stop)?;
     losers.retain(|row| {
         finalists.iter().all(|it| (&it.solver, &it.config) != (&row.solver, &row.config))
     });
@@ -173,6 +188,7 @@ fn budget<'s>(task: Task, context: &FindContext<'_, '_>, evals: u64, stop: Stop<
         explore_until: time.into_iter().chain(short_time).min().map(|time| now + time),
         stop,
         thrift: None,
+        range_turn: None,
     }
 }
 

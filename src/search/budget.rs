@@ -17,6 +17,18 @@ pub(crate) struct Budget<'a> {
     pub stop: Stop<'a>,
     /// With this, the Search also ends when the gain left is not worth the time.
     pub thrift: Option<Thrift>,
+    /// With this, exploring gives way to other sizes where it would wait for a compiler.
+    pub range_turn: Option<RangeTurn>,
+}
+
+/// A size's place among those that take turns in the job of a range.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct RangeTurn {
+    /// How many sizes share the compilers.
+    pub sizes: usize,
+    /// No earlier turn has left a candidate compiling.
+    pub is_first: bool,
+    pub is_race: bool,
 }
 
 pub(super) fn has_passed(deadline: Option<Instant>) -> bool {
@@ -32,7 +44,7 @@ pub(crate) enum Ending {
     Patience,
     /// The gain left was not worth the time.
     Thrift,
-    /// The worthwhile candidates are being compiled for the problem's last turn.
+    /// The worthwhile candidates are being compiled for a later turn.
     Deferred,
     /// The deadline or a cancellation interrupted the Search before it was finished.
     Cut,

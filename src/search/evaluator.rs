@@ -14,8 +14,6 @@ use crate::solver::Candidate;
 use crate::solver::check::attempt::Attempts;
 use crate::{Check, Error, Failure, FailureKind, Fault, Problem, Result};
 
-/// How often a wait for the compilers checks the deadline and the cancel flag.
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// A run longer than this gets fewer samples, because long runs vary less and cost more.
 pub(super) const LONG_RUN_MS: f64 = 20.0;
 /// An interrupt can slow a short run by about this factor, so a first sample that misses the cutoff
@@ -141,14 +139,13 @@ impl<'a, 'j> Evaluator<'a, 'j> {
         Submitted { id, candidate }
     }
 
-    pub(super) fn wait(&mut self, ids: &[CandidateId]) -> Option<CandidateId> {
-        self.clocked(|bench| bench.wait(ids, POLL_INTERVAL))
+    pub(super) fn wait(&mut self, ids: &[CandidateId], timeout: Duration) -> Option<CandidateId> {
+        self.clocked(|bench| bench.wait(ids, timeout))
     }
 
     /// Waits for a compilation as long again as the bench has taken so far, and says if in vain.
     pub(super) fn is_straggler(&mut self, id: CandidateId) -> bool {
-        let patience = MIN_STRAGGLER.max(self.clock);
-        self.clocked(|bench| bench.wait(&[id], patience)).is_none()
+        self.wait(&[id], MIN_STRAGGLER.max(self.clock)).is_none()
     }
 
     fn clocked<T>(&mut self, work: impl FnOnce(&mut BenchRouter<'a>) -> T) -> T {

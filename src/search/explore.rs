@@ -1,5 +1,7 @@
 //! The compile-check-time pipeline: candidates compile while earlier ones are timed.
 
+mod turn;
+
 use std::time::Duration;
 
 use super::budget::{Budget, Ending, has_passed};
@@ -9,6 +11,8 @@ use super::stopping::{Offer, Prices, Thrift, Turn, are_stragglers};
 use crate::solver::Candidate;
 use crate::{Problem, Result};
 
+/// How often a wait for the compilers checks the deadline and the cancel flag.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// A first turn keeps this many of its count for the candidates that it has compiled meanwhile.
 const MAX_DEFERRED: u64 = 10;
 
@@ -66,7 +70,10 @@ pub(crate) fn explore<'a>(
             pipeline.submit(search, candidate, true, false);
         }
     }
-    let ending = pipeline.run()?;
+    let ending = match budget.range_turn {
+        Some(turn) => pipeline.take_turn(turn)?,
+        None => pipeline.run()?,
+    };
     pipeline.queue.iter().for_each(|it| pipeline.evaluator.release(it.submitted.id));
     Ok(ending)
 }
@@ -75,11 +82,7 @@ impl<'a> Pipeline<'a, '_, '_> {
     fn run(&mut self) -> Result<Ending> {
         let (budget, mut since_improvement) = (self.budget, 0);
         loop {
-            // No other config can win while checks are inconclusive.
-            let mut timed = self.searches.iter().flat_map(|search| &search.timed_candidates);
-            let is_late =
-                has_passed(budget.explore_until) || timed.any(|it| it.row.is_inconclusive());
-            let is_patient = since_improvement < budget.patience;
+            let (is_late, is_patient) = (self.is_late(), since_improvement < budget.patience);
             if is_patient && !is_late {
                 // A problem is put aside only once it has an answer.
                 let is_first_turn = budget.thrift.is_some_and(|it| it.turn == Turn::First)
@@ -91,10 +94,7 @@ impl<'a> Pipeline<'a, '_, '_> {
                 }
             }
             if self.queue.is_empty() || self.has_only_stragglers() {
-                let is_spent = self.queue.is_empty()
-                    && (self.spent >= budget.evals
-                        || self.searches.iter().all(|it| it.explorer.is_none()));
-                return Ok(match (is_spent, is_patient) {
+                return Ok(match (self.queue.is_empty() && self.is_spent(), is_patient) {
                     _ if self.evaluator.has_skipped => Ending::Cut,
                     (true, _) => Ending::Count,
                     (false, false) => Ending::Patience,
@@ -106,19 +106,38 @@ impl<'a> Pipeline<'a, '_, '_> {
                 return Ok(Ending::Cut);
             }
 
-            let ids: Vec<_> = self.queue.iter().map(|it| it.submitted.id).collect();
-            let ready = self.evaluator.wait(&ids);
-            if let Some(at) = ids.iter().position(|&id| Some(id) == ready) {
-                let (next, start) = (self.queue.remove(at), self.evaluator.clock);
+            if let Some(next) = self.take_compiled(POLL_INTERVAL) {
                 let (best_before, required) = (best_cost(self.searches), next.required);
-                self.waits.extend((!next.was_compiled).then(|| start - next.since));
-                measure(self.evaluator, &mut self.searches[next.search], next)?;
-                self.runs.push(self.evaluator.clock - start);
+                self.measure(next)?;
                 let improved = best_cost(self.searches) < best_before;
                 since_improvement =
                     if improved { 0 } else { since_improvement + u64::from(!required) };
             }
         }
+    }
+
+    /// Whether proposals are of no more use. No other config can win while checks are inconclusive.
+    fn is_late(&self) -> bool {
+        let mut timed = self.searches.iter().flat_map(|search| &search.timed_candidates);
+        has_passed(self.budget.explore_until) || timed.any(|it| it.row.is_inconclusive())
+    }
+
+    fn is_spent(&self) -> bool {
+        self.spent >= self.budget.evals || self.searches.iter().all(|it| it.explorer.is_none())
+    }
+
+    fn take_compiled(&mut self, timeout: Duration) -> Option<QueueEntry<'a>> {
+        let ids = Vec::from_iter(self.queue.iter().map(|it| it.submitted.id));
+        let ready = self.evaluator.wait(&ids, timeout)?;
+        Some(self.queue.remove(ids.iter().position(|&id| id == ready)?))
+    }
+
+    fn measure(&mut self, next: QueueEntry<'a>) -> Result<()> {
+        let start = self.evaluator.clock;
+        self.waits.extend((!next.was_compiled).then(|| start - next.since));
+        measure(self.evaluator, &mut self.searches[next.search], next)?;
+        self.runs.push(self.evaluator.clock - start);
+        Ok(())
     }
 
     fn submit(&mut self, search: usize, it: Candidate<'a>, required: bool, was_compiled: bool) {
@@ -419,6 +438,7 @@ mod tests {
             patience: 30,
             explore_until: None,
             stop: Stop { deadline: Some(Instant::now() + Duration::from_secs(60)), cancel: None },
+            range_turn: None,
             thrift: compilers.straggler.map(|_| Thrift { turn: Turn::Only, race: None }),
         };
         let problem = "op:n=1".parse().unwrap();

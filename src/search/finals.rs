@@ -22,13 +22,22 @@ const ROUNDS: usize = 5;
 /// more evidence.
 const MAX_ROUNDS: usize = 15;
 
+/// How far the finalists are timed again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Retiming {
+    None,
+    /// The previous winner gets no further rounds.
+    Brief,
+    Full,
+}
+
 /// Returns the rows for the verdict: the re-timed finalists, and each other candidate that is its
 /// solver's fastest under some workspace limit.
 pub(crate) fn finals<'a>(
     evaluator: &mut Evaluator<'a, '_>,
     searches: &mut [SolverSearch<'a>],
     is_incumbent: impl Fn(&Measurement) -> bool,
-    may_retime: bool,
+    retiming: Retiming,
     stop: Stop<'_>,
 ) -> Result<Vec<Measurement>> {
     let mut ranked = Vec::new();
@@ -56,8 +65,9 @@ pub(crate) fn finals<'a>(
 
     let mut earlier: Vec<_> = finalists.iter().map(|it| it.row.clone()).collect();
     let is_open = finalists.len() > 1 && finalists.iter().any(|it| !it.settled);
-    let mut rows = if is_open && may_retime && !stop.is_due() {
+    let mut rows = if is_open && retiming != Retiming::None && !stop.is_due() {
         let incumbent = finalists.iter().position(|it| is_incumbent(&it.row));
+        let incumbent = incumbent.filter(|_| retiming == Retiming::Full);
         retime(evaluator, finalists, incumbent, best_ms, stop)?
     } else {
         finalists.into_iter().map(|it| it.row).collect()

@@ -11,10 +11,10 @@ mod stopping;
 pub(crate) mod strategy;
 mod witnesses;
 
-pub(crate) use budget::{Budget, Ending, Stop};
+pub(crate) use budget::{Budget, Ending, RangeTurn, Stop};
 pub(crate) use checking::WitnessSource;
 pub(crate) use evaluator::{CandidateTiming, Evaluator, Journal};
 pub(crate) use explore::explore;
-pub(crate) use finals::finals;
+pub(crate) use finals::{Retiming, finals};
 pub(crate) use solver_search::{SolverSearch, TimedCandidate};
 pub(crate) use stopping::{Race, Thrift, Turn};

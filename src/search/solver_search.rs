@@ -12,8 +12,8 @@ use crate::{Config, Problem, Result, Solver};
 /// A solver's search ends after this many proposals in a row are duplicates or need too much
 /// workspace.
 const MAX_REFUSALS: usize = 500;
-/// A race waits for a compiler only if the config promises this many times the gain of a compiled one.
-const COMPILING_COST: f64 = 10.0;
+/// A range compiles a config only if it promises this many times the gain of a compiled one.
+const COMPILING_COST: f64 = 4.0;
 
 /// A candidate with a confirmed time, which may become a finalist.
 #[derive(Debug, Clone)]
@@ -48,8 +48,13 @@ pub(crate) struct SolverSearch<'a> {
     pub explorer: Option<Box<dyn Explorer>>,
     /// The configs that must not be proposed, because they are measured, queued or banned.
     pub taken: HashSet<Arc<str>>,
-    /// The configs that a range's race prefers, because other sizes have compiled them.
+    /// The configs that a range prefers, because other sizes have compiled them.
     pub compiled: HashSet<Arc<str>>,
+    /// The candidates that one turn in a range leaves to the next, because they are not compiled yet.
+    pub compiling: Vec<Candidate<'a>>,
+    /// Every other proposal differs from the leader in one parameter. A model that has only other
+    /// sizes to go by cannot foresee that half of a tile fills the last wave better here.
+    pub stays_near_leader: bool,
     pub timed_candidates: Vec<TimedCandidate<'a>>,
     /// How many configs have a result.
     pub results: u64,
@@ -78,6 +83,8 @@ impl<'a> SolverSearch<'a> {
             default: None,
             favourite: None,
             compiled: HashSet::new(),
+            compiling: Vec::new(),
+            stays_near_leader: false,
             explorer: None,
             timed_candidates: Vec::new(),
             results: 0,
@@ -134,11 +141,8 @@ impl<'a> SolverSearch<'a> {
         workspace_limit: u64,
     ) -> Result<Option<Candidate<'a>>> {
         for _ in 0..MAX_REFUSALS {
+            self.steer()?;
             let Some(explorer) = &mut self.explorer else { break };
-            if !self.compiled.is_empty() {
-                let is_compiled = |it: &Config| self.compiled.contains(&stored_text(it));
-                explorer.prefer(&mut |it| if is_compiled(it) { 1.0 } else { COMPILING_COST })?;
-            }
             let Some(config) = explorer.propose()? else { break };
             if let Some(candidate) = self.admit(problem, workspace_limit, config)? {
                 self.proposals += 1;
@@ -147,6 +151,29 @@ impl<'a> SolverSearch<'a> {
         }
         self.explorer = None;
         Ok(None)
+    }
+
+    /// Tells the explorer what a range would rather have next.
+    fn steer(&mut self) -> Result<()> {
+        let Some(explorer) = &mut self.explorer else { return Ok(()) };
+        let leader = self.timed_candidates.iter().min_by(|a, b| a.cost().total_cmp(&b.cost()));
+        if let Some(leader) =
+            leader.filter(|_| self.stays_near_leader && self.proposals.is_multiple_of(2))
+        {
+            let is_near = |config: &Config| {
+                config.iter().zip(leader.candidate.config.iter()).filter(|(a, b)| a != b).count()
+                    == 1
+            };
+            let next = explorer.prefer(&mut |it| if is_near(it) { 1.0 } else { f64::INFINITY })?;
+            if next.is_some_and(|it| is_near(&it)) {
+                return Ok(());
+            }
+        }
+        if !self.compiled.is_empty() {
+            let is_compiled = |it: &Config| self.compiled.contains(&stored_text(it));
+            explorer.prefer(&mut |it| if is_compiled(it) { 1.0 } else { COMPILING_COST })?;
+        }
+        Ok(())
     }
 
     /// Takes a proposal, unless it is taken already or needs too much workspace.

@@ -2,7 +2,7 @@
 
 use crate::check::WITNESSES;
 use crate::solver::Candidate;
-use crate::space::{Point, Sampler};
+use crate::space::Point;
 use crate::{Device, Problem, Solver, Space};
 
 /// Some witnesses may fail to run, so there are spares.
@@ -41,11 +41,7 @@ pub(super) fn choose<'a>(
 /// The default, and then always the config that is least like those before it. Neighbours tend to
 /// share their faults, and to split a sum in the same way.
 fn spread(space: &Space) -> impl Iterator<Item = Point> {
-    let drawn = || {
-        let mut sampler = Sampler::new(space, 0).ok()?;
-        Some((0..POOL).map_while(|_| sampler.draw(space).ok()).collect())
-    };
-    let mut pool: Vec<Point> = space.list(POOL).ok().flatten().or_else(drawn).unwrap_or_default();
+    let mut pool = space.sample(POOL);
     let (mut next, mut chosen) = (space.default_point().ok(), Vec::new());
     std::iter::from_fn(move || {
         let point = next.take()?;

@@ -19,7 +19,8 @@ pub trait Measurer: Send + Sync {
     }
 
     /// Announces that a config will be checked soon. Any work that this starts must not disturb the
-    /// timing of other configs.
+    /// timing of other configs. The job of a range may measure other sizes first, and then announce
+    /// the config again, so its compilation should go on meanwhile.
     fn announce(&self, _problem: &Problem, _config: &Config) {}
 
     /// Waits up to `timeout` until one of these announced configs has compiled, and returns its

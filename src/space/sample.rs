@@ -75,6 +75,15 @@ impl Sampler {
 }
 
 impl Space {
+    /// All configs of a table or of a space with at most `count`, or else that many draws.
+    pub(crate) fn sample(&self, count: usize) -> Vec<Point> {
+        let drawn = || {
+            let mut sampler = Sampler::new(self, 0).ok()?;
+            Some((0..count).map_while(|_| sampler.draw(self).ok()).collect())
+        };
+        self.list(count).ok().flatten().or_else(drawn).unwrap_or_default()
+    }
+
     /// `point` with one to three values changed, half of the time to an adjacent one.
     /// The result may be the same point, or one that is not allowed.
     pub(crate) fn perturb(&self, point: &[u32], rng: &mut Rng) -> Point {

@@ -47,6 +47,8 @@ class Trial:
     """Whether the first run may stand for the call, should it turn out that it cannot be undone."""
     may_be_race = False
     """The announced configs may be the winners of other sizes, which tend to share their faults."""
+    is_in_range = False
+    """Other sizes fill the wait for a compiler, so fast configs are no reason to give one up."""
     is_paused = False
     """The library reads this after each wait, and then leaves the rest to a later call."""
 
@@ -190,7 +192,8 @@ class Trial:
         with self._measuring() as checker, self.clock.reserved():
             start = time.monotonic()
             samples = self.clock.alone(partial(self._sample, checker.runs, encoded, count))
-        self._compiler.note_time(self._space.decode(encoded), min(samples))
+        if not self.is_in_range:
+            self._compiler.note_time(self._space.decode(encoded), min(samples))
         return samples, time.monotonic() - start
 
     def _sample(self, runs: Runs, encoded: Mapping[str, Scalar], count: int) -> list[float]:
@@ -251,7 +254,9 @@ class Trial:
         subject, space, checking = self._subject, self._space, self._checking
         in_turn = partial(self._compiler.in_turn, call=runs.call)
         known = self.passed.witness
-        witnesses = [known, *self._announced[:1]] if known else self._witnesses()
+        # In a range, the first config to be announced may be far from compiled.
+        others = [] if self.is_in_range else self._announced[:1]
+        witnesses = [known, *others] if known else self._witnesses()
         self._checker = Checker(self._name, subject, space, checking, runs, in_turn, witnesses)
         return self._checker
 

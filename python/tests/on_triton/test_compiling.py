@@ -96,6 +96,27 @@ def test_a_config_that_is_too_big_is_compiled_for_only_one_size(run):
     assert run(source) == "3 ['limit', 'limit']"
 
 
+def test_a_range_goes_on_compiling_while_other_sizes_have_their_turns(run):
+    source = """
+        finddb.triton._pool.cores = lambda: 2
+        reasons, give_up = [], finddb.triton._pool.Job.give_up
+        def note(job, reason):
+            reasons.extend([] if job.future.done() else [reason])
+            give_up(job, reason)
+        finddb.triton._pool.Job.give_up = note
+        visits = []
+        def arguments(n):
+            visits.append(n)
+            return {"x": torch.arange(8.0).half(), "y": torch.zeros(8), "n": n, "grid": (1,)}
+        tuner = finddb.autotune(configs((16, 1), (16, 2), (64, 4)), ["n"], range="n=29..32")
+        tuner(square).tune_range(arguments)
+        rows = finddb.FindDb().rows()
+        timed = {(it["problem"], it["config"]) for it in rows if it["checked"]}
+        print(visits[:4], compiled_here, reasons, len(timed), set(failures()))
+    """
+    assert run(source) == "[32, 31, 29, 31] [] [] 8 {'limit'}"
+
+
 def test_a_long_compilation_is_cut_short_only_once_long_ones_have_lost():
     from finddb.triton._compiler import patience_seconds
 

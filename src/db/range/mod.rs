@@ -1,6 +1,7 @@
 //! Reads the rows of all sizes of a range, and keeps what follows from them until they change.
 
 mod schedule;
+mod searches;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;

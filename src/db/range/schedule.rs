@@ -1,20 +1,16 @@
-//! Decides what a range measures next. It goes by the rows alone, so a job resumes where it stopped.
+//! Decides what a range measures next. It goes by the rows, so a job resumes where it stopped.
 
-use std::collections::{HashMap, HashSet};
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use itertools::Itertools;
 
-use super::Family;
+use super::{Family, searches};
 use crate::Source;
 use crate::select::query::Query;
 use crate::select::range::{Name, RangeTable, borrow};
 use crate::select::ranking::Ranking;
 
-/// Searched sizes are at least this factor apart. That is seven steps of the grid, so they are round
-/// and odd in turn.
-const SEARCH_SPACING: f64 = 10.0;
-/// The first size is always searched, so one within this factor of it needs no Search of its own.
-const NEAR_FIRST: u32 = 3;
 /// A size times this many of the best candidates of each of its two neighbours.
 const CONTENDERS: usize = 2;
 /// It also times the best of the range's few winners at each size within this factor, which reaches
@@ -24,6 +20,8 @@ const REACH: f64 = 4.5;
 const MAX_LAG: f64 = 1.03;
 /// A gap whose ends are within this factor is too narrow to be worth that.
 const MIN_GAP: f64 = 1.1;
+/// So is one of at most this many sizes, if the range is at least this many times as wide.
+const NARROW_GAP: (u32, u32) = (32, 128);
 /// From this size on, a gap whose ends are further apart than this factor is halved in any case.
 /// Times rise in steps of tiles and of waves, so another config may well lead inside it.
 const MAX_GAP: (u32, f64) = (64, 1.25);
@@ -40,15 +38,23 @@ pub(in crate::db) struct Work {
     pub wrong: HashSet<Name>,
     /// These were timed at a size that probably shares this one's code.
     pub compiled: HashSet<Name>,
+    /// The size's last turn left these compiling.
+    pub compiling: Vec<Name>,
+    /// This turn notes here what it leaves compiling.
+    pub left: RefCell<Vec<Name>>,
+    /// How many sizes share the compilers.
+    pub sizes: usize,
 }
 
 impl Work {
     fn new(table: &RangeTable, size: u32, contenders: Vec<Name>) -> Self {
         let wrong = table.sizes.values().flat_map(|it| &it.wrong).cloned().collect();
-        // Compilers such as Triton build other code for round sizes than for odd ones.
-        let alike = table.sizes.iter().filter(|it| it.0 % 2 == size % 2);
+        // Compilers such as Triton build other code for a size of one and for aligned sizes.
+        let kind = |size: u32| (size == 1, size.is_multiple_of(16));
+        let alike = table.sizes.iter().filter(|it| kind(*it.0) == kind(size));
         let compiled = alike.flat_map(|it| &it.1.timed).map(|it| it.name.clone()).collect();
-        Self { contenders, barred: table.failed.clone(), wrong, compiled }
+        let (barred, (compiling, left)) = (table.failed.clone(), Default::default());
+        Self { contenders, barred, wrong, compiled, compiling, left, sizes: 1 }
     }
 }
 
@@ -59,38 +65,54 @@ pub(in crate::db) struct Schedule<'a> {
     /// Nothing is handed out twice, even if it left no result. `None` stands for a Search.
     handed_out: HashSet<(u32, Option<Name>)>,
     suits: HashMap<(u32, Name), bool>,
+    /// These sizes get a Search in any case.
+    planned: Vec<u32>,
+    /// The sizes that wait for their next turn, with the candidates that compile meanwhile.
+    searches: VecDeque<(u32, Vec<Name>)>,
+    races: VecDeque<(u32, Vec<Name>)>,
 }
 
 impl<'a> Schedule<'a> {
-    pub fn new(family: &'a Family, query: &'a Query<'a>, is_afresh: bool) -> Self {
-        Self { family, query, is_afresh, handed_out: HashSet::new(), suits: HashMap::new() }
+    pub fn new(
+        family: &'a Family,
+        query: &'a Query<'a>,
+        table: &RangeTable,
+        is_afresh: bool,
+    ) -> Self {
+        let planned = searches::planned(family, query, table);
+        let (handed_out, suits, searches, races) = Default::default();
+        Self { family, query, is_afresh, handed_out, suits, planned, searches, races }
     }
 
     /// First come a few Searches, then races at the other sizes of the grid, and then races where
     /// the leader changes. Only then does a size meet what was found after its race, so that it
     /// seldom needs a third. Last come the races that show which sizes a leader is safe at.
     pub fn next(&mut self, table: &RangeTable) -> Option<(u32, Work)> {
-        let (&first, &last, mut larger) = (table.grid.first()?, table.grid.last()?, f64::INFINITY);
-        // Some configs suit only round sizes, so the top gets a Search of either kind.
-        let mut others = table.grid.iter().rev().skip(2).copied();
-        let is_round = |size: u32| (size / table.domain.unit).is_power_of_two();
-        let second = others.find(|&it| is_round(it) != is_round(last));
-        for &size in table.grid.iter().rev() {
-            let is_apart = f64::from(size) * SEARCH_SPACING <= larger && size / NEAR_FIRST >= first;
-            if is_apart || [first, last].contains(&size) || Some(size) == second {
-                larger = size.into();
-                let is_due = self.is_afresh || table.sizes[&size].is_unsearched;
-                if is_due && self.handed_out.insert((size, None)) {
-                    return Some((size, Work::new(table, size, Vec::new())));
-                }
+        for size in self.planned.iter().copied().chain(searches::unlike_odd_sizes(table)) {
+            let is_due = self.is_afresh || table.sizes[&size].is_unsearched;
+            if is_due && self.handed_out.insert((size, None)) {
+                self.searches.push_back((size, Vec::new()));
             }
+        }
+        let sizes = self.searches.len();
+        if let Some((size, compiling)) = self.searches.pop_front() {
+            return Some((size, Work { compiling, sizes, ..Work::new(table, size, Vec::new()) }));
+        }
+
+        let grid = table.grid.iter().rev().copied();
+        let new = Vec::from_iter(grid.clone().filter(|&it| !table.is_led(it)));
+        if let Some(work) = new.iter().find_map(|&size| self.work_at(table, size)) {
+            return Some(work);
+        }
+        // The middles would fall on other sizes if a size of the grid were missing.
+        if self.races.iter().any(|it| new.contains(&it.0)) {
+            return self.resume_race(table);
         }
         let gaps = table.scale.iter().rev().copied().tuple_windows();
         let middles = gaps.filter_map(|(high, low)| middle_to_measure(table, low, high));
-        let grid = table.grid.iter().rev().copied();
-        let new = grid.clone().filter(|&it| !table.is_led(it)).chain(middles);
-        let mut sizes = new.chain(grid).chain(table.scale.iter().copied());
-        if let Some(work) = sizes.find_map(|size| self.work_at(table, size)) {
+        let mut sizes = middles.chain(grid).chain(table.scale.iter().copied());
+        let work = sizes.find_map(|size| self.work_at(table, size));
+        if let Some(work) = work.or_else(|| self.resume_race(table)) {
             return Some(work);
         }
         // Passing at a large size shows that a config is safe at the smaller ones too.
@@ -103,6 +125,21 @@ impl<'a> Schedule<'a> {
                 (!table.vouched(size).contains(name)).then(|| self.work_at(table, size))?
             })
         })
+    }
+
+    /// Gives a size another turn if it has left candidates compiling.
+    pub fn end_turn(&mut self, table: &RangeTable, size: u32, work: Work) {
+        let is_open = table.sizes.get(&size).is_some_and(|it| it.is_unsearched);
+        let is_search = work.contenders.is_empty() && is_open;
+        let turns = if is_search { &mut self.searches } else { &mut self.races };
+        turns.extend(Some((size, work.left.into_inner())).filter(|it| !it.1.is_empty()));
+    }
+
+    fn resume_race(&mut self, table: &RangeTable) -> Option<(u32, Work)> {
+        let (size, compiling) = self.races.pop_front()?;
+        let newer = self.hand_out_contenders(table, size);
+        let contenders = compiling.iter().cloned().chain(newer).unique().collect();
+        Some((size, Work { compiling, ..Work::new(table, size, contenders) }))
     }
 
     /// Restrictions may keep a round size's best configs to the multiples of 2, of 4 and so on.
@@ -120,13 +157,11 @@ impl<'a> Schedule<'a> {
     /// A size races its neighbours' best. It gets a Search only if none of them works there, or if
     /// it is the first that a solver applies to.
     pub fn work_at(&mut self, table: &RangeTable, size: u32) -> Option<(u32, Work)> {
-        let results = table.sizes.get(&size);
-        let mut names = self.contenders(table, size);
-        names.retain(|name| {
-            results.is_none_or(|it| it.finalist(name).is_none())
-                && self.handed_out.insert((size, Some(name.clone())))
-        });
-        let wants_search = results.is_some_and(|it| {
+        if self.races.iter().any(|it| it.0 == size) {
+            return None;
+        }
+        let names = self.hand_out_contenders(table, size);
+        let wants_search = table.sizes.get(&size).is_some_and(|it| {
             let has_new_solver = it.defaults.iter().any(|it| !table.has_searched(&it.0));
             it.is_unsearched
                 && table.grid.contains(&size)
@@ -134,6 +169,15 @@ impl<'a> Schedule<'a> {
         });
         (!names.is_empty() || (wants_search && self.handed_out.insert((size, None))))
             .then(|| (size, Work::new(table, size, names)))
+    }
+
+    fn hand_out_contenders(&mut self, table: &RangeTable, size: u32) -> Vec<Name> {
+        let mut names = self.contenders(table, size);
+        names.retain(|name| {
+            table.sizes.get(&size).is_none_or(|it| it.finalist(name).is_none())
+                && self.handed_out.insert((size, Some(name.clone())))
+        });
+        names
     }
 
     fn contenders(&mut self, table: &RangeTable, size: u32) -> Vec<Name> {
@@ -182,6 +226,7 @@ fn middle_to_measure(table: &RangeTable, low: u32, high: u32) -> Option<u32> {
     let is_good = |it: &[f64; 2]| it[0] <= MAX_LAG * best[0] && it[1] <= MAX_LAG * best[1];
     let changes = !costs.is_empty() && !costs.iter().any(is_good);
     let gap = f64::from(high) / f64::from(low);
-    let is_due = (changes && gap > MIN_GAP) || (low >= MAX_GAP.0 && gap > MAX_GAP.1);
+    let is_wide = high - low > NARROW_GAP.0.min(table.grid.last()? / NARROW_GAP.1);
+    let is_due = is_wide && ((changes && gap > MIN_GAP) || (low >= MAX_GAP.0 && gap > MAX_GAP.1));
     (is_due || table.vouched(middle).next().is_none()).then_some(middle)
 }

@@ -30,7 +30,7 @@ impl Call<'_> {
         let _flight = shared.single_flight.acquire(family.key(key).problem, self.stop);
         shared.layers.sync_thread.iter().for_each(SyncThread::receive_or_warn);
         let mut table = family.known(shared, &query, key, true)?.table.clone();
-        let mut schedule = Schedule::new(family, &query, self.policy.is_afresh());
+        let mut schedule = Schedule::new(family, &query, &table, self.policy.is_afresh());
         while let Some((size, work)) =
             schedule.next(&table).or_else(|| schedule.work_at(&table, lagging?))
         {
@@ -41,6 +41,7 @@ impl Call<'_> {
             self.measure_size(family, size, &work)?;
             let read = |key: &str| shared.layers.records(key, Depth::Whole);
             table = family.extended(&query, &read, table, [size])?;
+            schedule.end_turn(&table, size, work);
         }
         if self.journal.measured > 0 && !known.table.is_spanned() {
             // Sizes that were answered from their own rows until now may yield to the range.
@@ -58,10 +59,15 @@ impl Call<'_> {
         let key = Key { problem: problem.key_hash(), ..self.key };
         let mut call = Call::new(self.request, query, policy, key, self.stop, self.runner);
         (call.work, call.journal.measured) = (Some(work), self.journal.measured);
-        match call.run() {
-            Ok(answer) => self.done.cut |= answer.is_provisional(),
-            Err(Error::NoAnswer { .. }) => {}
-            Err(error) => return Err(error),
+        // A size that has left candidates compiling is answered in a later turn.
+        while work.left.borrow().is_empty() {
+            match call.step() {
+                Ok(None) => continue,
+                Ok(Some(answer)) => self.done.cut |= answer.is_provisional(),
+                Err(Error::NoAnswer { .. }) => {}
+                Err(error) => return Err(error),
+            }
+            break;
         }
         self.runner = self.runner.filter(|_| call.runner.is_some());
         self.journal.measured = call.journal.measured;

@@ -3,6 +3,7 @@
 mod aborts;
 mod finals;
 mod predict;
+mod range_compiling;
 mod ranges;
 mod replay;
 mod stalls;

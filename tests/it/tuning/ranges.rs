@@ -1,12 +1,12 @@
 //! One job tunes a range of sizes, and every size in it is then a hit.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use finddb::admin::{PackOptions, Store};
 use finddb::{
-    Answer, Builder, Config, Conv, ConvDescriptor, DeviceChoice, Failure, FailureKind, Fault,
-    FindDb, FindMode, Gemm, Measurer, Problem, Progress, Settings, Solver, Solvers, Source, Space,
+    Answer, Builder, Config, Conv, ConvDescriptor, DeviceChoice, Failure, FailureKind, FindDb,
+    FindMode, Gemm, Problem, Progress, Settings, Solver, Solvers, Source, Space,
 };
 
 use crate::kernels::Emulated;
@@ -98,49 +98,6 @@ fn every_size_is_then_a_hit_with_nearly_the_best_config() {
     assert!(db.find(&sized(LAST + 1)).unwrap().measured() > 0);
     let undeclared = Settings::new().set("range", "").unwrap();
     assert!(db.request(&sized(333)).with(&undeclared).find().unwrap().measured() > 0);
-}
-
-/// It stands for a host that compiles its configs.
-struct Compiling;
-
-impl Measurer for Compiling {
-    fn check(&self, _: &Problem, _: &Config) -> Result<bool, Fault> {
-        Ok(true)
-    }
-
-    fn sample(&self, problem: &Problem, config: &Config, count: usize) -> Result<Vec<f32>, Fault> {
-        let [tokens, tile] = parts(problem, config);
-        let luck = (config.int::<u32>("twin")? * 37 + tile * 11) % 23;
-        Ok(vec![time_ms([tokens, tile]) as f32 * (1.0 + 0.01 * luck as f32); count])
-    }
-}
-
-/// Tunes a range of 2,000 configs, and returns the configs that each size has timed.
-fn timed_configs(is_dynamic: bool) -> BTreeMap<u32, HashSet<String>> {
-    let space = Space::new().param("tile", 1..=50).param("twin", 0..40);
-    let solver = Solver::measured_by("tiled", Compiling).space(space).dynamic(is_dynamic);
-    let settings = Settings::new().range("tokens", 1..=4096).evals(30);
-    let db = builder(&Sandbox::new(), solver).in_memory().settings(settings).open().unwrap();
-    db.request(&sized(100)).search().unwrap();
-    let mut timed = BTreeMap::<_, HashSet<_>>::new();
-    let tokens = |key: &str| key.parse::<Problem>().unwrap().fields().unwrap().int("tokens");
-    db.each_row(|row| {
-        timed.entry(tokens(row.problem).unwrap()).or_default().insert(format!("{:?}", row.config));
-    })
-    .unwrap();
-    timed
-}
-
-#[test]
-fn only_a_few_sizes_get_a_search_and_the_others_prefer_compiled_configs() {
-    let [shared, separate] = [true, false].map(timed_configs);
-    let searched = Vec::from_iter(shared.iter().filter(|it| it.1.len() >= 30).map(|it| *it.0));
-    assert_eq!(searched, [1, 23, 256, 3071, 4096]);
-    let [shared, separate] = [shared, separate].map(|timed| {
-        let kernels = timed.iter().flat_map(|(size, own)| own.iter().map(move |it| (size % 2, it)));
-        HashSet::<_>::from_iter(kernels).len()
-    });
-    assert!(10 * shared < 9 * separate, "{shared} kernels against {separate}");
 }
 
 #[test]
