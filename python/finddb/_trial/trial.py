@@ -48,7 +48,7 @@ class Trial:
     may_be_race = False
     """The announced configs may be the winners of other sizes, which tend to share their faults."""
     is_in_range = False
-    """Other sizes fill the wait for a compiler, so fast configs are no reason to give one up."""
+    """It is one turn of one size in the job of a range."""
     is_paused = False
     """The library reads this after each wait, and then leaves the rest to a later call."""
 
@@ -192,6 +192,7 @@ class Trial:
         with self._measuring() as checker, self.clock.reserved():
             start = time.monotonic()
             samples = self.clock.alone(partial(self._sample, checker.runs, encoded, count))
+        # Other sizes fill a wait for the compiler, so fast configs are no reason to give one up.
         if not self.is_in_range:
             self._compiler.note_time(self._space.decode(encoded), min(samples))
         return samples, time.monotonic() - start
@@ -207,7 +208,9 @@ class Trial:
                 samples = clock.times_ms(1, prepare, run, is_launch)
                 length = min(clock.sample_ms, _KERNEL_SAMPLE_MS) if is_launch else clock.sample_ms
                 repeats = max(1, int(length / (samples[0] + clock.overhead_ms)))
-                if time.perf_counter() - start > _SLOW_RESTORE_SECONDS or self._is_short_race:
+                # A call waits for a short race, and noise evens out over the sizes of a range.
+                is_brief = self._is_short_race or (self.is_in_range and is_launch)
+                if is_brief or time.perf_counter() - start > _SLOW_RESTORE_SECONDS:
                     repeats = 1
                 self._runs_per_sample[key] = repeats
                 samples = samples if repeats == 1 else []
