@@ -7,11 +7,14 @@ from typing import Any
 
 from ._db import Layer
 from ._key import Key
-from ._space import Scalar
+from ._space import Scalar, Space
 from ._subject import Call, Compiler
 from ._trial import Passed, Trial
 
 Arguments = Callable[[int], tuple[Any, ...] | Mapping[str, Any]]
+
+# This many sizes are tried below the end of the range, and below each half of that.
+_MAX_PROBES = 512
 
 
 class RangeTrials:
@@ -25,6 +28,7 @@ class RangeTrials:
         self,
         layers: Iterable[Layer],
         key: Key,
+        space: Space,
         arguments: Arguments,
         leading: Sequence[Any],
         new_compiler: Callable[[], Compiler],
@@ -37,10 +41,11 @@ class RangeTrials:
         declared = next((dict(it)["range"] for it in layers if "range" in dict(it)), "")
         if not declared:
             raise ValueError('no range is declared: give one such as range="n=1..4096"')
-        for field, last in re.findall(r"([^;=\s]+)\s*=[^;]*\.\.([^;]+)", declared):
+        for field, first, last in re.findall(r"([^;=\s]+)\s*=([^;]*)\.\.([^;]+)", declared):
             self._field = field
             self._make(int(last))
             if self._fields.get(field) == int(last):
+                self._go_to_allowed_size(space, int(first), int(last))
                 return
         raise ValueError(f"the arguments for the end of {declared} have the key {self._fields}")
 
@@ -70,6 +75,19 @@ class RangeTrials:
         finally:
             while self._compilers:
                 self._compilers.popitem()[1].close()
+
+    def _go_to_allowed_size(self, space: Space, first: int, last: int) -> None:
+        """The job is asked for at one size, which the restrictions must leave a config for."""
+        tops = (last >> it for it in range(last.bit_length()))
+        sizes = (it for top in tops for it in range(top, max(top - _MAX_PROBES, first - 1), -1))
+        for size in sizes:
+            try:
+                space.for_problem([*(self._fields | {self._field: size}).items()]).some(1)
+            except ValueError:
+                continue
+            if size != last:
+                self._make(size)
+            return
 
     def _end_trial(self) -> None:
         trial, self._trial = self._trial, None

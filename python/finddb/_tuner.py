@@ -200,7 +200,9 @@ class Tuner:
         """`leading` arguments, such as `self`, come before those that are made."""
         layers = [*scope(), self._layer, (self._db or default_db())._options]
         compiler = functools.partial(self.subject.compiler, False)
-        trials = RangeTrials(layers, self._key, arguments, leading, compiler, self._trial_of_range)
+        trials = RangeTrials(
+            layers, self._key, self.space, arguments, leading, compiler, self._trial_of_range
+        )
         clock = self._clock(*trials.call)
         with clock.entered(), _tuning, closing(trials):
             site = self._site(clock, *trials.call)

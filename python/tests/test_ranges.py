@@ -58,6 +58,47 @@ def test_restrictions_see_each_size(spend):
     assert not any(it.measured for it in answers)
 
 
+@pytest.mark.parametrize("rule", ["n % 16 == 0", "n <= 200"])
+def test_a_range_may_end_on_a_size_that_restrictions_rule_out(spend, rule):
+    @finddb.autotune({"tile": [1, 4]}, restrictions=[rule], range="n=1..1000")
+    def count(n, tile):
+        spend(n / tile)
+        return n
+
+    assert [config for _, config in count.tune_range(lambda n: (n,))] == [{"tile": 4}]
+    assert (count.find(176).config, count.find(176).measured) == ({"tile": 4}, 0)
+
+
+@pytest.mark.parametrize("action", ["db-update", "search-db-update"])
+def test_tuning_afresh_replaces_the_times_of_every_size(spend, action):
+    best = {"tile": 2}
+
+    def count(n, tile):
+        spend(1 if tile == best["tile"] else 4)
+        return n
+
+    tuned = finddb.autotune({"tile": [1, 2, 5]}, key=["n"], range="n=1..200")(count)
+    tuned.find(150)
+    tuned.tune_range(lambda n: (n,))
+    best["tile"] = 5
+    with finddb.settings(find_enforce=action):
+        assert tuned.tune_range(lambda n: (n,)) == [(range(1, 201), {"tile": 5})]
+    assert {tuned.find(n).config["tile"] for n in range(1, 201)} == {5}
+
+
+def test_a_second_job_has_nothing_to_do_where_a_search_has_followed_a_race(spend):
+    tiled(spend, range="x_0=64..64").tune_range(ones)
+    rows = len(finddb.FindDb().rows())
+    tiled(spend, range="x_0=64..64").tune_range(ones)
+    assert len(finddb.FindDb().rows()) == rows
+
+
+def test_an_unfinished_range_says_so(spend, caplog):
+    with finddb.settings(total_evals=6):
+        tiled(spend, range="x_0=2..200").tune_range(ones)
+    assert "unfinished" in caplog.text
+
+
 def test_mistakes_are_named(spend):
     with pytest.raises(ValueError, match="no range is declared"):
         tiled(spend).tune_range(ones)

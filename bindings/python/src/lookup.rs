@@ -147,7 +147,10 @@ impl Lookup {
         let parts = detached(py, || {
             let solvers = self.recipe.solvers(Some(trial.clone()));
             let request = self.db.request(&self.problem).among(&solvers);
-            request.search().and_then(|_| request.boundaries())
+            if request.search()?.is_provisional() {
+                log::warn!("the range of {} is unfinished: tune it again to go on", self.problem);
+            }
+            request.boundaries()
         })?;
         lock(&trial.abort).take().map_or(Ok(()), Err)?;
         let parts = parts.map_err(raised)?.into_iter();

@@ -1,7 +1,7 @@
 //! Decides what a range measures next. It goes by the rows, so a job resumes where it stopped.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use itertools::Itertools;
 
@@ -69,6 +69,8 @@ pub(in crate::db) struct Schedule<'a> {
     /// Nothing is handed out twice, even if it left no result. `None` stands for a Search.
     handed_out: HashSet<(u32, Option<Name>)>,
     suits: HashMap<(u32, Name), bool>,
+    /// A job that starts afresh times these again, since an old time could beat all the new ones.
+    outdated: BTreeMap<u32, Vec<Name>>,
     /// These sizes get a Search in any case.
     planned: Vec<u32>,
     /// The sizes that wait for their next turn, with the candidates that compile meanwhile.
@@ -84,8 +86,12 @@ impl<'a> Schedule<'a> {
         is_afresh: bool,
     ) -> Self {
         let planned = searches::planned(family, query, table);
+        let old = table.sizes.iter().filter(|it| is_afresh && !planned.contains(it.0));
+        let outdated =
+            old.map(|(&size, it)| (size, it.timed.iter().map(|it| it.name.clone()).collect()));
+        let outdated = outdated.collect();
         let (handed_out, suits, searches, races) = Default::default();
-        Self { family, query, is_afresh, handed_out, suits, planned, searches, races }
+        Self { family, query, is_afresh, handed_out, suits, outdated, planned, searches, races }
     }
 
     /// First come a few Searches, then races at the other sizes of the grid, and then races where
@@ -114,7 +120,10 @@ impl<'a> Schedule<'a> {
         }
         let gaps = table.scale.iter().rev().copied().tuple_windows();
         let middles = gaps.filter_map(|(high, low)| middle_to_measure(table, low, high));
-        let mut sizes = middles.chain(grid).chain(table.scale.iter().copied());
+        // The middles go by their neighbours' times, so those are brought up to date first.
+        let outdated = Vec::from_iter(self.outdated.keys().rev().copied());
+        let sizes = outdated.into_iter().chain(middles);
+        let mut sizes = sizes.chain(grid).chain(table.scale.iter().copied());
         let work = sizes.find_map(|size| self.work_at(table, size));
         if let Some(work) = work.or_else(|| self.resume_race(table)) {
             return Some(work);
@@ -133,6 +142,10 @@ impl<'a> Schedule<'a> {
 
     /// Gives a size another turn if it has left candidates compiling.
     pub fn end_turn(&mut self, table: &RangeTable, size: u32, work: Work) {
+        if work.contenders.is_empty() {
+            // A Search lists only its own finalists, so earlier contenders have to race again.
+            self.handed_out.retain(|it| it.0 != size || it.1.is_none());
+        }
         let is_open = table.sizes.get(&size).is_some_and(|it| it.is_unsearched);
         let is_search = work.contenders.is_empty() && is_open;
         let turns = if is_search { &mut self.searches } else { &mut self.races };
@@ -177,10 +190,9 @@ impl<'a> Schedule<'a> {
 
     fn hand_out_contenders(&mut self, table: &RangeTable, size: u32) -> Vec<Name> {
         let mut names = self.contenders(table, size);
-        names.retain(|name| {
-            table.sizes.get(&size).is_none_or(|it| it.finalist(name).is_none())
-                && self.handed_out.insert((size, Some(name.clone())))
-        });
+        names.retain(|name| table.sizes.get(&size).is_none_or(|it| it.finalist(name).is_none()));
+        names.extend(self.outdated.remove(&size).into_iter().flatten());
+        names.retain(|name| self.handed_out.insert((size, Some(name.clone()))));
         names
     }
 
