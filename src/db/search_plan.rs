@@ -234,8 +234,7 @@ impl<'a, 'r> FindContext<'a, 'r> {
         let required =
             allowed.map(|it| Candidate { solver, config: it.config, workspace: it.workspace });
         let mut solver_search = SolverSearch::new(solver, required.collect());
-        let is_new = self.ranking.winner().is_none_or(|it| it.row.is_none());
-        if is_new && self.work.is_some_and(|it| it.explores) {
+        if self.ranking.winner().is_none_or(|it| it.row.is_none()) {
             let barred = self.work.iter().flat_map(|it| &it.barred);
             solver_search
                 .taken

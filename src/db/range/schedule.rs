@@ -38,9 +38,6 @@ pub(in crate::db) struct Work {
     pub wrong: HashSet<Name>,
     /// These were timed at a size that probably shares this one's code.
     pub compiled: HashSet<Name>,
-    /// A race tries new configs too. That is left to the odd sizes unless a round one was searched,
-    /// since each config would have to be compiled for both.
-    pub explores: bool,
     /// The size's last turn left these compiling.
     pub compiling: Vec<Name>,
     /// This turn notes here what it leaves compiling.
@@ -55,10 +52,9 @@ impl Work {
         // Compilers such as Triton build other code for a size of one and for aligned sizes.
         let kind = |size: u32| (size == 1, size.is_multiple_of(16));
         let alike = table.sizes.iter().filter(|it| kind(*it.0) == kind(size));
-        let explores = !kind(size).1 || alike.clone().any(|it| !it.1.searched.is_empty());
         let compiled = alike.flat_map(|it| &it.1.timed).map(|it| it.name.clone()).collect();
         let (barred, (compiling, left)) = (table.failed.clone(), Default::default());
-        Self { contenders, barred, wrong, compiled, explores, compiling, left, sizes: 1 }
+        Self { contenders, barred, wrong, compiled, compiling, left, sizes: 1 }
     }
 }
 

@@ -118,9 +118,6 @@ fn only_a_few_odd_sizes_get_a_search_and_all_sizes_prefer_compiled_configs() {
     let [shared, separate] =
         [true, false].map(|it| host.tune(host.solver().dynamic(it), Settings::new()).1);
     assert_eq!(searched(&shared), [5, 47, 383, 3071, 4095]);
-    let raced =
-        HashSet::<_>::from_iter(shared.checked.iter().filter(|it| it.0 % 16 > 0).map(|it| it.1));
-    assert!(shared.kernels.keys().all(|it| raced.contains(&it.1)));
     let [shared, separate] = [shared, separate].map(|it| it.kernels.len());
     assert!(shared < separate, "{shared} kernels against {separate}");
 }
