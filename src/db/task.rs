@@ -93,6 +93,7 @@ pub(super) fn carry_out(
     let budget = Budget { thrift, range_turn, ..budget };
     let ending =
         explore(&mut evaluator, query.problem, &mut solver_searches, query.workspace, budget)?;
+    // Without turns, what an earlier turn left would be handed back without end.
     if let Some(work) = context.work.filter(|_| range_turn.is_some()) {
         let left = solver_searches.iter().flat_map(|it| &it.compiling);
         work.left

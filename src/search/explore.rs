@@ -102,7 +102,7 @@ impl<'a> Pipeline<'a, '_, '_> {
                     (false, true) => Ending::Thrift,
                 });
             }
-            if budget.stop.is_due() || (is_late && !self.queue.iter().any(|it| it.required)) {
+            if self.is_cut(is_late) {
                 return Ok(Ending::Cut);
             }
 
@@ -122,6 +122,11 @@ impl<'a> Pipeline<'a, '_, '_> {
         has_passed(self.budget.explore_until) || timed.any(|it| it.row.is_inconclusive())
     }
 
+    /// A late Search still times its required candidates, unless it is told to stop.
+    fn is_cut(&self, is_late: bool) -> bool {
+        self.budget.stop.is_due() || (is_late && !self.queue.iter().any(|it| it.required))
+    }
+
     fn is_spent(&self) -> bool {
         self.spent >= self.budget.evals || self.searches.iter().all(|it| it.explorer.is_none())
     }
@@ -133,10 +138,37 @@ impl<'a> Pipeline<'a, '_, '_> {
     }
 
     fn measure(&mut self, next: QueueEntry<'a>) -> Result<()> {
-        let start = self.evaluator.clock;
-        self.waits.extend((!next.was_compiled).then(|| start - next.since));
-        measure(self.evaluator, &mut self.searches[next.search], next)?;
-        self.runs.push(self.evaluator.clock - start);
+        let QueueEntry { search, submitted, required, was_compiled, since } = next;
+        let (evaluator, search) = (&mut *self.evaluator, &mut self.searches[search]);
+        let start = evaluator.clock;
+        self.waits.extend((!was_compiled).then(|| start - since));
+        // The cutoff ignores configs that need more workspace, since a limit may rule those out.
+        let cutoff = evaluator.margin() * search.best_cost(submitted.candidate.workspace);
+        let cutoff = if required { f64::INFINITY } else { cutoff };
+        let row = evaluator.measure(&submitted, cutoff, required)?;
+        self.runs.push(evaluator.clock - start);
+        let Some(row) = row else {
+            search.explorer.iter_mut().for_each(|it| it.observe(&submitted.candidate.config, None));
+            evaluator.release(submitted.id);
+            return Ok(());
+        };
+        search.results += 1;
+        search.failures += u64::from(row.failure.is_some());
+        if let Some(explorer) = &mut search.explorer {
+            explorer.observe(&submitted.candidate.config, row.cost());
+        }
+        let Submitted { id, candidate } = submitted;
+        search.timed_candidates.retain(|earlier| earlier.row.config != row.config);
+        if row.cost().is_some() && row.is_confirmed() {
+            search.timed_candidates.push(TimedCandidate {
+                candidate,
+                row,
+                settled: false,
+                id: Some(id),
+            });
+        } else {
+            evaluator.release(id);
+        }
         Ok(())
     }
 
@@ -252,39 +284,6 @@ impl<'a> Pipeline<'a, '_, '_> {
             && are_stragglers(&ages, &mut self.waits)
             && self.queue.iter().all(|it| !self.evaluator.is_compiled(it.submitted.id))
     }
-}
-
-fn measure<'a>(
-    evaluator: &mut Evaluator<'a, '_>,
-    search: &mut SolverSearch<'a>,
-    QueueEntry { submitted, required, .. }: QueueEntry<'a>,
-) -> Result<()> {
-    // The cutoff ignores configs that need more workspace, since a limit may rule those out.
-    let cutoff = evaluator.margin() * search.best_cost(submitted.candidate.workspace);
-    let cutoff = if required { f64::INFINITY } else { cutoff };
-    let Some(row) = evaluator.measure(&submitted, cutoff, required)? else {
-        search.explorer.iter_mut().for_each(|it| it.observe(&submitted.candidate.config, None));
-        evaluator.release(submitted.id);
-        return Ok(());
-    };
-    search.results += 1;
-    search.failures += u64::from(row.failure.is_some());
-    if let Some(explorer) = &mut search.explorer {
-        explorer.observe(&submitted.candidate.config, row.cost());
-    }
-    let Submitted { id, candidate } = submitted;
-    search.timed_candidates.retain(|earlier| earlier.row.config != row.config);
-    if row.cost().is_some() && row.is_confirmed() {
-        search.timed_candidates.push(TimedCandidate {
-            candidate,
-            row,
-            settled: false,
-            id: Some(id),
-        });
-    } else {
-        evaluator.release(id);
-    }
-    Ok(())
 }
 
 fn best_cost(searches: &[SolverSearch<'_>]) -> f64 {

@@ -26,7 +26,7 @@ impl Pipeline<'_, '_, '_> {
         }
         loop {
             let is_late = self.is_late();
-            if self.budget.stop.is_due() || (is_late && !self.queue.iter().any(|it| it.required)) {
+            if self.is_cut(is_late) {
                 return Ok(Ending::Cut);
             }
             // Each later turn gets a result, or the sizes would go round without end.
