@@ -24,7 +24,9 @@ use crate::{Config, Enforce, FailureKind, Result, Source, Start, Strategy};
 const UNLISTED_TEXTS: u64 = 3;
 /// A Search's count is this many times the new configs that a race tries. Each builds on its
 /// neighbours' results, so together they find more than a few long Searches would.
-const RACES_PER_SEARCH: u64 = 10;
+const RACES_PER_SEARCH: u64 = 6;
+/// The same for a size that is small, or that stands for few others.
+const MINOR_RACES_PER_SEARCH: u64 = 30;
 /// A host's own functions get the whole count unless they have more configs than this. Such a list
 /// is usually picked by hand, and tells a model little.
 const MAX_HAND_PICKED: usize = 128;
@@ -105,7 +107,9 @@ impl<'a, 'r> FindContext<'a, 'r> {
             }
         } else if task == Task::Race {
             let contenders: usize = plan.solver_searches.iter().map(|it| it.required.len()).sum();
-            plan.evals = contenders as u64 + (evals / RACES_PER_SEARCH).min(DEFAULT_EVALS);
+            let is_minor = self.work.is_some_and(|it| it.is_minor);
+            let races = if is_minor { MINOR_RACES_PER_SEARCH } else { RACES_PER_SEARCH };
+            plan.evals = contenders as u64 + (evals / races).min(DEFAULT_EVALS);
         }
         Ok(plan)
     }

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use super::{Family, searches};
 use crate::Source;
 use crate::select::query::Query;
+use crate::select::range::sizes::is_aligned;
 use crate::select::range::{Name, RangeTable, borrow};
 use crate::select::ranking::Ranking;
 
@@ -27,11 +28,15 @@ const NARROW_GAP: (u32, u32) = (32, 128);
 const MAX_GAP: (u32, f64) = (64, 1.25);
 /// A restricted config is tried on a size that it suits at most this far below its own.
 const MAX_STEP: u32 = 256;
+/// A size that is this many times below the last one takes too little time to be worth many tries.
+const SMALL: u32 = 64;
 
 /// What is to be measured at one size.
 pub(in crate::db) struct Work {
     /// The candidates of a race. With none, the size gets a Search.
     pub contenders: Vec<Name>,
+    /// The size is small or stands for few others, so a race there tries fewer new configs.
+    pub is_minor: bool,
     /// These have failed at another size, so they could serve no size but this one.
     pub barred: HashSet<Name>,
     /// Those of them that gave a wrong output. The others are still good witnesses.
@@ -49,12 +54,15 @@ pub(in crate::db) struct Work {
 impl Work {
     fn new(table: &RangeTable, size: u32, contenders: Vec<Name>) -> Self {
         let wrong = table.sizes.values().flat_map(|it| &it.wrong).cloned().collect();
-        // Compilers such as Triton build other code for a size of one and for aligned sizes.
-        let kind = |size: u32| (size == 1, size.is_multiple_of(16));
+        // Triton also builds other code for a size of one.
+        let kind = |size: u32| (size == 1, is_aligned(size));
         let alike = table.sizes.iter().filter(|it| kind(*it.0) == kind(size));
         let compiled = alike.flat_map(|it| &it.1.timed).map(|it| it.name.clone()).collect();
         let (barred, (compiling, left)) = (table.failed.clone(), Default::default());
-        Self { contenders, barred, wrong, compiled, compiling, left, sizes: 1 }
+        let is_small = table.grid.last().is_some_and(|last| size < last / SMALL);
+        let is_round = (size / table.domain.unit).is_multiple_of(2);
+        let is_minor = is_small || (is_round && !table.favours_aligned);
+        Self { contenders, is_minor, barred, wrong, compiled, compiling, left, sizes: 1 }
     }
 }
 
@@ -230,9 +238,9 @@ impl<'a> Schedule<'a> {
 /// Returns the middle of a gap, if the leader may change within it or no candidate spans it.
 fn middle_to_measure(table: &RangeTable, low: u32, high: u32) -> Option<u32> {
     let middle = table.domain.between(low, high)?;
-    let finalists = table.sound(low).filter(|it| it.is_finalist);
-    let costs =
-        finalists.filter_map(|it| Some([it.cost, table.sizes[&high].finalist(&it.name)?.cost]));
+    let [below, above] = table.around(middle, middle).map(|it| &table.sizes[&it[0]]);
+    let finalists = below.finalists().filter(|it| !table.has_failed(&it.name));
+    let costs = finalists.filter_map(|it| Some([it.cost, above.finalist(&it.name)?.cost]));
     let costs = costs.collect_vec();
     let best = [0, 1].map(|end| costs.iter().map(|it| it[end]).fold(f64::INFINITY, f64::min));
     let is_good = |it: &[f64; 2]| it[0] <= MAX_LAG * best[0] && it[1] <= MAX_LAG * best[1];

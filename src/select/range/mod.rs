@@ -2,6 +2,8 @@
 
 mod results;
 pub(crate) mod sizes;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
@@ -9,7 +11,7 @@ use std::ops::RangeInclusive;
 use itertools::Itertools;
 
 pub(crate) use self::results::{Name, SizeResults, Timed};
-use self::sizes::{Domain, share};
+use self::sizes::{Domain, is_aligned, share};
 use super::answer::Choice;
 use super::policy::Policy;
 use super::query::Query;
@@ -24,6 +26,9 @@ use crate::{Answer, Source};
 const GAP_PENALTY: f64 = 1.02;
 /// A lead of less than this factor is not worth another winner, which a host must compile and keep.
 const NEARLY: f64 = 1.02;
+/// A config that is faster by this factor at a round size than at a smaller odd one must be running
+/// other code there.
+const ROUND_GAIN: f64 = 1.1;
 
 /// What is known of the sizes of one range, for one request.
 #[derive(Clone)]
@@ -41,6 +46,8 @@ pub(crate) struct RangeTable {
     pool: Vec<(Name, Vec<u32>)>,
     /// A few of those, of which one is nearly the fastest at each size of the scale.
     few: Vec<Name>,
+    /// Aligned sizes run faster code, so they say little about the others.
+    pub favours_aligned: bool,
 }
 
 /// How well a candidate is expected to do at a size.
@@ -60,8 +67,8 @@ impl RangeTable {
     pub fn new(domain: Domain, sizes: BTreeMap<u32, SizeResults>) -> Self {
         let failed = sizes.values().flat_map(|it| &it.failed).cloned().collect();
         let grid = domain.grid().into_iter().filter(|it| sizes.contains_key(it)).collect_vec();
-        let (scale, pool, few) = Default::default();
-        let mut this = Self { domain, sizes, grid, scale, failed, pool, few };
+        let (scale, pool, few, favours_aligned) = Default::default();
+        let mut this = Self { domain, sizes, grid, scale, failed, pool, few, favours_aligned };
         let mut scale = Vec::from_iter(this.grid.iter().copied().filter(|&it| this.is_led(it)));
         let mut gaps = scale.iter().copied().tuple_windows().collect_vec();
         while let Some((low, high)) = gaps.pop() {
@@ -81,7 +88,32 @@ impl RangeTable {
         let pool = pool.map(|(name, passes)| (name.clone(), passes)).collect();
         (this.pool, this.scale) = (pool, scale);
         this.few = this.fewest();
+        this.favours_aligned = this.round_gain().is_some_and(|it| it > ROUND_GAIN);
         this
+    }
+
+    /// Returns the largest round size of the grid, after the odd size before it.
+    pub fn top_pair(&self) -> Option<[u32; 2]> {
+        let units = |size: u32| size / self.domain.unit;
+        let mut pairs = self.grid.windows(2).rev().map(|it| [it[0], it[1]]);
+        pairs.find(|it| units(it[0]) % 2 == 1 && units(it[1]).is_power_of_two())
+    }
+
+    /// Compares the top pair by the round size's best config among those that ran at both.
+    fn round_gain(&self) -> Option<f64> {
+        let [odd, round] = self.top_pair()?;
+        self.sound(round).find_map(|it| Some(self.sizes[&odd].finalist(&it.name)?.cost / it.cost))
+    }
+
+    /// Returns the sizes of the scale at or below a size, and those at or above it. The nearest
+    /// come first, but all that run the code of `like` come before the others.
+    pub fn around(&self, size: u32, like: u32) -> [Vec<u32>; 2] {
+        let below = self.scale.iter().rev().copied().filter(|&it| it <= size).collect_vec();
+        let above = self.scale.iter().copied().filter(|&it| it >= size).collect_vec();
+        [below, above].map(|mut side| {
+            side.sort_by_key(|&it| self.favours_aligned && is_aligned(it) != is_aligned(like));
+            side
+        })
     }
 
     /// Chooses greedily: next comes the leader that is nearly the fastest at the most sizes that
@@ -134,7 +166,9 @@ impl RangeTable {
 
     /// The candidates that may answer for a size if it suits them, with the likely best first.
     pub fn vouched(&self, size: u32) -> impl Iterator<Item = &Name> {
-        self.estimates(size).filter(move |it| size.is_multiple_of(it.divisor)).map(|it| it.name)
+        self.estimates(size, size)
+            .filter(move |it| size.is_multiple_of(it.divisor))
+            .map(|it| it.name)
     }
 
     /// Rates the candidates that ran on both sides of a size, best first.
@@ -142,28 +176,31 @@ impl RangeTable {
     /// A config may be right only if its tile divides the size or exceeds it, with no restriction
     /// to say so. Such a tile divides all the larger sizes at which the config passed, so the
     /// config is safe at the multiples of their greatest common divisor.
-    fn estimates(&self, size: u32) -> impl Iterator<Item = Estimate<'_>> {
-        let below = &self.scale[..self.scale.partition_point(|&it| it <= size)];
-        let above = &self.scale[self.scale.partition_point(|&it| it < size)..];
+    fn estimates(&self, size: u32, like: u32) -> impl Iterator<Item = Estimate<'_>> {
+        let [below, above] = self.around(size, like);
         let unit = self.domain.unit;
         let odd = above.iter().find(|&it| it / unit % 2 == 1);
         let all_rounder = odd.and_then(|&it| self.sound(it).next());
         let estimates = self.pool.iter().filter_map(move |(name, passes)| {
             passes.first().filter(|&&it| it <= size)?;
             let divisor = passes.iter().copied().filter(|&it| it >= size).reduce(gcd)?;
+            // An odd divisor comes by chance, when a config was timed at only a few sizes.
+            let is_for_round = (divisor / unit).is_multiple_of(2);
             let timed = |(gaps, &at): (usize, &u32)| {
                 passes.binary_search(&at).ok()?;
                 let (own, leader) = (self.sizes[&at].finalist(name)?, self.sound(at).next()?);
                 // A leader, or a config for round sizes, has missed the nearer sizes only because it
                 // does not suit them. What counts is its lead over a config that does.
-                let is_special = leader.name == *name || divisor > unit;
+                let is_special = leader.name == *name || is_for_round;
                 let rival = all_rounder.filter(|_| gaps > 0 && is_special);
                 let rival = rival.and_then(|it| self.sizes[&at].finalist(&it.name));
                 let lag = own.cost / rival.unwrap_or(leader).cost * GAP_PENALTY.powi(gaps as i32);
                 Some((at, lag, own))
             };
-            let (low, low_lag, lower) = below.iter().rev().enumerate().find_map(timed)?;
+            let (low, low_lag, lower) = below.iter().enumerate().find_map(timed)?;
             let (high, high_lag, upper) = above.iter().enumerate().find_map(timed)?;
+            // Times may step anywhere, so a far size does not stand for this one better than a near.
+            let (low, high) = if is_for_round { (low, high) } else { (below[0], above[0]) };
             let share = share(low, size, high);
             let mut sources = [Source::Stale, Source::System, Source::User].into_iter();
             Some(Estimate {
@@ -220,7 +257,8 @@ impl RangeTable {
 
     /// Returns each solver's best candidate of other sizes that the request allows at this one.
     fn lend(&self, query: &Query<'_>, ranking: &Ranking<'_, '_>, size: u32) -> Option<Answer> {
-        let safe = self.estimates(size).filter(|it| size.is_multiple_of(it.divisor)).collect_vec();
+        let safe =
+            self.estimates(size, size).filter(|it| size.is_multiple_of(it.divisor)).collect_vec();
         // A solver that is known only from rows has no entry at a size with none.
         let names = safe.iter().map(|it| &it.name.0).unique().filter(|it| ranking.lacks(query, it));
         let absent = names.map(|it| RankedSolver::new(it, None, Vec::new())).collect_vec();
@@ -244,11 +282,11 @@ impl RangeTable {
         Answer::new(choices.sorted_by_key(|it| it.0).map(|it| it.1))
     }
 
-    /// Divides the scale among the candidates that lead it. One that serves every size comes
-    /// before one that serves only some.
+    /// Divides the scale among the candidates that lead its unaligned sizes. One that serves every
+    /// size comes before one that serves only some.
     pub fn boundaries(&self) -> Vec<(RangeInclusive<u32>, &Name)> {
         let is_special = |it: &Estimate<'_>| it.divisor > self.domain.unit;
-        let leader = |size| self.estimates(size).min_by_key(is_special).map(|it| it.name);
+        let leader = |size| self.estimates(size, 1).min_by_key(is_special).map(|it| it.name);
         let mut leaders = BTreeMap::from_iter(self.scale.iter().map(|&it| (it, leader(it))));
         let mut gaps = self.scale.iter().copied().tuple_windows().collect_vec();
         while let Some((low, high)) = gaps.pop() {

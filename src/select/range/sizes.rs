@@ -70,6 +70,11 @@ impl Domain {
     }
 }
 
+/// Compilers such as Triton build other code for these sizes.
+pub(crate) fn is_aligned(size: u32) -> bool {
+    size.is_multiple_of(16)
+}
+
 /// Returns the size before the roundest one between two others. Times rise in steps after round
 /// sizes, so it stands for the sizes below it. It is odd, so no tile or vector fits it by luck.
 fn between(low: u32, high: u32) -> Option<u32> {

@@ -117,9 +117,9 @@ fn only_a_few_odd_sizes_get_a_search_and_all_sizes_prefer_compiled_configs() {
     let host = Host::new(tiled_ms, |_| 300);
     let [shared, separate] =
         [true, false].map(|it| host.tune(host.solver().dynamic(it), Settings::new()).1);
-    assert_eq!(searched(&shared), [5, 47, 383, 3071, 4095]);
+    assert_eq!(searched(&shared), [11, 191, 1535, 4095]);
     let [shared, separate] = [shared, separate].map(|it| it.kernels.len());
-    assert!(shared < separate, "{shared} kernels against {separate}");
+    assert!(10 * shared < 9 * separate, "{shared} kernels against {separate}");
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn a_size_with_other_code_or_other_configs_gets_a_search_too() {
     ];
     for (host, solver, size) in cases {
         let mut sizes = searched(&host.tune(solver, Settings::new()).1);
-        sizes.retain(|it| ![5, 47, 383, 3071, 4095].contains(it));
+        sizes.retain(|it| ![11, 191, 1535, 4095].contains(it));
         assert_eq!(sizes, [size]);
     }
 }
@@ -148,7 +148,7 @@ fn other_sizes_are_measured_while_a_config_compiles() {
         [Settings::new(), Settings::new().patience(1000)].map(|it| host.tune(host.solver(), it));
     assert!(3 * turns.idle_ms < none.idle_ms, "{} ms against {}", turns.idle_ms, none.idle_ms);
     assert_eq!(turns.announced, turns.checked);
-    assert_eq!(db.request(&sized(3071)).search().unwrap().measured(), 0);
+    assert_eq!(db.request(&sized(1535)).search().unwrap().measured(), 0);
 }
 
 #[test]
