@@ -63,29 +63,49 @@ pub(crate) fn finals<'a>(
         if is_finalist { &mut finalists } else { &mut others }.push(it);
     }
 
-    let mut earlier: Vec<_> = finalists.iter().map(|it| it.row.clone()).collect();
     let is_open = finalists.len() > 1 && finalists.iter().any(|it| !it.settled);
-    let mut rows = if is_open && retiming != Retiming::None && !stop.is_due() {
-        let incumbent = finalists.iter().position(|it| is_incumbent(&it.row));
-        let incumbent = incumbent.filter(|_| retiming == Retiming::Full);
-        retime(evaluator, finalists, incumbent, best_ms, stop)?
-    } else {
-        finalists.into_iter().map(|it| it.row).collect()
-    };
-    for TimedCandidate { row, .. } in others {
+    let is_retimed = is_open && retiming != Retiming::None && !stop.is_due();
+    loop {
+        let mut rows = if is_retimed {
+            let incumbent = finalists.iter().position(|it| is_incumbent(&it.row));
+            let incumbent = incumbent.filter(|_| retiming == Retiming::Full);
+            retime(evaluator, &finalists, incumbent, best_ms, stop)?
+        } else {
+            finalists.iter().map(|it| it.row.clone()).collect()
+        };
+        finalists.retain(|it| rows.iter().any(|row| is_same_candidate(row, &it.row)));
+        let listed = uncovered(&finalists, &others);
+        // The device may have slowed down, or the finalists failed. A candidate that then leads
+        // must not win by its earlier time, and without a winner's checks.
+        let lead = rows.iter().filter_map(Measurement::cost).fold(f64::INFINITY, f64::min);
+        let ahead = listed.iter().take_while(|&&at| is_retimed && others[at].cost() < lead).count();
+        if ahead == 0 {
+            rows.extend(listed.iter().map(|&at| others[at].row.clone()));
+            return Ok(rows);
+        }
+        let joining = listed[..ahead].iter().take(most).enumerate();
+        finalists.extend(joining.map(|(gone, &at)| others.remove(at - gone)));
+    }
+}
+
+fn is_same_candidate(a: &Measurement, b: &Measurement) -> bool {
+    (&a.solver, &a.config) == (&b.solver, &b.config)
+}
+
+/// Returns the indices of the `others` that are their solver's fastest under some workspace limit.
+/// They must be sorted by cost.
+fn uncovered(finalists: &[TimedCandidate<'_>], others: &[TimedCandidate<'_>]) -> Vec<usize> {
+    let mut listed = Vec::<usize>::new();
+    for (at, TimedCandidate { row, .. }) in others.iter().enumerate() {
         // A default or a previous winner may be a finalist without being its solver's best.
         let covers = |it: &Measurement| {
-            it.solver == row.solver
-                && it.workspace <= row.workspace
-                && it.cost() <= row.cost()
-                && rows.iter().any(|kept| (&kept.solver, &kept.config) == (&it.solver, &it.config))
+            it.solver == row.solver && it.workspace <= row.workspace && it.cost() <= row.cost()
         };
-        if !earlier.iter().any(covers) {
-            earlier.push(row.clone());
-            rows.push(row);
+        if !finalists.iter().chain(listed.iter().map(|&at| &others[at])).any(|it| covers(&it.row)) {
+            listed.push(at);
         }
     }
-    Ok(rows)
+    listed
 }
 
 /// Checks the fastest candidate again and again, and returns whether it is still right.
@@ -117,7 +137,7 @@ fn confirm<'a>(evaluator: &mut Evaluator<'a, '_>, leader: &mut TimedCandidate<'a
 
 fn retime<'a>(
     evaluator: &mut Evaluator<'a, '_>,
-    finalists: Vec<TimedCandidate<'a>>,
+    finalists: &[TimedCandidate<'a>],
     incumbent: Option<usize>,
     best_ms: f64,
     stop: Stop<'_>,

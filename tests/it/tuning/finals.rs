@@ -47,6 +47,25 @@ fn a_default_is_not_lost_to_slower_configs_when_the_device_speeds_up() {
 }
 
 #[test]
+fn a_slower_solver_does_not_win_when_the_device_slows_down_in_the_finals() {
+    // The device is throttled from the moment that a config runs again after another.
+    let order = Mutex::new(Vec::new());
+    let timed = |name: &'static str, ms: f64| {
+        let order = &order;
+        Solver::timed(name, move |_, _| {
+            let mut order = order.lock().unwrap();
+            if order.last() != Some(&name) {
+                order.push(name);
+            }
+            Ok(ms * if order.len() > 3 { 1.5 } else { 1.0 })
+        })
+    };
+    let solvers = Solvers::new().with(timed("a", 1.0)).with(timed("b", 1.05)).with(timed("c", 1.3));
+    let answer = builder().open().unwrap().request(&problem()).among(&solvers).search().unwrap();
+    assert_eq!((answer.solver(), answer.time_ms()), ("a", Some(1.5)));
+}
+
+#[test]
 fn a_default_in_the_finals_does_not_hide_its_solvers_faster_config() {
     let roomy = Solver::timed("roomy", |_, _| Ok(1.0)).workspace(|_, _| Ok(1000));
     let lean = Solver::timed("lean", |_, config| Ok([1.24, 1.11][config.int::<usize>("X")?]));
