@@ -288,7 +288,10 @@ impl RangeTable {
         let is_special = |it: &Estimate<'_>| it.divisor > self.domain.unit;
         let leader = |size| self.estimates(size, 1).min_by_key(is_special).map(|it| it.name);
         let mut leaders = BTreeMap::from_iter(self.scale.iter().map(|&it| (it, leader(it))));
-        let mut gaps = self.scale.iter().copied().tuple_windows().collect_vec();
+        // A size of the scale may have a leader of its own, so only the sizes between are halved.
+        let gaps = self.scale.iter().tuple_windows().map(|(low, high)| (low + 1, high - 1));
+        let mut gaps = gaps.filter(|(low, high)| low <= high).collect_vec();
+        leaders.extend(gaps.iter().flat_map(|it| [it.0, it.1]).map(|it| (it, leader(it))));
         while let Some((low, high)) = gaps.pop() {
             if high - low > 1 && leaders[&low] != leaders[&high] {
                 let middle = low.midpoint(high);

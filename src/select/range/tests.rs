@@ -40,3 +40,18 @@ fn a_size_goes_by_the_neighbours_that_run_its_code() {
     let parts = Vec::from_iter(table.boundaries().into_iter().map(|it| (it.0, &*it.1.1)));
     assert_eq!(parts, [(1..=4095, "narrow"), (4096..=4096, "wide")]);
 }
+
+#[test]
+fn the_boundaries_name_the_winner_of_each_size() {
+    // The large tile wins at 256, loses just above it, and is ruled out at the next measured size.
+    let table = table(|size| {
+        let cost = |tile: u32| f64::from(size.div_ceil(tile) * (20 + tile));
+        let large = (size != 383).then(|| ("large", cost(256)));
+        [("small", cost(64))].into_iter().chain(large).collect()
+    });
+    for (sizes, name) in table.boundaries() {
+        for size in sizes.filter(|&it| !is_aligned(it)) {
+            assert_eq!(winner(&table, size), &*name.1, "at {size}");
+        }
+    }
+}
