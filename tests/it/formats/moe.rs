@@ -78,6 +78,18 @@ fn measured_winners_are_exported_in_order_of_their_token_counts() {
 }
 
 #[test]
+fn a_file_that_joins_both_hosts_entries_is_named() {
+    let (sandbox, name) = (Sandbox::new(), "E=8,N=64,device_name=GPU.json");
+    let joined = |format, tokens| {
+        sandbox.write(name, format!(r#"{{"{tokens}": {{{TILE}}}}}"#));
+        admin(&sandbox, &format!("import {name} --format {format}"));
+        examples(&admin(&sandbox, &format!("export --format vllm-moe -o {tokens}/")), "join")
+    };
+    assert_eq!(joined("vllm-moe", 16), Value::Null);
+    assert_eq!(joined("sglang-moe", 64), json!([name]));
+}
+
+#[test]
 fn the_other_host_gets_all_of_a_file_or_none() {
     let name = |size| format!("E=8,N={size},device_name=GPU.json");
     for unfit in [r#""USE_TMA": false"#, r#""num_warps": 4"#, &format!(r#"{TILE}, "SPLIT_K": 2"#)] {

@@ -134,6 +134,10 @@ impl ConfigWriter {
                 self.host == Host::Sglang && first.file.starts_with("E="),
                 "files for no known Triton version: move them to configs/triton_X_Y_Z for yours",
             ),
+            (
+                !self.entries.iter().filter_map(|it| Some(it.imported?.0)).all_equal(),
+                "files that join the token counts of vLLM's and SGLang's file for a layer",
+            ),
             (first.names_no_product, "files that name no product: put yours after device_name="),
             (
                 !own.all(suits_both_hosts),
