@@ -47,7 +47,10 @@ class RangeTrials:
             if self._fields.get(field) == int(last):
                 self._go_to_allowed_size(space, int(first), int(last))
                 return
-        raise ValueError(f"the arguments for the end of {declared} have the key {self._fields}")
+        raise ValueError(
+            f"the range {declared} must name a field of the key that follows the size, but the "
+            f"arguments for its end have the key {self._fields}"
+        )
 
     def __str__(self) -> str:
         return f"{self._field}={self._fields[self._field]}"

@@ -104,7 +104,7 @@ def test_mistakes_are_named(spend):
         tiled(spend).tune_range(ones)
     with pytest.raises(ValueError, match="not a range"):
         tiled(spend, range="x_0=200")
-    with pytest.raises(ValueError, match=r"n=2\.\.9 have the key .*x_0"):
+    with pytest.raises(ValueError, match=r"n=2\.\.9 must name a field of the key.*x_0"):
         tiled(spend, range="n=2..9").tune_range(ones)
     with pytest.raises(ValueError, match=r"only x_0 may vary.*x_1"):
         tiled(spend, range="x_0=2..9").tune_range(lambda size: (np.ones((size, size)),))

@@ -27,7 +27,7 @@ pub(super) struct Find {
 impl Find {
     pub fn run(self, globals: &Globals) -> Result<Status> {
         let workload = self.inputs.read()?;
-        workload.check_ranges(&self.limits.settings())?;
+        workload.check_ranges(&self.limits.settings(), false)?;
         let settings = self.policy.settings().await_training(true);
         let tuner =
             Tuner::new(self.limits.configure(self.toolchain.apply(globals.builder()), &settings)?);

@@ -44,7 +44,7 @@ type Listener<'l> = &'l (dyn Fn(&FindDb, &Call, &Outcome, bool) -> Result<()> + 
 impl Tune {
     pub fn run(self, globals: &Globals) -> Result<Status> {
         let workload = self.inputs.read()?;
-        workload.check_ranges(&self.flags.limits.settings())?;
+        workload.check_ranges(&self.flags.limits.settings(), true)?;
         let shard = self.shard.map(|shard| workload.shard(shard));
         self.flags.run(globals, &shard.unwrap_or(workload), &|_, _, _, _| Ok(()))
     }

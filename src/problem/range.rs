@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use itertools::Itertools;
+
 use super::{Problem, ProblemKind, excerpt};
 use crate::error::{Error, Result, invalid, require};
 
@@ -26,6 +28,25 @@ impl SizeRange {
         let size = problem.size(&self.field)?.try_into().ok();
         size.filter(|size| (self.first..=self.last).contains(size))
     }
+
+    /// Fails unless one of the problems has the field. To be tuned, it must also lie in the range.
+    pub fn check_use<'p>(
+        &self,
+        mut problems: impl Iterator<Item = &'p Problem> + Clone,
+        is_tuned: bool,
+    ) -> Result<()> {
+        let field = &self.field;
+        require!(
+            problems.clone().any(|it| it.size(field).is_some()),
+            "the range `{self}` names `{field}`, but the problems have only these sizes: {}",
+            problems.flat_map(Problem::size_fields).unique().join(", ")
+        );
+        require!(
+            !is_tuned || problems.any(|it| self.size_of(it).is_some()),
+            "no problem's `{field}` lies in the range `{self}`: give one that does"
+        );
+        Ok(())
+    }
 }
 
 impl FromStr for SizeRange {
@@ -38,8 +59,10 @@ impl FromStr for SizeRange {
             let (first, last) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
             Some(Self { field: field.trim().to_owned(), first, last })
         };
-        let range = parts()
-            .ok_or_else(|| invalid!("`{}` is not a range such as n=1..4096", excerpt(text)))?;
+        let range = parts().ok_or_else(|| {
+            let (text, most) = (excerpt(text), u32::MAX);
+            invalid!("`{text}` is not a range such as n=1..4096, with sizes of at most {most}")
+        })?;
         range.validate().map(|()| range)
     }
 }
@@ -51,6 +74,16 @@ impl fmt::Display for SizeRange {
 }
 
 impl Problem {
+    /// Names the fields that can vary.
+    fn size_fields(&self) -> Vec<&str> {
+        let mut names = match &self.details.kind {
+            ProblemKind::Host(fields) => fields.iter().map(|it| it.0).collect(),
+            _ => vec!["m", "n", "k", "batch"],
+        };
+        names.retain(|it| self.size(it).is_some());
+        names
+    }
+
     /// Returns the value of a field that can vary.
     pub(crate) fn size(&self, field: &str) -> Option<i64> {
         Some(i64::from(match (&self.details.kind, field) {

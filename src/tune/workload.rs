@@ -109,13 +109,12 @@ impl Workload {
         share.unwrap_or_else(|| self.with_calls(Vec::new()))
     }
 
-    /// Fails if one of the settings' [ranges](Settings::range) holds none of the problems.
-    pub fn check_ranges(&self, settings: &Settings) -> Result<()> {
-        for range in settings.values.ranges.iter().flatten() {
-            let is_used = self.calls.iter().any(|call| range.size_of(&call.problem).is_some());
-            require!(is_used, "none of the problems has {range}");
-        }
-        Ok(())
+    /// Fails if one of the settings' [ranges](Settings::range) names a field that no problem has.
+    /// If the ranges are to be tuned, each must also hold one of the problems.
+    pub fn check_ranges(&self, settings: &Settings, are_tuned: bool) -> Result<()> {
+        let problems = self.calls.iter().map(|call| &call.problem);
+        let mut ranges = settings.values.ranges.iter().flatten();
+        ranges.try_for_each(|range| range.check_use(problems.clone(), are_tuned))
     }
 
     /// The specs that were among the inputs.

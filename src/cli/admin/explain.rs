@@ -29,7 +29,7 @@ impl Explain {
     pub fn run(self, globals: &Globals) -> Result<Status> {
         let workload = self.inputs.read()?;
         let settings = self.range.settings().or(&self.policy.settings());
-        workload.check_ranges(&settings)?;
+        workload.check_ranges(&settings, false)?;
         let builder = self.toolchain.apply(globals.builder()).settings(settings);
         let store = Store::open(with_specs(builder, &workload)?)?;
         let problems =

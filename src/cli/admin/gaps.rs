@@ -99,7 +99,7 @@ impl Coverage {
     pub fn run(self, globals: &Globals) -> Result<Status> {
         let workload = self.inputs.read()?;
         let settings = self.range.settings().or(&self.policy.settings());
-        workload.check_ranges(&settings)?;
+        workload.check_ranges(&settings, false)?;
         let builder = self.toolchain.apply(globals.builder()).settings(settings);
         let store = self.versions.apply(admin::Store::open(with_specs(builder, &workload)?)?);
         let tuned = self.tuned.then_some(self.evals.unwrap_or(0));

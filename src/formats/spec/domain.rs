@@ -109,8 +109,7 @@ impl Domain {
 
     pub fn set_range(&mut self, node: &Node) -> Result<()> {
         let range: SizeRange = node.text()?.parse().map_err(|cause| node.error(cause))?;
-        let is_used = self.problems.iter().any(|it| range.size_of(it).is_some());
-        node.location.require(is_used, format!("none of the problems has {range}"))?;
+        range.check_use(self.problems.iter(), true).map_err(|cause| node.error(cause))?;
         self.range = Some(range);
         Ok(())
     }

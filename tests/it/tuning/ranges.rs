@@ -413,8 +413,8 @@ fn a_mistaken_range_is_named() {
     for (range, cause) in [
         ("m=1-9", "not a range"),
         ("m=9..1", "must start"),
-        ("M=1..9", "has M=1..9"),
-        ("m=1..7", "has m=1..7"),
+        ("m=1..9999999999", "at most 4294967295"),
+        ("M=1..9", "names `M`, but the problems have only these sizes: m, n, k, batch"),
     ] {
         for command in ["tune", "find", "db-admin explain", "db-admin coverage"] {
             let words = command.split(' ').chain(["gemm-NN-8x8x8-FP32", "--range", range]);
@@ -422,6 +422,10 @@ fn a_mistaken_range_is_named() {
             assert!(ended.stderr.contains(cause), "{command}: {}", ended.stderr);
         }
     }
+    // A size beyond the range is an ordinary miss, but nothing to tune the range from.
+    let beyond = |command| sandbox.run(&[command, "gemm-NN-8x8x8-FP32", "--range", "m=1..7"]);
+    assert!(beyond("tune").expect(2).stderr.contains("no problem's `m` lies in the range"));
+    assert!(beyond("find").expect(0).stdout.contains("gemm-NN-8x8x8-FP32"));
 }
 
 #[test]
@@ -489,7 +493,7 @@ fn the_command_tunes_a_range_that_a_spec_or_a_flag_declares() {
     );
     sandbox.write("apart.toml", format!("{spec}range = 'n=1..9'"));
     let refusal = sandbox.run(&["tune", "apart.toml"]).expect(2).stderr;
-    assert!(refusal.contains("apart.toml:5") && refusal.contains("has n=1..9"), "{refusal}");
+    assert!(refusal.contains("apart.toml:5") && refusal.contains("`n=1..9`: give"), "{refusal}");
 }
 
 #[test]
