@@ -318,9 +318,10 @@ fn a_range_stops_where_its_configs_have_no_majority() {
 #[test]
 fn configs_that_were_wrong_at_another_size_do_not_outvote_the_default() {
     // Two are wrong in ways of their own at the top of the range, and in the same way at size 1.
+    // The top includes the odd size that gets a Search, since a race meets only the fastest.
     let sum = |problem: &Problem, config: &Config| match parts(problem, config) {
         [1, 3..=5] => vec![5.0],
-        [LAST, tile @ 4..=5] => vec![f64::from(tile)],
+        [tokens, tile @ 4..=5] if tokens >= LAST - 1 => vec![f64::from(tile)],
         [tokens, _] => vec![f64::from(tokens)],
     };
     let space = Space::new().param("tile", 1..=5);
