@@ -43,12 +43,13 @@ fn a_size_goes_by_the_neighbours_that_run_its_code() {
 
 #[test]
 fn the_boundaries_name_the_winner_of_each_size() {
-    // The large tile wins at 256, loses just above it, and is ruled out at the next measured size.
-    let table = table(|size| {
-        let cost = |tile: u32| f64::from(size.div_ceil(tile) * (20 + tile));
-        let large = (size != 383).then(|| ("large", cost(256)));
-        [("small", cost(64))].into_iter().chain(large).collect()
+    // The large tile is ruled out at 383, where its lead at 256 stands in. It loses in between.
+    let table = table(|size| match size {
+        ..=256 => vec![("large", 0.8), ("small", 1.0)],
+        383 => vec![("small", 1.0)],
+        _ => vec![("large", 1.3), ("small", 1.0)],
     });
+    assert_eq!([256, 300, 383].map(|it| winner(&table, it)), ["large", "small", "large"]);
     for (sizes, name) in table.boundaries() {
         for size in sizes.filter(|&it| !is_aligned(it)) {
             assert_eq!(winner(&table, size), &*name.1, "at {size}");
