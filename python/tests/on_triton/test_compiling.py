@@ -108,13 +108,15 @@ def test_a_range_goes_on_compiling_while_other_sizes_have_their_turns(run):
         def arguments(n):
             visits.append(n)
             return {"x": torch.arange(8.0).half(), "y": torch.zeros(8), "n": n, "grid": (1,)}
-        tuner = finddb.autotune(configs((16, 1), (16, 2), (64, 4)), ["n"], range="n=29..32")
+        tuner = finddb.autotune(configs((16, 1), (16, 2), (64, 4)), ["n"], range="n=3..8")
         tuner(square).tune_range(arguments)
         rows = finddb.FindDb().rows()
         timed = {(it["problem"], it["config"]) for it in rows if it["checked"]}
+        # Size 6 is measured only if noise changes the leader between 5 and 7.
+        timed = [it for it in timed if "n=6" not in it[0]]
         print(visits[:4], compiled_here, reasons, len(timed), set(failures()))
     """
-    assert run(source) == "[32, 31, 29, 31] [] [] 8 {'limit'}"
+    assert run(source) == "[8, 7, 3, 7] [] [] 10 {'limit'}"
 
 
 def test_a_long_compilation_is_cut_short_only_once_long_ones_have_lost():
