@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+#[cfg(feature = "formats")]
 use itertools::Itertools;
 
 use super::{Problem, ProblemKind, excerpt};
@@ -30,6 +31,7 @@ impl SizeRange {
     }
 
     /// Fails unless one of the problems has the field. To be tuned, it must also lie in the range.
+    #[cfg(feature = "formats")]
     pub fn check_use<'p>(
         &self,
         mut problems: impl Iterator<Item = &'p Problem> + Clone,
@@ -75,6 +77,7 @@ impl fmt::Display for SizeRange {
 
 impl Problem {
     /// Names the fields that can vary.
+    #[cfg(feature = "formats")]
     fn size_fields(&self) -> Vec<&str> {
         let mut names = match &self.details.kind {
             ProblemKind::Host(fields) => fields.iter().map(|it| it.0).collect(),
