@@ -110,9 +110,7 @@ pub(super) fn carry_out(
     };
     log::debug!("{}: exploring has ended", query.problem);
     let incumbent = context.ranking.winner().and_then(|pick| pick.row);
-    let is_incumbent = |row: &Measurement| {
-        incumbent.is_some_and(|it| (&it.solver, &it.config) == (&row.solver, &row.config))
-    };
+    let is_incumbent = |row: &Measurement| incumbent.is_some_and(|it| it.has_same_config(row));
     // A time whose check could not have failed never wins, so it is not worth taking again.
     for search in &mut solver_searches {
         search.timed_candidates.retain(|it| !it.row.is_inconclusive());
@@ -133,9 +131,7 @@ pub(super) fn carry_out(
         _ => Retiming::Full,
     };
     let mut finalists = finals(&mut evaluator, &mut solver_searches, is_incumbent, retiming, stop)?;
-    losers.retain(|row| {
-        finalists.iter().all(|it| (&it.solver, &it.config) != (&row.solver, &row.config))
-    });
+    losers.retain(|row| finalists.iter().all(|it| !it.has_same_config(row)));
     finalists.append(&mut losers);
     finalists.retain(|row| !row.is_inconclusive());
     drop(evaluator);

@@ -97,6 +97,11 @@ impl Measurement {
         self.samples.len() != 1
     }
 
+    /// Whether both rows are of one solver and config, on whatever target.
+    pub(crate) fn has_same_config(&self, other: &Self) -> bool {
+        (&self.solver, &self.config) == (&other.solver, &other.config)
+    }
+
     /// How finddb took the row's time. There is none for a failure, or for another tool's row.
     pub fn timing(&self) -> Option<&str> {
         let is_ours = !self.imported || self.terms().reference.is_some();

@@ -149,9 +149,8 @@ impl Record {
         let mut classes: HashSet<_> = present.map(class_of).collect();
         for example in with_terms.filter(|&row| classes.insert(class_of(row))) {
             // A row could rank wrongly without the other rows of its candidate.
-            let is_same =
-                |it: &&Measurement| it.solver == example.solver && it.config == example.config;
-            kept.extend(self.measurements.iter().filter(is_same).map(|row| row.id));
+            let same = self.measurements.iter().filter(|it| it.has_same_config(example));
+            kept.extend(same.map(|row| row.id));
         }
     }
 }

@@ -73,36 +73,36 @@ pub(crate) fn finals<'a>(
         } else {
             finalists.iter().map(|it| it.row.clone()).collect()
         };
-        finalists.retain(|it| rows.iter().any(|row| is_same_candidate(row, &it.row)));
+        finalists.retain(|it| rows.iter().any(|row| row.has_same_config(&it.row)));
         let listed = uncovered(&finalists, &others);
         // The device may have slowed down, or the finalists failed. A candidate that then leads
         // must not win by its earlier time, and without a winner's checks.
         let lead = rows.iter().filter_map(Measurement::cost).fold(f64::INFINITY, f64::min);
-        let ahead = listed.iter().take_while(|&&at| is_retimed && others[at].cost() < lead).count();
-        if ahead == 0 {
-            rows.extend(listed.iter().map(|&at| others[at].row.clone()));
+        let ahead = listed.iter().take_while(|it| is_retimed && it.cost() < lead);
+        let joining = Vec::from_iter(ahead.take(most).map(|&it| it.clone()));
+        if joining.is_empty() {
+            rows.extend(listed.iter().map(|it| it.row.clone()));
             return Ok(rows);
         }
-        let joining = listed[..ahead].iter().take(most).enumerate();
-        finalists.extend(joining.map(|(gone, &at)| others.remove(at - gone)));
+        others.retain(|it| joining.iter().all(|joined| joined.row.id != it.row.id));
+        finalists.extend(joining);
     }
 }
 
-fn is_same_candidate(a: &Measurement, b: &Measurement) -> bool {
-    (&a.solver, &a.config) == (&b.solver, &b.config)
-}
-
-/// Returns the indices of the `others` that are their solver's fastest under some workspace limit.
-/// They must be sorted by cost.
-fn uncovered(finalists: &[TimedCandidate<'_>], others: &[TimedCandidate<'_>]) -> Vec<usize> {
-    let mut listed = Vec::<usize>::new();
-    for (at, TimedCandidate { row, .. }) in others.iter().enumerate() {
+/// Returns the `others` that are their solver's fastest under some workspace limit. They must be
+/// sorted by cost.
+fn uncovered<'t, 'a>(
+    finalists: &[TimedCandidate<'a>],
+    others: &'t [TimedCandidate<'a>],
+) -> Vec<&'t TimedCandidate<'a>> {
+    let mut listed = Vec::new();
+    for other @ TimedCandidate { row, .. } in others {
         // A default or a previous winner may be a finalist without being its solver's best.
         let covers = |it: &Measurement| {
             it.solver == row.solver && it.workspace <= row.workspace && it.cost() <= row.cost()
         };
-        if !finalists.iter().chain(listed.iter().map(|&at| &others[at])).any(|it| covers(&it.row)) {
-            listed.push(at);
+        if !finalists.iter().chain(listed.iter().copied()).any(|it| covers(&it.row)) {
+            listed.push(other);
         }
     }
     listed
