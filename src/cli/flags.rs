@@ -79,7 +79,7 @@ pub(super) struct SearchFlags {
     #[arg(long, value_parser = parse_bytes, value_name = "BYTES")]
     rotating: Option<u64>,
     /// Time GPU runs as a model does: in a graph, after another kernel, with cold weights
-    /// [default: short GEMMs on NVIDIA's GPUs]
+    /// [default: GEMMs on NVIDIA's GPUs]
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = parse_switch, value_name = "BOOL")]
     in_model: Option<bool>,

@@ -117,6 +117,12 @@ pub(crate) trait Bench<'a> {
     /// Times a candidate that passed its first run: `count` samples, in milliseconds a run.
     fn sample(&mut self, id: CandidateId, count: usize) -> Result<Vec<f32>, Fault>;
 
+    /// Runs timed candidates in turns, with no rest for the device, and returns one round of times
+    /// after another. Returns none if the problem is not timed in that way.
+    fn sample_under_load(&mut self, _ids: &[CandidateId]) -> Result<Vec<f32>, Fault> {
+        Ok(Vec::new())
+    }
+
     /// The registers and memory that a candidate's kernels use. The candidate must have run.
     fn resources(&mut self, _id: CandidateId) -> Option<Resources> {
         None

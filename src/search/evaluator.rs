@@ -20,7 +20,7 @@ pub(super) const LONG_RUN_MS: f64 = 20.0;
 /// by less is taken again.
 const RETRY_MARGIN: f64 = 1.5;
 /// A config that is slower than the best by more than this factor is not worth more samples.
-const FINALIST_MARGIN: f64 = 1.10;
+pub(super) const FINALIST_MARGIN: f64 = 1.10;
 /// The two margins for long runs on a GPU, which hardly vary.
 const STEADY_MARGIN: f64 = 1.01;
 const STEADY_RETRY_MARGIN: f64 = 1.02;
@@ -148,7 +148,7 @@ impl<'a, 'j> Evaluator<'a, 'j> {
         self.wait(&[id], MIN_STRAGGLER.max(self.clock)).is_none()
     }
 
-    fn clocked<T>(&mut self, work: impl FnOnce(&mut BenchRouter<'a>) -> T) -> T {
+    pub(super) fn clocked<T>(&mut self, work: impl FnOnce(&mut BenchRouter<'a>) -> T) -> T {
         let start = Instant::now();
         let result = work(&mut self.bench);
         self.clock += start.elapsed();
@@ -272,6 +272,15 @@ impl<'a, 'j> Evaluator<'a, 'j> {
                 .samples
                 .extend(self.attempt(submitted, |bench| bench.sample(submitted.id, count))?);
         }
+        self.score(submitted, timing)
+    }
+
+    /// Applies the solver's objective to the samples so far.
+    pub(super) fn score(
+        &self,
+        submitted: &Submitted<'_>,
+        timing: &mut CandidateTiming,
+    ) -> Result<(), Fault> {
         if let Some((source, it)) = self.witness_source.as_ref().zip(Estimate::of(&timing.samples))
         {
             timing.score = submitted.candidate.score(self.problem, source.device, it.time_ms)?;

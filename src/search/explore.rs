@@ -326,7 +326,7 @@ fn most_promising(
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use std::cell::RefCell;
     use std::collections::HashMap;
     use std::time::Instant;
@@ -391,7 +391,7 @@ mod tests {
         fn release(&mut self, _: CandidateId) {}
     }
 
-    struct Unstored;
+    pub(in crate::search) struct Unstored;
 
     impl Journal for Unstored {
         fn record(

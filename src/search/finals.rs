@@ -4,6 +4,7 @@
 use super::budget::Stop;
 use super::evaluator::{CandidateTiming, Evaluator, LONG_RUN_MS, Submitted};
 use super::solver_search::{SolverSearch, TimedCandidate};
+use super::under_load::rank_under_load;
 use crate::record::Measurement;
 use crate::solver::Body;
 use crate::{Check, Failure, Result};
@@ -26,7 +27,7 @@ const MAX_ROUNDS: usize = 15;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Retiming {
     None,
-    /// The previous winner gets no further rounds.
+    /// The previous winner gets no further rounds, and nothing is timed under load.
     Brief,
     Full,
 }
@@ -68,8 +69,7 @@ pub(crate) fn finals<'a>(
     loop {
         let mut rows = if is_retimed {
             let incumbent = finalists.iter().position(|it| is_incumbent(&it.row));
-            let incumbent = incumbent.filter(|_| retiming == Retiming::Full);
-            retime(evaluator, &finalists, incumbent, best_ms, stop)?
+            retime(evaluator, &finalists, incumbent, retiming, best_ms, stop)?
         } else {
             finalists.iter().map(|it| it.row.clone()).collect()
         };
@@ -139,6 +139,7 @@ fn retime<'a>(
     evaluator: &mut Evaluator<'a, '_>,
     finalists: &[TimedCandidate<'a>],
     incumbent: Option<usize>,
+    retiming: Retiming,
     best_ms: f64,
     stop: Stop<'_>,
 ) -> Result<Vec<Measurement>> {
@@ -155,6 +156,7 @@ fn retime<'a>(
         timings.push(evaluator.unless_fatal(submitted, timing)?);
     }
 
+    let incumbent = incumbent.filter(|_| retiming == Retiming::Full);
     let samples_per_round = if best_ms > LONG_RUN_MS / 4.0 { 1 } else { 3 };
     for round in 0..MAX_ROUNDS {
         let is_decided = round >= ROUNDS && !incumbent.is_some_and(|at| trails(at, &timings));
@@ -170,6 +172,9 @@ fn retime<'a>(
                 }
             }
         }
+    }
+    if retiming == Retiming::Full && !stop.is_due() {
+        rank_under_load(evaluator, &submitted, &mut timings)?;
     }
     // Each finalist that may win is checked as a winner. One that fails lets the next move up.
     let mut unconfirmed = Vec::from_iter(0..submitted.len());

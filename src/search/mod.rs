@@ -9,6 +9,7 @@ mod judge;
 mod solver_search;
 mod stopping;
 pub(crate) mod strategy;
+mod under_load;
 mod witnesses;
 
 pub(crate) use budget::{Budget, Ending, RangeTurn, Stop};

@@ -39,7 +39,7 @@ impl TimingOptions {
 /// that are not in the cache.
 #[derive(Debug, Clone)]
 pub(crate) struct InModel {
-    /// With `None`, only short GEMMs are.
+    /// With `None`, short GEMMs are, and long ones are ranked under load.
     choice: Option<bool>,
     /// Where their rows are filed.
     pub target: Target,
@@ -61,7 +61,16 @@ impl InModel {
     }
 
     pub fn covers(&self, problem: &Problem) -> bool {
-        let is_short = || problem.flops().is_some_and(|it| it < MAX_SHORT_FLOPS);
-        self.choice.unwrap_or_else(|| !problem.gemms().is_empty() && is_short())
+        self.choice.unwrap_or_else(|| gemm_flops(problem).is_some_and(|it| it < MAX_SHORT_FLOPS))
     }
+
+    /// Whether the problem's finalists are ranked under load. A long GEMM takes a GPU to its power
+    /// limit.
+    pub fn ranks_under_load(&self, problem: &Problem) -> bool {
+        self.choice != Some(false) && gemm_flops(problem).is_some_and(|it| it >= MAX_SHORT_FLOPS)
+    }
+}
+
+fn gemm_flops(problem: &Problem) -> Option<f64> {
+    problem.gemms().first().and_then(|_| problem.flops())
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::compile::{Job, Urgency};
 use super::measure::{
-    DeviceTask, ReferenceSource, Reply, Rotating, Runnable, Setup, TaskRequest, bytes_needed,
-    checker_kernel, flush_program,
+    DeviceTask, ReferenceSource, Reply, Rotating, Rounds, Runnable, Setup, TaskRequest,
+    bytes_needed, checker_kernel, flush_program,
 };
 use super::program::Compiling;
 use super::{GpuError, GpuResult, GpuRunner, reference};
@@ -27,6 +27,13 @@ struct BenchEntry {
     expected_ms: f32,
     /// The shortest time of the last task.
     last_ms: Option<f32>,
+}
+
+impl BenchEntry {
+    fn runnable(&self) -> GpuResult<Runnable> {
+        let compiled = self.program.as_ref().map_err(GpuError::clone)?.compiled()?;
+        Ok(Runnable { compiled, workspace: self.workspace })
+    }
 }
 
 pub(super) struct GpuBench<'a> {
@@ -132,13 +139,10 @@ impl<'a> GpuBench<'a> {
         // The setup comes first: if its kernels do not compile, the candidate is not to blame.
         let setup = self.setup.take().map_or_else(|| self.make_setup(), Ok)?;
         let setup = self.setup.insert(setup);
-        let entry = self.entries.get_mut(&id);
-        let entry = entry.ok_or_else(|| invalid!("candidate {id} was never submitted"))?;
-        let compiled = entry.program.as_ref().map_err(GpuError::clone)?.compiled()?;
-        let task = task(Runnable { compiled, workspace: entry.workspace }, entry.expected_ms);
+        let entry = self.entries.get_mut(&id).ok_or_else(|| unsubmitted(id))?;
+        let task = task(entry.runnable()?, entry.expected_ms);
 
-        let expected = Duration::try_from_secs_f32(entry.expected_ms * runs as f32 / 1000.0);
-        let timeout = self.runner.timeout.saturating_add(4 * expected.unwrap_or_default());
+        let timeout = timeout(self.runner, entry.expected_ms * runs as f32);
         // A checked run is cold, so its time is only a first estimate.
         let is_better = entry.expected_ms == 0.0 || matches!(task, DeviceTask::Sample { .. });
         let reply =
@@ -148,6 +152,16 @@ impl<'a> GpuBench<'a> {
         entry.expected_ms = least_ms.filter(|_| is_better).unwrap_or(entry.expected_ms);
         Ok(reply)
     }
+}
+
+fn unsubmitted(id: CandidateId) -> Error {
+    invalid!("candidate {id} was never submitted")
+}
+
+/// How long to wait for a task that should take `expected_ms`.
+fn timeout(runner: &GpuRunner, expected_ms: f32) -> Duration {
+    let expected = Duration::try_from_secs_f32(expected_ms / 1000.0);
+    runner.timeout.saturating_add(4 * expected.unwrap_or_default())
 }
 
 impl<'a> Bench<'a> for GpuBench<'a> {
@@ -221,6 +235,24 @@ impl<'a> Bench<'a> for GpuBench<'a> {
     fn sample(&mut self, id: CandidateId, count: usize) -> Result<Vec<f32>, Fault> {
         let task = |runnable, expected_ms| DeviceTask::Sample { runnable, count, expected_ms };
         Ok(self.run(id, count, task)?.times)
+    }
+
+    fn sample_under_load(&mut self, ids: &[CandidateId]) -> Result<Vec<f32>, Fault> {
+        let is_wanted = self.runner.in_model.ranks_under_load(self.problem);
+        let Some(setup) = self.setup.as_ref().filter(|it| is_wanted && !it.restore_every_run)
+        else {
+            return Ok(Vec::new());
+        };
+        let (mut runnables, mut ms) = (Vec::new(), 0.0);
+        for &id in ids {
+            let entry = self.entries.get(&id).ok_or_else(|| unsubmitted(id))?;
+            runnables.push(entry.runnable()?);
+            ms += entry.expected_ms;
+        }
+        let rounds = Rounds::new(ms);
+        let timeout = timeout(self.runner, ms * rounds.total_runs() as f32);
+        let task = DeviceTask::SampleUnderLoad(runnables, rounds);
+        Ok(self.runner.session.run(setup, TaskRequest { bench: self.id, task, timeout })?.times)
     }
 
     fn resources(&mut self, id: CandidateId) -> Option<Resources> {

@@ -7,7 +7,7 @@ use super::checker::Checker;
 use super::cold::{Rotation, flushed_samples};
 use super::inspect::Expected;
 use super::region::Region;
-use super::timer::{Pace, Timer};
+use super::timer::{Pace, Rounds, Timer};
 use super::{ReferenceSource, Reply, Runnable, Scope, Setup};
 use crate::runner::gpu::driver::{Called, Memory, status};
 use crate::runner::gpu::program::{Bound, Launchable, Part};
@@ -106,11 +106,7 @@ impl GpuFixture {
     ) -> GpuResult<Vec<f32>> {
         let program = self.prepare(cx, runnable)?;
         let run = self.launcher(cx, &program, self.rotation.as_ref(), Part::Work);
-        let restore = || {
-            let chosen = |role| role == Role::InOut;
-            self.fill_data(cx, chosen)?;
-            self.rotation.iter().try_for_each(|it| it.copy_in(cx, &self.buffers, chosen))
-        };
+        let restore = || self.restore(cx);
         if let Some(flush) = &self.flush {
             restore()?;
             let prepare = || if self.setup.restore_every_run { restore() } else { Ok(()) };
@@ -127,6 +123,28 @@ impl GpuFixture {
             false => Pace::BackToBack,
         };
         timer.repeatedly(cx, &self.checker, (count, expected_ms), pace, &run)
+    }
+
+    pub fn sample_under_load(
+        &mut self,
+        cx: &Scope<'_>,
+        timer: &mut Timer,
+        runnables: &[Runnable],
+        rounds: Rounds,
+    ) -> GpuResult<Vec<f32>> {
+        // All are loaded before any is bound, since a larger workspace lies elsewhere.
+        let programs = runnables.iter().map(|it| self.prepare(cx, it));
+        let programs = programs.collect::<GpuResult<Vec<_>>>()?;
+        let launcher = |program| self.launcher(cx, program, self.rotation.as_ref(), Part::Work);
+        self.restore(cx)?;
+        timer.under_load(cx, rounds, &Vec::from_iter(programs.iter().map(launcher)))
+    }
+
+    /// Refills the buffers that a run both reads and writes.
+    fn restore(&self, cx: &Scope<'_>) -> GpuResult {
+        let chosen = |role| role == Role::InOut;
+        self.fill_data(cx, chosen)?;
+        self.rotation.iter().try_for_each(|it| it.copy_in(cx, &self.buffers, chosen))
     }
 
     fn prepare(&mut self, cx: &Scope<'_>, runnable: &Runnable) -> GpuResult<Launchable> {

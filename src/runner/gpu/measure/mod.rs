@@ -16,6 +16,7 @@ use std::time::Duration;
 pub(super) use checker::{kernel as checker_kernel, type_number};
 pub(super) use cold::{Rotating, flush_program};
 pub(super) use fixture::bytes_needed;
+pub(super) use timer::Rounds;
 
 use self::fixture::GpuFixture;
 use self::timer::Timer;
@@ -76,6 +77,8 @@ pub(crate) enum DeviceTask {
         count: usize,
         expected_ms: f32,
     },
+    /// Returns rounds of samples, in which the candidates take turns with no rest for the device.
+    SampleUnderLoad(Vec<Runnable>, Rounds),
     TearDown,
 }
 
@@ -132,6 +135,10 @@ impl Executor {
             (DeviceTask::Check(runnable), Some(fixture)) => fixture.check(&cx, timer, runnable),
             (DeviceTask::Sample { runnable, count, expected_ms }, Some(fixture)) => {
                 let times = fixture.sample(&cx, timer, runnable, *count, *expected_ms);
+                times.map(|times| Reply { times, outputs: Vec::new() })
+            }
+            (DeviceTask::SampleUnderLoad(runnables, rounds), Some(fixture)) => {
+                let times = fixture.sample_under_load(&cx, timer, runnables, *rounds);
                 times.map(|times| Reply { times, outputs: Vec::new() })
             }
             (DeviceTask::Adopt(runnable), Some(fixture)) => {

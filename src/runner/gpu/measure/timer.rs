@@ -20,6 +20,38 @@ const LAUNCH_CYCLES: u64 = 30_000;
 /// A run is given at least this share of the time that it and its spacer take, whatever the noise.
 const MIN_OWN_SHARE: f32 = 0.1;
 
+/// Under load, an H100 lowers its clock after 40 ms, and the clock has settled after 200.
+const SETTLING_MS: f32 = 200.0;
+const TIMED_LOAD_MS: f32 = 300.0;
+const MIN_LOAD_ROUNDS: usize = 5;
+/// A round is about this short, so that all its candidates run at the same clock.
+const LOAD_ROUND_MS: f32 = 20.0;
+
+/// How candidates take turns under an unbroken load.
+#[derive(Debug, Clone, Copy, bincode::Encode, bincode::Decode)]
+pub(crate) struct Rounds {
+    /// The runs of a candidate in one turn.
+    runs: usize,
+    /// The rounds that are not timed, and those that follow.
+    settling: usize,
+    timed: usize,
+}
+
+impl Rounds {
+    /// Plans for candidates that take `ms` for one run each.
+    pub fn new(ms: f32) -> Self {
+        let runs = ((LOAD_ROUND_MS / ms).ceil() as usize).clamp(1, MAX_RUNS);
+        let filling = |total: f32| (total / LOAD_ROUND_MS.max(runs as f32 * ms)).ceil() as usize;
+        let (settling, timed) = (filling(SETTLING_MS), filling(TIMED_LOAD_MS).max(MIN_LOAD_ROUNDS));
+        Self { runs, settling, timed }
+    }
+
+    /// How often each candidate runs.
+    pub fn total_runs(self) -> usize {
+        self.runs * (self.settling + self.timed)
+    }
+}
+
 /// A closure that puts work on the stream.
 pub(super) type Work<'a> = &'a dyn Fn() -> GpuResult;
 
@@ -77,6 +109,19 @@ impl Timer {
         events.chunks(2).map(|pair| Ok(pair[1].milliseconds_since(&pair[0])?)).collect()
     }
 
+    /// Times the `runs` in turns, round after round, and waits for them once.
+    pub fn under_load(
+        &mut self,
+        cx: &Scope<'_>,
+        rounds: Rounds,
+        runs: &[impl Fn() -> GpuResult],
+    ) -> GpuResult<Vec<f32>> {
+        let turns = Vec::from_iter(runs.iter().map(|run| move || repeat(rounds.runs, run)));
+        let turns = Vec::from_iter(turns.iter().map(|it| -> [Work<'_>; 2] { [&|| Ok(()), it] }));
+        let times = self.in_turns(cx, rounds.settling + rounds.timed, &turns)?;
+        Ok(times[rounds.settling * runs.len()..].iter().map(|ms| ms / rounds.runs as f32).collect())
+    }
+
     /// Takes `count` samples with no wait between them. A short run is repeated within each.
     pub fn repeatedly(
         &mut self,
@@ -117,7 +162,6 @@ impl Timer {
             true => checker.stall(cx, LAUNCH_CYCLES * (count * launches) as u64),
             false => Ok(()),
         };
-        let repeat = |times, work: Work<'_>| (0..times).try_for_each(|_| work());
 
         let Pace::Spaced { as_graph, weights, warm_up } = pace else {
             let lead_in = runs.div_ceil(4);
@@ -163,6 +207,10 @@ impl Timer {
         }
         Ok(&self.events[..count])
     }
+}
+
+fn repeat(times: usize, work: Work<'_>) -> GpuResult {
+    (0..times).try_for_each(|_| work())
 }
 
 fn record(cx: &Scope<'_>, event: &Event) -> GpuResult {

@@ -15,6 +15,7 @@ mod references;
 mod registers;
 mod terms;
 mod turns;
+mod under_load;
 
 use self::host::Host;
 use super::GpuRunner;

@@ -10,7 +10,7 @@ use rustix::net::SendFlags;
 
 /// The first message each way. It is a string in every version, and the two must be equal.
 /// Raise the protocol's number with any change to what is sent.
-pub(super) const GREETING: &str = concat!("finddb ", env!("CARGO_PKG_VERSION"), ", protocol 5");
+pub(super) const GREETING: &str = concat!("finddb ", env!("CARGO_PKG_VERSION"), ", protocol 6");
 /// A worker that a kernel has corrupted must not make its parent allocate without bound.
 pub(super) const MAX_REPLY: usize = 1 << 30;
 /// A request holds the caller's arrays, which may be as large as the device's memory.
