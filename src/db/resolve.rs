@@ -12,7 +12,6 @@ use super::range::{Family, Known, Work};
 use super::search_plan::FindContext;
 use super::single_flight::FlightGuard;
 use super::{Request, task};
-use crate::error::require;
 use crate::predict::guess;
 use crate::record::{Record, Wanted};
 use crate::runner::Runner;
@@ -82,13 +81,7 @@ pub(super) fn resolve(request: &Request<'_>, key: Key) -> Result<Answer> {
     let (stop, runner) =
         (Stop { deadline, cancel: request.cancel }, runner.filter(|_| background.is_none()));
     let mut call = Call { background, ..Call::new(request, query, policy, key, stop, runner) };
-    // A handle's ranges may be meant for other operations, but a call's are for its problem.
-    let ranges = request.settings.and_then(|it| it.values.ranges.as_deref()).unwrap_or_default();
-    if let Some(range) = ranges.first() {
-        let has_field = ranges.iter().any(|it| request.problem.size(&it.field).is_some());
-        require!(has_field, "{} has no size `{}` that can vary", request.problem, range.field);
-    }
-    if let Some(family) = Family::of(&query)?.filter(|_| policy.takes_ranges()) {
+    if let Some(family) = request.family(&query)?.filter(|_| policy.takes_ranges()) {
         call.range = Some((call.tune_range(&family)?, family.size));
     }
     call.run()

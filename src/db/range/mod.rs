@@ -11,6 +11,7 @@ pub(super) use self::schedule::{Schedule, Work};
 use super::Request;
 use super::cache::{HotCache, Key, Stamp};
 use super::handle::Shared;
+use crate::error::require;
 use crate::hash::stable_hash;
 use crate::os::fork::lock;
 use crate::problem::SizeRange;
@@ -196,6 +197,16 @@ impl Family {
 }
 
 impl Request<'_> {
+    pub(super) fn family(&self, query: &Query<'_>) -> Result<Option<Family>> {
+        // A handle's ranges may be meant for other operations, but a call's are for its problem.
+        let ranges = self.settings.and_then(|it| it.values.ranges.as_deref()).unwrap_or_default();
+        if let Some(range) = ranges.first() {
+            let has_field = ranges.iter().any(|it| self.problem.size(&it.field).is_some());
+            require!(has_field, "{} has no size `{}` that can vary", self.problem, range.field);
+        }
+        Family::of(query)
+    }
+
     /// The solver and config that lead each part of the problem's [range](crate::Settings::range).
     /// The list is empty unless that range has been tuned. A single size may get another answer,
     /// from its own measurements, from a rule, or because a restriction makes it special.
@@ -203,7 +214,7 @@ impl Request<'_> {
         self.guarded(|| {
             let settings = self.effective_settings();
             let query = self.query(&settings)?;
-            let Some(family) = Family::of(&query)? else { return Ok(Vec::new()) };
+            let Some(family) = self.family(&query)? else { return Ok(Vec::new()) };
             let known = family.known(&self.db.shared, &query, self.key(false), false)?;
             let parts = known.table.boundaries().into_iter().filter(|_| known.table.is_spanned());
             let parts = parts.map(|(sizes, (solver, text))| {

@@ -410,6 +410,8 @@ fn a_mistaken_range_is_named() {
     let db = builder(&sandbox, tiled()).open().unwrap();
     let error = |settings| db.request(&sized(5)).with(&settings).find().unwrap_err().to_string();
     assert!(error(Settings::new().range("token", 1..=9)).contains("no size `token`"));
+    let parts = db.request(&sized(5)).with(&Settings::new().range("token", 1..=9)).boundaries();
+    assert!(parts.unwrap_err().to_string().contains("no size `token`"));
     assert!(error(Settings::new().range("tokens", 0..=9)).contains("`tokens=0..9` must start"));
     for (range, cause) in [
         ("m=1-9", "not a range"),
