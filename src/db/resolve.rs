@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::background::{Background, Job};
 use super::cache::Key;
 use super::journal::CallJournal;
-use super::range::{Family, Known, Work};
+use super::range::{Known, Work};
 use super::search_plan::FindContext;
 use super::single_flight::FlightGuard;
 use super::{Request, task};

@@ -91,6 +91,8 @@ pub(super) fn carry_out(
     });
     let budget = budget(task, context, evals.min(evals_left), stop);
     let budget = Budget { thrift, range_turn, ..budget };
+    let results = |searches: &[SolverSearch<'_>]| searches.iter().map(|it| it.results).sum::<u64>();
+    let earlier_results = results(&solver_searches);
     let ending =
         explore(&mut evaluator, query.problem, &mut solver_searches, query.workspace, budget)?;
     // Without turns, what an earlier turn left would be handed back without end.
@@ -130,6 +132,12 @@ pub(super) fn carry_out(
         _ if thrift.is_some_and(|it| it.race == Some(Race::Short)) => Retiming::None,
         _ => Retiming::Full,
     };
+    // An earlier call may have listed its leaders and had no time for their finals.
+    let ends_search = retiming == Retiming::Full && !searches.is_empty();
+    if ends_search {
+        let timed = solver_searches.iter_mut().flat_map(|it| &mut it.timed_candidates);
+        timed.for_each(|it| it.settled = false);
+    }
     let mut finalists = finals(&mut evaluator, &mut solver_searches, is_incumbent, retiming, stop)?;
     losers.retain(|row| finalists.iter().all(|it| !it.has_same_config(row)));
     finalists.append(&mut losers);
@@ -142,9 +150,11 @@ pub(super) fn carry_out(
     let has_no_bar = incumbent.is_some_and(|it| query.has_other_timing(it));
     let is_verified = task == Task::Verify
         && finalists.iter().filter_map(Measurement::cost).any(|ms| ms < bar_ms || has_no_bar);
-    // Finals that a signal cut short are run again by the next call.
+    // Finals that were cut short are run again by the next call. If that call has nothing else to
+    // do, its deadline is final, or else a tight one would never let the Search finish.
+    let had_only_finals = ends_search && results(&solver_searches) == earlier_results;
     let is_cut = ending == Ending::Cut
-        || stop.is_due()
+        || Stop { deadline: stop.deadline.filter(|_| !had_only_finals), ..stop }.is_due()
         || (journal.saw_inconclusive && !searches.is_empty());
     let supersedes = task == Task::SearchAfresh && !is_cut;
     let defaults =

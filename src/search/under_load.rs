@@ -3,9 +3,11 @@
 //! Between ordinary samples the device rests, so a kernel that draws little power runs at a higher
 //! clock than its rivals. In a model it shares their clock, and can lose that lead.
 
+use itertools::Itertools;
+
 use super::evaluator::{CandidateTiming, Evaluator, FINALIST_MARGIN, Submitted};
 use crate::outcome::{Estimate, is_usable};
-use crate::{Failure, Fault, Result};
+use crate::{Error, Failure, Fault, Result};
 
 /// Replaces the samples of the close finalists by ones under load, if the bench takes such.
 pub(super) fn rank_under_load(
@@ -13,13 +15,12 @@ pub(super) fn rank_under_load(
     submitted: &[Submitted<'_>],
     timings: &mut [Result<CandidateTiming, Failure>],
 ) -> Result<()> {
-    let figures = timings.iter().enumerate().filter_map(|(at, timing)| {
-        let timing = timing.as_ref().ok()?;
-        Some((at, timing.cost()?, Estimate::of(&timing.samples)?.time_ms as f32))
-    });
-    let lead = figures.clone().map(|(_, cost, _)| cost).fold(f64::INFINITY, f64::min);
-    let close = figures.filter(|&(_, cost, _)| cost <= FINALIST_MARGIN * lead);
-    let (close, rested_ms): (Vec<_>, Vec<_>) = close.map(|(at, _, ms)| (at, ms)).unzip();
+    let passed = timings.iter().enumerate().filter_map(|(at, it)| Some((at, it.as_ref().ok()?)));
+    let lead = passed.clone().filter_map(|it| it.1.cost()).fold(f64::INFINITY, f64::min);
+    let close = passed.filter(|it| it.1.cost().is_some_and(|it| it <= FINALIST_MARGIN * lead));
+    let times = close.clone().filter_map(|it| Estimate::of(&it.1.samples));
+    let lead_ms = times.fold(f32::INFINITY, |least, it| least.min(it.time_ms as f32));
+    let close = Vec::from_iter(close.map(|it| it.0));
     if close.len() < 2 {
         return Ok(());
     }
@@ -27,19 +28,30 @@ pub(super) fn rank_under_load(
     let rounds = match evaluator.clocked(|bench| bench.sample_under_load(&ids)) {
         Ok(rounds) => rounds,
         // Nothing tells which of the finalists ended all measuring, so none is blamed.
+        Err(Fault::Fatal { error: Error::Device(cause), culprit: Some(_) }) => {
+            let suspects = close.iter().map(|&at| &submitted[at].candidate).join("; ");
+            return Err(Error::Device(format!(
+                "{cause}, after these ran in turns: {suspects}. Tune with a worker to rule out the \
+                 one at fault"
+            )));
+        }
         Err(Fault::Fatal { error, .. }) => return Err(error),
-        // Each runs alone to show which one fails, and the rest keep their samples.
+        // Each runs alone to show which one fails. If none does, their samples stay.
         Err(Fault::Candidate(_)) => {
-            for (at, id) in close.into_iter().zip(ids) {
+            for (&at, id) in close.iter().zip(ids) {
                 let alone = evaluator.attempt(&submitted[at], |it| it.sample_under_load(&[id]));
                 if let Err(failure) = evaluator.unless_fatal(&submitted[at], alone)? {
                     timings[at] = Err(failure);
                 }
             }
-            return Ok(());
+            return match close.iter().any(|&at| timings[at].is_err()) {
+                true => rank_under_load(evaluator, submitted, timings),
+                false => Ok(()),
+            };
         }
     };
-    for (at, samples) in close.into_iter().zip(at_rest(&rounds, &rested_ms).unwrap_or_default()) {
+    let samples = scaled(&rounds, close.len(), lead_ms).unwrap_or_default();
+    for (at, samples) in close.into_iter().zip(samples) {
         if let Ok(timing) = &mut timings[at] {
             timing.samples = samples;
             if let Err(fault) = evaluator.score(&submitted[at], timing) {
@@ -50,19 +62,16 @@ pub(super) fn rank_under_load(
     Ok(())
 }
 
-/// Turns rounds under load, in which the finalists take turns, into samples for each finalist.
+/// Turns rounds under load, in which `count` finalists take turns, into samples for each of them.
 ///
-/// The clock drifts by a fifth, so only the shares of a round count. The fastest finalist keeps its
-/// time from `rested_ms`, which leaves it comparable with the configs that were no finalists.
-fn at_rest(rounds: &[f32], rested_ms: &[f32]) -> Option<Vec<Vec<f32>>> {
-    let rounds = rounds.chunks_exact(rested_ms.len());
-    let rounds = rounds.filter(|round| round.iter().all(|&ms| is_usable(ms.into())));
-    let shares_of = |at: usize| rounds.clone().map(move |it| it[at] / it.iter().sum::<f32>());
-    let shares = Vec::from_iter((0..rested_ms.len()).map(|at| Vec::from_iter(shares_of(at))));
-    let typical = shares.iter().map(|it| Some(Estimate::of(it)?.time_ms as f32));
-    let typical: Vec<f32> = typical.collect::<Option<_>>()?;
-    let (least, ms) = typical.iter().zip(rested_ms).min_by(|a, b| a.0.total_cmp(b.0))?;
-    Some(shares.iter().map(|it| it.iter().map(|share| share / least * ms).collect()).collect())
+/// The clock drifts by a fifth, so only the shares of a round count. The fastest finalist gets the
+/// best time at rest, `lead_ms`, so that a rival cannot displace it by being timed at rest again.
+fn scaled(rounds: &[f32], count: usize, lead_ms: f32) -> Option<Vec<Vec<f32>>> {
+    let rounds = rounds.chunks_exact(count).filter(|it| it.iter().all(|&ms| is_usable(ms.into())));
+    let shares = |at: usize| rounds.clone().map(move |it| it[at] / it.iter().sum::<f32>());
+    let typical = (0..count).filter_map(|at| Estimate::of(&Vec::from_iter(shares(at))));
+    let least = typical.map(|it| it.time_ms as f32).reduce(f32::min)?;
+    Some((0..count).map(|at| shares(at).map(|it| it / least * lead_ms).collect()).collect())
 }
 
 #[cfg(test)]
@@ -90,7 +99,7 @@ mod tests {
         fn sample_under_load(&mut self, ids: &[CandidateId]) -> Result<Vec<f32>, Fault> {
             match ids.contains(&self.0) {
                 true => Err(Failure::new(FailureKind::Crash, "under load").into()),
-                false => Ok(vec![9.0; ids.len()]),
+                false => Ok(ids.iter().map(|&id| 3.0 - id as f32).collect()),
             }
         }
 
@@ -105,17 +114,17 @@ mod tests {
         let candidate = Candidate { solver: &solver, config: Config::default(), workspace: 0 };
         let submitted = [(); 3].map(|()| evaluator.load(candidate.clone()));
         let timed = |ms| Ok(CandidateTiming { samples: vec![ms], ..CandidateTiming::default() });
-        let mut timings = [1.02, 1.0, 1.01].map(timed);
+        let mut timings = [1.0, 0.99, 1.02].map(timed);
 
         rank_under_load(&mut evaluator, &submitted, &mut timings).unwrap();
         let outcomes = timings.map(|it| it.map(|it| it.samples).map_err(|it| it.kind));
-        assert_eq!(outcomes, [Ok(vec![1.02]), Err(FailureKind::Crash), Ok(vec![1.01])]);
+        assert_eq!(outcomes, [Ok(vec![3.0]), Err(FailureKind::Crash), Ok(vec![1.0])]);
     }
 
     #[test]
-    fn the_fastest_under_load_keeps_its_time_and_the_clocks_drift_is_taken_out() {
+    fn the_fastest_under_load_gets_the_lead_and_the_clocks_drift_is_taken_out() {
         let rounds = [3.0, 1.0, 6.0, 2.0, 0.0, 9.0, 12.0, 4.0];
-        assert_eq!(at_rest(&rounds, &[0.25, 0.5]).unwrap(), [[1.5; 3], [0.5; 3]]);
-        assert_eq!(at_rest(&[], &[0.25, 0.5]), None);
+        assert_eq!(scaled(&rounds, 2, 0.5).unwrap(), [[1.5; 3], [0.5; 3]]);
+        assert_eq!(scaled(&[], 2, 0.5), None);
     }
 }

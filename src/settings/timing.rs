@@ -2,10 +2,6 @@
 
 use crate::{Backend, Device, Problem, Target};
 
-/// A GEMM with more operations runs too long for the gaps between launches to matter, and its
-/// matrices do not fit a cache in any case.
-const MAX_SHORT_FLOPS: f64 = 1e11;
-
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct TimingOptions {
     /// The instruction cache is emptied before every run.
@@ -39,7 +35,7 @@ impl TimingOptions {
 /// that are not in the cache.
 #[derive(Debug, Clone)]
 pub(crate) struct InModel {
-    /// With `None`, short GEMMs are, and long ones are ranked under load.
+    /// With `None`, only GEMMs are.
     choice: Option<bool>,
     /// Where their rows are filed.
     pub target: Target,
@@ -61,16 +57,6 @@ impl InModel {
     }
 
     pub fn covers(&self, problem: &Problem) -> bool {
-        self.choice.unwrap_or_else(|| gemm_flops(problem).is_some_and(|it| it < MAX_SHORT_FLOPS))
+        self.choice.unwrap_or_else(|| !problem.gemms().is_empty())
     }
-
-    /// Whether the problem's finalists are ranked under load. A long GEMM takes a GPU to its power
-    /// limit.
-    pub fn ranks_under_load(&self, problem: &Problem) -> bool {
-        self.choice != Some(false) && gemm_flops(problem).is_some_and(|it| it >= MAX_SHORT_FLOPS)
-    }
-}
-
-fn gemm_flops(problem: &Problem) -> Option<f64> {
-    problem.gemms().first().and_then(|_| problem.flops())
 }

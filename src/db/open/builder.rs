@@ -128,9 +128,8 @@ impl Builder {
 
     /// Whether to time a GPU's problems as a model runs them: after another kernel, with weights
     /// that are not in the cache, and in a [worker](Self::worker) as a graph. Unless this is called,
-    /// short GEMMs on NVIDIA's GPUs are. Times that were taken otherwise count as
-    /// [stale](crate::Source::Stale). This also decides whether the fastest configs of a long GEMM
-    /// are ranked under an unbroken load, as they are by default on NVIDIA's GPUs.
+    /// GEMMs on NVIDIA's GPUs are. The fastest configs of a long GEMM are then also ranked under an
+    /// unbroken load. Times that were taken otherwise count as [stale](crate::Source::Stale).
     pub fn in_model(mut self, on: bool) -> Self {
         self.gpu.in_model = Some(on);
         self

@@ -18,6 +18,9 @@ use crate::runner::{Bench, CandidateId, Observed, Runner};
 use crate::solver::Candidate;
 use crate::{Error, Fault, Harness, Problem, Reference, Result, Role};
 
+/// A GEMM with this many operations is limited by arithmetic, and takes a GPU to its power limit.
+const MIN_LONG_FLOPS: f64 = 1e11;
+
 static BENCHES_MADE: AtomicU64 = AtomicU64::new(0);
 
 struct BenchEntry {
@@ -238,11 +241,14 @@ impl<'a> Bench<'a> for GpuBench<'a> {
     }
 
     fn sample_under_load(&mut self, ids: &[CandidateId]) -> Result<Vec<f32>, Fault> {
-        let is_wanted = self.runner.in_model.ranks_under_load(self.problem);
-        let Some(setup) = self.setup.as_ref().filter(|it| is_wanted && !it.restore_every_run)
-        else {
-            return Ok(Vec::new());
+        let is_long = self.problem.flops().is_some_and(|it| it >= MIN_LONG_FLOPS);
+        let is_wanted = |setup: &&Setup| {
+            is_long
+                && !self.problem.gemms().is_empty()
+                && setup.is_spaced
+                && !setup.restore_every_run
         };
+        let Some(setup) = self.setup.as_ref().filter(is_wanted) else { return Ok(Vec::new()) };
         let (mut runnables, mut ms) = (Vec::new(), 0.0);
         for &id in ids {
             let entry = self.entries.get(&id).ok_or_else(|| unsubmitted(id))?;

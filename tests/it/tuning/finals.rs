@@ -2,6 +2,9 @@
 
 use std::collections::HashSet;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use finddb::{Enforce, Settings, Solver, Solvers, Space};
 
@@ -90,4 +93,36 @@ fn a_default_keeps_a_tie_but_not_a_sure_or_a_large_lead() {
             builder().open().unwrap().request(&problem()).among(&solvers).search().unwrap();
         assert_eq!(answer.config().int::<u32>("X").unwrap(), winner, "{rival_ms}, {noise}");
     }
+}
+
+#[test]
+fn a_search_that_was_stopped_before_its_finals_holds_them_when_it_resumes() {
+    let (stop, has_resumed) = (AtomicBool::new(false), AtomicBool::new(false));
+    let solver = Solver::timed("lucky", |_, config| {
+        let rival_ms = if has_resumed.load(Relaxed) { 1.1 } else { 0.95 };
+        Ok([1.0, rival_ms][config.int::<usize>("X")?])
+    });
+    let solvers = Solvers::new().with(solver.space(Space::new().param("X", 0..2)));
+    let (db, problem) = (builder().open().unwrap(), problem());
+    let request = db.request(&problem).among(&solvers);
+    let listener = |progress: finddb::Progress| stop.store(progress.measured == 2, Relaxed);
+    let cut = request.on_progress(&listener).cancel_on(&stop).search().unwrap();
+    assert_eq!((cut.time_ms().unwrap() as f32, cut.is_provisional()), (0.95, true));
+
+    has_resumed.store(true, Relaxed);
+    let rest = request.search().unwrap();
+    assert_eq!((rest.time_ms(), rest.is_provisional()), (Some(1.0), false));
+}
+
+#[test]
+fn a_search_finishes_although_its_finals_outlast_every_time_limit() {
+    let solver = Solver::timed("slow", |_, _| {
+        std::thread::sleep(Duration::from_millis(10));
+        Ok(1.0)
+    });
+    let solvers = Solvers::new().with(solver.space(Space::new().param("X", 0..2)));
+    let limit = Settings::new().time_limit(Duration::from_millis(50));
+    let (db, problem) = (builder().open().unwrap(), problem());
+    let request = db.request(&problem).among(&solvers).with(&limit);
+    assert!((0..20).any(|_| !request.search().unwrap().is_provisional()));
 }

@@ -177,14 +177,14 @@ fn a_host_that_queues_its_runs_takes_a_graphs_times_but_not_the_reverse() {
 }
 
 #[test]
-fn by_default_only_short_gemms_on_nvidia_are_timed_in_a_model() {
+fn by_default_only_gemms_on_nvidia_are_timed_in_a_model() {
     let keys = ["gemm-TN-5120x64x640-BF16", "gemm-TN-8192x8192x8192-BF16", CONVOLUTION, "op:n=1"];
     let covered = |backend, timing: &str, choice| {
         let target = Target { timing: timing.into(), ..Target::new("any", 1, "any") };
         let in_model = InModel::new(&Device::new(backend, target), choice, true);
         keys.map(|key| in_model.covers(&key.parse().unwrap()))
     };
-    assert_eq!(covered(Backend::Cuda, "", None), [true, false, false, false]);
+    assert_eq!(covered(Backend::Cuda, "", None), [true, true, false, false]);
     assert_eq!(covered(Backend::Cuda, "", Some(false)), [false; 4]);
     assert_eq!(covered(Backend::Cuda, "icache-flush", None), [false; 4]);
     assert_eq!(covered(Backend::Hip, "", None), [false; 4]);

@@ -1,8 +1,8 @@
 //! Ranking a long GEMM's finalists under an unbroken load.
 
 use super::*;
-use crate::Space;
 use crate::runner::gpu::GpuOptions;
+use crate::{Answer, FindMode, Settings, Space};
 
 /// Doubles a vector in `RESTED` / 1024 ms. After 100 runs with no check between them, which it
 /// counts in the workspace, it takes `LOADED` / 1024 ms, at a clock that falls by steps.
@@ -17,36 +17,55 @@ extern "C" __global__ void twice(float* in, float* out, float* runs, int n, int,
 
 const LONG: &str = "gemm-TN-8192x8192x8192-BF16";
 
-/// The winner among configs with these times at rest and under load, and its time in 1/1024 ms.
-fn winner(key: &str, in_model: Option<bool>, times: &'static [[u32; 2]]) -> (usize, f64) {
-    let solver = Solver::gpu("twice", move |_, config, _| {
+/// A solver whose config `X` has the two times at that index, and more workspace than the last.
+fn throttled(name: &str, times: &'static [[u32; 2]]) -> Solver<'static> {
+    let solver = Solver::gpu(name, move |_, config, _| {
         let [rested, loaded] = times[config.int::<usize>("X")?];
         let kernel = Kernel::new(THROTTLED, "twice").define("RESTED", rested);
         Ok(GpuProgram::new([launch_of(kernel.define("LOADED", loaded), Flaw::None)]))
     });
-    // Each config needs a larger workspace than the last.
     let solver = solver.workspace(|_, config| Ok(100 + 4096 * config.int::<u64>("X")?));
-    let solver = solver.space(Space::new().param("X", 0..times.len() as u64));
-    let solvers = Solvers::from_iter([solver]).with_harness(Problem::GEMM, |_, _| Ok(harness()));
+    solver.space(Space::new().param("X", 0..times.len() as u64))
+}
 
-    let mock = MockHip::default();
+fn open(mock: &MockHip, in_model: Option<bool>, solvers: &[Solver<'static>]) -> FindDb {
+    let solvers = Solvers::from_iter(solvers.to_vec());
+    let solvers = solvers.with_harness(Problem::GEMM, |_, _| Ok(harness()));
     let runner = mock.open(&DeviceChoice::Cuda(0), &GpuOptions { in_model, ..options() }).unwrap();
     let builder = FindDb::builder().store(mock.dir().join("user.db")).ignore_environment();
-    let (db, problem) =
-        (builder.solvers(solvers).open_on_gpu(runner).unwrap(), key.parse().unwrap());
-    let answer = db.request(&problem).search().unwrap();
-    assert_eq!(db.request(&problem).find().unwrap().config(), answer.config());
-    let found = (answer.config().int("X").unwrap(), (answer.time_ms().unwrap() * 1024.0).round());
-    drop(db);
-    mock.assert_clean();
-    found
+    builder.solvers(solvers).open_on_gpu(runner).unwrap()
+}
+
+/// The solver, the config and the time in 1/1024 ms.
+fn shown(answer: crate::Result<Answer>) -> String {
+    let it = answer.unwrap();
+    format!("{} {} {:.0}", it.solver(), it.config(), it.time_ms().unwrap() * 1024.0)
 }
 
 #[test]
 #[ignore = "needs g++ and the HIP headers"]
-fn a_long_gemm_is_won_by_the_fastest_under_load_at_its_time_at_rest() {
-    let times = &[[1070, 1200], [1000, 1180], [1020, 1130], [1200, 900]];
-    assert_eq!(winner(LONG, None, times), (2, 1020.0));
-    assert_eq!(winner(LONG, Some(false), times), (1, 1000.0));
-    assert_eq!(winner("gemm-TN-512x512x512-BF16", None, times), (1, 1000.0));
+fn only_a_long_gemm_in_a_model_is_won_by_the_fastest_under_load() {
+    let solvers = [throttled("a", &[[1070, 1200], [1000, 1180], [1020, 1130], [1200, 900]])];
+    let winner = |mock, key: &str, in_model| {
+        shown(open(mock, in_model, &solvers).request(&key.parse().unwrap()).search())
+    };
+    let mock = MockHip::default();
+    assert_eq!(winner(&mock, "gemm-TN-512x512x512-BF16", None), "a X=1 1000");
+    assert_eq!(winner(&mock, LONG, Some(false)), "a X=1 1000");
+    // The plain times are stale here, so the Search runs again.
+    assert_eq!(winner(&mock, LONG, None), "a X=2 1000");
+    mock.assert_clean();
+}
+
+#[test]
+#[ignore = "needs g++ and the HIP headers"]
+fn a_rival_that_is_timed_alone_does_not_displace_the_winner() {
+    let (mock, problem) = (MockHip::default(), LONG.parse().unwrap());
+    let solvers = [throttled("a", &[[1000, 1180]]), throttled("b", &[[1030, 1130]])];
+    assert_eq!(shown(open(&mock, None, &solvers).request(&problem).search()), "b X=0 1000");
+
+    let db = open(&mock, None, &solvers);
+    let alone = Settings::new().mode(FindMode::Normal).only_solvers(["a"]);
+    assert_eq!(shown(db.request(&problem).with(&alone).find()), "a X=0 1000");
+    assert_eq!(shown(db.request(&problem).find()), "b X=0 1000");
 }
