@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::host::HostBench;
 use super::{Bench, CandidateId, Readiness, Runner};
 use crate::solver::{Body, Candidate};
-use crate::{Config, Fault, Problem, Result, Solver, Solvers, Tolerance};
+use crate::{Config, Problem, Result, Solver, Solvers, Tolerance};
 
 /// Sends each candidate to the bench that can run it.
 pub(crate) struct BenchRouter<'a> {
@@ -86,16 +86,6 @@ impl<'a> BenchRouter<'a> {
             self.on_device.insert(id);
         }
         self.of(id).submit(id, candidate);
-    }
-
-    /// Passes on [`Bench::sample_under_load`] if all the candidates are the device's.
-    pub fn sample_under_load(&mut self, ids: &[CandidateId]) -> Result<Vec<f32>, Fault> {
-        match &mut self.device {
-            Some(it) if ids.iter().all(|id| self.on_device.contains(id)) => {
-                it.sample_under_load(ids)
-            }
-            _ => Ok(Vec::new()),
-        }
     }
 
     pub fn wait(&mut self, ids: &[CandidateId], timeout: Duration) -> Option<CandidateId> {

@@ -25,7 +25,8 @@ pub(super) fn rank_under_load(
         return Ok(());
     }
     let ids = Vec::from_iter(close.iter().map(|&at| submitted[at].id));
-    let rounds = match evaluator.clocked(|bench| bench.sample_under_load(&ids)) {
+    // A request with closures is timed plainly, so a bench that takes these samples has them all.
+    let rounds = match evaluator.clocked(|bench| bench.of(ids[0]).sample_under_load(&ids)) {
         Ok(rounds) => rounds,
         // Nothing tells which of the finalists ended all measuring, so none is blamed.
         Err(Fault::Fatal { error: Error::Device(cause), culprit: Some(_) }) => {
@@ -36,15 +37,9 @@ pub(super) fn rank_under_load(
             )));
         }
         Err(Fault::Fatal { error, .. }) => return Err(error),
-        // Each runs alone to show which one fails. If none does, their samples stay.
+        // If none fails alone, their samples stay.
         Err(Fault::Candidate(_)) => {
-            for (&at, id) in close.iter().zip(ids) {
-                let alone = evaluator.attempt(&submitted[at], |it| it.sample_under_load(&[id]));
-                if let Err(failure) = evaluator.unless_fatal(&submitted[at], alone)? {
-                    timings[at] = Err(failure);
-                }
-            }
-            return match close.iter().any(|&at| timings[at].is_err()) {
+            return match any_fails_alone(evaluator, submitted, &close, timings)? {
                 true => rank_under_load(evaluator, submitted, timings),
                 false => Ok(()),
             };
@@ -60,6 +55,23 @@ pub(super) fn rank_under_load(
         }
     }
     Ok(())
+}
+
+/// Runs each of the `suspects` alone under load, and puts each failure in the place of its timing.
+fn any_fails_alone(
+    evaluator: &mut Evaluator<'_, '_>,
+    submitted: &[Submitted<'_>],
+    suspects: &[usize],
+    timings: &mut [Result<CandidateTiming, Failure>],
+) -> Result<bool> {
+    for &at in suspects {
+        let suspect = &submitted[at];
+        let alone = evaluator.attempt(suspect, |bench| bench.sample_under_load(&[suspect.id]));
+        if let Err(failure) = evaluator.unless_fatal(suspect, alone)? {
+            timings[at] = Err(failure);
+        }
+    }
+    Ok(suspects.iter().any(|&at| timings[at].is_err()))
 }
 
 /// Turns rounds under load, in which `count` finalists take turns, into samples for each of them.
